@@ -1,0 +1,34 @@
+# Settings for the whole build. They do not reach a project that includes this one.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(TWINRANK_CCACHE ccache)
+if(TWINRANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${TWINRANK_CCACHE})
+endif()
+
+# Option structs are filled by designated initialisers, which leave fields out on purpose.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(TWINRANK_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 reports overlapping copies inside std::string that cannot happen (its bug 105329).
+  add_compile_options(-Wno-restrict)
+endif()
+
+if(TWINRANK_SANITIZERS)
+  add_compile_options(-fsanitize=${TWINRANK_SANITIZERS} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${TWINRANK_SANITIZERS})
+endif()

@@ -1,0 +1,25 @@
+# twinrank_library(NAME SOURCE...) makes twinrank::NAME from the calling folder.
+function(twinrank_library name)
+  add_library(twinrank_${name} STATIC ${ARGN})
+  add_library(twinrank::${name} ALIAS twinrank_${name})
+  target_include_directories(twinrank_${name} PUBLIC include PRIVATE src)
+  target_compile_features(twinrank_${name} PUBLIC cxx_std_20)
+endfunction()
+
+# twinrank_tests(NAME SOURCES FILE... LIBRARIES TARGET...) makes NAME_tests, which CTest runs.
+# Tests may include the folder's private headers.
+function(twinrank_tests name)
+  if(NOT TWINRANK_BUILD_TESTS)
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_tests ${arg_SOURCES})
+  target_include_directories(${name}_tests PRIVATE src ${PROJECT_SOURCE_DIR}/core/tests)
+  target_compile_definitions(${name}_tests PRIVATE
+                             TWINRANK_FIXTURES="${PROJECT_SOURCE_DIR}/data/fixtures")
+  # Tests take longer to optimise than to run.
+  target_compile_options(${name}_tests PRIVATE -O1)
+  target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+                       NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+endfunction()

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace twinrank {
+
+/// The base of everything that twinrank throws. Messages give the place, the value and the remedy.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A file, tensor, parameter or flag that cannot be used. The command exits with status 2.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A mistake in a description: a deadlock, a mismatch, a misused operation. Exit status 1.
+class Fault : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The machine lacks something: memory, disk space, an instruction set. Exit status 3.
+class ResourceError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace twinrank

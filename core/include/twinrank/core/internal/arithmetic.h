@@ -1,0 +1,163 @@
+#pragma once
+
+// The scalar steps of the `portable` arithmetic, for host and device. They use only integer
+// operations and correctly rounded IEEE ones, so every machine gives the same bits, provided that
+// the compiler contracts nothing. docs/arithmetic.md defines the operations in these terms.
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#ifdef __CUDACC__
+#define TWINRANK_HOST_DEVICE __host__ __device__
+#else
+#define TWINRANK_HOST_DEVICE
+#endif
+
+namespace twinrank::portable {
+
+/// A dot product is a sum of fused multiply-add chains of this length.
+constexpr int kChainTerms = 256;
+/// Attention sums over keys, and over queries, in blocks of this many.
+constexpr int kAttentionBlock = 128;
+
+/// The one NaN that arithmetic stores. It is the GPU's own, which saves work there.
+constexpr std::uint32_t kNanBits = 0x7fffffff;
+constexpr std::uint16_t kNanBits16 = 0x7fff;
+constexpr std::uint32_t kInfinityBits = 0x7f800000;
+constexpr std::uint32_t kSignBit = 0x80000000;
+
+TWINRANK_HOST_DEVICE inline std::uint32_t to_bits(float x) {
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, &x, sizeof bits);
+  return bits;
+}
+
+TWINRANK_HOST_DEVICE inline float from_bits(std::uint32_t bits) {
+  float x = 0;
+  std::memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+TWINRANK_HOST_DEVICE inline float infinity() { return from_bits(kInfinityBits); }
+
+TWINRANK_HOST_DEVICE inline bool is_nan(float x) {
+  return (to_bits(x) & ~kSignBit) > kInfinityBits;
+}
+
+TWINRANK_HOST_DEVICE inline float canonical(float x) { return is_nan(x) ? from_bits(kNanBits) : x; }
+
+/// As PTX's max.f32: a NaN loses to any number, and +0 is above -0.
+TWINRANK_HOST_DEVICE inline float max(float a, float b) {
+  if (a == b) return from_bits(to_bits(a) & to_bits(b));
+  return a > b || is_nan(b) ? a : b;
+}
+
+TWINRANK_HOST_DEVICE inline float min(float a, float b) { return -max(-a, -b); }
+
+TWINRANK_HOST_DEVICE inline float from_bfloat16(std::uint16_t bits) {
+  return from_bits(std::uint32_t{bits} << 16);
+}
+
+/// Drops the low bits, rounding to nearest with ties to even.
+TWINRANK_HOST_DEVICE inline std::uint32_t shift_rounding(std::uint32_t bits, int dropped) {
+  return (bits + ((1U << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
+}
+
+TWINRANK_HOST_DEVICE inline std::uint16_t to_bfloat16(float x) {
+  return is_nan(x) ? kNanBits16 : static_cast<std::uint16_t>(shift_rounding(to_bits(x), 16));
+}
+
+/// The difference between the exponent biases of float32 and float16, in float32's position.
+constexpr std::uint32_t kFloat16Rebias = (127 - 15) << 23;
+
+TWINRANK_HOST_DEVICE inline float from_float16(std::uint16_t bits) {
+  const std::uint32_t sign = (bits & 0x8000U) << 16;
+  const std::uint32_t magnitude = bits & 0x7fffU;
+  if (magnitude >= 0x7c00) return from_bits(sign | kInfinityBits | (magnitude << 13));
+  if (magnitude >= 0x0400) return from_bits(sign | ((magnitude << 13) + kFloat16Rebias));
+  return from_bits(sign | to_bits(static_cast<float>(magnitude) * 0x1p-24F));
+}
+
+TWINRANK_HOST_DEVICE inline std::uint16_t to_float16(float x) {
+  if (is_nan(x)) return kNanBits16;
+  const float magnitude = from_bits(to_bits(x) & ~kSignBit);
+  std::uint32_t bits = 0x7c00;
+  if (magnitude < 0x1p-14F) {
+    // Beside 0.5, a float32's last place is a subnormal float16's, so the addition rounds for us.
+    bits = to_bits(magnitude + 0.5F) - to_bits(0.5F);
+  } else if (magnitude < 0x1p16F) {
+    bits = shift_rounding(to_bits(magnitude) - kFloat16Rebias, 13);
+  }
+  return static_cast<std::uint16_t>(((to_bits(x) & kSignBit) >> 16) | bits);
+}
+
+constexpr float kLn2High = 0x1.62e43p-1F;
+constexpr float kLn2Low = -0x1.05c61p-29F;
+constexpr float kLog2E = 0x1.715476p0F;
+/// Adding it rounds to a whole number, which is left in the low bits of the sum.
+constexpr float kRoundingShift = 0x1.8p23F;
+/// The arguments whose exponential is a normal float32.
+constexpr float kExpLowest = -0x1.5d589ep6F;
+constexpr float kExpHighest = 0x1.62e42ep6F;
+/// A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
+constexpr float kExp2 = 0x1.fffffcp-2F;
+constexpr float kExp3 = 0x1.55549p-3F;
+constexpr float kExp4 = 0x1.5558f4p-5F;
+constexpr float kExp5 = 0x1.123a6cp-7F;
+constexpr float kExp6 = 0x1.6a2352p-10F;
+
+/// Within 1 ulp. What would be subnormal is 0: softmax meets such arguments all the time, and
+/// many processors are slow to produce them.
+TWINRANK_HOST_DEVICE inline float exp(float x) {
+  if (x < kExpLowest) return 0;
+  if (!(x <= kExpHighest)) return x + infinity();
+  const float shifted = std::fma(x, kLog2E, kRoundingShift);
+  const float power = shifted - kRoundingShift;
+  const float r = std::fma(power, -kLn2Low, std::fma(power, -kLn2High, x));
+  float series = std::fma(kExp6, r, kExp5);
+  series = std::fma(series, r, kExp4);
+  series = std::fma(series, r, kExp3);
+  series = std::fma(series, r, kExp2);
+  series = std::fma(series, r, 1.0F);
+  series = std::fma(series, r, 1.0F);
+  return from_bits(to_bits(series) + (to_bits(shifted) << 23));
+}
+
+/// The natural logarithm, within 1 ulp.
+TWINRANK_HOST_DEVICE inline float log(float x) {
+  if (x == 0) return -infinity();
+  if (!(x > 0)) return from_bits(kNanBits);
+  if (x == infinity()) return x;
+  // x = 2^power (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+  const bool subnormal = x < 0x1p-126F;
+  const std::uint32_t bits = to_bits(subnormal ? x * 0x1p23F : x);
+  const std::int32_t exponent = static_cast<std::int32_t>(bits - to_bits(0x1.6a09e6p-1F)) >> 23;
+  const float f = from_bits(bits - (static_cast<std::uint32_t>(exponent) << 23)) - 1;
+  const auto power = static_cast<float>(subnormal ? exponent - 23 : exponent);
+  // log(1 + f) = 2 atanh(s) = f - s (f - tail), where tail = 2s^2/3 + 2s^4/5 + ...
+  const float s = f / (2 + f);
+  const float z = s * s;
+  float series = std::fma(2.0F / 11, z, 2.0F / 9);
+  series = std::fma(series, z, 2.0F / 7);
+  series = std::fma(series, z, 2.0F / 5);
+  series = std::fma(series, z, 2.0F / 3);
+  const float small_terms = std::fma(s, std::fma(series, z, -f), power * kLn2Low);
+  return std::fma(power, kLn2High, f + small_terms);
+}
+
+TWINRANK_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+
+TWINRANK_HOST_DEVICE inline float silu(float x) { return x * sigmoid(x); }
+
+TWINRANK_HOST_DEVICE inline float silu_slope(float x) {
+  const float s = sigmoid(x);
+  return s * std::fma(x, 1 - s, 1.0F);
+}
+
+/// Whether a router prefers logit `a` to logit `b`. A NaN comes first, so that it shows.
+TWINRANK_HOST_DEVICE inline bool outranks(float a, float b) {
+  return a > b || (is_nan(a) && !is_nan(b));
+}
+
+}  // namespace twinrank::portable

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace twinrank::internal {
+
+using Storage = std::shared_ptr<std::byte>;
+
+constexpr std::int64_t kHugePageBytes = std::int64_t{2} << 20;
+
+/// Uninitialised host memory. Large blocks ask for huge pages, since faulting small ones in costs
+/// more than filling them. Throws ResourceError.
+Storage allocate_bytes(std::int64_t size_bytes);
+
+std::int64_t physical_memory_bytes();
+
+constexpr std::int64_t divide_up(std::int64_t count, std::int64_t step) {
+  return (count + step - 1) / step;
+}
+
+constexpr std::int64_t round_up(std::int64_t count, std::int64_t step) {
+  return divide_up(count, step) * step;
+}
+
+}  // namespace twinrank::internal

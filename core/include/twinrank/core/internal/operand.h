@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "twinrank/core/array.h"
+#include "twinrank/core/internal/memory.h"
+#include "twinrank/core/shape.h"
+
+namespace twinrank::internal {
+
+constexpr int kComputeStream = 0;
+constexpr int kSharedCommunicationStream = 1;
+
+/// A point in one of a rank's streams, reached once that many of its steps have finished.
+struct Milestone {
+  int stream = kComputeStream;
+  std::int64_t steps = 0;
+};
+
+struct Value {
+  TensorType type;
+  Milestone ready;
+  /// Set for a view, whose bytes are part of another value's.
+  std::shared_ptr<Value> whole;
+  std::int64_t offset_bytes = 0;
+  /// Bound by the executor that produces the value, so a run without values has none.
+  Storage storage;
+};
+
+/// A tensor as operations hold it. Unlike a Tensor, it does not count as memory in use.
+class Operand {
+ public:
+  Operand() = default;
+  explicit Operand(std::shared_ptr<Value> value) : value_(std::move(value)) {}
+
+  explicit operator bool() const { return value_ != nullptr; }
+  const TensorType& type() const { return value_->type; }
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  std::int64_t dim(int axis) const { return shape()[axis]; }
+  std::int64_t elements() const { return shape().elements(); }
+  /// 0 for an operand that is left out.
+  std::int64_t size_bytes() const { return value_ ? type().size_bytes() : 0; }
+
+  /// Gives an operation's output its memory.
+  void bind(Storage storage) const { value_->storage = std::move(storage); }
+  std::byte* data() const { return owner().storage.get() + value_->offset_bytes; }
+  template <typename T>
+  T* data_as() const {
+    return reinterpret_cast<T*>(data());
+  }
+  /// A share in the memory, from this operand's first byte.
+  Storage storage() const { return {owner().storage, data()}; }
+  /// Whether nothing else can reach the memory, which may then be overwritten.
+  bool is_last_reference() const;
+  /// For operands in host memory.
+  Array to_array() const { return {type(), storage()}; }
+
+ private:
+  const Value& owner() const { return value_->whole ? *value_->whole : *value_; }
+
+  std::shared_ptr<Value> value_;
+};
+
+}  // namespace twinrank::internal

@@ -1,0 +1,198 @@
+#pragma once
+
+// The closed set of operations. Back ends visit these variants with no catch-all, so one that
+// lacks a body does not compile. The function that queues an operation has checked its shapes, and
+// its header says what it computes.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "twinrank/core/attention.h"
+#include "twinrank/core/group.h"
+#include "twinrank/core/internal/operand.h"
+
+namespace twinrank::op {
+
+using internal::Operand;
+
+struct Fill {
+  float value = 0;
+  Operand out;
+};
+
+struct Upload {
+  Array values;
+  Operand out;
+};
+
+/// On the compute stream, so everything that a rank queues later is timed after it.
+struct Read {
+  std::string name;
+  Operand x;
+  std::shared_ptr<Array> result;
+};
+
+/// Every rearrangement of bytes. The pieces cover the output exactly once.
+struct Copy {
+  /// `runs` stretches of `run_bytes`, a pitch apart on each side.
+  struct Piece {
+    int source = 0;
+    std::int64_t from_bytes = 0;
+    std::int64_t to_bytes = 0;
+    std::int64_t run_bytes = 0;
+    std::int64_t runs = 1;
+    std::int64_t from_pitch_bytes = 0;
+    std::int64_t to_pitch_bytes = 0;
+  };
+
+  std::vector<Operand> sources;
+  std::vector<Piece> pieces;
+  Operand out;
+};
+
+struct Convert {
+  Operand x, out;
+};
+
+struct Add {
+  Operand a, b, out;
+};
+
+struct Swiglu {
+  Operand gate, up, out;
+};
+
+struct SwigluBackward {
+  Operand grad_out, gate, up, grad_gate, grad_up;
+};
+
+struct Matmul {
+  /// One product of dense matrices, which start at these elements of the operands.
+  struct Product {
+    std::int64_t m = 0, n = 0, k = 0;
+    std::int64_t a_start = 0, b_start = 0, bias_start = 0, out_start = 0;
+  };
+
+  bool transpose_a = false;
+  bool transpose_b = false;
+  std::vector<Product> products;
+  /// The bias and the accumulator are optional.
+  Operand a, b, bias, accumulator, out;
+};
+
+/// One block of attention. The mask's limits lie within the operands.
+struct AttentionBlock {
+  AttentionOptions options;
+  Operand q, k, v;
+};
+
+struct SoftmaxState {
+  Operand weighted_values, max, sum;
+};
+
+struct Attend {
+  AttentionBlock block;
+  /// `before` is optional.
+  SoftmaxState before, after;
+};
+
+struct FinishAttention {
+  SoftmaxState state;
+  Operand out, softmax_lse;
+};
+
+struct AttentionDelta {
+  Operand dout, out, delta;
+};
+
+struct AttendBackward {
+  AttentionBlock block;
+  /// `dq_before` is optional.
+  Operand dout, softmax_lse, delta, dq_before, dq, dk, dv;
+};
+
+struct Route {
+  Operand logits, probabilities, experts, weights;
+};
+
+struct RouteBackward {
+  Operand probabilities, experts, grad_weights, grad_logits;
+};
+
+struct PlaceByKey {
+  Operand keys, positions, counts;
+};
+
+struct Dispatch {
+  Operand tokens, positions, rows;
+};
+
+struct Combine {
+  /// The weights are optional.
+  Operand rows, positions, weights, out;
+};
+
+struct CombineBackward {
+  Operand grad_out, rows, positions, weights, grad_rows, grad_weights;
+};
+
+struct Work {
+  std::string name;
+  double flops = 0;
+  double memory_traffic_bytes = 0;
+  DType dtype = DType::bfloat16;
+};
+
+/// What one rank does alone.
+using Compute =
+    std::variant<Fill, Upload, Read, Copy, Convert, Add, Swiglu, SwigluBackward, Matmul, Attend,
+                 FinishAttention, AttentionDelta, AttendBackward, Route, RouteBackward, PlaceByKey,
+                 Dispatch, Combine, CombineBackward, Work>;
+
+struct AllGather {
+  Operand x, out;
+};
+
+struct AllReduce {
+  Reduction reduction = Reduction::sum;
+  Operand x, out;
+};
+
+struct ReduceScatter {
+  Reduction reduction = Reduction::sum;
+  Operand x, out;
+};
+
+struct Broadcast {
+  int root = 0;
+  Operand x, out;
+};
+
+struct AllToAll {
+  std::vector<std::int64_t> send_rows, receive_rows;
+  Operand x, out;
+
+  std::int64_t row_bytes() const {
+    return x.shape().elements_between(1, x.shape().axes()) * element_bytes(x.dtype());
+  }
+};
+
+/// What every member of a group does together.
+using Collective = std::variant<AllGather, AllReduce, ReduceScatter, Broadcast, AllToAll>;
+
+struct Message {
+  int peer = 0;
+  Operand payload;
+};
+
+/// Both lists are sorted by peer, and keep the program's order for each peer.
+struct Exchange {
+  std::vector<Message> sends, receives;
+};
+
+using Operation = std::variant<Compute, Collective, Exchange>;
+
+}  // namespace twinrank::op

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <source_location>
+#include <string_view>
+
+#include "twinrank/core/array.h"
+#include "twinrank/core/shape.h"
+
+namespace twinrank {
+
+namespace internal {
+class Call;
+class Lease;
+struct Value;
+}  // namespace internal
+
+/// Where a description made a call. Every operation takes one as its last, defaulted, argument,
+/// so that a fault is reported at the user's own line.
+using Site = std::source_location;
+
+/// An immutable value on one rank, which a queued operation may not have produced yet.
+/// Its memory counts against the rank until the last handle to it, or to a view of it, is gone.
+class Tensor {
+ public:
+  /// No tensor: how an optional operand is left out.
+  Tensor() = default;
+
+  explicit operator bool() const { return value_ != nullptr; }
+  const TensorType& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  std::int64_t dim(int axis) const { return shape()[axis]; }
+
+ private:
+  friend class internal::Call;
+
+  std::shared_ptr<internal::Value> value_;
+  std::shared_ptr<internal::Lease> lease_;
+};
+
+using Tensors = Named<Tensor>;
+
+/// The tensor of that name, or no tensor.
+Tensor find_tensor(const Tensors& tensors, std::string_view name);
+
+}  // namespace twinrank

@@ -1,0 +1,141 @@
+#include "twinrank/core/algorithms/moe.h"
+
+#include <utility>
+
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank {
+namespace {
+
+using Counts = std::vector<std::int64_t>;
+
+/// Tells every rank how many tokens each has for each expert, and works out what that moves.
+MoeTraffic exchange_counts(const Group& group, const Tensor& counts, bool experts_share_weights) {
+  const std::int64_t experts = counts.dim(0);
+  if (experts % group.size() != 0) {
+    internal::refuse("{} experts do not divide among {} ranks; use a multiple of {}", experts,
+                     group.size(), group.size());
+  }
+  const std::int64_t local = experts / group.size();
+  const Array chosen = read(group.all_gather(counts), "expert_counts");
+
+  MoeTraffic traffic{Counts(group.size()), Counts(group.size()), Counts(experts), Counts(local)};
+  for (std::int64_t peer = 0; peer < group.size(); ++peer) {
+    for (std::int64_t e = 0; e < local; ++e) {
+      traffic.send_rows[peer] += chosen.integer_at((group.index() * experts) + (peer * local) + e);
+      const std::int64_t arriving = chosen.integer_at((peer * experts) + (group.index() * local) + e);
+      traffic.arriving_rows[(peer * local) + e] = arriving;
+      traffic.receive_rows[peer] += arriving;
+      traffic.expert_rows[e] += arriving;
+    }
+  }
+  if (experts_share_weights) traffic.expert_rows.clear();
+  return traffic;
+}
+
+/// The cells of a row-major table, column by column.
+Counts column_order(std::int64_t rows, std::int64_t columns) {
+  Counts order;
+  order.reserve(rows * columns);
+  for (std::int64_t column = 0; column < columns; ++column) {
+    for (std::int64_t row = 0; row < rows; ++row) order.push_back((row * columns) + column);
+  }
+  return order;
+}
+
+/// Rows arrive by sender, and a grouped product needs them by expert.
+bool needs_regrouping(const MoeTraffic& traffic) {
+  return traffic.expert_rows.size() > 1 && traffic.receive_rows.size() > 1;
+}
+
+Tensor send_to_experts(const Group& group, const Tensor& rows, const MoeTraffic& traffic) {
+  Tensor arrived = group.all_to_all(rows, traffic.send_rows, traffic.receive_rows);
+  if (!needs_regrouping(traffic)) return arrived;
+  return gather_segments(arrived, traffic.arriving_rows,
+                         column_order(group.size(), std::ssize(traffic.expert_rows)));
+}
+
+Tensor return_from_experts(const Group& group, Tensor rows, const MoeTraffic& traffic) {
+  if (needs_regrouping(traffic)) {
+    const std::int64_t local = std::ssize(traffic.expert_rows);
+    Counts lengths = column_order(group.size(), local);
+    for (std::int64_t& cell : lengths) cell = traffic.arriving_rows[cell];
+    rows = gather_segments(rows, lengths, column_order(local, group.size()));
+  }
+  return group.all_to_all(rows, traffic.receive_rows, traffic.send_rows);
+}
+
+Tensor project(const Linear& layer, const Tensor& x, const Counts& expert_rows) {
+  return matmul(x, layer.weight, {.transpose_b = true, .bias = layer.bias, .group_rows = expert_rows});
+}
+
+Linear weight_gradients(const Linear& layer, const Tensor& x, const Tensor& grad_y,
+                        const Counts& expert_rows) {
+  return {matmul(grad_y, x,
+                 {.transpose_a = true, .dtype = layer.weight.dtype(), .group_rows = expert_rows}),
+          layer.bias ? convert(sum_rows(grad_y, expert_rows), layer.bias.dtype()) : Tensor{}};
+}
+
+}  // namespace
+
+MoeForward moe_forward(const Group& group, const Tensor& tokens, const MoeWeights& weights,
+                       const MoeOptions& options) {
+  MoeSaved saved{.tokens = tokens};
+  // The value of `activation`, which stays in `saved` only if the backward pass will want it.
+  const auto last_use = [&](Tensor& activation) {
+    return options.save_for_backward ? activation : std::exchange(activation, {});
+  };
+
+  saved.routing = route(matmul(tokens, weights.router.weight,
+                               {.transpose_b = true, .bias = weights.router.bias, .dtype = DType::float32}),
+                        options.top_k);
+  const Placement placement = place_by_key(saved.routing.experts, weights.router.weight.dim(0));
+  saved.positions = placement.positions;
+  saved.traffic =
+      exchange_counts(group, placement.counts, weights.gate_proj.weight.shape().axes() == 2);
+
+  const Counts& expert_rows = saved.traffic.expert_rows;
+  saved.expert_input = send_to_experts(group, dispatch(tokens, saved.positions), saved.traffic);
+  saved.gate = project(weights.gate_proj, saved.expert_input, expert_rows);
+  saved.up = project(weights.up_proj, last_use(saved.expert_input), expert_rows);
+  saved.activated = swiglu(last_use(saved.gate), last_use(saved.up));
+  Tensor expert_output = project(weights.down_proj, last_use(saved.activated), expert_rows);
+  saved.returned_rows = return_from_experts(group, std::exchange(expert_output, {}), saved.traffic);
+
+  Tensor out = combine(saved.returned_rows, saved.positions, saved.routing.weights);
+  return {std::move(out), options.save_for_backward ? std::move(saved) : MoeSaved{}};
+}
+
+MoeGradients moe_backward(const Group& group, const Tensor& grad_out, const MoeWeights& weights,
+                          const MoeSaved& saved) {
+  const Counts& expert_rows = saved.traffic.expert_rows;
+  const DType dtype = saved.tokens.dtype();
+  CombineGradients combined =
+      combine_backward(grad_out, saved.returned_rows, saved.positions, saved.routing.weights);
+  const Tensor grad_output = send_to_experts(group, std::exchange(combined.rows, {}), saved.traffic);
+
+  const SwigluGradients grad =
+      swiglu_backward(matmul(grad_output, weights.down_proj.weight, {.group_rows = expert_rows}),
+                      saved.gate, saved.up);
+  Tensor grad_input = matmul(grad.gate, weights.gate_proj.weight,
+                             {.dtype = DType::float32, .group_rows = expert_rows});
+  grad_input = matmul(grad.up, weights.up_proj.weight,
+                      {.accumulator = std::move(grad_input), .dtype = dtype, .group_rows = expert_rows});
+  const Tensor grad_rows = return_from_experts(group, std::exchange(grad_input, {}), saved.traffic);
+
+  // These need nothing from other ranks, so they overlap the rows' way home.
+  const Tensor grad_logits = route_backward(saved.routing, combined.weights);
+  MoeWeights grad_weights{
+      weight_gradients(weights.router, saved.tokens, grad_logits, {}),
+      weight_gradients(weights.gate_proj, saved.expert_input, grad.gate, expert_rows),
+      weight_gradients(weights.up_proj, saved.expert_input, grad.up, expert_rows),
+      weight_gradients(weights.down_proj, saved.activated, grad_output, expert_rows)};
+
+  Tensor through_experts = combine(grad_rows, saved.positions, {}, DType::float32);
+  return {matmul(grad_logits, weights.router.weight,
+                 {.accumulator = std::move(through_experts), .dtype = dtype}),
+          std::move(grad_weights)};
+}
+
+}  // namespace twinrank

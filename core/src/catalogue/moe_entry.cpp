@@ -1,0 +1,145 @@
+#include <array>
+#include <utility>
+
+#include "entries.h"
+#include "input_check.h"
+#include "moe_workload.h"
+#include "twinrank/core/algorithms/moe.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank::entries {
+namespace {
+
+using internal::refuse;
+
+/// Where a layer's tensors are among the inputs, and in MoeWeights.
+struct Layer {
+  std::string_view weight;
+  std::string_view bias;
+  std::string_view outputs_axis;
+  std::string_view inputs_axis;
+  Linear MoeWeights::* member;
+};
+
+constexpr std::array<Layer, 4> kLayers = {{
+    {"gate_weight", "gate_bias", "experts", "hidden", &MoeWeights::router},
+    {"gate_proj_weight", "gate_proj_bias", "intermediate", "hidden", &MoeWeights::gate_proj},
+    {"up_proj_weight", "up_proj_bias", "intermediate", "hidden", &MoeWeights::up_proj},
+    {"down_proj_weight", "down_proj_bias", "hidden", "intermediate", &MoeWeights::down_proj},
+}};
+
+Shape as_rows(const Shape& hidden_states) {
+  return {hidden_states.elements_between(0, hidden_states.axes() - 1), hidden_states[-1]};
+}
+
+Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+  const Group group = copies_of("ep", rank, parameters).along("ep");
+  MoeWeights weights;
+  for (const Layer& layer : kLayers) {
+    weights.*layer.member = {find_tensor(in, layer.weight), find_tensor(in, layer.bias)};
+  }
+  const Tensor& hidden_states = in.at("hidden_states");
+  const Shape rows = as_rows(hidden_states.shape());
+  const bool backward = in.contains("grad_out");
+  const MoeForward forward = moe_forward(group, reshape(hidden_states, rows), weights,
+                                         {parameters.integer("top_k"), backward});
+  Tensors outputs{{"out", forward.out}};
+  if (!backward) return outputs;
+
+  const MoeGradients grads = moe_backward(group, in.at("grad_out"), weights, forward.saved);
+  outputs.emplace("grad_hidden_states", reshape(grads.tokens, hidden_states.shape()));
+  for (const Layer& layer : kLayers) {
+    const Linear& grad = grads.weights.*layer.member;
+    outputs.emplace(fmt::format("grad_{}", layer.weight), grad.weight);
+    if (grad.bias) outputs.emplace(fmt::format("grad_{}", layer.bias), grad.bias);
+  }
+  return outputs;
+}
+
+/// Models often keep their router in float32 beside 16-bit experts.
+void check_router(InputCheck& check, std::string_view name, InputCheck::AxisList axes) {
+  if (check.type_of(name).dtype != DType::float32) check.shared_float_type(name);
+  check.shape(name, axes);
+}
+
+void check_experts(InputCheck& check) {
+  const std::size_t skipped = check.type_of("gate_proj_weight").shape.axes() >= 3 ? 0 : 1;
+  check.release("intermediate");
+  for (const Layer& layer : std::span(kLayers).subspan(1)) {
+    const std::array<std::string_view, 3> axes = {"local_experts", layer.outputs_axis,
+                                                  layer.inputs_axis};
+    const InputCheck::Axes weight_axes = std::span(axes).subspan(skipped);
+    check.floats(layer.weight, weight_axes);
+    if (check.has(layer.bias)) check.floats(layer.bias, weight_axes.first(weight_axes.size() - 1));
+  }
+}
+
+void check_rank(InputCheck& check) {
+  check.shared_float_type("hidden_states");
+  check.axis("hidden_states", -1, "hidden");
+  check_router(check, "gate_weight", {"experts", "hidden"});
+  if (check.has("gate_bias")) check_router(check, "gate_bias", {"experts"});
+  check_experts(check);
+  if (check.all_have("grad_out")) {
+    check.fix("tokens", as_rows(check.type_of("hidden_states").shape)[0], "in its 'hidden_states'");
+    check.floats("grad_out", {"tokens", "hidden"});
+  }
+}
+
+void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+  const int ranks = group_size(parameters, std::ssize(inputs));
+  const std::int64_t local = local_experts(parameters, ranks);
+  std::vector<std::string> known = {"hidden_states", "grad_out"};
+  for (const Layer& layer : kLayers) {
+    known.emplace_back(layer.weight);
+    known.emplace_back(layer.bias);
+  }
+  InputCheck check;
+  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
+    if (rank % ranks == 0) {
+      check = {};
+      check.fix("experts", local * ranks, "in parameter 'num_experts'");
+      check.fix("local_experts", local, fmt::format("with {} experts on {} ranks", local * ranks, ranks));
+    }
+    check.begin_rank(rank, inputs[rank], known);
+    check_rank(check);
+  }
+}
+
+Option required_count(std::string name, std::string help) {
+  Option option = count_option(std::move(name), std::move(help), {});
+  option.required = true;
+  return option;
+}
+
+}  // namespace
+
+std::int64_t local_experts(const Parameters& parameters, int ranks) {
+  constexpr std::int64_t kMostExperts = std::int64_t{1} << 24;
+  const std::int64_t experts = parameters.integer("num_experts");
+  if (experts > kMostExperts) {
+    refuse("parameter 'num_experts' is {}; use at most {}", experts, kMostExperts);
+  }
+  if (experts % ranks != 0) {
+    refuse("parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
+           "{}, such as {}", experts, ranks, ranks, internal::round_up(experts, ranks));
+  }
+  if (parameters.integer("top_k") > experts) {
+    refuse("parameter 'top_k' is {}, but there are {} experts; use 1 to {}",
+           parameters.integer("top_k"), experts, experts);
+  }
+  return experts / ranks;
+}
+
+Algorithm moe() {
+  return {"moe",
+          "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
+          {dp_option(),
+           required_count("num_experts", "experts in a group; generate and estimate assume 2 a rank"),
+           required_count("top_k", "experts that a token visits; generate and estimate assume 2")},
+          moe_sizes(), describe, check, size_moe};
+}
+
+}  // namespace twinrank::entries

@@ -1,0 +1,142 @@
+#include "moe_workload.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "entries.h"
+#include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::entries {
+namespace {
+
+/// With Gumbel noise, whose deviation this is, a bias of log(p) has an expert come first with
+/// probability p. The router's noise is bell-shaped, so drawn tokens follow Zipf's law roughly.
+constexpr float kLogitDeviation = 1.28F;
+constexpr float kBiasDeviation = 0.1F;
+
+/// The logarithm of an expert's popularity. Expert 0 is the most popular.
+float zipf_logit(std::int64_t expert, double skew) {
+  return static_cast<float>(-skew) * portable::log(static_cast<float>(expert + 1));
+}
+
+/// One rank's choices of each expert, in proportion to its popularity, except that no token
+/// chooses an expert twice.
+std::vector<std::int64_t> expected_counts(std::int64_t experts, std::int64_t tokens,
+                                          std::int64_t top_k, double skew) {
+  // tail[e] is the popularity of experts e and later, in units of expert e's own.
+  std::vector<double> tail(experts, 1);
+  for (std::int64_t e = experts - 2; e >= 0; --e) {
+    tail[e] += tail[e + 1] * portable::exp(zipf_logit(e + 1, skew) - zipf_logit(e, skew));
+  }
+  std::vector<std::int64_t> counts(experts);
+  std::int64_t left = tokens * top_k;
+  for (std::int64_t e = 0; e < experts; left -= counts[e++]) {
+    const auto share = static_cast<std::int64_t>(std::ceil(static_cast<double>(left) / tail[e]));
+    counts[e] = std::min({share, tokens, left});
+  }
+  return counts;
+}
+
+/// [ranks, experts]. Without skew, each rank's odd choices go to the next experts round the group.
+Array expected_traffic(const Parameters& settings, const Parameters& parameters, int ranks) {
+  const std::int64_t experts = parameters.integer("num_experts");
+  const std::int64_t choices = Shape{settings.integer("tokens"), parameters.integer("top_k")}.elements();
+  const double skew = settings.number("skew");
+  const std::vector<std::int64_t> counts =
+      expected_counts(experts, settings.integer("tokens"), parameters.integer("top_k"), skew);
+  return Array::build({DType::int64, {ranks, experts}}, [&](std::span<std::byte> bytes) {
+    auto* table = reinterpret_cast<std::int64_t*>(bytes.data());
+    for (std::int64_t rank = 0; rank < ranks; ++rank) {
+      const std::int64_t turn = skew == 0 ? rank * (choices % experts) % experts : 0;
+      std::ranges::rotate_copy(counts, counts.end() - turn, table + (rank * experts));
+    }
+  });
+}
+
+TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::int64_t local) {
+  const DType dtype = dtype_setting(settings);
+  const std::int64_t hidden = settings.integer("hidden");
+  const std::int64_t intermediate = settings.integer("intermediate");
+  const TensorType tokens{dtype, {settings.integer("tokens"), hidden}};
+  TensorTypes types{{"hidden_states", tokens}, {"gate_weight", {dtype, {experts, hidden}}}};
+  if (settings.flag("backward")) types.emplace("grad_out", tokens);
+  if (settings.flag("bias") || settings.number("skew") > 0) {
+    types.emplace("gate_bias", TensorType{dtype, {experts}});
+  }
+  const auto add = [&](const std::string& name, const Shape& shape) {
+    types.emplace(name, TensorType{dtype, settings.flag("shared_weights") ? shape : shape.with_leading(local)});
+  };
+  const auto add_projection = [&](const std::string& name, std::int64_t outputs, std::int64_t inputs) {
+    add(name + "_weight", {outputs, inputs});
+    if (settings.flag("bias")) add(name + "_bias", {outputs});
+  };
+  add_projection("gate_proj", intermediate, hidden);
+  add_projection("up_proj", intermediate, hidden);
+  add_projection("down_proj", hidden, intermediate);
+  return types;
+}
+
+Array draw_router_bias(internal::Random random, const TensorType& type, double skew) {
+  std::vector<float> bias(type.shape[0]);
+  for (std::int64_t e = 0; e < std::ssize(bias); ++e) {
+    bias[e] = zipf_logit(e, skew) + (kBiasDeviation * random.bell());
+  }
+  return Array::from_floats(type, bias);
+}
+
+/// As in training: all ranks have one router, and the copies of an expert are equal.
+Array draw_input(std::uint64_t seed, const std::string& name, const TensorType& type, int rank,
+                 int ranks, double skew) {
+  using internal::Random;
+  const auto keeps_variance = static_cast<float>(1 / std::sqrt(type.shape[-1]));
+  if (name == "hidden_states" || name == "grad_out") return Random(seed, name, rank).array(type);
+  if (name == "gate_bias") return draw_router_bias(Random(seed, name, 0), type, skew);
+  if (name == "gate_weight") return Random(seed, name, 0).array(type, kLogitDeviation * keeps_variance);
+  return Random(seed, name, rank % ranks).array(type, name.ends_with("_bias") ? kBiasDeviation : keeps_variance);
+}
+
+}  // namespace
+
+std::vector<Option> moe_sizes() {
+  return {count_option("tokens", "tokens on each rank", 64, 0),
+          count_option("hidden", "size of a token", 64),
+          count_option("intermediate", "size of an expert's inner layer", 128),
+          dtype_option(),
+          Option{.name = "skew",
+                 .kind = Option::Kind::number,
+                 .help = "Zipf exponent of the experts' popularity; 0 is uniform",
+                 .fallback = 0.0,
+                 .minimum = 0},
+          flag_option("bias", "give every layer a bias"),
+          flag_option("shared_weights", "a rank's experts share one MLP"),
+          backward_option()};
+}
+
+void size_moe(const Parameters& settings, Workload& workload) {
+  const int ranks = group_size(settings, workload.world_size);
+  const std::int64_t experts = settings.integer_or("num_experts", std::int64_t{2} * ranks);
+  workload.parameters.set("num_experts", experts);
+  workload.parameters.set("top_k", settings.integer_or("top_k", std::min<std::int64_t>(2, experts)));
+  const TensorTypes types = input_types(settings, experts, local_experts(workload.parameters, ranks));
+  workload.input_types = [types](int /*rank*/) { return types; };
+
+  // Made on first use, and then held once for all ranks.
+  workload.host_read = [settings, parameters = workload.parameters, ranks,
+                        traffic = std::optional<Array>()](std::string_view /*name*/, int /*rank*/) mutable {
+    if (!traffic) traffic = expected_traffic(settings, parameters, ranks);
+    return *traffic;
+  };
+  workload.draw_inputs = [types, ranks, world_size = workload.world_size,
+                          skew = settings.number("skew")](std::uint64_t seed, const Backend& /*backend*/) {
+    std::vector<Arrays> inputs(world_size);
+    for (int rank = 0; rank < world_size; ++rank) {
+      for (const auto& [name, type] : types) {
+        inputs[rank].emplace(name, draw_input(seed, name, type, rank, ranks, skew));
+      }
+    }
+    return inputs;
+  };
+}
+
+}  // namespace twinrank::entries

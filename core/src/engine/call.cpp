@@ -1,0 +1,135 @@
+#include "call.h"
+
+#include <algorithm>
+
+#include "rank_queue.h"
+
+namespace twinrank::internal {
+
+Call::Call(const char* name, RankQueue* queue, int stream, Site site)
+    : queue_(queue), step_{.name = name, .site = site} {
+  if (queue_ == nullptr) fail("its first operand holds no tensor; was it moved from?");
+  queue_->wait_for_room();
+  step_.rank = queue_->rank();
+  step_.end = queue_->next_step(stream);
+}
+
+Call::Call(const char* name, const Tensor& operand, Site site)
+    : Call(name, operand ? &operand.lease_->queue() : nullptr, kComputeStream, site) {}
+
+Call::Call(const char* name, const Rank& rank, Site site)
+    : Call(name, rank.queue_, kComputeStream, site) {}
+
+Call::Call(const char* name, const Group& group, Site site)
+    : Call(name, group.queue_, group.stream_, site) {
+  step_.communicator = group.communicator_;
+  step_.group = group.communicator_->identity;
+  step_.index = group.index_;
+  // Otherwise a ring would race ahead of its compute, and hold the whole sequence at once.
+  wait_for({kComputeStream, queue_->next_step(kComputeStream).steps - 1});
+}
+
+void Call::fail(std::string_view problem) const {
+  throw Fault(fmt::format("{} at {}: {}", step_.name, to_text(step_.site), problem));
+}
+
+void Call::require_given(std::string_view role, const Tensor& x) const {
+  require(static_cast<bool>(x), "{} holds no tensor; was it moved from?", role);
+}
+
+void Call::require_axes(std::string_view role, const Tensor& x, int axes) const {
+  require_given(role, x);
+  require(x.shape().axes() == axes, "{} is {}, but must have {} axes; reshape it", role, x.type(),
+          axes);
+}
+
+void Call::require_float(std::string_view role, const Tensor& x) const {
+  require_given(role, x);
+  require(is_working_float(x.dtype()), "{} is {}, but must be float32, bfloat16 or float16", role,
+          x.type());
+}
+
+void Call::require_float(std::string_view role, const Tensor& x, const Shape& shape) const {
+  require_float(role, x);
+  require(x.shape() == shape, "{} is {}, but must have shape {}", role, x.type(), shape);
+}
+
+void Call::require_type(std::string_view role, const Tensor& x, const TensorType& type) const {
+  require_given(role, x);
+  require(x.type() == type, "{} is {}, but must be {}", role, x.type(), type);
+}
+
+void Call::require_float_result(DType dtype) const {
+  require(is_working_float(dtype), "the result cannot be {}; use float32, bfloat16 or float16",
+          dtype);
+}
+
+std::int64_t Call::total_rows(std::string_view role, std::span<const std::int64_t> lengths) const {
+  std::int64_t total = 0;
+  for (const std::int64_t length : lengths) {
+    require(length >= 0 && length <= Shape::kMaxElements - total,
+            "{} holds {}, which is not a possible length", role, length);
+    total += length;
+  }
+  return total;
+}
+
+void Call::require_partition(std::string_view role, std::span<const std::int64_t> lengths,
+                             std::int64_t rows) const {
+  const std::int64_t total = total_rows(role, lengths);
+  require(total == rows, "{} adds up to {}, but there are {} rows", role, total, rows);
+}
+
+Tensor Call::allocate(const TensorType& type, const Tensor& spent) {
+  const bool reusable =
+      spent.lease_.use_count() == 1 && spent.lease_->size_bytes() == type.size_bytes();
+  Tensor out;
+  out.value_ = std::make_shared<Value>(Value{.type = type, .ready = step_.end});
+  out.lease_ = reusable ? spent.lease_ : std::make_shared<Lease>(*queue_, type.size_bytes());
+  return out;
+}
+
+Operand Call::use(const Tensor& x) {
+  if (!x) return {};
+  require(&x.lease_->queue() == queue_,
+          "{} belongs to another rank or run; ranks share tensors only through a group", x.type());
+  wait_for(x.value_->ready);
+  return operand_of(x);
+}
+
+void Call::wait_for(const Milestone& milestone) {
+  if (milestone.stream == step_.end.stream || milestone.steps == 0) return;
+  const auto known = std::ranges::find(step_.waits, milestone.stream, &Milestone::stream);
+  if (known == step_.waits.end()) {
+    step_.waits.push_back(milestone);
+  } else {
+    known->steps = std::max(known->steps, milestone.steps);
+  }
+}
+
+void Call::submit(op::Operation operation) {
+  step_.operation = std::move(operation);
+  queue_->submit(std::move(step_));
+}
+
+void Call::wait_for_compute() { queue_->wait_for_compute(); }
+
+Tensor Call::view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes) {
+  const Value& value = *x.value_;
+  if (shape == value.type.shape) return x;
+  Tensor part = x;
+  part.value_ = std::make_shared<Value>(Value{.type = {value.type.dtype, shape},
+                                              .ready = value.ready,
+                                              .whole = value.whole ? value.whole : x.value_,
+                                              .offset_bytes = value.offset_bytes + offset_bytes});
+  return part;
+}
+
+Tensor Call::adopt(RankQueue& queue, const TensorType& type, Storage storage) {
+  Tensor input;
+  input.value_ = std::make_shared<Value>(Value{.type = type, .storage = std::move(storage)});
+  input.lease_ = std::make_shared<Lease>(queue, type.size_bytes());
+  return input;
+}
+
+}  // namespace twinrank::internal

@@ -1,0 +1,76 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "faults.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::internal {
+namespace {
+
+std::string reduction_text(Reduction reduction, const Operand& x) {
+  constexpr std::array<std::string_view, 4> kNames = {"sum", "mean", "max", "min"};
+  return fmt::format("({}) of {}", kNames.at(static_cast<std::size_t>(reduction)), x.type());
+}
+
+std::string terms(const op::AllGather& op) { return fmt::format("of {}", op.x.type()); }
+std::string terms(const op::AllReduce& op) { return reduction_text(op.reduction, op.x); }
+std::string terms(const op::ReduceScatter& op) { return reduction_text(op.reduction, op.x); }
+
+std::string terms(const op::Broadcast& op) {
+  return fmt::format("of {} from root {}", op.x.type(), op.root);
+}
+
+std::string terms(const op::AllToAll& op) {
+  return fmt::format("of {}{} rows", op.x.dtype(), op.x.shape().without_leading());
+}
+
+}  // namespace
+
+std::string collective_text(const Step& step) {
+  return fmt::format("{} {}", step.name,
+                     std::visit([](const auto& op) { return terms(op); },
+                                std::get<op::Collective>(step.operation)));
+}
+
+std::string group_text(const GroupIdentity& group) {
+  constexpr int kMostListed = 16;
+  std::vector<int> ranks(group.members.size());
+  for (int index = 0; index < group.members.size(); ++index) ranks[index] = group.members[index];
+  const std::string members =
+      std::ranges::is_sorted(ranks)
+          ? rank_list(ranks)
+          : fmt::format("ranks {}{}",
+                        fmt::join(std::span(ranks).first(std::min(group.members.size(), kMostListed)), ", "),
+                        group.members.size() > kMostListed ? ", ..." : "");
+  return fmt::format("group {} ({}{})", in_quotes(group.name), members,
+                     group.own_stream ? ", on its own stream" : "");
+}
+
+std::string lines_by_state(std::vector<std::pair<int, std::string>> states_by_rank) {
+  constexpr std::size_t kMostLines = 12;
+  std::ranges::sort(states_by_rank);
+  std::map<std::string_view, std::vector<int>> ranks_by_state;
+  std::vector<std::string_view> states;
+  for (const auto& [rank, state] : states_by_rank) {
+    std::vector<int>& ranks = ranks_by_state[state];
+    if (ranks.empty()) states.emplace_back(state);
+    if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
+  }
+  std::string lines;
+  for (const std::string_view state : std::span(states).first(std::min(states.size(), kMostLines))) {
+    lines += fmt::format("\n  {}: {}", rank_list(ranks_by_state[state]), state);
+  }
+  if (states.size() > kMostLines) {
+    lines += fmt::format("\n  and {} more states", states.size() - kMostLines);
+  }
+  return lines;
+}
+
+void reject_step(const Step& step, const std::string& reason) {
+  throw Fault(fmt::format("rank {}: {} at {}: {}", step.rank, step.name, to_text(step.site), reason));
+}
+
+}  // namespace twinrank::internal

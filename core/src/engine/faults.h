@@ -1,0 +1,31 @@
+#pragma once
+
+// Finds and words the faults that involve more than one rank.
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "twinrank/core/internal/executor.h"
+
+namespace twinrank::internal {
+
+class World;
+
+/// Each throws Fault, with both sides' values and source lines.
+void check_agreement(const Meeting& meeting);
+void check_agreement(const Transfer& transfer);
+
+/// For a world in which nothing can move: who waits for whom, and in which call.
+[[noreturn]] void report_deadlock(const World& world);
+
+/// "all_reduce (sum) of float32[10]": all that the members of a collective must agree on.
+std::string collective_text(const Step& step);
+
+/// "group 'cp' (ranks 0-3)"
+std::string group_text(const GroupIdentity& group);
+
+/// A line for each distinct state, such as "  ranks 0-4095: STATE", in order of the lowest rank.
+std::string lines_by_state(std::vector<std::pair<int, std::string>> states_by_rank);
+
+}  // namespace twinrank::internal

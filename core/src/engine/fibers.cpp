@@ -1,0 +1,142 @@
+#include "fibers.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "twinrank/core/internal/format.h"
+
+// Null unless AddressSanitizer is linked in. It must be told whenever the stack changes.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" {
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** save, const void* bottom, std::size_t size);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** bottom, std::size_t* size);
+[[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* address, std::size_t size);
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace twinrank::internal {
+namespace {
+
+namespace context = boost::context;
+
+constexpr std::size_t kSlabBudgetBytes = std::size_t{1} << 30;
+constexpr std::size_t kSmallestStackBytes = std::size_t{64} << 10;
+constexpr std::size_t kLargestStackBytes = std::size_t{1} << 20;
+/// Each guard page splits the mapping. Ranks run the same code, so guarding some finds an overflow.
+constexpr int kGuardedStacks = 4096;
+
+std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+std::byte* map_stacks(std::size_t size_bytes) {
+  void* base = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (base == MAP_FAILED) {
+    throw ResourceError(
+        fmt::format("cannot reserve {} of address space for the ranks' stacks; raise `ulimit -v`, "
+                    "or use fewer ranks",
+                    byte_size(static_cast<double>(size_bytes))));
+  }
+  madvise(base, size_bytes, MADV_NOHUGEPAGE);
+  return static_cast<std::byte*>(base);
+}
+
+/// Tells Boost.Context that the slab owns the stack.
+struct BorrowedStack {
+  static void deallocate(context::stack_context& /*stack*/) noexcept {}
+};
+
+/// `save` is null when the present stack is left for good.
+void announce_switch(void** save, std::span<const std::byte> next_stack) {
+  if (__sanitizer_start_switch_fiber == nullptr) return;
+  __sanitizer_start_switch_fiber(save, next_stack.data(), next_stack.size());
+}
+
+/// Returns the stack that was left.
+std::span<const std::byte> confirm_switch(void* saved) {
+  const void* bottom = nullptr;
+  std::size_t size = 0;
+  if (__sanitizer_finish_switch_fiber != nullptr) {
+    __sanitizer_finish_switch_fiber(saved, &bottom, &size);
+  }
+  return {static_cast<const std::byte*>(bottom), size};
+}
+
+}  // namespace
+
+StackSlab::StackSlab(int stacks)
+    : slot_bytes_(std::clamp(std::bit_floor(kSlabBudgetBytes / stacks), kSmallestStackBytes,
+                             kLargestStackBytes) +
+                  page_bytes()),
+      total_bytes_(slot_bytes_ * stacks),
+      base_(map_stacks(total_bytes_)) {
+  for (int index = 0; index < std::min(stacks, kGuardedStacks); ++index) {
+    mprotect(base_ + (index * slot_bytes_), page_bytes(), PROT_NONE);
+  }
+}
+
+StackSlab::~StackSlab() {
+  if (__asan_unpoison_memory_region != nullptr) __asan_unpoison_memory_region(base_, total_bytes_);
+  munmap(base_, total_bytes_);
+}
+
+std::span<std::byte> StackSlab::stack(int index) const {
+  return std::span(base_ + (index * slot_bytes_), slot_bytes_).subspan(page_bytes());
+}
+
+Fibers::Fibers(int count, std::function<void(int)> body)
+    : body_(std::move(body)), stacks_(count), ranks_(count) {}
+
+Fibers::~Fibers() {
+  unwinding_ = true;
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+    if (ranks_[rank]) enter(rank);
+  }
+}
+
+context::fiber Fibers::start(int rank) {
+  const std::span<std::byte> stack = stacks_.stack(rank);
+  context::stack_context bounds;
+  bounds.size = stack.size();
+  bounds.sp = stack.data() + stack.size();
+  return {std::allocator_arg, context::preallocated(bounds.sp, bounds.size, bounds),
+          BorrowedStack{}, [this, rank](context::fiber&& scheduler) {
+            scheduler_stack_ = confirm_switch(nullptr);
+            scheduler_ = std::move(scheduler);
+            try {
+              body_(rank);
+            } catch (...) {
+              failure_ = std::current_exception();
+            }
+            announce_switch(nullptr, scheduler_stack_);
+            return std::move(scheduler_);
+          }};
+}
+
+void Fibers::enter(int rank) {
+  void* saved = nullptr;
+  announce_switch(&saved, stacks_.stack(rank));
+  ranks_[rank] = std::move(ranks_[rank]).resume();
+  confirm_switch(saved);
+}
+
+void Fibers::resume(int rank) {
+  if (!ranks_[rank]) ranks_[rank] = start(rank);
+  enter(rank);
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Fibers::suspend(int /*rank*/) {
+  if (!unwinding_) {
+    void* saved = nullptr;
+    announce_switch(&saved, scheduler_stack_);
+    scheduler_ = std::move(scheduler_).resume();
+    scheduler_stack_ = confirm_switch(saved);
+  }
+  if (unwinding_) throw Unwind{};
+}
+
+}  // namespace twinrank::internal

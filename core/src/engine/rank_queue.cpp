@@ -1,0 +1,93 @@
+#include "rank_queue.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "twinrank/core/internal/format.h"
+#include "world.h"
+
+namespace twinrank::internal {
+
+World& RankQueue::world() const {
+  if (world_ == nullptr) {
+    throw Fault("a tensor was used after its run had ended; pass values between runs as arrays");
+  }
+  return *world_;
+}
+
+Group RankQueue::join(GroupIdentity identity, int index) {
+  Communicator& communicator = world().communicator(std::move(identity));
+  return {*this, communicator, index, stream_for(communicator)};
+}
+
+int RankQueue::stream_for(const Communicator& communicator) {
+  if (!communicator.identity->own_stream) return kSharedCommunicationStream;
+  const auto index = std::ranges::find(streams_, &communicator, &Stream::owner) - streams_.begin();
+  if (index == std::ssize(streams_)) streams_.push_back({.owner = &communicator});
+  return static_cast<int>(index);
+}
+
+void RankQueue::wait_for_room() {
+  if (pending_steps() >= world().lookahead_steps()) suspend_as(State::far_ahead);
+}
+
+void RankQueue::submit(Step step) {
+  Stream& stream = streams_[step.end.stream];
+  ++stream.submitted;
+  stream.pending.push_back(std::move(step));
+}
+
+void RankQueue::wait_for_compute() { suspend_as(State::reading); }
+
+void RankQueue::suspend_as(State state) {
+  state_ = state;
+  world().suspend(rank_);
+  state_ = State::runnable;
+}
+
+void RankQueue::hold_memory(std::int64_t size_bytes) {
+  if (__builtin_add_overflow(memory_bytes_, size_bytes, &memory_bytes_)) {
+    refuse("it holds more than 2^63 bytes; use smaller sizes");
+  }
+  peak_memory_bytes_ = std::max(peak_memory_bytes_, memory_bytes_);
+}
+
+bool RankQueue::can_continue() const {
+  switch (state_) {
+    case State::runnable:
+      return true;
+    case State::reading:
+      return streams_[kComputeStream].pending.empty();
+    case State::far_ahead:
+      return pending_steps() <= world().lookahead_steps() / 2;
+    case State::returned:
+      break;
+  }
+  return false;
+}
+
+bool RankQueue::is_ready(const Step& step) const {
+  return std::ranges::all_of(step.waits, [&](const Milestone& milestone) {
+    return streams_[milestone.stream].finished >= milestone.steps;
+  });
+}
+
+std::int64_t RankQueue::pending_steps() const {
+  std::int64_t steps = 0;
+  for (const Stream& stream : streams_) steps += stream.submitted - stream.finished;
+  return steps;
+}
+
+void RankQueue::close() {
+  world_ = nullptr;
+  streams_.clear();
+}
+
+Lease::Lease(RankQueue& queue, std::int64_t size_bytes)
+    : queue_(queue.shared_from_this()), size_bytes_(size_bytes) {
+  queue_->hold_memory(size_bytes_);
+}
+
+Lease::~Lease() { queue_->release_memory(size_bytes_); }
+
+}  // namespace twinrank::internal

@@ -1,0 +1,68 @@
+#include "twinrank/core/internal/run.h"
+
+#include <algorithm>
+#include <new>
+
+#include "call.h"
+#include "fibers.h"
+#include "twinrank/core/internal/format.h"
+#include "world.h"
+
+namespace twinrank::internal {
+namespace {
+
+Named<Operand> describe_rank(const Algorithm& algorithm, const RunRequest& request,
+                             RankQueue& queue) {
+  Tensors inputs;
+  for (const auto& [name, input] : request.inputs(queue.rank())) {
+    inputs.emplace(name, Call::adopt(queue, input.type, input.storage));
+  }
+  Named<Operand> outputs;
+  for (const auto& [name, tensor] : algorithm.describe(Rank(queue), request.parameters, inputs)) {
+    if (!tensor) throw Fault(fmt::format("output '{}' holds no tensor; leave it out", name));
+    outputs.emplace(name, Call::operand_of(tensor));
+  }
+  return outputs;
+}
+
+/// Throws the current exception again, as one of ours that names the rank.
+[[noreturn]] void rethrow_for_rank(int rank) {
+  const auto placed = [&](std::string_view what) { return fmt::format("rank {}: {}", rank, what); };
+  try {
+    throw;
+  } catch (const Unwind&) {
+    throw;
+  } catch (const InputError& error) {
+    throw InputError(placed(error.what()));
+  } catch (const ResourceError& error) {
+    throw ResourceError(placed(error.what()));
+  } catch (const std::bad_alloc&) {
+    throw ResourceError(placed("out of memory; use smaller sizes or fewer ranks"));
+  } catch (const std::exception& error) {
+    throw Fault(placed(error.what()));
+  } catch (...) {
+    throw Fault(placed("the description threw something that is not a std::exception"));
+  }
+}
+
+}  // namespace
+
+RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,
+                           Executor& executor) {
+  RunOutcome outcome{.outputs = std::vector<Named<Operand>>(request.world_size)};
+  World world(request.world_size, executor, request.schedule_seed);
+  Fibers fibers(request.world_size, [&](int rank) {
+    RankQueue& queue = world.queue(rank);
+    try {
+      outcome.outputs[rank] = describe_rank(algorithm, request, queue);
+    } catch (...) {
+      rethrow_for_rank(rank);
+    }
+    queue.mark_returned();
+    outcome.peak_memory_bytes = std::max(outcome.peak_memory_bytes, queue.peak_memory_bytes());
+  });
+  world.run(fibers);
+  return outcome;
+}
+
+}  // namespace twinrank::internal

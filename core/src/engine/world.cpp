@@ -1,0 +1,200 @@
+#include "world.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "faults.h"
+
+namespace twinrank::internal {
+namespace {
+
+/// Enough for a rank's compute to be handed over in long chains.
+constexpr std::int64_t kLookaheadSteps = 16;
+/// Enough to fill many cores. Taking no more keeps a large world's work within the caches.
+constexpr std::int64_t kWaveRanks = 256;
+
+const op::Exchange* exchange_at(const Communicator::Seat& seat) {
+  return seat.posted == nullptr ? nullptr : std::get_if<op::Exchange>(&seat.posted->operation);
+}
+
+/// The positions, in a sorted list, of the messages for one peer that are still unmatched.
+template <typename Flags>
+std::pair<std::size_t, std::size_t> unmatched_for(int peer, const std::vector<op::Message>& messages,
+                                                  const Flags& matched) {
+  const auto range = std::ranges::equal_range(messages, peer, {}, &op::Message::peer);
+  auto first = static_cast<std::size_t>(range.begin() - messages.begin());
+  const std::size_t end = first + range.size();
+  while (first < end && matched[first]) ++first;
+  return {first, end};
+}
+
+}  // namespace
+
+World::World(int size, Executor& executor, std::optional<std::uint64_t> schedule_seed)
+    : executor_(&executor), lookahead_steps_(kLookaheadSteps), is_active_(size) {
+  if (schedule_seed) {
+    shuffler_.emplace(*schedule_seed);
+    lookahead_steps_ = 1 + shuffler_->below(2 * kLookaheadSteps);
+  }
+  queues_.reserve(size);
+  for (int rank = 0; rank < size; ++rank) queues_.push_back(std::make_shared<RankQueue>(*this, rank));
+  for (int rank = size - 1; rank >= 0; --rank) activate(rank);
+}
+
+World::~World() {
+  for (const auto& queue : queues_) queue->close();
+}
+
+Communicator& World::communicator(GroupIdentity identity) {
+  const auto [entry, is_new] = communicators_.try_emplace(std::move(identity));
+  if (is_new) {
+    entry->second.identity = &entry->first;
+    entry->second.seats.resize(entry->first.members.size());
+  }
+  return entry->second;
+}
+
+void World::run(Driver& driver) {
+  driver_ = &driver;
+  while (!active_.empty() || extend_lookahead()) run_wave(take_active_ranks());
+  if (!std::ranges::all_of(queues_, &RankQueue::is_done)) report_deadlock(*this);
+}
+
+void World::activate(int rank) {
+  if (is_active_[rank]) return;
+  is_active_[rank] = true;
+  active_.push_back(rank);
+}
+
+std::vector<int> World::take_active_ranks() {
+  std::int64_t count = std::min(std::ssize(active_), kWaveRanks);
+  if (shuffler_) count = 1 + shuffler_->below(count);
+  std::vector<int> ranks(count);
+  for (int& rank : ranks) {
+    if (shuffler_) std::swap(active_.back(), active_[shuffler_->below(std::ssize(active_))]);
+    rank = active_.back();
+    active_.pop_back();
+    is_active_[rank] = false;
+  }
+  return ranks;
+}
+
+/// Queues are unbounded as far as a description can tell: when nothing else can move, ranks that
+/// were only held back go on. Returns whether there were any.
+bool World::extend_lookahead() {
+  for (int rank = size() - 1; rank >= 0; --rank) {
+    if (queue(rank).state() == RankQueue::State::far_ahead) activate(rank);
+  }
+  lookahead_steps_ *= 2;
+  return !active_.empty();
+}
+
+void World::run_wave(std::span<const int> ranks) {
+  for (const int rank : ranks) {
+    if (queue(rank).can_continue()) driver_->resume(rank);
+    post_communication(queue(rank));
+  }
+
+  if (!meetings_.empty()) executor_->meet(meetings_);
+  for (const Meeting& meeting : std::exchange(meetings_, {})) {
+    Communicator& communicator = *meeting.front()->communicator;
+    for (int index = 0; index < std::ssize(meeting); ++index) {
+      finish_communication(communicator, index);
+    }
+  }
+
+  std::vector<Chain> chains;
+  for (const int rank : ranks) {
+    if (Chain chain = take_ready_chain(queue(rank)); !chain.empty()) {
+      chains.push_back(std::move(chain));
+      activate(rank);
+    }
+  }
+  if (!chains.empty()) executor_->compute(chains);
+}
+
+/// Counts the steps as finished, which they are before any rank looks again.
+Chain World::take_ready_chain(RankQueue& queue) {
+  Stream& stream = queue.streams()[kComputeStream];
+  Chain chain;
+  while (!stream.pending.empty() && queue.is_ready(stream.pending.front())) {
+    chain.splice(chain.end(), stream.pending, stream.pending.begin());
+    ++stream.finished;
+    if (shuffler_ && shuffler_->below(2) == 0) break;
+  }
+  return chain;
+}
+
+void World::post_communication(RankQueue& queue) {
+  for (Stream& stream : std::span(queue.streams()).subspan(kSharedCommunicationStream)) {
+    while (!stream.posted && !stream.pending.empty() && queue.is_ready(stream.pending.front())) {
+      const Step& step = stream.pending.front();
+      stream.posted = true;
+      step.communicator->seats[step.index].posted = &step;
+      if (std::holds_alternative<op::Exchange>(step.operation)) {
+        post_exchange(step);
+      } else {
+        post_collective(step);
+      }
+    }
+  }
+}
+
+void World::post_collective(const Step& step) {
+  Communicator& communicator = *step.communicator;
+  if (++communicator.arrivals < std::ssize(communicator.seats)) return;
+  communicator.arrivals = 0;
+  Meeting& meeting = meetings_.emplace_back();
+  for (const Communicator::Seat& seat : communicator.seats) meeting.push_back(seat.posted);
+  check_agreement(meeting);
+}
+
+void World::post_exchange(const Step& step) {
+  Communicator& communicator = *step.communicator;
+  const int index = step.index;
+  Communicator::Seat& seat = communicator.seats[index];
+  const auto& exchange = std::get<op::Exchange>(step.operation);
+  seat.sent.assign(exchange.sends.size(), false);
+  seat.received.assign(exchange.receives.size(), false);
+  // One more than its messages, so that the step outlives these loops over it.
+  seat.unmatched = static_cast<int>(exchange.sends.size() + exchange.receives.size()) + 1;
+  for (const op::Message& send : exchange.sends) match_messages(communicator, index, send.peer);
+  for (const op::Message& receive : exchange.receives) {
+    match_messages(communicator, receive.peer, index);
+  }
+  if (--seat.unmatched == 0) finish_communication(communicator, index);
+}
+
+void World::match_messages(Communicator& communicator, int sender, int receiver) {
+  Communicator::Seat& from = communicator.seats[sender];
+  Communicator::Seat& to = communicator.seats[receiver];
+  const op::Exchange* sending = exchange_at(from);
+  const op::Exchange* receiving = exchange_at(to);
+  if (sending == nullptr || receiving == nullptr) return;
+
+  auto [send, sends_end] = unmatched_for(receiver, sending->sends, from.sent);
+  auto [receive, receives_end] = unmatched_for(sender, receiving->receives, to.received);
+  for (; send < sends_end && receive < receives_end; ++send, ++receive) {
+    const Transfer transfer{from.posted, &sending->sends[send], to.posted,
+                            &receiving->receives[receive]};
+    check_agreement(transfer);
+    executor_->transfer(transfer);
+    from.sent[send] = true;
+    to.received[receive] = true;
+    --from.unmatched;
+    --to.unmatched;
+  }
+  if (from.unmatched == 0) finish_communication(communicator, sender);
+  if (to.unmatched == 0) finish_communication(communicator, receiver);
+}
+
+void World::finish_communication(Communicator& communicator, int index) {
+  const Step* step = std::exchange(communicator.seats[index].posted, nullptr);
+  activate(step->rank);
+  Stream& stream = queue(step->rank).streams()[step->end.stream];
+  stream.pending.pop_front();
+  stream.posted = false;
+  ++stream.finished;
+}
+
+}  // namespace twinrank::internal

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "communicator.h"
+#include "rank_queue.h"
+#include "twinrank/core/internal/executor.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::internal {
+
+/// Whatever carries the ranks' descriptions: fibers, or threads that take turns.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  /// Runs a rank until it is suspended or returns, and rethrows what it throws.
+  virtual void resume(int rank) = 0;
+  /// Called from within a rank: goes back to whoever resumed it.
+  virtual void suspend(int rank) = 0;
+};
+
+/// Moves all ranks forward in waves. A wave resumes some descriptions, matches the communication
+/// that has become ready, and hands the executor everything that can then run side by side.
+class World {
+ public:
+  World(int size, Executor& executor, std::optional<std::uint64_t> schedule_seed);
+  ~World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  int size() const { return static_cast<int>(queues_.size()); }
+  RankQueue& queue(int rank) const { return *queues_[rank]; }
+  Communicator& communicator(GroupIdentity identity);
+
+  /// Returns when every rank is done. Throws Fault for a deadlock or a mismatch.
+  void run(Driver& driver);
+
+  std::int64_t lookahead_steps() const { return lookahead_steps_; }
+  void suspend(int rank) { driver_->suspend(rank); }
+
+ private:
+  void activate(int rank);
+  std::vector<int> take_active_ranks();
+  bool extend_lookahead();
+  void run_wave(std::span<const int> ranks);
+
+  void post_communication(RankQueue& queue);
+  Chain take_ready_chain(RankQueue& queue);
+  void post_collective(const Step& step);
+  void post_exchange(const Step& step);
+  void match_messages(Communicator& communicator, int sender, int receiver);
+  void finish_communication(Communicator& communicator, int index);
+
+  Executor* executor_;
+  Driver* driver_ = nullptr;
+  std::optional<Random> shuffler_;
+  std::int64_t lookahead_steps_;
+  std::vector<std::shared_ptr<RankQueue>> queues_;
+  std::map<GroupIdentity, Communicator> communicators_;
+  /// Ranks for which something has changed, the most recent last.
+  std::vector<int> active_;
+  std::vector<bool> is_active_;
+  std::vector<Meeting> meetings_;
+};
+
+}  // namespace twinrank::internal

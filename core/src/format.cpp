@@ -1,0 +1,79 @@
+#include "twinrank/core/internal/format.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <numeric>
+
+namespace twinrank::internal {
+namespace {
+
+bool same_letter(char a, char b) {
+  return std::tolower(static_cast<unsigned char>(a)) == std::tolower(static_cast<unsigned char>(b));
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replaced = diagonal + (same_letter(letter, b[j - 1]) ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string to_text(const Site& site) {
+  const std::string_view path = site.file_name();
+  return fmt::format("{}:{}", path.substr(path.find_last_of('/') + 1), site.line());
+}
+
+std::string rank_list(std::span<const int> ranks) {
+  constexpr std::size_t kMostRanges = 6;
+  if (ranks.size() == 1) return fmt::format("rank {}", ranks[0]);
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    if (ranges.size() == kMostRanges) {
+      return fmt::format("ranks {}, ... ({} in all)", fmt::join(ranges, ", "), ranks.size());
+    }
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    ranges.push_back(first == last ? fmt::to_string(ranks[first])
+                                   : fmt::format("{}-{}", ranks[first], ranks[last]));
+  }
+  return fmt::format("ranks {}", fmt::join(ranges, ", "));
+}
+
+std::string in_quotes(std::string_view text) {
+  constexpr std::size_t kMostBytes = 200;
+  std::string safe = "'";
+  for (const char letter : text.substr(0, kMostBytes)) {
+    const auto code = static_cast<unsigned char>(letter);
+    safe += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
+  }
+  return safe + (text.size() > kMostBytes ? "...'" : "'");
+}
+
+std::string suggest(std::string_view unknown, std::span<const std::string> known) {
+  if (known.empty()) return "there are none, so remove it";
+  const auto distance = [&](const std::string& name) { return edit_distance(unknown, name); };
+  const std::string& nearest = *std::ranges::min_element(known, {}, distance);
+  if (distance(nearest) <= (nearest.size() + 1) / 3) {
+    return fmt::format("did you mean '{}'?", nearest);
+  }
+  return fmt::format("choose from {}", fmt::join(known, ", "));
+}
+
+std::string byte_size(double size_bytes) {
+  constexpr std::array<std::string_view, 6> kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  std::size_t unit = 0;
+  for (; size_bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) size_bytes /= 1024;
+  return fmt::format("{:.{}f} {}", size_bytes, unit == 0 ? 0 : 2, kUnits[unit]);
+}
+
+}  // namespace twinrank::internal

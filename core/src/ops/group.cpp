@@ -1,0 +1,142 @@
+#include "twinrank/core/group.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/call.h"
+#include "engine/communicator.h"
+
+namespace twinrank {
+namespace {
+
+using internal::Call;
+
+void require_index(const Call& call, std::string_view role, int index, const Group& group) {
+  call.require(index >= 0 && index < group.size(),
+               "{} {} is outside a group of {}; give an index in the group, not a rank of the world",
+               role, index, group.size());
+}
+
+void require_reducible(const Call& call, const Tensor& x, Reduction reduction) {
+  call.require_given("x", x);
+  if (!is_integer(x.dtype()) || reduction == Reduction::mean) call.require_float("x", x);
+}
+
+void sort_by_peer(std::vector<op::Message>& messages) {
+  // Checked first, since a stable sort allocates even for the two messages of a ring.
+  if (!std::ranges::is_sorted(messages, {}, &op::Message::peer)) {
+    std::ranges::stable_sort(messages, {}, &op::Message::peer);
+  }
+}
+
+std::vector<Tensor> submit_exchange(Call& call, const Group& group, const std::vector<Send>& sends,
+                                    const std::vector<Receive>& receives) {
+  op::Exchange exchange;
+  exchange.sends.reserve(sends.size());
+  for (const Send& send : sends) {
+    require_index(call, "peer", send.peer, group);
+    call.require_given("a send", send.tensor);
+    exchange.sends.push_back({send.peer, call.use(send.tensor)});
+  }
+  std::vector<Tensor> received;
+  received.reserve(receives.size());
+  exchange.receives.reserve(receives.size());
+  for (const Receive& receive : receives) {
+    require_index(call, "peer", receive.peer, group);
+    received.push_back(call.allocate(receive.type));
+    exchange.receives.push_back({receive.peer, call.use(received.back())});
+  }
+  sort_by_peer(exchange.sends);
+  sort_by_peer(exchange.receives);
+  if (!sends.empty() || !receives.empty()) call.submit(std::move(exchange));
+  return received;
+}
+
+/// In a group of one, every collective is a view of its input.
+template <typename Op>
+Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
+                         const Shape& shape) {
+  op.x = call.use(x);
+  if (group.size() == 1) return Call::view(x, shape, 0);
+  Tensor out = call.allocate({x.dtype(), shape});
+  op.out = call.use(out);
+  call.submit(op::Collective(std::move(op)));
+  return out;
+}
+
+}  // namespace
+
+int Group::size() const { return communicator_->identity->members.size(); }
+
+std::vector<Tensor> Group::exchange(const std::vector<Send>& sends,
+                                    const std::vector<Receive>& receives, Site site) const {
+  Call call("exchange", *this, site);
+  return submit_exchange(call, *this, sends, receives);
+}
+
+Tensor Group::shift(const Tensor& x, int distance, Site site) const {
+  return shift_all({x}, distance, site).front();
+}
+
+std::vector<Tensor> Group::shift_all(const std::vector<Tensor>& tensors, int distance,
+                                     Site site) const {
+  Call call("shift", *this, site);
+  const int places = ((distance % size()) + size()) % size();
+  if (places == 0) return tensors;
+  std::vector<Send> sends;
+  std::vector<Receive> receives;
+  sends.reserve(tensors.size());
+  receives.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    call.require_given("a send", tensor);
+    sends.push_back({(index_ + places) % size(), tensor});
+    receives.push_back({(index_ + size() - places) % size(), tensor.type()});
+  }
+  return submit_exchange(call, *this, sends, receives);
+}
+
+Tensor Group::all_gather(const Tensor& x, Site site) const {
+  Call call("all_gather", *this, site);
+  call.require_given("x", x);
+  return submit_collective(call, *this, op::AllGather{}, x, x.shape().with_leading(size()));
+}
+
+Tensor Group::all_reduce(const Tensor& x, Reduction reduction, Site site) const {
+  Call call("all_reduce", *this, site);
+  require_reducible(call, x, reduction);
+  return submit_collective(call, *this, op::AllReduce{reduction}, x, x.shape());
+}
+
+Tensor Group::reduce_scatter(const Tensor& x, Reduction reduction, Site site) const {
+  Call call("reduce_scatter", *this, site);
+  require_reducible(call, x, reduction);
+  call.require(x.shape().axes() > 0 && x.dim(0) == size(),
+               "x is {}, but its first axis must have the group's size, {}", x.type(), size());
+  return submit_collective(call, *this, op::ReduceScatter{reduction}, x,
+                           x.shape().without_leading());
+}
+
+Tensor Group::broadcast(const Tensor& x, int root, Site site) const {
+  Call call("broadcast", *this, site);
+  call.require_given("x", x);
+  require_index(call, "root", root, *this);
+  return submit_collective(call, *this, op::Broadcast{root}, x, x.shape());
+}
+
+Tensor Group::all_to_all(const Tensor& x, std::vector<std::int64_t> send_rows,
+                         std::vector<std::int64_t> receive_rows, Site site) const {
+  Call call("all_to_all", *this, site);
+  call.require_given("x", x);
+  call.require(x.shape().axes() > 0, "x is {}, but must have rows; reshape it", x.type());
+  call.require(std::ssize(send_rows) == size() && std::ssize(receive_rows) == size(),
+               "there are {} send_rows and {} receive_rows; give one of each for all {} members",
+               send_rows.size(), receive_rows.size(), size());
+  call.require_partition("send_rows", send_rows, x.dim(0));
+  call.require(send_rows[index_] == receive_rows[index_],
+               "it sends itself {} rows, but expects {}", send_rows[index_], receive_rows[index_]);
+  const Shape shape = x.shape().with(0, call.total_rows("receive_rows", receive_rows));
+  return submit_collective(call, *this, op::AllToAll{std::move(send_rows), std::move(receive_rows)},
+                           x, shape);
+}
+
+}  // namespace twinrank

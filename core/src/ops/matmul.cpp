@@ -1,0 +1,105 @@
+#include <utility>
+
+#include "engine/call.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank {
+namespace {
+
+using internal::Call;
+using Product = op::Matmul::Product;
+
+/// How a product is made up, and the shapes that follow from it.
+struct Plan {
+  std::vector<Product> products;
+  Shape out;
+  Shape bias;
+};
+
+/// The sizes, were there no groups.
+Product whole_product(const Call& call, const Tensor& a, const Tensor& b,
+                      const MatmulOptions& options) {
+  const bool b_has_groups = !options.group_rows.empty() && !options.transpose_a;
+  call.require_float("a", a);
+  call.require_float("b", b);
+  call.require_axes("a", a, 2);
+  call.require_axes("b", b, b_has_groups ? 3 : 2);
+  const Product whole{.m = a.dim(options.transpose_a ? 1 : 0),
+                      .n = b.dim(options.transpose_b ? -2 : -1),
+                      .k = a.dim(options.transpose_a ? 0 : 1)};
+  call.require(whole.k == b.dim(options.transpose_b ? -1 : -2),
+               "{}{} does not multiply {}{}; the inner sizes must be equal", a.type(),
+               options.transpose_a ? " transposed" : "", b.type(),
+               options.transpose_b ? " transposed" : "");
+  return whole;
+}
+
+/// Each group of rows meets a matrix of its own.
+Plan group_by_rows(const Product& whole, std::span<const std::int64_t> group_rows) {
+  Plan plan{.out = {whole.m, whole.n}, .bias = {std::ssize(group_rows), whole.n}};
+  std::int64_t row = 0;
+  for (std::int64_t group = 0; group < std::ssize(group_rows); row += group_rows[group++]) {
+    plan.products.push_back({group_rows[group], whole.n, whole.k, row * whole.k,
+                             group * whole.n * whole.k, group * whole.n, row * whole.n});
+  }
+  return plan;
+}
+
+/// Each group of terms sums to a matrix of its own.
+Plan group_by_terms(const Product& whole, std::span<const std::int64_t> group_rows) {
+  const std::int64_t groups = std::ssize(group_rows);
+  Plan plan{.out = {groups, whole.m, whole.n}, .bias = {groups, whole.n}};
+  std::int64_t row = 0;
+  for (std::int64_t group = 0; group < groups; row += group_rows[group++]) {
+    plan.products.push_back({whole.m, whole.n, group_rows[group], row * whole.m, row * whole.n,
+                             group * whole.n, group * whole.m * whole.n});
+  }
+  return plan;
+}
+
+Plan make_plan(const Call& call, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+  const Product whole = whole_product(call, a, b, options);
+  if (options.group_rows.empty()) return {{whole}, {whole.m, whole.n}, {whole.n}};
+  call.require_partition("group_rows", options.group_rows, a.dim(0));
+  if (options.transpose_a) {
+    call.require(!options.transpose_b, "a grouped product cannot transpose both operands");
+    return group_by_terms(whole, options.group_rows);
+  }
+  call.require(b.dim(0) == std::ssize(options.group_rows),
+               "b is {}, but must hold a matrix for each of {} groups", b.type(),
+               options.group_rows.size());
+  return group_by_rows(whole, options.group_rows);
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): taking the accumulator frees it for reuse.
+Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options, Site site) {
+  Call call("matmul", a, site);
+  Plan plan = make_plan(call, a, b, options);
+  const Tensor& accumulator = options.accumulator;
+  if (options.bias) call.require_float("the bias", options.bias, plan.bias);
+  if (accumulator) call.require_float("the accumulator", accumulator, plan.out);
+  const DType dtype = options.dtype.value_or(accumulator ? accumulator.dtype() : a.dtype());
+  call.require_float_result(dtype);
+
+  Tensor out = call.allocate({dtype, plan.out}, accumulator);
+  call.submit(op::Matmul{options.transpose_a, options.transpose_b, std::move(plan.products),
+                         call.use(a), call.use(b), call.use(options.bias), call.use(accumulator),
+                         call.use(out)});
+  return out;
+}
+
+// A product with ones, which gives the sum the order of a dot product and needs no new kernel.
+Tensor sum_rows(const Tensor& x, std::vector<std::int64_t> group_rows, Site site) {
+  Call call("sum_rows", x, site);
+  call.require_float("x", x);
+  call.require_axes("x", x, 2);
+  const Shape shape = group_rows.empty() ? Shape{x.dim(1)} : Shape{std::ssize(group_rows), x.dim(1)};
+  const Tensor ones = call.allocate({x.dtype(), {x.dim(0), 1}});
+  call.submit(op::Fill{1, call.use(ones)});
+  const MatmulOptions options{.transpose_a = true, .group_rows = std::move(group_rows)};
+  return reshape(matmul(ones, x, options, site), shape, site);
+}
+
+}  // namespace twinrank

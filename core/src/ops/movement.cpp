@@ -1,0 +1,110 @@
+// Operations that only move bytes. Each is a view, or one op::Copy.
+
+#include <numeric>
+#include <utility>
+
+#include "engine/call.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank {
+namespace {
+
+using internal::Call;
+
+/// A tensor seen along one axis: `outer` runs, each of `size` steps of `step_bytes`.
+struct AxisLayout {
+  std::int64_t outer;
+  std::int64_t size;
+  std::int64_t step_bytes;
+
+  std::int64_t run_bytes() const { return size * step_bytes; }
+};
+
+AxisLayout layout_along(const Call& call, const TensorType& type, int axis) {
+  const Shape& shape = type.shape;
+  call.require(shape.has_axis(axis), "{} has no axis {}", type, axis);
+  const int front = shape.from_front(axis);
+  return {shape.elements_between(0, front), shape[front],
+          shape.elements_between(front + 1, shape.axes()) * element_bytes(type.dtype)};
+}
+
+Tensor submit_copy(Call& call, op::Copy copy, const TensorType& type) {
+  Tensor out = call.allocate(type);
+  copy.out = call.use(out);
+  call.submit(std::move(copy));
+  return out;
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& shape, Site site) {
+  const Call call("reshape", x, site);
+  call.require(shape.elements() == x.shape().elements(), "{} has {} elements, but {} has {}",
+               x.type(), x.shape().elements(), shape, shape.elements());
+  return Call::view(x, shape, 0);
+}
+
+Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length, Site site) {
+  Call call("slice", x, site);
+  const AxisLayout from = layout_along(call, x.type(), axis);
+  call.require(begin >= 0 && length >= 0 && length <= from.size - begin,
+               "{} elements from {} do not lie within axis {} of {}", length, begin, axis,
+               x.type());
+  const Shape shape = x.shape().with(axis, length);
+  if (shape.elements() == 0) return Call::view(x, shape, 0);
+  if (from.outer == 1 || length == from.size) return Call::view(x, shape, begin * from.step_bytes);
+  const op::Copy::Piece piece{.from_bytes = begin * from.step_bytes,
+                              .run_bytes = length * from.step_bytes,
+                              .runs = from.outer,
+                              .from_pitch_bytes = from.run_bytes(),
+                              .to_pitch_bytes = length * from.step_bytes};
+  return submit_copy(call, {.sources = {call.use(x)}, .pieces = {piece}}, {x.dtype(), shape});
+}
+
+Tensor concat(const std::vector<Tensor>& parts, int axis, Site site) {
+  Call call("concat", parts.empty() ? Tensor{} : parts.front(), site);
+  const TensorType& first = parts.front().type();
+  op::Copy copy;
+  std::int64_t size = 0;
+  for (const Tensor& part : parts) {
+    call.require_given("a part", part);
+    const AxisLayout from = layout_along(call, part.type(), axis);
+    call.require_type("a part", part, {first.dtype, first.shape.with(axis, from.size)});
+    copy.pieces.push_back({.source = static_cast<int>(copy.sources.size()),
+                           .to_bytes = size * from.step_bytes,
+                           .run_bytes = from.run_bytes(),
+                           .runs = from.outer,
+                           .from_pitch_bytes = from.run_bytes()});
+    copy.sources.push_back(call.use(part));
+    size += from.size;
+  }
+  if (parts.size() == 1) return parts.front();
+  const TensorType joined{first.dtype, first.shape.with(axis, size)};
+  const std::int64_t pitch_bytes = layout_along(call, joined, axis).run_bytes();
+  for (op::Copy::Piece& piece : copy.pieces) piece.to_pitch_bytes = pitch_bytes;
+  return submit_copy(call, std::move(copy), joined);
+}
+
+Tensor gather_segments(const Tensor& x, std::span<const std::int64_t> lengths,
+                       std::span<const std::int64_t> order, Site site) {
+  Call call("gather_segments", x, site);
+  const AxisLayout from = layout_along(call, x.type(), 0);
+  call.require_partition("lengths", lengths, from.size);
+  std::vector<std::int64_t> starts(lengths.size());
+  std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), std::int64_t{0});
+
+  op::Copy copy{.sources = {call.use(x)}};
+  std::int64_t rows = 0;
+  for (const std::int64_t segment : order) {
+    call.require(segment >= 0 && segment < std::ssize(lengths),
+                 "order names segment {}, but there are {}", segment, lengths.size());
+    if (lengths[segment] == 0) continue;
+    copy.pieces.push_back({.from_bytes = starts[segment] * from.step_bytes,
+                           .to_bytes = rows * from.step_bytes,
+                           .run_bytes = lengths[segment] * from.step_bytes});
+    rows += lengths[segment];
+  }
+  return submit_copy(call, std::move(copy), {x.dtype(), x.shape().with(0, rows)});
+}
+
+}  // namespace twinrank

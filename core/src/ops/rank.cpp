@@ -1,0 +1,97 @@
+#include "twinrank/core/rank.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/call.h"
+#include "engine/world.h"
+
+namespace twinrank {
+
+using internal::Call;
+using internal::Members;
+
+int Rank::index() const { return queue_->rank(); }
+
+int Rank::world_size() const { return queue_->world().size(); }
+
+Group Rank::world() const { return queue_->join({"world", Members(0, 1, world_size())}, index()); }
+
+Group Rank::group(std::string name, const std::vector<int>& members, GroupStream stream,
+                  Site site) const {
+  const Call call("group", *this, site);
+  const auto self = std::ranges::find(members, index());
+  call.require(self != members.end(), "'{}' does not list this rank; only members may ask for it",
+               name);
+  std::vector<int> sorted = members;
+  std::ranges::sort(sorted);
+  for (const int rank : {sorted.front(), sorted.back()}) {
+    call.require(rank >= 0 && rank < world_size(), "'{}' lists rank {}, outside a world of {}", name,
+                 rank, world_size());
+  }
+  if (const auto repeated = std::ranges::adjacent_find(sorted); repeated != sorted.end()) {
+    call.fail(fmt::format("'{}' lists rank {} twice", name, *repeated));
+  }
+  return queue_->join({std::move(name), Members(members), stream == GroupStream::own},
+                      static_cast<int>(self - members.begin()));
+}
+
+Tensor Rank::full(const TensorType& type, float value, Site site) const {
+  Call call("full", *this, site);
+  call.require(!is_integer(type.dtype) || (value == std::trunc(value) && std::abs(value) <= 0x1p24F),
+               "{} cannot be filled with {}; use a whole number up to 2^24", type, value);
+  Tensor out = call.allocate(type);
+  call.submit(op::Fill{value, call.use(out)});
+  return out;
+}
+
+Tensor Rank::upload(Array values, Site site) const {
+  Call call("upload", *this, site);
+  Tensor out = call.allocate(values.type());
+  call.submit(op::Upload{std::move(values), call.use(out)});
+  return out;
+}
+
+std::vector<Tensor> Rank::work(const Work& work, Site site) const {
+  Call call("work", *this, site);
+  call.require(work.flops >= 0 && work.memory_traffic_bytes >= 0,
+               "'{}' has {} flops and {} bytes; neither may be negative", work.name, work.flops,
+               work.memory_traffic_bytes);
+  for (const Tensor& input : work.inputs) call.use(input);
+  std::vector<Tensor> outputs;
+  outputs.reserve(work.outputs.size());
+  for (const TensorType& type : work.outputs) outputs.push_back(call.allocate(type));
+  call.submit(op::Work{work.name, work.flops, work.memory_traffic_bytes, work.dtype});
+  return outputs;
+}
+
+Mesh::Mesh(const Rank& rank, std::vector<Axis> axes, Site site)
+    : queue_(rank.queue_), axes_(std::move(axes)) {
+  const Call call("Mesh", rank, site);
+  double size = 1;
+  for (const Axis& axis : axes_) {
+    call.require(axis.size > 0, "axis '{}' has size {}; use 1 or more", axis.name, axis.size);
+    call.require(std::ranges::count(axes_, axis.name, &Axis::name) == 1,
+                 "two axes are named '{}'; rename one", axis.name);
+    size *= axis.size;
+  }
+  call.require(size == rank.world_size(), "the axes multiply to {}, but the world has {} ranks",
+               size, rank.world_size());
+}
+
+Group Mesh::along(std::string_view axis, GroupStream stream, Site site) const {
+  const Call call("along", Rank(*queue_), site);
+  const auto found = std::ranges::find(axes_, axis, &Axis::name);
+  if (found == axes_.end()) {
+    call.fail(fmt::format("the mesh has no axis '{}'; {}", axis,
+                          internal::suggest(axis, internal::names_of(axes_))));
+  }
+  int stride = 1;
+  for (auto inner = found + 1; inner != axes_.end(); ++inner) stride *= inner->size;
+  const int index = queue_->rank() / stride % found->size;
+  const Members members(queue_->rank() - (index * stride), stride, found->size);
+  return queue_->join({found->name, members, stream == GroupStream::own}, index);
+}
+
+}  // namespace twinrank

@@ -1,0 +1,35 @@
+#include "twinrank/core/internal/random.h"
+
+#include <vector>
+
+namespace twinrank::internal {
+
+Random::Random(std::uint64_t seed, std::string_view name, std::int64_t owner) : state_(seed) {
+  for (const char letter : name) state_ = next() ^ static_cast<unsigned char>(letter);
+  state_ = next() ^ static_cast<std::uint64_t>(owner);
+  state_ = next();
+}
+
+std::uint64_t Random::next() {
+  std::uint64_t mixed = state_ += 0x9e3779b97f4a7c15;
+  mixed = (mixed ^ (mixed >> 30)) * 0xbf58476d1ce4e5b9;
+  mixed = (mixed ^ (mixed >> 27)) * 0x94d049bb133111eb;
+  return mixed ^ (mixed >> 31);
+}
+
+float Random::bell() {
+  constexpr std::int64_t kMean = std::int64_t{2} * 0xffff;
+  constexpr float kInverseDeviation = 1.7320508F / 0x10000;
+  const std::uint64_t bits = next();
+  const auto sum = static_cast<std::int64_t>((bits & 0xffff) + ((bits >> 16) & 0xffff) +
+                                             ((bits >> 32) & 0xffff) + (bits >> 48));
+  return static_cast<float>(sum - kMean) * kInverseDeviation;
+}
+
+Array Random::array(const TensorType& type, float deviation) {
+  std::vector<float> values(type.shape.elements());
+  for (float& value : values) value = bell() * deviation;
+  return Array::from_floats(type, values);
+}
+
+}  // namespace twinrank::internal
