@@ -1,0 +1,16 @@
+add_executable(twinrank
+  cli/arguments.cpp
+  cli/common_flags.cpp
+  cli/compare.cpp
+  cli/estimate.cpp
+  cli/generate.cpp
+  cli/list.cpp
+  cli/main.cpp
+  cli/report_parts.cpp
+  cli/run.cpp
+  cli/validate.cpp)
+target_compile_definitions(twinrank PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
+# The command only reads flags and prints, and its libraries' headers are slow to optimise.
+target_compile_options(twinrank PRIVATE -O1)
+target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::data twinrank::validate
+                      Boost::program_options nlohmann_json::nlohmann_json)

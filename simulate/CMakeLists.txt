@@ -1,0 +1,18 @@
+twinrank_library(simulate
+  src/backend.cpp
+  src/cost/network.cpp
+  src/cost/roofline.cpp
+  src/cost/timer.cpp
+  src/cpu_executor.cpp
+  src/estimate.cpp
+  src/kernels/attention_backward.cpp
+  src/kernels/attention_forward.cpp
+  src/kernels/collectives.cpp
+  src/kernels/elementwise.cpp
+  src/kernels/matmul.cpp
+  src/kernels/movement.cpp
+  src/kernels/parallel.cpp
+  src/kernels/routing.cpp
+  src/kernels/scratch.cpp
+  src/simd/primitives.cpp)
+target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE hwy::hwy TBB::tbb)

@@ -1,0 +1,6 @@
+twinrank_library(validate
+  src/compare.cpp
+  src/digest.cpp
+  src/recompute.cpp)
+target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
+                      PRIVATE PkgConfig::xxhash)

@@ -113,7 +113,8 @@ std::vector<std::int64_t> Array::integers() const {
 
 bool Array::operator==(const Array& other) const {
   return type_ == other.type_ &&
-         (bytes().empty() || std::memcmp(storage_.get(), other.storage_.get(), bytes().size()) == 0);
+         (bytes().empty() ||
+          std::memcmp(storage_.get(), other.storage_.get(), bytes().size()) == 0);
 }
 
 }  // namespace twinrank

@@ -24,7 +24,8 @@ MoeTraffic exchange_counts(const Group& group, const Tensor& counts, bool expert
   for (std::int64_t peer = 0; peer < group.size(); ++peer) {
     for (std::int64_t e = 0; e < local; ++e) {
       traffic.send_rows[peer] += chosen.integer_at((group.index() * experts) + (peer * local) + e);
-      const std::int64_t arriving = chosen.integer_at((peer * experts) + (group.index() * local) + e);
+      const std::int64_t arriving =
+          chosen.integer_at((peer * experts) + (group.index() * local) + e);
       traffic.arriving_rows[(peer * local) + e] = arriving;
       traffic.receive_rows[peer] += arriving;
       traffic.expert_rows[e] += arriving;
@@ -67,7 +68,8 @@ Tensor return_from_experts(const Group& group, Tensor rows, const MoeTraffic& tr
 }
 
 Tensor project(const Linear& layer, const Tensor& x, const Counts& expert_rows) {
-  return matmul(x, layer.weight, {.transpose_b = true, .bias = layer.bias, .group_rows = expert_rows});
+  return matmul(x, layer.weight,
+                {.transpose_b = true, .bias = layer.bias, .group_rows = expert_rows});
 }
 
 Linear weight_gradients(const Linear& layer, const Tensor& x, const Tensor& grad_y,
@@ -87,9 +89,10 @@ MoeForward moe_forward(const Group& group, const Tensor& tokens, const MoeWeight
     return options.save_for_backward ? activation : std::exchange(activation, {});
   };
 
-  saved.routing = route(matmul(tokens, weights.router.weight,
-                               {.transpose_b = true, .bias = weights.router.bias, .dtype = DType::float32}),
-                        options.top_k);
+  saved.routing =
+      route(matmul(tokens, weights.router.weight,
+                   {.transpose_b = true, .bias = weights.router.bias, .dtype = DType::float32}),
+            options.top_k);
   const Placement placement = place_by_key(saved.routing.experts, weights.router.weight.dim(0));
   saved.positions = placement.positions;
   saved.traffic =
@@ -113,15 +116,17 @@ MoeGradients moe_backward(const Group& group, const Tensor& grad_out, const MoeW
   const DType dtype = saved.tokens.dtype();
   CombineGradients combined =
       combine_backward(grad_out, saved.returned_rows, saved.positions, saved.routing.weights);
-  const Tensor grad_output = send_to_experts(group, std::exchange(combined.rows, {}), saved.traffic);
+  const Tensor grad_output =
+      send_to_experts(group, std::exchange(combined.rows, {}), saved.traffic);
 
   const SwigluGradients grad =
       swiglu_backward(matmul(grad_output, weights.down_proj.weight, {.group_rows = expert_rows}),
                       saved.gate, saved.up);
   Tensor grad_input = matmul(grad.gate, weights.gate_proj.weight,
                              {.dtype = DType::float32, .group_rows = expert_rows});
-  grad_input = matmul(grad.up, weights.up_proj.weight,
-                      {.accumulator = std::move(grad_input), .dtype = dtype, .group_rows = expert_rows});
+  grad_input =
+      matmul(grad.up, weights.up_proj.weight,
+             {.accumulator = std::move(grad_input), .dtype = dtype, .group_rows = expert_rows});
   const Tensor grad_rows = return_from_experts(group, std::exchange(grad_input, {}), saved.traffic);
 
   // These need nothing from other ranks, so they overlap the rows' way home.

@@ -62,8 +62,9 @@ DType dtype_setting(const Parameters& settings) {
 int group_size(const Parameters& parameters, std::int64_t world_size) {
   const std::int64_t copies = parameters.integer("dp");
   if (world_size % copies != 0) {
-    internal::refuse("parameter 'dp' is {}, which does not divide a world of {} ranks; use a divisor of {}",
-                     copies, world_size, world_size);
+    internal::refuse(
+        "parameter 'dp' is {}, which does not divide a world of {} ranks; use a divisor of {}",
+        copies, world_size, world_size);
   }
   return static_cast<int>(world_size / copies);
 }

@@ -72,7 +72,8 @@ void InputCheck::dtype(std::string_view name, DType dtype) const {
 void InputCheck::shape(std::string_view name, Axes axes) {
   const Shape& given = type_of(name).shape;
   if (given.axes() != std::ssize(axes)) {
-    refuse_input(name, fmt::format("but must have the axes [{}]; reshape it", fmt::join(axes, ", ")));
+    refuse_input(name,
+                 fmt::format("but must have the axes [{}]; reshape it", fmt::join(axes, ", ")));
   }
   for (int index = 0; index < given.axes(); ++index) {
     const Fixed<std::int64_t>& size = bind(axes[index], given[index], name);

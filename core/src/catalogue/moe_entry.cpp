@@ -101,7 +101,8 @@ void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
     if (rank % ranks == 0) {
       check = {};
       check.fix("experts", local * ranks, "in parameter 'num_experts'");
-      check.fix("local_experts", local, fmt::format("with {} experts on {} ranks", local * ranks, ranks));
+      check.fix("local_experts", local,
+                fmt::format("with {} experts on {} ranks", local * ranks, ranks));
     }
     check.begin_rank(rank, inputs[rank], known);
     check_rank(check);
@@ -123,8 +124,10 @@ std::int64_t local_experts(const Parameters& parameters, int ranks) {
     refuse("parameter 'num_experts' is {}; use at most {}", experts, kMostExperts);
   }
   if (experts % ranks != 0) {
-    refuse("parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
-           "{}, such as {}", experts, ranks, ranks, internal::round_up(experts, ranks));
+    refuse(
+        "parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
+        "{}, such as {}",
+        experts, ranks, ranks, internal::round_up(experts, ranks));
   }
   if (parameters.integer("top_k") > experts) {
     refuse("parameter 'top_k' is {}, but there are {} experts; use 1 to {}",
@@ -134,12 +137,16 @@ std::int64_t local_experts(const Parameters& parameters, int ranks) {
 }
 
 Algorithm moe() {
-  return {"moe",
-          "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
-          {dp_option(),
-           required_count("num_experts", "experts in a group; generate and estimate assume 2 a rank"),
-           required_count("top_k", "experts that a token visits; generate and estimate assume 2")},
-          moe_sizes(), describe, check, size_moe};
+  return {
+      "moe",
+      "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
+      {dp_option(),
+       required_count("num_experts", "experts in a group; generate and estimate assume 2 a rank"),
+       required_count("top_k", "experts that a token visits; generate and estimate assume 2")},
+      moe_sizes(),
+      describe,
+      check,
+      size_moe};
 }
 
 }  // namespace twinrank::entries

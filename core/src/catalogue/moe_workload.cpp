@@ -41,7 +41,8 @@ std::vector<std::int64_t> expected_counts(std::int64_t experts, std::int64_t tok
 /// [ranks, experts]. Without skew, each rank's odd choices go to the next experts round the group.
 Array expected_traffic(const Parameters& settings, const Parameters& parameters, int ranks) {
   const std::int64_t experts = parameters.integer("num_experts");
-  const std::int64_t choices = Shape{settings.integer("tokens"), parameters.integer("top_k")}.elements();
+  const std::int64_t choices =
+      Shape{settings.integer("tokens"), parameters.integer("top_k")}.elements();
   const double skew = settings.number("skew");
   const std::vector<std::int64_t> counts =
       expected_counts(experts, settings.integer("tokens"), parameters.integer("top_k"), skew);
@@ -65,9 +66,12 @@ TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::i
     types.emplace("gate_bias", TensorType{dtype, {experts}});
   }
   const auto add = [&](const std::string& name, const Shape& shape) {
-    types.emplace(name, TensorType{dtype, settings.flag("shared_weights") ? shape : shape.with_leading(local)});
+    types.emplace(
+        name,
+        TensorType{dtype, settings.flag("shared_weights") ? shape : shape.with_leading(local)});
   };
-  const auto add_projection = [&](const std::string& name, std::int64_t outputs, std::int64_t inputs) {
+  const auto add_projection = [&](const std::string& name, std::int64_t outputs,
+                                  std::int64_t inputs) {
     add(name + "_weight", {outputs, inputs});
     if (settings.flag("bias")) add(name + "_bias", {outputs});
   };
@@ -92,8 +96,10 @@ Array draw_input(std::uint64_t seed, const std::string& name, const TensorType& 
   const auto keeps_variance = static_cast<float>(1 / std::sqrt(type.shape[-1]));
   if (name == "hidden_states" || name == "grad_out") return Random(seed, name, rank).array(type);
   if (name == "gate_bias") return draw_router_bias(Random(seed, name, 0), type, skew);
-  if (name == "gate_weight") return Random(seed, name, 0).array(type, kLogitDeviation * keeps_variance);
-  return Random(seed, name, rank % ranks).array(type, name.ends_with("_bias") ? kBiasDeviation : keeps_variance);
+  if (name == "gate_weight")
+    return Random(seed, name, 0).array(type, kLogitDeviation * keeps_variance);
+  return Random(seed, name, rank % ranks)
+      .array(type, name.ends_with("_bias") ? kBiasDeviation : keeps_variance);
 }
 
 }  // namespace
@@ -117,18 +123,22 @@ void size_moe(const Parameters& settings, Workload& workload) {
   const int ranks = group_size(settings, workload.world_size);
   const std::int64_t experts = settings.integer_or("num_experts", std::int64_t{2} * ranks);
   workload.parameters.set("num_experts", experts);
-  workload.parameters.set("top_k", settings.integer_or("top_k", std::min<std::int64_t>(2, experts)));
-  const TensorTypes types = input_types(settings, experts, local_experts(workload.parameters, ranks));
+  workload.parameters.set("top_k",
+                          settings.integer_or("top_k", std::min<std::int64_t>(2, experts)));
+  const TensorTypes types =
+      input_types(settings, experts, local_experts(workload.parameters, ranks));
   workload.input_types = [types](int /*rank*/) { return types; };
 
   // Made on first use, and then held once for all ranks.
   workload.host_read = [settings, parameters = workload.parameters, ranks,
-                        traffic = std::optional<Array>()](std::string_view /*name*/, int /*rank*/) mutable {
+                        traffic = std::optional<Array>()](std::string_view /*name*/,
+                                                          int /*rank*/) mutable {
     if (!traffic) traffic = expected_traffic(settings, parameters, ranks);
     return *traffic;
   };
   workload.draw_inputs = [types, ranks, world_size = workload.world_size,
-                          skew = settings.number("skew")](std::uint64_t seed, const Backend& /*backend*/) {
+                          skew = settings.number("skew")](std::uint64_t seed,
+                                                          const Backend& /*backend*/) {
     std::vector<Arrays> inputs(world_size);
     for (int rank = 0; rank < world_size; ++rank) {
       for (const auto& [name, type] : types) {

@@ -17,7 +17,8 @@ constexpr std::int64_t kDefaultTokensPerRank = 64;
 
 std::vector<Option> ring_parameters() {
   return {dp_option(), flag_option("causal", "a token sees only itself and earlier tokens"),
-          Option{"softmax_scale", Option::Kind::number, "multiplies the scores; head_dim^-0.5 if absent"},
+          Option{"softmax_scale", Option::Kind::number,
+                 "multiplies the scores; head_dim^-0.5 if absent"},
           choice_option("layout", "zigzag gives rank i pieces i and 2n-1-i, to balance causal work",
                         {"contiguous", "zigzag"})};
 }
@@ -27,7 +28,8 @@ std::vector<Option> ring_sizes() {
           count_option("seq", "tokens in a whole sequence; 64 a rank if absent", {}, 0),
           count_option("heads", "query heads", 4),
           count_option("kv_heads", "key and value heads, which divide heads; heads if absent", {}),
-          count_option("head_dim", "size of a head", 32), dtype_option()};
+          count_option("head_dim", "size of a head", 32),
+          dtype_option()};
 }
 
 RingAttentionOptions ring_options(const Parameters& parameters) {
@@ -80,8 +82,9 @@ void check_attention(InputCheck& check, const Parameters& parameters) {
                                         check.size("kv_heads"), check.size("heads")));
   }
   if (parameters.text("layout") == "zigzag" && check.size("seq") % 2 != 0) {
-    check.refuse_input("q", fmt::format("but a zigzag shard holds two equal pieces; pad its {} tokens to {}",
-                                        check.size("seq"), check.size("seq") + 1));
+    check.refuse_input(
+        "q", fmt::format("but a zigzag shard holds two equal pieces; pad its {} tokens to {}",
+                         check.size("seq"), check.size("seq") + 1));
   }
 }
 
@@ -114,7 +117,8 @@ void check_backward(const Parameters& parameters, std::span<const TensorTypes> i
 
 std::int64_t tokens_per_rank(const Parameters& settings, int ring_size) {
   const std::int64_t seq = settings.integer_or("seq", kDefaultTokensPerRank * ring_size);
-  const std::int64_t pieces = std::int64_t{ring_size} * (settings.text("layout") == "zigzag" ? 2 : 1);
+  const std::int64_t pieces =
+      std::int64_t{ring_size} * (settings.text("layout") == "zigzag" ? 2 : 1);
   if (seq % pieces != 0) {
     refuse("seq is {}, but a {} ring of {} ranks needs a length that divides by {}; pad to {}", seq,
            settings.text("layout"), ring_size, pieces, internal::round_up(seq, pieces));
@@ -123,9 +127,10 @@ std::int64_t tokens_per_rank(const Parameters& settings, int ring_size) {
 }
 
 TensorTypes attention_inputs(const Parameters& settings, int world_size) {
-  const TensorType q{dtype_setting(settings),
-                     {settings.integer("batch"), tokens_per_rank(settings, group_size(settings, world_size)),
-                      settings.integer("heads"), settings.integer("head_dim")}};
+  const TensorType q{
+      dtype_setting(settings),
+      {settings.integer("batch"), tokens_per_rank(settings, group_size(settings, world_size)),
+       settings.integer("heads"), settings.integer("head_dim")}};
   const TensorType k{q.dtype, q.shape.with(2, settings.integer_or("kv_heads", q.shape[2]))};
   return {{"q", q}, {"k", k}, {"v", k}};
 }
@@ -143,7 +148,8 @@ std::vector<Arrays> draw_backward_inputs(const Workload& drawn, std::uint64_t se
   std::vector<Arrays> inputs = problem.inputs;
   for (Arrays& rank_inputs : problem.inputs) rank_inputs.erase("dout");
   Results results = backend.run(entries::ring_attention_forward(), problem);
-  for (std::size_t rank = 0; rank < inputs.size(); ++rank) inputs[rank].merge(results.outputs[rank]);
+  for (std::size_t rank = 0; rank < inputs.size(); ++rank)
+    inputs[rank].merge(results.outputs[rank]);
   return inputs;
 }
 
@@ -166,13 +172,21 @@ Algorithm ring_attention_forward() {
   sizes.push_back(backward_option());
   return {"ring-attention-forward",
           "Attention over a sequence sharded round a ring: q, k, v -> out, softmax_lse",
-          ring_parameters(), std::move(sizes), describe_forward, check_forward, size_forward};
+          ring_parameters(),
+          std::move(sizes),
+          describe_forward,
+          check_forward,
+          size_forward};
 }
 
 Algorithm ring_attention_backward() {
   return {"ring-attention-backward",
           "Its gradients, averaged over dp: dout, q, k, v, out, softmax_lse -> dq, dk, dv",
-          ring_parameters(), ring_sizes(), describe_backward, check_backward, size_backward};
+          ring_parameters(),
+          ring_sizes(),
+          describe_backward,
+          check_backward,
+          size_backward};
 }
 
 }  // namespace twinrank::entries

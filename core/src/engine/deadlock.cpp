@@ -22,9 +22,9 @@ Wait wait_in_exchange(const Step& step, const op::Exchange& exchange) {
   const auto receive = std::ranges::find(seat.received, false) - seat.received.begin();
   const bool sending = send < std::ssize(exchange.sends);
   const op::Message& message = sending ? exchange.sends[send] : exchange.receives[receive];
-  return {&step, step.group->members[message.peer],
-          fmt::format("{}, to {} {}", step.name, sending ? "send" : "receive",
-                      message.payload.type())};
+  return {
+      &step, step.group->members[message.peer],
+      fmt::format("{}, to {} {}", step.name, sending ? "send" : "receive", message.payload.type())};
 }
 
 class WaitFinder {
@@ -51,7 +51,8 @@ class WaitFinder {
     const auto [entry, is_new] = first_absent_.try_emplace(&communicator);
     if (is_new) {
       const auto absent = std::ranges::find_if(communicator.seats, [](const auto& seat) {
-        return seat.posted == nullptr || !std::holds_alternative<op::Collective>(seat.posted->operation);
+        return seat.posted == nullptr ||
+               !std::holds_alternative<op::Collective>(seat.posted->operation);
       });
       entry->second =
           communicator.identity->members[static_cast<int>(absent - communicator.seats.begin())];
@@ -121,9 +122,9 @@ void report_deadlock(const World& world) {
     waits[rank] = finder.waits_of(rank);
     if (waits[rank].empty()) states.emplace_back(rank, "returned");
     for (const Wait& wait : waits[rank]) {
-      states.emplace_back(rank, fmt::format("waiting in {} on group {} at {}", wait.action,
-                                            in_quotes(wait.step->group->name),
-                                            to_text(wait.step->site)));
+      states.emplace_back(rank,
+                          fmt::format("waiting in {} on group {} at {}", wait.action,
+                                      in_quotes(wait.step->group->name), to_text(wait.step->site)));
     }
   }
   const std::vector<int> path = follow_waits(waits);

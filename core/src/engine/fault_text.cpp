@@ -42,9 +42,11 @@ std::string group_text(const GroupIdentity& group) {
   const std::string members =
       std::ranges::is_sorted(ranks)
           ? rank_list(ranks)
-          : fmt::format("ranks {}{}",
-                        fmt::join(std::span(ranks).first(std::min(group.members.size(), kMostListed)), ", "),
-                        group.members.size() > kMostListed ? ", ..." : "");
+          : fmt::format(
+                "ranks {}{}",
+                fmt::join(std::span(ranks).first(std::min(group.members.size(), kMostListed)),
+                          ", "),
+                group.members.size() > kMostListed ? ", ..." : "");
   return fmt::format("group {} ({}{})", in_quotes(group.name), members,
                      group.own_stream ? ", on its own stream" : "");
 }
@@ -60,7 +62,8 @@ std::string lines_by_state(std::vector<std::pair<int, std::string>> states_by_ra
     if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
   }
   std::string lines;
-  for (const std::string_view state : std::span(states).first(std::min(states.size(), kMostLines))) {
+  for (const std::string_view state :
+       std::span(states).first(std::min(states.size(), kMostLines))) {
     lines += fmt::format("\n  {}: {}", rank_list(ranks_by_state[state]), state);
   }
   if (states.size() > kMostLines) {
@@ -70,7 +73,8 @@ std::string lines_by_state(std::vector<std::pair<int, std::string>> states_by_ra
 }
 
 void reject_step(const Step& step, const std::string& reason) {
-  throw Fault(fmt::format("rank {}: {} at {}: {}", step.rank, step.name, to_text(step.site), reason));
+  throw Fault(
+      fmt::format("rank {}: {} at {}: {}", step.rank, step.name, to_text(step.site), reason));
 }
 
 }  // namespace twinrank::internal

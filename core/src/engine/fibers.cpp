@@ -12,8 +12,10 @@
 // Null unless AddressSanitizer is linked in. It must be told whenever the stack changes.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
-[[gnu::weak]] void __sanitizer_start_switch_fiber(void** save, const void* bottom, std::size_t size);
-[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** bottom, std::size_t* size);
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** save, const void* bottom,
+                                                  std::size_t size);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** bottom,
+                                                   std::size_t* size);
 [[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* address, std::size_t size);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

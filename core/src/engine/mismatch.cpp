@@ -69,10 +69,10 @@ void check_agreement(const Meeting& meeting) {
       calls.emplace_back(step->rank,
                          fmt::format("{} at {}", collective_text(*step), to_text(step->site)));
     }
-    throw Fault(fmt::format(
-        "the members of {} disagree about a collective:{}\n"
-        "Every member must make the same call, with the same type and shape.",
-        group_text(*meeting.front()->group), lines_by_state(std::move(calls))));
+    throw Fault(
+        fmt::format("the members of {} disagree about a collective:{}\n"
+                    "Every member must make the same call, with the same type and shape.",
+                    group_text(*meeting.front()->group), lines_by_state(std::move(calls))));
   }
   if (std::holds_alternative<op::AllToAll>(std::get<op::Collective>(meeting.front()->operation))) {
     check_row_counts(meeting);

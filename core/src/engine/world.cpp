@@ -19,7 +19,8 @@ const op::Exchange* exchange_at(const Communicator::Seat& seat) {
 
 /// The positions, in a sorted list, of the messages for one peer that are still unmatched.
 template <typename Flags>
-std::pair<std::size_t, std::size_t> unmatched_for(int peer, const std::vector<op::Message>& messages,
+std::pair<std::size_t, std::size_t> unmatched_for(int peer,
+                                                  const std::vector<op::Message>& messages,
                                                   const Flags& matched) {
   const auto range = std::ranges::equal_range(messages, peer, {}, &op::Message::peer);
   auto first = static_cast<std::size_t>(range.begin() - messages.begin());
@@ -37,7 +38,8 @@ World::World(int size, Executor& executor, std::optional<std::uint64_t> schedule
     lookahead_steps_ = 1 + shuffler_->below(2 * kLookaheadSteps);
   }
   queues_.reserve(size);
-  for (int rank = 0; rank < size; ++rank) queues_.push_back(std::make_shared<RankQueue>(*this, rank));
+  for (int rank = 0; rank < size; ++rank)
+    queues_.push_back(std::make_shared<RankQueue>(*this, rank));
   for (int rank = size - 1; rank >= 0; --rank) activate(rank);
 }
 

@@ -12,9 +12,10 @@ namespace {
 using internal::Call;
 
 void require_index(const Call& call, std::string_view role, int index, const Group& group) {
-  call.require(index >= 0 && index < group.size(),
-               "{} {} is outside a group of {}; give an index in the group, not a rank of the world",
-               role, index, group.size());
+  call.require(
+      index >= 0 && index < group.size(),
+      "{} {} is outside a group of {}; give an index in the group, not a rank of the world", role,
+      index, group.size());
 }
 
 void require_reducible(const Call& call, const Tensor& x, Reduction reduction) {
@@ -132,8 +133,8 @@ Tensor Group::all_to_all(const Tensor& x, std::vector<std::int64_t> send_rows,
                "there are {} send_rows and {} receive_rows; give one of each for all {} members",
                send_rows.size(), receive_rows.size(), size());
   call.require_partition("send_rows", send_rows, x.dim(0));
-  call.require(send_rows[index_] == receive_rows[index_],
-               "it sends itself {} rows, but expects {}", send_rows[index_], receive_rows[index_]);
+  call.require(send_rows[index_] == receive_rows[index_], "it sends itself {} rows, but expects {}",
+               send_rows[index_], receive_rows[index_]);
   const Shape shape = x.shape().with(0, call.total_rows("receive_rows", receive_rows));
   return submit_collective(call, *this, op::AllToAll{std::move(send_rows), std::move(receive_rows)},
                            x, shape);

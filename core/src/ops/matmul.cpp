@@ -95,7 +95,8 @@ Tensor sum_rows(const Tensor& x, std::vector<std::int64_t> group_rows, Site site
   Call call("sum_rows", x, site);
   call.require_float("x", x);
   call.require_axes("x", x, 2);
-  const Shape shape = group_rows.empty() ? Shape{x.dim(1)} : Shape{std::ssize(group_rows), x.dim(1)};
+  const Shape shape =
+      group_rows.empty() ? Shape{x.dim(1)} : Shape{std::ssize(group_rows), x.dim(1)};
   const Tensor ones = call.allocate({x.dtype(), {x.dim(0), 1}});
   call.submit(op::Fill{1, call.use(ones)});
   const MatmulOptions options{.transpose_a = true, .group_rows = std::move(group_rows)};

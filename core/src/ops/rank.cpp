@@ -27,8 +27,8 @@ Group Rank::group(std::string name, const std::vector<int>& members, GroupStream
   std::vector<int> sorted = members;
   std::ranges::sort(sorted);
   for (const int rank : {sorted.front(), sorted.back()}) {
-    call.require(rank >= 0 && rank < world_size(), "'{}' lists rank {}, outside a world of {}", name,
-                 rank, world_size());
+    call.require(rank >= 0 && rank < world_size(), "'{}' lists rank {}, outside a world of {}",
+                 name, rank, world_size());
   }
   if (const auto repeated = std::ranges::adjacent_find(sorted); repeated != sorted.end()) {
     call.fail(fmt::format("'{}' lists rank {} twice", name, *repeated));
@@ -39,8 +39,9 @@ Group Rank::group(std::string name, const std::vector<int>& members, GroupStream
 
 Tensor Rank::full(const TensorType& type, float value, Site site) const {
   Call call("full", *this, site);
-  call.require(!is_integer(type.dtype) || (value == std::trunc(value) && std::abs(value) <= 0x1p24F),
-               "{} cannot be filled with {}; use a whole number up to 2^24", type, value);
+  call.require(
+      !is_integer(type.dtype) || (value == std::trunc(value) && std::abs(value) <= 0x1p24F),
+      "{} cannot be filled with {}; use a whole number up to 2^24", type, value);
   Tensor out = call.allocate(type);
   call.submit(op::Fill{value, call.use(out)});
   return out;

@@ -33,8 +33,8 @@ Routing route(const Tensor& logits, std::int64_t top_k, Site site) {
   Call call("route", logits, site);
   require_matrix(call, "logits", logits, DType::float32);
   call.require(logits.dim(1) <= kMostKeys, "{} experts do not fit in int32", logits.dim(1));
-  call.require(top_k >= 1 && top_k <= logits.dim(1), "top_k is {}; use 1 to {}, the experts' number",
-               top_k, logits.dim(1));
+  call.require(top_k >= 1 && top_k <= logits.dim(1),
+               "top_k is {}; use 1 to {}, the experts' number", top_k, logits.dim(1));
   const Shape choices{logits.dim(0), top_k};
   Routing routing{call.allocate(logits.type()), call.allocate({DType::int32, choices}),
                   call.allocate({DType::float32, choices})};

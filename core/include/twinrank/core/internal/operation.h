@@ -147,10 +147,9 @@ struct Work {
 };
 
 /// What one rank does alone.
-using Compute =
-    std::variant<Fill, Upload, Read, Copy, Convert, Add, Swiglu, SwigluBackward, Matmul, Attend,
-                 FinishAttention, AttentionDelta, AttendBackward, Route, RouteBackward, PlaceByKey,
-                 Dispatch, Combine, CombineBackward, Work>;
+using Compute = std::variant<Fill, Upload, Read, Copy, Convert, Add, Swiglu, SwigluBackward, Matmul,
+                             Attend, FinishAttention, AttentionDelta, AttendBackward, Route,
+                             RouteBackward, PlaceByKey, Dispatch, Combine, CombineBackward, Work>;
 
 struct AllGather {
   Operand x, out;

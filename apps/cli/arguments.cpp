@@ -1,0 +1,107 @@
+#include "arguments.h"
+
+#include <algorithm>
+#include <boost/program_options.hpp>
+#include <charconv>
+#include <sstream>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::cli {
+namespace {
+
+namespace po = boost::program_options;
+using internal::in_quotes;
+using internal::refuse;
+
+std::string long_name(const Flag& flag) {
+  const std::string name = flag.name;
+  return name.substr(0, name.find(','));
+}
+
+po::options_description declare(std::span<const Flag> flags) {
+  constexpr unsigned kLineLength = 100;
+  po::options_description options("Options", kLineLength);
+  for (const Flag& flag : flags) {
+    if (flag.value_name == nullptr) {
+      options.add_options()(flag.name, flag.help);
+    } else {
+      options.add_options()(flag.name, po::value<std::string>()->value_name(flag.value_name),
+                            flag.help);
+    }
+  }
+  return options;
+}
+
+std::vector<po::option> parse(std::span<const Flag> flags, const std::vector<std::string>& words) {
+  const po::options_description options = declare(flags);
+  // No abbreviations: a new flag would change what they mean.
+  const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+  try {
+    return po::command_line_parser(words).options(options).style(style).run().options;
+  } catch (const po::unknown_option& error) {
+    std::vector<std::string> known;
+    for (const Flag& flag : flags) known.push_back("--" + long_name(flag));
+    const std::string word = error.get_option_name();
+    const std::string name = word.substr(0, word.find('='));
+    refuse("unknown option {}; {}", in_quotes(name), internal::suggest(name, known));
+  } catch (const po::error& error) {
+    refuse("{}; --help shows how to use it", error.what());
+  }
+}
+
+}  // namespace
+
+Arguments::Arguments(std::span<const Flag> flags, const std::vector<std::string>& words) {
+  const Flag* last = nullptr;
+  for (const po::option& option : parse(flags, words)) {
+    if (option.string_key.empty()) {
+      // "--set a=1 b=2" gives the flag both values.
+      const std::string word = option.value.empty() ? "" : option.value.front();
+      const bool continues =
+          last != nullptr && last->repeatable && word.find('=') != std::string::npos;
+      (continues ? values_[long_name(*last)] : operands_).push_back(word);
+      continue;
+    }
+    last = &*std::ranges::find(flags, option.string_key, long_name);
+    if (has(option.string_key) && !last->repeatable) {
+      refuse("--{} is given twice; give it once", option.string_key);
+    }
+    values_[option.string_key].push_back(option.value.empty() ? "" : option.value.front());
+  }
+}
+
+std::vector<std::string> Arguments::all(std::string_view flag) const {
+  return has(flag) ? values_.find(flag)->second : std::vector<std::string>{};
+}
+
+std::optional<std::string> Arguments::text(std::string_view flag) const {
+  return has(flag) ? std::optional(all(flag).front()) : std::nullopt;
+}
+
+std::optional<std::uint64_t> Arguments::number(std::string_view flag, std::uint64_t least,
+                                               std::uint64_t most) const {
+  const std::optional<std::string> word = text(flag);
+  if (!word) return std::nullopt;
+  std::uint64_t value = 0;
+  const char* word_end = word->data() + word->size();
+  const auto [end, error] = std::from_chars(word->data(), word_end, value);
+  if (error != std::errc{} || end != word_end || value < least || value > most) {
+    refuse("--{} is {}; use a whole number from {} to {}", flag, in_quotes(*word), least, most);
+  }
+  return value;
+}
+
+std::string Arguments::required(std::string_view flag, std::string_view example) const {
+  const std::optional<std::string> word = text(flag);
+  if (!word) refuse("--{0} is missing; add it, as in `--{0} {1}`", flag, example);
+  return *word;
+}
+
+std::string flag_help(std::span<const Flag> flags) {
+  std::ostringstream help;
+  help << declare(flags);
+  return help.str();
+}
+
+}  // namespace twinrank::cli

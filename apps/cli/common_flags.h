@@ -1,0 +1,44 @@
+#pragma once
+
+// Flags that several commands take, and what they make.
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "arguments.h"
+#include "twinrank/core/backend.h"
+#include "twinrank/core/cluster.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::cli {
+
+constexpr Flag kWorldFlag{"world", "N", "number of ranks"};
+constexpr Flag kSetFlag{"set", "K=V...",
+                        "parameters and sizes, which `twinrank list ALGORITHM` shows", true};
+constexpr Flag kClusterFlag{"cluster", "NAME",
+                            "predict the time on this preset, from `twinrank list`"};
+
+/// From --world and --set.
+Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
+
+/// `flags`, and then those that `backend_from` reads.
+std::vector<Flag> with_backend_flags(std::vector<Flag> flags);
+std::unique_ptr<Backend> backend_from(const Arguments& arguments,
+                                      std::optional<Cluster> cluster = {});
+
+/// What fixtures that we write give as their producer.
+std::string producer();
+
+/// Runs `work` on a fixture's contents, and names the file in any complaint about them.
+template <typename Work>
+auto about_file(const std::string& path, const Work& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    internal::refuse("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace twinrank::cli

@@ -1,0 +1,49 @@
+#include <limits>
+
+#include "command.h"
+#include "common_flags.h"
+#include "report_parts.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/data/fixture.h"
+#include "twinrank/simulate/backend.h"
+
+namespace twinrank::cli {
+namespace {
+
+Report generate_fixture(const Arguments& arguments) {
+  const Algorithm& algorithm = find_algorithm(arguments.operands().front());
+  const Workload workload = workload_from(arguments, algorithm);
+  const std::uint64_t seed =
+      arguments.number("seed", 0, std::numeric_limits<std::uint64_t>::max()).value_or(0);
+  const std::string path = arguments.required("output", "inputs.h5");
+  data::require_writable(path);
+
+  const data::Fixture fixture{.algorithm = algorithm.name,
+                              .producer = fmt::format("{}, seed {}", producer(), seed),
+                              .problem = generate(workload, seed, simulate::Backend())};
+  data::write_fixture(path, fixture);
+
+  const std::string digest = validate::digest(fixture.problem.inputs);
+  Report report = heading(algorithm.name, workload.world_size, workload.parameters);
+  report.text += fmt::format("  inputs' digest {}\n  wrote {}\n", digest, path);
+  report.json.update({{"seed", seed}, {"inputs_digest", digest}, {"output", path}});
+  return report;
+}
+
+}  // namespace
+
+Command generate_command() {
+  return {"generate",
+          "Write a fixture of seeded inputs, the same on every machine",
+          "ALGORITHM --world N [--set K=V...] [--seed S] -o F.h5",
+          "ring-attention-backward --world 8 --set seq=1024 causal=1 layout=zigzag -o ring.h5",
+          1,
+          1,
+          {kWorldFlag,
+           kSetFlag,
+           {"seed", "S", "picks the values; the default is 0"},
+           {"output,o", "F.h5", "the fixture to write"}},
+          generate_fixture};
+}
+
+}  // namespace twinrank::cli

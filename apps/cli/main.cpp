@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "command.h"
+#include "common_flags.h"
+
+namespace twinrank::cli {
+namespace {
+
+using internal::in_quotes;
+using internal::refuse;
+
+std::vector<Command> all_commands() {
+  std::vector<Command> commands = {list_command(),    generate_command(), run_command(),
+                                   compare_command(), validate_command(), estimate_command()};
+  for (Command& command : commands) {
+    command.flags.push_back({"json", nullptr, "print one JSON object instead of text"});
+    command.flags.push_back({"help,h", nullptr, "show this help"});
+  }
+  return commands;
+}
+
+Report help_report(const std::string& text) { return {text, {{"help", text}}}; }
+
+Report overview(std::span<const Command> commands) {
+  std::string text =
+      "Runs distributed GPU algorithms on simulated ranks, checks their bits, and predicts their "
+      "time.\n\n"
+      "Usage: twinrank COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Command& command : commands)
+    text += fmt::format("  {:10}{}\n", command.name, command.summary);
+  return help_report(
+      text +
+      "\n`twinrank COMMAND --help` shows a command's options and an example.\n"
+      "Exit status: 0 fine; 1 results differ, or the algorithm has a fault; 2 bad input;\n"
+      "3 the machine lacks something.\n");
+}
+
+Report execute(const Command& command, const std::vector<std::string>& words) {
+  const Arguments arguments(command.flags, words);
+  const std::string usage = fmt::format("twinrank {} {}", command.name, command.usage);
+  if (arguments.has("help")) {
+    return help_report(fmt::format("{}.\n\nUsage: {}\n\n{}\nExample:\n  twinrank {} {}\n",
+                                   command.summary, usage, flag_help(command.flags), command.name,
+                                   command.example));
+  }
+  const std::vector<std::string>& operands = arguments.operands();
+  if (operands.size() < command.least_operands) refuse("an argument is missing; use `{}`", usage);
+  if (operands.size() > command.most_operands) {
+    refuse("unexpected argument {}; use `{}`", in_quotes(operands[command.most_operands]), usage);
+  }
+  return command.run(arguments);
+}
+
+Report dispatch(std::vector<std::string> words) {
+  const std::vector<Command> commands = all_commands();
+  if (!words.empty() && words.front() == "--json")
+    std::rotate(words.begin(), words.begin() + 1, words.end());
+  if (words.empty() || words.front() == "--json")
+    refuse("a command is missing; `twinrank --help` lists them");
+  if (words.front() == "help" && words.size() > 1 && !words[1].starts_with('-'))
+    words = {words[1], "--help"};
+
+  const std::string& name = words.front();
+  if (name == "help" || name == "--help" || name == "-h") return overview(commands);
+  if (name == "--version") return {producer() + "\n", {{"version", TWINRANK_VERSION}}};
+  const auto command = std::ranges::find(commands, name, &Command::name);
+  if (command == commands.end()) {
+    refuse("unknown command {}; {}", in_quotes(name),
+           internal::suggest(name, internal::names_of(commands)));
+  }
+  return execute(*command, {words.begin() + 1, words.end()});
+}
+
+Report failure(ExitStatus status, const char* message) {
+  fmt::print(stderr, "twinrank: {}\n", message);
+  return {"", {{"error", message}, {"exit_status", static_cast<int>(status)}}, status};
+}
+
+Report report_for(const std::vector<std::string>& words) {
+  try {
+    return dispatch(words);
+  } catch (const InputError& error) {
+    return failure(ExitStatus::bad_input, error.what());
+  } catch (const ResourceError& error) {
+    return failure(ExitStatus::machine_lacks, error.what());
+  } catch (const std::bad_alloc&) {
+    return failure(ExitStatus::machine_lacks, "out of memory; use smaller sizes or fewer ranks");
+  } catch (const std::exception& error) {
+    return failure(ExitStatus::differs_or_faulty, error.what());
+  }
+}
+
+ExitStatus run_and_print(const std::vector<std::string>& words) {
+  const Report report = report_for(words);
+  const std::string output =
+      std::ranges::count(words, "--json") > 0
+          ? report.json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
+          : report.text;
+  if (std::fwrite(output.data(), 1, output.size(), stdout) != output.size() ||
+      std::fflush(stdout) != 0) {
+    return failure(ExitStatus::machine_lacks, "cannot write to standard output; is the disk full?")
+        .status;
+  }
+  return report.status;
+}
+
+}  // namespace
+}  // namespace twinrank::cli
+
+int main(int argc, char** argv) try {
+  // A write past `ulimit -f` then fails like any other, and its temporary file is removed.
+  std::signal(SIGXFSZ, SIG_IGN);
+  return static_cast<int>(twinrank::cli::run_and_print({argv + 1, argv + argc}));
+} catch (...) {
+  // Even the report of an error could not be written.
+  return static_cast<int>(twinrank::cli::ExitStatus::machine_lacks);
+}

@@ -1,0 +1,32 @@
+#pragma once
+
+// Pieces of output that several commands share.
+
+#include <span>
+#include <string_view>
+
+#include "command.h"
+#include "twinrank/core/cluster.h"
+#include "twinrank/core/parameters.h"
+#include "twinrank/validate/compare.h"
+
+namespace twinrank::cli {
+
+Json to_json(const ParameterValue& value);
+
+/// "12.3 ms"
+std::string duration_text(std::chrono::duration<double> duration);
+
+/// "1 rank", "8 ranks"
+std::string counted(std::size_t count, std::string_view noun);
+
+/// Says which algorithm ran, on how many ranks, and with which parameters.
+Report heading(std::string_view algorithm, int world_size, const Parameters& parameters);
+
+Report prediction_report(const Prediction& prediction, const Cluster& cluster);
+
+/// The text lists the first few, and the JSON, an array, has all.
+Report differences_report(std::span<const validate::Difference> differences, std::string_view left,
+                          std::string_view right);
+
+}  // namespace twinrank::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "twinrank/core/backend.h"
+#include "twinrank/core/cluster.h"
+
+namespace twinrank::simulate {
+
+constexpr int kMaxThreads = 1024;
+
+/// None of these changes a bit of the outputs.
+struct Options {
+  /// 0 uses every core.
+  int threads = 0;
+  /// One of `simd_targets()`. Empty picks the fastest.
+  std::string simd_target;
+  /// Takes ranks and their steps in a shuffled order, which the same seed replays.
+  std::optional<std::uint64_t> schedule_seed;
+  /// Also predicts the run's time there, from the sizes that its data really gives.
+  std::optional<Cluster> cluster;
+};
+
+/// The instruction sets that this machine can run the kernels with, fastest first.
+std::vector<std::string> simd_targets();
+
+/// Runs any number of ranks in this process, on the CPU.
+class Backend final : public twinrank::Backend {
+ public:
+  /// Throws InputError for an option out of range, and ResourceError for a target that this
+  /// machine lacks.
+  explicit Backend(Options options = {});
+
+  Results run(const Algorithm& algorithm, const Problem& problem) const override;
+
+ private:
+  Options options_;
+};
+
+/// Predicts time and memory without computing, or allocating, any value.
+Prediction estimate(const Algorithm& algorithm, const Workload& workload, const Cluster& cluster);
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,81 @@
+#include "twinrank/simulate/backend.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "cost/timer.h"
+#include "cpu_executor.h"
+#include "kernels/parallel.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/run.h"
+
+namespace twinrank::simulate {
+namespace {
+
+const Primitives& primitives_for(const std::string& target) {
+  for (const Primitives* simd : supported_primitives()) {
+    if (target.empty() || simd->name == target) return *simd;
+  }
+  const std::vector<std::string> known = {"avx512", "avx2", "neon", "scalar"};
+  if (std::ranges::find(known, target) == known.end()) {
+    internal::refuse("unknown SIMD target {}; {}", internal::in_quotes(target),
+                     internal::suggest(target, simd_targets()));
+  }
+  throw ResourceError(fmt::format("this machine cannot run the {} kernels; choose from {}", target,
+                                  fmt::join(simd_targets(), ", ")));
+}
+
+/// The problem keeps its own share in each array, so no kernel takes one for a spent operand.
+Named<internal::Input> borrow(const Arrays& arrays) {
+  Named<internal::Input> inputs;
+  for (const auto& [name, array] : arrays) {
+    inputs.emplace(
+        name, internal::Input{array.type(), std::const_pointer_cast<std::byte>(array.storage())});
+  }
+  return inputs;
+}
+
+std::vector<Arrays> to_arrays(const std::vector<Named<internal::Operand>>& outputs) {
+  std::vector<Arrays> arrays(outputs.size());
+  for (std::size_t rank = 0; rank < outputs.size(); ++rank) {
+    for (const auto& [name, operand] : outputs[rank])
+      arrays[rank].emplace(name, operand.to_array());
+  }
+  return arrays;
+}
+
+}  // namespace
+
+std::vector<std::string> simd_targets() {
+  std::vector<std::string> names;
+  for (const Primitives* simd : supported_primitives()) names.emplace_back(simd->name);
+  return names;
+}
+
+Backend::Backend(Options options) : options_(std::move(options)) {
+  if (options_.threads < 0 || options_.threads > kMaxThreads) {
+    internal::refuse("threads is {}; use 1 to {}, or 0 for one a core", options_.threads,
+                     kMaxThreads);
+  }
+  options_.simd_target = primitives_for(options_.simd_target).name;
+}
+
+Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
+  const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),
+                                     [&](int rank) { return borrow(problem.inputs[rank]); },
+                                     options_.schedule_seed};
+  CpuExecutor cpu(primitives_for(options_.simd_target));
+  std::optional<Timer> timer;
+  internal::Executor* executor = &cpu;
+  if (options_.cluster) executor = &timer.emplace(*options_.cluster, request.world_size, cpu);
+
+  internal::RunOutcome outcome;
+  with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, *executor); });
+  Results results{to_arrays(outcome.outputs)};
+  if (timer) results.prediction = timer->prediction(outcome.peak_memory_bytes);
+  return results;
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,34 @@
+#include "cpu_executor.h"
+
+#include "kernels/kernels.h"
+#include "kernels/parallel.h"
+
+namespace twinrank::simulate {
+
+void CpuExecutor::compute(std::span<internal::Chain> chains) {
+  parallel_each(std::ssize(chains), kTaskCost, [&](std::int64_t index) {
+    for (internal::Chain& chain = chains[index]; !chain.empty(); chain.pop_front()) {
+      try {
+        std::visit([&](const auto& op) { execute(*simd_, op); },
+                   std::get<op::Compute>(chain.front().operation));
+      } catch (const KernelRefusal& refusal) {
+        internal::reject_step(chain.front(), refusal.what());
+      }
+    }
+  });
+}
+
+void CpuExecutor::meet(std::span<const internal::Meeting> meetings) {
+  parallel_each(std::ssize(meetings), kTaskCost, [&](std::int64_t index) {
+    const internal::Meeting& meeting = meetings[index];
+    std::visit([&](const auto& first) { execute(*simd_, first, meeting); },
+               std::get<op::Collective>(meeting.front()->operation));
+  });
+}
+
+// Values never change, so a message can be passed by reference.
+void CpuExecutor::transfer(const internal::Transfer& transfer) {
+  transfer.received->payload.bind(transfer.sent->payload.storage());
+}
+
+}  // namespace twinrank::simulate

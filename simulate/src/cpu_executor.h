@@ -1,0 +1,21 @@
+#pragma once
+
+#include "simd/primitives.h"
+#include "twinrank/core/internal/executor.h"
+
+namespace twinrank::simulate {
+
+/// Computes the values. It drops each compute step as soon as it is done.
+class CpuExecutor final : public internal::Executor {
+ public:
+  explicit CpuExecutor(const Primitives& simd) : simd_(&simd) {}
+
+  void compute(std::span<internal::Chain> chains) override;
+  void meet(std::span<const internal::Meeting> meetings) override;
+  void transfer(const internal::Transfer& transfer) override;
+
+ private:
+  const Primitives* simd_;
+};
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,141 @@
+// A result that every member gets is computed once, and shared.
+
+#include <algorithm>
+#include <numeric>
+#include <type_traits>
+#include <vector>
+
+#include "kernels/chunks.h"
+#include "kernels/kernels.h"
+#include "kernels/operands.h"
+#include "twinrank/core/internal/arithmetic.h"
+
+namespace twinrank::simulate {
+namespace {
+
+using internal::Meeting;
+using internal::member_op;
+
+template <typename Op>
+void share_with_all(const Meeting& meeting, const internal::Storage& result) {
+  for (std::int64_t i = 0; i < std::ssize(meeting); ++i) member_op<Op>(meeting, i).out.bind(result);
+}
+
+void fold_floats(const Primitives& simd, Reduction reduction, std::span<float> total,
+                 const float* next) {
+  if (reduction == Reduction::sum || reduction == Reduction::mean) {
+    simd.add(total, next);
+  } else {
+    std::transform(total.begin(), total.end(), next, total.begin(),
+                   reduction == Reduction::max ? portable::max : portable::min);
+  }
+}
+
+/// Sums wrap round, as they do on a GPU.
+template <typename Integer>
+Integer fold_integer(Reduction reduction, Integer a, Integer b) {
+  using Unsigned = std::make_unsigned_t<Integer>;
+  if (reduction == Reduction::max) return std::max(a, b);
+  if (reduction == Reduction::min) return std::min(a, b);
+  return static_cast<Integer>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
+}
+
+template <typename Integer, typename Op>
+void reduce_integers(const Meeting& meeting, std::int64_t offset, const Op& target) {
+  const auto part = [&](std::int64_t i) {
+    return member_op<Op>(meeting, i).x.template data_as<Integer>() + offset;
+  };
+  auto* total = target.out.template data_as<Integer>();
+  parallel_ranges(
+      target.out.elements(), std::ssize(meeting) * 8, [&](std::int64_t first, std::int64_t end) {
+        std::copy(part(0) + first, part(0) + end, total + first);
+        for (std::int64_t i = 1; i < std::ssize(meeting); ++i) {
+          std::transform(
+              total + first, total + end, part(i) + first, total + first,
+              [&](Integer a, Integer b) { return fold_integer(target.reduction, a, b); });
+        }
+      });
+}
+
+template <typename Op>
+void reduce_floats(const Primitives& simd, const Meeting& meeting, std::int64_t offset,
+                   const Op& target) {
+  const std::int64_t members = std::ssize(meeting);
+  for_each_chunk(target.out.elements(), members * 4, [&](const Chunk& chunk) {
+    load(simd, member_op<Op>(meeting, 0).x, offset + chunk.first, chunk.a);
+    for (std::int64_t i = 1; i < members; ++i) {
+      fold_floats(simd, target.reduction, chunk.a,
+                  peek(simd, member_op<Op>(meeting, i).x, offset + chunk.first, chunk.b));
+    }
+    if (target.reduction == Reduction::mean) simd.divide(chunk.a, static_cast<float>(members));
+    store(simd, chunk.a, target.out, chunk.first);
+  });
+}
+
+/// Fills `target.out` from the elements of every member's input that start at `offset`.
+template <typename Op>
+void reduce(const Primitives& simd, const Meeting& meeting, std::int64_t offset, const Op& target) {
+  allocate(target.out);
+  if (target.out.dtype() == DType::int32) {
+    reduce_integers<std::int32_t>(meeting, offset, target);
+  } else if (target.out.dtype() == DType::int64) {
+    reduce_integers<std::int64_t>(meeting, offset, target);
+  } else {
+    reduce_floats(simd, meeting, offset, target);
+  }
+}
+
+}  // namespace
+
+void execute(const Primitives& /*simd*/, const op::AllGather& first, const Meeting& meeting) {
+  allocate(first.out);
+  const std::int64_t part_bytes = first.x.size_bytes();
+  parallel_each(std::ssize(meeting), part_bytes, [&](std::int64_t i) {
+    copy_bytes(first.out.data() + (i * part_bytes), member_op<op::AllGather>(meeting, i).x.data(),
+               part_bytes);
+  });
+  share_with_all<op::AllGather>(meeting, first.out.storage());
+}
+
+void execute(const Primitives& simd, const op::AllReduce& first, const Meeting& meeting) {
+  reduce(simd, meeting, 0, first);
+  share_with_all<op::AllReduce>(meeting, first.out.storage());
+}
+
+void execute(const Primitives& simd, const op::ReduceScatter& first, const Meeting& meeting) {
+  parallel_each(std::ssize(meeting), first.x.size_bytes(), [&](std::int64_t i) {
+    reduce(simd, meeting, i * first.out.elements(), member_op<op::ReduceScatter>(meeting, i));
+  });
+}
+
+void execute(const Primitives& /*simd*/, const op::Broadcast& first, const Meeting& meeting) {
+  share_with_all<op::Broadcast>(meeting, member_op<op::Broadcast>(meeting, first.root).x.storage());
+}
+
+void execute(const Primitives& /*simd*/, const op::AllToAll& first, const Meeting& meeting) {
+  const std::int64_t members = std::ssize(meeting);
+  const std::int64_t row_bytes = first.row_bytes();
+  std::vector<const std::byte*> inputs(members);
+  // [sender, receiver]: where the rows for the receiver start in the sender's input.
+  std::vector<std::int64_t> first_rows(members * members);
+  std::int64_t total_bytes = 0;
+  for (std::int64_t i = 0; i < members; ++i) {
+    const auto& sender = member_op<op::AllToAll>(meeting, i);
+    inputs[i] = sender.x.data();
+    std::exclusive_scan(sender.send_rows.begin(), sender.send_rows.end(), &first_rows[i * members],
+                        std::int64_t{0});
+    total_bytes += sender.x.size_bytes();
+  }
+  parallel_each(members, (total_bytes / members) + members, [&](std::int64_t to) {
+    const auto& receiver = member_op<op::AllToAll>(meeting, to);
+    allocate(receiver.out);
+    std::byte* next = receiver.out.data();
+    for (std::int64_t from = 0; from < members; ++from) {
+      const std::int64_t size_bytes = receiver.receive_rows[from] * row_bytes;
+      copy_bytes(next, inputs[from] + (first_rows[(from * members) + to] * row_bytes), size_bytes);
+      next += size_bytes;
+    }
+  });
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,143 @@
+// B is packed once into panels as wide as a register tile. A task then takes a block of the
+// result: it widens a slab of A, and runs it past one panel after another, each of which stays in
+// the second-level cache while it is used. None of these sizes shows in the bits.
+
+#include <algorithm>
+
+#include "kernels/kernels.h"
+#include "kernels/operands.h"
+#include "kernels/scratch.h"
+#include "twinrank/core/internal/arithmetic.h"
+
+namespace twinrank::simulate {
+namespace {
+
+using internal::divide_up;
+using internal::round_up;
+
+constexpr std::int64_t kBlockRows = 96;
+constexpr std::int64_t kBlockColumns = 1024;
+constexpr std::int64_t kSlabTerms = std::int64_t{4} * portable::kChainTerms;
+
+class Gemm {
+ public:
+  Gemm(const Primitives& simd, const op::Matmul& op, const op::Matmul::Product& product)
+      : simd_(simd),
+        op_(op),
+        product_(product),
+        panel_columns_(std::min(simd.panel_columns, round_up(product.n, kMaxLanes))),
+        packed_b_(internal::allocate_bytes(round_up(product.n, panel_columns_) * product.k *
+                                           std::int64_t{sizeof(float)})) {}
+
+  void run() const {
+    const std::int64_t panels = divide_up(product_.n, panel_columns_);
+    parallel_each(panels, product_.k * panel_columns_ * 4,
+                  [&](std::int64_t panel) { pack_panel(panel * panel_columns_); });
+
+    const std::int64_t row_blocks = divide_up(product_.m, kBlockRows);
+    const std::int64_t block_cost =
+        kBlockRows * std::min(product_.n, kBlockColumns) * product_.k / kMaxLanes;
+    parallel_each(
+        row_blocks * divide_up(product_.n, kBlockColumns), block_cost, [&](std::int64_t block) {
+          multiply_block(block % row_blocks * kBlockRows, block / row_blocks * kBlockColumns);
+        });
+  }
+
+ private:
+  /// [k, panel_columns_], for the panel that starts at `column`.
+  Floats panel(std::int64_t column) const {
+    return {reinterpret_cast<float*>(packed_b_.get()) + (column * product_.k), panel_columns_};
+  }
+
+  void pack_panel(std::int64_t column) const {
+    const std::int64_t columns = std::min(panel_columns_, product_.n - column);
+    if (columns < panel_columns_)
+      std::fill_n(panel(column).data, product_.k * panel_columns_, 0.0F);
+    if (op_.transpose_b) {
+      const Stored b = rows_of(op_.b, product_.k).from(column, product_.b_start);
+      simd_.widen_transposed(b, panel(column), {columns, product_.k});
+    } else {
+      const Stored b = rows_of(op_.b, product_.n).from(0, product_.b_start + column);
+      simd_.widen(b, panel(column), {product_.k, columns});
+    }
+  }
+
+  void load_a(std::int64_t row, std::int64_t term, Extent extent, Floats to) const {
+    if (op_.transpose_a) {
+      const Stored a = rows_of(op_.a, product_.m).from(term, product_.a_start + row);
+      simd_.widen_transposed(a, to, {extent.columns, extent.rows});
+    } else {
+      simd_.widen(rows_of(op_.a, product_.k).from(row, product_.a_start + term), to, extent);
+    }
+  }
+
+  /// The result, or the accumulator, from that element on.
+  Stored result_in(const Operand& x, std::int64_t row, std::int64_t column) const {
+    return rows_of(x, product_.n).from(row, product_.out_start + column);
+  }
+
+  void finish(Floats sums, std::int64_t row, std::int64_t column, Extent extent,
+              std::span<float> bias_buffer) const {
+    if (op_.bias) {
+      const float* bias =
+          peek(simd_, op_.bias, product_.bias_start + column, bias_buffer.first(extent.columns));
+      for (std::int64_t r = 0; r < extent.rows; ++r) {
+        simd_.add({sums.row(r), static_cast<std::size_t>(extent.columns)}, bias);
+      }
+    }
+    simd_.narrow(sums, result_in(op_.out, row, column), extent);
+  }
+
+  void multiply_block(std::int64_t row, std::int64_t first_column) const {
+    const std::int64_t rows = std::min(kBlockRows, product_.m - row);
+    const std::int64_t columns = std::min(kBlockColumns, product_.n - first_column);
+    // With one slab, a panel's sums are finished at once, so all panels can use the same memory.
+    const bool one_slab = product_.k <= kSlabTerms;
+    Scratch scratch;
+    const Floats a = scratch.tile({rows, std::min(kSlabTerms, product_.k)});
+    float* all_sums = scratch.row(rows * round_up(one_slab ? 1 : columns, panel_columns_)).data();
+    const std::span<float> bias_buffer = scratch.row(panel_columns_);
+
+    for (std::int64_t term = 0; term == 0 || term < product_.k; term += kSlabTerms) {
+      const std::int64_t terms = std::min(kSlabTerms, product_.k - term);
+      const bool from_zero = term == 0 && !op_.accumulator;
+      load_a(row, term, {rows, terms}, a);
+      for (std::int64_t offset = 0; offset < columns; offset += panel_columns_) {
+        const std::int64_t column = first_column + offset;
+        const Extent extent{rows, std::min(panel_columns_, columns - offset)};
+        const Floats sums{all_sums + (one_slab ? 0 : offset * rows), panel_columns_};
+        if (term == 0 && op_.accumulator) {
+          simd_.widen(result_in(op_.accumulator, row, column), sums, extent);
+        }
+        simd_.multiply({.a = a,
+                        .b = panel(column).from(term),
+                        .c = sums,
+                        .extent = extent,
+                        .terms = terms,
+                        .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c});
+        if (term + terms == product_.k) finish(sums, row, column, extent, bias_buffer);
+      }
+    }
+  }
+
+  const Primitives& simd_;
+  const op::Matmul& op_;
+  const op::Matmul::Product& product_;
+  std::int64_t panel_columns_;
+  internal::Storage packed_b_;
+};
+
+}  // namespace
+
+void execute(const Primitives& simd, const op::Matmul& op) {
+  allocate_over(op.out, op.accumulator);
+  const std::int64_t products = std::ssize(op.products);
+  const std::int64_t product_cost =
+      (op.a.size_bytes() + op.b.size_bytes() + op.out.size_bytes()) / products;
+  parallel_each(products, product_cost, [&](std::int64_t index) {
+    const op::Matmul::Product& product = op.products[index];
+    if (product.m > 0 && product.n > 0) Gemm(simd, op, product).run();
+  });
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,30 @@
+#include "kernels/parallel.h"
+
+#include <oneapi/tbb/blocked_range.h>
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include <optional>
+
+namespace twinrank::simulate {
+
+void with_threads(int threads, const std::function<void()>& body) {
+  // oneTBB starts no more threads than there are cores unless it is told to.
+  std::optional<tbb::global_control> beyond_cores;
+  if (threads > tbb::info::default_concurrency()) {
+    beyond_cores.emplace(tbb::global_control::max_allowed_parallelism, threads);
+  }
+  // With every slot but one left to workers, the caller's own thread always runs `body`.
+  tbb::task_arena(threads == 0 ? tbb::task_arena::automatic : threads).execute(body);
+}
+
+void split_among_threads(std::int64_t count, std::int64_t grain,
+                         const std::function<void(std::int64_t, std::int64_t)>& body) {
+  using Range = tbb::blocked_range<std::int64_t>;
+  tbb::parallel_for(Range(0, count, grain),
+                    [&](const Range& range) { body(range.begin(), range.end()); });
+}
+
+}  // namespace twinrank::simulate

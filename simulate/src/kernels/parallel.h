@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+
+namespace twinrank::simulate {
+
+/// Runs `body` with that many threads at its disposal; 0 means one a core.
+void with_threads(int threads, const std::function<void()>& body);
+
+void split_among_threads(std::int64_t count, std::int64_t grain,
+                         const std::function<void(std::int64_t, std::int64_t)>& body);
+
+/// About what a task must do, in bytes moved or in vector operations, to be worth a thread's while.
+constexpr std::int64_t kTaskCost = std::int64_t{1} << 17;
+
+/// Calls `body(first, end)` on ranges that cover [0, count). It nests, so threads that run out of
+/// ranks help with the large operations of others.
+template <typename Body>
+void parallel_ranges(std::int64_t count, std::int64_t item_cost, const Body& body) {
+  const std::int64_t grain =
+      std::max<std::int64_t>(kTaskCost / std::max<std::int64_t>(item_cost, 1), 1);
+  if (count > grain) {
+    split_among_threads(count, grain, std::cref(body));
+  } else if (count > 0) {
+    body(0, count);
+  }
+}
+
+template <typename Body>
+void parallel_each(std::int64_t count, std::int64_t item_cost, const Body& body) {
+  parallel_ranges(count, item_cost, [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t item = first; item < end; ++item) body(item);
+  });
+}
+
+}  // namespace twinrank::simulate

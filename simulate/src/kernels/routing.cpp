@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "kernels/operands.h"
+#include "kernels/scratch.h"
+#include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::simulate {
+namespace {
+
+template <typename T>
+std::span<T> elements_of(const Operand& x) {
+  return {x.data_as<T>(), static_cast<std::size_t>(x.elements())};
+}
+
+template <typename T>
+std::span<T> row_of(const Operand& matrix, std::int64_t row) {
+  return elements_of<T>(matrix).subspan(row * matrix.dim(1), matrix.dim(1));
+}
+
+/// Indices come from tensors, so nothing before the kernel could check them.
+template <typename Index>
+void require_below(std::string_view role, const Operand& indices, std::int64_t limit) {
+  for (const Index index : elements_of<Index>(indices)) {
+    if (index < 0 || index >= limit) {
+      throw KernelRefusal(fmt::format("{} holds {}, which is outside [0, {})", role, index, limit));
+    }
+  }
+}
+
+void require_permutation(const Operand& positions) {
+  require_below<std::int64_t>("positions", positions, positions.elements());
+  std::vector<bool> taken(positions.elements());
+  for (const std::int64_t position : elements_of<std::int64_t>(positions)) {
+    if (taken[position]) {
+      throw KernelRefusal(
+          fmt::format("positions holds {} twice; take them from place_by_key", position));
+    }
+    taken[position] = true;
+  }
+}
+
+/// An insertion sort that keeps only the best, and never lets a later expert pass an equal one.
+void choose_best(std::span<const float> logits, std::span<std::int32_t> best) {
+  for (std::int32_t expert = 0; expert < std::ssize(logits); ++expert) {
+    std::size_t place = std::min<std::size_t>(expert, best.size());
+    for (; place > 0 && portable::outranks(logits[expert], logits[best[place - 1]]); --place) {
+      if (place < best.size()) best[place] = best[place - 1];
+    }
+    if (place < best.size()) best[place] = expert;
+  }
+}
+
+}  // namespace
+
+void execute(const Primitives& simd, const op::Route& op) {
+  for (const Operand* out : {&op.probabilities, &op.experts, &op.weights}) allocate(*out);
+  const std::int64_t experts = op.logits.dim(1);
+  parallel_ranges(op.logits.dim(0), experts * 16, [&](std::int64_t first, std::int64_t end) {
+    Scratch scratch;
+    const std::span<float> ones = scratch.row(experts);
+    std::ranges::fill(ones, 1.0F);
+    for (std::int64_t token = first; token < end; ++token) {
+      const std::span<const float> logits = row_of<float>(op.logits, token);
+      const std::span<std::int32_t> best = row_of<std::int32_t>(op.experts, token);
+      choose_best(logits, best);
+
+      const std::span<float> probabilities = row_of<float>(op.probabilities, token);
+      std::ranges::copy(logits, probabilities.begin());
+      simd.exp_shifted(probabilities, logits[best[0]]);
+      simd.divide(probabilities, simd.dot(probabilities, ones.data()));
+      store(simd, probabilities, op.probabilities, token * experts);
+      std::ranges::transform(best, row_of<float>(op.weights, token).begin(),
+                             [&](std::int32_t expert) { return probabilities[expert]; });
+    }
+  });
+}
+
+void execute(const Primitives& simd, const op::RouteBackward& op) {
+  const std::int64_t experts = op.probabilities.dim(1);
+  require_below<std::int32_t>("experts", op.experts, experts);
+  allocate(op.grad_logits);
+  parallel_ranges(op.experts.dim(0), experts * 16, [&](std::int64_t first, std::int64_t end) {
+    Scratch scratch;
+    const std::span<float> weights = scratch.row(op.experts.dim(1));
+    const std::span<float> grad = scratch.row(experts);
+    for (std::int64_t token = first; token < end; ++token) {
+      const std::span<const float> probabilities = row_of<float>(op.probabilities, token);
+      const std::span<const std::int32_t> chosen = row_of<std::int32_t>(op.experts, token);
+      const std::span<const float> grad_weights = row_of<float>(op.grad_weights, token);
+      std::ranges::fill(grad, 0.0F);
+      for (std::size_t j = 0; j < chosen.size(); ++j) {
+        weights[j] = probabilities[chosen[j]];
+        grad[chosen[j]] += grad_weights[j];
+      }
+      const float mean = simd.dot(weights, grad_weights.data());
+      for (std::int64_t e = 0; e < experts; ++e) grad[e] = probabilities[e] * (grad[e] - mean);
+      store(simd, grad, op.grad_logits, token * experts);
+    }
+  });
+}
+
+void execute(const Primitives& /*simd*/, const op::PlaceByKey& op) {
+  require_below<std::int32_t>("keys", op.keys, op.counts.elements());
+  allocate(op.positions);
+  allocate(op.counts);
+  const std::span<const std::int32_t> keys = elements_of<std::int32_t>(op.keys);
+  const std::span<std::int64_t> counts = elements_of<std::int64_t>(op.counts);
+  std::ranges::fill(counts, 0);
+  for (const std::int32_t key : keys) ++counts[key];
+  std::vector<std::int64_t> next(counts.size());
+  std::exclusive_scan(counts.begin(), counts.end(), next.begin(), std::int64_t{0});
+  const std::span<std::int64_t> positions = elements_of<std::int64_t>(op.positions);
+  for (std::size_t i = 0; i < keys.size(); ++i) positions[i] = next[keys[i]]++;
+}
+
+void execute(const Primitives& /*simd*/, const op::Dispatch& op) {
+  require_permutation(op.positions);
+  allocate(op.rows);
+  const std::int64_t row_bytes = op.tokens.dim(1) * element_bytes(op.tokens.dtype());
+  parallel_each(op.tokens.dim(0), row_bytes * op.positions.dim(1), [&](std::int64_t token) {
+    for (const std::int64_t position : row_of<std::int64_t>(op.positions, token)) {
+      copy_bytes(op.rows.data() + (position * row_bytes), op.tokens.data() + (token * row_bytes),
+                 row_bytes);
+    }
+  });
+}
+
+void execute(const Primitives& simd, const op::Combine& op) {
+  require_below<std::int64_t>("positions", op.positions, op.rows.dim(0));
+  allocate(op.out);
+  const std::int64_t width = op.rows.dim(1);
+  parallel_ranges(
+      op.out.dim(0), width * op.positions.dim(1) * 4, [&](std::int64_t first, std::int64_t end) {
+        Scratch scratch;
+        const std::span<float> total = scratch.row(width);
+        const std::span<float> buffer = scratch.row(width);
+        for (std::int64_t token = first; token < end; ++token) {
+          const std::span<const std::int64_t> positions = row_of<std::int64_t>(op.positions, token);
+          std::ranges::fill(total, 0.0F);
+          for (std::size_t j = 0; j < positions.size(); ++j) {
+            simd.add_scaled(total, peek(simd, op.rows, positions[j] * width, buffer),
+                            op.weights ? row_of<float>(op.weights, token)[j] : 1);
+          }
+          store(simd, total, op.out, token * width);
+        }
+      });
+}
+
+void execute(const Primitives& simd, const op::CombineBackward& op) {
+  require_permutation(op.positions);
+  allocate(op.grad_rows);
+  allocate(op.grad_weights);
+  const std::int64_t width = op.rows.dim(1);
+  const std::int64_t top_k = op.positions.dim(1);
+  parallel_ranges(op.positions.elements(), width * 8, [&](std::int64_t first, std::int64_t end) {
+    Scratch scratch;
+    const std::span<float> grad = scratch.row(width);
+    const std::span<float> buffer = scratch.row(width);
+    for (std::int64_t choice = first; choice < end; ++choice) {
+      const std::int64_t row_start = op.positions.data_as<std::int64_t>()[choice] * width;
+      load(simd, op.grad_out, choice / top_k * width, grad);
+      op.grad_weights.data_as<float>()[choice] =
+          portable::canonical(simd.dot(grad, peek(simd, op.rows, row_start, buffer)));
+      simd.scale(grad, op.weights.data_as<float>()[choice]);
+      store(simd, grad, op.grad_rows, row_start);
+    }
+  });
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "twinrank/core/array.h"
+
+namespace twinrank::validate {
+
+/// How one rank's tensor differs between two sets of results.
+struct Difference {
+  int rank = 0;
+  std::string name;
+  /// Absent on a side that has no such tensor.
+  std::optional<TensorType> left_type;
+  std::optional<TensorType> right_type;
+
+  // The rest is set where the types are equal.
+
+  std::int64_t differing_elements = 0;
+  std::vector<std::int64_t> first_index;
+  /// The elements there, with their bits: "0.5 (0x3f000000)".
+  std::string left_value;
+  std::string right_value;
+};
+
+/// Bit for bit, in order of rank and name. Each side has an entry a rank, and ranks that one side
+/// lacks count as holding no tensors.
+std::vector<Difference> compare(std::span<const Arrays> left, std::span<const Arrays> right);
+
+/// One line, which calls the two sides by these names.
+std::string describe(const Difference& difference, std::string_view left, std::string_view right);
+
+/// 32 hexadecimal digits that depend on every rank, name, type, shape and bit. It is XXH3, which
+/// guards against accidents and not against forgery.
+std::string digest(std::span<const Arrays> ranks);
+
+}  // namespace twinrank::validate
