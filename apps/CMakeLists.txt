@@ -14,3 +14,11 @@ target_compile_definitions(twinrank PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}
 target_compile_options(twinrank PRIVATE -O1)
 target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::data twinrank::validate
                       Boost::program_options nlohmann_json::nlohmann_json)
+
+if(TWINRANK_BUILD_BENCHMARKS)
+  add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/gemm.cpp)
+  target_compile_definitions(twinrank-bench PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
+  target_link_libraries(twinrank-bench PRIVATE twinrank::simulate benchmark::benchmark_main
+                        PkgConfig::openblas)
+  add_dependencies(twinrank-bench twinrank)
+endif()

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 
@@ -14,8 +13,16 @@ namespace twinrank::internal {
 namespace {
 
 constexpr std::int64_t kCacheLineBytes = 64;
-/// Below this, aligning to cache lines costs more than it gains.
-constexpr std::int64_t kSmallBlockBytes = 4096;
+
+/// One allocation holds the reference count too, which matters when tensors are tiny.
+Storage allocate_small(std::int64_t size_bytes) {
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the array form is how the size is given.
+  auto block = std::make_shared_for_overwrite<std::byte[]>(size_bytes + kCacheLineBytes - 1);
+  void* first = block.get();
+  auto room = static_cast<std::size_t>(size_bytes + kCacheLineBytes - 1);
+  std::align(kCacheLineBytes, size_bytes, first, room);
+  return {std::move(block), static_cast<std::byte*>(first)};
+}
 
 void* allocate_huge(std::int64_t size_bytes) {
   if (size_bytes > physical_memory_bytes()) return nullptr;
@@ -25,16 +32,11 @@ void* allocate_huge(std::int64_t size_bytes) {
   return block;
 }
 
-void* allocate_block(std::int64_t size_bytes) {
-  if (size_bytes >= kHugePageBytes) return allocate_huge(size_bytes);
-  if (size_bytes < kSmallBlockBytes) return std::malloc(std::max<std::int64_t>(size_bytes, 1));
-  return std::aligned_alloc(kCacheLineBytes, round_up(size_bytes, kCacheLineBytes));
-}
-
 }  // namespace
 
 Storage allocate_bytes(std::int64_t size_bytes) {
-  void* block = allocate_block(size_bytes);
+  if (size_bytes < kHugePageBytes) return allocate_small(size_bytes);
+ void* block = allocate_huge(size_bytes);
   if (block == nullptr) {
     throw ResourceError(fmt::format(
         "cannot allocate {} on this machine, which has {}; use smaller sizes, or `twinrank "

@@ -5,6 +5,8 @@
 
 namespace twinrank::simulate {
 
+int CpuExecutor::threads() const { return available_threads(); }
+
 void CpuExecutor::compute(std::span<internal::Chain> chains) {
   parallel_each(std::ssize(chains), kTaskCost, [&](std::int64_t index) {
     for (internal::Chain& chain = chains[index]; !chain.empty(); chain.pop_front()) {

@@ -10,7 +10,8 @@ class CpuExecutor final : public internal::Executor {
  public:
   explicit CpuExecutor(const Primitives& simd) : simd_(&simd) {}
 
-  void compute(std::span<internal::Chain> chains) override;
+  int threads() const override;
+ void compute(std::span<internal::Chain> chains) override;
   void meet(std::span<const internal::Meeting> meetings) override;
   void transfer(const internal::Transfer& transfer) override;
 

@@ -8,14 +8,14 @@ namespace twinrank::internal {
 
 Call::Call(const char* name, RankQueue* queue, int stream, Site site)
     : queue_(queue), step_{.name = name, .site = site} {
-  if (queue_ == nullptr) fail("its first operand holds no tensor; was it moved from?");
+  if (queue_ == nullptr) fail("its first operand holds no tensor of this run; was it moved from?");
   queue_->wait_for_room();
   step_.rank = queue_->rank();
   step_.end = queue_->next_step(stream);
 }
 
 Call::Call(const char* name, const Tensor& operand, Site site)
-    : Call(name, operand ? &operand.lease_->queue() : nullptr, kComputeStream, site) {}
+    : Call(name, operand ? operand.value_->owner().ledger->queue : nullptr, kComputeStream, site) {}
 
 Call::Call(const char* name, const Rank& rank, Site site)
     : Call(name, rank.queue_, kComputeStream, site) {}
@@ -81,17 +81,20 @@ void Call::require_partition(std::string_view role, std::span<const std::int64_t
 }
 
 Tensor Call::allocate(const TensorType& type, const Tensor& spent) {
-  const bool reusable =
-      spent.lease_.use_count() == 1 && spent.lease_->size_bytes() == type.size_bytes();
-  Tensor out;
-  out.value_ = std::make_shared<Value>(Value{.type = type, .ready = step_.end});
-  out.lease_ = reusable ? spent.lease_ : std::make_shared<Lease>(*queue_, type.size_bytes());
+  if (spent) {
+    Value& owner = spent.value_->owner();
+    if (owner.tensors == 1 && owner.counted_bytes == type.size_bytes()) {
+      owner.ledger->held_bytes -= std::exchange(owner.counted_bytes, 0);
+    }
+  }
+  Tensor out = adopt(*queue_, type, nullptr);
+  out.value_->ready = step_.end;
   return out;
 }
 
 Operand Call::use(const Tensor& x) {
   if (!x) return {};
-  require(&x.lease_->queue() == queue_,
+  require(x.value_->owner().ledger->queue == queue_,
           "{} belongs to another rank or run; ranks share tensors only through a group", x.type());
   wait_for(x.value_->ready);
   return operand_of(x);
@@ -107,7 +110,7 @@ void Call::wait_for(const Milestone& milestone) {
   }
 }
 
-void Call::submit(op::Operation operation) {
+void Call::submit(op::Operation&& operation) {
   step_.operation = std::move(operation);
   queue_->submit(std::move(step_));
 }
@@ -117,19 +120,20 @@ void Call::wait_for_compute() { queue_->wait_for_compute(); }
 Tensor Call::view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes) {
   const Value& value = *x.value_;
   if (shape == value.type.shape) return x;
-  Tensor part = x;
-  part.value_ = std::make_shared<Value>(Value{.type = {value.type.dtype, shape},
+  return Tensor(std::make_shared<Value>(Value{.type = {value.type.dtype, shape},
                                               .ready = value.ready,
                                               .whole = value.whole ? value.whole : x.value_,
-                                              .offset_bytes = value.offset_bytes + offset_bytes});
-  return part;
+                                              .offset_bytes = value.offset_bytes + offset_bytes}));
 }
 
 Tensor Call::adopt(RankQueue& queue, const TensorType& type, Storage storage) {
-  Tensor input;
-  input.value_ = std::make_shared<Value>(Value{.type = type, .storage = std::move(storage)});
-  input.lease_ = std::make_shared<Lease>(queue, type.size_bytes());
-  return input;
+  constexpr std::int64_t kMostHeldBytes = std::int64_t{1} << 62;
+  Ledger& ledger = *queue.ledger();
+  const std::int64_t size_bytes = type.size_bytes();
+  ledger.held_bytes += size_bytes;
+  ledger.peak_bytes = std::max(ledger.peak_bytes, ledger.held_bytes);
+  if (ledger.held_bytes > kMostHeldBytes) refuse("it holds over 2^62 bytes; use smaller sizes");
+  return Tensor(std::make_shared<Value>(Value{.type = type, .storage = std::move(storage), .ledger = queue.ledger(), .counted_bytes = size_bytes}));
 }
 
 }  // namespace twinrank::internal

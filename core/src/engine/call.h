@@ -42,13 +42,13 @@ class Call {
   Tensor allocate(const TensorType& type, const Tensor& spent = {});
   /// An input or an output, as the operation holds it. No tensor gives no operand.
   Operand use(const Tensor& x);
-  void submit(op::Operation operation);
+  void submit(op::Operation&& operation);
   /// Blocks the description until its compute stream is empty.
   void wait_for_compute();
 
   /// Part of `x`, which needs no step.
   static Tensor view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes);
-  /// A tensor that is there from the start.
+  /// A tensor that no step has to produce.
   static Tensor adopt(RankQueue& queue, const TensorType& type, Storage storage);
   static Operand operand_of(const Tensor& x) { return Operand(x.value_); }
 

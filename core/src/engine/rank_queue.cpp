@@ -3,17 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "twinrank/core/internal/format.h"
 #include "world.h"
 
 namespace twinrank::internal {
 
-World& RankQueue::world() const {
-  if (world_ == nullptr) {
-    throw Fault("a tensor was used after its run had ended; pass values between runs as arrays");
-  }
-  return *world_;
-}
+RankQueue::RankQueue(World& world, int rank) : world_(&world), rank_(rank), ledger_(std::make_shared<Ledger>(Ledger{this})) {}
 
 Group RankQueue::join(GroupIdentity identity, int index) {
   Communicator& communicator = world().communicator(std::move(identity));
@@ -31,7 +25,7 @@ void RankQueue::wait_for_room() {
   if (pending_steps() >= world().lookahead_steps()) suspend_as(State::far_ahead);
 }
 
-void RankQueue::submit(Step step) {
+void RankQueue::submit(Step&& step) {
   Stream& stream = streams_[step.end.stream];
   ++stream.submitted;
   stream.pending.push_back(std::move(step));
@@ -43,13 +37,6 @@ void RankQueue::suspend_as(State state) {
   state_ = state;
   world().suspend(rank_);
   state_ = State::runnable;
-}
-
-void RankQueue::hold_memory(std::int64_t size_bytes) {
-  if (__builtin_add_overflow(memory_bytes_, size_bytes, &memory_bytes_)) {
-    refuse("it holds more than 2^63 bytes; use smaller sizes");
-  }
-  peak_memory_bytes_ = std::max(peak_memory_bytes_, memory_bytes_);
 }
 
 bool RankQueue::can_continue() const {
@@ -77,17 +64,5 @@ std::int64_t RankQueue::pending_steps() const {
   for (const Stream& stream : streams_) steps += stream.submitted - stream.finished;
   return steps;
 }
-
-void RankQueue::close() {
-  world_ = nullptr;
-  streams_.clear();
-}
-
-Lease::Lease(RankQueue& queue, std::int64_t size_bytes)
-    : queue_(queue.shared_from_this()), size_bytes_(size_bytes) {
-  queue_->hold_memory(size_bytes_);
-}
-
-Lease::~Lease() { queue_->release_memory(size_bytes_); }
 
 }  // namespace twinrank::internal

@@ -25,15 +25,18 @@ struct Stream {
 };
 
 /// One rank's side of the push interface: a description submits steps, and waits only to read.
-class RankQueue : public std::enable_shared_from_this<RankQueue> {
+class RankQueue  {
  public:
   enum class State : std::uint8_t { runnable, reading, far_ahead, returned };
 
-  RankQueue(World& world, int rank) : world_(&world), rank_(rank) {}
+  RankQueue(World& world, int rank);
+  ~RankQueue() { ledger_->queue = nullptr; }
+  RankQueue(const RankQueue&) = delete;
+  RankQueue& operator=(const RankQueue&) = delete;
 
   int rank() const { return rank_; }
-  /// Throws Fault once the run is over.
-  World& world() const;
+  World& world() const { return *world_; }
+ const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
 
   // For the description.
 
@@ -42,14 +45,9 @@ class RankQueue : public std::enable_shared_from_this<RankQueue> {
   void wait_for_room();
   /// The milestone that the next step on `stream` will reach.
   Milestone next_step(int stream) const { return {stream, streams_[stream].submitted + 1}; }
-  void submit(Step step);
+  void submit(Step&& step);
   void wait_for_compute();
   void mark_returned() { state_ = State::returned; }
-
-  /// Counts memory in program order.
-  void hold_memory(std::int64_t size_bytes);
-  void release_memory(std::int64_t size_bytes) { memory_bytes_ -= size_bytes; }
-  std::int64_t peak_memory_bytes() const { return peak_memory_bytes_; }
 
   // For the world.
 
@@ -59,8 +57,6 @@ class RankQueue : public std::enable_shared_from_this<RankQueue> {
   std::vector<Stream>& streams() { return streams_; }
   const std::vector<Stream>& streams() const { return streams_; }
   bool is_ready(const Step& step) const;
-  /// Ends the run for this rank. Tensors that outlive the run keep only this shell alive.
-  void close();
 
  private:
   std::int64_t pending_steps() const;
@@ -71,24 +67,7 @@ class RankQueue : public std::enable_shared_from_this<RankQueue> {
   int rank_;
   State state_ = State::runnable;
   std::vector<Stream> streams_{2};
-  std::int64_t memory_bytes_ = 0;
-  std::int64_t peak_memory_bytes_ = 0;
-};
-
-/// Counts one allocation against a rank for as long as the description holds a tensor of it.
-class Lease {
- public:
-  Lease(RankQueue& queue, std::int64_t size_bytes);
-  ~Lease();
-  Lease(const Lease&) = delete;
-  Lease& operator=(const Lease&) = delete;
-
-  RankQueue& queue() const { return *queue_; }
-  std::int64_t size_bytes() const { return size_bytes_; }
-
- private:
-  std::shared_ptr<RankQueue> queue_;
-  std::int64_t size_bytes_;
+  std::shared_ptr<Ledger> ledger_;
 };
 
 }  // namespace twinrank::internal

@@ -59,7 +59,7 @@ RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request
       rethrow_for_rank(rank);
     }
     queue.mark_returned();
-    outcome.peak_memory_bytes = std::max(outcome.peak_memory_bytes, queue.peak_memory_bytes());
+    outcome.peak_memory_bytes = std::max(outcome.peak_memory_bytes, queue.ledger()->peak_bytes);
   });
   world.run(fibers);
   return outcome;

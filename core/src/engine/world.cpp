@@ -10,8 +10,8 @@ namespace {
 
 /// Enough for a rank's compute to be handed over in long chains.
 constexpr std::int64_t kLookaheadSteps = 16;
-/// Enough to fill many cores. Taking no more keeps a large world's work within the caches.
-constexpr std::int64_t kWaveRanks = 256;
+/// Enough to balance a thread's load. With more, a wave of a large world falls out of the caches.
+constexpr std::int64_t kWaveRanksPerThread = 8;
 
 const op::Exchange* exchange_at(const Communicator::Seat& seat) {
   return seat.posted == nullptr ? nullptr : std::get_if<op::Exchange>(&seat.posted->operation);
@@ -20,7 +20,7 @@ const op::Exchange* exchange_at(const Communicator::Seat& seat) {
 /// The positions, in a sorted list, of the messages for one peer that are still unmatched.
 template <typename Flags>
 std::pair<std::size_t, std::size_t> unmatched_for(int peer,
-                                                  const std::vector<op::Message>& messages,
+                                                  const op::Messages& messages,
                                                   const Flags& matched) {
   const auto range = std::ranges::equal_range(messages, peer, {}, &op::Message::peer);
   auto first = static_cast<std::size_t>(range.begin() - messages.begin());
@@ -39,12 +39,8 @@ World::World(int size, Executor& executor, std::optional<std::uint64_t> schedule
   }
   queues_.reserve(size);
   for (int rank = 0; rank < size; ++rank)
-    queues_.push_back(std::make_shared<RankQueue>(*this, rank));
+    queues_.push_back(std::make_unique<RankQueue>(*this, rank));
   for (int rank = size - 1; rank >= 0; --rank) activate(rank);
-}
-
-World::~World() {
-  for (const auto& queue : queues_) queue->close();
 }
 
 Communicator& World::communicator(GroupIdentity identity) {
@@ -69,7 +65,7 @@ void World::activate(int rank) {
 }
 
 std::vector<int> World::take_active_ranks() {
-  std::int64_t count = std::min(std::ssize(active_), kWaveRanks);
+  std::int64_t count = std::min(std::ssize(active_), kWaveRanksPerThread * executor_->threads());
   if (shuffler_) count = 1 + shuffler_->below(count);
   std::vector<int> ranks(count);
   for (int& rank : ranks) {

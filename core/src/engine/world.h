@@ -30,9 +30,7 @@ class Driver {
 class World {
  public:
   World(int size, Executor& executor, std::optional<std::uint64_t> schedule_seed);
-  ~World();
-  World(const World&) = delete;
-  World& operator=(const World&) = delete;
+  
 
   int size() const { return static_cast<int>(queues_.size()); }
   RankQueue& queue(int rank) const { return *queues_[rank]; }
@@ -61,7 +59,7 @@ class World {
   Driver* driver_ = nullptr;
   std::optional<Random> shuffler_;
   std::int64_t lookahead_steps_;
-  std::vector<std::shared_ptr<RankQueue>> queues_;
+  std::vector<std::unique_ptr<RankQueue>> queues_;
   std::map<GroupIdentity, Communicator> communicators_;
   /// Ranks for which something has changed, the most recent last.
   std::vector<int> active_;

@@ -23,36 +23,6 @@ void require_reducible(const Call& call, const Tensor& x, Reduction reduction) {
   if (!is_integer(x.dtype()) || reduction == Reduction::mean) call.require_float("x", x);
 }
 
-void sort_by_peer(std::vector<op::Message>& messages) {
-  // Checked first, since a stable sort allocates even for the two messages of a ring.
-  if (!std::ranges::is_sorted(messages, {}, &op::Message::peer)) {
-    std::ranges::stable_sort(messages, {}, &op::Message::peer);
-  }
-}
-
-std::vector<Tensor> submit_exchange(Call& call, const Group& group, const std::vector<Send>& sends,
-                                    const std::vector<Receive>& receives) {
-  op::Exchange exchange;
-  exchange.sends.reserve(sends.size());
-  for (const Send& send : sends) {
-    require_index(call, "peer", send.peer, group);
-    call.require_given("a send", send.tensor);
-    exchange.sends.push_back({send.peer, call.use(send.tensor)});
-  }
-  std::vector<Tensor> received;
-  received.reserve(receives.size());
-  exchange.receives.reserve(receives.size());
-  for (const Receive& receive : receives) {
-    require_index(call, "peer", receive.peer, group);
-    received.push_back(call.allocate(receive.type));
-    exchange.receives.push_back({receive.peer, call.use(received.back())});
-  }
-  sort_by_peer(exchange.sends);
-  sort_by_peer(exchange.receives);
-  if (!sends.empty() || !receives.empty()) call.submit(std::move(exchange));
-  return received;
-}
-
 /// In a group of one, every collective is a view of its input.
 template <typename Op>
 Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
@@ -72,28 +42,43 @@ int Group::size() const { return communicator_->identity->members.size(); }
 std::vector<Tensor> Group::exchange(const std::vector<Send>& sends,
                                     const std::vector<Receive>& receives, Site site) const {
   Call call("exchange", *this, site);
-  return submit_exchange(call, *this, sends, receives);
+  op::Exchange exchange;
+  for (const Send& send : sends) {
+    require_index(call, "peer", send.peer, *this);
+    call.require_given("a send", send.tensor);
+    exchange.sends.push_back({send.peer, call.use(send.tensor)});
+  }
+  std::vector<Tensor> received;
+  for (const Receive& receive : receives) {
+    require_index(call, "peer", receive.peer, *this);
+    received.push_back(call.allocate(receive.type));
+    exchange.receives.push_back({receive.peer, call.use(received.back())});
+  }
+  std::ranges::stable_sort(exchange.sends, {}, &op::Message::peer);
+  std::ranges::stable_sort(exchange.receives, {}, &op::Message::peer);
+  if (!sends.empty() || !receives.empty()) call.submit(std::move(exchange));
+  return received;
 }
 
 Tensor Group::shift(const Tensor& x, int distance, Site site) const {
   return shift_all({x}, distance, site).front();
 }
 
-std::vector<Tensor> Group::shift_all(const std::vector<Tensor>& tensors, int distance,
-                                     Site site) const {
+std::vector<Tensor> Group::shift_all(std::vector<Tensor> tensors, int distance, Site site) const {
   Call call("shift", *this, site);
   const int places = ((distance % size()) + size()) % size();
-  if (places == 0) return tensors;
-  std::vector<Send> sends;
-  std::vector<Receive> receives;
-  sends.reserve(tensors.size());
-  receives.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) {
+  if (places == 0 || tensors.empty()) return tensors;
+  op::Exchange exchange;
+  // What is sent is held until all that arrives has its memory.
+  boost::container::small_vector<Tensor, 2> sent;
+  for (Tensor& tensor : tensors) {
     call.require_given("a send", tensor);
-    sends.push_back({(index_ + places) % size(), tensor});
-    receives.push_back({(index_ + size() - places) % size(), tensor.type()});
+    exchange.sends.push_back({(index_ + places) % size(), call.use(tensor)});
+    sent.push_back(std::exchange(tensor, call.allocate(tensor.type())));
+    exchange.receives.push_back({(index_ + size() - places) % size(), call.use(tensor)});
   }
-  return submit_exchange(call, *this, sends, receives);
+  call.submit(std::move(exchange));
+  return tensors;
 }
 
 Tensor Group::all_gather(const Tensor& x, Site site) const {

@@ -7,6 +7,23 @@
 
 namespace twinrank {
 
+Tensor::Tensor(std::shared_ptr<internal::Value> value) : value_(std::move(value)) {
+  if (value_) ++value_->owner().tensors;
+}
+
+Tensor::Tensor(const Tensor& other) : Tensor(other.value_) {}
+
+Tensor& Tensor::operator=(Tensor other) noexcept {
+  value_.swap(other.value_);
+  return *this;
+}
+
+Tensor::~Tensor() {
+  if (!value_) return;
+  internal::Value& owner = value_->owner();
+  if (--owner.tensors == 0) owner.ledger->held_bytes -= owner.counted_bytes;
+}
+
 const TensorType& Tensor::type() const {
   if (!value_) throw Fault("a Tensor that holds nothing has no type; was it moved from?");
   return value_->type;

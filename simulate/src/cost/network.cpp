@@ -35,7 +35,7 @@ TierBytes Network::route(int from_rank, int to_rank, std::int64_t size_bytes) co
 }
 
 PortLoad Network::load_of(const internal::Step& exchange) const {
-  const auto total = [&](const std::vector<op::Message>& messages) {
+  const auto total = [&](const op::Messages& messages) {
     TierBytes bytes;
     for (const op::Message& message : messages) {
       bytes +=

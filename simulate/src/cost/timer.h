@@ -16,7 +16,8 @@ class Timer final : public internal::Executor {
   /// Throws InputError for a cluster whose figures cannot be used.
   Timer(const Cluster& cluster, int world_size, internal::Executor& values);
 
-  void compute(std::span<internal::Chain> chains) override;
+  int threads() const override { return values_->threads(); }
+ void compute(std::span<internal::Chain> chains) override;
   void meet(std::span<const internal::Meeting> meetings) override;
   void transfer(const internal::Transfer& transfer) override;
 

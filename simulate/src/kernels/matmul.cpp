@@ -15,7 +15,9 @@ namespace {
 using internal::divide_up;
 using internal::round_up;
 
-constexpr std::int64_t kBlockRows = 96;
+constexpr std::int64_t kMostBlockRows = 144;
+/// A whole number of register tiles.
+constexpr std::int64_t kRowMultiple = 6;
 constexpr std::int64_t kBlockColumns = 1024;
 constexpr std::int64_t kSlabTerms = std::int64_t{4} * portable::kChainTerms;
 
@@ -25,7 +27,8 @@ class Gemm {
       : simd_(simd),
         op_(op),
         product_(product),
-        panel_columns_(std::min(simd.panel_columns, round_up(product.n, kMaxLanes))),
+        block_rows_(round_up(divide_up(product.m, divide_up(product.m, kMostBlockRows)), kRowMultiple)),
+ panel_columns_(std::min(simd.panel_columns, round_up(product.n, kMaxLanes))),
         packed_b_(internal::allocate_bytes(round_up(product.n, panel_columns_) * product.k *
                                            std::int64_t{sizeof(float)})) {}
 
@@ -34,12 +37,12 @@ class Gemm {
     parallel_each(panels, product_.k * panel_columns_ * 4,
                   [&](std::int64_t panel) { pack_panel(panel * panel_columns_); });
 
-    const std::int64_t row_blocks = divide_up(product_.m, kBlockRows);
+    const std::int64_t row_blocks = divide_up(product_.m, block_rows_);
     const std::int64_t block_cost =
-        kBlockRows * std::min(product_.n, kBlockColumns) * product_.k / kMaxLanes;
+        block_rows_ * std::min(product_.n, kBlockColumns) * product_.k / kMaxLanes;
     parallel_each(
         row_blocks * divide_up(product_.n, kBlockColumns), block_cost, [&](std::int64_t block) {
-          multiply_block(block % row_blocks * kBlockRows, block / row_blocks * kBlockColumns);
+          multiply_block(block % row_blocks * block_rows_, block / row_blocks * kBlockColumns);
         });
   }
 
@@ -89,7 +92,7 @@ class Gemm {
   }
 
   void multiply_block(std::int64_t row, std::int64_t first_column) const {
-    const std::int64_t rows = std::min(kBlockRows, product_.m - row);
+    const std::int64_t rows = std::min(block_rows_, product_.m - row);
     const std::int64_t columns = std::min(kBlockColumns, product_.n - first_column);
     // With one slab, a panel's sums are finished at once, so all panels can use the same memory.
     const bool one_slab = product_.k <= kSlabTerms;
@@ -123,7 +126,9 @@ class Gemm {
   const Primitives& simd_;
   const op::Matmul& op_;
   const op::Matmul::Product& product_;
-  std::int64_t panel_columns_;
+  /// Near equal for all blocks, so that threads finish together.
+ std::int64_t block_rows_;
+std::int64_t panel_columns_;
   internal::Storage packed_b_;
 };
 

@@ -20,6 +20,8 @@ void with_threads(int threads, const std::function<void()>& body) {
   tbb::task_arena(threads == 0 ? tbb::task_arena::automatic : threads).execute(body);
 }
 
+int available_threads() { return tbb::this_task_arena::max_concurrency(); }
+
 void split_among_threads(std::int64_t count, std::int64_t grain,
                          const std::function<void(std::int64_t, std::int64_t)>& body) {
   using Range = tbb::blocked_range<std::int64_t>;

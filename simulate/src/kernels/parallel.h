@@ -9,6 +9,8 @@ namespace twinrank::simulate {
 /// Runs `body` with that many threads at its disposal; 0 means one a core.
 void with_threads(int threads, const std::function<void()>& body);
 
+int available_threads();
+
 void split_among_threads(std::int64_t count, std::int64_t grain,
                          const std::function<void(std::int64_t, std::int64_t)>& body);
 

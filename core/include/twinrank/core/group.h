@@ -44,7 +44,7 @@ class Group {
 
   /// Sends to the member `distance` places on, round the ring, and returns what arrives.
   Tensor shift(const Tensor& x, int distance, Site site = Site::current()) const;
-  std::vector<Tensor> shift_all(const std::vector<Tensor>& tensors, int distance,
+  std::vector<Tensor> shift_all(std::vector<Tensor> tensors, int distance,
                                 Site site = Site::current()) const;
 
   /// Stacks every member's `x` along a new leading axis.

@@ -12,7 +12,6 @@ namespace twinrank {
 
 namespace internal {
 class Call;
-class Lease;
 struct Value;
 }  // namespace internal
 
@@ -26,6 +25,10 @@ class Tensor {
  public:
   /// No tensor: how an optional operand is left out.
   Tensor() = default;
+  Tensor(const Tensor& other);
+  Tensor(Tensor&& other) noexcept = default;
+  Tensor& operator=(Tensor other) noexcept;
+  ~Tensor();
 
   explicit operator bool() const { return value_ != nullptr; }
   const TensorType& type() const;
@@ -36,8 +39,9 @@ class Tensor {
  private:
   friend class internal::Call;
 
+  explicit Tensor(std::shared_ptr<internal::Value> value);
+
   std::shared_ptr<internal::Value> value_;
-  std::shared_ptr<internal::Lease> lease_;
 };
 
 using Tensors = Named<Tensor>;

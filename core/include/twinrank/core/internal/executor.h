@@ -80,6 +80,9 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
+  /// How many chains it can usefully run at once.
+  virtual int threads() const { return 1; }
+
   /// Chains do not depend on each other. An executor may drop each step that it has carried out,
   /// which frees the operands that nothing else needs.
   virtual void compute(std::span<Chain> chains) = 0;

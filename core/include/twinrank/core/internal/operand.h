@@ -20,6 +20,16 @@ struct Milestone {
   std::int64_t steps = 0;
 };
 
+class RankQueue;
+
+/// A rank's memory, counted in program order. Tensors that outlive their run keep it alive.
+struct Ledger {
+  /// Null once the run is over.
+  RankQueue* queue = nullptr;
+  std::int64_t held_bytes = 0;
+  std::int64_t peak_bytes = 0;
+};
+
 struct Value {
   TensorType type;
   Milestone ready;
@@ -28,6 +38,13 @@ struct Value {
   std::int64_t offset_bytes = 0;
   /// Bound by the executor that produces the value, so a run without values has none.
   Storage storage;
+
+  // For a whole value: where its memory is counted, for as long as Tensors refer to it.
+  std::shared_ptr<Ledger> ledger;
+  std::int64_t counted_bytes = 0;
+  int tensors = 0;
+
+  Value& owner() { return whole ? *whole : *this; }
 };
 
 /// A tensor as operations hold it. Unlike a Tensor, it does not count as memory in use.
@@ -47,20 +64,20 @@ class Operand {
 
   /// Gives an operation's output its memory.
   void bind(Storage storage) const { value_->storage = std::move(storage); }
-  std::byte* data() const { return owner().storage.get() + value_->offset_bytes; }
+  std::byte* data() const { return value_->owner().storage.get() + value_->offset_bytes; }
   template <typename T>
   T* data_as() const {
     return reinterpret_cast<T*>(data());
   }
   /// A share in the memory, from this operand's first byte.
-  Storage storage() const { return {owner().storage, data()}; }
+  Storage storage() const { return {value_->owner().storage, data()}; }
   /// Whether nothing else can reach the memory, which may then be overwritten.
   bool is_last_reference() const;
   /// For operands in host memory.
   Array to_array() const { return {type(), storage()}; }
 
  private:
-  const Value& owner() const { return value_->whole ? *value_->whole : *value_; }
+  
 
   std::shared_ptr<Value> value_;
 };

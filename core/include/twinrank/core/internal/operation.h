@@ -4,6 +4,7 @@
 // lacks a body does not compile. The function that queues an operation has checked its shapes, and
 // its header says what it computes.
 
+#include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -187,9 +188,11 @@ struct Message {
   Operand payload;
 };
 
+using Messages = boost::container::small_vector<Message, 2>;
+
 /// Both lists are sorted by peer, and keep the program's order for each peer.
 struct Exchange {
-  std::vector<Message> sends, receives;
+  Messages sends, receives;
 };
 
 using Operation = std::variant<Compute, Collective, Exchange>;

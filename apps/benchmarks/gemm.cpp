@@ -1,0 +1,70 @@
+// Our matrix product beside OpenBLAS's, in turns, so that both meet the same machine.
+
+#include <benchmark/benchmark.h>
+#include <cblas.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "stopwatch.h"
+#include "twinrank/core/internal/random.h"
+#include "twinrank/core/ops.h"
+#include "twinrank/simulate/backend.h"
+
+namespace twinrank::benchmarks {
+namespace {
+
+/// The instruction set of the kernels that OpenBLAS chose, so that like meets like.
+std::string matching_target() {
+  const std::string core = openblas_get_corename();
+  return core == "Haswell" || core == "Zen" ? "avx2" : simulate::simd_targets().front();
+}
+
+const float* floats_of(const Array& array) { return reinterpret_cast<const float*>(array.bytes().data()); }
+
+/// x w^T, as a linear layer has it. Ours is a whole run, which also allocates its result.
+void gemm(benchmark::State& state) {
+  const auto m = static_cast<int>(state.range(0));
+  const auto n = static_cast<int>(state.range(1));
+  const auto k = static_cast<int>(state.range(2));
+  const auto threads = static_cast<int>(state.range(3));
+  internal::Random random(1);
+  const Array x = random.array({DType::float32, {m, k}});
+  const Array w = random.array({DType::float32, {n, k}});
+  const Algorithm linear{.describe = [](const Rank&, const Parameters&, const Tensors& in) {
+    return Tensors{{"y", matmul(in.at("x"), in.at("w"), {.transpose_b = true})}};
+  }};
+  const Problem problem{.inputs = {{{"x", x}, {"w", w}}}};
+  const simulate::Backend backend({.threads = threads, .simd_target = matching_target()});
+  std::vector<float> y(static_cast<std::size_t>(m) * n);
+  openblas_set_num_threads(threads);
+
+  double ours_seconds = std::numeric_limits<double>::infinity();
+  double theirs_seconds = ours_seconds;
+  while (state.KeepRunning()) {
+    ours_seconds = std::min(ours_seconds, best_seconds([&] { backend.run(linear, problem); }));
+    theirs_seconds = std::min(theirs_seconds, best_seconds([&] {
+      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, floats_of(x), k, floats_of(w), k, 0, y.data(), n);
+    }));
+    state.SetIterationTime(ours_seconds);
+  }
+  const double gigaflops = 2e-9 * m * n * k;
+  state.counters["GFLOP/s"] = gigaflops / ours_seconds;
+  state.counters["of_OpenBLAS"] = theirs_seconds / ours_seconds;
+  state.SetLabel(fmt::format("{} beside {}", matching_target(), openblas_get_corename()));
+}
+
+BENCHMARK(gemm)
+    ->ArgNames({"m", "n", "k", "threads"})
+    ->ArgsProduct({{1024}, {1024}, {1024}, {1, 2}})
+    ->ArgsProduct({{4096}, {1024}, {1024}, {1, 2}})
+    ->ArgsProduct({{2048}, {2048}, {4096}, {1, 2}})
+    ->Iterations(5)
+    ->UseManualTime()
+    ->Unit(benchmark::kMillisecond);
+
+}  // namespace
+}  // namespace twinrank::benchmarks
