@@ -22,3 +22,10 @@ if(TWINRANK_BUILD_BENCHMARKS)
                         PkgConfig::openblas)
   add_dependencies(twinrank-bench twinrank)
 endif()
+
+twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
+               SOURCES tests/command_test.cpp)
+if(TWINRANK_BUILD_TESTS)
+  target_compile_definitions(apps_tests PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
+  add_dependencies(apps_tests twinrank)
+endif()

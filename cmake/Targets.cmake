@@ -14,12 +14,12 @@ function(twinrank_tests name)
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name}_tests ${arg_SOURCES})
-  target_include_directories(${name}_tests PRIVATE src ${PROJECT_SOURCE_DIR}/core/tests)
+  target_include_directories(${name}_tests PRIVATE src)
   target_compile_definitions(${name}_tests PRIVATE
                              TWINRANK_FIXTURES="${PROJECT_SOURCE_DIR}/data/fixtures")
   # Tests take longer to optimise than to run.
   target_compile_options(${name}_tests PRIVATE -O1)
-  target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} twinrank_test_support GTest::gtest_main)
   gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
                        NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()

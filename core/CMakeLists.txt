@@ -34,3 +34,20 @@ twinrank_library(core
 target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context)
 # Public, since a compiler that fuses a multiplication and an addition changes the bits.
 target_compile_options(twinrank_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+
+if(TWINRANK_BUILD_TESTS)
+  # The scalar twins, and helpers that every folder's tests use.
+  add_library(twinrank_test_support STATIC
+    tests/support/arrays.cpp
+    tests/support/attention_twins.cpp
+    tests/support/routing_twins.cpp
+    tests/support/twins.cpp)
+  target_include_directories(twinrank_test_support PUBLIC tests)
+  target_link_libraries(twinrank_test_support PUBLIC twinrank::core GTest::gmock)
+endif()
+
+twinrank_tests(core SOURCES
+  tests/arithmetic_test.cpp
+  tests/catalogue_test.cpp
+  tests/values_test.cpp
+  tests/world_test.cpp)

@@ -4,3 +4,7 @@ twinrank_library(validate
   src/recompute.cpp)
 target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
                       PRIVATE PkgConfig::xxhash)
+
+twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
+  tests/compare_test.cpp
+  tests/stored_fixtures_test.cpp)

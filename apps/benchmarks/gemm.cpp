@@ -23,7 +23,9 @@ std::string matching_target() {
   return core == "Haswell" || core == "Zen" ? "avx2" : simulate::simd_targets().front();
 }
 
-const float* floats_of(const Array& array) { return reinterpret_cast<const float*>(array.bytes().data()); }
+const float* floats_of(const Array& array) {
+  return reinterpret_cast<const float*>(array.bytes().data());
+}
 
 /// x w^T, as a linear layer has it. Ours is a whole run, which also allocates its result.
 void gemm(benchmark::State& state) {
@@ -47,8 +49,9 @@ void gemm(benchmark::State& state) {
   while (state.KeepRunning()) {
     ours_seconds = std::min(ours_seconds, best_seconds([&] { backend.run(linear, problem); }));
     theirs_seconds = std::min(theirs_seconds, best_seconds([&] {
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, floats_of(x), k, floats_of(w), k, 0, y.data(), n);
-    }));
+                                cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1,
+                                            floats_of(x), k, floats_of(w), k, 0, y.data(), n);
+                              }));
     state.SetIterationTime(ours_seconds);
   }
   const double gigaflops = 2e-9 * m * n * k;

@@ -31,7 +31,8 @@ std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
   posix_spawn_file_actions_init(&silence);
   posix_spawn_file_actions_addopen(&silence, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   pid_t child = 0;
-  const int error = posix_spawn(&child, arguments.front(), &silence, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawn(&child, arguments.front(), &silence, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&silence);
 
   int status = 0;
@@ -44,9 +45,11 @@ std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
 void ring_backward(benchmark::State& state) {
   const std::int64_t world = state.range(0);
   const std::int64_t dp = state.range(1);
-  const std::string path = std::filesystem::temp_directory_path() / fmt::format("twinrank-bench-{}.h5", getpid());
-  if (!peak_megabytes_of({"generate", "ring-attention-backward", "--world", fmt::to_string(world), "-o", path, "--set",
-                          fmt::format("dp={}", dp), fmt::format("seq={}", 16 * world / dp), "heads=2", "head_dim=32"})) {
+  const std::string path =
+      std::filesystem::temp_directory_path() / fmt::format("twinrank-bench-{}.h5", getpid());
+  if (!peak_megabytes_of({"generate", "ring-attention-backward", "--world", fmt::to_string(world),
+                          "-o", path, "--set", fmt::format("dp={}", dp),
+                          fmt::format("seq={}", 16 * world / dp), "heads=2", "head_dim=32"})) {
     state.SkipWithError("twinrank generate failed");
   }
   while (state.KeepRunning()) {

@@ -36,7 +36,7 @@ void* allocate_huge(std::int64_t size_bytes) {
 
 Storage allocate_bytes(std::int64_t size_bytes) {
   if (size_bytes < kHugePageBytes) return allocate_small(size_bytes);
- void* block = allocate_huge(size_bytes);
+  void* block = allocate_huge(size_bytes);
   if (block == nullptr) {
     throw ResourceError(fmt::format(
         "cannot allocate {} on this machine, which has {}; use smaller sizes, or `twinrank "

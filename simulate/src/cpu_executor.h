@@ -11,7 +11,7 @@ class CpuExecutor final : public internal::Executor {
   explicit CpuExecutor(const Primitives& simd) : simd_(&simd) {}
 
   int threads() const override;
- void compute(std::span<internal::Chain> chains) override;
+  void compute(std::span<internal::Chain> chains) override;
   void meet(std::span<const internal::Meeting> meetings) override;
   void transfer(const internal::Transfer& transfer) override;
 

@@ -133,7 +133,10 @@ Tensor Call::adopt(RankQueue& queue, const TensorType& type, Storage storage) {
   ledger.held_bytes += size_bytes;
   ledger.peak_bytes = std::max(ledger.peak_bytes, ledger.held_bytes);
   if (ledger.held_bytes > kMostHeldBytes) refuse("it holds over 2^62 bytes; use smaller sizes");
-  return Tensor(std::make_shared<Value>(Value{.type = type, .storage = std::move(storage), .ledger = queue.ledger(), .counted_bytes = size_bytes}));
+  return Tensor(std::make_shared<Value>(Value{.type = type,
+                                              .storage = std::move(storage),
+                                              .ledger = queue.ledger(),
+                                              .counted_bytes = size_bytes}));
 }
 
 }  // namespace twinrank::internal

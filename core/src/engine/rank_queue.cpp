@@ -7,7 +7,8 @@
 
 namespace twinrank::internal {
 
-RankQueue::RankQueue(World& world, int rank) : world_(&world), rank_(rank), ledger_(std::make_shared<Ledger>(Ledger{this})) {}
+RankQueue::RankQueue(World& world, int rank)
+    : world_(&world), rank_(rank), ledger_(std::make_shared<Ledger>(Ledger{this})) {}
 
 Group RankQueue::join(GroupIdentity identity, int index) {
   Communicator& communicator = world().communicator(std::move(identity));

@@ -25,7 +25,7 @@ struct Stream {
 };
 
 /// One rank's side of the push interface: a description submits steps, and waits only to read.
-class RankQueue  {
+class RankQueue {
  public:
   enum class State : std::uint8_t { runnable, reading, far_ahead, returned };
 
@@ -36,7 +36,7 @@ class RankQueue  {
 
   int rank() const { return rank_; }
   World& world() const { return *world_; }
- const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
+  const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
 
   // For the description.
 

@@ -19,8 +19,7 @@ const op::Exchange* exchange_at(const Communicator::Seat& seat) {
 
 /// The positions, in a sorted list, of the messages for one peer that are still unmatched.
 template <typename Flags>
-std::pair<std::size_t, std::size_t> unmatched_for(int peer,
-                                                  const op::Messages& messages,
+std::pair<std::size_t, std::size_t> unmatched_for(int peer, const op::Messages& messages,
                                                   const Flags& matched) {
   const auto range = std::ranges::equal_range(messages, peer, {}, &op::Message::peer);
   auto first = static_cast<std::size_t>(range.begin() - messages.begin());

@@ -30,7 +30,6 @@ class Driver {
 class World {
  public:
   World(int size, Executor& executor, std::optional<std::uint64_t> schedule_seed);
-  
 
   int size() const { return static_cast<int>(queues_.size()); }
   RankQueue& queue(int rank) const { return *queues_[rank]; }

@@ -17,7 +17,7 @@ class Timer final : public internal::Executor {
   Timer(const Cluster& cluster, int world_size, internal::Executor& values);
 
   int threads() const override { return values_->threads(); }
- void compute(std::span<internal::Chain> chains) override;
+  void compute(std::span<internal::Chain> chains) override;
   void meet(std::span<const internal::Meeting> meetings) override;
   void transfer(const internal::Transfer& transfer) override;
 

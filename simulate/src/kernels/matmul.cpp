@@ -27,8 +27,9 @@ class Gemm {
       : simd_(simd),
         op_(op),
         product_(product),
-        block_rows_(round_up(divide_up(product.m, divide_up(product.m, kMostBlockRows)), kRowMultiple)),
- panel_columns_(std::min(simd.panel_columns, round_up(product.n, kMaxLanes))),
+        block_rows_(
+            round_up(divide_up(product.m, divide_up(product.m, kMostBlockRows)), kRowMultiple)),
+        panel_columns_(std::min(simd.panel_columns, round_up(product.n, kMaxLanes))),
         packed_b_(internal::allocate_bytes(round_up(product.n, panel_columns_) * product.k *
                                            std::int64_t{sizeof(float)})) {}
 
@@ -50,6 +51,12 @@ class Gemm {
   /// [k, panel_columns_], for the panel that starts at `column`.
   Floats panel(std::int64_t column) const {
     return {reinterpret_cast<float*>(packed_b_.get()) + (column * product_.k), panel_columns_};
+  }
+
+  std::span<const float> slab_of_panel(std::int64_t column, std::int64_t term,
+                                       std::int64_t terms) const {
+    if (column >= product_.n) return {};
+    return {panel(column).row(term), static_cast<std::size_t>(terms * panel_columns_)};
   }
 
   void pack_panel(std::int64_t column) const {
@@ -117,7 +124,8 @@ class Gemm {
                         .c = sums,
                         .extent = extent,
                         .terms = terms,
-                        .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c});
+                        .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c,
+                        .upcoming = slab_of_panel(column + panel_columns_, term, terms)});
         if (term + terms == product_.k) finish(sums, row, column, extent, bias_buffer);
       }
     }
@@ -127,8 +135,8 @@ class Gemm {
   const op::Matmul& op_;
   const op::Matmul::Product& product_;
   /// Near equal for all blocks, so that threads finish together.
- std::int64_t block_rows_;
-std::int64_t panel_columns_;
+  std::int64_t block_rows_;
+  std::int64_t panel_columns_;
   internal::Storage packed_b_;
 };
 

@@ -85,20 +85,25 @@ void execute(const Primitives& simd, const op::RouteBackward& op) {
   allocate(op.grad_logits);
   parallel_ranges(op.experts.dim(0), experts * 16, [&](std::int64_t first, std::int64_t end) {
     Scratch scratch;
-    const std::span<float> weights = scratch.row(op.experts.dim(1));
     const std::span<float> grad = scratch.row(experts);
+    const std::span<float> gaps = scratch.row(experts);
+    const std::span<float> excess = scratch.row(experts);
     for (std::int64_t token = first; token < end; ++token) {
       const std::span<const float> probabilities = row_of<float>(op.probabilities, token);
       const std::span<const std::int32_t> chosen = row_of<std::int32_t>(op.experts, token);
-      const std::span<const float> grad_weights = row_of<float>(op.grad_weights, token);
+      // A gradient less the mean gradient. Summed as differences, it stays exact for an expert
+      // whose probability is near 1, where subtracting the mean would cancel.
+      const auto excess_of = [&](float gradient) {
+        std::ranges::transform(grad, gaps.begin(), [&](float other) { return gradient - other; });
+        return simd.dot(probabilities, gaps.data());
+      };
       std::ranges::fill(grad, 0.0F);
-      for (std::size_t j = 0; j < chosen.size(); ++j) {
-        weights[j] = probabilities[chosen[j]];
-        grad[chosen[j]] += grad_weights[j];
-      }
-      const float mean = simd.dot(weights, grad_weights.data());
-      for (std::int64_t e = 0; e < experts; ++e) grad[e] = probabilities[e] * (grad[e] - mean);
-      store(simd, grad, op.grad_logits, token * experts);
+      for (std::size_t j = 0; j < chosen.size(); ++j)
+        grad[chosen[j]] += row_of<float>(op.grad_weights, token)[j];
+      std::ranges::fill(excess, excess_of(0));
+      for (const std::int32_t expert : chosen) excess[expert] = excess_of(grad[expert]);
+      for (std::int64_t e = 0; e < experts; ++e) excess[e] *= probabilities[e];
+      store(simd, excess, op.grad_logits, token * experts);
     }
   });
 }

@@ -62,6 +62,8 @@ struct BlockProduct {
   Terms taken = Terms::all;
   /// Row r meets the diagonal at term r + diagonal.
   std::int64_t diagonal = 0;
+  /// What the next product will read, which is fetched into the cache meanwhile.
+  std::span<const float> upcoming;
 };
 
 /// Advances the running softmax of some queries by a block of keys.

@@ -108,11 +108,21 @@ HWY_NOINLINE void multiply_chain(const BlockProduct& product, std::int64_t row, 
   }
 }
 
+/// Fetches the start of `upcoming`, and drops that part. A little for each chain hides the wait.
+HWY_INLINE void prefetch_some(std::span<const float>& upcoming) {
+  constexpr std::size_t kLineFloats = 16;
+  const std::size_t floats = std::min<std::size_t>(upcoming.size(), kPanelColumns * kLineFloats);
+  for (std::size_t i = 0; i < floats; i += kLineFloats) __builtin_prefetch(&upcoming[i], 0, 2);
+  upcoming = upcoming.subspan(floats);
+}
+
 template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const BlockProduct& product, std::int64_t row, std::int64_t column) {
+HWY_INLINE void multiply_tile(const BlockProduct& product, std::int64_t row, std::int64_t column,
+                              std::span<const float>& upcoming) {
   // With no terms there is still one chain, which is empty.
   for (std::int64_t first = 0; first == 0 || first < product.terms;
        first += portable::kChainTerms) {
+    prefetch_some(upcoming);
     multiply_chain<kRows, kVectors>(product, row, column, first,
                                     std::min(first + portable::kChainTerms, product.terms));
   }
@@ -122,15 +132,16 @@ template <int kVectors>
 void multiply_panel(const BlockProduct& product, std::int64_t column) {
   constexpr int kShortRows = 4;
   const std::int64_t rows = product.extent.rows;
+  std::span<const float> upcoming = product.upcoming;
   std::int64_t row = 0;
   // Eight rows are faster as two short tiles than as a full one and two single rows.
   for (; row + kTileRows <= rows && rows - row != 2 * kShortRows; row += kTileRows) {
-    multiply_tile<kTileRows, kVectors>(product, row, column);
+    multiply_tile<kTileRows, kVectors>(product, row, column, upcoming);
   }
   for (; row + kShortRows <= rows; row += kShortRows) {
-    multiply_tile<kShortRows, kVectors>(product, row, column);
+    multiply_tile<kShortRows, kVectors>(product, row, column, upcoming);
   }
-  for (; row < rows; ++row) multiply_tile<1, kVectors>(product, row, column);
+  for (; row < rows; ++row) multiply_tile<1, kVectors>(product, row, column, upcoming);
 }
 
 inline void multiply(const BlockProduct& product) {

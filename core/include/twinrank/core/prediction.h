@@ -21,6 +21,8 @@ struct Prediction {
   /// Summed over all ranks.
   double nvlink_traffic_bytes = 0;
   double network_traffic_bytes = 0;
+
+  bool operator==(const Prediction&) const = default;
 };
 
 }  // namespace twinrank

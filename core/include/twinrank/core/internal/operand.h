@@ -77,8 +77,6 @@ class Operand {
   Array to_array() const { return {type(), storage()}; }
 
  private:
-  
-
   std::shared_ptr<Value> value_;
 };
 

@@ -1,0 +1,184 @@
+// The built command, as a user at a shell meets it.
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "support/arrays.h"
+#include "support/temporary_folder.h"
+#include "twinrank/data/fixture.h"
+
+namespace twinrank::test {
+namespace {
+
+using testing::HasSubstr;
+
+struct Outcome {
+  int status = 0;
+  std::string out;
+  std::string err;
+};
+
+class Command : public testing::Test {
+ protected:
+  /// `prefix` is shell code that runs first.
+  Outcome twinrank(const std::string& arguments, const std::string& prefix = "") const {
+    const TemporaryFolder streams;
+    const std::string line = "cd '" + path("") + "' && (" + prefix + " '" TWINRANK_COMMAND "' " +
+                             arguments + ") >'" + (streams / "out") + "' 2>'" + (streams / "err") +
+                             "'";
+    const int status = std::system(line.c_str());
+    return {WEXITSTATUS(status), contents_of(streams / "out"), contents_of(streams / "err")};
+  }
+
+  nlohmann::json json_of(const std::string& arguments, int status = 0) const {
+    const Outcome outcome = twinrank(arguments + " --json");
+    EXPECT_EQ(outcome.status, status) << arguments << ": " << outcome.err;
+    return nlohmann::json::parse(outcome.out);
+  }
+
+  /// One line on standard error with all these parts, and no file made or left.
+  void expect_refusal(const std::string& arguments, const std::vector<std::string>& parts,
+                      int status = 2, const std::string& prefix = "") const {
+    const std::vector<std::string> files = folder_.file_names();
+    const Outcome outcome = twinrank(arguments, prefix);
+    EXPECT_EQ(outcome.status, status) << arguments;
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
+    for (const std::string& part : parts) EXPECT_THAT(outcome.err, HasSubstr(part));
+    EXPECT_THAT(folder_.file_names(), testing::UnorderedElementsAreArray(files));
+  }
+
+  /// Writes bad.h5: a good fixture on 4 ranks, after `spoil`.
+  void make_bad(const std::string& algorithm,
+                const std::function<void(data::Fixture&)>& spoil) const {
+    json_of("generate " + algorithm + " --world 4 -o bad.h5");
+    data::Fixture fixture = data::read_fixture(path("bad.h5"));
+    spoil(fixture);
+    data::write_fixture(path("bad.h5"), fixture);
+  }
+
+  std::string path(const std::string& name) const { return folder_ / name; }
+
+ private:
+  TemporaryFolder folder_;
+};
+
+TEST_F(Command, EveryExampleInTheHelpWorks) {
+  for (const std::string name : {"list", "generate", "run", "validate", "compare", "estimate"}) {
+    if (name == "compare") std::filesystem::copy(path("ring-out.h5"), path("ring-elsewhere.h5"));
+    EXPECT_THAT(twinrank("--help").out, HasSubstr("\n  " + name + " "));
+    const std::string help = twinrank(name + " --help").out;
+    const std::string marker = "Example:\n  twinrank ";
+    ASSERT_THAT(help, HasSubstr(marker));
+    std::string example = help.substr(help.find(marker) + marker.size());
+    example.pop_back();
+    EXPECT_TRUE(json_of(example).is_object());
+  }
+}
+
+TEST_F(Command, GeneratesRunsValidatesAndCompares) {
+  json_of("generate moe --set tokens=5 backward=1 --world 3 --set dtype=bfloat16 -o a.h5");
+  const std::string digest = json_of("run a.h5 -o b.h5").at("digest");
+  EXPECT_THAT(twinrank("run a.h5 --threads 7 --simd scalar --schedule-seed 3").out,
+              HasSubstr(digest));
+  EXPECT_EQ(json_of("compare a.h5 b.h5", 1).at("outputs").at(0).at("left_type"), nullptr);
+  json_of("run a.h5 -o a.h5");
+  EXPECT_EQ(json_of("compare a.h5 b.h5").at("identical"), true);
+  EXPECT_EQ(json_of("validate a.h5 b.h5").at("files").size(), 2);
+
+  data::Fixture fixture = data::read_fixture(path("b.h5"));
+  EXPECT_EQ(fixture.arithmetic, "portable");
+  fixture.outputs[2].at("out") = fixture.outputs[1].at("out");
+  fixture.problem.parameters.set("top_k", 1);
+  data::write_fixture(path("b.h5"), fixture);
+  const nlohmann::json comparison = json_of("compare a.h5 b.h5", 1);
+  EXPECT_EQ(comparison.at("outputs").at(0).at("rank"), 2);
+  EXPECT_EQ(comparison.at("settings").at(0).at("name"), "parameter 'top_k'");
+  EXPECT_EQ(json_of("validate b.h5 a.h5", 1).at("identical"), false);
+}
+
+TEST_F(Command, RunKeepsExactResults) {
+  json_of("run '" TWINRANK_FIXTURES "/pytorch/moe-bf16.h5' -o out.h5");
+  EXPECT_EQ(data::read_fixture(path("out.h5")).exact,
+            data::read_fixture(TWINRANK_FIXTURES "/pytorch/moe-bf16.h5").exact);
+}
+
+TEST_F(Command, EstimatesWhatARunPredicts) {
+  json_of("generate ring-attention-forward --world 9 -o ring.h5");
+  const nlohmann::json listing = json_of("list");
+  for (const nlohmann::json& cluster : listing.at("clusters")) {
+    const std::string flag = " --cluster " + cluster.at("name").get<std::string>();
+    const nlohmann::json estimate = json_of("estimate ring-attention-forward --world 9" + flag);
+    const nlohmann::json prediction = json_of("run ring.h5" + flag).at("prediction");
+    EXPECT_GT(estimate.at("time_us"), 0);
+    EXPECT_EQ(estimate.at("time_us"), prediction.at("time_us"));
+    EXPECT_EQ(estimate.at("peak_memory_bytes"), prediction.at("peak_memory_bytes"));
+  }
+}
+
+TEST_F(Command, RefusesFilesThatAreNoFixtures) {
+  make_bad("moe", [](data::Fixture&) {});
+  std::filesystem::resize_file(path("bad.h5"), 5000);
+  expect_refusal("run bad.h5 -o out.h5", {"bad.h5", "cut short"});
+  std::ofstream(path("bad.h5")) << "not HDF5";
+  expect_refusal("validate bad.h5", {"bad.h5", "not an HDF5 file"});
+  EXPECT_THAT(json_of("run bad.h5", 2).at("error").get<std::string>(),
+              HasSubstr("not an HDF5 file"));
+}
+
+TEST_F(Command, RefusesBadContentsWithFileRankNameValueAndRemedy) {
+  const std::string run = "run bad.h5 -o out.h5";
+  make_bad("ring-attention-backward", [](data::Fixture& f) { f.problem.inputs[3].erase("v"); });
+  expect_refusal(run, {"bad.h5: rank 3: input 'v' is missing; add it"});
+  make_bad("ring-attention-backward",
+           [](data::Fixture& f) { f.problem.inputs[1].at("k") = floats({1, 1, 1, 1}, {0}); });
+  expect_refusal(run, {"bad.h5: rank 1: input 'k' is float32[1, 1, 1, 1]", "seq is 64"});
+  make_bad("moe", [](data::Fixture& f) {
+    f.problem.inputs[0].at("hidden_states") = floats({1}, {0}, DType::float64);
+  });
+  expect_refusal(run, {"bad.h5: rank 0: input 'hidden_states' is float64[1]", "convert it"});
+  make_bad("ring-attention-forward",
+           [](data::Fixture& f) { f.problem.parameters.set("casual", 1); });
+  expect_refusal(run, {"bad.h5: unknown parameter 'casual' (set to 1); did you mean 'causal'?"});
+  make_bad("moe", [](data::Fixture& f) { f.problem.parameters.set("num_experts", 6); });
+  expect_refusal(run, {"bad.h5: parameter 'num_experts' is 6", "4 ranks", "such as 8"});
+  make_bad("moe", [](data::Fixture& f) { f.algorithm = "mo\xff\ne"; });
+  expect_refusal(run, {"bad.h5: unknown algorithm"});
+  EXPECT_EQ(json_of(run, 2).at("exit_status"), 2);
+}
+
+TEST_F(Command, RefusesBadUsage) {
+  expect_refusal("", {"--help"});
+  expect_refusal("genrate", {"did you mean 'generate'?"});
+  expect_refusal("run", {"twinrank run F.h5"});
+  expect_refusal("run a.h5 b.h5", {"'b.h5'"});
+  expect_refusal("run a.h5 --thread 2", {"did you mean '--threads'?"});
+  expect_refusal("run a.h5 --threads -1", {"--threads", "'-1'"});
+  expect_refusal("run a.h5 --arithmetic fast", {"'fast'", "portable"});
+  expect_refusal("generate moe -o a.h5", {"--world is missing"});
+  expect_refusal("generate moe --world 2 --set tokens -o a.h5", {"NAME=VALUE"});
+  expect_refusal("generate moe --world 2 --set tokens=1 tokens=2 -o a.h5", {"twice"});
+  expect_refusal("generate moe --world 2 -o nowhere/a.h5", {"nowhere/a.h5"});
+  expect_refusal("estimate moe --world 2 --cluster dgx-h10", {"did you mean 'dgx-h100'?"});
+}
+
+TEST_F(Command, SaysWhatTheMachineLacks) {
+  expect_refusal("generate moe --world 2 --set tokens=1e12 -o a.h5", {"TiB", "estimate"}, 3);
+}
+
+TEST_F(Command, AFailedWriteLeavesTheEarlierFileWhole) {
+  json_of("generate moe --world 4 -o a.h5");
+  const std::string before = contents_of(path("a.h5"));
+  // The library's own memory is lost along with a file that it could not close.
+  for (const char* blocks : {"1", "64", "1000"}) {
+    expect_refusal("run a.h5 -o a.h5", {"a.h5", "unchanged", "free some space"}, 3,
+                   std::string("ulimit -f ") + blocks + "; ASAN_OPTIONS=detect_leaks=0");
+    EXPECT_TRUE(contents_of(path("a.h5")) == before);
+  }
+}
+
+}  // namespace
+}  // namespace twinrank::test

@@ -1,0 +1,120 @@
+#include "twinrank/core/internal/arithmetic.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace twinrank::portable {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+double ulps_from(float got, double exact) {
+  int exponent = 0;
+  std::frexp(exact, &exponent);
+  return std::abs(got - exact) / std::ldexp(1.0, exponent - 24);
+}
+
+/// The worst error over every `stride`-th float32 in a range. A NaN counts as infinitely wrong.
+template <typename Ours, typename Exact>
+double worst_ulps(Ours ours, Exact exact, float lowest, float highest, std::uint64_t stride) {
+  double worst = 0;
+  for (std::uint64_t bits = 0; bits < (std::uint64_t{1} << 32); bits += stride) {
+    const float x = from_bits(static_cast<std::uint32_t>(bits));
+    if (x >= lowest && x <= highest) {
+      const double error = ulps_from(ours(x), exact(x));
+      worst = std::isnan(error) ? infinity() : std::max(worst, error);
+    }
+  }
+  return worst;
+}
+
+double worst_exp_ulps(std::uint64_t stride) {
+  return worst_ulps(exp, [](double x) { return std::exp(x); }, kExpLowest, kExpHighest, stride);
+}
+
+double worst_log_ulps(std::uint64_t stride) {
+  return worst_ulps(log, [](double x) { return std::log(x); }, 1e-45F, 3.4e38F, stride);
+}
+
+TEST(Exp, IsWithinAnUlp) { EXPECT_LT(worst_exp_ulps(1009), 1); }
+
+TEST(Log, IsWithinAnUlp) { EXPECT_LT(worst_log_ulps(1009), 1); }
+
+// `./dev test --full` runs these.
+TEST(Exp, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_exp_ulps(1), 1); }
+TEST(Log, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_log_ulps(1), 1); }
+
+TEST(Exp, HasItsEdges) {
+  EXPECT_EQ(exp(0), 1);
+  EXPECT_EQ(exp(-infinity()), 0);
+  EXPECT_EQ(exp(infinity()), infinity());
+  EXPECT_TRUE(is_nan(exp(kNan)));
+  EXPECT_TRUE(std::isnormal(exp(kExpLowest)));
+  EXPECT_TRUE(std::isnormal(exp(kExpHighest)));
+  EXPECT_EQ(exp(std::nextafter(kExpLowest, -infinity())), 0);
+  EXPECT_EQ(exp(std::nextafter(kExpHighest, infinity())), infinity());
+}
+
+TEST(Log, HasItsEdges) {
+  EXPECT_EQ(to_bits(log(1)), 0);
+  EXPECT_EQ(log(0), -infinity());
+  EXPECT_EQ(log(infinity()), infinity());
+  EXPECT_TRUE(is_nan(log(-1)));
+  EXPECT_TRUE(is_nan(log(kNan)));
+}
+
+/// Every finite value comes back, and every value halfway to the next goes to the even one.
+void expect_rounds_to_nearest_even(float (*widen)(std::uint16_t), std::uint16_t (*narrow)(float),
+                                   int infinity_bits) {
+  for (int magnitude = 0; magnitude < infinity_bits; ++magnitude) {
+    const float below = widen(magnitude);
+    const float step =
+        magnitude + 1 < infinity_bits ? widen(magnitude + 1) - below : below - widen(magnitude - 1);
+    const float half = below + (step / 2);
+    ASSERT_EQ(narrow(below), magnitude);
+    ASSERT_EQ(narrow(-below), magnitude | 0x8000);
+    ASSERT_EQ(narrow(std::nextafter(half, 0.0F)), magnitude);
+    ASSERT_EQ(narrow(half), magnitude + (magnitude % 2));
+    ASSERT_EQ(narrow(std::nextafter(half, infinity())), magnitude + 1);
+  }
+  EXPECT_EQ(widen(infinity_bits), infinity());
+  EXPECT_EQ(narrow(infinity()), infinity_bits);
+  EXPECT_EQ(narrow(-kNan), kNanBits16);
+  EXPECT_TRUE(is_nan(widen(infinity_bits + 1)));
+}
+
+TEST(Bfloat16, RoundsToNearestEven) {
+  EXPECT_EQ(from_bfloat16(0xc049), -3.140625F);
+  expect_rounds_to_nearest_even(from_bfloat16, to_bfloat16, 0x7f80);
+}
+
+TEST(Float16, RoundsToNearestEven) {
+  EXPECT_EQ(from_float16(0x3c00), 1);
+  EXPECT_EQ(from_float16(0x7bff), 65504);
+  EXPECT_EQ(from_float16(0x8001), -0x1p-24F);
+  EXPECT_EQ(to_float16(1e30F), 0x7c00);
+  expect_rounds_to_nearest_even(from_float16, to_float16, 0x7c00);
+}
+
+TEST(MaxAndMin, FollowPtx) {
+  EXPECT_EQ(to_bits(max(-0.0F, 0.0F)), 0);
+  EXPECT_EQ(to_bits(max(0.0F, -0.0F)), 0);
+  EXPECT_EQ(to_bits(min(0.0F, -0.0F)), kSignBit);
+  EXPECT_EQ(max(kNan, -2), -2);
+  EXPECT_EQ(min(3, kNan), 3);
+  EXPECT_TRUE(is_nan(max(kNan, kNan)));
+}
+
+TEST(Silu, SlopeIsItsDerivative) {
+  for (const double x : {-20.0, -1.5, 0.0, 0.3, 4.0, 100.0}) {
+    const auto exact = [](double at) { return at / (1 + std::exp(-at)); };
+    EXPECT_NEAR(silu(static_cast<float>(x)), exact(x), 1e-6);
+    EXPECT_NEAR(silu_slope(static_cast<float>(x)), (exact(x + 1e-5) - exact(x - 1e-5)) / 2e-5,
+                1e-6);
+  }
+}
+
+}  // namespace
+}  // namespace twinrank::portable

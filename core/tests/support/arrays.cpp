@@ -1,0 +1,69 @@
+#include "support/arrays.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank {
+
+void PrintTo(const Array& array, std::ostream* out) {
+  *out << to_string(array.type()) << ' ' << testing::PrintToString(array.numbers());
+}
+
+namespace test {
+
+Array floats(const Shape& shape, const std::vector<float>& values, DType dtype) {
+  return Array::from_floats({dtype, shape}, values);
+}
+
+Array integers(const Shape& shape, const std::vector<std::int64_t>& values, DType dtype) {
+  return Array::from_integers({dtype, shape}, values);
+}
+
+Array random_array(std::string_view name, const TensorType& type, float deviation) {
+  return internal::Random(0, name, type.shape.elements()).array(type, deviation);
+}
+
+Array awkward_array(std::string_view name, const TensorType& type, int count) {
+  using Limits = std::numeric_limits<float>;
+  constexpr std::array kAwkward = {-0.0F,
+                                   0.0F,
+                                   1e-40F,
+                                   -3e-7F,
+                                   6e4F,
+                                   -1e30F,
+                                   Limits::infinity(),
+                                   -Limits::infinity(),
+                                   -Limits::quiet_NaN()};
+  internal::Random random(0, name, type.shape.elements());
+  std::vector<float> values(type.shape.elements());
+  for (float& value : values) value = random.bell();
+  for (int i = 0; i < count && !values.empty(); ++i) {
+    values[random.below(std::ssize(values))] = kAwkward.at(i % kAwkward.size());
+  }
+  return Array::from_floats(type, values);
+}
+
+testing::AssertionResult same_bits(const Arrays& got, const Arrays& wanted) {
+  if (got.size() != wanted.size()) {
+    return testing::AssertionFailure() << got.size() << " tensors, not " << wanted.size();
+  }
+  for (const auto& [name, array] : wanted) {
+    const Array& ours = got.at(name);
+    if (ours.type() != array.type()) {
+      return testing::AssertionFailure()
+             << name << " is " << to_string(ours.type()) << ", not " << to_string(array.type());
+    }
+    if (ours == array) continue;
+    const auto byte = std::ranges::mismatch(ours.bytes(), array.bytes()).in1 - ours.bytes().begin();
+    const std::int64_t index = byte / element_bytes(array.dtype());
+    return testing::AssertionFailure()
+           << name << ' ' << to_string(array.type()) << " has " << ours.number_at(index) << " at "
+           << index << ", not " << array.number_at(index);
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace test
+}  // namespace twinrank

@@ -1,0 +1,44 @@
+#pragma once
+
+// docs/arithmetic.md as plain scalar loops. Every back end's kernels must give these bits.
+// Each twin takes and returns tensors under the names that the operation's header gives them.
+
+#include <vector>
+
+#include "twinrank/core/array.h"
+#include "twinrank/core/attention.h"
+#include "twinrank/core/group.h"
+
+namespace twinrank::twin {
+
+Array convert(const Array& x, DType dtype);
+Array add(const Array& a, const Array& b);
+Array swiglu(const Array& gate, const Array& up);
+/// gate, up
+Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up);
+
+/// a, b, bias?, accumulator?
+Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype);
+
+/// q, k, v, and perhaps a state -> weighted_values, max, sum
+Arrays attend(const Arrays& in, const AttentionOptions& options);
+/// out, softmax_lse
+Arrays finish_attention(const Arrays& state, DType dtype);
+Array attention_delta(const Array& dout, const Array& out);
+/// q, k, v, dout, softmax_lse, delta, dq? -> dq, dk, dv
+Arrays attend_backward(const Arrays& in, const AttentionOptions& options);
+
+/// probabilities, experts, weights
+Arrays route(const Array& logits, std::int64_t top_k);
+Array route_backward(const Arrays& routing, const Array& grad_weights);
+/// positions, counts
+Arrays place_by_key(const Array& keys, std::int64_t key_count);
+Array dispatch(const Array& tokens, const Array& positions);
+Array combine(const Array& rows, const Array& positions, const Array& weights);
+/// rows, weights
+Arrays combine_backward(const Array& grad_out, const Array& rows, const Array& positions,
+                        const Array& weights);
+
+Array reduce(const std::vector<Array>& members, Reduction reduction);
+
+}  // namespace twinrank::twin

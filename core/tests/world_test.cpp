@@ -1,0 +1,107 @@
+// The seam by itself: an executor that only takes notes, and ranks on threads as well as fibers.
+
+#include "engine/world.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "support/arrays.h"
+#include "twinrank/core/internal/run.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank::internal {
+namespace {
+
+using testing::ElementsAre;
+
+class NoteTaker final : public Executor {
+ public:
+  void compute(std::span<Chain> chains) override {
+    for (const Chain& chain : chains) {
+      for (const Step& step : chain) notes_[step.rank].emplace_back(step.name);
+    }
+  }
+  void meet(std::span<const Meeting> meetings) override {
+    for (const Meeting& meeting : meetings) {
+      for (const Step* step : meeting) notes_[step->rank].emplace_back(step->name);
+    }
+  }
+  void transfer(const Transfer& transfer) override {
+    notes_[transfer.receiver->rank].push_back("from " + std::to_string(transfer.sender->rank));
+  }
+
+  const std::vector<std::string>& notes(int rank) const { return notes_.at(rank); }
+
+ private:
+  std::map<int, std::vector<std::string>> notes_;
+};
+
+void describe(const Rank& rank) {
+  const Tensor x = rank.zeros({DType::float32, {4}});
+  read(rank.world().all_reduce(add(rank.world().shift(x, 1), x)), "total");
+}
+
+/// A thread a rank, of which one runs at a time.
+class Threads final : public Driver {
+ public:
+  explicit Threads(World& world) {
+    for (int rank = 0; rank < world.size(); ++rank) {
+      threads_.emplace_back([this, &world, rank] {
+        await_turn(rank);
+        describe(Rank(world.queue(rank)));
+        world.queue(rank).mark_returned();
+        give_turn(kScheduler);
+      });
+    }
+  }
+
+  void resume(int rank) override {
+    give_turn(rank);
+    await_turn(kScheduler);
+  }
+  void suspend(int rank) override {
+    give_turn(kScheduler);
+    await_turn(rank);
+  }
+
+ private:
+  static constexpr int kScheduler = -1;
+
+  void give_turn(int next) {
+    const std::scoped_lock lock(mutex_);
+    turn_ = next;
+    changed_.notify_all();
+  }
+  void await_turn(int self) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return turn_ == self; });
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int turn_ = kScheduler;
+  std::vector<std::jthread> threads_;
+};
+
+TEST(World, HandsOverStepsAfterWhatTheyWaitFor) {
+  NoteTaker executor;
+  const Algorithm algorithm{.describe = [](const Rank& rank, const Parameters&, const Tensors&) {
+    describe(rank);
+    return Tensors{};
+  }};
+  run_description(algorithm, {.world_size = 3, .inputs = [](int) { return Named<Input>{}; }},
+                  executor);
+  EXPECT_THAT(executor.notes(0), ElementsAre("full", "from 2", "add", "all_reduce", "read"));
+}
+
+TEST(World, CanBeDrivenByThreads) {
+  NoteTaker executor;
+  World world(3, executor, std::nullopt);
+  Threads threads(world);
+  world.run(threads);
+  EXPECT_THAT(executor.notes(1), ElementsAre("full", "from 0", "add", "all_reduce", "read"));
+}
+
+}  // namespace
+}  // namespace twinrank::internal

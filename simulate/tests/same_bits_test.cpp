@@ -1,0 +1,115 @@
+// Whole algorithms give the same bits however the simulator goes about them.
+
+#include "harness.h"
+#include "twinrank/core/catalogue.h"
+
+namespace twinrank::test {
+namespace {
+
+struct Case {
+  const char* name;
+  const char* algorithm;
+  int world_size;
+  Parameters settings;
+};
+
+std::vector<Case> cases() {
+  return {
+      {"ring_forward",
+       "ring-attention-forward",
+       3,
+       {{"seq", 450}, {"heads", 2}, {"head_dim", 20}, {"causal", 1}, {"dtype", "float16"}}},
+      {"ring_backward",
+       "ring-attention-backward",
+       6,
+       {{"dp", 2},
+        {"seq", 420},
+        {"heads", 2},
+        {"kv_heads", 1},
+        {"head_dim", 12},
+        {"causal", 1},
+        {"layout", "zigzag"}}},
+      {"long_ring",
+       "ring-attention-backward",
+       40,
+       {{"seq", 80}, {"heads", 1}, {"head_dim", 4}, {"dtype", "bfloat16"}}},
+      {"moe",
+       "moe",
+       4,
+       {{"tokens", 120},
+        {"hidden", 70},
+        {"intermediate", 33},
+        {"top_k", 3},
+        {"bias", 1},
+        {"backward", 1},
+        {"skew", 1.0}}},
+      {"shared_moe",
+       "moe",
+       6,
+       {{"dp", 2}, {"tokens", 9}, {"shared_weights", 1}, {"backward", 1}, {"dtype", "bfloat16"}}}};
+}
+
+class SameBits : public testing::TestWithParam<Case> {
+ protected:
+  void expect_same_with(const simulate::Options& options) const {
+    const std::vector<Arrays> outputs =
+        simulate::Backend(options).run(*algorithm_, problem_).outputs;
+    for (int rank = 0; rank < problem_.world_size(); ++rank) {
+      ASSERT_TRUE(same_bits(outputs[rank], baseline_[rank]))
+          << "rank " << rank << ", " << options.threads << " threads, target '"
+          << options.simd_target << "', schedule seed " << options.schedule_seed.value_or(0);
+    }
+  }
+
+ private:
+  const Algorithm* algorithm_ = &find_algorithm(GetParam().algorithm);
+  Problem problem_ =
+      generate(make_workload(*algorithm_, GetParam().world_size, GetParam().settings), 1,
+               simulate::Backend());
+  std::vector<Arrays> baseline_ =
+      simulate::Backend({.threads = 1}).run(*algorithm_, problem_).outputs;
+};
+
+TEST_P(SameBits, OnAnyNumberOfThreads) {
+  for (const int threads : {2, 7}) expect_same_with({.threads = threads});
+}
+
+TEST_P(SameBits, OnEverySimdTarget) {
+  for (const std::string& target : simulate::simd_targets())
+    expect_same_with({.simd_target = target});
+}
+
+TEST_P(SameBits, UnderShuffledSchedules) {
+  for (std::uint64_t seed = 1; seed <= 8; ++seed) expect_same_with({.schedule_seed = seed});
+}
+
+INSTANTIATE_TEST_SUITE_P(Catalogue, SameBits, testing::ValuesIn(cases()),
+                         [](const auto& each) { return each.param.name; });
+
+TEST(Schedules, ReallyDifferAndASeedReplaysOne) {
+  const auto order_of_ranks = [](std::uint64_t seed) {
+    std::vector<int> order;
+    const Description description = [&](const Rank& rank, const Tensors&) {
+      order.push_back(rank.index());
+      return Tensors{};
+    };
+    run(std::vector<Arrays>(20), description, {.schedule_seed = seed});
+    return order;
+  };
+  EXPECT_EQ(order_of_ranks(1), order_of_ranks(1));
+  EXPECT_NE(order_of_ranks(1), order_of_ranks(2));
+}
+
+TEST(Options, AreChecked) {
+  EXPECT_EQ(simulate::simd_targets().back(), "scalar");
+  EXPECT_THAT([] { simulate::Backend({.threads = -1}); },
+              throws_saying<InputError>("threads is -1"));
+  EXPECT_THAT([] { simulate::Backend({.simd_target = "sse9"}); },
+              throws_saying<InputError>("'sse9'"));
+  const char* foreign = simulate::simd_targets().front() == "neon" ? "avx2" : "neon";
+  EXPECT_THAT([&] { simulate::Backend({.simd_target = foreign}); },
+              throws_saying<ResourceError>(foreign, "scalar"));
+}
+
+}  // namespace
+}  // namespace twinrank::test

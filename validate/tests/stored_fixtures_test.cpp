@@ -1,0 +1,138 @@
+// The shipped fixtures: PyTorch's say that the results are right, and ours that the bits stay.
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "support/arrays.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/simulate/backend.h"
+#include "twinrank/validate/recompute.h"
+
+namespace twinrank::validate {
+namespace {
+
+namespace fs = std::filesystem;
+using test::throws_saying;
+
+fs::path fixture_path(const std::string& name) { return fs::path(TWINRANK_FIXTURES) / name; }
+
+std::vector<fs::path> fixtures_in(const char* folder) {
+  std::vector<fs::path> paths(fs::directory_iterator(fixture_path(folder)), {});
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::string test_name(const testing::TestParamInfo<fs::path>& each) {
+  std::string name = each.param.stem();
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+/// Over all ranks. A NaN shows in `l2`.
+struct Norms {
+  double l2 = 0;
+  double largest = 0;
+};
+
+Norms distance(const std::vector<Arrays>& from, const std::vector<Arrays>* to,
+               const std::string& name) {
+  Norms norms;
+  for (std::size_t rank = 0; rank < from.size(); ++rank) {
+    const Array& array = from[rank].at(name);
+    for (std::int64_t i = 0; i < array.shape().elements(); ++i) {
+      const double gap =
+          array.number_at(i) - (to == nullptr ? 0 : (*to)[rank].at(name).number_at(i));
+      norms = {std::hypot(norms.l2, gap), std::max(norms.largest, std::abs(gap))};
+    }
+  }
+  return norms;
+}
+
+double rounding_step(DType dtype) {
+  if (dtype == DType::float32) return 0x1p-23;
+  return dtype == DType::float16 ? 0x1p-11 : 0x1p-8;
+}
+
+class PyTorchCase : public testing::TestWithParam<fs::path> {};
+
+TEST_P(PyTorchCase, IsMatchedAsCloselyAsPyTorchMatchesFloat64) {
+  const data::Fixture fixture = data::read_fixture(GetParam());
+  const std::vector<Arrays> outputs =
+      simulate::Backend().run(find_algorithm(fixture.algorithm), fixture.problem).outputs;
+  for (const Difference& difference : compare(outputs, fixture.outputs)) {
+    const bool may_round =
+        !fixture.exact.empty() && fixture.exact.front().contains(difference.name);
+    ASSERT_TRUE(may_round && difference.left_type == difference.right_type)
+        << describe(difference, "ours", "PyTorch's");
+  }
+  for (const auto& [name, exact] : fixture.exact.empty() ? Arrays{} : fixture.exact.front()) {
+    const Norms ours = distance(fixture.exact, &outputs, name);
+    const Norms theirs = distance(fixture.exact, &fixture.outputs, name);
+    const Norms size = distance(fixture.exact, nullptr, name);
+    const double step = rounding_step(outputs.front().at(name).dtype());
+    EXPECT_LE(ours.l2, (2 * theirs.l2) + (step * size.l2)) << name;
+    EXPECT_LE(ours.largest, (3 * theirs.largest) + (2 * step * size.largest)) << name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Stored, PyTorchCase, testing::ValuesIn(fixtures_in("pytorch")), test_name);
+
+class PortableCase : public testing::TestWithParam<fs::path> {};
+
+TEST_P(PortableCase, KeepsItsBitsOnEveryTarget) {
+  const data::Fixture fixture = data::read_fixture(GetParam());
+  for (const std::string& target : simulate::simd_targets()) {
+    const Verdict verdict = recompute(fixture, simulate::Backend({.simd_target = target}));
+    EXPECT_THAT(verdict.skipped, testing::IsEmpty());
+    ASSERT_TRUE(verdict.differences.empty())
+        << describe(verdict.differences.front(), "the file", target);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Stored, PortableCase, testing::ValuesIn(fixtures_in("portable")),
+                         test_name);
+
+TEST(Generate, StillGivesTheStoredInputs) {
+  const auto expect_inputs = [](const char* name, const Parameters& settings) {
+    const data::Fixture fixture = data::read_fixture(fixture_path(name));
+    const Workload workload =
+        make_workload(find_algorithm(fixture.algorithm), fixture.problem.world_size(), settings);
+    EXPECT_EQ(digest(generate(workload, 0, simulate::Backend()).inputs),
+              digest(fixture.problem.inputs));
+    EXPECT_NE(digest(generate(workload, 1, simulate::Backend()).inputs),
+              digest(fixture.problem.inputs));
+  };
+  expect_inputs(
+      "portable/moe-32.h5",
+      {{"tokens", 6}, {"hidden", 8}, {"intermediate", 6}, {"dtype", "bfloat16"}, {"skew", 0.5}});
+  expect_inputs("portable/ring-64.h5", {{"dp", 2},
+                                        {"seq", 128},
+                                        {"heads", 2},
+                                        {"kv_heads", 1},
+                                        {"head_dim", 8},
+                                        {"causal", 1},
+                                        {"layout", "zigzag"},
+                                        {"dtype", "bfloat16"}});
+}
+
+TEST(Recompute, TellsWrongOutputsFromFlawedFiles) {
+  data::Fixture fixture = data::read_fixture(fixture_path("portable/ring-long-f32.h5"));
+  const auto validating = [&] { return recompute(fixture, simulate::Backend()); };
+  std::swap(fixture.outputs[0].at("out"), fixture.outputs[1].at("out"));
+  EXPECT_EQ(validating().differences.size(), 2);
+
+  fixture.outputs[1].erase("out");
+  EXPECT_THAT(validating, throws_saying<InputError>("rank 1: output 'out' is missing"));
+  fixture.outputs[0].erase("out");
+  EXPECT_THAT(validating().skipped, testing::ElementsAre("out"));
+  for (Arrays& outputs : fixture.outputs) outputs.emplace("outs", Array());
+  EXPECT_THAT(validating, throws_saying<InputError>("'outs'", "did you mean 'out'?"));
+  fixture.arithmetic = "future";
+  EXPECT_THAT(validating, throws_saying<InputError>("'future'"));
+  fixture.outputs.clear();
+  EXPECT_THAT(validating, throws_saying<InputError>("no outputs"));
+}
+
+}  // namespace
+}  // namespace twinrank::validate
