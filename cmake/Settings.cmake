@@ -32,3 +32,8 @@ if(TWINRANK_SANITIZERS)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TWINRANK_SANITIZERS})
 endif()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # Clang blames us for what libstdc++ 12 uses inside std::stable_sort.
+  add_compile_options(-Wno-deprecated-declarations)
+endif()

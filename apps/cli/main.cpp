@@ -56,8 +56,7 @@ Report execute(const Command& command, const std::vector<std::string>& words) {
 
 Report dispatch(std::vector<std::string> words) {
   const std::vector<Command> commands = all_commands();
-  if (!words.empty() && words.front() == "--json")
-    std::rotate(words.begin(), words.begin() + 1, words.end());
+  if (!words.empty() && words.front() == "--json") std::ranges::rotate(words, words.begin() + 1);
   if (words.empty() || words.front() == "--json")
     refuse("a command is missing; `twinrank --help` lists them");
   if (words.front() == "help" && words.size() > 1 && !words[1].starts_with('-'))

@@ -1,5 +1,6 @@
 #include "twinrank/core/internal/random.h"
 
+#include <numbers>
 #include <vector>
 
 namespace twinrank::internal {
@@ -19,7 +20,7 @@ std::uint64_t Random::next() {
 
 float Random::bell() {
   constexpr std::int64_t kMean = std::int64_t{2} * 0xffff;
-  constexpr float kInverseDeviation = 1.7320508F / 0x10000;
+  constexpr float kInverseDeviation = std::numbers::sqrt3_v<float> / 0x10000;
   const std::uint64_t bits = next();
   const auto sum = static_cast<std::int64_t>((bits & 0xffff) + ((bits >> 16) & 0xffff) +
                                              ((bits >> 32) & 0xffff) + (bits >> 48));

@@ -59,6 +59,10 @@ DType dtype_setting(const Parameters& settings) {
   return parse_dtype(settings.text("dtype")).value_or(DType::float32);
 }
 
+std::function<TensorTypes(int)> same_on_every_rank(TensorTypes types) {
+  return [types = std::move(types)](int /*rank*/) { return types; };
+}
+
 int group_size(const Parameters& parameters, std::int64_t world_size) {
   const std::int64_t copies = parameters.integer("dp");
   if (world_size % copies != 0) {

@@ -28,6 +28,8 @@ Option count_option(std::string name, std::string help, std::optional<std::int64
 
 DType dtype_setting(const Parameters& settings);
 
+std::function<TensorTypes(int rank)> same_on_every_rank(TensorTypes types);
+
 /// The size of the group that runs one of the `dp` copies. Throws InputError.
 int group_size(const Parameters& parameters, std::int64_t world_size);
 

@@ -138,7 +138,7 @@ TensorTypes attention_inputs(const Parameters& settings, int world_size) {
 void size_forward(const Parameters& settings, Workload& workload) {
   TensorTypes types = attention_inputs(settings, workload.world_size);
   if (settings.flag("backward")) types.emplace("grad_out", types.at("q"));
-  workload.input_types = [types](int /*rank*/) { return types; };
+  workload.input_types = same_on_every_rank(types);
 }
 
 /// `out` and `softmax_lse` come from running the forward pass, so that the gradients are real ones.
@@ -157,12 +157,12 @@ void size_backward(const Parameters& settings, Workload& workload) {
   TensorTypes types = attention_inputs(settings, workload.world_size);
   const TensorType q = types.at("q");
   types.emplace("dout", q);
-  workload.input_types = [types](int /*rank*/) { return types; };
+  workload.input_types = same_on_every_rank(types);
   workload.draw_inputs = std::bind_front(draw_backward_inputs, Workload(workload));
 
   types.emplace("out", q);
   types.emplace("softmax_lse", TensorType{DType::float32, {q.shape[0], q.shape[2], q.shape[1]}});
-  workload.input_types = [types](int /*rank*/) { return types; };
+  workload.input_types = same_on_every_rank(types);
 }
 
 }  // namespace

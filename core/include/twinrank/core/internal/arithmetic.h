@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #ifdef __CUDACC__
 #define TWINRANK_HOST_DEVICE __host__ __device__
@@ -92,9 +93,9 @@ TWINRANK_HOST_DEVICE inline std::uint16_t to_float16(float x) {
   return static_cast<std::uint16_t>(((to_bits(x) & kSignBit) >> 16) | bits);
 }
 
-constexpr float kLn2High = 0x1.62e43p-1F;
+constexpr float kLn2High = std::numbers::ln2_v<float>;
 constexpr float kLn2Low = -0x1.05c61p-29F;
-constexpr float kLog2E = 0x1.715476p0F;
+constexpr float kLog2E = std::numbers::log2e_v<float>;
 /// Adding it rounds to a whole number, which is left in the low bits of the sum.
 constexpr float kRoundingShift = 0x1.8p23F;
 /// The arguments whose exponential is a normal float32.
