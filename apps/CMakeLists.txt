@@ -1,5 +1,6 @@
 add_executable(twinrank
   cli/arguments.cpp
+  cli/check.cpp
   cli/common_flags.cpp
   cli/compare.cpp
   cli/estimate.cpp
@@ -16,7 +17,8 @@ target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::data twinran
                       Boost::program_options nlohmann_json::nlohmann_json)
 
 if(TWINRANK_BUILD_BENCHMARKS)
-  add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/gemm.cpp)
+  add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/gemm.cpp
+                 benchmarks/movement.cpp)
   target_compile_definitions(twinrank-bench PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
   target_link_libraries(twinrank-bench PRIVATE twinrank::simulate benchmark::benchmark_main
                         PkgConfig::openblas)
@@ -28,4 +30,10 @@ twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
 if(TWINRANK_BUILD_TESTS)
   target_compile_definitions(apps_tests PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
   add_dependencies(apps_tests twinrank)
+endif()
+
+if(TWINRANK_BUILD_TESTS)
+  add_executable(ring-matmul examples/ring_matmul.cpp)
+  target_link_libraries(ring-matmul PRIVATE twinrank::simulate twinrank::validate)
+  add_test(NAME apps.Example.RingMatmul COMMAND ring-matmul)
 endif()

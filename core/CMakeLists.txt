@@ -1,13 +1,23 @@
 twinrank_library(core
   src/algorithm.cpp
+  src/algorithms/causal_conv1d.cpp
+  src/algorithms/jagged_all_to_all.cpp
+  src/algorithms/linear.cpp
   src/algorithms/moe.cpp
   src/algorithms/ring_attention.cpp
+  src/algorithms/sequence_parallel.cpp
+  src/algorithms/ulysses_attention.cpp
   src/array.cpp
+  src/catalogue/attention_entries.cpp
+  src/catalogue/conv_entry.cpp
   src/catalogue/entries.cpp
   src/catalogue/input_check.cpp
+  src/catalogue/jagged_entry.cpp
+  src/catalogue/jagged_workload.cpp
+  src/catalogue/linear_entry.cpp
   src/catalogue/moe_entry.cpp
   src/catalogue/moe_workload.cpp
-  src/catalogue/ring_attention_entry.cpp
+  src/catalogue/sequence_parallel_entries.cpp
   src/dtype.cpp
   src/engine/call.cpp
   src/engine/deadlock.cpp
@@ -21,12 +31,14 @@ twinrank_library(core
   src/format.cpp
   src/memory.cpp
   src/ops/attention.cpp
+  src/ops/convolution.cpp
   src/ops/elementwise.cpp
   src/ops/group.cpp
   src/ops/matmul.cpp
   src/ops/movement.cpp
   src/ops/rank.cpp
   src/ops/routing.cpp
+  src/ops/segments.cpp
   src/ops/tensor.cpp
   src/parameters.cpp
   src/random.cpp

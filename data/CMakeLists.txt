@@ -8,4 +8,5 @@ twinrank_library(data
   src/replacement_file.cpp)
 target_link_libraries(twinrank_data PUBLIC twinrank::core PRIVATE HDF5::HDF5)
 
-twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 SOURCES tests/fixture_test.cpp)
+twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 SOURCES
+  tests/fixture_test.cpp)

@@ -8,12 +8,14 @@ twinrank_library(simulate
   src/kernels/attention_backward.cpp
   src/kernels/attention_forward.cpp
   src/kernels/collectives.cpp
+  src/kernels/convolution.cpp
   src/kernels/elementwise.cpp
   src/kernels/matmul.cpp
   src/kernels/movement.cpp
   src/kernels/parallel.cpp
   src/kernels/routing.cpp
   src/kernels/scratch.cpp
+  src/kernels/segments.cpp
   src/simd/primitives.cpp)
 target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE hwy::hwy TBB::tbb)
 

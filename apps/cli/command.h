@@ -42,6 +42,7 @@ Command generate_command();
 Command run_command();
 Command compare_command();
 Command validate_command();
+Command check_command();
 Command estimate_command();
 
 }  // namespace twinrank::cli

@@ -27,6 +27,10 @@ Parameters settings_from(const Arguments& arguments) {
 
 }  // namespace
 
+std::uint64_t seed_from(const Arguments& arguments) {
+  return arguments.number("seed", 0, std::numeric_limits<std::uint64_t>::max()).value_or(0);
+}
+
 Workload workload_from(const Arguments& arguments, const Algorithm& algorithm) {
   arguments.required("world", "8");
   const auto world_size = static_cast<int>(arguments.number("world", 1, kMaxWorldSize).value_or(0));

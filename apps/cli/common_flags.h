@@ -20,6 +20,10 @@ constexpr Flag kSetFlag{"set", "K=V...",
 constexpr Flag kClusterFlag{"cluster", "NAME",
                             "predict the time on this preset, from `twinrank list`"};
 
+constexpr Flag kSeedFlag{"seed", "S", "picks the values; the default is 0"};
+
+std::uint64_t seed_from(const Arguments& arguments);
+
 /// From --world and --set.
 Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
 

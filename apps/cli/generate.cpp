@@ -1,5 +1,3 @@
-#include <limits>
-
 #include "command.h"
 #include "common_flags.h"
 #include "report_parts.h"
@@ -13,8 +11,7 @@ namespace {
 Report generate_fixture(const Arguments& arguments) {
   const Algorithm& algorithm = find_algorithm(arguments.operands().front());
   const Workload workload = workload_from(arguments, algorithm);
-  const std::uint64_t seed =
-      arguments.number("seed", 0, std::numeric_limits<std::uint64_t>::max()).value_or(0);
+  const std::uint64_t seed = seed_from(arguments);
   const std::string path = arguments.required("output", "inputs.h5");
   data::require_writable(path);
 
@@ -39,10 +36,7 @@ Command generate_command() {
           "ring-attention-backward --world 8 --set seq=1024 causal=1 layout=zigzag -o ring.h5",
           1,
           1,
-          {kWorldFlag,
-           kSetFlag,
-           {"seed", "S", "picks the values; the default is 0"},
-           {"output,o", "F.h5", "the fixture to write"}},
+          {kWorldFlag, kSetFlag, kSeedFlag, {"output,o", "F.h5", "the fixture to write"}},
           generate_fixture};
 }
 

@@ -14,7 +14,8 @@ using internal::refuse;
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands = {list_command(),    generate_command(), run_command(),
-                                   compare_command(), validate_command(), estimate_command()};
+                                   compare_command(), validate_command(), check_command(),
+                                   estimate_command()};
   for (Command& command : commands) {
     command.flags.push_back({"json", nullptr, "print one JSON object instead of text"});
     command.flags.push_back({"help,h", nullptr, "show this help"});

@@ -52,7 +52,9 @@ Parameters check_problem(const Algorithm& algorithm, const Problem& problem) {
   for (std::size_t rank = 0; rank < types.size(); ++rank) {
     for (const auto& [name, array] : problem.inputs[rank]) types[rank].emplace(name, array.type());
   }
-  return check(algorithm, problem.parameters, types);
+  Parameters parameters = check(algorithm, problem.parameters, types);
+  if (algorithm.check_values) algorithm.check_values(parameters, problem.inputs);
+  return parameters;
 }
 
 Parameters check_workload(const Algorithm& algorithm, const Workload& workload) {

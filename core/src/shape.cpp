@@ -29,7 +29,9 @@ Shape::Shape(std::span<const std::int64_t> sizes) : axes_(static_cast<int>(sizes
   std::ranges::copy(sizes, sizes_.begin());
 }
 
-void Shape::refuse_axis(int axis) const { refuse("shape {} has no axis {}", *this, axis); }
+void Shape::refuse_axis(int axis) const {
+  refuse("shape {} has no axis {}; reshape it", *this, axis);
+}
 
 Shape Shape::with(int axis, std::int64_t size) const {
   auto changed = sizes_;

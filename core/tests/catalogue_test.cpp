@@ -59,7 +59,7 @@ TEST(RingInputs, AreRefusedWithRankNameValueAndRemedy) {
 TEST(RingSizes, MustFitTheRing) {
   const char* ring = "ring-attention-forward";
   EXPECT_THAT(sizing(ring, 4, {{"seq", 2999}, {"layout", "zigzag"}}),
-              throws_saying<InputError>("2999", "divides by 8", "pad to 3000"));
+              throws_saying<InputError>("2999", "divide by 8", "pad to 3000"));
   EXPECT_THAT(sizing(ring, 4, {{"heads", 4}, {"kv_heads", 3}}),
               throws_saying<InputError>("3 kv_heads must divide the 4 heads"));
   EXPECT_THAT(sizing(ring, 4, {{"dp", 3}}), throws_saying<InputError>("'dp' is 3", "divisor of 4"));

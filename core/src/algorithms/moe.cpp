@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "column_order.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/ops.h"
 
@@ -35,16 +36,6 @@ MoeTraffic exchange_counts(const Group& group, const Tensor& counts, bool expert
   return traffic;
 }
 
-/// The cells of a row-major table, column by column.
-Counts column_order(std::int64_t rows, std::int64_t columns) {
-  Counts order;
-  order.reserve(rows * columns);
-  for (std::int64_t column = 0; column < columns; ++column) {
-    for (std::int64_t row = 0; row < rows; ++row) order.push_back((row * columns) + column);
-  }
-  return order;
-}
-
 /// Rows arrive by sender, and a grouped product needs them by expert.
 bool needs_regrouping(const MoeTraffic& traffic) {
   return traffic.expert_rows.size() > 1 && traffic.receive_rows.size() > 1;
@@ -65,18 +56,6 @@ Tensor return_from_experts(const Group& group, Tensor rows, const MoeTraffic& tr
     rows = gather_segments(rows, lengths, column_order(local, group.size()));
   }
   return group.all_to_all(rows, traffic.receive_rows, traffic.send_rows);
-}
-
-Tensor project(const Linear& layer, const Tensor& x, const Counts& expert_rows) {
-  return matmul(x, layer.weight,
-                {.transpose_b = true, .bias = layer.bias, .group_rows = expert_rows});
-}
-
-Linear weight_gradients(const Linear& layer, const Tensor& x, const Tensor& grad_y,
-                        const Counts& expert_rows) {
-  return {matmul(grad_y, x,
-                 {.transpose_a = true, .dtype = layer.weight.dtype(), .group_rows = expert_rows}),
-          layer.bias ? convert(sum_rows(grad_y, expert_rows), layer.bias.dtype()) : Tensor{}};
 }
 
 }  // namespace
@@ -100,10 +79,10 @@ MoeForward moe_forward(const Group& group, const Tensor& tokens, const MoeWeight
 
   const Counts& expert_rows = saved.traffic.expert_rows;
   saved.expert_input = send_to_experts(group, dispatch(tokens, saved.positions), saved.traffic);
-  saved.gate = project(weights.gate_proj, saved.expert_input, expert_rows);
-  saved.up = project(weights.up_proj, last_use(saved.expert_input), expert_rows);
+  saved.gate = linear(weights.gate_proj, saved.expert_input, expert_rows);
+  saved.up = linear(weights.up_proj, last_use(saved.expert_input), expert_rows);
   saved.activated = swiglu(last_use(saved.gate), last_use(saved.up));
-  Tensor expert_output = project(weights.down_proj, last_use(saved.activated), expert_rows);
+  Tensor expert_output = linear(weights.down_proj, last_use(saved.activated), expert_rows);
   saved.returned_rows = return_from_experts(group, std::exchange(expert_output, {}), saved.traffic);
 
   Tensor out = combine(saved.returned_rows, saved.positions, saved.routing.weights);
@@ -132,10 +111,10 @@ MoeGradients moe_backward(const Group& group, const Tensor& grad_out, const MoeW
   // These need nothing from other ranks, so they overlap the rows' way home.
   const Tensor grad_logits = route_backward(saved.routing, combined.weights);
   MoeWeights grad_weights{
-      weight_gradients(weights.router, saved.tokens, grad_logits, {}),
-      weight_gradients(weights.gate_proj, saved.expert_input, grad.gate, expert_rows),
-      weight_gradients(weights.up_proj, saved.expert_input, grad.up, expert_rows),
-      weight_gradients(weights.down_proj, saved.activated, grad_output, expert_rows)};
+      linear_weight_gradients(weights.router, saved.tokens, grad_logits, {}),
+      linear_weight_gradients(weights.gate_proj, saved.expert_input, grad.gate, expert_rows),
+      linear_weight_gradients(weights.up_proj, saved.expert_input, grad.up, expert_rows),
+      linear_weight_gradients(weights.down_proj, saved.activated, grad_output, expert_rows)};
 
   Tensor through_experts = combine(grad_rows, saved.positions, {}, DType::float32);
   return {matmul(grad_logits, weights.router.weight,

@@ -1,6 +1,5 @@
 #include "twinrank/core/algorithms/ring_attention.h"
 
-#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -28,10 +27,6 @@ std::optional<AttentionMask> visible_part(const Group& ring, int step, std::int6
                            : AttentionMask{.first_query = tokens / 2};
 }
 
-float softmax_scale(const Tensor& q, const RingAttentionOptions& options) {
-  return options.softmax_scale.value_or(static_cast<float>(1 / std::sqrt(q.dim(-1))));
-}
-
 struct KeysAndValues {
   Tensor k;
   Tensor v;
@@ -46,7 +41,7 @@ KeysAndValues pass_on(const Group& ring, const KeysAndValues& block, Site site =
 
 AttentionResult ring_attention_forward(const Group& ring, const Tensor& q, Tensor k, Tensor v,
                                        const RingAttentionOptions& options) {
-  const float scale = softmax_scale(q, options);
+  const float scale = options.softmax_scale.value_or(default_softmax_scale(q.dim(-1)));
   KeysAndValues block{std::move(k), std::move(v)};
   AttentionState state;
   for (int step = 0; step < ring.size(); ++step) {
@@ -62,7 +57,7 @@ AttentionResult ring_attention_forward(const Group& ring, const Tensor& q, Tenso
 AttentionGradients ring_attention_backward(const Group& ring, const Tensor& dout, const Tensor& q,
                                            Tensor k, Tensor v, const AttentionResult& forward,
                                            const RingAttentionOptions& options) {
-  const float scale = softmax_scale(q, options);
+  const float scale = options.softmax_scale.value_or(default_softmax_scale(q.dim(-1)));
   const AttentionQueries queries{q, dout, forward.softmax_lse, attention_delta(dout, forward.out)};
   KeysAndValues block{std::move(k), std::move(v)};
   KeysAndValues block_grads;

@@ -1,16 +1,25 @@
 #include "entries.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory.h"
 
 namespace twinrank {
 
 std::span<const Algorithm> catalogue() {
-  static const std::vector<Algorithm> kAlgorithms = {
-      entries::ring_attention_forward(), entries::ring_attention_backward(), entries::moe()};
+  static const std::vector<Algorithm> kAlgorithms = [] {
+    std::vector<Algorithm> all = {
+        entries::ring_attention_forward(), entries::ring_attention_backward(),
+        entries::ulysses_attention(),      entries::moe(),
+        entries::jagged_all_to_all(),      entries::causal_conv1d(),
+        entries::all_gather_linear()};
+    std::ranges::move(entries::sequence_parallel(), std::back_inserter(all));
+    return all;
+  }();
   return kAlgorithms;
 }
 
@@ -35,6 +44,10 @@ Option dtype_option() {
 
 Option backward_option() {
   return flag_option("backward", "add the outputs' gradients, so that the backward pass runs too");
+}
+
+Option seq_option() {
+  return count_option("seq", "tokens in a whole sequence; 64 a rank if absent", {}, 0);
 }
 
 Option flag_option(std::string name, std::string help, bool fallback) {
@@ -63,6 +76,31 @@ std::function<TensorTypes(int)> same_on_every_rank(TensorTypes types) {
   return [types = std::move(types)](int /*rank*/) { return types; };
 }
 
+decltype(Workload::draw_inputs) draw_each(const Workload& workload, DrawInput draw) {
+  return [world_size = workload.world_size, types_of = workload.input_types,
+          draw = std::move(draw)](std::uint64_t seed, const Backend& /*backend*/) {
+    std::vector<Arrays> inputs(world_size);
+    for (int rank = 0; rank < world_size; ++rank) {
+      for (const auto& [name, type] : types_of(rank))
+        inputs[rank].emplace(name, draw(seed, name, type, rank));
+    }
+    return inputs;
+  };
+}
+
+std::int64_t tokens_per_rank(const Parameters& settings, int world_size, int pieces) {
+  constexpr std::int64_t kDefaultTokensPerRank = 64;
+  const std::int64_t ranks = group_size(settings, world_size);
+  const std::int64_t seq = settings.integer_or("seq", kDefaultTokensPerRank * ranks);
+  if (seq % (ranks * pieces) != 0) {
+    internal::refuse(
+        "seq is {}, but with {} on each of {} ranks the length must divide by {}; pad to {}", seq,
+        pieces == 1 ? "an equal shard" : "two equal pieces", ranks, ranks * pieces,
+        internal::round_up(seq, ranks * pieces));
+  }
+  return seq / ranks;
+}
+
 int group_size(const Parameters& parameters, std::int64_t world_size) {
   const std::int64_t copies = parameters.integer("dp");
   if (world_size % copies != 0) {
@@ -71,6 +109,18 @@ int group_size(const Parameters& parameters, std::int64_t world_size) {
         copies, world_size, world_size);
   }
   return static_cast<int>(world_size / copies);
+}
+
+void check_each_group(const Parameters& parameters, std::span<const TensorTypes> inputs,
+                      const std::vector<std::string>& known,
+                      const std::function<void(InputCheck&)>& check_rank) {
+  const int ranks = group_size(parameters, std::ssize(inputs));
+  InputCheck check;
+  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
+    if (rank % ranks == 0) check = {};
+    check.begin_rank(rank, inputs[rank], known);
+    check_rank(check);
+  }
 }
 
 Mesh copies_of(const char* name, const Rank& rank, const Parameters& parameters) {

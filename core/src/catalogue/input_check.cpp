@@ -37,15 +37,22 @@ bool InputCheck::all_have(std::string_view name) {
     first = presence_.emplace(name, Fixed<bool>{has(name), fmt::format("rank {}", rank_)}).first;
   }
   if (first->second.value != has(name)) {
-    refuse("rank {}: input '{}' is {}, but {} {}; give it on all of a group's ranks or on none",
-           rank_, name, has(name) ? "given" : "missing", first->second.origin,
-           has(name) ? "lacks it" : "has it");
+    refuse(
+        "rank {}: input '{}' is {}, but {} {}, so the ranks disagree; give it on all of a group's "
+        "ranks or on none",
+        rank_, name, has(name) ? "given" : "missing", first->second.origin,
+        has(name) ? "lacks it" : "has it");
   }
   return has(name);
 }
 
 void InputCheck::floats(std::string_view name, Axes axes) {
   shared_float_type(name);
+  shape(name, axes);
+}
+
+void InputCheck::floats_or_float32(std::string_view name, AxisList axes) {
+  if (type_of(name).dtype != DType::float32) shared_float_type(name);
   shape(name, axes);
 }
 
@@ -82,6 +89,35 @@ void InputCheck::shape(std::string_view name, Axes axes) {
                                      fmt::join(axes, ", "), axes[index], size.value, size.origin));
     }
   }
+}
+
+void InputCheck::same_dtype(std::string_view name) {
+  const Fixed<TensorType>& first = first_type_of(name);
+  if (first.value.dtype != type_of(name).dtype) {
+    refuse_input(name, fmt::format("but must be {}, as {}; convert one of them", first.value.dtype,
+                                   first.origin));
+  }
+}
+
+void InputCheck::same_type(std::string_view name) {
+  same_dtype(name);
+  const Fixed<TensorType>& first = first_type_of(name);
+  if (first.value != type_of(name)) {
+    refuse_input(name, fmt::format("but must be {}, as {}; pad the shards to one size", first.value,
+                                   first.origin));
+  }
+}
+
+const InputCheck::Fixed<TensorType>& InputCheck::first_type_of(std::string_view name) {
+  if (!types_.contains(name))
+    types_.emplace(name, Fixed<TensorType>{type_of(name), origin_in(name)});
+  return types_.find(name)->second;
+}
+
+void InputCheck::integers(std::string_view name, AxisList axes) {
+  if (!is_integer(type_of(name).dtype))
+    refuse_input(name, "but must be int32 or int64; convert it");
+  shape(name, axes);
 }
 
 void InputCheck::axis(std::string_view name, int index, std::string_view axis) {

@@ -32,10 +32,17 @@ class InputCheck {
   /// An input in the one floating type that all such inputs share.
   void floats(std::string_view name, Axes axes);
   void floats(std::string_view name, AxisList axes) { floats(name, Axes(axes)); }
+  /// Models often keep small weights in float32 beside 16-bit activations.
+  void floats_or_float32(std::string_view name, AxisList axes);
   void shared_float_type(std::string_view name);
   void dtype(std::string_view name, DType dtype) const;
   void shape(std::string_view name, Axes axes);
   void shape(std::string_view name, AxisList axes) { shape(name, Axes(axes)); }
+  /// Each of these must be as on the first rank to have the input.
+  void same_dtype(std::string_view name);
+  void same_type(std::string_view name);
+  /// An int32 or int64 input.
+  void integers(std::string_view name, AxisList axes);
   /// One axis of an input, whatever its others.
   void axis(std::string_view name, int index, std::string_view axis);
 
@@ -56,6 +63,7 @@ class InputCheck {
   };
 
   std::string origin_in(std::string_view name) const;
+  const Fixed<TensorType>& first_type_of(std::string_view name);
   /// Fixes the axis if it is new, and returns what it is fixed to.
   const Fixed<std::int64_t>& bind(std::string_view axis, std::int64_t size, std::string_view name);
 
@@ -64,6 +72,7 @@ class InputCheck {
   /// The keys are literals.
   std::map<std::string_view, Fixed<std::int64_t>> sizes_;
   Named<Fixed<bool>> presence_;
+  Named<Fixed<TensorType>> types_;
   std::optional<Fixed<DType>> float_type_;
 };
 

@@ -58,12 +58,6 @@ Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& 
   return outputs;
 }
 
-/// Models often keep their router in float32 beside 16-bit experts.
-void check_router(InputCheck& check, std::string_view name, InputCheck::AxisList axes) {
-  if (check.type_of(name).dtype != DType::float32) check.shared_float_type(name);
-  check.shape(name, axes);
-}
-
 void check_experts(InputCheck& check) {
   const std::size_t skipped = check.type_of("gate_proj_weight").shape.axes() >= 3 ? 0 : 1;
   check.release("intermediate");
@@ -79,8 +73,8 @@ void check_experts(InputCheck& check) {
 void check_rank(InputCheck& check) {
   check.shared_float_type("hidden_states");
   check.axis("hidden_states", -1, "hidden");
-  check_router(check, "gate_weight", {"experts", "hidden"});
-  if (check.has("gate_bias")) check_router(check, "gate_bias", {"experts"});
+  check.floats_or_float32("gate_weight", {"experts", "hidden"});
+  if (check.has("gate_bias")) check.floats_or_float32("gate_bias", {"experts"});
   check_experts(check);
   if (check.all_have("grad_out")) {
     check.fix("tokens", as_rows(check.type_of("hidden_states").shape)[0], "in its 'hidden_states'");
@@ -96,17 +90,12 @@ void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
     known.emplace_back(layer.weight);
     known.emplace_back(layer.bias);
   }
-  InputCheck check;
-  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
-    if (rank % ranks == 0) {
-      check = {};
-      check.fix("experts", local * ranks, "in parameter 'num_experts'");
-      check.fix("local_experts", local,
-                fmt::format("with {} experts on {} ranks", local * ranks, ranks));
-    }
-    check.begin_rank(rank, inputs[rank], known);
+  const std::string shared_out = fmt::format("with {} experts on {} ranks", local * ranks, ranks);
+  check_each_group(parameters, inputs, known, [&](InputCheck& check) {
+    check.fix("experts", local * ranks, "in parameter 'num_experts'");
+    check.fix("local_experts", local, shared_out);
     check_rank(check);
-  }
+  });
 }
 
 Option required_count(std::string name, std::string help) {

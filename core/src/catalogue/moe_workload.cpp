@@ -90,8 +90,8 @@ Array draw_router_bias(internal::Random random, const TensorType& type, double s
 }
 
 /// As in training: all ranks have one router, and the copies of an expert are equal.
-Array draw_input(std::uint64_t seed, const std::string& name, const TensorType& type, int rank,
-                 int ranks, double skew) {
+Array draw_input(int ranks, double skew, std::uint64_t seed, const std::string& name,
+                 const TensorType& type, int rank) {
   using internal::Random;
   const auto keeps_variance = static_cast<float>(1 / std::sqrt(type.shape[-1]));
   if (name == "hidden_states" || name == "grad_out") return Random(seed, name, rank).array(type);
@@ -136,17 +136,8 @@ void size_moe(const Parameters& settings, Workload& workload) {
     if (!traffic) traffic = expected_traffic(settings, parameters, ranks);
     return *traffic;
   };
-  workload.draw_inputs = [types, ranks, world_size = workload.world_size,
-                          skew = settings.number("skew")](std::uint64_t seed,
-                                                          const Backend& /*backend*/) {
-    std::vector<Arrays> inputs(world_size);
-    for (int rank = 0; rank < world_size; ++rank) {
-      for (const auto& [name, type] : types) {
-        inputs[rank].emplace(name, draw_input(seed, name, type, rank, ranks, skew));
-      }
-    }
-    return inputs;
-  };
+  workload.draw_inputs =
+      draw_each(workload, std::bind_front(draw_input, ranks, settings.number("skew")));
 }
 
 }  // namespace twinrank::entries

@@ -59,6 +59,11 @@ void Call::require_type(std::string_view role, const Tensor& x, const TensorType
   require(x.type() == type, "{} is {}, but must be {}", role, x.type(), type);
 }
 
+void Call::require_integers(std::string_view role, const Tensor& x) const {
+  require_axes(role, x, 1);
+  require(is_integer(x.dtype()), "{} is {}, but must be int32 or int64", role, x.type());
+}
+
 void Call::require_float_result(DType dtype) const {
   require(is_working_float(dtype), "the result cannot be {}; use float32, bfloat16 or float16",
           dtype);

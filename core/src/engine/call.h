@@ -31,6 +31,8 @@ class Call {
   /// A floating tensor of that shape.
   void require_float(std::string_view role, const Tensor& x, const Shape& shape) const;
   void require_type(std::string_view role, const Tensor& x, const TensorType& type) const;
+  /// A vector of int32 or int64.
+  void require_integers(std::string_view role, const Tensor& x) const;
   void require_float_result(DType dtype) const;
   /// Lengths that are not negative and add up to `rows`.
   void require_partition(std::string_view role, std::span<const std::int64_t> lengths,

@@ -1,6 +1,7 @@
 #include "twinrank/core/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/call.h"
 
@@ -46,6 +47,10 @@ void require_state(const Call& call, const AttentionState& state, const Tensor& 
 }
 
 }  // namespace
+
+float default_softmax_scale(std::int64_t head_dim) {
+  return static_cast<float>(1 / std::sqrt(head_dim));
+}
 
 // NOLINTBEGIN(performance-unnecessary-value-param): taking a running sum frees it for reuse.
 

@@ -1,5 +1,6 @@
 // Operations that only move bytes. Each is a view, or one op::Copy.
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -83,6 +84,33 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Site site) {
   const std::int64_t pitch_bytes = layout_along(call, joined, axis).run_bytes();
   for (op::Copy::Piece& piece : copy.pieces) piece.to_pitch_bytes = pitch_bytes;
   return submit_copy(call, std::move(copy), joined);
+}
+
+Tensor swap_leading_axes(const Tensor& x, Site site) {
+  Call call("swap_leading_axes", x, site);
+  const auto [rows, columns, cell_bytes] = layout_along(call, x.type(), 1);
+  const Shape shape = x.shape().with(0, columns).with(1, rows);
+  if (rows == 1 || columns == 1 || shape.elements() == 0) return Call::view(x, shape, 0);
+  // A piece for each row or for each column, whichever are fewer.
+  op::Copy copy{.sources = {call.use(x)}};
+  for (std::int64_t i = 0; i < std::min(rows, columns); ++i) {
+    copy.pieces.push_back(
+        rows < columns ? op::Copy::Piece{0, i * columns * cell_bytes, i * cell_bytes, cell_bytes,
+                                         columns, cell_bytes, rows * cell_bytes}
+                       : op::Copy::Piece{0, i * cell_bytes, i * rows * cell_bytes, cell_bytes, rows,
+                                         columns * cell_bytes, cell_bytes});
+  }
+  return submit_copy(call, std::move(copy), {x.dtype(), shape});
+}
+
+Tensor pad(const Tensor& x, int axis, std::int64_t count, Site site) {
+  Call call("pad", x, site);
+  call.require(x.shape().has_axis(axis) && count >= 0, "axis {} of {} cannot take a pad of {}",
+               axis, x.type(), count);
+  if (count == 0) return x;
+  const Tensor zeros = call.allocate({x.dtype(), x.shape().with(axis, count)});
+  call.submit(op::Fill{0, call.use(zeros)});
+  return concat({x, zeros}, axis, site);
 }
 
 Tensor gather_segments(const Tensor& x, std::span<const std::int64_t> lengths,

@@ -56,7 +56,7 @@ double Network::message_seconds(int from_rank, int to_rank, const PortLoad& send
 }
 
 CollectiveCost Network::cost_of(const Meeting& meeting) const {
-  return std::visit([&](const auto& first) { return cost(first, meeting); },
+  return std::visit([&](const auto& first) { return this->cost(first, meeting); },
                     std::get<op::Collective>(meeting.front()->operation));
 }
 

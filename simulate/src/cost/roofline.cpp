@@ -7,7 +7,7 @@ namespace {
 
 struct Demand {
   double memory_bytes = 0;
-  /// Of matrix products alone. Other arithmetic hides behind its memory traffic.
+  /// Of products alone. Other arithmetic hides behind its memory traffic.
   double flops = 0;
   DType dtype = DType::float32;
   double host_bytes = 0;
@@ -41,7 +41,12 @@ Demand demand(const op::Upload& op) { return {.host_bytes = bytes_of(op.out)}; }
 Demand demand(const op::Read& op) { return {.host_bytes = bytes_of(op.x), .stops_host = true}; }
 Demand demand(const op::Copy& op) { return {2 * bytes_of(op.out)}; }
 Demand demand(const op::Convert& op) { return {bytes_of(op.x, op.out)}; }
-Demand demand(const op::Add& op) { return {bytes_of(op.a, op.b, op.out)}; }
+Demand demand(const op::Scale& op) { return {bytes_of(op.x, op.out)}; }
+
+/// In place, so it touches only as much of `a` as `b` covers.
+Demand demand(const op::Add& op) {
+  return {bytes_of(op.b) + static_cast<double>(2 * op.b.elements() * element_bytes(op.a.dtype()))};
+}
 Demand demand(const op::Swiglu& op) { return {bytes_of(op.gate, op.up, op.out)}; }
 
 Demand demand(const op::SwigluBackward& op) {
@@ -94,6 +99,22 @@ Demand demand(const op::Combine& op) {
 
 Demand demand(const op::CombineBackward& op) {
   return {bytes_of(op.grad_out, op.rows, op.positions, op.weights, op.grad_rows, op.grad_weights)};
+}
+
+Demand demand(const op::SumSegments& op) { return {bytes_of(op.x, op.sums)}; }
+
+/// With a few taps, its arithmetic is small. With many, it runs at the float32 rate.
+Demand convolution(const op::ConvInputs& in, double passes, double other_bytes) {
+  return {
+      bytes_of(in.halo, in.x, in.weight, in.bias) + other_bytes,
+      2 * passes * static_cast<double>(in.x.elements()) * static_cast<double>(in.weight.dim(1))};
+}
+
+Demand demand(const op::CausalConv& op) { return convolution(op.in, 1, bytes_of(op.y)); }
+
+Demand demand(const op::CausalConvBackward& op) {
+  return convolution(op.in, op.in.silu ? 3 : 2,
+                     bytes_of(op.grad_y, op.grad_halo, op.grad_x, op.grad_weight, op.grad_bias));
 }
 
 Demand demand(const op::Work& op) { return {op.memory_traffic_bytes, op.flops, op.dtype}; }

@@ -26,8 +26,8 @@ void fold_floats(const Primitives& simd, Reduction reduction, std::span<float> t
   if (reduction == Reduction::sum || reduction == Reduction::mean) {
     simd.add(total, next);
   } else {
-    std::transform(total.begin(), total.end(), next, total.begin(),
-                   reduction == Reduction::max ? portable::max : portable::min);
+    std::ranges::transform(total, std::span(next, total.size()), total.begin(),
+                           reduction == Reduction::max ? portable::max : portable::min);
   }
 }
 

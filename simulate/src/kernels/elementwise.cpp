@@ -17,12 +17,24 @@ void execute(const Primitives& simd, const op::Convert& op) {
   });
 }
 
+void execute(const Primitives& simd, const op::Scale& op) {
+  allocate_over(op.out, op.x);
+  for_each_chunk(op.out.elements(), kCostPerElement, [&](const Chunk& chunk) {
+    load(simd, op.x, chunk.first, chunk.a);
+    (op.divides ? simd.divide : simd.scale)(chunk.a, op.operand);
+    store(simd, chunk.a, op.out, chunk.first);
+  });
+}
+
 void execute(const Primitives& simd, const op::Add& op) {
   allocate_over(op.out, op.a);
-  for_each_chunk(op.out.elements(), kCostPerElement, [&](const Chunk& chunk) {
-    load(simd, op.a, chunk.first, chunk.a);
+  if (op.b.elements() < op.a.elements() && op.out.data() != op.a.data()) {
+    copy_bytes(op.out.data(), op.a.data(), op.out.size_bytes());
+  }
+  for_each_chunk(op.b.elements(), kCostPerElement, [&](const Chunk& chunk) {
+    load(simd, op.a, op.first_element + chunk.first, chunk.a);
     simd.add(chunk.a, peek(simd, op.b, chunk.first, chunk.b));
-    store(simd, chunk.a, op.out, chunk.first);
+    store(simd, chunk.a, op.out, op.first_element + chunk.first);
   });
 }
 

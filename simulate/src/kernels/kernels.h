@@ -20,6 +20,7 @@ void execute(const Primitives& simd, const op::Upload& op);
 void execute(const Primitives& simd, const op::Read& op);
 void execute(const Primitives& simd, const op::Copy& op);
 void execute(const Primitives& simd, const op::Convert& op);
+void execute(const Primitives& simd, const op::Scale& op);
 void execute(const Primitives& simd, const op::Add& op);
 void execute(const Primitives& simd, const op::Swiglu& op);
 void execute(const Primitives& simd, const op::SwigluBackward& op);
@@ -34,6 +35,9 @@ void execute(const Primitives& simd, const op::PlaceByKey& op);
 void execute(const Primitives& simd, const op::Dispatch& op);
 void execute(const Primitives& simd, const op::Combine& op);
 void execute(const Primitives& simd, const op::CombineBackward& op);
+void execute(const Primitives& simd, const op::SumSegments& op);
+void execute(const Primitives& simd, const op::CausalConv& op);
+void execute(const Primitives& simd, const op::CausalConvBackward& op);
 void execute(const Primitives& simd, const op::Work& op);
 
 // `first` is the first member's operation.

@@ -18,7 +18,7 @@ struct Scratch::Buffer {
 };
 
 Scratch::Scratch() {
-  thread_local Buffer buffer;
+  static thread_local Buffer buffer;
   buffer_ = &buffer;
 }
 

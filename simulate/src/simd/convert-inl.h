@@ -183,7 +183,7 @@ void widen_transposed_as(Stored from, Floats to, Extent extent) {
     for (std::int64_t column = 0; column < columns; column += kSquare) {
       for (std::int64_t row = band; row < HWY_MIN(band + kMaxLanes, rows); row += kSquare) {
         transpose_square<Format>(row_of<Format>(from, row) + column, from.stride,
-                                 to.from(column, row));
+                                 {to.row(column) + row, to.stride});
       }
     }
   }

@@ -68,6 +68,10 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x))));
 }
 
+HWY_INLINE Vector silu_slope(Vector x, Vector its_sigmoid) {
+  return hn::Mul(its_sigmoid, fused(x, hn::Sub(splat(1), its_sigmoid), splat(1)));
+}
+
 }  // namespace twinrank::simulate::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -112,10 +112,17 @@ struct Primitives {
   void (*add)(std::span<float> x, const float* y);
   /// x + factor y, fused.
   void (*add_scaled)(std::span<float> x, const float* y, float factor);
+  /// x + a b, fused.
+  void (*add_product)(std::span<float> x, const float* a, const float* b);
+  /// One chain for each element, over pairs of rows. It only writes `x`.
+  void (*chain_rows)(std::span<float> x, std::span<const float* const> a, const float* const* b);
   void (*scale)(std::span<float> x, float factor);
   void (*divide)(std::span<float> x, float divisor);
   /// exp(x - shift)
   void (*exp_shifted)(std::span<float> x, float shift);
+  void (*silu)(std::span<float> x);
+  /// grad_out times the slope at x.
+  void (*silu_backward)(std::span<float> x, const float* grad_out);
   void (*swiglu)(std::span<float> gate, const float* up);
   /// Replaces `up` too.
   void (*swiglu_backward)(std::span<float> gate, float* up, const float* grad_out);

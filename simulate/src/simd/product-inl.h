@@ -135,7 +135,7 @@ void multiply_panel(const BlockProduct& product, std::int64_t column) {
   std::span<const float> upcoming = product.upcoming;
   std::int64_t row = 0;
   // Eight rows are faster as two short tiles than as a full one and two single rows.
-  for (; row + kTileRows <= rows && rows - row != 2 * kShortRows; row += kTileRows) {
+  for (; row + kTileRows <= rows && rows - row - kShortRows != kShortRows; row += kTileRows) {
     multiply_tile<kTileRows, kVectors>(product, row, column, upcoming);
   }
   for (; row + kShortRows <= rows; row += kShortRows) {

@@ -26,6 +26,26 @@ inline void add_scaled(std::span<float> x, const float* y, float factor) {
   for (; i < x.size(); ++i) x[i] = std::fma(factor, y[i], x[i]);
 }
 
+inline void add_product(std::span<float> x, const float* a, const float* b) {
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes)
+    store(fused(load(a + i), load(b + i), load(&x[i])), &x[i]);
+  for (; i < x.size(); ++i) x[i] = std::fma(a[i], b[i], x[i]);
+}
+
+inline void chain_rows(std::span<float> x, std::span<const float* const> a, const float* const* b) {
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes) {
+    Vector chain = splat(0);
+    for (std::size_t k = 0; k < a.size(); ++k) chain = fused(load(a[k] + i), load(b[k] + i), chain);
+    store(chain, &x[i]);
+  }
+  for (; i < x.size(); ++i) {
+    x[i] = 0;
+    for (std::size_t k = 0; k < a.size(); ++k) x[i] = std::fma(a[k][i], b[k][i], x[i]);
+  }
+}
+
 inline void scale(std::span<float> x, float factor) {
   std::size_t i = 0;
   for (; i + kLanes <= x.size(); i += kLanes) store(hn::Mul(load(&x[i]), splat(factor)), &x[i]);
@@ -44,6 +64,21 @@ inline void exp_shifted(std::span<float> x, float shift) {
   for (; i < x.size(); ++i) x[i] = portable::exp(x[i] - shift);
 }
 
+inline void silu(std::span<float> x) {
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes)
+    store(hn::Mul(load(&x[i]), sigmoid(load(&x[i]))), &x[i]);
+  for (; i < x.size(); ++i) x[i] = portable::silu(x[i]);
+}
+
+inline void silu_backward(std::span<float> x, const float* grad_out) {
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes) {
+    store(hn::Mul(load(grad_out + i), silu_slope(load(&x[i]), sigmoid(load(&x[i])))), &x[i]);
+  }
+  for (; i < x.size(); ++i) x[i] = grad_out[i] * portable::silu_slope(x[i]);
+}
+
 inline void swiglu(std::span<float> gate, const float* up) {
   std::size_t i = 0;
   for (; i + kLanes <= gate.size(); i += kLanes) {
@@ -58,8 +93,7 @@ inline void swiglu_backward(std::span<float> gate, float* up, const float* grad_
   for (; i + kLanes <= gate.size(); i += kLanes) {
     const Vector x = load(&gate[i]);
     const Vector s = sigmoid(x);
-    const Vector slope = hn::Mul(s, fused(x, hn::Sub(splat(1), s), splat(1)));
-    store(hn::Mul(hn::Mul(load(grad_out + i), load(up + i)), slope), &gate[i]);
+    store(hn::Mul(hn::Mul(load(grad_out + i), load(up + i)), silu_slope(x, s)), &gate[i]);
     store(hn::Mul(load(grad_out + i), hn::Mul(x, s)), up + i);
   }
   for (; i < gate.size(); ++i) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "twinrank/core/array.h"
+#include "twinrank/core/error.h"
 #include "twinrank/core/parameters.h"
 #include "twinrank/core/rank.h"
 
@@ -54,6 +55,8 @@ struct Algorithm {
   /// Given resolved parameters and sizes together. It sets the workload's functions, and any
   /// required parameter that it can choose.
   std::function<void(const Parameters& settings, Workload& workload)> size;
+  /// Like `check`, and after it, for inputs' values, such as lengths and offsets.
+  std::function<void(const Parameters& parameters, std::span<const Arrays> inputs)> check_values;
 };
 
 /// Checks a problem, and returns its parameters with the defaults added. Throws InputError.

@@ -25,6 +25,9 @@ struct AttentionOptions {
   AttentionMask mask;
 };
 
+/// head_dim^-0.5
+float default_softmax_scale(std::int64_t head_dim);
+
 /// A running softmax over the keys so far, in float32. Default-constructed, it has seen none.
 struct AttentionState {
   Tensor weighted_values;

@@ -23,9 +23,19 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length,
 
 Tensor concat(const std::vector<Tensor>& parts, int axis, Site site = Site::current());
 
+/// [a, b, ...] becomes [b, a, ...]. Free where either size is 1.
+Tensor swap_leading_axes(const Tensor& x, Site site = Site::current());
+
+/// Adds `count` zeros to the end of an axis.
+Tensor pad(const Tensor& x, int axis, std::int64_t count, Site site = Site::current());
+
 /// Cuts the first axis into segments of the given lengths, and joins those that `order` names.
 Tensor gather_segments(const Tensor& x, std::span<const std::int64_t> lengths,
                        std::span<const std::int64_t> order, Site site = Site::current());
+
+/// Cuts a vector of integers into segments of the given lengths, and sums each in int64.
+Tensor sum_segments(const Tensor& x, std::vector<std::int64_t> lengths,
+                    Site site = Site::current());
 
 /// Rounds to another floating type. Free where `x` has that type.
 Tensor convert(const Tensor& x, DType dtype, Site site = Site::current());
@@ -33,6 +43,12 @@ Tensor convert(const Tensor& x, DType dtype, Site site = Site::current());
 /// The elementwise sum of tensors of one shape, in the type of `a`, whose memory is reused if it
 /// is moved in.
 Tensor add(Tensor a, const Tensor& b, Site site = Site::current());
+
+/// Like `add`, where `b` covers only the rows of `a` from `first_row` on.
+Tensor add_to_rows(Tensor a, std::int64_t first_row, const Tensor& b, Site site = Site::current());
+
+Tensor multiply(const Tensor& x, float factor, Site site = Site::current());
+Tensor divide(const Tensor& x, float divisor, Site site = Site::current());
 
 /// silu(gate) * up
 Tensor swiglu(const Tensor& gate, const Tensor& up, Site site = Site::current());

@@ -6,16 +6,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "twinrank/core/algorithms/linear.h"
 #include "twinrank/core/group.h"
 #include "twinrank/core/routing.h"
 
 namespace twinrank {
-
-/// y = x weight^T + bias, where the bias is optional.
-struct Linear {
-  Tensor weight;
-  Tensor bias;
-};
 
 /// A rank's weights. The three projections are matrices that its experts share, or else have a
 /// leading axis that gives each local expert its own.

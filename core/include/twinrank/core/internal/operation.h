@@ -58,7 +58,15 @@ struct Convert {
   Operand x, out;
 };
 
+struct Scale {
+  float operand = 1;
+  bool divides = false;
+  Operand x, out;
+};
+
+/// `b` covers the elements of `a` from `first_element` on, and the others are only copied.
 struct Add {
+  std::int64_t first_element = 0;
   Operand a, b, out;
 };
 
@@ -140,6 +148,28 @@ struct CombineBackward {
   Operand grad_out, rows, positions, weights, grad_rows, grad_weights;
 };
 
+struct SumSegments {
+  std::vector<std::int64_t> lengths;
+  Operand x, sums;
+};
+
+struct ConvInputs {
+  std::int64_t first_token = 0;
+  bool silu = false;
+  /// The bias is optional.
+  Operand halo, x, weight, bias, cu_seqlens;
+};
+
+struct CausalConv {
+  ConvInputs in;
+  Operand y;
+};
+
+struct CausalConvBackward {
+  ConvInputs in;
+  Operand grad_y, grad_halo, grad_x, grad_weight, grad_bias;
+};
+
 struct Work {
   std::string name;
   double flops = 0;
@@ -148,9 +178,10 @@ struct Work {
 };
 
 /// What one rank does alone.
-using Compute = std::variant<Fill, Upload, Read, Copy, Convert, Add, Swiglu, SwigluBackward, Matmul,
-                             Attend, FinishAttention, AttentionDelta, AttendBackward, Route,
-                             RouteBackward, PlaceByKey, Dispatch, Combine, CombineBackward, Work>;
+using Compute = std::variant<Fill, Upload, Read, Copy, Convert, Scale, Add, Swiglu, SwigluBackward,
+                             Matmul, Attend, FinishAttention, AttentionDelta, AttendBackward, Route,
+                             RouteBackward, PlaceByKey, Dispatch, Combine, CombineBackward,
+                             SumSegments, CausalConv, CausalConvBackward, Work>;
 
 struct AllGather {
   Operand x, out;

@@ -1,40 +1,48 @@
-#include <cmath>
 #include <utility>
 
 #include "entries.h"
 #include "input_check.h"
 #include "twinrank/core/algorithms/ring_attention.h"
+#include "twinrank/core/algorithms/ulysses_attention.h"
 #include "twinrank/core/backend.h"
 #include "twinrank/core/internal/format.h"
-#include "twinrank/core/internal/memory.h"
 
 namespace twinrank::entries {
 namespace {
 
-using internal::refuse;
-
-constexpr std::int64_t kDefaultTokensPerRank = 64;
-
-std::vector<Option> ring_parameters() {
+std::vector<Option> attention_parameters() {
   return {dp_option(), flag_option("causal", "a token sees only itself and earlier tokens"),
           Option{"softmax_scale", Option::Kind::number,
-                 "multiplies the scores; head_dim^-0.5 if absent"},
-          choice_option("layout", "zigzag gives rank i pieces i and 2n-1-i, to balance causal work",
-                        {"contiguous", "zigzag"})};
+                 "multiplies the scores; head_dim^-0.5 if absent"}};
 }
 
-std::vector<Option> ring_sizes() {
-  return {count_option("batch", "sequences", 1, 0),
-          count_option("seq", "tokens in a whole sequence; 64 a rank if absent", {}, 0),
-          count_option("heads", "query heads", 4),
-          count_option("kv_heads", "key and value heads, which divide heads; heads if absent", {}),
-          count_option("head_dim", "size of a head", 32),
-          dtype_option()};
+std::vector<Option> ring_parameters() {
+  std::vector<Option> options = attention_parameters();
+  options.push_back(choice_option("layout",
+                                  "zigzag gives rank i pieces i and 2n-1-i, to balance causal work",
+                                  {"contiguous", "zigzag"}));
+  return options;
+}
+
+std::vector<Option> attention_sizes(bool with_backward) {
+  std::vector<Option> options = {
+      count_option("batch", "sequences", 1, 0),
+      seq_option(),
+      count_option("heads", "query heads; if absent 4, or for Ulysses 2 a rank", {}),
+      count_option("kv_heads", "key and value heads, which divide heads; heads if absent", {}),
+      count_option("head_dim", "size of a head", 32),
+      dtype_option()};
+  if (with_backward) options.push_back(backward_option());
+  return options;
+}
+
+bool is_zigzag(const Parameters& parameters) {
+  return parameters.contains("layout") && parameters.text("layout") == "zigzag";
 }
 
 RingAttentionOptions ring_options(const Parameters& parameters) {
   RingAttentionOptions options{.causal = parameters.flag("causal")};
-  if (parameters.text("layout") == "zigzag") options.layout = RingLayout::zigzag;
+  if (is_zigzag(parameters)) options.layout = RingLayout::zigzag;
   if (parameters.contains("softmax_scale")) {
     options.softmax_scale = static_cast<float>(parameters.number("softmax_scale"));
   }
@@ -66,6 +74,16 @@ Tensors describe_backward(const Rank& rank, const Parameters& parameters, const 
           {"dv", copies.all_reduce(dv, Reduction::mean)}};
 }
 
+Tensors describe_ulysses(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+  const Group group = copies_of("sp", rank, parameters).along("sp");
+  const RingAttentionOptions options = ring_options(parameters);
+  const UlyssesForward forward = ulysses_attention_forward(
+      group, in.at("q"), in.at("k"), in.at("v"), {options.causal, options.softmax_scale});
+  if (!in.contains("grad_out")) return {{"out", forward.out}};
+  const auto [dq, dk, dv] = ulysses_attention_backward(group, in.at("grad_out"), forward.saved);
+  return {{"out", forward.out}, {"grad_q", dq}, {"grad_k", dk}, {"grad_v", dv}};
+}
+
 void check_like_queries(InputCheck& check, std::string_view name) {
   check.floats(name, {"batch", "seq", "heads", "head_dim"});
 }
@@ -81,7 +99,7 @@ void check_attention(InputCheck& check, const Parameters& parameters) {
     check.refuse_input("k", fmt::format("but its {} kv_heads must divide the {} heads of 'q'",
                                         check.size("kv_heads"), check.size("heads")));
   }
-  if (parameters.text("layout") == "zigzag" && check.size("seq") % 2 != 0) {
+  if (is_zigzag(parameters) && check.size("seq") % 2 != 0) {
     check.refuse_input(
         "q", fmt::format("but a zigzag shard holds two equal pieces; pad its {} tokens to {}",
                          check.size("seq"), check.size("seq") + 1));
@@ -89,14 +107,23 @@ void check_attention(InputCheck& check, const Parameters& parameters) {
 }
 
 void check_forward(const Parameters& parameters, std::span<const TensorTypes> inputs) {
-  const std::vector<std::string> known = {"q", "k", "v", "grad_out"};
-  const int ring_size = group_size(parameters, std::ssize(inputs));
-  InputCheck check;
-  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
-    if (rank % ring_size == 0) check = {};
-    check.begin_rank(rank, inputs[rank], known);
+  check_each_group(parameters, inputs, {"q", "k", "v", "grad_out"}, [&](InputCheck& check) {
     check_attention(check, parameters);
     if (check.all_have("grad_out")) check_like_queries(check, "grad_out");
+  });
+}
+
+void check_ulysses(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+  check_forward(parameters, inputs);
+  const int ranks = group_size(parameters, std::ssize(inputs));
+  for (int rank = 0; rank < std::ssize(inputs); rank += ranks) {
+    const TensorType& q = inputs[rank].at("q");
+    if (q.shape[2] % ranks != 0) {
+      internal::refuse(
+          "rank {}: input 'q' is {}, whose {} heads do not divide among {} ranks; use a multiple "
+          "of {}, or ring attention",
+          rank, q, q.shape[2], ranks, ranks);
+    }
   }
 }
 
@@ -115,30 +142,29 @@ void check_backward(const Parameters& parameters, std::span<const TensorTypes> i
   }
 }
 
-std::int64_t tokens_per_rank(const Parameters& settings, int ring_size) {
-  const std::int64_t seq = settings.integer_or("seq", kDefaultTokensPerRank * ring_size);
-  const std::int64_t pieces =
-      std::int64_t{ring_size} * (settings.text("layout") == "zigzag" ? 2 : 1);
-  if (seq % pieces != 0) {
-    refuse("seq is {}, but a {} ring of {} ranks needs a length that divides by {}; pad to {}", seq,
-           settings.text("layout"), ring_size, pieces, internal::round_up(seq, pieces));
-  }
-  return seq / ring_size;
-}
+constexpr std::int64_t kDefaultRingHeads = 4;
 
-TensorTypes attention_inputs(const Parameters& settings, int world_size) {
-  const TensorType q{
-      dtype_setting(settings),
-      {settings.integer("batch"), tokens_per_rank(settings, group_size(settings, world_size)),
-       settings.integer("heads"), settings.integer("head_dim")}};
+TensorTypes attention_inputs(const Parameters& settings, int world_size,
+                             std::int64_t default_heads) {
+  const TensorType q{dtype_setting(settings),
+                     {settings.integer("batch"),
+                      tokens_per_rank(settings, world_size, is_zigzag(settings) ? 2 : 1),
+                      settings.integer_or("heads", default_heads), settings.integer("head_dim")}};
   const TensorType k{q.dtype, q.shape.with(2, settings.integer_or("kv_heads", q.shape[2]))};
-  return {{"q", q}, {"k", k}, {"v", k}};
+  TensorTypes types{{"q", q}, {"k", k}, {"v", k}};
+  if (settings.integer_or("backward", 0) != 0) types.emplace("grad_out", q);
+  return types;
 }
 
 void size_forward(const Parameters& settings, Workload& workload) {
-  TensorTypes types = attention_inputs(settings, workload.world_size);
-  if (settings.flag("backward")) types.emplace("grad_out", types.at("q"));
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types =
+      same_on_every_rank(attention_inputs(settings, workload.world_size, kDefaultRingHeads));
+}
+
+void size_ulysses(const Parameters& settings, Workload& workload) {
+  const std::int64_t ranks = group_size(settings, workload.world_size);
+  workload.input_types =
+      same_on_every_rank(attention_inputs(settings, workload.world_size, 2 * ranks));
 }
 
 /// `out` and `softmax_lse` come from running the forward pass, so that the gradients are real ones.
@@ -154,7 +180,7 @@ std::vector<Arrays> draw_backward_inputs(const Workload& drawn, std::uint64_t se
 }
 
 void size_backward(const Parameters& settings, Workload& workload) {
-  TensorTypes types = attention_inputs(settings, workload.world_size);
+  TensorTypes types = attention_inputs(settings, workload.world_size, kDefaultRingHeads);
   const TensorType q = types.at("q");
   types.emplace("dout", q);
   workload.input_types = same_on_every_rank(types);
@@ -168,12 +194,10 @@ void size_backward(const Parameters& settings, Workload& workload) {
 }  // namespace
 
 Algorithm ring_attention_forward() {
-  std::vector<Option> sizes = ring_sizes();
-  sizes.push_back(backward_option());
   return {"ring-attention-forward",
           "Attention over a sequence sharded round a ring: q, k, v -> out, softmax_lse",
           ring_parameters(),
-          std::move(sizes),
+          attention_sizes(true),
           describe_forward,
           check_forward,
           size_forward};
@@ -183,10 +207,20 @@ Algorithm ring_attention_backward() {
   return {"ring-attention-backward",
           "Its gradients, averaged over dp: dout, q, k, v, out, softmax_lse -> dq, dk, dv",
           ring_parameters(),
-          ring_sizes(),
+          attention_sizes(false),
           describe_backward,
           check_backward,
           size_backward};
+}
+
+Algorithm ulysses_attention() {
+  return {"ulysses-attention",
+          "Attention that trades a sharded sequence for sharded heads: q, k, v -> out",
+          attention_parameters(),
+          attention_sizes(true),
+          describe_ulysses,
+          check_ulysses,
+          size_ulysses};
 }
 
 }  // namespace twinrank::entries

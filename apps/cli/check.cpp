@@ -1,0 +1,74 @@
+#include <filesystem>
+#include <limits>
+
+#include "command.h"
+#include "common_flags.h"
+#include "report_parts.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/validate/sweep.h"
+
+namespace twinrank::cli {
+namespace {
+
+void add_failure(const validate::SweepFailure& failure, const std::filesystem::path& folder,
+                 Report& report) {
+  const std::string path = folder / (failure.fixture.algorithm + "-failure.h5");
+  data::write_fixture(path, failure.fixture);
+  report.text += fmt::format("  {}\n  wrote {}, shrunk to {}\n", failure.reason, path,
+                             counted(failure.fixture.problem.world_size(), "rank"));
+  report.json["failure"] = {{"reason", failure.reason}, {"fixture", path}};
+}
+
+Report check(const Arguments& arguments) {
+  constexpr std::uint64_t kMostCases = 1'000'000;
+  std::vector<validate::Subject> subjects;
+  for (const std::string& name :
+       arguments.operands().empty() ? internal::names_of(catalogue()) : arguments.operands()) {
+    subjects.push_back(validate::catalogue_subject(name));
+  }
+  const std::unique_ptr<Backend> backend = backend_from(arguments);
+  validate::SweepOptions options{.seed = seed_from(arguments)};
+  options.cases_per_world =
+      static_cast<int>(arguments.number("cases", 1, kMostCases).value_or(options.cases_per_world));
+
+  Report report{fmt::format("{:25}{:>8}{:>9}{:>7}\n", "algorithm", "passed", "refused", "wrong"),
+                {{"ok", true}, {"seed", options.seed}}};
+  for (const validate::Subject& subject : subjects) {
+    const validate::SweepResult result = validate::sweep(subject, *backend, options);
+    Report row{fmt::format("{:25}{:8}{:9}{:7}\n", subject.algorithm.name, result.passed,
+                           result.refused, result.wrong),
+               {{"name", subject.algorithm.name},
+                {"passed", result.passed},
+                {"refused", result.refused},
+                {"wrong", result.wrong},
+                {"refused_with_an_answer", result.refused_with_an_answer}}};
+    if (result.refused_with_an_answer > 0) {
+      row.text += fmt::format("  the reference could answer {} of the refused\n",
+                              result.refused_with_an_answer);
+    }
+    if (result.failure) add_failure(*result.failure, arguments.text("output").value_or("."), row);
+    report.text += row.text;
+    report.json["algorithms"].push_back(row.json);
+    if (!result.ok()) report.status = ExitStatus::differs_or_faulty;
+  }
+  report.json["ok"] = report.status == ExitStatus::fine;
+  return report;
+}
+
+}  // namespace
+
+Command check_command() {
+  return {"check",
+          "Try algorithms on awkward shapes against an unsharded float64 reference",
+          "[ALGORITHM...] [--seed S]",
+          "causal-conv1d all-to-all --cases 5",
+          0,
+          std::numeric_limits<std::size_t>::max(),
+          with_backend_flags({kSeedFlag,
+                              {"cases", "N", "problems for each world size; the default is 30"},
+                              {"output,o", "FOLDER",
+                               "where a shrunk failure is written; the default is this one"}}),
+          check};
+}
+
+}  // namespace twinrank::cli

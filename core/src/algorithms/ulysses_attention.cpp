@@ -1,0 +1,60 @@
+#include "twinrank/core/algorithms/ulysses_attention.h"
+
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "twinrank/core/algorithms/sequence_parallel.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank {
+namespace {
+
+constexpr Reshard kToHeads{.scatter_axis = 2, .gather_axis = 1};
+
+Tensor repeat_heads(const Tensor& x, std::int64_t repeats) {
+  return reshape(concat(std::vector(repeats, x), -1), x.shape().with(2, x.dim(2) * repeats));
+}
+
+/// Takes a float32 gradient back to the sequence's shards, and sums the repeats of each head.
+Tensor return_gradient(const Group& group, const Tensor& grad, std::int64_t repeats, DType dtype) {
+  if (repeats == 1) return reshard(group, convert(grad, dtype), kToHeads.inverse());
+  const std::int64_t head_dim = grad.dim(3);
+  Tensor copies = reshard(group, grad, kToHeads.inverse());
+  copies =
+      reshape(copies, copies.shape().with(2, copies.dim(2) / repeats).with(3, repeats * head_dim));
+  Tensor sum = slice(copies, 3, 0, head_dim);
+  for (std::int64_t i = 1; i < repeats; ++i)
+    sum = add(std::move(sum), slice(copies, 3, i * head_dim, head_dim));
+  return convert(sum, dtype);
+}
+
+}  // namespace
+
+UlyssesForward ulysses_attention_forward(const Group& group, const Tensor& q, const Tensor& k,
+                                         const Tensor& v, const UlyssesOptions& options) {
+  const std::int64_t repeats = group.size() / std::gcd(group.size(), k.dim(2));
+  UlyssesSaved saved{.q = reshard(group, q, kToHeads),
+                     .k = reshard(group, repeat_heads(k, repeats), kToHeads),
+                     .v = reshard(group, repeat_heads(v, repeats), kToHeads),
+                     .options = {options.softmax_scale.value_or(default_softmax_scale(q.dim(-1))),
+                                 {.causal = options.causal}},
+                     .kv_repeats = repeats};
+  saved.result = finish_attention(attend(saved.q, saved.k, saved.v, saved.options), q.dtype());
+  Tensor out = reshard(group, saved.result.out, kToHeads.inverse());
+  return {std::move(out), std::move(saved)};
+}
+
+AttentionGradients ulysses_attention_backward(const Group& group, const Tensor& grad_out,
+                                              const UlyssesSaved& saved) {
+  const Tensor dout = reshard(group, grad_out, kToHeads);
+  const AttentionQueries queries{saved.q, dout, saved.result.softmax_lse,
+                                 attention_delta(dout, saved.result.out)};
+  const AttentionGradients grads = attend_backward(queries, saved.k, saved.v, saved.options);
+  const DType dtype = saved.q.dtype();
+  return {return_gradient(group, grads.dq, 1, dtype),
+          return_gradient(group, grads.dk, saved.kv_repeats, dtype),
+          return_gradient(group, grads.dv, saved.kv_repeats, dtype)};
+}
+
+}  // namespace twinrank

@@ -1,0 +1,125 @@
+#include <algorithm>
+
+#include "entries.h"
+#include "twinrank/core/algorithms/causal_conv1d.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/random.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank::entries {
+namespace {
+
+using internal::refuse;
+
+Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+  const Group group = copies_of("cp", rank, parameters).along("cp");
+  const ConvLayer layer{
+      in.at("weight"), find_tensor(in, "bias"),
+      parameters.text("activation") == "none" ? Activation::none : Activation::silu};
+  const Shape& shape = in.at("x").shape();
+  const CausalConv1dForward forward = causal_conv1d_forward(
+      group, reshape(in.at("x"), shape.without_leading()), in.at("cu_seqlens"), layer);
+  Tensors outputs{{"y", reshape(forward.y, shape)}};
+  if (!in.contains("grad_y")) return outputs;
+  const CausalConv1dGradients grads = causal_conv1d_backward(
+      group, reshape(in.at("grad_y"), shape.without_leading()), layer, forward.saved);
+  outputs.insert({{"grad_x", reshape(grads.x, shape)}, {"grad_weight", grads.weight}});
+  if (layer.bias) outputs.emplace("grad_bias", grads.bias);
+  return outputs;
+}
+
+void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+  check_each_group(parameters, inputs, {"x", "weight", "bias", "cu_seqlens", "grad_y"},
+                   [](InputCheck& check) {
+                     check.fix("batch", 1, "where sequences are packed");
+                     check.floats("x", {"batch", "tokens", "channels"});
+                     check.floats_or_float32("weight", {"channels", "width"});
+                     if (check.size("width") == 0)
+                       check.refuse_input("weight", "but its width must be 1 or more");
+                     if (check.has("bias")) check.floats_or_float32("bias", {"channels"});
+                     check.integers("cu_seqlens", {"boundaries"});
+                     if (check.size("boundaries") == 0)
+                       check.refuse_input("cu_seqlens", "but must hold at least its leading 0");
+                     if (check.all_have("grad_y"))
+                       check.floats("grad_y", {"batch", "tokens", "channels"});
+                   });
+}
+
+void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std::int64_t tokens,
+                      int ranks) {
+  if (const auto fall = std::ranges::is_sorted_until(boundaries); fall != boundaries.end()) {
+    refuse(
+        "rank {}: input 'cu_seqlens' falls from {} to {} at index {}; give running totals of the "
+        "sequences' lengths",
+        rank, *(fall - 1), *fall, fall - boundaries.begin());
+  }
+  if (boundaries.front() != 0 || boundaries.back() != tokens * ranks) {
+    refuse(
+        "rank {}: input 'cu_seqlens' runs from {} to {}, but {} ranks hold {} tokens each; make it "
+        "run from 0 to {}",
+        rank, boundaries.front(), boundaries.back(), ranks, tokens, tokens * ranks);
+  }
+}
+
+void check_values(const Parameters& parameters, std::span<const Arrays> inputs) {
+  const int ranks = group_size(parameters, std::ssize(inputs));
+  std::vector<std::int64_t> first;
+  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
+    const std::vector<std::int64_t> boundaries = inputs[rank].at("cu_seqlens").integers();
+    check_boundaries(rank, boundaries, inputs[rank].at("x").shape()[1], ranks);
+    if (rank % ranks == 0) first = boundaries;
+    if (const auto [ours, theirs] = std::ranges::mismatch(boundaries, first);
+        ours != boundaries.end()) {
+      refuse(
+          "rank {}: input 'cu_seqlens' has {} at index {}, but rank {}'s has {}; give every rank "
+          "the whole group's",
+          rank, *ours, ours - boundaries.begin(), rank - (rank % ranks), *theirs);
+    }
+  }
+}
+
+Array draw_boundaries(internal::Random random, const TensorType& type, std::int64_t tokens) {
+  std::vector<std::int64_t> boundaries(type.shape[0]);
+  for (std::int64_t& boundary : boundaries) boundary = random.below(tokens + 1);
+  boundaries.front() = 0;
+  boundaries.back() = tokens;
+  std::ranges::sort(boundaries);
+  return Array::from_integers(type, boundaries);
+}
+
+void size(const Parameters& settings, Workload& workload) {
+  const int ranks = group_size(settings, workload.world_size);
+  const TensorType x{
+      dtype_setting(settings),
+      {1, tokens_per_rank(settings, workload.world_size), settings.integer("channels")}};
+  TensorTypes types{{"x", x},
+                    {"weight", {x.dtype, {x.shape[2], settings.integer("width")}}},
+                    {"cu_seqlens", {DType::int64, {settings.integer("sequences") + 1}}}};
+  if (settings.flag("bias")) types.emplace("bias", TensorType{x.dtype, {x.shape[2]}});
+  if (settings.flag("backward")) types.emplace("grad_y", x);
+  workload.input_types = same_on_every_rank(types);
+  workload.draw_inputs = draw_each(workload, [=](std::uint64_t seed, const std::string& name,
+                                                 const TensorType& type, int rank) {
+    if (name == "cu_seqlens")
+      return draw_boundaries({seed, name, rank / ranks}, type, x.shape[1] * ranks);
+    return internal::Random(seed, name, name == "weight" || name == "bias" ? 0 : rank).array(type);
+  });
+}
+
+}  // namespace
+
+Algorithm causal_conv1d() {
+  return {"causal-conv1d",
+          "A convolution of packed, sharded sequences: x, weight, bias, cu_seqlens -> y",
+          {dp_option(),
+           choice_option("activation", "applied last; swish is silu", {"none", "silu", "swish"})},
+          {seq_option(), count_option("sequences", "how many are packed into seq, at random", 1),
+           count_option("channels", "size of a token", 64), count_option("width", "taps", 4),
+           dtype_option(), flag_option("bias", "give the layer a bias"), backward_option()},
+          describe,
+          check,
+          size,
+          check_values};
+}
+
+}  // namespace twinrank::entries

@@ -1,0 +1,152 @@
+#include <numeric>
+
+#include "entries.h"
+#include "jagged_workload.h"
+#include "twinrank/core/algorithms/jagged_all_to_all.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank::entries {
+namespace {
+
+using internal::refuse;
+using Counts = std::vector<std::int64_t>;
+
+Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+  const Group group = copies_of("mp", rank, parameters).along("mp");
+  JaggedLayout layout{.key_splits = parameters.integers("key_splits"),
+                      .stagger = parameters.integer("stagger"),
+                      .variable_stride = in.contains("stride_per_key")};
+  if (layout.variable_stride) {
+    layout.stride_per_key = read(in.at("stride_per_key"), "stride_per_key").integers();
+  } else {
+    layout.batch_size = read(in.at("batch_size"), "batch_size").integer_at(0);
+  }
+  const JaggedResult result = jagged_all_to_all(
+      rank, group, {in.at("lengths"), in.at("values"), find_tensor(in, "weights")}, layout);
+
+  Tensors outputs{{"lengths", result.batch.lengths}, {"values", result.batch.values}};
+  if (result.batch.weights) outputs.emplace("weights", result.batch.weights);
+  const auto add = [&](const char* name, const Shape& shape, const Counts& values) {
+    outputs.emplace(name, rank.upload(Array::from_integers({DType::int64, shape}, values)));
+  };
+  if (layout.variable_stride) {
+    add("stride_per_key_per_rank", {layout.key_splits[group.index()], group.size()},
+        result.stride_per_key_per_rank);
+  } else {
+    add("stride_per_rank", {group.size()}, result.stride_per_rank);
+    add("stride", {}, {std::reduce(result.stride_per_rank.begin(), result.stride_per_rank.end())});
+  }
+  return outputs;
+}
+
+void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+  const std::int64_t keys = jagged_keys(parameters, group_size(parameters, std::ssize(inputs)));
+  check_each_group(parameters, inputs,
+                   {"batch_size", "lengths", "values", "weights", "stride_per_key"},
+                   [&](InputCheck& check) {
+                     check.release("examples");
+                     check.release("values");
+                     check.fix("keys", keys, "in parameter 'key_splits'");
+                     check.integers("batch_size", {});
+                     check.integers("lengths", {"examples"});
+                     check.same_dtype("lengths");
+                     check.shape("values", {"values"});
+                     check.same_dtype("values");
+                     if (check.all_have("weights")) {
+                       check.shape("weights", {"values"});
+                       check.same_dtype("weights");
+                     }
+                     if (check.all_have("stride_per_key"))
+                       check.integers("stride_per_key", {"keys"});
+                   });
+}
+
+/// The sum of an input's elements, none of which may be negative.
+std::int64_t total_of(const Arrays& inputs, const char* name, int rank) {
+  const Array& counts = inputs.at(name);
+  std::int64_t total = 0;
+  for (std::int64_t i = 0, end = counts.shape().elements(); i < end; ++i) {
+    const std::int64_t count = counts.integer_at(i);
+    if (count < 0 || count > Shape::kMaxElements - total) {
+      refuse("rank {}: input '{}' holds {} at index {}, which is {}; correct it", rank, name, count,
+             i, count < 0 ? "negative" : "more than any tensor has");
+    }
+    total += count;
+  }
+  return total;
+}
+
+void check_examples(const Arrays& inputs, std::int64_t keys, int rank) {
+  const std::int64_t examples = inputs.at("lengths").shape()[0];
+  const std::int64_t batch_size = total_of(inputs, "batch_size", rank);
+  if (inputs.contains("stride_per_key")) {
+    if (const std::int64_t strides = total_of(inputs, "stride_per_key", rank);
+        strides != examples) {
+      refuse(
+          "rank {}: input 'stride_per_key' sums to {}, but 'lengths' has {} elements; make them "
+          "agree",
+          rank, strides, examples);
+    }
+  } else if (keys == 0 ? examples != 0 : examples % keys != 0 || examples / keys != batch_size) {
+    refuse(
+        "rank {}: input 'lengths' has {} elements, not {} keys x a batch_size of {}; make them "
+        "agree",
+        rank, examples, keys, batch_size);
+  }
+}
+
+void check_values(const Parameters& parameters, std::span<const Arrays> inputs) {
+  const std::int64_t keys = jagged_keys(parameters, group_size(parameters, std::ssize(inputs)));
+  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
+    check_examples(inputs[rank], keys, rank);
+    const std::int64_t total = total_of(inputs[rank], "lengths", rank);
+    const std::int64_t values = inputs[rank].at("values").shape()[0];
+    if (total != values) {
+      refuse("rank {}: input 'lengths' sums to {}, but 'values' has {} elements; make them agree",
+             rank, total, values);
+    }
+  }
+}
+
+}  // namespace
+
+std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
+  constexpr std::int64_t kMostKeys = std::int64_t{1} << 24;
+  const Counts& splits = parameters.integers("key_splits");
+  if (std::ssize(splits) != ranks) {
+    refuse("parameter 'key_splits' has {} entries, but a group has {} ranks; give one for each",
+           splits.size(), ranks);
+  }
+  if (const std::int64_t stagger = parameters.integer("stagger"); ranks % stagger != 0) {
+    refuse(
+        "parameter 'stagger' is {}, which does not divide a group of {} ranks; use a divisor of {}",
+        stagger, ranks, ranks);
+  }
+  std::int64_t keys = 0;
+  for (const std::int64_t split : splits) {
+    if (split > kMostKeys - keys)
+      refuse("parameter 'key_splits' holds {}; use at most {} keys in all", split, kMostKeys);
+    keys += split;
+  }
+  return keys;
+}
+
+Algorithm jagged_all_to_all() {
+  return {"jagged-all-to-all",
+          "Sends each key of a jagged batch to its owner: lengths, values, weights",
+          {dp_option(),
+           Option{.name = "key_splits",
+                  .kind = Option::Kind::integers,
+                  .help = "keys that each rank owns; generate and estimate assume keys_per_rank",
+                  .required = true,
+                  .minimum = 0},
+           count_option("stagger", "takes the senders from this many runs of ranks in turn", 1)},
+          jagged_sizes(),
+          describe,
+          check,
+          size_jagged,
+          check_values};
+}
+
+}  // namespace twinrank::entries

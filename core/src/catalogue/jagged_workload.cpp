@@ -1,0 +1,92 @@
+#include "jagged_workload.h"
+
+#include <algorithm>
+
+#include "entries.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::entries {
+namespace {
+
+using internal::Random;
+using Counts = std::vector<std::int64_t>;
+
+/// Counts from 0 to twice the mean, whose sum is exactly that of the mean, so that a tensor's
+/// size is known without drawing it.
+Array draw_counts(Random& random, const TensorType& type, std::int64_t mean) {
+  Counts counts(type.shape.elements(), mean);
+  for (std::size_t i = 0; i + 1 < counts.size(); i += 2) {
+    const std::int64_t moved = random.below(mean + 1);
+    counts[i] += moved;
+    counts[i + 1] -= moved;
+  }
+  for (std::int64_t i = std::ssize(counts) - 1; i > 0; --i)
+    std::swap(counts[i], counts[random.below(i + 1)]);
+  return Array::from_integers(type, counts);
+}
+
+Array draw_ids(Random& random, const TensorType& type) {
+  constexpr std::int64_t kVocabulary = 1'000'000'000;
+  Counts ids(type.shape.elements());
+  for (std::int64_t& id : ids) id = random.below(kVocabulary);
+  return Array::from_integers(type, ids);
+}
+
+/// What `jagged_all_to_all` reads when every key has the mean stride and the mean lengths.
+Array expected_read(const Parameters& settings, const Counts& splits, std::int64_t keys,
+                    std::string_view name, int rank) {
+  const std::int64_t batch = settings.integer("batch");
+  const std::int64_t values = batch * settings.integer("mean_length");
+  if (name == "batch_size") return Array::from_integers({DType::int64, {}}, Counts{batch});
+  if (name != "metadata") {
+    return Array::from_integers({DType::int64, {keys}},
+                                Counts(keys, name == "stride_per_key" ? batch : values));
+  }
+  const std::int64_t form = settings.integer("variable_stride") + (2 * settings.integer("weights"));
+  Counts table;
+  for (std::size_t sender = 0; sender < splits.size(); ++sender) {
+    table.insert(table.end(), {batch, form});
+    for (std::int64_t key = 0; key < splits[rank % splits.size()]; ++key)
+      table.insert(table.end(), {batch, values});
+  }
+  return Array::from_integers({DType::int64, {std::ssize(table) / 2, 2}}, table);
+}
+
+}  // namespace
+
+std::vector<Option> jagged_sizes() {
+  return {count_option("keys_per_rank", "stands for key_splits where that is absent", 2, 0),
+          count_option("batch", "examples on each rank", 16, 0),
+          count_option("mean_length", "values of a key in an example", 4, 0),
+          flag_option("weights", "give each value a float32 weight"),
+          flag_option("variable_stride", "give each key its own number of examples")};
+}
+
+void size_jagged(const Parameters& settings, Workload& workload) {
+  const int ranks = group_size(settings, workload.world_size);
+  if (!settings.contains("key_splits"))
+    workload.parameters.set("key_splits", Counts(ranks, settings.integer("keys_per_rank")));
+  const std::int64_t keys = jagged_keys(workload.parameters, ranks);
+  const std::int64_t batch = settings.integer("batch");
+  const std::int64_t mean_length = settings.integer("mean_length");
+  const Shape values{Shape{keys, batch, mean_length}.elements()};
+  TensorTypes types{{"batch_size", {DType::int64, {}}},
+                    {"lengths", {DType::int32, {keys * batch}}},
+                    {"values", {DType::int64, values}}};
+  if (settings.flag("weights")) types.emplace("weights", TensorType{DType::float32, values});
+  if (settings.flag("variable_stride"))
+    types.emplace("stride_per_key", TensorType{DType::int64, {keys}});
+
+  workload.input_types = same_on_every_rank(types);
+  workload.host_read =
+      std::bind_front(expected_read, settings, workload.parameters.integers("key_splits"), keys);
+  workload.draw_inputs = draw_each(
+      workload, [=](std::uint64_t seed, const std::string& name, const TensorType& type, int rank) {
+        Random random(seed, name, rank);
+        if (name == "weights") return random.array(type);
+        if (name == "values") return draw_ids(random, type);
+        return draw_counts(random, type, name == "lengths" ? mean_length : batch);
+      });
+}
+
+}  // namespace twinrank::entries

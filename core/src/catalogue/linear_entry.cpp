@@ -1,0 +1,64 @@
+#include "entries.h"
+#include "twinrank/core/algorithms/linear.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::entries {
+namespace {
+
+Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+  const Group group = copies_of("sp", rank, parameters).along("sp");
+  const Linear layer{in.at("weight"), find_tensor(in, "bias")};
+  const AllGatherLinearForward forward = all_gather_linear_forward(group, in.at("x"), layer);
+  if (!in.contains("grad_y")) return {{"y", forward.y}};
+  const AllGatherLinearGradients grads =
+      all_gather_linear_backward(group, in.at("grad_y"), layer, forward.gathered);
+  Tensors outputs{{"y", forward.y}, {"grad_x", grads.x}, {"grad_weight", grads.layer.weight}};
+  if (layer.bias) outputs.emplace("grad_bias", grads.layer.bias);
+  return outputs;
+}
+
+void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+  const int ranks = group_size(parameters, std::ssize(inputs));
+  check_each_group(parameters, inputs, {"x", "weight", "bias", "grad_y"}, [&](InputCheck& check) {
+    check.floats("x", {"batch", "seq", "hidden"});
+    check.release("features");
+    check.floats("weight", {"features", "hidden"});
+    if (check.has("bias")) check.floats("bias", {"features"});
+    if (!check.all_have("grad_y")) return;
+    check.fix("whole_seq", Shape{ranks, check.size("seq")}.elements(),
+              fmt::format("on {} ranks", ranks));
+    check.floats("grad_y", {"batch", "whole_seq", "features"});
+  });
+}
+
+void size(const Parameters& settings, Workload& workload) {
+  const DType dtype = dtype_setting(settings);
+  const std::int64_t features = settings.integer("features");
+  const Shape x{settings.integer("batch"), tokens_per_rank(settings, workload.world_size),
+                settings.integer("hidden")};
+  TensorTypes types{{"x", {dtype, x}}, {"weight", {dtype, {features, x[2]}}}};
+  if (settings.flag("bias")) types.emplace("bias", TensorType{dtype, {features}});
+  if (settings.flag("backward")) {
+    types.emplace(
+        "grad_y",
+        TensorType{dtype, {x[0], x[1] * group_size(settings, workload.world_size), features}});
+  }
+  workload.input_types = same_on_every_rank(types);
+}
+
+}  // namespace
+
+Algorithm all_gather_linear() {
+  return {"all-gather-linear",
+          "This rank's linear layer on the gathered sequence: x, weight, bias -> y",
+          {dp_option()},
+          {count_option("batch", "sequences", 1, 0), seq_option(),
+           count_option("hidden", "size of a token", 64),
+           count_option("features", "outputs of each rank's layer", 32), dtype_option(),
+           flag_option("bias", "give the layer a bias"), backward_option()},
+          describe,
+          check,
+          size};
+}
+
+}  // namespace twinrank::entries

@@ -1,0 +1,267 @@
+// The entries that take one tensor, x, and give one, y.
+
+#include <utility>
+
+#include "entries.h"
+#include "twinrank/core/algorithms/sequence_parallel.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/ops.h"
+
+namespace twinrank::entries {
+namespace {
+
+using internal::refuse;
+using Pass = Tensor (*)(const Group& group, const Parameters& parameters, const Tensor& x);
+
+struct Mapping {
+  const char* name;
+  const char* summary;
+  std::vector<Option> parameters;
+  /// Throws InputError, worded to follow the input's name, for a shape that does not fit.
+  Shape (*output_shape)(const Shape& x, int ranks, const Parameters& parameters);
+  Pass forward;
+  /// Takes grad_y. Null where there is no backward pass.
+  Pass backward;
+  /// Whether it does arithmetic, and so cannot take every type.
+  bool reduces = false;
+};
+
+int axis_of(const Shape& x, const Parameters& parameters, const char* name) {
+  const std::int64_t axis = parameters.integer(name);
+  if (!x.has_axis(axis))
+    refuse("parameter '{}' is {}, which is not one of its {} axes; correct it", name, axis,
+           x.axes());
+  return static_cast<int>(axis);
+}
+
+Reshard reshard_of(const Shape& x, const Parameters& parameters) {
+  return {axis_of(x, parameters, "scatter_dim"), axis_of(x, parameters, "gather_dim"),
+          parameters.integer("scatter_pad"), parameters.integer("gather_pad")};
+}
+
+Tensor scaled(const Tensor& grad, const Group& group, std::string_view direction) {
+  if (direction == "none" || group.size() == 1) return grad;
+  const auto ranks = static_cast<float>(group.size());
+  return direction == "up" ? multiply(grad, ranks) : divide(grad, ranks);
+}
+
+Tensor split(const Group& group, const Parameters& parameters, const Tensor& x) {
+  return split_sequence(group, x, axis_of(x.shape(), parameters, "dim"), parameters.integer("pad"));
+}
+
+Tensor gather(const Group& group, const Parameters& parameters, const Tensor& x) {
+  return gather_sequence(group, x, axis_of(x.shape(), parameters, "dim"),
+                         parameters.integer("pad"));
+}
+
+/// [batch_size x tokens, ...] as [batch_size, tokens, all the rest].
+Shape by_batch(const Shape& x, const Parameters& parameters) {
+  const std::int64_t batch = parameters.integer("batch_size");
+  if (x[0] % batch != 0)
+    refuse("parameter 'batch_size' is {}, which does not divide its first axis; correct it", batch);
+  return {batch, x[0] / batch, x.without_leading().elements()};
+}
+
+template <auto kShapeAlongAxis>
+Shape second_dim_shape(const Shape& x, int ranks, const Parameters& parameters) {
+  const Shape y = kShapeAlongAxis(by_batch(x, parameters), ranks, 1, parameters.integer("pad"));
+  return x.with(0, y[0] * y[1]);
+}
+
+template <auto kAlongAxis>
+Tensor along_second_dim(const Group& group, const Parameters& parameters, const Tensor& x) {
+  const Tensor y =
+      kAlongAxis(group, reshape(x, by_batch(x.shape(), parameters)), 1, parameters.integer("pad"));
+  return reshape(y, x.shape().with(0, y.dim(0) * y.dim(1)));
+}
+
+Option axis_option(const char* name, const char* help, std::int64_t fallback) {
+  return {name, Option::Kind::integer, help, fallback};
+}
+
+Option pad_option(const char* name = "pad") {
+  return count_option(name, "zeros at the end of the whole axis, which make it divide", 0, 0);
+}
+
+std::vector<Option> sequence_options() {
+  return {axis_option("dim", "the sequence's axis; negative counts from the end", 1), pad_option(),
+          choice_option("grad_scale",
+                        "multiplies (up) or divides (down) the gradient by the group's size",
+                        {"none", "up", "down"})};
+}
+
+std::vector<Option> second_dim_options() {
+  return {count_option("batch_size", "the first axis is this many sequences, one after another", 1),
+          pad_option()};
+}
+
+std::vector<Mapping> collectives() {
+  const Pass all_gather = [](const Group& group, const Parameters&, const Tensor& x) {
+    return group.all_gather(x);
+  };
+  const Pass reduce_scatter = [](const Group& group, const Parameters&, const Tensor& x) {
+    return group.reduce_scatter(x);
+  };
+  const Pass all_reduce = [](const Group& group, const Parameters&, const Tensor& x) {
+    return group.all_reduce(x);
+  };
+  return {{"shard-parameters",
+           "This rank's share of x, flattened and padded",
+           {},
+           [](const Shape& x, int ranks, const Parameters&) {
+             return Shape{(x.elements() + pad_for(x.elements(), ranks)) / ranks};
+           },
+           [](const Group& group, const Parameters&, const Tensor& x) {
+             return shard_parameters(group, x);
+           },
+           nullptr},
+          {"all-gather",
+           "Every rank's x, along a new first axis",
+           {},
+           [](const Shape& x, int ranks, const Parameters&) { return x.with_leading(ranks); },
+           all_gather,
+           reduce_scatter},
+          {"reduce-scatter",
+           "The sum over the ranks of x[this rank]",
+           {},
+           [](const Shape& x, int ranks, const Parameters&) {
+             if (x[0] != ranks)
+               refuse("its first axis must have a part for each of {} ranks; reshape it", ranks);
+             return x.without_leading();
+           },
+           reduce_scatter,
+           all_gather,
+           true},
+          {"all-reduce",
+           "The sum of x over the ranks",
+           {},
+           [](const Shape& x, int, const Parameters&) { return x; },
+           all_reduce,
+           all_reduce,
+           true}};
+}
+
+std::vector<Mapping> reshardings() {
+  return {{"all-to-all",
+           "Splits one axis of x among the ranks, and joins another",
+           {axis_option("scatter_dim", "the axis that is split", 2),
+            axis_option("gather_dim", "the axis that is joined", 1), pad_option("scatter_pad"),
+            pad_option("gather_pad")},
+           [](const Shape& x, int ranks, const Parameters& p) {
+             return reshard_shape(x, ranks, reshard_of(x, p));
+           },
+           [](const Group& group, const Parameters& p, const Tensor& x) {
+             return reshard(group, x, reshard_of(x.shape(), p));
+           },
+           [](const Group& group, const Parameters& p, const Tensor& grad) {
+             return reshard(group, grad, reshard_of(grad.shape(), p).inverse());
+           }},
+          {"split-sequence", "This rank's part of one axis of x", sequence_options(),
+           [](const Shape& x, int ranks, const Parameters& p) {
+             return split_sequence_shape(x, ranks, axis_of(x, p, "dim"), p.integer("pad"));
+           },
+           split,
+           [](const Group& group, const Parameters& p, const Tensor& grad) {
+             return gather(group, p, scaled(grad, group, p.text("grad_scale")));
+           }},
+          {"gather-sequence", "Joins the ranks' x along one axis", sequence_options(),
+           [](const Shape& x, int ranks, const Parameters& p) {
+             return gather_sequence_shape(x, ranks, axis_of(x, p, "dim"), p.integer("pad"));
+           },
+           gather,
+           [](const Group& group, const Parameters& p, const Tensor& grad) {
+             return scaled(split(group, p, grad), group, p.text("grad_scale"));
+           }},
+          {"split-from-second-dim", "split-sequence, where the first axis is batch x sequence",
+           second_dim_options(), second_dim_shape<split_sequence_shape>,
+           along_second_dim<split_sequence>,
+           [](const Group& group, const Parameters& p, const Tensor& grad) {
+             return along_second_dim<gather_sequence>(group, p, scaled(grad, group, "down"));
+           }},
+          {"gather-from-second-dim", "gather-sequence, where the first axis is batch x sequence",
+           second_dim_options(), second_dim_shape<gather_sequence_shape>,
+           along_second_dim<gather_sequence>,
+           [](const Group& group, const Parameters& p, const Tensor& grad) {
+             return scaled(along_second_dim<split_sequence>(group, p, grad), group, "up");
+           }}};
+}
+
+TensorType output_type(const Mapping& mapping, const InputCheck& check, int ranks,
+                       const Parameters& parameters) {
+  const TensorType& x = check.type_of("x");
+  try {
+    return {x.dtype, mapping.output_shape(x.shape, ranks, parameters)};
+  } catch (const InputError& error) {
+    check.refuse_input("x", fmt::format("but {}", error.what()));
+  }
+}
+
+void check_mapping(const Mapping& mapping, const Parameters& parameters,
+                   std::span<const TensorTypes> inputs) {
+  const int ranks = group_size(parameters, std::ssize(inputs));
+  std::vector<std::string> known = {"x"};
+  if (mapping.backward != nullptr) known.emplace_back("grad_y");
+  check_each_group(parameters, inputs, known, [&](InputCheck& check) {
+    check.same_type("x");
+    const TensorType y = output_type(mapping, check, ranks, parameters);
+    const bool backward = check.all_have("grad_y");
+    if (backward || (mapping.reduces && !is_integer(y.dtype))) check.shared_float_type("x");
+    if (backward && check.type_of("grad_y") != y) {
+      check.refuse_input("grad_y", fmt::format("but must be {}, as y is; make them agree", y));
+    }
+  });
+}
+
+/// By default, every axis divides among the ranks.
+void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& workload) {
+  const std::int64_t ranks = group_size(settings, workload.world_size);
+  const std::int64_t first = mapping.reduces || settings.contains("batch_size")
+                                 ? ranks * settings.integer_or("batch_size", 1)
+                                 : 2;
+  const TensorType x{dtype_setting(settings), settings.contains("shape")
+                                                  ? Shape(settings.integers("shape"))
+                                                  : Shape{first, ranks, ranks, 4}};
+  TensorTypes types{{"x", x}};
+  if (settings.integer_or("backward", 0) != 0) {
+    InputCheck check;
+    check.begin_rank(0, types, std::vector<std::string>{"x"});
+    types.emplace("grad_y", output_type(mapping, check, static_cast<int>(ranks), settings));
+  }
+  workload.input_types = same_on_every_rank(types);
+}
+
+Algorithm to_algorithm(const Mapping& mapping) {
+  Algorithm algorithm{mapping.name,
+                      mapping.summary,
+                      mapping.parameters,
+                      {Option{.name = "shape",
+                              .kind = Option::Kind::integers,
+                              .help = "of x on each rank; a small one that fits if absent",
+                              .minimum = 0},
+                       dtype_option()}};
+  algorithm.parameters.insert(algorithm.parameters.begin(), dp_option());
+  if (mapping.backward != nullptr) algorithm.sizes.push_back(backward_option());
+  algorithm.describe = [mapping](const Rank& rank, const Parameters& parameters,
+                                 const Tensors& in) {
+    const Group group = copies_of("sp", rank, parameters).along("sp");
+    Tensors outputs{{"y", mapping.forward(group, parameters, in.at("x"))}};
+    if (in.contains("grad_y"))
+      outputs.emplace("grad_x", mapping.backward(group, parameters, in.at("grad_y")));
+    return outputs;
+  };
+  algorithm.check = std::bind_front(check_mapping, mapping);
+  algorithm.size = std::bind_front(size_mapping, mapping);
+  return algorithm;
+}
+
+}  // namespace
+
+std::vector<Algorithm> sequence_parallel() {
+  std::vector<Algorithm> algorithms;
+  for (const std::vector<Mapping>& family : {collectives(), reshardings()}) {
+    for (const Mapping& mapping : family) algorithms.push_back(to_algorithm(mapping));
+  }
+  return algorithms;
+}
+
+}  // namespace twinrank::entries
