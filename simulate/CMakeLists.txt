@@ -7,6 +7,7 @@ twinrank_library(simulate
   src/estimate.cpp
   src/kernels/attention_backward.cpp
   src/kernels/attention_forward.cpp
+  src/kernels/block_pool.cpp
   src/kernels/collectives.cpp
   src/kernels/convolution.cpp
   src/kernels/elementwise.cpp

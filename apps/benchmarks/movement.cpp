@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <limits>
 #include <thread>
 #include <vector>
 
@@ -22,6 +23,7 @@ namespace {
 constexpr int kRanks = 4;
 constexpr std::int64_t kTokens = 16384;
 constexpr std::int64_t kChannels = 1024;
+constexpr std::int64_t kTokenBytes = kChannels * 4;
 /// A run repeats its operation, as an algorithm's steps would, so that its memory is in use.
 constexpr int kRepeats = 8;
 
@@ -44,15 +46,17 @@ double memcpy_seconds(std::int64_t size_bytes, int threads) {
 
 Problem make_problem(DType dtype) {
   Problem problem;
+  // A 16-bit token has twice the channels, so that every case has as many bytes.
+  const std::int64_t channels = kTokenBytes / element_bytes(dtype);
   std::vector<std::int64_t> positions(kTokens);
   for (std::int64_t i = 0; i < kTokens; ++i) positions[i] = i * 4099 % kTokens;
   for (int rank = 0; rank < kRanks; ++rank) {
     internal::Random random(rank);
     problem.inputs.push_back(
-        {{"x", random.array({dtype, {kTokens, kChannels}})},
-         {"grad", random.array({dtype, {kTokens, kChannels}})},
-         {"weight", random.array({dtype, {kChannels, 4}})},
-         {"bias", random.array({dtype, {kChannels}})},
+        {{"x", random.array({dtype, {kTokens, channels}})},
+         {"grad", random.array({dtype, {kTokens, channels}})},
+         {"weight", random.array({dtype, {channels, 4}})},
+         {"bias", random.array({dtype, {channels}})},
          {"starts",
           Array::from_integers({DType::int64, {3}}, std::array<std::int64_t, 3>{0, 5000, kTokens})},
          {"positions", Array::from_integers({DType::int64, {kTokens, 1}}, positions)}});
@@ -71,12 +75,16 @@ void movement(benchmark::State& state, DType dtype, double tensors, const Operat
   const auto threads = static_cast<int>(std::thread::hardware_concurrency());
   const simulate::Backend backend({.threads = threads});
   const std::int64_t size_bytes = kRanks * problem.inputs.front().at("x").type().size_bytes();
+  double ours_seconds = std::numeric_limits<double>::infinity();
+  double copy_seconds = ours_seconds;
   while (state.KeepRunning()) {
-    const double seconds = best_seconds([&] { backend.run(algorithm, problem); }) / kRepeats;
-    state.SetIterationTime(seconds);
-    state.counters["GB/s"] = tensors * static_cast<double>(size_bytes) / seconds / 1e9;
-    state.counters["of_memcpy"] = tensors / 2 * memcpy_seconds(size_bytes, threads) / seconds;
+    ours_seconds =
+        std::min(ours_seconds, best_seconds([&] { backend.run(algorithm, problem); }) / kRepeats);
+    copy_seconds = std::min(copy_seconds, memcpy_seconds(size_bytes, threads));
+    state.SetIterationTime(ours_seconds);
   }
+  state.counters["GB/s"] = tensors * static_cast<double>(size_bytes) / ours_seconds / 1e9;
+  state.counters["of_memcpy"] = tensors / 2 * copy_seconds / ours_seconds;
 }
 
 void all_to_all(const Rank& rank, const Tensors& in) {
@@ -118,21 +126,22 @@ void conv_backward(const Rank& /*rank*/, const Tensors& in) {
   convolve_backward(in.at("grad"), shard_of(in), layer_of(in));
 }
 
-void once(benchmark::internal::Benchmark* benchmark) {
-  benchmark->Iterations(1)->UseManualTime()->Unit(benchmark::kMillisecond);
+void in_turns(benchmark::internal::Benchmark* benchmark) {
+  benchmark->Iterations(3)->UseManualTime()->Unit(benchmark::kMillisecond);
 }
 
-BENCHMARK_CAPTURE(movement, all_to_all, DType::float32, 2, all_to_all)->Apply(once);
-BENCHMARK_CAPTURE(movement, all_gather, DType::float32, 2, all_gather)->Apply(once);
+BENCHMARK_CAPTURE(movement, all_to_all, DType::float32, 2, all_to_all)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, all_gather, DType::float32, 2, all_gather)->Apply(in_turns);
 BENCHMARK_CAPTURE(movement, reduce_scatter, DType::float32, 1 + (1.0 / kRanks), reduce_scatter)
-    ->Apply(once);
-BENCHMARK_CAPTURE(movement, swap_axes, DType::float32, 2, swap_axes)->Apply(once);
-BENCHMARK_CAPTURE(movement, gather_segments, DType::float32, 2, segments)->Apply(once);
-BENCHMARK_CAPTURE(movement, dispatch, DType::float32, 2, dispatch_rows)->Apply(once);
-BENCHMARK_CAPTURE(movement, conv, DType::float32, 2, conv)->Apply(once);
-BENCHMARK_CAPTURE(movement, conv_backward, DType::float32, 3, conv_backward)->Apply(once);
-BENCHMARK_CAPTURE(movement, conv_bfloat16, DType::bfloat16, 2, conv)->Apply(once);
-BENCHMARK_CAPTURE(movement, conv_backward_bfloat16, DType::bfloat16, 3, conv_backward)->Apply(once);
+    ->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, swap_axes, DType::float32, 2, swap_axes)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, gather_segments, DType::float32, 2, segments)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, dispatch, DType::float32, 2, dispatch_rows)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, conv, DType::float32, 2, conv)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, conv_backward, DType::float32, 3, conv_backward)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, conv_bfloat16, DType::bfloat16, 2, conv)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, conv_backward_bfloat16, DType::bfloat16, 3, conv_backward)
+    ->Apply(in_turns);
 
 }  // namespace
 }  // namespace twinrank::benchmarks

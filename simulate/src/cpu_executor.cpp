@@ -11,7 +11,7 @@ void CpuExecutor::compute(std::span<internal::Chain> chains) {
   parallel_each(std::ssize(chains), kTaskCost, [&](std::int64_t index) {
     for (internal::Chain& chain = chains[index]; !chain.empty(); chain.pop_front()) {
       try {
-        std::visit([&](const auto& op) { execute(*simd_, op); },
+        std::visit([&](const auto& op) { execute(cpu_, op); },
                    std::get<op::Compute>(chain.front().operation));
       } catch (const KernelRefusal& refusal) {
         internal::reject_step(chain.front(), refusal.what());
@@ -23,7 +23,7 @@ void CpuExecutor::compute(std::span<internal::Chain> chains) {
 void CpuExecutor::meet(std::span<const internal::Meeting> meetings) {
   parallel_each(std::ssize(meetings), kTaskCost, [&](std::int64_t index) {
     const internal::Meeting& meeting = meetings[index];
-    std::visit([&](const auto& first) { execute(*simd_, first, meeting); },
+    std::visit([&](const auto& first) { execute(cpu_, first, meeting); },
                std::get<op::Collective>(meeting.front()->operation));
   });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "simd/primitives.h"
+#include "kernels/cpu.h"
 #include "twinrank/core/internal/executor.h"
 
 namespace twinrank::simulate {
@@ -8,7 +8,7 @@ namespace twinrank::simulate {
 /// Computes the values. It drops each compute step as soon as it is done.
 class CpuExecutor final : public internal::Executor {
  public:
-  explicit CpuExecutor(const Primitives& simd) : simd_(&simd) {}
+  explicit CpuExecutor(const Primitives& simd) : cpu_{simd} {}
 
   int threads() const override;
   void compute(std::span<internal::Chain> chains) override;
@@ -16,7 +16,7 @@ class CpuExecutor final : public internal::Executor {
   void transfer(const internal::Transfer& transfer) override;
 
  private:
-  const Primitives* simd_;
+  Cpu cpu_;
 };
 
 }  // namespace twinrank::simulate

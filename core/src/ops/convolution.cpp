@@ -44,7 +44,7 @@ ConvGradients convolve_backward(const Tensor& grad_y, const ConvShard& shard,
                                 const ConvLayer& layer, Site site) {
   Call call("convolve_backward", grad_y, site);
   op::ConvInputs inputs = use_inputs(call, shard, layer);
-  call.require_float("grad_y", grad_y, shard.x.shape());
+  call.require_type("grad_y", grad_y, shard.x.type());
   ConvGradients grads{call.allocate({DType::float32, shard.halo.shape()}),
                       call.allocate(shard.x.type()), call.allocate(layer.weight.type()),
                       layer.bias ? call.allocate(layer.bias.type()) : Tensor{}};

@@ -32,9 +32,9 @@ struct KeyBlock {
 
 class BackwardTask {
  public:
-  BackwardTask(const Primitives& simd, const op::AttendBackward& op, const AttentionLayout& layout,
+  BackwardTask(const Cpu& cpu, const op::AttendBackward& op, const AttentionLayout& layout,
                std::int64_t sequence, std::int64_t kv_head)
-      : simd_(simd), op_(op), layout_(layout), sequence_(sequence), kv_head_(kv_head) {}
+      : cpu_(cpu), op_(op), layout_(layout), sequence_(sequence), kv_head_(kv_head) {}
 
   void run(Span queries, Span region_keys) {
     const Span keys = layout_.seen(region_keys, queries);
@@ -70,32 +70,32 @@ class BackwardTask {
                          scratch_.tile(rows),
                          scratch_.tile(rows),
                          scratch_.tile(rows)};
-    simd_.widen(rows_in(op_.block.k, kv_head_, keys), block.k, rows);
-    simd_.widen_transposed(rows_in(op_.block.k, kv_head_, keys), block.k_transposed, rows);
-    simd_.widen_transposed(rows_in(op_.block.v, kv_head_, keys), block.v_transposed, rows);
-    simd_.widen(rows_in(op_.dk, kv_head_, keys), block.dk, rows);
-    simd_.widen(rows_in(op_.dv, kv_head_, keys), block.dv, rows);
+    cpu_.simd.widen(rows_in(op_.block.k, kv_head_, keys), block.k, rows);
+    cpu_.simd.widen_transposed(rows_in(op_.block.k, kv_head_, keys), block.k_transposed, rows);
+    cpu_.simd.widen_transposed(rows_in(op_.block.v, kv_head_, keys), block.v_transposed, rows);
+    cpu_.simd.widen(rows_in(op_.dk, kv_head_, keys), block.dk, rows);
+    cpu_.simd.widen(rows_in(op_.dv, kv_head_, keys), block.dv, rows);
     return block;
   }
 
   void store_keys(const KeyBlock& block) const {
     const Extent rows{block.keys.size(), layout_.head_dim};
-    simd_.narrow(block.dk, rows_in(op_.dk, kv_head_, block.keys), rows);
-    simd_.narrow(block.dv, rows_in(op_.dv, kv_head_, block.keys), rows);
+    cpu_.simd.narrow(block.dk, rows_in(op_.dk, kv_head_, block.keys), rows);
+    cpu_.simd.narrow(block.dv, rows_in(op_.dv, kv_head_, block.keys), rows);
   }
 
   void pass_queries(Span queries, std::int64_t head) const {
     const Extent rows{queries.size(), layout_.head_dim};
-    simd_.widen(rows_in(op_.block.q, head, queries), q_, rows);
-    simd_.widen(rows_in(op_.dout, head, queries), dout_, rows);
-    simd_.widen(rows_in(op_.dq, head, queries), dq_, rows);
+    cpu_.simd.widen(rows_in(op_.block.q, head, queries), q_, rows);
+    cpu_.simd.widen(rows_in(op_.dout, head, queries), dout_, rows);
+    cpu_.simd.widen(rows_in(op_.dq, head, queries), dq_, rows);
     for (const KeyBlock& block : key_blocks_) {
       const Span keys = layout_.seen(block.keys, queries);
       if (keys.empty()) break;
       differentiate_softmax(queries, head, block, keys);
       add_gradients(queries, block, keys);
     }
-    simd_.narrow(dq_, rows_in(op_.dq, head, queries), rows);
+    cpu_.simd.narrow(dq_, rows_in(op_.dq, head, queries), rows);
   }
 
   /// Masked pairs get values too, which `add_gradients` never reads.
@@ -103,47 +103,47 @@ class BackwardTask {
                              Span keys) const {
     const Extent pairs{queries.size(), keys.size()};
     const std::int64_t statistic = statistic_start(op_.delta, sequence_, head) + queries.first;
-    simd_.multiply({.a = q_,
-                    .b = block.k_transposed,
-                    .c = scores_,
-                    .extent = pairs,
-                    .terms = layout_.head_dim});
-    simd_.multiply({.a = dout_,
-                    .b = block.v_transposed,
-                    .c = grad_scores_,
-                    .extent = pairs,
-                    .terms = layout_.head_dim});
-    simd_.softmax_gradient({scores_, grad_scores_, pairs, op_.block.options.scale,
-                            op_.softmax_lse.data_as<float>() + statistic,
-                            op_.delta.data_as<float>() + statistic});
+    cpu_.simd.multiply({.a = q_,
+                        .b = block.k_transposed,
+                        .c = scores_,
+                        .extent = pairs,
+                        .terms = layout_.head_dim});
+    cpu_.simd.multiply({.a = dout_,
+                        .b = block.v_transposed,
+                        .c = grad_scores_,
+                        .extent = pairs,
+                        .terms = layout_.head_dim});
+    cpu_.simd.softmax_gradient({scores_, grad_scores_, pairs, op_.block.options.scale,
+                                op_.softmax_lse.data_as<float>() + statistic,
+                                op_.delta.data_as<float>() + statistic});
   }
 
   void add_gradients(Span queries, const KeyBlock& block, Span keys) const {
     const bool masked = layout_.crosses_diagonal(keys, queries);
     const auto sum_over_queries = [&](Floats factors, Floats rows, Floats sums) {
-      simd_.multiply({.a = factors,
-                      .transpose_a = true,
-                      .b = rows,
-                      .c = sums,
-                      .extent = {keys.size(), layout_.head_dim},
-                      .terms = queries.size(),
-                      .start = Start::c,
-                      .taken = masked ? Terms::from_diagonal : Terms::all,
-                      .diagonal = keys.first - queries.first});
+      cpu_.simd.multiply({.a = factors,
+                          .transpose_a = true,
+                          .b = rows,
+                          .c = sums,
+                          .extent = {keys.size(), layout_.head_dim},
+                          .terms = queries.size(),
+                          .start = Start::c,
+                          .taken = masked ? Terms::from_diagonal : Terms::all,
+                          .diagonal = keys.first - queries.first});
     };
     sum_over_queries(scores_, dout_, block.dv);
     sum_over_queries(grad_scores_, q_, block.dk);
-    simd_.multiply({.a = grad_scores_,
-                    .b = block.k,
-                    .c = dq_,
-                    .extent = {queries.size(), layout_.head_dim},
-                    .terms = keys.size(),
-                    .start = Start::c,
-                    .taken = masked ? Terms::up_to_diagonal : Terms::all,
-                    .diagonal = queries.first - keys.first});
+    cpu_.simd.multiply({.a = grad_scores_,
+                        .b = block.k,
+                        .c = dq_,
+                        .extent = {queries.size(), layout_.head_dim},
+                        .terms = keys.size(),
+                        .start = Start::c,
+                        .taken = masked ? Terms::up_to_diagonal : Terms::all,
+                        .diagonal = queries.first - keys.first});
   }
 
-  const Primitives& simd_;
+  const Cpu& cpu_;
   const op::AttendBackward& op_;
   const AttentionLayout& layout_;
   std::int64_t sequence_;
@@ -161,10 +161,10 @@ class BackwardTask {
 
 }  // namespace
 
-void execute(const Primitives& simd, const op::AttendBackward& op) {
-  continue_from(op.dq, op.dq_before, 0);
-  continue_from(op.dk, {}, 0);
-  continue_from(op.dv, {}, 0);
+void execute(const Cpu& cpu, const op::AttendBackward& op) {
+  continue_from(cpu, op.dq, op.dq_before, 0);
+  continue_from(cpu, op.dk, {}, 0);
+  continue_from(cpu, op.dv, {}, 0);
 
   const AttentionLayout layout(op.block);
   const std::int64_t rows = divide_up(layout.queries.end, kRegion);
@@ -178,7 +178,7 @@ void execute(const Primitives& simd, const op::AttendBackward& op) {
     parallel_each(layout.batch * layout.kv_heads * regions, region_cost, [&](std::int64_t task) {
       const std::int64_t row = first_row + (task % regions);
       const std::int64_t kv_head = task / regions;
-      BackwardTask(simd, op, layout, kv_head / layout.kv_heads, kv_head % layout.kv_heads)
+      BackwardTask(cpu, op, layout, kv_head / layout.kv_heads, kv_head % layout.kv_heads)
           .run(layout.queries.part(row, kRegion), layout.keys.part(wave - row, kRegion));
     });
   }

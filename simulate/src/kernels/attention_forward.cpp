@@ -29,9 +29,9 @@ struct QueryTile {
 
 class ForwardTask {
  public:
-  ForwardTask(const Primitives& simd, const op::Attend& op, const AttentionLayout& layout,
+  ForwardTask(const Cpu& cpu, const op::Attend& op, const AttentionLayout& layout,
               std::int64_t sequence, std::int64_t head)
-      : simd_(simd), op_(op), layout_(layout), sequence_(sequence), head_(head) {}
+      : cpu_(cpu), op_(op), layout_(layout), sequence_(sequence), head_(head) {}
 
   void run(Span queries) {
     const Span keys = layout_.seen(layout_.keys, queries);
@@ -69,25 +69,25 @@ class ForwardTask {
     const QueryTile tile{queries, scratch_.tile({extent.columns, extent.rows}),
                          scratch_.tile(extent), scratch_.row(extent.rows),
                          scratch_.row(extent.rows)};
-    simd_.widen_transposed(rows_in(op_.block.q, queries), tile.q_transposed, extent);
-    simd_.widen(rows_in(op_.after.weighted_values, queries), tile.weighted_values, extent);
-    load(simd_, op_.after.max, statistic_at(queries), tile.max);
-    load(simd_, op_.after.sum, statistic_at(queries), tile.sum);
+    cpu_.simd.widen_transposed(rows_in(op_.block.q, queries), tile.q_transposed, extent);
+    cpu_.simd.widen(rows_in(op_.after.weighted_values, queries), tile.weighted_values, extent);
+    load(cpu_, op_.after.max, statistic_at(queries), tile.max);
+    load(cpu_, op_.after.sum, statistic_at(queries), tile.sum);
     return tile;
   }
 
   void store_tile(const QueryTile& tile) const {
-    simd_.narrow(tile.weighted_values, rows_in(op_.after.weighted_values, tile.queries),
-                 {tile.queries.size(), layout_.head_dim});
-    store(simd_, tile.max, op_.after.max, statistic_at(tile.queries));
-    store(simd_, tile.sum, op_.after.sum, statistic_at(tile.queries));
+    cpu_.simd.narrow(tile.weighted_values, rows_in(op_.after.weighted_values, tile.queries),
+                     {tile.queries.size(), layout_.head_dim});
+    store(cpu_, tile.max, op_.after.max, statistic_at(tile.queries));
+    store(cpu_, tile.sum, op_.after.sum, statistic_at(tile.queries));
   }
 
   void load_keys(Span keys) const {
     const std::int64_t kv_head = head_ / layout_.heads_per_kv_head();
     const Extent extent{keys.size(), layout_.head_dim};
-    simd_.widen(head_of(op_.block.k, sequence_, kv_head).from(keys.first), k_, extent);
-    simd_.widen(head_of(op_.block.v, sequence_, kv_head).from(keys.first), v_, extent);
+    cpu_.simd.widen(head_of(op_.block.k, sequence_, kv_head).from(keys.first), k_, extent);
+    cpu_.simd.widen(head_of(op_.block.v, sequence_, kv_head).from(keys.first), v_, extent);
   }
 
   void advance(const QueryTile& tile, Span keys) const {
@@ -95,14 +95,14 @@ class ForwardTask {
     const bool masked = layout_.crosses_diagonal(keys, tile.queries);
     const std::int64_t diagonal = masked ? tile.queries.first - keys.first : kBlock;
     const Extent pairs{keys.size(), tile.queries.size()};
-    simd_.multiply({.a = k_,
-                    .b = tile.q_transposed,
-                    .c = scores_,
-                    .extent = pairs,
-                    .terms = layout_.head_dim});
-    simd_.softmax_step({scores_, pairs, op_.block.options.scale, diagonal, tile.max.data(),
-                        tile.sum.data(), rescale_.data()});
-    simd_.multiply(
+    cpu_.simd.multiply({.a = k_,
+                        .b = tile.q_transposed,
+                        .c = scores_,
+                        .extent = pairs,
+                        .terms = layout_.head_dim});
+    cpu_.simd.softmax_step({scores_, pairs, op_.block.options.scale, diagonal, tile.max.data(),
+                            tile.sum.data(), rescale_.data()});
+    cpu_.simd.multiply(
         {.a = scores_,
          .transpose_a = true,
          .b = v_,
@@ -115,7 +115,7 @@ class ForwardTask {
          .diagonal = diagonal});
   }
 
-  const Primitives& simd_;
+  const Cpu& cpu_;
   const op::Attend& op_;
   const AttentionLayout& layout_;
   std::int64_t sequence_;
@@ -149,10 +149,10 @@ void for_each_head_row(const Operand& x, const Body& body) {
 
 }  // namespace
 
-void execute(const Primitives& simd, const op::Attend& op) {
-  continue_from(op.after.weighted_values, op.before.weighted_values, 0);
-  continue_from(op.after.max, op.before.max, -portable::infinity());
-  continue_from(op.after.sum, op.before.sum, 0);
+void execute(const Cpu& cpu, const op::Attend& op) {
+  continue_from(cpu, op.after.weighted_values, op.before.weighted_values, 0);
+  continue_from(cpu, op.after.max, op.before.max, -portable::infinity());
+  continue_from(cpu, op.after.sum, op.before.sum, 0);
 
   const AttentionLayout layout(op.block);
   const std::int64_t stretches = divide_up(layout.queries.end, kTaskQueries);
@@ -160,30 +160,30 @@ void execute(const Primitives& simd, const op::Attend& op) {
       std::min(kTaskQueries, layout.queries.size()) * layout.keys.size() * layout.head_dim / 4;
   parallel_each(layout.batch * layout.heads * stretches, task_cost, [&](std::int64_t task) {
     const std::int64_t head = task / stretches;
-    ForwardTask(simd, op, layout, head / layout.heads, head % layout.heads)
+    ForwardTask(cpu, op, layout, head / layout.heads, head % layout.heads)
         .run(layout.queries.part(task % stretches, kTaskQueries));
   });
 }
 
-void execute(const Primitives& simd, const op::FinishAttention& op) {
-  allocate(op.out);
-  allocate(op.softmax_lse);
+void execute(const Cpu& cpu, const op::FinishAttention& op) {
+  allocate(cpu, op.out);
+  allocate(cpu, op.softmax_lse);
   for_each_head_row(op.out, [&](std::int64_t first, std::int64_t statistic, const auto& buffers) {
     const float max = op.state.max.data_as<float>()[statistic];
     const float sum = op.state.sum.data_as<float>()[statistic];
     op.softmax_lse.data_as<float>()[statistic] = portable::canonical(max + portable::log(sum));
-    load(simd, op.state.weighted_values, first, buffers[0]);
-    simd.divide(buffers[0], sum == 0 ? 1 : sum);
-    store(simd, buffers[0], op.out, first);
+    load(cpu, op.state.weighted_values, first, buffers[0]);
+    cpu.simd.divide(buffers[0], sum == 0 ? 1 : sum);
+    store(cpu, buffers[0], op.out, first);
   });
 }
 
-void execute(const Primitives& simd, const op::AttentionDelta& op) {
-  allocate(op.delta);
+void execute(const Cpu& cpu, const op::AttentionDelta& op) {
+  allocate(cpu, op.delta);
   for_each_head_row(op.out, [&](std::int64_t first, std::int64_t statistic, const auto& buffers) {
-    const std::span<const float> dout(peek(simd, op.dout, first, buffers[0]), buffers[0].size());
+    const std::span<const float> dout(peek(cpu, op.dout, first, buffers[0]), buffers[0].size());
     op.delta.data_as<float>()[statistic] =
-        portable::canonical(simd.dot(dout, peek(simd, op.out, first, buffers[1])));
+        portable::canonical(cpu.simd.dot(dout, peek(cpu, op.out, first, buffers[1])));
   });
 }
 

@@ -21,10 +21,9 @@ void share_with_all(const Meeting& meeting, const internal::Storage& result) {
   for (std::int64_t i = 0; i < std::ssize(meeting); ++i) member_op<Op>(meeting, i).out.bind(result);
 }
 
-void fold_floats(const Primitives& simd, Reduction reduction, std::span<float> total,
-                 const float* next) {
+void fold_floats(const Cpu& cpu, Reduction reduction, std::span<float> total, const float* next) {
   if (reduction == Reduction::sum || reduction == Reduction::mean) {
-    simd.add(total, next);
+    cpu.simd.add(total, next);
   } else {
     std::ranges::transform(total, std::span(next, total.size()), total.begin(),
                            reduction == Reduction::max ? portable::max : portable::min);
@@ -58,37 +57,36 @@ void reduce_integers(const Meeting& meeting, std::int64_t offset, const Op& targ
 }
 
 template <typename Op>
-void reduce_floats(const Primitives& simd, const Meeting& meeting, std::int64_t offset,
-                   const Op& target) {
+void reduce_floats(const Cpu& cpu, const Meeting& meeting, std::int64_t offset, const Op& target) {
   const std::int64_t members = std::ssize(meeting);
   for_each_chunk(target.out.elements(), members * 4, [&](const Chunk& chunk) {
-    load(simd, member_op<Op>(meeting, 0).x, offset + chunk.first, chunk.a);
+    load(cpu, member_op<Op>(meeting, 0).x, offset + chunk.first, chunk.a);
     for (std::int64_t i = 1; i < members; ++i) {
-      fold_floats(simd, target.reduction, chunk.a,
-                  peek(simd, member_op<Op>(meeting, i).x, offset + chunk.first, chunk.b));
+      fold_floats(cpu, target.reduction, chunk.a,
+                  peek(cpu, member_op<Op>(meeting, i).x, offset + chunk.first, chunk.b));
     }
-    if (target.reduction == Reduction::mean) simd.divide(chunk.a, static_cast<float>(members));
-    store(simd, chunk.a, target.out, chunk.first);
+    if (target.reduction == Reduction::mean) cpu.simd.divide(chunk.a, static_cast<float>(members));
+    store(cpu, chunk.a, target.out, chunk.first);
   });
 }
 
 /// Fills `target.out` from the elements of every member's input that start at `offset`.
 template <typename Op>
-void reduce(const Primitives& simd, const Meeting& meeting, std::int64_t offset, const Op& target) {
-  allocate(target.out);
+void reduce(const Cpu& cpu, const Meeting& meeting, std::int64_t offset, const Op& target) {
+  allocate(cpu, target.out);
   if (target.out.dtype() == DType::int32) {
     reduce_integers<std::int32_t>(meeting, offset, target);
   } else if (target.out.dtype() == DType::int64) {
     reduce_integers<std::int64_t>(meeting, offset, target);
   } else {
-    reduce_floats(simd, meeting, offset, target);
+    reduce_floats(cpu, meeting, offset, target);
   }
 }
 
 }  // namespace
 
-void execute(const Primitives& /*simd*/, const op::AllGather& first, const Meeting& meeting) {
-  allocate(first.out);
+void execute(const Cpu& cpu, const op::AllGather& first, const Meeting& meeting) {
+  allocate(cpu, first.out);
   const std::int64_t part_bytes = first.x.size_bytes();
   parallel_each(std::ssize(meeting), part_bytes, [&](std::int64_t i) {
     copy_bytes(first.out.data() + (i * part_bytes), member_op<op::AllGather>(meeting, i).x.data(),
@@ -97,22 +95,22 @@ void execute(const Primitives& /*simd*/, const op::AllGather& first, const Meeti
   share_with_all<op::AllGather>(meeting, first.out.storage());
 }
 
-void execute(const Primitives& simd, const op::AllReduce& first, const Meeting& meeting) {
-  reduce(simd, meeting, 0, first);
+void execute(const Cpu& cpu, const op::AllReduce& first, const Meeting& meeting) {
+  reduce(cpu, meeting, 0, first);
   share_with_all<op::AllReduce>(meeting, first.out.storage());
 }
 
-void execute(const Primitives& simd, const op::ReduceScatter& first, const Meeting& meeting) {
+void execute(const Cpu& cpu, const op::ReduceScatter& first, const Meeting& meeting) {
   parallel_each(std::ssize(meeting), first.x.size_bytes(), [&](std::int64_t i) {
-    reduce(simd, meeting, i * first.out.elements(), member_op<op::ReduceScatter>(meeting, i));
+    reduce(cpu, meeting, i * first.out.elements(), member_op<op::ReduceScatter>(meeting, i));
   });
 }
 
-void execute(const Primitives& /*simd*/, const op::Broadcast& first, const Meeting& meeting) {
+void execute(const Cpu& /*cpu*/, const op::Broadcast& first, const Meeting& meeting) {
   share_with_all<op::Broadcast>(meeting, member_op<op::Broadcast>(meeting, first.root).x.storage());
 }
 
-void execute(const Primitives& /*simd*/, const op::AllToAll& first, const Meeting& meeting) {
+void execute(const Cpu& cpu, const op::AllToAll& first, const Meeting& meeting) {
   const std::int64_t members = std::ssize(meeting);
   const std::int64_t row_bytes = first.row_bytes();
   std::vector<const std::byte*> inputs(members);
@@ -128,7 +126,7 @@ void execute(const Primitives& /*simd*/, const op::AllToAll& first, const Meetin
   }
   parallel_each(members, (total_bytes / members) + members, [&](std::int64_t to) {
     const auto& receiver = member_op<op::AllToAll>(meeting, to);
-    allocate(receiver.out);
+    allocate(cpu, receiver.out);
     std::byte* next = receiver.out.data();
     for (std::int64_t from = 0; from < members; ++from) {
       const std::int64_t size_bytes = receiver.receive_rows[from] * row_bytes;

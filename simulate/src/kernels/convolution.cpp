@@ -16,7 +16,8 @@ using internal::divide_up;
 
 /// A task's tokens are one chain of the weights' gradient.
 constexpr std::int64_t kTaskTokens = portable::kChainTerms;
-constexpr std::int64_t kBandChannels = 1024;
+constexpr std::int64_t kBandChannels = 512;
+constexpr std::int64_t kPrefetchTokens = 2;
 
 struct Part {
   std::int64_t first_token;
@@ -46,161 +47,172 @@ std::vector<std::int64_t> sequence_starts(const op::ConvInputs& in) {
   return starts;
 }
 
-/// The taps of one token after another.
-class Window {
+/// The weights and the tokens that one part reads.
+class Band {
  public:
-  Window(const Primitives& simd, const op::ConvInputs& in, std::span<const std::int64_t> starts,
-         const Part& part, Scratch& scratch)
-      : simd_(simd),
-        in_(in),
+  Band(const Cpu& cpu, const op::ConvInputs& in, std::span<const std::int64_t> starts,
+       const Part& part, Scratch& scratch)
+      : in_(in),
         starts_(starts),
         part_(part),
         width_(in.weight.dim(1)),
-        buffers_(scratch.tile({width_, part.channels})),
-        sums_(scratch.row(part.channels)),
-        token_(part.first_token - width_),
         weights_(width_),
         taps_(width_) {
     const Floats weights = scratch.tile({width_, part.channels});
-    simd.widen_transposed(rows_of(in.weight, width_).from(part.first_channel), weights,
-                          {part.channels, width_});
+    cpu.simd.widen_transposed(rows_of(in.weight, width_).from(part.first_channel), weights,
+                              {part.channels, width_});
     for (std::int64_t k = 0; k < width_; ++k) weights_[k] = weights.row(k);
-    if (in.bias) bias_ = peek(simd, in.bias, part.first_channel, scratch.row(part.channels));
-    while (token_ + 1 < part.first_token) advance();
+    if (in.bias) {
+      bias_ = scratch.row(part.channels);
+      load(cpu, in.bias, part.first_channel, bias_);
+    }
   }
 
-  /// Moves on to the next token, which at first is the part's first.
-  void advance() {
-    ++token_;
-    std::shift_left(taps_.begin(), taps_.end(), 1);
-    if (token_ < -in_.halo.dim(0)) return;
-    const std::int64_t row = token_ < 0 ? token_ + in_.halo.dim(0) : token_;
-    taps_.back() =
-        peek(simd_, token_ < 0 ? in_.halo : in_.x, (row * in_.x.dim(1)) + part_.first_channel,
-             {buffers_.row(slot_of(token_)), sums_.size()});
-    const std::int64_t place = in_.first_token + token_;
+  const float* weights(std::int64_t tap) const { return weights_[tap]; }
+  Stored row_in(const Operand& x, std::int64_t row) const {
+    return rows_of(x, x.dim(1)).from(row, part_.first_channel);
+  }
+  const std::byte* upcoming_in(const Operand& x, std::int64_t token) const {
+    return row_in(x, std::min(token + kPrefetchTokens, x.dim(0) - 1)).data;
+  }
+
+  /// The taps that lie within the token's sequence, which are the last of the `width`.
+  ConvRow row_for(std::int64_t token) {
+    const std::int64_t place = in_.first_token + token;
     const auto next = std::ranges::upper_bound(starts_, place);
     const std::int64_t start = next == starts_.begin() ? 0 : std::max<std::int64_t>(*(next - 1), 0);
-    first_tap_ = std::max<std::int64_t>(0, width_ - 1 - (place - start));
-  }
-
-  /// Taps before this one lie outside the token's sequence.
-  std::int64_t first_tap() const { return first_tap_; }
-  const float* tap(std::int64_t k) const { return taps_[k]; }
-  const float* weight(std::int64_t k) const { return weights_[k]; }
-  /// Where a ring of `width` rows keeps a token.
-  std::int64_t slot_of(std::int64_t token) const { return (token + width_) % width_; }
-
-  /// The token's result before its activation, in a row that the caller may change.
-  std::span<float> sums() const {
-    simd_.chain_rows(sums_, std::span(weights_).subspan(first_tap_), &taps_[first_tap_]);
-    if (bias_ != nullptr) simd_.add(sums_, bias_);
-    return sums_;
+    const std::int64_t count = std::min(width_, place - start + 1);
+    for (std::int64_t i = 0, source = token - count + 1; i < count; ++i, ++source) {
+      taps_[i] =
+          (source < 0 ? row_in(in_.halo, source + in_.halo.dim(0)) : row_in(in_.x, source)).data;
+    }
+    return {in_.x.dtype(),
+            std::span(taps_).first(count),
+            &weights_[width_ - count],
+            part_.channels,
+            bias_.data(),
+            in_.silu,
+            upcoming_in(in_.x, token)};
   }
 
  private:
-  const Primitives& simd_;
   const op::ConvInputs& in_;
   std::span<const std::int64_t> starts_;
   Part part_;
   std::int64_t width_;
-  Floats buffers_;
-  std::span<float> sums_;
-  std::int64_t token_;
   std::vector<const float*> weights_;
-  std::vector<const float*> taps_;
-  const float* bias_ = nullptr;
-  std::int64_t first_tap_ = 0;
+  std::vector<const std::byte*> taps_;
+  std::span<float> bias_;
 };
 
-/// Writes the part's grad_x, and its chains [width + 1, channels] of the weight's and the bias's.
-void differentiate(const Primitives& simd, const op::CausalConvBackward& op,
-                   std::span<const std::int64_t> starts, const Part& part, Floats chains) {
-  const std::int64_t width = op.in.weight.dim(1);
-  const std::int64_t halo = op.in.halo.dim(0);
-  const std::int64_t all_channels = op.in.x.dim(1);
-  Scratch scratch;
-  Window window(simd, op.in, starts, part, scratch);
-  const std::span<float> buffer = scratch.row(part.channels);
-  const Floats pending = scratch.tile({width, part.channels});
-  const auto row = [&](Floats rows, std::int64_t index) {
-    return std::span(rows.row(index), buffer.size());
-  };
-  for (std::int64_t k = 0; k < width; ++k) std::ranges::fill(row(pending, k), 0.0F);
-  for (std::int64_t k = 0; k <= width; ++k) std::ranges::fill(row(chains, k), 0.0F);
+/// Writes a part's grad_x, and its chains [width + 1, channels] of the weight's and the bias's.
+class BackwardTask {
+ public:
+  BackwardTask(const Cpu& cpu, const op::CausalConvBackward& op,
+               std::span<const std::int64_t> starts, const Part& part)
+      : cpu_(cpu),
+        op_(op),
+        part_(part),
+        width_(op.in.weight.dim(1)),
+        band_(cpu, op.in, starts, part, scratch_),
+        grad_sums_(scratch_.tile({width_, part.channels})),
+        chains_(scratch_.tile({width_ + 1, part.channels})),
+        tap_counts_(width_) {}
 
-  // A token's gradient is complete width - 1 tokens later, so the part runs on into the next.
-  for (std::int64_t token = part.first_token; token < part.end_token + width - 1; ++token) {
-    const std::int64_t oldest = token - (width - 1);
-    if (token < op.in.x.dim(0)) {
-      window.advance();
-      const float* grad =
-          peek(simd, op.grad_y, (token * all_channels) + part.first_channel, buffer);
-      if (op.in.silu) {
-        const std::span<float> sums = window.sums();
-        simd.silu_backward(sums, grad);
-        grad = sums.data();
+  void run(Stored chains) {
+    std::fill(chains_.data, chains_.row(width_ + 1), 0.0F);
+    // A token's gradient is complete width - 1 tokens later, so the part runs on into the next.
+    for (std::int64_t token = part_.first_token; token < part_.end_token + width_ - 1; ++token) {
+      if (token < op_.in.x.dim(0)) differentiate(token);
+      const std::int64_t complete = token - (width_ - 1);
+      if (complete >= part_.first_token) {
+        gather_gradient(complete, band_.row_in(op_.grad_x, complete));
+      } else if (part_.first_token == 0 && complete >= -op_.grad_halo.dim(0)) {
+        gather_gradient(complete, band_.row_in(op_.grad_halo, complete + op_.grad_halo.dim(0)));
       }
-      for (std::int64_t k = window.first_tap(); k < width; ++k) {
-        simd.add_product(row(pending, window.slot_of(oldest + k)), window.weight(k), grad);
-        if (token < part.end_token) simd.add_product(row(chains, k), window.tap(k), grad);
-      }
-      if (token < part.end_token) simd.add(row(chains, width), grad);
     }
-    const std::span<float> complete = row(pending, window.slot_of(oldest));
-    if (oldest >= part.first_token) {
-      store(simd, complete, op.grad_x, (oldest * all_channels) + part.first_channel);
-    } else if (part.first_token == 0 && oldest >= -halo) {
-      store(simd, complete, op.grad_halo, ((oldest + halo) * all_channels) + part.first_channel);
-    }
-    std::ranges::fill(complete, 0.0F);
+    cpu_.simd.narrow(chains_, chains, {width_ + 1, part_.channels});
   }
-}
+
+ private:
+  void differentiate(std::int64_t token) {
+    const ConvRow row = band_.row_for(token);
+    const std::int64_t taps = tap_counts_[token % width_] = std::ssize(row.taps);
+    cpu_.simd.convolve_row_backward(
+        row, {band_.row_in(op_.grad_y, token).data, band_.upcoming_in(op_.grad_y, token),
+              grad_sums_.row(token % width_),
+              token < part_.end_token ? chains_.from(width_ - taps) : Floats{}});
+  }
+
+  /// The same convolution, over the later tokens that read this one.
+  void gather_gradient(std::int64_t source, Stored to) {
+    readers_.clear();
+    weights_.clear();
+    for (std::int64_t token = std::max<std::int64_t>(source, 0);
+         token < std::min(source + width_, op_.in.x.dim(0)); ++token) {
+      if (token - source >= tap_counts_[token % width_]) break;
+      readers_.push_back(reinterpret_cast<const std::byte*>(grad_sums_.row(token % width_)));
+      weights_.push_back(band_.weights(width_ - 1 - (token - source)));
+    }
+    cpu_.simd.convolve_row({DType::float32, readers_, weights_.data(), part_.channels}, to);
+  }
+
+  const Cpu& cpu_;
+  const op::CausalConvBackward& op_;
+  Part part_;
+  std::int64_t width_;
+  Scratch scratch_;
+  Band band_;
+  /// A ring of the last `width` tokens, as `tap_counts_` is.
+  Floats grad_sums_;
+  Floats chains_;
+  std::vector<std::int64_t> tap_counts_;
+  std::vector<const std::byte*> readers_;
+  std::vector<const float*> weights_;
+};
 
 }  // namespace
 
-void execute(const Primitives& simd, const op::CausalConv& op) {
+void execute(const Cpu& cpu, const op::CausalConv& op) {
   const std::vector<std::int64_t> starts = sequence_starts(op.in);
-  allocate(op.y);
+  allocate(cpu, op.y);
   for_each_part(op.in, [&](const Part& part) {
     Scratch scratch;
-    Window window(simd, op.in, starts, part, scratch);
+    Band band(cpu, op.in, starts, part, scratch);
     for (std::int64_t token = part.first_token; token < part.end_token; ++token) {
-      window.advance();
-      const std::span<float> y = window.sums();
-      if (op.in.silu) simd.silu(y);
-      store(simd, y, op.y, (token * op.y.dim(1)) + part.first_channel);
+      cpu.simd.convolve_row(band.row_for(token), band.row_in(op.y, token));
     }
   });
 }
 
-void execute(const Primitives& simd, const op::CausalConvBackward& op) {
+void execute(const Cpu& cpu, const op::CausalConvBackward& op) {
   const std::vector<std::int64_t> starts = sequence_starts(op.in);
-  continue_from(op.grad_halo, {}, 0);
-  allocate(op.grad_x);
+  continue_from(cpu, op.grad_halo, {}, 0);
+  allocate(cpu, op.grad_x);
   const std::int64_t channels = op.in.x.dim(1);
   const std::int64_t width = op.in.weight.dim(1);
   const std::int64_t stretches = divide_up(op.in.x.dim(0), kTaskTokens);
   const std::int64_t chain_floats = (width + 1) * channels;
   const internal::Storage storage =
-      internal::allocate_bytes(stretches * chain_floats * std::int64_t{sizeof(float)});
-  const Floats chains{reinterpret_cast<float*>(storage.get()), channels};
+      cpu.memory.allocate(stretches * chain_floats * std::int64_t{sizeof(float)});
+  const Stored chains{DType::float32, storage.get(), channels};
   for_each_part(op.in, [&](const Part& part) {
-    differentiate(simd, op, starts, part,
-                  chains.from(part.first_token / kTaskTokens * (width + 1), part.first_channel));
+    BackwardTask(cpu, op, starts, part)
+        .run(chains.from(part.first_token / kTaskTokens * (width + 1), part.first_channel));
   });
 
   std::vector<float> totals(chain_floats);
-  for (std::int64_t stretch = 0; stretch < stretches; ++stretch)
-    simd.add(totals, chains.row(stretch * (width + 1)));
+  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
+    cpu.simd.add(totals, reinterpret_cast<const float*>(chains.from(stretch * (width + 1)).data));
+  }
   std::vector<float> by_channel(width * channels);
-  simd.widen_transposed({DType::float32, reinterpret_cast<std::byte*>(totals.data()), channels},
-                        {by_channel.data(), width}, {width, channels});
-  allocate(op.grad_weight);
-  store(simd, by_channel, op.grad_weight, 0);
+  cpu.simd.widen_transposed({DType::float32, reinterpret_cast<std::byte*>(totals.data()), channels},
+                            {by_channel.data(), width}, {width, channels});
+  allocate(cpu, op.grad_weight);
+  store(cpu, by_channel, op.grad_weight, 0);
   if (op.grad_bias) {
-    allocate(op.grad_bias);
-    store(simd, std::span(totals).last(channels), op.grad_bias, 0);
+    allocate(cpu, op.grad_bias);
+    store(cpu, std::span(totals).last(channels), op.grad_bias, 0);
   }
 }
 

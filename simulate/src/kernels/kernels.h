@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "simd/primitives.h"
+#include "kernels/cpu.h"
 #include "twinrank/core/internal/executor.h"
 
 namespace twinrank::simulate {
@@ -15,38 +15,37 @@ class KernelRefusal : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-void execute(const Primitives& simd, const op::Fill& op);
-void execute(const Primitives& simd, const op::Upload& op);
-void execute(const Primitives& simd, const op::Read& op);
-void execute(const Primitives& simd, const op::Copy& op);
-void execute(const Primitives& simd, const op::Convert& op);
-void execute(const Primitives& simd, const op::Scale& op);
-void execute(const Primitives& simd, const op::Add& op);
-void execute(const Primitives& simd, const op::Swiglu& op);
-void execute(const Primitives& simd, const op::SwigluBackward& op);
-void execute(const Primitives& simd, const op::Matmul& op);
-void execute(const Primitives& simd, const op::Attend& op);
-void execute(const Primitives& simd, const op::FinishAttention& op);
-void execute(const Primitives& simd, const op::AttentionDelta& op);
-void execute(const Primitives& simd, const op::AttendBackward& op);
-void execute(const Primitives& simd, const op::Route& op);
-void execute(const Primitives& simd, const op::RouteBackward& op);
-void execute(const Primitives& simd, const op::PlaceByKey& op);
-void execute(const Primitives& simd, const op::Dispatch& op);
-void execute(const Primitives& simd, const op::Combine& op);
-void execute(const Primitives& simd, const op::CombineBackward& op);
-void execute(const Primitives& simd, const op::SumSegments& op);
-void execute(const Primitives& simd, const op::CausalConv& op);
-void execute(const Primitives& simd, const op::CausalConvBackward& op);
-void execute(const Primitives& simd, const op::Work& op);
+void execute(const Cpu& cpu, const op::Fill& op);
+void execute(const Cpu& cpu, const op::Upload& op);
+void execute(const Cpu& cpu, const op::Read& op);
+void execute(const Cpu& cpu, const op::Copy& op);
+void execute(const Cpu& cpu, const op::Convert& op);
+void execute(const Cpu& cpu, const op::Scale& op);
+void execute(const Cpu& cpu, const op::Add& op);
+void execute(const Cpu& cpu, const op::Swiglu& op);
+void execute(const Cpu& cpu, const op::SwigluBackward& op);
+void execute(const Cpu& cpu, const op::Matmul& op);
+void execute(const Cpu& cpu, const op::Attend& op);
+void execute(const Cpu& cpu, const op::FinishAttention& op);
+void execute(const Cpu& cpu, const op::AttentionDelta& op);
+void execute(const Cpu& cpu, const op::AttendBackward& op);
+void execute(const Cpu& cpu, const op::Route& op);
+void execute(const Cpu& cpu, const op::RouteBackward& op);
+void execute(const Cpu& cpu, const op::PlaceByKey& op);
+void execute(const Cpu& cpu, const op::Dispatch& op);
+void execute(const Cpu& cpu, const op::Combine& op);
+void execute(const Cpu& cpu, const op::CombineBackward& op);
+void execute(const Cpu& cpu, const op::SumSegments& op);
+void execute(const Cpu& cpu, const op::CausalConv& op);
+void execute(const Cpu& cpu, const op::CausalConvBackward& op);
+void execute(const Cpu& cpu, const op::Work& op);
 
 // `first` is the first member's operation.
 
-void execute(const Primitives& simd, const op::AllGather& first, const internal::Meeting& meeting);
-void execute(const Primitives& simd, const op::AllReduce& first, const internal::Meeting& meeting);
-void execute(const Primitives& simd, const op::ReduceScatter& first,
-             const internal::Meeting& meeting);
-void execute(const Primitives& simd, const op::Broadcast& first, const internal::Meeting& meeting);
-void execute(const Primitives& simd, const op::AllToAll& first, const internal::Meeting& meeting);
+void execute(const Cpu& cpu, const op::AllGather& first, const internal::Meeting& meeting);
+void execute(const Cpu& cpu, const op::AllReduce& first, const internal::Meeting& meeting);
+void execute(const Cpu& cpu, const op::ReduceScatter& first, const internal::Meeting& meeting);
+void execute(const Cpu& cpu, const op::Broadcast& first, const internal::Meeting& meeting);
+void execute(const Cpu& cpu, const op::AllToAll& first, const internal::Meeting& meeting);
 
 }  // namespace twinrank::simulate

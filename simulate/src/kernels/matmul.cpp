@@ -23,15 +23,15 @@ constexpr std::int64_t kSlabTerms = std::int64_t{4} * portable::kChainTerms;
 
 class Gemm {
  public:
-  Gemm(const Primitives& simd, const op::Matmul& op, const op::Matmul::Product& product)
-      : simd_(simd),
+  Gemm(const Cpu& cpu, const op::Matmul& op, const op::Matmul::Product& product)
+      : cpu_(cpu),
         op_(op),
         product_(product),
         block_rows_(
             round_up(divide_up(product.m, divide_up(product.m, kMostBlockRows)), kRowMultiple)),
-        panel_columns_(std::min(simd.panel_columns, round_up(product.n, kMaxLanes))),
-        packed_b_(internal::allocate_bytes(round_up(product.n, panel_columns_) * product.k *
-                                           std::int64_t{sizeof(float)})) {}
+        panel_columns_(std::min(cpu.simd.panel_columns, round_up(product.n, kMaxLanes))),
+        packed_b_(cpu.memory.allocate(round_up(product.n, panel_columns_) * product.k *
+                                      std::int64_t{sizeof(float)})) {}
 
   void run() const {
     const std::int64_t panels = divide_up(product_.n, panel_columns_);
@@ -65,19 +65,19 @@ class Gemm {
       std::fill_n(panel(column).data, product_.k * panel_columns_, 0.0F);
     if (op_.transpose_b) {
       const Stored b = rows_of(op_.b, product_.k).from(column, product_.b_start);
-      simd_.widen_transposed(b, panel(column), {columns, product_.k});
+      cpu_.simd.widen_transposed(b, panel(column), {columns, product_.k});
     } else {
       const Stored b = rows_of(op_.b, product_.n).from(0, product_.b_start + column);
-      simd_.widen(b, panel(column), {product_.k, columns});
+      cpu_.simd.widen(b, panel(column), {product_.k, columns});
     }
   }
 
   void load_a(std::int64_t row, std::int64_t term, Extent extent, Floats to) const {
     if (op_.transpose_a) {
       const Stored a = rows_of(op_.a, product_.m).from(term, product_.a_start + row);
-      simd_.widen_transposed(a, to, {extent.columns, extent.rows});
+      cpu_.simd.widen_transposed(a, to, {extent.columns, extent.rows});
     } else {
-      simd_.widen(rows_of(op_.a, product_.k).from(row, product_.a_start + term), to, extent);
+      cpu_.simd.widen(rows_of(op_.a, product_.k).from(row, product_.a_start + term), to, extent);
     }
   }
 
@@ -90,12 +90,12 @@ class Gemm {
               std::span<float> bias_buffer) const {
     if (op_.bias) {
       const float* bias =
-          peek(simd_, op_.bias, product_.bias_start + column, bias_buffer.first(extent.columns));
+          peek(cpu_, op_.bias, product_.bias_start + column, bias_buffer.first(extent.columns));
       for (std::int64_t r = 0; r < extent.rows; ++r) {
-        simd_.add({sums.row(r), static_cast<std::size_t>(extent.columns)}, bias);
+        cpu_.simd.add({sums.row(r), static_cast<std::size_t>(extent.columns)}, bias);
       }
     }
-    simd_.narrow(sums, result_in(op_.out, row, column), extent);
+    cpu_.simd.narrow(sums, result_in(op_.out, row, column), extent);
   }
 
   void multiply_block(std::int64_t row, std::int64_t first_column) const {
@@ -117,21 +117,21 @@ class Gemm {
         const Extent extent{rows, std::min(panel_columns_, columns - offset)};
         const Floats sums{all_sums + (one_slab ? 0 : offset * rows), panel_columns_};
         if (term == 0 && op_.accumulator) {
-          simd_.widen(result_in(op_.accumulator, row, column), sums, extent);
+          cpu_.simd.widen(result_in(op_.accumulator, row, column), sums, extent);
         }
-        simd_.multiply({.a = a,
-                        .b = panel(column).from(term),
-                        .c = sums,
-                        .extent = extent,
-                        .terms = terms,
-                        .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c,
-                        .upcoming = slab_of_panel(column + panel_columns_, term, terms)});
+        cpu_.simd.multiply({.a = a,
+                            .b = panel(column).from(term),
+                            .c = sums,
+                            .extent = extent,
+                            .terms = terms,
+                            .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c,
+                            .upcoming = slab_of_panel(column + panel_columns_, term, terms)});
         if (term + terms == product_.k) finish(sums, row, column, extent, bias_buffer);
       }
     }
   }
 
-  const Primitives& simd_;
+  const Cpu& cpu_;
   const op::Matmul& op_;
   const op::Matmul::Product& product_;
   /// Near equal for all blocks, so that threads finish together.
@@ -142,14 +142,14 @@ class Gemm {
 
 }  // namespace
 
-void execute(const Primitives& simd, const op::Matmul& op) {
-  allocate_over(op.out, op.accumulator);
+void execute(const Cpu& cpu, const op::Matmul& op) {
+  allocate_over(cpu, op.out, op.accumulator);
   const std::int64_t products = std::ssize(op.products);
   const std::int64_t product_cost =
       (op.a.size_bytes() + op.b.size_bytes() + op.out.size_bytes()) / products;
   parallel_each(products, product_cost, [&](std::int64_t index) {
     const op::Matmul::Product& product = op.products[index];
-    if (product.m > 0 && product.n > 0) Gemm(simd, op, product).run();
+    if (product.m > 0 && product.n > 0) Gemm(cpu, op, product).run();
   });
 }
 

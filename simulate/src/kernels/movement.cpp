@@ -34,8 +34,8 @@ void copy_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes) {
   });
 }
 
-void continue_from(const Operand& out, const Operand& before, float initial) {
-  allocate_over(out, before);
+void continue_from(const Cpu& cpu, const Operand& out, const Operand& before, float initial) {
+  allocate_over(cpu, out, before);
   if (!before) {
     fill_with<float>(out, &initial);
   } else if (out.data() != before.data()) {
@@ -43,8 +43,8 @@ void continue_from(const Operand& out, const Operand& before, float initial) {
   }
 }
 
-void execute(const Primitives& /*simd*/, const op::Fill& op) {
-  allocate(op.out);
+void execute(const Cpu& cpu, const op::Fill& op) {
+  allocate(cpu, op.out);
   const Array element = scalar_of(op.out.dtype(), op.value);
   const std::span<const std::byte> bits = element.bytes();
   if (bits.size() == 2) fill_with<std::uint16_t>(op.out, bits.data());
@@ -52,15 +52,15 @@ void execute(const Primitives& /*simd*/, const op::Fill& op) {
   if (bits.size() == 8) fill_with<std::uint64_t>(op.out, bits.data());
 }
 
-void execute(const Primitives& /*simd*/, const op::Upload& op) {
-  allocate(op.out);
+void execute(const Cpu& cpu, const op::Upload& op) {
+  allocate(cpu, op.out);
   copy_bytes(op.out.data(), op.values.bytes().data(), op.out.size_bytes());
 }
 
-void execute(const Primitives& /*simd*/, const op::Read& op) { *op.result = op.x.to_array(); }
+void execute(const Cpu& /*cpu*/, const op::Read& op) { *op.result = op.x.to_array(); }
 
-void execute(const Primitives& /*simd*/, const op::Copy& op) {
-  allocate(op.out);
+void execute(const Cpu& cpu, const op::Copy& op) {
+  allocate(cpu, op.out);
   if (op.out.elements() == 0) return;
   const std::int64_t pieces = std::ssize(op.pieces);
   parallel_each(pieces, op.out.size_bytes() / pieces, [&](std::int64_t index) {
@@ -75,7 +75,7 @@ void execute(const Primitives& /*simd*/, const op::Copy& op) {
   });
 }
 
-void execute(const Primitives& /*simd*/, const op::Work& op) {
+void execute(const Cpu& /*cpu*/, const op::Work& op) {
   throw KernelRefusal(fmt::format("{} has a cost but no values, so it can only be estimated",
                                   internal::in_quotes(op.name)));
 }

@@ -4,27 +4,29 @@
 
 #include <span>
 
+#include "kernels/cpu.h"
 #include "kernels/parallel.h"
-#include "simd/primitives.h"
 #include "twinrank/core/internal/operand.h"
 
 namespace twinrank::simulate {
 
 using internal::Operand;
 
-inline void allocate(const Operand& out) { out.bind(internal::allocate_bytes(out.size_bytes())); }
+inline void allocate(const Cpu& cpu, const Operand& out) {
+  out.bind(cpu.memory.allocate(out.size_bytes()));
+}
 
 /// For a kernel that reads each element of `spent` before it writes that element of `out`.
-inline void allocate_over(const Operand& out, const Operand& spent) {
+inline void allocate_over(const Cpu& cpu, const Operand& out, const Operand& spent) {
   if (spent && spent.type() == out.type() && spent.is_last_reference()) {
     out.bind(spent.storage());
   } else {
-    allocate(out);
+    allocate(cpu, out);
   }
 }
 
 /// Makes `out` a float32 running sum: the values of `before`, or else `initial` everywhere.
-void continue_from(const Operand& out, const Operand& before, float initial);
+void continue_from(const Cpu& cpu, const Operand& out, const Operand& before, float initial);
 
 /// memcpy, on several threads if it is long. An empty run may have null pointers.
 void copy_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes);
@@ -35,22 +37,20 @@ inline Stored rows_of(const Operand& x, std::int64_t row_length) {
 }
 
 /// Elements of `x` from `first` on, as float32.
-inline void load(const Primitives& simd, const Operand& x, std::int64_t first,
-                 std::span<float> to) {
-  simd.widen(rows_of(x, 0).from(0, first), {to.data()}, {1, std::ssize(to)});
+inline void load(const Cpu& cpu, const Operand& x, std::int64_t first, std::span<float> to) {
+  cpu.simd.widen(rows_of(x, 0).from(0, first), {to.data()}, {1, std::ssize(to)});
 }
 
 /// The same for reading only, which needs no copy if they are float32 already.
-inline const float* peek(const Primitives& simd, const Operand& x, std::int64_t first,
+inline const float* peek(const Cpu& cpu, const Operand& x, std::int64_t first,
                          std::span<float> buffer) {
   if (x.dtype() == DType::float32) return x.data_as<float>() + first;
-  load(simd, x, first, buffer);
+  load(cpu, x, first, buffer);
   return buffer.data();
 }
 
-inline void store(const Primitives& simd, std::span<float> from, const Operand& out,
-                  std::int64_t first) {
-  simd.narrow({from.data()}, rows_of(out, 0).from(0, first), {1, std::ssize(from)});
+inline void store(const Cpu& cpu, std::span<float> from, const Operand& out, std::int64_t first) {
+  cpu.simd.narrow({from.data()}, rows_of(out, 0).from(0, first), {1, std::ssize(from)});
 }
 
 }  // namespace twinrank::simulate

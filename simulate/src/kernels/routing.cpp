@@ -56,8 +56,8 @@ void choose_best(std::span<const float> logits, std::span<std::int32_t> best) {
 
 }  // namespace
 
-void execute(const Primitives& simd, const op::Route& op) {
-  for (const Operand* out : {&op.probabilities, &op.experts, &op.weights}) allocate(*out);
+void execute(const Cpu& cpu, const op::Route& op) {
+  for (const Operand* out : {&op.probabilities, &op.experts, &op.weights}) allocate(cpu, *out);
   const std::int64_t experts = op.logits.dim(1);
   parallel_ranges(op.logits.dim(0), experts * 16, [&](std::int64_t first, std::int64_t end) {
     Scratch scratch;
@@ -70,19 +70,19 @@ void execute(const Primitives& simd, const op::Route& op) {
 
       const std::span<float> probabilities = row_of<float>(op.probabilities, token);
       std::ranges::copy(logits, probabilities.begin());
-      simd.exp_shifted(probabilities, logits[best[0]]);
-      simd.divide(probabilities, simd.dot(probabilities, ones.data()));
-      store(simd, probabilities, op.probabilities, token * experts);
+      cpu.simd.exp_shifted(probabilities, logits[best[0]]);
+      cpu.simd.divide(probabilities, cpu.simd.dot(probabilities, ones.data()));
+      store(cpu, probabilities, op.probabilities, token * experts);
       std::ranges::transform(best, row_of<float>(op.weights, token).begin(),
                              [&](std::int32_t expert) { return probabilities[expert]; });
     }
   });
 }
 
-void execute(const Primitives& simd, const op::RouteBackward& op) {
+void execute(const Cpu& cpu, const op::RouteBackward& op) {
   const std::int64_t experts = op.probabilities.dim(1);
   require_below<std::int32_t>("experts", op.experts, experts);
-  allocate(op.grad_logits);
+  allocate(cpu, op.grad_logits);
   parallel_ranges(op.experts.dim(0), experts * 16, [&](std::int64_t first, std::int64_t end) {
     Scratch scratch;
     const std::span<float> grad = scratch.row(experts);
@@ -95,7 +95,7 @@ void execute(const Primitives& simd, const op::RouteBackward& op) {
       // whose probability is near 1, where subtracting the mean would cancel.
       const auto excess_of = [&](float gradient) {
         std::ranges::transform(grad, gaps.begin(), [&](float other) { return gradient - other; });
-        return simd.dot(probabilities, gaps.data());
+        return cpu.simd.dot(probabilities, gaps.data());
       };
       std::ranges::fill(grad, 0.0F);
       for (std::size_t j = 0; j < chosen.size(); ++j)
@@ -103,15 +103,15 @@ void execute(const Primitives& simd, const op::RouteBackward& op) {
       std::ranges::fill(excess, excess_of(0));
       for (const std::int32_t expert : chosen) excess[expert] = excess_of(grad[expert]);
       for (std::int64_t e = 0; e < experts; ++e) excess[e] *= probabilities[e];
-      store(simd, excess, op.grad_logits, token * experts);
+      store(cpu, excess, op.grad_logits, token * experts);
     }
   });
 }
 
-void execute(const Primitives& /*simd*/, const op::PlaceByKey& op) {
+void execute(const Cpu& cpu, const op::PlaceByKey& op) {
   require_below<std::int32_t>("keys", op.keys, op.counts.elements());
-  allocate(op.positions);
-  allocate(op.counts);
+  allocate(cpu, op.positions);
+  allocate(cpu, op.counts);
   const std::span<const std::int32_t> keys = elements_of<std::int32_t>(op.keys);
   const std::span<std::int64_t> counts = elements_of<std::int64_t>(op.counts);
   std::ranges::fill(counts, 0);
@@ -122,9 +122,9 @@ void execute(const Primitives& /*simd*/, const op::PlaceByKey& op) {
   for (std::size_t i = 0; i < keys.size(); ++i) positions[i] = next[keys[i]]++;
 }
 
-void execute(const Primitives& /*simd*/, const op::Dispatch& op) {
+void execute(const Cpu& cpu, const op::Dispatch& op) {
   require_permutation(op.positions);
-  allocate(op.rows);
+  allocate(cpu, op.rows);
   const std::int64_t row_bytes = op.tokens.dim(1) * element_bytes(op.tokens.dtype());
   parallel_each(op.tokens.dim(0), row_bytes * op.positions.dim(1), [&](std::int64_t token) {
     for (const std::int64_t position : row_of<std::int64_t>(op.positions, token)) {
@@ -134,9 +134,9 @@ void execute(const Primitives& /*simd*/, const op::Dispatch& op) {
   });
 }
 
-void execute(const Primitives& simd, const op::Combine& op) {
+void execute(const Cpu& cpu, const op::Combine& op) {
   require_below<std::int64_t>("positions", op.positions, op.rows.dim(0));
-  allocate(op.out);
+  allocate(cpu, op.out);
   const std::int64_t width = op.rows.dim(1);
   parallel_ranges(
       op.out.dim(0), width * op.positions.dim(1) * 4, [&](std::int64_t first, std::int64_t end) {
@@ -147,18 +147,18 @@ void execute(const Primitives& simd, const op::Combine& op) {
           const std::span<const std::int64_t> positions = row_of<std::int64_t>(op.positions, token);
           std::ranges::fill(total, 0.0F);
           for (std::size_t j = 0; j < positions.size(); ++j) {
-            simd.add_scaled(total, peek(simd, op.rows, positions[j] * width, buffer),
-                            op.weights ? row_of<float>(op.weights, token)[j] : 1);
+            cpu.simd.add_scaled(total, peek(cpu, op.rows, positions[j] * width, buffer),
+                                op.weights ? row_of<float>(op.weights, token)[j] : 1);
           }
-          store(simd, total, op.out, token * width);
+          store(cpu, total, op.out, token * width);
         }
       });
 }
 
-void execute(const Primitives& simd, const op::CombineBackward& op) {
+void execute(const Cpu& cpu, const op::CombineBackward& op) {
   require_permutation(op.positions);
-  allocate(op.grad_rows);
-  allocate(op.grad_weights);
+  allocate(cpu, op.grad_rows);
+  allocate(cpu, op.grad_weights);
   const std::int64_t width = op.rows.dim(1);
   const std::int64_t top_k = op.positions.dim(1);
   parallel_ranges(op.positions.elements(), width * 8, [&](std::int64_t first, std::int64_t end) {
@@ -167,11 +167,11 @@ void execute(const Primitives& simd, const op::CombineBackward& op) {
     const std::span<float> buffer = scratch.row(width);
     for (std::int64_t choice = first; choice < end; ++choice) {
       const std::int64_t row_start = op.positions.data_as<std::int64_t>()[choice] * width;
-      load(simd, op.grad_out, choice / top_k * width, grad);
+      load(cpu, op.grad_out, choice / top_k * width, grad);
       op.grad_weights.data_as<float>()[choice] =
-          portable::canonical(simd.dot(grad, peek(simd, op.rows, row_start, buffer)));
-      simd.scale(grad, op.weights.data_as<float>()[choice]);
-      store(simd, grad, op.grad_rows, row_start);
+          portable::canonical(cpu.simd.dot(grad, peek(cpu, op.rows, row_start, buffer)));
+      cpu.simd.scale(grad, op.weights.data_as<float>()[choice]);
+      store(cpu, grad, op.grad_rows, row_start);
     }
   });
 }

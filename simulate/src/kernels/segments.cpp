@@ -18,8 +18,8 @@ std::int64_t sum_of(const Integer* first, std::int64_t count) {
 
 }  // namespace
 
-void execute(const Primitives& /*simd*/, const op::SumSegments& op) {
-  allocate(op.sums);
+void execute(const Cpu& cpu, const op::SumSegments& op) {
+  allocate(cpu, op.sums);
   if (op.lengths.empty()) return;
   std::vector<std::int64_t> starts(op.lengths.size());
   std::exclusive_scan(op.lengths.begin(), op.lengths.end(), starts.begin(), std::int64_t{0});

@@ -73,6 +73,11 @@ struct Float16 {
 
   template <class D>
   static HWY_INLINE hn::Vec<D> load(D d, const Element* from) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    // These targets have an instruction for it, and widening has nothing to round.
+    const hn::Rebind<hwy::float16_t, D> halves;
+    return hn::PromoteTo(d, hn::BitCast(halves, hn::LoadU(hn::Rebind<Element, D>(), from)));
+#else
     const hn::RebindToUnsigned<D> bits;
     const auto halves = load_halves(d, from);
     const auto magnitude = hn::And(halves, hn::Set(bits, 0x7fff));
@@ -84,6 +89,7 @@ struct Float16 {
                                        hn::Mul(count, hn::Set(d, 0x1p-24F)), normal);
     const auto sign = hn::BitCast(d, hn::ShiftLeft<16>(hn::Xor(halves, magnitude)));
     return hn::Or(sign, hn::IfThenElse(hn::Lt(count, hn::Set(d, 0x7c00)), finite, special));
+#endif
   }
 
   template <class D>

@@ -11,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "simd/primitives.cpp"
 #include <hwy/foreach_target.h>
 
+#include "simd/conv-inl.h"
 #include "simd/convert-inl.h"
 #include "simd/product-inl.h"
 #include "simd/rows-inl.h"
@@ -34,15 +35,13 @@ constexpr Primitives kPrimitives{
     .multiply = multiply,
     .softmax_step = softmax_step,
     .softmax_gradient = softmax_gradient,
+    .convolve_row = convolve_row,
+    .convolve_row_backward = convolve_row_backward,
     .add = add,
     .add_scaled = add_scaled,
-    .add_product = add_product,
-    .chain_rows = chain_rows,
     .scale = scale,
     .divide = divide,
     .exp_shifted = exp_shifted,
-    .silu = silu,
-    .silu_backward = silu_backward,
     .swiglu = swiglu,
     .swiglu_backward = swiglu_backward,
     .dot = dot,

@@ -92,6 +92,30 @@ struct SoftmaxGradient {
   const float* delta = nullptr;
 };
 
+/// One token of a convolution of each channel. Its float32 rows are padded.
+struct ConvRow {
+  DType dtype = DType::float32;
+  /// Rows in that type, in the order of their chain, and a row of weights for each.
+  std::span<const std::byte* const> taps;
+  const float* const* weights = nullptr;
+  std::int64_t channels = 0;
+  /// Optional.
+  const float* bias = nullptr;
+  bool silu = false;
+  /// A row to fetch into the cache meanwhile. Optional going forward.
+  const std::byte* upcoming = nullptr;
+};
+
+struct ConvRowGradient {
+  /// In the taps' type.
+  const std::byte* grad_y = nullptr;
+  const std::byte* upcoming = nullptr;
+  /// Gets the gradient from before the activation.
+  float* grad_sums = nullptr;
+  /// Optional: a row for each tap's weight and then one for the bias, each extended by a term.
+  Floats chains;
+};
+
 struct Primitives {
   std::string_view name;
   /// The width at which `multiply` is fastest, a multiple of kMaxLanes.
@@ -107,22 +131,19 @@ struct Primitives {
   void (*softmax_step)(const SoftmaxStep& step);
   void (*softmax_gradient)(const SoftmaxGradient& gradient);
 
+  /// `y` has the taps' type, unless that is float32.
+  void (*convolve_row)(const ConvRow& row, Stored y);
+  void (*convolve_row_backward)(const ConvRow& row, const ConvRowGradient& gradient);
+
   // Rows of any length, with no padding. Each replaces its first argument.
 
   void (*add)(std::span<float> x, const float* y);
   /// x + factor y, fused.
   void (*add_scaled)(std::span<float> x, const float* y, float factor);
-  /// x + a b, fused.
-  void (*add_product)(std::span<float> x, const float* a, const float* b);
-  /// One chain for each element, over pairs of rows. It only writes `x`.
-  void (*chain_rows)(std::span<float> x, std::span<const float* const> a, const float* const* b);
   void (*scale)(std::span<float> x, float factor);
   void (*divide)(std::span<float> x, float divisor);
   /// exp(x - shift)
   void (*exp_shifted)(std::span<float> x, float shift);
-  void (*silu)(std::span<float> x);
-  /// grad_out times the slope at x.
-  void (*silu_backward)(std::span<float> x, const float* grad_out);
   void (*swiglu)(std::span<float> gate, const float* up);
   /// Replaces `up` too.
   void (*swiglu_backward)(std::span<float> gate, float* up, const float* grad_out);

@@ -26,26 +26,6 @@ inline void add_scaled(std::span<float> x, const float* y, float factor) {
   for (; i < x.size(); ++i) x[i] = std::fma(factor, y[i], x[i]);
 }
 
-inline void add_product(std::span<float> x, const float* a, const float* b) {
-  std::size_t i = 0;
-  for (; i + kLanes <= x.size(); i += kLanes)
-    store(fused(load(a + i), load(b + i), load(&x[i])), &x[i]);
-  for (; i < x.size(); ++i) x[i] = std::fma(a[i], b[i], x[i]);
-}
-
-inline void chain_rows(std::span<float> x, std::span<const float* const> a, const float* const* b) {
-  std::size_t i = 0;
-  for (; i + kLanes <= x.size(); i += kLanes) {
-    Vector chain = splat(0);
-    for (std::size_t k = 0; k < a.size(); ++k) chain = fused(load(a[k] + i), load(b[k] + i), chain);
-    store(chain, &x[i]);
-  }
-  for (; i < x.size(); ++i) {
-    x[i] = 0;
-    for (std::size_t k = 0; k < a.size(); ++k) x[i] = std::fma(a[k][i], b[k][i], x[i]);
-  }
-}
-
 inline void scale(std::span<float> x, float factor) {
   std::size_t i = 0;
   for (; i + kLanes <= x.size(); i += kLanes) store(hn::Mul(load(&x[i]), splat(factor)), &x[i]);
@@ -62,21 +42,6 @@ inline void exp_shifted(std::span<float> x, float shift) {
   std::size_t i = 0;
   for (; i + kLanes <= x.size(); i += kLanes) store(exp(hn::Sub(load(&x[i]), splat(shift))), &x[i]);
   for (; i < x.size(); ++i) x[i] = portable::exp(x[i] - shift);
-}
-
-inline void silu(std::span<float> x) {
-  std::size_t i = 0;
-  for (; i + kLanes <= x.size(); i += kLanes)
-    store(hn::Mul(load(&x[i]), sigmoid(load(&x[i]))), &x[i]);
-  for (; i < x.size(); ++i) x[i] = portable::silu(x[i]);
-}
-
-inline void silu_backward(std::span<float> x, const float* grad_out) {
-  std::size_t i = 0;
-  for (; i + kLanes <= x.size(); i += kLanes) {
-    store(hn::Mul(load(grad_out + i), silu_slope(load(&x[i]), sigmoid(load(&x[i])))), &x[i]);
-  }
-  for (; i < x.size(); ++i) x[i] = grad_out[i] * portable::silu_slope(x[i]);
 }
 
 inline void swiglu(std::span<float> gate, const float* up) {
