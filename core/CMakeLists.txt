@@ -52,6 +52,7 @@ if(TWINRANK_BUILD_TESTS)
   add_library(twinrank_test_support STATIC
     tests/support/arrays.cpp
     tests/support/attention_twins.cpp
+    tests/support/conv_twins.cpp
     tests/support/routing_twins.cpp
     tests/support/twins.cpp)
   target_include_directories(twinrank_test_support PUBLIC tests)
@@ -61,5 +62,6 @@ endif()
 twinrank_tests(core SOURCES
   tests/arithmetic_test.cpp
   tests/catalogue_test.cpp
+  tests/inconsistent_input_test.cpp
   tests/values_test.cpp
   tests/world_test.cpp)

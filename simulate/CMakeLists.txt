@@ -23,6 +23,7 @@ target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE hwy::hwy T
 twinrank_tests(simulate LIBRARIES twinrank::simulate SOURCES
   tests/attention_test.cpp
   tests/communication_test.cpp
+  tests/convolution_test.cpp
   tests/cost_test.cpp
   tests/elementwise_test.cpp
   tests/faults_test.cpp

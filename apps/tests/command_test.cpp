@@ -67,7 +67,8 @@ class Command : public testing::Test {
 };
 
 TEST_F(Command, EveryExampleInTheHelpWorks) {
-  for (const std::string name : {"list", "generate", "run", "validate", "compare", "estimate"}) {
+  for (const std::string name :
+       {"list", "generate", "run", "validate", "compare", "check", "estimate"}) {
     if (name == "compare") std::filesystem::copy(path("ring-out.h5"), path("ring-elsewhere.h5"));
     EXPECT_THAT(twinrank("--help").out, HasSubstr("\n  " + name + " "));
     const std::string help = twinrank(name + " --help").out;
@@ -145,6 +146,9 @@ TEST_F(Command, RefusesBadContentsWithFileRankNameValueAndRemedy) {
   expect_refusal(run, {"bad.h5: unknown parameter 'casual' (set to 1); did you mean 'causal'?"});
   make_bad("moe", [](data::Fixture& f) { f.problem.parameters.set("num_experts", 6); });
   expect_refusal(run, {"bad.h5: parameter 'num_experts' is 6", "4 ranks", "such as 8"});
+  make_bad("jagged-all-to-all",
+           [](data::Fixture& f) { f.problem.inputs[2].at("values") = integers({1}, {5}); });
+  expect_refusal(run, {"bad.h5: rank 2: input 'lengths' sums to 512, but 'values' has 1"});
   make_bad("moe", [](data::Fixture& f) { f.algorithm = "mo\xff\ne"; });
   expect_refusal(run, {"bad.h5: unknown algorithm"});
   EXPECT_EQ(json_of(run, 2).at("exit_status"), 2);

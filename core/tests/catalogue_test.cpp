@@ -58,8 +58,9 @@ TEST(RingInputs, AreRefusedWithRankNameValueAndRemedy) {
 
 TEST(RingSizes, MustFitTheRing) {
   const char* ring = "ring-attention-forward";
-  EXPECT_THAT(sizing(ring, 4, {{"seq", 2999}, {"layout", "zigzag"}}),
-              throws_saying<InputError>("2999", "divide by 8", "pad to 3000"));
+  EXPECT_THAT(sizing(ring, 4, {{"seq", 9}}), throws_saying<InputError>("seq is 9", "pad to 12"));
+  EXPECT_THAT(sizing("ulysses-attention", 4, {{"heads", 6}}),
+              throws_saying<InputError>("6 heads", "among 4 ranks"));
   EXPECT_THAT(sizing(ring, 4, {{"heads", 4}, {"kv_heads", 3}}),
               throws_saying<InputError>("3 kv_heads must divide the 4 heads"));
   EXPECT_THAT(sizing(ring, 4, {{"dp", 3}}), throws_saying<InputError>("'dp' is 3", "divisor of 4"));

@@ -163,6 +163,14 @@ TEST(Estimate, ARingsMemoryDoesNotGrowWithItsLength) {
             estimate("ring-attention-backward", 64, {}).peak_memory_bytes);
 }
 
+TEST(Estimate, AGatherHidesBehindTheLocalProduct) {
+  // A shard of 1 MB arrives in 11 ms. Each rank's own product takes 25 ms, so it never waits.
+  const Prediction prediction =
+      estimate("all-gather-linear", 2, {{"seq", 1000}, {"hidden", 500}, {"features", 500}});
+  EXPECT_EQ(prediction.time, prediction.compute_time);
+  EXPECT_EQ(prediction.nvlink_traffic_bytes, 2e6);
+}
+
 TEST(Estimate, SkewCostsTimeAndMemory) {
   const Prediction even = estimate("moe", 8, {{"tokens", 4096}});
   const Prediction skewed = estimate("moe", 8, {{"tokens", 4096}, {"skew", 1.0}});

@@ -40,11 +40,16 @@ TEST(Convert, EqualsItsTwinOnTiesAndBetweenThem) {
 
 void expect_arithmetic(const Array& a, const Array& b) {
   Arrays wanted = twin::swiglu_backward(b, a, b);
-  wanted.insert({{"sum", twin::add(a, b)}, {"swiglu", twin::swiglu(a, b)}});
+  wanted.insert({{"sum", twin::add(a, b)},
+                 {"swiglu", twin::swiglu(a, b)},
+                 {"times", twin::multiply(a, 3)},
+                 {"over", twin::divide(a, 3)}});
   expect_kernels_give(wanted, {{"a", a}, {"b", b}}, [](const Tensors& in) {
     const SwigluGradients grad = swiglu_backward(in.at("b"), in.at("a"), in.at("b"));
     return Tensors{{"sum", add(in.at("a"), in.at("b"))},
                    {"swiglu", swiglu(in.at("a"), in.at("b"))},
+                   {"times", multiply(in.at("a"), 3)},
+                   {"over", divide(in.at("a"), 3)},
                    {"gate", grad.gate},
                    {"up", grad.up}};
   });
@@ -86,6 +91,40 @@ TEST(Movement, SlicesJoinsAndGathers) {
                    {"joined", concat({columns, none, x}, 1)},
                    {"gathered", gather_segments(x, std::array<std::int64_t, 3>{1, 0, 2},
                                                 std::array<std::int64_t, 4>{2, 1, 0, 0})}};
+  });
+}
+
+TEST(Movement, SwapsPadsAndSums) {
+  const Arrays wanted{{"wide", integers({3, 2}, {0, 3, 1, 4, 2, 5})},
+                      {"tall", integers({2, 3}, {0, 2, 4, 1, 3, 5})},
+                      {"padded", integers({2, 4}, {0, 1, 2, 0, 3, 4, 5, 0})},
+                      {"sums", integers({3}, {1, 0, 14})}};
+  expect_kernels_give(wanted, {{"x", counting({6})}}, [](const Tensors& in) {
+    const Tensor wide = reshape(in.at("x"), {2, 3});
+    return Tensors{{"wide", swap_leading_axes(wide)},
+                   {"tall", swap_leading_axes(reshape(wide, {3, 2}))},
+                   {"padded", pad(wide, 1, 1)},
+                   {"sums", sum_segments(in.at("x"), {2, 0, 4})}};
+  });
+}
+
+TEST(Elementwise, AddsToSomeRowsInPlaceOrNot) {
+  const Arrays in{{"x", floats({3, 1}, {1, 2, 3}, DType::bfloat16)}, {"row", floats({1, 1}, {10})}};
+  expect_kernels_give(
+      {{"y", floats({3, 1}, {1, 12, 13}, DType::bfloat16)}}, in, [](const Tensors& t) {
+        return Tensors{{"y", add_to_rows(add_to_rows(t.at("x"), 1, t.at("row")), 2, t.at("row"))}};
+      });
+}
+
+TEST(Memory, LargeBlocksAreReusedOnlyOnceFree) {
+  const Arrays in{{"x", random_array("x", {DType::float32, {600'000}})}};
+  const Arrays wanted{{"first", twin::multiply(in.at("x"), 2)},
+                      {"last", twin::multiply(in.at("x"), 64)}};
+  expect_kernels_give(wanted, in, [](const Tensors& t) {
+    Tensors out{{"first", multiply(t.at("x"), 2)}};
+    out["last"] = out["first"];
+    for (int i = 0; i < 5; ++i) out["last"] = add(out["last"], out["last"]);
+    return out;
   });
 }
 

@@ -5,6 +5,8 @@
 #include <stdexcept>
 
 #include "harness.h"
+#include "twinrank/core/algorithms/jagged_all_to_all.h"
+#include "twinrank/core/catalogue.h"
 
 namespace twinrank::test {
 namespace {
@@ -131,6 +133,33 @@ TEST(Mismatch, UnevenShardsEnterAnEqualSizeCollective) {
   EXPECT_THAT(gather(7), throws_saying<Fault>("rank 0: all_gather of float32[4]",
                                               "rank 1: all_gather of float32[3]"));
   EXPECT_NO_THROW(gather(8)());
+}
+
+TEST(Mismatch, OneRankHasAVariableStride) {
+  const auto exchange_keys = [](bool on_rank_1_only) {
+    return running(2, [=](const Rank& rank) {
+      const JaggedBatch batch{rank.full(vector_of(2, DType::int32), 1), rank.zeros(vector_of(2))};
+      jagged_all_to_all(rank, rank.world(), batch,
+                        {.key_splits = {1, 1},
+                         .batch_size = 1,
+                         .variable_stride = !on_rank_1_only || rank.index() == 1,
+                         .stride_per_key = {1, 1}});
+    });
+  };
+  EXPECT_THAT(exchange_keys(true), throws_saying<Fault>("disagree about the metadata",
+                                                        "a fixed stride", "a variable stride"));
+  EXPECT_NO_THROW(exchange_keys(false)());
+}
+
+TEST(Misuse, AZigzagSequenceDoesNotDivide) {
+  const auto ring_of = [](std::int64_t tokens) {
+    return [=] {
+      make_workload(find_algorithm("ring-attention-forward"), 4,
+                    {{"seq", tokens}, {"layout", "zigzag"}});
+    };
+  };
+  EXPECT_THAT(ring_of(2999), throws_saying<InputError>("2999", "must divide by 8; pad to 3000"));
+  EXPECT_NO_THROW(ring_of(3000)());
 }
 
 TEST(Mismatch, KindsRootsAndReductions) {

@@ -24,6 +24,14 @@ Array add(const Array& a, const Array& b) {
   return elementwise(a.type(), [&](auto at) { return at(a) + at(b); });
 }
 
+Array multiply(const Array& x, float factor) {
+  return elementwise(x.type(), [&](auto at) { return at(x) * factor; });
+}
+
+Array divide(const Array& x, float divisor) {
+  return elementwise(x.type(), [&](auto at) { return at(x) / divisor; });
+}
+
 Array swiglu(const Array& gate, const Array& up) {
   return elementwise(gate.type(), [&](auto at) { return portable::silu(at(gate)) * at(up); });
 }

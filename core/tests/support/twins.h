@@ -13,6 +13,8 @@ namespace twinrank::twin {
 
 Array convert(const Array& x, DType dtype);
 Array add(const Array& a, const Array& b);
+Array multiply(const Array& x, float factor);
+Array divide(const Array& x, float divisor);
 Array swiglu(const Array& gate, const Array& up);
 /// gate, up
 Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up);
@@ -38,6 +40,11 @@ Array combine(const Array& rows, const Array& positions, const Array& weights);
 /// rows, weights
 Arrays combine_backward(const Array& grad_out, const Array& rows, const Array& positions,
                         const Array& weights);
+
+/// halo, x, weight, bias?, cu_seqlens
+Array convolve(const Arrays& in, std::int64_t first_token, bool silu);
+/// The same and grad_y -> halo, x, weight, bias?
+Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu);
 
 Array reduce(const std::vector<Array>& members, Reduction reduction);
 

@@ -2,6 +2,7 @@
 // `width` tokens. Tokens count from the shard's first, so the halo's are negative.
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "kernels/kernels.h"
@@ -17,7 +18,6 @@ using internal::divide_up;
 /// A task's tokens are one chain of the weights' gradient.
 constexpr std::int64_t kTaskTokens = portable::kChainTerms;
 constexpr std::int64_t kBandChannels = 512;
-constexpr std::int64_t kPrefetchTokens = 2;
 
 struct Part {
   std::int64_t first_token;
@@ -73,11 +73,11 @@ class Band {
     return rows_of(x, x.dim(1)).from(row, part_.first_channel);
   }
   const std::byte* upcoming_in(const Operand& x, std::int64_t token) const {
-    return row_in(x, std::min(token + kPrefetchTokens, x.dim(0) - 1)).data;
+    return row_in(x, std::min(token + 1, x.dim(0) - 1)).data;
   }
 
   /// The taps that lie within the token's sequence, which are the last of the `width`.
-  ConvRow row_for(std::int64_t token) {
+  ConvRow row_for(std::int64_t token, std::span<const std::byte* const> upcoming) {
     const std::int64_t place = in_.first_token + token;
     const auto next = std::ranges::upper_bound(starts_, place);
     const std::int64_t start = next == starts_.begin() ? 0 : std::max<std::int64_t>(*(next - 1), 0);
@@ -92,7 +92,7 @@ class Band {
             part_.channels,
             bias_.data(),
             in_.silu,
-            upcoming_in(in_.x, token)};
+            upcoming};
   }
 
  private:
@@ -136,11 +136,13 @@ class BackwardTask {
 
  private:
   void differentiate(std::int64_t token) {
-    const ConvRow row = band_.row_for(token);
+    const std::array upcoming{
+        band_.upcoming_in(op_.in.x, token), band_.upcoming_in(op_.grad_y, token),
+        band_.upcoming_in(op_.grad_x, std::max<std::int64_t>(token - width_ + 1, 0))};
+    const ConvRow row = band_.row_for(token, upcoming);
     const std::int64_t taps = tap_counts_[token % width_] = std::ssize(row.taps);
     cpu_.simd.convolve_row_backward(
-        row, {band_.row_in(op_.grad_y, token).data, band_.upcoming_in(op_.grad_y, token),
-              grad_sums_.row(token % width_),
+        row, {band_.row_in(op_.grad_y, token).data, grad_sums_.row(token % width_),
               token < part_.end_token ? chains_.from(width_ - taps) : Floats{}});
   }
 
@@ -180,7 +182,8 @@ void execute(const Cpu& cpu, const op::CausalConv& op) {
     Scratch scratch;
     Band band(cpu, op.in, starts, part, scratch);
     for (std::int64_t token = part.first_token; token < part.end_token; ++token) {
-      cpu.simd.convolve_row(band.row_for(token), band.row_in(op.y, token));
+      const std::array upcoming{band.upcoming_in(op.in.x, token), band.upcoming_in(op.y, token)};
+      cpu.simd.convolve_row(band.row_for(token, upcoming), band.row_in(op.y, token));
     }
   });
 }

@@ -45,10 +45,12 @@ struct Channels {
   }
 
   template <class Format>
-  HWY_INLINE void prefetch(const std::byte* row) const {
+  HWY_INLINE void prefetch(const ConvRow& row) const {
     constexpr std::int64_t kElementBytes = sizeof(typename Format::Element);
-    for (std::int64_t offset = 0; offset < count * kElementBytes; offset += 64) {
-      __builtin_prefetch(row + (first * kElementBytes) + offset);
+    for (const std::byte* upcoming : row.upcoming) {
+      for (std::int64_t offset = 0; offset < count * kElementBytes; offset += 64) {
+        __builtin_prefetch(upcoming + (first * kElementBytes) + offset);
+      }
     }
   }
 
@@ -73,7 +75,7 @@ struct Channels {
 
   template <class In, class Out>
   HWY_INLINE void forward(const ConvRow& row, std::byte* y) const {
-    if (row.upcoming != nullptr) prefetch<In>(row.upcoming);
+    prefetch<In>(row);
     Vectors results = sums<In>(row);
     if (row.silu) {
 #pragma GCC unroll 4
@@ -85,8 +87,7 @@ struct Channels {
 
   template <class Format>
   HWY_INLINE void backward(const ConvRow& row, const ConvRowGradient& gradient) const {
-    prefetch<Format>(row.upcoming);
-    prefetch<Format>(gradient.upcoming);
+    prefetch<Format>(row);
     Vectors grads;
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) grads[v] = load_stored<Format>(gradient.grad_y, v);

@@ -102,14 +102,14 @@ struct ConvRow {
   /// Optional.
   const float* bias = nullptr;
   bool silu = false;
-  /// A row to fetch into the cache meanwhile. Optional going forward.
-  const std::byte* upcoming = nullptr;
+  /// Rows in the taps' type to fetch into the cache meanwhile: those that the next token will
+  /// read or write.
+  std::span<const std::byte* const> upcoming;
 };
 
 struct ConvRowGradient {
   /// In the taps' type.
   const std::byte* grad_y = nullptr;
-  const std::byte* upcoming = nullptr;
   /// Gets the gradient from before the activation.
   float* grad_sums = nullptr;
   /// Optional: a row for each tap's weight and then one for the bias, each extended by a term.

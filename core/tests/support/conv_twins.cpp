@@ -1,0 +1,99 @@
+#include "support/twin_steps.h"
+#include "support/twins.h"
+
+namespace twinrank::twin {
+namespace {
+
+/// Tokens count from the shard's first, so the halo's are negative.
+class Conv {
+ public:
+  Conv(const Arrays& in, std::int64_t first_token)
+      : tokens(in.at("x").shape()[0]),
+        channels(in.at("x").shape()[1]),
+        width(in.at("weight").shape()[1]),
+        halo(in.at("halo").shape()[0]),
+        first_token_(first_token),
+        starts_(in.at("cu_seqlens").integers()),
+        x_(values_of(in.at("halo"))),
+        weight_(values_of(in.at("weight"))),
+        bias_(values_or(in, "bias", 0, 0)) {
+    const Values own = values_of(in.at("x"));
+    x_.insert(x_.end(), own.begin(), own.end());
+  }
+
+  float x(std::int64_t token, std::int64_t d) const { return x_[((token + halo) * channels) + d]; }
+  /// The weight with which `token` reads `source`.
+  float weight(std::int64_t token, std::int64_t source, std::int64_t d) const {
+    return weight_[(d * width) + width - 1 - (token - source)];
+  }
+
+  std::int64_t first_source(std::int64_t token) const {
+    std::int64_t source = token - width + 1;
+    for (const std::int64_t start : starts_) {
+      if (start - first_token_ <= token) source = std::max(source, start - first_token_);
+    }
+    return source;
+  }
+
+  float sum(std::int64_t token, std::int64_t d) const {
+    const float taps = chain(first_source(token), token + 1, [&](std::int64_t s) {
+      return std::pair(weight(token, s, d), x(s, d));
+    });
+    return bias_.empty() ? taps : taps + bias_[d];
+  }
+
+  std::int64_t tokens, channels, width, halo;
+
+ private:
+  std::int64_t first_token_;
+  std::vector<std::int64_t> starts_;
+  Values x_, weight_, bias_;
+};
+
+}  // namespace
+
+Array convolve(const Arrays& in, std::int64_t first_token, bool silu) {
+  const Conv conv(in, first_token);
+  Values y(conv.tokens * conv.channels);
+  for (std::int64_t i = 0; i < std::ssize(y); ++i) {
+    const float sum = conv.sum(i / conv.channels, i % conv.channels);
+    y[i] = silu ? portable::silu(sum) : sum;
+  }
+  return stored(in.at("x").type(), y);
+}
+
+Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu) {
+  const Conv conv(in, first_token);
+  const Values grad_y = values_of(in.at("grad_y"));
+  Values grad_x((conv.halo + conv.tokens) * conv.channels);
+  Values grad_weight(conv.channels * conv.width);
+  Values grad_bias(conv.channels);
+  for (std::int64_t d = 0; d < conv.channels; ++d) {
+    for (std::int64_t first = 0; first < conv.tokens; first += 256) {
+      Values weight_chains(conv.width);
+      float bias_chain = 0;
+      for (std::int64_t t = first; t < std::min(first + 256, conv.tokens); ++t) {
+        const float grad =
+            grad_y[(t * conv.channels) + d] * (silu ? portable::silu_slope(conv.sum(t, d)) : 1);
+        bias_chain += grad;
+        for (std::int64_t s = conv.first_source(t); s <= t; ++s) {
+          float& of_weight = weight_chains[conv.width - 1 - (t - s)];
+          float& of_source = grad_x[((s + conv.halo) * conv.channels) + d];
+          of_weight = std::fma(conv.x(s, d), grad, of_weight);
+          of_source = std::fma(conv.weight(t, s, d), grad, of_source);
+        }
+      }
+      for (std::int64_t k = 0; k < conv.width; ++k)
+        grad_weight[(d * conv.width) + k] += weight_chains[k];
+      grad_bias[d] += bias_chain;
+    }
+  }
+  const auto own = grad_x.begin() + (conv.halo * conv.channels);
+  Arrays grads{{"halo", stored({DType::float32, in.at("halo").shape()}, {grad_x.begin(), own})},
+               {"x", stored(in.at("x").type(), {own, grad_x.end()})},
+               {"weight", stored(in.at("weight").type(), grad_weight)}};
+  if (in.contains("bias")) grads.emplace("bias", stored(in.at("bias").type(), grad_bias));
+  return grads;
+}
+
+}  // namespace twinrank::twin

@@ -1,0 +1,134 @@
+#include "twinrank/validate/sweep.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/arrays.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/ops.h"
+#include "twinrank/data/clusters.h"
+#include "twinrank/simulate/backend.h"
+
+namespace twinrank::validate {
+namespace {
+
+using testing::HasSubstr;
+
+class EachAlgorithm : public testing::TestWithParam<std::string> {};
+
+TEST_P(EachAlgorithm, AgreesWithItsReferenceAndRefusesOnlyWhatHasNoAnswer) {
+  const SweepResult result =
+      sweep(catalogue_subject(GetParam()), simulate::Backend({.schedule_seed = 1}),
+            {.seed = 7, .cases_per_world = 8});
+  EXPECT_TRUE(result.ok()) << (result.failure ? result.failure->reason : "");
+  EXPECT_GT(result.passed, 3 * result.refused);
+  EXPECT_EQ(result.refused_with_an_answer, 0);
+}
+
+TEST_P(EachAlgorithm, IsGeneratedAndEstimatedWithAndWithoutItsFlags) {
+  const Algorithm& algorithm = find_algorithm(GetParam());
+  const Cluster& cluster = data::find_cluster("dgx-a100");
+  for (const std::int64_t flags : {0, 1}) {
+    Parameters settings{{"dp", 2}};
+    for (const Option& size : algorithm.sizes) {
+      if (size.kind == Option::Kind::flag) settings.set(size.name, flags);
+    }
+    const Workload workload = make_workload(algorithm, 6, settings);
+    const Problem problem = generate(workload, 0, simulate::Backend());
+    const Prediction from_values = simulate::Backend({.cluster = cluster})
+                                       .run(algorithm, problem)
+                                       .prediction.value_or(Prediction{});
+    const Prediction from_sizes = simulate::estimate(algorithm, workload, cluster);
+    // They differ only where drawn data strays from its expected counts.
+    EXPECT_NEAR(from_sizes.time.count(), from_values.time.count(), 0.05 * from_values.time.count());
+    EXPECT_NEAR(from_sizes.peak_memory_bytes, from_values.peak_memory_bytes,
+                0.4 * from_values.peak_memory_bytes);
+    EXPECT_GT(from_sizes.peak_memory_bytes, 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Catalogue, EachAlgorithm,
+                         testing::ValuesIn(internal::names_of(catalogue())), [](const auto& each) {
+                           std::string name = each.param;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
+
+using Plant = std::function<void(const Rank& rank, Tensors& outputs)>;
+
+/// Sweeps a catalogue algorithm whose outputs are then tampered with.
+SweepResult sweep_with(const char* name, const Plant& plant) {
+  Subject subject = catalogue_subject(name);
+  subject.algorithm.describe = [&, describe = subject.algorithm.describe](
+                                   const Rank& rank, const Parameters& parameters,
+                                   const Tensors& in) {
+    Tensors outputs = describe(rank, parameters, in);
+    plant(rank, outputs);
+    return outputs;
+  };
+  return sweep(subject, simulate::Backend(), {.cases_per_world = 5, .world_sizes = {9, 2}});
+}
+
+SweepFailure failure_with(const char* name, const Plant& plant) {
+  const SweepResult result = sweep_with(name, plant);
+  EXPECT_FALSE(result.ok());
+  return result.failure.value_or(SweepFailure{"nothing failed"});
+}
+
+TEST(Sweep, CatchesATinyErrorOnOneRankAndShrinksIt) {
+  const SweepFailure failure =
+      failure_with("ring-attention-forward", [](const Rank& rank, Tensors& outputs) {
+        if (rank.index() == 2) outputs.at("out") = multiply(outputs.at("out"), 1.001F);
+      });
+  EXPECT_THAT(failure.reason, HasSubstr("rank 2: output 'out' has"));
+  ASSERT_EQ(failure.fixture.problem.world_size(), 3);
+  EXPECT_EQ(failure.fixture.problem.inputs[0].at("q").shape(), (Shape{1, 1, 1, 1}));
+  EXPECT_EQ(failure.fixture.exact[2].at("out").dtype(), DType::float64);
+}
+
+TEST(Sweep, CatchesEveryKindOfWrongOutput) {
+  const auto reason = [](const char* name, const std::function<Tensor(const Tensor&)>& change) {
+    return failure_with(name, [&](const Rank&,
+                                  Tensors& outputs) { outputs.at("y") = change(outputs.at("y")); })
+        .reason;
+  };
+  EXPECT_THAT(reason("causal-conv1d", [](const Tensor& y) { return multiply(y, NAN); }),
+              HasSubstr("has nan"));
+  EXPECT_THAT(reason("all-gather", [](const Tensor& y) { return pad(y, 0, 1); }),
+              HasSubstr("but should be"));
+  // Data that is only moved gets no tolerance at all.
+  const auto by_an_ulp = [](const Tensor& y) {
+    return is_integer(y.dtype()) ? y : multiply(y, 1 + 0x1p-23F);
+  };
+  EXPECT_THAT(reason("all-to-all", by_an_ulp), HasSubstr("to within 0"));
+  EXPECT_THAT(
+      failure_with("moe", [](const Rank&, Tensors& outputs) { outputs.erase("out"); }).reason,
+      HasSubstr("is missing"));
+}
+
+TEST(Sweep, TellsRefusalsFromFaults) {
+  const SweepResult refusing = sweep_with("all-reduce", [](const Rank& rank, Tensors&) {
+    if (rank.world_size() == 9) throw InputError("odd");
+  });
+  EXPECT_TRUE(refusing.ok());
+  EXPECT_EQ(refusing.refused_with_an_answer, 5);
+  EXPECT_FALSE(
+      sweep_with("all-reduce", [](const Rank&, Tensors&) { throw InputError("never"); }).ok());
+
+  const SweepFailure hang = failure_with("all-reduce", [](const Rank& rank, Tensors& outputs) {
+    if (rank.index() == 1) rank.world().all_gather(outputs.at("y"));
+  });
+  EXPECT_THAT(hang.reason, HasSubstr("deadlock"));
+  EXPECT_EQ(hang.fixture.problem.world_size(), 2);
+}
+
+TEST(Sweep, FailsAnAlgorithmThatAcceptsWhatHasNoAnswer) {
+  Subject subject = catalogue_subject("all-reduce");
+  subject.reference = [](const Problem&) -> Answer { throw InputError("undefined"); };
+  EXPECT_EQ(sweep(subject, simulate::Backend(), {.cases_per_world = 2, .world_sizes = {1}}).wrong,
+            2);
+}
+
+}  // namespace
+}  // namespace twinrank::validate
