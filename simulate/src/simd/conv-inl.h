@@ -20,7 +20,7 @@ namespace twinrank::simulate::HWY_NAMESPACE {
 /// it is the one vector that runs past the end of the stored rows.
 template <int kVectors, bool kPartial>
 struct Channels {
-  using Vectors = std::array<Vector, kVectors>;
+  using Vectors = Registers<kVectors>;
 
   std::int64_t first;
   std::int64_t count = kVectors * kLanes;
@@ -58,8 +58,6 @@ struct Channels {
   template <class Format>
   HWY_INLINE Vectors sums(const ConvRow& row) const {
     Vectors sums;
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) sums[v] = splat(0);
     for (std::size_t k = 0; k < row.taps.size(); ++k) {
       const std::byte* tap = row.taps[k];
       const float* weights = row.weights[k];

@@ -26,6 +26,21 @@ using Vector = hn::Vec<Tag>;
 constexpr std::int64_t kLanes = hn::MaxLanes(Tag());
 static_assert(kMaxLanes % kLanes == 0);
 
+/// Not a std::array, whose functions are compiled without this target's instructions.
+template <int kCount>
+struct Registers {
+  Vector vectors[kCount];  // NOLINT(modernize-avoid-c-arrays)
+
+  /// Zeros. Not every target's vectors are cleared by braces.
+  HWY_INLINE Registers() {
+#pragma GCC unroll 24
+    for (Vector& vector : vectors) vector = hn::Zero(Tag());
+  }
+
+  HWY_INLINE Vector& operator[](int index) { return vectors[index]; }
+  HWY_INLINE const Vector& operator[](int index) const { return vectors[index]; }
+};
+
 HWY_INLINE Vector splat(float x) { return hn::Set(Tag(), x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
 HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, Tag(), to); }

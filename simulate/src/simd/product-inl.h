@@ -28,15 +28,12 @@ class Chains {
       : a_row_stride_(product.transpose_a ? 1 : product.a.stride),
         a_term_stride_(product.transpose_a ? product.a.stride : 1),
         a_(product.a.data + (row * a_row_stride_)),
-        b_(product.b.from(0, column)) {
-#pragma GCC unroll 24
-    for (Vector& sum : sums_) sum = splat(0);
-  }
+        b_(product.b.from(0, column)) {}
 
   /// Extends the chains of rows [first_row, last_row] by a term.
   HWY_INLINE void add_term(std::int64_t term, std::int64_t first_row = 0,
                            std::int64_t last_row = kRows) {
-    std::array<Vector, kVectors> b;
+    Registers<kVectors> b;
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) b[v] = load(b_.row(term) + (v * kLanes));
 #pragma GCC unroll 6
@@ -72,7 +69,7 @@ class Chains {
   std::int64_t a_term_stride_;
   const float* a_;
   Floats b_;
-  std::array<Vector, std::size_t{kRows} * kVectors> sums_;
+  Registers<kRows * kVectors> sums_;
 };
 
 /// The chains over terms [first, end) of the tile at `row` and `column`.
