@@ -1,5 +1,7 @@
 #include "report_parts.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "twinrank/core/internal/format.h"
@@ -11,6 +13,17 @@ using internal::byte_size;
 
 double microseconds(Picoseconds time) {
   return std::chrono::duration<double, std::micro>(time).count();
+}
+
+/// As `--set` takes it, but for the middle of a long list.
+std::string setting_text(const ParameterValue& value) {
+  constexpr std::size_t kMostListed = 8;
+  if (const auto* text = std::get_if<std::string>(&value)) return *text;
+  const auto* list = std::get_if<std::vector<std::int64_t>>(&value);
+  if (list == nullptr) return to_string(value);
+  if (list->size() <= kMostListed) return fmt::to_string(fmt::join(*list, ","));
+  return fmt::format("{},...,{}", fmt::join(std::span(*list).first(kMostListed - 1), ","),
+                     list->back());
 }
 
 Json to_json(const validate::Difference& difference) {
@@ -53,9 +66,7 @@ Report heading(std::string_view algorithm, int world_size, const Parameters& par
       {{"algorithm", algorithm}, {"world_size", world_size}, {"parameters", Json::object()}}};
   const char* separator = ": ";
   for (const auto& [name, value] : parameters.values()) {
-    const auto* text = std::get_if<std::string>(&value);
-    report.text += fmt::format("{}{}={}", std::exchange(separator, " "), name,
-                               text != nullptr ? *text : to_string(value));
+    report.text += fmt::format("{}{}={}", std::exchange(separator, " "), name, setting_text(value));
     report.json["parameters"][name] = to_json(value);
   }
   report.text += "\n";

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <chrono>
+#include <set>
 #include <utility>
 
 #include "command.h"
@@ -23,8 +24,7 @@ void check_arithmetic(const Arguments& arguments) {
 void add_outputs(const std::vector<Arrays>& outputs, std::chrono::duration<double> elapsed,
                  Report& report) {
   const std::string digest = validate::digest(outputs);
-  std::vector<std::string> names;
-  for (const auto& [name, array] : outputs.front()) names.push_back(name);
+  const std::set<std::string> names = validate::tensor_names(outputs);
   report.text +=
       fmt::format("  outputs      {}\n  digest       {}\n  simulated in {} on this machine\n",
                   fmt::join(names, ", "), digest, duration_text(elapsed));
@@ -51,7 +51,8 @@ Report run(const Arguments& arguments) {
   const auto elapsed = std::chrono::steady_clock::now() - start;
 
   Report report =
-      heading(fixture.algorithm, fixture.problem.world_size(), fixture.problem.parameters);
+      heading(fixture.algorithm, fixture.problem.world_size(),
+              resolve(find_algorithm(fixture.algorithm).parameters, fixture.problem.parameters));
   add_outputs(results.outputs, elapsed, report);
   if (output) {
     fixture.producer = producer();

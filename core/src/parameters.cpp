@@ -16,6 +16,9 @@ using internal::in_quotes;
 using internal::refuse;
 using Integers = std::vector<std::int64_t>;
 
+/// From here on, a double skips whole numbers.
+constexpr double kLargestWhole = 0x1p53;
+
 template <typename T>
 const T& get(const Named<ParameterValue>& values, std::string_view name, std::string_view kind) {
   const auto found = values.find(name);
@@ -47,7 +50,8 @@ std::optional<double> as_number(const ParameterValue& value) {
 std::optional<std::int64_t> as_integer(const ParameterValue& value) {
   if (const auto* whole = std::get_if<std::int64_t>(&value)) return *whole;
   const std::optional<double> number = as_number(value);
-  if (!number || *number != std::trunc(*number) || std::abs(*number) >= 0x1p53) return std::nullopt;
+  if (!number || *number != std::trunc(*number) || std::abs(*number) >= kLargestWhole)
+    return std::nullopt;
   return static_cast<std::int64_t>(*number);
 }
 
@@ -61,8 +65,10 @@ std::optional<std::int64_t> as_flag(const ParameterValue& value) {
 }
 
 std::optional<Integers> parse_list(std::string_view text) {
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
   Integers list;
   for (std::size_t begin = 0; begin <= text.size();) {
+    begin = std::min(text.find_first_not_of(' ', begin), text.size());
     const std::size_t end = std::min(text.find(',', begin), text.size());
     const std::optional<std::int64_t> item = parse<std::int64_t>(text.substr(begin, end - begin));
     if (!item) return std::nullopt;
@@ -89,7 +95,10 @@ std::optional<ParameterValue> coerce(const Option& option, const ParameterValue&
       if (const auto flag = as_flag(value)) return *flag;
       break;
     case Option::Kind::number:
-      if (const auto number = as_number(value); number && in_range(*number)) return *number;
+      if (const auto number = as_number(value);
+          number && in_range(*number) && std::abs(*number) <= std::numeric_limits<float>::max()) {
+        return *number;
+      }
       break;
     case Option::Kind::choice: {
       const auto* text = std::get_if<std::string>(&value);
@@ -109,7 +118,12 @@ std::optional<ParameterValue> coerce(const Option& option, const ParameterValue&
 
 std::string to_string(const ParameterValue& value) {
   if (const auto* whole = std::get_if<std::int64_t>(&value)) return fmt::to_string(*whole);
-  if (const auto* real = std::get_if<double>(&value)) return fmt::to_string(*real);
+  if (const auto* real = std::get_if<double>(&value)) {
+    // With its point, so that a message can tell it from an integer.
+    return *real == std::trunc(*real) && std::abs(*real) < kLargestWhole
+               ? fmt::format("{:.1f}", *real)
+               : fmt::to_string(*real);
+  }
   if (const auto* text = std::get_if<std::string>(&value)) return in_quotes(*text);
   return fmt::format("[{}]", fmt::join(std::get<Integers>(value), ", "));
 }
@@ -147,7 +161,7 @@ std::string accepted_values(const Option& option) {
     case Option::Kind::flag:
       return "0 or 1";
     case Option::Kind::number:
-      return "a finite number" + from;
+      return "a number" + from + " that is finite in float32";
     case Option::Kind::choice:
       return fmt::format("one of {}", fmt::join(option.choices, ", "));
     case Option::Kind::integers:
@@ -169,8 +183,12 @@ Parameters resolve(std::span<const Option> options, const Parameters& given) {
     }
     std::optional<ParameterValue> fitted = coerce(*option, value);
     if (!fitted) {
-      refuse("parameter '{}' is {}; set it to {}", name, to_string(value),
-             accepted_values(*option));
+      refuse("parameter '{}' is {}; set it to {}{}", name, to_string(value),
+             accepted_values(*option),
+             option->kind == Option::Kind::integer &&
+                     std::abs(as_number(value).value_or(0)) >= kLargestWhole
+                 ? ", below 2^53"
+                 : "");
     }
     resolved.set(name, std::move(*fitted));
   }

@@ -77,6 +77,7 @@ TEST(Parameters, TakeTextAndStoredValuesAlike) {
                       {"scale", 2},
                       {"splits", std::vector<std::int64_t>{3, 0}}}),
             wanted);
+  EXPECT_EQ(resolved({{"splits", "[3, 0]"}}).integers("splits"), wanted.integers("splits"));
   EXPECT_EQ(resolved({}), (Parameters{{"size", 4}}));
 }
 
@@ -92,6 +93,8 @@ TEST(Parameters, RefusalsGiveNameValueAndRemedy) {
   EXPECT_THAT(with("size", "4k"), throws_saying<InputError>("'size' is '4k'"));
   EXPECT_THAT(with("causal", 2), throws_saying<InputError>("0 or 1"));
   EXPECT_THAT(with("scale", "nan"), throws_saying<InputError>("finite"));
+  EXPECT_THAT(with("scale", 1e300), throws_saying<InputError>("finite in float32"));
+  EXPECT_THAT(with("size", "1e18"), throws_saying<InputError>("below 2^53"));
   EXPECT_THAT(with("layout", "zigzg"), throws_saying<InputError>("one of plain, zigzag"));
   EXPECT_THAT(with("splits", "1,-2"), throws_saying<InputError>("whole numbers from 0"));
 }

@@ -23,10 +23,8 @@ auto at_place(const Place& place, const Read& read) {
   try {
     return read();
   } catch (const hdf5::Failure& failure) {
-    refuse(
-        "{}: HDF5 cannot read it ({}); it is damaged, or uses a filter other than gzip, so copy "
-        "or write it again",
-        place(), failure.what());
+    refuse("{}: HDF5 cannot read it ({}); write it again, whole, and with gzip or no compression",
+           place(), failure.what());
   } catch (const InputError& error) {
     refuse("{}: {}", place(), error.what());
   } catch (const ResourceError& error) {
@@ -133,7 +131,15 @@ class Reader {
   Parameters read_parameters() const {
     Parameters parameters;
     const std::optional<Handle> group = find_group(file_, "params");
-    if (!group) return parameters;
+    if (!group) {
+      // A misspelt group must not leave every parameter at its default.
+      for (const std::string& name : link_names(file_)) {
+        if (name != "ranks")
+          refuse("there is no group /params, but there is {}; rename it, or add /params",
+                 in_quotes(name));
+      }
+      return parameters;
+    }
     if (const std::vector<std::string> links = link_names(*group); !links.empty()) {
       refuse("parameter {} is stored as a dataset; make it an attribute of /params",
              in_quotes(links.front()));

@@ -71,9 +71,8 @@ std::optional<ParameterValue> read_attribute(hid_t object, const std::string& na
     return axes == 0 ? ParameterValue(list.front()) : ParameterValue(list);
   }
   internal::refuse(
-      "attribute {} holds {} values of a kind that cannot be used; store one number, one string, "
-      "or a list of integers",
-      internal::in_quotes(name), count);
+      "attribute {} holds {} {} along {} axes; store one number, one string, or a list of integers",
+      internal::in_quotes(name), count, kind == H5T_FLOAT ? "floats" : "values", axes);
 }
 
 void write_attribute(hid_t object, const std::string& name, const ParameterValue& value) {

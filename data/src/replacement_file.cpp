@@ -14,6 +14,7 @@ namespace twinrank::data {
 namespace fs = std::filesystem;
 
 ReplacementFile::ReplacementFile(const fs::path& destination) : name_(destination) {
+  if (destination.empty()) internal::refuse("the output's name is empty; give one, such as out.h5");
   std::error_code error;
   destination_ = fs::weakly_canonical(destination, error);
   if (error) fail(error.value());

@@ -96,6 +96,13 @@ TEST_F(FixtureFile, MayHaveUnknownAttributes) {
   EXPECT_NO_THROW(reading()());
 }
 
+TEST_F(FixtureFile, MayLackItsParametersButNotMisspellThem) {
+  checked(H5Lmove(open(), "params", H5L_SAME_LOC, "parameters", H5P_DEFAULT, H5P_DEFAULT));
+  EXPECT_THAT(reading(), throws_saying<InputError>("no group /params", "'parameters'"));
+  checked(H5Ldelete(open(), "parameters", H5P_DEFAULT));
+  EXPECT_EQ(read_fixture(path()).problem.parameters, Parameters());
+}
+
 TEST_F(FixtureFile, MustBeWholeHdf5) {
   fs::resize_file(path(), fs::file_size(path()) / 2);
   EXPECT_THAT(reading(), throws_saying<InputError>(path(), "cut short"));

@@ -2,6 +2,7 @@
 
 #include "kernels/kernels.h"
 #include "kernels/parallel.h"
+#include "twinrank/core/internal/format.h"
 
 namespace twinrank::simulate {
 
@@ -15,6 +16,9 @@ void CpuExecutor::compute(std::span<internal::Chain> chains) {
                    std::get<op::Compute>(chain.front().operation));
       } catch (const KernelRefusal& refusal) {
         internal::reject_step(chain.front(), refusal.what());
+      } catch (const ResourceError& error) {
+        throw ResourceError(
+            fmt::format("rank {}: {}: {}", chain.front().rank, chain.front().name, error.what()));
       }
     }
   });

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
 
@@ -45,11 +46,7 @@ void locate(const Array& left, const Array& right, Difference& difference) {
 
 void compare_rank(int rank, const Arrays& left, const Arrays& right,
                   std::vector<Difference>& differences) {
-  std::set<std::string> names;
-  for (const Arrays* side : {&left, &right}) {
-    for (const auto& [name, array] : *side) names.insert(name);
-  }
-  for (const std::string& name : names) {
+  for (const std::string& name : tensor_names(std::array{left, right})) {
     Difference difference{rank, name};
     if (left.contains(name)) difference.left_type = left.at(name).type();
     if (right.contains(name)) difference.right_type = right.at(name).type();
@@ -75,6 +72,14 @@ std::vector<Difference> compare(std::span<const Arrays> left, std::span<const Ar
                  rank < std::ssize(right) ? right[rank] : none, differences);
   }
   return differences;
+}
+
+std::set<std::string> tensor_names(std::span<const Arrays> ranks) {
+  std::set<std::string> names;
+  for (const Arrays& arrays : ranks) {
+    for (const auto& [name, array] : arrays) names.insert(name);
+  }
+  return names;
 }
 
 std::string describe(const Difference& difference, std::string_view left, std::string_view right) {

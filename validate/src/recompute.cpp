@@ -10,14 +10,6 @@ namespace {
 
 using internal::refuse;
 
-std::set<std::string> names_in(const std::vector<Arrays>& ranks) {
-  std::set<std::string> names;
-  for (const Arrays& arrays : ranks) {
-    for (const auto& [name, array] : arrays) names.insert(name);
-  }
-  return names;
-}
-
 /// A tensor that only one side has is a flaw in the file, and no evidence about the results.
 void require_both_sides(const Difference& difference, const std::set<std::string>& computed) {
   if (!difference.left_type) {
@@ -39,7 +31,7 @@ void require_both_sides(const Difference& difference, const std::set<std::string
 
 Verdict recompute(const data::Fixture& fixture, const Backend& backend) {
   const Algorithm& algorithm = find_algorithm(fixture.algorithm);
-  const std::set<std::string> stored = names_in(fixture.outputs);
+  const std::set<std::string> stored = tensor_names(fixture.outputs);
   if (stored.empty())
     refuse("it has no outputs to validate; `twinrank run FILE -o FILE` adds them");
   if (!fixture.arithmetic.empty() && fixture.arithmetic != kPortableArithmetic) {
@@ -48,7 +40,7 @@ Verdict recompute(const data::Fixture& fixture, const Backend& backend) {
   }
 
   std::vector<Arrays> outputs = backend.run(algorithm, fixture.problem).outputs;
-  const std::set<std::string> computed = names_in(outputs);
+  const std::set<std::string> computed = tensor_names(outputs);
   Verdict verdict;
   for (const std::string& name : computed) {
     (stored.contains(name) ? verdict.checked : verdict.skipped).push_back(name);

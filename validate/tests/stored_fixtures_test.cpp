@@ -116,6 +116,13 @@ TEST(Generate, StillGivesTheStoredInputs) {
                                         {"dtype", "bfloat16"}});
 }
 
+TEST(Generate, GivesAGroupOneTensorToSplit) {
+  const Problem problem = generate(make_workload(find_algorithm("split-sequence"), 4, {{"dp", 2}}),
+                                   0, simulate::Backend());
+  EXPECT_EQ(problem.inputs[0], problem.inputs[1]);
+  EXPECT_NE(problem.inputs[1], problem.inputs[2]);
+}
+
 TEST(Recompute, TellsWrongOutputsFromFlawedFiles) {
   data::Fixture fixture = data::read_fixture(fixture_path("portable/ring-long-f32.h5"));
   const auto validating = [&] { return recompute(fixture, simulate::Backend()); };

@@ -40,9 +40,12 @@ UlyssesForward ulysses_attention_forward(const Group& group, const Tensor& q, co
                      .options = {options.softmax_scale.value_or(default_softmax_scale(q.dim(-1))),
                                  {.causal = options.causal}},
                      .kv_repeats = repeats};
-  saved.result = finish_attention(attend(saved.q, saved.k, saved.v, saved.options), q.dtype());
-  Tensor out = reshard(group, saved.result.out, kToHeads.inverse());
-  return {std::move(out), std::move(saved)};
+  // The backward pass subtracts dout.out from numbers that may be close to it, so it gets `out`
+  // unrounded.
+  saved.result = finish_attention(attend(saved.q, saved.k, saved.v, saved.options),
+                                  options.save_for_backward ? DType::float32 : q.dtype());
+  Tensor out = reshard(group, convert(saved.result.out, q.dtype()), kToHeads.inverse());
+  return {std::move(out), options.save_for_backward ? std::move(saved) : UlyssesSaved{}};
 }
 
 AttentionGradients ulysses_attention_backward(const Group& group, const Tensor& grad_out,

@@ -77,8 +77,9 @@ Tensors describe_backward(const Rank& rank, const Parameters& parameters, const 
 Tensors describe_ulysses(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = copies_of("sp", rank, parameters).along("sp");
   const RingAttentionOptions options = ring_options(parameters);
-  const UlyssesForward forward = ulysses_attention_forward(
-      group, in.at("q"), in.at("k"), in.at("v"), {options.causal, options.softmax_scale});
+  const UlyssesForward forward =
+      ulysses_attention_forward(group, in.at("q"), in.at("k"), in.at("v"),
+                                {options.causal, options.softmax_scale, in.contains("grad_out")});
   if (!in.contains("grad_out")) return {{"out", forward.out}};
   const auto [dq, dk, dv] = ulysses_attention_backward(group, in.at("grad_out"), forward.saved);
   return {{"out", forward.out}, {"grad_q", dq}, {"grad_k", dk}, {"grad_v", dv}};

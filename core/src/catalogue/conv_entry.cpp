@@ -36,7 +36,7 @@ void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
                      check.floats_or_float32("weight", {"channels", "width"});
                      if (check.size("width") == 0)
                        check.refuse_input("weight", "but its width must be 1 or more");
-                     if (check.has("bias")) check.floats_or_float32("bias", {"channels"});
+                     if (check.all_have("bias")) check.floats_or_float32("bias", {"channels"});
                      check.integers("cu_seqlens", {"boundaries"});
                      if (check.size("boundaries") == 0)
                        check.refuse_input("cu_seqlens", "but must hold at least its leading 0");

@@ -5,6 +5,7 @@
 #include "entries.h"
 #include "twinrank/core/algorithms/sequence_parallel.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/random.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank::entries {
@@ -12,6 +13,14 @@ namespace {
 
 using internal::refuse;
 using Pass = Tensor (*)(const Group& group, const Parameters& parameters, const Tensor& x);
+
+enum class Input : std::uint8_t {
+  any,
+  /// It is summed, so it cannot have every type.
+  summed,
+  /// A group's ranks start with one and the same x.
+  replicated,
+};
 
 struct Mapping {
   const char* name;
@@ -22,8 +31,7 @@ struct Mapping {
   Pass forward;
   /// Takes grad_y. Null where there is no backward pass.
   Pass backward;
-  /// Whether it does arithmetic, and so cannot take every type.
-  bool reduces = false;
+  Input input = Input::any;
 };
 
 int axis_of(const Shape& x, const Parameters& parameters, const char* name) {
@@ -114,7 +122,8 @@ std::vector<Mapping> collectives() {
            [](const Group& group, const Parameters&, const Tensor& x) {
              return shard_parameters(group, x);
            },
-           nullptr},
+           nullptr,
+           Input::replicated},
           {"all-gather",
            "Every rank's x, along a new first axis",
            {},
@@ -131,14 +140,14 @@ std::vector<Mapping> collectives() {
            },
            reduce_scatter,
            all_gather,
-           true},
+           Input::summed},
           {"all-reduce",
            "The sum of x over the ranks",
            {},
            [](const Shape& x, int, const Parameters&) { return x; },
            all_reduce,
            all_reduce,
-           true}};
+           Input::summed}};
 }
 
 std::vector<Mapping> reshardings() {
@@ -163,7 +172,8 @@ std::vector<Mapping> reshardings() {
            split,
            [](const Group& group, const Parameters& p, const Tensor& grad) {
              return gather(group, p, scaled(grad, group, p.text("grad_scale")));
-           }},
+           },
+           Input::replicated},
           {"gather-sequence", "Joins the ranks' x along one axis", sequence_options(),
            [](const Shape& x, int ranks, const Parameters& p) {
              return gather_sequence_shape(x, ranks, axis_of(x, p, "dim"), p.integer("pad"));
@@ -177,7 +187,8 @@ std::vector<Mapping> reshardings() {
            along_second_dim<split_sequence>,
            [](const Group& group, const Parameters& p, const Tensor& grad) {
              return along_second_dim<gather_sequence>(group, p, scaled(grad, group, "down"));
-           }},
+           },
+           Input::replicated},
           {"gather-from-second-dim", "gather-sequence, where the first axis is batch x sequence",
            second_dim_options(), second_dim_shape<gather_sequence_shape>,
            along_second_dim<gather_sequence>,
@@ -205,7 +216,8 @@ void check_mapping(const Mapping& mapping, const Parameters& parameters,
     check.same_type("x");
     const TensorType y = output_type(mapping, check, ranks, parameters);
     const bool backward = check.all_have("grad_y");
-    if (backward || (mapping.reduces && !is_integer(y.dtype))) check.shared_float_type("x");
+    if (backward || (mapping.input == Input::summed && !is_integer(y.dtype)))
+      check.shared_float_type("x");
     if (backward && check.type_of("grad_y") != y) {
       check.refuse_input("grad_y", fmt::format("but must be {}, as y is; make them agree", y));
     }
@@ -215,7 +227,7 @@ void check_mapping(const Mapping& mapping, const Parameters& parameters,
 /// By default, every axis divides among the ranks.
 void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& workload) {
   const std::int64_t ranks = group_size(settings, workload.world_size);
-  const std::int64_t first = mapping.reduces || settings.contains("batch_size")
+  const std::int64_t first = mapping.input == Input::summed || settings.contains("batch_size")
                                  ? ranks * settings.integer_or("batch_size", 1)
                                  : 2;
   const TensorType x{dtype_setting(settings), settings.contains("shape")
@@ -228,6 +240,11 @@ void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& 
     types.emplace("grad_y", output_type(mapping, check, static_cast<int>(ranks), settings));
   }
   workload.input_types = same_on_every_rank(types);
+  if (mapping.input != Input::replicated) return;
+  workload.draw_inputs = draw_each(workload, [ranks](std::uint64_t seed, const std::string& name,
+                                                     const TensorType& type, int rank) {
+    return internal::Random(seed, name, name == "x" ? rank / ranks : rank).array(type);
+  });
 }
 
 Algorithm to_algorithm(const Mapping& mapping) {

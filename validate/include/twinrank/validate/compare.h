@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,6 +31,9 @@ struct Difference {
 /// Bit for bit, in order of rank and name. Each side has an entry a rank, and ranks that one side
 /// lacks count as holding no tensors.
 std::vector<Difference> compare(std::span<const Arrays> left, std::span<const Arrays> right);
+
+/// Those that any rank has.
+std::set<std::string> tensor_names(std::span<const Arrays> ranks);
 
 /// One line, which calls the two sides by these names.
 std::string describe(const Difference& difference, std::string_view left, std::string_view right);

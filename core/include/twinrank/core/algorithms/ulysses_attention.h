@@ -16,6 +16,8 @@ struct UlyssesOptions {
   bool causal = false;
   /// The default is head_dim^-0.5.
   std::optional<float> softmax_scale;
+  /// Without it `saved` stays empty.
+  bool save_for_backward = false;
 };
 
 /// This rank's heads, over the whole sequence.
