@@ -22,6 +22,12 @@ T load(const Array& array, std::int64_t index) {
   return value;
 }
 
+template <typename Integer>
+std::vector<std::int64_t> widened(const Array& array) {
+  const auto* first = reinterpret_cast<const Integer*>(array.storage().get());
+  return {first, first + array.shape().elements()};
+}
+
 template <typename From, typename Convert>
 Array converted(const TensorType& type, std::span<const From> values, Convert convert) {
   if (std::ssize(values) != type.shape.elements()) {
@@ -106,9 +112,8 @@ std::vector<double> Array::numbers() const {
 }
 
 std::vector<std::int64_t> Array::integers() const {
-  std::vector<std::int64_t> values(shape().elements());
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = integer_at(i);
-  return values;
+  if (!is_integer(dtype())) refuse("{} does not hold integers; use numbers", type_);
+  return dtype() == DType::int32 ? widened<std::int32_t>(*this) : widened<std::int64_t>(*this);
 }
 
 bool Array::operator==(const Array& other) const {

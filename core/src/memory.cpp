@@ -47,6 +47,18 @@ Storage allocate_bytes(std::int64_t size_bytes) {
   return {static_cast<std::byte*>(block), [](std::byte* bytes) { std::free(bytes); }};
 }
 
+Storage Arena::allocate(std::int64_t size_bytes) {
+  constexpr std::int64_t kSlabBytes = 8 * kHugePageBytes;
+  if (size_bytes < kLeastBytes || size_bytes >= kHugePageBytes) return allocate_bytes(size_bytes);
+  if (!slab_ || used_bytes_ + size_bytes > kSlabBytes) {
+    slab_ = allocate_bytes(kSlabBytes);
+    used_bytes_ = 0;
+  }
+  std::byte* first = slab_.get() + used_bytes_;
+  used_bytes_ += round_up(size_bytes, kCacheLineBytes);
+  return {slab_, first};
+}
+
 std::int64_t physical_memory_bytes() {
   return std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
 }

@@ -150,18 +150,19 @@ class Reader {
     return parameters;
   }
 
-  Arrays read_arrays(hid_t rank, const std::string& part) const {
+  Arrays read_arrays(hid_t rank, const std::string& part) {
     Arrays arrays;
     const std::optional<Handle> group = find_group(rank, part);
     if (!group) return arrays;
     for (const std::string& name : link_names(*group)) {
-      arrays.emplace(name, at_place([&] { return fmt::format("{} in {}", in_quotes(name), part); },
-                                    [&] { return hdf5::read_dataset(open(*group, name)); }));
+      arrays.emplace(name,
+                     at_place([&] { return fmt::format("{} in {}", in_quotes(name), part); },
+                              [&] { return hdf5::read_dataset(open(*group, name), arena_); }));
     }
     return arrays;
   }
 
-  void read_ranks(FixtureParts parts, Fixture& fixture) const {
+  void read_ranks(FixtureParts parts, Fixture& fixture) {
     const auto world_size =
         required<std::int64_t>("world_size", "the number of ranks, as an integer");
     if (world_size < 1 || world_size > kMaxWorldSize) {
@@ -198,6 +199,7 @@ class Reader {
 
   Handle file_;
   Handle links_;
+  internal::Arena arena_;
   bool met_external_link_ = false;
 };
 

@@ -66,16 +66,16 @@ Shape shape_of(hid_t dataset) {
 
 }  // namespace
 
-Array read_dataset(hid_t dataset) {
+Array read_dataset(hid_t dataset, internal::Arena& arena) {
   if (H5Iget_type(dataset) != H5I_DATASET) refuse("it is not a dataset; store a tensor there");
   require_own_storage(dataset);
   const TensorType type{dtype_of(dataset), shape_of(dataset)};
-  return Array::build(type, [&](std::span<std::byte> bytes) {
-    // What was never written may have no fill value, and the library then leaves our bytes alone.
-    if (H5Dget_offset(dataset) == HADDR_UNDEF) std::ranges::fill(bytes, std::byte{});
-    checked(
-        H5Dread(dataset, element_type(type.dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
-  });
+  const internal::Storage storage = arena.allocate(type.size_bytes());
+  // What was never written may have no fill value, and the library then leaves our bytes alone.
+  if (H5Dget_offset(dataset) == HADDR_UNDEF)
+    std::fill_n(storage.get(), type.size_bytes(), std::byte{});
+  checked(H5Dread(dataset, element_type(type.dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, storage.get()));
+  return {type, storage};
 }
 
 void write_dataset(hid_t group, const std::string& name, const Array& array, hid_t creation) {

@@ -64,10 +64,10 @@ void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
 
 /// The sum of an input's elements, none of which may be negative.
 std::int64_t total_of(const Arrays& inputs, const char* name, int rank) {
-  const Array& counts = inputs.at(name);
+  const Counts counts = inputs.at(name).integers();
   std::int64_t total = 0;
-  for (std::int64_t i = 0, end = counts.shape().elements(); i < end; ++i) {
-    const std::int64_t count = counts.integer_at(i);
+  for (std::int64_t i = 0; i < std::ssize(counts); ++i) {
+    const std::int64_t count = counts[i];
     if (count < 0 || count > Shape::kMaxElements - total) {
       refuse("rank {}: input '{}' holds {} at index {}, which is {}; correct it", rank, name, count,
              i, count < 0 ? "negative" : "more than any tensor has");

@@ -1,11 +1,14 @@
 #include "kernels/block_pool.h"
 
+#include <algorithm>
+#include <bit>
 #include <map>
 #include <mutex>
 #include <utility>
 
 namespace twinrank::simulate {
 
+using internal::kHugePageBytes;
 using internal::Storage;
 
 class BlockPool::Shelf {
@@ -13,16 +16,17 @@ class BlockPool::Shelf {
   /// By capacity in bytes. A block travels with its node, so that putting it back cannot fail.
   using Blocks = std::multimap<std::int64_t, Storage>;
 
-  /// A block that is large enough and not much larger. Where there is none, it frees as much as
-  /// the caller will now allocate, so that idle blocks do not raise the run's peak.
+  /// An idle block that is large enough and not much larger, or else a new one.
   Blocks::node_type take(std::int64_t size_bytes) {
     const std::scoped_lock lock(mutex_);
     const auto fit = idle_.lower_bound(size_bytes);
     if (fit != idle_.end() && fit->first <= size_bytes + (size_bytes / 4))
       return idle_.extract(fit);
-    for (std::int64_t freed = 0; freed < size_bytes && !idle_.empty(); idle_.erase(idle_.begin()))
-      freed += idle_.begin()->first;
-    return {};
+    if (size_bytes >= kHugePageBytes) release_huge_blocks(size_bytes);
+    const std::int64_t step_bytes =
+        std::min<std::int64_t>(std::bit_floor<std::uint64_t>(size_bytes) / 8, kHugePageBytes);
+    const std::int64_t capacity_bytes = internal::round_up(size_bytes, step_bytes);
+    return Blocks{{capacity_bytes, arena_.allocate(capacity_bytes)}}.extract(capacity_bytes);
   }
 
   void put(Blocks::node_type block) {
@@ -31,19 +35,25 @@ class BlockPool::Shelf {
   }
 
  private:
+  /// As much as is about to be allocated, so that idle blocks do not raise the run's peak. Smaller
+  /// ones share their pages with others, so releasing them would gain nothing.
+  void release_huge_blocks(std::int64_t size_bytes) {
+    for (auto block = idle_.lower_bound(kHugePageBytes); size_bytes > 0 && block != idle_.end();
+         block = idle_.erase(block)) {
+      size_bytes -= block->first;
+    }
+  }
+
   std::mutex mutex_;
   Blocks idle_;
+  internal::Arena arena_;
 };
 
 BlockPool::BlockPool() : shelf_(std::make_shared<Shelf>()) {}
 
 Storage BlockPool::allocate(std::int64_t size_bytes) const {
-  if (size_bytes < internal::kHugePageBytes) return internal::allocate_bytes(size_bytes);
-  const std::int64_t capacity_bytes = internal::round_up(size_bytes, internal::kHugePageBytes);
-  Shelf::Blocks::node_type block = shelf_->take(capacity_bytes);
-  if (!block)
-    block = Shelf::Blocks{{capacity_bytes, internal::allocate_bytes(capacity_bytes)}}.extract(
-        capacity_bytes);
+  if (size_bytes < internal::Arena::kLeastBytes) return internal::allocate_bytes(size_bytes);
+  Shelf::Blocks::node_type block = shelf_->take(size_bytes);
   std::byte* bytes = block.mapped().get();
   return {bytes,
           [shelf = std::weak_ptr(shelf_), held = std::move(block)](std::byte* /*bytes*/) mutable {

@@ -19,7 +19,7 @@ class Array {
  public:
   /// An empty float32 vector.
   Array() = default;
-  /// Shares `storage`, which must hold `type.size_bytes()` bytes and never change again.
+  /// Shares `storage`, which must hold `type.size_bytes()` aligned bytes and never change again.
   Array(const TensorType& type, std::shared_ptr<const std::byte> storage);
 
   /// Allocates, and has `fill` write every byte.

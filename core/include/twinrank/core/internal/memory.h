@@ -14,6 +14,20 @@ constexpr std::int64_t kHugePageBytes = std::int64_t{2} << 20;
 /// more than filling them. Throws ResourceError.
 Storage allocate_bytes(std::int64_t size_bytes);
 
+/// Cuts blocks that are too small for huge pages of their own out of shared ones. A slab is freed
+/// with the last of its blocks, so this suits blocks that live about equally long.
+class Arena {
+ public:
+  /// Smaller blocks gain nothing, and come from `allocate_bytes`, as huge ones do.
+  static constexpr std::int64_t kLeastBytes = std::int64_t{64} << 10;
+
+  Storage allocate(std::int64_t size_bytes);
+
+ private:
+  Storage slab_;
+  std::int64_t used_bytes_ = 0;
+};
+
 std::int64_t physical_memory_bytes();
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t step) {
