@@ -30,8 +30,9 @@ Report overview(std::span<const Command> commands) {
       "Runs distributed GPU algorithms on simulated ranks, checks their bits, and predicts their "
       "time.\n\n"
       "Usage: twinrank COMMAND [OPTIONS]\n\nCommands:\n";
-  for (const Command& command : commands)
+  for (const Command& command : commands) {
     text += fmt::format("  {:10}{}\n", command.name, command.summary);
+  }
   return help_report(
       text +
       "\n`twinrank COMMAND --help` shows a command's options and an example.\n"
@@ -58,10 +59,12 @@ Report execute(const Command& command, const std::vector<std::string>& words) {
 Report dispatch(std::vector<std::string> words) {
   const std::vector<Command> commands = all_commands();
   if (!words.empty() && words.front() == "--json") std::ranges::rotate(words, words.begin() + 1);
-  if (words.empty() || words.front() == "--json")
+  if (words.empty() || words.front() == "--json") {
     refuse("a command is missing; `twinrank --help` lists them");
-  if (words.front() == "help" && words.size() > 1 && !words[1].starts_with('-'))
+  }
+  if (words.front() == "help" && words.size() > 1 && !words[1].starts_with('-')) {
     words = {words[1], "--help"};
+  }
 
   const std::string& name = words.front();
   if (name == "help" || name == "--help" || name == "-h") return overview(commands);

@@ -45,8 +45,9 @@ validate::Answer reference(const Problem& problem) {
   for (const Arrays& in : problem.inputs) {
     for (std::int64_t i = 0; i < rows * problem.world_size() * 5; ++i) {
       double& y = answer[i / (rows * 5)]["y"].values[i % (rows * 5)];
-      for (std::int64_t k = 0; k < 7; ++k)
+      for (std::int64_t k = 0; k < 7; ++k) {
         y += in.at("x").number_at((i / 5 * 7) + k) * in.at("w").number_at((k * 5) + (i % 5));
+      }
     }
   }
   return answer;

@@ -50,8 +50,9 @@ std::optional<double> as_number(const ParameterValue& value) {
 std::optional<std::int64_t> as_integer(const ParameterValue& value) {
   if (const auto* whole = std::get_if<std::int64_t>(&value)) return *whole;
   const std::optional<double> number = as_number(value);
-  if (!number || *number != std::trunc(*number) || std::abs(*number) >= kLargestWhole)
+  if (!number || *number != std::trunc(*number) || std::abs(*number) >= kLargestWhole) {
     return std::nullopt;
+  }
   return static_cast<std::int64_t>(*number);
 }
 

@@ -17,7 +17,8 @@ struct DataSheet {
   double tensor_tflops;
   double float32_tflops;
   double memory_gb_per_second;
-  std::int64_t memory_gb;
+  /// Data sheets write GB, but memory comes in powers of two.
+  std::int64_t memory_gib;
   double nvlink_gb_per_second;
   double pcie_gb_per_second;
 };
@@ -36,7 +37,7 @@ Cluster make_cluster(std::string name, const DataSheet& sheet, int gpus_per_nvli
                   .tensor_flops_per_second = sheet.tensor_tflops * 1e12,
                   .float32_flops_per_second = sheet.float32_tflops * 1e12,
                   .memory_bytes_per_second = sheet.memory_gb_per_second * 1e9,
-                  .memory_bytes = sheet.memory_gb * 1'000'000'000,
+                  .memory_bytes = sheet.memory_gib << 30,
                   .compute_efficiency = 0.65,
                   .memory_efficiency = 0.8,
                   .launch_time = 3us,

@@ -134,9 +134,10 @@ class Reader {
     if (!group) {
       // A misspelt group must not leave every parameter at its default.
       for (const std::string& name : link_names(file_)) {
-        if (name != "ranks")
+        if (name != "ranks") {
           refuse("there is no group /params, but there is {}; rename it, or add /params",
                  in_quotes(name));
+        }
       }
       return parameters;
     }
@@ -169,8 +170,9 @@ class Reader {
       refuse("attribute 'world_size' is {}; use 1 to {}", world_size, kMaxWorldSize);
     }
     const std::optional<Handle> ranks = find_group(file_, "ranks");
-    if (!ranks)
+    if (!ranks) {
       refuse("the group /ranks is missing; store each rank's inputs in /ranks/<r>/inputs");
+    }
     for (std::int64_t r = 0; r < world_size; ++r) {
       at_place(
           [&] { return fmt::format("rank {}", r); },

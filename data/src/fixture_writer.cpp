@@ -56,8 +56,9 @@ class Writer {
 
   void write_arrays(hid_t rank, const std::string& part, const Arrays& arrays) const {
     const Handle group = create_group(rank, part);
-    for (const auto& [name, array] : arrays)
+    for (const auto& [name, array] : arrays) {
       hdf5::write_dataset(group, name, array, dataset_creation_);
+    }
   }
 
   void write_ranks(const Fixture& fixture) const {
@@ -78,8 +79,9 @@ class Writer {
 /// Refuses what could be written, but not read back as it is.
 void check_contents(const std::filesystem::path& path, const Fixture& fixture) {
   const std::size_t ranks = fixture.problem.inputs.size();
-  if (ranks == 0)
+  if (ranks == 0) {
     refuse("{}: the fixture has no ranks; give it inputs for at least one", path.string());
+  }
   for (const std::vector<Arrays>* part :
        {&fixture.problem.inputs, &fixture.outputs, &fixture.exact}) {
     if (!part->empty() && part->size() != ranks) {
@@ -103,8 +105,9 @@ void check_contents(const std::filesystem::path& path, const Fixture& fixture) {
 /// The library reports a failed system call only in words.
 int error_number_in(const hdf5::Failure& failure) {
   for (const int number : {ENOSPC, EDQUOT, EFBIG, EACCES}) {
-    if (std::strstr(failure.what(), fmt::format("errno = {},", number).c_str()) != nullptr)
+    if (std::strstr(failure.what(), fmt::format("errno = {},", number).c_str()) != nullptr) {
       return number;
+    }
   }
   return EIO;
 }

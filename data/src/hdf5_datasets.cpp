@@ -72,8 +72,9 @@ Array read_dataset(hid_t dataset, internal::Arena& arena) {
   const TensorType type{dtype_of(dataset), shape_of(dataset)};
   const internal::Storage storage = arena.allocate(type.size_bytes());
   // What was never written may have no fill value, and the library then leaves our bytes alone.
-  if (H5Dget_offset(dataset) == HADDR_UNDEF)
+  if (H5Dget_offset(dataset) == HADDR_UNDEF) {
     std::fill_n(storage.get(), type.size_bytes(), std::byte{});
+  }
   checked(H5Dread(dataset, element_type(type.dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, storage.get()));
   return {type, storage};
 }

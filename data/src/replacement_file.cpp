@@ -39,8 +39,9 @@ ReplacementFile::~ReplacementFile() {
 }
 
 void ReplacementFile::commit() {
-  if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), destination_.c_str()) != 0)
+  if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
     fail(errno);
+  }
   temporary_.clear();
 }
 

@@ -54,15 +54,17 @@ class FixtureFile : public testing::Test {
   /// Rank 1's input "x", of two elements, which hold 1.5 and -2 where the type and layout allow.
   void put_input(hid_t type, hid_t creation = H5P_DEFAULT, bool write = true) const {
     const Handle file = open();
-    if (H5Lexists(file, "ranks/1/inputs/x", H5P_DEFAULT) > 0)
+    if (H5Lexists(file, "ranks/1/inputs/x", H5P_DEFAULT) > 0) {
       checked(H5Ldelete(file, "ranks/1/inputs/x", H5P_DEFAULT));
+    }
     const hsize_t size = 2;
     const Handle dataset(H5Dcreate2(file, "ranks/1/inputs/x", type,
                                     Handle(H5Screate_simple(1, &size, nullptr)), H5P_DEFAULT,
                                     creation, H5P_DEFAULT));
     const std::array values{1.5F, -2.0F};
-    if (write)
+    if (write) {
       checked(H5Dwrite(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
+    }
   }
 
  private:

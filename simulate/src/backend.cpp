@@ -40,8 +40,9 @@ Named<internal::Input> borrow(const Arrays& arrays) {
 std::vector<Arrays> to_arrays(const std::vector<Named<internal::Operand>>& outputs) {
   std::vector<Arrays> arrays(outputs.size());
   for (std::size_t rank = 0; rank < outputs.size(); ++rank) {
-    for (const auto& [name, operand] : outputs[rank])
+    for (const auto& [name, operand] : outputs[rank]) {
       arrays[rank].emplace(name, operand.to_array());
+    }
   }
   return arrays;
 }

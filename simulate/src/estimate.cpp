@@ -45,8 +45,9 @@ class SuppliedReads final : public internal::Executor {
 Named<internal::Input> without_values(const Workload& workload, int rank) {
   Named<internal::Input> inputs;
   if (!workload.input_types) return inputs;
-  for (const auto& [name, type] : workload.input_types(rank))
+  for (const auto& [name, type] : workload.input_types(rank)) {
     inputs.emplace(name, internal::Input{type});
+  }
   return inputs;
 }
 

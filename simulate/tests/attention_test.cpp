@@ -39,8 +39,9 @@ class Attention : public testing::TestWithParam<Case> {
   static Arrays draw(std::initializer_list<const char*> like_q) {
     const Case& c = GetParam();
     Arrays in;
-    for (const char* name : like_q)
+    for (const char* name : like_q) {
       in.emplace(name, awkward_array(name, {c.dtype, c.q}, c.awkward_values));
+    }
     for (const char* name : {"k", "v"}) {
       in.emplace(name, awkward_array(name, {c.dtype, {c.q[0], c.keys, c.kv_heads, c.q[3]}},
                                      c.awkward_values));

@@ -150,8 +150,9 @@ TEST(Reductions, EqualTheirTwin) {
   for (const DType dtype : kFloatTypes) {
     for (const Reduction reduction :
          {Reduction::sum, Reduction::mean, Reduction::max, Reduction::min}) {
-      for (const Shape& shape : {Shape{2, 0}, Shape{3, 5}, Shape{7, 1099}})
+      for (const Shape& shape : {Shape{2, 0}, Shape{3, 5}, Shape{7, 1099}}) {
         expect_reduces({dtype, shape}, reduction);
+      }
     }
   }
 }

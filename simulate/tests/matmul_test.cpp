@@ -25,8 +25,9 @@ void expect_twin(Sizes sizes, Form form) {
   };
   Arrays in{{"a", array("a", form.transpose_a ? Shape{k, m} : Shape{m, k})},
             {"b", array("b", form.transpose_b ? Shape{n, k} : Shape{k, n})}};
-  if (form.with_extras)
+  if (form.with_extras) {
     in.insert({{"bias", array("bias", {n})}, {"accumulator", array("accumulator", {m, n})}});
+  }
   expect_kernels_give(
       {{"out", twin::matmul(in, form.transpose_a, form.transpose_b, form.dtype)}}, in,
       [&](const Tensors& t) {
@@ -46,8 +47,9 @@ TEST(Matmul, EqualsItsTwinInEveryForm) {
 
 TEST(Matmul, EqualsItsTwinAtEveryEdgeOfATile) {
   for (std::int64_t m = 1; m <= 15; ++m) {
-    for (const std::int64_t n : {1, 15, 17, 33, 49, 64, 65})
+    for (const std::int64_t n : {1, 15, 17, 33, 49, 64, 65}) {
       expect_twin({m, n, 5}, {.transpose_b = m % 2 == 0});
+    }
   }
 }
 
@@ -58,8 +60,9 @@ TEST(Matmul, EqualsItsTwinAcrossBlocksAndSlabs) {
 }
 
 TEST(Matmul, EqualsItsTwinOnAwkwardValues) {
-  for (const DType dtype : kFloatTypes)
+  for (const DType dtype : kFloatTypes) {
     expect_twin({40, 40, 30}, {.dtype = dtype, .with_extras = true, .awkward_values = 18});
+  }
 }
 
 TEST(Matmul, TakesEmptyOperands) {

@@ -85,8 +85,9 @@ TEST_P(SameBits, OnAnyNumberOfThreads) {
 }
 
 TEST_P(SameBits, OnEverySimdTarget) {
-  for (const std::string& target : simulate::simd_targets())
+  for (const std::string& target : simulate::simd_targets()) {
     expect_same_with({.simd_target = target});
+  }
 }
 
 TEST_P(SameBits, UnderShuffledSchedules) {

@@ -30,8 +30,9 @@ std::string value_text(const Array& array, std::int64_t index) {
 
 std::vector<std::int64_t> coordinates(const Shape& shape, std::int64_t index) {
   std::vector<std::int64_t> place(shape.axes());
-  for (int axis = shape.axes() - 1; axis >= 0; index /= shape[axis--])
+  for (int axis = shape.axes() - 1; axis >= 0; index /= shape[axis--]) {
     place[axis] = index % shape[axis];
+  }
   return place;
 }
 

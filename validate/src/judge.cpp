@@ -19,8 +19,9 @@ double relative_tolerance(DType dtype) {
 double input_tolerance(const Problem& problem) {
   double tolerance = 0;
   for (const Arrays& inputs : problem.inputs) {
-    for (const auto& [name, array] : inputs)
+    for (const auto& [name, array] : inputs) {
       tolerance = std::max(tolerance, relative_tolerance(array.dtype()));
+    }
   }
   return tolerance;
 }
@@ -30,6 +31,7 @@ Named<double> largest_magnitudes(const Answer& answer, double least) {
   for (const Named<Expected>& rank : answer) {
     for (const auto& [name, expected] : rank) {
       double& magnitude = largest.try_emplace(name, least).first->second;
+      magnitude = std::max(magnitude, expected.uncancelled_magnitude);
       for (const double value : expected.values) {
         if (std::isfinite(value)) magnitude = std::max(magnitude, std::abs(value));
       }
@@ -40,8 +42,9 @@ Named<double> largest_magnitudes(const Answer& answer, double least) {
 
 std::optional<std::string> judge_tensor(const Array& got, const Expected& expected,
                                         double allowed) {
-  if (got.type() != expected.type)
+  if (got.type() != expected.type) {
     return fmt::format("is {}, but should be {}", got.type(), expected.type);
+  }
   if (std::ssize(expected.values) != got.shape().elements()) {
     return fmt::format("has {} elements, but the reference gives {}", got.shape().elements(),
                        expected.values.size());
@@ -80,8 +83,9 @@ std::optional<std::string> judge(const Problem& problem, const std::vector<Array
       if (flaw) return fmt::format("rank {}: output '{}' {}", rank, name, *flaw);
     }
     for (const auto& [name, array] : outputs[rank]) {
-      if (!answer[rank].contains(name))
+      if (!answer[rank].contains(name)) {
         return fmt::format("rank {}: output '{}' is not one that the reference gives", rank, name);
+      }
     }
   }
   return std::nullopt;

@@ -32,8 +32,9 @@ void require_both_sides(const Difference& difference, const std::set<std::string
 Verdict recompute(const data::Fixture& fixture, const Backend& backend) {
   const Algorithm& algorithm = find_algorithm(fixture.algorithm);
   const std::set<std::string> stored = tensor_names(fixture.outputs);
-  if (stored.empty())
+  if (stored.empty()) {
     refuse("it has no outputs to validate; `twinrank run FILE -o FILE` adds them");
+  }
   if (!fixture.arithmetic.empty() && fixture.arithmetic != kPortableArithmetic) {
     refuse("its arithmetic is {}, and this twinrank has only '{}'; upgrade twinrank",
            internal::in_quotes(fixture.arithmetic), kPortableArithmetic);

@@ -54,8 +54,9 @@ Trial run_trial(const Subject& subject, const Backend& backend, const Case& want
 std::vector<Case> simpler_cases(const Case& failing) {
   constexpr std::int64_t kMostTries = 9;
   std::vector<Case> cases;
-  for (int size = 1; size < failing.world_size && size <= kMostTries; ++size)
+  for (int size = 1; size < failing.world_size && size <= kMostTries; ++size) {
     cases.push_back({size, failing.seed, failing.choices});
+  }
   for (const auto& [name, place] : failing.choices) {
     for (std::int64_t earlier = 0; earlier < std::min(place, kMostTries); ++earlier) {
       cases.emplace_back(failing).choices[name] = earlier;
@@ -101,8 +102,9 @@ SweepFailure failure_of(const Subject& subject, Trial trial) {
                         .outputs = std::move(trial.outputs)}};
   if (!failure.fixture.outputs.empty()) failure.fixture.arithmetic = kPortableArithmetic;
   if (trial.answer && trial.answer->size() == failure.fixture.problem.inputs.size()) {
-    for (const Named<Expected>& rank : *trial.answer)
+    for (const Named<Expected>& rank : *trial.answer) {
       failure.fixture.exact.push_back(exact_results(rank));
+    }
   }
   return failure;
 }

@@ -13,8 +13,9 @@ using Ranks = std::vector<Arrays>;
 
 std::vector<std::string> lines(const Ranks& left, const Ranks& right) {
   std::vector<std::string> text;
-  for (const Difference& difference : compare(left, right))
+  for (const Difference& difference : compare(left, right)) {
     text.push_back(describe(difference, "A", "B"));
+  }
   return text;
 }
 

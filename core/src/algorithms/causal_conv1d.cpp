@@ -31,10 +31,12 @@ CausalConv1dForward causal_conv1d_forward(const Group& group, const Tensor& x,
   // Farthest first, which is the order of the halo's tokens.
   for (auto distance = static_cast<int>(lent.size()); distance >= 1; --distance) {
     const std::int64_t count = lent[distance - 1];
-    if (group.index() + distance < group.size())
+    if (group.index() + distance < group.size()) {
       sends.push_back({group.index() + distance, slice(x, 0, tokens - count, count)});
-    if (distance <= group.index())
+    }
+    if (distance <= group.index()) {
       receives.push_back({group.index() - distance, {x.dtype(), x.shape().with(0, count)}});
+    }
   }
   const std::vector<Tensor> borrowed = group.exchange(sends, receives);
   ConvShard shard{x, group.index() * tokens,
@@ -53,19 +55,22 @@ CausalConv1dGradients causal_conv1d_backward(const Group& group, const Tensor& g
   std::int64_t unsent = grads.halo.dim(0);
   for (int distance = 1; distance <= std::ssize(lent); ++distance) {
     const std::int64_t count = lent[distance - 1];
-    if (distance <= group.index())
+    if (distance <= group.index()) {
       sends.push_back({group.index() - distance, slice(grads.halo, 0, unsent -= count, count)});
-    if (group.index() + distance < group.size())
+    }
+    if (group.index() + distance < group.size()) {
       receives.push_back(
           {group.index() + distance, {DType::float32, saved.x.shape().with(0, count)}});
+    }
   }
   const std::vector<Tensor> returned = group.exchange(sends, receives);
   if (!returned.empty()) {
     // The nearest rank borrowed the most. The others join its gradient in float32, before rounding.
     Tensor tail = returned.front();
     const std::int64_t tail_tokens = tail.dim(0);
-    for (const Tensor& part : std::span(returned).subspan(1))
+    for (const Tensor& part : std::span(returned).subspan(1)) {
       tail = add_to_rows(std::move(tail), tail_tokens - part.dim(0), part);
+    }
     grads.x = add_to_rows(std::move(grads.x), tokens - tail_tokens, tail);
   }
   return {grads.x, grads.weight, grads.bias};

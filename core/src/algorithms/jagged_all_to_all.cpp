@@ -52,8 +52,9 @@ Arrivals exchange_metadata(const Rank& rank, const Group& group, const JaggedLay
   std::int64_t key = 0;
   for (const std::int64_t owned : layout.key_splits) {
     table.insert(table.end(), {layout.batch_size, form});
-    for (const std::int64_t end = key + owned; key < end; ++key)
+    for (const std::int64_t end = key + owned; key < end; ++key) {
       table.insert(table.end(), {sent.examples[key], sent.values[key]});
+    }
     send_rows.push_back(1 + owned);
   }
   const Tensor outgoing =
@@ -124,8 +125,9 @@ JaggedResult jagged_all_to_all(const Rank& rank, const Group& group, const Jagge
   if (got.weights) got.weights = gather_segments(got.weights, arrivals.keys.values, order);
 
   JaggedResult result{got, arrivals.batch_sizes};
-  for (const std::int64_t cell : order)
+  for (const std::int64_t cell : order) {
     result.stride_per_key_per_rank.push_back(arrivals.keys.examples[cell]);
+  }
   return result;
 }
 

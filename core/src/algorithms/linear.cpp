@@ -34,8 +34,9 @@ AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tenso
   const int self = group.index();
   std::vector<Tensor> parts = {apply(reshape(x, x.shape().with_leading(1)))};
   if (self > 0) parts.insert(parts.begin(), apply(slice(gathered, 0, 0, self)));
-  if (self + 1 < group.size())
+  if (self + 1 < group.size()) {
     parts.push_back(apply(slice(gathered, 0, self + 1, group.size() - self - 1)));
+  }
   const Tensor by_rank = concat(parts, 0);
   parts.clear();
   return {reshape(swap_leading_axes(by_rank), {x.dim(0), group.size() * x.dim(1), outputs}),

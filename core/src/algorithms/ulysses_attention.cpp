@@ -24,8 +24,9 @@ Tensor return_gradient(const Group& group, const Tensor& grad, std::int64_t repe
   copies =
       reshape(copies, copies.shape().with(2, copies.dim(2) / repeats).with(3, repeats * head_dim));
   Tensor sum = slice(copies, 3, 0, head_dim);
-  for (std::int64_t i = 1; i < repeats; ++i)
+  for (std::int64_t i = 1; i < repeats; ++i) {
     sum = add(std::move(sum), slice(copies, 3, i * head_dim, head_dim));
+  }
   return convert(sum, dtype);
 }
 

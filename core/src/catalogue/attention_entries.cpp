@@ -175,8 +175,9 @@ std::vector<Arrays> draw_backward_inputs(const Workload& drawn, std::uint64_t se
   std::vector<Arrays> inputs = problem.inputs;
   for (Arrays& rank_inputs : problem.inputs) rank_inputs.erase("dout");
   Results results = backend.run(entries::ring_attention_forward(), problem);
-  for (std::size_t rank = 0; rank < inputs.size(); ++rank)
+  for (std::size_t rank = 0; rank < inputs.size(); ++rank) {
     inputs[rank].merge(results.outputs[rank]);
+  }
   return inputs;
 }
 

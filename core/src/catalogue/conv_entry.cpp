@@ -34,14 +34,17 @@ void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
                      check.fix("batch", 1, "where sequences are packed");
                      check.floats("x", {"batch", "tokens", "channels"});
                      check.floats_or_float32("weight", {"channels", "width"});
-                     if (check.size("width") == 0)
+                     if (check.size("width") == 0) {
                        check.refuse_input("weight", "but its width must be 1 or more");
+                     }
                      if (check.all_have("bias")) check.floats_or_float32("bias", {"channels"});
                      check.integers("cu_seqlens", {"boundaries"});
-                     if (check.size("boundaries") == 0)
+                     if (check.size("boundaries") == 0) {
                        check.refuse_input("cu_seqlens", "but must hold at least its leading 0");
-                     if (check.all_have("grad_y"))
+                     }
+                     if (check.all_have("grad_y")) {
                        check.floats("grad_y", {"batch", "tokens", "channels"});
+                     }
                    });
 }
 
@@ -100,8 +103,9 @@ void size(const Parameters& settings, Workload& workload) {
   workload.input_types = same_on_every_rank(types);
   workload.draw_inputs = draw_each(workload, [=](std::uint64_t seed, const std::string& name,
                                                  const TensorType& type, int rank) {
-    if (name == "cu_seqlens")
+    if (name == "cu_seqlens") {
       return draw_boundaries({seed, name, rank / ranks}, type, x.shape[1] * ranks);
+    }
     return internal::Random(seed, name, name == "weight" || name == "bias" ? 0 : rank).array(type);
   });
 }

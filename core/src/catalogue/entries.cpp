@@ -81,8 +81,9 @@ decltype(Workload::draw_inputs) draw_each(const Workload& workload, DrawInput dr
           draw = std::move(draw)](std::uint64_t seed, const Backend& /*backend*/) {
     std::vector<Arrays> inputs(world_size);
     for (int rank = 0; rank < world_size; ++rank) {
-      for (const auto& [name, type] : types_of(rank))
+      for (const auto& [name, type] : types_of(rank)) {
         inputs[rank].emplace(name, draw(seed, name, type, rank));
+      }
     }
     return inputs;
   };

@@ -109,14 +109,16 @@ void InputCheck::same_type(std::string_view name) {
 }
 
 const InputCheck::Fixed<TensorType>& InputCheck::first_type_of(std::string_view name) {
-  if (!types_.contains(name))
+  if (!types_.contains(name)) {
     types_.emplace(name, Fixed<TensorType>{type_of(name), origin_in(name)});
+  }
   return types_.find(name)->second;
 }
 
 void InputCheck::integers(std::string_view name, AxisList axes) {
-  if (!is_integer(type_of(name).dtype))
+  if (!is_integer(type_of(name).dtype)) {
     refuse_input(name, "but must be int32 or int64; convert it");
+  }
   shape(name, axes);
 }
 

@@ -57,8 +57,9 @@ void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
                        check.shape("weights", {"values"});
                        check.same_dtype("weights");
                      }
-                     if (check.all_have("stride_per_key"))
+                     if (check.all_have("stride_per_key")) {
                        check.integers("stride_per_key", {"keys"});
+                     }
                    });
 }
 
@@ -125,8 +126,9 @@ std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
   }
   std::int64_t keys = 0;
   for (const std::int64_t split : splits) {
-    if (split > kMostKeys - keys)
+    if (split > kMostKeys - keys) {
       refuse("parameter 'key_splits' holds {}; use at most {} keys in all", split, kMostKeys);
+    }
     keys += split;
   }
   return keys;

@@ -20,8 +20,9 @@ Array draw_counts(Random& random, const TensorType& type, std::int64_t mean) {
     counts[i] += moved;
     counts[i + 1] -= moved;
   }
-  for (std::int64_t i = std::ssize(counts) - 1; i > 0; --i)
+  for (std::int64_t i = std::ssize(counts) - 1; i > 0; --i) {
     std::swap(counts[i], counts[random.below(i + 1)]);
+  }
   return Array::from_integers(type, counts);
 }
 
@@ -46,8 +47,9 @@ Array expected_read(const Parameters& settings, const Counts& splits, std::int64
   Counts table;
   for (std::size_t sender = 0; sender < splits.size(); ++sender) {
     table.insert(table.end(), {batch, form});
-    for (std::int64_t key = 0; key < splits[rank % splits.size()]; ++key)
+    for (std::int64_t key = 0; key < splits[rank % splits.size()]; ++key) {
       table.insert(table.end(), {batch, values});
+    }
   }
   return Array::from_integers({DType::int64, {std::ssize(table) / 2, 2}}, table);
 }
@@ -64,8 +66,9 @@ std::vector<Option> jagged_sizes() {
 
 void size_jagged(const Parameters& settings, Workload& workload) {
   const int ranks = group_size(settings, workload.world_size);
-  if (!settings.contains("key_splits"))
+  if (!settings.contains("key_splits")) {
     workload.parameters.set("key_splits", Counts(ranks, settings.integer("keys_per_rank")));
+  }
   const std::int64_t keys = jagged_keys(workload.parameters, ranks);
   const std::int64_t batch = settings.integer("batch");
   const std::int64_t mean_length = settings.integer("mean_length");
@@ -74,8 +77,9 @@ void size_jagged(const Parameters& settings, Workload& workload) {
                     {"lengths", {DType::int32, {keys * batch}}},
                     {"values", {DType::int64, values}}};
   if (settings.flag("weights")) types.emplace("weights", TensorType{DType::float32, values});
-  if (settings.flag("variable_stride"))
+  if (settings.flag("variable_stride")) {
     types.emplace("stride_per_key", TensorType{DType::int64, {keys}});
+  }
 
   workload.input_types = same_on_every_rank(types);
   workload.host_read =

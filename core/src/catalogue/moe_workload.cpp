@@ -96,8 +96,9 @@ Array draw_input(int ranks, double skew, std::uint64_t seed, const std::string& 
   const auto keeps_variance = static_cast<float>(1 / std::sqrt(type.shape[-1]));
   if (name == "hidden_states" || name == "grad_out") return Random(seed, name, rank).array(type);
   if (name == "gate_bias") return draw_router_bias(Random(seed, name, 0), type, skew);
-  if (name == "gate_weight")
+  if (name == "gate_weight") {
     return Random(seed, name, 0).array(type, kLogitDeviation * keeps_variance);
+  }
   return Random(seed, name, rank % ranks)
       .array(type, name.ends_with("_bias") ? kBiasDeviation : keeps_variance);
 }

@@ -36,9 +36,10 @@ struct Mapping {
 
 int axis_of(const Shape& x, const Parameters& parameters, const char* name) {
   const std::int64_t axis = parameters.integer(name);
-  if (!x.has_axis(axis))
+  if (!x.has_axis(axis)) {
     refuse("parameter '{}' is {}, which is not one of its {} axes; correct it", name, axis,
            x.axes());
+  }
   return static_cast<int>(axis);
 }
 
@@ -65,8 +66,9 @@ Tensor gather(const Group& group, const Parameters& parameters, const Tensor& x)
 /// [batch_size x tokens, ...] as [batch_size, tokens, all the rest].
 Shape by_batch(const Shape& x, const Parameters& parameters) {
   const std::int64_t batch = parameters.integer("batch_size");
-  if (x[0] % batch != 0)
+  if (x[0] % batch != 0) {
     refuse("parameter 'batch_size' is {}, which does not divide its first axis; correct it", batch);
+  }
   return {batch, x[0] / batch, x.without_leading().elements()};
 }
 
@@ -134,8 +136,9 @@ std::vector<Mapping> collectives() {
            "The sum over the ranks of x[this rank]",
            {},
            [](const Shape& x, int ranks, const Parameters&) {
-             if (x[0] != ranks)
+             if (x[0] != ranks) {
                refuse("its first axis must have a part for each of {} ranks; reshape it", ranks);
+             }
              return x.without_leading();
            },
            reduce_scatter,
@@ -216,8 +219,9 @@ void check_mapping(const Mapping& mapping, const Parameters& parameters,
     check.same_type("x");
     const TensorType y = output_type(mapping, check, ranks, parameters);
     const bool backward = check.all_have("grad_y");
-    if (backward || (mapping.input == Input::summed && !is_integer(y.dtype)))
+    if (backward || (mapping.input == Input::summed && !is_integer(y.dtype))) {
       check.shared_float_type("x");
+    }
     if (backward && check.type_of("grad_y") != y) {
       check.refuse_input("grad_y", fmt::format("but must be {}, as y is; make them agree", y));
     }
@@ -262,8 +266,9 @@ Algorithm to_algorithm(const Mapping& mapping) {
                                  const Tensors& in) {
     const Group group = copies_of("sp", rank, parameters).along("sp");
     Tensors outputs{{"y", mapping.forward(group, parameters, in.at("x"))}};
-    if (in.contains("grad_y"))
+    if (in.contains("grad_y")) {
       outputs.emplace("grad_x", mapping.backward(group, parameters, in.at("grad_y")));
+    }
     return outputs;
   };
   algorithm.check = std::bind_front(check_mapping, mapping);

@@ -37,8 +37,9 @@ World::World(int size, Executor& executor, std::optional<std::uint64_t> schedule
     lookahead_steps_ = 1 + shuffler_->below(2 * kLookaheadSteps);
   }
   queues_.reserve(size);
-  for (int rank = 0; rank < size; ++rank)
+  for (int rank = 0; rank < size; ++rank) {
     queues_.push_back(std::make_unique<RankQueue>(*this, rank));
+  }
   for (int rank = size - 1; rank >= 0; --rank) activate(rank);
 }
 

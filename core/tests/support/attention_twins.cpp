@@ -38,8 +38,9 @@ TensorType statistic_type(const Shape& q) { return {DType::float32, {q[0], q[2],
 /// Calls `visit(sequence, head, query, index of its statistic)`.
 template <typename Visit>
 void for_each_query(const Shape& q, const Visit& visit) {
-  for (std::int64_t i = 0; i < q[0] * q[2] * q[1]; ++i)
+  for (std::int64_t i = 0; i < q[0] * q[2] * q[1]; ++i) {
     visit(i / q[1] / q[2], i / q[1] % q[2], i % q[1], i);
+  }
 }
 
 class Backward {
@@ -170,8 +171,9 @@ Arrays finish_attention(const Arrays& state, DType dtype) {
   for_each_query(queries,
                  [&](std::int64_t sequence, std::int64_t head, std::int64_t i, std::int64_t at) {
                    softmax_lse[at] += portable::log(sum[at]);
-                   for (std::int64_t d = 0; d < queries[3] && sum[at] != 0; ++d)
+                   for (std::int64_t d = 0; d < queries[3] && sum[at] != 0; ++d) {
                      Head(out, queries, sequence, head)(i, d) /= sum[at];
+                   }
                  });
   return {{"out", stored({dtype, queries}, out)},
           {"softmax_lse", stored(statistic_type(queries), softmax_lse)}};

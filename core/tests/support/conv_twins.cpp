@@ -83,8 +83,9 @@ Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu) 
           of_source = std::fma(conv.weight(t, s, d), grad, of_source);
         }
       }
-      for (std::int64_t k = 0; k < conv.width; ++k)
+      for (std::int64_t k = 0; k < conv.width; ++k) {
         grad_weight[(d * conv.width) + k] += weight_chains[k];
+      }
       grad_bias[d] += bias_chain;
     }
   }

@@ -28,8 +28,9 @@ class TemporaryFolder {
 
   std::vector<std::string> file_names() const {
     std::vector<std::string> names;
-    for (const auto& entry : std::filesystem::directory_iterator(path_))
+    for (const auto& entry : std::filesystem::directory_iterator(path_)) {
       names.push_back(entry.path().filename());
+    }
     return names;
   }
 

@@ -20,8 +20,9 @@ class BlockPool::Shelf {
   Blocks::node_type take(std::int64_t size_bytes) {
     const std::scoped_lock lock(mutex_);
     const auto fit = idle_.lower_bound(size_bytes);
-    if (fit != idle_.end() && fit->first <= size_bytes + (size_bytes / 4))
+    if (fit != idle_.end() && fit->first <= size_bytes + (size_bytes / 4)) {
       return idle_.extract(fit);
+    }
     if (size_bytes >= kHugePageBytes) release_huge_blocks(size_bytes);
     const std::int64_t step_bytes =
         std::min<std::int64_t>(std::bit_floor<std::uint64_t>(size_bytes) / 8, kHugePageBytes);

@@ -42,8 +42,9 @@ void for_each_part(const op::ConvInputs& in, const Body& body) {
 
 std::vector<std::int64_t> sequence_starts(const op::ConvInputs& in) {
   std::vector<std::int64_t> starts = in.cu_seqlens.to_array().integers();
-  if (!std::ranges::is_sorted(starts))
+  if (!std::ranges::is_sorted(starts)) {
     throw KernelRefusal("cu_seqlens is out of order; give running totals of the lengths");
+  }
   return starts;
 }
 

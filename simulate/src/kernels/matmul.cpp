@@ -61,8 +61,9 @@ class Gemm {
 
   void pack_panel(std::int64_t column) const {
     const std::int64_t columns = std::min(panel_columns_, product_.n - column);
-    if (columns < panel_columns_)
+    if (columns < panel_columns_) {
       std::fill_n(panel(column).data, product_.k * panel_columns_, 0.0F);
+    }
     if (op_.transpose_b) {
       const Stored b = rows_of(op_.b, product_.k).from(column, product_.b_start);
       cpu_.simd.widen_transposed(b, panel(column), {columns, product_.k});

@@ -98,8 +98,9 @@ void execute(const Cpu& cpu, const op::RouteBackward& op) {
         return cpu.simd.dot(probabilities, gaps.data());
       };
       std::ranges::fill(grad, 0.0F);
-      for (std::size_t j = 0; j < chosen.size(); ++j)
+      for (std::size_t j = 0; j < chosen.size(); ++j) {
         grad[chosen[j]] += row_of<float>(op.grad_weights, token)[j];
+      }
       std::ranges::fill(excess, excess_of(0));
       for (const std::int32_t expert : chosen) excess[expert] = excess_of(grad[expert]);
       for (std::int64_t e = 0; e < experts; ++e) excess[e] *= probabilities[e];

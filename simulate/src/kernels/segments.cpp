@@ -11,8 +11,9 @@ namespace {
 template <typename Integer>
 std::int64_t sum_of(const Integer* first, std::int64_t count) {
   std::uint64_t sum = 0;
-  for (std::int64_t i = 0; i < count; ++i)
+  for (std::int64_t i = 0; i < count; ++i) {
     sum += static_cast<std::uint64_t>(std::int64_t{first[i]});
+  }
   return static_cast<std::int64_t>(sum);
 }
 

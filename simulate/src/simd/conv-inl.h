@@ -62,8 +62,9 @@ struct Channels {
       const std::byte* tap = row.taps[k];
       const float* weights = row.weights[k];
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v)
+      for (int v = 0; v < kVectors; ++v) {
         sums[v] = fused(load(weights + start_of(v)), load_stored<Format>(tap, v), sums[v]);
+      }
     }
     if (row.bias == nullptr) return sums;
 #pragma GCC unroll 4
@@ -92,8 +93,9 @@ struct Channels {
     if (row.silu) {
       const Vectors before = sums<Format>(row);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v)
+      for (int v = 0; v < kVectors; ++v) {
         grads[v] = hn::Mul(grads[v], silu_slope(before[v], sigmoid(before[v])));
+      }
     }
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) store(grads[v], gradient.grad_sums + start_of(v));
@@ -112,8 +114,9 @@ struct Channels {
       chain += chains.stride;
     }
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v)
+    for (int v = 0; v < kVectors; ++v) {
       store(hn::Add(load(chain + start_of(v)), grads[v]), chain + start_of(v));
+    }
   }
 };
 
@@ -125,19 +128,23 @@ constexpr std::int64_t kConvStep = kConvVectors * kLanes;
 template <class In, class Out>
 void convolve_row_as(ConvRow row, std::byte* y) {
   std::int64_t i = 0;
-  for (; i + kConvStep <= row.channels; i += kConvStep)
+  for (; i + kConvStep <= row.channels; i += kConvStep) {
     Channels<kConvVectors, false>{i}.forward<In, Out>(row, y);
-  for (; i < row.channels; i += kLanes)
+  }
+  for (; i < row.channels; i += kLanes) {
     Channels<1, true>{i, std::min(kLanes, row.channels - i)}.forward<In, Out>(row, y);
+  }
 }
 
 template <class Format>
 void convolve_row_backward_as(ConvRow row, ConvRowGradient gradient) {
   std::int64_t i = 0;
-  for (; i + kConvStep <= row.channels; i += kConvStep)
+  for (; i + kConvStep <= row.channels; i += kConvStep) {
     Channels<kConvVectors, false>{i}.backward<Format>(row, gradient);
-  for (; i < row.channels; i += kLanes)
+  }
+  for (; i < row.channels; i += kLanes) {
     Channels<1, true>{i, std::min(kLanes, row.channels - i)}.backward<Format>(row, gradient);
+  }
 }
 
 inline void convolve_row(const ConvRow& row, Stored y) {

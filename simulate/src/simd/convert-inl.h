@@ -123,8 +123,9 @@ void widen_as(Stored from, Floats to, Extent extent) {
     const auto* source = row_of<Format>(from, row);
     float* target = to.row(row);
     std::int64_t i = 0;
-    for (; i + kLanes <= extent.columns; i += kLanes)
+    for (; i + kLanes <= extent.columns; i += kLanes) {
       store(Format::load(Tag(), source + i), target + i);
+    }
     for (; i < extent.columns; ++i) target[i] = hn::GetLane(Format::load(OneLane(), source + i));
   }
 }
@@ -135,10 +136,12 @@ void narrow_as(Floats from, Stored to, Extent extent) {
     const float* source = from.row(row);
     auto* target = row_of<Format>(to, row);
     std::int64_t i = 0;
-    for (; i + kLanes <= extent.columns; i += kLanes)
+    for (; i + kLanes <= extent.columns; i += kLanes) {
       Format::store(Tag(), load(source + i), target + i);
-    for (; i < extent.columns; ++i)
+    }
+    for (; i < extent.columns; ++i) {
       Format::store(OneLane(), hn::Set(OneLane(), source[i]), target + i);
+    }
   }
 }
 

@@ -146,8 +146,9 @@ inline void multiply(const BlockProduct& product) {
   const auto needs = [&](int vectors) {
     return product.extent.columns - column > (vectors - 1) * kLanes;
   };
-  for (; needs(kTileVectors); column += kTileVectors * kLanes)
+  for (; needs(kTileVectors); column += kTileVectors * kLanes) {
     multiply_panel<kTileVectors>(product, column);
+  }
   for (; needs(2); column += 2 * kLanes) multiply_panel<2>(product, column);
   if (needs(1)) multiply_panel<1>(product, column);
 }

@@ -21,8 +21,9 @@ inline void add(std::span<float> x, const float* y) {
 
 inline void add_scaled(std::span<float> x, const float* y, float factor) {
   std::size_t i = 0;
-  for (; i + kLanes <= x.size(); i += kLanes)
+  for (; i + kLanes <= x.size(); i += kLanes) {
     store(fused(splat(factor), load(y + i), load(&x[i])), &x[i]);
+  }
   for (; i < x.size(); ++i) x[i] = std::fma(factor, y[i], x[i]);
 }
 

@@ -57,8 +57,9 @@ Problem ring_attention_backward(Choices& choices) {
     const Answer forward =
         references::for_each_copy(references::ring_attention_forward, draft.problem());
     for (int rank = 0; rank < draft.world_size(); ++rank) {
-      for (const auto& [name, expected] : forward[rank])
+      for (const auto& [name, expected] : forward[rank]) {
         draft.problem().inputs[rank].emplace(name, rounded(expected));
+      }
     }
   } catch (const InputError&) {
     // A flawed problem has no forward pass, and any values serve to have it refused.

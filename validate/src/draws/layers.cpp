@@ -12,8 +12,9 @@ namespace {
 /// real ties, and no rounding can change its choice.
 void coarsen(Array& array, const std::vector<float>& offsets = {}) {
   std::vector<float> values;
-  for (const double value : array.numbers())
+  for (const double value : array.numbers()) {
     values.push_back(static_cast<float>(std::round(value * 8) / 8));
+  }
   for (std::size_t i = 0; i < std::min(offsets.size(), values.size()); ++i) values[i] += offsets[i];
   array = Array::from_floats(array.type(), values);
 }
@@ -26,9 +27,10 @@ void add_experts(Draft& draft, Choices& choices, DType dtype, std::int64_t local
   const auto add = [&](const std::string& name, std::int64_t outputs, std::int64_t inputs) {
     const Shape weight = shared ? Shape{outputs, inputs} : Shape{local, outputs, inputs};
     draft.add_to_all(name + "_weight", {dtype, weight}, 1 / std::sqrt(inputs));
-    if (bias)
+    if (bias) {
       draft.add_to_all(name + "_bias", {dtype, shared ? Shape{outputs} : Shape{local, outputs}},
                        0.3);
+    }
   };
   add("gate_proj", intermediate, hidden);
   add("up_proj", intermediate, hidden);
@@ -89,8 +91,9 @@ Problem all_gather_linear(Choices& choices) {
   draft.add_to_all("x", {dtype, x});
   draft.add_to_all("weight", {dtype, {features, x[2]}}, 1 / std::sqrt(x[2]));
   if (choices.flag("bias")) draft.add_to_all("bias", {dtype, {features}});
-  if (choices.flag("backward"))
+  if (choices.flag("backward")) {
     draft.add_to_all("grad_y", {dtype, {x[0], x[1] * draft.ranks(), features}});
+  }
   return draft.problem();
 }
 
@@ -109,8 +112,9 @@ Problem causal_conv1d(Choices& choices) {
       draw_boundaries(draft, choices, x.shape[1] * draft.ranks());
   const TensorType type{choices.pick("index_type", {DType::int64, DType::int32}),
                         {std::ssize(boundaries)}};
-  for (Arrays& inputs : draft.problem().inputs)
+  for (Arrays& inputs : draft.problem().inputs) {
     inputs.emplace("cu_seqlens", Array::from_integers(type, boundaries));
+  }
   return draft.problem();
 }
 

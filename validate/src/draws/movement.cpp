@@ -112,8 +112,9 @@ Problem with_grad_y(Problem (*draw)(Choices&), const Reference& reference, Choic
     return problem;
   try {
     const TensorType y = reference(problem).front().at("y").type;
-    for (int rank = 0; rank < problem.world_size(); ++rank)
+    for (int rank = 0; rank < problem.world_size(); ++rank) {
       problem.inputs[rank].emplace("grad_y", choices.values("grad_y", rank, y));
+    }
     return problem;
   } catch (const InputError&) {
     // A flawed problem has no y, and must be refused as it is.
@@ -140,8 +141,9 @@ Problem jagged_all_to_all(Choices& choices) {
                                    ? choices.size("batch of " + std::to_string(rank), {0, 1, 4})
                                    : usual_batch;
     inputs.emplace("batch_size", Array::from_integers({DType::int64, {}}, std::vector{batch}));
-    if (choices.flag("variable_stride"))
+    if (choices.flag("variable_stride")) {
       draft.add(rank, "stride_per_key", {DType::int64, {keys}}, 3);
+    }
     const std::int64_t examples =
         inputs.contains("stride_per_key") ? sum_of(inputs.at("stride_per_key")) : keys * batch;
     draft.add(rank, "lengths",

@@ -50,8 +50,9 @@ class Attention {
         ranks_(inputs.size()) {
     require(q_[2] % kv_heads_ == 0, "kv_heads does not divide heads");
     for (const Arrays& rank : inputs) {
-      for (const auto& [name, array] : rank)
+      for (const auto& [name, array] : rank) {
         tensors_[name].push_back({array.type(), array.numbers()});
+      }
     }
   }
 
@@ -64,8 +65,9 @@ class Attention {
       double sum = 0;
       for (const double score : scores) sum += std::exp(score - largest);
       softmax_lse = largest + std::log(sum);
-      for (std::size_t j = 0; j < scores.size(); ++j)
+      for (std::size_t j = 0; j < scores.size(); ++j) {
         add_scaled(rows.out[i], std::exp(scores[j] - softmax_lse), rows.v[j]);
+      }
     });
   }
 
@@ -92,8 +94,9 @@ class Attention {
   Answer answer(const std::vector<std::pair<const char*, const char*>>& names) const {
     Answer answer(ranks_);
     for (std::size_t rank = 0; rank < ranks_; ++rank) {
-      for (const auto& [output, ours] : names)
+      for (const auto& [output, ours] : names) {
         answer[rank].emplace(output, tensors_.at(ours)[rank]);
+      }
     }
     return answer;
   }
@@ -130,8 +133,9 @@ class Attention {
                       by_key("k"),   by_key("v"),     by_key("dk"),     by_key("dv")};
       for (std::size_t i = 0; i < order_.size(); ++i) {
         std::vector<double> scores(causal_ ? i + 1 : order_.size());
-        for (std::size_t j = 0; j < scores.size(); ++j)
+        for (std::size_t j = 0; j < scores.size(); ++j) {
           scores[j] = scale_ * dot(rows.q[i], rows.k[j]);
+        }
         visit(rows, i, scores,
               tensors_["softmax_lse"][order_[i].rank].values[(pair * q_[1]) + order_[i].row]);
       }
@@ -158,8 +162,9 @@ Answer gradients_of_one_copy(const Parameters& parameters, Inputs inputs) {
 Answer ring_attention_forward(const Parameters& parameters, Inputs inputs) {
   Attention attention(parameters, inputs);
   attention.forward();
-  if (!inputs.front().contains("grad_out"))
+  if (!inputs.front().contains("grad_out")) {
     return attention.answer({{"out", "out"}, {"softmax_lse", "softmax_lse"}});
+  }
   attention.backward("grad_out");
   return attention.answer({{"out", "out"},
                            {"softmax_lse", "softmax_lse"},

@@ -15,15 +15,17 @@ struct Whole {
 
 Whole join(Inputs inputs) {
   Whole whole;
-  for (const Arrays& rank : inputs)
+  for (const Arrays& rank : inputs) {
     std::ranges::copy(rank.at("x").numbers(), std::back_inserter(whole.x));
+  }
   whole.grad_x.resize(whole.x.size());
   const std::vector<std::int64_t> starts = inputs.front().at("cu_seqlens").integers();
   require(std::ranges::is_sorted(starts) && starts.front() == 0 &&
               starts.back() == std::ssize(inputs) * inputs.front().at("x").shape()[1],
           "cu_seqlens does not cover the tokens in order");
-  for (std::int64_t sequence = 0; sequence + 1 < std::ssize(starts); ++sequence)
+  for (std::int64_t sequence = 0; sequence + 1 < std::ssize(starts); ++sequence) {
     whole.sequence_of.resize(starts[sequence + 1], sequence);
+  }
   return whole;
 }
 
@@ -33,9 +35,9 @@ Named<Expected> convolve_shard(const Arrays& in, std::int64_t first_token, bool 
   const std::int64_t channels = in.at("weight").shape()[0];
   const std::int64_t width = in.at("weight").shape()[1];
   Expected y = zeros(in.at("x").type());
-  Expected grad_weight = zeros(in.at("weight").type());
-  Expected grad_bias =
-      zeros(in.contains("bias") ? in.at("bias").type() : TensorType{DType::float32, {channels}});
+  LongSums grad_weight(in.at("weight").type());
+  LongSums grad_bias(in.contains("bias") ? in.at("bias").type()
+                                         : TensorType{DType::float32, {channels}});
   for (std::int64_t i = 0; i < std::ssize(y.values); ++i) {
     const std::int64_t token = first_token + (i / channels);
     const std::int64_t channel = i % channels;
@@ -54,15 +56,16 @@ Named<Expected> convolve_shard(const Arrays& in, std::int64_t first_token, bool 
     const double grad = in.contains("grad_y")
                             ? in.at("grad_y").number_at(i) * (gate + (sum * gate * (1 - gate)))
                             : 0;
-    grad_bias.values[channel] += grad;
+    grad_bias.add(channel, grad);
     for_each_tap([&](std::int64_t tap, std::int64_t source) {
-      grad_weight.values[tap] += grad * whole.x[source];
+      grad_weight.add(tap, grad * whole.x[source]);
       whole.grad_x[source] += grad * weight[tap];
     });
   }
   Named<Expected> outputs{{"y", y}};
-  if (in.contains("grad_y")) outputs.emplace("grad_weight", grad_weight);
-  if (in.contains("grad_y") && in.contains("bias")) outputs.emplace("grad_bias", grad_bias);
+  if (in.contains("grad_y")) outputs.emplace("grad_weight", grad_weight.result());
+  if (in.contains("grad_y") && in.contains("bias"))
+    outputs.emplace("grad_bias", grad_bias.result());
   return outputs;
 }
 

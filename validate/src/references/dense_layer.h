@@ -24,13 +24,14 @@ class DenseLayer {
   DenseLayer(const Arrays& inputs, const std::string& prefix)
       : prefix_(prefix),
         weight_(inputs.at(prefix + "weight").numbers()),
-        grad_weight_(zeros(inputs.at(prefix + "weight").type())),
-        outputs_(grad_weight_.type.shape[-2]),
-        inputs_(grad_weight_.type.shape[-1]),
+        shape_(inputs.at(prefix + "weight").shape()),
+        grad_weight_(inputs.at(prefix + "weight").type()),
+        outputs_(shape_[-2]),
+        inputs_(shape_[-1]),
         has_bias_(inputs.contains(prefix + "bias")) {
     if (has_bias_) {
       bias_ = inputs.at(prefix + "bias").numbers();
-      grad_bias_ = zeros(inputs.at(prefix + "bias").type());
+      grad_bias_ = LongSums(inputs.at(prefix + "bias").type());
     }
   }
 
@@ -49,9 +50,9 @@ class DenseLayer {
   Vector backward(const Vector& x, const Vector& grad_y, std::int64_t expert = 0) {
     Vector grad_x(inputs_);
     for (std::int64_t o = 0, row = first_row(expert); o < outputs_; ++o, ++row) {
-      if (has_bias_) grad_bias_.values[row] += grad_y[o];
+      if (has_bias_) grad_bias_.add(row, grad_y[o]);
       for (std::int64_t i = 0; i < inputs_; ++i) {
-        grad_weight_.values[(row * inputs_) + i] += grad_y[o] * x[i];
+        grad_weight_.add((row * inputs_) + i, grad_y[o] * x[i]);
         grad_x[i] += grad_y[o] * weight_[(row * inputs_) + i];
       }
     }
@@ -59,20 +60,21 @@ class DenseLayer {
   }
 
   void add_gradients_to(Named<Expected>& outputs) const {
-    outputs.emplace("grad_" + prefix_ + "weight", grad_weight_);
-    if (has_bias_) outputs.emplace("grad_" + prefix_ + "bias", grad_bias_);
+    outputs.emplace("grad_" + prefix_ + "weight", grad_weight_.result());
+    if (has_bias_) outputs.emplace("grad_" + prefix_ + "bias", grad_bias_.result());
   }
 
  private:
   std::int64_t first_row(std::int64_t expert) const {
-    return grad_weight_.type.shape.axes() == 3 ? expert * outputs_ : 0;
+    return shape_.axes() == 3 ? expert * outputs_ : 0;
   }
 
   std::string prefix_;
   Vector weight_;
   Vector bias_;
-  Expected grad_weight_;
-  Expected grad_bias_;
+  Shape shape_;
+  LongSums grad_weight_;
+  LongSums grad_bias_;
   std::int64_t outputs_;
   std::int64_t inputs_;
   bool has_bias_;

@@ -23,8 +23,9 @@ std::vector<Key> keys_of(const Arrays& inputs, std::int64_t count) {
       keys[key]["lengths"].push_back(static_cast<double>(length));
       for (const std::int64_t end = value + length; value < end; ++value) {
         keys[key]["values"].push_back(inputs.at("values").number_at(value));
-        if (inputs.contains("weights"))
+        if (inputs.contains("weights")) {
           keys[key]["weights"].push_back(inputs.at("weights").number_at(value));
+        }
       }
     }
   }
@@ -52,8 +53,9 @@ Answer jagged_all_to_all(const Parameters& parameters, Inputs inputs) {
   const std::int64_t stagger = parameters.integer("stagger");
   require(ranks % stagger == 0, "the stagger does not divide the group");
   std::vector<std::vector<Key>> sent;
-  for (const Arrays& sender : inputs)
+  for (const Arrays& sender : inputs) {
     sent.push_back(keys_of(sender, std::reduce(splits.begin(), splits.end())));
+  }
 
   Answer answer(ranks);
   for (std::int64_t rank = 0, first_key = 0; rank < ranks; first_key += splits[rank++]) {
@@ -64,8 +66,9 @@ Answer jagged_all_to_all(const Parameters& parameters, Inputs inputs) {
       Key& key =
           sent[(turn % stagger * (ranks / stagger)) + (turn / stagger)][first_key + (cell / ranks)];
       strides.push_back(static_cast<double>(key["lengths"].size()));
-      for (const auto& [name, values] : key)
+      for (const auto& [name, values] : key) {
         joined[name].insert(joined[name].end(), values.begin(), values.end());
+      }
     }
     for (const char* name : {"lengths", "values", "weights"}) {
       if (!inputs[rank].contains(name)) continue;

@@ -22,9 +22,10 @@ Answer all_gather_linear(const Parameters& /*parameters*/, Inputs inputs) {
       const std::int64_t row = (token / seq / ranks * seq) + (token % seq);
       const Vector input = row_of(x[holder], row, type.shape[2]);
       add_to_row(y.values, token, layer.forward(input));
-      if (backward)
+      if (backward) {
         add_to_row(answer[holder]["grad_x"].values, row,
                    layer.backward(input, row_of(grad_y, token, layer.outputs())));
+      }
     }
     answer[rank].emplace("y", y);
     if (backward) layer.add_gradients_to(answer[rank]);

@@ -27,8 +27,9 @@ class Visit {
         gate_(owner.gate.forward(x, expert)),
         up_(owner.up.forward(x, expert)),
         inner_(gate_.size()) {
-    for (std::size_t i = 0; i < inner_.size(); ++i)
+    for (std::size_t i = 0; i < inner_.size(); ++i) {
       inner_[i] = gate_[i] / (1 + std::exp(-gate_[i])) * up_[i];
+    }
   }
 
   Vector output() const { return owner_->down.forward(inner_, expert_); }
@@ -124,8 +125,9 @@ Answer moe(const Parameters& parameters, Inputs inputs) {
   }
   for (std::size_t rank = 0; backward && rank < inputs.size(); ++rank) {
     const RankLayers& own = layers[rank];
-    for (const DenseLayer* layer : {&own.router, &own.gate, &own.up, &own.down})
+    for (const DenseLayer* layer : {&own.router, &own.gate, &own.up, &own.down}) {
       layer->add_gradients_to(answer[rank]);
+    }
   }
   return answer;
 }

@@ -3,6 +3,8 @@
 // The catalogue's references. Each answers for one of the dp copies, given its ranks' inputs, and
 // trusts no more about their shapes than the problems that are drawn for it guarantee.
 
+#include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "twinrank/core/error.h"
@@ -42,6 +44,27 @@ inline void require(bool holds, const char* otherwise) {
 inline Expected zeros(const TensorType& type) {
   return {type, std::vector<double>(type.shape.elements())};
 }
+
+/// An output whose elements each sum many terms, as a weight's gradient does.
+class LongSums {
+ public:
+  explicit LongSums(const TensorType& type = {}) : sums_(zeros(type)), squares_(sums_.values) {}
+
+  void add(std::int64_t element, double term) {
+    sums_.values[element] += term;
+    squares_[element] += term * term;
+  }
+
+  Expected result() const {
+    Expected sums = sums_;
+    if (!squares_.empty()) sums.uncancelled_magnitude = std::sqrt(std::ranges::max(squares_));
+    return sums;
+  }
+
+ private:
+  Expected sums_;
+  std::vector<double> squares_;
+};
 
 /// An input, as an output that only moves it would have it.
 inline Expected unchanged(const Array& array) { return {array.type(), array.numbers(), false}; }

@@ -20,8 +20,9 @@ Answer both_ways(Inputs inputs, const std::function<Tensors(Tensors)>& forward,
                  const std::function<Tensors(Tensors)>& backward) {
   Answer answer(inputs.size());
   const auto add = [&](const char* name, const Tensors& results) {
-    for (std::size_t rank = 0; rank < answer.size(); ++rank)
+    for (std::size_t rank = 0; rank < answer.size(); ++rank) {
       answer[rank].emplace(name, results[rank]);
+    }
   };
   add("y", forward(all_of(inputs, "x")));
   if (inputs.front().contains("grad_y")) add("grad_x", backward(all_of(inputs, "grad_y")));
@@ -39,9 +40,10 @@ Expected along(const Expected& like, std::int64_t axis, std::int64_t size, const
   out.may_round = like.may_round;
   for (std::int64_t i = 0; i < std::ssize(out.values); ++i) {
     const auto [from, place] = source(i / inner % size);
-    if (place < shape[front])
+    if (place < shape[front]) {
       out.values[i] =
           from->values[(((i / inner / size * shape[front]) + place) * inner) + (i % inner)];
+    }
   }
   return out;
 }
@@ -71,8 +73,9 @@ Tensors reshaped(Tensors tensors, const Shape& shape) {
 }
 
 Tensors split(Tensors x, std::int64_t axis, std::int64_t pad) {
-  for (std::int64_t rank = 0; rank < std::ssize(x); ++rank)
+  for (std::int64_t rank = 0; rank < std::ssize(x); ++rank) {
     x[rank] = part_of(x[rank], axis, x.size() > 1 ? pad : 0, rank, std::ssize(x));
+  }
   return x;
 }
 

@@ -17,6 +17,9 @@ struct Expected {
   std::vector<double> values;
   /// False for integers and for data that is only moved, which must be equal.
   bool may_round = true;
+  /// Optional, for long sums: the largest root of an element's summed squared terms. A sum that
+  /// happens to cancel keeps the error of a sum of that size.
+  double uncancelled_magnitude = 0;
 };
 
 /// One entry a rank.

@@ -53,8 +53,8 @@ struct Subject {
   Algorithm algorithm;
   std::function<Problem(Choices& choices)> draw;
   Reference reference;
-  /// An error is judged against an output's largest magnitude, or this where that is smaller,
-  /// since a sum that cancels keeps the error of its terms.
+  /// An error is judged against an output's largest magnitude, or this if it is more. It should
+  /// be about the size of the values that are drawn.
   double least_magnitude = 1;
 };
 
