@@ -1,6 +1,7 @@
 #include "twinrank/core/rank.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -45,6 +46,13 @@ Tensor Rank::full(const TensorType& type, float value, Site site) const {
   Tensor out = call.allocate(type);
   call.submit(op::Fill{value, call.use(out)});
   return out;
+}
+
+Array op::Fill::element() const {
+  const TensorType scalar{out.dtype(), {}};
+  return is_integer(scalar.dtype)
+             ? Array::from_integers(scalar, std::array{static_cast<std::int64_t>(value)})
+             : Array::from_floats(scalar, std::array{value});
 }
 
 Tensor Rank::upload(Array values, Site site) const {

@@ -9,6 +9,7 @@
 #include "kernels/operands.h"
 #include "kernels/scratch.h"
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/refusals.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -42,9 +43,7 @@ void for_each_part(const op::ConvInputs& in, const Body& body) {
 
 std::vector<std::int64_t> sequence_starts(const op::ConvInputs& in) {
   std::vector<std::int64_t> starts = in.cu_seqlens.to_array().integers();
-  if (!std::ranges::is_sorted(starts)) {
-    throw KernelRefusal("cu_seqlens is out of order; give running totals of the lengths");
-  }
+  if (!std::ranges::is_sorted(starts)) throw KernelRefusal(internal::refusal::unordered_starts());
   return starts;
 }
 

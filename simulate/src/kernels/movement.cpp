@@ -1,12 +1,11 @@
 // Kernels that do no arithmetic.
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "kernels/kernels.h"
 #include "kernels/operands.h"
-#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/refusals.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -18,12 +17,6 @@ void fill_with(const Operand& out, const void* bits) {
   parallel_ranges(out.elements(), sizeof element, [&](std::int64_t first, std::int64_t end) {
     std::fill(out.data_as<Element>() + first, out.data_as<Element>() + end, element);
   });
-}
-
-Array scalar_of(DType dtype, float value) {
-  return is_integer(dtype)
-             ? Array::from_integers({dtype, {}}, std::array{static_cast<std::int64_t>(value)})
-             : Array::from_floats({dtype, {}}, std::array{value});
 }
 
 }  // namespace
@@ -45,7 +38,7 @@ void continue_from(const Cpu& cpu, const Operand& out, const Operand& before, fl
 
 void execute(const Cpu& cpu, const op::Fill& op) {
   allocate(cpu, op.out);
-  const Array element = scalar_of(op.out.dtype(), op.value);
+  const Array element = op.element();
   const std::span<const std::byte> bits = element.bytes();
   if (bits.size() == 2) fill_with<std::uint16_t>(op.out, bits.data());
   if (bits.size() == 4) fill_with<std::uint32_t>(op.out, bits.data());
@@ -76,8 +69,7 @@ void execute(const Cpu& cpu, const op::Copy& op) {
 }
 
 void execute(const Cpu& /*cpu*/, const op::Work& op) {
-  throw KernelRefusal(fmt::format("{} has a cost but no values, so it can only be estimated",
-                                  internal::in_quotes(op.name)));
+  throw KernelRefusal(internal::refusal::work_without_values(op.name));
 }
 
 }  // namespace twinrank::simulate

@@ -6,7 +6,7 @@
 #include "kernels/operands.h"
 #include "kernels/scratch.h"
 #include "twinrank/core/internal/arithmetic.h"
-#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/refusals.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -26,7 +26,7 @@ template <typename Index>
 void require_below(std::string_view role, const Operand& indices, std::int64_t limit) {
   for (const Index index : elements_of<Index>(indices)) {
     if (index < 0 || index >= limit) {
-      throw KernelRefusal(fmt::format("{} holds {}, which is outside [0, {})", role, index, limit));
+      throw KernelRefusal(internal::refusal::out_of_range(role, index, limit));
     }
   }
 }
@@ -35,10 +35,7 @@ void require_permutation(const Operand& positions) {
   require_below<std::int64_t>("positions", positions, positions.elements());
   std::vector<bool> taken(positions.elements());
   for (const std::int64_t position : elements_of<std::int64_t>(positions)) {
-    if (taken[position]) {
-      throw KernelRefusal(
-          fmt::format("positions holds {} twice; take them from place_by_key", position));
-    }
+    if (taken[position]) throw KernelRefusal(internal::refusal::repeated_position(position));
     taken[position] = true;
   }
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,11 +14,24 @@ namespace twinrank {
 /// The name of the order of arithmetic in docs/arithmetic.md.
 constexpr std::string_view kPortableArithmetic = "portable";
 
+/// How long a run took on the devices that ran it.
+struct Measurement {
+  /// From inputs in device memory to outputs there, on the last device to finish.
+  std::chrono::duration<double> time{};
+  int device_count = 0;
+  /// As the driver gives it.
+  std::string device_name;
+  /// The run by its sizes and by what it read, from which its time can also be predicted.
+  Workload workload;
+};
+
 struct Results {
   /// One entry a rank.
   std::vector<Arrays> outputs;
   /// Present where the back end was given a cluster.
   std::optional<Prediction> prediction;
+  /// Present where the back end was asked to time the run.
+  std::optional<Measurement> measurement;
 };
 
 /// Something that runs descriptions. All back ends give the same bits.

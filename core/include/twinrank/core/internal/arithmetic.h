@@ -48,10 +48,28 @@ TWINRANK_HOST_DEVICE inline bool is_nan(float x) {
 
 TWINRANK_HOST_DEVICE inline float canonical(float x) { return is_nan(x) ? from_bits(kNanBits) : x; }
 
+// A compiler can make the next two instructions by itself, where they would change the bits. The
+// unused register marks ours in the PTX, whose audit accepts no others.
+
+/// a b + c, rounded once.
+TWINRANK_HOST_DEVICE inline float fma(float a, float b, float c) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .pred intended; fma.rn.f32 %0, %1, %2, %3; }" : "=f"(c) : "f"(a), "f"(b), "f"(c));
+  return c;
+#else
+  return std::fma(a, b, c);
+#endif
+}
+
 /// As PTX's max.f32: a NaN loses to any number, and +0 is above -0.
 TWINRANK_HOST_DEVICE inline float max(float a, float b) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .pred intended; max.f32 %0, %1, %2; }" : "=f"(a) : "f"(a), "f"(b));
+  return a;
+#else
   if (a == b) return from_bits(to_bits(a) & to_bits(b));
   return a > b || is_nan(b) ? a : b;
+#endif
 }
 
 TWINRANK_HOST_DEVICE inline float min(float a, float b) { return -max(-a, -b); }
@@ -113,15 +131,15 @@ constexpr float kExp6 = 0x1.6a2352p-10F;
 TWINRANK_HOST_DEVICE inline float exp(float x) {
   if (x < kExpLowest) return 0;
   if (!(x <= kExpHighest)) return x + infinity();
-  const float shifted = std::fma(x, kLog2E, kRoundingShift);
+  const float shifted = fma(x, kLog2E, kRoundingShift);
   const float power = shifted - kRoundingShift;
-  const float r = std::fma(power, -kLn2Low, std::fma(power, -kLn2High, x));
-  float series = std::fma(kExp6, r, kExp5);
-  series = std::fma(series, r, kExp4);
-  series = std::fma(series, r, kExp3);
-  series = std::fma(series, r, kExp2);
-  series = std::fma(series, r, 1.0F);
-  series = std::fma(series, r, 1.0F);
+  const float r = fma(power, -kLn2Low, fma(power, -kLn2High, x));
+  float series = fma(kExp6, r, kExp5);
+  series = fma(series, r, kExp4);
+  series = fma(series, r, kExp3);
+  series = fma(series, r, kExp2);
+  series = fma(series, r, 1.0F);
+  series = fma(series, r, 1.0F);
   return from_bits(to_bits(series) + (to_bits(shifted) << 23));
 }
 
@@ -139,12 +157,12 @@ TWINRANK_HOST_DEVICE inline float log(float x) {
   // log(1 + f) = 2 atanh(s) = f - s (f - tail), where tail = 2s^2/3 + 2s^4/5 + ...
   const float s = f / (2 + f);
   const float z = s * s;
-  float series = std::fma(2.0F / 11, z, 2.0F / 9);
-  series = std::fma(series, z, 2.0F / 7);
-  series = std::fma(series, z, 2.0F / 5);
-  series = std::fma(series, z, 2.0F / 3);
-  const float small_terms = std::fma(s, std::fma(series, z, -f), power * kLn2Low);
-  return std::fma(power, kLn2High, f + small_terms);
+  float series = fma(2.0F / 11, z, 2.0F / 9);
+  series = fma(series, z, 2.0F / 7);
+  series = fma(series, z, 2.0F / 5);
+  series = fma(series, z, 2.0F / 3);
+  const float small_terms = fma(s, fma(series, z, -f), power * kLn2Low);
+  return fma(power, kLn2High, f + small_terms);
 }
 
 TWINRANK_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
@@ -153,7 +171,7 @@ TWINRANK_HOST_DEVICE inline float silu(float x) { return x * sigmoid(x); }
 
 TWINRANK_HOST_DEVICE inline float silu_slope(float x) {
   const float s = sigmoid(x);
-  return s * std::fma(x, 1 - s, 1.0F);
+  return s * fma(x, 1 - s, 1.0F);
 }
 
 /// Whether a router prefers logit `a` to logit `b`. A NaN comes first, so that it shows.

@@ -22,6 +22,9 @@ using internal::Operand;
 struct Fill {
   float value = 0;
   Operand out;
+
+  /// The value as a scalar of the output's type.
+  Array element() const;
 };
 
 struct Upload {

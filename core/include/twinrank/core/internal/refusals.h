@@ -1,0 +1,29 @@
+#pragma once
+
+// Faults that only show when an operation runs, in the same words on every back end.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::internal::refusal {
+
+inline std::string out_of_range(std::string_view role, std::int64_t index, std::int64_t limit) {
+  return fmt::format("{} holds {}, which is outside [0, {})", role, index, limit);
+}
+
+inline std::string repeated_position(std::int64_t position) {
+  return fmt::format("positions holds {} twice; take them from place_by_key", position);
+}
+
+inline std::string unordered_starts() {
+  return "cu_seqlens is out of order; give running totals of the lengths";
+}
+
+inline std::string work_without_values(std::string_view name) {
+  return fmt::format("{} has a cost but no values, so it can only be estimated", in_quotes(name));
+}
+
+}  // namespace twinrank::internal::refusal
