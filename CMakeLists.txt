@@ -9,10 +9,12 @@ set(TWINRANK_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as addres
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(core)
 add_subdirectory(simulate)
 add_subdirectory(data)
 add_subdirectory(validate)
+add_subdirectory(cuda)
 add_subdirectory(apps)

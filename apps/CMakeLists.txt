@@ -1,5 +1,6 @@
 add_executable(twinrank
   cli/arguments.cpp
+  cli/backend_flags.cpp
   cli/check.cpp
   cli/common_flags.cpp
   cli/compare.cpp
@@ -13,7 +14,7 @@ add_executable(twinrank
 target_compile_definitions(twinrank PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
 # The command only reads flags and prints, and its libraries' headers are slow to optimise.
 target_compile_options(twinrank PRIVATE -O1)
-target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::data twinrank::validate
+target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::cuda twinrank::data twinrank::validate
                       Boost::program_options nlohmann_json::nlohmann_json)
 
 if(TWINRANK_BUILD_BENCHMARKS)
@@ -28,8 +29,16 @@ endif()
 twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
                SOURCES tests/command_test.cpp)
 if(TWINRANK_BUILD_TESTS)
-  target_compile_definitions(apps_tests PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
   add_dependencies(apps_tests twinrank)
+endif()
+
+if(TWINRANK_BUILD_TESTS AND NOT TWINRANK_CUDA_MISSING)
+  target_sources(apps_tests PRIVATE tests/gpu_command_test.cpp)
+  add_dependencies(apps_tests twinrank-cuda twinrank-emulate)
+  if(TARGET CUDA::cublas)
+    add_executable(twinrank-gpu-gemm benchmarks/gpu_gemm.cpp)
+    target_link_libraries(twinrank-gpu-gemm PRIVATE twinrank::cuda CUDA::cudart CUDA::cublas)
+  endif()
 endif()
 
 if(TWINRANK_BUILD_TESTS)

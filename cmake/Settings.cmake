@@ -16,24 +16,32 @@ if(TWINRANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${TWINRANK_CCACHE})
 endif()
 
+# nvcc takes other flags.
+function(add_host_options)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
+endfunction()
+
+# Plug-ins link the libraries too.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_host_options(-fno-semantic-interposition)
+
 # Option structs are filled by designated initialisers, which leave fields out on purpose.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_host_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(TWINRANK_WARNINGS_AS_ERRORS)
-  add_compile_options(-Werror)
+  add_host_options(-Werror)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports overlapping copies inside std::string that cannot happen (its bug 105329).
-  add_compile_options(-Wno-restrict)
+  add_host_options(-Wno-restrict)
 endif()
 
 if(TWINRANK_SANITIZERS)
-  add_compile_options(-fsanitize=${TWINRANK_SANITIZERS} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  add_host_options(-fsanitize=${TWINRANK_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TWINRANK_SANITIZERS})
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # Clang blames us for what libstdc++ 12 uses inside std::stable_sort.
-  add_compile_options(-Wno-deprecated-declarations)
+  add_host_options(-Wno-deprecated-declarations)
 endif()

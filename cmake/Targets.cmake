@@ -6,20 +6,32 @@ function(twinrank_library name)
   target_compile_features(twinrank_${name} PUBLIC cxx_std_20)
 endfunction()
 
-# twinrank_tests(NAME SOURCES FILE... LIBRARIES TARGET...) makes NAME_tests, which CTest runs.
-# Tests may include the folder's private headers.
+# twinrank_tests(NAME SOURCES FILE... LIBRARIES TARGET... [LAUNCHER WORD...]) makes NAME_tests,
+# which CTest runs. Tests may include the folder's private headers.
 function(twinrank_tests name)
   if(NOT TWINRANK_BUILD_TESTS)
     return()
   endif()
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LAUNCHER")
   add_executable(${name}_tests ${arg_SOURCES})
   target_include_directories(${name}_tests PRIVATE src)
   target_compile_definitions(${name}_tests PRIVATE
-                             TWINRANK_FIXTURES="${PROJECT_SOURCE_DIR}/data/fixtures")
+                             TWINRANK_FIXTURES="${PROJECT_SOURCE_DIR}/data/fixtures"
+                             TWINRANK_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
   # Tests take longer to optimise than to run.
   target_compile_options(${name}_tests PRIVATE -O1)
   target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} twinrank_test_support GTest::gtest_main)
+  if(arg_LAUNCHER)
+    set_property(TARGET ${name}_tests PROPERTY CROSSCOMPILING_EMULATOR ${arg_LAUNCHER})
+  endif()
   gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
                        NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+endfunction()
+
+# twinrank_skipped_test(NAME REASON) stands for tests that cannot be built, so that CTest lists them.
+function(twinrank_skipped_test name reason)
+  if(TWINRANK_BUILD_TESTS)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+  endif()
 endfunction()

@@ -57,6 +57,18 @@ if(TWINRANK_BUILD_TESTS)
     tests/support/twins.cpp)
   target_include_directories(twinrank_test_support PUBLIC tests)
   target_link_libraries(twinrank_test_support PUBLIC twinrank::core GTest::gmock)
+
+  # What every back end must pass. Each links it into its own test program.
+  add_library(twinrank_operation_tests OBJECT
+    tests/operations/attention_test.cpp
+    tests/operations/communication_test.cpp
+    tests/operations/convolution_test.cpp
+    tests/operations/elementwise_test.cpp
+    tests/operations/faults_test.cpp
+    tests/operations/matmul_test.cpp
+    tests/operations/routing_test.cpp)
+  target_compile_options(twinrank_operation_tests PRIVATE -O1)
+  target_link_libraries(twinrank_operation_tests PRIVATE twinrank_test_support)
 endif()
 
 twinrank_tests(core SOURCES

@@ -20,13 +20,7 @@ twinrank_library(simulate
   src/simd/primitives.cpp)
 target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE hwy::hwy TBB::tbb)
 
-twinrank_tests(simulate LIBRARIES twinrank::simulate SOURCES
-  tests/attention_test.cpp
-  tests/communication_test.cpp
-  tests/convolution_test.cpp
+twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank_operation_tests SOURCES
   tests/cost_test.cpp
-  tests/elementwise_test.cpp
-  tests/faults_test.cpp
-  tests/matmul_test.cpp
-  tests/routing_test.cpp
-  tests/same_bits_test.cpp)
+  tests/same_bits_test.cpp
+  tests/variants.cpp)

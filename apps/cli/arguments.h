@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -30,6 +31,8 @@ class Arguments {
   std::optional<std::string> text(std::string_view flag) const;
   std::optional<std::uint64_t> number(std::string_view flag, std::uint64_t least,
                                       std::uint64_t most) const;
+  /// "90", "90s", "1.5m" or "250ms", above 0.
+  std::optional<std::chrono::duration<double>> duration(std::string_view flag) const;
   /// `example` is a value for it, for the message if it is absent.
   std::string required(std::string_view flag, std::string_view example) const;
 

@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <limits>
 
+#include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
 #include "report_parts.h"
@@ -26,7 +27,7 @@ Report check(const Arguments& arguments) {
        arguments.operands().empty() ? internal::names_of(catalogue()) : arguments.operands()) {
     subjects.push_back(validate::catalogue_subject(name));
   }
-  const std::unique_ptr<Backend> backend = backend_from(arguments);
+  const ChosenBackend chosen = backend_from(arguments);
   validate::SweepOptions options{.seed = seed_from(arguments)};
   options.cases_per_world =
       static_cast<int>(arguments.number("cases", 1, kMostCases).value_or(options.cases_per_world));
@@ -34,7 +35,8 @@ Report check(const Arguments& arguments) {
   Report report{fmt::format("{:25}{:>8}{:>9}{:>7}\n", "algorithm", "passed", "refused", "wrong"),
                 {{"ok", true}, {"seed", options.seed}}};
   for (const validate::Subject& subject : subjects) {
-    const validate::SweepResult result = validate::sweep(subject, *backend, options);
+    const validate::SweepResult result = validate::sweep(subject, *chosen.backend, options);
+    if (!chosen.reports) continue;
     Report row{fmt::format("{:25}{:8}{:9}{:7}\n", subject.algorithm.name, result.passed,
                            result.refused, result.wrong),
                {{"name", subject.algorithm.name},
@@ -52,7 +54,7 @@ Report check(const Arguments& arguments) {
     if (!result.ok()) report.status = ExitStatus::differs_or_faulty;
   }
   report.json["ok"] = report.status == ExitStatus::fine;
-  return report;
+  return chosen.reports ? report : silence();
 }
 
 }  // namespace

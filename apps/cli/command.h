@@ -21,6 +21,7 @@ enum class ExitStatus : std::uint8_t {
 /// A command's result, for people and for scripts. One of the two is printed.
 struct Report {
   std::string text;
+  /// Null prints nothing.
   Json json = Json::object();
   ExitStatus status = ExitStatus::fine;
 };

@@ -2,14 +2,10 @@
 
 // Flags that several commands take, and what they make.
 
-#include <memory>
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "arguments.h"
-#include "twinrank/core/backend.h"
-#include "twinrank/core/cluster.h"
+#include "twinrank/core/algorithm.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::cli {
@@ -26,11 +22,6 @@ std::uint64_t seed_from(const Arguments& arguments);
 
 /// From --world and --set.
 Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
-
-/// `flags`, and then those that `backend_from` reads.
-std::vector<Flag> with_backend_flags(std::vector<Flag> flags);
-std::unique_ptr<Backend> backend_from(const Arguments& arguments,
-                                      std::optional<Cluster> cluster = {});
 
 /// What fixtures that we write give as their producer.
 std::string producer();

@@ -27,7 +27,8 @@ Report help_report(const std::string& text) { return {text, {{"help", text}}}; }
 
 Report overview(std::span<const Command> commands) {
   std::string text =
-      "Runs distributed GPU algorithms on simulated ranks, checks their bits, and predicts their "
+      "Runs distributed GPU algorithms on simulated ranks or GPUs, checks their bits, and predicts "
+      "their "
       "time.\n\n"
       "Usage: twinrank COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) {
@@ -99,7 +100,7 @@ Report report_for(const std::vector<std::string>& words) {
 ExitStatus run_and_print(const std::vector<std::string>& words) {
   const Report report = report_for(words);
   const std::string output =
-      std::ranges::count(words, "--json") > 0
+      std::ranges::count(words, "--json") > 0 && !report.json.is_null()
           ? report.json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
           : report.text;
   if (std::fwrite(output.data(), 1, output.size(), stdout) != output.size() ||

@@ -4,12 +4,14 @@
 #include <set>
 #include <utility>
 
+#include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
 #include "report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/fixture.h"
+#include "twinrank/simulate/backend.h"
 
 namespace twinrank::cli {
 namespace {
@@ -21,18 +23,45 @@ void check_arithmetic(const Arguments& arguments) {
   }
 }
 
-void add_outputs(const std::vector<Arrays>& outputs, std::chrono::duration<double> elapsed,
-                 Report& report) {
+void add_outputs(const std::vector<Arrays>& outputs, Report& report) {
   const std::string digest = validate::digest(outputs);
   const std::set<std::string> names = validate::tensor_names(outputs);
   report.text +=
-      fmt::format("  outputs      {}\n  digest       {}\n  simulated in {} on this machine\n",
-                  fmt::join(names, ", "), digest, duration_text(elapsed));
-  report.json.update({{"backend", "sim"},
-                      {"arithmetic", kPortableArithmetic},
-                      {"outputs", names},
-                      {"digest", digest},
-                      {"elapsed_us", elapsed.count() * 1e6}});
+      fmt::format("  outputs      {}\n  digest       {}\n", fmt::join(names, ", "), digest);
+  report.json.update({{"arithmetic", kPortableArithmetic}, {"outputs", names}, {"digest", digest}});
+}
+
+void write_outputs(const std::string& path, data::Fixture fixture, std::vector<Arrays> outputs,
+                   Report& report) {
+  fixture.producer = producer();
+  fixture.arithmetic = kPortableArithmetic;
+  fixture.outputs = std::move(outputs);
+  data::write_fixture(path, fixture);
+  report.text += fmt::format("  wrote        {}\n", path);
+  report.json["output"] = path;
+}
+
+void add_measurement(const Measurement& measurement, Report& report) {
+  report.text += fmt::format(
+      "Measured on {} x {} (twinrank's exact kernels, not production ones)\n"
+      "  time         {}\n",
+      measurement.device_count, measurement.device_name, duration_text(measurement.time));
+  report.json["measured"] = {{"time_us", measurement.time.count() * 1e6},
+                             {"device_count", measurement.device_count},
+                             {"device_name", measurement.device_name}};
+}
+
+void add_times(const Algorithm& algorithm, Results results, const std::optional<Cluster>& cluster,
+               Report& report) {
+  if (results.measurement) add_measurement(*results.measurement, report);
+  if (!cluster) return;
+  if (results.measurement) {
+    results.prediction = simulate::estimate(algorithm, results.measurement->workload, *cluster);
+  }
+  if (!results.prediction) return;
+  const Report prediction = prediction_report(*results.prediction, *cluster);
+  report.text += prediction.text;
+  report.json["prediction"] = prediction.json;
 }
 
 Report run(const Arguments& arguments) {
@@ -40,33 +69,35 @@ Report run(const Arguments& arguments) {
   const std::optional<std::string> output = arguments.text("output");
   std::optional<Cluster> cluster;
   if (const auto name = arguments.text("cluster")) cluster = data::find_cluster(*name);
-  const std::unique_ptr<Backend> backend = backend_from(arguments, cluster);
+  if (cluster && arguments.number("timed-runs", 0, kMaxWorldSize) == 0) {
+    internal::refuse("--cluster predicts a timed run, and --timed-runs is 0; use 1 or more");
+  }
   check_arithmetic(arguments);
-  if (output) data::require_writable(*output);
+  ChosenBackend chosen = backend_from(arguments, {cluster, /*measured=*/true});
+  if (output && chosen.reports) data::require_writable(*output);
 
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
+  const Algorithm& algorithm =
+      *about_file(path, [&] { return &find_algorithm(fixture.algorithm); });
   const auto start = std::chrono::steady_clock::now();
-  Results results = about_file(
-      path, [&] { return backend->run(find_algorithm(fixture.algorithm), fixture.problem); });
-  const auto elapsed = std::chrono::steady_clock::now() - start;
+  Results results =
+      about_file(path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  // The other processes would otherwise wait, on the clock, while this one writes.
+  chosen.backend.reset();
+  if (!chosen.reports) return silence();
 
-  Report report =
-      heading(fixture.algorithm, fixture.problem.world_size(),
-              resolve(find_algorithm(fixture.algorithm).parameters, fixture.problem.parameters));
-  add_outputs(results.outputs, elapsed, report);
-  if (output) {
-    fixture.producer = producer();
-    fixture.arithmetic = kPortableArithmetic;
-    fixture.outputs = std::move(results.outputs);
-    data::write_fixture(*output, fixture);
-    report.text += fmt::format("  wrote        {}\n", *output);
-    report.json["output"] = *output;
-  }
-  if (results.prediction && cluster) {
-    const Report prediction = prediction_report(*results.prediction, *cluster);
-    report.text += prediction.text;
-    report.json["prediction"] = prediction.json;
-  }
+  Report report = heading(fixture.algorithm, fixture.problem.world_size(),
+                          resolve(algorithm.parameters, fixture.problem.parameters));
+  add_outputs(results.outputs, report);
+  report.text +=
+      chosen.name == "sim"
+          ? fmt::format("  simulated in {} on this machine\n", duration_text(elapsed))
+          : fmt::format("  took         {}, with set-up and copies\n", duration_text(elapsed));
+  report.json.update({{"backend", chosen.name}, {"elapsed_us", elapsed.count() * 1e6}});
+  if (output)
+    write_outputs(*output, std::move(fixture), std::exchange(results.outputs, {}), report);
+  add_times(algorithm, std::move(results), cluster, report);
   return report;
 }
 
@@ -75,14 +106,16 @@ Report run(const Arguments& arguments) {
 Command run_command() {
   return {"run",
           "Compute a fixture's outputs, and print their digest",
-          "F.h5 [--cluster NAME] [-o OUT.h5]",
+          "F.h5 [--backend sim|cuda] [--cluster NAME] [-o OUT.h5]",
           "ring.h5 --cluster dgx-h100 -o ring-out.h5",
           1,
           1,
           with_backend_flags(
               {{"output,o", "OUT.h5", "write the inputs and outputs there; it may be F.h5"},
                kClusterFlag,
-               {"arithmetic", "NAME", "the order of arithmetic: portable"}}),
+               {"arithmetic", "NAME", "the order of arithmetic: portable"},
+               {"timed-runs", "N",
+                "cuda: runs after the first, of which the fastest is reported; the default is 1"}}),
           run};
 }
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
 #include "report_parts.h"
@@ -40,16 +41,16 @@ Report validate_file(const std::string& path, const Backend& backend) {
 }
 
 Report validate_files(const Arguments& arguments) {
-  const std::unique_ptr<Backend> backend = backend_from(arguments);
+  const ChosenBackend chosen = backend_from(arguments);
   Report report{.json = {{"identical", true}, {"files", Json::array()}}};
   for (const std::string& path : arguments.operands()) {
-    const Report file = validate_file(path, *backend);
+    const Report file = validate_file(path, *chosen.backend);
     report.text += file.text;
     report.json["files"].push_back(file.json);
     report.status = std::max(report.status, file.status);
   }
   report.json["identical"] = report.status == ExitStatus::fine;
-  return report;
+  return chosen.reports ? report : silence();
 }
 
 }  // namespace

@@ -1,70 +1,11 @@
 // The built command, as a user at a shell meets it.
 
-#include <sys/wait.h>
-
-#include <algorithm>
-#include <cstdlib>
-#include <nlohmann/json.hpp>
-
-#include "support/arrays.h"
-#include "support/temporary_folder.h"
-#include "twinrank/data/fixture.h"
+#include "command_fixture.h"
 
 namespace twinrank::test {
 namespace {
 
 using testing::HasSubstr;
-
-struct Outcome {
-  int status = 0;
-  std::string out;
-  std::string err;
-};
-
-class Command : public testing::Test {
- protected:
-  /// `prefix` is shell code that runs first.
-  Outcome twinrank(const std::string& arguments, const std::string& prefix = "") const {
-    const TemporaryFolder streams;
-    const std::string line = "cd '" + path("") + "' && (" + prefix + " '" TWINRANK_COMMAND "' " +
-                             arguments + ") >'" + (streams / "out") + "' 2>'" + (streams / "err") +
-                             "'";
-    const int status = std::system(line.c_str());
-    return {WEXITSTATUS(status), contents_of(streams / "out"), contents_of(streams / "err")};
-  }
-
-  nlohmann::json json_of(const std::string& arguments, int status = 0) const {
-    const Outcome outcome = twinrank(arguments + " --json");
-    EXPECT_EQ(outcome.status, status) << arguments << ": " << outcome.err;
-    return nlohmann::json::parse(outcome.out);
-  }
-
-  /// One line on standard error with all these parts, and no file made or left.
-  void expect_refusal(const std::string& arguments, const std::vector<std::string>& parts,
-                      int status = 2, const std::string& prefix = "") const {
-    const std::vector<std::string> files = folder_.file_names();
-    const Outcome outcome = twinrank(arguments, prefix);
-    EXPECT_EQ(outcome.status, status) << arguments;
-    EXPECT_EQ(outcome.out, "");
-    EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
-    for (const std::string& part : parts) EXPECT_THAT(outcome.err, HasSubstr(part));
-    EXPECT_THAT(folder_.file_names(), testing::UnorderedElementsAreArray(files));
-  }
-
-  /// Writes bad.h5: a good fixture on 4 ranks, after `spoil`.
-  void make_bad(const std::string& algorithm,
-                const std::function<void(data::Fixture&)>& spoil) const {
-    json_of("generate " + algorithm + " --world 4 -o bad.h5");
-    data::Fixture fixture = data::read_fixture(path("bad.h5"));
-    spoil(fixture);
-    data::write_fixture(path("bad.h5"), fixture);
-  }
-
-  std::string path(const std::string& name) const { return folder_ / name; }
-
- private:
-  TemporaryFolder folder_;
-};
 
 TEST_F(Command, EveryExampleInTheHelpWorks) {
   for (const std::string name :
@@ -169,7 +110,22 @@ TEST_F(Command, RefusesBadUsage) {
   expect_refusal("estimate moe --world 2 --cluster dgx-h10", {"did you mean 'dgx-h100'?"});
 }
 
+TEST_F(Command, RefusesFlagsThatTheBackEndCannotTake) {
+  expect_refusal("run a.h5 --backend gpu", {"'gpu'", "sim or cuda"});
+  expect_refusal("run a.h5 --gpus 2", {"--gpus is for --backend cuda"});
+  expect_refusal("run a.h5 --backend cuda --simd avx2", {"--simd is for --backend sim"});
+  expect_refusal("run a.h5 --backend cuda --process 1", {"--processes is missing"});
+  expect_refusal("run a.h5 --backend cuda --timed-runs 0 --cluster dgx-h100",
+                 {"--timed-runs is 0"});
+  for (const std::string time : {"0", "-1s", "5 m", "inf", "soon"}) {
+    expect_refusal("run a.h5 --backend cuda --timeout='" + time + "'", {"'" + time + "'", "30s"});
+  }
+}
+
 TEST_F(Command, SaysWhatTheMachineLacks) {
+  expect_refusal("run a.h5 --backend cuda", {"plug-in for CUDA", "TWINRANK_PLUGINS"}, 3,
+                 "TWINRANK_PLUGINS=nowhere");
+  expect_refusal("run a.h5 --backend cuda", {"CUDA"}, 3, "CUDA_VISIBLE_DEVICES=");
   expect_refusal("generate moe --world 2 --set tokens=1e12 -o a.h5", {"TiB", "estimate"}, 3);
 }
 

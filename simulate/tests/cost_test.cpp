@@ -1,8 +1,9 @@
 // The cost model against pencil and paper.
 
-#include "harness.h"
+#include "operations/harness.h"
 #include "twinrank/core/attention.h"
 #include "twinrank/core/catalogue.h"
+#include "twinrank/simulate/backend.h"
 
 namespace twinrank::test {
 namespace {

@@ -1,7 +1,8 @@
 // Whole algorithms give the same bits however the simulator goes about them.
 
-#include "harness.h"
+#include "operations/harness.h"
 #include "twinrank/core/catalogue.h"
+#include "twinrank/simulate/backend.h"
 
 namespace twinrank::test {
 namespace {
@@ -104,11 +105,21 @@ TEST(Schedules, ReallyDifferAndASeedReplaysOne) {
       order.push_back(rank.index());
       return Tensors{};
     };
-    run(std::vector<Arrays>(20), description, {.schedule_seed = seed});
+    run(std::vector<Arrays>(20), description, *default_backend(seed));
     return order;
   };
   EXPECT_EQ(order_of_ranks(1), order_of_ranks(1));
   EXPECT_NE(order_of_ranks(1), order_of_ranks(2));
+}
+
+TEST(World, RunsMoreRanksThanTheKernelHasMappingsFor) {
+  constexpr int kRanks = 40'000;
+  const Description count = [](const Rank& rank, const Tensors&) {
+    const Tensor one = rank.full({DType::int64, {1}}, 1);
+    return Tensors{{"count", rank.upload(read(rank.world().all_reduce(one), "count"))}};
+  };
+  EXPECT_EQ(run(std::vector<Arrays>(kRanks), count),
+            std::vector(kRanks, Arrays{{"count", integers({1}, {kRanks})}}));
 }
 
 TEST(Options, AreChecked) {

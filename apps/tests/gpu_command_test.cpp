@@ -1,0 +1,177 @@
+// The command with --backend cuda, on emulated GPUs.
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "command_fixture.h"
+
+namespace twinrank::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+std::string emulate(int gpus, const std::string& options = "") {
+  return fmt::format("twinrank-emulate --gpus {} {} --", gpus, options);
+}
+
+std::string stored(const std::string& name) { return "'" TWINRANK_FIXTURES "/" + name + ".h5'"; }
+
+std::vector<std::string> stored_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : fs::recursive_directory_iterator(TWINRANK_FIXTURES)) {
+    if (entry.path().extension() != ".h5") continue;
+    names.push_back(entry.path().parent_path().filename() / entry.path().stem());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+class EmulatedFixture : public Command, public testing::WithParamInterface<std::string> {};
+
+TEST_P(EmulatedFixture, GivesTheSimulatorsBitsWithAGpuARank) {
+  const int ranks = json_of("run " + stored(GetParam()) + " -o sim.h5").at("world_size");
+  EXPECT_EQ(json_of("validate sim.h5 --backend cuda", 0, emulate(ranks)).at("identical"), true);
+}
+
+INSTANTIATE_TEST_SUITE_P(Stored, EmulatedFixture, testing::ValuesIn(stored_names()),
+                         [](const auto& each) {
+                           std::string name = each.param;
+                           std::ranges::replace_if(
+                               name, [](char c) { return c == '/' || c == '-'; }, '_');
+                           return name;
+                         });
+
+class Emulated : public Command {
+ protected:
+  static std::string eight_rank_fixtures() {
+    return fmt::format("{} {} {} {}", stored("portable/ring-8"), stored("portable/moe-8"),
+                       stored("portable/jagged-8"), stored("portable/conv-8"));
+  }
+
+  void expect_eight_ranks_identical(const std::string& prefix,
+                                    const std::string& flags = "") const {
+    const nlohmann::json report =
+        json_of("validate --backend cuda " + eight_rank_fixtures() + " " + flags, 0, prefix);
+    EXPECT_EQ(report.at("identical"), true);
+    EXPECT_EQ(report.at("files").size(), 4);
+  }
+
+  /// Runs shell code in which `member I ARGUMENT...` is process I of two.
+  Outcome with_two_processes(const std::string& code, int gpus = 2) const {
+    fs::remove_all(path("meet"));
+    fs::create_directory(path("meet"));
+    std::ofstream(path("script")) << "member() { i=$1; shift; exec twinrank \"$@\" --backend cuda "
+                                     "--rendezvous meet --process $i --processes 2; }\n"
+                                  << code;
+    return in_folder(emulate(gpus) + " bash script");
+  }
+};
+
+TEST_F(Emulated, EightRanksShareOneGpuWithoutNccl) {
+  expect_eight_ranks_identical(emulate(1), "--nccl absent.so");
+}
+
+TEST_F(Emulated, EightRanksShareThreeGpusInAnyOrder) {
+  for (const std::string seed : {"1", "2"}) {
+    expect_eight_ranks_identical(emulate(3, "--seed " + seed), "--schedule-seed " + seed);
+  }
+}
+
+TEST_F(Emulated, FourProcessesRunUnderMpirun) {
+  if (!fs::exists(TWINRANK_PROGRAMS "/../lib/twinrank/libtwinrank-mpi.so"))
+    GTEST_SKIP() << "built without MPI";
+  const std::string mpirun =
+      "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
+      "OMPI_MCA_rmaps_base_oversubscribe=1 "
+      "OMPI_MCA_plm_rsh_agent=false ASAN_OPTIONS=detect_leaks=0 " +
+      emulate(4) + " mpirun -n 4";
+  expect_eight_ranks_identical(mpirun);
+  // This one has three ranks, which leaves a process idle.
+  json_of("run " + stored("pytorch/moe-backward") + " -o sim.h5");
+  const nlohmann::json report = json_of("run sim.h5 --backend cuda -o gpu.h5", 0, mpirun);
+  EXPECT_EQ(report.at("measured").at("device_count"), 3);
+  EXPECT_EQ(json_of("compare sim.h5 gpu.h5").at("identical"), true);
+}
+
+TEST_F(Emulated, TwoProcessesShareAGpuOnlyAsTwoHosts) {
+  const std::string validate = " validate " + stored("portable/moe-8");
+  const auto pair = [&](const char* other_host) {
+    return with_two_processes(
+        fmt::format(
+            "NCCL_HOSTID={0} member 1{1} & (NCCL_HOSTID=a member 0{1}); s=$?; wait; exit $s",
+            other_host, validate),
+        1);
+  };
+  EXPECT_THAT(pair("b").out, HasSubstr(": identical"));
+  const Outcome refused = pair("a");
+  EXPECT_EQ(refused.status, 3);
+  EXPECT_THAT(refused.err, HasSubstr("a GPU of its own"));
+}
+
+TEST_F(Emulated, RunReportsTheMeasuredTimeBesideThePrediction) {
+  const std::string run = "run " + stored("pytorch/moe-even") + " --cluster dgx-h100";
+  const nlohmann::json simulated = json_of(run);
+  const nlohmann::json report = json_of(run + " --backend cuda", 0, emulate(2));
+  EXPECT_EQ(report.at("backend"), "cuda");
+  EXPECT_EQ(report.at("digest"), simulated.at("digest"));
+  EXPECT_EQ(report.at("prediction"), simulated.at("prediction"));
+  EXPECT_GT(report.at("measured").at("time_us"), 0);
+  EXPECT_THAT(twinrank(run + " --backend cuda", emulate(2)).out,
+              testing::ContainsRegex("Measured on 2 x PTX emulator .not a GPU.*Predicted on"));
+}
+
+TEST_F(Emulated, ValidateFindsAWrongOutput) {
+  data::Fixture fixture = data::read_fixture(TWINRANK_FIXTURES "/portable/linear-f16.h5");
+  fixture.outputs[0].at("y") = random_array("y", fixture.outputs[0].at("y").type());
+  data::write_fixture(path("wrong.h5"), fixture);
+  EXPECT_EQ(json_of("validate wrong.h5 --backend cuda", 1, emulate(2)).at("identical"), false);
+}
+
+TEST_F(Emulated, SaysWhatTheMachineLacks) {
+  json_of("generate all-gather --world 2 --set shape=200000 -o a.h5");
+  const std::string run = "run a.h5 --backend cuda -o out.h5";
+  expect_refusal(run, {"no GPU", "nvidia-smi"}, 3, emulate(0));
+  expect_refusal(run + " --gpus 3", {"3 GPUs", "sees 2"}, 3, emulate(2));
+  expect_refusal(run + " --nccl absent.so", {"cannot load NCCL", "absent.so", "--nccl"}, 3,
+                 emulate(2));
+  expect_refusal(run, {"on GPU 0", "free of 1.0 MiB", "more GPUs"}, 3,
+                 emulate(2, "--memory-mib 1"));
+}
+
+TEST_F(Emulated, APeerThatNeverComesEndsTheRun) {
+  const Outcome outcome =
+      with_two_processes("member 0 run " + stored("portable/ring-8") + " --timeout 200ms");
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_THAT(outcome.err,
+              HasSubstr("joining the other processes has not finished after 0.2 s, so process 1"));
+}
+
+TEST_F(Emulated, ProcessesWithDifferentFilesAreRefused) {
+  const Outcome outcome =
+      with_two_processes("member 1 run " + stored("portable/moe-8") + " & (member 0 run " +
+                         stored("portable/ring-8") + "); s=$?; wait; exit $s");
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("processes 0 and 1 have different problems"));
+}
+
+TEST_F(Emulated, ADeadOrStuckPeerEndsTheRunWithTheOperationsName) {
+  json_of("generate ring-attention-forward --world 64 --set seq=64 heads=1 head_dim=4 -o a.h5");
+  for (const char* signal : {"KILL", "STOP"}) {
+    // The signal comes once the ring's messages have begun to pass between the processes.
+    const Outcome outcome = with_two_processes(fmt::format(
+        R"(member 1 run a.h5 & peer=$!
+           member 0 run a.h5 --timeout 3s & first=$!
+           until compgen -G "$TWINRANK_EMULATOR_FOLDER/nccl-*-?-?-*" || ! kill -0 $first; do :; done
+           kill -{} $peer; wait $first; s=$?; kill -KILL $peer; exit $s)",
+        signal));
+    EXPECT_EQ(outcome.status, 3) << signal;
+    EXPECT_THAT(outcome.err,
+                testing::ContainsRegex(
+                    "rank [0-9]+'s shift at ring_attention.cpp:[0-9]+ has not finished after 3 s"));
+  }
+}
+
+}  // namespace
+}  // namespace twinrank::test

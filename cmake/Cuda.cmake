@@ -1,0 +1,73 @@
+# Finds what the GPU back end needs. TWINRANK_CUDA_MISSING then says why it is not built, or is empty.
+
+set(TWINRANK_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO for where it can be")
+set(TWINRANK_CUDA_ARCHITECTURES "" CACHE STRING
+    "Such as 80;90. Empty is 80, 90 and, where the toolkit has it, 100")
+
+set(TWINRANK_CUDA_MISSING "")
+if(NOT TWINRANK_CUDA)
+  set(TWINRANK_CUDA_MISSING "TWINRANK_CUDA is OFF")
+else()
+  find_package(CUDAToolkit 12.4 QUIET)
+  find_path(TWINRANK_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} $ENV{NCCL_HOME}/include)
+  if(NOT CUDAToolkit_FOUND)
+    set(TWINRANK_CUDA_MISSING "no nvcc of 12.4 or newer is on the PATH")
+  elseif(NOT TWINRANK_NCCL_INCLUDE_DIR)
+    set(TWINRANK_CUDA_MISSING "nccl.h was not found, and NCCL_HOME can say where it is")
+  endif()
+endif()
+
+if(TWINRANK_CUDA_MISSING)
+  if(TWINRANK_CUDA AND NOT TWINRANK_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "The GPU back end cannot be built: ${TWINRANK_CUDA_MISSING}")
+  elseif(TWINRANK_CUDA)
+    message(WARNING "The GPU back end is skipped: ${TWINRANK_CUDA_MISSING}")
+  endif()
+  return()
+endif()
+
+set(architectures ${TWINRANK_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  set(architectures 80 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100)
+  endif()
+endif()
+# All are assembled from one PTX, so the code that is audited and emulated is the code that ships.
+list(TRANSFORM architectures PREPEND sm_)
+list(JOIN architectures "," codes)
+set(TWINRANK_CUDA_CODES "--generate-code=arch=compute_80,code=[${codes},compute_80]")
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+if(TWINRANK_CCACHE AND NOT CMAKE_CUDA_COMPILER_LAUNCHER)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${TWINRANK_CCACHE})
+endif()
+enable_language(CUDA)
+
+# CMake 3.25.1 does not know that nvcc takes C++20.
+if(NOT cuda_std_20 IN_LIST CMAKE_CUDA_COMPILE_FEATURES)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+
+find_package(Threads REQUIRED)
+find_package(MPI QUIET COMPONENTS C)
+
+add_library(twinrank_cuda_headers INTERFACE)
+target_include_directories(twinrank_cuda_headers SYSTEM INTERFACE
+                           ${CUDAToolkit_INCLUDE_DIRS} ${TWINRANK_NCCL_INCLUDE_DIR})
+
+# twinrank_nvcc_options(TARGET FLAG...): its PTX is left readable, for the audit and the emulator.
+function(twinrank_nvcc_options target)
+  set(options --extended-lambda --expt-relaxed-constexpr --no-compress -Xcompiler=-Wall,-Wextra ${ARGN})
+  if(TWINRANK_WARNINGS_AS_ERRORS)
+    list(APPEND options -Werror=all-warnings)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
+endfunction()

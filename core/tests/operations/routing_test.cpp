@@ -1,0 +1,112 @@
+#include "twinrank/core/routing.h"
+
+#include <numeric>
+
+#include "operations/harness.h"
+#include "support/twins.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::test {
+namespace {
+
+void expect_routes(const Array& logits, std::int64_t top_k) {
+  const Array grad = awkward_array("grad", {DType::float32, {logits.shape()[0], top_k}}, 2);
+  Arrays wanted = twin::route(logits, top_k);
+  wanted.emplace("grad_logits", twin::route_backward(wanted, grad));
+  wanted.merge(twin::place_by_key(wanted.at("experts"), logits.shape()[1]));
+  expect_kernels_give(wanted, {{"logits", logits}, {"grad", grad}}, [&](const Tensors& in) {
+    const Routing routing = route(in.at("logits"), top_k);
+    const Placement placement = place_by_key(routing.experts, logits.shape()[1]);
+    return Tensors{{"probabilities", routing.probabilities},
+                   {"experts", routing.experts},
+                   {"weights", routing.weights},
+                   {"grad_logits", route_backward(routing, in.at("grad"))},
+                   {"positions", placement.positions},
+                   {"counts", placement.counts}};
+  });
+}
+
+TEST(Routing, EqualsItsTwins) {
+  expect_routes(random_array("logits", {DType::float32, {1, 1}}), 1);
+  expect_routes(random_array("logits", {DType::float32, {0, 4}}), 2);
+  expect_routes(random_array("logits", {DType::float32, {9, 5}}, 60), 5);
+  expect_routes(random_array("logits", {DType::float32, {70, 300}}, 3), 8);
+  expect_routes(awkward_array("logits", {DType::float32, {40, 19}}, 36), 3);
+}
+
+TEST(Routing, GivesTiesToTheLowestIndex) {
+  expect_kernels_give(
+      {{"experts", integers({2, 3}, {0, 1, 2, 1, 3, 0}, DType::int32)}},
+      {{"logits", floats({2, 4}, {0, -0.0F, 0, 0, 1, 2, 1, 2})}},
+      [](const Tensors& in) { return Tensors{{"experts", route(in.at("logits"), 3).experts}}; });
+}
+
+TEST(Routing, PlacesAndSumsMoreThanOneBlockOfAGpuHolds) {
+  constexpr std::int64_t kCount = 20'011;
+  constexpr std::int64_t kKeys = 700;
+  internal::Random random(0, "keys", 0);
+  std::vector<std::int64_t> values(kCount);
+  for (std::int64_t& value : values) value = random.below(kKeys);
+  const Array keys = integers({kCount}, values, DType::int32);
+  Arrays wanted = twin::place_by_key(keys, kKeys);
+  const auto rest = std::accumulate(values.begin() + 1, values.end(), std::int64_t{0});
+  wanted.emplace("sums", integers({2}, {values.front(), rest}));
+  expect_kernels_give(wanted, {{"keys", keys}}, [](const Tensors& in) {
+    const Placement placement = place_by_key(in.at("keys"), kKeys);
+    return Tensors{{"positions", placement.positions},
+                   {"counts", placement.counts},
+                   {"sums", sum_segments(in.at("keys"), {1, kCount - 1})}};
+  });
+}
+
+void expect_moves_rows(DType dtype, std::int64_t tokens, std::int64_t width) {
+  const Arrays routing = twin::route(random_array("logits", {DType::float32, {tokens, 7}}), 3);
+  const Array positions = twin::place_by_key(routing.at("experts"), 7).at("positions");
+  const Array& weights = routing.at("weights");
+  const Array x = awkward_array("x", {dtype, {tokens, width}}, 9);
+  const Array rows = awkward_array("rows", {dtype, {tokens * 3, width}}, 9);
+
+  Arrays wanted = twin::combine_backward(x, rows, positions, weights);
+  wanted.insert(
+      {{"dispatched", twin::dispatch(x, positions)},
+       {"combined", twin::combine(rows, positions, weights)},
+       {"summed", twin::combine(rows, positions,
+                                floats(weights.shape(), std::vector<float>(tokens * 3, 1)))}});
+  expect_kernels_give(wanted,
+                      {{"x", x}, {"rows", rows}, {"positions", positions}, {"weights", weights}},
+                      [](const Tensors& in) {
+                        const Tensor& at = in.at("positions");
+                        const CombineGradients grad =
+                            combine_backward(in.at("x"), in.at("rows"), at, in.at("weights"));
+                        return Tensors{{"rows", grad.rows},
+                                       {"weights", grad.weights},
+                                       {"dispatched", dispatch(in.at("x"), at)},
+                                       {"combined", combine(in.at("rows"), at, in.at("weights"))},
+                                       {"summed", combine(in.at("rows"), at, {})}};
+                      });
+}
+
+TEST(DispatchAndCombine, EqualTheirTwins) {
+  for (const DType dtype : kFloatTypes) {
+    expect_moves_rows(dtype, 0, 4);
+    expect_moves_rows(dtype, 5, 1);
+    expect_moves_rows(dtype, 90, 275);
+  }
+}
+
+TEST(Routing, RefusesIndicesThatWouldLeaveItsTensors) {
+  const auto dispatching = [](const std::vector<std::int64_t>& positions) {
+    return running(1, [=](const Rank& rank) {
+      dispatch(rank.zeros({DType::float32, {2, 4}}), rank.upload(integers({2, 1}, positions)));
+    });
+  };
+  EXPECT_THAT(dispatching({0, 2}), throws_saying<Fault>("rank 0: dispatch at routing_test.cpp:",
+                                                        "holds 2, which is outside [0, 2)"));
+  EXPECT_THAT(dispatching({1, 1}), throws_saying<Fault>("holds 1 twice"));
+  EXPECT_THAT(
+      running(1, [](const Rank& rank) { place_by_key(rank.full({DType::int32, {1}}, -1), 4); }),
+      throws_saying<Fault>("keys holds -1"));
+}
+
+}  // namespace
+}  // namespace twinrank::test

@@ -1,0 +1,82 @@
+# The loader needs nothing of CUDA, so every build has it.
+twinrank_library(cuda
+  src/loader/backend.cpp
+  src/loader/shared_library.cpp)
+target_compile_definitions(twinrank_cuda PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(twinrank_cuda PUBLIC twinrank::core PRIVATE ${CMAKE_DL_LIBS})
+
+if(TWINRANK_CUDA_MISSING)
+  twinrank_skipped_test(cuda.All "${TWINRANK_CUDA_MISSING}")
+  return()
+endif()
+
+# plugin(NAME SOURCE...) makes lib/twinrank/libtwinrank-NAME.so, which exports only its entry point.
+function(plugin name)
+  add_library(twinrank-${name} MODULE ${ARGN})
+  set_target_properties(twinrank-${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/twinrank
+    CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(twinrank-${name} PRIVATE src)
+  target_link_libraries(twinrank-${name} PRIVATE twinrank::cuda)
+  target_link_options(twinrank-${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+endfunction()
+
+add_library(twinrank_cuda_kernels STATIC
+  src/kernels/attention_backward.cu
+  src/kernels/attention_forward.cu
+  src/kernels/checks.cu
+  src/kernels/convolution.cu
+  src/kernels/elementwise.cu
+  src/kernels/integers.cu
+  src/kernels/matmul.cu
+  src/kernels/movement.cu
+  src/kernels/routing.cu)
+target_include_directories(twinrank_cuda_kernels PRIVATE src ../core/include)
+twinrank_nvcc_options(twinrank_cuda_kernels ${TWINRANK_CUDA_CODES}
+  -fmad=false -ftz=false -prec-div=true -prec-sqrt=true -Xptxas=-warn-spills)
+
+plugin(cuda
+  src/device/devices.cpp
+  src/device/gpu.cpp
+  src/device/pool.cpp
+  src/device/status.cpp
+  src/device/timeline.cpp
+  src/fetch.cpp
+  src/gpu_executor.cpp
+  src/job.cpp
+  src/operations/launcher.cpp
+  src/operations/operations.cpp
+  src/operations/value_checks.cpp
+  src/processes/folder_link.cpp
+  src/processes/team.cpp
+  src/session.cpp
+  src/transport/collectives.cpp
+  src/transport/nccl.cpp
+  src/transport/transport.cpp
+  src/watch.cpp)
+target_compile_definitions(twinrank-cuda PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(twinrank-cuda PRIVATE
+  twinrank_cuda_kernels twinrank_cuda_headers CUDA::cudart Threads::Threads)
+
+if(MPI_C_FOUND)
+  plugin(mpi src/processes/mpi_link.cpp)
+  target_compile_definitions(twinrank-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(twinrank-mpi PRIVATE MPI::MPI_C)
+endif()
+
+add_subdirectory(emulator)
+
+twinrank_tests(cuda LAUNCHER ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/twinrank-emulate --gpus 8 --
+               LIBRARIES twinrank::cuda twinrank_operation_tests CUDA::cudart SOURCES
+  tests/backend_test.cpp
+  tests/variants.cpp)
+if(TWINRANK_BUILD_TESTS)
+  add_dependencies(cuda_tests twinrank-cuda twinrank-emulate)
+  add_test(NAME cuda.Audit COMMAND twinrank-audit-ptx $<TARGET_FILE:twinrank-cuda>)
+
+  # With these two, the build folder is laid out as the bundle is.
+  configure_file(bundle/check-gpu ${PROJECT_BINARY_DIR}/check-gpu COPYONLY)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/data/fixtures ${PROJECT_BINARY_DIR}/fixtures SYMBOLIC)
+  add_test(NAME cuda.OnARealGpu COMMAND ${PROJECT_BINARY_DIR}/check-gpu ${PROJECT_BINARY_DIR})
+  set_tests_properties(cuda.OnARealGpu PROPERTIES SKIP_RETURN_CODE 3 TIMEOUT 1800)
+endif()

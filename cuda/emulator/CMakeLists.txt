@@ -1,0 +1,67 @@
+# Test equipment. It links nothing of the product, and the product knows nothing of it.
+
+include_directories(.)
+link_libraries(fmt::fmt)
+
+add_library(twinrank_ptx STATIC ptx/fat_binary.cpp ptx/syntax.cpp)
+
+add_library(emulated_cudart SHARED
+  interpreter/control_opcodes.cpp
+  interpreter/decoder.cpp
+  interpreter/floating_opcodes.cpp
+  interpreter/global_memory.cpp
+  interpreter/grid.cpp
+  interpreter/integer_opcodes.cpp
+  interpreter/memory_opcodes.cpp
+  interpreter/names.cpp
+  interpreter/opcodes.cpp
+  interpreter/shared_memory.cpp
+  interpreter/warp_runner.cpp
+  runtime/device_api.cpp
+  runtime/launch_api.cpp
+  runtime/machine.cpp
+  runtime/memory_api.cpp
+  runtime/scheduler.cpp
+  runtime/stream_api.cpp
+  settings.cpp)
+target_link_libraries(emulated_cudart PUBLIC twinrank_cuda_headers PRIVATE twinrank_ptx Threads::Threads)
+# It runs where it is built, and a warp's 32 lanes suit the widest vectors there.
+target_compile_options(emulated_cudart PRIVATE -march=native -ffp-contract=off)
+# Programs ask for each function under a version that is the library's own name.
+target_link_options(emulated_cudart PRIVATE LINKER:--default-symver)
+
+add_library(emulated_nccl SHARED nccl/communicator.cpp nccl/mailbox.cpp nccl/nccl_api.cpp)
+target_link_libraries(emulated_nccl PRIVATE emulated_cudart)
+
+set_target_properties(emulated_cudart PROPERTIES OUTPUT_NAME cudart SOVERSION ${CUDAToolkit_VERSION_MAJOR})
+set_target_properties(emulated_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+set_target_properties(emulated_cudart emulated_nccl PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/emulator)
+
+add_executable(twinrank-emulate tools/emulate.cpp)
+add_dependencies(twinrank-emulate emulated_cudart emulated_nccl)
+
+add_executable(twinrank-audit-ptx tools/audit_ptx.cpp)
+target_link_libraries(twinrank-audit-ptx PRIVATE twinrank_ptx)
+
+if(NOT TWINRANK_BUILD_TESTS)
+  return()
+endif()
+
+set(ptx_alone --generate-code=arch=compute_80,code=compute_80)
+add_executable(planted-faults tests/planted_faults.cu)
+twinrank_nvcc_options(planted-faults ${ptx_alone})
+set_target_properties(planted-faults PROPERTIES CUDA_RUNTIME_LIBRARY None)
+target_link_libraries(planted-faults PRIVATE emulated_cudart emulated_nccl)
+
+add_library(contracted OBJECT tests/product_and_sum.cu)
+twinrank_nvcc_options(contracted ${ptx_alone})
+add_library(uncontracted OBJECT tests/product_and_sum.cu)
+twinrank_nvcc_options(uncontracted ${ptx_alone} -fmad=false)
+
+twinrank_tests(emulator SOURCES tests/strictness_test.cpp)
+target_compile_definitions(emulator_tests PRIVATE
+  TWINRANK_CONTRACTED="$<TARGET_OBJECTS:contracted>"
+  TWINRANK_UNCONTRACTED="$<TARGET_OBJECTS:uncontracted>")
+add_dependencies(emulator_tests
+  planted-faults contracted uncontracted twinrank-emulate twinrank-audit-ptx)

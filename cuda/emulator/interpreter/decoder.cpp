@@ -1,0 +1,163 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "interpreter/names.h"
+#include "interpreter/opcodes.h"
+#include "settings.h"
+
+namespace twinrank::emulator {
+namespace {
+
+using TokenSpan = std::span<const std::string_view>;
+
+class Decoder {
+ public:
+  Decoder(const ptx::Module& module, const ptx::Function& function)
+      : statements_(ptx::parse_body(function.body)) {
+    program_.name = ptx::readable_name(function.name);
+    read_header(function.header);
+    find_labels_and_variables();
+    for (const ptx::Statement& variable : module.variables) {
+      if (std::ranges::count(variable.tokens, ".shared") > 0)
+        names_.declare_variable(variable.tokens);
+    }
+  }
+
+  Program decode() && {
+    for (const ptx::Statement& statement : statements_) {
+      try {
+        take(statement);
+      } catch (const Violation& problem) {
+        throw Violation(fmt::format("{}, in `{}` of {}", problem.what(),
+                                    ptx::one_line(statement.text), program_.name));
+      }
+    }
+    program_.instructions.push_back({.flow = Flow::exit});
+    for (const auto& [name, index] : labels_) program_.instructions[index].is_branch_target = true;
+    return std::move(program_);
+  }
+
+ private:
+  void read_header(TokenSpan tokens) {
+    for (auto token = tokens.begin(); token != tokens.end(); ++token) {
+      if (*token == ".param") {
+        const auto ends = [](std::string_view next) { return next == "," || next == ")"; };
+        names_.declare_variable({token, std::find_if(token, tokens.end(), ends)});
+      } else if (*token == ".maxntid") {
+        program_.most_threads = parse_number(*++token);
+        for (; token + 1 != tokens.end() && token[1] == ","; token += 2) {
+          program_.most_threads *= parse_number(token[2]);
+        }
+      }
+    }
+  }
+
+  void find_labels_and_variables() {
+    std::int64_t instructions = 0;
+    for (const ptx::Statement& statement : statements_) {
+      const std::string_view first = statement.tokens.front();
+      if (statement.is_instruction()) ++instructions;
+      if (first == ".shared" || first == ".local") names_.declare_variable(statement.tokens);
+      if (statement.is_label() && !labels_.emplace(first, instructions).second) {
+        throw Violation(fmt::format("{} has the label {} twice", program_.name, first));
+      }
+    }
+  }
+
+  void take(const ptx::Statement& statement) {
+    const std::string_view first = statement.tokens.front();
+    if (statement.opens_scope()) {
+      names_.open_scope();
+    } else if (statement.closes_scope()) {
+      names_.close_scope();
+    } else if (statement.is_instruction()) {
+      program_.instructions.push_back(instruction_for(statement));
+    } else if (first == ".reg") {
+      names_.declare_registers(statement.tokens);
+    } else if (!statement.is_label() && first != ".shared" && first != ".local" &&
+               first != ".pragma") {
+      throw Violation("a directive that is not emulated");
+    }
+  }
+
+  Instruction instruction_for(const ptx::Statement& statement) {
+    const TokenSpan tokens = statement.tokens;
+    const std::size_t at = statement.opcode_index();
+    Instruction instruction{.text = statement.text};
+    if (at > 0) {
+      instruction.guard = names_.resolve(tokens[at - 1]);
+      instruction.guard_is_negated = tokens[1] == "!";
+    }
+    Opcode opcode(tokens[at]);
+    if (!opcode.types().empty()) instruction.type = opcode.types().back();
+    if (opcode.is("bra")) {
+      instruction.offset = labels_.at(tokens.back());
+    } else {
+      read_operands(tokens.subspan(at + 1), instruction);
+    }
+    give_meaning(opcode, instruction);
+    note_shared_access(opcode, instruction);
+    return instruction;
+  }
+
+  void read_operands(TokenSpan tokens, Instruction& instruction) {
+    bool in_address = false;
+    for (auto token = tokens.begin(); token != tokens.end(); ++token) {
+      const auto signed_number = [&] {
+        return *token == "-" ? -parse_number(*++token) : parse_number(*token);
+      };
+      if (*token == "[" || *token == "]") {
+        in_address = *token == "[";
+      } else if (*token == "+" && in_address) {
+        ++token;
+        instruction.offset = static_cast<std::int64_t>(signed_number());
+      } else if (*token == "|") {
+        instruction.second_result = names_.resolve(*++token);
+      } else if (*token != "," && *token != "{" && *token != "}") {
+        if (instruction.operand_count == Instruction::kMostOperands) refuse_opcode();
+        instruction.operands[instruction.operand_count++] =
+            *token == "-" ? names_.constant(signed_number()) : names_.resolve(*token);
+      }
+    }
+  }
+
+  static void give_meaning(Opcode& opcode, Instruction& instruction) {
+    for (const auto family : {integer_meaning, memory_meaning, control_meaning, floating_meaning}) {
+      const std::optional<Meaning> meaning = family(opcode, instruction);
+      if (!meaning) continue;
+      const bool drops_a_result = instruction.second_result != kSink && !opcode.is("shfl");
+      if (!opcode.is_understood() || meaning->operands != instruction.operand_count ||
+          drops_a_result)
+        break;
+      instruction.run = meaning->run;
+      return;
+    }
+    refuse_opcode();
+  }
+
+  [[noreturn]] static void refuse_opcode() {
+    throw Violation("an instruction that is not emulated");
+  }
+
+  void note_shared_access(const Opcode& opcode, const Instruction& instruction) {
+    if ((opcode.is("ld") || opcode.is("st")) &&
+        (instruction.space == Space::shared || instruction.space == Space::generic)) {
+      const unsigned size_bytes = instruction.type.width / 8 * (instruction.operand_count - 1);
+      program_.shared_cell_bytes = std::min(program_.shared_cell_bytes, size_bytes);
+    }
+  }
+
+  std::vector<ptx::Statement> statements_;
+  Program program_;
+  Names names_{program_};
+  std::unordered_map<std::string_view, std::int64_t> labels_;
+};
+
+}  // namespace
+
+Program decode(const ptx::Module& module, const ptx::Function& function) {
+  return Decoder(module, function).decode();
+}
+
+}  // namespace twinrank::emulator

@@ -1,0 +1,143 @@
+#include "interpreter/grid.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "interpreter/opcodes.h"
+#include "interpreter/warp_runner.h"
+#include "settings.h"
+
+namespace twinrank::emulator {
+namespace {
+
+Dimensions position_of(std::uint64_t index, const Dimensions& sizes) {
+  return {static_cast<std::uint32_t>(index % sizes[0]),
+          static_cast<std::uint32_t>(index / sizes[0] % sizes[1]),
+          static_cast<std::uint32_t>(index / sizes[0] / sizes[1])};
+}
+
+Bits lane_special(std::string_view name, int lane) {
+  const Bits below = (Bits{1} << lane) - 1;
+  if (name == "%laneid") return lane;
+  if (name == "%lanemask_lt") return below;
+  if (name == "%lanemask_le") return (below << 1) | 1;
+  if (name == "%lanemask_ge") return ~below;
+  if (name == "%lanemask_gt") return ~below << 1;
+  throw Violation(fmt::format("the register {} is not emulated", name));
+}
+
+class GridRunner {
+ public:
+  GridRunner(Launch& launch, KernelMemory& global)
+      : launch_(launch),
+        program_(*launch.program),
+        shared_(program_.static_shared_bytes + launch.dynamic_shared_bytes,
+                program_.shared_cell_bytes) {
+    const std::uint64_t warps = (volume(launch.block) + kWarpLanes - 1) / kWarpLanes;
+    // Kept between launches, since a large kernel's registers take longer to map than to use.
+    static std::vector<Lanes>& registers = *new std::vector<Lanes>;
+    registers.resize(std::max(registers.size(), warps * program_.registers));
+    for (std::uint64_t index = 0; index < warps; ++index) {
+      Warp warp{&registers[index * program_.registers], static_cast<int>(index), &global, &shared_,
+                launch.parameters};
+      for (const auto& [where, value] : program_.constants) warp.registers[where].fill(value);
+      set_specials(warp, [](std::string_view name) { return !names_block(name); });
+      warps_.emplace_back(program_, std::move(warp));
+    }
+  }
+
+  void run_block(std::uint64_t index) {
+    block_ = position_of(index, launch_.grid);
+    shared_.start_block();
+    for (WarpRunner& runner : warps_) start(runner);
+    while (const Instruction* barrier = run_to_barrier()) pass(*barrier);
+  }
+
+ private:
+  static bool names_block(std::string_view special) { return special.starts_with("%ctaid."); }
+
+  void set_specials(Warp& warp, bool (*is_wanted)(std::string_view)) const {
+    for (const auto& [where, name] : program_.specials) {
+      if (!is_wanted(name)) continue;
+      Lanes& lanes = warp.registers[where];
+      const std::size_t axis = name.back() - 'x';
+      if (names_block(name)) {
+        lanes.fill(block_.at(axis));
+      } else if (name.starts_with("%ntid.") || name.starts_with("%nctaid.")) {
+        lanes.fill((name.starts_with("%ntid.") ? launch_.block : launch_.grid).at(axis));
+      } else {
+        for_each_lane(kAllLanes, [&, special = name](int lane) {
+          lanes[lane] = special.starts_with("%tid.")
+                            ? position_of(warp.thread(lane), launch_.block).at(axis)
+                            : lane_special(special, lane);
+        });
+      }
+    }
+  }
+
+  void start(WarpRunner& runner) const {
+    Warp& warp = runner.warp();
+    set_specials(warp, names_block);
+    warp.local.assign(program_.local_bytes * kWarpLanes, kPoison);
+    const std::uint64_t threads = volume(launch_.block) - warp.thread(0);
+    runner.start(threads >= kWarpLanes ? kAllLanes : (Mask{1} << threads) - 1);
+  }
+
+  /// Null once every thread has exited.
+  const Instruction* run_to_barrier() {
+    const Instruction* barrier = nullptr;
+    for (WarpRunner& runner : warps_) {
+      try {
+        const Instruction* reached = runner.run_to_barrier();
+        if (reached != nullptr && barrier != nullptr && reached != barrier) {
+          throw Violation("the warps of a block wait at different barriers");
+        }
+        if (reached != nullptr) barrier = reached;
+      } catch (const Violation& problem) {
+        const Warp& warp = runner.warp();
+        throw Violation(fmt::format("{}\n  in `{}`, thread {} of block ({}, {}, {})",
+                                    problem.what(), ptx::one_line(runner.current().text),
+                                    warp.thread(warp.last_lane), block_[0], block_[1], block_[2]));
+      }
+    }
+    return barrier;
+  }
+
+  void pass(const Instruction& barrier) {
+    if (BarrierVote{barrier.variant} != BarrierVote::none) count_votes(barrier);
+    shared_.pass_barrier();
+    for (WarpRunner& runner : warps_) {
+      if (runner.live_lanes() != 0) runner.pass_barrier();
+    }
+  }
+
+  void count_votes(const Instruction& barrier) {
+    bool any = false;
+    bool all = true;
+    for (WarpRunner& runner : warps_) {
+      const Mask in_favour = lanes_where(runner.warp().operand(barrier, 2)) & runner.live_lanes();
+      any |= in_favour != 0;
+      all &= in_favour == runner.live_lanes();
+    }
+    const bool outcome = BarrierVote{barrier.variant} == BarrierVote::any ? any : all;
+    for (WarpRunner& runner : warps_) runner.warp().operand(barrier, 0).fill(outcome ? 1 : 0);
+  }
+
+  const Launch& launch_;
+  const Program& program_;
+  SharedMemory shared_;
+  std::vector<WarpRunner> warps_;
+  Dimensions block_{};
+};
+
+}  // namespace
+
+void run_grid(Launch& launch, GlobalMemory& memory, const Actor& actor) {
+  KernelMemory global(memory, actor);
+  GridRunner runner(launch, global);
+  for (std::uint64_t block = 0; block < volume(launch.grid); ++block) runner.run_block(block);
+  global.note_uses();
+}
+
+}  // namespace twinrank::emulator

@@ -1,0 +1,48 @@
+#include "interpreter/opcodes.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace twinrank::emulator {
+
+std::optional<Type> type_named(std::string_view name) {
+  if (name == "pred") return Type{.width = 1, .mask = 1};
+  if (name.empty() || std::string_view("busf").find(name.front()) == std::string_view::npos) {
+    return std::nullopt;
+  }
+  unsigned width = 0;
+  const auto [end, error] = std::from_chars(name.begin() + 1, name.end(), width);
+  if (end != name.end() || !std::has_single_bit(width) || width < 8 || width > 64) {
+    return std::nullopt;
+  }
+  Type type{.width = width, .mask = ~Bits{0} >> (64 - width)};
+  if (name.front() == 'f') type.kind = Type::Kind::floating;
+  if (name.front() == 's') {
+    type.kind = Type::Kind::signed_integer;
+    type.sign = Bits{1} << (width - 1);
+  }
+  return type;
+}
+
+Opcode::Opcode(std::string_view text) {
+  const ptx::Tokens parts = ptx::opcode_parts(text);
+  name_ = parts.front();
+  for (const std::string_view part : std::span(parts).subspan(1)) {
+    if (const std::optional<Type> type = type_named(part)) {
+      types_.push_back(*type);
+    } else {
+      modifiers_.push_back(part);
+    }
+  }
+}
+
+bool Opcode::take(std::string_view modifier) { return std::erase(modifiers_, modifier) > 0; }
+
+std::optional<int> Opcode::take_one_of(std::initializer_list<std::string_view> modifiers) {
+  const auto* taken =
+      std::ranges::find_if(modifiers, [&](auto modifier) { return take(modifier); });
+  if (taken == modifiers.end()) return std::nullopt;
+  return static_cast<int>(taken - modifiers.begin());
+}
+
+}  // namespace twinrank::emulator

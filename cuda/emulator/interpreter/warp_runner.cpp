@@ -1,0 +1,78 @@
+#include "interpreter/warp_runner.h"
+
+#include <algorithm>
+
+#include "settings.h"
+
+namespace twinrank::emulator {
+
+Mask WarpRunner::live_lanes() const {
+  Mask lanes = 0;
+  for (const Path& path : paths_) lanes |= path.lanes;
+  return lanes;
+}
+
+const Instruction* WarpRunner::run_to_barrier() {
+  while (!paths_.empty()) {
+    const auto path =
+        std::ranges::find_if(paths_, [&](const Path& each) { return can_move(each); });
+    if (path == paths_.end()) {
+      current_ = &program_->instructions[paths_.front().next];
+      if (paths_.size() == 1 && current_->guard == kZero) return current_;
+      throw Violation("the lanes of a warp wait for each other in different places");
+    }
+    advance(path - paths_.begin());
+    join_paths();
+  }
+  return nullptr;
+}
+
+Mask WarpRunner::enabled(const Instruction& instruction, Mask lanes) const {
+  if (instruction.guard == kZero) return lanes;
+  const Mask holds = lanes_where(warp_.registers[instruction.guard]);
+  return lanes & (instruction.guard_is_negated ? ~holds : holds);
+}
+
+bool WarpRunner::can_move(const Path& path) const {
+  const Instruction& instruction = program_->instructions[path.next];
+  if (instruction.flow != Flow::warp_wide) return instruction.flow != Flow::barrier;
+  const Lanes& members = warp_.operand(instruction, instruction.operand_count - 1);
+  Mask awaited = 0;
+  for_each_lane(enabled(instruction, path.lanes),
+                [&](int lane) { awaited |= static_cast<Mask>(members[lane]); });
+  return (awaited & live_lanes() & ~path.lanes) == 0;
+}
+
+// Runs a stretch of straight code, up to where the path may have to wait or may meet another.
+void WarpRunner::advance(std::size_t path_index) {
+  Path& path = paths_[path_index];
+  const bool is_alone = paths_.size() == 1;
+  for (current_ = &program_->instructions[path.next];; ++current_) {
+    const Mask active = enabled(*current_, path.lanes);
+    ++path.next;
+    if (current_->flow == Flow::exit || current_->flow == Flow::branch) {
+      path.lanes &= ~active;
+      if (current_->flow == Flow::branch) paths_.push_back({current_->offset, active});
+      return;
+    }
+    if (active != 0) current_->run(warp_, *current_, active);
+    const Instruction& following = current_[1];
+    if (following.flow == Flow::barrier ||
+        (!is_alone && (following.flow == Flow::warp_wide || following.is_branch_target))) {
+      return;
+    }
+  }
+}
+
+void WarpRunner::join_paths() {
+  std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
+  if (paths_.size() < 2) return;
+  std::ranges::sort(paths_, {}, &Path::next);
+  for (std::size_t i = paths_.size() - 1; i > 0; --i) {
+    if (paths_[i].next == paths_[i - 1].next)
+      paths_[i - 1].lanes |= std::exchange(paths_[i].lanes, 0);
+  }
+  std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
+}
+
+}  // namespace twinrank::emulator

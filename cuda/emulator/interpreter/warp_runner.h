@@ -1,0 +1,43 @@
+#pragma once
+
+#include "interpreter/program.h"
+
+namespace twinrank::emulator {
+
+/// Runs one warp. Lanes that branch apart form paths, and the path that is furthest behind goes
+/// first, which brings them together again.
+class WarpRunner {
+ public:
+  WarpRunner(const Program& program, Warp warp) : program_(&program), warp_(std::move(warp)) {}
+
+  Warp& warp() { return warp_; }
+  /// The lanes that have not exited.
+  Mask live_lanes() const;
+
+  void start(Mask lanes) { paths_.assign(1, {0, lanes}); }
+  /// Returns the barrier at which all live lanes wait, or null once there are none.
+  const Instruction* run_to_barrier();
+  void pass_barrier() { ++paths_.front().next; }
+
+  /// The instruction that ran last, for a report.
+  const Instruction& current() const { return *current_; }
+
+ private:
+  struct Path {
+    std::int64_t next;
+    Mask lanes;
+  };
+
+  Mask enabled(const Instruction& instruction, Mask lanes) const;
+  bool can_move(const Path& path) const;
+  void advance(std::size_t path_index);
+  void join_paths();
+
+  const Program* program_;
+  Warp warp_;
+  /// In order of `next`, with no two alike.
+  std::vector<Path> paths_;
+  const Instruction* current_ = nullptr;
+};
+
+}  // namespace twinrank::emulator

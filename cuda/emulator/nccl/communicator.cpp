@@ -1,0 +1,196 @@
+#include "nccl/communicator.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+
+namespace twinrank::emulator {
+namespace {
+
+/// What a rank tells the others when it joins.
+struct Seat {
+  pid_t process;
+  int size;
+  int gpu;
+  std::size_t host;
+};
+
+Seat own_seat(int size, int device) {
+  const char* host = std::getenv("NCCL_HOSTID");
+  return {getpid(), size, machine().devices[device],
+          std::hash<std::string_view>()(host != nullptr ? host : "")};
+}
+
+/// By device. NCCL does not promise that two of its kernels can run at once, so here none do.
+std::map<int, Point>& last_kernels() {
+  static auto& kernels = *new std::map<int, Point>;
+  return kernels;
+}
+
+}  // namespace
+
+/// A group's transfers, which progress together. A send is done only once it has been received.
+class Communicator::Kernel {
+ public:
+  explicit Kernel(Communicator& owner) : owner_(&owner) {
+    for (const Transfer& transfer : owner.group_)
+      open_.push_back({transfer, owner.next_mailbox(transfer)});
+    ++owner.running_kernels_;
+  }
+
+  Progress attempt(const Actor& actor) {
+    if (owner_->has_ended_) return Progress::finished;
+    const bool starts = !std::exchange(has_started_, true);
+    for (const auto& [transfer, mailbox] : open_) {
+      if (!starts || !transfer.sends) continue;
+      mailbox.put({machine().memory.use(actor, transfer.buffer, transfer.size_bytes, false),
+                   transfer.size_bytes});
+    }
+    const std::size_t done = std::erase_if(open_, [&](const Open& each) {
+      return each.transfer.sends ? !each.mailbox.is_full() : receive(each, actor);
+    });
+    if (!open_.empty()) return starts || done > 0 ? Progress::some : Progress::none;
+    --owner_->running_kernels_;
+    return Progress::finished;
+  }
+
+  std::string describe_wait() const {
+    const Transfer& first = open_.front().transfer;
+    return fmt::format("as rank {}, to {} {} bytes {} rank {}", owner_->rank_,
+                       first.sends ? "send" : "receive", first.size_bytes,
+                       first.sends ? "to" : "from", first.peer);
+  }
+
+ private:
+  struct Open {
+    Transfer transfer;
+    Mailbox mailbox;
+  };
+
+  bool receive(const Open& open, const Actor& actor) const {
+    const auto& [transfer, mailbox] = open;
+    if (!mailbox.is_full()) return false;
+    const std::vector<std::byte> bytes = mailbox.look();
+    if (bytes.size() != transfer.size_bytes) {
+      throw Violation(
+          fmt::format("a count mismatch: rank {} sends {} bytes, and rank {} expects {}",
+                      transfer.peer, bytes.size(), owner_->rank_, transfer.size_bytes));
+    }
+    std::ranges::copy(bytes, machine().memory.use(actor, transfer.buffer, bytes.size(), true));
+    mailbox.empty();
+    return true;
+  }
+
+  Communicator* owner_;
+  std::vector<Open> open_;
+  bool has_started_ = false;
+};
+
+Communicator::Communicator(std::string id, int size, int rank, bool is_blocking)
+    : id_(std::move(id)), size_(size), rank_(rank), is_blocking_(is_blocking) {
+  if (seat(rank).is_full())
+    throw Violation(fmt::format("rank {} joins a communicator twice", rank));
+  const Seat own = own_seat(size_, device_);
+  seat(rank).put(std::as_bytes(std::span(&own, 1)));
+}
+
+Mailbox Communicator::seat(int rank) const { return {fmt::format("{}-seat-{}", id_, rank), true}; }
+
+bool Communicator::try_join() {
+  const Seat own = own_seat(size_, device_);
+  while (std::ssize(is_remote_) < size_) {
+    const auto rank = static_cast<int>(is_remote_.size());
+    if (!seat(rank).is_full()) return false;
+    Seat other{};
+    std::memcpy(&other, seat(rank).look().data(), sizeof other);
+    if (other.size != size_) throw Violation("the ranks of a communicator disagree about its size");
+    if (rank != rank_ && other.gpu == own.gpu && other.host == own.host) {
+      failure_ = fmt::format("ranks {} and {} are both on GPU {}", rank_, rank, own.gpu);
+    }
+    is_remote_.push_back(other.process != own.process);
+    if (is_remote_.back()) machine().work_in_background();
+  }
+  return true;
+}
+
+void Communicator::add(const Transfer& transfer, Stream& stream) {
+  if (has_ended_ || !failure_.empty()) throw Violation("a communicator is used after its end");
+  if (std::ssize(is_remote_) < size_ || polls_until_launch_ > 0) {
+    throw Violation(
+        "a non-blocking communicator is used before ncclCommGetAsyncError says it is ready");
+  }
+  if (stream.device != device_) {
+    throw Violation(fmt::format("a communicator of GPU {} is given a stream of GPU {}", device_,
+                                stream.device));
+  }
+  if (!group_.empty() && group_stream_ != &stream) {
+    throw Violation("one communicator on two streams of a group is not emulated");
+  }
+  group_stream_ = &stream;
+  group_.push_back(transfer);
+}
+
+void Communicator::end_group() {
+  if (group_.empty()) return;
+  const auto with_self = [&](bool sends) {
+    return std::ranges::count_if(
+        group_, [&](const Transfer& each) { return each.peer == rank_ && each.sends == sends; });
+  };
+  if (with_self(true) != with_self(false)) {
+    throw Violation(
+        fmt::format("rank {} sends to itself, and the receive is not in the same group", rank_));
+  }
+  if (is_blocking_) {
+    launch();
+  } else {
+    polls_until_launch_ = 1 + machine().scheduler.random_below(3);
+    ++group_stream_->awaited_launches;
+  }
+}
+
+ncclResult_t Communicator::poll() {
+  if (has_ended_) throw Violation("a communicator is used after its end");
+  if (!try_join()) return ncclInProgress;
+  if (!failure_.empty()) return ncclInvalidUsage;
+  if (polls_until_launch_ > 0 && --polls_until_launch_ == 0) {
+    --group_stream_->awaited_launches;
+    launch();
+  }
+  return polls_until_launch_ > 0 ? ncclInProgress : ncclSuccess;
+}
+
+void Communicator::launch() {
+  const auto kernel = std::make_shared<Kernel>(*this);
+  Work work{"an NCCL kernel", [kernel](const Actor& actor) { return kernel->attempt(actor); },
+            [kernel] { return kernel->describe_wait(); }};
+  Point& last = last_kernels()[device_];
+  work.after.push_back(last);
+  last = machine().scheduler.enqueue(*group_stream_, std::move(work));
+  group_.clear();
+}
+
+Mailbox Communicator::next_mailbox(const Transfer& transfer) {
+  const std::uint64_t number = messages_so_far_[{transfer.sends, transfer.peer}]++;
+  return {fmt::format("{}-{}-{}-{}", id_, transfer.sends ? rank_ : transfer.peer,
+                      transfer.sends ? transfer.peer : rank_, number),
+          is_remote_[transfer.peer]};
+}
+
+void Communicator::abort() {
+  if (std::exchange(polls_until_launch_, 0) > 0) --group_stream_->awaited_launches;
+  has_ended_ = true;
+}
+
+void Communicator::destroy() {
+  if (has_ended_) throw Violation("a communicator is used after its end");
+  if (running_kernels_ > 0 || polls_until_launch_ > 0) {
+    throw Violation("a communicator is destroyed while its work is still queued");
+  }
+  has_ended_ = true;
+}
+
+}  // namespace twinrank::emulator

@@ -1,0 +1,59 @@
+#include "nccl/mailbox.h"
+
+#include <filesystem>
+#include <fstream>
+#include <unordered_map>
+
+#include "settings.h"
+
+namespace twinrank::emulator {
+namespace {
+
+using Messages = std::unordered_map<std::string, std::vector<std::byte>>;
+
+Messages& local_messages() {
+  static Messages& messages = *new Messages;
+  return messages;
+}
+
+}  // namespace
+
+std::string Mailbox::path() const { return settings().folder + "/" + name_; }
+
+void Mailbox::put(std::span<const std::byte> bytes) const {
+  if (!crosses_processes_) {
+    local_messages()[name_].assign(bytes.begin(), bytes.end());
+    return;
+  }
+  const std::string draft = path() + ".draft";
+  if (!std::ofstream(draft, std::ios::binary)
+           .write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes))
+           .flush()) {
+    throw Violation("cannot write " + draft);
+  }
+  std::filesystem::rename(draft, path());
+}
+
+bool Mailbox::is_full() const {
+  return crosses_processes_ ? std::filesystem::exists(path()) : local_messages().contains(name_);
+}
+
+std::vector<std::byte> Mailbox::look() const {
+  if (!crosses_processes_) return local_messages().at(name_);
+  std::vector<std::byte> bytes(std::filesystem::file_size(path()));
+  if (!std::ifstream(path(), std::ios::binary)
+           .read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes))) {
+    throw Violation("cannot read " + path());
+  }
+  return bytes;
+}
+
+void Mailbox::empty() const {
+  if (crosses_processes_) {
+    std::filesystem::remove(path());
+  } else {
+    local_messages().erase(name_);
+  }
+}
+
+}  // namespace twinrank::emulator

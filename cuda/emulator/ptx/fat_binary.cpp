@@ -1,0 +1,69 @@
+#include "ptx/fat_binary.h"
+
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+
+namespace twinrank::ptx {
+namespace {
+
+/// The magic number, version 1, and a header of 16 bytes.
+constexpr std::string_view kSignature{"\x50\xed\x55\xba\x01\x00\x10\x00", 8};
+constexpr std::size_t kHeaderBytes = 16;
+constexpr std::uint16_t kPtxKind = 1;
+
+template <typename T>
+T field_at(std::string_view bytes, std::size_t offset) {
+  if (offset + sizeof(T) > bytes.size()) throw std::runtime_error("a fat binary is cut short");
+  T value{};
+  std::memcpy(&value, &bytes[offset], sizeof value);
+  return value;
+}
+
+std::size_t size_of(std::string_view fat_binary) {
+  return kHeaderBytes + field_at<std::uint64_t>(fat_binary, kSignature.size());
+}
+
+void add_images(std::string_view fat_binary, std::vector<Image>& images) {
+  const std::size_t before = images.size();
+  for (std::size_t at = kHeaderBytes; at < fat_binary.size();) {
+    const std::string_view entry = fat_binary.substr(at);
+    const auto header_bytes = field_at<std::uint32_t>(entry, 4);
+    const auto payload_bytes = field_at<std::uint64_t>(entry, 8);
+    if (header_bytes == 0) throw std::runtime_error("a fat binary has an entry with no header");
+    at += header_bytes + payload_bytes;
+    if (field_at<std::uint16_t>(entry, 0) != kPtxKind) continue;
+    std::string_view text = entry.substr(header_bytes, payload_bytes);
+    text = text.substr(0, text.find('\0'));
+    if (field_at<std::uint32_t>(entry, 16) != 0 ||
+        text.find(".version") == std::string_view::npos) {
+      throw std::runtime_error("the PTX is compressed; give nvcc --no-compress");
+    }
+    images.push_back({field_at<std::int32_t>(entry, 28), text});
+  }
+  if (images.size() == before) {
+    throw std::runtime_error("a fat binary has no PTX; give nvcc a compute_XX among its codes");
+  }
+}
+
+}  // namespace
+
+std::vector<Image> images_in_fat_binary(const char* fat_binary) {
+  const std::string_view header(fat_binary, kHeaderBytes);
+  if (!header.starts_with(kSignature)) throw std::runtime_error("a fat binary has an unknown form");
+  std::vector<Image> images;
+  add_images({fat_binary, size_of(header)}, images);
+  return images;
+}
+
+std::vector<Image> images_in_file(std::string_view contents) {
+  std::vector<Image> images;
+  for (std::size_t at = contents.find(kSignature); at != std::string_view::npos;) {
+    const std::string_view fat_binary = contents.substr(at, size_of(contents.substr(at)));
+    add_images(fat_binary, images);
+    at = contents.find(kSignature, at + fat_binary.size());
+  }
+  return images;
+}
+
+}  // namespace twinrank::ptx

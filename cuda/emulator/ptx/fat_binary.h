@@ -1,0 +1,23 @@
+#pragma once
+
+// Finds the PTX in what nvcc embeds in a program. NVIDIA does not document the container, so
+// anything unexpected in it is refused.
+
+#include <string_view>
+#include <vector>
+
+namespace twinrank::ptx {
+
+struct Image {
+  /// 80 for compute_80.
+  int architecture = 0;
+  std::string_view text;
+};
+
+/// Throws std::runtime_error if there is no PTX, or if it is compressed.
+std::vector<Image> images_in_fat_binary(const char* fat_binary);
+
+/// The same for every fat binary in a program or library, given the file's contents.
+std::vector<Image> images_in_file(std::string_view contents);
+
+}  // namespace twinrank::ptx

@@ -1,0 +1,220 @@
+// The runtime's calls about kernels. Those that start with __cuda are private to NVIDIA's
+// toolkit, and nvcc generates the code that calls them.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+#include <optional>
+
+#include "interpreter/grid.h"
+#include "ptx/fat_binary.h"
+#include "runtime/machine.h"
+
+using namespace twinrank::emulator;
+namespace ptx = twinrank::ptx;
+
+namespace {
+
+/// What the generated code registers.
+struct FatBinaryWrapper {
+  std::int32_t magic;
+  std::int32_t version;
+  const char* fat_binary;
+};
+
+/// Parsed at its first use, since most programs use few of their kernels.
+class LoadedModule {
+ public:
+  explicit LoadedModule(const char* fat_binary) : fat_binary_(fat_binary) {}
+
+  /// The newest that the emulated GPU can run.
+  ptx::Image image() const {
+    std::vector<ptx::Image> images = ptx::images_in_fat_binary(fat_binary_);
+    std::erase_if(images,
+                  [](const ptx::Image& each) { return each.architecture > kComputeCapability; });
+    if (images.empty()) {
+      throw Violation(
+          fmt::format("the program has no PTX for compute_{} or below", kComputeCapability));
+    }
+    return std::ranges::max(images, {}, &ptx::Image::architecture);
+  }
+
+  Program decoded(std::string_view name) {
+    if (!syntax_) syntax_ = ptx::parse_module(image().text);
+    const auto function = std::ranges::find(syntax_->functions, name, &ptx::Function::name);
+    if (function == syntax_->functions.end())
+      throw Violation(fmt::format("the PTX lacks {}", name));
+    return decode(*syntax_, *function);
+  }
+
+ private:
+  const char* fat_binary_;
+  std::optional<ptx::Module> syntax_;
+};
+
+struct Kernel {
+  const Program& program() { return decoded ? *decoded : decoded.emplace(module->decoded(name)); }
+
+  LoadedModule* module = nullptr;
+  std::string_view name;
+  std::optional<Program> decoded;
+  /// By device.
+  std::set<int> loaded_on;
+  std::map<int, std::size_t> most_dynamic_shared_bytes;
+};
+
+/// By the address of the host's stub.
+std::map<const void*, Kernel>& kernels() {
+  static auto& all = *new std::map<const void*, Kernel>;
+  return all;
+}
+
+/// Unless it is asked not to, CUDA loads a kernel at its first use, and may wait for the GPU then.
+Kernel& load_kernel(Machine& emulated, const void* stub) {
+  const auto kernel = kernels().find(stub);
+  if (kernel == kernels().end()) throw Violation("a function is launched that is no kernel");
+  const char* loading = std::getenv("CUDA_MODULE_LOADING");
+  if (kernel->second.loaded_on.insert(current_device()).second &&
+      (loading == nullptr || std::string_view(loading) != "EAGER")) {
+    emulated.stall("the lazy loading of a kernel");
+  }
+  return kernel->second;
+}
+
+cudaError_t check_limits(Kernel& kernel, const Launch& launch) {
+  constexpr std::uint32_t kMostGridWidth = std::numeric_limits<std::int32_t>::max();
+  constexpr std::uint32_t kMostGridHeight = 65535;
+  if (volume(launch.grid) == 0 || volume(launch.block) == 0 || launch.grid[0] > kMostGridWidth ||
+      std::max(launch.grid[1], launch.grid[2]) > kMostGridHeight ||
+      volume(launch.block) > launch.program->most_threads) {
+    return cudaErrorInvalidConfiguration;
+  }
+  const std::size_t allowed_bytes =
+      kernel.most_dynamic_shared_bytes
+          .try_emplace(current_device(), kDefaultSharedBytes - launch.program->static_shared_bytes)
+          .first->second;
+  return launch.dynamic_shared_bytes <= allowed_bytes ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+struct Configuration {
+  dim3 grid, block;
+  std::size_t shared_bytes;
+  cudaStream_t stream;
+};
+
+thread_local std::vector<Configuration> pending_configurations;
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names are NVIDIA's.
+extern "C" {
+
+void** __cudaRegisterFatBinary(void* wrapper) {
+  return reinterpret_cast<void**>(
+      new LoadedModule(static_cast<FatBinaryWrapper*>(wrapper)->fat_binary));
+}
+
+void __cudaRegisterFunction(void** module, const char* stub, char* /*unused*/, const char* name,
+                            ...) {
+  api_call([&](Machine&) {
+    return kernels().emplace(stub, Kernel{reinterpret_cast<LoadedModule*>(module), name}).second;
+  });
+}
+
+// Modules stay for the life of the process, and a kernel that uses a global variable is refused
+// when it is decoded. So these have nothing to do.
+void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
+void __cudaUnregisterFatBinary(void** /*module*/) {}
+void __cudaRegisterVar(void** /*module*/, ...) {}
+char __cudaInitModule(void** /*module*/) { return 1; }
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, std::size_t shared_bytes,
+                                     cudaStream_t stream) {
+  pending_configurations.push_back({grid, block, shared_bytes, stream});
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, std::size_t* shared_bytes,
+                                       cudaStream_t* stream) {
+  const Configuration& last = pending_configurations.back();
+  *grid = last.grid;
+  *block = last.block;
+  *shared_bytes = last.shared_bytes;
+  *stream = last.stream;
+  pending_configurations.pop_back();
+  return cudaSuccess;
+}
+
+cudaError_t __cudaGetKernel(const void** kernel, const void* stub) {
+  *kernel = stub;
+  return cudaSuccess;
+}
+
+cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                               std::size_t shared_bytes, cudaStream_t stream) {
+  return cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
+}
+
+}  // extern "C"
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+cudaError_t cudaLaunchKernel(const void* func, dim3 grid, dim3 block, void** args,
+                             std::size_t shared_bytes, cudaStream_t stream) {
+  return runtime_call([&](Machine& emulated) {
+    Kernel& kernel = load_kernel(emulated, func);
+    const Program& program = kernel.program();
+    Launch launch{&program,
+                  {grid.x, grid.y, grid.z},
+                  {block.x, block.y, block.z},
+                  shared_bytes,
+                  std::vector<std::byte>(program.parameter_bytes)};
+    if (const cudaError_t status = check_limits(kernel, launch); status != cudaSuccess)
+      return status;
+    for (std::size_t i = 0; i < program.parameters.size(); ++i) {
+      const auto [offset_bytes, size_bytes] = program.parameters[i];
+      std::memcpy(&launch.parameters[offset_bytes], args[i], size_bytes);
+    }
+    emulated.enqueue(emulated.current_devices_stream(stream), program.name,
+                     [launch = std::move(launch)](const Actor& actor) mutable {
+                       run_grid(launch, machine().memory, actor);
+                     });
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int value) {
+  return runtime_call([&](Machine& emulated) {
+    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize) {
+      throw Violation("that attribute of a kernel is not emulated");
+    }
+    Kernel& kernel = load_kernel(emulated, func);
+    if (kernel.program().static_shared_bytes + value > kMostSharedBytes)
+      return cudaErrorInvalidValue;
+    kernel.most_dynamic_shared_bytes[current_device()] = value;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* func) {
+  return runtime_call([&](Machine& emulated) {
+    Kernel& kernel = load_kernel(emulated, func);
+    *attr = {};
+    attr->ptxVersion = kernel.module->image().architecture;
+    attr->binaryVersion = kComputeCapability;
+    attr->sharedSizeBytes = kernel.program().static_shared_bytes;
+    attr->maxThreadsPerBlock = static_cast<int>(kernel.program().most_threads);
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* func,
+                                                                   int /*threads*/,
+                                                                   std::size_t /*shared_bytes*/,
+                                                                   unsigned /*flags*/) {
+  return runtime_call([&](Machine& emulated) {
+    load_kernel(emulated, func);
+    *blocks = 1;
+  });
+}

@@ -1,0 +1,226 @@
+// planted-faults NAME [mended]: small programs that each have one mistake, and the same without it.
+
+#include <nccl.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string_view>
+
+namespace {
+
+constexpr int kCount = 64;
+constexpr std::size_t kBytes = kCount * sizeof(int);
+
+void require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "failed: %s\n", what);
+  std::exit(1);
+}
+
+void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
+
+void check(ncclResult_t status) {
+  require(status == ncclSuccess || status == ncclInProgress, ncclGetLastError(nullptr));
+}
+
+__global__ void count_up(int* out) { out[threadIdx.x] = static_cast<int>(threadIdx.x); }
+
+__global__ void reverse(int* values, bool waits) {
+  __shared__ std::array<int, kCount> tile;
+  tile[threadIdx.x] = values[threadIdx.x];
+  if (waits) __syncthreads();
+  values[threadIdx.x] = tile[kCount - 1 - threadIdx.x];
+}
+
+__global__ void approximate(float* x) { *x = __sinf(*x); }
+__global__ void take_root(float* x) { *x = __fsqrt_rn(*x); }
+
+/// A GPU with a stream, and the numbers from 0 up.
+struct Gpu {
+  explicit Gpu(int number) : device(number) {
+    check(cudaSetDevice(device));
+    stream = new_stream();
+    check(cudaMalloc(&values, kBytes));
+    check(cudaMalloc(&spare, kBytes));
+    count_up<<<1, kCount, 0, stream>>>(values);
+  }
+
+  static cudaStream_t new_stream() {
+    cudaStream_t made = nullptr;
+    check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking));
+    return made;
+  }
+
+  void require_first(const int* array, int wanted) const {
+    int first = 0;
+    check(cudaMemcpyAsync(&first, array, sizeof first, cudaMemcpyDeviceToHost, stream));
+    check(cudaStreamSynchronize(stream));
+    require(first == wanted, "the result is wrong");
+  }
+
+  int device;
+  cudaStream_t stream = nullptr;
+  int* values = nullptr;
+  int* spare = nullptr;
+};
+
+void join(cudaStream_t later, cudaStream_t earlier) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  check(cudaEventRecord(event, earlier));
+  check(cudaStreamWaitEvent(later, event));
+}
+
+void missing_barrier(bool mended) {
+  const Gpu gpu(0);
+  reverse<<<1, kCount, 0, gpu.stream>>>(gpu.values, mended);
+  gpu.require_first(gpu.values, kCount - 1);
+}
+
+void missing_event(bool mended) {
+  const Gpu gpu(0);
+  cudaStream_t other = Gpu::new_stream();
+  if (mended) join(other, gpu.stream);
+  reverse<<<1, kCount, 0, other>>>(gpu.values, true);
+  join(gpu.stream, other);
+  gpu.require_first(gpu.values, kCount - 1);
+}
+
+void write_out_of_bounds(bool mended) {
+  const Gpu gpu(0);
+  count_up<<<1, mended ? kCount : kCount + 1, 0, gpu.stream>>>(gpu.spare);
+  gpu.require_first(gpu.spare, 0);
+}
+
+void other_devices_pointer(bool mended) {
+  const Gpu other(0);
+  const Gpu gpu(1);
+  count_up<<<1, kCount, 0, gpu.stream>>>(mended ? gpu.spare : other.spare);
+  gpu.require_first(gpu.spare, 0);
+}
+
+void use_after_free(bool mended) {
+  const Gpu gpu(0);
+  check(cudaFreeAsync(mended ? gpu.spare : gpu.values, gpu.stream));
+  gpu.require_first(gpu.values, 0);
+}
+
+void fresh_memory(bool mended) {
+  const Gpu gpu(0);
+  if (mended) check(cudaMemsetAsync(gpu.spare, 0, kBytes, gpu.stream));
+  gpu.require_first(gpu.spare, 0);
+}
+
+void unknown_opcode(bool mended) {
+  const Gpu gpu(0);
+  (mended ? take_root : approximate)<<<1, 1, 0, gpu.stream>>>(reinterpret_cast<float*>(gpu.values));
+  gpu.require_first(gpu.values, 0);
+}
+
+/// Two ranks of one communicator, which each send their values to the other's spare array.
+class Pair {
+ public:
+  explicit Pair(bool blocking = true) {
+    ncclUniqueId id{};
+    check(ncclGetUniqueId(&id));
+    check(ncclGroupStart());
+    for (int rank = 0; rank < 2; ++rank) {
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = blocking ? 1 : 0;
+      check(cudaSetDevice(rank));
+      check(ncclCommInitRankConfig(&communicators_[rank], 2, id, rank, &config));
+    }
+    check(ncclGroupEnd());
+    poll();
+  }
+
+  void send(int rank, int count = kCount) const {
+    const Gpu& gpu = gpus_[rank];
+    check(ncclSend(gpu.values, count, ncclInt32, 1 - rank, communicators_[rank], gpu.stream));
+  }
+  void receive(int rank) const {
+    const Gpu& gpu = gpus_[rank];
+    check(ncclRecv(gpu.spare, kCount, ncclInt32, 1 - rank, communicators_[rank], gpu.stream));
+  }
+  void poll() const {
+    for (ncclComm_t communicator : communicators_) {
+      for (ncclResult_t state = ncclInProgress; state == ncclInProgress; check(state)) {
+        check(ncclCommGetAsyncError(communicator, &state));
+      }
+    }
+  }
+  void require_received(int rank) const { gpus_[rank].require_first(gpus_[rank].spare + 5, 5); }
+
+ private:
+  std::array<Gpu, 2> gpus_{Gpu(0), Gpu(1)};
+  std::array<ncclComm_t, 2> communicators_{};
+};
+
+void count_mismatch(bool mended) {
+  const Pair pair;
+  pair.send(0, mended ? kCount : kCount - 1);
+  pair.receive(1);
+  pair.require_received(1);
+}
+
+void ungrouped_send_and_receive(bool mended) {
+  const Pair pair;
+  for (int rank = 0; rank < 2; ++rank) {
+    if (mended) check(ncclGroupStart());
+    pair.send(rank);
+    pair.receive(rank);
+    if (mended) check(ncclGroupEnd());
+  }
+  pair.require_received(0);
+}
+
+void communicators_out_of_order(bool mended) {
+  const Pair first;
+  const Pair second;
+  first.send(0);
+  second.send(0);
+  (mended ? first : second).receive(1);
+  (mended ? second : first).receive(1);
+  first.require_received(1);
+  second.require_received(1);
+}
+
+void unpolled_group(bool mended) {
+  const Pair pair(/*blocking=*/false);
+  pair.send(0);
+  pair.receive(1);
+  if (mended) pair.poll();
+  pair.require_received(1);
+}
+
+void malloc_beside_nccl(bool mended) {
+  const Pair pair;
+  pair.receive(1);
+  if (mended) pair.send(0);
+  void* block = nullptr;
+  check(cudaMalloc(&block, kBytes));
+  if (!mended) pair.send(0);
+  pair.require_received(1);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string_view, void (*)(bool)> programs = {
+      {"missing_barrier", missing_barrier},
+      {"missing_event", missing_event},
+      {"write_out_of_bounds", write_out_of_bounds},
+      {"other_devices_pointer", other_devices_pointer},
+      {"use_after_free", use_after_free},
+      {"fresh_memory", fresh_memory},
+      {"unknown_opcode", unknown_opcode},
+      {"count_mismatch", count_mismatch},
+      {"ungrouped_send_and_receive", ungrouped_send_and_receive},
+      {"communicators_out_of_order", communicators_out_of_order},
+      {"unpolled_group", unpolled_group},
+      {"malloc_beside_nccl", malloc_beside_nccl}};
+  require(argc > 1 && programs.contains(argv[1]), "name a planted fault");
+  programs.at(argv[1])(argc > 2);
+}

@@ -1,0 +1,78 @@
+// The emulator and the audit can fail, and do so only where there is a fault.
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include "support/shell.h"
+
+namespace twinrank::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+constexpr int kFaultStatus = 70;
+
+struct Planted {
+  const char* name;
+  const char* report;
+  int status = kFaultStatus;
+};
+
+class PlantedFault : public testing::TestWithParam<Planted> {};
+
+TEST_P(PlantedFault, IsReportedUnderEverySeedUntilItIsMended) {
+  for (int seed = 0; seed < 5; ++seed) {
+    const std::string command = fmt::format(
+        "twinrank-emulate --gpus 2 --seed {} -- planted-faults {}", seed, GetParam().name);
+    const Outcome faulty = shell(command);
+    EXPECT_EQ(faulty.status, GetParam().status) << command;
+    EXPECT_THAT(faulty.err, ContainsRegex(GetParam().report));
+    const Outcome mended = shell(command + " mended");
+    EXPECT_EQ(mended.status, 0) << command << ": " << mended.err;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Emulator, PlantedFault,
+    testing::Values(
+        Planted{"missing_barrier", "a race in shared memory.*no barrier.*in .*reverse"},
+        Planted{"missing_event", "a race between streams.*no event"},
+        Planted{"write_out_of_bounds", "out of bounds: 4 bytes at offset 256.*thread 64.*count_up"},
+        Planted{"other_devices_pointer", "GPU 1 uses memory of GPU 0"},
+        Planted{"use_after_free", "it was freed"},
+        // Poison shows as a wrong result.
+        Planted{"fresh_memory", "the result is wrong", 1},
+        Planted{"unknown_opcode", "not emulated, in `sin.approx"},
+        Planted{"count_mismatch", "rank 0 sends 252 bytes, and rank 1 expects 256"},
+        Planted{"ungrouped_send_and_receive", "deadlock.*as rank 0, to send.*as rank 1, to send"},
+        Planted{"communicators_out_of_order", "deadlock.*one order"},
+        Planted{"unpolled_group", "poll ncclCommGetAsyncError first"},
+        Planted{"malloc_beside_nccl", "deadlock: the host waits in cudaMalloc"}),
+    [](const auto& each) { return each.param.name; });
+
+TEST(Emulator, PassesOnAStatusButNeverHidesAFault) {
+  EXPECT_EQ(shell("twinrank-emulate -- sh -c 'exit 5'").status, 5);
+  EXPECT_EQ(shell("twinrank-emulate -- sh -c 'planted-faults use_after_free; true'").status,
+            kFaultStatus);
+  const Outcome misused = shell("twinrank-emulate --gpus many -- true");
+  EXPECT_EQ(misused.status, 2);
+  EXPECT_THAT(misused.err, HasSubstr("--gpus is 'many'"));
+}
+
+TEST(Audit, RefusesAContraction) {
+  const Outcome contracted = shell("twinrank-audit-ptx '" TWINRANK_CONTRACTED "'");
+  EXPECT_EQ(contracted.status, 1);
+  EXPECT_THAT(contracted.out,
+              HasSubstr("1 of fma.rn.f32 that the compiler made in product_and_sum"));
+  EXPECT_EQ(shell("twinrank-audit-ptx '" TWINRANK_UNCONTRACTED "'").status, 0);
+}
+
+TEST(Audit, RefusesAnApproximationAndAFileWithoutKernels) {
+  EXPECT_THAT(shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/planted-faults'").out,
+              HasSubstr("sin.approx"));
+  EXPECT_EQ(shell("twinrank-audit-ptx /bin/sh").status, 2);
+}
+
+}  // namespace
+}  // namespace twinrank::test

@@ -1,0 +1,105 @@
+// twinrank-audit-ptx FILE...: checks every floating-point instruction in built programs.
+//
+// Compiler flags can be overridden, and library functions bring approximations with them, so only
+// the instructions tell whether a kernel follows the `portable` arithmetic. It is an allow-list,
+// since a search for what is forbidden would miss whatever nobody thought of.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <map>
+#include <sstream>
+#include <stdexcept>
+#include <utility>
+
+#include "ptx/fat_binary.h"
+#include "ptx/syntax.h"
+
+namespace twinrank::ptx {
+namespace {
+
+using namespace std::string_view_literals;
+
+/// Correctly rounded, with subnormals kept. ptxas never fuses what has an explicit rounding.
+constexpr std::array kExact = {"add.rn.f32"sv,     "sub.rn.f32"sv,     "mul.rn.f32"sv,
+                               "div.rn.f32"sv,     "rcp.rn.f32"sv,     "sqrt.rn.f32"sv,
+                               "neg.f32"sv,        "abs.f32"sv,        "cvt.f32.f16"sv,
+                               "cvt.rn.f16.f32"sv, "cvt.rn.f32.s32"sv, "cvt.rn.f32.u32"sv,
+                               "cvt.rn.f32.s64"sv, "cvt.rn.f32.u64"sv};
+
+/// The compiler makes these too: out of a product and a sum, or a comparison and a choice. Those
+/// that we wrote follow the declaration of a register of the name below, as nvcc strips comments.
+constexpr std::array kOnlyWhereIntended = {"fma.rn.f32"sv, "max.f32"sv};
+constexpr std::string_view kIntended = "intended";
+
+/// They move, compare or choose, and change no value unless they flush.
+constexpr std::array kPassive = {"ld"sv, "st"sv, "mov"sv, "selp"sv, "setp"sv};
+
+bool is_among(std::string_view word, const auto& words) {
+  return std::ranges::count(words, word) > 0;
+}
+
+bool is_floating_type(std::string_view part) {
+  return std::ranges::any_of(
+      std::array{"f16"sv, "f32"sv, "f64"sv, "bf16"sv, "tf32"sv, "e2m"sv, "e3m"sv, "e4m"sv, "e5m"sv},
+      [&](std::string_view type) { return part.starts_with(type); });
+}
+
+bool is_allowed(std::string_view opcode, const Tokens& parts, bool is_marked) {
+  return is_among(opcode, kExact) || (is_among(opcode, kOnlyWhereIntended) && is_marked) ||
+         (is_among(parts.front(), kPassive) && !is_among("ftz", parts));
+}
+
+struct Tally {
+  int functions = 0;
+  int allowed = 0;
+  int refused = 0;
+};
+
+void audit(const Function& function, Tally& tally) {
+  std::map<std::string_view, int> refused;
+  bool marks_next = false;
+  for (const Statement& statement : parse_body(function.body)) {
+    const bool is_marked =
+        std::exchange(marks_next, statement.is_directive() && statement.tokens.back() == kIntended);
+    if (!statement.is_instruction()) continue;
+    const std::string_view opcode = statement.tokens.at(statement.opcode_index());
+    const Tokens parts = opcode_parts(opcode);
+    if (std::ranges::none_of(parts, is_floating_type)) continue;
+    ++(is_allowed(opcode, parts, is_marked) ? tally.allowed : refused[opcode]);
+  }
+  ++tally.functions;
+  for (const auto& [opcode, count] : refused) {
+    tally.refused += count;
+    fmt::print("  {} of {}{} in {}\n", count, opcode,
+               is_among(opcode, kOnlyWhereIntended) ? " that the compiler made" : "",
+               readable_name(function.name));
+  }
+}
+
+bool passes(const char* path) {
+  const std::ifstream file(path, std::ios::binary);
+  std::ostringstream buffer;
+  if (!(buffer << file.rdbuf())) throw std::runtime_error(fmt::format("cannot read {}", path));
+  Tally tally;
+  for (const Image& image : images_in_file(buffer.view())) {
+    for (const Function& function : parse_module(image.text).functions) audit(function, tally);
+  }
+  if (tally.functions == 0) throw std::runtime_error(fmt::format("{} has no kernels", path));
+  fmt::print("{}: {} floating-point instructions allowed and {} refused, in {} functions\n", path,
+             tally.allowed, tally.refused, tally.functions);
+  return tally.refused == 0;
+}
+
+}  // namespace
+}  // namespace twinrank::ptx
+
+int main(int argc, char** argv) try {
+  if (argc < 2) throw std::runtime_error("name a program or library that nvcc built");
+  return std::count_if(argv + 1, argv + argc, twinrank::ptx::passes) == argc - 1 ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "twinrank-audit-ptx: %s\n", error.what());
+  return 2;
+}

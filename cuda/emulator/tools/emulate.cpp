@@ -1,0 +1,119 @@
+// twinrank-emulate: runs a command with stand-ins for the CUDA runtime and NCCL first on its path.
+
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <map>
+#include <span>
+
+#include "settings.h"
+
+namespace twinrank::emulator {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kUsage =
+    R"(Runs a program that nvcc built on emulated GPUs, which are stricter than real ones.
+
+Usage: twinrank-emulate [OPTIONS] -- COMMAND...
+
+  --gpus N         how many; the default is 1
+  --memory-mib N   each one's memory; the default is 16384
+  --seed S         picks the order in which streams run; the default is 0
+
+The exit status is the command's, or 70 if the emulator found a fault in any of its processes.
+)";
+
+struct Option {
+  const char* variable;
+  std::uint32_t value;
+};
+
+/// Sets the variables for the options, and returns what follows "--".
+std::span<char*> apply_options(std::span<char*> words) {
+  std::map<std::string_view, Option> options = {{"--gpus", {kGpusVariable, 1}},
+                                                {"--memory-mib", {kMemoryVariable, 16384}},
+                                                {"--seed", {kSeedVariable, 0}}};
+  for (; !words.empty() && words[0] != std::string_view("--"); words = words.subspan(2)) {
+    const auto option = options.find(words[0]);
+    if (option == options.end()) {
+      throw std::invalid_argument(
+          fmt::format("unknown option '{}'; put -- before the command, or see --help", words[0]));
+    }
+    const std::string_view text = words.size() > 1 ? words[1] : "";
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), option->second.value);
+    if (error != std::errc() || end != text.end() || static_cast<int>(option->second.value) < 0) {
+      throw std::invalid_argument(fmt::format("{} is '{}'; use a whole number", words[0], text));
+    }
+  }
+  if (words.size() < 2) throw std::invalid_argument("a command is missing; put it after --");
+  for (const auto& [name, option] : options) {
+    setenv(option.variable, fmt::to_string(option.value).c_str(), 1);
+  }
+  return words.subspan(1);
+}
+
+void put_stand_ins_first() {
+  const fs::path libraries =
+      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "emulator";
+  if (!fs::exists(libraries)) {
+    throw std::runtime_error(fmt::format("{} is missing; build it", libraries.string()));
+  }
+  const char* others = std::getenv("LD_LIBRARY_PATH");
+  const std::string path =
+      libraries.string() + (others != nullptr ? std::string(":") + others : "");
+  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+}
+
+/// Passes signals on, so that this process lives to remove its folder.
+int run_to_end(std::span<char*> command) {
+  static pid_t child = 0;
+  if (const int error =
+          posix_spawnp(&child, command[0], nullptr, nullptr, command.data(), environ)) {
+    fmt::print(stderr, "twinrank-emulate: cannot run '{}': {}\n", command[0], std::strerror(error));
+    return 127;
+  }
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    std::signal(number, [](int received) { kill(child, received); });
+  }
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+int emulate(std::span<char*> words) {
+  if (!words.empty() &&
+      (words[0] == std::string_view("--help") || words[0] == std::string_view("-h"))) {
+    fmt::print("{}", kUsage);
+    return 0;
+  }
+  const std::span<char*> command = apply_options(words);
+  put_stand_ins_first();
+  std::string folder = fs::temp_directory_path() / "twinrank-emulate-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make " + folder);
+  setenv(kFolderVariable, folder.c_str(), 1);
+  const int status = run_to_end(command);
+  const bool faulted = fs::exists(fs::path(folder) / kFaultFile);
+  fs::remove_all(folder);
+  return faulted ? kFaultStatus : status;
+}
+
+}  // namespace
+}  // namespace twinrank::emulator
+
+int main(int argc, char** argv) try {
+  return twinrank::emulator::emulate({argv + 1, argv + argc});
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "twinrank-emulate: %s\n", error.what());
+  return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 3;
+}

@@ -1,0 +1,58 @@
+#include "device/gpu.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "twinrank/core/error.h"
+
+namespace twinrank::cuda {
+namespace {
+
+constexpr std::size_t kStagingBytes = std::size_t{4} << 20;
+constexpr int kLeastCapability = 8;
+
+}  // namespace
+
+Gpu::Gpu(int device) : device_(device) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "opening a GPU");
+  name_ = properties.name;
+  if (properties.major < kLeastCapability) {
+    throw ResourceError(fmt::format(
+        "GPU {} ({}) has compute capability {}.{}, and twinrank needs {}.0; hide it with "
+        "CUDA_VISIBLE_DEVICES, or use --backend sim",
+        device, name_, properties.major, properties.minor, kLeastCapability));
+  }
+  make_current();
+  compute_stream_ = make_stream();
+  communication_stream_ = make_stream();
+  pool_ = std::make_shared<Pool>(device, compute_stream());
+  void* staging = nullptr;
+  check(cudaHostAlloc(&staging, kStagingBytes, cudaHostAllocDefault), "pinning host memory");
+  staging_.reset(static_cast<std::byte*>(staging));
+}
+
+void Gpu::make_current() const { check(cudaSetDevice(device_), "selecting a GPU"); }
+
+cudaStream_t Gpu::add_stream() {
+  make_current();
+  return own_streams_.emplace_back(make_stream()).get();
+}
+
+std::span<std::byte> Gpu::take_staging(std::size_t size_bytes) {
+  const std::span<std::byte> part(staging_.get() + staged_bytes_,
+                                  std::min(size_bytes, kStagingBytes - staged_bytes_));
+  staged_bytes_ += part.size();
+  return part;
+}
+
+Event Gpu::take_event() {
+  make_current();
+  if (spare_events_.empty()) return make_event();
+  Event event = std::move(spare_events_.back());
+  spare_events_.pop_back();
+  return event;
+}
+
+}  // namespace twinrank::cuda

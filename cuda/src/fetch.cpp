@@ -1,0 +1,38 @@
+#include "fetch.h"
+
+namespace twinrank::cuda {
+
+// A process's tensors share one buffer, which is then its one message to each of the others.
+std::vector<Array> fetch(Machine& machine, std::span<const Held> tensors,
+                         const Activity& activity) {
+  constexpr std::int64_t kAlignmentBytes = 64;
+  Devices& devices = machine.devices;
+  std::vector<std::int64_t> total_bytes(machine.team.size());
+  std::vector<std::int64_t> offsets_bytes;
+  for (const auto& [gpu, tensor] : tensors) {
+    std::int64_t& total = total_bytes[devices.process_of(gpu)];
+    offsets_bytes.push_back(total);
+    total += internal::round_up(tensor.size_bytes(), kAlignmentBytes);
+  }
+  std::vector<Storage> buffers;
+  std::vector<std::span<std::byte>> parts;
+  for (const std::int64_t size_bytes : total_bytes) {
+    parts.emplace_back(buffers.emplace_back(internal::allocate_bytes(size_bytes)).get(),
+                       size_bytes);
+  }
+
+  std::vector<Array> arrays;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [gpu, tensor] = tensors[i];
+    const int process = devices.process_of(gpu);
+    const std::span<std::byte> bytes =
+        parts[process].subspan(offsets_bytes[i], tensor.size_bytes());
+    machine.watch.note(activity);
+    if (devices.is_local(gpu)) devices.download(gpu, bytes, tensor.data());
+    arrays.emplace_back(tensor.type(), Storage(buffers[process], bytes.data()));
+  }
+  machine.team.all_gather(parts, activity);
+  return arrays;
+}
+
+}  // namespace twinrank::cuda

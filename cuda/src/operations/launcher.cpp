@@ -1,0 +1,44 @@
+#include "operations/launcher.h"
+
+namespace twinrank::cuda {
+
+using internal::Operand;
+
+Launcher::Launcher(Devices& devices, int gpu, cudaStream_t stream, const Activity& activity)
+    : devices_(&devices), gpu_(gpu), stream_(stream), activity_(activity) {
+  devices.use(gpu);
+}
+
+void* Launcher::scratch_bytes(kernels::Index size_bytes) {
+  return scratch_.emplace_back(devices_->allocate(gpu_, size_bytes, stream_, activity_)).get();
+}
+
+void* Launcher::upload_bytes(std::span<const std::byte> bytes) {
+  void* copy = scratch_bytes(std::ssize(bytes));
+  devices_->upload(gpu_, static_cast<std::byte*>(copy), bytes, activity_);
+  return copy;
+}
+
+void Launcher::upload_to(const Operand& out, std::span<const std::byte> bytes) {
+  devices_->upload(gpu_, out.data(), bytes, activity_);
+}
+
+void Launcher::check(cudaError_t status) const {
+  if (status != cudaSuccess) cuda::check(status, activity_.text());
+}
+
+const Operand& Launcher::allocate(const Operand& out) {
+  if (out) out.bind(devices_->allocate(gpu_, out.size_bytes(), stream_, activity_));
+  return out;
+}
+
+const Operand& Launcher::allocate_over(const Operand& out, const Operand& spent) {
+  if (spent && spent.type() == out.type() && spent.is_last_reference() &&
+      Pool::is_compute_only(spent.storage())) {
+    out.bind(spent.storage());
+    return out;
+  }
+  return allocate(out);
+}
+
+}  // namespace twinrank::cuda

@@ -1,0 +1,258 @@
+// Each operation, put in the plain terms that its kernels take.
+
+#include "operations/operations.h"
+
+#include <cstring>
+
+#include "twinrank/core/internal/refusals.h"
+
+namespace twinrank::cuda {
+namespace {
+
+using internal::Operand;
+using kernels::Index;
+using kernels::Typed;
+
+template <typename T>
+T* data_of(const Operand& x) {
+  return x ? x.data_as<T>() : nullptr;
+}
+
+Typed typed(const Operand& x) { return x ? Typed{x.data(), x.dtype()} : Typed{}; }
+
+kernels::AttentionSizes sizes_of(const Operand& q) {
+  return {q.dim(0), q.dim(1), q.dim(2), q.dim(3)};
+}
+
+kernels::AttentionBlock block_of(const op::AttentionBlock& block) {
+  const AttentionMask& mask = block.options.mask;
+  return {sizes_of(block.q), block.k.dim(1),      block.k.dim(2), mask.first_query, mask.key_limit,
+          mask.causal,       block.options.scale, typed(block.q), typed(block.k),   typed(block.v)};
+}
+
+kernels::SoftmaxState state_of(const op::SoftmaxState& state) {
+  return {data_of<float>(state.weighted_values), data_of<float>(state.max),
+          data_of<float>(state.sum)};
+}
+
+kernels::Routing routing_of(const Operand& probabilities, const Operand& experts) {
+  return {probabilities.dim(0), probabilities.dim(1), experts.dim(1), data_of<float>(probabilities),
+          data_of<std::int32_t>(experts)};
+}
+
+kernels::Combination combination_of(const Operand& rows, const Operand& positions,
+                                    const Operand& weights) {
+  return {positions.dim(0), positions.dim(1),          rows.dim(1),
+          typed(rows),      data_of<Index>(positions), data_of<float>(weights)};
+}
+
+/// Has a body for every operation, and no catch-all.
+class Visitor {
+ public:
+  Visitor(Launcher& launcher, ValueChecks& checks) : launcher_(launcher), checks_(checks) {}
+
+  void operator()(const op::Fill& op) {
+    const Array element = op.element();
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, element.bytes().data(), element.bytes().size());
+    kernels::fill(launcher_, fresh(op.out).data, op.out.elements(), std::ssize(element.bytes()),
+                  bits);
+  }
+
+  void operator()(const op::Upload& op) {
+    launcher_.upload_to(launcher_.allocate(op.out), op.values.bytes());
+  }
+
+  /// The executor fetches it, along with the other ranks' reads.
+  void operator()(const op::Read& /*op*/) {}
+
+  void operator()(const op::Copy& op) {
+    if (launcher_.allocate(op.out).elements() == 0) return;
+    std::vector<kernels::Piece> pieces;
+    pieces.reserve(op.pieces.size());
+    for (const op::Copy::Piece& piece : op.pieces) {
+      pieces.push_back({op.sources[piece.source].data() + piece.from_bytes,
+                        op.out.data() + piece.to_bytes, piece.run_bytes, piece.runs,
+                        piece.from_pitch_bytes, piece.to_pitch_bytes});
+    }
+    kernels::copy(launcher_, pieces);
+  }
+
+  void operator()(const op::Convert& op) {
+    kernels::convert(launcher_, op.x.elements(), typed(op.x), fresh(op.out));
+  }
+
+  void operator()(const op::Scale& op) {
+    kernels::scale(launcher_, op.x.elements(), typed(op.x), op.operand, op.divides,
+                   over(op.out, op.x));
+  }
+
+  void operator()(const op::Add& op) {
+    launcher_.allocate_over(op.out, op.a);
+    if (op.b.elements() < op.a.elements() && op.out.data() != op.a.data()) {
+      launcher_.check(cudaMemcpyAsync(op.out.data(), op.a.data(), op.a.size_bytes(),
+                                      cudaMemcpyDeviceToDevice, launcher_.stream()));
+    }
+    const Index offset_bytes = op.first_element * element_bytes(op.a.dtype());
+    kernels::add(launcher_, op.b.elements(), {op.a.data() + offset_bytes, op.a.dtype()},
+                 typed(op.b), {op.out.data() + offset_bytes, op.out.dtype()});
+  }
+
+  void operator()(const op::Swiglu& op) {
+    kernels::swiglu(launcher_, op.gate.elements(), typed(op.gate), typed(op.up),
+                    over(op.out, op.gate));
+  }
+
+  void operator()(const op::SwigluBackward& op) {
+    kernels::swiglu_backward(launcher_, op.gate.elements(), typed(op.grad_out), typed(op.gate),
+                             typed(op.up), over(op.grad_gate, op.grad_out), fresh(op.grad_up));
+  }
+
+  void operator()(const op::Matmul& op) {
+    std::vector<kernels::Product> products;
+    products.reserve(op.products.size());
+    for (const op::Matmul::Product& p : op.products) {
+      products.push_back({p.m, p.n, p.k, p.a_start, p.b_start, p.bias_start, p.out_start});
+    }
+    kernels::matmul(launcher_,
+                    {op.transpose_a, op.transpose_b, typed(op.a), typed(op.b), typed(op.bias),
+                     typed(op.accumulator), over(op.out, op.accumulator)},
+                    products);
+  }
+
+  void operator()(const op::Attend& op) {
+    over(op.after.weighted_values, op.before.weighted_values);
+    fresh(op.after.max);
+    fresh(op.after.sum);
+    kernels::attend(launcher_, block_of(op.block), state_of(op.before), state_of(op.after));
+  }
+
+  void operator()(const op::FinishAttention& op) {
+    kernels::finish_attention(launcher_, sizes_of(op.out), state_of(op.state), fresh(op.out),
+                              fresh<float>(op.softmax_lse));
+  }
+
+  void operator()(const op::AttentionDelta& op) {
+    kernels::attention_delta(launcher_, sizes_of(op.dout), typed(op.dout), typed(op.out),
+                             fresh<float>(op.delta));
+  }
+
+  void operator()(const op::AttendBackward& op) {
+    over(op.dq, op.dq_before);
+    kernels::attend_backward(
+        launcher_, {block_of(op.block), typed(op.dout), data_of<float>(op.softmax_lse),
+                    data_of<float>(op.delta), data_of<float>(op.dq_before), data_of<float>(op.dq),
+                    fresh<float>(op.dk), fresh<float>(op.dv)});
+  }
+
+  void operator()(const op::Route& op) {
+    fresh(op.probabilities);
+    fresh(op.experts);
+    kernels::route(launcher_, data_of<float>(op.logits), routing_of(op.probabilities, op.experts),
+                   fresh<float>(op.weights));
+  }
+
+  void operator()(const op::RouteBackward& op) {
+    require_below("experts", op.experts, op.probabilities.dim(1));
+    kernels::route_backward(launcher_, routing_of(op.probabilities, op.experts),
+                            data_of<float>(op.grad_weights), fresh<float>(op.grad_logits));
+  }
+
+  void operator()(const op::PlaceByKey& op) {
+    require_below("keys", op.keys, op.counts.elements());
+    kernels::place_by_key(launcher_, data_of<std::int32_t>(op.keys), op.keys.elements(),
+                          op.counts.elements(), fresh<Index>(op.positions),
+                          fresh<Index>(op.counts));
+  }
+
+  void operator()(const op::Dispatch& op) {
+    require_permutation(op.positions);
+    kernels::dispatch(launcher_, op.tokens.data(), data_of<Index>(op.positions),
+                      {op.positions.dim(0), op.positions.dim(1)},
+                      op.tokens.dim(1) * element_bytes(op.tokens.dtype()), fresh(op.rows).data);
+  }
+
+  void operator()(const op::Combine& op) {
+    require_below("positions", op.positions, op.rows.dim(0));
+    kernels::combine(launcher_, combination_of(op.rows, op.positions, op.weights), fresh(op.out));
+  }
+
+  void operator()(const op::CombineBackward& op) {
+    require_permutation(op.positions);
+    kernels::combine_backward(launcher_, combination_of(op.rows, op.positions, op.weights),
+                              typed(op.grad_out), fresh(op.grad_rows),
+                              fresh<float>(op.grad_weights));
+  }
+
+  void operator()(const op::SumSegments& op) {
+    kernels::sum_segments(launcher_, typed(op.x), op.lengths, fresh<Index>(op.sums));
+  }
+
+  void operator()(const op::CausalConv& op) {
+    const kernels::Convolution in = checked_convolution(op.in);
+    kernels::convolve(launcher_, in, fresh(op.y));
+  }
+
+  void operator()(const op::CausalConvBackward& op) {
+    const kernels::Convolution in = checked_convolution(op.in);
+    kernels::convolve_backward(
+        launcher_, in, typed(op.grad_y),
+        {fresh(op.grad_halo), fresh(op.grad_x), fresh(op.grad_weight), fresh(op.grad_bias)});
+  }
+
+  void operator()(const op::Work& op) {
+    reject(launcher_.activity(), internal::refusal::work_without_values(op.name));
+  }
+
+ private:
+  Typed fresh(const Operand& out) { return typed(launcher_.allocate(out)); }
+  template <typename T>
+  T* fresh(const Operand& out) {
+    return data_of<T>(launcher_.allocate(out));
+  }
+  Typed over(const Operand& out, const Operand& spent) {
+    return typed(launcher_.allocate_over(out, spent));
+  }
+
+  void require_below(const char* role, const Operand& indices, Index limit) {
+    kernels::check_below(launcher_, typed(indices), indices.elements(), limit,
+                         checks_.add(launcher_, [=](Index value) {
+                           return internal::refusal::out_of_range(role, value, limit);
+                         }));
+  }
+
+  void require_permutation(const Operand& positions) {
+    require_below("positions", positions, positions.elements());
+    kernels::check_distinct(launcher_, data_of<Index>(positions), positions.elements(),
+                            checks_.add(launcher_, internal::refusal::repeated_position));
+  }
+
+  kernels::Convolution checked_convolution(const op::ConvInputs& in) {
+    kernels::check_ascending(
+        launcher_, typed(in.cu_seqlens), in.cu_seqlens.elements(),
+        checks_.add(launcher_, [](Index) { return internal::refusal::unordered_starts(); }));
+    return {.tokens = in.x.dim(0),
+            .channels = in.x.dim(1),
+            .width = in.weight.dim(1),
+            .first_token = in.first_token,
+            .halo_tokens = in.halo.dim(0),
+            .sequence_starts = in.cu_seqlens.elements(),
+            .silu = in.silu,
+            .halo = typed(in.halo),
+            .x = typed(in.x),
+            .weight = typed(in.weight),
+            .bias = typed(in.bias),
+            .cu_seqlens = typed(in.cu_seqlens)};
+  }
+
+  Launcher& launcher_;
+  ValueChecks& checks_;
+};
+
+}  // namespace
+
+void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation) {
+  std::visit(Visitor(launcher, checks), operation);
+}
+
+}  // namespace twinrank::cuda

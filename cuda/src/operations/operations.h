@@ -1,0 +1,12 @@
+#pragma once
+
+#include "operations/launcher.h"
+#include "operations/value_checks.h"
+#include "twinrank/core/internal/operation.h"
+
+namespace twinrank::cuda {
+
+/// Gives the operation's outputs their memory, and queues the kernels that fill them.
+void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation);
+
+}  // namespace twinrank::cuda

@@ -1,0 +1,40 @@
+#include "transport/nccl.h"
+
+#include <fmt/format.h>
+
+#include "twinrank/core/error.h"
+
+namespace twinrank::cuda {
+namespace {
+
+/// Before it, a GPU may write straight into a peer's buffer, which pooled memory does not allow.
+constexpr int kLeastMinorVersion = 23;
+
+SharedLibrary load_nccl(std::string path) {
+  if (path.empty()) path = environment_variable("TWINRANK_NCCL");
+  if (path.empty()) path = "libnccl.so.2";
+  SharedLibrary library(path, "NCCL",
+                        "install it and give its libnccl.so.2 to --nccl, or use --gpus 1, which "
+                        "needs none");
+  int version = 0;
+  if (TWINRANK_FUNCTION_IN(library, ncclGetVersion)(&version) != ncclSuccess ||
+      version < NCCL_VERSION(2, kLeastMinorVersion, 0)) {
+    throw ResourceError(fmt::format("{} has NCCL's version code {}; give --nccl 2.{} or newer",
+                                    path, version, kLeastMinorVersion));
+  }
+  return library;
+}
+
+}  // namespace
+
+Nccl::Nccl(const std::string& path) : library(load_nccl(path)) {}
+
+void Nccl::check(ncclResult_t status, const Activity& activity) const {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  throw ResourceError(fmt::format(
+      "NCCL failed in {} ({}: {}); check that every process is alive and has a GPU of its own, and "
+      "set NCCL_DEBUG=WARN for more",
+      activity.text(), error_string(status), last_error(nullptr)));
+}
+
+}  // namespace twinrank::cuda

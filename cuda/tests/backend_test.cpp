@@ -1,0 +1,87 @@
+// What only the GPU back end has.
+
+#include "twinrank/cuda/backend.h"
+
+#include "operations/harness.h"
+
+namespace twinrank::test {
+namespace {
+
+using testing::ElementsAre;
+
+Tensors sum_of_ranks(const Rank& rank, const Tensors& /*in*/) {
+  const Tensor sum = rank.world().all_reduce(rank.full({DType::int64, {1}}, rank.index()));
+  return {{"sum", rank.upload(read(sum, "sum"))}};
+}
+
+TEST(GpuOptions, AreChecked) {
+  EXPECT_THAT([] { cuda::Backend({.gpus = -1}); }, throws_saying<InputError>("gpus is -1"));
+  EXPECT_THAT([] { cuda::Backend({.timeout = {}}); }, throws_saying<InputError>("timeout is 0"));
+  EXPECT_THAT([] { cuda::Backend({.rendezvous = cuda::Rendezvous{".", 2, 2}}); },
+              throws_saying<InputError>("process 2 of 2"));
+  EXPECT_THAT([] { cuda::Backend({.gpus = 9999}); },
+              throws_saying<ResourceError>("9999 GPUs", "ask for fewer"));
+}
+
+TEST(GpuMeasurement, ComesWithAWorkloadThatRepeatsTheReads) {
+  const Problem problem{.inputs = std::vector<Arrays>(3)};
+  EXPECT_FALSE(cuda::Backend().run(algorithm_of(sum_of_ranks), problem).measurement);
+  const Results results =
+      cuda::Backend({.gpus = 1, .timed_runs = 2}).run(algorithm_of(sum_of_ranks), problem);
+  ASSERT_TRUE(results.measurement);
+  const Measurement measurement = results.measurement.value_or(Measurement{});
+  EXPECT_GT(measurement.time.count(), 0);
+  EXPECT_EQ(measurement.device_count, 1);
+  for (int again = 0; again < 2; ++again) {
+    EXPECT_THAT(measurement.workload.host_read("sum", 2).integers(), ElementsAre(3));
+  }
+}
+
+TEST(GpuBackend, GoesOnAfterAFaultAndAcrossWorldSizes) {
+  const Description mismatch = [](const Rank& rank, const Tensors& in) {
+    sum_of_ranks(rank, in);
+    return Tensors{{"y", rank.world().all_gather(rank.zeros({DType::float32, {rank.index()}}))}};
+  };
+  const cuda::Backend backend;
+  EXPECT_THROW(run({{}, {}}, mismatch, backend), Fault);
+  for (const int ranks : {2, 5, 2}) {
+    EXPECT_THAT(run(std::vector<Arrays>(ranks), sum_of_ranks, backend).back().at("sum").integers(),
+                ElementsAre(ranks * (ranks - 1) / 2));
+  }
+}
+
+TEST(GpuBackend, RunsFurtherAheadThanItKeepsEventsFor) {
+  const Description description = [](const Rank& rank, const Tensors&) {
+    Tensor total = rank.zeros({DType::float32, {1}});
+    for (int step = 0; step < 400; ++step) {
+      total = add(rank.world().shift(total, 1), rank.full(total.type(), 1));
+    }
+    return Tensors{{"total", total}};
+  };
+  for (const auto& [name, backend] : world_variants()) {
+    EXPECT_THAT(run({{}, {}}, description, *backend)[1].at("total").numbers(), ElementsAre(400))
+        << name;
+  }
+}
+
+TEST(GpuBackend, UploadsMoreThanItsStagingBufferHolds) {
+  const Array x = random_array("x", {DType::float32, {2'500'000}});
+  expect_kernels_give({{"x", x}}, {{"x", x}}, [](const Tensors& in) { return in; });
+}
+
+// It needs 9 GiB, and is too slow for the emulator. `check-gpu` runs it.
+TEST(LargeTensors, DISABLED_HaveOffsetsBeyond32Bits) {
+  constexpr std::int64_t kSide = 46'400;
+  static_assert(kSide * kSide > std::int64_t{1} << 31);
+  const Description description = [](const Rank& rank, const Tensors&) {
+    const Tensor two = rank.full({DType::bfloat16, {1, 1}}, 2);
+    const Tensor edge = concat({rank.full({DType::bfloat16, {kSide - 1, 1}}, 1), two}, 0);
+    const Tensor square = multiply(matmul(edge, edge, {.transpose_b = true}), 3);
+    const Tensor last_columns = slice(square, 1, kSide - 2, 2);
+    return Tensors{{"corner", slice(last_columns, 0, kSide - 2, 2)}};
+  };
+  EXPECT_THAT(run({{}}, description).front().at("corner").numbers(), ElementsAre(3, 6, 6, 12));
+}
+
+}  // namespace
+}  // namespace twinrank::test

@@ -1,0 +1,34 @@
+// How the tests of operations set the GPU back end up. They suit any number of GPUs, real or not.
+
+#include <cuda_runtime_api.h>
+
+#include "operations/harness.h"
+#include "twinrank/cuda/backend.h"
+
+namespace twinrank::test {
+namespace {
+
+Variant on_gpus(int gpus) {
+  return {std::to_string(gpus) + " GPUs",
+          std::make_shared<cuda::Backend>(cuda::Options{.gpus = gpus})};
+}
+
+}  // namespace
+
+std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> schedule_seed) {
+  return std::make_shared<cuda::Backend>(cuda::Options{.schedule_seed = schedule_seed});
+}
+
+std::vector<Variant> kernel_variants() { return {on_gpus(1)}; }
+
+/// Copies alone, copies mixed with NCCL, and a GPU a rank.
+std::vector<Variant> world_variants() {
+  std::vector<Variant> variants{on_gpus(1)};
+  int visible = 0;
+  EXPECT_EQ(cudaGetDeviceCount(&visible), cudaSuccess);
+  if (visible > 2) variants.push_back(on_gpus(2));
+  if (visible > 1) variants.push_back(on_gpus(visible));
+  return variants;
+}
+
+}  // namespace twinrank::test

@@ -1,0 +1,27 @@
+// How the tests of operations set the simulator up.
+
+#include <fmt/format.h>
+
+#include "operations/harness.h"
+#include "twinrank/simulate/backend.h"
+
+namespace twinrank::test {
+
+std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> schedule_seed) {
+  return std::make_shared<simulate::Backend>(simulate::Options{.schedule_seed = schedule_seed});
+}
+
+/// Every SIMD target, on several threads and on one by turns.
+std::vector<Variant> kernel_variants() {
+  std::vector<Variant> variants;
+  for (const std::string& target : simulate::simd_targets()) {
+    const int threads = variants.size() % 2 == 0 ? 3 : 1;
+    variants.push_back({fmt::format("{} on {} threads", target, threads),
+                        std::make_shared<simulate::Backend>(simulate::Options{threads, target})});
+  }
+  return variants;
+}
+
+std::vector<Variant> world_variants() { return kernel_variants(); }
+
+}  // namespace twinrank::test
