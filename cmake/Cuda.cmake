@@ -63,6 +63,15 @@ add_library(twinrank_cuda_headers INTERFACE)
 target_include_directories(twinrank_cuda_headers SYSTEM INTERFACE
                            ${CUDAToolkit_INCLUDE_DIRS} ${TWINRANK_NCCL_INCLUDE_DIR})
 
+# For `./dev lint`. Clang 19 includes one header that CUDA 13 no longer has, and uses none of it.
+file(WRITE ${PROJECT_BINARY_DIR}/clang-cuda/texture_fetch_functions.h "")
+cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
+string(JOIN "\n" clang_flags -xcuda -std=c++20 --cuda-host-only --cuda-gpu-arch=sm_80
+  --cuda-path=${toolkit} -Wno-unknown-cuda-version -isystem${toolkit}/include/cccl
+  -isystem${TWINRANK_NCCL_INCLUDE_DIR} -idirafter${PROJECT_BINARY_DIR}/clang-cuda
+  -I${PROJECT_SOURCE_DIR}/cuda/src -I${PROJECT_SOURCE_DIR}/core/include)
+file(WRITE ${PROJECT_BINARY_DIR}/clang-cuda-flags.txt "${clang_flags}\n")
+
 # twinrank_nvcc_options(TARGET FLAG...): its PTX is left readable, for the audit and the emulator.
 function(twinrank_nvcc_options target)
   set(options --extended-lambda --expt-relaxed-constexpr --no-compress -Xcompiler=-Wall,-Wextra ${ARGN})

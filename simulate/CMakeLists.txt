@@ -19,6 +19,8 @@ twinrank_library(simulate
   src/kernels/segments.cpp
   src/simd/primitives.cpp)
 target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE hwy::hwy TBB::tbb)
+# Highway includes it again for each target.
+set_source_files_properties(src/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank_operation_tests SOURCES
   tests/cost_test.cpp

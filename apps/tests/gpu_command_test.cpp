@@ -136,7 +136,7 @@ TEST_F(Emulated, SaysWhatTheMachineLacks) {
   expect_refusal(run + " --gpus 3", {"3 GPUs", "sees 2"}, 3, emulate(2));
   expect_refusal(run + " --nccl absent.so", {"cannot load NCCL", "absent.so", "--nccl"}, 3,
                  emulate(2));
-  expect_refusal(run, {"on GPU 0", "free of 1.0 MiB", "more GPUs"}, 3,
+  expect_refusal(run, {"on GPU 0", "free of 1.00 MiB", "more GPUs"}, 3,
                  emulate(2, "--memory-mib 1"));
 }
 

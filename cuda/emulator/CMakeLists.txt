@@ -2,6 +2,10 @@
 
 include_directories(.)
 link_libraries(fmt::fmt)
+if(TWINRANK_SANITIZERS)
+  # They are for the product, and would slow the interpreter many times over.
+  add_host_options(-fno-sanitize=all -U_GLIBCXX_ASSERTIONS -O3)
+endif()
 
 add_library(twinrank_ptx STATIC ptx/fat_binary.cpp ptx/syntax.cpp)
 

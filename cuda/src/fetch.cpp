@@ -16,6 +16,7 @@ std::vector<Array> fetch(Machine& machine, std::span<const Held> tensors,
   }
   std::vector<Storage> buffers;
   std::vector<std::span<std::byte>> parts;
+  parts.reserve(total_bytes.size());
   for (const std::int64_t size_bytes : total_bytes) {
     parts.emplace_back(buffers.emplace_back(internal::allocate_bytes(size_bytes)).get(),
                        size_bytes);

@@ -11,7 +11,7 @@ namespace {
 
 using internal::refuse;
 
-Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+Tensors describe_conv(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = copies_of("cp", rank, parameters).along("cp");
   const ConvLayer layer{
       in.at("weight"), find_tensor(in, "bias"),
@@ -28,7 +28,7 @@ Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& 
   return outputs;
 }
 
-void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_conv(const Parameters& parameters, std::span<const TensorTypes> inputs) {
   check_each_group(parameters, inputs, {"x", "weight", "bias", "cu_seqlens", "grad_y"},
                    [](InputCheck& check) {
                      check.fix("batch", 1, "where sequences are packed");
@@ -64,7 +64,7 @@ void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std
   }
 }
 
-void check_values(const Parameters& parameters, std::span<const Arrays> inputs) {
+void check_conv_values(const Parameters& parameters, std::span<const Arrays> inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   std::vector<std::int64_t> first;
   for (int rank = 0; rank < std::ssize(inputs); ++rank) {
@@ -90,7 +90,7 @@ Array draw_boundaries(internal::Random random, const TensorType& type, std::int6
   return Array::from_integers(type, boundaries);
 }
 
-void size(const Parameters& settings, Workload& workload) {
+void size_conv(const Parameters& settings, Workload& workload) {
   const int ranks = group_size(settings, workload.world_size);
   const TensorType x{
       dtype_setting(settings),
@@ -120,10 +120,10 @@ Algorithm causal_conv1d() {
           {seq_option(), count_option("sequences", "how many are packed into seq, at random", 1),
            count_option("channels", "size of a token", 64), count_option("width", "taps", 4),
            dtype_option(), flag_option("bias", "give the layer a bias"), backward_option()},
-          describe,
-          check,
-          size,
-          check_values};
+          describe_conv,
+          check_conv,
+          size_conv,
+          check_conv_values};
 }
 
 }  // namespace twinrank::entries

@@ -12,7 +12,7 @@ namespace {
 using internal::refuse;
 using Counts = std::vector<std::int64_t>;
 
-Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = copies_of("mp", rank, parameters).along("mp");
   JaggedLayout layout{.key_splits = parameters.integers("key_splits"),
                       .stagger = parameters.integer("stagger"),
@@ -40,7 +40,7 @@ Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& 
   return outputs;
 }
 
-void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_jagged(const Parameters& parameters, std::span<const TensorTypes> inputs) {
   const std::int64_t keys = jagged_keys(parameters, group_size(parameters, std::ssize(inputs)));
   check_each_group(parameters, inputs,
                    {"batch_size", "lengths", "values", "weights", "stride_per_key"},
@@ -97,7 +97,7 @@ void check_examples(const Arrays& inputs, std::int64_t keys, int rank) {
   }
 }
 
-void check_values(const Parameters& parameters, std::span<const Arrays> inputs) {
+void check_jagged_values(const Parameters& parameters, std::span<const Arrays> inputs) {
   const std::int64_t keys = jagged_keys(parameters, group_size(parameters, std::ssize(inputs)));
   for (int rank = 0; rank < std::ssize(inputs); ++rank) {
     check_examples(inputs[rank], keys, rank);
@@ -145,10 +145,10 @@ Algorithm jagged_all_to_all() {
                   .minimum = 0},
            count_option("stagger", "takes the senders from this many runs of ranks in turn", 1)},
           jagged_sizes(),
-          describe,
-          check,
+          describe_jagged,
+          check_jagged,
           size_jagged,
-          check_values};
+          check_jagged_values};
 }
 
 }  // namespace twinrank::entries

@@ -5,7 +5,7 @@
 namespace twinrank::entries {
 namespace {
 
-Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+Tensors describe_linear(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = copies_of("sp", rank, parameters).along("sp");
   const Linear layer{in.at("weight"), find_tensor(in, "bias")};
   const AllGatherLinearForward forward = all_gather_linear_forward(group, in.at("x"), layer);
@@ -17,7 +17,7 @@ Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& 
   return outputs;
 }
 
-void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_linear(const Parameters& parameters, std::span<const TensorTypes> inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   check_each_group(parameters, inputs, {"x", "weight", "bias", "grad_y"}, [&](InputCheck& check) {
     check.floats("x", {"batch", "seq", "hidden"});
@@ -31,7 +31,7 @@ void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
   });
 }
 
-void size(const Parameters& settings, Workload& workload) {
+void size_linear(const Parameters& settings, Workload& workload) {
   const DType dtype = dtype_setting(settings);
   const std::int64_t features = settings.integer("features");
   const Shape x{settings.integer("batch"), tokens_per_rank(settings, workload.world_size),
@@ -56,9 +56,9 @@ Algorithm all_gather_linear() {
            count_option("hidden", "size of a token", 64),
            count_option("features", "outputs of each rank's layer", 32), dtype_option(),
            flag_option("bias", "give the layer a bias"), backward_option()},
-          describe,
-          check,
-          size};
+          describe_linear,
+          check_linear,
+          size_linear};
 }
 
 }  // namespace twinrank::entries

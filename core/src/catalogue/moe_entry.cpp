@@ -34,7 +34,7 @@ Shape as_rows(const Shape& hidden_states) {
   return {hidden_states.elements_between(0, hidden_states.axes() - 1), hidden_states[-1]};
 }
 
-Tensors describe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = copies_of("ep", rank, parameters).along("ep");
   MoeWeights weights;
   for (const Layer& layer : kLayers) {
@@ -82,7 +82,7 @@ void check_rank(InputCheck& check) {
   }
 }
 
-void check(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_moe(const Parameters& parameters, std::span<const TensorTypes> inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   const std::int64_t local = local_experts(parameters, ranks);
   std::vector<std::string> known = {"hidden_states", "grad_out"};
@@ -133,8 +133,8 @@ Algorithm moe() {
        required_count("num_experts", "experts in a group; generate and estimate assume 2 a rank"),
        required_count("top_k", "experts that a token visits; generate and estimate assume 2")},
       moe_sizes(),
-      describe,
-      check,
+      describe_moe,
+      check_moe,
       size_moe};
 }
 

@@ -9,7 +9,7 @@
 namespace twinrank::test {
 namespace {
 
-struct Case {
+struct ConvCase {
   /// tokens, channels
   Shape x;
   std::int64_t width;
@@ -18,7 +18,7 @@ struct Case {
   int awkward_values = 0;
 };
 
-void expect_twins(const Case& c, DType dtype, bool silu_and_bias) {
+void expect_twins(const ConvCase& c, DType dtype, bool silu_and_bias) {
   SCOPED_TRACE(testing::Message() << to_string(TensorType{dtype, c.x}) << " width " << c.width
                                   << " silu " << silu_and_bias);
   const auto array = [&](const char* name, const Shape& shape) {
@@ -49,14 +49,14 @@ void expect_twins(const Case& c, DType dtype, bool silu_and_bias) {
 }
 
 TEST(Convolution, EqualsItsTwins) {
-  const std::vector<Case> cases = {{{1, 1}, 1, 0, {0}},
-                                   {{0, 3}, 4, 9, {0}},
-                                   {{2, 17}, 7, 4, {0, 1, 40}},
-                                   {{530, 19}, 4, 100, {0, 98, 98, 355, 356, 358, 612}},
-                                   {{270, 2}, 300, 280, {0, 5}},
-                                   {{9, 600}, 3, 9, {0, 12}},
-                                   {{30, 70}, 4, 0, {0, 7, 8, 20}, 27}};
-  for (const Case& c : cases) {
+  const std::vector<ConvCase> cases = {{{1, 1}, 1, 0, {0}},
+                                       {{0, 3}, 4, 9, {0}},
+                                       {{2, 17}, 7, 4, {0, 1, 40}},
+                                       {{530, 19}, 4, 100, {0, 98, 98, 355, 356, 358, 612}},
+                                       {{270, 2}, 300, 280, {0, 5}},
+                                       {{9, 600}, 3, 9, {0, 12}},
+                                       {{30, 70}, 4, 0, {0, 7, 8, 20}, 27}};
+  for (const ConvCase& c : cases) {
     for (const DType dtype : kFloatTypes) {
       expect_twins(c, dtype, false);
       expect_twins(c, dtype, true);

@@ -51,7 +51,7 @@ Bits to_half(float x) {
   return sign | std::min((binades << kHalfFractionBits) + places, kHalfInfinity);
 }
 
-std::optional<Meaning> conversion_meaning(Opcode& op, const Type& to, const Type& from) {
+std::optional<Meaning> floating_conversion_meaning(Opcode& op, const Type& to, const Type& from) {
   if (!to.is_floating()) return std::nullopt;
   if (from.is_floating() && from.width == 16 && to.width == 32) {
     return lanewise([](In, Bits a) { return result(from_half(a)); });
@@ -70,7 +70,7 @@ std::optional<Meaning> conversion_meaning(Opcode& op, const Type& to, const Type
 
 /// The variant has a bit for each outcome that satisfies it: 1 less, 2 equal, 4 greater, 8
 /// unordered.
-std::optional<Meaning> comparison_meaning(Opcode& op, Instruction& instruction) {
+std::optional<Meaning> floating_comparison_meaning(Opcode& op, Instruction& instruction) {
   const std::optional<int> relation = op.take_one_of(
       {"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu", "geu"});
   if (!relation) return std::nullopt;
@@ -100,9 +100,10 @@ std::optional<Meaning> rounded_meaning(Opcode& op) {
 
 std::optional<Meaning> floating_meaning(Opcode& opcode, Instruction& instruction) {
   const std::vector<Type>& types = opcode.types();
-  if (opcode.is("cvt") && types.size() == 2) return conversion_meaning(opcode, types[0], types[1]);
+  if (opcode.is("cvt") && types.size() == 2)
+    return floating_conversion_meaning(opcode, types[0], types[1]);
   if (!instruction.type.is_floating() || instruction.type.width != 32) return std::nullopt;
-  if (opcode.is("setp")) return comparison_meaning(opcode, instruction);
+  if (opcode.is("setp")) return floating_comparison_meaning(opcode, instruction);
   if (opcode.is("neg")) return lanewise([](In, Bits a) { return result(-real(a)); });
   if (opcode.is("abs")) return lanewise([](In, Bits a) { return result(std::fabs(real(a))); });
   if (opcode.is("max"))

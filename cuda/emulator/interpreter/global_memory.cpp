@@ -52,9 +52,10 @@ void GlobalMemory::free(const Actor& actor, Address base) {
 }
 
 Allocation& GlobalMemory::find(int device, Address address, std::size_t size_bytes) {
-  auto nearest = allocations_.upper_bound(address + (kGapBytes / 2));
-  if (nearest == allocations_.begin() ||
-      address >= (--nearest)->first + nearest->second.bytes.size() + (kGapBytes / 2)) {
+  const auto next = allocations_.upper_bound(address + (kGapBytes / 2));
+  const auto nearest = next == allocations_.begin() ? allocations_.end() : std::prev(next);
+  if (nearest == allocations_.end() ||
+      address >= nearest->first + nearest->second.bytes.size() + (kGapBytes / 2)) {
     throw Violation(
         fmt::format("address {:#x} is in no allocation: it was freed, or is the host's", address));
   }

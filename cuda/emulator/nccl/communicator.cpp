@@ -156,11 +156,11 @@ ncclResult_t Communicator::poll() {
   if (has_ended_) throw Violation("a communicator is used after its end");
   if (!try_join()) return ncclInProgress;
   if (!failure_.empty()) return ncclInvalidUsage;
-  if (polls_until_launch_ > 0 && --polls_until_launch_ == 0) {
-    --group_stream_->awaited_launches;
-    launch();
-  }
-  return polls_until_launch_ > 0 ? ncclInProgress : ncclSuccess;
+  if (polls_until_launch_ == 0) return ncclSuccess;
+  if (--polls_until_launch_ > 0) return ncclInProgress;
+  --group_stream_->awaited_launches;
+  launch();
+  return ncclSuccess;
 }
 
 void Communicator::launch() {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <deque>
 #include <thread>
 #include <utility>
 
@@ -108,7 +109,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId i
     if (!std::string_view(id.internal, sizeof id.internal).starts_with("nccl-")) {
       throw Violation("a communicator's id does not come from ncclGetUniqueId");
     }
-    *comm = new ncclComm(id.internal, nranks, rank, config == nullptr || config->blocking != 0);
+    static auto& all = *new std::deque<ncclComm>;
+ *comm = &all.emplace_back(id.internal, nranks, rank, config == nullptr || config->blocking != 0);
     return add_to_group(*comm);
   });
 }

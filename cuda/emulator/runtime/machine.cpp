@@ -90,12 +90,12 @@ Machine& machine() {
 }
 
 int& current_device() {
-  thread_local int device = 0;
+  static thread_local int device = 0;
   return device;
 }
 
 cudaError_t& last_error() {
-  thread_local cudaError_t error = cudaSuccess;
+  static thread_local cudaError_t error = cudaSuccess;
   return error;
 }
 

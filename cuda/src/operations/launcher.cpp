@@ -27,18 +27,17 @@ void Launcher::check(cudaError_t status) const {
   if (status != cudaSuccess) cuda::check(status, activity_.text());
 }
 
-const Operand& Launcher::allocate(const Operand& out) {
+void Launcher::allocate(const Operand& out) {
   if (out) out.bind(devices_->allocate(gpu_, out.size_bytes(), stream_, activity_));
-  return out;
 }
 
-const Operand& Launcher::allocate_over(const Operand& out, const Operand& spent) {
+void Launcher::allocate_over(const Operand& out, const Operand& spent) {
   if (spent && spent.type() == out.type() && spent.is_last_reference() &&
       Pool::is_compute_only(spent.storage())) {
     out.bind(spent.storage());
-    return out;
+  } else {
+    allocate(out);
   }
-  return allocate(out);
 }
 
 }  // namespace twinrank::cuda

@@ -23,11 +23,10 @@ class Launcher final : public kernels::Queue {
   void upload_to(const internal::Operand& out, std::span<const std::byte> bytes);
   void check(cudaError_t status) const override;
 
-  /// Gives an output its memory, and returns it. One that is left out stays so.
-  const internal::Operand& allocate(const internal::Operand& out);
+  /// Gives an output its memory. One that is left out stays so.
+  void allocate(const internal::Operand& out);
   /// For a kernel that reads each element of `spent` before it writes that element of `out`.
-  const internal::Operand& allocate_over(const internal::Operand& out,
-                                         const internal::Operand& spent);
+  void allocate_over(const internal::Operand& out, const internal::Operand& spent);
 
  private:
   Devices* devices_;

@@ -60,14 +60,16 @@ class Visitor {
   }
 
   void operator()(const op::Upload& op) {
-    launcher_.upload_to(launcher_.allocate(op.out), op.values.bytes());
+    launcher_.allocate(op.out);
+    launcher_.upload_to(op.out, op.values.bytes());
   }
 
   /// The executor fetches it, along with the other ranks' reads.
   void operator()(const op::Read& /*op*/) {}
 
   void operator()(const op::Copy& op) {
-    if (launcher_.allocate(op.out).elements() == 0) return;
+    launcher_.allocate(op.out);
+    if (op.out.elements() == 0) return;
     std::vector<kernels::Piece> pieces;
     pieces.reserve(op.pieces.size());
     for (const op::Copy::Piece& piece : op.pieces) {
@@ -205,13 +207,17 @@ class Visitor {
   }
 
  private:
-  Typed fresh(const Operand& out) { return typed(launcher_.allocate(out)); }
+  Typed fresh(const Operand& out) {
+    launcher_.allocate(out);
+    return typed(out);
+  }
   template <typename T>
   T* fresh(const Operand& out) {
-    return data_of<T>(launcher_.allocate(out));
+    return static_cast<T*>(fresh(out).data);
   }
   Typed over(const Operand& out, const Operand& spent) {
-    return typed(launcher_.allocate_over(out, spent));
+    launcher_.allocate_over(out, spent);
+    return typed(out);
   }
 
   void require_below(const char* role, const Operand& indices, Index limit) {

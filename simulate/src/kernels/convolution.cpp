@@ -106,10 +106,10 @@ class Band {
 };
 
 /// Writes a part's grad_x, and its chains [width + 1, channels] of the weight's and the bias's.
-class BackwardTask {
+class ConvBackwardTask {
  public:
-  BackwardTask(const Cpu& cpu, const op::CausalConvBackward& op,
-               std::span<const std::int64_t> starts, const Part& part)
+  ConvBackwardTask(const Cpu& cpu, const op::CausalConvBackward& op,
+                   std::span<const std::int64_t> starts, const Part& part)
       : cpu_(cpu),
         op_(op),
         part_(part),
@@ -200,7 +200,7 @@ void execute(const Cpu& cpu, const op::CausalConvBackward& op) {
       cpu.memory.allocate(stretches * chain_floats * std::int64_t{sizeof(float)});
   const Stored chains{DType::float32, storage.get(), channels};
   for_each_part(op.in, [&](const Part& part) {
-    BackwardTask(cpu, op, starts, part)
+    ConvBackwardTask(cpu, op, starts, part)
         .run(chains.from(part.first_token / kTaskTokens * (width + 1), part.first_channel));
   });
 
