@@ -148,12 +148,20 @@ TEST_F(Emulated, APeerThatNeverComesEndsTheRun) {
               HasSubstr("joining the other processes has not finished after 0.2 s, so process 1"));
 }
 
-TEST_F(Emulated, ProcessesWithDifferentFilesAreRefused) {
+TEST_F(Emulated, ProcessesWithDifferentValuesAreRefused) {
+  json_of("generate all-reduce --world 2 --seed 0 -o a.h5");
+  json_of("generate all-reduce --world 2 --seed 1 -o b.h5");
   const Outcome outcome =
-      with_two_processes("member 1 run " + stored("portable/moe-8") + " & (member 0 run " +
-                         stored("portable/ring-8") + "); s=$?; wait; exit $s");
+      with_two_processes("member 1 run b.h5 & (member 0 run a.h5); s=$?; wait; exit $s");
   EXPECT_EQ(outcome.status, 2);
   EXPECT_THAT(outcome.err, HasSubstr("processes 0 and 1 have different problems"));
+}
+
+TEST_F(Emulated, APeerThatFailsAloneIsNotWaitedFor) {
+  const Outcome outcome =
+      with_two_processes("member 1 run absent.h5 & member 0 run " + stored("portable/ring-8"));
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_THAT(outcome.err, HasSubstr("process 1 has left the run"));
 }
 
 TEST_F(Emulated, ADeadOrStuckPeerEndsTheRunWithTheOperationsName) {

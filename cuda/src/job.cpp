@@ -14,7 +14,8 @@ namespace {
 
 using Inputs = std::vector<Named<internal::Input>>;
 
-/// Processes that took different steps would pair the wrong messages.
+/// Processes that took different steps would pair the wrong messages, and ones with different
+/// values would give a mixture.
 void require_one_job(Team& team, const Options& options, const Algorithm& algorithm,
                      const Problem& problem) {
   std::string text =
@@ -23,7 +24,11 @@ void require_one_job(Team& team, const Options& options, const Algorithm& algori
   for (const auto& [name, value] : problem.parameters.values()) text += name + to_string(value);
   for (const Arrays& arrays : problem.inputs) {
     text += '\n';
-    for (const auto& [name, array] : arrays) text += name + to_string(array.type());
+    for (const auto& [name, array] : arrays) {
+      const std::string_view bytes(reinterpret_cast<const char*>(array.bytes().data()),
+                                   array.bytes().size());
+      text += fmt::format("{} {} {}", name, array.type(), std::hash<std::string_view>()(bytes));
+    }
   }
   const std::size_t own = std::hash<std::string>()(text);
   const std::vector<std::size_t> all = team.values_of_all(own, {"starting the run together"});

@@ -110,7 +110,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId i
       throw Violation("a communicator's id does not come from ncclGetUniqueId");
     }
     static auto& all = *new std::deque<ncclComm>;
- *comm = &all.emplace_back(id.internal, nranks, rank, config == nullptr || config->blocking != 0);
+    *comm =
+        &all.emplace_back(id.internal, nranks, rank, config == nullptr || config->blocking != 0);
     return add_to_group(*comm);
   });
 }

@@ -71,7 +71,7 @@ void join(cudaStream_t later, cudaStream_t earlier) {
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
   check(cudaEventRecord(event, earlier));
   check(cudaStreamWaitEvent(later, event));
- check(cudaEventDestroy(event));
+  check(cudaEventDestroy(event));
 }
 
 void missing_barrier(bool mended) {

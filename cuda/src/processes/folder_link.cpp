@@ -30,6 +30,11 @@ class FolderLink final : public Link {
     write(mark, {});
   }
 
+  /// So that the others do not wait out their time limit for a process that has failed.
+  ~FolderLink() override { std::ofstream{farewell(place_.process)}; }
+  FolderLink(const FolderLink&) = delete;
+  FolderLink& operator=(const FolderLink&) = delete;
+
   int index() const override { return place_.process; }
   int size() const override { return place_.processes; }
 
@@ -41,7 +46,7 @@ class FolderLink final : public Link {
     for (int other = 0; other < size(); ++other) {
       if (other == index() || parts[other].empty()) continue;
       const fs::path path = message(other, index());
-      for (std::error_code error; !fs::exists(path, error);) idle(other);
+      while (!has_arrived(path, other)) idle(other);
       take(path, parts[other]);
     }
   }
@@ -49,6 +54,19 @@ class FolderLink final : public Link {
   void close() override {}
 
  private:
+  fs::path farewell(int process) const {
+    return fs::path(place_.folder) / fmt::format("process-{}-left", process);
+  }
+
+  bool has_arrived(const fs::path& path, int sender) const {
+    std::error_code error;
+    const bool has_left = fs::exists(farewell(sender), error);
+    if (fs::exists(path, error)) return true;
+    if (has_left)
+      throw ResourceError(fmt::format("process {} has left the run; look at its output", sender));
+    return false;
+  }
+
   fs::path message(int from, int to) const {
     return fs::path(place_.folder) / fmt::format("{}-from-{}-to-{}", round_, from, to);
   }

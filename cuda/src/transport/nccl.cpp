@@ -7,8 +7,8 @@
 namespace twinrank::cuda {
 namespace {
 
-/// Before it, a GPU may write straight into a peer's buffer, which pooled memory does not allow.
-constexpr int kLeastMinorVersion = 23;
+/// Older ones crash when a non-blocking communicator is made after another has been used.
+constexpr int kLeastVersion = NCCL_VERSION(2, 26, 2);
 
 SharedLibrary load_nccl(std::string path) {
   if (path.empty()) path = environment_variable("TWINRANK_NCCL");
@@ -18,9 +18,9 @@ SharedLibrary load_nccl(std::string path) {
                         "needs none");
   int version = 0;
   if (TWINRANK_FUNCTION_IN(library, ncclGetVersion)(&version) != ncclSuccess ||
-      version < NCCL_VERSION(2, kLeastMinorVersion, 0)) {
-    throw ResourceError(fmt::format("{} has NCCL's version code {}; give --nccl 2.{} or newer",
-                                    path, version, kLeastMinorVersion));
+      version < kLeastVersion) {
+    throw ResourceError(
+        fmt::format("{} has NCCL's version code {}; give --nccl 2.26.2 or newer", path, version));
   }
   return library;
 }

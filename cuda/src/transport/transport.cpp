@@ -48,12 +48,16 @@ Channel& Transport::channel_for(const internal::GroupIdentity& group, const Plac
   return channels_.emplace(std::move(key), std::move(channel)).first->second;
 }
 
-void Transport::connect(Channel& channel) {
-  const Nccl& library = nccl();
-  // NCCL allocates as it connects, which can wait for the whole GPU with no time limit.
+// NCCL allocates as it connects, which needs free memory, and can wait for the whole GPU with no
+// time limit.
+void Transport::make_room_for_nccl(const Channel& channel) {
   devices_->timeline().drain();
   for (const auto& [gpu, port] : channel.ports) devices_->use(gpu).pool().trim();
+}
 
+void Transport::connect(Channel& channel) {
+  const Nccl& library = nccl();
+  make_room_for_nccl(channel);
   const int root = channel.gpus.front();
   ncclUniqueId id{};
   if (devices_->is_local(root)) library.check(library.unique_id(&id), kConnecting);
@@ -93,6 +97,12 @@ void Transport::move(const Channel& channel, std::span<const Message> messages,
     }
   }
   if (crossing.empty()) return;
+
+  // It connects two peers at their first message.
+  const std::size_t known_pairs = connected_pairs_.size();
+  for (const Message* message : crossing)
+    connected_pairs_.emplace(&channel, message->from.gpu, message->to.gpu);
+  if (connected_pairs_.size() > known_pairs) make_room_for_nccl(channel);
 
   ncclResult_t first_failure = ncclSuccess;
   nccl().check(nccl().group_start(), activity);

@@ -9,8 +9,10 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "device/devices.h"
@@ -75,6 +77,7 @@ class Transport {
   };
 
   const Nccl& nccl();
+  void make_room_for_nccl(const Channel& channel);
   void connect(Channel& channel);
   void copy(const Channel& channel, const Message& message);
   ncclResult_t post(const Channel& channel, const Message& message);
@@ -88,6 +91,7 @@ class Transport {
   std::optional<Nccl> nccl_;
   std::map<Key, Channel> channels_;
   std::vector<ncclComm_t> communicators_;
+  std::set<std::tuple<const Channel*, int, int>> connected_pairs_;
 };
 
 }  // namespace twinrank::cuda

@@ -28,7 +28,9 @@ struct Rendezvous {
 struct Options {
   /// How many GPUs a lone process uses. 0 is all that it can see.
   int gpus = 0;
-  /// A run fails if nothing finishes for this long.
+  /// A run fails if nothing finishes on this process's GPUs for this long. If it is then blocked in
+  /// a call to CUDA, NCCL or MPI, no exception can reach it, and 10 s later the process exits with
+  /// status 3.
   std::chrono::duration<double> timeout = std::chrono::minutes(5);
   /// Runs the description this many more times, and measures the fastest. The first run is never
   /// timed, since it also connects the GPUs and fills the memory pools.
@@ -45,6 +47,9 @@ struct Options {
 /// Under `mpirun` or `srun`, or with a rendezvous, each process drives one GPU. They must all make
 /// the same calls with the same arguments, and each gets every rank's outputs. MPI can start only
 /// once, so a program that needs several Backends in turn calls MPI_Init itself.
+///
+/// It sets CUDA_MODULE_LOADING=EAGER, without which a first launch can deadlock with NCCL. A
+/// program that starts CUDA first must set that itself.
 class Backend final : public twinrank::Backend {
  public:
   /// Throws InputError for an option out of range, and ResourceError for what the machine lacks.
