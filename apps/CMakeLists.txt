@@ -1,15 +1,20 @@
 add_executable(twinrank
+  cli/accuracy.cpp
   cli/arguments.cpp
   cli/backend_flags.cpp
+  cli/calibrate.cpp
   cli/check.cpp
+  cli/collective.cpp
   cli/common_flags.cpp
   cli/compare.cpp
   cli/estimate.cpp
   cli/generate.cpp
   cli/list.cpp
   cli/main.cpp
+  cli/prediction_report.cpp
   cli/report_parts.cpp
   cli/run.cpp
+  cli/timing_files.cpp
   cli/validate.cpp)
 target_compile_definitions(twinrank PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
 # The command only reads flags and prints, and its libraries' headers are slow to optimise.

@@ -16,8 +16,10 @@ twinrank_library(core
   src/catalogue/jagged_workload.cpp
   src/catalogue/linear_entry.cpp
   src/catalogue/moe_entry.cpp
+  src/catalogue/moe_logged_routing.cpp
   src/catalogue/moe_workload.cpp
   src/catalogue/sequence_parallel_entries.cpp
+  src/cluster_settings.cpp
   src/dtype.cpp
   src/engine/call.cpp
   src/engine/deadlock.cpp
@@ -25,6 +27,7 @@ twinrank_library(core
   src/engine/fibers.cpp
   src/engine/members.cpp
   src/engine/mismatch.cpp
+  src/engine/past_run.cpp
   src/engine/rank_queue.cpp
   src/engine/run.cpp
   src/engine/world.cpp
@@ -42,7 +45,9 @@ twinrank_library(core
   src/ops/tensor.cpp
   src/parameters.cpp
   src/random.cpp
-  src/shape.cpp)
+  src/shape.cpp
+  src/timing.cpp
+  src/units.cpp)
 target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context)
 # Public, since a compiler that fuses a multiplication and an addition changes the bits.
 target_compile_options(twinrank_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)

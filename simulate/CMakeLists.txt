@@ -1,8 +1,24 @@
 twinrank_library(simulate
   src/backend.cpp
-  src/cost/network.cpp
-  src/cost/roofline.cpp
-  src/cost/timer.cpp
+  src/cost/calibration/calibrate.cpp
+  src/cost/calibration/placed_run.cpp
+  src/cost/calibration/robust_fit.cpp
+  src/cost/network/flows.cpp
+  src/cost/network/group_layout.cpp
+  src/cost/network/max_min.cpp
+  src/cost/network/topology.cpp
+  src/cost/prices/compute.cpp
+  src/cost/prices/kernels.cpp
+  src/cost/prices/nccl.cpp
+  src/cost/replay/clocks.cpp
+  src/cost/replay/communicators.cpp
+  src/cost/replay/explain.cpp
+  src/cost/replay/folding.cpp
+  src/cost/replay/program_writer.cpp
+  src/cost/replay/recording.cpp
+  src/cost/replay/replay.cpp
+  src/cost/replay/traffic.cpp
+  src/cost/usage.cpp
   src/cpu_executor.cpp
   src/estimate.cpp
   src/kernels/attention_backward.cpp
@@ -18,7 +34,7 @@ twinrank_library(simulate
   src/kernels/scratch.cpp
   src/kernels/segments.cpp
   src/simd/primitives.cpp)
-target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE hwy::hwy TBB::tbb)
+target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Eigen hwy::hwy TBB::tbb)
 # Highway includes it again for each target.
 set_source_files_properties(src/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

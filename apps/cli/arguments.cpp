@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <boost/program_options.hpp>
 #include <charconv>
-#include <cmath>
+
 #include <sstream>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/units.h"
 
 namespace twinrank::cli {
 namespace {
@@ -96,16 +97,23 @@ std::optional<std::uint64_t> Arguments::number(std::string_view flag, std::uint6
 std::optional<std::chrono::duration<double>> Arguments::duration(std::string_view flag) const {
   const std::optional<std::string> word = text(flag);
   if (!word) return std::nullopt;
-  const Named<double> seconds_in{{"", 1},   {"ms", 1e-3}, {"s", 1},
-                                 {"m", 60}, {"min", 60},  {"h", 3600}};
-  double count = 0;
-  const char* word_end = word->data() + word->size();
-  const auto [end, error] = std::from_chars(word->data(), word_end, count);
-  const auto unit = seconds_in.find(std::string_view(end, word_end));
-  if (error != std::errc{} || unit == seconds_in.end() || !std::isfinite(count) || count <= 0) {
+  using internal::parse_quantity;
+  const double seconds = parse_quantity(*word, internal::Unit::seconds)
+                             .value_or(parse_quantity(*word, internal::Unit::none).value_or(0));
+  if (seconds <= 0) {
     refuse("--{} is {}; use a time above 0, such as 500ms, 30s or 5m", flag, in_quotes(*word));
   }
-  return std::chrono::duration<double>(count * unit->second);
+  return std::chrono::duration<double>(seconds);
+}
+
+std::optional<std::size_t> Arguments::choice(std::string_view flag,
+                                             const std::vector<std::string>& choices) const {
+  const std::optional<std::string> word = text(flag);
+  if (!word) return std::nullopt;
+  const auto found = std::ranges::find(choices, *word);
+  if (found == choices.end())
+    refuse("--{} is {}; {}", flag, in_quotes(*word), internal::suggest(*word, choices));
+  return found - choices.begin();
 }
 
 std::string Arguments::required(std::string_view flag, std::string_view example) const {

@@ -33,6 +33,9 @@ class Arguments {
                                       std::uint64_t most) const;
   /// "90", "90s", "1.5m" or "250ms", above 0.
   std::optional<std::chrono::duration<double>> duration(std::string_view flag) const;
+  /// The word's place among the choices.
+  std::optional<std::size_t> choice(std::string_view flag,
+                                    const std::vector<std::string>& choices) const;
   /// `example` is a value for it, for the message if it is absent.
   std::string required(std::string_view flag, std::string_view example) const;
 

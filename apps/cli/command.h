@@ -45,5 +45,8 @@ Command compare_command();
 Command validate_command();
 Command check_command();
 Command estimate_command();
+Command collective_command();
+Command calibrate_command();
+Command accuracy_command();
 
 }  // namespace twinrank::cli

@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "twinrank/data/clusters.h"
+
 namespace twinrank::cli {
 namespace {
 
@@ -28,9 +30,17 @@ std::uint64_t seed_from(const Arguments& arguments) {
   return arguments.number("seed", 0, std::numeric_limits<std::uint64_t>::max()).value_or(0);
 }
 
-Workload workload_from(const Arguments& arguments, const Algorithm& algorithm) {
+Cluster cluster_from(const Arguments& arguments) {
+  return data::load_cluster(arguments.required("cluster", "dgx-h100"));
+}
+
+int world_size_from(const Arguments& arguments) {
   arguments.required("world", "8");
-  const auto world_size = static_cast<int>(arguments.number("world", 1, kMaxWorldSize).value_or(0));
+  return static_cast<int>(arguments.number("world", 1, kMaxWorldSize).value_or(0));
+}
+
+Workload workload_from(const Arguments& arguments, const Algorithm& algorithm) {
+  const int world_size = world_size_from(arguments);
   return make_workload(algorithm, world_size, settings_from(arguments));
 }
 

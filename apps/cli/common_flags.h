@@ -6,6 +6,7 @@
 
 #include "arguments.h"
 #include "twinrank/core/algorithm.h"
+#include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::cli {
@@ -13,12 +14,16 @@ namespace twinrank::cli {
 constexpr Flag kWorldFlag{"world", "N", "number of ranks"};
 constexpr Flag kSetFlag{"set", "K=V...",
                         "parameters and sizes, which `twinrank list ALGORITHM` shows", true};
-constexpr Flag kClusterFlag{"cluster", "NAME",
-                            "predict the time on this preset, from `twinrank list`"};
+constexpr Flag kClusterFlag{"cluster", "C", "a preset from `twinrank list`, or a TOML file"};
 
 constexpr Flag kSeedFlag{"seed", "S", "picks the values; the default is 0"};
 
 std::uint64_t seed_from(const Arguments& arguments);
+
+/// The one that --cluster names, which must be given.
+Cluster cluster_from(const Arguments& arguments);
+
+int world_size_from(const Arguments& arguments);
 
 /// From --world and --set.
 Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);

@@ -1,19 +1,51 @@
 #include "command.h"
 #include "common_flags.h"
+#include "prediction_report.h"
 #include "report_parts.h"
 #include "twinrank/core/catalogue.h"
-#include "twinrank/data/clusters.h"
+#include "twinrank/data/fixture.h"
+#include "twinrank/data/text_file.h"
+#include "twinrank/data/timings.h"
 #include "twinrank/simulate/backend.h"
 
 namespace twinrank::cli {
 namespace {
 
+simulate::EstimateOptions estimate_options(const Arguments& arguments) {
+  constexpr int kTracedRanks = 16;
+  simulate::EstimateOptions options{.exact = arguments.has("exact")};
+  if (const auto folding = arguments.choice("folding", {"none", "programs", "clocks"}))
+    options.folding = static_cast<simulate::Folding>(*folding);
+  if (const auto trace = arguments.text("trace")) {
+    data::require_writable(*trace);
+    options.trace_ranks =
+        static_cast<int>(arguments.number("trace-ranks", 1, kMaxWorldSize).value_or(kTracedRanks));
+  } else if (arguments.has("trace-ranks")) {
+    arguments.required("trace", "trace.json");
+  }
+  return options;
+}
+
+Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm) {
+  Workload workload = workload_from(arguments, algorithm);
+  if (const auto path = arguments.text("routing")) {
+    if (std::ranges::any_of(arguments.all("set"), [](const std::string& setting) {
+          return setting.starts_with("skew=");
+        })) {
+      internal::refuse("--routing and skew both give the routing; leave one out");
+    }
+    const Array counts = data::read_routing(*path);
+    about_file(*path, [&] { route_as_logged(workload, counts); });
+  }
+  return workload;
+}
+
 Report estimate(const Arguments& arguments) {
   const Algorithm& algorithm = find_algorithm(arguments.operands().front());
-  const Cluster& cluster = data::find_cluster(arguments.required("cluster", "dgx-h100"));
-  const Workload workload = workload_from(arguments, algorithm);
-  const Report prediction =
-      prediction_report(simulate::estimate(algorithm, workload, cluster), cluster);
+  const Cluster cluster = cluster_from(arguments);
+  const Workload workload = routed_workload(arguments, algorithm);
+  const Prediction prediction =
+      simulate::estimate(algorithm, workload, cluster, estimate_options(arguments));
 
   Report report = heading(algorithm.name, workload.world_size, workload.parameters);
   report.json["inputs"] = Json::object();
@@ -21,8 +53,14 @@ Report estimate(const Arguments& arguments) {
     report.text += fmt::format("  {:18}{} a rank\n", name, type);
     report.json["inputs"][name] = to_string(type);
   }
-  report.text += prediction.text;
-  report.json.update(prediction.json);
+  const Report explanation = prediction_report(prediction, cluster);
+  report.text += explanation.text;
+  report.json.update(explanation.json);
+  if (const auto trace = arguments.text("trace")) {
+    data::write_text(*trace, trace_text(prediction));
+    report.text += fmt::format("Wrote {}, which ui.perfetto.dev opens.\n", *trace);
+    report.json["trace"] = *trace;
+  }
   return report;
 }
 
@@ -31,11 +69,18 @@ Report estimate(const Arguments& arguments) {
 Command estimate_command() {
   return {"estimate",
           "Predict time and memory on a cluster, without computing any value",
-          "ALGORITHM --world N --cluster NAME [--set K=V...]",
+          "ALGORITHM --world N --cluster C [--set K=V...]",
           "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 dtype=bfloat16 skew=0.5",
           1,
           1,
-          {kWorldFlag, kClusterFlag, kSetFlag},
+          {kWorldFlag,
+           kClusterFlag,
+           kSetFlag,
+           {"routing", "LOG.csv", "moe: route as these logged choices or counts do"},
+           {"trace", "OUT.json", "write a timeline that Perfetto opens"},
+           {"trace-ranks", "N", "how many of the first ranks it has; the default is 16"},
+           {"exact", nullptr, "never approximate the sharing of links, however long that takes"},
+           {"folding", "LEVEL", "what like ranks share: clocks, the default; programs; or none"}},
           estimate};
 }
 

@@ -3,6 +3,7 @@
 #include "command.h"
 #include "report_parts.h"
 #include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/simulate/backend.h"
@@ -37,25 +38,43 @@ Report algorithm_report(const Algorithm& algorithm) {
            {"sizes", sizes.json}}};
 }
 
+Report cluster_summary(const Cluster& cluster) {
+  const int domain_gpus = cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
+  const double network_rate =
+      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
+  return {fmt::format("  {:25}{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network a GPU\n",
+                      cluster.name, domain_gpus, cluster.gpu.name,
+                      cluster.nvlink_bytes_per_second / 1e9, network_rate * 8 / 1e9),
+          {{"name", cluster.name},
+           {"gpu", cluster.gpu.name},
+           {"gpu_memory_bytes", static_cast<std::int64_t>(cluster.gpu.memory_bytes)},
+           {"gpus_per_nvlink_domain", domain_gpus},
+           {"nvlink_bytes_per_second", cluster.nvlink_bytes_per_second},
+           {"network_bytes_per_second", network_rate}}};
+}
+
+Report cluster_report(Cluster cluster) {
+  Report report{data::cluster_text(cluster), cluster_summary(cluster).json};
+  for (const internal::Setting& setting : internal::settings_of(cluster)) {
+    const auto source = static_cast<std::size_t>(internal::source_of(cluster, setting.key));
+    report.json["settings"].push_back({{"key", setting.key},
+                                       {"value", setting.text()},
+                                       {"source", internal::source_names().at(source)}});
+  }
+  return report;
+}
+
 Report overview() {
   Report report{"Algorithms (`twinrank list ALGORITHM` shows their parameters and sizes):\n"};
   for (const Algorithm& algorithm : catalogue()) {
     report.text += fmt::format("  {:25}{}\n", algorithm.name, algorithm.summary);
     report.json["algorithms"].push_back(algorithm_report(algorithm).json);
   }
-  report.text += "\nClusters:\n";
+  report.text += "\nClusters (`twinrank list CLUSTER` shows every figure and its source):\n";
   for (const Cluster& cluster : data::cluster_presets()) {
-    report.text += fmt::format(
-        "  {:25}{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network a GPU\n", cluster.name,
-        cluster.gpus_per_nvlink_domain, cluster.gpu.name, cluster.nvlink.bytes_per_second / 1e9,
-        cluster.network.bytes_per_second * 8 / 1e9);
-    report.json["clusters"].push_back(
-        {{"name", cluster.name},
-         {"gpu", cluster.gpu.name},
-         {"gpu_memory_bytes", cluster.gpu.memory_bytes},
-         {"gpus_per_nvlink_domain", cluster.gpus_per_nvlink_domain},
-         {"nvlink_bytes_per_second", cluster.nvlink.bytes_per_second},
-         {"network_bytes_per_second", cluster.network.bytes_per_second}});
+    const Report summary = cluster_summary(cluster);
+    report.text += summary.text;
+    report.json["clusters"].push_back(summary.json);
   }
   report.text += fmt::format("\nSIMD targets on this machine: {}\n",
                              fmt::join(simulate::simd_targets(), ", "));
@@ -64,17 +83,20 @@ Report overview() {
 }
 
 Report list(const Arguments& arguments) {
-  return arguments.operands().empty()
-             ? overview()
-             : algorithm_report(find_algorithm(arguments.operands().front()));
+  if (arguments.operands().empty()) return overview();
+  const std::string& name = arguments.operands().front();
+  const bool is_cluster = name.ends_with(".toml") ||
+                          std::ranges::count(data::cluster_presets(), name, &Cluster::name) > 0;
+  return is_cluster ? cluster_report(data::load_cluster(name))
+                    : algorithm_report(find_algorithm(name));
 }
 
 }  // namespace
 
 Command list_command() {
   return {"list",
-          "Show the algorithms and clusters, or one algorithm's parameters",
-          "[ALGORITHM]",
+          "Show the algorithms and clusters, or one's details",
+          "[ALGORITHM | CLUSTER]",
           "moe",
           0,
           1,

@@ -13,9 +13,10 @@ using internal::in_quotes;
 using internal::refuse;
 
 std::vector<Command> all_commands() {
-  std::vector<Command> commands = {list_command(),    generate_command(), run_command(),
-                                   compare_command(), validate_command(), check_command(),
-                                   estimate_command()};
+  std::vector<Command> commands = {list_command(),     generate_command(),   run_command(),
+                                   compare_command(),  validate_command(),   check_command(),
+                                   estimate_command(), collective_command(), calibrate_command(),
+                                   accuracy_command()};
   for (Command& command : commands) {
     command.flags.push_back({"json", nullptr, "print one JSON object instead of text"});
     command.flags.push_back({"help,h", nullptr, "show this help"});
@@ -32,7 +33,7 @@ Report overview(std::span<const Command> commands) {
       "time.\n\n"
       "Usage: twinrank COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) {
-    text += fmt::format("  {:10}{}\n", command.name, command.summary);
+    text += fmt::format("  {:12}{}\n", command.name, command.summary);
   }
   return help_report(
       text +

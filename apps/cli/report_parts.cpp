@@ -9,12 +9,6 @@
 namespace twinrank::cli {
 namespace {
 
-using internal::byte_size;
-
-double microseconds(Picoseconds time) {
-  return std::chrono::duration<double, std::micro>(time).count();
-}
-
 /// As `--set` takes it, but for the middle of a long list.
 std::string setting_text(const ParameterValue& value) {
   constexpr std::size_t kMostListed = 8;
@@ -73,31 +67,11 @@ Report heading(std::string_view algorithm, int world_size, const Parameters& par
   return report;
 }
 
-Report prediction_report(const Prediction& prediction, const Cluster& cluster) {
-  const Picoseconds waiting = prediction.time - prediction.compute_time;
-  const bool fits = prediction.peak_memory_bytes <= cluster.gpu.memory_bytes;
-  return {fmt::format("Predicted on {} (from data sheets; not calibrated, not measured)\n"
-                      "  time         {}\n"
-                      "  slowest rank {}: computes for {}, and waits for communication for {}\n"
-                      "  peak memory  {} a rank, {} the {}'s {}\n"
-                      "  traffic      {} on NVLink, {} on the network\n",
-                      cluster.name, duration_text(prediction.time), prediction.slowest_rank,
-                      duration_text(prediction.compute_time), duration_text(waiting),
-                      byte_size(static_cast<double>(prediction.peak_memory_bytes)),
-                      fits ? "within" : "MORE THAN", cluster.gpu.name,
-                      byte_size(static_cast<double>(cluster.gpu.memory_bytes)),
-                      byte_size(prediction.nvlink_traffic_bytes),
-                      byte_size(prediction.network_traffic_bytes)),
-          {{"cluster", cluster.name},
-           {"time_us", microseconds(prediction.time)},
-           {"slowest_rank", prediction.slowest_rank},
-           {"compute_us", microseconds(prediction.compute_time)},
-           {"waiting_us", microseconds(waiting)},
-           {"peak_memory_bytes", prediction.peak_memory_bytes},
-           {"gpu_memory_bytes", cluster.gpu.memory_bytes},
-           {"fits_in_memory", fits},
-           {"nvlink_traffic_bytes", prediction.nvlink_traffic_bytes},
-           {"network_traffic_bytes", prediction.network_traffic_bytes}}};
+std::string labelled(std::string_view label, const std::vector<std::string>& texts) {
+  std::string lines;
+  for (const std::string& text : texts)
+    lines += fmt::format("  {:15}{}\n", std::exchange(label, ""), text);
+  return lines;
 }
 
 Report differences_report(std::span<const validate::Difference> differences, std::string_view left,

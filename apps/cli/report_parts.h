@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "command.h"
-#include "twinrank/core/cluster.h"
+
 #include "twinrank/core/parameters.h"
 #include "twinrank/validate/compare.h"
 
@@ -23,7 +23,8 @@ std::string counted(std::size_t count, std::string_view noun);
 /// Says which algorithm ran, on how many ranks, and with which parameters.
 Report heading(std::string_view algorithm, int world_size, const Parameters& parameters);
 
-Report prediction_report(const Prediction& prediction, const Cluster& cluster);
+/// "  label        text", a line for each text.
+std::string labelled(std::string_view label, const std::vector<std::string>& texts);
 
 /// The text lists the first few, and the JSON, an array, has all.
 Report differences_report(std::span<const validate::Difference> differences, std::string_view left,

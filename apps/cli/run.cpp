@@ -7,6 +7,7 @@
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
+#include "prediction_report.h"
 #include "report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/clusters.h"
@@ -68,7 +69,7 @@ Report run(const Arguments& arguments) {
   const std::string& path = arguments.operands().front();
   const std::optional<std::string> output = arguments.text("output");
   std::optional<Cluster> cluster;
-  if (const auto name = arguments.text("cluster")) cluster = data::find_cluster(*name);
+  if (const auto name = arguments.text("cluster")) cluster = data::load_cluster(*name);
   if (cluster && arguments.number("timed-runs", 0, kMaxWorldSize) == 0) {
     internal::refuse("--cluster predicts a timed run, and --timed-runs is 0; use 1 or more");
   }

@@ -15,8 +15,7 @@ void check_world_size(std::int64_t world_size) {
   }
 }
 
-Parameters check(const Algorithm& algorithm, const Parameters& given,
-                 std::span<const TensorTypes> inputs) {
+Parameters check(const Algorithm& algorithm, const Parameters& given, const WorldTypes& inputs) {
   Parameters parameters = resolve(algorithm.parameters, given);
   for (const Option& option : algorithm.parameters) {
     if (option.required && !parameters.contains(option.name)) {
@@ -52,18 +51,21 @@ Parameters check_problem(const Algorithm& algorithm, const Problem& problem) {
   for (std::size_t rank = 0; rank < types.size(); ++rank) {
     for (const auto& [name, array] : problem.inputs[rank]) types[rank].emplace(name, array.type());
   }
-  Parameters parameters = check(algorithm, problem.parameters, types);
+  Parameters parameters = check(algorithm, problem.parameters, WorldTypes(std::move(types)));
   if (algorithm.check_values) algorithm.check_values(parameters, problem.inputs);
   return parameters;
 }
 
 Parameters check_workload(const Algorithm& algorithm, const Workload& workload) {
   check_world_size(workload.world_size);
+  if (const auto* same = workload.input_types.target<SameOnEveryRank>()) {
+    return check(algorithm, workload.parameters, WorldTypes(workload.world_size, *same));
+  }
   std::vector<TensorTypes> types(workload.world_size);
   for (int rank = 0; workload.input_types && rank < workload.world_size; ++rank) {
     types[rank] = workload.input_types(rank);
   }
-  return check(algorithm, workload.parameters, types);
+  return check(algorithm, workload.parameters, WorldTypes(std::move(types)));
 }
 
 Workload make_workload(const Algorithm& algorithm, int world_size, const Parameters& settings) {
@@ -72,7 +74,7 @@ Workload make_workload(const Algorithm& algorithm, int world_size, const Paramet
   options.insert(options.end(), algorithm.sizes.begin(), algorithm.sizes.end());
   const Parameters resolved = resolve(options, settings);
 
-  Workload workload{.world_size = world_size, .input_types = [](int) { return TensorTypes{}; }};
+  Workload workload{.world_size = world_size, .input_types = SameOnEveryRank{}};
   for (const Option& option : algorithm.parameters) {
     if (resolved.contains(option.name)) {
       workload.parameters.set(option.name, resolved.values().at(option.name));

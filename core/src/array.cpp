@@ -118,7 +118,7 @@ std::vector<std::int64_t> Array::integers() const {
 
 bool Array::operator==(const Array& other) const {
   return type_ == other.type_ &&
-         (bytes().empty() ||
+         (bytes().empty() || storage_ == other.storage_ ||
           std::memcmp(storage_.get(), other.storage_.get(), bytes().size()) == 0);
 }
 

@@ -8,12 +8,9 @@
 #include "machine.h"
 #include "operations/value_checks.h"
 #include "transport/collectives.h"
-#include "twinrank/core/internal/executor.h"
+#include "twinrank/core/internal/run.h"
 
 namespace twinrank::cuda {
-
-/// What ranks read, by rank and name, in program order.
-using Reads = std::map<std::pair<int, std::string>, std::vector<Array>>;
 
 /// Queues one run's steps on the GPUs. Every process runs every rank's description, and so is
 /// handed the same steps in the same order, but queues only those of its own ranks.
@@ -33,7 +30,7 @@ class GpuExecutor final : public internal::Executor {
   /// Throws Fault if a kernel met a value that it cannot take. For after `finish`.
   void raise_failed_checks();
 
-  const Reads& reads() const { return reads_; }
+  const internal::Reads& reads() const { return reads_; }
 
  private:
   /// What is kept of a step once core has dropped it.
@@ -77,7 +74,7 @@ class GpuExecutor final : public internal::Executor {
   std::vector<Batch> batches_;
   /// For each rank that has a step in a batch: which.
   std::map<int, internal::Milestone> batched_steps_;
-  Reads reads_;
+  internal::Reads reads_;
 };
 
 }  // namespace twinrank::cuda

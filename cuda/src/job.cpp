@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <memory>
 
 #include "fetch.h"
 #include "gpu_executor.h"
@@ -63,7 +62,7 @@ Inputs upload_inputs(Devices& devices, const Placement& placement, const Problem
 
 struct Pass {
   internal::RunOutcome outcome;
-  Reads reads;
+  internal::Reads reads;
   Watch::Seconds time;
 };
 
@@ -97,24 +96,6 @@ std::vector<Arrays> fetch_outputs(Machine& machine, const Placement& placement,
   return arrays;
 }
 
-Workload workload_of(const Problem& problem, Reads reads) {
-  std::vector<TensorTypes> types(problem.inputs.size());
-  for (int rank = 0; rank < problem.world_size(); ++rank) {
-    for (const auto& [name, array] : problem.inputs[rank]) types[rank].emplace(name, array.type());
-  }
-  // Each answer goes to the back of its line, so the workload can be estimated again.
-  const auto next_read = [lines = std::make_shared<Reads>(std::move(reads))](std::string_view name,
-                                                                             int rank) {
-    std::vector<Array>& line = lines->at({rank, std::string(name)});
-    std::ranges::rotate(line, line.begin() + 1);
-    return line.back();
-  };
-  return {.world_size = problem.world_size(),
-          .parameters = problem.parameters,
-          .input_types = [types = std::move(types)](int rank) { return types.at(rank); },
-          .host_read = next_read};
-}
-
 }  // namespace
 
 Results run_job(Machine& machine, const Options& options, const Algorithm& algorithm,
@@ -135,7 +116,7 @@ Results run_job(Machine& machine, const Options& options, const Algorithm& algor
   Results results{fetch_outputs(machine, placement, pass.outcome.outputs)};
   if (options.timed_runs > 0) {
     results.measurement = {fastest, placement.gpus, machine.devices.name(),
-                           workload_of(problem, std::move(pass.reads))};
+                           internal::workload_of(problem, std::move(pass.reads))};
   }
   return results;
 }

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "cost/timer.h"
 #include "cpu_executor.h"
 #include "kernels/parallel.h"
+#include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/run.h"
 
@@ -60,6 +60,7 @@ Backend::Backend(Options options) : options_(std::move(options)) {
     internal::refuse("threads is {}; use 1 to {}, or 0 for one a core", options_.threads,
                      kMaxThreads);
   }
+  if (options_.cluster) internal::check_cluster(*options_.cluster);
   options_.simd_target = primitives_for(options_.simd_target).name;
 }
 
@@ -67,15 +68,15 @@ Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
   const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),
                                      [&](int rank) { return borrow(problem.inputs[rank]); },
                                      options_.schedule_seed};
-  CpuExecutor cpu(primitives_for(options_.simd_target));
-  std::optional<Timer> timer;
-  internal::Executor* executor = &cpu;
-  if (options_.cluster) executor = &timer.emplace(*options_.cluster, request.world_size, cpu);
-
+  internal::Reads reads;
+  CpuExecutor cpu(primitives_for(options_.simd_target), options_.cluster ? &reads : nullptr);
   internal::RunOutcome outcome;
-  with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, *executor); });
+  with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, cpu); });
   Results results{to_arrays(outcome.outputs)};
-  if (timer) results.prediction = timer->prediction(outcome.peak_memory_bytes);
+  if (options_.cluster) {
+    results.prediction =
+        estimate(algorithm, internal::workload_of(problem, std::move(reads)), *options_.cluster);
+  }
   return results;
 }
 

@@ -14,6 +14,7 @@ void CpuExecutor::compute(std::span<internal::Chain> chains) {
       try {
         std::visit([&](const auto& op) { execute(cpu_, op); },
                    std::get<op::Compute>(chain.front().operation));
+        if (reads_ != nullptr) keep_read(chain.front());
       } catch (const KernelRefusal& refusal) {
         internal::reject_step(chain.front(), refusal.what());
       } catch (const ResourceError& error) {
@@ -22,6 +23,13 @@ void CpuExecutor::compute(std::span<internal::Chain> chains) {
       }
     }
   });
+}
+
+void CpuExecutor::keep_read(const internal::Step& step) {
+  const auto* read = std::get_if<op::Read>(&std::get<op::Compute>(step.operation));
+  if (read == nullptr) return;
+  const std::scoped_lock lock(reads_mutex_);
+  (*reads_)[{step.rank, read->name}].push_back(*read->result);
 }
 
 void CpuExecutor::meet(std::span<const internal::Meeting> meetings) {

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <mutex>
+
 #include "kernels/cpu.h"
-#include "twinrank/core/internal/executor.h"
+#include "twinrank/core/internal/run.h"
 
 namespace twinrank::simulate {
 
 /// Computes the values. It drops each compute step as soon as it is done.
 class CpuExecutor final : public internal::Executor {
  public:
-  explicit CpuExecutor(const Primitives& simd) : cpu_{simd} {}
+  /// It keeps what ranks read in `reads`, unless that is null.
+  CpuExecutor(const Primitives& simd, internal::Reads* reads) : cpu_{simd}, reads_(reads) {}
 
   int threads() const override;
   void compute(std::span<internal::Chain> chains) override;
@@ -16,7 +19,11 @@ class CpuExecutor final : public internal::Executor {
   void transfer(const internal::Transfer& transfer) override;
 
  private:
+  void keep_read(const internal::Step& step);
+
   Cpu cpu_;
+  internal::Reads* reads_;
+  std::mutex reads_mutex_;
 };
 
 }  // namespace twinrank::simulate

@@ -1,5 +1,8 @@
-#include "cost/timer.h"
-#include "twinrank/core/internal/format.h"
+
+
+#include "cost/replay/recording.h"
+#include "cost/replay/replay.h"
+#include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/run.h"
 #include "twinrank/simulate/backend.h"
 
@@ -15,7 +18,7 @@ class SuppliedReads final : public internal::Executor {
     for (const internal::Chain& chain : chains) {
       for (const internal::Step& step : chain) {
         if (const auto* read = std::get_if<op::Read>(&std::get<op::Compute>(step.operation))) {
-          *read->result = supply(step, *read);
+          *read->result = supplied_value(*workload_, step, *read);
         }
       }
     }
@@ -24,21 +27,6 @@ class SuppliedReads final : public internal::Executor {
   void transfer(const internal::Transfer& /*transfer*/) override {}
 
  private:
-  Array supply(const internal::Step& step, const op::Read& read) const {
-    if (!workload_->host_read) {
-      reject_step(
-          step,
-          fmt::format("an estimate has no values, so the workload's host_read must supply '{}'",
-                      read.name));
-    }
-    Array values = workload_->host_read(read.name, step.rank);
-    if (values.type() != read.x.type()) {
-      reject_step(step, fmt::format("'{}' is {}, but the workload's host_read supplied {}",
-                                    read.name, read.x.type(), values.type()));
-    }
-    return values;
-  }
-
   const Workload* workload_;
 };
 
@@ -53,13 +41,21 @@ Named<internal::Input> without_values(const Workload& workload, int rank) {
 
 }  // namespace
 
-Prediction estimate(const Algorithm& algorithm, const Workload& workload, const Cluster& cluster) {
+Prediction estimate(const Algorithm& algorithm, const Workload& workload, const Cluster& cluster,
+                    const EstimateOptions& options) {
+  internal::check_cluster(cluster);
   const internal::RunRequest request{workload.world_size, check_workload(algorithm, workload),
                                      [&](int rank) { return without_values(workload, rank); }};
+  const Recording recording =
+      record(algorithm, workload, request, cluster, options.folding != Folding::none);
+  if (std::optional<Prediction> prediction = replay(recording, cluster, options))
+    return *std::move(prediction);
+  // The replay knows only that something is wrong. Running the ranks together says what.
   SuppliedReads reads(workload);
-  Timer timer(cluster, workload.world_size, reads);
-  const internal::RunOutcome outcome = run_description(algorithm, request, timer);
-  return timer.prediction(outcome.peak_memory_bytes);
+  run_description(algorithm, request, reads);
+  throw Fault(
+      "the description does not do the same each time; make it depend only on its arguments and "
+      "reads");
 }
 
 }  // namespace twinrank::simulate

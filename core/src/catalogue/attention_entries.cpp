@@ -107,17 +107,17 @@ void check_attention(InputCheck& check, const Parameters& parameters) {
   }
 }
 
-void check_forward(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_forward(const Parameters& parameters, const WorldTypes& inputs) {
   check_each_group(parameters, inputs, {"q", "k", "v", "grad_out"}, [&](InputCheck& check) {
     check_attention(check, parameters);
     if (check.all_have("grad_out")) check_like_queries(check, "grad_out");
   });
 }
 
-void check_ulysses(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_ulysses(const Parameters& parameters, const WorldTypes& inputs) {
   check_forward(parameters, inputs);
   const int ranks = group_size(parameters, std::ssize(inputs));
-  for (int rank = 0; rank < std::ssize(inputs); rank += ranks) {
+  for (int rank = 0; rank < inputs.listed(); rank += ranks) {
     const TensorType& q = inputs[rank].at("q");
     if (q.shape[2] % ranks != 0) {
       internal::refuse(
@@ -129,11 +129,11 @@ void check_ulysses(const Parameters& parameters, std::span<const TensorTypes> in
 }
 
 /// The copies' gradients are averaged, so shapes must agree across the whole world.
-void check_backward(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_backward(const Parameters& parameters, const WorldTypes& inputs) {
   const std::vector<std::string> known = {"dout", "q", "k", "v", "out", "softmax_lse"};
   group_size(parameters, std::ssize(inputs));
   InputCheck check;
-  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
+  for (int rank = 0; rank < inputs.listed(); ++rank) {
     check.begin_rank(rank, inputs[rank], known);
     check_attention(check, parameters);
     check_like_queries(check, "dout");
@@ -159,13 +159,13 @@ TensorTypes attention_inputs(const Parameters& settings, int world_size,
 
 void size_forward(const Parameters& settings, Workload& workload) {
   workload.input_types =
-      same_on_every_rank(attention_inputs(settings, workload.world_size, kDefaultRingHeads));
+      SameOnEveryRank{attention_inputs(settings, workload.world_size, kDefaultRingHeads)};
 }
 
 void size_ulysses(const Parameters& settings, Workload& workload) {
   const std::int64_t ranks = group_size(settings, workload.world_size);
   workload.input_types =
-      same_on_every_rank(attention_inputs(settings, workload.world_size, 2 * ranks));
+      SameOnEveryRank{attention_inputs(settings, workload.world_size, 2 * ranks)};
 }
 
 /// `out` and `softmax_lse` come from running the forward pass, so that the gradients are real ones.
@@ -185,12 +185,12 @@ void size_backward(const Parameters& settings, Workload& workload) {
   TensorTypes types = attention_inputs(settings, workload.world_size, kDefaultRingHeads);
   const TensorType q = types.at("q");
   types.emplace("dout", q);
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types = SameOnEveryRank{types};
   workload.draw_inputs = std::bind_front(draw_backward_inputs, Workload(workload));
 
   types.emplace("out", q);
   types.emplace("softmax_lse", TensorType{DType::float32, {q.shape[0], q.shape[2], q.shape[1]}});
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types = SameOnEveryRank{types};
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ Tensors describe_conv(const Rank& rank, const Parameters& parameters, const Tens
   return outputs;
 }
 
-void check_conv(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_conv(const Parameters& parameters, const WorldTypes& inputs) {
   check_each_group(parameters, inputs, {"x", "weight", "bias", "cu_seqlens", "grad_y"},
                    [](InputCheck& check) {
                      check.fix("batch", 1, "where sequences are packed");
@@ -100,7 +100,7 @@ void size_conv(const Parameters& settings, Workload& workload) {
                     {"cu_seqlens", {DType::int64, {settings.integer("sequences") + 1}}}};
   if (settings.flag("bias")) types.emplace("bias", TensorType{x.dtype, {x.shape[2]}});
   if (settings.flag("backward")) types.emplace("grad_y", x);
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types = SameOnEveryRank{types};
   workload.draw_inputs = draw_each(workload, [=](std::uint64_t seed, const std::string& name,
                                                  const TensorType& type, int rank) {
     if (name == "cu_seqlens") {

@@ -24,12 +24,7 @@ std::span<const Algorithm> catalogue() {
 }
 
 const Algorithm& find_algorithm(std::string_view name) {
-  const auto found = std::ranges::find(catalogue(), name, &Algorithm::name);
-  if (found == catalogue().end()) {
-    internal::refuse("unknown algorithm {}; {}", internal::in_quotes(name),
-                     internal::suggest(name, internal::names_of(catalogue())));
-  }
-  return *found;
+  return internal::find_named(catalogue(), name, "algorithm");
 }
 
 namespace entries {
@@ -72,10 +67,6 @@ DType dtype_setting(const Parameters& settings) {
   return parse_dtype(settings.text("dtype")).value_or(DType::float32);
 }
 
-std::function<TensorTypes(int)> same_on_every_rank(TensorTypes types) {
-  return [types = std::move(types)](int /*rank*/) { return types; };
-}
-
 decltype(Workload::draw_inputs) draw_each(const Workload& workload, DrawInput draw) {
   return [world_size = workload.world_size, types_of = workload.input_types,
           draw = std::move(draw)](std::uint64_t seed, const Backend& /*backend*/) {
@@ -112,12 +103,12 @@ int group_size(const Parameters& parameters, std::int64_t world_size) {
   return static_cast<int>(world_size / copies);
 }
 
-void check_each_group(const Parameters& parameters, std::span<const TensorTypes> inputs,
+void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
                       const std::vector<std::string>& known,
                       const std::function<void(InputCheck&)>& check_rank) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   InputCheck check;
-  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
+  for (int rank = 0; rank < inputs.listed(); ++rank) {
     if (rank % ranks == 0) check = {};
     check.begin_rank(rank, inputs[rank], known);
     check_rank(check);

@@ -35,8 +35,6 @@ Option count_option(std::string name, std::string help, std::optional<std::int64
 
 DType dtype_setting(const Parameters& settings);
 
-std::function<TensorTypes(int rank)> same_on_every_rank(TensorTypes types);
-
 using DrawInput = std::function<Array(std::uint64_t seed, const std::string& name,
                                       const TensorType& type, int rank)>;
 
@@ -50,7 +48,7 @@ std::int64_t tokens_per_rank(const Parameters& settings, int world_size, int pie
 int group_size(const Parameters& parameters, std::int64_t world_size);
 
 /// Calls `check_rank` for each rank, with a check that remembers the earlier ranks of its group.
-void check_each_group(const Parameters& parameters, std::span<const TensorTypes> inputs,
+void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
                       const std::vector<std::string>& known,
                       const std::function<void(InputCheck&)>& check_rank);
 

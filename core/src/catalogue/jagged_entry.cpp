@@ -40,7 +40,7 @@ Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Te
   return outputs;
 }
 
-void check_jagged(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_jagged(const Parameters& parameters, const WorldTypes& inputs) {
   const std::int64_t keys = jagged_keys(parameters, group_size(parameters, std::ssize(inputs)));
   check_each_group(parameters, inputs,
                    {"batch_size", "lengths", "values", "weights", "stride_per_key"},

@@ -81,7 +81,7 @@ void size_jagged(const Parameters& settings, Workload& workload) {
     types.emplace("stride_per_key", TensorType{DType::int64, {keys}});
   }
 
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types = SameOnEveryRank{types};
   workload.host_read =
       std::bind_front(expected_read, settings, workload.parameters.integers("key_splits"), keys);
   workload.draw_inputs = draw_each(

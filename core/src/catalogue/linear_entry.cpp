@@ -17,7 +17,7 @@ Tensors describe_linear(const Rank& rank, const Parameters& parameters, const Te
   return outputs;
 }
 
-void check_linear(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_linear(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   check_each_group(parameters, inputs, {"x", "weight", "bias", "grad_y"}, [&](InputCheck& check) {
     check.floats("x", {"batch", "seq", "hidden"});
@@ -43,7 +43,7 @@ void size_linear(const Parameters& settings, Workload& workload) {
         "grad_y",
         TensorType{dtype, {x[0], x[1] * group_size(settings, workload.world_size), features}});
   }
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types = SameOnEveryRank{types};
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ void check_rank(InputCheck& check) {
   }
 }
 
-void check_moe(const Parameters& parameters, std::span<const TensorTypes> inputs) {
+void check_moe(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   const std::int64_t local = local_experts(parameters, ranks);
   std::vector<std::string> known = {"hidden_states", "grad_out"};

@@ -128,7 +128,7 @@ void size_moe(const Parameters& settings, Workload& workload) {
                           settings.integer_or("top_k", std::min<std::int64_t>(2, experts)));
   const TensorTypes types =
       input_types(settings, experts, local_experts(workload.parameters, ranks));
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types = SameOnEveryRank{types};
 
   // Made on first use, and then held once for all ranks.
   workload.host_read = [settings, parameters = workload.parameters, ranks,

@@ -210,8 +210,7 @@ TensorType output_type(const Mapping& mapping, const InputCheck& check, int rank
   }
 }
 
-void check_mapping(const Mapping& mapping, const Parameters& parameters,
-                   std::span<const TensorTypes> inputs) {
+void check_mapping(const Mapping& mapping, const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   std::vector<std::string> known = {"x"};
   if (mapping.backward != nullptr) known.emplace_back("grad_y");
@@ -243,7 +242,7 @@ void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& 
     check.begin_rank(0, types, std::vector<std::string>{"x"});
     types.emplace("grad_y", output_type(mapping, check, static_cast<int>(ranks), settings));
   }
-  workload.input_types = same_on_every_rank(types);
+  workload.input_types = SameOnEveryRank{types};
   if (mapping.input != Input::replicated) return;
   workload.draw_inputs = draw_each(workload, [ranks](std::uint64_t seed, const std::string& name,
                                                      const TensorType& type, int rank) {

@@ -137,6 +137,7 @@ Tensor Call::adopt(RankQueue& queue, const TensorType& type, Storage storage) {
   const std::int64_t size_bytes = type.size_bytes();
   ledger.held_bytes += size_bytes;
   ledger.peak_bytes = std::max(ledger.peak_bytes, ledger.held_bytes);
+  ledger.most_elements = std::max(ledger.most_elements, type.shape.elements());
   if (ledger.held_bytes > kMostHeldBytes) refuse("it holds over 2^62 bytes; use smaller sizes");
   return Tensor(std::make_shared<Value>(Value{.type = type,
                                               .storage = std::move(storage),

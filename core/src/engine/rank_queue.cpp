@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "world.h"
-
 namespace twinrank::internal {
 
-RankQueue::RankQueue(World& world, int rank)
-    : world_(&world), rank_(rank), ledger_(std::make_shared<Ledger>(Ledger{this})) {}
+RankQueue::RankQueue(RankHost& host, int rank)
+    : host_(&host), rank_(rank), ledger_(std::make_shared<Ledger>(Ledger{this})) {}
 
 Group RankQueue::join(GroupIdentity identity, int index) {
-  Communicator& communicator = world().communicator(std::move(identity));
+  Communicator& communicator = host_->communicator(std::move(identity));
   return {*this, communicator, index, stream_for(communicator)};
 }
 
@@ -23,20 +21,20 @@ int RankQueue::stream_for(const Communicator& communicator) {
 }
 
 void RankQueue::wait_for_room() {
-  if (pending_steps() >= world().lookahead_steps()) suspend_as(State::far_ahead);
+  if (pending_steps() >= host_->lookahead_steps()) suspend_as(State::far_ahead);
 }
 
 void RankQueue::submit(Step&& step) {
   Stream& stream = streams_[step.end.stream];
   ++stream.submitted;
-  stream.pending.push_back(std::move(step));
+  host_->accept(std::move(step), stream);
 }
 
 void RankQueue::wait_for_compute() { suspend_as(State::reading); }
 
 void RankQueue::suspend_as(State state) {
   state_ = state;
-  world().suspend(rank_);
+  host_->suspend(rank_);
   state_ = State::runnable;
 }
 
@@ -47,7 +45,7 @@ bool RankQueue::can_continue() const {
     case State::reading:
       return streams_[kComputeStream].pending.empty();
     case State::far_ahead:
-      return pending_steps() <= world().lookahead_steps() / 2;
+      return pending_steps() <= host_->lookahead_steps() / 2;
     case State::returned:
       break;
   }

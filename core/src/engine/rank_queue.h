@@ -11,7 +11,22 @@
 
 namespace twinrank::internal {
 
-class World;
+struct Stream;
+
+/// What a rank's queue belongs to: a whole world, or a recording of that rank alone.
+class RankHost {
+ public:
+  virtual ~RankHost() = default;
+
+  virtual int size() const = 0;
+  virtual Communicator& communicator(GroupIdentity identity) = 0;
+  virtual std::int64_t lookahead_steps() const = 0;
+  virtual void suspend(int rank) = 0;
+  /// Has the step carried out, at once or from the stream's pending ones.
+  virtual void accept(Step&& step, Stream& stream) = 0;
+  /// The description has learnt this digit of its rank.
+  virtual void note_question(Axis /*axis*/) {}
+};
 
 struct Stream {
   /// Submitted and not yet finished, in program order.
@@ -29,13 +44,13 @@ class RankQueue {
  public:
   enum class State : std::uint8_t { runnable, reading, far_ahead, returned };
 
-  RankQueue(World& world, int rank);
+  RankQueue(RankHost& host, int rank);
   ~RankQueue() { ledger_->queue = nullptr; }
   RankQueue(const RankQueue&) = delete;
   RankQueue& operator=(const RankQueue&) = delete;
 
   int rank() const { return rank_; }
-  World& world() const { return *world_; }
+  RankHost& host() const { return *host_; }
   const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
 
   // For the description.
@@ -47,6 +62,7 @@ class RankQueue {
   Milestone next_step(int stream) const { return {stream, streams_[stream].submitted + 1}; }
   void submit(Step&& step);
   void wait_for_compute();
+  void note_question(Axis axis) { host_->note_question(axis); }
   void mark_returned() { state_ = State::returned; }
 
   // For the world.
@@ -63,7 +79,7 @@ class RankQueue {
   int stream_for(const Communicator& communicator);
   void suspend_as(State state);
 
-  World* world_;
+  RankHost* host_;
   int rank_;
   State state_ = State::runnable;
   std::vector<Stream> streams_{2};

@@ -11,7 +11,7 @@
 namespace twinrank::internal {
 namespace {
 
-Named<Operand> describe_rank(const Algorithm& algorithm, const RunRequest& request,
+Named<Operand> describe_with(const Algorithm& algorithm, const RunRequest& request,
                              RankQueue& queue) {
   Tensors inputs;
   for (const auto& [name, input] : request.inputs(queue.rank())) {
@@ -45,7 +45,54 @@ Named<Operand> describe_rank(const Algorithm& algorithm, const RunRequest& reque
   }
 }
 
+Named<Operand> describe_rank(const Algorithm& algorithm, const RunRequest& request,
+                             RankQueue& queue) {
+  try {
+    return describe_with(algorithm, request, queue);
+  } catch (...) {
+    rethrow_for_rank(queue.rank());
+  }
+}
+
+/// Hands each step over as it is queued, so the rank never waits.
+class LoneRank final : public RankHost {
+ public:
+  LoneRank(int world_size, int rank, Recorder& recorder)
+      : world_size_(world_size), recorder_(&recorder), queue_(*this, rank) {}
+
+  RankQueue& queue() { return queue_; }
+
+  int size() const override { return world_size_; }
+  Communicator& communicator(GroupIdentity identity) override {
+    auto& [key, communicator] = *communicators_.try_emplace(std::move(identity)).first;
+    communicator.identity = &key;
+    return communicator;
+  }
+  std::int64_t lookahead_steps() const override { return 1; }
+  void suspend(int /*rank*/) override {}
+  void accept(Step&& step, Stream& stream) override {
+    ++stream.finished;
+    recorder_->take(step, *queue_.ledger());
+  }
+  void note_question(Axis axis) override { recorder_->note_question(axis); }
+
+ private:
+  int world_size_;
+  Recorder* recorder_;
+  std::map<GroupIdentity, Communicator> communicators_;
+  RankQueue queue_;
+};
+
 }  // namespace
+
+Ledger record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
+                   Recorder& recorder) {
+  LoneRank lone(request.world_size, rank, recorder);
+  describe_rank(algorithm, request, lone.queue());
+  Ledger ledger = *lone.queue().ledger();
+  ledger.queue = nullptr;
+  return ledger;
+}
 
 RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,
                            Executor& executor) {
@@ -53,13 +100,8 @@ RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request
   World world(request.world_size, executor, request.schedule_seed);
   Fibers fibers(request.world_size, [&](int rank) {
     RankQueue& queue = world.queue(rank);
-    try {
-      outcome.outputs[rank] = describe_rank(algorithm, request, queue);
-    } catch (...) {
-      rethrow_for_rank(rank);
-    }
+    outcome.outputs[rank] = describe_rank(algorithm, request, queue);
     queue.mark_returned();
-    outcome.peak_memory_bytes = std::max(outcome.peak_memory_bytes, queue.ledger()->peak_bytes);
   });
   world.run(fibers);
   return outcome;

@@ -27,19 +27,20 @@ class Driver {
 
 /// Moves all ranks forward in waves. A wave resumes some descriptions, matches the communication
 /// that has become ready, and hands the executor everything that can then run side by side.
-class World {
+class World final : public RankHost {
  public:
   World(int size, Executor& executor, std::optional<std::uint64_t> schedule_seed);
 
-  int size() const { return static_cast<int>(queues_.size()); }
+  int size() const override { return static_cast<int>(queues_.size()); }
   RankQueue& queue(int rank) const { return *queues_[rank]; }
-  Communicator& communicator(GroupIdentity identity);
+  Communicator& communicator(GroupIdentity identity) override;
 
   /// Returns when every rank is done. Throws Fault for a deadlock or a mismatch.
   void run(Driver& driver);
 
-  std::int64_t lookahead_steps() const { return lookahead_steps_; }
-  void suspend(int rank) { driver_->suspend(rank); }
+  std::int64_t lookahead_steps() const override { return lookahead_steps_; }
+  void suspend(int rank) override { driver_->suspend(rank); }
+  void accept(Step&& step, Stream& stream) override { stream.pending.push_back(std::move(step)); }
 
  private:
   void activate(int rank);

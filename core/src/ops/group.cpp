@@ -5,6 +5,7 @@
 
 #include "engine/call.h"
 #include "engine/communicator.h"
+#include "engine/rank_queue.h"
 
 namespace twinrank {
 namespace {
@@ -39,6 +40,13 @@ Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
 
 int Group::size() const { return communicator_->identity->members.size(); }
 
+int Group::index() const {
+  const internal::Members& members = communicator_->identity->members;
+  // Any other group was asked for by a rank that knew its own number.
+  if (members.is_axis()) queue_->note_question(members.axis());
+  return index_;
+}
+
 std::vector<Tensor> Group::exchange(const std::vector<Send>& sends,
                                     const std::vector<Receive>& receives, Site site) const {
   Call call("exchange", *this, site);
@@ -68,7 +76,7 @@ std::vector<Tensor> Group::shift_all(std::vector<Tensor> tensors, int distance, 
   Call call("shift", *this, site);
   const int places = ((distance % size()) + size()) % size();
   if (places == 0 || tensors.empty()) return tensors;
-  op::Exchange exchange;
+  op::Exchange exchange{.is_shift = true};
   // What is sent is held until all that arrives has its memory.
   boost::container::small_vector<Tensor, 2> sent;
   for (Tensor& tensor : tensors) {

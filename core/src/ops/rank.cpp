@@ -6,18 +6,23 @@
 #include <utility>
 
 #include "engine/call.h"
-#include "engine/world.h"
+#include "engine/rank_queue.h"
 
 namespace twinrank {
 
 using internal::Call;
 using internal::Members;
 
-int Rank::index() const { return queue_->rank(); }
+int Rank::index() const {
+  queue_->note_question({1, world_size()});
+  return queue_->rank();
+}
 
-int Rank::world_size() const { return queue_->world().size(); }
+int Rank::world_size() const { return queue_->host().size(); }
 
-Group Rank::world() const { return queue_->join({"world", Members(0, 1, world_size())}, index()); }
+Group Rank::world() const {
+  return queue_->join({"world", Members(0, 1, world_size())}, queue_->rank());
+}
 
 Group Rank::group(std::string name, const std::vector<int>& members, GroupStream stream,
                   Site site) const {

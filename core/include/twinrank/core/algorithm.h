@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "twinrank/core/array.h"
@@ -27,6 +29,31 @@ struct Problem {
   int world_size() const { return static_cast<int>(inputs.size()); }
 };
 
+/// For `Workload::input_types`. It is known not to depend on the rank, so a large world's are
+/// made and checked once.
+struct SameOnEveryRank {
+  TensorTypes operator()(int /*rank*/) const { return types; }
+
+  TensorTypes types;
+};
+
+/// Every rank's input types.
+class WorldTypes {
+ public:
+  explicit WorldTypes(std::vector<TensorTypes> each)
+      : size_(static_cast<int>(each.size())), listed_(std::move(each)) {}
+  WorldTypes(int world_size, const SameOnEveryRank& all) : size_(world_size), listed_{all.types} {}
+
+  int size() const { return size_; }
+  const TensorTypes& operator[](int rank) const { return listed_[std::min(rank, listed() - 1)]; }
+  /// Ranks from this on are known to have the types of the one before.
+  int listed() const { return static_cast<int>(listed_.size()); }
+
+ private:
+  int size_;
+  std::vector<TensorTypes> listed_;
+};
+
 /// A problem known by its sizes: enough to predict its time, or to draw its values.
 struct Workload {
   int world_size = 1;
@@ -47,11 +74,12 @@ struct Algorithm {
   /// What `make_workload` takes beside the parameters.
   std::vector<Option> sizes;
 
-  /// What one rank does. It names no back end.
+  /// What one rank does. It names no back end, and depends on nothing but its arguments and reads,
+  /// since an estimate runs it once for all ranks that it cannot tell apart.
   std::function<Tensors(const Rank& rank, const Parameters& parameters, const Tensors& inputs)>
       describe;
   /// Throws InputError, before anything runs, for inputs that `describe` cannot take.
-  std::function<void(const Parameters& parameters, std::span<const TensorTypes> inputs)> check;
+  std::function<void(const Parameters& parameters, const WorldTypes& inputs)> check;
   /// Given resolved parameters and sizes together. It sets the workload's functions, and any
   /// required parameter that it can choose.
   std::function<void(const Parameters& settings, Workload& workload)> size;

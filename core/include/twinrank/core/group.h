@@ -34,8 +34,8 @@ struct Receive {
 class Group {
  public:
   int size() const;
-  /// This rank's place in the group, from 0.
-  int index() const { return index_; }
+  /// This rank's place in the group, from 0. An estimate is quickest where ranks do not ask.
+  int index() const;
 
   /// Sends and receives that progress together, like an NCCL group. Messages between two ranks
   /// match in order, and a send is complete only once it is matched. Returns what was received.

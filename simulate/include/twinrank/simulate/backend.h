@@ -20,7 +20,8 @@ struct Options {
   std::string simd_target;
   /// Takes ranks and their steps in a shuffled order, which the same seed replays.
   std::optional<std::uint64_t> schedule_seed;
-  /// Also predicts the run's time there, from the sizes that its data really gives.
+  /// Also predicts the run's time there, from the sizes that its data really gives. That runs
+  /// descriptions once more, without values.
   std::optional<Cluster> cluster;
 };
 
@@ -40,7 +41,20 @@ class Backend final : public twinrank::Backend {
   Options options_;
 };
 
+/// What ranks that are proved to be alike share. It changes how long an estimate takes to make.
+enum class Folding : std::uint8_t { none, programs, clocks };
+
+struct EstimateOptions {
+  Folding folding = Folding::clocks;
+  /// Shares links exactly even among many flows, which takes time in their square.
+  bool exact = false;
+  /// Traces this many of the first ranks, the slowest, and the critical path. Folded ranks are left
+  /// out.
+  int trace_ranks = 0;
+};
+
 /// Predicts time and memory without computing, or allocating, any value.
-Prediction estimate(const Algorithm& algorithm, const Workload& workload, const Cluster& cluster);
+Prediction estimate(const Algorithm& algorithm, const Workload& workload, const Cluster& cluster,
+                    const EstimateOptions& options = {});
 
 }  // namespace twinrank::simulate

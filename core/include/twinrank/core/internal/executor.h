@@ -16,6 +16,15 @@
 
 namespace twinrank::internal {
 
+/// One digit of a rank's number, as a mesh has it.
+struct Axis {
+  int index_of(int rank) const { return rank / stride % size; }
+  bool operator==(const Axis&) const = default;
+
+  int stride = 1;
+  int size = 1;
+};
+
 /// A group's ranks in order. An even spacing, as every mesh axis has, takes no list.
 class Members {
  public:
@@ -26,6 +35,9 @@ class Members {
   int operator[](int index) const {
     return irregular_.empty() ? first_ + (index * stride_) : irregular_[index];
   }
+  /// Whether they are all the ranks that differ in one digit alone.
+  bool is_axis() const { return irregular_.empty() && stride_ > 0 && axis().index_of(first_) == 0; }
+  Axis axis() const { return {stride_, size_}; }
   std::strong_ordering operator<=>(const Members&) const = default;
 
  private:

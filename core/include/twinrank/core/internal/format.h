@@ -51,6 +51,15 @@ std::vector<std::string> names_of(const Items& items) {
   return names;
 }
 
+/// The item of that name. Throws InputError, which says what `kind` of thing is unknown.
+template <typename Item>
+const Item& find_named(std::span<const Item> items, std::string_view name, std::string_view kind) {
+  for (const Item& item : items) {
+    if (item.name == name) return item;
+  }
+  refuse("unknown {} {}; {}", kind, in_quotes(name), suggest(name, names_of(items)));
+}
+
 /// "1.50 GiB"
 std::string byte_size(double size_bytes);
 

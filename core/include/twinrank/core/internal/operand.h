@@ -28,6 +28,8 @@ struct Ledger {
   RankQueue* queue = nullptr;
   std::int64_t held_bytes = 0;
   std::int64_t peak_bytes = 0;
+  /// Of the largest tensor so far.
+  std::int64_t most_elements = 0;
 };
 
 struct Value {

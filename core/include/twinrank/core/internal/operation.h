@@ -227,6 +227,8 @@ using Messages = boost::container::small_vector<Message, 2>;
 /// Both lists are sorted by peer, and keep the program's order for each peer.
 struct Exchange {
   Messages sends, receives;
+  /// Whether the peers were given by their distance from this rank.
+  bool is_shift = false;
 };
 
 using Operation = std::variant<Compute, Collective, Exchange>;

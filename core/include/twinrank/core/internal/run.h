@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "twinrank/core/algorithm.h"
@@ -27,13 +30,31 @@ struct RunRequest {
 
 struct RunOutcome {
   std::vector<Named<Operand>> outputs;
-  /// The most that any rank held at once, counted in program order.
-  std::int64_t peak_memory_bytes = 0;
 };
 
 /// Runs the description on every rank, as fibers of the calling thread, until `executor` has been
 /// handed every step.
 RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,
                            Executor& executor);
+
+/// Is told all that one rank's description does, and all that it learns about which rank it is.
+class Recorder {
+ public:
+  virtual ~Recorder() = default;
+
+  /// It must give a read its result. The ledger already counts the step's outputs.
+  virtual void take(const Step& step, const Ledger& ledger) = 0;
+  virtual void note_question(Axis axis) = 0;
+};
+
+/// Runs one rank's description to its end, with no values and no peers.
+Ledger record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
+                   Recorder& recorder);
+
+/// What ranks read, by rank and name, in program order.
+using Reads = std::map<std::pair<int, std::string>, std::vector<Array>>;
+
+/// A run that has been made, by its sizes and its reads.
+Workload workload_of(const Problem& problem, Reads reads);
 
 }  // namespace twinrank::internal

@@ -6,6 +6,6 @@
 namespace twinrank::simulate {
 
 /// How long production code takes over one compute step. It reads shapes, never values.
-double compute_seconds(const op::Compute& operation, const Gpu& gpu);
+double compute_seconds(const op::Compute& operation, const Cluster& cluster);
 
 }  // namespace twinrank::simulate

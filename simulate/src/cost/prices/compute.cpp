@@ -1,10 +1,13 @@
-#include "cost/roofline.h"
+#include "cost/prices/compute.h"
 
 #include <algorithm>
+
+#include "cost/prices/kernels.h"
 
 namespace twinrank::simulate {
 namespace {
 
+/// What a simple kernel asks of the GPU. It takes as long as the slowest of them.
 struct Demand {
   double memory_bytes = 0;
   /// Of products alone. Other arithmetic hides behind its memory traffic.
@@ -21,19 +24,6 @@ double bytes_of(const Operands&... operands) {
 
 double state_bytes(const op::SoftmaxState& state) {
   return bytes_of(state.weighted_values, state.max, state.sum);
-}
-
-/// The flops of one product over all the pairs of a query and a key that the mask leaves.
-double product_flops(const op::AttentionBlock& block) {
-  const AttentionMask& mask = block.options.mask;
-  const auto keys = static_cast<double>(mask.key_limit);
-  const auto pairs_before = [&](std::int64_t query) {
-    const auto queries = static_cast<double>(query);
-    const double growing = mask.causal ? std::min(queries, keys) : 0;
-    return (growing * (growing + 1) / 2) + ((queries - growing) * keys);
-  };
-  const double pairs = pairs_before(block.q.dim(1)) - pairs_before(mask.first_query);
-  return 2 * pairs * static_cast<double>(block.q.dim(0) * block.q.dim(2) * block.q.dim(3));
 }
 
 Demand demand(const op::Fill& op) { return {bytes_of(op.out)}; }
@@ -53,35 +43,11 @@ Demand demand(const op::SwigluBackward& op) {
   return {bytes_of(op.grad_out, op.gate, op.up, op.grad_gate, op.grad_up)};
 }
 
-Demand demand(const op::Matmul& op) {
-  Demand total{.memory_bytes = bytes_of(op.a, op.bias, op.accumulator, op.out),
-               .dtype = op.a.dtype() == op.b.dtype() ? op.a.dtype() : DType::float32};
-  for (const op::Matmul::Product& product : op.products) {
-    // An expert that gets no rows is never read.
-    const auto b_elements = static_cast<double>(product.m == 0 ? 0 : product.n * product.k);
-    total.memory_bytes += b_elements * static_cast<double>(element_bytes(op.b.dtype()));
-    total.flops += 2 * static_cast<double>(product.m) * b_elements;
-  }
-  return total;
-}
-
-Demand demand(const op::Attend& op) {
-  return {
-      bytes_of(op.block.q, op.block.k, op.block.v) + state_bytes(op.before) + state_bytes(op.after),
-      2 * product_flops(op.block), op.block.q.dtype()};
-}
-
 Demand demand(const op::FinishAttention& op) {
   return {state_bytes(op.state) + bytes_of(op.out, op.softmax_lse)};
 }
 
 Demand demand(const op::AttentionDelta& op) { return {bytes_of(op.dout, op.out, op.delta)}; }
-
-Demand demand(const op::AttendBackward& op) {
-  return {bytes_of(op.block.q, op.block.k, op.block.v, op.dout, op.softmax_lse, op.delta,
-                   op.dq_before, op.dq, op.dk, op.dv),
-          5 * product_flops(op.block), op.block.q.dtype()};
-}
 
 Demand demand(const op::Route& op) {
   return {bytes_of(op.logits, op.probabilities, op.experts, op.weights)};
@@ -119,18 +85,62 @@ Demand demand(const op::CausalConvBackward& op) {
 
 Demand demand(const op::Work& op) { return {op.memory_traffic_bytes, op.flops, op.dtype}; }
 
+double seconds_for(const auto& op, const Cluster& cluster) {
+  const Demand need = demand(op);
+  const Gpu& gpu = cluster.gpu;
+  return (need.stops_host ? gpu.host_read_seconds : gpu.kernel_seconds) +
+         std::max({need.flops / (peak_flops_per_second(gpu, need.dtype) * cluster.gemm.efficiency),
+                   streaming_seconds(gpu, need.memory_bytes),
+                   need.host_bytes / gpu.host_bytes_per_second});
+}
+
+double seconds_for(const op::Matmul& op, const Cluster& cluster) {
+  double memory_bytes = bytes_of(op.a, op.bias, op.accumulator, op.out);
+  for (const op::Matmul::Product& product : op.products) {
+    // An expert that gets no rows is never read.
+    if (product.m > 0)
+      memory_bytes += static_cast<double>(product.n * product.k * element_bytes(op.b.dtype()));
+  }
+  return gemm_seconds(cluster, op.products,
+                      op.a.dtype() == op.b.dtype() ? op.a.dtype() : DType::float32, memory_bytes);
+}
+
+AttentionWork work_of(const op::AttentionBlock& block) {
+  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  const AttentionMask& mask = block.options.mask;
+  return {block.q.dtype(),      real(block.q.dim(0)), real(block.q.dim(2)),
+          real(block.k.dim(2)), real(block.q.dim(3)), real(mask.first_query),
+          real(block.q.dim(1)), real(mask.key_limit), mask.causal};
+}
+
+/// Production kernels cannot continue a sum, so their result is widened to float32 by one more
+/// kernel, and merged into it by another.
+double merging_seconds(const AttentionWork& work, const Gpu& gpu) {
+  const double elements =
+      work.batch * (work.end_query - work.first_query) * work.heads * work.head_dim;
+  const auto bytes_an_element =
+      static_cast<double>(element_bytes(work.dtype) + (4 * element_bytes(DType::float32)));
+  return (2 * gpu.kernel_seconds) + streaming_seconds(gpu, elements * bytes_an_element);
+}
+
+double seconds_for(const op::Attend& op, const Cluster& cluster) {
+  const AttentionWork work = work_of(op.block);
+  return attention_seconds(cluster, work) +
+         (op.before.max ? merging_seconds(work, cluster.gpu) : 0);
+}
+
+double seconds_for(const op::AttendBackward& op, const Cluster& cluster) {
+  const AttentionWork work = work_of(op.block);
+  return attention_backward_seconds(cluster, work) +
+         (op.dq_before ? merging_seconds(work, cluster.gpu) : 0);
+}
+
 }  // namespace
 
-double compute_seconds(const op::Compute& operation, const Gpu& gpu) {
-  const Demand need = std::visit([](const auto& op) { return demand(op); }, operation);
-  const double peak_flops_per_second =
-      element_bytes(need.dtype) == 2 ? gpu.tensor_flops_per_second : gpu.float32_flops_per_second;
-  const std::chrono::duration<double> overhead =
-      need.stops_host ? gpu.host_read_latency : gpu.launch_time;
-  return overhead.count() +
-         std::max({need.flops / (peak_flops_per_second * gpu.compute_efficiency),
-                   need.memory_bytes / (gpu.memory_bytes_per_second * gpu.memory_efficiency),
-                   need.host_bytes / gpu.host_bytes_per_second});
+// The host launches a kernel while the one before it runs, so only the shortest wait for it.
+double compute_seconds(const op::Compute& operation, const Cluster& cluster) {
+  return std::max(cluster.gpu.launch_seconds,
+                  std::visit([&](const auto& op) { return seconds_for(op, cluster); }, operation));
 }
 
 }  // namespace twinrank::simulate

@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "entries.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank {
+namespace {
+
+using internal::refuse;
+
+/// Shares the choices out in proportion to the log's, except that no token chooses an expert twice.
+/// A row that already has that many comes out as it is.
+void apportion(std::span<const std::int64_t> logged, std::int64_t tokens, std::int64_t top_k,
+               std::span<std::int64_t> counts) {
+  std::vector<std::size_t> order(logged.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::size_t expert) { return logged[expert]; });
+  double logged_left = std::accumulate(logged.begin(), logged.end(), 0.0);
+  std::int64_t left = tokens * top_k;
+  for (const std::size_t expert : order) {
+    if (logged[expert] == 0) break;
+    const auto popularity = static_cast<double>(logged[expert]);
+    const std::int64_t share = std::llround(static_cast<double>(left) * popularity / logged_left);
+    counts[expert] = std::min({share, tokens, left});
+    left -= counts[expert];
+    logged_left -= popularity;
+  }
+  for (const std::size_t expert : order) {
+    const std::int64_t more = std::min(left, tokens - counts[expert]);
+    counts[expert] += more;
+    left -= more;
+  }
+}
+
+void check_logged_row(std::span<const std::int64_t> row, std::int64_t rank, std::int64_t top_k) {
+  if (std::ranges::any_of(row, [](std::int64_t count) { return count < 0; })) {
+    refuse("the log has a negative count for rank {}; use 0 or more", rank);
+  }
+  const auto chosen = std::ranges::count_if(row, [](std::int64_t count) { return count > 0; });
+  if (chosen < top_k) {
+    refuse(
+        "in the log, rank {} chooses {} experts in all, and top_k is {}; log more tokens, or lower "
+        "top_k",
+        rank, chosen, top_k);
+  }
+}
+
+}  // namespace
+
+void route_as_logged(Workload& workload, const Array& counts) {
+  if (!workload.parameters.contains("num_experts"))
+    refuse("only moe has a routing; leave the log out");
+  if (counts.shape().axes() != 2 || counts.shape()[0] == 0 || !is_integer(counts.dtype())) {
+    refuse("the logged counts are {}; give integers, with a row a rank", counts.type());
+  }
+  const std::int64_t experts = workload.parameters.integer("num_experts");
+  const std::int64_t top_k = workload.parameters.integer("top_k");
+  const std::int64_t ranks = entries::group_size(workload.parameters, workload.world_size);
+  const std::int64_t width = counts.shape()[1];
+  if (width > experts) {
+    refuse("the log has expert {}, and num_experts is {}; set num_experts to the model's",
+           width - 1, experts);
+  }
+  if (counts.shape()[0] > ranks) {
+    refuse("the log has {} ranks, and a group has {}; log one group, or leave the ranks out",
+           counts.shape()[0], ranks);
+  }
+  const std::int64_t tokens = workload.input_types(0).at("hidden_states").shape[0];
+  const std::vector<std::int64_t> logged = counts.integers();
+  std::vector<std::int64_t> table(ranks * experts);
+  for (std::int64_t rank = 0; rank < ranks; ++rank) {
+    const auto row = std::span(logged).subspan(rank % counts.shape()[0] * width, width);
+    check_logged_row(row, rank, top_k);
+    apportion(row, tokens, top_k, std::span(table).subspan(rank * experts, width));
+  }
+  workload.host_read = [traffic = Array::from_integers({DType::int64, {ranks, experts}}, table)](
+                           std::string_view /*name*/, int /*rank*/) { return traffic; };
+}
+
+}  // namespace twinrank

@@ -1,0 +1,210 @@
+#include "twinrank/core/internal/cluster_settings.h"
+
+#include <cmath>
+
+#include "twinrank/core/algorithm.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::internal {
+namespace {
+
+using enum Unit;
+using Settings = std::vector<Setting>;
+
+constexpr Range kPositive{0, kUnlimited, false};
+constexpr Range kEfficiency{0, 1, false};
+constexpr Range kShare{0, 1};
+constexpr Range kCount{1, kMaxWorldSize};
+constexpr Range kLatency{0, 1};
+constexpr double kMicro = 1e-6;
+
+Settings layout_settings(Cluster& c) {
+  return {{"gpus_per_node", &c.gpus_per_node, none, {1, 1024}},
+          {"nodes_per_nvlink_domain", &c.nodes_per_nvlink_domain, none, kCount},
+          {"nvlink_bandwidth", &c.nvlink_bytes_per_second, bytes_per_second, kPositive},
+          {"nvls", &c.nvls},
+          {"fabric", &c.fabric},
+          {"nics_per_node", &c.nics_per_node, none, kCount},
+          {"nic_bandwidth", &c.nic_bytes_per_second, bytes_per_second, kPositive},
+          {"rail_optimized", &c.rail_optimized},
+          {"pxn", &c.pxn},
+          {"nodes_per_leaf", &c.nodes_per_leaf, none, kCount},
+          {"oversubscription", &c.oversubscription, none, {1, 1e6}},
+          {"ranks_per_node", &c.ranks_per_node},
+          {"placement", &c.placement},
+          {"jitter", &c.jitter, none, {0, 0.25}},
+          {"seed", &c.seed}};
+}
+
+Settings gpu_settings(Gpu& g) {
+  constexpr Family kGemm = Family::gemm;
+  return {
+      {"gpu.name", &g.name},
+      {"gpu.architecture", &g.architecture},
+      {"gpu.multiprocessors", &g.multiprocessors, none, kCount},
+      {"gpu.tensor_rate", &g.tensor_flops_per_second, flops_per_second, kPositive},
+      {"gpu.float32_rate", &g.float32_flops_per_second, flops_per_second, kPositive},
+      {"gpu.memory", &g.memory_bytes, bytes, {0, 0x1p62}},
+      {"gpu.memory_bandwidth", &g.memory_bytes_per_second, bytes_per_second, kPositive},
+      {"gpu.host_bandwidth", &g.host_bytes_per_second, bytes_per_second, kPositive},
+      {"gpu.memory_efficiency", &g.memory_efficiency, none, kEfficiency,
+       Prior{kGemm, 0.8, 0.2, 0.05}},
+      {"gpu.kernel_time", &g.kernel_seconds, seconds, kLatency, Prior{kGemm, 3 * kMicro, 0.7, 0.1}},
+      {"gpu.launch_time", &g.launch_seconds, seconds, kLatency},
+      {"gpu.host_read_time", &g.host_read_seconds, seconds, kLatency},
+      {"gpu.overlap_slowdown", &g.overlap_slowdown, none, kShare}};
+}
+
+Settings kernel_settings(GemmModel& g, AttentionModel& a) {
+  const auto gemm = [](double value) { return Prior{Family::gemm, value, 0.7, 0.1}; };
+  const auto attention = [](double value) { return Prior{Family::attention, value, 0.7, 0.1}; };
+  return {
+      {"gemm.efficiency", &g.efficiency, none, kEfficiency, gemm(0.7)},
+      {"gemm.tile_bandwidth", &g.tile_bytes_per_second, bytes_per_second, kPositive, gemm(100e9)},
+      {"gemm.tile_overhead_terms", &g.tile_overhead_terms, none, {}, gemm(64)},
+      {"gemm.wave_loss", &g.wave_loss, none, kShare, gemm(0.5)},
+      {"gemm.split_time", &g.split_seconds, seconds, kLatency, gemm(2 * kMicro)},
+      {"attention.efficiency", &a.efficiency, none, kEfficiency, attention(0.6)},
+      {"attention.backward_efficiency",
+       &a.backward_efficiency,
+       none,
+       {0, 2, false},
+       attention(0.85)},
+      {"attention.kernel_time", &a.kernel_seconds, seconds, kLatency, attention(10 * kMicro)},
+      {"attention.tile_time", &a.tile_seconds, seconds, kLatency, attention(2 * kMicro)},
+      {"attention.tail", &a.tail, none, {}, attention(0.5)},
+      {"attention.query_passes", &a.query_passes, none, {}, attention(1)},
+      {"attention.key_passes", &a.key_passes, none, {}, attention(2)}};
+}
+
+// The protocols' times and efficiencies start from those that NCCL's own tuner assumes.
+
+Settings nvlink_settings(NvlinkModel& n) {
+  const auto time = [](const char* key, double& field, double microseconds,
+                       double own_spread = 0.3) {
+    return Setting{key, &field, seconds, kLatency,
+                   Prior{Family::nvlink, microseconds * kMicro, 0.6, own_spread}};
+  };
+  const auto about = [](double value, double spread) {
+    return Prior{Family::nvlink, value, 0.6, spread};
+  };
+  const auto near = [](double value) { return Prior{Family::nvlink, value, 0.1, 0.1}; };
+  return {{"nvlink.efficiency", &n.efficiency, none, kEfficiency, near(0.8)},
+          time("nvlink.start_time", n.start.ll, 6.6, 0.5),
+          time("nvlink.ll128_start_extra", n.start.ll128_extra, 7.4),
+          time("nvlink.simple_start_extra", n.start.simple_extra, 1.8),
+          time("nvlink.hop_time", n.hop.ll, 0.6),
+          time("nvlink.ll128_hop_extra", n.hop.ll128_extra, 1.3),
+          time("nvlink.simple_hop_extra", n.hop.simple_extra, 1.5),
+          {"nvlink.ll_bandwidth", &n.ll_bytes_per_second, bytes_per_second, kPositive,
+           about(100e9, 0.5)},
+          {"nvlink.ramp", &n.ramp, none, {}, about(0.5, 0.3)},
+          {"nvlink.local_copy", &n.local_copy, none, {}, about(0.5, 0.2)},
+          {"nvlink.nvls_efficiency", &n.nvls_efficiency, none, kEfficiency, near(0.85)},
+          time("nvlink.nvls_time", n.nvls_seconds, 18.4, 0.5),
+          {"nvlink.channel_bandwidth", &n.channel_bytes_per_second, bytes_per_second, kPositive,
+           about(20e9, 0.3)},
+          time("nvlink.send_time", n.send_seconds, 2),
+          time("nvlink.large_send_extra", n.large_send_seconds, 2),
+          time("nvlink.peer_time", n.peer_seconds, 0.2),
+          time("nvlink.send_pipeline_time", n.send_pipeline_seconds, 10, 0.6)};
+}
+
+Settings network_settings(NetworkModel& n) {
+  const auto time = [](const char* key, double& field, double microseconds, double spread = 1) {
+    return Setting{key, &field, seconds, kLatency,
+                   Prior{Family::network, microseconds * kMicro, spread, spread / 2}};
+  };
+  const auto share = [](const char* key, double& field, double value, double spread = 0.1) {
+    return Setting{key, &field, none, kEfficiency, Prior{Family::network, value, spread, spread}};
+  };
+  return {share("network.efficiency", n.efficiency, 0.9),
+          time("network.hop_time", n.hop.ll, 2.7),
+          time("network.ll128_hop_extra", n.hop.ll128_extra, 1.3),
+          time("network.simple_hop_extra", n.hop.simple_extra, 10, 0.7),
+          share("network.ll_efficiency", n.ll_efficiency, 0.25, 0.7),
+          share("network.tree_efficiency", n.tree_efficiency, 0.92),
+          time("network.ring_pipeline_time", n.ring_pipeline_seconds, 10),
+          time("network.tree_pipeline_time", n.tree_pipeline_seconds, 50),
+          share("network.send_efficiency", n.send_efficiency, 0.9),
+          time("network.send_time", n.send_seconds, 10, 0.3)};
+}
+
+struct SettingText {
+  std::string operator()(const double* value) const { return quantity_text(*value, unit); }
+  std::string operator()(const int* value) const { return std::to_string(*value); }
+  std::string operator()(const bool* value) const { return *value ? "true" : "false"; }
+  std::string operator()(const std::string* value) const { return *value; }
+  std::string operator()(const RankOrder* value) const {
+    return rank_order_names().at(static_cast<std::size_t>(*value));
+  }
+
+  Unit unit;
+};
+
+}  // namespace
+
+std::optional<std::string> Setting::complaint() const {
+  double value = 0;
+  if (const auto* number = std::get_if<double*>(&field)) {
+    value = **number;
+  } else if (const auto* count = std::get_if<int*>(&field)) {
+    value = **count;
+  } else {
+    return std::nullopt;
+  }
+  if (value <= range.most &&
+      (value > range.least || (value == range.least && range.least_is_allowed))) {
+    return std::nullopt;
+  }
+  constexpr int kDigits = 9;
+  std::string remedy = fmt::format(
+      fmt::runtime(range.least_is_allowed ? "use {} or more" : "use more than {}"), range.least);
+  if (std::isfinite(range.most)) remedy += ", up to " + quantity_text(range.most, unit, kDigits);
+  return remedy;
+}
+
+std::string Setting::text() const { return std::visit(SettingText{unit}, field); }
+
+std::vector<Setting> settings_of(Cluster& cluster) {
+  Settings all = layout_settings(cluster);
+  for (const Settings& more :
+       {gpu_settings(cluster.gpu), kernel_settings(cluster.gemm, cluster.attention),
+        nvlink_settings(cluster.nvlink), network_settings(cluster.network)}) {
+    all.insert(all.end(), more.begin(), more.end());
+  }
+  return all;
+}
+
+void check_cluster(const Cluster& cluster) {
+  const std::string name = in_quotes(cluster.name);
+  Cluster copy = cluster;
+  for (const Setting& setting : settings_of(copy)) {
+    if (const auto remedy = setting.complaint()) {
+      refuse("cluster {}: {} is {}; {}", name, setting.key, setting.text(), *remedy);
+    }
+  }
+  if (cluster.ranks_per_node > cluster.gpus_per_node) {
+    refuse("cluster {}: ranks_per_node is {}, but a node has {} GPUs; use at most that", name,
+           cluster.ranks_per_node, cluster.gpus_per_node);
+  }
+  for (const SlowPart& part : cluster.slow_parts) {
+    if (part.rank < 0 || !(part.speed > 0 && part.speed <= 1)) {
+      refuse(
+          "cluster {}: a slow part has rank {} and speed {}; use a rank from 0, and a speed above "
+          "0 and up to 1",
+          name, part.rank, part.speed);
+    }
+  }
+}
+
+std::vector<std::string> rank_order_names() { return {"packed", "round-robin", "scattered"}; }
+std::vector<std::string> slow_part_names() { return {"gpu", "nvlink", "nic", "leaf"}; }
+std::vector<std::string> source_names() { return {"given", "data_sheet", "fitted", "assumed"}; }
+
+Source source_of(const Cluster& cluster, std::string_view key) {
+  const auto found = cluster.sources.find(key);
+  return found == cluster.sources.end() ? Source::given : found->second;
+}
+
+}  // namespace twinrank::internal

@@ -1,0 +1,39 @@
+#include "twinrank/core/timing.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <vector>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank {
+namespace {
+
+constexpr std::array<std::string_view, 7> kCollectiveNames = {
+    "all-reduce", "all-gather", "reduce-scatter", "broadcast", "reduce", "all-to-all", "send-recv"};
+
+std::string bare_name(std::string_view name) {
+  std::string bare;
+  for (const unsigned char c : name) {
+    if (c != '-' && c != '_' && c != ' ') bare += static_cast<char>(std::tolower(c));
+  }
+  return bare.ends_with("perf") ? bare.substr(0, bare.size() - 4) : bare;
+}
+
+}  // namespace
+
+std::string_view to_string(Collective collective) {
+  return kCollectiveNames.at(static_cast<std::size_t>(collective));
+}
+
+Collective parse_collective(std::string_view name) {
+  for (std::size_t i = 0; i < kCollectiveNames.size(); ++i) {
+    if (bare_name(kCollectiveNames[i]) == bare_name(name)) return static_cast<Collective>(i);
+  }
+  const std::vector<std::string> known(kCollectiveNames.begin(), kCollectiveNames.end());
+  internal::refuse("unknown collective {}; {}", internal::in_quotes(name),
+                   internal::suggest(name, known));
+}
+
+}  // namespace twinrank

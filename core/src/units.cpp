@@ -1,0 +1,104 @@
+#include "twinrank/core/internal/units.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "twinrank/core/array.h"
+
+namespace twinrank::internal {
+namespace {
+
+using Factors = Named<double>;
+
+Factors prefixed(std::initializer_list<std::string_view> stems, double factor, bool binary_too) {
+  Factors factors;
+  for (const std::string_view stem : stems) {
+    factors.emplace(stem, factor);
+    factors.emplace(fmt::format("k{}", stem), factor * 1e3);
+    int power = 0;
+    for (const char prefix : std::string_view("KMGTP")) {
+      factors.emplace(fmt::format("{}{}", prefix, stem), factor * std::pow(1e3, ++power));
+      if (binary_too)
+        factors.emplace(fmt::format("{}i{}", prefix, stem), factor * std::pow(1024, power));
+    }
+  }
+  return factors;
+}
+
+Factors rate_factors() {
+  Factors factors = prefixed({"B/s", "Bps"}, 1, true);
+  factors.merge(prefixed({"b/s", "bps", "bit/s"}, 1.0 / 8, false));
+  return factors;
+}
+
+const Factors& factors_of(Unit unit) {
+  static const std::array<Factors, 5> kFactors = {Factors{{"", 1}},
+                                                  Factors{{"ns", 1e-9},
+                                                          {"us", 1e-6},
+                                                          {"\u00b5s", 1e-6},
+                                                          {"\u03bcs", 1e-6},
+                                                          {"ms", 1e-3},
+                                                          {"s", 1},
+                                                          {"m", 60},
+                                                          {"min", 60},
+                                                          {"h", 3600}},
+                                                  prefixed({"B"}, 1, true), rate_factors(),
+                                                  prefixed({"FLOP/s", "FLOPS", "FLOPs"}, 1, false)};
+  return kFactors.at(static_cast<std::size_t>(unit));
+}
+
+std::string_view usual_symbol(double value, Unit unit) {
+  switch (unit) {
+    case Unit::seconds:
+      return "us";
+    case Unit::bytes:
+      for (const char* symbol : {"GiB", "MiB", "KiB"}) {
+        if (value >= factors_of(unit).at(symbol)) return symbol;
+      }
+      return "B";
+    case Unit::bytes_per_second:
+      return "GB/s";
+    case Unit::flops_per_second:
+      return "TFLOP/s";
+    case Unit::none:
+      break;
+  }
+  return "";
+}
+
+std::string_view without_spaces(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  return text;
+}
+
+}  // namespace
+
+std::optional<double> parse_quantity(std::string_view text, Unit unit) {
+  text = without_spaces(text);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  const auto factor = factors_of(unit).find(without_spaces({end, text.end()}));
+  if (error != std::errc{} || factor == factors_of(unit).end()) return std::nullopt;
+  number *= factor->second;
+  return std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
+
+std::string quantity_text(double value, Unit unit, int digits) {
+  const std::string_view symbol = usual_symbol(value, unit);
+  return fmt::format("{:.{}g}{}{}", value / factors_of(unit).find(symbol)->second, digits,
+                     symbol.empty() ? "" : " ", symbol);
+}
+
+std::string_view quantity_examples(Unit unit) {
+  constexpr std::array<std::string_view, 5> kExamples = {
+      "such as 0.8", R"(such as "5 us")", R"(such as "80 GiB")",
+      R"(such as "200 Gb/s" (bits) or "25 GB/s" (bytes))", R"(such as "989 TFLOP/s")"};
+  return kExamples.at(static_cast<std::size_t>(unit));
+}
+
+}  // namespace twinrank::internal

@@ -1,0 +1,73 @@
+#include "twinrank/data/timings.h"
+
+#include <algorithm>
+
+#include "csv_table.h"
+#include "nccl_tests_log.h"
+#include "twinrank/core/algorithm.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/data/text_file.h"
+
+namespace twinrank::data {
+namespace {
+
+constexpr std::int64_t kMostSide = std::int64_t{1} << 31;
+constexpr std::int64_t kMostBytes = std::int64_t{1} << 53;
+
+bool is_timings_header(const std::vector<std::string>& names) {
+  const auto has = [&](const char* name) { return std::ranges::count(names, name) > 0; };
+  return names.size() > 1 && (has("collective") || has("q_len") || (has("m") && has("k")));
+}
+
+DType dtype_in(const CsvTable& table, const CsvTable::Row& row) {
+  const Named<DType> known = {{"bfloat16", DType::bfloat16}, {"bf16", DType::bfloat16},
+                              {"float16", DType::float16},   {"fp16", DType::float16},
+                              {"float32", DType::float32},   {"fp32", DType::float32}};
+  const auto found = known.find(table.text(row, "dtype"));
+  if (found == known.end()) table.refuse(row, "dtype", "use bfloat16, float16 or float32");
+  return found->second;
+}
+
+CollectiveRun collective_in(const CsvTable& table, const CsvTable::Row& row) {
+  CollectiveRun run;
+  const std::string name = table.text(row, "collective");
+  try {
+    run.collective = parse_collective(name);
+  } catch (const InputError& error) {
+    internal::refuse("{}: {}", table.place(row), error.what());
+  }
+  run.ranks_per_node = static_cast<int>(table.whole(row, "ranks_per_node", 1, kMaxWorldSize));
+  run.ranks = run.ranks_per_node *
+              static_cast<int>(table.whole(row, "nodes", 1, kMaxWorldSize / run.ranks_per_node));
+  run.size_bytes = table.whole(row, "bytes", 0, kMostBytes);
+  return run;
+}
+
+Run run_in(const CsvTable& table, const CsvTable::Row& row) {
+  if (table.has("collective")) return collective_in(table, row);
+  const auto side = [&](const char* column) { return table.whole(row, column, 1, kMostSide); };
+  if (!table.has("q_len")) return GemmRun{dtype_in(table, row), side("m"), side("n"), side("k")};
+  const std::string pass = table.text_or_empty(row, "pass");
+  if (!pass.empty() && pass != "forward" && pass != "backward")
+    table.refuse(row, "pass", "use forward or backward");
+  return AttentionRun{dtype_in(table, row), side("batch"),    side("q_len"),    side("kv_len"),
+                      side("heads"),        side("kv_heads"), side("head_dim"), pass == "backward"};
+}
+
+}  // namespace
+
+TimingFile read_timings(const std::filesystem::path& path, const LogFacts& facts) {
+  const std::string text = read_text(path);
+  const std::optional<CsvTable> table = CsvTable::find(text, path, is_timings_header);
+  if (!table) return parse_nccl_tests_log(text, path, facts);
+  TimingFile file;
+  for (const CsvTable::Row& row : table->rows()) {
+    file.timings.push_back({run_in(*table, row), table->positive(row, "time_us") * 1e-6,
+                            table->text_or_empty(row, "site"), table->text_or_empty(row, "cluster"),
+                            table->place(row)});
+  }
+  if (file.timings.empty()) file.notes.push_back(path.string() + ": it has a header and no rows");
+  return file;
+}
+
+}  // namespace twinrank::data

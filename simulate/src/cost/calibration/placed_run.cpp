@@ -1,0 +1,89 @@
+#include "cost/calibration/placed_run.h"
+
+#include <array>
+
+#include "cost/prices/kernels.h"
+#include "twinrank/core/algorithm.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/simulate/calibration.h"
+
+namespace twinrank::simulate {
+namespace {
+
+GroupLayout layout_for(const CollectiveRun& run, Cluster cluster) {
+  if (run.ranks < 2 || run.ranks > kMaxWorldSize || run.size_bytes < 0) {
+    internal::refuse(
+        "the collective has {} ranks and {} bytes; use 2 to {} ranks, and 0 bytes or more",
+        run.ranks, run.size_bytes, kMaxWorldSize);
+  }
+  if (run.ranks_per_node < 0 || run.ranks_per_node > cluster.gpus_per_node) {
+    internal::refuse(
+        "there are {} ranks a node, but a node of {} has {} GPUs; use another cluster, or set its "
+        "gpus_per_node",
+        run.ranks_per_node, internal::in_quotes(cluster.name), cluster.gpus_per_node);
+  }
+  if (run.ranks_per_node > 0) cluster.ranks_per_node = run.ranks_per_node;
+  return {Topology(cluster, run.ranks, run.ranks), {0, 1, run.ranks}, pattern_of(run.collective)};
+}
+
+Plan plan_for(const CollectiveRun& run, const GroupLayout& layout, const Cluster& cluster) {
+  return plan_collective(cluster, layout, run.collective, static_cast<double>(run.size_bytes));
+}
+
+double kernel_seconds(const GemmRun& run, const Cluster& cluster) {
+  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  const double elements =
+      (real(run.m) * real(run.k)) + (real(run.k) * real(run.n)) + (real(run.m) * real(run.n));
+  return gemm_seconds(cluster, std::array{op::Matmul::Product{run.m, run.n, run.k}}, run.dtype,
+                      elements * real(element_bytes(run.dtype)));
+}
+
+double kernel_seconds(const AttentionRun& run, const Cluster& cluster) {
+  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+  const double end_query = real(std::max(run.queries, run.keys));
+  const AttentionWork work{run.dtype,          real(run.batch),    real(run.heads),
+                           real(run.kv_heads), real(run.head_dim), end_query - real(run.queries),
+                           end_query,          real(run.keys),     /*causal=*/true};
+  return run.backward ? attention_backward_seconds(cluster, work)
+                      : attention_seconds(cluster, work);
+}
+
+}  // namespace
+
+PlacedRun::PlacedRun(const Run& run, const Cluster& cluster) : run_(run) {
+  if (const auto* collective = std::get_if<CollectiveRun>(&run))
+    layout_ = layout_for(*collective, cluster);
+}
+
+double PlacedRun::seconds(const Cluster& cluster) const {
+  if (layout_) return plan_for(std::get<CollectiveRun>(run_), *layout_, cluster).seconds();
+  const auto* gemm = std::get_if<GemmRun>(&run_);
+  return gemm != nullptr ? kernel_seconds(*gemm, cluster)
+                         : kernel_seconds(std::get<AttentionRun>(run_), cluster);
+}
+
+internal::Family PlacedRun::family() const {
+  using enum internal::Family;
+  if (layout_) return layout_->domains > 1 ? network : nvlink;
+  return std::holds_alternative<GemmRun>(run_) ? gemm : attention;
+}
+
+std::string PlacedRun::method(const Cluster& cluster) const {
+  return layout_ ? plan_for(std::get<CollectiveRun>(run_), *layout_, cluster).method() : "";
+}
+
+void PlacedRun::add_to(Usage& usage) const {
+  if (!layout_) return;
+  const auto& run = std::get<CollectiveRun>(run_);
+  usage.note(run.collective, *layout_, static_cast<double>(run.size_bytes));
+}
+
+RunPrediction predict(const Run& run, const Cluster& cluster) {
+  internal::check_cluster(cluster);
+  const PlacedRun placed(run, cluster);
+  Usage usage;
+  placed.add_to(usage);
+  return {placed.seconds(cluster), placed.method(cluster), usage.beyond(cluster)};
+}
+
+}  // namespace twinrank::simulate

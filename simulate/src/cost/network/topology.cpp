@@ -1,0 +1,127 @@
+#include "cost/network/topology.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::simulate {
+namespace {
+
+int count_of_parts(int whole, int part) { return (whole + part - 1) / part; }
+
+std::vector<int> order_of_nodes(const Cluster& cluster, int nodes) {
+  std::vector<int> order(nodes);
+  std::iota(order.begin(), order.end(), 0);
+  if (cluster.placement != RankOrder::scattered) return order;
+  internal::Random random(cluster.seed, "placement", 0);
+  for (int i = nodes - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
+  return order;
+}
+
+}  // namespace
+
+int ranks_per_node(const Cluster& cluster) {
+  return cluster.ranks_per_node > 0 ? cluster.ranks_per_node : cluster.gpus_per_node;
+}
+
+Topology::Topology(const Cluster& cluster, int world_size, int period)
+    : cluster_(&cluster),
+      period_(period),
+      rails_(std::min(cluster.nics_per_node, cluster.gpus_per_node)),
+      leaves_per_pod_(cluster.rail_optimized ? rails_ : 1),
+      spine_can_limit_(cluster.oversubscription > 1) {
+  const int per_node = ranks_per_node(cluster);
+  const int nodes = count_of_parts(world_size, per_node);
+  const int own_nodes = count_of_parts(period, per_node);
+  const int own_pods = count_of_parts(own_nodes, cluster.nodes_per_leaf);
+  const double node_rate = cluster.nic_bytes_per_second * cluster.nics_per_node;
+  const auto add_links = [&](int count, int each, double rate) {
+    peaks_.resize(peaks_.size() + (std::size_t{2} * count * each), rate);
+    return static_cast<LinkId>(peaks_.size());
+  };
+  first_nic_ = add_links(own_nodes, cluster.gpus_per_node, cluster.nvlink_bytes_per_second);
+  first_uplink_ = add_links(own_nodes, rails_, node_rate / rails_);
+  add_links(own_pods, leaves_per_pod_,
+            node_rate * cluster.nodes_per_leaf / leaves_per_pod_ / cluster.oversubscription);
+
+  const std::vector<int> order = order_of_nodes(cluster, nodes);
+  const bool deals_out = cluster.placement == RankOrder::round_robin;
+  seats_.reserve(world_size);
+  for (int rank = 0; rank < world_size; ++rank) {
+    const int node = order[deals_out ? rank % nodes : rank / per_node];
+    const int gpu = deals_out ? rank / nodes : rank % per_node;
+    const int rail = gpu * rails_ / cluster.gpus_per_node;
+    const int own_node = node % own_nodes;
+    const int leaf =
+        (own_node / cluster.nodes_per_leaf * leaves_per_pod_) + (rail % leaves_per_pod_);
+    seats_.push_back({node, node / cluster.nodes_per_nvlink_domain, node / cluster.nodes_per_leaf,
+                      gpu, rail,
+                      static_cast<LinkId>(2 * ((own_node * cluster.gpus_per_node) + gpu)),
+                      first_nic_ + (2 * ((own_node * rails_) + rail)), first_uplink_ + (2 * leaf)});
+  }
+  for (const SlowPart& part : cluster.slow_parts) {
+    if (part.rank < world_size && part.kind != SlowPart::Kind::gpu) slow_down(part);
+  }
+}
+
+void Topology::slow_down(const SlowPart& part) {
+  const Seat& place = seats_[part.rank];
+  LinkId out = part.kind == SlowPart::Kind::nvlink ? place.port : place.nic;
+  if (part.kind == SlowPart::Kind::leaf) {
+    out = place.uplink;
+    spine_can_limit_ = true;
+  }
+  peaks_[out] *= part.speed;
+  peaks_[out + 1] *= part.speed;
+}
+
+TierBytes Topology::route(int from_rank, int to_rank, Path& path) const {
+  Seat from = seats_[from_rank];
+  const Seat& to = seats_[to_rank];
+  path.clear();
+  const auto cross = [&](LinkId out, LinkId other_end) {
+    path.push_back({out});
+    path.push_back({other_end + 1});
+  };
+  if (from.domain == to.domain) {
+    cross(from.port, to.port);
+    return {.nvlink = 1};
+  }
+  TierBytes tiers{.network = 1};
+  if (cluster_->pxn && from.rail != to.rail) {
+    cross(from.port, from.port + (2 * (to.gpu - from.gpu)));
+    tiers.nvlink = 1;
+    from.nic += 2 * (to.rail - from.rail);
+    if (cluster_->rail_optimized) from.uplink += 2 * (to.rail - from.rail);
+    from.rail = to.rail;
+  }
+  cross(from.nic, to.nic);
+  if (from.pod != to.pod || (cluster_->rail_optimized && from.rail != to.rail)) {
+    if (spine_can_limit_) cross(from.uplink, to.uplink);
+    tiers.spine = 1;
+  }
+  return tiers;
+}
+
+std::vector<double> Topology::usable_bytes_per_second() const {
+  std::vector<double> rates = peaks_;
+  for (LinkId link = 0; link < rates.size(); ++link) {
+    rates[link] *= link < first_nic_ ? cluster_->nvlink.efficiency : cluster_->network.efficiency;
+  }
+  return rates;
+}
+
+std::string Topology::name_of(LinkId link) const {
+  const auto name = [&](const char* part, const char* whole, LinkId first, LinkId each) {
+    const LinkId index = (link - first) / 2;
+    return fmt::format("{} {} of {} {}, {}", part, index % each, whole, index / each,
+                       link % 2 == 0 ? "out" : "in");
+  };
+  if (link < first_nic_) return name("NVLink of GPU", "node", 0, cluster_->gpus_per_node);
+  if (link < first_uplink_) return name("NIC", "node", first_nic_, rails_);
+  return name("uplinks of leaf", "pod", first_uplink_, leaves_per_pod_);
+}
+
+}  // namespace twinrank::simulate

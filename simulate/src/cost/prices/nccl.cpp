@@ -1,0 +1,212 @@
+#include "cost/prices/nccl.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace twinrank::simulate {
+namespace {
+
+// Facts of NCCL's design, from its source.
+
+/// The shares of the bytes on a link that are data and not flags.
+constexpr double kLlPayload = 0.5;
+constexpr double kLl128Payload = 0.92;
+constexpr double kPatEfficiency = 0.75;
+constexpr double kSendChannels = 32;
+/// A message on NVLink is spread over channels in parts between these sizes.
+constexpr double kLeastChannelBytes = 64 << 10;
+constexpr double kMostChannelBytes = 16 << 20;
+
+/// One protocol's figures on one group's links.
+struct Protocol {
+  const char* name;
+  double start_seconds, nvlink_hop_seconds, network_hop_seconds;
+  double nvlink_bytes_per_second, network_bytes_per_second;
+};
+
+std::array<Protocol, 3> protocols_for(const Cluster& cluster, const GroupLayout& layout) {
+  const NvlinkModel& near = cluster.nvlink;
+  const NetworkModel& far = cluster.network;
+  const double nvlink =
+      layout.most_in_a_domain > 1 ? layout.port_bytes_per_second * near.efficiency : kUnlimited;
+  const double network = layout.network_bytes_per_second * far.efficiency;
+  const double ll_nvlink = layout.most_in_a_domain > 1
+                               ? std::min(nvlink * kLlPayload, near.ll_bytes_per_second)
+                               : kUnlimited;
+  const auto ll128 = [](const ProtocolSeconds& time) { return time.ll + time.ll128_extra; };
+  const auto simple = [&](const ProtocolSeconds& time) { return ll128(time) + time.simple_extra; };
+  return {{{"LL", near.start.ll, near.hop.ll, far.hop.ll, ll_nvlink,
+            network * std::min(far.ll_efficiency, kLlPayload)},
+           {"LL128", ll128(near.start), ll128(near.hop), ll128(far.hop), nvlink * kLl128Payload,
+            network * kLl128Payload},
+           {"Simple", simple(near.start), simple(near.hop), simple(far.hop), nvlink, network}}};
+}
+
+/// Larger chunks have less overhead and take longer to fill a pipeline. At the best size, the loss
+/// grows as the root of the transfer's time.
+double pipeline_loss_seconds(double transfer_seconds, double pipeline_seconds) {
+  return std::sqrt(transfer_seconds * pipeline_seconds);
+}
+
+class Planner {
+ public:
+  Planner(const Cluster& cluster, const GroupLayout& layout, Collective collective,
+          double size_bytes)
+      : cluster_(cluster), layout_(layout), collective_(collective), size_bytes_(size_bytes) {}
+
+  Plan fastest() const {
+    Plan best{.latency_seconds = kUnlimited};
+    const auto consider = [&](const Plan& plan) {
+      if (plan.seconds() < best.seconds()) best = plan;
+    };
+    const bool all_reduces = collective_ == Collective::all_reduce;
+    const std::array<Protocol, 3> protocols = protocols_for(cluster_, layout_);
+    for (const Protocol& protocol : protocols) {
+      consider(ring(protocol));
+      if (all_reduces && spans_domains()) consider(tree(protocol));
+    }
+    if (all_reduces && cluster_.nvls && layout_.most_in_a_domain > 2)
+      consider(nvls(protocols.back()));
+    if (!all_reduces && !is_rooted() && layout_.nodes == layout_.members && spans_domains())
+      consider(pat(protocols.back()));
+    return best;
+  }
+
+ private:
+  bool spans_domains() const { return layout_.domains > 1; }
+  bool is_rooted() const {
+    return collective_ == Collective::broadcast || collective_ == Collective::reduce;
+  }
+  double members() const { return layout_.members; }
+  double tree_levels() const { return std::log2(layout_.domains); }
+  double others_bytes() const { return size_bytes_ * (members() - 1) / members(); }
+
+  /// Adds the time of its hops, and of filling its pipeline.
+  Plan with_hops(Plan plan, double hop_seconds, double network_pipeline_seconds) const {
+    const double ramp = cluster_.nvlink.ramp;
+    plan.latency_seconds +=
+        hop_seconds + pipeline_loss_seconds(plan.transfer_seconds, spans_domains()
+                                                                       ? network_pipeline_seconds
+                                                                       : ramp * ramp * hop_seconds);
+    return plan;
+  }
+
+  /// A pass has P - 1 hops, and every member takes in all but its own part.
+  Plan ring(const Protocol& protocol) const {
+    const double passes = collective_ == Collective::all_reduce ? 2 : 1;
+    const double mean_bytes = passes * others_bytes();
+    const double most_bytes = is_rooted() ? size_bytes_ : mean_bytes;
+    const double copied_bytes =
+        is_rooted() ? 0 : cluster_.nvlink.local_copy * size_bytes_ / members();
+    const double transfer = std::max((most_bytes + copied_bytes) / protocol.nvlink_bytes_per_second,
+                                     most_bytes / protocol.network_bytes_per_second);
+    const double hops = ((members() - layout_.domains) * protocol.nvlink_hop_seconds) +
+                        ((layout_.domains - 1) * protocol.network_hop_seconds);
+    return with_hops(
+        {"ring", protocol.name, transfer, protocol.start_seconds, mean_bytes, mean_bytes},
+        passes * hops, cluster_.network.ring_pipeline_seconds);
+  }
+
+  /// Up and down a chain in each domain, and a double binary tree between them.
+  Plan tree(const Protocol& protocol) const {
+    const double bytes = 2 * size_bytes_;
+    const double rate =
+        std::min(protocol.nvlink_bytes_per_second, protocol.network_bytes_per_second) *
+        cluster_.network.tree_efficiency;
+    const double hops = ((layout_.most_in_a_domain - 1) * protocol.nvlink_hop_seconds) +
+                        (tree_levels() * protocol.network_hop_seconds);
+    const double mean_bytes = bytes * (layout_.domains - 1) / layout_.domains;
+    return with_hops(
+        {"tree", protocol.name, bytes / rate, protocol.start_seconds, bytes, mean_bytes}, 2 * hops,
+        cluster_.network.tree_pipeline_seconds);
+  }
+
+  /// The switches reduce within a domain, and a tree joins the domains. In a tree of two, each
+  /// sends the data once.
+  Plan nvls(const Protocol& simple) const {
+    const NvlinkModel& model = cluster_.nvlink;
+    const double port_bytes = size_bytes_ * (1 + (1.0 / layout_.most_in_a_domain));
+    const double network_bytes = size_bytes_ * std::min(layout_.domains - 1, 2);
+    const double transfer =
+        std::max(port_bytes / (simple.nvlink_bytes_per_second * model.nvls_efficiency),
+                 network_bytes / simple.network_bytes_per_second);
+    return with_hops({spans_domains() ? "NVLS tree" : "NVLS", "", transfer, model.start.ll,
+                      port_bytes, network_bytes},
+                     model.nvls_seconds + (2 * tree_levels() * simple.network_hop_seconds),
+                     cluster_.network.tree_pipeline_seconds);
+  }
+
+  /// A ring's bytes in a logarithmic number of hops.
+  Plan pat(const Protocol& simple) const {
+    const double transfer = others_bytes() / (simple.network_bytes_per_second * kPatEfficiency);
+    return with_hops({"PAT", "", transfer, simple.start_seconds, others_bytes(), others_bytes()},
+                     tree_levels() * simple.network_hop_seconds,
+                     cluster_.network.ring_pipeline_seconds);
+  }
+
+  const Cluster& cluster_;
+  const GroupLayout& layout_;
+  Collective collective_;
+  double size_bytes_;
+};
+
+/// Equal messages, to the next member or to all.
+Plan plan_sends(const Cluster& cluster, const GroupLayout& layout, double message_bytes,
+                bool to_all) {
+  const int peers = to_all ? layout.members - 1 : 1;
+  const auto plan_tier = [&](bool crosses_network, double link_bytes_per_second) {
+    const Posting posting{message_bytes, crosses_network, peers};
+    const double transfer =
+        message_bytes /
+        std::min(link_bytes_per_second, send_bytes_per_second(cluster, layout, posting));
+    return Plan{"sends",       "",
+                transfer,      send_latency_seconds(cluster, posting, transfer),
+                message_bytes, message_bytes};
+  };
+  Plan slowest;
+  if (const int near_peers = std::min(peers, layout.most_in_a_domain - 1); near_peers > 0) {
+    slowest =
+        plan_tier(false, layout.port_bytes_per_second * cluster.nvlink.efficiency / near_peers);
+  }
+  if (layout.domains == 1) return slowest;
+  const Plan far = plan_tier(true, layout.network_bytes_per_second * cluster.network.efficiency);
+  return far.seconds() > slowest.seconds() ? far : slowest;
+}
+
+}  // namespace
+
+Plan plan_collective(const Cluster& cluster, const GroupLayout& layout, Collective collective,
+                     double size_bytes) {
+  if (collective == Collective::send_recv) return plan_sends(cluster, layout, size_bytes, false);
+  if (collective == Collective::all_to_all)
+    return plan_sends(cluster, layout, size_bytes / layout.members, true);
+  return Planner(cluster, layout, collective, size_bytes).fastest();
+}
+
+// Within one domain, a message gets its peer's share of the channels, and more only if it is huge.
+double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
+                             const Posting& posting) {
+  if (posting.crosses_network) {
+    const double gpu_bytes_per_second =
+        cluster.nic_bytes_per_second *
+        std::max(1.0, static_cast<double>(cluster.nics_per_node) / cluster.gpus_per_node);
+    return gpu_bytes_per_second * cluster.network.efficiency * cluster.network.send_efficiency;
+  }
+  const double share = layout.domains > 1 ? kSendChannels : kSendChannels / layout.members;
+  const double channels = std::max(std::min(share, posting.size_bytes / kLeastChannelBytes),
+                                   posting.size_bytes / kMostChannelBytes);
+  return std::clamp(channels, 1.0, kSendChannels) * cluster.nvlink.channel_bytes_per_second;
+}
+
+double send_latency_seconds(const Cluster& cluster, const Posting& posting,
+                            double transfer_seconds) {
+  const NvlinkModel& model = cluster.nvlink;
+  return model.start.ll +
+         (posting.crosses_network ? cluster.network.send_seconds : model.send_seconds) +
+         (model.large_send_seconds * std::min(1.0, posting.size_bytes / kLeastChannelBytes)) +
+         (model.peer_seconds * std::min<double>(posting.peers - 1, kSendChannels)) +
+         pipeline_loss_seconds(transfer_seconds, model.send_pipeline_seconds);
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,35 @@
+#include "cost/replay/communicators.h"
+
+namespace twinrank::simulate {
+
+Communicator::Communicator(const Topology& topology, internal::Members ranks)
+    : members(std::move(ranks)), topology_(&topology) {
+  for (int index = 0; index < members.size() && members[index] < topology.period(); ++index)
+    streams.push_back(kNoStream);
+}
+
+const GroupLayout& Communicator::layout(Pattern pattern) {
+  std::optional<GroupLayout>& known = layouts_.at(static_cast<std::size_t>(pattern));
+  return known ? *known : known.emplace(*topology_, members, pattern);
+}
+
+Communicators::Communicators(const Topology& topology, const Clocks& clocks) {
+  for (int rank = 0; rank < std::ssize(clocks.ranks()); ++rank) {
+    const Clocks::Rank& clock = clocks.ranks()[rank];
+    first_membership_.push_back(memberships_.size());
+    for (RecordedGroup group : clock.program->groups) {
+      internal::Members& members = group.identity.members;
+      if (members.is_axis()) {
+        const internal::Axis axis = members.axis();
+        group.index = axis.index_of(rank);
+        members = {rank - (group.index * axis.stride), axis.stride, axis.size};
+      }
+      Communicator& communicator =
+          communicators_.try_emplace(group.identity, topology, members).first->second;
+      communicator.streams[group.index] = clock.first_stream + group.stream;
+      memberships_.push_back({&communicator, group.index});
+    }
+  }
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "cost/replay/program.h"
+#include "twinrank/core/cluster.h"
+
+namespace twinrank::simulate {
+
+/// Reduces steps to instructions, for one rank after another.
+class ProgramWriter {
+ public:
+  ProgramWriter(const Cluster& cluster, Recording& recording)
+      : cluster_(&cluster), recording_(&recording) {}
+
+  /// Throws ResourceError if the programs so far would fill this machine's memory.
+  void begin_program();
+  void add(const internal::Step& step, const internal::Ledger& ledger);
+
+ private:
+  Program& program() const { return recording_->programs.back(); }
+  std::uint32_t label_of(const internal::Step& step);
+  std::uint32_t group_of(const internal::Step& step);
+
+  void fill(Instruction& instruction, const internal::Step& step, const op::Compute& operation);
+  void fill(Instruction& instruction, const internal::Step& step, const op::Collective& operation);
+  void fill(Instruction& instruction, const internal::Step& step, const op::Exchange& operation);
+
+  const Cluster* cluster_;
+  Recording* recording_;
+  /// By name, file and line. The pointers are to literals.
+  std::map<std::tuple<const char*, const char*, std::uint32_t>, std::uint32_t> labels_;
+  /// Those of the program's groups, in order.
+  std::vector<const internal::GroupIdentity*> groups_;
+  std::int64_t written_bytes_ = 0;
+};
+
+}  // namespace twinrank::simulate
