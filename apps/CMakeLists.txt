@@ -24,16 +24,23 @@ target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::cuda twinran
 
 if(TWINRANK_BUILD_BENCHMARKS)
   add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/gemm.cpp
-                 benchmarks/movement.cpp)
+                 benchmarks/movement.cpp benchmarks/estimates.cpp)
   target_compile_definitions(twinrank-bench PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
-  target_link_libraries(twinrank-bench PRIVATE twinrank::simulate benchmark::benchmark_main
-                        PkgConfig::openblas)
+  target_link_libraries(twinrank-bench PRIVATE twinrank::simulate twinrank::data
+                        benchmark::benchmark_main PkgConfig::openblas)
   add_dependencies(twinrank-bench twinrank)
+  if(simgrid_FOUND)
+    add_library(smpi-peer MODULE benchmarks/smpi_peer.cpp)
+    target_link_libraries(smpi-peer PRIVATE PkgConfig::simgrid)
+    target_compile_definitions(twinrank-bench PRIVATE TWINRANK_SMPI_PEER="$<TARGET_FILE:smpi-peer>")
+    add_dependencies(twinrank-bench smpi-peer)
+  endif()
 endif()
 
 twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
-               SOURCES tests/command_test.cpp)
+               SOURCES tests/command_test.cpp tests/cost_command_test.cpp)
 if(TWINRANK_BUILD_TESTS)
+  target_compile_definitions(apps_tests PRIVATE TWINRANK_MEASURED="${TWINRANK_MEASURED}")
   add_dependencies(apps_tests twinrank)
 endif()
 

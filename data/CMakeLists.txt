@@ -26,4 +26,6 @@ configure_file(src/preset_texts.h.in generated/preset_texts.h @ONLY)
 target_include_directories(twinrank_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 SOURCES
-  tests/fixture_test.cpp)
+  tests/cluster_test.cpp
+  tests/fixture_test.cpp
+  tests/timings_test.cpp)

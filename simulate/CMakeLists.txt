@@ -38,7 +38,19 @@ target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Ei
 # Highway includes it again for each target.
 set_source_files_properties(src/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank_operation_tests SOURCES
+twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_operation_tests SOURCES
+  tests/calibration_test.cpp
   tests/cost_test.cpp
+  tests/flows_test.cpp
+  tests/folding_test.cpp
+  tests/network_test.cpp
   tests/same_bits_test.cpp
   tests/variants.cpp)
+
+if(NOT simgrid_FOUND)
+  twinrank_skipped_test(simgrid.All "SimGrid was not found")
+elseif(TWINRANK_SANITIZERS)
+  twinrank_skipped_test(simgrid.All "SimGrid is not built with the sanitizers")
+else()
+  twinrank_tests(simgrid LIBRARIES twinrank::simulate PkgConfig::simgrid SOURCES tests/simgrid_test.cpp)
+endif()

@@ -1,4 +1,4 @@
-// Whole `twinrank run` processes on many ranks with tiny shards, reading their fixture included.
+// Whole `twinrank` processes on many ranks: runs with tiny shards, and estimates at real sizes.
 
 #include <benchmark/benchmark.h>
 #include <fcntl.h>
@@ -9,7 +9,10 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -68,6 +71,38 @@ BENCHMARK(ring_backward)
     ->Iterations(1)
     ->UseManualTime()
     ->Unit(benchmark::kSecond);
+
+/// `cluster` is what its file has beside the base.
+void estimate(benchmark::State& state, const char* cluster, const std::string& arguments) {
+  const std::string path =
+      std::filesystem::temp_directory_path() / fmt::format("twinrank-bench-{}.toml", getpid());
+  std::ofstream(path) << "base = 'dgx-h100'\n" << cluster;
+  std::istringstream line("estimate " + arguments);
+  std::vector<std::string> words(std::istream_iterator<std::string>(line), {});
+  words.insert(words.end(), {"--cluster", path});
+  while (state.KeepRunning()) {
+    std::optional<double> peak_megabytes;
+    state.SetIterationTime(seconds_for([&] { peak_megabytes = peak_megabytes_of(words); }));
+    if (!peak_megabytes) state.SkipWithError("twinrank estimate failed");
+    state.counters["peak_MB"] = peak_megabytes.value_or(0);
+  }
+  std::filesystem::remove(path);
+}
+
+constexpr const char* kRing =
+    "ring-attention-backward --world 131072 --set dp=2048 seq=524288 heads=32 kv_heads=8 "
+    "head_dim=128 causal=1 layout=zigzag dtype=bfloat16";
+constexpr const char* kMoe =
+    "moe --world 16384 --set dp=64 tokens=4096 hidden=7168 intermediate=2048 num_experts=256 "
+    "top_k=8 skew=1 dtype=bfloat16";
+
+void once(benchmark::internal::Benchmark* timed) {
+  timed->Iterations(1)->UseManualTime()->Unit(benchmark::kSecond);
+}
+
+BENCHMARK_CAPTURE(estimate, ring, "", kRing)->Apply(once);
+BENCHMARK_CAPTURE(estimate, ring_with_jitter, "jitter = 0.02", kRing)->Apply(once);
+BENCHMARK_CAPTURE(estimate, moe, "", kMoe)->Apply(once);
 
 }  // namespace
 }  // namespace twinrank::benchmarks

@@ -8,8 +8,13 @@ namespace {
 using testing::HasSubstr;
 
 TEST_F(Command, EveryExampleInTheHelpWorks) {
-  for (const std::string name :
-       {"list", "generate", "run", "validate", "compare", "check", "estimate"}) {
+  std::ofstream(path("all_reduce.log")) << R"(# Collective test starting: all_reduce_perf
+#  Rank  0 Pid 1 on a device  0 [0x1b] NVIDIA H100
+#  Rank  1 Pid 2 on b device  0 [0x1b] NVIDIA H100
+  1048576  262144  float  sum  -1  90.0  11.65  11.65  0  90.0  11.65  11.65  0
+)";
+  for (const std::string name : {"list", "generate", "run", "validate", "compare", "check",
+                                 "estimate", "collective", "calibrate", "accuracy"}) {
     if (name == "compare") std::filesystem::copy(path("ring-out.h5"), path("ring-elsewhere.h5"));
     EXPECT_THAT(twinrank("--help").out, HasSubstr("\n  " + name + " "));
     const std::string help = twinrank(name + " --help").out;

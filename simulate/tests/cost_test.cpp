@@ -1,60 +1,36 @@
-// The cost model against pencil and paper.
+// Compute, streams and memory, against pencil and paper.
 
-#include "operations/harness.h"
+#include <cmath>
+
+#include "toy_cluster.h"
 #include "twinrank/core/attention.h"
-#include "twinrank/core/catalogue.h"
-#include "twinrank/simulate/backend.h"
 
 namespace twinrank::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// Round numbers: 1 MB takes 1 ms in memory, 10 ms on NVLink and 100 ms on the network.
-Cluster toy_cluster() {
-  return {.name = "toy",
-          .gpu = {.tensor_flops_per_second = 1e11,
-                  .float32_flops_per_second = 1e10,
-                  .memory_bytes_per_second = 1e9,
-                  .host_read_latency = 7ms,
-                  .host_bytes_per_second = 1e9},
-          .gpus_per_nvlink_domain = 2,
-          .nvlink = {1ms, 1e8},
-          .network = {5ms, 1e7}};
+TEST(Kernels, ThatOnlyMoveDataTakeTheirBytesOrALaunch) {
+  const Body sum = [](const Rank&, const Tensor& x) { add(x, x); };
+  EXPECT_EQ(predict(1, sum).time, 3ms);
+  Cluster cluster = toy_cluster();
+  cluster.gpu.launch_seconds = 5e-3;
+  EXPECT_EQ(predict(1, sum, cluster).time, 5ms);
 }
 
-const TensorType kMegabyte{DType::float32, {500, 500}};
-
-/// Each rank starts with "x", of one megabyte.
-Prediction predict(int world_size, const std::function<void(const Rank&, const Tensor& x)>& body) {
-  const Workload workload{
-      .world_size = world_size,
-      .input_types = [](int) { return TensorTypes{{"x", kMegabyte}}; },
-      .host_read = [](std::string_view, int) { return random_array("x", kMegabyte); }};
-  const Description description = [&](const Rank& rank, const Tensors& in) {
-    body(rank, in.at("x"));
-    return Tensors{};
-  };
-  return simulate::estimate(algorithm_of(description), workload, toy_cluster());
+TEST(Kernels, MultiplyInWholeTilesAndWaves) {
+  Cluster cluster = toy_cluster();
+  cluster.gpu.memory_bytes_per_second = 1e18;
+  const Body square = [](const Rank&, const Tensor& x) { matmul(x, x); };
+  // Each side of 500 is rounded up to 512.
+  EXPECT_THAT(predict(1, square, cluster).time, about_ms(2 * std::pow(512, 3) / 1e7));
+  // Loads limit each tile, and no split pays, so the best is one wave of the 8 largest.
+  cluster.gpu.multiprocessors = 9;
+  cluster.gemm = {.tile_bytes_per_second = 1e7, .wave_loss = 1, .split_seconds = 1};
+  EXPECT_THAT(predict(1, square, cluster).time, about_ms(512 * (256 + 128) * 4 / 1e4));
 }
 
-void busy(const Rank& rank, double milliseconds, std::vector<Tensor> inputs = {}) {
-  rank.work({.flops = milliseconds * 1e8, .inputs = std::move(inputs)});
-}
-
-TEST(Roofline, TakesTheSlowerOfArithmeticAndMemory) {
-  // 2 x 500^3 flops take 25 ms in float32, beside 3 ms for its 3 MB.
-  EXPECT_EQ(predict(1, [](const Rank&, const Tensor& x) { matmul(x, x); }).time, 25ms);
-  EXPECT_EQ(predict(1, [](const Rank&, const Tensor& x) { add(x, x); }).time, 3ms);
-  // 1.5 ms to convert, and then a tenth of the time on tensor cores.
-  const auto in_halves = [](const Rank&, const Tensor& x) {
-    const Tensor half = convert(x, DType::bfloat16);
-    matmul(half, half);
-  };
-  EXPECT_EQ(predict(1, in_halves).time, 4ms);
-}
-
-TEST(Roofline, CountsOnlyUnmaskedPairs) {
+TEST(Kernels, AttendOnlyToUnmaskedPairsAndTheDiagonal) {
   const auto with = [](AttentionMask mask) {
     return predict(1,
                    [=](const Rank&, const Tensor& x) {
@@ -65,43 +41,8 @@ TEST(Roofline, CountsOnlyUnmaskedPairs) {
   };
   // 4 x 50 flops a pair: 20 ns.
   EXPECT_EQ(with({}), 25'000'000 * 20ns);
-  EXPECT_EQ(with({.causal = true}), 12'502'500 * 20ns);
+  EXPECT_EQ(with({.causal = true}), (12'502'500 + (5000 * 64)) * 20ns);
   EXPECT_EQ(with({.first_query = 2500, .key_limit = 1000}), 2'500'000 * 20ns);
-}
-
-TEST(Network, HasATierInsideAndATierBetweenNodes) {
-  const auto shift = [](const Rank& rank, const Tensor& x) { rank.world().shift(x, 1); };
-  EXPECT_EQ(predict(2, shift).time, 11ms);
-  const Prediction two_nodes = predict(4, shift);
-  EXPECT_EQ(two_nodes.time, 105ms);
-  EXPECT_EQ(two_nodes.nvlink_traffic_bytes, 2e6);
-  EXPECT_EQ(two_nodes.network_traffic_bytes, 2e6);
-  // Two messages share the link.
-  EXPECT_EQ(
-      predict(2, [](const Rank& rank, const Tensor& x) { rank.world().shift_all({x, x}, 1); }).time,
-      21ms);
-}
-
-TEST(Network, PricesCollectivesAsRings) {
-  // Each pass sends half a megabyte.
-  EXPECT_EQ(predict(2, [](const Rank& rank, const Tensor& x) { rank.world().all_reduce(x); }).time,
-            2 * (1ms + 5ms));
-  // 3 MB leave each node through two links, after a hop on each tier.
-  EXPECT_EQ(predict(4, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }).time,
-            6ms + 150ms);
-  const Prediction broadcast =
-      predict(2, [](const Rank& rank, const Tensor& x) { rank.world().broadcast(x, 0); });
-  EXPECT_EQ(broadcast.time, 11ms);
-  EXPECT_EQ(broadcast.nvlink_traffic_bytes, 1e6);
-}
-
-TEST(Network, AnUnevenAllToAllWaitsForTheBusiestReceiver) {
-  // All send to rank 0, whose network link carries the megabytes of ranks 2 and 3.
-  const auto body = [](const Rank& rank, const Tensor& x) {
-    rank.world().all_to_all(x, {500, 0, 0, 0},
-                            std::vector<std::int64_t>(4, rank.index() == 0 ? 500 : 0));
-  };
-  EXPECT_EQ(predict(4, body).time, 205ms);
 }
 
 TEST(Streams, OverlapCommunicationWithLaterComputeOnly) {
@@ -118,7 +59,44 @@ TEST(Streams, OverlapCommunicationWithLaterComputeOnly) {
     busy(rank, rank.index() == 1 ? 30 : 0);
     rank.world().shift(x, 1);
   };
-  EXPECT_EQ(predict(2, straggler_then_shift).time, 30ms + 11ms);
+  const Prediction late = predict(2, straggler_then_shift);
+  EXPECT_EQ(late.time, 30ms + 11ms);
+  EXPECT_EQ(late.slowest_rank, 0);
+  EXPECT_EQ(late.idle_time, 30ms);
+  EXPECT_EQ(late.exposed_communication_time, 11ms);
+  // The path crosses from the straggler's work to the other rank's shift.
+  ASSERT_EQ(late.critical_path.size(), 2);
+  EXPECT_EQ(late.critical_path[0].operation, "work");
+  EXPECT_EQ(late.critical_path[0].time, 30ms);
+  EXPECT_THAT(late.critical_path[1].site, testing::StartsWith("cost_test.cpp:"));
+}
+
+TEST(Streams, ComputeSlowsWhileCommunicationRunsBesideIt) {
+  Cluster cluster = toy_cluster();
+  cluster.gpu.overlap_slowdown = 0.2;
+  const Body body = [](const Rank& rank, const Tensor& x) {
+    rank.world().shift(x, 1);
+    busy(rank, 50);
+  };
+  EXPECT_THAT(predict(2, body, cluster).time, about_ms(50 + (0.2 * 11)));
+}
+
+TEST(Stragglers, ComeFromSlowGpusAndSeededJitter) {
+  const Body work = [](const Rank& rank, const Tensor&) { busy(rank, 10); };
+  Cluster cluster = toy_cluster();
+  cluster.slow_parts = {{SlowPart::Kind::gpu, 5, 0.5}};
+  EXPECT_EQ(predict(8, work, cluster).time, 20ms);
+  EXPECT_EQ(predict(8, work, cluster).slowest_rank, 5);
+  EXPECT_THAT(predict(4, work, cluster).warnings,
+              testing::ElementsAre(testing::HasSubstr("rank 5")));
+  cluster = toy_cluster();
+  cluster.jitter = 0.1;
+  const Prediction jittered = predict(1000, work, cluster);
+  // The slowest of 1,000 is about three deviations late.
+  EXPECT_NEAR(in_milliseconds(jittered.time), 13, 0.5);
+  EXPECT_EQ(predict(1000, work, cluster), jittered);
+  cluster.seed = 1;
+  EXPECT_NE(predict(1000, work, cluster).time, jittered.time);
 }
 
 TEST(Streams, AReadHoldsBackWhatFollows) {
@@ -141,12 +119,6 @@ TEST(Memory, IsCountedInProgramOrder) {
     for (int i = 0; i < 100; ++i) total = add(total, x);
   };
   EXPECT_EQ(peak(not_moved_in), 3'000'000);
-}
-
-Prediction estimate(const char* name, int world_size, const Parameters& settings) {
-  const Algorithm& algorithm = find_algorithm(name);
-  return simulate::estimate(algorithm, make_workload(algorithm, world_size, settings),
-                            toy_cluster());
 }
 
 TEST(Estimate, ZigzagBalancesACausalRing) {
@@ -179,6 +151,51 @@ TEST(Estimate, SkewCostsTimeAndMemory) {
   EXPECT_GT(skewed.peak_memory_bytes, 2 * even.peak_memory_bytes);
 }
 
+TEST(Estimate, WarnsWhenOffsetsPass2To31) {
+  // Expert 0 gets nearly every rank's tokens: over 524,288 rows of 4,096.
+  const auto warnings = [](double skew) {
+    return estimate("moe", 8,
+                    {{"tokens", 80'000}, {"hidden", 4096}, {"num_experts", 8}, {"skew", skew}})
+        .warnings;
+  };
+  EXPECT_THAT(warnings(0), testing::IsEmpty());
+  EXPECT_THAT(warnings(5),
+              testing::ElementsAre(testing::ContainsRegex("2.31.*all_to_all at moe.cpp.*rank 0")));
+}
+
+TEST(Estimate, RoutesAsALogDid) {
+  const Algorithm& moe = find_algorithm("moe");
+  Workload workload = make_workload(moe, 2, {{"tokens", 10}, {"num_experts", 4}});
+  // The first row is kept. The second is scaled up, and its favourite can have only every token.
+  route_as_logged(workload, integers({2, 3}, {9, 4, 7, 1, 8, 1}));
+  EXPECT_THAT(workload.host_read("expert_counts", 0).integers(),
+              testing::ElementsAre(9, 4, 7, 0, 5, 10, 5, 0));
+  EXPECT_THAT([&] { route_as_logged(workload, integers({1, 5}, {1, 1, 1, 1, 1})); },
+              throws_saying<InputError>("expert 4", "num_experts is 4"));
+  EXPECT_THAT([&] { route_as_logged(workload, integers({1, 2}, {0, 9})); },
+              throws_saying<InputError>("top_k is 2"));
+}
+
+TEST(Estimate, ReportsFaultsAsARunDoes) {
+  const auto faulty = [](const Body& body) { return [=] { predict(4, body); }; };
+  EXPECT_THAT(
+      faulty([](const Rank& rank, const Tensor& x) { rank.world().exchange({{0, x}}, {}); }),
+      throws_saying<Fault>("waiting in exchange"));
+  EXPECT_THAT(faulty([](const Rank& rank, const Tensor& x) {
+                rank.world().shift(rank.index() == 2 ? reshape(x, {250, 1000}) : x, 1);
+              }),
+              throws_saying<Fault>("float32[250, 1000]"));
+  EXPECT_THAT(faulty([](const Rank& rank, const Tensor& x) {
+                rank.world().broadcast(x, rank.index() / 3);
+              }),
+              throws_saying<Fault>("from root 1"));
+  EXPECT_THAT(faulty([](const Rank& rank, const Tensor& x) {
+                rank.world().all_to_all(x, {125, 125, 125, 125},
+                                        {rank.index() == 3 ? 1 : 125, 125, 125, 125});
+              }),
+              throws_saying<Fault>("expects 1 rows"));
+}
+
 TEST(Estimate, AllocatesNoValues) {
   // Each of these tensors would take 2 TiB.
   const auto body = [](const Rank& rank, const Tensor&) {
@@ -207,7 +224,7 @@ TEST(Estimate, RefusesWhatItCannotPrice) {
   EXPECT_THAT([&] { simulate::estimate(reader, {}, toy_cluster()); },
               throws_saying<Fault>("host_read must supply 'counts'"));
   EXPECT_THAT([&] { simulate::estimate(reader, {}, {}); },
-              throws_saying<InputError>("make it positive"));
+              throws_saying<InputError>("nvlink_bandwidth is 0", "more than 0"));
   EXPECT_THAT([] { predict(1, [](const Rank& rank, const Tensor&) { busy(rank, 1e13); }); },
               throws_saying<InputError>("100 days"));
 }

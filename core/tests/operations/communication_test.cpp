@@ -8,10 +8,10 @@ using testing::ElementsAre;
 
 Tensor number(const Rank& rank, int value) { return rank.upload(integers({1}, {value})); }
 
-using Body = std::function<Tensor(const Rank&)>;
+using RankResult = std::function<Tensor(const Rank&)>;
 
 /// Every rank's result, end to end.
-std::vector<std::int64_t> results(int world_size, const Body& body, const Backend& backend) {
+std::vector<std::int64_t> results(int world_size, const RankResult& body, const Backend& backend) {
   std::vector<std::int64_t> all;
   const Description description = [&](const Rank& rank, const Tensors&) {
     return Tensors{{"y", body(rank)}};
@@ -23,7 +23,7 @@ std::vector<std::int64_t> results(int world_size, const Body& body, const Backen
 }
 
 /// The same, on which every variant must agree.
-std::vector<std::int64_t> results(int world_size, const Body& body) {
+std::vector<std::int64_t> results(int world_size, const RankResult& body) {
   std::vector<std::int64_t> all = results(world_size, body, *default_backend());
   for (const auto& [name, backend] : world_variants()) {
     EXPECT_EQ(results(world_size, body, *backend), all) << name;

@@ -105,11 +105,12 @@ void Flows::end(FlowId id) {
 
 void Flows::drop_ended_entries(FlowGraph::Link& link) {
   if (link.entries.size() == link.live_entries) return;
-  std::erase_if(link.entries, [&](const FlowGraph::Entry& entry) {
+  const auto ended = std::ranges::remove_if(link.entries, [&](const FlowGraph::Entry& entry) {
     if (graph_.states[entry.flow] != State::ended) return false;
     if (--graph_.flows[entry.flow].listings == 0) free_flows_.push_back(entry.flow);
     return true;
   });
+  link.entries.erase(ended.begin(), ended.end());
 }
 
 void Flows::settle() {
@@ -134,9 +135,7 @@ void Flows::gather_component(LinkId first) {
   for (std::size_t next = 0; next < component_.links.size(); ++next) {
     FlowGraph::Link& link = graph_.links[component_.links[next]];
     drop_ended_entries(link);
-    for (const FlowGraph::Entry& entry : link.entries) {
-      if (graph_.states[entry.flow] == State::moving) add_to_component(entry.flow);
-    }
+    graph_.each_flow(link, State::moving, [&](FlowId id) { add_to_component(id); });
   }
   has_shared_ |= component_.flows.size() > 1;
 }

@@ -39,7 +39,7 @@ class Filling {
         levels_.emplace(fair_level(link), id);
         continue;
       }
-      for (const FlowGraph::Entry& entry : link.entries) fix(entry.flow, level);
+      graph_.each_flow(link, State::rising, [&, rate = level](FlowId flow) { fix(flow, rate); });
     }
   }
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "cost/large_vector.h"
 #include "cost/network/topology.h"
 #include "twinrank/core/prediction.h"
 
@@ -15,7 +16,7 @@ using FlowId = std::uint32_t;
 
 /// Which flows use which links.
 struct FlowGraph {
-  struct Flow {
+  struct alignas(64) Flow {
     Path path;
     double most_bytes_per_second = kUnlimited;
     double bytes_per_second = 0;
@@ -40,7 +41,7 @@ struct FlowGraph {
     double bytes_per_second = 0;
     double carried_bytes = 0;
     /// Flows that have ended stay listed until it is next solved.
-    std::vector<Entry> entries;
+    boost::container::small_vector<Entry, 2> entries;
     std::uint32_t live_entries = 0;
     std::uint32_t last_solve = 0;
     // While it is being solved: what is not yet given out, and the shares of the flows still
@@ -51,8 +52,23 @@ struct FlowGraph {
 
   enum class State : std::uint8_t { ended, moving, rising };
 
-  std::vector<Link> links;
-  std::vector<Flow> flows;
+  /// Calls `visit(flow)` for those of a link's that are in that state. They lie far apart, so it
+  /// asks memory for each well before it is needed.
+  template <typename Visit>
+  void each_flow(const Link& link, State state, const Visit& visit) {
+    constexpr std::size_t kAhead = 24;
+    for (std::size_t i = 0; i < link.entries.size(); ++i) {
+      if (i + kAhead < link.entries.size() && states[link.entries[i + kAhead].flow] == state) {
+        const Flow& coming = flows[link.entries[i + kAhead].flow];
+        __builtin_prefetch(&coming.path);
+        __builtin_prefetch(&coming.episode);
+      }
+      if (states[link.entries[i].flow] == state) visit(link.entries[i].flow);
+    }
+  }
+
+  LargeVector<Link> links;
+  LargeVector<Flow> flows;
   /// Apart from the flows, so that a pass over a link's entries stays in the cache.
   std::vector<State> states;
 };

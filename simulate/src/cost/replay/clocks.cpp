@@ -40,6 +40,7 @@ Clocks::Clocks(const Recording& recording, const Cluster& cluster, int ranks, bo
                       .jitter = internal::Random(cluster.seed, "jitter", rank)});
   }
   require_room_for(steps, ranks);
+  history_.reserve(steps + 1);
   for (const SlowPart& part : cluster.slow_parts) {
     if (part.kind == SlowPart::Kind::gpu && part.rank < ranks)
       ranks_[part.rank].slowness /= part.speed;
@@ -127,7 +128,7 @@ void Clocks::handle(const Event& event) {
 
 void Clocks::end_step(Rank& rank, StreamId id) {
   Stream& stream = streams_[id];
-  rank.last_step = steps_ended_++;
+  rank.last_step = history_.size();
   history_.push_back({events_->now(), stream.cause, id, stream.next->label});
   if (!starts_.empty()) starts_.push_back(stream.started);
   ++stream.next;

@@ -3,10 +3,10 @@
 // The ranks' streams in time. It starts each step when what it waits for has ended, and times
 // compute itself. Communication is posted, and ends when an event says so.
 
-#include <deque>
 #include <vector>
 
 #include "cost/event_queue.h"
+#include "cost/large_vector.h"
 #include "cost/replay/program.h"
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/random.h"
@@ -70,11 +70,11 @@ class Clocks {
   void end_at(StreamId id, Picoseconds time, StepId cause);
 
   bool all_done() const;
-  const std::vector<Stream>& streams() const { return streams_; }
-  const std::vector<Rank>& ranks() const { return ranks_; }
-  const std::deque<EndedStep>& history() const { return history_; }
+  const LargeVector<Stream>& streams() const { return streams_; }
+  const LargeVector<Rank>& ranks() const { return ranks_; }
+  const LargeVector<EndedStep>& history() const { return history_; }
   /// Beside the history, if they are kept.
-  const std::deque<Picoseconds>& starts() const { return starts_; }
+  const std::vector<Picoseconds>& starts() const { return starts_; }
 
  private:
   void account(Rank& rank);
@@ -85,12 +85,11 @@ class Clocks {
 
   const Cluster* cluster_;
   EventQueue* events_;
-  std::vector<Rank> ranks_;
-  std::vector<Stream> streams_;
+  LargeVector<Rank> ranks_;
+  LargeVector<Stream> streams_;
   std::vector<StreamId> posted_;
-  StepId steps_ended_ = 1;
-  std::deque<EndedStep> history_{1};
-  std::deque<Picoseconds> starts_;
+  LargeVector<EndedStep> history_ = LargeVector<EndedStep>(1);
+  std::vector<Picoseconds> starts_;
 };
 
 }  // namespace twinrank::simulate

@@ -64,7 +64,7 @@ std::vector<TraceEvent> trace_of(const Replayed& run, const std::vector<StepId>&
 }
 
 LinkLoad busiest_link(const Replayed& run, Picoseconds time) {
-  const std::vector<FlowGraph::Link>& links = run.flows.graph().links;
+  const auto& links = run.flows.graph().links;
   const auto busy_seconds = [](const FlowGraph::Link& link) {
     return link.carried_bytes / link.bytes_per_second;
   };

@@ -73,8 +73,8 @@ class Traffic {
   Flows* flows_;
   EventQueue* events_;
   Communicators communicators_;
-  std::vector<Port> ports_;
-  std::vector<Delivery> deliveries_;
+  LargeVector<Port> ports_;
+  LargeVector<Delivery> deliveries_;
   std::vector<std::uint32_t> free_deliveries_;
   Path path_;
   TierBytes bytes_;

@@ -1,0 +1,18 @@
+#pragma once
+
+// The messages that both twinrank and SMPI are given.
+
+#include <cstdint>
+
+namespace twinrank::benchmarks {
+
+constexpr std::int64_t kRingBytes = 1 << 20;
+
+/// From 1 to 127 KiB, by a hash of the pair.
+constexpr std::int64_t uneven_bytes(int from, int to) {
+  std::uint64_t bits = ((static_cast<std::uint64_t>(from) << 32) + to + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 31)) * 0xbf58476d1ce4e5b9;
+  return from == to ? 0 : static_cast<std::int64_t>(1 + ((bits >> 32) % 127)) << 10;
+}
+
+}  // namespace twinrank::benchmarks

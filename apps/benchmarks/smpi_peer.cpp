@@ -1,0 +1,52 @@
+// What smpirun loads: a ring or an uneven all-to-all. Each rank prints when it finished.
+
+#include <smpi/mpi.h>
+
+#include <cstdio>
+#include <string_view>
+#include <vector>
+
+#include "message_sizes.h"
+
+namespace twinrank::benchmarks {
+namespace {
+
+void pass_round_a_ring(int rank, int ranks, void* buffer) {
+  for (int step = 1; step < ranks; ++step) {
+    MPI_Sendrecv(buffer, kRingBytes, MPI_BYTE, (rank + 1) % ranks, 0,
+                 static_cast<char*>(buffer) + kRingBytes, kRingBytes, MPI_BYTE,
+                 (rank + ranks - 1) % ranks, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+}
+
+void send_to_all(int rank, int ranks, void* buffer) {
+  std::vector<MPI_Request> requests;
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (peer == rank) continue;
+    MPI_Irecv(buffer, static_cast<int>(uneven_bytes(peer, rank)), MPI_BYTE, peer, 0, MPI_COMM_WORLD,
+              &requests.emplace_back());
+    MPI_Issend(buffer, static_cast<int>(uneven_bytes(rank, peer)), MPI_BYTE, peer, 0,
+               MPI_COMM_WORLD, &requests.emplace_back());
+  }
+  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+}
+
+}  // namespace
+}  // namespace twinrank::benchmarks
+
+int main(int argc, char** argv) {
+  using namespace twinrank::benchmarks;
+  MPI_Init(&argc, &argv);
+  int rank = 0;
+  int ranks = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  // SMPI copies nothing between shared buffers, so neither side moves any payload.
+  void* buffer = SMPI_SHARED_MALLOC(2 * kRingBytes);
+  (argc > 1 && std::string_view(argv[1]) == "ring" ? pass_round_a_ring : send_to_all)(rank, ranks,
+                                                                                      buffer);
+  std::printf("%.12g\n", MPI_Wtime());
+  SMPI_SHARED_FREE(buffer);
+  MPI_Finalize();
+  return 0;
+}

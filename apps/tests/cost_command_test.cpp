@@ -1,0 +1,140 @@
+// The commands of the cost model, and its error on published timings.
+
+#include <filesystem>
+
+#include "command_fixture.h"
+
+namespace twinrank::test {
+namespace {
+
+using testing::HasSubstr;
+
+class CostCommand : public Command {};
+
+TEST_F(CostCommand, EstimateAccountsForAllOfItsTime) {
+  std::ofstream(path("ours.toml"))
+      << "base = 'dgx-h100'\nnodes_per_leaf = 2\noversubscription = 4\n";
+  const nlohmann::json report = json_of(
+      "estimate moe --world 32 --cluster ours.toml --set tokens=4096 hidden=4096 skew=0.5 --trace "
+      "t.json");
+  const double time_us = report.at("time_us");
+  const auto number = [&](const char* key) { return report.at(key).get<double>(); };
+  EXPECT_NEAR(number("compute_us") + number("exposed_communication_us") + number("idle_us"),
+              time_us, 1e-3);
+  double path_us = 0;
+  for (const nlohmann::json& part : report.at("critical_path"))
+    path_us += part.at("time_us").get<double>();
+  EXPECT_NEAR(path_us, time_us, 1e-3);
+  EXPECT_THAT(report.at("busiest_link").at("name").get<std::string>(), HasSubstr("uplinks"));
+  EXPECT_EQ(report.at("solver").at("sharing"), "approximate");
+
+  double last_us = 0;
+  const nlohmann::json trace = nlohmann::json::parse(contents_of(path("t.json")));
+  for (const nlohmann::json& event : trace.at("traceEvents")) {
+    if (event.at("ph") == "X")
+      last_us = std::max(last_us, event.at("ts").get<double>() + event.at("dur").get<double>());
+  }
+  EXPECT_NEAR(last_us, time_us, 1e-2);
+}
+
+TEST_F(CostCommand, EstimateRoutesAsALogDid) {
+  std::ofstream(path("hot.csv")) << "expert,count\n0,10\n1,10\n";
+  const std::string moe = "estimate moe --world 8 --cluster dgx-h100 --set tokens=4096";
+  EXPECT_GT(json_of(moe + " --routing hot.csv").at("peak_memory_bytes").get<double>(),
+            4 * json_of(moe).at("peak_memory_bytes").get<double>());
+  expect_refusal(moe + " skew=1 --routing hot.csv", {"leave one out"});
+  expect_refusal("estimate all-reduce --world 8 --cluster dgx-h100 --routing hot.csv",
+                 {"only moe"});
+}
+
+TEST_F(CostCommand, CollectiveSweepsAsNcclTestsDoes) {
+  const std::string sweep = "collective all_gather_perf --world 16 --cluster dgx-h100 ";
+  const nlohmann::json rows = json_of(sweep + "-b 1K -e 1M -f 32").at("rows");
+  ASSERT_EQ(rows.size(), 3);
+  EXPECT_EQ(rows[2].at("size_bytes"), 1 << 20);
+  EXPECT_DOUBLE_EQ(rows[2].at("busbw_bytes_per_second").get<double>() /
+                       rows[2].at("algbw_bytes_per_second").get<double>(),
+                   15.0 / 16);
+  EXPECT_EQ(json_of(sweep + "-b 1M -e 4M -i 1M").at("rows").size(), 4);
+  EXPECT_THAT(twinrank(sweep).out,
+              testing::ContainsRegex("predicted, not measured.*algbw +busbw.*extrapolated"));
+  expect_refusal(sweep + "-b 1X", {"'1X'", "128M"});
+  expect_refusal(sweep + "-b 2G -e 1G", {"swap"});
+  expect_refusal(sweep + "--ranks-per-node 9", {"8 GPUs"});
+}
+
+/// Timings that other people measured, which do not ship with the project.
+class Published : public Command {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(TWINRANK_MEASURED "/collectives.csv"))
+      GTEST_SKIP() << "TWINRANK_MEASURED names no folder of timings";
+  }
+
+  static std::string file(const std::string& name) {
+    return "'" TWINRANK_MEASURED "'/" + name + " ";
+  }
+  double median_of(const std::string& arguments) const {
+    return json_of("accuracy " + arguments).at("median_error_percent");
+  }
+};
+
+TEST_F(Published, CollectivesOfAnUnseenSite) {
+  const nlohmann::json report = json_of("accuracy " + file("collectives.csv") + "--leave-out site");
+  EXPECT_LE(report.at("median_error_percent"), 6);
+  EXPECT_LE(report.at("p90_error_percent"), 25);
+  EXPECT_GT(report.at("median_error_percent"), median_of(file("collectives.csv")));
+}
+
+TEST_F(Published, UnseenProducts) {
+  EXPECT_LE(median_of(file("gemm.csv") + "--leave-out fifth"), 7);
+}
+
+TEST_F(Published, UnseenAttention) {
+  EXPECT_LE(median_of(file("attention.csv") + "--leave-out fifth"), 10);
+}
+
+TEST_F(Published, SixteenNodesFromFour) {
+  const std::string site = file("one-site-1-to-16-nodes.csv");
+  in_folder("awk -F, 'NR == 1 || $4 <= 4' " + site + ">few.csv; awk -F, 'NR == 1 || $4 > 4' " +
+            site + ">many.csv");
+  json_of("calibrate few.csv --cluster dgx-a100 -o site.toml");
+  EXPECT_LE(median_of("many.csv --cluster site.toml"), 15);
+}
+
+TEST_F(Published, PresetsComeFromTheRecipe) {
+  const std::string all = file("collectives.csv") + file("gemm.csv") + file("attention.csv");
+  json_of("calibrate " + all + "--afresh --cluster dgx-h200 -o dgx-h200.toml");
+  const nlohmann::json shipped =
+      json_of("accuracy " + file("attention.csv") + "--cluster dgx-h200");
+  EXPECT_NEAR(median_of(file("attention.csv") + "--cluster dgx-h200.toml"),
+              shipped.at("median_error_percent").get<double>(), 0.1);
+  const std::string sweep = "collective all-reduce --world 64 --cluster dgx-h200";
+  const nlohmann::json ours = json_of(sweep).at("rows");
+  const nlohmann::json again = json_of(sweep + ".toml").at("rows");
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    EXPECT_NEAR(again[i].at("time_us").get<double>() / ours[i].at("time_us").get<double>(), 1,
+                0.01);
+  }
+}
+
+TEST_F(Published, EveryLogIsReadOrExplained) {
+  const auto calibrating = [](const char* number, const std::string& flags = "") {
+    return "calibrate " + file(std::string("nccl-tests-logs/") + number + "-*") +
+           "--cluster dgx-h100 " + flags;
+  };
+  for (const char* log : {"05", "06", "07"})
+    EXPECT_GE(json_of(calibrating(log)).at("count"), 5) << log;
+  for (const char* log : {"01", "02", "03", "04", "09", "11"}) {
+    expect_refusal(calibrating(log), {"--collective"});
+    EXPECT_GE(json_of(calibrating(log, "--collective all-reduce")).at("count"), 20) << log;
+  }
+  expect_refusal(calibrating("08"), {"the test failed"});
+  expect_refusal(calibrating("10"), {"--nodes"});
+  EXPECT_EQ(json_of(calibrating("10", "--collective all-reduce --nodes 2 --ranks-per-node 8"))
+                .at("count"),
+            16);
+}
+
+}  // namespace
+}  // namespace twinrank::test

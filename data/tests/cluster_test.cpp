@@ -1,0 +1,95 @@
+#include "support/arrays.h"
+#include "support/temporary_folder.h"
+#include "twinrank/data/clusters.h"
+
+namespace twinrank::test {
+namespace {
+
+Cluster cluster_in(const std::string& text) {
+  const TemporaryFolder folder;
+  std::ofstream(folder / "ours.toml") << text;
+  return data::load_cluster(folder / "ours.toml");
+}
+
+/// The line comes second, after the base.
+auto reading(const std::string& line) {
+  return [=] { cluster_in("base = 'dgx-h100'\n" + line); };
+}
+
+TEST(ClusterFile, ChangesOnlyWhatItNames) {
+  const Cluster cluster = cluster_in(
+      "\xef\xbb\xbf"
+      R"(base = "dgx-h100"
+gpus_per_node = 4
+nic_bandwidth = "200 Gb/s"
+oversubscription = 2
+placement = "round-robin"
+gpu.memory = "94 GiB"
+[[slow]]
+part = "nic"
+rank = 3
+speed = 0.5)");
+  EXPECT_EQ(cluster.name, "ours");
+  EXPECT_EQ(cluster.gpus_per_node, 4);
+  EXPECT_EQ(cluster.oversubscription, 2);
+  EXPECT_EQ(cluster.placement, RankOrder::round_robin);
+  EXPECT_EQ(cluster.gpu.memory_bytes, 94 * 0x1p30);
+  EXPECT_EQ(cluster.slow_parts.at(0).kind, SlowPart::Kind::nic);
+  EXPECT_EQ(cluster.nvlink_bytes_per_second, 450e9);
+  EXPECT_EQ(cluster.sources.at("nic_bandwidth"), Source::given);
+  EXPECT_EQ(cluster.sources.at("network.efficiency"), Source::fitted);
+}
+
+TEST(ClusterFile, TellsBitsFromBytes) {
+  const auto rate = [](const std::string& text) {
+    return cluster_in("base = 'dgx-h100'\nnic_bandwidth = '" + text + "'").nic_bytes_per_second;
+  };
+  for (const char* text :
+       {"200 Gb/s", "200Gbps", "200 Gbit/s", "25 GB/s", "0.2 Tb/s", "25000 MB/s"})
+    EXPECT_EQ(rate(text), 25e9) << text;
+  EXPECT_EQ(rate("1 GiB/s"), 0x1p30);
+  for (const char* text : {"200 gb/s", "200 G", "200 GB", "200", "2,5 GB/s"}) {
+    EXPECT_THAT([&] { rate(text); }, throws_saying<InputError>("ours.toml:2:", text, "(bits)"));
+  }
+}
+
+TEST(ClusterFile, NamesTheLineAndTheRemedy) {
+  EXPECT_THAT(
+      reading("nic_bandwith = '1 GB/s'"),
+      throws_saying<InputError>("ours.toml:2: unknown key", "did you mean 'nic_bandwidth'?"));
+  EXPECT_THAT(reading("nic_bandwidth = 200"),
+              throws_saying<InputError>(":2: nic_bandwidth is 200", "with its unit"));
+  EXPECT_THAT(reading("nic_bandwidth = 200 Gb/s"),
+              throws_saying<InputError>(":2: it is not valid TOML", "in quotes"));
+  EXPECT_THAT(reading("nics_per_node = 0"),
+              throws_saying<InputError>(":2: nics_per_node is 0; use 1 or more"));
+  EXPECT_THAT(reading("nic_bandwidth = '0 Gb/s'"), throws_saying<InputError>(":2:", "more than 0"));
+  EXPECT_THAT(reading("gpus_per_node = 2.5"), throws_saying<InputError>("whole number"));
+  EXPECT_THAT(reading("oversubscription = nan"), throws_saying<InputError>(":2: oversubscription"));
+  EXPECT_THAT(reading("ranks_per_node = 9"), throws_saying<InputError>(":2:", "which is 8"));
+  EXPECT_THAT(reading("[gpu]\njitter = 0.1"),
+              throws_saying<InputError>(":3:", "move jitter above"));
+  EXPECT_THAT(reading("[[slow]]\npart = 'gpu'\nrank = 1"),
+              throws_saying<InputError>(":2: slow.speed is missing"));
+  EXPECT_THAT(reading("version = 2"), throws_saying<InputError>("newer"));
+  EXPECT_THAT([] { cluster_in("base = 'dgx-h10'"); },
+              throws_saying<InputError>(":1:", "did you mean 'dgx-h100'?"));
+  EXPECT_THAT([] { cluster_in("gpus_per_node = 4"); },
+              throws_saying<InputError>("is missing", "base = "));
+  EXPECT_THAT([] { data::load_cluster("absent.toml"); },
+              throws_saying<InputError>("absent.toml: cannot read it"));
+}
+
+TEST(ClusterFile, ComesBackAsItWasWritten) {
+  for (Cluster cluster : data::cluster_presets()) {
+    EXPECT_THAT(cluster.sources,
+                testing::Each(testing::Pair(testing::_, testing::Ne(Source::given))));
+    cluster.name = "a \"name\"\nwith \\ in it";
+    cluster.slow_parts = {{SlowPart::Kind::leaf, 9, 0.125}};
+    EXPECT_EQ(data::cluster_text(cluster_in(data::cluster_text(cluster))),
+              data::cluster_text(cluster));
+  }
+}
+
+}  // namespace
+}  // namespace twinrank::test

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <new>
+#include <vector>
+
+#include "twinrank/core/internal/memory.h"
+
+namespace twinrank::simulate {
+
+/// Asks for huge pages once it is large. Events touch ranks and flows in no order, and with small
+/// pages nearly every touch also misses the TLB.
+template <typename T>
+struct HugePageAllocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming): containers look for this name.
+
+  HugePageAllocator() = default;
+  template <typename Other>
+  explicit HugePageAllocator(const HugePageAllocator<Other>& /*other*/) {}
+
+  T* allocate(std::size_t count) {
+    void* block = ::operator new(count * sizeof(T), alignment_for(count));
+    if (is_large(count)) madvise(block, count * sizeof(T), MADV_HUGEPAGE);
+    return static_cast<T*>(block);
+  }
+  void deallocate(T* block, std::size_t count) { ::operator delete(block, alignment_for(count)); }
+  bool operator==(const HugePageAllocator&) const = default;
+
+ private:
+  static bool is_large(std::size_t count) { return count * sizeof(T) >= internal::kHugePageBytes; }
+  static std::align_val_t alignment_for(std::size_t count) {
+    constexpr std::size_t kCacheLineBytes = 64;
+    return std::align_val_t{is_large(count) ? std::size_t{internal::kHugePageBytes}
+                                            : kCacheLineBytes};
+  }
+};
+
+template <typename T>
+using LargeVector = std::vector<T, HugePageAllocator<T>>;
+
+}  // namespace twinrank::simulate

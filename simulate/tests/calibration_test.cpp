@@ -1,0 +1,84 @@
+#include "twinrank/simulate/calibration.h"
+
+#include "toy_cluster.h"
+#include "twinrank/data/clusters.h"
+
+namespace twinrank::test {
+namespace {
+
+std::vector<Timing> sweeps_on(const Cluster& cluster, std::initializer_list<int> rank_counts) {
+  std::vector<Timing> timings;
+  for (const int ranks : rank_counts) {
+    for (std::int64_t size_bytes = 1024; size_bytes < std::int64_t{1} << 34; size_bytes *= 4) {
+      const CollectiveRun run{Collective::all_reduce, ranks, 0, size_bytes};
+      timings.push_back({run, simulate::predict(run, cluster).seconds});
+    }
+  }
+  return timings;
+}
+
+TEST(Calibration, FindsASlowerFabricDespiteOutliersAndPredictsMoreNodes) {
+  const Cluster& preset = data::find_cluster("dgx-a100");
+  Cluster truth = preset;
+  truth.network.efficiency /= 3;
+  truth.network.hop.ll *= 2;
+  std::vector<Timing> timings = sweeps_on(truth, {8, 16, 32});
+  timings[12].seconds *= 20;
+  timings[30].seconds *= 3;
+  const Cluster fitted =
+      simulate::calibrate(std::vector<simulate::Measured>{{preset, timings}}).front();
+  for (const Timing& unseen : sweeps_on(truth, {128})) {
+    EXPECT_NEAR(simulate::predict(unseen.run, fitted).seconds / unseen.seconds, 1, 0.08);
+  }
+  EXPECT_EQ(fitted.gemm.efficiency, preset.gemm.efficiency);
+  EXPECT_EQ(fitted.measured_on_network.at("all-reduce").most_nodes, 4);
+  EXPECT_THAT(
+      simulate::predict(CollectiveRun{Collective::all_reduce, 128, 0, 8}, fitted).extrapolations,
+      testing::ElementsAre("all-reduce over the network on 16 nodes: measured on up to 4"));
+}
+
+TEST(Calibration, CallsFittedOnlyWhatATimingBearsOn) {
+  const Cluster blank = simulate::without_calibration(data::find_cluster("dgx-h100"));
+  const Cluster fitted =
+      simulate::calibrate(
+          std::vector<simulate::Measured>{{blank, sweeps_on(data::find_cluster("dgx-h100"), {8})}})
+          .front();
+  EXPECT_EQ(fitted.sources.at("nvlink.hop_time"), Source::fitted);
+  EXPECT_EQ(fitted.sources.at("network.hop_time"), Source::assumed);
+  EXPECT_EQ(fitted.sources.at("nvlink_bandwidth"), Source::data_sheet);
+}
+
+// The timings are from the README of zhuzilin/ring-flash-attention at 8996282, on one node of 8
+// A100s.
+TEST(PublishedRingAttention, IsPredictedWithinATenthFromItsOneGpuColumn) {
+  constexpr double kForwardSeconds = 1 / 373.4;
+  constexpr double kBothSeconds = 1 / 94.7;
+  const auto one_gpu = [](bool backward) {
+    return AttentionRun{DType::bfloat16, 1, 8192, 8192, 32, 8, 128, backward};
+  };
+  const std::vector<simulate::Measured> column{
+      {data::find_cluster("dgx-a100"),
+       {{one_gpu(false), kForwardSeconds}, {one_gpu(true), kBothSeconds - kForwardSeconds}}}};
+  const Cluster cluster = simulate::calibrate(column).front();
+  const auto expect_rate = [&](const char* layout, int backward, double per_second) {
+    const Prediction prediction = estimate("ring-attention-forward", 8,
+                                           {{"seq", 65'536},
+                                            {"heads", 32},
+                                            {"kv_heads", 8},
+                                            {"head_dim", 128},
+                                            {"dtype", "bfloat16"},
+                                            {"causal", 1},
+                                            {"layout", layout},
+                                            {"backward", backward}},
+                                           cluster);
+    EXPECT_NEAR(in_milliseconds(prediction.time) / 1e3 * per_second, 1, 0.1)
+        << layout << ' ' << backward;
+  };
+  expect_rate("contiguous", 0, 24.0);
+  expect_rate("zigzag", 0, 38.2);
+  expect_rate("contiguous", 1, 6.2);
+  expect_rate("zigzag", 1, 10.6);
+}
+
+}  // namespace
+}  // namespace twinrank::test

@@ -1,0 +1,190 @@
+// Links and collectives, against pencil and paper.
+
+#include "toy_cluster.h"
+#include "twinrank/core/internal/random.h"
+#include "twinrank/data/clusters.h"
+#include "twinrank/simulate/calibration.h"
+
+namespace twinrank::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+Body shift_by(int distance) {
+  return [=](const Rank& rank, const Tensor& x) { rank.world().shift(x, distance); };
+}
+
+void reduce_all(const Rank& rank, const Tensor& x) { rank.world().all_reduce(x); }
+
+TEST(Links, AreNvlinkInsideANodeAndNicsBetween) {
+  EXPECT_EQ(predict(2, shift_by(1)).time, 11ms);
+  const Prediction two_nodes = predict(4, shift_by(1));
+  EXPECT_EQ(two_nodes.time, 105ms);
+  EXPECT_EQ(two_nodes.nvlink_traffic_bytes, 2e6);
+  EXPECT_EQ(two_nodes.network_traffic_bytes, 2e6);
+  // GPU 1 sends to GPU 0, which is on another rail.
+  EXPECT_EQ(two_nodes.spine_traffic_bytes, 2e6);
+  EXPECT_EQ(two_nodes.busiest_link.name, "NIC 0 of node 0, in");
+  EXPECT_NEAR(two_nodes.busiest_link.utilisation, 100.0 / 105, 1e-9);
+  EXPECT_EQ(
+      predict(2, [](const Rank& rank, const Tensor& x) { rank.world().shift_all({x, x}, 1); }).time,
+      21ms);
+}
+
+TEST(Links, FollowTheClustersShape) {
+  const auto with = [](int world_size, int distance, const std::function<void(Cluster&)>& change) {
+    Cluster cluster = toy_cluster();
+    change(cluster);
+    return predict(world_size, shift_by(distance), cluster);
+  };
+  EXPECT_EQ(with(4, 1, [](Cluster& c) { c.nodes_per_nvlink_domain = 2; }).time, 11ms);
+  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.nics_per_node = 1; }).time, 205ms);
+  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.nics_per_node = 8; }).time, 30ms);
+  EXPECT_EQ(with(2, 1, [](Cluster& c) { c.ranks_per_node = 1; }).time, 105ms);
+  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.placement = RankOrder::round_robin; }).time, 11ms);
+  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.slow_parts = {{SlowPart::Kind::nic, 3, 0.25}}; }).time,
+            405ms);
+  const Prediction relayed = with(4, 1, [](Cluster& c) { c.pxn = true; });
+  EXPECT_EQ(relayed.spine_traffic_bytes, 0);
+  EXPECT_EQ(relayed.nvlink_traffic_bytes, 4e6);
+}
+
+TEST(Links, OfAnOversubscribedLeafLimitOnlyWhatLeavesIt) {
+  Cluster cluster = toy_cluster();
+  cluster.nodes_per_leaf = 4;
+  cluster.oversubscription = 2;
+  // An uplink has two NICs' rate. First one flow takes it, and then four.
+  EXPECT_EQ(predict(16, shift_by(2), cluster).time, 105ms);
+  EXPECT_EQ(predict(16, shift_by(8), cluster).time, 205ms);
+  EXPECT_THAT(predict(8, shift_by(2), cluster).warnings,
+              testing::ElementsAre(testing::HasSubstr("nodes_per_leaf")));
+  cluster.placement = RankOrder::scattered;
+  EXPECT_GT(predict(256, shift_by(2), cluster).time, 150ms);
+}
+
+TEST(Links, AreSharedAcrossGroups) {
+  // Each group's pass of half a megabyte has half of the port, and so takes 10 ms.
+  const Body two_at_once = [](const Rank& rank, const Tensor& x) {
+    for (const char* name : {"a", "b"}) rank.group(name, {0, 1}, GroupStream::own).all_reduce(x);
+  };
+  EXPECT_THAT(predict(2, two_at_once).time, about_ms(2 * (1 + 10)));
+}
+
+TEST(Ring, HasAHopAMemberAndSendsAllButItsOwnPart) {
+  EXPECT_THAT(predict(2, reduce_all).time, about_ms(2 * (1 + 5)));
+  // 3 MB leave each node through two NICs, with two hops on NVLink and one on the network.
+  EXPECT_THAT(
+      predict(4, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }).time,
+      about_ms(7 + 150));
+  const Prediction broadcast =
+      predict(2, [](const Rank& rank, const Tensor& x) { rank.world().broadcast(x, 0); });
+  EXPECT_THAT(broadcast.time, about_ms(11));
+  EXPECT_EQ(broadcast.nvlink_traffic_bytes, 1e6);
+}
+
+TEST(Tree, TakesOverWhereHopsMatter) {
+  // 64 nodes: 2 x (1 + 6 x 5) ms of hops, and 2 MB through two NICs. A ring has 2 x 379 ms of hops.
+  const Prediction prediction = predict(128, reduce_all);
+  EXPECT_THAT(prediction.time, about_ms(62 + 100));
+  EXPECT_EQ(prediction.critical_path.front().method, "tree Simple");
+}
+
+TEST(Nccl, ChoosesByShapeAndSize) {
+  const auto method = [](const char* cluster, const CollectiveRun& run) {
+    return simulate::predict(run, data::find_cluster(cluster)).method;
+  };
+  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 8, 0, 8}), "ring LL");
+  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 8, 0, 1 << 22}), "ring LL128");
+  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 8, 0, 1 << 30}), "NVLS");
+  EXPECT_EQ(method("dgx-a100", {Collective::all_reduce, 8, 0, 1 << 30}), "ring Simple");
+  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 512, 0, 8}), "tree LL");
+  EXPECT_EQ(method("dgx-h100", {Collective::all_gather, 64, 1, 1 << 16}), "PAT");
+}
+
+TEST(AllToAll, WaitsForTheBusiestReceiver) {
+  // All send to rank 0, whose NIC carries the megabytes of ranks 2 and 3.
+  const Body body = [](const Rank& rank, const Tensor& x) {
+    rank.world().all_to_all(x, {500, 0, 0, 0},
+                            std::vector<std::int64_t>(4, rank.index() == 0 ? 500 : 0));
+  };
+  const Prediction prediction = predict(4, body);
+  EXPECT_EQ(prediction.time, 205ms);
+  EXPECT_EQ(prediction.solver.sharing, Solver::Sharing::exact);
+}
+
+TEST(AllToAll, CostsTheSameAsOneFlowOrAsMany) {
+  const auto with_own_rows = [](std::int64_t own) -> Body {
+    return [=](const Rank& rank, const Tensor& x) {
+      std::vector<std::int64_t> rows(16, 30);
+      rows[rank.index()] = own;
+      rank.world().all_to_all(slice(x, 0, 0, 450 + own), rows, rows);
+    };
+  };
+  Cluster cluster = toy_cluster();
+  cluster.nodes_per_leaf = 4;
+  cluster.oversubscription = 4;
+  for (const bool pxn : {false, true}) {
+    cluster.pxn = pxn;
+    const Prediction even = predict(16, with_own_rows(30), cluster);
+    const Prediction listed = predict(16, with_own_rows(31), cluster);
+    EXPECT_EQ(even.solver.flows, 1);
+    EXPECT_THAT(even.time, about_ms(in_milliseconds(listed.time)));
+    EXPECT_EQ(even.nvlink_traffic_bytes, listed.nvlink_traffic_bytes);
+    EXPECT_EQ(even.spine_traffic_bytes, listed.spine_traffic_bytes);
+  }
+}
+
+TEST(Collectives, TakeInADescriptionWhatTheyTakeAlone) {
+  const std::vector<std::pair<Collective, Body>> bodies = {
+      {Collective::all_reduce, reduce_all},
+      {Collective::send_recv, shift_by(1)},
+      {Collective::broadcast,
+       [](const Rank& rank, const Tensor& x) { rank.world().broadcast(x, 0); }},
+      {Collective::reduce_scatter, [](const Rank& rank, const Tensor& x) {
+         rank.world().reduce_scatter(reshape(x, {rank.world_size(), 250'000 / rank.world_size()}));
+       }}};
+  for (const Cluster& cluster : data::cluster_presets()) {
+    for (const auto& [collective, body] : bodies) {
+      for (const int ranks : {2, 8, 20, 400}) {
+        const double seconds =
+            simulate::predict(CollectiveRun{collective, ranks, 0, 1'000'000}, cluster).seconds;
+        EXPECT_THAT(predict(ranks, body, cluster).time, about_ms(seconds * 1e3))
+            << cluster.name << ' ' << to_string(collective) << ' ' << ranks;
+      }
+    }
+  }
+}
+
+TEST(Collectives, AreNeverSlowedByMoreBandwidthOnEveryLink) {
+  internal::Random random(1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    Cluster cluster = data::cluster_presets()[random.below(std::ssize(data::cluster_presets()))];
+    cluster.nics_per_node = 1 << random.below(4);
+    cluster.nodes_per_leaf = 1 << random.below(4);
+    cluster.oversubscription = static_cast<double>(1 + random.below(4));
+    const CollectiveRun run{static_cast<Collective>(random.below(7)),
+                            static_cast<int>(2 + random.below(100)),
+                            static_cast<int>(random.below(5)), std::int64_t{1} << random.below(35)};
+    const double before = simulate::predict(run, cluster).seconds;
+    const double gain = 1 + (static_cast<double>(random.below(100)) / 50);
+    cluster.nic_bytes_per_second *= gain;
+    cluster.nvlink_bytes_per_second *= gain;
+    ASSERT_LE(simulate::predict(run, cluster).seconds, before * (1 + 1e-12)) << "trial " << trial;
+  }
+}
+
+TEST(AllToAll, IsNeverSlowedByMoreBandwidthOnEveryLink) {
+  Cluster cluster = data::find_cluster("dgx-a100");
+  Picoseconds before = Picoseconds::max();
+  for (int gain = 0; gain < 6; ++gain) {
+    const Picoseconds time =
+        estimate("moe", 24, {{"tokens", 4096}, {"hidden", 1024}, {"skew", 0.7}}, cluster).time;
+    EXPECT_LE(time, before);
+    before = time;
+    cluster.nic_bytes_per_second *= 1.3;
+    cluster.nvlink_bytes_per_second *= 1.3;
+  }
+}
+
+}  // namespace
+}  // namespace twinrank::test

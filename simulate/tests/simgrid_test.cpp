@@ -1,0 +1,154 @@
+// Flow times beside SimGrid's, which solves max-min fairness exactly and shares no code with us.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <numeric>
+#include <simgrid/s4u.hpp>
+
+#include "toy_cluster.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::test {
+namespace {
+
+namespace s4u = simgrid::s4u;
+
+constexpr int kRanks = 32;
+constexpr int kGpus = 4;
+constexpr std::int64_t kRowBytes = 2000;
+/// The even and the odd ranks each make an uneven all-to-all, and the odd ones start this late.
+constexpr double kDelaySeconds = 0.02;
+
+std::int64_t rows_between(int from, int to) { return internal::Random(from, "rows", to).below(31); }
+
+/// Each rank's end.
+std::vector<double> our_seconds(const Cluster& cluster) {
+  const Body body = [](const Rank& rank, const Tensor& x) {
+    const int self = rank.index();
+    std::vector<std::int64_t> sent;
+    std::vector<std::int64_t> received;
+    for (int peer = self % 2; peer < kRanks; peer += 2) {
+      sent.push_back(rows_between(self, peer));
+      received.push_back(rows_between(peer, self));
+    }
+    busy(rank, self % 2 * kDelaySeconds * 1e3);
+    Mesh(rank, {{"group", kRanks / 2}, {"parity", 2}})
+        .along("group")
+        .all_to_all(slice(x, 0, 0, std::reduce(sent.begin(), sent.end())), sent, received);
+  };
+  std::vector<double> ends(kRanks);
+  for (const TraceEvent& step : predict(kRanks, body, cluster, {.trace_ranks = kRanks}).trace)
+    ends[step.rank] = in_milliseconds(step.end) / 1e3;
+  return ends;
+}
+
+/// The same cluster and messages, with its routes spelt out from the manual.
+class Twin {
+ public:
+  Twin(s4u::NetZone& zone, Cluster cluster) : zone_(&zone), cluster_(std::move(cluster)) {
+    for (int rank = 0; rank < kRanks; ++rank)
+      hosts_.push_back(zone.create_host(fmt::format("{} {}", cluster_.name, rank), 1)->seal());
+    for (int from = 0; from < kRanks; ++from) {
+      for (int to = from % 2; to < kRanks; to += 2) {
+        if (to != from)
+          zone.add_route(hosts_[from]->get_netpoint(), hosts_[to]->get_netpoint(), nullptr, nullptr,
+                         route(from, to), false);
+      }
+    }
+  }
+
+  void start(int parity) {
+    for (int from = parity; from < kRanks; from += 2) {
+      for (int to = parity; to < kRanks; to += 2) {
+        if (to == from || rows_between(from, to) == 0) continue;
+        messages_[{from, to}] =
+            s4u::Comm::sendto_async(hosts_[from], hosts_[to], rows_between(from, to) * kRowBytes);
+      }
+    }
+  }
+
+  void expect_our_ends() const {
+    std::vector<double> theirs(kRanks);
+    for (const auto& [pair, message] : messages_) {
+      for (const int rank : {pair.first, pair.second})
+        theirs[rank] = std::max(theirs[rank], message->get_finish_time());
+    }
+    const std::vector<double> ours = our_seconds(cluster_);
+    for (int rank = 0; rank < kRanks; ++rank)
+      EXPECT_NEAR(ours[rank] / theirs[rank], 1, 1e-4) << cluster_.name << ", rank " << rank;
+  }
+
+ private:
+  std::vector<s4u::LinkInRoute> route(int from, int to) {
+    std::vector<s4u::LinkInRoute> links;
+    const auto cross = [&](const char* kind, int out, int in, double rate) {
+      for (const std::string& name : {fmt::format("{} {} out {}", cluster_.name, kind, out),
+                                      fmt::format("{} {} in {}", cluster_.name, kind, in)}) {
+        if (!links_.contains(name)) links_[name] = zone_->create_link(name, rate)->seal();
+        links.emplace_back(links_[name]);
+      }
+    };
+    const int domain_gpus = kGpus * cluster_.nodes_per_nvlink_domain;
+    const int rails = cluster_.nics_per_node;
+    const auto rail = [&](int rank) { return rank % kGpus * rails / kGpus; };
+    const auto nic = [&](int rank) { return (rank / kGpus * rails) + rail(rank); };
+    const auto leaf = [&](int rank) {
+      return (rank / kGpus / cluster_.nodes_per_leaf * rails) + rail(rank);
+    };
+    const bool is_near = from / domain_gpus == to / domain_gpus;
+    int relay =
+        cluster_.pxn && rail(from) != rail(to) ? from - (from % kGpus) + (to % kGpus) : from;
+    if (is_near) relay = to;
+    if (relay != from) cross("port", from, relay, cluster_.nvlink_bytes_per_second);
+    if (is_near) return links;
+    cross("nic", nic(relay), nic(to), cluster_.nic_bytes_per_second);
+    if (leaf(relay) != leaf(to))
+      cross("uplink", leaf(relay), leaf(to),
+            cluster_.nic_bytes_per_second * cluster_.nodes_per_leaf / cluster_.oversubscription);
+    return links;
+  }
+
+  s4u::NetZone* zone_;
+  Cluster cluster_;
+  std::vector<s4u::Host*> hosts_;
+  std::map<std::string, s4u::Link*> links_;
+  std::map<std::pair<int, int>, s4u::CommPtr> messages_;
+};
+
+Cluster shaped(const char* name, int nics, int domain_nodes, double oversubscription, bool pxn) {
+  return {.name = name,
+          .gpus_per_node = kGpus,
+          .nodes_per_nvlink_domain = domain_nodes,
+          .nvlink_bytes_per_second = 2e7,
+          .nics_per_node = nics,
+          .nic_bytes_per_second = 1e7,
+          .pxn = pxn,
+          .nodes_per_leaf = 4,
+          .oversubscription = oversubscription,
+          .gpu = toy_cluster().gpu};
+}
+
+TEST(SimGrid, EndsEveryRanksFlowsWhenWeDo) {
+  const s4u::Engine engine("twinrank");
+  for (const char* option : {"network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0"})
+    s4u::Engine::set_config(option);
+  s4u::NetZone* zone = s4u::create_full_zone("all");
+  std::vector<Twin> twins;
+  for (const Cluster& cluster :
+       {shaped("flat", 4, 1, 1, false), shaped("shared NICs", 1, 1, 1, false),
+        shaped("oversubscribed", 1, 1, 3, false), shaped("PXN", 4, 1, 2, true),
+        shaped("racks", 2, 2, 4, true)}) {
+    twins.emplace_back(*zone, cluster);
+  }
+  zone->seal();
+  engine.seal_platform();
+  for (Twin& twin : twins) twin.start(0);
+  engine.run_until(kDelaySeconds);
+  for (Twin& twin : twins) twin.start(1);
+  engine.run();
+  for (const Twin& twin : twins) twin.expect_our_ends();
+}
+
+}  // namespace
+}  // namespace twinrank::test
