@@ -64,6 +64,12 @@ Report residuals_report(const std::vector<Timing>& timings, const Cluster& befor
     return errors_report(rows, lists_rows);
   };
   Report report = errors_on(after);
+  if (const double median = report.json.at("median_error_percent"); median > 100) {
+    internal::refuse(
+        "the best fit is still off by {:.0f}% at the median; check that times are in microseconds "
+        "and sizes in bytes, and that --cluster has your hardware",
+        median);
+  }
   const double earlier = errors_on(before).json.at("median_error_percent");
   report.text =
       fmt::format("Residuals on the timings that were fitted, whose median was {:.1f}% before:\n{}",

@@ -50,17 +50,6 @@ std::vector<std::int64_t> sizes_from(const Arguments& arguments) {
   return sizes;
 }
 
-bool is_in_parts(Collective collective) {
-  return collective == Collective::all_gather || collective == Collective::reduce_scatter ||
-         collective == Collective::all_to_all;
-}
-
-/// What nccl-tests multiplies size over time by, to get the rate of a link.
-double bus_factor(Collective collective, double ranks) {
-  if (collective == Collective::all_reduce) return 2 * (ranks - 1) / ranks;
-  return is_in_parts(collective) ? (ranks - 1) / ranks : 1;
-}
-
 Report sweep_row(const CollectiveRun& run, const simulate::RunPrediction& prediction) {
   const std::int64_t count =
       run.size_bytes / kFloatBytes / (is_in_parts(run.collective) ? run.ranks : 1);

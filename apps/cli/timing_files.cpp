@@ -60,7 +60,7 @@ Report summary_of(const std::string& name, std::vector<double> errors) {
   std::ranges::sort(errors);
   const double median = percentile(errors, 0.5);
   const double high = percentile(errors, 0.9);
-  return {fmt::format("{:48}{:6}{:9.1f}%{:9.1f}%\n", name, errors.size(), median, high),
+  return {fmt::format("{:48}{:6} {:8.1f}% {:8.1f}%\n", name, errors.size(), median, high),
           {{"name", name},
            {"count", errors.size()},
            {"median_error_percent", median},

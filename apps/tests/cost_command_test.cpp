@@ -42,6 +42,8 @@ TEST_F(CostCommand, EstimateRoutesAsALogDid) {
   const std::string moe = "estimate moe --world 8 --cluster dgx-h100 --set tokens=4096";
   EXPECT_GT(json_of(moe + " --routing hot.csv").at("peak_memory_bytes").get<double>(),
             4 * json_of(moe).at("peak_memory_bytes").get<double>());
+  std::ofstream(path("three.csv")) << "expert_0,expert_1,expert_2\n0,1,2\n";
+  expect_refusal(moe + " --routing three.csv", {"top_k=3"});
   expect_refusal(moe + " skew=1 --routing hot.csv", {"leave one out"});
   expect_refusal("estimate all-reduce --world 8 --cluster dgx-h100 --routing hot.csv",
                  {"only moe"});
@@ -61,6 +63,12 @@ TEST_F(CostCommand, CollectiveSweepsAsNcclTestsDoes) {
   expect_refusal(sweep + "-b 1X", {"'1X'", "128M"});
   expect_refusal(sweep + "-b 2G -e 1G", {"swap"});
   expect_refusal(sweep + "--ranks-per-node 9", {"8 GPUs"});
+}
+
+TEST_F(CostCommand, CalibrateKeepsNoFitThatExplainsNothing) {
+  std::ofstream(path("seconds.csv"))
+      << "collective,nodes,ranks_per_node,bytes,time_us\nall-reduce,2,8,1e9,0.005\n";
+  expect_refusal("calibrate seconds.csv --cluster dgx-h100 -o ours.toml", {"microseconds"});
 }
 
 /// Timings that other people measured, which do not ship with the project.
@@ -119,15 +127,17 @@ TEST_F(Published, PresetsComeFromTheRecipe) {
 }
 
 TEST_F(Published, EveryLogIsReadOrExplained) {
-  const auto calibrating = [](const char* number, const std::string& flags = "") {
-    return "calibrate " + file(std::string("nccl-tests-logs/") + number + "-*") +
-           "--cluster dgx-h100 " + flags;
+  const auto calibrating = [](const std::string& number, const std::string& flags = "") {
+    return "calibrate " + file("nccl-tests-logs/" + number + "-*") + "--cluster dgx-h100 " + flags;
   };
   for (const char* log : {"05", "06", "07"})
     EXPECT_GE(json_of(calibrating(log)).at("count"), 5) << log;
-  for (const char* log : {"01", "02", "03", "04", "09", "11"}) {
-    expect_refusal(calibrating(log), {"--collective"});
-    EXPECT_GE(json_of(calibrating(log, "--collective all-reduce")).at("count"), 20) << log;
+  const Named<std::string> unnamed = {{"01", "all-to-all"}, {"02", "broadcast"},
+                                      {"03", "all-reduce"}, {"04", "all-reduce"},
+                                      {"09", "all-gather"}, {"11", "all-reduce"}};
+  for (const auto& [log, collective] : unnamed) {
+    expect_refusal(calibrating(log), {"--collective", collective});
+    EXPECT_GE(json_of(calibrating(log, "--collective " + collective)).at("count"), 20) << log;
   }
   expect_refusal(calibrating("08"), {"the test failed"});
   expect_refusal(calibrating("10"), {"--nodes"});

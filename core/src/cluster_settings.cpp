@@ -126,7 +126,7 @@ Settings network_settings(NetworkModel& n) {
           share("network.tree_efficiency", n.tree_efficiency, 0.92),
           time("network.ring_pipeline_time", n.ring_pipeline_seconds, 10),
           time("network.tree_pipeline_time", n.tree_pipeline_seconds, 50),
-          share("network.send_efficiency", n.send_efficiency, 0.9),
+          share("network.send_efficiency", n.send_efficiency, 0.9, 0.5),
           time("network.send_time", n.send_seconds, 10, 0.3)};
 }
 

@@ -27,6 +27,16 @@ std::string_view to_string(Collective collective) {
   return kCollectiveNames.at(static_cast<std::size_t>(collective));
 }
 
+bool is_in_parts(Collective collective) {
+  return collective == Collective::all_gather || collective == Collective::reduce_scatter ||
+         collective == Collective::all_to_all;
+}
+
+double bus_factor(Collective collective, double ranks) {
+  if (collective == Collective::all_reduce) return 2 * (ranks - 1) / ranks;
+  return is_in_parts(collective) ? (ranks - 1) / ranks : 1;
+}
+
 Collective parse_collective(std::string_view name) {
   for (std::size_t i = 0; i < kCollectiveNames.size(); ++i) {
     if (bare_name(kCollectiveNames[i]) == bare_name(name)) return static_cast<Collective>(i);

@@ -27,7 +27,10 @@ std::vector<Row> split_rows(std::string_view text, char separator) {
   const auto end_row = [](int /*terminator*/, void* state) {
     auto& [rows, row] = *static_cast<Reading*>(state);
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-    if (!row.cells.empty() && !row.cells.front().starts_with('#')) rows.push_back(row);
+    // A spreadsheet's "#DIV/0!" is no comment.
+    const bool is_comment =
+        !row.cells.empty() && row.cells.front().starts_with(row.cells.size() == 1 ? "#" : "# ");
+    if (!row.cells.empty() && !is_comment) rows.push_back(row);
     row.cells.clear();
   };
   csv_parser parser{};

@@ -52,8 +52,8 @@ std::string word_after(const Words& words, std::string_view name) {
 struct LogRow {
   int line;
   double size_bytes, time_us;
-  /// Bus bandwidth over algorithm bandwidth.
-  double bus_factor;
+  /// In GB/s, to two places.
+  double algbw, busbw;
 };
 
 /// One run of one program.
@@ -86,7 +86,7 @@ void take_row(std::span<const std::string> words, int line, LoggedTest& test) {
     ++test.wrong_rows;
   } else {
     test.rows.push_back(
-        {line, size_bytes, number_in(words[0]), number_in(words[2]) / number_in(words[1])});
+        {line, size_bytes, number_in(words[0]), number_in(words[1]), number_in(words[2])});
   }
 }
 
@@ -164,21 +164,33 @@ std::pair<int, int> layout_of(const LoggedTest& test, const std::string& place,
           : "");
 }
 
-[[noreturn]] void ask_for_collective(const LoggedTest& test, const std::string& place,
-                                     double ranks) {
-  const auto is_near = [&](double factor) {
-    return std::abs(test.rows.back().bus_factor - factor) < 0.02;
-  };
-  std::string_view likely = "any";
-  if (is_near((ranks - 1) / ranks)) likely = "all-gather, reduce-scatter or all-to-all";
-  if (is_near(2 * (ranks - 1) / ranks)) likely = "all-reduce";
-  if (is_near(1))
-    likely = ranks == 2 ? "all-reduce, broadcast, reduce or send-recv"
-                        : "broadcast, reduce or send-recv";
-  internal::refuse(
-      "{}: the log does not name its collective; give it with --collective (its bus bandwidth "
-      "suits {})",
-      place, likely);
+/// Those that give the ratio of the log's two bandwidths.
+std::vector<std::string_view> collectives_suiting(const LoggedTest& test, int ranks) {
+  const LogRow fastest = std::ranges::max(test.rows, {}, &LogRow::algbw);
+  std::vector<std::string_view> names;
+  for (int kind = 0; kind <= static_cast<int>(Collective::send_recv); ++kind) {
+    const auto collective = static_cast<Collective>(kind);
+    if (std::abs((fastest.algbw * bus_factor(collective, ranks)) - fastest.busbw) < 0.02)
+      names.push_back(to_string(collective));
+  }
+  return names;
+}
+
+Collective collective_of(const LoggedTest& test, const std::string& place, int ranks,
+                         const LogFacts& facts) {
+  if (!test.program.empty()) return parse_collective(test.program);
+  const std::vector<std::string_view> suiting = collectives_suiting(test, ranks);
+  const std::string hint =
+      suiting.empty() ? ""
+                      : fmt::format(" (its bus bandwidth suits {})", fmt::join(suiting, " or "));
+  if (!facts.collective)
+    internal::refuse("{}: the log does not name its collective; give it with --collective{}", place,
+                     hint);
+  if (!suiting.empty() && std::ranges::count(suiting, to_string(*facts.collective)) == 0) {
+    internal::refuse("{}: it is not of {}{}; give each test's logs to a command of its own", place,
+                     to_string(*facts.collective), hint);
+  }
+  return *facts.collective;
 }
 
 /// Empty if it has timings.
@@ -205,9 +217,12 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
     return;
   }
   const auto [nodes, per_node] = layout_of(test, place, facts);
-  if (test.program.empty() && !facts.collective) ask_for_collective(test, place, nodes * per_node);
-  const Collective collective = test.program.empty() ? facts.collective.value_or(Collective{})
-                                                     : parse_collective(test.program);
+  const Collective collective = collective_of(test, place, nodes * per_node, facts);
+  if (facts.collective.value_or(collective) != collective || facts.nodes.value_or(nodes) != nodes ||
+      facts.ranks_per_node.value_or(per_node) != per_node) {
+    file.notes.push_back(fmt::format("{}: taken as it states, {} on {} x {} ranks", place,
+                                     to_string(collective), nodes, per_node));
+  }
   for (const LogRow& row : test.rows) {
     file.timings.push_back(
         {.run = CollectiveRun{collective, nodes * per_node, per_node,

@@ -27,6 +27,18 @@ bool is_routing_header(const std::vector<std::string>& names) {
                              [](const std::string& name) { return is_numbered(name, "expert"); });
 }
 
+/// Beside a single expert, a column of counts under another name would be passed over.
+void refuse_other_counts(const CsvTable& table, const std::string& path) {
+  for (const std::string& column : table.columns()) {
+    if (is_numbered(column, "expert") || column == "rank" || column == "token" ||
+        column == "step" || column == "layer")
+      continue;
+    internal::refuse(
+        "{}: the column {} is unknown; if it counts tokens, name it count, and otherwise remove it",
+        path, internal::in_quotes(column));
+  }
+}
+
 Tally tally_of(const CsvTable& table) {
   Tally tally;
   for (const CsvTable::Row& row : table.rows()) {
@@ -52,7 +64,7 @@ Tally tally_of(const CsvTable& table) {
 
 }  // namespace
 
-Array read_routing(const std::filesystem::path& path) {
+RoutingLog read_routing(const std::filesystem::path& path) {
   const std::optional<CsvTable> table = CsvTable::find(read_text(path), path, is_routing_header);
   if (!table || table->rows().empty()) {
     internal::refuse(
@@ -61,6 +73,9 @@ Array read_routing(const std::filesystem::path& path) {
         "`rank,expert,count`",
         path.string());
   }
+  const std::int64_t choices = std::ranges::count_if(
+      table->columns(), [](const std::string& name) { return is_numbered(name, "expert"); });
+  if (choices == 1 && !table->has("count")) refuse_other_counts(*table, path);
   const Tally tally = tally_of(*table);
   std::int64_t experts = 0;
   for (const auto& [rank, counts] : tally)
@@ -71,7 +86,8 @@ Array read_routing(const std::filesystem::path& path) {
     cells.resize(cells.size() + experts);
     for (const auto& [expert, count] : counts) cells[cells.size() - experts + expert] = count;
   }
-  return Array::from_integers({DType::int64, {std::ssize(tally), experts}}, cells);
+  return {Array::from_integers({DType::int64, {std::ssize(tally), experts}}, cells),
+          choices > 1 ? std::optional(choices) : std::nullopt};
 }
 
 }  // namespace twinrank::data

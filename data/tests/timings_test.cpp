@@ -68,7 +68,10 @@ TEST(NcclLog, OfAnOlderLayoutNeedsItsCollective) {
     const std::string log = std::string(kDevices) + table;
     EXPECT_THAT([&] { timings_in(log); },
                 throws_saying<InputError>("--collective", "suits all-reduce"));
-    EXPECT_THAT(rows_of(timings_in(log, {Collective::reduce})), ElementsAre("reduce 4/2 1024 125"));
+    EXPECT_THAT([&] { timings_in(log, {Collective::all_to_all}); },
+                throws_saying<InputError>("not of all-to-all"));
+    EXPECT_THAT(rows_of(timings_in(log, {Collective::all_reduce})),
+                ElementsAre("all-reduce 4/2 1024 125"));
   }
 }
 
@@ -106,6 +109,8 @@ TEST(TimingsCsv, RefusesWhatItWouldHaveToGuess) {
               throws_saying<InputError>("t:2: time_us is '4,5'"));
   EXPECT_THAT(reading("bfloat16,1.000,2,3,4"), throws_saying<InputError>("m is '1.000'"));
   EXPECT_THAT(reading("bfloat16,1,2,3"), throws_saying<InputError>("time_us is ''"));
+  EXPECT_THAT(reading("# a, comment\n#REF!,1,2,3,4"),
+              throws_saying<InputError>("t:3: dtype is '#REF!'"));
   EXPECT_THAT(reading("fp8,1,2,3,4"), throws_saying<InputError>("dtype is 'fp8'"));
   EXPECT_THAT([] { timings_in("dtype,m,n,k,time_ms\nbf16,1,2,3,4"); },
               throws_saying<InputError>("no column 'time_us'"));
@@ -115,7 +120,7 @@ TEST(RoutingLog, TakesChoicesOrCounts) {
   const auto counts_in = [](const std::string& text) {
     const TemporaryFolder folder;
     std::ofstream(folder / "r.csv") << text;
-    return data::read_routing(folder / "r.csv");
+    return data::read_routing(folder / "r.csv").counts;
   };
   const Array wanted = integers({2, 3}, {2, 1, 1, 0, 0, 1});
   EXPECT_EQ(counts_in("rank,token,expert_0,expert_1\n8,0,0,1\n8,1,2,0\n9,0,2,-1\n"), wanted);
@@ -123,6 +128,8 @@ TEST(RoutingLog, TakesChoicesOrCounts) {
   EXPECT_EQ(counts_in("expert\n1\n1\n"), integers({1, 2}, {0, 2}));
   EXPECT_THAT([&] { counts_in("expert_0,expert_1\n5,5\n"); },
               throws_saying<InputError>("r.csv:2:", "rank, expert and count"));
+  EXPECT_THAT([&] { counts_in("expert,tokens\n1,200\n"); },
+              throws_saying<InputError>("'tokens'", "name it count"));
   EXPECT_THAT([&] { counts_in("1,2\n"); }, throws_saying<InputError>("header"));
 }
 

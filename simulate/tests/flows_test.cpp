@@ -49,7 +49,7 @@ Solved solve(const Scene& scene, bool always_exact = true) {
     events.push({simulate::after({}, scene.flows[i].start_seconds), i, Event::Kind::compute_ends});
   }
   std::vector<double> ends(scene.flows.size());
-  while (events.advance()) {
+  while (events.advance([](const Event&) {})) {
     while (const auto event = events.take()) {
       if (event->kind == Event::Kind::compute_ends) {
         const PlannedFlow& flow = scene.flows[event->subject];

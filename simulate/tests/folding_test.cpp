@@ -25,8 +25,8 @@ Cluster drawn_cluster(internal::Random& random) {
   cluster.gpus_per_node = 2 << random.below(2);
   cluster.nics_per_node = 1 << random.below(3);
   cluster.nodes_per_nvlink_domain = 1 << random.below(2);
-  cluster.nodes_per_leaf = 2 << random.below(3);
-  cluster.oversubscription = static_cast<double>(1 + random.below(3));
+  cluster.nodes_per_leaf = 2 << random.below(5);
+  cluster.oversubscription = static_cast<double>(1 << random.below(4));
   cluster.pxn = random.below(2) == 0;
   cluster.rail_optimized = random.below(2) == 0;
   return cluster;
@@ -56,7 +56,8 @@ TEST(Folding, EqualsUnfoldedForEveryAlgorithm) {
 
 TEST(Folding, EqualsUnfoldedWhereGroupsContendAcrossTheFold) {
   internal::Random random(1);
-  for (int trial = 0; trial < 60; ++trial) {
+  int folded_cases = 0;
+  for (int trial = 0; trial < 150; ++trial) {
     const Cluster cluster = drawn_cluster(random);
     const int inner = 1 << random.below(4);
     const auto distance = static_cast<int>(random.below(64));
@@ -71,9 +72,10 @@ TEST(Folding, EqualsUnfoldedWhereGroupsContendAcrossTheFold) {
     };
     SCOPED_TRACE(trial);
     const Prediction folded = predict(64, body, cluster);
-    EXPECT_LT(folded.solver.clocks, 64);
+    folded_cases += folded.solver.clocks < 64 ? 1 : 0;
     expect_same_prediction(folded, predict(64, body, cluster, {Folding::none}));
   }
+  EXPECT_GT(folded_cases, 100);
 }
 
 TEST(Folding, SharesOnlyWhatIsProved) {

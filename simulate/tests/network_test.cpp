@@ -82,6 +82,17 @@ TEST(Ring, HasAHopAMemberAndSendsAllButItsOwnPart) {
   EXPECT_EQ(broadcast.nvlink_traffic_bytes, 1e6);
 }
 
+TEST(Ring, UsesEveryNicEqually) {
+  Cluster cluster = toy_cluster();
+  cluster.gpus_per_node = 4;
+  cluster.nics_per_node = 3;
+  // 7 MB leave each node through three NICs, with six hops on NVLink and one on the network.
+  EXPECT_THAT(predict(
+                  8, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }, cluster)
+                  .time,
+              about_ms(11 + (700.0 / 3)));
+}
+
 TEST(Tree, TakesOverWhereHopsMatter) {
   // 64 nodes: 2 x (1 + 6 x 5) ms of hops, and 2 MB through two NICs. A ring has 2 x 379 ms of hops.
   const Prediction prediction = predict(128, reduce_all);

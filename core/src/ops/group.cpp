@@ -36,6 +36,22 @@ Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
   return out;
 }
 
+/// Replaces each tensor with the one that arrives.
+void shift_in_place(Call& call, std::span<Tensor> tensors, int distance, int index, int size) {
+  const int places = ((distance % size) + size) % size;
+  if (places == 0 || tensors.empty()) return;
+  op::Exchange exchange{.is_shift = true};
+  // What is sent is held until all that arrives has its memory.
+  boost::container::small_vector<Tensor, 2> sent;
+  for (Tensor& tensor : tensors) {
+    call.require_given("a send", tensor);
+    exchange.sends.push_back({(index + places) % size, call.use(tensor)});
+    sent.push_back(std::exchange(tensor, call.allocate(tensor.type())));
+    exchange.receives.push_back({(index + size - places) % size, call.use(tensor)});
+  }
+  call.submit(std::move(exchange));
+}
+
 }  // namespace
 
 int Group::size() const { return communicator_->identity->members.size(); }
@@ -69,23 +85,15 @@ std::vector<Tensor> Group::exchange(const std::vector<Send>& sends,
 }
 
 Tensor Group::shift(const Tensor& x, int distance, Site site) const {
-  return shift_all({x}, distance, site).front();
+  Tensor moved = x;
+  Call call("shift", *this, site);
+  shift_in_place(call, {&moved, 1}, distance, index_, size());
+  return moved;
 }
 
 std::vector<Tensor> Group::shift_all(std::vector<Tensor> tensors, int distance, Site site) const {
   Call call("shift", *this, site);
-  const int places = ((distance % size()) + size()) % size();
-  if (places == 0 || tensors.empty()) return tensors;
-  op::Exchange exchange{.is_shift = true};
-  // What is sent is held until all that arrives has its memory.
-  boost::container::small_vector<Tensor, 2> sent;
-  for (Tensor& tensor : tensors) {
-    call.require_given("a send", tensor);
-    exchange.sends.push_back({(index_ + places) % size(), call.use(tensor)});
-    sent.push_back(std::exchange(tensor, call.allocate(tensor.type())));
-    exchange.receives.push_back({(index_ + size() - places) % size(), call.use(tensor)});
-  }
-  call.submit(std::move(exchange));
+  shift_in_place(call, tensors, distance, index_, size());
   return tensors;
 }
 

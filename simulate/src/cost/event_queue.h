@@ -59,14 +59,20 @@ class EventQueue {
     return event;
   }
 
-  /// Moves on to the next event's time, and says whether there is one.
-  bool advance() {
+  /// Moves on to the next event's time, and says whether there is one. It shows `foresee` some of
+  /// the events that come soon after.
+  template <typename Foresee>
+  bool advance(const Foresee& foresee) {
+    constexpr std::size_t kLeastForeseen = 24;
+    constexpr std::size_t kMostForeseen = 96;
     if (!buckets_.front().empty()) return true;
     used_buckets_ &= ~std::uint64_t{1};
     if (used_buckets_ == 0) return false;
     std::vector<Event>& nearest = buckets_[std::countr_zero(used_buckets_)];
     used_buckets_ &= used_buckets_ - 1;
     now_ = std::ranges::min(nearest, {}, &Event::time).time;
+    if (nearest.size() >= kLeastForeseen && nearest.size() <= kMostForeseen)
+      std::ranges::for_each(nearest, foresee);
     for (const Event& event : nearest) push(event);
     nearest.clear();
     return true;

@@ -39,4 +39,14 @@ struct HugePageAllocator {
 template <typename T>
 using LargeVector = std::vector<T, HugePageAllocator<T>>;
 
+/// Asks memory for something of up to two cache lines, which will soon be needed.
+template <typename T>
+void prefetch(const T& item) {
+  const auto* bytes = reinterpret_cast<const char*>(&item);
+  __builtin_prefetch(bytes);
+  __builtin_prefetch(bytes + sizeof item - 1);
+  // GCC drops calls of a function that does nothing else.
+  asm volatile("");
+}
+
 }  // namespace twinrank::simulate

@@ -27,6 +27,11 @@ std::string_view to_string(Collective collective);
 /// It also takes nccl-tests' spellings, such as "alltoall_perf". Throws InputError.
 Collective parse_collective(std::string_view name);
 
+/// Whether its size has a part for each rank.
+bool is_in_parts(Collective collective);
+/// What nccl-tests multiplies size over time by, to get its "bus bandwidth".
+double bus_factor(Collective collective, double ranks);
+
 struct CollectiveRun {
   Collective collective = Collective::all_reduce;
   int ranks = 1;

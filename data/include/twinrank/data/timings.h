@@ -31,7 +31,14 @@ struct TimingFile {
 /// The output of nccl-tests, or a CSV file of collectives, matrix products or attention.
 TimingFile read_timings(const std::filesystem::path& path, const LogFacts& facts = {});
 
-/// A CSV file of tokens' choices of experts, or of their counts, as [ranks, experts].
-Array read_routing(const std::filesystem::path& path);
+struct RoutingLog {
+  /// [ranks, experts]
+  Array counts;
+  /// Where a row has several choices: how many.
+  std::optional<std::int64_t> top_k;
+};
+
+/// A CSV file of tokens' choices of experts, or of their counts.
+RoutingLog read_routing(const std::filesystem::path& path);
 
 }  // namespace twinrank::data

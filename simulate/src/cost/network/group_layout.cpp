@@ -14,6 +14,7 @@ struct Census {
       const Seat& seat = topology.seat(group[index]);
       ++by_node[seat.node];
       if (by_domain[seat.domain]++ == 0) pods_in_ring_order.emplace(seat.domain, seat.pod);
+      if (by_node_and_rail[{seat.node, seat.rail}]++ == 0) ++nics_by_domain[seat.domain];
       ++by_pod[seat.pod];
       ++by_rail[seat.rail];
       ++by_pod_and_rail[{seat.pod, seat.rail}];
@@ -21,8 +22,8 @@ struct Census {
     }
   }
 
-  std::unordered_map<int, int> by_node, by_domain, by_pod, by_rail;
-  std::map<std::pair<int, int>, int> by_pod_and_rail, by_domain_and_rail;
+  std::unordered_map<int, int> by_node, by_domain, by_pod, by_rail, nics_by_domain;
+  std::map<std::pair<int, int>, int> by_node_and_rail, by_pod_and_rail, by_domain_and_rail;
   /// By domain. NCCL lays its rings out by the hardware, whatever the ranks' order.
   std::map<int, int> pods_in_ring_order;
 };
@@ -39,8 +40,10 @@ MemberLoad ring_load(const Census& census, const Seat& seat) {
   const auto own = ring.find(seat.domain);
   const auto next = std::next(own) == ring.end() ? ring.begin() : std::next(own);
   const auto previous = std::prev(own == ring.begin() ? ring.end() : own);
-  const double share = 1 / neighbours;
-  return {1 - share, share, next->second != own->second ? share : 0,
+  // The rings are spread evenly over the NICs, however many members each serves.
+  const double share = 1.0 / census.nics_by_domain.at(seat.domain) /
+                       census.by_node_and_rail.at({seat.node, seat.rail});
+  return {1 - (1 / neighbours), share, next->second != own->second ? share : 0,
           previous->second != own->second ? share : 0};
 }
 
@@ -75,12 +78,12 @@ void add_member(const Topology& topology, const Seat& seat, const MemberLoad& lo
 }
 
 void add_message(const Topology& topology, int from_rank, int to_rank, GroupLayout& layout) {
-  Path path;
-  const TierBytes tiers = topology.route(from_rank, to_rank, path);
-  const auto network = path.begin() + (tiers.nvlink > 0 ? 2 : 0);
+  const Route route = topology.route(from_rank, to_rank);
+  const std::span<const LinkUse> path = route.path();
+  const auto network = path.begin() + (route.tiers.nvlink > 0 ? 2 : 0);
   layout.nvlink_uses.insert(layout.nvlink_uses.end(), path.begin(), network);
   layout.network_uses.insert(layout.network_uses.end(), network, path.end());
-  layout.traffic.add(tiers, 1);
+  layout.traffic.add(route.tiers, 1);
 }
 
 double peak_of(const Topology& topology, const std::vector<LinkUse>& uses) {

@@ -12,7 +12,7 @@
 namespace twinrank::simulate {
 
 enum class Pattern : std::uint8_t {
-  /// As many rings as a domain has members, each leaving through another's NIC. A byte is one that
+  /// Rings side by side, which leave a domain through all its members' NICs. A byte is one that
   /// every member takes in. Trees load the links in the same proportions.
   rings,
   /// A byte is one between each pair.

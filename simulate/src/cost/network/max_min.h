@@ -2,6 +2,7 @@
 
 // Max-min fair sharing: no flow can go faster except at the cost of one that is no faster.
 
+#include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -17,7 +18,7 @@ using FlowId = std::uint32_t;
 /// Which flows use which links.
 struct FlowGraph {
   struct alignas(64) Flow {
-    Path path;
+    boost::container::small_vector<LinkUse, 4> path;
     double most_bytes_per_second = kUnlimited;
     double bytes_per_second = 0;
     /// As of `updated`.
@@ -59,9 +60,7 @@ struct FlowGraph {
     constexpr std::size_t kAhead = 24;
     for (std::size_t i = 0; i < link.entries.size(); ++i) {
       if (i + kAhead < link.entries.size() && states[link.entries[i + kAhead].flow] == state) {
-        const Flow& coming = flows[link.entries[i + kAhead].flow];
-        __builtin_prefetch(&coming.path);
-        __builtin_prefetch(&coming.episode);
+        prefetch(flows[link.entries[i + kAhead].flow]);
       }
       if (states[link.entries[i].flow] == state) visit(link.entries[i].flow);
     }

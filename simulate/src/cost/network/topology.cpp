@@ -77,32 +77,33 @@ void Topology::slow_down(const SlowPart& part) {
   peaks_[out + 1] *= part.speed;
 }
 
-TierBytes Topology::route(int from_rank, int to_rank, Path& path) const {
+Route Topology::route(int from_rank, int to_rank) const {
   Seat from = seats_[from_rank];
   const Seat& to = seats_[to_rank];
-  path.clear();
+  Route route;
   const auto cross = [&](LinkId out, LinkId other_end) {
-    path.push_back({out});
-    path.push_back({other_end + 1});
+    route.uses[route.links++] = {out};
+    route.uses[route.links++] = {other_end + 1};
   };
   if (from.domain == to.domain) {
     cross(from.port, to.port);
-    return {.nvlink = 1};
+    route.tiers.nvlink = 1;
+    return route;
   }
-  TierBytes tiers{.network = 1};
   if (cluster_->pxn && from.rail != to.rail) {
     cross(from.port, from.port + (2 * (to.gpu - from.gpu)));
-    tiers.nvlink = 1;
+    route.tiers.nvlink = 1;
     from.nic += 2 * (to.rail - from.rail);
     if (cluster_->rail_optimized) from.uplink += 2 * (to.rail - from.rail);
     from.rail = to.rail;
   }
   cross(from.nic, to.nic);
+  route.tiers.network = 1;
   if (from.pod != to.pod || (cluster_->rail_optimized && from.rail != to.rail)) {
     if (spine_can_limit_) cross(from.uplink, to.uplink);
-    tiers.spine = 1;
+    route.tiers.spine = 1;
   }
-  return tiers;
+  return route;
 }
 
 std::vector<double> Topology::usable_bytes_per_second() const {

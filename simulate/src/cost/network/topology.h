@@ -2,8 +2,9 @@
 
 // Where ranks sit, and the links between them. Routes are worked out by arithmetic.
 
-#include <boost/container/small_vector.hpp>
+#include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,8 +20,6 @@ struct LinkUse {
   float share = 1;
 };
 
-using Path = boost::container::small_vector<LinkUse, 4>;
-
 struct TierBytes {
   void add(const TierBytes& shares, double size_bytes) {
     nvlink += shares.nvlink * size_bytes;
@@ -31,6 +30,15 @@ struct TierBytes {
   double nvlink = 0;
   double network = 0;
   double spine = 0;
+};
+
+/// NVLink's links come first.
+struct Route {
+  std::span<const LinkUse> path() const { return std::span(uses).first(links); }
+
+  std::array<LinkUse, 6> uses;
+  std::size_t links = 0;
+  TierBytes tiers;
 };
 
 /// Each of its links has the number of the way out, and the way in is the next.
@@ -62,8 +70,8 @@ class Topology {
   bool spine_can_limit() const { return spine_can_limit_; }
   /// Whether a message can stay on its destination's rail.
   bool keeps_to_rails() const { return !cluster_->rail_optimized || cluster_->pxn; }
-  /// Sets the path between two different ranks, and returns the tiers that it crosses.
-  TierBytes route(int from_rank, int to_rank, Path& path) const;
+  /// Between two different ranks.
+  Route route(int from_rank, int to_rank) const;
 
   /// A slow link's is lower.
   double peak_bytes_per_second(LinkId link) const { return peaks_[link]; }

@@ -205,7 +205,7 @@ double send_latency_seconds(const Cluster& cluster, const Posting& posting,
   return model.start.ll +
          (posting.crosses_network ? cluster.network.send_seconds : model.send_seconds) +
          (model.large_send_seconds * std::min(1.0, posting.size_bytes / kLeastChannelBytes)) +
-         (model.peer_seconds * std::min<double>(posting.peers - 1, kSendChannels)) +
+         (model.peer_seconds * (posting.peers - 1)) +
          pipeline_loss_seconds(transfer_seconds, model.send_pipeline_seconds);
 }
 

@@ -66,6 +66,15 @@ int distinct_peers(const op::Messages& messages) {
   return peers;
 }
 
+/// Ranks' programs are mostly about as long as each other.
+void reserve_like(Program& program, const Program& earlier) {
+  for (std::size_t i = 0; i < program.streams.size(); ++i)
+    program.streams[i].reserve(earlier.streams[i].size());
+  program.waits.reserve(earlier.waits.size());
+  program.exchanges.reserve(earlier.exchanges.size());
+  program.messages.reserve(earlier.messages.size());
+}
+
 void note_kernel(const op::Compute& operation, Recording& recording) {
   auto& has = recording.has;
   const auto note_attention = [&](const op::AttentionBlock& block) {
@@ -97,6 +106,7 @@ void ProgramWriter::begin_program() {
   recording_->programs.push_back(
       {std::vector<std::vector<Instruction>>(internal::kSharedCommunicationStream + 1)});
   groups_.clear();
+  if (recording_->programs.size() > 1) reserve_like(program(), recording_->programs.end()[-2]);
 }
 
 void ProgramWriter::add(const Step& step, const internal::Ledger& ledger) {

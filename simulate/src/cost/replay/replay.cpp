@@ -7,12 +7,30 @@
 namespace twinrank::simulate {
 namespace {
 
+/// Ranks that are not in step have their events in no order, and each would wait for memory.
+void prefetch_for(const Event& event, const Clocks& clocks, const Flows& flows,
+                  const Traffic& traffic) {
+  if (event.kind == Event::Kind::flow_ends) {
+    const FlowGraph::Flow& flow = flows.graph().flows[event.subject];
+    for (const LinkUse& use : flow.path) prefetch(flows.graph().links[use.link]);
+    traffic.prefetch_delivery(flow.tag);
+  } else if (event.kind != Event::Kind::rates_expire) {
+    const Clocks::Stream& stream = clocks.streams()[event.subject];
+    prefetch(clocks.ranks()[stream.rank]);
+    // Most ranks have two streams, and a step's end may start either.
+    const StreamId last = clocks.streams().size() - 1;
+    prefetch(clocks.streams()[std::min(event.subject ^ 1, last)]);
+    traffic.prefetch_post(stream.rank, std::min(event.subject | 1, last));
+  }
+}
+
 void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traffic) {
   const auto post_all = [&] {
     while (const std::optional<StreamId> stream = clocks.take_posted()) traffic.post(*stream);
   };
+  const auto foresee = [&](const Event& event) { prefetch_for(event, clocks, flows, traffic); };
   post_all();
-  for (flows.settle(); events.advance(); flows.settle()) {
+  for (flows.settle(); events.advance(foresee); flows.settle()) {
     while (const std::optional<Event> event = events.take()) {
       if (event->kind == Event::Kind::compute_ends ||
           event->kind == Event::Kind::communication_ends) {

@@ -42,16 +42,37 @@ void Traffic::post(StreamId stream) {
   const Program& program = *clocks_->ranks()[clock.rank].program;
   Port& port = ports_[stream];
   port.end = Picoseconds(-1);
+  const auto join = [&](std::uint32_t group) {
+    if (std::exchange(port.group_in_program, group) != group)
+      port.group = communicators_.of(clock.rank, group);
+  };
   if (clock.next->kind == Instruction::Kind::exchange) {
     port.exchange = &program.exchanges[clock.next->detail];
     port.messages = &program.messages[port.exchange->first_message];
-    port.group = communicators_.of(clock.rank, port.exchange->group);
+    join(port.exchange->group);
     post_exchange(stream);
   } else {
     port.collective = &program.collectives[clock.next->detail];
-    port.group = communicators_.of(clock.rank, port.collective->group);
+    join(port.collective->group);
     post_collective(stream);
   }
+}
+
+// The likeliest peers are the ranks on either side, which mostly have two streams.
+void Traffic::prefetch_post(int rank, StreamId stream) const {
+  for (const StreamId each : {stream - 2, stream, stream + 2}) {
+    if (each < ports_.size()) prefetch(ports_[each]);
+  }
+  prefetch(topology_->seat(rank));
+  if (const Communicator* group = ports_[stream].group.communicator) {
+    prefetch(group->members);
+    prefetch(group->streams[ports_[stream].group.index]);
+  }
+}
+
+void Traffic::prefetch_delivery(std::uint32_t tag) const {
+  prefetch(ports_[deliveries_[tag].from]);
+  prefetch(ports_[deliveries_[tag].to]);
 }
 
 void Traffic::post_exchange(StreamId stream) {
@@ -163,14 +184,14 @@ void Traffic::start_even_collective(StreamId last, StepId cause) {
   const bool is_near = layout.network_uses.empty();
   const double size_bytes = is_near ? plan.nvlink_bytes * layout.nvlink_uses.front().share
                                     : plan.network_bytes * layout.network_uses.front().share;
-  path_.clear();
+  std::vector<LinkUse> path;
   const auto add_tier = [&](const std::vector<LinkUse>& uses, double tier_bytes) {
     for (const auto& [link, share] : uses)
-      path_.push_back({link, static_cast<float>(share * tier_bytes / size_bytes)});
+      path.push_back({link, static_cast<float>(share * tier_bytes / size_bytes)});
   };
   add_tier(layout.nvlink_uses, plan.nvlink_bytes);
   add_tier(layout.network_uses, plan.network_bytes);
-  start_flow(size_bytes, size_bytes / plan.transfer_seconds,
+  start_flow(path, size_bytes, size_bytes / plan.transfer_seconds,
              {.from = last, .cause = cause, .collective_latency_seconds = plan.latency_seconds});
 }
 
@@ -206,17 +227,17 @@ void Traffic::send(Communicator& group, int sender, int receiver, double size_by
     complete(delivery);
     return;
   }
-  const TierBytes tiers = topology_->route(group.members[sender], group.members[receiver], path_);
-  bytes_.add(tiers, size_bytes);
-  delivery.posting.crosses_network = tiers.network > 0;
+  const Route route = topology_->route(group.members[sender], group.members[receiver]);
+  bytes_.add(route.tiers, size_bytes);
+  delivery.posting.crosses_network = route.tiers.network > 0;
   start_flow(
-      size_bytes,
+      route.path(), size_bytes,
       send_bytes_per_second(topology_->cluster(), group.layout(Pattern::rings), delivery.posting),
       delivery);
 }
 
-void Traffic::start_flow(double size_bytes, double most_bytes_per_second,
-                         const Delivery& delivery) {
+void Traffic::start_flow(std::span<const LinkUse> path, double size_bytes,
+                         double most_bytes_per_second, const Delivery& delivery) {
   if (size_bytes == 0) {
     complete(delivery);
     return;
@@ -228,7 +249,7 @@ void Traffic::start_flow(double size_bytes, double most_bytes_per_second,
   const std::uint32_t tag = free_deliveries_.back();
   free_deliveries_.pop_back();
   deliveries_[tag] = delivery;
-  flows_->start({path_.data(), path_.size()}, size_bytes, most_bytes_per_second, tag);
+  flows_->start(path, size_bytes, most_bytes_per_second, tag);
 }
 
 void Traffic::deliver(std::uint32_t tag) {

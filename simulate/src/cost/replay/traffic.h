@@ -22,6 +22,10 @@ class Traffic {
   /// For the tag of a flow that has ended.
   void deliver(std::uint32_t tag);
 
+  /// These ask memory for what `post` and `deliver` will need.
+  void prefetch_post(int rank, StreamId stream) const;
+  void prefetch_delivery(std::uint32_t tag) const;
+
   /// Of the ranks that have clocks.
   const TierBytes& bytes() const { return bytes_; }
   const Usage& usage() const { return usage_; }
@@ -31,7 +35,9 @@ class Traffic {
  private:
   /// The step that a stream has posted.
   struct Port {
+    /// Of its last step, which is mostly that of its next.
     Membership group;
+    std::uint32_t group_in_program = ~std::uint32_t{0};
     const RecordedExchange* exchange = nullptr;
     const RecordedMessage* messages = nullptr;
     const RecordedCollective* collective = nullptr;
@@ -63,8 +69,8 @@ class Traffic {
 
   bool crosses_network(const Communicator& group, int sender, int receiver) const;
   void send(Communicator& group, int sender, int receiver, double size_bytes, Delivery delivery);
-  /// Over `path_`.
-  void start_flow(double size_bytes, double most_bytes_per_second, const Delivery& delivery);
+  void start_flow(std::span<const LinkUse> path, double size_bytes, double most_bytes_per_second,
+                  const Delivery& delivery);
   void complete(const Delivery& delivery);
   void arrive(StreamId stream, std::uint32_t messages, Picoseconds time, StepId cause);
 
@@ -76,7 +82,7 @@ class Traffic {
   LargeVector<Port> ports_;
   LargeVector<Delivery> deliveries_;
   std::vector<std::uint32_t> free_deliveries_;
-  Path path_;
+
   TierBytes bytes_;
   Usage usage_;
   std::map<std::uint32_t, std::string> methods_;
