@@ -24,9 +24,10 @@ Study study_of(const std::vector<data::TimingFile>& files, const std::optional<C
   if (chosen) study.clusters.push_back(*chosen);
   for (const data::TimingFile& file : files) {
     for (const Timing& timing : file.timings) {
-      if (!chosen && timing.cluster.empty())
+      if (!chosen && timing.cluster.empty()) {
         internal::refuse("{}: it names no cluster; add one, as in `--cluster dgx-h100`",
                          timing.place);
+      }
       auto owner = chosen ? study.clusters.begin()
                           : std::ranges::find(study.clusters, timing.cluster, &Cluster::name);
       if (owner == study.clusters.end()) {

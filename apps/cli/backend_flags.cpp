@@ -40,7 +40,7 @@ void refuse_unless_for(const Arguments& arguments, const char* flag, const char*
     refuse("--{} is for --backend {}; add that, or leave it out", flag, backend);
 }
 
-ChosenBackend simulator_from(const Arguments& arguments, const Timing& timing) {
+ChosenBackend simulator_from(const Arguments& arguments, const TimesWanted& wanted) {
   for (const Flag& flag : kGpuFlags) refuse_unless_for(arguments, flag.name, "cuda");
   refuse_unless_for(arguments, "timed-runs", "cuda");
   return {"sim",
@@ -48,7 +48,7 @@ ChosenBackend simulator_from(const Arguments& arguments, const Timing& timing) {
               .threads = count_from(arguments, "threads", 0, simulate::kMaxThreads).value_or(0),
               .simd_target = arguments.text("simd").value_or(""),
               .schedule_seed = schedule_seed_from(arguments),
-              .cluster = timing.cluster})};
+              .cluster = wanted.cluster})};
 }
 
 std::optional<cuda::Rendezvous> rendezvous_from(const Arguments& arguments) {
@@ -62,13 +62,13 @@ std::optional<cuda::Rendezvous> rendezvous_from(const Arguments& arguments) {
                           count_from(arguments, "processes", 1).value_or(1)};
 }
 
-ChosenBackend gpus_from(const Arguments& arguments, const Timing& timing) {
+ChosenBackend gpus_from(const Arguments& arguments, const TimesWanted& wanted) {
   // A script may give --threads to either back end. It is checked, and GPUs have no use for it.
   count_from(arguments, "threads", 0, simulate::kMaxThreads);
   refuse_unless_for(arguments, "simd", "sim");
   cuda::Options options{
       .gpus = count_from(arguments, "gpus", 1).value_or(0),
-      .timed_runs = count_from(arguments, "timed-runs", 0).value_or(timing.measured ? 1 : 0),
+      .timed_runs = count_from(arguments, "timed-runs", 0).value_or(wanted.measured ? 1 : 0),
       .nccl_path = arguments.text("nccl").value_or(""),
       .rendezvous = rendezvous_from(arguments),
       .schedule_seed = schedule_seed_from(arguments)};
@@ -88,11 +88,11 @@ std::vector<Flag> with_backend_flags(std::vector<Flag> flags) {
   return flags;
 }
 
-ChosenBackend backend_from(const Arguments& arguments, const Timing& timing) {
+ChosenBackend backend_from(const Arguments& arguments, const TimesWanted& wanted) {
   const std::string name = arguments.text("backend").value_or("sim");
-  if (name == "cuda") return gpus_from(arguments, timing);
+  if (name == "cuda") return gpus_from(arguments, wanted);
   if (name != "sim") refuse("--backend is {}; use sim or cuda", internal::in_quotes(name));
-  return simulator_from(arguments, timing);
+  return simulator_from(arguments, wanted);
 }
 
 }  // namespace twinrank::cli

@@ -24,14 +24,14 @@ struct ChosenBackend {
 };
 
 /// What a command wants of a back end besides outputs.
-struct Timing {
+struct TimesWanted {
   /// The simulator predicts the time there.
   std::optional<Cluster> cluster;
   /// GPUs measure their time.
   bool measured = false;
 };
 
-ChosenBackend backend_from(const Arguments& arguments, const Timing& timing = {});
+ChosenBackend backend_from(const Arguments& arguments, const TimesWanted& wanted = {});
 
 /// What a process that does not report returns. A launcher would end the one that does as soon as
 /// another failed, so its status is always `fine`.

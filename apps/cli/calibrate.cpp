@@ -54,9 +54,10 @@ Report changes_report(Cluster before, Cluster after) {
 
 Report residuals_report(const std::vector<Timing>& timings, const Cluster& before,
                         const Cluster& after, bool lists_rows) {
-  if (timings.empty())
+  if (timings.empty()) {
     return {"No timing is of this cluster itself, so it has learnt only from its kin.\n",
             {{"rows", Json::array()}}};
+  }
   const auto errors_on = [&](const Cluster& cluster) {
     std::vector<Compared> rows;
     rows.reserve(timings.size());

@@ -122,9 +122,10 @@ Compared::Compared(const Timing& measured, const Cluster& cluster)
 
 Report errors_report(const std::vector<Compared>& rows, bool lists_rows) {
   Report report;
-  if (lists_rows)
+  if (lists_rows) {
     report.text = fmt::format("{:48}{:>28}{:>14}{:>14}{:>9}\n", "series", "size", "measured us",
                               "predicted us", "error");
+  }
   Named<std::vector<double>> by_series;
   std::vector<double> all;
   for (const Compared& row : rows) {

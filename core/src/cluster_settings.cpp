@@ -79,7 +79,7 @@ Settings kernel_settings(GemmModel& g, AttentionModel& a) {
 
 // The protocols' times and efficiencies start from those that NCCL's own tuner assumes.
 
-Settings nvlink_settings(NvlinkModel& n) {
+Settings nvlink_settings(NcclOnNvlink& n) {
   const auto time = [](const char* key, double& field, double microseconds,
                        double own_spread = 0.3) {
     return Setting{key, &field, seconds, kLatency,
@@ -110,7 +110,7 @@ Settings nvlink_settings(NvlinkModel& n) {
           time("nvlink.send_pipeline_time", n.send_pipeline_seconds, 10, 0.6)};
 }
 
-Settings network_settings(NetworkModel& n) {
+Settings network_settings(NcclOnNetwork& n) {
   const auto time = [](const char* key, double& field, double microseconds, double spread = 1) {
     return Setting{key, &field, seconds, kLatency,
                    Prior{Family::network, microseconds * kMicro, spread, spread / 2}};
@@ -189,7 +189,8 @@ void check_cluster(const Cluster& cluster) {
            cluster.ranks_per_node, cluster.gpus_per_node);
   }
   for (const SlowPart& part : cluster.slow_parts) {
-    if (part.rank < 0 || !(part.speed > 0 && part.speed <= 1)) {
+    const bool is_a_share = part.speed > 0 && part.speed <= 1;
+    if (part.rank < 0 || !is_a_share) {
       refuse(
           "cluster {}: a slow part has rank {} and speed {}; use a rank from 0, and a speed above "
           "0 and up to 1",

@@ -8,7 +8,6 @@
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/timing.h"
-#include "twinrank/data/clusters.h"
 
 namespace twinrank::data {
 namespace {
@@ -38,7 +37,8 @@ Cluster assumed_cluster() {
 
 class ClusterReader {
  public:
-  ClusterReader(const toml::table& file, const std::string& path) : top_{path, "", file} {}
+  ClusterReader(const toml::table& file, const std::string& path, std::span<const Cluster> bases)
+      : top_{path, "", file}, bases_(bases) {}
 
   Cluster read() && {
     const std::vector<TomlEntry> entries = top_.children();
@@ -58,19 +58,16 @@ class ClusterReader {
  private:
   void take_base(const TomlEntry& entry) {
     const std::string name = entry.text();
-    cluster_ = *placed(entry, [&] { return &find_cluster(name); });
+    cluster_ = *placed(entry, [&] { return &internal::find_named(bases_, name, "cluster"); });
     cluster_.base = name;
   }
 
   void take(const TomlEntry& entry) {
     if (entry.key == "version" || entry.key == "base") return;
-    const auto setting = std::ranges::find(settings_, entry.key, &Setting::key);
     const auto is_in_it = [&](const Setting& each) {
       return each.key.starts_with(entry.key + ".");
     };
-    if (setting != settings_.end()) {
-      take_setting(*setting, entry);
-    } else if (entry.key == "name") {
+    if (entry.key == "name") {
       cluster_.name = entry.text();
     } else if (entry.key == "slow") {
       take_slow_parts(entry);
@@ -78,9 +75,9 @@ class ClusterReader {
       (entry.key == "measured_on_nvlink" ? cluster_.measured_on_nvlink
                                          : cluster_.measured_on_network) = coverage_in(entry);
     } else if (std::ranges::any_of(settings_, is_in_it)) {
-      for (const TomlEntry& child : entry.children()) take(child);
+      for (const TomlEntry& child : entry.children()) take_setting(child);
     } else {
-      refuse_unknown(entry);
+      take_setting(entry);
     }
   }
 
@@ -95,7 +92,10 @@ class ClusterReader {
   }
 
   /// "key = value", or with its source, "key.fitted = value".
-  void take_setting(const Setting& setting, const TomlEntry& entry) {
+  void take_setting(const TomlEntry& entry) {
+    const auto known = std::ranges::find(settings_, entry.key, &Setting::key);
+    if (known == settings_.end()) refuse_unknown(entry);
+    const Setting& setting = *known;
     Source source = Source::given;
     const toml::node* node = &entry.node;
     if (entry.node.is_table()) {
@@ -162,6 +162,7 @@ class ClusterReader {
   }
 
   TomlEntry top_;
+  std::span<const Cluster> bases_;
   Cluster cluster_ = assumed_cluster();
   std::vector<Setting> settings_ = internal::settings_of(cluster_);
   Named<TomlEntry> given_;
@@ -169,10 +170,11 @@ class ClusterReader {
 
 }  // namespace
 
-Cluster parse_cluster(std::string_view text, const std::string& path) {
+Cluster parse_cluster(std::string_view text, const std::string& path,
+                      std::span<const Cluster> bases) {
   try {
     const toml::table file = toml::parse(text);
-    return ClusterReader(file, path).read();
+    return ClusterReader(file, path, bases).read();
   } catch (const toml::parse_error& error) {
     internal::refuse(
         R"({}:{}: it is not valid TOML ({}); write each line as key = value, with text and units in quotes: nic_bandwidth = "200 Gb/s")",

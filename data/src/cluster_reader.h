@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,7 @@ namespace twinrank::data {
 constexpr int kClusterFileVersion = 1;
 
 /// `path` names it in messages, and gives the cluster its name unless the text does.
-Cluster parse_cluster(std::string_view text, const std::string& path);
+Cluster parse_cluster(std::string_view text, const std::string& path,
+                      std::span<const Cluster> bases);
 
 }  // namespace twinrank::data

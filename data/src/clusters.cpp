@@ -14,7 +14,7 @@ std::span<const Cluster> cluster_presets() {
   static const std::vector<Cluster> kPresets = [] {
     std::vector<Cluster> presets;
     presets.reserve(kPresetTexts.size());
-    for (const char* text : kPresetTexts) presets.push_back(parse_cluster(text, "preset"));
+    for (const char* text : kPresetTexts) presets.push_back(parse_cluster(text, "preset", {}));
     return presets;
   }();
   return kPresets;
@@ -30,8 +30,9 @@ Cluster load_cluster(const std::string& name_or_path) {
   std::error_code ignored;
   const bool is_path = name_or_path.find_first_of("./") != std::string::npos ||
                        std::filesystem::is_regular_file(name_or_path, ignored);
-  return is_path && !is_preset ? parse_cluster(read_text(name_or_path), name_or_path)
-                               : find_cluster(name_or_path);
+  return is_path && !is_preset
+             ? parse_cluster(read_text(name_or_path), name_or_path, cluster_presets())
+             : find_cluster(name_or_path);
 }
 
 }  // namespace twinrank::data

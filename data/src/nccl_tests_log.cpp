@@ -183,9 +183,10 @@ Collective collective_of(const LoggedTest& test, const std::string& place, int r
   const std::string hint =
       suiting.empty() ? ""
                       : fmt::format(" (its bus bandwidth suits {})", fmt::join(suiting, " or "));
-  if (!facts.collective)
+  if (!facts.collective) {
     internal::refuse("{}: the log does not name its collective; give it with --collective{}", place,
                      hint);
+  }
   if (!suiting.empty() && std::ranges::count(suiting, to_string(*facts.collective)) == 0) {
     internal::refuse("{}: it is not of {}{}; give each test's logs to a command of its own", place,
                      to_string(*facts.collective), hint);

@@ -104,9 +104,10 @@ std::vector<double> naive_ends(Scene scene) {
     const std::vector<double> rates = naive_rates(scene, moving);
     double next = kUnlimited;
     for (std::size_t i = 0; i < ends.size(); ++i) {
-      if (ends[i] == 0)
+      if (ends[i] == 0) {
         next = std::min(next, moving[i] ? now + (scene.flows[i].size_bytes / rates[i])
                                         : scene.flows[i].start_seconds);
+      }
     }
     for (std::size_t i = 0; i < ends.size(); ++i) {
       scene.flows[i].size_bytes -= rates[i] * (next - now);
@@ -141,9 +142,10 @@ TEST(Flows, EndWhenANaiveSolverSaysTheyDo) {
     for (PlannedFlow& flow : scene.flows) {
       flow = {std::vector<LinkUse>(1 + random.below(3)), draw(20), draw(4) - 1,
               random.below(3) == 0 ? draw(4) / 2 : kUnlimited};
-      for (LinkUse& use : flow.path)
+      for (LinkUse& use : flow.path) {
         use = {static_cast<simulate::LinkId>(random.below(std::ssize(scene.link_rates))),
                static_cast<float>(draw(4) / 2)};
+      }
     }
     ASSERT_THAT(solve(scene).end_seconds, Pointwise(DoubleNear(1e-7), naive_ends(scene)))
         << "seed " << seed;

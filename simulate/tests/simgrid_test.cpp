@@ -51,9 +51,10 @@ class Twin {
       hosts_.push_back(zone.create_host(fmt::format("{} {}", cluster_.name, rank), 1)->seal());
     for (int from = 0; from < kRanks; ++from) {
       for (int to = from % 2; to < kRanks; to += 2) {
-        if (to != from)
+        if (to != from) {
           zone.add_route(hosts_[from]->get_netpoint(), hosts_[to]->get_netpoint(), nullptr, nullptr,
                          route(from, to), false);
+        }
       }
     }
   }
@@ -103,9 +104,10 @@ class Twin {
     if (relay != from) cross("port", from, relay, cluster_.nvlink_bytes_per_second);
     if (is_near) return links;
     cross("nic", nic(relay), nic(to), cluster_.nic_bytes_per_second);
-    if (leaf(relay) != leaf(to))
+    if (leaf(relay) != leaf(to)) {
       cross("uplink", leaf(relay), leaf(to),
             cluster_.nic_bytes_per_second * cluster_.nodes_per_leaf / cluster_.oversubscription);
+    }
     return links;
   }
 

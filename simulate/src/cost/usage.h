@@ -29,9 +29,10 @@ class Usage {
   static constexpr std::size_t kCollectives = static_cast<std::size_t>(Collective::send_recv) + 1;
 
   void note(Collective collective, bool crosses_network, int nodes, double size_bytes) {
-    if (size_bytes > 0)
+    if (size_bytes > 0) {
       widen(seen_[crosses_network ? 1 : 0][static_cast<std::size_t>(collective)],
             {nodes, size_bytes});
+    }
   }
   static void widen(Coverage& range, const Coverage& more) {
     range.least_bytes =

@@ -67,8 +67,8 @@ struct ProtocolSeconds {
   double simple_extra = 0;
 };
 
-/// NCCL on NVLink, and its costs that do not depend on the link.
-struct NvlinkModel {
+/// It also has the costs that do not depend on the link.
+struct NcclOnNvlink {
   double efficiency = 1;
   ProtocolSeconds start;
   ProtocolSeconds hop;
@@ -87,8 +87,7 @@ struct NvlinkModel {
   double send_pipeline_seconds = 0;
 };
 
-/// NCCL on the network.
-struct NetworkModel {
+struct NcclOnNetwork {
   double efficiency = 1;
   ProtocolSeconds hop;
   double ll_efficiency = 1;
@@ -164,8 +163,8 @@ struct Cluster {
   Gpu gpu;
   GemmModel gemm;
   AttentionModel attention;
-  NvlinkModel nvlink;
-  NetworkModel network;
+  NcclOnNvlink nvlink;
+  NcclOnNetwork network;
 
   /// By the keys of a cluster file.
   Named<Source> sources;

@@ -11,9 +11,10 @@ namespace twinrank::simulate {
 namespace {
 
 GroupLayout layout_for(const CollectiveRun& run, Cluster cluster) {
-  if (run.ranks < 2 || run.ranks > kMaxWorldSize)
+  if (run.ranks < 2 || run.ranks > kMaxWorldSize) {
     internal::refuse("the count of ranks is {}; a collective needs 2 to {}", run.ranks,
                      kMaxWorldSize);
+  }
   if (run.size_bytes < 0) internal::refuse("the size is {} bytes; use 0 or more", run.size_bytes);
   if (run.ranks_per_node < 0 || run.ranks_per_node > cluster.gpus_per_node) {
     internal::refuse(

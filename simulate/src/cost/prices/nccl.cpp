@@ -26,8 +26,8 @@ struct Protocol {
 };
 
 std::array<Protocol, 3> protocols_for(const Cluster& cluster, const GroupLayout& layout) {
-  const NvlinkModel& near = cluster.nvlink;
-  const NetworkModel& far = cluster.network;
+  const NcclOnNvlink& near = cluster.nvlink;
+  const NcclOnNetwork& far = cluster.network;
   const double nvlink =
       layout.most_in_a_domain > 1 ? layout.port_bytes_per_second * near.efficiency : kUnlimited;
   const double network = layout.network_bytes_per_second * far.efficiency;
@@ -125,7 +125,7 @@ class Planner {
   /// The switches reduce within a domain, and a tree joins the domains. In a tree of two, each
   /// sends the data once.
   Plan nvls(const Protocol& simple) const {
-    const NvlinkModel& model = cluster_.nvlink;
+    const NcclOnNvlink& model = cluster_.nvlink;
     const double port_bytes = size_bytes_ * (1 + (1.0 / layout_.most_in_a_domain));
     const double network_bytes = size_bytes_ * std::min(layout_.domains - 1, 2);
     const double transfer =
@@ -201,7 +201,7 @@ double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
 
 double send_latency_seconds(const Cluster& cluster, const Posting& posting,
                             double transfer_seconds) {
-  const NvlinkModel& model = cluster.nvlink;
+  const NcclOnNvlink& model = cluster.nvlink;
   return model.start.ll +
          (posting.crosses_network ? cluster.network.send_seconds : model.send_seconds) +
          (model.large_send_seconds * std::min(1.0, posting.size_bytes / kLeastChannelBytes)) +

@@ -31,6 +31,7 @@ std::vector<StepId> critical_steps(const Clocks& clocks, int slowest_rank) {
 
 std::vector<PathPart> summary_of(const Replayed& run, const std::vector<StepId>& steps) {
   std::vector<PathPart> parts;
+  parts.reserve(run.recording.labels.size());
   for (const Label& label : run.recording.labels)
     parts.push_back({label.operation, internal::to_text(label.site)});
   for (const auto& [label, method] : run.traffic.methods()) parts[label].method = method;
@@ -89,9 +90,10 @@ std::vector<std::string> extrapolations_of(const Replayed& run) {
   unless_fitted(has.attention, "attention.efficiency", "attention");
   unless_fitted(has.attention_backward, "attention.backward_efficiency",
                 "attention's backward pass");
-  if (has.float32_products)
+  if (has.float32_products) {
     gaps.emplace_back(
         "float32 products: priced without tensor cores, at the efficiency of bfloat16");
+  }
   if (has.unusual_attention)
     gaps.emplace_back("attention: the presets were measured with heads of 128 only");
   return gaps;
