@@ -18,7 +18,7 @@ add_executable(twinrank
   cli/validate.cpp)
 target_compile_definitions(twinrank PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
 # The command only reads flags and prints, and its libraries' headers are slow to optimise.
-target_compile_options(twinrank PRIVATE -O1)
+target_compile_options(twinrank PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
 target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::cuda twinrank::data twinrank::validate
                       Boost::program_options nlohmann_json::nlohmann_json)
 

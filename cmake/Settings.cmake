@@ -37,7 +37,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   add_host_options(-Wno-restrict)
 endif()
 
+# For code that takes longer to optimise than to run, such as tests.
+set(TWINRANK_QUICK_TO_COMPILE -O1)
+
 if(TWINRANK_SANITIZERS)
+  set(TWINRANK_QUICK_TO_COMPILE -O0)
   add_host_options(-fsanitize=${TWINRANK_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TWINRANK_SANITIZERS})

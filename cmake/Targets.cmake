@@ -18,8 +18,7 @@ function(twinrank_tests name)
   target_compile_definitions(${name}_tests PRIVATE
                              TWINRANK_FIXTURES="${PROJECT_SOURCE_DIR}/data/fixtures"
                              TWINRANK_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
-  # Tests take longer to optimise than to run.
-  target_compile_options(${name}_tests PRIVATE -O1)
+  target_compile_options(${name}_tests PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
   target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} twinrank_test_support GTest::gtest_main)
   if(arg_LAUNCHER)
     set_property(TARGET ${name}_tests PROPERTY CROSSCOMPILING_EMULATOR ${arg_LAUNCHER})

@@ -72,7 +72,7 @@ if(TWINRANK_BUILD_TESTS)
     tests/operations/faults_test.cpp
     tests/operations/matmul_test.cpp
     tests/operations/routing_test.cpp)
-  target_compile_options(twinrank_operation_tests PRIVATE -O1)
+  target_compile_options(twinrank_operation_tests PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
   target_link_libraries(twinrank_operation_tests PRIVATE twinrank_test_support)
 endif()
 
