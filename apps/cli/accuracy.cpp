@@ -94,8 +94,8 @@ Report accuracy(const Arguments& arguments) {
   report.text +=
       left_out ? "Each row was predicted by a fit that had not seen it.\n"
                : "If the cluster was fitted to these rows, --leave-out gives a fairer figure.\n";
-  report.json.update(
-      {{"left_out", left_out ? Json(*arguments.text("leave-out")) : Json()}, {"notes", notes}});
+  report.json.update({{"left_out", left_out ? Json(arguments.all("leave-out").front()) : Json()},
+                      {"notes", notes}});
   return report;
 }
 
