@@ -31,8 +31,9 @@ Study study_of(const std::vector<data::TimingFile>& files, const std::optional<C
       auto owner = chosen ? study.clusters.begin()
                           : std::ranges::find(study.clusters, timing.cluster, &Cluster::name);
       if (owner == study.clusters.end()) {
-        owner = study.clusters.insert(
-            owner, *about_file(timing.place, [&] { return &data::find_cluster(timing.cluster); }));
+        owner = study.clusters.insert(owner, *internal::placed(timing.place, [&] {
+                                        return &data::find_cluster(timing.cluster);
+                                      }));
       }
       study.timings.push_back(timing);
       study.owners.push_back(owner - study.clusters.begin());

@@ -30,7 +30,7 @@ std::vector<simulate::Measured> by_cluster(const Cluster& target,
       if (owner == measured.end()) {
         owner = measured.insert(
             owner,
-            {*about_file(timing.place, [&] { return &data::find_cluster(timing.cluster); })});
+            {*internal::placed(timing.place, [&] { return &data::find_cluster(timing.cluster); })});
       }
       owner->timings.push_back(timing);
     }

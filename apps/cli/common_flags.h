@@ -31,14 +31,4 @@ Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
 /// What fixtures that we write give as their producer.
 std::string producer();
 
-/// Runs `work` on a fixture's contents, and names the file in any complaint about them.
-template <typename Work>
-auto about_file(const std::string& path, const Work& work) {
-  try {
-    return work();
-  } catch (const InputError& error) {
-    internal::refuse("{}: {}", path, error.what());
-  }
-}
-
 }  // namespace twinrank::cli

@@ -14,7 +14,7 @@ Named<std::string> settings_of(const std::string& path, const data::Fixture& fix
   Parameters parameters = fixture.problem.parameters;
   const auto known = std::ranges::find(catalogue(), fixture.algorithm, &Algorithm::name);
   if (known != catalogue().end()) {
-    parameters = about_file(path, [&] { return resolve(known->parameters, parameters); });
+    parameters = internal::placed(path, [&] { return resolve(known->parameters, parameters); });
   }
   Named<std::string> settings{{"algorithm", internal::in_quotes(fixture.algorithm)},
                               {"world_size", std::to_string(fixture.problem.world_size())}};

@@ -35,7 +35,7 @@ Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm)
       internal::refuse("--routing and skew both give the routing; leave one out");
     }
     const data::RoutingLog log = data::read_routing(*path);
-    about_file(*path, [&] { route_as_logged(workload, log.counts); });
+    internal::placed(*path, [&] { route_as_logged(workload, log.counts); });
     if (const std::int64_t top_k = workload.parameters.integer("top_k");
         log.top_k.value_or(top_k) != top_k) {
       internal::refuse("{0}: its tokens have {1} choices, but top_k is {2}; add `--set top_k={1}`",

@@ -79,10 +79,10 @@ Report run(const Arguments& arguments) {
 
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
   const Algorithm& algorithm =
-      *about_file(path, [&] { return &find_algorithm(fixture.algorithm); });
+      *internal::placed(path, [&] { return &find_algorithm(fixture.algorithm); });
   const auto start = std::chrono::steady_clock::now();
   Results results =
-      about_file(path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
+      internal::placed(path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   // The other processes would otherwise wait, on the clock, while this one writes.
   chosen.backend.reset();

@@ -115,7 +115,7 @@ std::vector<std::string> notes_on(const std::vector<data::TimingFile>& files,
 Compared::Compared(const Timing& measured, const Cluster& cluster)
     : timing(measured), cluster_name(cluster.name) {
   const simulate::RunPrediction prediction =
-      about_file(measured.place, [&] { return simulate::predict(measured.run, cluster); });
+      internal::placed(measured.place, [&] { return simulate::predict(measured.run, cluster); });
   predicted_seconds = prediction.seconds;
   is_extrapolated = !prediction.extrapolations.empty();
 }

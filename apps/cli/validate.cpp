@@ -14,7 +14,7 @@ namespace {
 Report validate_file(const std::string& path, const Backend& backend) {
   const data::Fixture fixture = data::read_fixture(path, {.exact = false});
   const validate::Verdict verdict =
-      about_file(path, [&] { return validate::recompute(fixture, backend); });
+      internal::placed(path, [&] { return validate::recompute(fixture, backend); });
   const bool identical = verdict.differences.empty();
   const Report differences = differences_report(verdict.differences, "the file", "twinrank");
 

@@ -58,7 +58,8 @@ class ClusterReader {
  private:
   void take_base(const TomlEntry& entry) {
     const std::string name = entry.text();
-    cluster_ = *placed(entry, [&] { return &internal::find_named(bases_, name, "cluster"); });
+    cluster_ = *internal::placed(entry.place(),
+                                 [&] { return &internal::find_named(bases_, name, "cluster"); });
     cluster_.base = name;
   }
 
@@ -139,7 +140,7 @@ class ClusterReader {
     Named<Coverage> coverage;
     for (const TomlEntry& entry : table.children()) {
       const Collective collective =
-          placed(entry, [&] { return parse_collective(entry.last_name()); });
+          internal::placed(entry.place(), [&] { return parse_collective(entry.last_name()); });
       const std::vector<TomlEntry> fields = entry.fields(std::array{"most_nodes", "least_size"});
       coverage.emplace(to_string(collective),
                        Coverage{fields[0].count(), fields[1].quantity(Unit::bytes)});

@@ -31,11 +31,7 @@ DType dtype_in(const CsvTable& table, const CsvTable::Row& row) {
 CollectiveRun collective_in(const CsvTable& table, const CsvTable::Row& row) {
   CollectiveRun run;
   const std::string name = table.text(row, "collective");
-  try {
-    run.collective = parse_collective(name);
-  } catch (const InputError& error) {
-    internal::refuse("{}: {}", table.place(row), error.what());
-  }
+  run.collective = internal::placed(table.place(row), [&] { return parse_collective(name); });
   run.ranks_per_node = static_cast<int>(table.whole(row, "ranks_per_node", 1, kMaxWorldSize));
   run.ranks = run.ranks_per_node *
               static_cast<int>(table.whole(row, "nodes", 1, kMaxWorldSize / run.ranks_per_node));

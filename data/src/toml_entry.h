@@ -97,15 +97,4 @@ struct TomlEntry {
   const toml::node& node;
 };
 
-/// Runs `work`, and puts the entry's place before any complaint.
-template <typename Work>
-auto placed(const TomlEntry& entry, const Work& work) {
-  const std::string place = entry.place();
-  try {
-    return work();
-  } catch (const InputError& error) {
-    internal::refuse("{}: {}", place, error.what());
-  }
-}
-
 }  // namespace twinrank::data

@@ -139,13 +139,11 @@ class Fitter {
 };
 
 Sample sample_of(const Timing& timing, const Cluster& cluster, std::size_t index) {
-  try {
+  return internal::placed(timing.place, [&] {
     if (!(timing.seconds > 0))
       internal::refuse("the time is {} s; use more than 0", timing.seconds);
-    return {PlacedRun(timing.run, cluster), timing.seconds, index};
-  } catch (const InputError& error) {
-    internal::refuse("{}: {}", timing.place, error.what());
-  }
+    return Sample{PlacedRun(timing.run, cluster), timing.seconds, index};
+  });
 }
 
 /// A cluster counts as measured wherever its near kin were.

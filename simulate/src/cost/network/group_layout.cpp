@@ -112,7 +112,6 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
     most_in_a_domain = std::max(most_in_a_domain, census.by_domain.at(seat.domain));
     port_bytes_per_second =
         std::min(port_bytes_per_second, topology.peak_bytes_per_second(seat.port));
-    nic_bytes_per_second = std::min(nic_bytes_per_second, topology.peak_bytes_per_second(seat.nic));
     if (group[index] >= topology.period()) continue;
     if (pattern == Pattern::neighbours) {
       add_message(topology, group[index], group[(index + 1) % members], *this);

@@ -30,9 +30,8 @@ struct GroupLayout {
   int nodes = 0;
   int domains = 0;
   int most_in_a_domain = 0;
-  /// The peaks of the slowest member's port and NIC.
+  /// The peak of the slowest member's port.
   double port_bytes_per_second = kUnlimited;
-  double nic_bytes_per_second = kUnlimited;
   /// The peak for the pattern's bytes, which its busiest link of the network sets.
   double network_bytes_per_second = kUnlimited;
 

@@ -30,6 +30,16 @@ template <typename... Args>
   throw InputError(fmt::format(message, std::forward<Args>(args)...));
 }
 
+/// Runs `work`, and puts `place` before the message of any InputError.
+template <typename Work>
+auto placed(std::string_view place, const Work& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    refuse("{}: {}", place, error.what());
+  }
+}
+
 /// "moe.cpp:41"
 std::string to_text(const Site& site);
 
