@@ -23,6 +23,7 @@ twinrank_library(core
   src/dtype.cpp
   src/engine/call.cpp
   src/engine/deadlock.cpp
+  src/engine/digesting_executor.cpp
   src/engine/fault_text.cpp
   src/engine/fibers.cpp
   src/engine/members.cpp
@@ -48,7 +49,7 @@ twinrank_library(core
   src/shape.cpp
   src/timing.cpp
   src/units.cpp)
-target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context)
+target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context PkgConfig::xxhash)
 # Public, since a compiler that fuses a multiplication and an addition changes the bits.
 target_compile_options(twinrank_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 

@@ -3,12 +3,14 @@ twinrank_library(data
   src/cluster_writer.cpp
   src/clusters.cpp
   src/csv_table.cpp
+  src/fixture_file.cpp
   src/fixture_reader.cpp
   src/fixture_writer.cpp
   src/hdf5_attributes.cpp
   src/hdf5_datasets.cpp
   src/hdf5_handle.cpp
   src/nccl_tests_log.cpp
+  src/operation_table.cpp
   src/replacement_file.cpp
   src/routing_log.cpp
   src/text_file.cpp

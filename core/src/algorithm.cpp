@@ -15,6 +15,17 @@ void check_world_size(std::int64_t world_size) {
   }
 }
 
+void check_input_names(std::span<const std::string> known, const WorldTypes& inputs) {
+  for (int rank = 0; rank < inputs.listed(); ++rank) {
+    for (const auto& [name, type] : inputs[rank]) {
+      if (std::ranges::find(known, name) == known.end()) {
+        refuse("rank {}: unknown input {} ({}); {}", rank, internal::in_quotes(name), type,
+               internal::suggest(name, known));
+      }
+    }
+  }
+}
+
 Parameters check(const Algorithm& algorithm, const Parameters& given, const WorldTypes& inputs) {
   Parameters parameters = resolve(algorithm.parameters, given);
   for (const Option& option : algorithm.parameters) {
@@ -23,6 +34,7 @@ Parameters check(const Algorithm& algorithm, const Parameters& given, const Worl
              algorithm.name, accepted_values(option));
     }
   }
+  if (!algorithm.inputs.empty()) check_input_names(algorithm.inputs, inputs);
   if (algorithm.check) algorithm.check(parameters, inputs);
   return parameters;
 }

@@ -69,6 +69,10 @@ std::string suggest(std::string_view unknown, std::span<const std::string> known
   return fmt::format("choose from {}", fmt::join(known, ", "));
 }
 
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string byte_size(double size_bytes) {
   constexpr std::array<std::string_view, 6> kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
   std::size_t unit = 0;

@@ -156,6 +156,14 @@ void GpuExecutor::set_ticket(const Part& part, Ticket ticket) {
   streams[part.end.stream].back() = ticket;
 }
 
+std::vector<Array> GpuExecutor::to_host(std::span<const internal::RankTensor> tensors) {
+  finish();
+  std::vector<Held> held;
+  held.reserve(tensors.size());
+  for (const auto& [rank, tensor] : tensors) held.push_back({placement_.gpu_of(rank), tensor});
+  return fetch(machine_, held, {"gathering results for their digests"});
+}
+
 void GpuExecutor::finish() {
   queue_batches();
   machine_.devices.timeline().drain();

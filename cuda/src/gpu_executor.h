@@ -25,6 +25,8 @@ class GpuExecutor final : public internal::Executor {
   void meet(std::span<const internal::Meeting> meetings) override;
   void transfer(const internal::Transfer& transfer) override;
 
+  std::vector<Array> to_host(std::span<const internal::RankTensor> tensors) override;
+
   /// Waits for all that was handed over.
   void finish();
   /// Throws Fault if a kernel met a value that it cannot take. For after `finish`.

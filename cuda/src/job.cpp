@@ -18,7 +18,7 @@ using Inputs = std::vector<Named<internal::Input>>;
 void require_one_job(Team& team, const Options& options, const Algorithm& algorithm,
                      const Problem& problem) {
   std::string text =
-      fmt::format("{} {} {}", algorithm.name, options.timed_runs,
+      fmt::format("{} {} {} {}", algorithm.name, options.timed_runs, options.digests,
                   options.schedule_seed ? fmt::to_string(*options.schedule_seed) : "");
   for (const auto& [name, value] : problem.parameters.values()) text += name + to_string(value);
   for (const Arrays& arrays : problem.inputs) {
@@ -103,9 +103,14 @@ Results run_job(Machine& machine, const Options& options, const Algorithm& algor
   if (machine.team.size() > 1) require_one_job(machine.team, options, algorithm, problem);
   const Placement placement(problem.world_size(), machine.devices.count());
   const Inputs inputs = upload_inputs(machine.devices, placement, problem);
-  const internal::RunRequest request{problem.world_size(), parameters,
-                                     [&](int rank) { return inputs[rank]; }, options.schedule_seed};
+  internal::RunRequest request{problem.world_size(), parameters,
+                               [&](int rank) { return inputs[rank]; }, options.schedule_seed,
+                               options.digests};
   Pass pass = run_once(machine, placement, algorithm, request);
+  Results results{.operations = std::move(pass.outcome.operations)};
+  // Digests must be those of the run whose outputs are given.
+  if (options.digests) results.outputs = fetch_outputs(machine, placement, pass.outcome.outputs);
+  request.digests = false;
   auto fastest = Watch::Seconds::max();
   for (int run = 0; run < options.timed_runs; ++run) {
     pass = {};
@@ -113,7 +118,7 @@ Results run_job(Machine& machine, const Options& options, const Algorithm& algor
     fastest = std::min(fastest, pass.time);
   }
 
-  Results results{fetch_outputs(machine, placement, pass.outcome.outputs)};
+  if (!options.digests) results.outputs = fetch_outputs(machine, placement, pass.outcome.outputs);
   if (options.timed_runs > 0) {
     results.measurement = {fastest, placement.gpus, machine.devices.name(),
                            internal::workload_of(problem, std::move(pass.reads))};

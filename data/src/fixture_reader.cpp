@@ -1,215 +1,48 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <system_error>
 
-#include "hdf5_attributes.h"
-#include "hdf5_datasets.h"
 #include "twinrank/core/internal/format.h"
-#include "twinrank/data/fixture.h"
+#include "twinrank/core/internal/memory.h"
+#include "twinrank/data/internal/fixture_file.h"
 
 namespace twinrank::data {
 namespace {
 
-namespace fs = std::filesystem;
-using hdf5::checked;
-using hdf5::Handle;
-using internal::in_quotes;
-using internal::refuse;
-
-/// Runs `read`, and puts `place()` before the message of whatever it throws.
-template <typename Place, typename Read>
-auto at_place(const Place& place, const Read& read) {
-  try {
-    return read();
-  } catch (const hdf5::Failure& failure) {
-    refuse("{}: HDF5 cannot read it ({}); write it again, whole, and with gzip or no compression",
-           place(), failure.what());
-  } catch (const InputError& error) {
-    refuse("{}: {}", place(), error.what());
-  } catch (const ResourceError& error) {
-    throw ResourceError(fmt::format("{}: {}", place(), error.what()));
+Arrays read_whole(const Named<StoredTensor>& tensors, internal::Arena& arena) {
+  Arrays arrays;
+  for (const auto& [name, tensor] : tensors) {
+    const internal::Storage storage = arena.allocate(tensor.type.size_bytes());
+    tensor.read(0, std::span(storage.get(), tensor.type.size_bytes()));
+    arrays.emplace(name, Array(tensor.type, storage));
   }
+  return arrays;
 }
 
-Handle open_file(const fs::path& path) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (!error && access(path.c_str(), R_OK) != 0) error.assign(errno, std::generic_category());
-  if (error) refuse("cannot read it ({}); check the path", error.message());
-  if (!fs::is_regular_file(status)) refuse("it is not a file; name a fixture, such as ring.h5");
-  if (H5Fis_hdf5(path.c_str()) <= 0) {
-    refuse("it is not an HDF5 file ({} bytes); `twinrank generate` writes a fixture to start from",
-           fs::file_size(path, error));
-  }
-  try {
-    return Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, hdf5::file_access()));
-  } catch (const hdf5::Failure& failure) {
-    refuse("it is cut short, damaged or still being written ({}); copy or write it again",
-           failure.what());
-  }
+template <typename Part>
+void clear_if_absent(std::vector<Part>& ranks) {
+  if (std::ranges::all_of(ranks, &Part::empty)) ranks.clear();
 }
-
-std::vector<std::string> link_names(hid_t group) {
-  std::vector<std::string> names;
-  const auto note = [](hid_t /*group*/, const char* name, const H5L_info_t* /*info*/,
-                       void* list) -> herr_t {
-    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-    return 0;
-  };
-  checked(H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, note, &names));
-  std::ranges::sort(names);
-  return names;
-}
-
-class Reader {
- public:
-  explicit Reader(const fs::path& path)
-      : file_(open_file(path)), links_(H5Pcreate(H5P_LINK_ACCESS)) {
-    const auto veto = [](const char*, const char*, const char*, const char*, unsigned*, hid_t,
-                         void* met) -> herr_t {
-      *static_cast<bool*>(met) = true;
-      return -1;
-    };
-    checked(H5Pset_elink_cb(links_, veto, &met_external_link_));
-  }
-
-  Fixture read(FixtureParts parts) {
-    check_format();
-    Fixture fixture{.algorithm = required<std::string>("algorithm", "the algorithm's name"),
-                    .producer = optional_text("producer"),
-                    .arithmetic = optional_text("arithmetic"),
-                    .problem = {read_parameters()}};
-    read_ranks(parts, fixture);
-    return fixture;
-  }
-
- private:
-  template <typename T>
-  T required(const std::string& name, std::string_view remedy) const {
-    const std::optional<ParameterValue> value = hdf5::read_attribute(file_, name);
-    if (!value || !std::holds_alternative<T>(*value)) {
-      refuse("attribute '{}' is {}; set it to {}", name, value ? to_string(*value) : "missing",
-             remedy);
-    }
-    return std::get<T>(*value);
-  }
-
-  std::string optional_text(const std::string& name) const {
-    return checked(H5Aexists(file_, name.c_str())) > 0 ? required<std::string>(name, "text") : "";
-  }
-
-  void check_format() const {
-    const auto format =
-        required<std::string>("format", "\"twinrank-fixture\" if this is a fixture");
-    if (format != "twinrank-fixture") {
-      refuse("attribute 'format' is {}, not 'twinrank-fixture'; name a fixture", in_quotes(format));
-    }
-    const auto version = required<std::int64_t>("version", "the integer 1");
-    if (version < 1 || version > kFixtureVersion) {
-      refuse("it has format version {}, and this twinrank reads version {}; {}", version,
-             kFixtureVersion,
-             version > kFixtureVersion ? "upgrade twinrank" : "correct the attribute 'version'");
-    }
-  }
-
-  Handle open(hid_t group, const std::string& name) const {
-    const hid_t object = H5Oopen(group, name.c_str(), links_);
-    if (object < 0 && met_external_link_) {
-      refuse("{} is a link to another file; store it in the fixture", in_quotes(name));
-    }
-    return Handle(object);
-  }
-
-  std::optional<Handle> find_group(hid_t parent, const std::string& name) const {
-    if (checked(H5Lexists(parent, name.c_str(), links_)) == 0) return std::nullopt;
-    Handle group = open(parent, name);
-    if (H5Iget_type(group) != H5I_GROUP) refuse("'{}' is not a group; make it one", name);
-    return group;
-  }
-
-  Parameters read_parameters() const {
-    Parameters parameters;
-    const std::optional<Handle> group = find_group(file_, "params");
-    if (!group) {
-      // A misspelt group must not leave every parameter at its default.
-      for (const std::string& name : link_names(file_)) {
-        if (name != "ranks") {
-          refuse("there is no group /params, but there is {}; rename it, or add /params",
-                 in_quotes(name));
-        }
-      }
-      return parameters;
-    }
-    if (const std::vector<std::string> links = link_names(*group); !links.empty()) {
-      refuse("parameter {} is stored as a dataset; make it an attribute of /params",
-             in_quotes(links.front()));
-    }
-    for (const std::string& name : hdf5::attribute_names(*group)) {
-      if (auto value = hdf5::read_attribute(*group, name)) parameters.set(name, std::move(*value));
-    }
-    return parameters;
-  }
-
-  Arrays read_arrays(hid_t rank, const std::string& part) {
-    Arrays arrays;
-    const std::optional<Handle> group = find_group(rank, part);
-    if (!group) return arrays;
-    for (const std::string& name : link_names(*group)) {
-      arrays.emplace(name,
-                     at_place([&] { return fmt::format("{} in {}", in_quotes(name), part); },
-                              [&] { return hdf5::read_dataset(open(*group, name), arena_); }));
-    }
-    return arrays;
-  }
-
-  void read_ranks(FixtureParts parts, Fixture& fixture) {
-    const auto world_size =
-        required<std::int64_t>("world_size", "the number of ranks, as an integer");
-    if (world_size < 1 || world_size > kMaxWorldSize) {
-      refuse("attribute 'world_size' is {}; use 1 to {}", world_size, kMaxWorldSize);
-    }
-    const std::optional<Handle> ranks = find_group(file_, "ranks");
-    if (!ranks) {
-      refuse("the group /ranks is missing; store each rank's inputs in /ranks/<r>/inputs");
-    }
-    for (std::int64_t r = 0; r < world_size; ++r) {
-      at_place(
-          [&] { return fmt::format("rank {}", r); },
-          [&] {
-            const std::optional<Handle> rank = find_group(*ranks, std::to_string(r));
-            if (!rank) {
-              refuse("/ranks/{} is missing, though world_size is {}; add it, or correct world_size",
-                     r, world_size);
-            }
-            fixture.problem.inputs.push_back(read_arrays(*rank, "inputs"));
-            if (parts.outputs) fixture.outputs.push_back(read_arrays(*rank, "outputs"));
-            if (parts.exact) fixture.exact.push_back(read_arrays(*rank, "exact"));
-          });
-    }
-    H5G_info_t listed{};
-    checked(H5Gget_info(*ranks, &listed));
-    if (std::cmp_not_equal(listed.nlinks, world_size)) {
-      refuse(
-          "/ranks has {} entries, but world_size is {}; remove the others, or correct world_size",
-          listed.nlinks, world_size);
-    }
-    for (std::vector<Arrays>* part : {&fixture.outputs, &fixture.exact}) {
-      if (std::ranges::all_of(*part, &Arrays::empty)) part->clear();
-    }
-  }
-
-  Handle file_;
-  Handle links_;
-  internal::Arena arena_;
-  bool met_external_link_ = false;
-};
 
 }  // namespace
 
-Fixture read_fixture(const fs::path& path, FixtureParts parts) {
-  const hdf5::Quiet quiet;
-  return at_place([&] { return path.string(); }, [&] { return Reader(path).read(parts); });
+Fixture read_fixture(const std::filesystem::path& path, FixtureParts parts) {
+  const FixtureFile file(path);
+  Fixture fixture = file.header();
+  internal::Arena arena;
+  for (int number = 0; number < file.world_size(); ++number) {
+    try {
+      StoredRank rank = file.rank(number, parts);
+      fixture.problem.inputs.push_back(read_whole(rank.inputs, arena));
+      fixture.outputs.push_back(read_whole(rank.outputs, arena));
+      fixture.exact.push_back(read_whole(rank.exact, arena));
+      fixture.operations.push_back(std::move(rank.operations));
+    } catch (const ResourceError& error) {
+      throw ResourceError(fmt::format("{}: rank {}: {}", path.string(), number, error.what()));
+    }
+  }
+  clear_if_absent(fixture.outputs);
+  clear_if_absent(fixture.exact);
+  clear_if_absent(fixture.operations);
+  return fixture;
 }
 
 }  // namespace twinrank::data

@@ -3,6 +3,7 @@
 
 #include "hdf5_attributes.h"
 #include "hdf5_datasets.h"
+#include "operation_table.h"
 #include "replacement_file.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/fixture.h"
@@ -63,12 +64,18 @@ class Writer {
 
   void write_ranks(const Fixture& fixture) const {
     const Handle ranks = create_group(file_, "ranks");
+    OperationTable table;
     for (int r = 0; r < fixture.problem.world_size(); ++r) {
       const Handle rank = create_group(ranks, std::to_string(r));
       write_arrays(rank, "inputs", fixture.problem.inputs[r]);
       if (!fixture.outputs.empty()) write_arrays(rank, "outputs", fixture.outputs[r]);
       if (!fixture.exact.empty()) write_arrays(rank, "exact", fixture.exact[r]);
+      if (!fixture.operations.empty()) {
+        hdf5::write_dataset(rank, OperationTable::kDataset, table.to_rows(fixture.operations[r]),
+                            dataset_creation_);
+      }
     }
+    if (!table.empty()) hdf5::write_attribute(file_, OperationTable::kAttribute, table.attribute());
   }
 
   Handle file_;
@@ -82,14 +89,17 @@ void check_contents(const std::filesystem::path& path, const Fixture& fixture) {
   if (ranks == 0) {
     refuse("{}: the fixture has no ranks; give it inputs for at least one", path.string());
   }
-  for (const std::vector<Arrays>* part :
-       {&fixture.problem.inputs, &fixture.outputs, &fixture.exact}) {
-    if (!part->empty() && part->size() != ranks) {
+  for (const std::size_t size :
+       {fixture.outputs.size(), fixture.exact.size(), fixture.operations.size()}) {
+    if (size != 0 && size != ranks) {
       refuse(
           "{}: the fixture has inputs for {} ranks and results for {}; give results for all or "
           "none",
-          path.string(), ranks, part->size());
+          path.string(), ranks, size);
     }
+  }
+  for (const std::vector<Arrays>* part :
+       {&fixture.problem.inputs, &fixture.outputs, &fixture.exact}) {
     for (std::size_t rank = 0; rank < part->size(); ++rank) {
       for (const auto& [name, array] : (*part)[rank]) {
         if (name.empty() || name == "." ||

@@ -64,19 +64,74 @@ Shape shape_of(hid_t dataset) {
   return Shape(std::vector<std::int64_t>(sizes.begin(), sizes.begin() + axes));
 }
 
+/// A few bytes of header must not make us allocate terabytes, or read what lies after the values.
+void require_stored_values(hid_t dataset, const TensorType& type, bool is_one_block) {
+  // Values that were never written are legal, and gzip can pack 1,032 bytes in one.
+  constexpr double kMostUnwrittenBytes = 64 << 20;
+  constexpr double kMostCompression = 2000;
+  const auto stored_bytes = static_cast<double>(H5Dget_storage_size(dataset));
+  const auto claimed_bytes = static_cast<double>(type.size_bytes());
+  if (is_one_block ? claimed_bytes != stored_bytes
+                   : claimed_bytes > kMostUnwrittenBytes + (kMostCompression * stored_bytes)) {
+    refuse("its header says {}, which is {}, but the file holds {} of it; write it again, whole",
+           type, internal::byte_size(claimed_bytes), internal::byte_size(stored_bytes));
+  }
+}
+
 }  // namespace
 
-Array read_dataset(hid_t dataset, internal::Arena& arena) {
-  if (H5Iget_type(dataset) != H5I_DATASET) refuse("it is not a dataset; store a tensor there");
-  require_own_storage(dataset);
-  const TensorType type{dtype_of(dataset), shape_of(dataset)};
-  const internal::Storage storage = arena.allocate(type.size_bytes());
+Dataset::Dataset(Handle object) : handle_(std::move(object)) {
+  if (H5Iget_type(handle_) != H5I_DATASET) refuse("it is not a dataset; store a tensor there");
+  require_own_storage(handle_);
+  type_ = {dtype_of(handle_), shape_of(handle_)};
+  is_one_block_ = H5Dget_offset(handle_) != HADDR_UNDEF;
+  require_stored_values(handle_, type_, is_one_block_);
+}
+
+// Plain bytes are best read in pieces that stay in the processor's cache.
+std::int64_t Dataset::best_read_bytes() const {
+  return is_one_block_ ? std::int64_t{256} << 10 : kChunkCacheBytes;
+}
+
+void Dataset::read(std::int64_t first_element, std::span<std::byte> bytes) const {
   // What was never written may have no fill value, and the library then leaves our bytes alone.
-  if (H5Dget_offset(dataset) == HADDR_UNDEF) {
-    std::fill_n(storage.get(), type.size_bytes(), std::byte{});
+  if (!is_one_block_) std::ranges::fill(bytes, std::byte{});
+  if (std::ssize(bytes) == type_.size_bytes()) {
+    checked(
+        H5Dread(handle_, element_type(type_.dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
+    return;
   }
-  checked(H5Dread(dataset, element_type(type.dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, storage.get()));
-  return {type, storage};
+  const std::int64_t size_bytes = element_bytes(type_.dtype);
+  for (std::int64_t done = 0, count = std::ssize(bytes) / size_bytes; done < count;) {
+    done += read_box(first_element + done, count - done, &bytes[done * size_bytes]);
+  }
+  // This empties its cache of chunks, which would otherwise last as long as it is open.
+  const bool is_at_end = (first_element * size_bytes) + std::ssize(bytes) == type_.size_bytes();
+  if (is_at_end && !is_one_block_) checked(H5Drefresh(handle_));
+}
+
+/// HDF5 reads boxes. This reads the largest that starts there, and returns its elements.
+std::int64_t Dataset::read_box(std::int64_t first, std::int64_t most_elements,
+                               std::byte* to) const {
+  const Shape& shape = type_.shape;
+  std::array<hsize_t, Shape::kMaxAxes> corner{};
+  std::array<hsize_t, Shape::kMaxAxes> sizes{};
+  std::int64_t elements = 1;
+  for (int axis = shape.axes() - 1; axis >= 0; first /= shape[axis--]) {
+    const std::int64_t index = first % shape[axis];
+    const bool later_axes_are_whole = elements == shape.elements_between(axis + 1, shape.axes());
+    const std::int64_t size =
+        later_axes_are_whole ? std::min(shape[axis] - index, most_elements / elements) : 1;
+    corner[axis] = index;
+    sizes[axis] = size;
+    elements *= size;
+  }
+  const Handle in_file(H5Dget_space(handle_));
+  checked(
+      H5Sselect_hyperslab(in_file, H5S_SELECT_SET, corner.data(), nullptr, sizes.data(), nullptr));
+  const Handle in_memory(H5Screate_simple(shape.axes(), sizes.data(), nullptr));
+  checked(H5Dread(handle_, element_type(type_.dtype), in_memory, in_file, H5P_DEFAULT, to));
+  return elements;
 }
 
 void write_dataset(hid_t group, const std::string& name, const Array& array, hid_t creation) {

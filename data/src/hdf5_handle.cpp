@@ -47,6 +47,8 @@ Handle file_access() {
   cache.set_initial_size = true;
   cache.initial_size = cache.min_size = cache.max_size = kCacheBytes;
   checked(H5Pset_mdc_config(access, &cache));
+  constexpr std::size_t kChunkSlots = 10007;
+  checked(H5Pset_cache(access, 0, kChunkSlots, kChunkCacheBytes, /*rdcc_w0=*/1));
   // Clusters' file systems often have no locks.
   checked(H5Pset_file_locking(access, /*use_file_locking=*/true, /*ignore_when_disabled=*/true));
   return access;

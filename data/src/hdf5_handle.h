@@ -58,6 +58,9 @@ class Quiet {
   void* printer_data_ = nullptr;
 };
 
+/// Of each open dataset. A chunk that a read uses in part then need not be unpacked again.
+constexpr std::int64_t kChunkCacheBytes = std::int64_t{32} << 20;
+
 /// How fixtures are opened and created.
 Handle file_access();
 

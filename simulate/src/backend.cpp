@@ -67,12 +67,13 @@ Backend::Backend(Options options) : options_(std::move(options)) {
 Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
   const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),
                                      [&](int rank) { return borrow(problem.inputs[rank]); },
-                                     options_.schedule_seed};
+                                     options_.schedule_seed, options_.digests};
   internal::Reads reads;
   CpuExecutor cpu(primitives_for(options_.simd_target), options_.cluster ? &reads : nullptr);
   internal::RunOutcome outcome;
   with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, cpu); });
-  Results results{to_arrays(outcome.outputs)};
+  Results results{.outputs = to_arrays(outcome.outputs),
+                  .operations = std::move(outcome.operations)};
   if (options_.cluster) {
     results.prediction =
         estimate(algorithm, internal::workload_of(problem, std::move(reads)), *options_.cluster);

@@ -3,60 +3,22 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <cstring>
-#include <set>
 
+#include "differences.h"
+#include "elements.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::validate {
 namespace {
 
-std::uint64_t bits_at(const Array& array, std::int64_t index) {
-  const std::int64_t size_bytes = element_bytes(array.dtype());
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, &array.bytes()[index * size_bytes], size_bytes);
-  return bits;
-}
-
-std::string value_text(const Array& array, std::int64_t index) {
-  if (is_integer(array.dtype())) return fmt::to_string(array.integer_at(index));
-  const double number = array.number_at(index);
-  return fmt::format("{} (0x{:0{}x})",
-                     array.dtype() == DType::float64 ? fmt::to_string(number)
-                                                     : fmt::to_string(static_cast<float>(number)),
-                     bits_at(array, index), 2 * element_bytes(array.dtype()));
-}
-
-std::vector<std::int64_t> coordinates(const Shape& shape, std::int64_t index) {
-  std::vector<std::int64_t> place(shape.axes());
-  for (int axis = shape.axes() - 1; axis >= 0; index /= shape[axis--]) {
-    place[axis] = index % shape[axis];
-  }
-  return place;
-}
-
-void locate(const Array& left, const Array& right, Difference& difference) {
-  for (std::int64_t i = 0, count = left.shape().elements(); i < count; ++i) {
-    if (bits_at(left, i) == bits_at(right, i) || difference.differing_elements++ > 0) continue;
-    difference.first_index = coordinates(left.shape(), i);
-    difference.left_value = value_text(left, i);
-    difference.right_value = value_text(right, i);
-  }
-}
-
-void compare_rank(int rank, const Arrays& left, const Arrays& right,
-                  std::vector<Difference>& differences) {
-  for (const std::string& name : tensor_names(std::array{left, right})) {
-    Difference difference{rank, name};
-    if (left.contains(name)) difference.left_type = left.at(name).type();
-    if (right.contains(name)) difference.right_type = right.at(name).type();
-    if (difference.left_type == difference.right_type) {
-      if (left.at(name) == right.at(name)) continue;
-      locate(left.at(name), right.at(name), difference);
-    }
-    differences.push_back(std::move(difference));
-  }
+template <typename Bits>
+void count_differences(const Array& left, const Array& right, std::int64_t& count) {
+  const auto* ours = reinterpret_cast<const Bits*>(left.bytes().data());
+  const auto* theirs = reinterpret_cast<const Bits*>(right.bytes().data());
+  std::int64_t found = 0;
+  for (std::int64_t i = 0, size = left.shape().elements(); i < size; ++i)
+    found += ours[i] != theirs[i] ? 1 : 0;
+  count += found;
 }
 
 std::string type_text(const std::optional<TensorType>& type) {
@@ -65,12 +27,33 @@ std::string type_text(const std::optional<TensorType>& type) {
 
 }  // namespace
 
+void add_differences(const Array& left, const Array& right, const Shape& shape,
+                     std::int64_t first_element, Difference& difference) {
+  if (left == right) return;
+  const std::int64_t size_bytes = element_bytes(left.dtype());
+  if (difference.differing_elements == 0) {
+    const std::int64_t index =
+        (std::ranges::mismatch(left.bytes(), right.bytes()).in1 - left.bytes().begin()) /
+        size_bytes;
+    difference.first_index = coordinates(shape, first_element + index);
+    difference.left_value = text_with_bits(left, index);
+    difference.right_value = text_with_bits(right, index);
+  }
+  if (size_bytes == 2) count_differences<std::uint16_t>(left, right, difference.differing_elements);
+  if (size_bytes == 4) count_differences<std::uint32_t>(left, right, difference.differing_elements);
+  if (size_bytes == 8) count_differences<std::uint64_t>(left, right, difference.differing_elements);
+}
+
 std::vector<Difference> compare(std::span<const Arrays> left, std::span<const Arrays> right) {
+  const auto compare_values = [](const Array& a, const Array& b, Difference& difference) {
+    add_differences(a, b, a.shape(), 0, difference);
+  };
   const Arrays none;
   std::vector<Difference> differences;
   for (int rank = 0; rank < std::max(std::ssize(left), std::ssize(right)); ++rank) {
     compare_rank(rank, rank < std::ssize(left) ? left[rank] : none,
-                 rank < std::ssize(right) ? right[rank] : none, differences);
+                 rank < std::ssize(right) ? right[rank] : none, &Array::type, compare_values,
+                 differences);
   }
   return differences;
 }

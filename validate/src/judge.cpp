@@ -31,7 +31,7 @@ Named<double> largest_magnitudes(const Answer& answer, double least) {
   for (const Named<Expected>& rank : answer) {
     for (const auto& [name, expected] : rank) {
       double& magnitude = largest.try_emplace(name, least).first->second;
-      magnitude = std::max(magnitude, expected.uncancelled_magnitude);
+
       for (const double value : expected.values) {
         if (std::isfinite(value)) magnitude = std::max(magnitude, std::abs(value));
       }
@@ -41,7 +41,8 @@ Named<double> largest_magnitudes(const Answer& answer, double least) {
 }
 
 std::optional<std::string> judge_tensor(const Array& got, const Expected& expected,
-                                        double allowed) {
+                                        double least_allowed) {
+  constexpr double kDeviations = 6;
   if (got.type() != expected.type) {
     return fmt::format("is {}, but should be {}", got.type(), expected.type);
   }
@@ -52,6 +53,8 @@ std::optional<std::string> judge_tensor(const Array& got, const Expected& expect
   for (std::int64_t i = 0; i < std::ssize(expected.values); ++i) {
     const double ours = got.number_at(i);
     const double wanted = expected.values[i];
+    const double variance = i < std::ssize(expected.variances) ? expected.variances[i] : 0;
+    const double allowed = std::max(least_allowed, kDeviations * std::sqrt(variance));
     // Written so that a NaN passes only where one is wanted.
     if (ours == wanted || std::abs(ours - wanted) <= allowed ||
         (std::isnan(ours) && std::isnan(wanted)))

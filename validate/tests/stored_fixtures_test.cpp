@@ -7,7 +7,8 @@
 #include "support/arrays.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/simulate/backend.h"
-#include "twinrank/validate/recompute.h"
+#include "twinrank/validate/assess.h"
+#include "twinrank/validate/compare.h"
 
 namespace twinrank::validate {
 namespace {
@@ -76,6 +77,14 @@ TEST_P(PyTorchCase, IsMatchedAsCloselyAsPyTorchMatchesFloat64) {
   }
 }
 
+TEST_P(PyTorchCase, Validates) {
+  const Assessment assessment = assess(data::read_fixture(GetParam()), simulate::Backend());
+  EXPECT_THAT(assessment.skipped, testing::IsEmpty());
+  for (const OutputAssessment& output : assessment.outputs) {
+    EXPECT_NE(output.verdict, Verdict::wrong) << output.name;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Stored, PyTorchCase, testing::ValuesIn(fixtures_in("pytorch")), test_name);
 
 class PortableCase : public testing::TestWithParam<fs::path> {};
@@ -83,10 +92,9 @@ class PortableCase : public testing::TestWithParam<fs::path> {};
 TEST_P(PortableCase, KeepsItsBitsOnEveryTarget) {
   const data::Fixture fixture = data::read_fixture(GetParam());
   for (const std::string& target : simulate::simd_targets()) {
-    const Verdict verdict = recompute(fixture, simulate::Backend({.simd_target = target}));
-    EXPECT_THAT(verdict.skipped, testing::IsEmpty());
-    ASSERT_TRUE(verdict.differences.empty())
-        << describe(verdict.differences.front(), "the file", target);
+    const Assessment assessment = assess(fixture, simulate::Backend({.simd_target = target}));
+    EXPECT_THAT(assessment.skipped, testing::IsEmpty());
+    ASSERT_EQ(assessment.verdict, Verdict::identical) << target;
   }
 }
 
@@ -123,11 +131,11 @@ TEST(Generate, GivesAGroupOneTensorToSplit) {
   EXPECT_NE(problem.inputs[1], problem.inputs[2]);
 }
 
-TEST(Recompute, TellsWrongOutputsFromFlawedFiles) {
+TEST(Assess, TellsWrongOutputsFromFlawedFiles) {
   data::Fixture fixture = data::read_fixture(fixture_path("portable/ring-long-f32.h5"));
-  const auto validating = [&] { return recompute(fixture, simulate::Backend()); };
+  const auto validating = [&] { return assess(fixture, simulate::Backend()); };
   std::swap(fixture.outputs[0].at("out"), fixture.outputs[1].at("out"));
-  EXPECT_EQ(validating().differences.size(), 2);
+  EXPECT_EQ(validating().verdict, Verdict::wrong);
 
   fixture.outputs[1].erase("out");
   EXPECT_THAT(validating, throws_saying<InputError>("rank 1: output 'out' is missing"));

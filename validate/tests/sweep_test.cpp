@@ -123,20 +123,20 @@ TEST(Sweep, TellsRefusalsFromFaults) {
   EXPECT_EQ(hang.fixture.problem.world_size(), 2);
 }
 
-TEST(Sweep, AllowsASumThatCancelsTheErrorOfItsTerms) {
-  const auto passes_with = [](double uncancelled_magnitude) {
+TEST(Sweep, AllowsTheErrorThatAReferenceExpects) {
+  const auto passes_with = [](double variance) {
     Subject subject = catalogue_subject("all-gather-linear");
     subject.reference = [=, exact = subject.reference](const Problem& problem) {
       Answer answer = exact(problem);
       Expected& y = answer.front().at("y");
       for (double& value : y.values) value += 0.001;
-      y.uncancelled_magnitude = uncancelled_magnitude;
+      y.variances.assign(y.values.size(), variance);
       return answer;
     };
     return sweep(subject, simulate::Backend(), {.world_sizes = {1}}).ok();
   };
   EXPECT_FALSE(passes_with(0));
-  EXPECT_TRUE(passes_with(100));
+  EXPECT_TRUE(passes_with(1e-6));
 }
 
 TEST(Sweep, FailsAnAlgorithmThatAcceptsWhatHasNoAnswer) {

@@ -108,7 +108,7 @@ void check_attention(InputCheck& check, const Parameters& parameters) {
 }
 
 void check_forward(const Parameters& parameters, const WorldTypes& inputs) {
-  check_each_group(parameters, inputs, {"q", "k", "v", "grad_out"}, [&](InputCheck& check) {
+  check_each_group(parameters, inputs, [&](InputCheck& check) {
     check_attention(check, parameters);
     if (check.all_have("grad_out")) check_like_queries(check, "grad_out");
   });
@@ -130,11 +130,10 @@ void check_ulysses(const Parameters& parameters, const WorldTypes& inputs) {
 
 /// The copies' gradients are averaged, so shapes must agree across the whole world.
 void check_backward(const Parameters& parameters, const WorldTypes& inputs) {
-  const std::vector<std::string> known = {"dout", "q", "k", "v", "out", "softmax_lse"};
   group_size(parameters, std::ssize(inputs));
   InputCheck check;
   for (int rank = 0; rank < inputs.listed(); ++rank) {
-    check.begin_rank(rank, inputs[rank], known);
+    check.begin_rank(rank, inputs[rank]);
     check_attention(check, parameters);
     check_like_queries(check, "dout");
     check_like_queries(check, "out");
@@ -202,7 +201,10 @@ Algorithm ring_attention_forward() {
           attention_sizes(true),
           describe_forward,
           check_forward,
-          size_forward};
+          size_forward,
+          {},
+          {"q", "k", "v", "grad_out"},
+          {"out", "softmax_lse", "grad_q", "grad_k", "grad_v"}};
 }
 
 Algorithm ring_attention_backward() {
@@ -212,7 +214,10 @@ Algorithm ring_attention_backward() {
           attention_sizes(false),
           describe_backward,
           check_backward,
-          size_backward};
+          size_backward,
+          {},
+          {"dout", "q", "k", "v", "out", "softmax_lse"},
+          {"dq", "dk", "dv"}};
 }
 
 Algorithm ulysses_attention() {
@@ -222,7 +227,10 @@ Algorithm ulysses_attention() {
           attention_sizes(true),
           describe_ulysses,
           check_ulysses,
-          size_ulysses};
+          size_ulysses,
+          {},
+          {"q", "k", "v", "grad_out"},
+          {"out", "grad_q", "grad_k", "grad_v"}};
 }
 
 }  // namespace twinrank::entries

@@ -29,23 +29,22 @@ Tensors describe_conv(const Rank& rank, const Parameters& parameters, const Tens
 }
 
 void check_conv(const Parameters& parameters, const WorldTypes& inputs) {
-  check_each_group(parameters, inputs, {"x", "weight", "bias", "cu_seqlens", "grad_y"},
-                   [](InputCheck& check) {
-                     check.fix("batch", 1, "where sequences are packed");
-                     check.floats("x", {"batch", "tokens", "channels"});
-                     check.floats_or_float32("weight", {"channels", "width"});
-                     if (check.size("width") == 0) {
-                       check.refuse_input("weight", "but its width must be 1 or more");
-                     }
-                     if (check.all_have("bias")) check.floats_or_float32("bias", {"channels"});
-                     check.integers("cu_seqlens", {"boundaries"});
-                     if (check.size("boundaries") == 0) {
-                       check.refuse_input("cu_seqlens", "but must hold at least its leading 0");
-                     }
-                     if (check.all_have("grad_y")) {
-                       check.floats("grad_y", {"batch", "tokens", "channels"});
-                     }
-                   });
+  check_each_group(parameters, inputs, [](InputCheck& check) {
+    check.fix("batch", 1, "where sequences are packed");
+    check.floats("x", {"batch", "tokens", "channels"});
+    check.floats_or_float32("weight", {"channels", "width"});
+    if (check.size("width") == 0) {
+      check.refuse_input("weight", "but its width must be 1 or more");
+    }
+    if (check.all_have("bias")) check.floats_or_float32("bias", {"channels"});
+    check.integers("cu_seqlens", {"boundaries"});
+    if (check.size("boundaries") == 0) {
+      check.refuse_input("cu_seqlens", "but must hold at least its leading 0");
+    }
+    if (check.all_have("grad_y")) {
+      check.floats("grad_y", {"batch", "tokens", "channels"});
+    }
+  });
 }
 
 void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std::int64_t tokens,
@@ -123,7 +122,9 @@ Algorithm causal_conv1d() {
           describe_conv,
           check_conv,
           size_conv,
-          check_conv_values};
+          check_conv_values,
+          {"x", "weight", "bias", "cu_seqlens", "grad_y"},
+          {"y", "grad_x", "grad_weight", "grad_bias"}};
 }
 
 }  // namespace twinrank::entries

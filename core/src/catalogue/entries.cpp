@@ -104,13 +104,13 @@ int group_size(const Parameters& parameters, std::int64_t world_size) {
 }
 
 void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
-                      const std::vector<std::string>& known,
+
                       const std::function<void(InputCheck&)>& check_rank) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   InputCheck check;
   for (int rank = 0; rank < inputs.listed(); ++rank) {
     if (rank % ranks == 0) check = {};
-    check.begin_rank(rank, inputs[rank], known);
+    check.begin_rank(rank, inputs[rank]);
     check_rank(check);
   }
 }

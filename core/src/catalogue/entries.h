@@ -49,7 +49,7 @@ int group_size(const Parameters& parameters, std::int64_t world_size);
 
 /// Calls `check_rank` for each rank, with a check that remembers the earlier ranks of its group.
 void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
-                      const std::vector<std::string>& known,
+
                       const std::function<void(InputCheck&)>& check_rank);
 
 /// The axes "dp" and `name`.

@@ -11,16 +11,9 @@ namespace twinrank::entries {
 
 using internal::refuse;
 
-void InputCheck::begin_rank(int rank, const TensorTypes& inputs,
-                            std::span<const std::string> known) {
+void InputCheck::begin_rank(int rank, const TensorTypes& inputs) {
   rank_ = rank;
   inputs_ = &inputs;
-  for (const auto& [name, type] : inputs) {
-    if (std::ranges::find(known, name) == known.end()) {
-      refuse("rank {}: unknown input {} ({}); {}", rank, internal::in_quotes(name), type,
-             internal::suggest(name, known));
-    }
-  }
 }
 
 const TensorType& InputCheck::type_of(std::string_view name) const {

@@ -20,8 +20,7 @@ class InputCheck {
   using Axes = std::span<const std::string_view>;
   using AxisList = std::initializer_list<std::string_view>;
 
-  /// Moves on to a rank, which may hold none but the `known` inputs.
-  void begin_rank(int rank, const TensorTypes& inputs, std::span<const std::string> known);
+  void begin_rank(int rank, const TensorTypes& inputs);
 
   bool has(std::string_view name) const { return inputs_->contains(name); }
   /// Refuses an input that is missing.

@@ -43,7 +43,7 @@ Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Te
 void check_jagged(const Parameters& parameters, const WorldTypes& inputs) {
   const std::int64_t keys = jagged_keys(parameters, group_size(parameters, std::ssize(inputs)));
   check_each_group(parameters, inputs,
-                   {"batch_size", "lengths", "values", "weights", "stride_per_key"},
+
                    [&](InputCheck& check) {
                      check.release("examples");
                      check.release("values");
@@ -148,7 +148,9 @@ Algorithm jagged_all_to_all() {
           describe_jagged,
           check_jagged,
           size_jagged,
-          check_jagged_values};
+          check_jagged_values,
+          {"batch_size", "lengths", "values", "weights", "stride_per_key"},
+          {"lengths", "values", "weights", "stride", "stride_per_rank", "stride_per_key_per_rank"}};
 }
 
 }  // namespace twinrank::entries

@@ -19,7 +19,7 @@ Tensors describe_linear(const Rank& rank, const Parameters& parameters, const Te
 
 void check_linear(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
-  check_each_group(parameters, inputs, {"x", "weight", "bias", "grad_y"}, [&](InputCheck& check) {
+  check_each_group(parameters, inputs, [&](InputCheck& check) {
     check.floats("x", {"batch", "seq", "hidden"});
     check.release("features");
     check.floats("weight", {"features", "hidden"});
@@ -58,7 +58,10 @@ Algorithm all_gather_linear() {
            flag_option("bias", "give the layer a bias"), backward_option()},
           describe_linear,
           check_linear,
-          size_linear};
+          size_linear,
+          {},
+          {"x", "weight", "bias", "grad_y"},
+          {"y", "grad_x", "grad_weight", "grad_bias"}};
 }
 
 }  // namespace twinrank::entries

@@ -85,13 +85,8 @@ void check_rank(InputCheck& check) {
 void check_moe(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   const std::int64_t local = local_experts(parameters, ranks);
-  std::vector<std::string> known = {"hidden_states", "grad_out"};
-  for (const Layer& layer : kLayers) {
-    known.emplace_back(layer.weight);
-    known.emplace_back(layer.bias);
-  }
   const std::string shared_out = fmt::format("with {} experts on {} ranks", local * ranks, ranks);
-  check_each_group(parameters, inputs, known, [&](InputCheck& check) {
+  check_each_group(parameters, inputs, [&](InputCheck& check) {
     check.fix("experts", local * ranks, "in parameter 'num_experts'");
     check.fix("local_experts", local, shared_out);
     check_rank(check);
@@ -126,7 +121,7 @@ std::int64_t local_experts(const Parameters& parameters, int ranks) {
 }
 
 Algorithm moe() {
-  return {
+  Algorithm algorithm{
       "moe",
       "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
       {dp_option(),
@@ -135,7 +130,17 @@ Algorithm moe() {
       moe_sizes(),
       describe_moe,
       check_moe,
-      size_moe};
+      size_moe,
+      {},
+      {"hidden_states", "grad_out"},
+      {"out", "grad_hidden_states"}};
+  for (const Layer& layer : kLayers) {
+    for (const std::string_view name : {layer.weight, layer.bias}) {
+      algorithm.inputs.emplace_back(name);
+      algorithm.outputs.push_back(fmt::format("grad_{}", name));
+    }
+  }
+  return algorithm;
 }
 
 }  // namespace twinrank::entries

@@ -212,9 +212,7 @@ TensorType output_type(const Mapping& mapping, const InputCheck& check, int rank
 
 void check_mapping(const Mapping& mapping, const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
-  std::vector<std::string> known = {"x"};
-  if (mapping.backward != nullptr) known.emplace_back("grad_y");
-  check_each_group(parameters, inputs, known, [&](InputCheck& check) {
+  check_each_group(parameters, inputs, [&](InputCheck& check) {
     check.same_type("x");
     const TensorType y = output_type(mapping, check, ranks, parameters);
     const bool backward = check.all_have("grad_y");
@@ -239,7 +237,7 @@ void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& 
   TensorTypes types{{"x", x}};
   if (settings.integer_or("backward", 0) != 0) {
     InputCheck check;
-    check.begin_rank(0, types, std::vector<std::string>{"x"});
+    check.begin_rank(0, types);
     types.emplace("grad_y", output_type(mapping, check, static_cast<int>(ranks), settings));
   }
   workload.input_types = SameOnEveryRank{types};
@@ -260,7 +258,13 @@ Algorithm to_algorithm(const Mapping& mapping) {
                               .minimum = 0},
                        dtype_option()}};
   algorithm.parameters.insert(algorithm.parameters.begin(), dp_option());
-  if (mapping.backward != nullptr) algorithm.sizes.push_back(backward_option());
+  algorithm.inputs = {"x"};
+  algorithm.outputs = {"y"};
+  if (mapping.backward != nullptr) {
+    algorithm.sizes.push_back(backward_option());
+    algorithm.inputs.emplace_back("grad_y");
+    algorithm.outputs.emplace_back("grad_x");
+  }
   algorithm.describe = [mapping](const Rank& rank, const Parameters& parameters,
                                  const Tensors& in) {
     const Group group = copies_of("sp", rank, parameters).along("sp");

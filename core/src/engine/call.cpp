@@ -94,6 +94,7 @@ Tensor Call::allocate(const TensorType& type, const Tensor& spent) {
   }
   Tensor out = adopt(*queue_, type, nullptr);
   out.value_->ready = step_.end;
+  if (queue_->host().wants_results()) step_.results.push_back(operand_of(out));
   return out;
 }
 

@@ -27,6 +27,7 @@ void RankQueue::wait_for_room() {
 void RankQueue::submit(Step&& step) {
   Stream& stream = streams_[step.end.stream];
   ++stream.submitted;
+  step.number = submitted_++;
   host_->accept(std::move(step), stream);
 }
 

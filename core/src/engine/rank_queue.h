@@ -24,6 +24,7 @@ class RankHost {
   virtual void suspend(int rank) = 0;
   /// Has the step carried out, at once or from the stream's pending ones.
   virtual void accept(Step&& step, Stream& stream) = 0;
+  virtual bool wants_results() const { return false; }
   /// The description has learnt this digit of its rank.
   virtual void note_question(Axis /*axis*/) {}
 };
@@ -82,6 +83,7 @@ class RankQueue {
   RankHost* host_;
   int rank_;
   State state_ = State::runnable;
+  std::int64_t submitted_ = 0;
   std::vector<Stream> streams_{2};
   std::shared_ptr<Ledger> ledger_;
 };

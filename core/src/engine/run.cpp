@@ -4,6 +4,7 @@
 #include <new>
 
 #include "call.h"
+#include "digesting_executor.h"
 #include "fibers.h"
 #include "twinrank/core/internal/format.h"
 #include "world.h"
@@ -97,13 +98,17 @@ Ledger record_rank(const Algorithm& algorithm, const RunRequest& request, int ra
 RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,
                            Executor& executor) {
   RunOutcome outcome{.outputs = std::vector<Named<Operand>>(request.world_size)};
-  World world(request.world_size, executor, request.schedule_seed);
+  std::optional<DigestingExecutor> digesting;
+  World world(request.world_size,
+              request.digests ? digesting.emplace(executor, request.world_size) : executor,
+              request.schedule_seed);
   Fibers fibers(request.world_size, [&](int rank) {
     RankQueue& queue = world.queue(rank);
     outcome.outputs[rank] = describe_rank(algorithm, request, queue);
     queue.mark_returned();
   });
   world.run(fibers);
+  if (digesting) outcome.operations = digesting->finish();
   return outcome;
 }
 

@@ -39,6 +39,7 @@ class World final : public RankHost {
   void run(Driver& driver);
 
   std::int64_t lookahead_steps() const override { return lookahead_steps_; }
+  bool wants_results() const override { return executor_->wants_results(); }
   void suspend(int rank) override { driver_->suspend(rank); }
   void accept(Step&& step, Stream& stream) override { stream.pending.push_back(std::move(step)); }
 

@@ -54,8 +54,8 @@ Problem ring_attention_backward(Choices& choices) {
   Draft draft(choices);
   const TensorType q = add_ring(draft, choices);
   try {
-    const Answer forward =
-        references::for_each_copy(references::ring_attention_forward, draft.problem());
+    const Answer forward = references::answer_for(
+        "ring-attention-forward", {draft.problem().parameters, draft.problem().inputs});
     for (int rank = 0; rank < draft.world_size(); ++rank) {
       for (const auto& [name, expected] : forward[rank]) {
         draft.problem().inputs[rank].emplace(name, rounded(expected));

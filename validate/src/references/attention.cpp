@@ -1,23 +1,25 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "references/attention_head.h"
 #include "references/references.h"
 
 namespace twinrank::validate::references {
 namespace {
 
 /// Where a token of the whole sequence is kept.
-struct Place {
+struct TokenPlace {
   std::size_t rank;
   std::int64_t row;
 };
 
-std::vector<Place> sequence_order(const Parameters& parameters, std::size_t ranks,
-                                  std::int64_t rows) {
+std::vector<TokenPlace> sequence_order(const Parameters& parameters, std::size_t ranks,
+                                       std::int64_t rows) {
   const bool zigzag = parameters.contains("layout") && parameters.text("layout") == "zigzag";
   require(!zigzag || rows % 2 == 0, "a zigzag shard has an odd length");
   const std::int64_t outward = zigzag ? rows / 2 : rows;
-  std::vector<Place> order;
+  std::vector<TokenPlace> order;
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     for (std::int64_t row = 0; row < outward; ++row) order.push_back({rank, row});
   }
@@ -27,174 +29,148 @@ std::vector<Place> sequence_order(const Parameters& parameters, std::size_t rank
   return order;
 }
 
-double dot(std::span<const double> a, std::span<const double> b) {
-  double sum = 0;
-  for (std::size_t d = 0; d < a.size(); ++d) sum += a[d] * b[d];
-  return sum;
-}
-
-void add_scaled(std::span<double> sum, double factor, std::span<const double> row) {
-  for (std::size_t d = 0; d < sum.size(); ++d) sum[d] += factor * row[d];
-}
-
-/// The inputs, and then the results, of one group, by token of the whole sequence.
-class Attention {
+/// Takes heads out of one group's shards, and puts their results back in shards.
+class Shards {
  public:
-  Attention(const Parameters& parameters, Inputs inputs)
-      : q_(inputs.front().at("q").shape()),
-        kv_heads_(inputs.front().at("k").shape()[2]),
-        causal_(parameters.flag("causal")),
-        scale_(parameters.contains("softmax_scale") ? parameters.number("softmax_scale")
-                                                    : std::pow(q_[3], -0.5)),
-        order_(sequence_order(parameters, inputs.size(), q_[1])),
-        ranks_(inputs.size()) {
-    require(q_[2] % kv_heads_ == 0, "kv_heads does not divide heads");
-    for (const Arrays& rank : inputs) {
-      for (const auto& [name, array] : rank) {
-        tensors_[name].push_back({array.type(), array.numbers()});
-      }
+  explicit Shards(const Question& question)
+      : inputs_(question.inputs),
+        q_(inputs_.front().at("q").shape()),
+        order_(sequence_order(question.parameters, inputs_.size(), q_[1])),
+        answer_(inputs_.size()) {}
+
+  void declare(const char* output, const TensorType& type) {
+    for (Named<Expected>& rank : answer_) {
+      rank.emplace(output, zeros(type)).first->second.elements_sharing_error =
+          type.shape.axes() == 4 ? q_[3] : 1;
     }
   }
 
-  void forward() {
-    tensors_["out"].assign(ranks_, zeros(tensors_["q"].front().type));
-    tensors_["softmax_lse"].assign(ranks_, zeros({DType::float32, {q_[0], q_[2], q_[1]}}));
-    for_each_query([&](const Rows& rows, std::size_t i, const std::vector<double>& scores,
-                       double& softmax_lse) {
-      const double largest = std::ranges::max(scores);
-      double sum = 0;
-      for (const double score : scores) sum += std::exp(score - largest);
-      softmax_lse = largest + std::log(sum);
-      for (std::size_t j = 0; j < scores.size(); ++j) {
-        add_scaled(rows.out[i], std::exp(scores[j] - softmax_lse), rows.v[j]);
-      }
-    });
-  }
-
-  /// From `out` and `softmax_lse`, whether they were given or computed.
-  void backward(const char* grad_out) {
-    tensors_["dout"] = tensors_.at(grad_out);
-    tensors_["dq"].assign(ranks_, zeros(tensors_["q"].front().type));
-    tensors_["dk"].assign(ranks_, zeros(tensors_["k"].front().type));
-    tensors_["dv"] = tensors_["dk"];
-    for_each_query([&](const Rows& rows, std::size_t i, const std::vector<double>& scores,
-                       double softmax_lse) {
-      const double delta = dot(rows.dout[i], rows.out[i]);
-      for (std::size_t j = 0; j < scores.size(); ++j) {
-        const double probability = std::exp(scores[j] - softmax_lse);
-        const double grad_product = scale_ * probability * (dot(rows.dout[i], rows.v[j]) - delta);
-        add_scaled(rows.dv[j], probability, rows.dout[i]);
-        add_scaled(rows.dk[j], grad_product, rows.q[i]);
-        add_scaled(rows.dq[i], grad_product, rows.k[j]);
-      }
-    });
-  }
-
-  /// Each pair is an output's name, and the tensor's here.
-  Answer answer(const std::vector<std::pair<const char*, const char*>>& names) const {
-    Answer answer(ranks_);
-    for (std::size_t rank = 0; rank < ranks_; ++rank) {
-      for (const auto& [output, ours] : names) {
-        answer[rank].emplace(output, tensors_.at(ours)[rank]);
-      }
-    }
-    return answer;
-  }
-
- private:
-  using Sequence = std::vector<std::span<double>>;
-
-  /// One head of each tensor. Those that do not exist yet are empty.
-  struct Rows {
-    Sequence q, out, dout, dq, k, v, dk, dv;
-  };
-
-  Sequence head_of(const char* name, std::int64_t sequence, std::int64_t head) {
-    Sequence rows;
-    if (!tensors_.contains(name)) return rows;
-    for (const Place& place : order_) {
-      Expected& shard = tensors_[name][place.rank];
-      const std::int64_t row = (((sequence * q_[1]) + place.row) * shard.type.shape[2]) + head;
-      rows.push_back(std::span(shard.values).subspan(row * q_[3], q_[3]));
+  Matrix take(const char* input, std::int64_t sequence, std::int64_t head) const {
+    const Shape& shape = inputs_.front().at(input).shape();
+    Matrix rows(std::ssize(order_), shape.axes() == 4 ? q_[3] : 1);
+    for (std::int64_t token = 0; token < rows.rows; ++token) {
+      const Array& shard = inputs_[order_[token].rank].at(input);
+      const std::int64_t start = start_of(shape, sequence, head, token);
+      for (std::int64_t d = 0; d < rows.columns; ++d)
+        rows.set(token, d, {shard.number_at(start + d)});
     }
     return rows;
   }
 
-  template <typename Visit>
-  void for_each_query(const Visit& visit) {
-    for (std::int64_t pair = 0; pair < q_[0] * q_[2]; ++pair) {
-      const auto by_query = [&](const char* name) {
-        return head_of(name, pair / q_[2], pair % q_[2]);
-      };
-      const auto by_key = [&](const char* name) {
-        return head_of(name, pair / q_[2], pair % q_[2] * kv_heads_ / q_[2]);
-      };
-      const Rows rows{by_query("q"), by_query("out"), by_query("dout"), by_query("dq"),
-                      by_key("k"),   by_key("v"),     by_key("dk"),     by_key("dv")};
-      for (std::size_t i = 0; i < order_.size(); ++i) {
-        std::vector<double> scores(causal_ ? i + 1 : order_.size());
-        for (std::size_t j = 0; j < scores.size(); ++j) {
-          scores[j] = scale_ * dot(rows.q[i], rows.k[j]);
-        }
-        visit(rows, i, scores,
-              tensors_["softmax_lse"][order_[i].rank].values[(pair * q_[1]) + order_[i].row]);
+  void add(const char* output, std::int64_t sequence, std::int64_t head, const Matrix& rows) {
+    for (std::int64_t token = 0; token < rows.rows; ++token) {
+      Expected& shard = answer_[order_[token].rank].at(output);
+      const std::int64_t start = start_of(shard.type.shape, sequence, head, token);
+      for (std::int64_t d = 0; d < rows.columns; ++d) {
+        set_element(shard, start + d, element_of(shard, start + d) + rows(token, d));
       }
     }
   }
 
+  Answer answer() && { return std::move(answer_); }
+
+ private:
+  /// In [batch, seq, heads, head_dim], or in softmax_lse's [batch, heads, seq].
+  std::int64_t start_of(const Shape& shape, std::int64_t sequence, std::int64_t head,
+                        std::int64_t token) const {
+    const std::int64_t row = order_[token].row;
+    return shape.axes() == 4 ? ((((sequence * shape[1]) + row) * shape[2]) + head) * shape[3]
+                             : (((sequence * shape[1]) + head) * shape[2]) + row;
+  }
+
+  Inputs inputs_;
   Shape q_;
-  std::int64_t kv_heads_;
-  bool causal_;
-  double scale_;
-  std::vector<Place> order_;
-  std::size_t ranks_;
-  Named<std::vector<Expected>> tensors_;
+  std::vector<TokenPlace> order_;
+  Answer answer_;
 };
 
-Answer gradients_of_one_copy(const Parameters& parameters, Inputs inputs) {
-  Attention attention(parameters, inputs);
-  attention.backward("dout");
-  return attention.answer({{"dq", "dq"}, {"dk", "dk"}, {"dv", "dv"}});
+/// It runs the forward pass unless `out` is an input, and the backward one if a gradient is.
+Answer attention(const Question& question, std::int64_t ring_size) {
+  const Arrays& first = question.inputs.front();
+  const Parameters& parameters = question.parameters;
+  const TensorType& q = first.at("q").type();
+  const TensorType& k = first.at("k").type();
+  require(q.shape[2] % k.shape[2] == 0, "kv_heads does not divide heads");
+  const AttentionRules rules{question.precision_of("q"), parameters.flag("causal"),
+                             parameters.contains("softmax_scale")
+                                 ? parameters.number("softmax_scale")
+                                 : std::pow(q.shape[3], -0.5),
+                             ring_size, q.shape[2] / k.shape[2]};
+  const bool forward = !first.contains("out");
+  const char* dout = forward ? "grad_out" : "dout";
+  const auto [dq, dk, dv] =
+      forward ? std::array{"grad_q", "grad_k", "grad_v"} : std::array{"dq", "dk", "dv"};
+
+  Shards shards(question);
+  if (forward) {
+    shards.declare("out", q);
+    shards.declare("softmax_lse", {DType::float32, {q.shape[0], q.shape[2], q.shape[1]}});
+  }
+  if (first.contains(dout)) {
+    shards.declare(dq, q);
+    shards.declare(dk, k);
+    shards.declare(dv, k);
+  }
+  for (std::int64_t pair = 0; pair < q.shape[0] * q.shape[2]; ++pair) {
+    const std::int64_t b = pair / q.shape[2];
+    const std::int64_t h = pair % q.shape[2];
+    const std::int64_t kv = h / rules.heads_per_kv_head;
+    const Head head{shards.take("q", b, h), shards.take("k", b, kv), shards.take("v", b, kv)};
+    HeadResults results =
+        forward ? attend(head, rules)
+                : HeadResults{shards.take("out", b, h), shards.take("softmax_lse", b, h)};
+    if (forward) {
+      shards.add("out", b, h, results.out);
+      shards.add("softmax_lse", b, h, results.softmax_lse);
+      results.out = results.out.rounded(Roundoff::of(rules.precision.narrow_type()));
+    }
+    if (!first.contains(dout)) continue;
+    const HeadGradients grads = attend_backward(head, results, shards.take(dout, b, h), rules);
+    shards.add(dq, b, h, grads.dq);
+    shards.add(dk, b, kv, grads.dk);
+    shards.add(dv, b, kv, grads.dv);
+  }
+  return std::move(shards).answer();
 }
 
 }  // namespace
 
-Answer ring_attention_forward(const Parameters& parameters, Inputs inputs) {
-  Attention attention(parameters, inputs);
-  attention.forward();
-  if (!inputs.front().contains("grad_out")) {
-    return attention.answer({{"out", "out"}, {"softmax_lse", "softmax_lse"}});
-  }
-  attention.backward("grad_out");
-  return attention.answer({{"out", "out"},
-                           {"softmax_lse", "softmax_lse"},
-                           {"grad_q", "dq"},
-                           {"grad_k", "dk"},
-                           {"grad_v", "dv"}});
+Answer ring_attention_forward(const Question& question) {
+  return attention(question, std::ssize(question.inputs));
 }
 
-Answer ulysses_attention(const Parameters& parameters, Inputs inputs) {
-  require(inputs.front().at("q").shape()[2] % std::ssize(inputs) == 0,
+Answer ulysses_attention(const Question& question) {
+  require(question.inputs.front().at("q").shape()[2] % std::ssize(question.inputs) == 0,
           "the ranks do not divide the heads");
-  Answer answer = ring_attention_forward(parameters, inputs);
+  Answer answer = attention(question, 1);
   for (Named<Expected>& rank : answer) rank.erase("softmax_lse");
   return answer;
 }
 
-Answer ring_attention_backward(const Problem& problem) {
-  const Answer copies = for_each_copy(gradients_of_one_copy, problem);
-  const std::size_t count = problem.parameters.integer("dp");
-  const std::size_t ranks = copies.size() / count;
-  Answer averages = copies;
-  for (std::size_t rank = 0; rank < copies.size(); ++rank) {
-    for (auto& [name, average] : averages[rank]) {
-      average = zeros(average.type);
-      for (std::size_t peer = rank % ranks; peer < copies.size(); peer += ranks) {
-        add_scaled(average.values, 1 / static_cast<double>(count), copies[peer].at(name).values);
+Answer ring_attention_backward(const Question& question) {
+  Answer answer = for_each_copy(ring_attention_forward, question);
+  const std::size_t copies = question.parameters.integer("dp");
+  if (copies == 1) return answer;
+  const std::size_t ranks = answer.size() / copies;
+  const Precision precision = question.precision_of("q");
+  const Roundoff stored = Roundoff::of(precision.narrow_type());
+  const Noisy share{1 / static_cast<double>(copies)};
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    for (auto& [name, average] : answer[rank]) {
+      std::vector<SumOverRanks> sums(average.values.size());
+      for (std::size_t peer = rank; peer < answer.size(); peer += ranks) {
+        const Expected& term = answer[peer].at(name);
+        for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
+          sums[i].add(stored(element_of(term, i)), precision);
+        }
+      }
+      for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
+        set_element(average, i, sums[i].result(precision) * share);
       }
     }
   }
-  return averages;
+  for (std::size_t rank = ranks; rank < answer.size(); ++rank) answer[rank] = answer[rank % ranks];
+  return answer;
 }
 
 }  // namespace twinrank::validate::references

@@ -9,7 +9,7 @@ namespace {
 /// The whole sequence's input and its gradient, [tokens, channels], and each token's sequence.
 struct Whole {
   std::vector<double> x;
-  std::vector<double> grad_x;
+  std::vector<Sum> grad_x;
   std::vector<std::int64_t> sequence_of;
 };
 
@@ -29,17 +29,32 @@ Whole join(Inputs inputs) {
   return whole;
 }
 
-Named<Expected> convolve_shard(const Arrays& in, std::int64_t first_token, bool silu,
-                               Whole& whole) {
+Expected results_of(const TensorType& type, std::span<const Sum> sums, const SumError& error) {
+  Expected results = zeros(type);
+  for (std::int64_t i = 0; i < std::ssize(sums); ++i)
+    set_element(results, i, sums[i].result(error));
+  return results;
+}
+
+Named<Expected> convolve_shard(const Question& question, std::int64_t rank, Whole& whole) {
+  const Arrays& in = question.inputs[rank];
+  const Precision precision = question.precision_of("x");
+  const Roundoff layer = precision.step(Rounding::Place::layers);
+  const bool activates = question.parameters.text("activation") != "none";
   const std::vector<double> weight = in.at("weight").numbers();
+  const std::int64_t tokens = in.at("x").shape()[1];
   const std::int64_t channels = in.at("weight").shape()[0];
   const std::int64_t width = in.at("weight").shape()[1];
+  const std::vector<double> bias =
+      in.contains("bias") ? in.at("bias").numbers() : std::vector<double>(channels);
+  const Array* grad_y = in.contains("grad_y") ? &in.at("grad_y") : nullptr;
+  const SumError over_taps = precision.dot(width + 1, layer);
+
   Expected y = zeros(in.at("x").type());
-  LongSums grad_weight(in.at("weight").type());
-  LongSums grad_bias(in.contains("bias") ? in.at("bias").type()
-                                         : TensorType{DType::float32, {channels}});
+  std::vector<Sum> grad_weight(weight.size());
+  std::vector<Sum> grad_bias(channels);
   for (std::int64_t i = 0; i < std::ssize(y.values); ++i) {
-    const std::int64_t token = first_token + (i / channels);
+    const std::int64_t token = (rank * tokens) + (i / channels);
     const std::int64_t channel = i % channels;
     const auto for_each_tap = [&](const auto& visit) {
       for (std::int64_t back = 0; back < width && back <= token &&
@@ -48,41 +63,50 @@ Named<Expected> convolve_shard(const Arrays& in, std::int64_t first_token, bool 
         visit((channel * width) + width - 1 - back, ((token - back) * channels) + channel);
       }
     };
-    double sum = in.contains("bias") ? in.at("bias").number_at(channel) : 0;
-    for_each_tap(
-        [&](std::int64_t tap, std::int64_t source) { sum += weight[tap] * whole.x[source]; });
-    const double gate = silu ? 1 / (1 + std::exp(-sum)) : 1;
-    y.values[i] = sum * gate;
-    const double grad = in.contains("grad_y")
-                            ? in.at("grad_y").number_at(i) * (gate + (sum * gate * (1 - gate)))
-                            : 0;
-    grad_bias.add(channel, grad);
+    Sum taps;
+    taps.add({bias[channel]});
+    for_each_tap([&](auto tap, auto source) { taps.add({weight[tap] * whole.x[source]}); });
+    const Noisy sum = taps.result(over_taps);
+    set_element(y, i, activates ? silu(layer(sum)) : sum);
+    if (grad_y == nullptr) continue;
+    Noisy grad{grad_y->number_at(i)};
+    if (activates) grad = layer(grad * silu_slope(layer(sum)));
+    grad_bias[channel].add(grad);
     for_each_tap([&](std::int64_t tap, std::int64_t source) {
-      grad_weight.add(tap, grad * whole.x[source]);
-      whole.grad_x[source] += grad * weight[tap];
+      grad_weight[tap].add(grad * Noisy{whole.x[source]});
+      whole.grad_x[source].add(grad * Noisy{weight[tap]});
     });
   }
   Named<Expected> outputs{{"y", y}};
-  if (in.contains("grad_y")) outputs.emplace("grad_weight", grad_weight.result());
-  if (in.contains("grad_y") && in.contains("bias"))
-    outputs.emplace("grad_bias", grad_bias.result());
+  const SumError over_tokens = precision.dot(tokens, layer * 2);
+  for (const auto& [name, sums] : {std::pair("weight", &grad_weight), {"bias", &grad_bias}}) {
+    if (grad_y == nullptr || !in.contains(name)) continue;
+    outputs.emplace(std::string("grad_") + name,
+                    results_of(in.at(name).type(), *sums, over_tokens));
+  }
   return outputs;
 }
 
 }  // namespace
 
-Answer causal_conv1d(const Parameters& parameters, Inputs inputs) {
-  const TensorType& shard = inputs.front().at("x").type();
-  Whole whole = join(inputs);
-  Answer answer;
-  for (const Arrays& in : inputs) {
-    answer.push_back(convolve_shard(in, std::ssize(answer) * shard.shape[1],
-                                    parameters.text("activation") != "none", whole));
-  }
-  for (std::int64_t rank = 0; rank < std::ssize(inputs) && inputs[rank].contains("grad_y");
-       ++rank) {
-    const auto first = whole.grad_x.begin() + (rank * shard.shape.elements());
-    answer[rank].emplace("grad_x", Expected{shard, {first, first + shard.shape.elements()}});
+Answer causal_conv1d(const Question& question) {
+  const Arrays& first = question.inputs.front();
+  const std::int64_t ranks = std::ssize(question.inputs);
+  Whole whole = join(question.inputs);
+  Answer answer(ranks);
+  for (std::int64_t rank = 0; rank < ranks; ++rank)
+    answer[rank] = convolve_shard(question, rank, whole);
+  if (!first.contains("grad_y")) return answer;
+
+  // Each tap may be a layer of its own, added to the gradient so far.
+  const Precision precision = question.precision_of("x");
+  const std::int64_t width = first.at("weight").shape()[1];
+  const SumError error =
+      precision.dot(width, precision.at(Rounding::Place::layers) * static_cast<double>(width));
+  const TensorType& shard = first.at("x").type();
+  for (std::int64_t rank = 0, size = shard.shape.elements(); rank < ranks; ++rank) {
+    answer[rank].emplace(
+        "grad_x", results_of(shard, std::span(whole.grad_x).subspan(rank * size, size), error));
   }
   return answer;
 }

@@ -47,7 +47,9 @@ void add_batch_sizes(Inputs inputs, Named<Expected>& outputs) {
 
 }  // namespace
 
-Answer jagged_all_to_all(const Parameters& parameters, Inputs inputs) {
+Answer jagged_all_to_all(const Question& question) {
+  const Parameters& parameters = question.parameters;
+  const Inputs inputs = question.inputs;
   const std::vector<std::int64_t>& splits = parameters.integers("key_splits");
   const std::int64_t ranks = std::ssize(inputs);
   const std::int64_t stagger = parameters.integer("stagger");

@@ -2,33 +2,42 @@
 
 namespace twinrank::validate::references {
 
-Answer all_gather_linear(const Parameters& /*parameters*/, Inputs inputs) {
+Answer all_gather_linear(const Question& question) {
+  const Inputs inputs = question.inputs;
+  const Precision precision = question.precision_of("x");
   const TensorType& type = inputs.front().at("x").type();
   const std::int64_t ranks = std::ssize(inputs);
   const std::int64_t seq = type.shape[1];
+  const std::int64_t hidden = type.shape[2];
+  const auto holder_of = [&](std::int64_t token) { return token / seq % ranks; };
+  const auto start_of = [&](std::int64_t token) {
+    return ((token / seq / ranks * seq) + (token % seq)) * hidden;
+  };
+  const Matrix x = Matrix::from(type.shape[0] * ranks * seq, hidden, [&](auto token, auto column) {
+    return Noisy{inputs[holder_of(token)].at("x").number_at(start_of(token) + column)};
+  });
+
   const bool backward = inputs.front().contains("grad_y");
+  std::vector<SumOverRanks> grad_x(backward ? x.values.size() : 0);
   Answer answer(ranks);
-  std::vector<Vector> x;
   for (std::int64_t rank = 0; rank < ranks; ++rank) {
-    x.push_back(inputs[rank].at("x").numbers());
-    if (backward) answer[rank].emplace("grad_x", zeros(type));
-  }
-  for (std::int64_t rank = 0; rank < ranks; ++rank) {
-    DenseLayer layer(inputs[rank], "");
-    Expected y = zeros({type.dtype, {type.shape[0], ranks * seq, layer.outputs()}});
-    const Vector grad_y = backward ? inputs[rank].at("grad_y").numbers() : Vector{};
-    for (std::int64_t token = 0; token < type.shape[0] * ranks * seq; ++token) {
-      const std::int64_t holder = token / seq % ranks;
-      const std::int64_t row = (token / seq / ranks * seq) + (token % seq);
-      const Vector input = row_of(x[holder], row, type.shape[2]);
-      add_to_row(y.values, token, layer.forward(input));
-      if (backward) {
-        add_to_row(answer[holder]["grad_x"].values, row,
-                   layer.backward(input, row_of(grad_y, token, layer.outputs())));
-      }
+    DenseLayer layer(inputs[rank], "", precision);
+    const Shape y{type.shape[0], ranks * seq, layer.outputs()};
+    answer[rank].emplace("y", as_output({type.dtype, y}, layer.forward(x)));
+    if (!backward) continue;
+    const Matrix grad_y = Matrix::of(inputs[rank].at("grad_y"));
+    layer.add_weight_gradients(x, grad_y, ranks);
+    layer.give_gradients(answer[rank], /*noisy_tokens=*/false);
+    const Matrix share =
+        layer.input_gradient(grad_y).rounded(Roundoff::of(precision.narrow_type()));
+    for (std::size_t i = 0; i < grad_x.size(); ++i) {
+      grad_x[i].add({share.values[i], share.variances[i]}, precision);
     }
-    answer[rank].emplace("y", y);
-    if (backward) layer.add_gradients_to(answer[rank]);
+    answer[rank].emplace("grad_x", zeros(type));
+  }
+  for (std::int64_t i = 0; i < std::ssize(grad_x); ++i) {
+    set_element(answer[holder_of(i / hidden)].at("grad_x"), start_of(i / hidden) + (i % hidden),
+                grad_x[i].result(precision));
   }
   return answer;
 }

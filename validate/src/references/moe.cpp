@@ -1,135 +1,254 @@
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
 #include "references/dense_layer.h"
+#include "references/routing.h"
 
 namespace twinrank::validate::references {
 namespace {
 
-struct RankLayers {
-  explicit RankLayers(const Arrays& inputs)
-      : router(inputs, "gate_"),
-        gate(inputs, "gate_proj_"),
-        up(inputs, "up_proj_"),
-        down(inputs, "down_proj_") {}
-
-  DenseLayer router, gate, up, down;
-};
-
-/// One token's way through one expert.
-class Visit {
- public:
-  Visit(RankLayers& owner, std::int64_t expert, const Vector& x)
-      : owner_(&owner),
-        expert_(expert),
-        x_(x),
-        gate_(owner.gate.forward(x, expert)),
-        up_(owner.up.forward(x, expert)),
-        inner_(gate_.size()) {
-    for (std::size_t i = 0; i < inner_.size(); ++i) {
-      inner_[i] = gate_[i] / (1 + std::exp(-gate_[i])) * up_[i];
-    }
+struct MoeRank {
+  MoeRank(const Arrays& inputs, const Precision& precision)
+      : router(inputs, "gate_", precision, Rounding::Place::router),
+        gate(inputs, "gate_proj_", precision),
+        up(inputs, "up_proj_", precision),
+        down(inputs, "down_proj_", precision),
+        x(Matrix::of(inputs.at("hidden_states"))) {
+    if (inputs.contains("grad_out")) grad_out = Matrix::of(inputs.at("grad_out"));
   }
 
-  Vector output() const { return owner_->down.forward(inner_, expert_); }
+  DenseLayer router, gate, up, down;
+  Matrix x, grad_out, probabilities;
+  /// By token.
+  std::vector<std::vector<Visit>> visits;
+};
 
-  Vector backward(const Vector& grad_output) const {
-    Vector grad_gate = owner_->down.backward(inner_, grad_output, expert_);
-    Vector grad_up = grad_gate;
-    for (std::size_t i = 0; i < inner_.size(); ++i) {
-      const double sigmoid = 1 / (1 + std::exp(-gate_[i]));
-      grad_up[i] *= gate_[i] * sigmoid;
-      grad_gate[i] *= up_[i] * (sigmoid + (gate_[i] * sigmoid * (1 - sigmoid)));
+/// An expert, with a row for each token that visits it.
+struct Expert {
+  struct Guest {
+    const MoeRank* home;
+    std::int64_t token;
+    const Visit* visit;
+  };
+
+  Matrix rows_of(const Matrix MoeRank::* tensor, std::int64_t hidden) const {
+    return Matrix::from(std::ssize(guests), hidden, [&](std::int64_t row, std::int64_t column) {
+      return (guests[row].home->*tensor)(guests[row].token, column);
+    });
+  }
+
+  std::vector<Guest> guests;
+  Matrix gate, up, inner, output, grad_x;
+};
+
+class Moe {
+ public:
+  explicit Moe(const Question& question)
+      : question_(&question),
+        precision_(question.precision_of("hidden_states")),
+        layer_(precision_.step(Rounding::Place::layers)),
+        router_(precision_.step(Rounding::Place::router)),
+        top_k_(question.parameters.integer("top_k")),
+        hidden_(question.inputs.front().at("hidden_states").shape()[-1]),
+        experts_(question.parameters.integer("num_experts")),
+        local_(std::ssize(experts_) / std::ssize(question.inputs)) {
+    ranks_.reserve(question.inputs.size());
+    for (const Arrays& inputs : question.inputs) route(ranks_.emplace_back(inputs, precision_));
+  }
+
+  Answer answer() {
+    Answer answer(ranks_.size());
+    const auto ranks = static_cast<int>(ranks_.size());
+    for (std::int64_t index = 0; index < std::ssize(experts_); ++index) run_expert(index);
+    for (int rank = 0; rank < ranks; ++rank) {
+      settle_ties(rank);
+      const DType dtype = question_->inputs[rank].at("hidden_states").dtype();
+      answer[rank].emplace("out", as_output({dtype, {ranks_[rank].x.rows, hidden_}},
+                                            combined(ranks_[rank]), hidden_));
     }
-    Vector grad_x = owner_->gate.backward(x_, grad_gate, expert_);
-    add_to_row(grad_x, 0, owner_->up.backward(x_, grad_up, expert_));
-    return grad_x;
+    if (!question_->inputs.front().contains("grad_out")) return answer;
+
+    for (std::int64_t index = 0; index < std::ssize(experts_); ++index) run_expert_backward(index);
+    for (int rank = 0; rank < ranks; ++rank) {
+      MoeRank& own = ranks_[rank];
+      answer[rank].emplace("grad_hidden_states",
+                           as_output(question_->inputs[rank].at("hidden_states").type(),
+                                     token_gradients(own), hidden_));
+      for (const DenseLayer* layer : {&own.router, &own.gate, &own.up, &own.down}) {
+        layer->give_gradients(answer[rank], /*noisy_tokens=*/true);
+      }
+    }
+    return answer;
   }
 
  private:
-  RankLayers* owner_;
-  std::int64_t expert_;
-  Vector x_, gate_, up_, inner_;
-};
-
-Vector times(double factor, Vector values) {
-  for (double& value : values) value *= factor;
-  return values;
-}
-
-Vector softmax(Vector logits) {
-  const double largest = std::ranges::max(logits);
-  for (double& logit : logits) logit = std::exp(logit - largest);
-  return times(1 / std::reduce(logits.begin(), logits.end()), logits);
-}
-
-struct TokenResult {
-  Vector out;
-  Vector grad_x;
-};
-
-/// An empty `grad_out` means no backward pass.
-TokenResult pass_token(std::vector<RankLayers>& layers, DenseLayer& router, std::int64_t top_k,
-                       const Vector& x, const Vector& grad_out) {
-  const std::int64_t local = router.outputs() / std::ssize(layers);
-  Vector unchosen = router.forward(x);
-  const Vector probabilities = softmax(unchosen);
-  Vector grad_logits(probabilities.size());
-  TokenResult result{Vector(x.size()), Vector(x.size())};
-  for (std::int64_t choice = 0; choice < top_k; ++choice) {
-    const std::int64_t expert = std::ranges::max_element(unchosen) - unchosen.begin();
-    unchosen[expert] = -HUGE_VAL;
-    const double weight = probabilities[expert];
-    const Visit visit(layers[expert / local], expert % local, x);
-    const Vector output = visit.output();
-    add_to_row(result.out, 0, times(weight, output));
-    if (grad_out.empty()) continue;
-    add_to_row(result.grad_x, 0, visit.backward(times(weight, grad_out)));
-    // The derivative of p[expert] by logit e is p[expert] ((e == expert) - p[e]).
-    const double grad_weight =
-        std::inner_product(output.begin(), output.end(), grad_out.begin(), 0.0);
-    add_to_row(grad_logits, 0, times(-grad_weight * weight, probabilities));
-    grad_logits[expert] += grad_weight * weight;
+  void route(MoeRank& rank) {
+    const Matrix logits = rank.router.forward(rank.x).rounded(router_);
+    rank.probabilities = softmax(logits, router_);
+    rank.visits.resize(rank.x.rows);
+    for (std::int64_t token = 0; token < rank.x.rows; ++token) {
+      rank.visits[token] = visits_of(logits, token, top_k_, router_);
+      for (Visit& visit : rank.visits[token]) {
+        visit.row = std::ssize(experts_[visit.expert].guests);
+        experts_[visit.expert].guests.push_back({&rank, token, &visit});
+      }
+    }
   }
-  if (!grad_out.empty()) add_to_row(result.grad_x, 0, router.backward(x, grad_logits));
-  return result;
-}
+
+  void run_expert(std::int64_t index) {
+    Expert& expert = experts_[index];
+    if (expert.guests.empty()) return;
+    const MoeRank& owner = ranks_[index / local_];
+    const Matrix x = expert.rows_of(&MoeRank::x, hidden_);
+    expert.gate = owner.gate.forward(x, index % local_).rounded(layer_);
+    expert.up = owner.up.forward(x, index % local_).rounded(layer_);
+    expert.inner = expert.gate.map([&](Noisy gate, std::int64_t row, std::int64_t column) {
+      return layer_(layer_(silu(gate)) * expert.up(row, column));
+    });
+    expert.output = owner.down.forward(expert.inner, index % local_).rounded(layer_);
+  }
+
+  Noisy contribution(const MoeRank& rank, std::int64_t token, const Visit& visit,
+                     std::int64_t column) const {
+    return layer_(rank.probabilities(token, visit.expert) *
+                  experts_[visit.expert].output(visit.row, column));
+  }
+
+  /// Empty if there is no `out` to go by.
+  std::vector<double> claimed_out(int rank) const {
+    if (question_->claimed.empty() || !question_->claimed[rank].contains("out")) return {};
+    return question_->claimed[rank].at("out").numbers();
+  }
+
+  void settle_ties(int rank) {
+    MoeRank& own = ranks_[rank];
+    const std::vector<double> claimed = claimed_out(rank);
+    for (std::int64_t token = 0; token < own.x.rows; ++token) {
+      std::vector<Visit>& visits = own.visits[token];
+      if (std::ssize(visits) == top_k_) continue;
+      NearTie tie{question_->first_rank + rank, token};
+      for (const Visit& visit : visits) {
+        if (!visit.is_settled) tie.experts.push_back(visit.expert);
+      }
+      if (!claimed.empty()) {
+        const Matrix contributions =
+            Matrix::from(std::ssize(visits), hidden_, [&](auto i, auto column) {
+              return Roundoff::of(precision_.narrow_type())(
+                  contribution(own, token, visits[i], column));
+            });
+        settle(visits, contributions, std::span(claimed).subspan(token * hidden_, hidden_));
+      }
+      tie.went_another_way =
+          std::ranges::any_of(std::span(visits).subspan(top_k_), &Visit::is_chosen);
+      if (question_->near_ties != nullptr) question_->near_ties->push_back(tie);
+    }
+  }
+
+  /// Of a sum of that many terms for each of a token's experts.
+  SumError over_experts(double terms_each) const {
+    return {precision_.step(Rounding::Place::hops) * (terms_each * static_cast<double>(top_k_))};
+  }
+
+  Matrix combined(const MoeRank& rank) const {
+    const SumError error = over_experts(1);
+    return rank.x.map([&](Noisy /*x*/, std::int64_t token, std::int64_t column) {
+      Sum sum;
+      for (const Visit& visit : rank.visits[token]) {
+        sum.add(visit.presence() * contribution(rank, token, visit, column));
+      }
+      return sum.result(error);
+    });
+  }
+
+  void run_expert_backward(std::int64_t index) {
+    Expert& expert = experts_[index];
+    if (expert.guests.empty()) return;
+    MoeRank& owner = ranks_[index / local_];
+    const std::int64_t local = index % local_;
+    const auto weight = [&](std::int64_t row) {
+      return expert.guests[row].home->probabilities(expert.guests[row].token, index);
+    };
+    // A weight's error scales a whole row, so it is kept out of the sums along rows.
+    const auto weighed = [&](const Matrix& rows) {
+      return rows.map([&](Noisy x, std::int64_t row, auto) {
+        const Noisy p = weight(row);
+        return x * expert.guests[row].visit->presence() *
+               Noisy{1, p.variance == 0 ? 0 : p.variance / square(p.value)};
+      });
+    };
+    const Matrix grad_output =
+        expert.rows_of(&MoeRank::grad_out, hidden_).map([&](Noisy grad, std::int64_t row, auto) {
+          return layer_(grad * Noisy{weight(row).value});
+        });
+    const Matrix grad_inner = owner.down.input_gradient(grad_output, local).rounded(layer_);
+    const Matrix grad_gate = grad_inner.map([&](Noisy grad, std::int64_t row, std::int64_t i) {
+      return layer_(layer_(grad * expert.up(row, i)) * silu_slope(expert.gate(row, i)));
+    });
+    const Matrix grad_up = grad_inner.map([&](Noisy grad, std::int64_t row, std::int64_t i) {
+      return layer_(grad * layer_(silu(expert.gate(row, i))));
+    });
+    Matrix grad_x = owner.gate.input_gradient(grad_gate, local).rounded(layer_);
+    grad_x.add_to_rows(0, owner.up.input_gradient(grad_up, local).rounded(layer_));
+    expert.grad_x = weighed(grad_x.rounded(layer_));
+
+    const Matrix x = expert.rows_of(&MoeRank::x, hidden_);
+    const bool shared = question_->inputs[index / local_].at("up_proj_weight").shape().axes() == 2;
+    const std::int64_t parts = shared ? local_ : 1;
+    owner.down.add_weight_gradients(expert.inner, weighed(grad_output), parts, local);
+    owner.gate.add_weight_gradients(x, weighed(grad_gate), parts, local);
+    owner.up.add_weight_gradients(x, weighed(grad_up), parts, local);
+  }
+
+  /// With g[e] the gradient of an expert's weight, that of logit e is p[e] (g[e] - sum of g p).
+  Matrix logit_gradients(const MoeRank& rank) const {
+    const Matrix& p = rank.probabilities;
+    const SumError over_hidden = precision_.dot(hidden_, layer_ * 2);
+    Matrix g(p.rows, p.columns);
+    std::vector<Noisy> mean(p.rows);
+    for (std::int64_t token = 0; token < p.rows; ++token) {
+      for (const Visit& visit : rank.visits[token]) {
+        Sum sum;
+        for (std::int64_t i = 0; i < hidden_; ++i) {
+          sum.add(experts_[visit.expert].output(visit.row, i) * rank.grad_out(token, i));
+        }
+        g.set(token, visit.expert, visit.presence() * layer_(sum.result(over_hidden)));
+        mean[token] = mean[token] + router_(g(token, visit.expert) * p(token, visit.expert));
+      }
+    }
+    return g.map([&](Noisy own, std::int64_t token, std::int64_t expert) {
+      return router_(p(token, expert) * (own - mean[token]));
+    });
+  }
+
+  Matrix token_gradients(MoeRank& rank) {
+    const Matrix grad_logits = logit_gradients(rank);
+    rank.router.add_weight_gradients(rank.x, grad_logits, 1);
+    const SumError error = over_experts(2);
+    return rank.router.input_gradient(grad_logits).map([&](Noisy routed, auto token, auto column) {
+      Sum sum;
+      sum.add(layer_(routed));
+      for (const Visit& visit : rank.visits[token]) {
+        sum.add(experts_[visit.expert].grad_x(visit.row, column));
+      }
+      return sum.result(error);
+    });
+  }
+
+  const Question* question_;
+  Precision precision_;
+  Roundoff layer_;
+  Roundoff router_;
+  std::int64_t top_k_;
+  std::int64_t hidden_;
+  std::vector<Expert> experts_;
+  std::int64_t local_;
+  std::vector<MoeRank> ranks_;
+};
 
 }  // namespace
 
-Answer moe(const Parameters& parameters, Inputs inputs) {
-  const std::int64_t top_k = parameters.integer("top_k");
-  require(parameters.integer("num_experts") % std::ssize(inputs) == 0,
-          "the ranks do not divide the experts");
-  require(top_k <= parameters.integer("num_experts"), "top_k is more than the experts");
-  const bool backward = inputs.front().contains("grad_out");
-  std::vector<RankLayers> layers(inputs.begin(), inputs.end());
-  Answer answer(inputs.size());
-  for (std::size_t rank = 0; rank < inputs.size(); ++rank) {
-    const Array& states = inputs[rank].at("hidden_states");
-    const std::int64_t hidden = states.shape()[-1];
-    const Vector x = states.numbers();
-    const Vector grad_out = backward ? inputs[rank].at("grad_out").numbers() : Vector{};
-    Expected out = zeros({states.dtype(), {std::ssize(x) / hidden, hidden}});
-    Expected grad_x = zeros(states.type());
-    for (std::int64_t token = 0; token < out.type.shape[0]; ++token) {
-      const TokenResult result =
-          pass_token(layers, layers[rank].router, top_k, row_of(x, token, hidden),
-                     backward ? row_of(grad_out, token, hidden) : Vector{});
-      add_to_row(out.values, token, result.out);
-      add_to_row(grad_x.values, token, result.grad_x);
-    }
-    answer[rank].emplace("out", out);
-    if (backward) answer[rank].emplace("grad_hidden_states", grad_x);
-  }
-  for (std::size_t rank = 0; backward && rank < inputs.size(); ++rank) {
-    const RankLayers& own = layers[rank];
-    for (const DenseLayer* layer : {&own.router, &own.gate, &own.up, &own.down}) {
-      layer->add_gradients_to(answer[rank]);
-    }
-  }
-  return answer;
+Answer moe(const Question& question) {
+  const std::int64_t experts = question.parameters.integer("num_experts");
+  require(experts % std::ssize(question.inputs) == 0, "the ranks do not divide the experts");
+  require(question.parameters.integer("top_k") <= experts, "top_k is more than the experts");
+  return Moe(question).answer();
 }
 
 }  // namespace twinrank::validate::references

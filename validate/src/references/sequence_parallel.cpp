@@ -38,11 +38,13 @@ Expected along(const Expected& like, std::int64_t axis, std::int64_t size, const
   const std::int64_t inner = shape.elements_between(front + 1, shape.axes());
   Expected out = zeros({like.type.dtype, shape.with(front, size)});
   out.may_round = like.may_round;
+  if (like.variances.empty()) out.variances = {};
   for (std::int64_t i = 0; i < std::ssize(out.values); ++i) {
     const auto [from, place] = source(i / inner % size);
     if (place < shape[front]) {
-      out.values[i] =
-          from->values[(((i / inner / size * shape[front]) + place) * inner) + (i % inner)];
+      set_element(
+          out, i,
+          element_of(*from, (((i / inner / size * shape[front]) + place) * inner) + (i % inner)));
     }
   }
   return out;
@@ -83,32 +85,47 @@ Tensors gather(const Tensors& x, std::int64_t axis, std::int64_t pad) {
   return {x.size(), joined(x, axis, x.size() > 1 ? pad : 0)};
 }
 
-Tensors scaled(Tensors x, std::string_view direction) {
+Tensors scaled(Tensors x, std::string_view direction, const Question& question) {
   if (direction == "none") return x;
   const auto ranks = static_cast<double>(x.size());
+  const Precision precision = question.precision_of("grad_y");
+  // The factor may be rounded too, and then so is every element in the same way.
+  const Roundoff roundoff = precision.step(Rounding::Place::layers) * 2;
   for (Expected& tensor : x) {
     tensor.may_round = true;
-    for (double& value : tensor.values) value = direction == "up" ? value * ranks : value / ranks;
+    tensor.variances.resize(tensor.values.size());
+    for (std::int64_t i = 0; i < std::ssize(tensor.values); ++i) {
+      const double value = tensor.values[i];
+      set_element(tensor, i, roundoff({direction == "up" ? value * ranks : value / ranks}));
+    }
   }
   return x;
 }
 
-Tensors summed(const Tensors& x) {
-  Expected sum = zeros(x.front().type);
-  sum.may_round = !is_integer(sum.type.dtype);
-  for (const Expected& term : x) {
-    for (std::size_t i = 0; i < sum.values.size(); ++i) sum.values[i] += term.values[i];
+Tensors summed(const Tensors& x, const Question& question) {
+  const Precision precision = question.precision_of("x");
+  // Float32 tensors may travel in a narrower type.
+  const Roundoff sent = precision.narrow_type() == x.front().type.dtype
+                            ? Roundoff{}
+                            : Roundoff::of(precision.narrow_type());
+  Expected total = zeros(x.front().type);
+  total.may_round = !is_integer(total.type.dtype);
+  for (std::int64_t i = 0; i < std::ssize(total.values); ++i) {
+    SumOverRanks sum;
+    for (const Expected& term : x) sum.add(sent({term.values[i]}), precision);
+    set_element(total, i, sum.result(precision));
   }
-  return {x.size(), sum};
+  if (!total.may_round) total.variances = {};
+  return {x.size(), total};
 }
 
 Tensors stacked(const Tensors& x) {
   return gather(reshaped(x, x.front().type.shape.with_leading(1)), 0, 0);
 }
 
-Tensors scattered_sum(const Tensors& x) {
+Tensors scattered_sum(const Tensors& x, const Question& question) {
   require(size_along(x.front(), 0) == std::ssize(x), "the first axis is not the group's size");
-  return reshaped(split(summed(x), 0, 0), x.front().type.shape.without_leading());
+  return reshaped(split(summed(x, question), 0, 0), x.front().type.shape.without_leading());
 }
 
 Tensors exchanged(const Tensors& x, const Parameters& parameters, const std::string& cut,
@@ -137,61 +154,71 @@ Tensors in_second_dim(const Tensors& x, const Parameters& parameters, const Move
 }
 
 template <typename Forward, typename Backward>
-Answer sequence_pair(const Parameters& p, Inputs inputs, const Forward& forward,
-                     const Backward& backward) {
+Answer sequence_pair(const Question& question, const Forward& forward, const Backward& backward) {
+  const Parameters& p = question.parameters;
   return both_ways(
-      inputs, [&](const Tensors& x) { return forward(x, p.integer("dim"), p.integer("pad")); },
+      question.inputs,
+      [&](const Tensors& x) { return forward(x, p.integer("dim"), p.integer("pad")); },
       [&](const Tensors& grad) {
-        return backward(scaled(grad, p.text("grad_scale")), p.integer("dim"), p.integer("pad"));
+        return backward(scaled(grad, p.text("grad_scale"), question), p.integer("dim"),
+                        p.integer("pad"));
+      });
+}
+
+template <typename Forward, typename Backward>
+Answer second_dim_pair(const Question& question, const Forward& forward, const Backward& backward,
+                       std::string_view direction) {
+  return both_ways(
+      question.inputs,
+      [&](const Tensors& x) { return in_second_dim(x, question.parameters, forward); },
+      [&](const Tensors& grad) {
+        return in_second_dim(scaled(grad, direction, question), question.parameters, backward);
       });
 }
 
 }  // namespace
 
-Answer shard_parameters(const Parameters& /*parameters*/, Inputs inputs) {
-  const std::int64_t size = inputs.front().at("x").shape().elements();
+Answer shard_parameters(const Question& question) {
+  const std::int64_t size = question.inputs.front().at("x").shape().elements();
   std::int64_t pad = 0;
-  while ((size + pad) % std::ssize(inputs) != 0) ++pad;
+  while ((size + pad) % std::ssize(question.inputs) != 0) ++pad;
   return both_ways(
-      inputs, [&](const Tensors& x) { return split(reshaped(x, {size}), 0, pad); }, nullptr);
+      question.inputs, [&](const Tensors& x) { return split(reshaped(x, {size}), 0, pad); },
+      nullptr);
 }
 
-Answer all_gather(const Parameters& /*parameters*/, Inputs inputs) {
-  return both_ways(inputs, stacked, scattered_sum);
+Answer all_gather(const Question& question) {
+  return both_ways(question.inputs, stacked,
+                   [&](const Tensors& grad) { return scattered_sum(grad, question); });
 }
 
-Answer reduce_scatter(const Parameters& /*parameters*/, Inputs inputs) {
-  return both_ways(inputs, scattered_sum, stacked);
-}
-
-Answer all_reduce(const Parameters& /*parameters*/, Inputs inputs) {
-  return both_ways(inputs, summed, summed);
-}
-
-Answer all_to_all(const Parameters& parameters, Inputs inputs) {
+Answer reduce_scatter(const Question& question) {
   return both_ways(
-      inputs, [&](const Tensors& x) { return exchanged(x, parameters, "scatter", "gather"); },
-      [&](const Tensors& grad) { return exchanged(grad, parameters, "gather", "scatter"); });
+      question.inputs, [&](const Tensors& x) { return scattered_sum(x, question); }, stacked);
 }
 
-Answer split_sequence(const Parameters& parameters, Inputs inputs) {
-  return sequence_pair(parameters, inputs, split, gather);
+Answer all_reduce(const Question& question) {
+  const auto sum = [&](const Tensors& x) { return summed(x, question); };
+  return both_ways(question.inputs, sum, sum);
 }
 
-Answer gather_sequence(const Parameters& parameters, Inputs inputs) {
-  return sequence_pair(parameters, inputs, gather, split);
-}
-
-Answer split_from_second_dim(const Parameters& parameters, Inputs inputs) {
+Answer all_to_all(const Question& question) {
+  const Parameters& p = question.parameters;
   return both_ways(
-      inputs, [&](const Tensors& x) { return in_second_dim(x, parameters, split); },
-      [&](const Tensors& grad) { return in_second_dim(scaled(grad, "down"), parameters, gather); });
+      question.inputs, [&](const Tensors& x) { return exchanged(x, p, "scatter", "gather"); },
+      [&](const Tensors& grad) { return exchanged(grad, p, "gather", "scatter"); });
 }
 
-Answer gather_from_second_dim(const Parameters& parameters, Inputs inputs) {
-  return both_ways(
-      inputs, [&](const Tensors& x) { return in_second_dim(x, parameters, gather); },
-      [&](const Tensors& grad) { return in_second_dim(scaled(grad, "up"), parameters, split); });
+Answer split_sequence(const Question& question) { return sequence_pair(question, split, gather); }
+
+Answer gather_sequence(const Question& question) { return sequence_pair(question, gather, split); }
+
+Answer split_from_second_dim(const Question& question) {
+  return second_dim_pair(question, split, gather, "down");
+}
+
+Answer gather_from_second_dim(const Question& question) {
+  return second_dim_pair(question, gather, split, "up");
 }
 
 }  // namespace twinrank::validate::references

@@ -85,6 +85,10 @@ struct Algorithm {
   std::function<void(const Parameters& settings, Workload& workload)> size;
   /// Like `check`, and after it, for inputs' values, such as lengths and offsets.
   std::function<void(const Parameters& parameters, std::span<const Arrays> inputs)> check_values;
+
+  /// Every tensor that it can take or give. If it lists its inputs, any other is refused.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
 };
 
 /// Checks a problem, and returns its parameters with the defaults added. Throws InputError.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "twinrank/core/algorithm.h"
+#include "twinrank/core/operation_digest.h"
 #include "twinrank/core/prediction.h"
 
 namespace twinrank {
@@ -32,6 +33,8 @@ struct Results {
   std::optional<Prediction> prediction;
   /// Present where the back end was asked to time the run.
   std::optional<Measurement> measurement;
+  /// One entry a rank, where the back end was asked for digests.
+  std::vector<OperationDigests> operations;
 };
 
 /// Something that runs descriptions. All back ends give the same bits.

@@ -40,6 +40,9 @@ struct Options {
   std::optional<Rendezvous> rendezvous;
   /// Takes ranks and their steps in a shuffled order, which the same seed replays.
   std::optional<std::uint64_t> schedule_seed;
+  /// Also records a digest of every operation. That run waits for the GPUs after each one, which
+  /// can hide a race, and is not among the timed ones.
+  bool digests = false;
 };
 
 /// Runs ranks on GPUs. Where there are more ranks than GPUs, neighbours share one.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "twinrank/core/algorithm.h"
+#include "twinrank/core/operation_digest.h"
 
 namespace twinrank::data {
 
@@ -22,10 +23,12 @@ struct Fixture {
   /// Each of these is empty, or has an entry a rank.
   std::vector<Arrays> outputs;
   std::vector<Arrays> exact;
+  std::vector<OperationDigests> operations;
 };
 
 /// Which optional parts to read. The inputs are always read.
 struct FixtureParts {
+  /// With the digests of the operations that made them.
   bool outputs = true;
   bool exact = true;
 };

@@ -23,6 +23,8 @@ struct Options {
   /// Also predicts the run's time there, from the sizes that its data really gives. That runs
   /// descriptions once more, without values.
   std::optional<Cluster> cluster;
+  /// Also records a digest of every operation.
+  bool digests = false;
 };
 
 /// The instruction sets that this machine can run the kernels with, fastest first.

@@ -1,7 +1,7 @@
 #pragma once
 
 // Two back ends that share a wrong description agree with each other. So each algorithm also has a
-// reference: plain loops over unsharded values in float64, which share no code with it.
+// reference: its formulas on unsharded values in float64, which share no code with it.
 
 #include <functional>
 #include <vector>
@@ -17,9 +17,10 @@ struct Expected {
   std::vector<double> values;
   /// False for integers and for data that is only moved, which must be equal.
   bool may_round = true;
-  /// Optional, for long sums: the largest root of an element's summed squared terms. A sum that
-  /// happens to cancel keeps the error of a sum of that size.
-  double uncancelled_magnitude = 0;
+  /// Optional: the variance of each element's error in correct code, before its last rounding.
+  std::vector<double> variances;
+  /// How many consecutive elements may owe their errors to the same rounding.
+  std::int64_t elements_sharing_error = 1;
 };
 
 /// One entry a rank.

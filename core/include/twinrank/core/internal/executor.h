@@ -72,6 +72,10 @@ struct Step {
   int index = 0;
   /// Core's own record of the group.
   Communicator* communicator = nullptr;
+  /// Its place among all the rank's steps, from 0.
+  std::int64_t number = 0;
+  /// Its outputs, only for an executor that `wants_results`.
+  std::vector<Operand> results;
 };
 
 /// Consecutive compute steps of one rank.
@@ -88,6 +92,11 @@ struct Transfer {
   const op::Message* received = nullptr;
 };
 
+struct RankTensor {
+  int rank = 0;
+  Operand tensor;
+};
+
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -102,6 +111,10 @@ class Executor {
   virtual void meet(std::span<const Meeting> meetings) = 0;
   /// An exchange is finished once all its messages have been handed over.
   virtual void transfer(const Transfer& transfer) = 0;
+
+  virtual bool wants_results() const { return false; }
+  /// Waits for all that was handed over, and gives these values. The default suits host memory.
+  virtual std::vector<Array> to_host(std::span<const RankTensor> tensors);
 };
 
 /// The operation of one member of a meeting whose kind is known.

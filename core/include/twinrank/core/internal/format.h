@@ -70,6 +70,9 @@ const Item& find_named(std::span<const Item> items, std::string_view name, std::
   refuse("unknown {} {}; {}", kind, in_quotes(name), suggest(name, names_of(items)));
 }
 
+/// "1 rank", "8 ranks"
+std::string counted(std::size_t count, std::string_view noun);
+
 /// "1.50 GiB"
 std::string byte_size(double size_bytes);
 

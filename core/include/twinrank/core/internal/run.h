@@ -10,6 +10,7 @@
 
 #include "twinrank/core/algorithm.h"
 #include "twinrank/core/internal/executor.h"
+#include "twinrank/core/operation_digest.h"
 
 namespace twinrank::internal {
 
@@ -26,10 +27,13 @@ struct RunRequest {
   std::function<Named<Input>(int rank)> inputs;
   /// Shuffles the order in which ranks and their steps are taken.
   std::optional<std::uint64_t> schedule_seed;
+  /// Records every operation's digest, which makes the executor take one step at a time.
+  bool digests = false;
 };
 
 struct RunOutcome {
   std::vector<Named<Operand>> outputs;
+  std::vector<OperationDigests> operations;
 };
 
 /// Runs the description on every rank, as fibers of the calling thread, until `executor` has been

@@ -1,0 +1,78 @@
+#include "digesting_executor.h"
+
+#include <xxhash.h>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::internal {
+
+std::vector<Array> Executor::to_host(std::span<const RankTensor> tensors) {
+  std::vector<Array> arrays;
+  arrays.reserve(tensors.size());
+  for (const RankTensor& held : tensors) arrays.push_back(held.tensor.to_array());
+  return arrays;
+}
+
+void DigestingExecutor::compute(std::span<Chain> chains) {
+  for (;;) {
+    hash_expected();
+    std::vector<Chain> firsts;
+    for (Chain& chain : chains) {
+      if (chain.empty()) continue;
+      expect_results(chain.front());
+      Chain& first = firsts.emplace_back();
+      first.splice(first.end(), chain, chain.begin());
+    }
+    if (firsts.empty()) return;
+    inner_->compute(firsts);
+  }
+}
+
+void DigestingExecutor::meet(std::span<const Meeting> meetings) {
+  for (const Meeting& meeting : meetings) {
+    for (const Step* step : meeting) expect_results(*step);
+  }
+  inner_->meet(meetings);
+}
+
+void DigestingExecutor::transfer(const Transfer& transfer) {
+  const op::Messages& receives = std::get<op::Exchange>(transfer.receiver->operation).receives;
+  expect(*transfer.receiver, transfer.received->payload, transfer.received - receives.data());
+  inner_->transfer(transfer);
+}
+
+std::vector<OperationDigests> DigestingExecutor::finish() {
+  hash_expected();
+  std::vector<OperationDigests> ranks(by_number_.size());
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    for (auto& [number, operation] : by_number_[rank]) ranks[rank].push_back(std::move(operation));
+  }
+  return ranks;
+}
+
+void DigestingExecutor::expect(const Step& step, const Operand& result, std::int64_t index) {
+  OperationDigest& operation = by_number_[step.rank][step.number];
+  operation.label = fmt::format("{} at {}", step.name, to_text(step.site));
+  operation.communicates = step.group != nullptr;
+  expected_.push_back({step.rank, result});
+  destinations_.push_back({&operation, static_cast<std::uint64_t>(index)});
+}
+
+void DigestingExecutor::expect_results(const Step& step) {
+  for (std::int64_t i = 0; i < std::ssize(step.results); ++i) expect(step, step.results[i], i);
+}
+
+// Hashes are added, since an exchange's messages arrive in any order.
+void DigestingExecutor::hash_expected() {
+  if (expected_.empty()) return;
+  const std::vector<Array> values = inner_->to_host(expected_);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::span<const std::byte> bytes = values[i].bytes();
+    destinations_[i].operation->digest +=
+        XXH3_64bits_withSeed(bytes.data(), bytes.size(), destinations_[i].seed);
+  }
+  expected_.clear();
+  destinations_.clear();
+}
+
+}  // namespace twinrank::internal

@@ -1,0 +1,225 @@
+#include "twinrank/validate/assess.h"
+
+#include <fmt/ranges.h>
+
+#include <array>
+#include <deque>
+
+#include "assess/patterns.h"
+#include "assess/stored_outputs.h"
+#include "assess/summary.h"
+#include "references/references.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/validate/compare.h"
+
+namespace twinrank::validate {
+namespace {
+
+using Places = std::vector<Rounding::Place>;
+
+/// What else the code may be doing, the mildest first.
+std::vector<Places> suspects_for(const data::Fixture& fixture, bool is_float32) {
+  using enum Rounding::Place;
+  std::vector<Places> suspects;
+  if (is_float32) suspects = {{tf32}, {bfloat16}};
+  const auto add = [&](Rounding::Place place) {
+    suspects.push_back(is_float32 ? Places{bfloat16, place} : Places{place});
+  };
+  const bool is_ring = fixture.algorithm.starts_with("ring");
+  const bool is_attention = is_ring || fixture.algorithm.starts_with("ulysses");
+  if (is_ring) add(merges);
+  if (is_attention) add(scores);
+  add(accumulators);
+  return suspects;
+}
+
+bool holds_16_bit_floats(const Arrays& inputs) {
+  return std::ranges::any_of(
+      inputs, [](const auto& input) { return element_bytes(input.second.dtype()) == 2; });
+}
+
+/// Judges one fixture's outputs. It computes a reference only once an output needs it.
+class Assessor {
+ public:
+  Assessor(const data::Fixture& fixture, std::vector<Arrays> ours, std::optional<Rounding> rounding)
+      : fixture_(&fixture),
+        parameters_(
+            resolve(find_algorithm(fixture.algorithm).parameters, fixture.problem.parameters)),
+        ours_(std::move(ours)),
+        rounding_(rounding) {}
+
+  OutputAssessment assess(const std::string& name) {
+    std::int64_t elements = 0;
+    bool is_identical = true;
+    const Array* example = nullptr;
+    for (std::size_t rank = 0; rank < ours_.size(); ++rank) {
+      if (!ours_[rank].contains(name)) continue;
+      example = &ours_[rank].at(name);
+      elements += example->shape().elements();
+      is_identical = is_identical && *example == fixture_->outputs[rank].at(name);
+    }
+    OutputAssessment output = is_identical ? OutputAssessment{} : examine(name, *example);
+    output.name = name;
+    output.elements = elements;
+    return output;
+  }
+
+  const std::vector<NearTie>& near_ties() const { return near_ties_; }
+
+ private:
+  OutputAssessment examine(const std::string& name, const Array& example) {
+    const Layout layout = layout_of(fixture_->algorithm, parameters_,
+                                    fixture_->problem.world_size(), name, example.shape());
+    const Shards shards =
+        shards_of(name, is_working_float(example.dtype()) ? rounding_ : std::nullopt);
+    OutputAssessment output = summarise(shards, layout);
+    if (output.verdict != Verdict::wrong) return output;
+    output.findings = find_patterns(shards, layout);
+    if (output.findings.empty() && rounding_ && output.may_round && looks_like_noise(shards)) {
+      add_low_precision(name, *rounding_, output);
+    }
+    return output;
+  }
+
+  Shards shards_of(const std::string& name, const std::optional<Rounding>& rounding) {
+    const Answer* answer = rounding ? &answer_with(*rounding) : nullptr;
+    Shards shards;
+    for (int rank = 0; rank < std::ssize(ours_); ++rank) {
+      if (!ours_[rank].contains(name)) {
+        shards.emplace_back(rank, Array(), Array(), nullptr);
+        continue;
+      }
+      const Array& claimed = fixture_->outputs[rank].at(name);
+      const Array& ours = ours_[rank].at(name);
+      const Expected* exact = answer == nullptr ? nullptr : &(*answer)[rank].at(name);
+      if (exact != nullptr && !exact->may_round) exact = nullptr;
+      if (exact == nullptr && claimed.dtype() != ours.dtype()) {
+        refuse_output_type(rank, name, claimed.type(), {ours.dtype(), claimed.shape()});
+      }
+      shards.emplace_back(rank, claimed, ours, exact);
+    }
+    return shards;
+  }
+
+  const Answer& answer_with(const Rounding& rounding) {
+    for (const auto& [known, answer] : answers_) {
+      if (known == rounding) return answer;
+    }
+    const references::Question question{parameters_, fixture_->problem.inputs, rounding,
+                                        fixture_->outputs,
+                                        rounding == rounding_ ? &near_ties_ : nullptr};
+    return answers_.emplace_back(rounding, references::answer_for(fixture_->algorithm, question))
+        .second;
+  }
+
+  void add_low_precision(const std::string& name, const Rounding& declared,
+                         OutputAssessment& output) {
+    std::vector<Places> suspects =
+        suspects_for(*fixture_, !holds_16_bit_floats(fixture_->problem.inputs.front()));
+    suspects.insert(suspects.begin(), Places());
+    Rounding ordinary = declared;
+    for (const RoundingPlace& each : rounding_places()) {
+      if (each.in_production) ordinary = ordinary.with(each.place);
+    }
+    for (const Places& suspect : suspects) {
+      Rounding looser = ordinary;
+      for (const Rounding::Place place : suspect) looser = looser.with(place);
+      if (looser == declared) continue;
+      if (std::ranges::none_of(shards_of(name, looser),
+                               [](const Shard& shard) { return shard.is_wrong(); })) {
+        output.findings.push_back(low_precision(declared, looser, suspect));
+        return;
+      }
+    }
+  }
+
+  static Finding low_precision(const Rounding& declared, const Rounding& looser,
+                               const Places& suspect) {
+    Finding finding{Finding::Kind::low_precision};
+    std::vector<std::string> causes;
+    for (const RoundingPlace& each : rounding_places()) {
+      if (looser.has(each.place) && !declared.has(each.place))
+        finding.rounding.emplace_back(each.name);
+      if (std::ranges::count(suspect, each.place) > 0) causes.emplace_back(each.meaning);
+    }
+    if (causes.empty()) causes.emplace_back("code rounds in all the usual places");
+    finding.text = fmt::format(
+        "the error is everywhere, and no more than where {}; if that is meant, add {} to the "
+        "rounding",
+        fmt::join(causes, " and "), fmt::join(finding.rounding, ","));
+    return finding;
+  }
+
+  const data::Fixture* fixture_;
+  Parameters parameters_;
+  std::vector<Arrays> ours_;
+  std::optional<Rounding> rounding_;
+  std::deque<std::pair<Rounding, Answer>> answers_;
+  std::vector<NearTie> near_ties_;
+};
+
+std::optional<Rounding> rounding_for(const data::Fixture& fixture, const AssessOptions& options) {
+  if (options.bitwise && options.rounding) {
+    internal::refuse("a bitwise comparison allows no rounding; ask for one of the two");
+  }
+  if (options.rounding) return options.rounding;
+  if (!fixture.arithmetic.empty() && fixture.arithmetic != kPortableArithmetic) {
+    internal::refuse("its arithmetic is {}, and this twinrank has only '{}'; upgrade twinrank",
+                     internal::in_quotes(fixture.arithmetic), kPortableArithmetic);
+  }
+  if (options.bitwise || !fixture.arithmetic.empty()) return std::nullopt;
+  return Rounding::production();
+}
+
+}  // namespace
+
+Assessment assess(const data::Fixture& fixture, const Backend& backend,
+                  const AssessOptions& options) {
+  const Algorithm& algorithm = find_algorithm(fixture.algorithm);
+  const std::set<std::string> stored = tensor_names(fixture.outputs);
+  if (stored.empty()) {
+    internal::refuse(
+        "it has no outputs to validate; import yours with it, or add twinrank's with `twinrank run "
+        "FILE -o FILE`");
+  }
+  Assessment assessment{.rounding = rounding_for(fixture, options)};
+  std::vector<Arrays> ours = backend.run(algorithm, fixture.problem).outputs;
+  require_like_outputs(fixture, ours);
+  for (const std::string& name : tensor_names(ours)) {
+    if (!stored.contains(name)) assessment.skipped.push_back(name);
+  }
+  Assessor assessor(fixture, std::move(ours), assessment.rounding);
+  for (const std::string& name : stored) {
+    assessment.outputs.push_back(assessor.assess(name));
+    assessment.verdict = std::max(assessment.verdict, assessment.outputs.back().verdict);
+  }
+  assessment.near_ties = assessor.near_ties();
+  return assessment;
+}
+
+void check_outputs(const data::Fixture& fixture, const Backend& backend) {
+  const Algorithm& algorithm = find_algorithm(fixture.algorithm);
+  if (fixture.outputs.empty()) {
+    check_problem(algorithm, fixture.problem);
+  } else {
+    require_like_outputs(fixture, backend.run(algorithm, fixture.problem).outputs);
+  }
+}
+
+std::string_view to_string(Verdict verdict) {
+  constexpr std::array kNames = {"identical", "within rounding", "wrong"};
+  return kNames.at(static_cast<std::size_t>(verdict));
+}
+
+std::string_view to_string(Finding::Kind kind) {
+  constexpr std::array kNames = {"non-finite", "missing",          "scaled",       "misplaced",
+                                 "repeated",   "shard boundaries", "low precision"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+std::string to_string(const Location& location) {
+  return fmt::format("rank {} [{}]", location.rank, fmt::join(location.index, ", "));
+}
+
+}  // namespace twinrank::validate

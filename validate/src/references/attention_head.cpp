@@ -1,0 +1,187 @@
+#include "references/attention_head.h"
+
+#include <mutex>
+
+#include "twinrank/core/internal/memory.h"
+
+namespace twinrank::validate::references {
+namespace {
+
+/// Queries that are taken together, and the keys that any of them sees.
+struct Band {
+  std::int64_t first = 0;
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+  bool causal = false;
+
+  std::int64_t keys_seen_by(std::int64_t query) const { return causal ? first + query + 1 : keys; }
+};
+
+template <typename Visit>
+void for_each_band(const Head& head, const AttentionRules& rules, const Visit& visit) {
+  constexpr std::int64_t kBandQueries = 64;
+  const std::int64_t tokens = head.q.rows;
+  in_parallel(internal::divide_up(tokens, kBandQueries), [&](std::int64_t index) {
+    const std::int64_t first = index * kBandQueries;
+    const std::int64_t queries = std::min(kBandQueries, tokens - first);
+    visit(Band{first, queries, rules.causal ? first + queries : tokens, rules.causal});
+  });
+}
+
+/// Each of the band's rows of `by_query` times each row of `by_key`. Where scores are rounded, so
+/// are a scaled operand, this product, and its scaling.
+Matrix pairs_of(const Matrix& by_query, const Matrix& by_key, const Band& band,
+                const Precision& precision) {
+  return product(by_query.some_rows(band.first, band.queries),
+                 by_key.some_rows(0, band.keys).transposed(),
+                 precision.dot(by_key.columns, precision.at(Rounding::Place::scores) * 4));
+}
+
+/// P, as exact code would have it from scores with these errors.
+Matrix probabilities_of(const Matrix& products, const Matrix& softmax_lse, const Band& band,
+                        const AttentionRules& rules) {
+  const Roundoff float32 = Roundoff::of(DType::float32);
+  return products.map([&](Noisy pair, std::int64_t query, std::int64_t key) {
+    if (key >= band.keys_seen_by(query)) return Noisy{};
+    const double lse = softmax_lse.values[band.first + query];
+    const Noisy score = pair * Noisy{rules.scale};
+    const double p = std::exp(score.value - lse);
+    return float32({p, square(p) * (score.variance + float32.variance_at(lse))});
+  });
+}
+
+double log_sum_exp(const Matrix& products, std::int64_t query, std::int64_t keys, double scale) {
+  double largest = -HUGE_VAL;
+  for (std::int64_t key = 0; key < keys; ++key) {
+    largest = std::max(largest, scale * products(query, key).value);
+  }
+  double sum = 0;
+  for (std::int64_t key = 0; key < keys; ++key) {
+    sum += std::exp((scale * products(query, key).value) - largest);
+  }
+  return largest + std::log(sum);
+}
+
+/// Of the sum of a row of P, which is also that of its logarithm.
+double row_sum_variance(const Matrix& p, std::int64_t query, const Precision& precision) {
+  Sum sum;
+  for (std::int64_t key = 0; key < p.columns; ++key) sum.add(p(query, key));
+  return sum.result(precision.dot(p.columns)).variance;
+}
+
+/// A merge in the narrow type takes a difference, a product and a sum.
+Roundoff ring_merges(const AttentionRules& rules) {
+  return rules.precision.at(Rounding::Place::merges) * (2 * static_cast<double>(rules.ring_size));
+}
+
+/// How often PyTorch's kernel for the CPU rounds a sum over that many queries, at most. Its tiles
+/// have 32 to 256 of them, and 512 keys.
+double query_tiles(std::int64_t tokens) {
+  return static_cast<double>(std::max(std::min<std::int64_t>(internal::divide_up(tokens, 32), 12),
+                                      internal::divide_up(tokens, 256)));
+}
+
+SumError gradient_error(std::int64_t terms, double tiles, const AttentionRules& rules) {
+  const Precision& precision = rules.precision;
+  // The last tile's rounding is the result's own.
+  return precision.dot(terms, precision.at(Rounding::Place::blocks) + ring_merges(rules) +
+                                  (precision.at(Rounding::Place::tiles) * (tiles - 1)));
+}
+
+/// rowsum(dout * out), which a query subtracts from all its dP.
+Noisy delta_of(const Matrix& dout, const Matrix& out, std::int64_t query,
+               const Precision& precision) {
+  Sum sum;
+  for (std::int64_t d = 0; d < out.columns; ++d) sum.add(dout(query, d) * out(query, d));
+  return sum.result(precision.dot(out.columns, precision.at(Rounding::Place::scores) * 2));
+}
+
+}  // namespace
+
+HeadResults attend(const Head& head, const AttentionRules& rules) {
+  const Precision& precision = rules.precision;
+  const SumError over_keys =
+      precision.dot(head.k.rows, precision.at(Rounding::Place::blocks) + ring_merges(rules));
+  HeadResults results{Matrix(head.q.rows, head.v.columns), Matrix(head.q.rows, 1)};
+  Matrix& lse = results.softmax_lse;
+  for_each_band(head, rules, [&](const Band& band) {
+    const Matrix products = pairs_of(head.q, head.k, band, precision);
+    for (std::int64_t query = 0; query < band.queries; ++query) {
+      lse.values[band.first + query] =
+          log_sum_exp(products, query, band.keys_seen_by(query), rules.scale);
+    }
+    const Matrix p = probabilities_of(products, lse, band, rules);
+    for (std::int64_t query = 0, row = band.first; query < band.queries; ++query, ++row) {
+      const Roundoff merges =
+          (Roundoff::of(DType::float32) * static_cast<double>(rules.ring_size)) +
+          ring_merges(rules) + precision.at(Rounding::Place::scores);
+      lse.variances[row] =
+          row_sum_variance(p, query, precision) + merges.variance_at(1 + std::abs(lse.values[row]));
+    }
+    const Matrix out = product(p.rounded(precision.at(Rounding::Place::probabilities)),
+                               head.v.some_rows(0, band.keys), over_keys);
+    results.out.add_to_rows(band.first, out.map([&](Noisy x, std::int64_t query, auto) {
+      return x * Noisy{1, lse.variances[band.first + query]};
+    }));
+  });
+  return results;
+}
+
+HeadGradients attend_backward(const Head& head, const HeadResults& forward, const Matrix& dout,
+                              const AttentionRules& rules) {
+  const Precision& precision = rules.precision;
+  const std::int64_t tokens = head.q.rows;
+  const auto group = static_cast<double>(rules.heads_per_kv_head);
+  const SumError over_keys =
+      gradient_error(tokens, static_cast<double>(internal::divide_up(tokens, 512)), rules);
+  const SumError over_queries =
+      gradient_error(tokens * rules.heads_per_kv_head, group * query_tiles(tokens), rules);
+  // dS may underflow before its scaling or after.
+  Roundoff stored = precision.at(Rounding::Place::probabilities);
+  stored.underflow *= std::max(1.0, square(rules.scale));
+
+  const Matrix none(tokens, head.q.columns);
+  HeadGradients grads{none, none, none};
+  std::mutex adding;
+  for_each_band(head, rules, [&](const Band& band) {
+    const Matrix p = probabilities_of(pairs_of(head.q, head.k, band, precision),
+                                      forward.softmax_lse, band, rules)
+                         .rounded(stored);
+    const Matrix delta = Matrix::from(band.queries, 1, [&](std::int64_t query, auto) {
+      return delta_of(dout, forward.out, band.first + query, precision);
+    });
+    const Matrix ds =
+        pairs_of(dout, head.v, band, precision).map([&](Noisy dp, auto query, auto key) {
+          if (key >= band.keys_seen_by(query)) return Noisy{};
+          return stored(p(query, key) * (dp - Noisy{delta.values[query]}) * Noisy{rules.scale});
+        });
+    // The errors of a query's delta and lse are common to all its keys, so they come in after the
+    // sum over keys, and before those over queries.
+    const auto with_query_errors = [&](Noisy x, std::int64_t query, double per_delta) {
+      return (x * Noisy{1, forward.softmax_lse.variances[band.first + query]}) +
+             Noisy{0, square(rules.scale * per_delta) * delta.variances[query]};
+    };
+    const Matrix k = head.k.some_rows(0, band.keys);
+    const Matrix mean_key = partial_product(p, k, {});
+    const Matrix dq = product(ds, k, over_keys).map([&](Noisy x, auto query, auto d) {
+      return with_query_errors(x, query, mean_key(query, d).value);
+    });
+    const Matrix ds_by_key = Matrix::from(band.keys, band.queries, [&](auto key, auto query) {
+      return with_query_errors(ds(query, key), query, p(query, key).value);
+    });
+    const Matrix p_by_key = Matrix::from(band.keys, band.queries, [&](auto key, auto query) {
+      return with_query_errors(p(query, key), query, 0);
+    });
+    const Matrix dk =
+        partial_product(ds_by_key, head.q.some_rows(band.first, band.queries), over_queries);
+    const Matrix dv =
+        partial_product(p_by_key, dout.some_rows(band.first, band.queries), over_queries);
+    const std::scoped_lock lock(adding);
+    grads.dq.add_to_rows(band.first, dq);
+    grads.dk.add_to_rows(0, dk);
+    grads.dv.add_to_rows(0, dv);
+  });
+  return {grads.dq, finish_sums(grads.dk, over_queries), finish_sums(grads.dv, over_queries)};
+}
+
+}  // namespace twinrank::validate::references
