@@ -1,3 +1,19 @@
+# What the command and the Python package both print.
+add_library(twinrank_reports STATIC
+  reports/error_map_figure.cpp
+  reports/markup.cpp
+  reports/prediction_report.cpp
+  reports/report.cpp
+  reports/report_parts.cpp
+  reports/validation_html.cpp
+  reports/validation_junit.cpp
+  reports/validation_report.cpp)
+target_include_directories(twinrank_reports PUBLIC .)
+target_compile_definitions(twinrank_reports PUBLIC TWINRANK_VERSION="${PROJECT_VERSION}")
+# Apps only read flags and print, and their libraries' headers are slow to optimise.
+target_compile_options(twinrank_reports PUBLIC ${TWINRANK_QUICK_TO_COMPILE})
+target_link_libraries(twinrank_reports PUBLIC twinrank::validate nlohmann_json::nlohmann_json)
+
 add_executable(twinrank
   cli/accuracy.cpp
   cli/arguments.cpp
@@ -11,19 +27,14 @@ add_executable(twinrank
   cli/generate.cpp
   cli/list.cpp
   cli/main.cpp
-  cli/prediction_report.cpp
-  cli/report_parts.cpp
   cli/run.cpp
   cli/timing_files.cpp
   cli/validate.cpp)
-target_compile_definitions(twinrank PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
-# The command only reads flags and prints, and its libraries' headers are slow to optimise.
-target_compile_options(twinrank PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
-target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::cuda twinrank::data twinrank::validate
-                      Boost::program_options nlohmann_json::nlohmann_json)
+target_link_libraries(twinrank PRIVATE twinrank_reports twinrank::simulate twinrank::cuda
+                      Boost::program_options)
 
 if(TWINRANK_BUILD_BENCHMARKS)
-  add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/gemm.cpp
+  add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/comparing.cpp benchmarks/gemm.cpp
                  benchmarks/movement.cpp benchmarks/estimates.cpp)
   target_compile_definitions(twinrank-bench PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
   target_link_libraries(twinrank-bench PRIVATE twinrank::simulate twinrank::data
@@ -57,4 +68,10 @@ if(TWINRANK_BUILD_TESTS)
   add_executable(ring-matmul examples/ring_matmul.cpp)
   target_link_libraries(ring-matmul PRIVATE twinrank::simulate twinrank::validate)
   add_test(NAME apps.Example.RingMatmul COMMAND ring-matmul)
+endif()
+
+if(TWINRANK_PYTHON)
+  add_subdirectory(python)
+else()
+  twinrank_skipped_test(python.All "TWINRANK_PYTHON is OFF")
 endif()

@@ -37,6 +37,7 @@ target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
 
 twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/assess_test.cpp
+  tests/compare_files_test.cpp
   tests/compare_test.cpp
   tests/stored_fixtures_test.cpp
   tests/sweep_test.cpp)

@@ -2,12 +2,12 @@
 #include <set>
 
 #include "common_flags.h"
-#include "report_parts.h"
+#include "reports/report_parts.h"
 #include "timing_files.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/simulate/calibration.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 enum class LeftOut : std::uint8_t { site, ranks, fifth };
@@ -117,4 +117,4 @@ Command accuracy_command() {
           accuracy};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

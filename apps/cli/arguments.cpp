@@ -9,7 +9,7 @@
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/units.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 namespace po = boost::program_options;
@@ -128,4 +128,4 @@ std::string flag_help(std::span<const Flag> flags) {
   return help.str();
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -9,7 +9,7 @@
 
 #include "twinrank/core/array.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 
 struct Flag {
   /// "output,o" has a one-letter form too.
@@ -46,4 +46,4 @@ class Arguments {
 
 std::string flag_help(std::span<const Flag> flags);
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

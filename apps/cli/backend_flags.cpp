@@ -8,7 +8,7 @@
 #include "twinrank/cuda/backend.h"
 #include "twinrank/simulate/backend.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 using internal::refuse;
@@ -48,7 +48,8 @@ ChosenBackend simulator_from(const Arguments& arguments, const TimesWanted& want
               .threads = count_from(arguments, "threads", 0, simulate::kMaxThreads).value_or(0),
               .simd_target = arguments.text("simd").value_or(""),
               .schedule_seed = schedule_seed_from(arguments),
-              .cluster = wanted.cluster})};
+              .cluster = wanted.cluster,
+              .digests = arguments.has("digests")})};
 }
 
 std::optional<cuda::Rendezvous> rendezvous_from(const Arguments& arguments) {
@@ -71,7 +72,8 @@ ChosenBackend gpus_from(const Arguments& arguments, const TimesWanted& wanted) {
       .timed_runs = count_from(arguments, "timed-runs", 0).value_or(wanted.measured ? 1 : 0),
       .nccl_path = arguments.text("nccl").value_or(""),
       .rendezvous = rendezvous_from(arguments),
-      .schedule_seed = schedule_seed_from(arguments)};
+      .schedule_seed = schedule_seed_from(arguments),
+      .digests = arguments.has("digests")};
   options.timeout = arguments.duration("timeout").value_or(options.timeout);
   auto backend = std::make_unique<cuda::Backend>(options);
   const bool is_first = backend->process() == 0;
@@ -95,4 +97,4 @@ ChosenBackend backend_from(const Arguments& arguments, const TimesWanted& wanted
   return simulator_from(arguments, wanted);
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -11,7 +11,7 @@
 #include "twinrank/core/backend.h"
 #include "twinrank/core/cluster.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 
 /// `flags`, and then those that `backend_from` reads.
 std::vector<Flag> with_backend_flags(std::vector<Flag> flags);
@@ -37,4 +37,4 @@ ChosenBackend backend_from(const Arguments& arguments, const TimesWanted& wanted
 /// another failed, so its status is always `fine`.
 inline Report silence() { return {.json = nullptr}; }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

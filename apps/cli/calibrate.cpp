@@ -3,14 +3,14 @@
 #include <set>
 
 #include "common_flags.h"
-#include "report_parts.h"
+#include "reports/report_parts.h"
 #include "timing_files.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/simulate/calibration.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 /// The target comes first. A file's timings are all taken as its own, unless the file names several
@@ -132,4 +132,4 @@ Command calibrate_command() {
           calibrate_cluster};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

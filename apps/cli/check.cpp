@@ -4,11 +4,11 @@
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
-#include "report_parts.h"
+#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/validate/sweep.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 void add_failure(const validate::SweepFailure& failure, const std::filesystem::path& folder,
@@ -73,4 +73,4 @@ Command check_command() {
           check};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

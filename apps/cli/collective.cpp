@@ -2,11 +2,11 @@
 
 #include "command.h"
 #include "common_flags.h"
-#include "report_parts.h"
+#include "reports/report_parts.h"
 #include "twinrank/core/internal/units.h"
 #include "twinrank/simulate/calibration.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 using internal::refuse;
@@ -120,4 +120,4 @@ Command collective_command() {
           sweep_collective};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

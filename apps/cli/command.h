@@ -1,30 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
 #include "arguments.h"
+#include "reports/report.h"
 
-namespace twinrank::cli {
-
-using Json = nlohmann::ordered_json;
-
-enum class ExitStatus : std::uint8_t {
-  fine = 0,
-  differs_or_faulty = 1,
-  bad_input = 2,
-  machine_lacks = 3
-};
-
-/// A command's result, for people and for scripts. One of the two is printed.
-struct Report {
-  std::string text;
-  /// Null prints nothing.
-  Json json = Json::object();
-  ExitStatus status = ExitStatus::fine;
-};
+namespace twinrank::apps {
 
 struct Command {
   const char* name;
@@ -49,4 +32,4 @@ Command collective_command();
 Command calibrate_command();
 Command accuracy_command();
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -4,7 +4,7 @@
 
 #include "twinrank/data/clusters.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 using internal::in_quotes;
@@ -44,6 +44,4 @@ Workload workload_from(const Arguments& arguments, const Algorithm& algorithm) {
   return make_workload(algorithm, world_size, settings_from(arguments));
 }
 
-std::string producer() { return "twinrank " TWINRANK_VERSION; }
-
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -9,7 +9,7 @@
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/format.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 
 constexpr Flag kWorldFlag{"world", "N", "number of ranks"};
 constexpr Flag kSetFlag{"set", "K=V...",
@@ -28,7 +28,4 @@ int world_size_from(const Arguments& arguments);
 /// From --world and --set.
 Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
 
-/// What fixtures that we write give as their producer.
-std::string producer();
-
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

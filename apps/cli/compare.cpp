@@ -1,72 +1,70 @@
-#include <algorithm>
-
 #include "command.h"
-#include "common_flags.h"
-#include "report_parts.h"
-#include "twinrank/core/catalogue.h"
-#include "twinrank/data/fixture.h"
+#include "reports/report_parts.h"
+#include "twinrank/validate/compare_files.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
-/// Its algorithm, world size and parameters, with the defaults filled in where they are known.
-Named<std::string> settings_of(const std::string& path, const data::Fixture& fixture) {
-  Parameters parameters = fixture.problem.parameters;
-  const auto known = std::ranges::find(catalogue(), fixture.algorithm, &Algorithm::name);
-  if (known != catalogue().end()) {
-    parameters = internal::placed(path, [&] { return resolve(known->parameters, parameters); });
-  }
-  Named<std::string> settings{{"algorithm", internal::in_quotes(fixture.algorithm)},
-                              {"world_size", std::to_string(fixture.problem.world_size())}};
-  for (const auto& [name, value] : parameters.values()) {
-    settings.emplace("parameter " + internal::in_quotes(name), to_string(value));
-  }
-  return settings;
-}
+using Paths = std::span<const std::string>;
 
-Report settings_report(Named<std::string> left, Named<std::string> right,
-                       std::span<const std::string> paths) {
-  for (const auto& [name, value] : left) right.try_emplace(name, "absent");
+Report settings_report(std::span<const validate::SettingDifference> settings, Paths paths) {
   Report report{.json = Json::array()};
-  for (const auto& [name, value] : right) {
-    const std::string& other = left.try_emplace(name, "absent").first->second;
-    if (other == value) continue;
+  for (const auto& [name, left, right] : settings) {
     report.text +=
-        fmt::format("  {} is {} in {} and {} in {}\n", name, other, paths[0], value, paths[1]);
-    report.json.push_back({{"name", name}, {"left_value", other}, {"right_value", value}});
+        fmt::format("  {} is {} in {} and {} in {}\n", name, left, paths[0], right, paths[1]);
+    report.json.push_back({{"name", name}, {"left_value", left}, {"right_value", right}});
   }
   return report;
 }
 
-std::size_t tensor_count(const std::vector<Arrays>& ranks) {
-  std::size_t count = 0;
-  for (const Arrays& arrays : ranks) count += arrays.size();
-  return count;
+Report operation_report(const validate::OperationDifference& operation, Paths paths) {
+  const auto shown = [](const std::string& label) {
+    return label.empty() ? "absent" : internal::in_quotes(label);
+  };
+  const std::string which = operation.left_label == operation.right_label
+                                ? shown(operation.left_label)
+                                : fmt::format("{} in {} and {} in {}", shown(operation.left_label),
+                                              paths[0], shown(operation.right_label), paths[1]);
+  return {fmt::format("The first operation that differs is number {} on rank {}: {}\n",
+                      operation.number, operation.rank, which),
+          {{"rank", operation.rank},
+           {"number", operation.number},
+           {"left_label", operation.left_label},
+           {"right_label", operation.right_label}}};
+}
+
+std::string identical_text(const validate::FileComparison& comparison) {
+  return fmt::format("identical: {} and {} on {}{}\n", counted(comparison.input_count, "input"),
+                     counted(comparison.output_count, "output"),
+                     counted(comparison.world_size, "rank"),
+                     comparison.operation_count == 0
+                         ? ""
+                         : ", and " + counted(comparison.operation_count, "operation"));
 }
 
 Report compare(const Arguments& arguments) {
-  const std::vector<std::string>& paths = arguments.operands();
-  const data::Fixture left = data::read_fixture(paths[0], {.exact = false});
-  const data::Fixture right = data::read_fixture(paths[1], {.exact = false});
-
-  Report report{.json = {{"left", paths[0]}, {"right", paths[1]}, {"identical", true}}};
+  const Paths paths = arguments.operands();
+  const validate::FileComparison comparison = validate::compare_files(paths[0], paths[1]);
+  const bool identical = comparison.identical();
+  Report report{identical ? identical_text(comparison) : "",
+                {{"left", paths[0]},
+                 {"right", paths[1]},
+                 {"identical", identical},
+                 {"operations_compared", comparison.operation_count},
+                 {"first_operation", nullptr}},
+                identical ? ExitStatus::fine : ExitStatus::differs_or_faulty};
   const auto add = [&](const char* part, const Report& differences) {
     report.json[part] = differences.json;
-    if (differences.json.empty()) return;
-    report.text += fmt::format("The {} differ:\n{}", part, differences.text);
-    report.json["identical"] = false;
-    report.status = ExitStatus::differs_or_faulty;
+    if (!differences.json.empty())
+      report.text += fmt::format("The {} differ:\n{}", part, differences.text);
   };
-  add("settings",
-      settings_report(settings_of(paths[0], left), settings_of(paths[1], right), paths));
-  add("inputs", differences_report(validate::compare(left.problem.inputs, right.problem.inputs),
-                                   paths[0], paths[1]));
-  add("outputs",
-      differences_report(validate::compare(left.outputs, right.outputs), paths[0], paths[1]));
-  if (report.status == ExitStatus::fine) {
-    report.text = fmt::format(
-        "identical: {} and {} on {}\n", counted(tensor_count(left.problem.inputs), "input"),
-        counted(tensor_count(left.outputs), "output"), counted(left.problem.world_size(), "rank"));
+  add("settings", settings_report(comparison.settings, paths));
+  add("inputs", differences_report(comparison.inputs, paths[0], paths[1]));
+  add("outputs", differences_report(comparison.outputs, paths[0], paths[1]));
+  if (comparison.first_operation) {
+    const Report operation = operation_report(*comparison.first_operation, paths);
+    report.text += operation.text;
+    report.json["first_operation"] = operation.json;
   }
   return report;
 }
@@ -74,10 +72,11 @@ Report compare(const Arguments& arguments) {
 }  // namespace
 
 Command compare_command() {
-  return {"compare",   "Compare two fixtures' parameters, inputs and outputs, bit for bit",
-          "A.h5 B.h5", "ring-out.h5 ring-elsewhere.h5",
-          2,           2,
-          {},          compare};
+  return {
+      "compare",   "Compare two fixtures bit for bit, and name the first operation that differs",
+      "A.h5 B.h5", "ring-out.h5 ring-elsewhere.h5",
+      2,           2,
+      {},          compare};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

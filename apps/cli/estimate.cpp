@@ -1,14 +1,14 @@
 #include "command.h"
 #include "common_flags.h"
-#include "prediction_report.h"
-#include "report_parts.h"
+#include "reports/prediction_report.h"
+#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/data/timings.h"
 #include "twinrank/simulate/backend.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 simulate::EstimateOptions estimate_options(const Arguments& arguments) {
@@ -89,4 +89,4 @@ Command estimate_command() {
           estimate};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -1,11 +1,11 @@
 #include "command.h"
 #include "common_flags.h"
-#include "report_parts.h"
+#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/simulate/backend.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 Report generate_fixture(const Arguments& arguments) {
@@ -40,4 +40,4 @@ Command generate_command() {
           generate_fixture};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -1,14 +1,15 @@
 #include <fmt/ranges.h>
 
 #include "command.h"
-#include "report_parts.h"
+#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/validate/rounding.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 Report options_report(std::span<const Option> options) {
@@ -29,11 +30,15 @@ Report options_report(std::span<const Option> options) {
 Report algorithm_report(const Algorithm& algorithm) {
   const Report parameters = options_report(algorithm.parameters);
   const Report sizes = options_report(algorithm.sizes);
-  return {fmt::format("{}\n{}\n\nParameters, in a fixture or with --set:\n{}\nSizes, for generate "
+  return {fmt::format("{}\n{}\n\nInputs: {}\nOutputs: {}\n\nParameters, in a fixture or with "
+                      "--set:\n{}\nSizes, for generate "
                       "and estimate, with --set:\n{}",
-                      algorithm.name, algorithm.summary, parameters.text, sizes.text),
+                      algorithm.name, algorithm.summary, fmt::join(algorithm.inputs, ", "),
+                      fmt::join(algorithm.outputs, ", "), parameters.text, sizes.text),
           {{"name", algorithm.name},
            {"summary", algorithm.summary},
+           {"inputs", algorithm.inputs},
+           {"outputs", algorithm.outputs},
            {"parameters", parameters.json},
            {"sizes", sizes.json}}};
 }
@@ -64,6 +69,19 @@ Report cluster_report(Cluster cluster) {
   return report;
 }
 
+Report rounding_report() {
+  Report report{
+      "Places of rounding, for `validate --rounding`. `default` stands for those with a star, and\n"
+      "`none` for code that rounds only its results.\n\n"};
+  for (const validate::RoundingPlace& place : validate::rounding_places()) {
+    report.text +=
+        fmt::format("{} {:15}{}\n", place.in_production ? '*' : ' ', place.name, place.meaning);
+    report.json["rounding"].push_back(
+        {{"name", place.name}, {"meaning", place.meaning}, {"default", place.in_production}});
+  }
+  return report;
+}
+
 Report overview() {
   Report report{"Algorithms (`twinrank list ALGORITHM` shows their parameters and sizes):\n"};
   for (const Algorithm& algorithm : catalogue()) {
@@ -85,6 +103,7 @@ Report overview() {
 Report list(const Arguments& arguments) {
   if (arguments.operands().empty()) return overview();
   const std::string& name = arguments.operands().front();
+  if (name == "rounding") return rounding_report();
   const bool is_cluster = name.ends_with(".toml") ||
                           std::ranges::count(data::cluster_presets(), name, &Cluster::name) > 0;
   return is_cluster ? cluster_report(data::load_cluster(name))
@@ -96,7 +115,7 @@ Report list(const Arguments& arguments) {
 Command list_command() {
   return {"list",
           "Show the algorithms and clusters, or one's details",
-          "[ALGORITHM | CLUSTER]",
+          "[ALGORITHM | CLUSTER | rounding]",
           "moe",
           0,
           1,
@@ -104,4 +123,4 @@ Command list_command() {
           list};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

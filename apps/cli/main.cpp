@@ -6,7 +6,7 @@
 #include "command.h"
 #include "common_flags.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 using internal::in_quotes;
@@ -100,10 +100,9 @@ Report report_for(const std::vector<std::string>& words) {
 
 ExitStatus run_and_print(const std::vector<std::string>& words) {
   const Report report = report_for(words);
-  const std::string output =
-      std::ranges::count(words, "--json") > 0 && !report.json.is_null()
-          ? report.json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
-          : report.text;
+  const std::string output = std::ranges::count(words, "--json") > 0 && !report.json.is_null()
+                                 ? json_text(report.json, 2) + "\n"
+                                 : report.text;
   if (std::fwrite(output.data(), 1, output.size(), stdout) != output.size() ||
       std::fflush(stdout) != 0) {
     return failure(ExitStatus::machine_lacks, "cannot write to standard output; is the disk full?")
@@ -113,13 +112,13 @@ ExitStatus run_and_print(const std::vector<std::string>& words) {
 }
 
 }  // namespace
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps
 
 int main(int argc, char** argv) try {
   // A write past `ulimit -f` then fails like any other, and its temporary file is removed.
   std::signal(SIGXFSZ, SIG_IGN);
-  return static_cast<int>(twinrank::cli::run_and_print({argv + 1, argv + argc}));
+  return static_cast<int>(twinrank::apps::run_and_print({argv + 1, argv + argc}));
 } catch (...) {
   // Even the report of an error could not be written.
-  return static_cast<int>(twinrank::cli::ExitStatus::machine_lacks);
+  return static_cast<int>(twinrank::apps::ExitStatus::machine_lacks);
 }

@@ -7,14 +7,14 @@
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
-#include "prediction_report.h"
-#include "report_parts.h"
+#include "reports/prediction_report.h"
+#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/simulate/backend.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 void check_arithmetic(const Arguments& arguments) {
@@ -32,11 +32,12 @@ void add_outputs(const std::vector<Arrays>& outputs, Report& report) {
   report.json.update({{"arithmetic", kPortableArithmetic}, {"outputs", names}, {"digest", digest}});
 }
 
-void write_outputs(const std::string& path, data::Fixture fixture, std::vector<Arrays> outputs,
+void write_outputs(const std::string& path, data::Fixture fixture, Results& results,
                    Report& report) {
   fixture.producer = producer();
   fixture.arithmetic = kPortableArithmetic;
-  fixture.outputs = std::move(outputs);
+  fixture.outputs = std::exchange(results.outputs, {});
+  fixture.operations = std::exchange(results.operations, {});
   data::write_fixture(path, fixture);
   report.text += fmt::format("  wrote        {}\n", path);
   report.json["output"] = path;
@@ -74,6 +75,7 @@ Report run(const Arguments& arguments) {
     internal::refuse("--cluster predicts a timed run, and --timed-runs is 0; use 1 or more");
   }
   check_arithmetic(arguments);
+  if (arguments.has("digests")) arguments.required("output", "out.h5");
   ChosenBackend chosen = backend_from(arguments, {cluster, /*measured=*/true});
   if (output && chosen.reports) data::require_writable(*output);
 
@@ -96,8 +98,7 @@ Report run(const Arguments& arguments) {
           ? fmt::format("  simulated in {} on this machine\n", duration_text(elapsed))
           : fmt::format("  took         {}, with set-up and copies\n", duration_text(elapsed));
   report.json.update({{"backend", chosen.name}, {"elapsed_us", elapsed.count() * 1e6}});
-  if (output)
-    write_outputs(*output, std::move(fixture), std::exchange(results.outputs, {}), report);
+  if (output) write_outputs(*output, std::move(fixture), results, report);
   add_times(algorithm, std::move(results), cluster, report);
   return report;
 }
@@ -114,10 +115,11 @@ Command run_command() {
           with_backend_flags(
               {{"output,o", "OUT.h5", "write the inputs and outputs there; it may be F.h5"},
                kClusterFlag,
+               {"digests", nullptr, "also write a digest of every operation, for `compare`"},
                {"arithmetic", "NAME", "the order of arithmetic: portable"},
                {"timed-runs", "N",
                 "cuda: runs after the first, of which the fastest is reported; the default is 1"}}),
           run};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -8,7 +8,7 @@
 #include "common_flags.h"
 #include "twinrank/simulate/calibration.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 /// What rows that belong together share, and what tells them apart.
@@ -162,4 +162,4 @@ Report errors_report(const std::vector<Compared>& rows, bool lists_rows) {
   return report;
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

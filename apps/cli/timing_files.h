@@ -9,7 +9,7 @@
 #include "twinrank/core/cluster.h"
 #include "twinrank/data/timings.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 
 /// `flags`, and then those for what a log does not state.
 std::vector<Flag> with_log_flags(std::vector<Flag> flags);
@@ -38,4 +38,4 @@ struct Compared {
 /// `rows` too, in order.
 Report errors_report(const std::vector<Compared>& rows, bool lists_rows);
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -1,69 +1,100 @@
 #include <fmt/ranges.h>
 
+#include <filesystem>
 #include <limits>
 
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
-#include "report_parts.h"
-#include "twinrank/validate/recompute.h"
+#include "reports/validation_report.h"
+#include "twinrank/data/text_file.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
-Report validate_file(const std::string& path, const Backend& backend) {
-  const data::Fixture fixture = data::read_fixture(path, {.exact = false});
-  const validate::Verdict verdict =
-      internal::placed(path, [&] { return validate::recompute(fixture, backend); });
-  const bool identical = verdict.differences.empty();
-  const Report differences = differences_report(verdict.differences, "the file", "twinrank");
-
-  Report report{
-      fmt::format("{}: {} ({} on {}: {})\n{}", path, identical ? "identical" : "DIFFERENT",
-                  fixture.algorithm, counted(fixture.problem.world_size(), "rank"),
-                  fmt::join(verdict.checked, ", "), differences.text),
-      {{"file", path},
-       {"algorithm", fixture.algorithm},
-       {"identical", identical},
-       {"checked", verdict.checked},
-       {"skipped", verdict.skipped},
-       {"differences", differences.json}},
-      identical ? ExitStatus::fine : ExitStatus::differs_or_faulty};
-  if (!verdict.skipped.empty()) {
-    report.text += fmt::format("  skipped, as the file does not store them: {}\n",
-                               fmt::join(verdict.skipped, ", "));
+validate::AssessOptions assess_options(const Arguments& arguments) {
+  validate::AssessOptions options{.bitwise = arguments.has("bitwise")};
+  if (const auto list = arguments.text("rounding")) {
+    if (options.bitwise) internal::refuse("--bitwise allows no --rounding; leave one out");
+    options.rounding =
+        internal::placed("--rounding", [&] { return validate::Rounding::parse(*list); });
   }
-  if (!identical && fixture.arithmetic.empty()) {
-    report.text +=
-        "  Other code computed these outputs, so the difference may be no more than rounding.\n";
+  return options;
+}
+
+void require_report_path(const Arguments& arguments, const char* flag) {
+  const std::optional<std::string> path = arguments.text(flag);
+  if (!path) return;
+  for (const std::string& fixture : arguments.operands()) {
+    if (std::error_code absent; std::filesystem::equivalent(*path, fixture, absent)) {
+      internal::refuse("--{} would write a report over the fixture {}; name another file", flag,
+                       fixture);
+    }
+  }
+  data::require_writable(*path);
+}
+
+Validation validate_file(const std::string& path, const Backend& backend,
+                         const validate::AssessOptions& options) {
+  const data::Fixture fixture = data::read_fixture(path, {.exact = false});
+  return {path, fixture.algorithm, fixture.problem.world_size(),
+          internal::placed(path, [&] { return validate::assess(fixture, backend, options); })};
+}
+
+Report joint_report(std::span<const Validation> validations) {
+  auto verdict = validate::Verdict::identical;
+  for (const Validation& each : validations) verdict = std::max(verdict, each.assessment.verdict);
+  Report report{.json = {{"verdict", to_string(verdict)},
+                         {"identical", verdict == validate::Verdict::identical}}};
+  for (const Validation& validation : validations) {
+    const Report file = validation_report(validation);
+    report.text += file.text;
+    report.json["files"].push_back(file.json);
+    report.status = std::max(report.status, file.status);
   }
   return report;
 }
 
 Report validate_files(const Arguments& arguments) {
+  const validate::AssessOptions options = assess_options(arguments);
   const ChosenBackend chosen = backend_from(arguments);
-  Report report{.json = {{"identical", true}, {"files", Json::array()}}};
-  for (const std::string& path : arguments.operands()) {
-    const Report file = validate_file(path, *chosen.backend);
-    report.text += file.text;
-    report.json["files"].push_back(file.json);
-    report.status = std::max(report.status, file.status);
+  if (chosen.reports) {
+    require_report_path(arguments, "output");
+    require_report_path(arguments, "junit");
   }
-  report.json["identical"] = report.status == ExitStatus::fine;
-  return chosen.reports ? report : silence();
+  std::vector<Validation> validations;
+  for (const std::string& path : arguments.operands()) {
+    validations.push_back(validate_file(path, *chosen.backend, options));
+  }
+  if (!chosen.reports) return silence();
+
+  Report report = joint_report(validations);
+  for (const auto& [flag, render] :
+       {std::pair("output", &validation_html), {"junit", &validation_junit}}) {
+    if (const auto path = arguments.text(flag)) {
+      data::write_text(*path, render(validations));
+      report.text += fmt::format("Wrote {}\n", *path);
+      report.json[flag] = *path;
+    }
+  }
+  return report;
 }
 
 }  // namespace
 
 Command validate_command() {
   return {"validate",
-          "Recompute fixtures, and compare their stored outputs bit for bit",
-          "F.h5...",
-          "ring-out.h5",
+          "Say whether fixtures' outputs are identical, within rounding or wrong, and where",
+          "F.h5... [--bitwise | --rounding LIST] [-o REPORT.html] [--junit OUT.xml]",
+          "ring-out.h5 --rounding default,scores -o report.html",
           1,
           std::numeric_limits<std::size_t>::max(),
-          with_backend_flags({}),
+          with_backend_flags(
+              {{"bitwise", nullptr, "demand twinrank's bits; the default for twinrank's outputs"},
+               {"rounding", "LIST", "where the code rounds; `twinrank list rounding` shows where"},
+               {"output,o", "REPORT.html", "write a map of the error by rank and position"},
+               {"junit", "OUT.xml", "write a test case for each output"}}),
           validate_files};
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

@@ -1,12 +1,12 @@
-#include "prediction_report.h"
+#include "reports/prediction_report.h"
 
 #include <array>
 #include <set>
 
-#include "report_parts.h"
+#include "reports/report_parts.h"
 #include "twinrank/core/internal/format.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 using internal::byte_size;
@@ -155,9 +155,7 @@ std::string trace_text(const Prediction& prediction) {
                       {"tid", thread},
                       {"args", {{"site", step.site}}}});
   }
-  return Json{{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}.dump(
-             -1, ' ', false, Json::error_handler_t::replace) +
-         "\n";
+  return json_text({{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}) + "\n";
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

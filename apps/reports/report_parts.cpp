@@ -1,12 +1,10 @@
-#include "report_parts.h"
+#include "reports/report_parts.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "twinrank/core/internal/format.h"
-
-namespace twinrank::cli {
+namespace twinrank::apps {
 namespace {
 
 /// As `--set` takes it, but for the middle of a long list.
@@ -50,10 +48,6 @@ std::string duration_text(std::chrono::duration<double> duration) {
                          : fmt::format("{:.1f} us", seconds * 1e6);
 }
 
-std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 Report heading(std::string_view algorithm, int world_size, const Parameters& parameters) {
   Report report{
       fmt::format("{} on {}", algorithm, counted(world_size, "rank")),
@@ -91,4 +85,4 @@ Report differences_report(std::span<const validate::Difference> differences, std
   return report;
 }
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

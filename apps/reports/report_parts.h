@@ -2,23 +2,23 @@
 
 // Pieces of output that several commands share.
 
+#include <chrono>
 #include <span>
 #include <string_view>
 
-#include "command.h"
-
+#include "reports/report.h"
+#include "twinrank/core/internal/format.h"
 #include "twinrank/core/parameters.h"
 #include "twinrank/validate/compare.h"
 
-namespace twinrank::cli {
+namespace twinrank::apps {
+
+using internal::counted;
 
 Json to_json(const ParameterValue& value);
 
 /// "12.3 ms"
 std::string duration_text(std::chrono::duration<double> duration);
-
-/// "1 rank", "8 ranks"
-std::string counted(std::size_t count, std::string_view noun);
 
 /// Says which algorithm ran, on how many ranks, and with which parameters.
 Report heading(std::string_view algorithm, int world_size, const Parameters& parameters);
@@ -30,4 +30,4 @@ std::string labelled(std::string_view label, const std::vector<std::string>& tex
 Report differences_report(std::span<const validate::Difference> differences, std::string_view left,
                           std::string_view right);
 
-}  // namespace twinrank::cli
+}  // namespace twinrank::apps

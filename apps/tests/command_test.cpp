@@ -47,6 +47,40 @@ TEST_F(Command, GeneratesRunsValidatesAndCompares) {
   EXPECT_EQ(json_of("validate b.h5 a.h5", 1).at("identical"), false);
 }
 
+TEST_F(Command, ReportsAWrongOutputInEveryForm) {
+  data::Fixture fixture = data::read_fixture(TWINRANK_FIXTURES "/pytorch/ring-backward-full.h5");
+  std::swap(fixture.outputs[1].at("dk"), fixture.outputs[3].at("dk"));
+  for (Arrays& outputs : fixture.outputs) outputs.erase("dv");
+  data::write_fixture(path("<b>&\xff.h5"), fixture);
+  const std::string validate = "validate ?b*.h5 -o report.html --junit junit.xml";
+  const Outcome outcome = twinrank(validate);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out,
+              HasSubstr("misplaced: the row at rank 1 [0, 0, 0, 0] belongs at rank 3"));
+  const nlohmann::json outputs = json_of(validate, 1).at("files").at(0).at("outputs");
+  EXPECT_EQ(outputs.at(0).at("wrong_ranks"), nlohmann::json({1, 3}));
+  EXPECT_EQ(outputs.at(1).at("verdict"), "within rounding");
+
+  const std::string name = "&#60;b&#62;&#38;\uFFFD.h5";
+  EXPECT_THAT(contents_of(path("report.html")),
+              testing::AllOf(HasSubstr("1 of 2 outputs is wrong"), HasSubstr(name),
+                             HasSubstr("<title>rank 3, at 5: 32 of 32 wrong")));
+  EXPECT_THAT(contents_of(path("junit.xml")),
+              HasSubstr(name + R"(" tests="3" failures="1" errors="0" skipped="1")"));
+}
+
+TEST_F(Command, ValidatesAsStrictlyAsItIsTold) {
+  std::filesystem::copy(TWINRANK_FIXTURES "/pytorch/moe-bf16.h5", path("moe.h5"));
+  EXPECT_EQ(json_of("validate moe.h5").at("verdict"), "within rounding");
+  EXPECT_EQ(json_of("validate moe.h5 --bitwise", 1).at("verdict"), "wrong");
+  EXPECT_EQ(json_of("validate moe.h5 --rounding none", 1).at("verdict"), "wrong");
+  EXPECT_THAT(twinrank("list rounding").out, HasSubstr("* hops"));
+  expect_refusal("validate moe.h5 --rounding tf", {"--rounding", "'tf'", "tf32"});
+  expect_refusal("validate moe.h5 --rounding none --bitwise", {"leave one out"});
+  expect_refusal("validate moe.h5 -o ./moe.h5", {"over the fixture"});
+  expect_refusal("run moe.h5 --digests", {"--output is missing"});
+}
+
 TEST_F(Command, RunKeepsExactResults) {
   json_of("run '" TWINRANK_FIXTURES "/pytorch/moe-bf16.h5' -o out.h5");
   EXPECT_EQ(data::read_fixture(path("out.h5")).exact,

@@ -35,6 +35,23 @@ TEST_P(EmulatedFixture, GivesTheSimulatorsBitsWithAGpuARank) {
   EXPECT_EQ(json_of("validate sim.h5 --backend cuda", 0, emulate(ranks)).at("identical"), true);
 }
 
+TEST_F(Command, BothBackEndsGiveEveryOperationTheSameDigest) {
+  for (const char* name : {"pytorch/moe-backward", "pytorch/ring-backward-zigzag-gqa",
+                           "pytorch/jagged-weights-stagger", "pytorch/conv-packed-silu"}) {
+    json_of("run " + stored(name) + " --digests -o sim.h5");
+    json_of("run " + stored(name) + " --digests -o gpu.h5 --backend cuda", 0, emulate(2));
+    EXPECT_GT(json_of("compare sim.h5 gpu.h5").at("operations_compared"), 10) << name;
+  }
+  data::Fixture fixture = data::read_fixture(path("gpu.h5"));
+  OperationDigest& spoilt = fixture.operations.at(2).at(1);
+  spoilt.digest ^= 1;
+  data::write_fixture(path("gpu.h5"), fixture);
+  EXPECT_THAT(twinrank("compare sim.h5 gpu.h5").out,
+              HasSubstr("number 1 on rank 2: '" + spoilt.label + "'"));
+  json_of("run gpu.h5 -o gpu.h5");
+  EXPECT_EQ(json_of("compare sim.h5 gpu.h5").at("operations_compared"), 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(Stored, EmulatedFixture, testing::ValuesIn(stored_names()),
                          [](const auto& each) {
                            std::string name = each.param;

@@ -31,7 +31,8 @@ Fixture sample() {
                        {"none", std::vector<std::int64_t>{}}},
                       {every_type, {}}},
           .outputs = {{}, {{"y", floats({1}, {2})}}},
-          .exact = {{}, {{"y", floats({1}, {2}, DType::float64)}}}};
+          .exact = {{}, {{"y", floats({1}, {2}, DType::float64)}}},
+          .operations = {{{"add at a.cpp:1", false, ~0ULL}, {"exchange at b.cpp:2", true, 7}}, {}}};
 }
 
 class FixtureFile : public testing::Test {
@@ -81,6 +82,7 @@ TEST_F(FixtureFile, ComesBackWhole) {
   EXPECT_EQ(got.problem.inputs, wanted.problem.inputs);
   EXPECT_EQ(got.outputs, wanted.outputs);
   EXPECT_EQ(got.exact, wanted.exact);
+  EXPECT_EQ(got.operations, wanted.operations);
   EXPECT_TRUE(read_fixture(path(), {.outputs = false}).outputs.empty());
 }
 
@@ -114,6 +116,14 @@ TEST_F(FixtureFile, MustBeWholeHdf5) {
   EXPECT_THAT(reading(), throws_saying<InputError>(path(), "No such file"));
   fs::create_directory(path());
   EXPECT_THAT(reading(), throws_saying<InputError>(path(), "not a file"));
+}
+
+TEST_F(FixtureFile, MustHoldTheBytesThatItClaims) {
+  const hsize_t size = hsize_t{1} << 40;
+  checked(H5Dclose(H5Dcreate2(open(), "ranks/1/inputs/x", H5T_NATIVE_FLOAT,
+                              Handle(H5Screate_simple(1, &size, nullptr)), H5P_DEFAULT, H5P_DEFAULT,
+                              H5P_DEFAULT)));
+  EXPECT_THAT(reading(), throws_saying<InputError>(path(), "'x'", "4.00 TiB"));
 }
 
 TEST_F(FixtureFile, MustHaveTheRanksThatItClaims) {

@@ -99,6 +99,7 @@ class Assessor {
       }
       shards.emplace_back(rank, claimed, ours, exact);
     }
+    Shard::judge_together(shards);
     return shards;
   }
 

@@ -102,7 +102,7 @@ std::optional<Finding> find_boundaries(const Shards& shards, const Layout& layou
       past_the_very_start |= shard.rank() % layout.group_size > 0 || 2 * position >= piece;
     }
   }
-  if (!past_the_very_start || nearest > 2 || 2 * (after_start + before_end) > piece ||
+  if (!past_the_very_start || nearest > 1 || 2 * (after_start + before_end) > piece ||
       std::max(after_start, before_end) > kWidestMargin) {
     return std::nullopt;
   }

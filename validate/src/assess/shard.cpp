@@ -4,7 +4,7 @@
 
 #include <array>
 #include <limits>
-#include <set>
+#include <unordered_set>
 
 #include "elements.h"
 
@@ -17,7 +17,8 @@ using references::square;
 
 constexpr double kMostForAnElement = 10;
 /// For the root mean square of many errors, and what is added to its square for a single one.
-constexpr double kMostOnAverage = 1.5;
+constexpr double kMostForAPart = 1.5;
+constexpr double kMostForTheWhole = 1.35;
 constexpr double kMostByLuck = 6;
 
 Array as_scalar(double value, DType dtype) {
@@ -35,18 +36,54 @@ references::Roundoff coarser_roundoff(DType a, DType b) {
   return {std::max(first.relative, second.relative), std::max(first.underflow, second.underflow)};
 }
 
-/// Equal values err alike, so a tensor of few values has few independent errors.
-double distinct_among(std::span<const double> values) {
-  constexpr std::size_t kPlenty = 1000;
-  std::set<double> distinct;
-  for (const double value : values) {
-    if (std::isfinite(value)) distinct.insert(value);
-    if (distinct.size() == kPlenty) return HUGE_VAL;
-  }
-  return static_cast<double>(distinct.size());
-}
-
 }  // namespace
+
+/// Errors that are each possible may be too many together.
+class Shard::Tally {
+ public:
+  /// Those already blamed are left out, so that a few large ones bring no suspicion on the rest.
+  void add(const Shard& shard, std::int64_t first, std::int64_t count) {
+    for (std::int64_t i = first; i < first + count; ++i) {
+      // Padding and other exact zeros would dilute the mean.
+      if (shard.is_wrong(i) || (shard.error(i) == 0 && shard.expected(i) == 0)) continue;
+      squares_ += square(shard.error(i));
+      largest_ = std::max(largest_, shard.error(i));
+      ++counted_;
+    }
+    sharing_error_ = std::max(sharing_error_, shard.exact_->elements_sharing_error);
+    values_.push_back(std::span(shard.exact_->values).subspan(first, count));
+  }
+
+  /// Above which error elements are to blame, if together they pass `most_on_average`.
+  std::optional<double> excess_over(double most_on_average) const {
+    const auto passes_with = [&](double elements) {
+      const double independent = std::max(1.0, elements / static_cast<double>(sharing_error_));
+      return squares_ <= counted_ * (square(most_on_average) + (square(kMostByLuck) / independent));
+    };
+    if (passes_with(counted_) || passes_with(std::min(counted_, distinct_values()))) return {};
+    return largest_ > 2 * most_on_average ? 2 * most_on_average : most_on_average;
+  }
+
+ private:
+  /// Equal values err alike, so copies and tensors of few values have few independent errors.
+  double distinct_values() const {
+    const auto plenty = static_cast<std::size_t>(1000 * sharing_error_);
+    std::unordered_set<double> distinct;
+    for (const std::span<const double> values : values_) {
+      for (const double value : values) {
+        if (std::isfinite(value)) distinct.insert(value);
+        if (distinct.size() == plenty) return HUGE_VAL;
+      }
+    }
+    return static_cast<double>(distinct.size());
+  }
+
+  double squares_ = 0;
+  double counted_ = 0;
+  double largest_ = 0;
+  std::int64_t sharing_error_ = 1;
+  std::vector<std::span<const double>> values_;
+};
 
 Shard::Shard(int rank, Array claimed, Array ours, const Expected* exact)
     : rank_(rank),
@@ -108,30 +145,20 @@ void Shard::blame(std::int64_t first, std::int64_t count, double least_error) {
   }
 }
 
-/// Errors that are each possible may be too many together. Those already blamed are left out, so
-/// that a few large ones do not bring their neighbours under suspicion.
 void Shard::judge_together(std::int64_t first, std::int64_t count) {
-  double squares = 0;
-  double counted = 0;
-  double largest = 0;
-  for (std::int64_t i = first; i < first + count; ++i) {
-    // Padding and other exact zeros would dilute the mean.
-    if (is_wrong_[i] || (errors_[i] == 0 && expected(i) == 0)) continue;
-    squares += square(errors_[i]);
-    largest = std::max<double>(largest, errors_[i]);
-    ++counted;
+  Tally tally;
+  tally.add(*this, first, count);
+  if (const auto least_error = tally.excess_over(kMostForAPart)) blame(first, count, *least_error);
+}
+
+void Shard::judge_together(std::span<Shard> shards) {
+  Tally tally;
+  for (const Shard& shard : shards) {
+    if (shard.may_round()) tally.add(shard, 0, shard.size());
   }
-  const auto passes_with = [&](double independent_errors) {
-    return squares <= counted * (square(kMostOnAverage) +
-                                 (square(kMostByLuck) / std::max(1.0, independent_errors)));
-  };
-  const double independent = counted / static_cast<double>(exact_->elements_sharing_error);
-  if (passes_with(independent) ||
-      passes_with(
-          std::min(independent, distinct_among(std::span(exact_->values).subspan(first, count))))) {
-    return;
+  if (const auto least_error = tally.excess_over(kMostForTheWhole)) {
+    for (Shard& shard : shards) shard.blame(0, shard.size(), *least_error);
   }
-  blame(first, count, largest > 2 * kMostOnAverage ? 2 * kMostOnAverage : kMostOnAverage);
 }
 
 bool Shard::would_fit(std::int64_t index, const Shard& other, std::int64_t other_index) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "references/noise.h"
@@ -15,6 +16,9 @@ class Shard {
   /// Without `exact`, the claimed bits must be ours. Where the sizes differ, as a jagged tensor's
   /// can, it covers the elements that both have.
   Shard(int rank, Array claimed, Array ours, const Expected* exact);
+
+  /// All of an output may be wrong where no one rank has enough errors to tell.
+  static void judge_together(std::span<Shard> shards);
 
   int rank() const { return rank_; }
   const Shape& shape() const { return ours_.shape(); }
@@ -44,6 +48,8 @@ class Shard {
   Mismatch mismatch_at(std::int64_t index) const;
 
  private:
+  class Tally;
+
   double error_at(std::int64_t index) const;
   double non_finite_error_at(std::int64_t index) const;
   void blame(std::int64_t first, std::int64_t count, double least_error);

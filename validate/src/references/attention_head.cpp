@@ -64,9 +64,13 @@ double log_sum_exp(const Matrix& products, std::int64_t query, std::int64_t keys
 
 /// Of the sum of a row of P, which is also that of its logarithm.
 double row_sum_variance(const Matrix& p, std::int64_t query, const Precision& precision) {
+  // A kernel that will round P may take its exponential from a cubic, whose error has a bias.
+  constexpr double kCubicError = 1e-4;
+  const bool is_narrow =
+      precision.has(Rounding::Place::probabilities) && precision.narrow_type() != DType::float32;
   Sum sum;
   for (std::int64_t key = 0; key < p.columns; ++key) sum.add(p(query, key));
-  return sum.result(precision.dot(p.columns)).variance;
+  return sum.result(precision.dot(p.columns)).variance + (is_narrow ? square(kCubicError) : 0);
 }
 
 /// A merge in the narrow type takes a difference, a product and a sum.
@@ -111,6 +115,7 @@ HeadResults attend(const Head& head, const AttentionRules& rules) {
           log_sum_exp(products, query, band.keys_seen_by(query), rules.scale);
     }
     const Matrix p = probabilities_of(products, lse, band, rules);
+    const Matrix stored_p = p.rounded(precision.at(Rounding::Place::probabilities));
     for (std::int64_t query = 0, row = band.first; query < band.queries; ++query, ++row) {
       const Roundoff merges =
           (Roundoff::of(DType::float32) * static_cast<double>(rules.ring_size)) +
@@ -118,11 +123,14 @@ HeadResults attend(const Head& head, const AttentionRules& rules) {
       lse.variances[row] =
           row_sum_variance(p, query, precision) + merges.variance_at(1 + std::abs(lse.values[row]));
     }
-    const Matrix out = product(p.rounded(precision.at(Rounding::Place::probabilities)),
-                               head.v.some_rows(0, band.keys), over_keys);
+    const Matrix out = product(stored_p, head.v.some_rows(0, band.keys), over_keys);
     results.out.add_to_rows(band.first, out.map([&](Noisy x, std::int64_t query, auto) {
       return x * Noisy{1, lse.variances[band.first + query]};
     }));
+    // The sum may be of P as it is stored. Dividing by that makes `out` no worse.
+    for (std::int64_t i = 0; i < std::ssize(p.values); ++i) {
+      lse.variances[band.first + (i / p.columns)] += stored_p.variances[i] - p.variances[i];
+    }
   });
   return results;
 }

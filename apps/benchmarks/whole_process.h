@@ -1,0 +1,45 @@
+#pragma once
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace twinrank::benchmarks {
+
+inline std::string temporary_path(std::string_view ending) {
+  return std::filesystem::temp_directory_path() /
+         fmt::format("twinrank-bench-{}{}", getpid(), ending);
+}
+
+/// The command's peak resident memory, or nothing if it failed. Linux starts that count at this
+/// process's own, so benchmarks that use it are linked, and thus run, first.
+inline std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
+  words.insert(words.begin(), TWINRANK_COMMAND);
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  posix_spawn_file_actions_t silence{};
+  posix_spawn_file_actions_init(&silence);
+  posix_spawn_file_actions_addopen(&silence, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  pid_t child = 0;
+  const int error =
+      posix_spawn(&child, arguments.front(), &silence, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&silence);
+
+  int status = 0;
+  rusage usage{};
+  if (error != 0 || wait4(child, &status, 0, &usage) != child || status != 0) return std::nullopt;
+  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+}
+
+}  // namespace twinrank::benchmarks

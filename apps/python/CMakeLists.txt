@@ -1,0 +1,57 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/computing.cpp native/module.cpp
+                    native/storage.cpp)
+target_link_libraries(_native PRIVATE twinrank_reports twinrank::simulate twinrank::cuda)
+# With a RUNPATH, it would load the system's libstdc++ in place of a conda environment's newer one,
+# and torch could not be imported after it.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--disable-new-dtags)
+# It is not ours to lint or to warn about.
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
+target_compile_options(nanobind-static PRIVATE -w ${TWINRANK_QUICK_TO_COMPILE})
+
+if(SKBUILD)
+  add_custom_target(twinrank-wheel)
+  # wheel_part(TARGET FOLDER). It keeps the paths of the libraries that it was built with.
+  function(wheel_part target folder)
+    if(TARGET ${target})
+      add_dependencies(twinrank-wheel ${target})
+      set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+      install(TARGETS ${target} DESTINATION ${folder} COMPONENT wheel)
+    endif()
+  endfunction()
+  wheel_part(_native twinrank)
+  wheel_part(twinrank ${SKBUILD_SCRIPTS_DIR})
+  wheel_part(twinrank-cuda ${SKBUILD_DATA_DIR}/lib/twinrank)
+  wheel_part(twinrank-mpi ${SKBUILD_DATA_DIR}/lib/twinrank)
+  return()
+endif()
+
+# Otherwise python/ in the build folder can go on PYTHONPATH: links to the sources, and the module.
+set(site ${PROJECT_BINARY_DIR}/python)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${site}/twinrank)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} twinrank/*)
+list(FILTER sources EXCLUDE REGEX __pycache__)
+file(MAKE_DIRECTORY ${site}/twinrank)
+foreach(source IN LISTS sources ITEMS study)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${site}/${source} SYMBOLIC)
+endforeach()
+
+if(TWINRANK_BUILD_TESTS)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c
+                  "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+                  RESULT_VARIABLE lacks_torch)
+  foreach(name IN ITEMS package importing torch study)
+    if(lacks_torch AND name MATCHES "torch|study")
+      twinrank_skipped_test(python.${name} "${Python_EXECUTABLE} has no torch")
+      continue()
+    endif()
+    add_test(NAME python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+             COMMAND ${Python_EXECUTABLE} -B -m pytest -q apps/python/tests/test_${name}.py)
+    set_tests_properties(python.${name} PROPERTIES TIMEOUT 600 ENVIRONMENT_MODIFICATION
+      "PYTHONPATH=set:${site};PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  endforeach()
+endif()

@@ -1,0 +1,29 @@
+#pragma once
+
+// The library as Python's `twinrank._native`, whose types are in _native.pyi. The package around it
+// converts tensors, and holds nothing else of substance.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "twinrank/core/parameters.h"
+
+namespace twinrank::apps {
+
+namespace nb = nanobind;
+
+/// Arrays and fixtures.
+void bind_storage(nb::module_& module);
+/// Generating, running, validating and estimating.
+void bind_computing(nb::module_& module);
+
+Parameters parameters_of(const Named<ParameterValue>& values);
+
+}  // namespace twinrank::apps

@@ -1,0 +1,92 @@
+#include "bindings.h"
+#include "reports/prediction_report.h"
+#include "reports/validation_report.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/cuda/backend.h"
+#include "twinrank/data/clusters.h"
+#include "twinrank/data/text_file.h"
+#include "twinrank/simulate/backend.h"
+
+namespace twinrank::apps {
+namespace {
+
+using Settings = Named<ParameterValue>;
+using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
+
+/// Its text, and its JSON.
+std::pair<std::string, std::string> both_forms(const Report& report) {
+  return {report.text, json_text(report.json)};
+}
+
+std::unique_ptr<Backend> backend_named(std::string_view name, int threads) {
+  if (name == "cuda") return std::make_unique<cuda::Backend>();
+  if (name != "sim") internal::refuse("backend is {}; use sim or cuda", internal::in_quotes(name));
+  return std::make_unique<simulate::Backend>(simulate::Options{.threads = threads});
+}
+
+data::Fixture generated(const std::string& algorithm, int world_size, const Settings& settings,
+                        std::uint64_t seed) {
+  const Workload workload =
+      make_workload(find_algorithm(algorithm), world_size, parameters_of(settings));
+  return {.algorithm = algorithm,
+          .producer = fmt::format("{}, seed {}", producer(), seed),
+          .problem = generate(workload, seed, simulate::Backend())};
+}
+
+std::vector<Arrays> outputs_of(const data::Fixture& fixture, std::string_view backend,
+                               int threads) {
+  return backend_named(backend, threads)
+      ->run(find_algorithm(fixture.algorithm), fixture.problem)
+      .outputs;
+}
+
+Validation validated(const data::Fixture& fixture, const std::string& name, bool bitwise,
+                     const std::optional<std::string>& rounding) {
+  validate::AssessOptions options{.bitwise = bitwise};
+  if (rounding) options.rounding = validate::Rounding::parse(*rounding);
+  return {name, fixture.algorithm, fixture.problem.world_size(),
+          validate::assess(fixture, simulate::Backend(), options)};
+}
+
+auto estimate_sizes(std::string_view name, int world_size, const Settings& settings,
+                    const std::string& cluster_name) {
+  const Algorithm& algorithm = find_algorithm(name);
+  const Cluster cluster = data::load_cluster(cluster_name);
+  const Workload workload = make_workload(algorithm, world_size, parameters_of(settings));
+  return both_forms(prediction_report(simulate::estimate(algorithm, workload, cluster), cluster));
+}
+
+auto estimate_values(const data::Fixture& fixture, const std::string& cluster_name) {
+  const Cluster cluster = data::load_cluster(cluster_name);
+  const Results results = simulate::Backend({.cluster = cluster})
+                              .run(find_algorithm(fixture.algorithm), fixture.problem);
+  if (!results.prediction) throw Fault("the simulator gave no prediction");
+  return both_forms(prediction_report(*results.prediction, cluster));
+}
+
+}  // namespace
+
+void bind_computing(nb::module_& module) {
+  nb::class_<Validation>(module, "Validation")
+      .def("report", [](const Validation& self) { return both_forms(validation_report(self)); })
+      .def("write_html",
+           [](const Validation& self, const std::filesystem::path& path) {
+             data::write_text(path, validation_html({&self, 1}));
+           })
+      .def("write_junit", [](const Validation& self, const std::filesystem::path& path) {
+        data::write_text(path, validation_junit({&self, 1}));
+      });
+  module.def("generate", &generated, WithoutLock());
+  module.def("run", &outputs_of, WithoutLock());
+  module.def("validate", &validated, WithoutLock(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
+  module.def("estimate_sizes", &estimate_sizes, WithoutLock());
+  module.def("estimate_values", &estimate_values, WithoutLock());
+  module.def(
+      "check_outputs",
+      [](const data::Fixture& fixture) { validate::check_outputs(fixture, simulate::Backend()); },
+      WithoutLock());
+}
+
+}  // namespace twinrank::apps

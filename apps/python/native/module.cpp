@@ -1,0 +1,51 @@
+#include "bindings.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::apps {
+namespace {
+
+void bind_errors(nb::module_& module) {
+  const nb::exception<Error> base(module, "Error");
+  const auto with_base = [&](nb::handle other) { return nb::make_tuple(base, other); };
+  const nb::exception<InputError> input(module, "InputError", with_base(PyExc_ValueError));
+  const nb::exception<Fault> fault(module, "Fault", with_base(PyExc_RuntimeError));
+  const nb::exception<ResourceError> lack(module, "ResourceError", with_base(PyExc_RuntimeError));
+}
+
+void bind_catalogue(nb::module_& module) {
+  nb::class_<Algorithm>(module, "Algorithm")
+      .def_ro("name", &Algorithm::name)
+      .def_ro("inputs", &Algorithm::inputs)
+      .def_ro("outputs", &Algorithm::outputs)
+      .def_prop_ro("parameters",
+                   [](const Algorithm& self) { return internal::names_of(self.parameters); })
+      .def("resolve", [](const Algorithm& self, const Named<ParameterValue>& given) {
+        return resolve(self.parameters, parameters_of(given)).values();
+      });
+  module.def("algorithms", [] { return internal::names_of(catalogue()); });
+  module.def("find_algorithm", &find_algorithm, nb::rv_policy::reference);
+  module.def("suggest", [](std::string_view unknown, const std::vector<std::string>& known) {
+    return internal::suggest(unknown, known);
+  });
+}
+
+}  // namespace
+
+Parameters parameters_of(const Named<ParameterValue>& values) {
+  Parameters parameters;
+  for (const auto& [name, value] : values) parameters.set(name, value);
+  return parameters;
+}
+
+}  // namespace twinrank::apps
+
+NB_MODULE(_native, module) {
+  // An exception's traceback can hold our objects until the interpreter has gone.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = TWINRANK_VERSION;
+  twinrank::apps::bind_errors(module);
+  twinrank::apps::bind_catalogue(module);
+  twinrank::apps::bind_storage(module);
+  twinrank::apps::bind_computing(module);
+}

@@ -1,0 +1,85 @@
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+
+#include "bindings.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/data/fixture.h"
+
+namespace twinrank::apps {
+namespace {
+
+template <typename Byte>
+using Bytes = nb::ndarray<Byte, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+void require_size(const TensorType& type, std::size_t size_bytes) {
+  if (std::cmp_not_equal(type.size_bytes(), size_bytes)) {
+    internal::refuse("{} has {} bytes, not {}", type, type.size_bytes(), size_bytes);
+  }
+}
+
+/// It copies, since an Array never changes and a NumPy array may.
+Array array_of(std::string_view dtype_name, const std::vector<std::int64_t>& shape,
+               const Bytes<const std::uint8_t>& bytes) {
+  const std::optional<DType> dtype = parse_dtype(dtype_name);
+  if (!dtype) internal::refuse("there is no type {}", internal::in_quotes(dtype_name));
+  const TensorType type{*dtype, Shape(shape)};
+  require_size(type, bytes.size());
+  return Array::build(type, [&](std::span<std::byte> storage) {
+    std::ranges::copy(std::as_bytes(std::span(bytes.data(), bytes.size())), storage.begin());
+  });
+}
+
+void bind_array(nb::module_& module) {
+  nb::class_<Array>(module, "Array")
+      .def(nb::new_(&array_of))
+      .def_prop_ro("dtype", [](const Array& self) { return to_string(self.dtype()); })
+      .def_prop_ro("shape",
+                   [](const Array& self) {
+                     return std::vector(self.shape().sizes().begin(), self.shape().sizes().end());
+                   })
+      .def("copy_to", [](const Array& self, const Bytes<std::uint8_t>& bytes) {
+        require_size(self.type(), bytes.size());
+        std::ranges::copy(self.bytes(), reinterpret_cast<std::byte*>(bytes.data()));
+      });
+}
+
+void bind_fixture(nb::module_& module) {
+  using data::Fixture;
+  nb::class_<OperationDigest>(module, "OperationDigest")
+      .def_ro("label", &OperationDigest::label)
+      .def_ro("digest", &OperationDigest::digest);
+  nb::class_<Fixture>(module, "Fixture")
+      .def(nb::init())
+      .def_rw("algorithm", &Fixture::algorithm)
+      .def_rw("producer", &Fixture::producer)
+      .def_rw("arithmetic", &Fixture::arithmetic)
+      .def_prop_rw(
+          "parameters", [](const Fixture& self) { return self.problem.parameters.values(); },
+          [](Fixture& self, const Named<ParameterValue>& values) {
+            self.problem.parameters = parameters_of(values);
+          })
+      .def_prop_rw(
+          "inputs", [](const Fixture& self) { return self.problem.inputs; },
+          [](Fixture& self, std::vector<Arrays> inputs) {
+            self.problem.inputs = std::move(inputs);
+          })
+      .def_rw("outputs", &Fixture::outputs, nb::rv_policy::copy)
+      .def_rw("exact", &Fixture::exact, nb::rv_policy::copy)
+      .def_rw("operations", &Fixture::operations, nb::rv_policy::copy);
+}
+
+}  // namespace
+
+void bind_storage(nb::module_& module) {
+  bind_array(module);
+  bind_fixture(module);
+  // These hold the interpreter's lock, since HDF5 may have been built without one of its own.
+  module.def("read_fixture", [](const std::filesystem::path& path, bool exact) {
+    return data::read_fixture(path, {.exact = exact});
+  });
+  module.def("write_fixture", &data::write_fixture);
+  module.def("require_writable", &data::require_writable);
+}
+
+}  // namespace twinrank::apps

@@ -1,0 +1,186 @@
+import sys
+from pathlib import Path
+
+import h5py
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import twinrank
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+PYTORCH_CASES = sorted((Path(__file__).parents[3] / "data/fixtures/pytorch").glob("*.h5"))
+
+
+def any_bits(rank, dtype):
+    """NaNs with payloads and subnormal numbers among them."""
+    return np.frombuffer(np.random.default_rng(rank).bytes(2400), dtype).reshape(20, -1)
+
+
+def save_h5(path, x, **options):
+    with h5py.File(f"{path}.h5", "w") as file:
+        is_bfloat16 = x.dtype == BFLOAT16
+        dataset = file.create_dataset("x", data=x.view("u2") if is_bfloat16 else x, **options)
+        if is_bfloat16:
+            dataset.attrs["dtype"] = "bfloat16"
+
+
+def big_endian(x):
+    return x if x.dtype == BFLOAT16 else x.byteswap().view(x.dtype.newbyteorder(">"))
+
+
+def save_folder(path, x):
+    Path(path).mkdir()
+    np.save(f"{path}/x.npy", x)
+
+
+WRITERS = {
+    "npy": np.save,
+    "npy in a folder": save_folder,
+    "npy, Fortran order": lambda path, x: np.save(path, np.asfortranarray(x)),
+    "npy, big-endian": lambda path, x: np.save(path, big_endian(x)),
+    "npz": lambda path, x: np.savez(path, x=np.repeat(x, 2, 1)[:, ::2]),
+    "npz, compressed": lambda path, x: np.savez_compressed(path, x=x),
+    "safetensors": lambda path, x: safetensors.numpy.save_file({"x": x}, f"{path}.safetensors"),
+    "h5": save_h5,
+    "h5, big-endian": lambda path, x: save_h5(path, big_endian(x)),
+    "h5, gzip": lambda path, x: save_h5(path, x, chunks=(7, 4), compression="gzip", shuffle=True),
+    "h5, lzf": lambda path, x: save_h5(path, x, compression="lzf", fletcher32=True),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", BFLOAT16, "int32", "int64"], ids=str)
+@pytest.mark.parametrize("writer", WRITERS)
+def test_keeps_every_bit_in_numeric_order(importer, writer, dtype):
+    for rank in range(11):
+        WRITERS[writer](f"dump/rank{rank}", any_bits(rank, dtype))
+    inputs = importer("all-gather dump").inputs
+    assert [(x["x"].dtype, len(x["x"]), x["x"].tobytes()) for x in inputs] == [
+        (np.dtype(dtype), 20, any_bits(rank, dtype).tobytes()) for rank in range(11)
+    ]
+
+
+def test_reads_bfloat16_in_its_other_guises(importer):
+    x = any_bits(0, BFLOAT16)
+    np.save("dump/rank0.npy", x.view("u2"))
+    importer.refuses("all-gather dump", "rank0.npy", "--bfloat16")
+    assert importer("all-gather dump --bfloat16 *").inputs[0]["x"].tobytes() == x.tobytes()
+
+    kind = h5py.h5t.IEEE_F32LE.copy()
+    kind.set_fields(15, 7, 8, 0, 7)
+    kind.set_size(2)
+    with h5py.File("rank0.h5", "w") as file:
+        dataset = h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple(x.shape))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, x.view("u2"), kind)
+    assert importer("all-gather rank0.h5").inputs[0]["x"].tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize("path", PYTORCH_CASES, ids=lambda path: path.stem)
+def test_what_ranks_save_needs_no_flags(importer, path):
+    case = twinrank.read_fixture(path)
+    for rank in range(case.world_size):
+        place = {"rank": rank, "world": case.world_size}
+        twinrank.save_rank("dump", case.algorithm, case.inputs[rank], **place, **case.parameters)
+        twinrank.save_rank("dump", case.algorithm, outputs=case.outputs[rank], **place)
+    imported = importer(f"{case.algorithm} dump")
+    ours, theirs = twinrank.validate_fixture(imported), twinrank.validate_fixture(case)
+    assert ours
+    assert ours.details == theirs.details
+
+
+def test_a_saved_world_must_be_whole(importer, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        twinrank.save_rank("dump", "all-reduce", {"x": X})
+    importer.refuses("all-reduce dump", "dump/rank_2.inputs.safetensors: rank 2 of 3 is missing")
+    importer.refuses("all-gather dump", "saved for 'all-reduce'")
+    with pytest.raises(twinrank.InputError, match="unknown output 'z'"):
+        twinrank.save_rank("dump", "all-reduce", outputs={"z": X})
+
+
+@pytest.mark.parametrize(
+    ("x_name", "y_name", "arguments"),
+    [
+        ("dump/x_rank{}", "dump/rank_{}.y", "dump"),
+        ("dump/inputs/rank{}", "dump/outputs/rank{}", "dump"),
+        ("dump/step100_gpu{}/input", "dump/step100_gpu{}/output", "dump"),
+        ("dump/{}", "mine/{}", "dump --outputs mine"),
+        ("dump/rank0{}/a", "dump/rank0{}/b", "dump/rank01 dump/rank00 --map a=x b=y"),
+    ],
+)
+def test_finds_ranks_and_roles_in_paths(importer, x_name, y_name, arguments):
+    for rank in range(2):
+        for name, array in ((x_name, X * rank), (y_name, X)):
+            Path(name.format(rank)).parent.mkdir(parents=True, exist_ok=True)
+            np.save(name.format(rank) + ".npy", array)
+    fixture = importer(f"all-reduce {arguments}")
+    assert fixture.inputs[0]["x"].sum() == 0
+    assert twinrank.validate_fixture(fixture).verdict == "identical"
+
+
+def test_maps_ignores_and_shares(importer):
+    for rank in range(2):
+        np.savez(f"dump/rank{rank}", h=X[None], noise=X > 0, activation="silu", note="hello")
+    np.savez("dump/model", weight=X.T, cu_seqlens=[0, 6])
+    importer.refuses("causal-conv1d dump", "rank0.npz", "no tensor 'h'", "--map h=NAME")
+    flags = "causal-conv1d dump --map h=x --ignore no*"
+    importer.refuses(flags, "rank0.npz", "'weight' is missing")
+    importer.refuses(f"{flags} --map g=bias", "'g', which is in no file")
+    flags += " --shared dump/model.npz"
+    assert importer(flags).parameters["activation"] == "silu"
+    assert importer.report["ignored"] == ["noise", "note"]
+    assert importer(f"{flags} --set activation=none").parameters["activation"] == "none"
+
+
+def test_names_a_missing_rank(importer):
+    for rank in (0, 1, 3):
+        np.save(f"dump/rank_0{rank}.npy", X)
+    importer.refuses("all-reduce dump", "dump/rank_02.npy: rank 2 of 4 is missing")
+    importer.refuses("all-reduce dump --world 2", "dump/rank_03.npy", "2 ranks")
+
+
+@pytest.mark.parametrize("odd_rank", [0, 2])
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_names_the_file_whose_shape_disagrees(importer, name, odd_rank):
+    for rank in range(3):
+        np.savez(f"dump/rank{rank}", **{"x": X, "y": X} | ({name: X.T} if rank == odd_rank else {}))
+    importer.refuses("all-reduce dump", f"dump/rank{odd_rank}.npz", "[4, 3]")
+
+
+@pytest.mark.parametrize("kept", [0, 0.05, 0.5, 0.99])
+@pytest.mark.parametrize("writer", ["npy", "npz", "safetensors", "h5", "h5, gzip"])
+def test_names_a_truncated_file(importer, writer, kept):
+    WRITERS[writer]("dump/rank0", any_bits(0, "float32"))
+    path = next(Path("dump").iterdir())
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    importer.refuses("all-gather dump", str(path))
+
+
+@pytest.mark.parametrize("rows", [b"10", b"99"])
+@pytest.mark.parametrize(("writer", "header"), [("npy", b"(%s, 30"), ("safetensors", b"[%s,30")])
+def test_names_a_file_whose_header_lies(importer, writer, header, rows):
+    WRITERS[writer]("dump/rank0", any_bits(0, "float32"))
+    path = next(Path("dump").iterdir())
+    path.write_bytes(path.read_bytes().replace(header % b"20", header % rows))
+    importer.refuses("all-gather dump", str(path))
+
+
+def test_reads_nothing_but_what_the_file_holds(importer):
+    with h5py.File("dump/rank0.h5", "w") as file:
+        file.create_dataset("x", (1 << 40,), "f4", chunks=(1024,))
+    importer.refuses("all-gather dump", "rank0.h5", "header says")
+    save_h5("other", X)
+    with h5py.File("dump/rank0.h5", "w") as file:
+        file["x"] = h5py.ExternalLink("../other.h5", "x")
+    importer.refuses("all-gather dump", "rank0.h5", "another file")
+    np.save("rank0.npy", np.array([{}]), allow_pickle=True)
+    importer.refuses("all-gather rank0.npy", "rank0.npy", "pickled")
+
+
+def test_says_when_it_needs_torch(importer, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    Path("dump/rank0.pt").touch()
+    importer.refuses("all-gather dump", "rank0.pt needs PyTorch", status=3)

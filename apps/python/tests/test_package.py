@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+import xml.etree.ElementTree
+from pathlib import Path
+
+import h5py
+import ml_dtypes
+import numpy as np
+import pytest
+
+import twinrank
+
+FIXTURES = Path(__file__).parents[3] / "data/fixtures"
+
+
+def command(*words):
+    done = subprocess.run(["twinrank", *map(str, words), "--json"], capture_output=True, check=True)
+    return json.loads(done.stdout)
+
+
+def test_runs_on_arrays_of_any_layout():
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    inputs = [{"x": x}, {"x": np.asfortranarray(x).astype(">f4"), "grad_y": None}]
+    y = twinrank.run("all-reduce", inputs)[1]["y"]
+    assert y.tolist() == [[0, 2, 4], [6, 8, 10]]
+    assert y.flags.writeable
+    assert twinrank.run("all-reduce", inputs, dp=np.int64(2))[1]["y"].tolist() == x.tolist()
+
+
+def test_leaves_torch_alone():
+    code = "import sys, twinrank; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-B", "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("algorithm", twinrank.algorithms())
+def test_gives_the_commands_bits(algorithm, tmp_path):
+    fixture = twinrank.generate(algorithm, world=4, seed=3)
+    fixture.outputs = twinrank.run(algorithm, fixture.inputs, **fixture.parameters)
+    twinrank.write_fixture(tmp_path / "ours.h5", fixture)
+    command("generate", algorithm, "--world", 4, "--seed", 3, "-o", tmp_path / "its.h5")
+    command("run", tmp_path / "its.h5", "-o", tmp_path / "its.h5")
+    assert command("compare", tmp_path / "ours.h5", tmp_path / "its.h5")["identical"]
+
+
+def test_a_fixture_comes_back_whole(tmp_path):
+    command("run", FIXTURES / "pytorch/moe-bf16.h5", "--digests", "-o", tmp_path / "a.h5")
+    fixture = twinrank.read_fixture(tmp_path / "a.h5")
+    assert fixture.inputs[0]["hidden_states"].dtype == ml_dtypes.bfloat16
+    twinrank.write_fixture(tmp_path / "b.h5", fixture)
+    assert command("compare", tmp_path / "a.h5", tmp_path / "b.h5")["operations_compared"] > 0
+    with h5py.File(tmp_path / "b.h5") as file:
+        assert file.attrs["arithmetic"] == "portable"
+        assert np.array_equal(file["ranks/1/exact/out"], fixture.exact[1]["out"])
+
+
+def test_validates_and_reports(tmp_path):
+    path = FIXTURES / "pytorch/ring-backward-causal-dp.h5"
+    assert twinrank.validate_fixture(path).verdict == "within rounding"
+    assert not twinrank.validate_fixture(path, bitwise=True)
+
+    fixture = twinrank.read_fixture(path)
+    fixture.outputs[4]["dq"] *= 3
+    result = twinrank.validate(
+        fixture.algorithm, fixture.inputs, fixture.outputs, rounding=["hops"], **fixture.parameters
+    )
+    assert not result
+    assert result.outputs["dq"]["wrong_ranks"] == [4]
+    assert "scaled: by 3, the size of the algorithm's group" in str(result)
+    result.write_junit(tmp_path / "junit.xml")
+    result.write_html(tmp_path / "report.html")
+    cases = xml.etree.ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase[failure]")
+    assert [case.get("name") for case in cases] == ["dq"]
+    assert "1 of 3 outputs is wrong" in (tmp_path / "report.html").read_text()
+
+
+def test_estimates_from_sizes_and_from_values():
+    sizes = {"seq": 256, "dtype": ml_dtypes.bfloat16, "causal": True}
+    name = "ring-attention-forward"
+    sized = twinrank.estimate(name, world=16, cluster="dgx-h100", **sizes)
+    flags = "--world 16 --cluster dgx-h100 --set seq=256 dtype=bfloat16 causal=1"
+    assert sized.time_us == command("estimate", name, *flags.split())["time_us"]
+    inputs = twinrank.generate(name, world=16, **sizes).inputs
+    assert twinrank.estimate(name, inputs, cluster="dgx-h100", causal=True).time_us == sized.time_us
+
+
+ONES = np.ones(2, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "message"),
+    [
+        (("all-reduse", [{"x": ONES}]), {}, "did you mean 'all-reduce'"),
+        (("all-reduce", {"x": ONES}), {}, "give a list of dicts"),
+        (("all-reduce", [ONES]), {}, "rank 0: the inputs are a ndarray"),
+        (("all-reduce", [{"x": ONES}, {"x": ONES > 0}]), {}, "rank 1: input 'x': its type is bool"),
+        (("all-reduce", [{"x": ONES}, {"x": ONES[:1]}]), {}, r"rank 1: input 'x' is float32\[1\]"),
+        (("all-reduce", [{"x": ONES}]), {"dp": {1}}, "parameter 'dp' is {1}"),
+        (("all-reduce", [{"x": ONES}]), {"threads": 1.5}, "threads is 1.5"),
+        (("all-reduce", [{"x": ONES}]), {"backend": "gpu"}, "sim or cuda"),
+    ],
+)
+def test_refuses_bad_input(arguments, keywords, message):
+    with pytest.raises(twinrank.InputError, match=message):
+        twinrank.run(*arguments, **keywords)

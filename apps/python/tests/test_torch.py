@@ -1,0 +1,104 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import twinrank
+
+DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int32, torch.int64]
+
+
+def any_bits(dtype):
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(256, (20, 120), generator=generator, dtype=torch.uint8).view(dtype)
+
+
+def same_bits(a, b):
+    return a.dtype == b.dtype and torch.equal(*(x.contiguous().view(torch.uint8) for x in (a, b)))
+
+
+def rewrite_pickle(path, old, new):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in members.items():
+            assert old in data or not name.endswith("data.pkl")
+            archive.writestr(name, data.replace(old, new) if name.endswith("data.pkl") else data)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_runs_on_tensors_and_gives_tensors(dtype):
+    x = any_bits(dtype).T[::2].requires_grad_(dtype.is_floating_point)
+    assert same_bits(twinrank.run("all-gather", [{"x": x}] * 2)[0]["y"][1], x.detach())
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_imports_what_torch_wrote(importer, dtype):
+    x = any_bits(dtype)
+    torch.save(x, "dump/rank_0.pt")
+    torch.save({"x": x.T.contiguous().T, "grad_y": None, "step": 7}, "dump/rank_1.pt")
+    torch.save({"inputs": {"x": torch.cat([x, x], 1)[:, x.shape[1] :]}}, "dump/rank_2.pt")
+    torch.save(x, "dump/rank_3.pt", _use_new_zipfile_serialization=False)
+    safetensors.torch.save_file({"x": x}, "dump/rank_4.safetensors")
+    # A tensor from a GPU differs only in this name.
+    torch.save(x, "dump/rank_5.pt")
+    rewrite_pickle("dump/rank_5.pt", b"\x03\0\0\0cpu", b"\x06\0\0\0cuda:5")
+    inputs = importer("all-gather dump", as_torch=True).inputs
+    assert [same_bits(rank["x"], x) for rank in inputs] == [True] * 6
+
+
+def test_maps_a_tuple_of_outputs(importer):
+    x = torch.ones(3)
+    torch.save({"x": x, "grad_y": x, "params": {"dp": 1}, "result": (x, x * 2)}, "dump/rank0.pt")
+    fixture = importer("all-reduce dump --map result.0=y result.1=grad_x")
+    assert fixture.outputs[0]["grad_x"].tolist() == [2, 2, 2]
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("made",)
+
+
+def test_never_runs_a_files_code(importer):
+    torch.save({"x": MakesAFolder()}, "dump/rank0.pt")
+    importer.refuses("all-gather dump", "rank0.pt", "mkdir")
+    assert not Path("made").exists()
+
+
+def test_names_a_damaged_file(importer):
+    path = Path("dump/rank0.pt")
+    for old, new in ((b"K\x07\x85", b"K\x63\x85"), (b"K\x07", b"K\x63")):
+        torch.save(torch.ones(7), path)
+        rewrite_pickle(path, old, new)
+        importer.refuses("all-gather dump", str(path))
+    for kept in (0, 100, -1):
+        torch.save(torch.ones(7), path)
+        path.write_bytes(path.read_bytes()[:kept])
+        importer.refuses("all-gather dump", str(path))
+    torch.save(torch.ones(7, device="meta"), path)
+    importer.refuses("all-gather dump", str(path), "no dense, local values")
+
+
+JOB = """
+import sys, torch, torch.distributed as dist, twinrank
+dist.init_process_group("gloo", "file://" + sys.argv[1], rank=int(sys.argv[2]), world_size=3)
+torch.manual_seed(dist.get_rank())
+x = torch.randn(4, 100, dtype=torch.bfloat16)
+twinrank.save_rank("dump", "all-reduce", inputs={"x": x})
+dist.all_reduce(x)
+twinrank.save_rank("dump", "all-reduce", outputs={"y": x})
+dist.destroy_process_group()
+"""
+
+
+def test_validates_a_real_job(importer):
+    words = [sys.executable, "-B", "-c", JOB, importer.folder / "rendezvous"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [subprocess.Popen([*words, str(rank)], env=environment) for rank in range(3)]
+    assert [rank.wait() for rank in ranks] == [0, 0, 0]
+    assert twinrank.validate_fixture(importer("all-reduce dump")).verdict == "within rounding"

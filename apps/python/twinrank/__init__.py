@@ -1,0 +1,33 @@
+"""Run, validate and estimate distributed GPU algorithms on simulated ranks.
+
+A world's tensors are a list with one dict a rank, of NumPy arrays or torch tensors.
+`twinrank list ALGORITHM` shows their names and the parameters.
+"""
+
+from . import _native
+from ._computing import Estimate, estimate, generate, run
+from ._fixture import Fixture, read_fixture, write_fixture
+from ._native import Error, Fault, InputError, ResourceError, algorithms
+from ._saving import save_rank
+from ._validation import Validation, validate, validate_fixture
+
+__version__: str = _native.version
+
+__all__ = [
+    "Error",
+    "Estimate",
+    "Fault",
+    "Fixture",
+    "InputError",
+    "ResourceError",
+    "Validation",
+    "algorithms",
+    "estimate",
+    "generate",
+    "read_fixture",
+    "run",
+    "save_rank",
+    "validate",
+    "validate_fixture",
+    "write_fixture",
+]

@@ -1,0 +1,50 @@
+"""Python's values as the library's parameters."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._native import InputError
+from ._tensors import BFLOAT16, is_torch
+
+Value: TypeAlias = int | float | str | list[int]
+
+
+def _is_int64(value: object) -> bool:
+    return isinstance(value, int) and -(2**63) <= value < 2**63
+
+
+def to_value(name: str, value: Any) -> Value:
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).name
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        return str(value).removeprefix("torch.")
+    if is_torch(value):
+        value = value.tolist()
+    elif isinstance(value, np.ndarray | np.generic):
+        value = (value.astype(np.float32) if value.dtype == BFLOAT16 else value).tolist()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, list | tuple):
+        items = [int(item) if isinstance(item, np.integer) else item for item in value]
+        if all(map(_is_int64, items)):
+            return [int(item) for item in items]
+    elif _is_int64(value):
+        return int(value)
+    elif isinstance(value, float | str):
+        return value
+    raise InputError(
+        f"parameter {name!r} is {value!r:.60}; give a number, a string or a list of whole numbers"
+    )
+
+
+def to_values(parameters: Mapping[str, Any]) -> dict[str, Value]:
+    """None stands for the default."""
+    return {name: to_value(name, value) for name, value in parameters.items() if value is not None}
+
+
+def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise InputError(f"{name} is {value!r}; give a whole number from {least} to {most}")
+    return int(value)

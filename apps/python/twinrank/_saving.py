@@ -1,0 +1,94 @@
+"""What each rank of a real job calls, so that `twinrank-import` needs no flags."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from . import _native
+from ._fixture import FilePath
+from ._native import InputError, ResourceError
+from ._parameters import to_values, whole_number
+from ._tensors import Tensor, placed, present, to_numpy
+
+#: Under this key, a file's metadata has the JSON of its algorithm, world size and parameters.
+METADATA_KEY = "twinrank"
+
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+
+
+def _place_in_job() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    for names in _LAUNCHERS:
+        rank, world = (os.environ.get(name, "") for name in names)
+        if rank.isdecimal() and world.isdecimal():
+            return int(rank), int(world)
+    raise InputError("no launcher says which rank this is; pass rank= and world=")
+
+
+def _checked(tensors: Mapping[str, Tensor], role: str, known: list[str]) -> dict[str, Any]:
+    arrays = {}
+    for name, tensor in present(tensors, role).items():
+        if name not in known:
+            raise InputError(f"unknown {role} {name!r}; {_native.suggest(name, known)}")
+        with placed(f"{role} {name!r}"):
+            arrays[name] = to_numpy(tensor)
+    return arrays
+
+
+def _write(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            safetensors.numpy.save_file(arrays, partial, {METADATA_KEY: json.dumps(metadata)})
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise ResourceError(f"cannot write {path} ({error}); choose another folder") from None
+
+
+def save_rank(
+    folder: FilePath,
+    algorithm: str,
+    inputs: Mapping[str, Tensor] | None = None,
+    outputs: Mapping[str, Tensor] | None = None,
+    *,
+    rank: int | None = None,
+    world: int | None = None,
+    **parameters: Any,
+) -> None:
+    """Saves this rank's tensors, from any device, without talking to other ranks.
+
+    If your code overwrites its inputs, call it once before with those, and once after with the
+    outputs. `rank` and `world` come from torch.distributed or the launcher, unless you give both.
+    """
+    entry = _native.find_algorithm(algorithm)
+    if inputs is None and outputs is None:
+        raise InputError("there is nothing to save; pass inputs, outputs or both")
+    if rank is None and world is None:
+        rank, world = _place_in_job()
+    world = whole_number("world", world, 1)
+    rank = whole_number("rank", rank, 0, world - 1)
+    values = to_values(parameters)
+    for name in sorted(values.keys() - set(entry.parameters)):
+        raise InputError(f"unknown parameter {name!r}; {_native.suggest(name, entry.parameters)}")
+    metadata = {"algorithm": algorithm, "world_size": world, "parameters": values}
+    sides = (("input", inputs, entry.inputs), ("output", outputs, entry.outputs))
+    files = {
+        role: _checked(given, role, known) for role, given, known in sides if given is not None
+    }
+    for role, arrays in files.items():
+        _write(Path(folder) / f"rank_{rank}.{role}s.safetensors", arrays, metadata)

@@ -1,0 +1,62 @@
+#include "reports/markup.h"
+
+#include <fmt/format.h>
+
+#include "reports/report.h"
+
+namespace twinrank::apps {
+namespace {
+
+constexpr std::string_view kStyle = R"(
+body { font: 16px/1.45 system-ui, sans-serif; color: #1b1f24; background: #fff;
+       max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
+h1 { font-size: 1.5rem; } h2 { font-size: 1.2rem; margin-top: 2.5rem; }
+h3 { font-size: 1rem; margin: 2rem 0 0.3rem; }
+.wide { overflow-x: auto; }
+table { border-collapse: collapse; }
+th, td { padding: 0.25rem 1rem 0.25rem 0; text-align: left; vertical-align: top;
+         border-bottom: 1px solid #d8dde3; }
+th[scope=row] { white-space: nowrap; }
+.good { color: #176b3a; font-weight: 600; } .bad { color: #b3261e; font-weight: 600; }
+.note { color: #57606a; font-size: 0.9rem; }
+.swatch { display: inline-block; width: 0.9em; height: 0.9em; margin-right: 0.3em;
+          vertical-align: -0.1em; border: 1px solid #d8dde3; }
+.key { white-space: nowrap; margin-right: 1em; }
+figure { margin: 1rem 0; }
+svg { display: block; width: 100%; min-width: 34rem; font-size: 13px; }
+)";
+
+}  // namespace
+
+std::string escaped(std::string_view text) {
+  constexpr std::string_view kMarkup = "<>&\"'";
+  // The trip through JSON replaces what is not UTF-8, and XML allows no control characters.
+  std::string safe;
+  for (const char byte : Json::parse(json_text(text)).get<std::string>()) {
+    if (kMarkup.find(byte) != std::string_view::npos) {
+      safe += fmt::format("&#{};", static_cast<int>(byte));
+    } else {
+      safe += static_cast<unsigned char>(byte) < ' ' && byte != '\n' ? '?' : byte;
+    }
+  }
+  return safe;
+}
+
+std::string html_page(std::string_view title, std::string_view body) {
+  return fmt::format(R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{}</title>
+<style>{}</style>
+</head>
+<body>
+{}</body>
+</html>
+)",
+                     escaped(title), kStyle, body);
+}
+
+}  // namespace twinrank::apps

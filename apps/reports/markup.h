@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace twinrank::apps {
+
+/// Any bytes, as text or as a quoted attribute's value in HTML, SVG or XML.
+std::string escaped(std::string_view text);
+
+/// A whole page, which loads nothing. `title` is text, and `body` is HTML.
+std::string html_page(std::string_view title, std::string_view body);
+
+}  // namespace twinrank::apps

@@ -1,0 +1,59 @@
+// A fixture is a test suite, and each of its outputs a test case.
+
+#include <fmt/format.h>
+
+#include "reports/markup.h"
+#include "reports/validation_report.h"
+
+namespace twinrank::apps {
+namespace {
+
+std::string outcome_of(const validate::OutputAssessment& output) {
+  const std::string summary = escaped(summary_of(output));
+  if (output.verdict != validate::Verdict::wrong) {
+    return fmt::format("<system-out>{}{}{}</system-out>", to_string(output.verdict),
+                       summary.empty() ? "" : ": ", summary);
+  }
+  std::string details;
+  for (const auto& [label, detail] : details_of(output)) {
+    details += fmt::format("{}: {}\n", label, detail);
+  }
+  return fmt::format(R"(<failure type="wrong" message="{}">{}</failure>)", summary,
+                     escaped(details));
+}
+
+std::string suite_of(const Validation& validation) {
+  const validate::Assessment& assessment = validation.assessment;
+  const std::string suite = escaped(validation.name);
+  std::string content;
+  const auto add_case = [&](const std::string& name, const std::string& outcome) {
+    content += fmt::format("    <testcase classname=\"{}\" name=\"{}\">{}</testcase>\n", suite,
+                           escaped(name), outcome);
+  };
+  for (const auto& output : assessment.outputs) add_case(output.name, outcome_of(output));
+  for (const std::string& name : assessment.skipped) {
+    add_case(name, R"(<skipped message="it was not given"/>)");
+  }
+  std::string notes;
+  for (const std::string& note : notes_on(assessment)) notes += note + "\n";
+  return fmt::format(
+      "  <testsuite name=\"{}\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\">\n"
+      "{}    <system-out>{}</system-out>\n  </testsuite>\n",
+      suite, assessment.outputs.size() + assessment.skipped.size(),
+      std::ranges::count(assessment.outputs, validate::Verdict::wrong,
+                         &validate::OutputAssessment::verdict),
+      assessment.skipped.size(), content, escaped(notes));
+}
+
+}  // namespace
+
+std::string validation_junit(std::span<const Validation> validations) {
+  std::string suites;
+  for (const Validation& validation : validations) suites += suite_of(validation);
+  return fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"twinrank "
+      "validate\">\n{}</testsuites>\n",
+      suites);
+}
+
+}  // namespace twinrank::apps
