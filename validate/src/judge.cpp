@@ -31,7 +31,6 @@ Named<double> largest_magnitudes(const Answer& answer, double least) {
   for (const Named<Expected>& rank : answer) {
     for (const auto& [name, expected] : rank) {
       double& magnitude = largest.try_emplace(name, least).first->second;
-
       for (const double value : expected.values) {
         if (std::isfinite(value)) magnitude = std::max(magnitude, std::abs(value));
       }
