@@ -1,6 +1,7 @@
 twinrank_library(validate
   src/assess/assess.cpp
   src/assess/layout.cpp
+  src/assess/low_precision.cpp
   src/assess/misplacement.cpp
   src/assess/patterns.cpp
   src/assess/scaling.cpp

@@ -85,6 +85,7 @@ Json output_json(const validate::OutputAssessment& output) {
           {"elements", output.elements},
           {"relative_error", output.relative_error},
           {"error_ratio", output.may_round ? Json(output.error_ratio) : Json()},
+          {"excused_nans", output.excused_nans},
           {"wrong_ranks", output.wrong_ranks},
           {"wrong_elements", output.wrong_elements},
           {"first", mismatch_json(output.first)},
@@ -138,14 +139,23 @@ std::string outputs_text(std::span<const validate::OutputAssessment> outputs) {
 
 std::string summary_of(const validate::OutputAssessment& output) {
   if (output.verdict == Verdict::identical) return "";
-  const std::string error =
-      output.may_round ? fmt::format("relative error {:.2g}, {:.3g} times what rounding gives",
-                                     output.relative_error, output.error_ratio)
-                       : "every bit must match";
-  if (output.verdict == Verdict::within_rounding) return error;
-  return fmt::format("{} of {}, on {}; {}", output.wrong_elements,
-                     counted(output.elements, "element"), internal::rank_list(output.wrong_ranks),
-                     error);
+  std::vector<std::string> clauses;
+  if (output.verdict == Verdict::wrong) {
+    clauses.push_back(fmt::format("{} of {}, on {}", output.wrong_elements,
+                                  counted(output.elements, "element"),
+                                  internal::rank_list(output.wrong_ranks)));
+  }
+  if (!output.may_round) clauses.emplace_back("every bit must match");
+  // Errors that are not finite have no size.
+  if (output.may_round && (output.error_ratio > 0 || clauses.empty())) {
+    clauses.push_back(fmt::format("relative error {:.2g}, {:.3g} times what rounding gives",
+                                  output.relative_error, output.error_ratio));
+  }
+  if (output.excused_nans > 0) {
+    clauses.push_back(fmt::format("{} not judged, as a NaN or an infinity can spread there",
+                                  counted(output.excused_nans, "NaN")));
+  }
+  return fmt::to_string(fmt::join(clauses, "; "));
 }
 
 std::vector<std::pair<std::string, std::string>> details_of(

@@ -17,7 +17,7 @@ std::span<const RoundingPlace> rounding_places() {
       {probabilities, "probabilities", "attention rounds P and dS", true},
       {blocks, "blocks", "attention rounds each block's result before merging it", true},
       {tiles, "tiles", "attention rounds its gradients' sums after each tile", true},
-      {scores, "scores", "attention rounds its scores", false},
+      {scores, "scores", "attention rounds its scores, or a scaled Q", false},
       {merges, "merges", "the ring rounds its running results at every step", false},
       {accumulators, "accumulators", "a dot product rounds its sum after every term", false},
       {tf32, "tf32", "float32 products use TF32", false},

@@ -135,7 +135,9 @@ TEST(PublicMistake, ARingMergesItsBlocksInBfloat16) {
     EXPECT_EQ(judged(fixture, "out").verdict, Verdict::within_rounding);
     merge_blocks_in(DType::bfloat16, fixture);
     const OutputAssessment out = judged(fixture, "out");
-    EXPECT_THAT(only_finding(out, Kind::low_precision).rounding, ElementsAre("merges"));
+    EXPECT_EQ(out.findings.at(0).kind, Kind::low_precision);
+    EXPECT_THAT(out.findings.at(0).rounding, ElementsAre("merges"));
+    EXPECT_THAT(out.findings.at(0).text, HasSubstr("`--rounding default,merges`"));
     EXPECT_THAT(out.wrong_ranks, testing::SizeIs(ranks));
     EXPECT_GT(out.relative_error, std::exchange(error_of_smaller_ring, out.relative_error));
     EXPECT_EQ(judged(fixture, "out", {.rounding = Rounding::parse("default, merges")}).verdict,
@@ -227,6 +229,44 @@ TEST(Assess, AllowsRoundingAtEveryHopUnlessToldOtherwise) {
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::within_rounding);
   const OutputAssessment strict = judged(fixture, "y", {.rounding = Rounding::parse("none")});
   EXPECT_THAT(only_finding(strict, Kind::low_precision).rounding, testing::Contains("hops"));
+}
+
+TEST(Assess, AllowsNoHopErrorInASumOfSmallWholeNumbers) {
+  const auto full_of = [](float value) {
+    return test::floats({8}, Values(8, value), DType::bfloat16);
+  };
+  data::Fixture fixture = solved("all-reduce", {{}, std::vector<Arrays>(64, {{"x", full_of(1)}})});
+  for (Arrays& outputs : fixture.outputs) outputs.at("y") = full_of(63);
+  EXPECT_EQ(judged(fixture, "y").verdict, Verdict::wrong);
+}
+
+TEST(Assess, FindsARepeatedChunkOfAFlatBuffer) {
+  data::Fixture fixture = solved_on_noise("all-reduce", 3, {DType::bfloat16, {300}});
+  edit(fixture.outputs[1].at("y"), [](Values& y) { std::copy_n(&y[100], 100, &y[200]); });
+  EXPECT_EQ(only_finding(judged(fixture, "y"), Kind::repeated).belongs_at, (Location{1, {100}}));
+}
+
+TEST(Assess, JudgesTheNumbersBeforeAMaskedNan) {
+  Problem problem = solved("ring-attention-forward", 1,
+                           {{"seq", 8},
+                            {"heads", 2},
+                            {"kv_heads", 2},
+                            {"head_dim", 4},
+                            {"causal", 1},
+                            {"dtype", "bfloat16"}})
+                        .problem;
+  edit(problem.inputs[0].at("v"), [](Values& v) { std::fill(v.end() - 4, v.end(), NAN); });
+  const auto with_row = [&](int head, float factor) {
+    data::Fixture fixture = solved("ring-attention-forward", problem);
+    edit(fixture.outputs[0].at("out"), [&](Values& out) {
+      for (int d = 0; d < 4; ++d) out[(4 * head) + d] *= factor;
+    });
+    return judged(fixture, "out");
+  };
+  EXPECT_EQ(with_row(1, 1.1F).verdict, Verdict::wrong);
+  EXPECT_EQ(with_row(0, NAN).verdict, Verdict::wrong);
+  EXPECT_EQ(with_row(1, NAN).verdict, Verdict::within_rounding);
+  EXPECT_EQ(with_row(1, NAN).excused_nans, 4);
 }
 
 TEST(Assess, FindsAJaggedOutputOfTheWrongLength) {

@@ -28,7 +28,7 @@ def save_h5(path, x, **options):
 
 
 def big_endian(x):
-    return x if x.dtype == BFLOAT16 else x.byteswap().view(x.dtype.newbyteorder(">"))
+    return x.view(f"u{x.itemsize}").byteswap().view(x.dtype.newbyteorder(">"))
 
 
 def save_folder(path, x):
@@ -45,7 +45,7 @@ WRITERS = {
     "npz, compressed": lambda path, x: np.savez_compressed(path, x=x),
     "safetensors": lambda path, x: safetensors.numpy.save_file({"x": x}, f"{path}.safetensors"),
     "h5": save_h5,
-    "h5, big-endian": lambda path, x: save_h5(path, big_endian(x)),
+    "h5, big-endian": lambda path, x: save_h5(path, x if x.dtype == BFLOAT16 else big_endian(x)),
     "h5, gzip": lambda path, x: save_h5(path, x, chunks=(7, 4), compression="gzip", shuffle=True),
     "h5, lzf": lambda path, x: save_h5(path, x, compression="lzf", fletcher32=True),
 }
@@ -107,6 +107,10 @@ def test_a_saved_world_must_be_whole(importer, monkeypatch):
         ("dump/x_rank{}", "dump/rank_{}.y", "dump"),
         ("dump/inputs/rank{}", "dump/outputs/rank{}", "dump"),
         ("dump/step100_gpu{}/input", "dump/step100_gpu{}/output", "dump"),
+        ("inputs/rank{}", "outputs/rank{}", "inputs outputs"),
+        ("d/rank{}/step5/x", "d/rank{}/step5/y", "d/rank0/step5 d/rank1/step5"),
+        ("lora_rank16/gpu{}/x", "lora_rank16/gpu{}/y", "lora_rank16"),
+        ("dump/rank{}/x", "mine/rank{}/x", "dump --outputs mine --map outputs.x=y"),
         ("dump/{}", "mine/{}", "dump --outputs mine"),
         ("dump/rank0{}/a", "dump/rank0{}/b", "dump/rank01 dump/rank00 --map a=x b=y"),
     ],
@@ -133,6 +137,39 @@ def test_maps_ignores_and_shares(importer):
     assert importer(flags).parameters["activation"] == "silu"
     assert importer.report["ignored"] == ["noise", "note"]
     assert importer(f"{flags} --set activation=none").parameters["activation"] == "none"
+
+
+def test_outputs_add_up_until_new_inputs_come(importer):
+    def save(**sides):
+        twinrank.save_rank("dump", "all-reduce", **sides, rank=0, world=1)
+
+    x = X.astype(BFLOAT16)
+    save(inputs={"x": x, "grad_y": x}, outputs={"y": x})
+    save(outputs={"grad_x": x})
+    assert sorted(importer("all-reduce dump").outputs[0]) == ["grad_x", "y"]
+    save(inputs={"x": X})
+    assert importer("all-reduce dump").outputs == []
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"world_size": 2}, ["rank1.npz", "rank 1 of 2 is missing"]),
+        ({"rank": 1}, ["rank0.npz", "'rank' says 1"]),
+        ({"dp": "two"}, ["rank0.npz", "two"]),
+        ({"y": X[None].astype("f2")}, ["rank0.npz", "store it in that type"]),
+    ],
+)
+def test_names_the_file_with_a_value_that_does_not_fit(importer, values, words):
+    np.savez("dump/rank0", x=X, **values)
+    importer.refuses("all-gather dump", *words)
+
+
+def test_names_a_missing_file_of_outputs(importer):
+    np.save("dump/x_rank0.npy", X)
+    Path("dump/x_rank1.npy").symlink_to("x_rank0.npy")
+    np.save("dump/y_rank0.npy", X)
+    importer.refuses("all-reduce dump", "dump/y_rank1.npy: rank 1")
 
 
 def test_names_a_missing_rank(importer):

@@ -80,8 +80,30 @@ def test_names_a_damaged_file(importer):
         torch.save(torch.ones(7), path)
         path.write_bytes(path.read_bytes()[:kept])
         importer.refuses("all-gather dump", str(path))
+    torch.save(torch.ones(7), path)
+    path.write_bytes(path.read_bytes().replace(b"\0\0\x80?" * 7, b"\0\1\x80?" * 7))
+    importer.refuses("all-gather dump", str(path), "checksum")
+    torch.save(torch.ones(7, dtype=torch.float16), path)
+    importer.refuses("all-gather dump --bfloat16 x", str(path), "float16")
     torch.save(torch.ones(7, device="meta"), path)
     importer.refuses("all-gather dump", str(path), "no dense, local values")
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("name", "odd"),
+    [("q", torch.nan), ("k", torch.nan), ("v", torch.inf), ("grad_out", torch.inf)],
+)
+def test_accepts_what_torch_makes_of_a_non_finite_input(name, odd, causal):
+    torch.manual_seed(0)
+    inputs = {x: torch.randn(1, 100, 2, 16).bfloat16() for x in ("q", "k", "v", "grad_out")}
+    inputs[name][0, 70, 1, 3] = odd
+    qkv = [inputs[x].transpose(1, 2).requires_grad_() for x in "qkv"]
+    out = torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=causal)
+    grads = torch.autograd.grad(out, qkv, inputs["grad_out"].transpose(1, 2))
+    results = zip(("out", "grad_q", "grad_k", "grad_v"), (out, *grads), strict=True)
+    outputs = {x: result.transpose(1, 2) for x, result in results}
+    assert twinrank.validate("ulysses-attention", [inputs], [outputs], causal=causal)
 
 
 JOB = """

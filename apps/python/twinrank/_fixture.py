@@ -36,6 +36,8 @@ class Fixture:
 def native_problem(
     algorithm: str, inputs: Ranks, outputs: Ranks, parameters: dict[str, Any]
 ) -> _native.Fixture:
+    if not isinstance(algorithm, str):
+        raise _native.InputError(f"the algorithm is a {type(algorithm).__name__}; give its name")
     native = _native.Fixture()
     native.algorithm = algorithm
     native.parameters = to_values(parameters)

@@ -60,6 +60,22 @@ def _write(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -> None
         raise ResourceError(f"cannot write {path} ({error}); choose another folder") from None
 
 
+def _saved_before(path: Path, metadata: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tensors that the same job has left there, and the metadata for old and new together."""
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            saved = json.loads(file.metadata()[METADATA_KEY])
+            if any(saved[key] != metadata[key] for key in ("algorithm", "world_size")):
+                return {}, metadata
+            parameters = saved["parameters"] | metadata["parameters"]
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, saved | {
+                "parameters": parameters
+            }
+    except (OSError, KeyError, TypeError, safetensors.SafetensorError):
+        return {}, metadata
+
+
 def save_rank(
     folder: FilePath,
     algorithm: str,
@@ -72,8 +88,8 @@ def save_rank(
 ) -> None:
     """Saves this rank's tensors, from any device, without talking to other ranks.
 
-    If your code overwrites its inputs, call it once before with those, and once after with the
-    outputs. `rank` and `world` come from torch.distributed or the launcher, unless you give both.
+    Inputs come in one call, which discards any earlier run. Outputs may come with them, or in later
+    calls. `rank` and `world` come from torch.distributed or the launcher, unless you give both.
     """
     entry = _native.find_algorithm(algorithm)
     if inputs is None and outputs is None:
@@ -90,5 +106,10 @@ def save_rank(
     files = {
         role: _checked(given, role, known) for role, given, known in sides if given is not None
     }
-    for role, arrays in files.items():
-        _write(Path(folder) / f"rank_{rank}.{role}s.safetensors", arrays, metadata)
+    paths = {role: Path(folder) / f"rank_{rank}.{role}s.safetensors" for role, _, _ in sides}
+    if inputs is not None:
+        _write(paths["input"], files["input"], metadata)
+        paths["output"].unlink(missing_ok=True)
+    if outputs is not None:
+        earlier, recorded = _saved_before(paths["output"], metadata)
+        _write(paths["output"], earlier | files["output"], recorded)

@@ -62,7 +62,12 @@ def _torch_to_numpy(tensor: Any) -> Any:
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
     """In row-major order and this machine's byte order. It may share the tensor's memory."""
-    array = np.asarray(_torch_to_numpy(tensor) if is_torch(tensor) else tensor)
+    try:
+        array = np.asarray(_torch_to_numpy(tensor) if is_torch(tensor) else tensor)
+    except ValueError as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError("its rows differ in length; give an array or a tensor") from None
     _require_dtype(array.dtype.name)
     if not array.dtype.isnative:
         bits = np.dtype(f"u{array.itemsize}")

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._fixture import FilePath, Fixture, native_problem, to_native_fixture
+from ._parameters import to_value
 from ._tensors import Ranks, placed
 
 Verdict: TypeAlias = Literal["identical", "within rounding", "wrong"]
@@ -42,7 +43,8 @@ def _validate(
     fixture: _native.Fixture, name: str, bitwise: bool, rounding: str | Iterable[str] | None
 ) -> Validation:
     if rounding is not None and not isinstance(rounding, str):
-        rounding = ",".join(rounding) or "none"
+        names = list(rounding) if isinstance(rounding, Iterable) else [rounding]
+        rounding = ",".join(str(to_value("rounding", name)) for name in names) or "none"
     return Validation(_native.validate(fixture, name, bool(bitwise), rounding))
 
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <deque>
 
+#include "assess/low_precision.h"
 #include "assess/patterns.h"
 #include "assess/stored_outputs.h"
 #include "assess/summary.h"
@@ -15,29 +16,6 @@
 
 namespace twinrank::validate {
 namespace {
-
-using Places = std::vector<Rounding::Place>;
-
-/// What else the code may be doing, the mildest first.
-std::vector<Places> suspects_for(const data::Fixture& fixture, bool is_float32) {
-  using enum Rounding::Place;
-  std::vector<Places> suspects;
-  if (is_float32) suspects = {{tf32}, {bfloat16}};
-  const auto add = [&](Rounding::Place place) {
-    suspects.push_back(is_float32 ? Places{bfloat16, place} : Places{place});
-  };
-  const bool is_ring = fixture.algorithm.starts_with("ring");
-  const bool is_attention = is_ring || fixture.algorithm.starts_with("ulysses");
-  if (is_ring) add(merges);
-  if (is_attention) add(scores);
-  add(accumulators);
-  return suspects;
-}
-
-bool holds_16_bit_floats(const Arrays& inputs) {
-  return std::ranges::any_of(
-      inputs, [](const auto& input) { return element_bytes(input.second.dtype()) == 2; });
-}
 
 /// Judges one fixture's outputs. It computes a reference only once an output needs it.
 class Assessor {
@@ -65,6 +43,17 @@ class Assessor {
     return output;
   }
 
+  /// Only an output that may round can be stored in another type than ours.
+  void require_usable_types() {
+    std::set<std::string> retyped;
+    for (std::size_t rank = 0; rank < ours_.size(); ++rank) {
+      for (const auto& [name, stored] : fixture_->outputs[rank]) {
+        if (stored.dtype() != ours_[rank].at(name).dtype()) retyped.insert(name);
+      }
+    }
+    for (const std::string& name : retyped) assess(name);
+  }
+
   const std::vector<NearTie>& near_ties() const { return near_ties_; }
 
  private:
@@ -77,7 +66,9 @@ class Assessor {
     if (output.verdict != Verdict::wrong) return output;
     output.findings = find_patterns(shards, layout);
     if (output.findings.empty() && rounding_ && output.may_round && looks_like_noise(shards)) {
-      add_low_precision(name, *rounding_, output);
+      output.findings = find_low_precision(*fixture_, *rounding_, [&](const Rounding& looser) {
+        return summarise(shards_of(name, looser), layout);
+      });
     }
     return output;
   }
@@ -112,44 +103,6 @@ class Assessor {
                                         rounding == rounding_ ? &near_ties_ : nullptr};
     return answers_.emplace_back(rounding, references::answer_for(fixture_->algorithm, question))
         .second;
-  }
-
-  void add_low_precision(const std::string& name, const Rounding& declared,
-                         OutputAssessment& output) {
-    std::vector<Places> suspects =
-        suspects_for(*fixture_, !holds_16_bit_floats(fixture_->problem.inputs.front()));
-    suspects.insert(suspects.begin(), Places());
-    Rounding ordinary = declared;
-    for (const RoundingPlace& each : rounding_places()) {
-      if (each.in_production) ordinary = ordinary.with(each.place);
-    }
-    for (const Places& suspect : suspects) {
-      Rounding looser = ordinary;
-      for (const Rounding::Place place : suspect) looser = looser.with(place);
-      if (looser == declared) continue;
-      if (std::ranges::none_of(shards_of(name, looser),
-                               [](const Shard& shard) { return shard.is_wrong(); })) {
-        output.findings.push_back(low_precision(declared, looser, suspect));
-        return;
-      }
-    }
-  }
-
-  static Finding low_precision(const Rounding& declared, const Rounding& looser,
-                               const Places& suspect) {
-    Finding finding{Finding::Kind::low_precision};
-    std::vector<std::string> causes;
-    for (const RoundingPlace& each : rounding_places()) {
-      if (looser.has(each.place) && !declared.has(each.place))
-        finding.rounding.emplace_back(each.name);
-      if (std::ranges::count(suspect, each.place) > 0) causes.emplace_back(each.meaning);
-    }
-    if (causes.empty()) causes.emplace_back("code rounds in all the usual places");
-    finding.text = fmt::format(
-        "the error is everywhere, and no more than where {}; if that is meant, add {} to the "
-        "rounding",
-        fmt::join(causes, " and "), fmt::join(finding.rounding, ","));
-    return finding;
   }
 
   const data::Fixture* fixture_;
@@ -203,9 +156,11 @@ void check_outputs(const data::Fixture& fixture, const Backend& backend) {
   const Algorithm& algorithm = find_algorithm(fixture.algorithm);
   if (fixture.outputs.empty()) {
     check_problem(algorithm, fixture.problem);
-  } else {
-    require_like_outputs(fixture, backend.run(algorithm, fixture.problem).outputs);
+    return;
   }
+  std::vector<Arrays> ours = backend.run(algorithm, fixture.problem).outputs;
+  require_like_outputs(fixture, ours);
+  Assessor(fixture, std::move(ours), Rounding::production()).require_usable_types();
 }
 
 std::string_view to_string(Verdict verdict) {

@@ -9,6 +9,9 @@
 namespace twinrank::validate {
 namespace {
 
+/// So many elements in a row do not fit by chance.
+constexpr std::int64_t kTellingRun = 16;
+
 /// The row whose expected values these are. One that is itself wrong comes first, and then one on
 /// the same rank, since ranks may hold copies.
 std::optional<Row> home_of(const Row& row, const Shards& shards) {
@@ -96,13 +99,32 @@ bool are_shuffled(const std::vector<Row>& elements) {
 
 /// For how many elements from there on the two go together. It tells equal values apart.
 std::int64_t run_length(const Row& from, const Row& to) {
-  constexpr std::int64_t kEnough = 16;
   const std::int64_t most =
-      std::min({kEnough, from.shard->size() - from.first, to.shard->size() - to.first});
+      std::min({kTellingRun, from.shard->size() - from.first, to.shard->size() - to.first});
   std::int64_t length = 0;
   while (length < most && from.shard->would_fit(from.first + length, *to.shard, to.first + length))
     ++length;
   return length;
+}
+
+/// A flat buffer has no rows, so its chunks can start anywhere.
+std::vector<Finding> find_copied_run(const Row& first, const Shards& shards) {
+  // Noise on like values would fit anywhere.
+  std::int64_t far_off = 0;
+  for (std::int64_t i = first.first; i < std::min(first.first + kTellingRun, first.shard->size());
+       ++i) {
+    if (!first.shard->would_fit(i, *first.shard, i)) ++far_off;
+  }
+  if (2 * far_off < kTellingRun) return {};
+  for (std::size_t turn = 0; turn < shards.size(); ++turn) {
+    const Shard& shard = shards[(first.shard->rank() + turn) % shards.size()];
+    for (Row home{&shard}; home.first < shard.size(); ++home.first) {
+      if (run_length(first, home) < kTellingRun) continue;
+      return {moved(home.is_wrong() ? Finding::Kind::misplaced : Finding::Kind::repeated,
+                    "run of values", first.location(), home.location())};
+    }
+  }
+  return {};
 }
 
 }  // namespace
@@ -114,7 +136,8 @@ std::vector<Finding> find_misplacement(std::span<const Row> rows, const Shards& 
       return findings;
   }
   const std::vector<Row> elements = wrong_elements_in(rows);
-  if (elements.size() < 2 || !are_shuffled(elements)) return {};
+  if (elements.size() < 2) return {};
+  if (!are_shuffled(elements)) return find_copied_run(elements.front(), shards);
   const Row& first = elements.front();
   const auto others = std::span(elements).subspan(1);
   const Row& home = *std::ranges::max_element(

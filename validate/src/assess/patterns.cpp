@@ -107,9 +107,8 @@ std::optional<Finding> find_boundaries(const Shards& shards, const Layout& layou
     return std::nullopt;
   }
   std::string margins = after_start > 0 ? "the first " + counted(after_start, "token") : "";
-  if (before_end > 0)
-    margins +=
-        fmt::format("{}the last {}", after_start > 0 ? " or " : "", counted(before_end, "token"));
+  if (after_start > 0 && before_end > 0) margins += " or ";
+  if (before_end > 0) margins += "the last " + counted(before_end, "token");
   return Finding{Finding::Kind::shard_boundaries,
                  fmt::format("every error is in {} of a shard of {}", margins, piece)};
 }
@@ -124,6 +123,11 @@ std::vector<Finding> find_patterns(const Shards& shards, const Layout& layout) {
     return finding.has_value();
   };
   std::vector<Row> rows = wrong_rows_of(shards);
+  // Zeros of the other sign follow none of the patterns.
+  std::erase_if(rows, [](const Row& row) {
+    return row.all_of(
+        [&](std::int64_t i) { return row.shard->claimed(i) == row.shard->expected(i); });
+  });
   add(take_non_finite(rows));
   add(take_zero_rows(rows));
   if (!rows.empty() && !add(find_scaling(rows, layout))) {

@@ -71,7 +71,8 @@ std::optional<Finding> find_scaling(std::span<const Row> rows, const Layout& lay
   constexpr double kMostMisfit = 4;
   const double factor = best_factor(rows);
   const double misfit = misfit_of(rows, factor);
-  if (!(misfit <= kMostMisfit && 4 * misfit < misfit_of(rows, 1))) return std::nullopt;
+  const bool fits = misfit <= kMostMisfit && 4 * misfit < misfit_of(rows, 1);
+  if (!fits) return std::nullopt;
   Finding finding = with_groups(factor, layout);
   // Any one number is some multiple of any other.
   const bool is_scant = std::ssize(rows) * rows.front().length < 3;

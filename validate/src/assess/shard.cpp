@@ -125,13 +125,12 @@ double Shard::non_finite_error_at(std::int64_t index) const {
   const double value = claimed(index);
   const double exact = expected(index);
   const double ours = ours_.number_at(index);
-  if (std::isfinite(value)) {
-    // The reference multiplies masked terms by 0, so its NaNs can spread further than ours.
-    const double typical = std::sqrt(last_rounding_.variance_at(1 + std::abs(ours)));
-    return std::isfinite(ours) ? std::abs(value - ours) / (kMostForAnElement * typical) : HUGE_VAL;
+  if (std::isfinite(value)) return value == ours ? 0 : HUGE_VAL;
+  if (std::isnan(value)) {
+    const bool is_masked = !exact_->may_be_nan.empty() && exact_->may_be_nan[index];
+    return std::isfinite(exact) && std::isfinite(ours) && !is_masked ? HUGE_VAL : 0;
   }
-  if (std::isnan(value)) return std::isfinite(exact) && std::isfinite(ours) ? HUGE_VAL : 0;
-  if (value == ours || std::isnan(ours) || std::isnan(exact)) return 0;
+  if (value == ours || std::isnan(exact)) return 0;
   const bool may_overflow =
       std::abs(exact) + (kMostByLuck * deviation(index)) > largest_finite(dtype());
   return may_overflow && std::signbit(value) == std::signbit(exact) ? 0 : HUGE_VAL;

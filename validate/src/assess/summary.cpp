@@ -55,6 +55,7 @@ void add_errors(const Shards& shards, OutputAssessment& output) {
     for (std::int64_t i = 0; i < shard.size(); ++i) {
       const double expected = shard.expected(i);
       const double error = shard.claimed(i) - expected;
+      if (std::isnan(error) && std::isfinite(expected) && !shard.is_wrong(i)) ++output.excused_nans;
       if (!std::isfinite(error)) continue;
       errors += square(error);
       values += square(expected);

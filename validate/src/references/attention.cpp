@@ -29,6 +29,11 @@ std::vector<TokenPlace> sequence_order(const Parameters& parameters, std::size_t
   return order;
 }
 
+void allow_nan(Expected& tensor, std::int64_t index) {
+  tensor.may_be_nan.resize(tensor.values.size());
+  tensor.may_be_nan[index] = true;
+}
+
 /// Takes heads out of one group's shards, and puts their results back in shards.
 class Shards {
  public:
@@ -57,12 +62,14 @@ class Shards {
     return rows;
   }
 
-  void add(const char* output, std::int64_t sequence, std::int64_t head, const Matrix& rows) {
+  void add(const char* output, std::int64_t sequence, std::int64_t head, const Matrix& rows,
+           bool may_be_nan) {
     for (std::int64_t token = 0; token < rows.rows; ++token) {
       Expected& shard = answer_[order_[token].rank].at(output);
       const std::int64_t start = start_of(shard.type.shape, sequence, head, token);
       for (std::int64_t d = 0; d < rows.columns; ++d) {
         set_element(shard, start + d, element_of(shard, start + d) + rows(token, d));
+        if (may_be_nan) allow_nan(shard, start + d);
       }
     }
   }
@@ -119,16 +126,20 @@ Answer attention(const Question& question, std::int64_t ring_size) {
     HeadResults results =
         forward ? attend(head, rules)
                 : HeadResults{shards.take("out", b, h), shards.take("softmax_lse", b, h)};
+    bool hides_non_finite =
+        rules.causal && !(head.q.is_finite() && head.k.is_finite() && head.v.is_finite());
     if (forward) {
-      shards.add("out", b, h, results.out);
-      shards.add("softmax_lse", b, h, results.softmax_lse);
+      shards.add("out", b, h, results.out, hides_non_finite);
+      shards.add("softmax_lse", b, h, results.softmax_lse, hides_non_finite);
       results.out = results.out.rounded(Roundoff::of(rules.precision.narrow_type()));
     }
     if (!first.contains(dout)) continue;
-    const HeadGradients grads = attend_backward(head, results, shards.take(dout, b, h), rules);
-    shards.add(dq, b, h, grads.dq);
-    shards.add(dk, b, kv, grads.dk);
-    shards.add(dv, b, kv, grads.dv);
+    const Matrix grad = shards.take(dout, b, h);
+    hides_non_finite |= rules.causal && !(grad.is_finite() && results.out.is_finite());
+    const HeadGradients grads = attend_backward(head, results, grad, rules);
+    shards.add(dq, b, h, grads.dq, hides_non_finite);
+    shards.add(dk, b, kv, grads.dk, hides_non_finite);
+    shards.add(dv, b, kv, grads.dv, hides_non_finite);
   }
   return std::move(shards).answer();
 }
@@ -162,6 +173,7 @@ Answer ring_attention_backward(const Question& question) {
         const Expected& term = answer[peer].at(name);
         for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
           sums[i].add(stored(element_of(term, i)), precision);
+          if (!term.may_be_nan.empty() && term.may_be_nan[i]) allow_nan(average, i);
         }
       }
       for (std::int64_t i = 0; i < std::ssize(sums); ++i) {

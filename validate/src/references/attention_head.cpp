@@ -15,6 +15,7 @@ struct Band {
   bool causal = false;
 
   std::int64_t keys_seen_by(std::int64_t query) const { return causal ? first + query + 1 : keys; }
+  bool sees(std::int64_t query, std::int64_t key) const { return key < keys_seen_by(query); }
 };
 
 template <typename Visit>
@@ -37,12 +38,48 @@ Matrix pairs_of(const Matrix& by_query, const Matrix& by_key, const Band& band,
                  precision.dot(by_key.columns, precision.at(Rounding::Place::scores) * 4));
 }
 
+/// weights × values, in which a masked pair adds nothing, whatever its value is.
+template <typename Sees>
+Matrix masked_product(const Matrix& weights, const Matrix& values, const SumError& error,
+                      const Sees& sees) {
+  if (values.is_finite()) return partial_product(weights, values, error);
+  Matrix sums = partial_product(
+      weights, values.map([](Noisy x, auto...) { return std::isfinite(x.value) ? x : Noisy{}; }),
+      error);
+  for (std::int64_t term = 0; term < values.rows; ++term) {
+    for (std::int64_t d = 0; d < values.columns; ++d) {
+      if (std::isfinite(values(term, d).value)) continue;
+      for (std::int64_t row = 0; row < weights.rows; ++row) {
+        if (sees(row, term)) sums.set(row, d, sums(row, d) + weights(row, term) * values(term, d));
+      }
+    }
+  }
+  return sums;
+}
+
+Matrix sums_over_keys(const Matrix& pairs, const Matrix& by_key, const Band& band,
+                      const SumError& error) {
+  const auto sees = [&](std::int64_t query, std::int64_t key) { return band.sees(query, key); };
+  return finish_sums(masked_product(pairs, by_key.some_rows(0, band.keys), error, sees), error);
+}
+
+/// The band's part of them. `pair(query, key)` gives a weight.
+template <typename Pair>
+Matrix sums_over_queries(const Pair& pair, const Matrix& by_query, const Band& band,
+                         const SumError& error) {
+  const auto sees = [&](std::int64_t key, std::int64_t query) { return band.sees(query, key); };
+  const Matrix weights = Matrix::from(band.keys, band.queries, [&](auto key, auto query) {
+    return sees(key, query) ? pair(query, key) : Noisy{};
+  });
+  return masked_product(weights, by_query.some_rows(band.first, band.queries), error, sees);
+}
+
 /// P, as exact code would have it from scores with these errors.
 Matrix probabilities_of(const Matrix& products, const Matrix& softmax_lse, const Band& band,
                         const AttentionRules& rules) {
   const Roundoff float32 = Roundoff::of(DType::float32);
   return products.map([&](Noisy pair, std::int64_t query, std::int64_t key) {
-    if (key >= band.keys_seen_by(query)) return Noisy{};
+    if (!band.sees(query, key)) return Noisy{};
     const double lse = softmax_lse.values[band.first + query];
     const Noisy score = pair * Noisy{rules.scale};
     const double p = std::exp(score.value - lse);
@@ -123,7 +160,7 @@ HeadResults attend(const Head& head, const AttentionRules& rules) {
       lse.variances[row] =
           row_sum_variance(p, query, precision) + merges.variance_at(1 + std::abs(lse.values[row]));
     }
-    const Matrix out = product(stored_p, head.v.some_rows(0, band.keys), over_keys);
+    const Matrix out = sums_over_keys(stored_p, head.v, band, over_keys);
     results.out.add_to_rows(band.first, out.map([&](Noisy x, std::int64_t query, auto) {
       return x * Noisy{1, lse.variances[band.first + query]};
     }));
@@ -160,30 +197,28 @@ HeadGradients attend_backward(const Head& head, const HeadResults& forward, cons
     });
     const Matrix ds =
         pairs_of(dout, head.v, band, precision).map([&](Noisy dp, auto query, auto key) {
-          if (key >= band.keys_seen_by(query)) return Noisy{};
+          if (!band.sees(query, key)) return Noisy{};
           return stored(p(query, key) * (dp - Noisy{delta.values[query]}) * Noisy{rules.scale});
         });
     // The errors of a query's delta and lse are common to all its keys, so they come in after the
     // sum over keys, and before those over queries.
+    const auto with_lse_error = [&](Noisy x, std::int64_t query) {
+      return x * Noisy{1, forward.softmax_lse.variances[band.first + query]};
+    };
     const auto with_query_errors = [&](Noisy x, std::int64_t query, double per_delta) {
-      return (x * Noisy{1, forward.softmax_lse.variances[band.first + query]}) +
+      return with_lse_error(x, query) +
              Noisy{0, square(rules.scale * per_delta) * delta.variances[query]};
     };
-    const Matrix k = head.k.some_rows(0, band.keys);
-    const Matrix mean_key = partial_product(p, k, {});
-    const Matrix dq = product(ds, k, over_keys).map([&](Noisy x, auto query, auto d) {
-      return with_query_errors(x, query, mean_key(query, d).value);
-    });
-    const Matrix ds_by_key = Matrix::from(band.keys, band.queries, [&](auto key, auto query) {
-      return with_query_errors(ds(query, key), query, p(query, key).value);
-    });
-    const Matrix p_by_key = Matrix::from(band.keys, band.queries, [&](auto key, auto query) {
-      return with_query_errors(p(query, key), query, 0);
-    });
-    const Matrix dk =
-        partial_product(ds_by_key, head.q.some_rows(band.first, band.queries), over_queries);
-    const Matrix dv =
-        partial_product(p_by_key, dout.some_rows(band.first, band.queries), over_queries);
+    const Matrix mean_key = sums_over_keys(p, head.k, band, {});
+    const Matrix dq =
+        sums_over_keys(ds, head.k, band, over_keys).map([&](Noisy x, auto query, auto d) {
+          return with_query_errors(x, query, mean_key(query, d).value);
+        });
+    const Matrix dk = sums_over_queries(
+        [&](auto i, auto j) { return with_query_errors(ds(i, j), i, p(i, j).value); }, head.q, band,
+        over_queries);
+    const Matrix dv = sums_over_queries([&](auto i, auto j) { return with_lse_error(p(i, j), i); },
+                                        dout, band, over_queries);
     const std::scoped_lock lock(adding);
     grads.dq.add_to_rows(band.first, dq);
     grads.dk.add_to_rows(0, dk);

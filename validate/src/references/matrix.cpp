@@ -36,6 +36,10 @@ Matrix Matrix::of(const Array& array) {
   return matrix;
 }
 
+bool Matrix::is_finite() const {
+  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+}
+
 Matrix Matrix::some_rows(std::int64_t first, std::int64_t count) const {
   return from(count, columns,
               [&](std::int64_t row, std::int64_t column) { return (*this)(first + row, column); });

@@ -47,6 +47,7 @@ struct Matrix {
     variances[(row * columns) + column] = x.variance;
   }
 
+  bool is_finite() const;
   Matrix some_rows(std::int64_t first, std::int64_t count) const;
   void add_to_rows(std::int64_t first, const Matrix& more);
   Matrix transposed() const;

@@ -1,5 +1,7 @@
 #include "references/noise.h"
 
+#include <bit>
+
 #include "twinrank/core/internal/arithmetic.h"
 
 namespace twinrank::validate::references {
@@ -22,6 +24,23 @@ double nearest_in(DType dtype, double value) {
   const auto single = static_cast<float>(value);
   if (dtype == DType::bfloat16) return portable::from_bfloat16(portable::to_bfloat16(single));
   return dtype == DType::float16 ? portable::from_float16(portable::to_float16(single)) : single;
+}
+
+double lowest_bit_of(double value) {
+  if (value == 0 || !std::isfinite(value)) return HUGE_VAL;
+  int exponent = 0;
+  const auto digits = static_cast<std::uint64_t>(std::frexp(std::abs(value), &exponent) * 0x1p53);
+  return std::ldexp(1, exponent - 53 + std::countr_zero(digits));
+}
+
+/// Up to which the type has every whole number.
+double whole_numbers_in(DType dtype) {
+  if (dtype == DType::bfloat16) return 0x1p8;
+  return dtype == DType::float16 ? 0x1p11 : 0x1p24;
+}
+
+DType type_between_hops(const Precision& precision) {
+  return precision.has(Rounding::Place::hops) ? precision.narrow_type() : DType::float32;
 }
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
@@ -80,12 +99,16 @@ SumError Precision::dot(std::int64_t terms, Roundoff more) const {
 void SumOverRanks::add(Noisy term, const Precision& precision) {
   sum_.add(term);
   ++terms_;
-  ring_ =
-      nearest_in(precision.has(Rounding::Place::hops) ? precision.narrow_type() : DType::float32,
-                 ring_ + term.value);
+  ring_ = nearest_in(type_between_hops(precision), ring_ + term.value);
+  magnitudes_ += std::abs(term.value);
+  quantum_ = std::min(quantum_, lowest_bit_of(term.value));
 }
 
 Noisy SumOverRanks::result(const Precision& precision) const {
+  // Tests often sum small whole numbers, which no order rounds.
+  if (magnitudes_ / quantum_ <= whole_numbers_in(type_between_hops(precision))) {
+    return sum_.result({});
+  }
   const auto hops = static_cast<double>(terms_ - 1);
   Noisy sum = sum_.result({precision.step(Rounding::Place::hops) * hops});
   // Where ranks hold like values, every hop errs the same way, and the errors do not average out.

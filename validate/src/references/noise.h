@@ -111,6 +111,9 @@ class SumOverRanks {
   std::int64_t terms_ = 0;
   /// What a ring gets in rank order.
   double ring_ = 0;
+  double magnitudes_ = 0;
+  /// The largest power of two that divides every term.
+  double quantum_ = HUGE_VAL;
 };
 
 Noisy silu(Noisy x);

@@ -12,7 +12,7 @@ from .. import _native
 from .._native import InputError
 from .._parameters import Value, to_value
 from .._tensors import is_torch, placed, to_native
-from .discovery import Source, require_every_rank
+from .discovery import Source, path_for_rank, require_every_rank
 from .formats import bits_as_bfloat16, read_file
 
 _ROLE_PREFIX = re.compile(r"(input|output)s?\.(.+)", re.DOTALL)
@@ -44,6 +44,12 @@ def _matches(patterns: list[str], *names: str) -> bool:
 
 def _is_tensor(value: Any) -> bool:
     return is_torch(value) or (isinstance(value, np.ndarray) and value.dtype.kind not in "SU")
+
+
+def _whole_number_in(value: Any) -> int | None:
+    if _is_tensor(value) and value.ndim == 0:
+        value = value.item()
+    return value if isinstance(value, int) else None
 
 
 class Assembly:
@@ -85,6 +91,15 @@ class Assembly:
                 "keep one run in a folder"
             )
 
+    def _add_place(self, key: str, number: int, source: Source) -> None:
+        if key == "world_size":
+            self._add_world_size(number, source)
+        elif source.rank not in (None, number):
+            raise InputError(
+                f"its path says rank {source.rank}, but its key 'rank' says {number}; "
+                "rename the file, or use --ignore rank"
+            )
+
     def _add_parameter(self, name: str, value: Any, source: Source) -> None:
         if name in self._given:
             return
@@ -124,6 +139,8 @@ class Assembly:
                 self._add_tensor(role, name, _tensor_of(value, is_bits), source)
         elif (last := name.rpartition(".")[2]) in self._algorithm.parameters:
             self._add_parameter(last, value, source)
+        elif last in ("rank", "world_size") and (number := _whole_number_in(value)) is not None:
+            self._add_place(last, number, source)
         elif _is_tensor(value):
             known = self._known[said] if said else [*self._known["input"], *self._known["output"]]
             raise InputError(
@@ -141,6 +158,11 @@ class Assembly:
         if first:
             both = all(name in names for names in self._known.values())
             remedy = "name the outputs' files with --outputs" if both else "leave one out"
+            if source.role and source.role != role:
+                meant = self._known[source.role][0]
+                remedy = (
+                    f"if it is an {source.role}, say which: --map {source.role}s.{name}={meant}"
+                )
             raise InputError(f"{role} {name!r} is also in {first.path}; {remedy}")
         self._tensors[source.rank, role, name] = Found(array, source.path)
 
@@ -152,6 +174,16 @@ class Assembly:
                     tensors[name] = found.value
         return ranks if role == "input" or any(ranks) else []
 
+    def _resolved_parameters(self) -> dict[str, Value]:
+        stored = {name: found.value for name, found in self._parameters.items()}
+        try:
+            return self._algorithm.resolve(stored | self._given)
+        except InputError as error:
+            for name, found in self._parameters.items():
+                if re.search(rf"\b{name}\b", str(error)):
+                    raise InputError(f"{found.path}: {error}") from None
+            raise
+
     def fixture(self, world_size: int | None) -> _native.Fixture:
         """Checked as `validate` would, so that a message can name the files at fault."""
         for name in sorted(self._unused_names):
@@ -160,10 +192,9 @@ class Assembly:
             last = max(source.rank or 0 for source in self._sources)
             world_size = self._world_size.value if self._world_size else last + 1
         require_every_rank(self._sources, world_size)
-        parameters: dict[str, Value] = {name: x.value for name, x in self._parameters.items()}
         fixture = _native.Fixture()
         fixture.algorithm = self._algorithm.name
-        fixture.parameters = self._algorithm.resolve(parameters | self._given)
+        fixture.parameters = self._resolved_parameters()
         fixture.inputs = self._side("input", world_size)
         fixture.outputs = self._side("output", world_size)
         try:
@@ -177,14 +208,19 @@ class Assembly:
         """The files of the ranks and the tensor that the library's message speaks of."""
         ranks = dict.fromkeys(int(rank) for rank in re.findall(r"\brank (\d+)", message)) or [0]
         subject = re.search(r"\b(input|output) '(\w+)'", message)
-        paths = []
-        for rank in ranks:
-            keys = [(owner, subject[1], subject[2]) for owner in (rank, None) if subject]
-            holders = [self._tensors[key].path for key in keys if key in self._tensors]
-            own = [source for source in self._sources if source.rank == rank]
-            own.sort(key=lambda source: not subject or source.role != subject[1])
-            paths += (holders or [source.path for source in own])[:1]
-        return " and ".join(map(str, dict.fromkeys(paths)))
+        role, name = subject.groups() if subject else ("input", "")
+        return " and ".join(dict.fromkeys(self._file_for(rank, role, name) for rank in ranks))
+
+    def _file_for(self, rank: int, role: str, name: str) -> str:
+        """The one that has the tensor, or that should."""
+        paths = {key: found.path for key, found in self._tensors.items()}
+        own = [paths[key] for key in ((rank, role, name), (None, role, name)) if key in paths]
+        own += [path for key, path in paths.items() if key[:2] == (rank, role)]
+        for (other, *tensor), path in paths.items():
+            if not own and other is not None and tensor == [role, name]:
+                return path_for_rank(path, other, rank)
+        own += [source.path for source in self._sources if source.rank == rank]
+        return str(own[0])
 
 
 def _tensor_of(value: Any, is_bfloat16_bits: bool) -> _native.Array:

@@ -71,11 +71,11 @@ def _pairs(flag: str, words: list[str]) -> dict[str, str]:
 def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
     """The files to read, shared ones first, and those that belong to no rank."""
     shared = find_sources(flags.shared)
-    taken = {source.path.resolve() for source in shared}
+    taken = {source.identity for source in shared}
     ranked: list[Source] = []
     unranked: list[Path] = []
     for paths, role in ((flags.inputs, "input"), (flags.outputs, "output"), (flags.paths, None)):
-        found = {source.path.resolve(): source for source in find_sources(paths, role)}
+        found = {source.identity: source for source in find_sources(paths, role)}
         fresh = [source for path, source in found.items() if path not in taken]
         taken |= found.keys()
         ranked += with_ranks(fresh)

@@ -18,7 +18,7 @@ _ROLE = re.compile(r"(?<![a-z])(?<!grad_)(input|output)s?(?![a-z])", re.IGNORECA
 @dataclass(frozen=True)
 class Source:
     path: Path
-    #: Its path from what the user named, without the suffix.
+    #: Its path from the folder that has all that the user named, without the suffix.
     label: str
     #: "input" or "output", if a flag or the path says.
     role: str | None = None
@@ -26,6 +26,11 @@ class Source:
     rank: int | None = None
     #: From a name such as rank_3_of_8.
     world_size: int | None = None
+
+    @property
+    def identity(self) -> Path:
+        """Links to one file are different sources."""
+        return self.path.parent.resolve() / self.path.name
 
     @property
     def lone_name(self) -> str:
@@ -50,9 +55,17 @@ def _role_in(label: str, role: str | None) -> str | None:
     return role or (words[-1].lower() if words else None)
 
 
+def _absolute(path: Path) -> Path:
+    """Links are not followed, since their own names are what give the ranks."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def find_sources(paths: Sequence[Path], role: str | None = None) -> list[Source]:
     formats = ", ".join(READERS)
     sources = []
+    # A shell's pattern leaves no other sign of the folder that the user had in mind.
+    folders = [_absolute(path if path.is_dir() else path.parent) for path in paths]
+    common = Path(os.path.commonpath(folders)) if folders else Path()
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder; check the path")
@@ -61,12 +74,9 @@ def find_sources(paths: Sequence[Path], role: str | None = None) -> list[Source]
         if not readable:
             raise InputError(f"{path}: it has no tensors that can be read; use one of {formats}")
         for file in readable:
-            # A shell's pattern leaves no sign of the folder that the user had in mind.
-            inner = file.relative_to(path) if path.is_dir() else Path(file.name)
-            top = Path(os.path.abspath(path if path.is_dir() else path.parent)).name  # noqa: PTH100
-            label = f"{top}/{inner.with_suffix('').as_posix()}"
+            inner = _absolute(file).relative_to(common).with_suffix("").as_posix()
             # A folder of everything is often called outputs/.
-            sources.append(Source(file, label, _role_in(inner.with_suffix("").as_posix(), role)))
+            sources.append(Source(file, f"{common.name}/{inner}", _role_in(inner, role)))
     return sources
 
 
@@ -95,7 +105,12 @@ def _by_varying_number(sources: list[Source], pattern: re.Pattern[str]) -> list[
 
 def with_ranks(sources: list[Source]) -> list[Source]:
     """Leaves out the files whose path gives no rank, where others' do."""
-    ranked = _by_varying_number(sources, _NAMED_RANK) or _by_varying_number(sources, _ANY_NUMBER)
+    ranked = _by_varying_number(sources, _NAMED_RANK)
+    labels = {(source.rank, source.label) for source in ranked}
+    # In lora_rank16/gpu0.pt and lora_rank16/gpu1.pt, the word misleads.
+    is_constant = len({rank for rank, _ in labels}) == 1 and ranked[0].rank != 0
+    if not ranked or (is_constant and len(labels) > 1):
+        ranked = _by_varying_number(sources, _ANY_NUMBER)
     if not ranked and sources:
         raise InputError(
             f"{sources[0].path}: its path does not say which rank it is; call it rank_0, or put it "
@@ -104,24 +119,34 @@ def with_ranks(sources: list[Source]) -> list[Source]:
     return ranked
 
 
+def path_for_rank(path: Path, its_rank: int, rank: int) -> str:
+    """What another rank's file would be called."""
+    text = str(path)
+    numbers = [match for match in re.finditer(r"\d+", text) if int(match[0]) == its_rank]
+    if not numbers:
+        return text
+    last = numbers[-1]
+    digits = str(rank).zfill(len(last[0]) if last[0][0] == "0" else 1)
+    return text[: last.start()] + digits + text[last.end() :]
+
+
 def require_every_rank(sources: list[Source], world_size: int) -> None:
     paths = {source.rank: source.path for source in reversed(sources) if source.rank is not None}
+    if min(paths) == 1 and max(paths) == world_size == len(paths):
+        raise InputError(f"{paths[1]}: the files' ranks count from 1; number them from 0")
     if max(paths) >= world_size:
         raise InputError(
-            f"{paths[max(paths)]}: it is rank {max(paths)}, but the world has {world_size} ranks; "
-            "remove it, if an earlier run left it"
+            f"{paths[max(paths)]}: its path says rank {max(paths)}, but the world has "
+            f"{world_size} ranks; remove it, if an earlier run left it"
         )
     missing = next((rank for rank in range(world_size) if rank not in paths), None)
     if missing is None:
         return
     near = min(paths, key=lambda rank: abs(rank - missing))
-    numbers = [m for m in re.finditer(r"\d+", str(paths[near])) if int(m[0]) == near]
-    wanted = str(paths[near])
-    if numbers:
-        digits = str(missing).zfill(len(numbers[-1][0]) if numbers[-1][0][0] == "0" else 1)
-        wanted = wanted[: numbers[-1].start()] + digits + wanted[numbers[-1].end() :]
+    wanted = path_for_rank(paths[near], near, missing)
     count = world_size - len(paths)
     others = f", as are {count - 1} more" if count > 1 else ""
     raise InputError(
-        f"{wanted}: rank {missing} of {world_size} is missing{others}; add it, counting from 0"
+        f"{wanted}: rank {missing} of {world_size} is missing{others}, taking {paths[near]} for "
+        f"rank {near}; add it, counting from 0"
     )

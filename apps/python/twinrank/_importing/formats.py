@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .._native import Error, InputError, ResourceError
 from .._saving import METADATA_KEY
-from .._tensors import BFLOAT16, import_torch, is_torch, placed
+from .._tensors import BFLOAT16, import_torch, is_torch, placed, to_numpy
 
 _MOST_UNSTORED_BYTES = 64 << 20
 _MOST_DEPTH = 16
@@ -53,7 +53,11 @@ def _array_in(data: bytes) -> NDArray[Any]:
             f"its header says {dtype}{list(shape)}, which is {claimed} bytes, but {held} follow; "
             "copy it or save it again"
         )
-    return _as_bfloat16(np.load(io.BytesIO(data), allow_pickle=False))
+    array = np.load(io.BytesIO(data), allow_pickle=False)
+    # NumPy writes the byte order of opaque values, and then ignores it.
+    if dtype == np.dtype("V2") and b"'>V2'" in data[: stream.tell()]:
+        array = array.view(np.uint16).byteswap().view(dtype)
+    return _as_bfloat16(array)
 
 
 def _read_npy(path: Path) -> Contents:
@@ -116,6 +120,15 @@ def _flatten(value: Any, path: tuple[str, ...], values: dict[str, Any]) -> None:
         _add(values, ".".join(path), value)
 
 
+def _require_checksums(path: Path) -> None:
+    """torch.load checks none. They are all 0 where torch.save was told to skip them."""
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        if any(member.CRC for member in archive.infolist()) and (damaged := archive.testzip()):
+            raise ValueError(f"the checksum of {damaged} is wrong")
+
+
 def _read_pt(path: Path) -> Contents:
     torch = import_torch(f"reading {path}")
     if torch.__version__ < (2, 6):
@@ -123,6 +136,7 @@ def _read_pt(path: Path) -> Contents:
             f"reading {path} needs PyTorch 2.6 or newer, since {torch.__version__} can be made to "
             "run a file's code; upgrade it"
         )
+    _require_checksums(path)
     try:
         loaded = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
@@ -187,9 +201,9 @@ def _read_h5(path: Path) -> Contents:
 
 
 def bits_as_bfloat16(value: Any) -> NDArray[Any]:
-    if is_torch(value):
-        value = value.view(import_torch("").int16) if value.element_size() == 2 else value
-    array = np.asarray(value)
+    if is_torch(value) and value.dtype == import_torch("").bfloat16:
+        return to_numpy(value)
+    array = value.numpy(force=True) if is_torch(value) else np.asarray(value)
     if array.dtype.itemsize != 2 or (array.dtype.kind not in "iuV"):
         raise InputError(
             f"its type is {array.dtype.name}, but bfloat16's bits need a 16-bit integer"

@@ -90,6 +90,8 @@ struct OutputAssessment {
   double error_ratio = 0;
   /// The errors' norm over the expected values'.
   double relative_error = 0;
+  /// NaNs where a number is right, which a non-finite input excuses.
+  std::int64_t excused_nans = 0;
   ErrorMap map;
 
   std::vector<int> wrong_ranks;

@@ -21,6 +21,8 @@ struct Expected {
   std::vector<double> variances;
   /// How many consecutive elements may owe their errors to the same rounding.
   std::int64_t elements_sharing_error = 1;
+  /// Optional: where code that multiplies masked terms by 0 can meet a NaN or an infinity.
+  std::vector<bool> may_be_nan;
 };
 
 /// One entry a rank.
