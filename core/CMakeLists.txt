@@ -7,6 +7,7 @@ twinrank_library(core
   src/algorithms/ring_attention.cpp
   src/algorithms/sequence_parallel.cpp
   src/algorithms/ulysses_attention.cpp
+  src/arithmetic.cpp
   src/array.cpp
   src/catalogue/attention_entries.cpp
   src/catalogue/conv_entry.cpp
@@ -47,6 +48,7 @@ twinrank_library(core
   src/parameters.cpp
   src/random.cpp
   src/shape.cpp
+  src/tensor_cores.cpp
   src/timing.cpp
   src/units.cpp)
 target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context PkgConfig::xxhash)
@@ -60,6 +62,7 @@ if(TWINRANK_BUILD_TESTS)
     tests/support/attention_twins.cpp
     tests/support/conv_twins.cpp
     tests/support/routing_twins.cpp
+    tests/support/tensor_core_results.cpp
     tests/support/twins.cpp)
   target_include_directories(twinrank_test_support PUBLIC tests)
   target_link_libraries(twinrank_test_support PUBLIC twinrank::core GTest::gmock)
@@ -72,7 +75,8 @@ if(TWINRANK_BUILD_TESTS)
     tests/operations/elementwise_test.cpp
     tests/operations/faults_test.cpp
     tests/operations/matmul_test.cpp
-    tests/operations/routing_test.cpp)
+    tests/operations/routing_test.cpp
+    tests/operations/tensor_core_test.cpp)
   target_compile_options(twinrank_operation_tests PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
   target_link_libraries(twinrank_operation_tests PRIVATE twinrank_test_support)
 endif()
@@ -81,5 +85,6 @@ twinrank_tests(core SOURCES
   tests/arithmetic_test.cpp
   tests/catalogue_test.cpp
   tests/inconsistent_input_test.cpp
+  tests/tensor_cores_test.cpp
   tests/values_test.cpp
   tests/world_test.cpp)

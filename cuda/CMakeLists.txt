@@ -26,6 +26,9 @@ add_library(twinrank_cuda_kernels STATIC
   src/kernels/attention_forward.cu
   src/kernels/checks.cu
   src/kernels/convolution.cu
+  src/kernels/cores/attention_backward.cu
+  src/kernels/cores/attention_forward.cu
+  src/kernels/cores/matmul.cu
   src/kernels/elementwise.cu
   src/kernels/integers.cu
   src/kernels/matmul.cu
@@ -72,6 +75,8 @@ twinrank_tests(cuda LAUNCHER ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/twinrank-emulate 
   tests/variants.cpp)
 if(TWINRANK_BUILD_TESTS)
   add_dependencies(cuda_tests twinrank-cuda twinrank-emulate)
+  add_test(NAME cuda.TensorCoresOfAnA100 COMMAND twinrank-emulate --compute-capability 80 --
+           $<TARGET_FILE:cuda_tests> --gtest_filter=*TensorCore*)
   add_test(NAME cuda.Audit COMMAND twinrank-audit-ptx $<TARGET_FILE:twinrank-cuda>)
 
   # With these two, the build folder is laid out as the bundle is.

@@ -1,4 +1,5 @@
-// Our matrix product beside OpenBLAS's, in turns, so that both meet the same machine.
+// Our matrix products beside OpenBLAS's and each other, in turns, so that both meet the same
+// machine.
 
 #include <benchmark/benchmark.h>
 #include <cblas.h>
@@ -27,7 +28,14 @@ const float* floats_of(const Array& array) {
   return reinterpret_cast<const float*>(array.bytes().data());
 }
 
-/// x w^T, as a linear layer has it. Ours is a whole run, which also allocates its result.
+/// x w^T
+Algorithm linear_layer() {
+  return {.describe = [](const Rank&, const Parameters&, const Tensors& in) {
+    return Tensors{{"y", matmul(in.at("x"), in.at("w"), {.transpose_b = true})}};
+  }};
+}
+
+/// Ours is a whole run, which also allocates its result.
 void gemm(benchmark::State& state) {
   const auto m = static_cast<int>(state.range(0));
   const auto n = static_cast<int>(state.range(1));
@@ -36,9 +44,7 @@ void gemm(benchmark::State& state) {
   internal::Random random(1);
   const Array x = random.array({DType::float32, {m, k}});
   const Array w = random.array({DType::float32, {n, k}});
-  const Algorithm linear{.describe = [](const Rank&, const Parameters&, const Tensors& in) {
-    return Tensors{{"y", matmul(in.at("x"), in.at("w"), {.transpose_b = true})}};
-  }};
+  const Algorithm linear = linear_layer();
   const Problem problem{.inputs = {{{"x", x}, {"w", w}}}};
   const simulate::Backend backend({.threads = threads, .simd_target = matching_target()});
   std::vector<float> y(static_cast<std::size_t>(m) * n);
@@ -68,6 +74,43 @@ BENCHMARK(gemm)
     ->Iterations(5)
     ->UseManualTime()
     ->Unit(benchmark::kMillisecond);
+
+/// Beside the `portable` product of the same bfloat16 operands, on each vector target.
+void tensor_core_gemm(benchmark::State& state, Arithmetic arithmetic, const std::string& target) {
+  const std::int64_t side = state.range(0);
+  internal::Random random(1);
+  const TensorType type{DType::bfloat16, {side, side}};
+  const Problem portable{.inputs = {{{"x", random.array(type)}, {"w", random.array(type)}}}};
+  const Problem on_cores{.inputs = portable.inputs, .arithmetic = arithmetic};
+  const Algorithm linear = linear_layer();
+  const simulate::Backend backend({static_cast<int>(state.range(1)), target});
+  double seconds = std::numeric_limits<double>::infinity();
+  double portable_seconds = seconds;
+  while (state.KeepRunning()) {
+    seconds = std::min(seconds, best_seconds([&] { backend.run(linear, on_cores); }));
+    portable_seconds =
+        std::min(portable_seconds, best_seconds([&] { backend.run(linear, portable); }));
+    state.SetIterationTime(seconds);
+  }
+  state.counters["GFLOP/s"] = 2e-9 * static_cast<double>(side * side * side) / seconds;
+  state.counters["of_portable"] = portable_seconds / seconds;
+}
+
+[[maybe_unused]] const bool kHasTensorCoreGemms = [] {
+  for (const Arithmetic arithmetic : {Arithmetic::hopper, Arithmetic::ampere}) {
+    for (const std::string& target : simulate::simd_targets()) {
+      if (target == "scalar") continue;
+      const std::string name = fmt::format("tensor_core_gemm/{}/{}", to_string(arithmetic), target);
+      benchmark::RegisterBenchmark(name.c_str(), tensor_core_gemm, arithmetic, target)
+          ->ArgNames({"side", "threads"})
+          ->ArgsProduct({{1024, 2048}, {1, 2}})
+          ->Iterations(2)
+          ->UseManualTime()
+          ->Unit(benchmark::kMillisecond);
+    }
+  }
+  return true;
+}();
 
 }  // namespace
 }  // namespace twinrank::benchmarks

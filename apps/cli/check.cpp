@@ -28,12 +28,15 @@ Report check(const Arguments& arguments) {
     subjects.push_back(validate::catalogue_subject(name));
   }
   const ChosenBackend chosen = backend_from(arguments);
-  validate::SweepOptions options{.seed = seed_from(arguments)};
+  validate::SweepOptions options{
+      .seed = seed_from(arguments),
+      .arithmetic = arithmetic_from(arguments).value_or(Arithmetic::portable)};
   options.cases_per_world =
       static_cast<int>(arguments.number("cases", 1, kMostCases).value_or(options.cases_per_world));
 
-  Report report{fmt::format("{:25}{:>8}{:>9}{:>7}\n", "algorithm", "passed", "refused", "wrong"),
-                {{"ok", true}, {"seed", options.seed}}};
+  Report report{
+      fmt::format("{:25}{:>8}{:>9}{:>7}\n", "algorithm", "passed", "refused", "wrong"),
+      {{"ok", true}, {"seed", options.seed}, {"arithmetic", to_string(options.arithmetic)}}};
   for (const validate::Subject& subject : subjects) {
     const validate::SweepResult result = validate::sweep(subject, *chosen.backend, options);
     if (!chosen.reports) continue;
@@ -67,6 +70,7 @@ Command check_command() {
           0,
           std::numeric_limits<std::size_t>::max(),
           with_backend_flags({kSeedFlag,
+                              kArithmeticFlag,
                               {"cases", "N", "problems for each world size; the default is 30"},
                               {"output,o", "FOLDER",
                                "where a shrunk failure is written; the default is this one"}}),

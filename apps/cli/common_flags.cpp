@@ -30,6 +30,12 @@ std::uint64_t seed_from(const Arguments& arguments) {
   return arguments.number("seed", 0, std::numeric_limits<std::uint64_t>::max()).value_or(0);
 }
 
+std::optional<Arithmetic> arithmetic_from(const Arguments& arguments) {
+  const std::optional<std::string> name = arguments.text("arithmetic");
+  if (!name) return std::nullopt;
+  return internal::placed("--arithmetic", [&] { return parse_arithmetic(*name); });
+}
+
 Cluster cluster_from(const Arguments& arguments) {
   return data::load_cluster(arguments.required("cluster", "dgx-h100"));
 }

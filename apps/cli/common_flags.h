@@ -20,6 +20,12 @@ constexpr Flag kSeedFlag{"seed", "S", "picks the values; the default is 0"};
 
 std::uint64_t seed_from(const Arguments& arguments);
 
+constexpr Flag kArithmeticFlag{
+    "arithmetic", "NAME",
+    "portable, or ampere or hopper for tensor cores; the default is a fixture's own, or portable"};
+
+std::optional<Arithmetic> arithmetic_from(const Arguments& arguments);
+
 /// The one that --cluster names, which must be given.
 Cluster cluster_from(const Arguments& arguments);
 

@@ -17,25 +17,19 @@
 namespace twinrank::apps {
 namespace {
 
-void check_arithmetic(const Arguments& arguments) {
-  const std::optional<std::string> name = arguments.text("arithmetic");
-  if (name && *name != kPortableArithmetic) {
-    internal::refuse("--arithmetic is {}; use {}", internal::in_quotes(*name), kPortableArithmetic);
-  }
-}
-
-void add_outputs(const std::vector<Arrays>& outputs, Report& report) {
+void add_outputs(const std::vector<Arrays>& outputs, Arithmetic arithmetic, Report& report) {
   const std::string digest = validate::digest(outputs);
   const std::set<std::string> names = validate::tensor_names(outputs);
-  report.text +=
-      fmt::format("  outputs      {}\n  digest       {}\n", fmt::join(names, ", "), digest);
-  report.json.update({{"arithmetic", kPortableArithmetic}, {"outputs", names}, {"digest", digest}});
+  report.text += fmt::format("  outputs      {}\n  digest       {}, in the {} arithmetic\n",
+                             fmt::join(names, ", "), digest, to_string(arithmetic));
+  report.json.update(
+      {{"arithmetic", to_string(arithmetic)}, {"outputs", names}, {"digest", digest}});
 }
 
 void write_outputs(const std::string& path, data::Fixture fixture, Results& results,
                    Report& report) {
   fixture.producer = producer();
-  fixture.arithmetic = kPortableArithmetic;
+  fixture.arithmetic = to_string(fixture.problem.arithmetic);
   fixture.outputs = std::exchange(results.outputs, {});
   fixture.operations = std::exchange(results.operations, {});
   data::write_fixture(path, fixture);
@@ -74,7 +68,7 @@ Report run(const Arguments& arguments) {
   if (cluster && arguments.number("timed-runs", 0, kMaxWorldSize) == 0) {
     internal::refuse("--cluster predicts a timed run, and --timed-runs is 0; use 1 or more");
   }
-  check_arithmetic(arguments);
+  const std::optional<Arithmetic> arithmetic = arithmetic_from(arguments);
   if (arguments.has("digests")) arguments.required("output", "out.h5");
   ChosenBackend chosen = backend_from(arguments, {cluster, /*measured=*/true});
   if (output && chosen.reports) data::require_writable(*output);
@@ -82,6 +76,8 @@ Report run(const Arguments& arguments) {
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
   const Algorithm& algorithm =
       *internal::placed(path, [&] { return &find_algorithm(fixture.algorithm); });
+  fixture.problem.arithmetic = internal::placed(
+      path, [&] { return arithmetic ? *arithmetic : data::arithmetic_of(fixture); });
   const auto start = std::chrono::steady_clock::now();
   Results results =
       internal::placed(path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
@@ -92,7 +88,7 @@ Report run(const Arguments& arguments) {
 
   Report report = heading(fixture.algorithm, fixture.problem.world_size(),
                           resolve(algorithm.parameters, fixture.problem.parameters));
-  add_outputs(results.outputs, report);
+  add_outputs(results.outputs, fixture.problem.arithmetic, report);
   report.text +=
       chosen.name == "sim"
           ? fmt::format("  simulated in {} on this machine\n", duration_text(elapsed))
@@ -116,7 +112,7 @@ Command run_command() {
               {{"output,o", "OUT.h5", "write the inputs and outputs there; it may be F.h5"},
                kClusterFlag,
                {"digests", nullptr, "also write a digest of every operation, for `compare`"},
-               {"arithmetic", "NAME", "the order of arithmetic: portable"},
+               kArithmeticFlag,
                {"timed-runs", "N",
                 "cuda: runs after the first, of which the fastest is reported; the default is 1"}}),
           run};

@@ -13,7 +13,8 @@ namespace twinrank::apps {
 namespace {
 
 validate::AssessOptions assess_options(const Arguments& arguments) {
-  validate::AssessOptions options{.bitwise = arguments.has("bitwise")};
+  validate::AssessOptions options{.bitwise = arguments.has("bitwise"),
+                                  .arithmetic = arithmetic_from(arguments)};
   if (const auto list = arguments.text("rounding")) {
     if (options.bitwise) internal::refuse("--bitwise allows no --rounding; leave one out");
     options.rounding =
@@ -92,6 +93,7 @@ Command validate_command() {
           with_backend_flags(
               {{"bitwise", nullptr, "demand twinrank's bits; the default for twinrank's outputs"},
                {"rounding", "LIST", "where the code rounds; `twinrank list rounding` shows where"},
+               kArithmeticFlag,
                {"output,o", "REPORT.html", "write a map of the error by rank and position"},
                {"junit", "OUT.xml", "write a test case for each output"}}),
           validate_files};

@@ -101,6 +101,7 @@ Json validation_json(const Validation& validation) {
             {"world_size", validation.world_size},
             {"verdict", to_string(assessment.verdict)},
             {"identical", assessment.verdict == Verdict::identical},
+            {"arithmetic", to_string(assessment.arithmetic)},
             {"bitwise", !assessment.rounding},
             {"rounding", assessment.rounding ? Json(assessment.rounding->names()) : Json()},
             {"outputs", Json::array()},
@@ -183,8 +184,10 @@ std::vector<std::string> notes_on(const validate::Assessment& assessment) {
     notes.push_back("rounding allowed: " +
                     (places.empty() ? "none" : fmt::to_string(fmt::join(places, ","))));
   } else {
-    notes.emplace_back(
-        "compared bit for bit; `--rounding default` allows other orders of summation");
+    notes.push_back(
+        fmt::format("compared bit for bit, in the {} arithmetic; `--rounding default` "
+                    "allows other orders of summation",
+                    to_string(assessment.arithmetic)));
   }
   return notes;
 }

@@ -16,6 +16,7 @@ add_library(emulated_cudart SHARED
   interpreter/global_memory.cpp
   interpreter/grid.cpp
   interpreter/integer_opcodes.cpp
+  interpreter/matrix_opcodes.cpp
   interpreter/memory_opcodes.cpp
   interpreter/names.cpp
   interpreter/opcodes.cpp

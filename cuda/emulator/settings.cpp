@@ -19,7 +19,8 @@ const Settings& settings() {
   // Never destroyed, since programs call CUDA from their own static destructors.
   static const Settings& read = *new Settings{
       std::stoi(variable(kGpusVariable)), std::stoull(variable(kMemoryVariable)) << 20,
-      std::stoull(variable(kSeedVariable)), variable(kFolderVariable)};
+      std::stoull(variable(kSeedVariable)), variable(kFolderVariable),
+      std::stoi(variable(kCapabilityVariable))};
   return read;
 }
 

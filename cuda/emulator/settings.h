@@ -10,6 +10,7 @@ namespace twinrank::emulator {
 
 constexpr const char* kGpusVariable = "TWINRANK_EMULATOR_GPUS";
 constexpr const char* kMemoryVariable = "TWINRANK_EMULATOR_MEMORY_MIB";
+constexpr const char* kCapabilityVariable = "TWINRANK_EMULATOR_COMPUTE_CAPABILITY";
 constexpr const char* kSeedVariable = "TWINRANK_EMULATOR_SEED";
 /// Shared by all the command's processes.
 constexpr const char* kFolderVariable = "TWINRANK_EMULATOR_FOLDER";
@@ -23,6 +24,8 @@ struct Settings {
   std::uint64_t memory_bytes = 0;
   std::uint64_t seed = 0;
   std::string folder;
+  /// 90 for 9.0
+  int compute_capability = 0;
 };
 
 /// From the environment.

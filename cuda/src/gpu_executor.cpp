@@ -17,9 +17,10 @@ const op::Read* read_in(const Step& step) {
 
 }  // namespace
 
-GpuExecutor::GpuExecutor(Machine& machine, const Placement& placement)
+GpuExecutor::GpuExecutor(Machine& machine, const Placement& placement, Arithmetic arithmetic)
     : machine_(machine),
       placement_(placement),
+      arithmetic_(arithmetic),
       checks_(machine.devices),
       tickets_(placement.world_size) {}
 
@@ -43,7 +44,7 @@ void GpuExecutor::queue_step(const Step& step) {
   Gpu& device = machine_.devices.use(gpu);
   make_wait(device.compute_stream(), part);
   Launcher launcher(machine_.devices, gpu, device.compute_stream(), part.activity);
-  queue_operation(launcher, checks_, std::get<op::Compute>(step.operation));
+  queue_operation(launcher, checks_, std::get<op::Compute>(step.operation), arithmetic_);
   set_ticket(part, machine_.devices.timeline().record(device, launcher.stream(), part.activity));
 }
 

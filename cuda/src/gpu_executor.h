@@ -16,7 +16,7 @@ namespace twinrank::cuda {
 /// handed the same steps in the same order, but queues only those of its own ranks.
 class GpuExecutor final : public internal::Executor {
  public:
-  GpuExecutor(Machine& machine, const Placement& placement);
+  GpuExecutor(Machine& machine, const Placement& placement, Arithmetic arithmetic);
 
   /// All ranks move in one wave, so that a ring's messages go out together.
   int threads() const override { return placement_.world_size; }
@@ -69,6 +69,7 @@ class GpuExecutor final : public internal::Executor {
 
   Machine& machine_;
   Placement placement_;
+  Arithmetic arithmetic_;
   ValueChecks checks_;
   std::map<const internal::GroupIdentity*, const Channel*> channels_;
   /// [rank][stream][step - 1], for local ranks.

@@ -17,9 +17,9 @@ using Inputs = std::vector<Named<internal::Input>>;
 /// values would give a mixture.
 void require_one_job(Team& team, const Options& options, const Algorithm& algorithm,
                      const Problem& problem) {
-  std::string text =
-      fmt::format("{} {} {} {}", algorithm.name, options.timed_runs, options.digests,
-                  options.schedule_seed ? fmt::to_string(*options.schedule_seed) : "");
+  std::string text = fmt::format(
+      "{} {} {} {} {}", algorithm.name, to_string(problem.arithmetic), options.timed_runs,
+      options.digests, options.schedule_seed ? fmt::to_string(*options.schedule_seed) : "");
   for (const auto& [name, value] : problem.parameters.values()) text += name + to_string(value);
   for (const Arrays& arrays : problem.inputs) {
     text += '\n';
@@ -67,8 +67,8 @@ struct Pass {
 };
 
 Pass run_once(Machine& machine, const Placement& placement, const Algorithm& algorithm,
-              const internal::RunRequest& request) {
-  GpuExecutor executor(machine, placement);
+              Arithmetic arithmetic, const internal::RunRequest& request) {
+  GpuExecutor executor(machine, placement, arithmetic);
   const auto start = std::chrono::steady_clock::now();
   internal::RunOutcome outcome = internal::run_description(algorithm, request, executor);
   executor.finish();
@@ -106,7 +106,7 @@ Results run_job(Machine& machine, const Options& options, const Algorithm& algor
   internal::RunRequest request{problem.world_size(), parameters,
                                [&](int rank) { return inputs[rank]; }, options.schedule_seed,
                                options.digests};
-  Pass pass = run_once(machine, placement, algorithm, request);
+  Pass pass = run_once(machine, placement, algorithm, problem.arithmetic, request);
   Results results{.operations = std::move(pass.outcome.operations)};
   // Digests must be those of the run whose outputs are given.
   if (options.digests) results.outputs = fetch_outputs(machine, placement, pass.outcome.outputs);
@@ -114,7 +114,7 @@ Results run_job(Machine& machine, const Options& options, const Algorithm& algor
   auto fastest = Watch::Seconds::max();
   for (int run = 0; run < options.timed_runs; ++run) {
     pass = {};
-    pass = run_once(machine, placement, algorithm, request);
+    pass = run_once(machine, placement, algorithm, problem.arithmetic, request);
     fastest = std::min(fastest, pass.time);
   }
 

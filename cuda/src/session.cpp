@@ -11,6 +11,14 @@
 namespace twinrank::cuda {
 namespace {
 
+/// A refusal leaves the GPUs as they were, so the caller can try another arithmetic.
+void require_arithmetic(Devices& devices, const Problem& problem) {
+  if (problem.arithmetic == Arithmetic::portable) return;
+  for (int gpu = 0; gpu < Placement(problem.world_size(), devices.count()).gpus; ++gpu) {
+    if (devices.is_local(gpu)) devices.use(gpu).require_cores(problem.arithmetic);
+  }
+}
+
 class Session final : public Plugin {
  public:
   explicit Session(const Options& options) : options_(options), watch_(options.timeout) {
@@ -38,6 +46,7 @@ class Session final : public Plugin {
       throw ResourceError("an earlier run failed and gave up the GPUs; make a new cuda::Backend");
     }
     const std::jthread backstop = watch_.backstop({"opening the GPUs"});
+    require_arithmetic(machine_->devices, problem);
     try {
       return run_job(*machine_, options_, algorithm, problem, parameters);
     } catch (const ResourceError&) {

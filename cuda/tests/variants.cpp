@@ -31,4 +31,11 @@ std::vector<Variant> world_variants() {
   return variants;
 }
 
+std::vector<Arithmetic> tensor_core_arithmetics() {
+  cudaDeviceProp properties{};
+  EXPECT_EQ(cudaGetDeviceProperties(&properties, 0), cudaSuccess);
+  if (properties.major > 10) return {};
+  return {properties.major == 8 ? Arithmetic::ampere : Arithmetic::hopper};
+}
+
 }  // namespace twinrank::test

@@ -24,9 +24,17 @@ void clear_if_absent(std::vector<Part>& ranks) {
 
 }  // namespace
 
+Arithmetic arithmetic_of(const Fixture& fixture) {
+  if (fixture.arithmetic.empty()) return fixture.problem.arithmetic;
+  if (const auto known = find_arithmetic(fixture.arithmetic)) return *known;
+  internal::refuse("its arithmetic is {}, which this twinrank does not have; upgrade twinrank",
+                   internal::in_quotes(fixture.arithmetic));
+}
+
 Fixture read_fixture(const std::filesystem::path& path, FixtureParts parts) {
   const FixtureFile file(path);
   Fixture fixture = file.header();
+  fixture.problem.arithmetic = find_arithmetic(fixture.arithmetic).value_or(Arithmetic::portable);
   internal::Arena arena;
   for (int number = 0; number < file.world_size(); ++number) {
     try {

@@ -69,7 +69,8 @@ Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
                                      [&](int rank) { return borrow(problem.inputs[rank]); },
                                      options_.schedule_seed, options_.digests};
   internal::Reads reads;
-  CpuExecutor cpu(primitives_for(options_.simd_target), options_.cluster ? &reads : nullptr);
+  CpuExecutor cpu(primitives_for(options_.simd_target), problem.arithmetic,
+                  options_.cluster ? &reads : nullptr);
   internal::RunOutcome outcome;
   with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, cpu); });
   Results results{.outputs = to_arrays(outcome.outputs),

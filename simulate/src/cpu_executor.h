@@ -11,7 +11,8 @@ namespace twinrank::simulate {
 class CpuExecutor final : public internal::Executor {
  public:
   /// It keeps what ranks read in `reads`, unless that is null.
-  CpuExecutor(const Primitives& simd, internal::Reads* reads) : cpu_{simd}, reads_(reads) {}
+  CpuExecutor(const Primitives& simd, Arithmetic arithmetic, internal::Reads* reads)
+      : cpu_{simd, arithmetic}, reads_(reads) {}
 
   int threads() const override;
   void compute(std::span<internal::Chain> chains) override;

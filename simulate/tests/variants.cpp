@@ -24,4 +24,8 @@ std::vector<Variant> kernel_variants() {
 
 std::vector<Variant> world_variants() { return kernel_variants(); }
 
+std::vector<Arithmetic> tensor_core_arithmetics() {
+  return {Arithmetic::ampere, Arithmetic::hopper};
+}
+
 }  // namespace twinrank::test

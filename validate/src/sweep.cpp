@@ -14,6 +14,7 @@ namespace {
 struct Case {
   int world_size = 1;
   std::uint64_t seed = 0;
+  Arithmetic arithmetic = Arithmetic::portable;
   Named<std::int64_t> choices;
 };
 
@@ -30,6 +31,7 @@ Trial run_trial(const Subject& subject, const Backend& backend, const Case& want
   Choices choices(wanted.world_size, wanted.seed, wanted.choices);
   Trial trial{.drawn = wanted, .problem = subject.draw(choices)};
   trial.drawn.choices = choices.made();
+  trial.problem.arithmetic = wanted.arithmetic;
   std::string why_no_answer;
   try {
     trial.answer = subject.reference(
@@ -55,7 +57,7 @@ std::vector<Case> simpler_cases(const Case& failing) {
   constexpr std::int64_t kMostTries = 9;
   std::vector<Case> cases;
   for (int size = 1; size < failing.world_size && size <= kMostTries; ++size) {
-    cases.push_back({size, failing.seed, failing.choices});
+    cases.emplace_back(failing).world_size = size;
   }
   for (const auto& [name, place] : failing.choices) {
     for (std::int64_t earlier = 0; earlier < std::min(place, kMostTries); ++earlier) {
@@ -100,7 +102,8 @@ SweepFailure failure_of(const Subject& subject, Trial trial) {
                         .producer = "twinrank's sweep",
                         .problem = std::move(trial.problem),
                         .outputs = std::move(trial.outputs)}};
-  if (!failure.fixture.outputs.empty()) failure.fixture.arithmetic = kPortableArithmetic;
+  if (!failure.fixture.outputs.empty())
+    failure.fixture.arithmetic = to_string(trial.drawn.arithmetic);
   if (trial.answer && trial.answer->size() == failure.fixture.problem.inputs.size()) {
     for (const Named<Expected>& rank : *trial.answer) {
       failure.fixture.exact.push_back(exact_results(rank));
@@ -116,7 +119,7 @@ SweepResult sweep(const Subject& subject, const Backend& backend, const SweepOpt
   for (const int world_size : options.world_sizes) {
     internal::Random seeds(options.seed, subject.algorithm.name, world_size);
     for (int i = 0; i < options.cases_per_world; ++i) {
-      Trial trial = run_trial(subject, backend, {world_size, seeds.next()});
+      Trial trial = run_trial(subject, backend, {world_size, seeds.next(), options.arithmetic});
       if (trial.refused) {
         ++result.refused;
         if (trial.answer) ++result.refused_with_an_answer;

@@ -205,7 +205,7 @@ TEST(Assess, AllowsRoundingOnlyWhereOtherCodeComputed) {
   data::Fixture sum = nudged(solved_on_noise("all-reduce", 2, x));
   EXPECT_EQ(judged(sum, "y").verdict, Verdict::within_rounding);
   EXPECT_EQ(judged(sum, "y", {.bitwise = true}).verdict, Verdict::wrong);
-  sum.arithmetic = kPortableArithmetic;
+  sum.arithmetic = "portable";
   EXPECT_EQ(judged(sum, "y").verdict, Verdict::wrong);
   EXPECT_EQ(judged(sum, "y", {.rounding = Rounding()}).verdict, Verdict::within_rounding);
 }

@@ -34,16 +34,18 @@ data::Fixture generated(const std::string& algorithm, int world_size, const Sett
           .problem = generate(workload, seed, simulate::Backend())};
 }
 
-std::vector<Arrays> outputs_of(const data::Fixture& fixture, std::string_view backend,
-                               int threads) {
-  return backend_named(backend, threads)
-      ->run(find_algorithm(fixture.algorithm), fixture.problem)
-      .outputs;
+std::vector<Arrays> outputs_of(const data::Fixture& fixture, std::string_view backend, int threads,
+                               std::string_view arithmetic) {
+  Problem problem = fixture.problem;
+  problem.arithmetic = parse_arithmetic(arithmetic);
+  return backend_named(backend, threads)->run(find_algorithm(fixture.algorithm), problem).outputs;
 }
 
 Validation validated(const data::Fixture& fixture, const std::string& name, bool bitwise,
-                     const std::optional<std::string>& rounding) {
+                     const std::optional<std::string>& rounding,
+                     const std::optional<std::string>& arithmetic) {
   validate::AssessOptions options{.bitwise = bitwise};
+  if (arithmetic) options.arithmetic = parse_arithmetic(*arithmetic);
   if (rounding) options.rounding = validate::Rounding::parse(*rounding);
   return {name, fixture.algorithm, fixture.problem.world_size(),
           validate::assess(fixture, simulate::Backend(), options)};
@@ -80,7 +82,7 @@ void bind_computing(nb::module_& module) {
   module.def("generate", &generated, WithoutLock());
   module.def("run", &outputs_of, WithoutLock());
   module.def("validate", &validated, WithoutLock(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none());
+             nb::arg().none(), nb::arg().none());
   module.def("estimate_sizes", &estimate_sizes, WithoutLock());
   module.def("estimate_values", &estimate_values, WithoutLock());
   module.def(

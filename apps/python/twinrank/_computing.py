@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _native
-from ._fixture import FilePath, Fixture, from_native_fixture, native_problem
+from ._fixture import Arithmetic, FilePath, Fixture, from_native_fixture, native_problem
 from ._native import InputError
 from ._parameters import to_values, whole_number
 from ._tensors import Ranks, Tensor, is_torch, ranks_from_native
@@ -40,13 +40,14 @@ def run(
     *,
     backend: Literal["sim", "cuda"] = "sim",
     threads: int = 0,
+    arithmetic: Arithmetic = "portable",
     **parameters: Any,
 ) -> list[dict[str, Tensor]]:
     """Each rank's outputs: torch tensors on the CPU if any input is torch's, or else arrays."""
     problem = native_problem(algorithm, inputs, [], parameters)
     if backend == "cuda":
         _point_to_plugins()
-    outputs = _native.run(problem, backend, whole_number("threads", threads, 0))
+    outputs = _native.run(problem, backend, whole_number("threads", threads, 0), str(arithmetic))
     return ranks_from_native(outputs, any(is_torch(x) for rank in inputs for x in rank.values()))
 
 

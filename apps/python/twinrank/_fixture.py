@@ -1,12 +1,13 @@
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._parameters import to_values
 from ._tensors import Ranks, Tensor, ranks_from_native, ranks_to_native
 
 FilePath: TypeAlias = str | PathLike[str]
+Arithmetic: TypeAlias = Literal["portable", "ampere", "hopper"]
 
 PRODUCER = f"twinrank {_native.version}"
 

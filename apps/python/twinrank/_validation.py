@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._fixture import FilePath, Fixture, native_problem, to_native_fixture
+from ._fixture import Arithmetic, FilePath, Fixture, native_problem, to_native_fixture
 from ._parameters import to_value
 from ._tensors import Ranks, placed
 
@@ -40,12 +40,18 @@ class Validation:
 
 
 def _validate(
-    fixture: _native.Fixture, name: str, bitwise: bool, rounding: str | Iterable[str] | None
+    fixture: _native.Fixture,
+    name: str,
+    bitwise: bool,
+    rounding: str | Iterable[str] | None,
+    arithmetic: Arithmetic | None,
 ) -> Validation:
     if rounding is not None and not isinstance(rounding, str):
         names = list(rounding) if isinstance(rounding, Iterable) else [rounding]
         rounding = ",".join(str(to_value("rounding", name)) for name in names) or "none"
-    return Validation(_native.validate(fixture, name, bool(bitwise), rounding))
+    return Validation(
+        _native.validate(fixture, name, bool(bitwise), rounding, arithmetic and str(arithmetic))
+    )
 
 
 def validate(
@@ -55,14 +61,16 @@ def validate(
     *,
     bitwise: bool = False,
     rounding: str | Iterable[str] | None = None,
+    arithmetic: Arithmetic | None = None,
     **parameters: Any,
 ) -> Validation:
     """Recomputes the outputs from the inputs, and judges those given.
 
     `rounding` says where your code rounds, in the words of `twinrank list rounding`.
+    `arithmetic` is that in which twinrank recomputes, and so whose bits count as identical.
     """
     problem = native_problem(algorithm, inputs, outputs, parameters)
-    return _validate(problem, "outputs", bitwise, rounding)
+    return _validate(problem, "outputs", bitwise, rounding, arithmetic)
 
 
 def validate_fixture(
@@ -70,10 +78,11 @@ def validate_fixture(
     *,
     bitwise: bool = False,
     rounding: str | Iterable[str] | None = None,
+    arithmetic: Arithmetic | None = None,
 ) -> Validation:
     """As `twinrank validate` does, for a file or for a fixture in memory."""
     if isinstance(fixture, Fixture):
-        return _validate(to_native_fixture(fixture), "outputs", bitwise, rounding)
+        return _validate(to_native_fixture(fixture), "outputs", bitwise, rounding, arithmetic)
     native = _native.read_fixture(fixture, False)
     with placed(os.fspath(fixture)):
-        return _validate(native, os.fspath(fixture), bitwise, rounding)
+        return _validate(native, os.fspath(fixture), bitwise, rounding, arithmetic)

@@ -36,8 +36,32 @@ std::vector<Case> cases() {
           {"no_keys", {1, 5, 2, 4}, 0, 2, {}}};
 }
 
+std::vector<Case> tensor_core_cases() {
+  constexpr DType kBfloat = DType::bfloat16;
+  constexpr DType kHalf = DType::float16;
+  return {{"one_token", {1, 1, 1, 1}, 1, 1, {.causal = true}, kBfloat},
+          {"ragged_grouped", {2, 135, 4, 11}, 37, 2, {}, kHalf},
+          {"causal", {1, 267, 1, 24}, 267, 1, {.causal = true}, kBfloat},
+          {"causal_with_more_keys", {1, 70, 2, 8}, 300, 1, {.causal = true}, kHalf, 18},
+          {"causal_with_fewer_keys", {1, 300, 1, 8}, 70, 1, {.causal = true}, kBfloat},
+          {"later_queries", {1, 150, 1, 65}, 40, 1, {.first_query = 101}, kBfloat},
+          {"every_limit", {1, 290, 1, 5}, 290, 1, {true, 139, 260}, kHalf},
+          {"awkward_limits", {1, 60, 12, 3}, 60, 12, {true, 21, 42}, kBfloat, 27},
+          {"whole_tiles", {1, 128, 1, 128}, 160, 1, {}, kBfloat},
+          {"head_of_three_bands", {1, 20, 2, 264}, 131, 1, {}, kHalf},
+          {"several_regions", {1, 1040, 1, 2}, 1030, 1, {true, 1001}, kBfloat},
+          {"awkward_values", {1, 150, 4, 6}, 150, 4, {.causal = true}, kBfloat, 9},
+          {"float32", {1, 20, 1, 6}, 20, 1, {}},
+          {"no_dimensions", {1, 5, 1, 0}, 5, 1, {}, kHalf},
+          {"no_queries", {1, 0, 2, 4}, 5, 2, {}, kHalf},
+          {"no_keys", {1, 5, 2, 4}, 0, 2, {}, kHalf}};
+}
+
 class Attention : public testing::TestWithParam<Case> {
  protected:
+  static void expect_forward_twin(Arithmetic arithmetic);
+  static void expect_backward_twin(Arithmetic arithmetic);
+
   static Arrays draw(std::initializer_list<const char*> like_q) {
     const Case& c = GetParam();
     Arrays in;
@@ -58,13 +82,15 @@ Arrays joined(Arrays a, Arrays b) {
   return a;
 }
 
-TEST_P(Attention, ForwardEqualsItsTwin) {
+void Attention::expect_forward_twin(Arithmetic arithmetic) {
   const Arrays in = draw({"q"});
   // The second call, with keys and values swapped, continues from a state that is not empty.
   const Arrays swapped{{"q", in.at("q")}, {"k", in.at("v")}, {"v", in.at("k")}};
-  const Arrays state = twin::attend(joined(swapped, twin::attend(in, options())), options());
+  const Arrays state =
+      twin::attend(joined(swapped, twin::attend(in, options(), arithmetic)), options(), arithmetic);
   expect_kernels_give(
-      joined(state, twin::finish_attention(state, GetParam().dtype)), in, [](const Tensors& t) {
+      joined(state, twin::finish_attention(state, GetParam().dtype)), in,
+      [](const Tensors& t) {
         const AttentionState after = attend(t.at("q"), t.at("v"), t.at("k"), options(),
                                             attend(t.at("q"), t.at("k"), t.at("v"), options()));
         const AttentionResult result = finish_attention(after, GetParam().dtype);
@@ -73,10 +99,11 @@ TEST_P(Attention, ForwardEqualsItsTwin) {
                        {"sum", after.sum},
                        {"out", result.out},
                        {"softmax_lse", result.softmax_lse}};
-      });
+      },
+      arithmetic);
 }
 
-TEST_P(Attention, BackwardEqualsItsTwin) {
+void Attention::expect_backward_twin(Arithmetic arithmetic) {
   const Shape& q = GetParam().q;
   const Arrays in =
       joined(draw({"q", "dout", "out"}),
@@ -84,17 +111,37 @@ TEST_P(Attention, BackwardEqualsItsTwin) {
               {"dq", random_array("dq", {DType::float32, q})}});
   const Arrays delta{{"delta", twin::attention_delta(in.at("dout"), in.at("out"))}};
   expect_kernels_give(
-      joined(delta, twin::attend_backward(joined(in, delta), options())), in, [](const Tensors& t) {
+      joined(delta, twin::attend_backward(joined(in, delta), options(), arithmetic)), in,
+      [](const Tensors& t) {
         const AttentionQueries queries{t.at("q"), t.at("dout"), t.at("softmax_lse"),
                                        attention_delta(t.at("dout"), t.at("out"))};
         const auto [dq, dk, dv] =
             attend_backward(queries, t.at("k"), t.at("v"), options(), t.at("dq"));
         return Tensors{{"delta", queries.delta}, {"dq", dq}, {"dk", dk}, {"dv", dv}};
-      });
+      },
+      arithmetic);
 }
 
-INSTANTIATE_TEST_SUITE_P(Kernels, Attention, testing::ValuesIn(cases()),
-                         [](const auto& each) { return each.param.name; });
+TEST_P(Attention, ForwardEqualsItsTwin) { expect_forward_twin(Arithmetic::portable); }
+TEST_P(Attention, BackwardEqualsItsTwin) { expect_backward_twin(Arithmetic::portable); }
+
+class TensorCoreAttention : public Attention {
+  void SetUp() override { TWINRANK_NEEDS_TENSOR_CORES(); }
+};
+
+TEST_P(TensorCoreAttention, ForwardEqualsItsTwin) {
+  for (const Arithmetic arithmetic : tensor_core_arithmetics()) expect_forward_twin(arithmetic);
+}
+
+TEST_P(TensorCoreAttention, BackwardEqualsItsTwin) {
+  for (const Arithmetic arithmetic : tensor_core_arithmetics()) expect_backward_twin(arithmetic);
+}
+
+std::string name_of(const testing::TestParamInfo<Case>& each) { return each.param.name; }
+
+INSTANTIATE_TEST_SUITE_P(Kernels, Attention, testing::ValuesIn(cases()), name_of);
+INSTANTIATE_TEST_SUITE_P(Kernels, TensorCoreAttention, testing::ValuesIn(tensor_core_cases()),
+                         name_of);
 
 TEST(AttentionMasks, HideEvenANan) {
   const Arrays in{{"q", floats({1, 2, 1, 1}, {0, 0})}, {"v", floats({1, 2, 1, 1}, {5, NAN})}};

@@ -20,13 +20,15 @@ struct Variant {
   std::shared_ptr<const Backend> backend;
 };
 
-// Each test program defines these three.
+// Each test program defines these four.
 
 std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> schedule_seed = {});
 /// Those that run different code for one rank's operations.
 std::vector<Variant> kernel_variants();
 /// Those that run different code between ranks.
 std::vector<Variant> world_variants();
+/// Those that the back end has, other than `portable`.
+std::vector<Arithmetic> tensor_core_arithmetics();
 
 using Description = std::function<Tensors(const Rank& rank, const Tensors& in)>;
 
@@ -53,11 +55,20 @@ inline auto running(int world_size, const std::function<void(const Rank&)>& body
 
 /// Runs one rank in each of the `kernel_variants`.
 inline void expect_kernels_give(const Arrays& wanted, const Arrays& inputs,
-                                const std::function<Tensors(const Tensors& in)>& kernels) {
-  const Description description = [&](const Rank&, const Tensors& in) { return kernels(in); };
+                                const std::function<Tensors(const Tensors& in)>& kernels,
+                                Arithmetic arithmetic = Arithmetic::portable) {
+  const Algorithm algorithm =
+      algorithm_of([&](const Rank&, const Tensors& in) { return kernels(in); });
+  const Problem problem{.inputs = {inputs}, .arithmetic = arithmetic};
   for (const auto& [name, backend] : kernel_variants()) {
-    EXPECT_TRUE(same_bits(run({inputs}, description, *backend).front(), wanted)) << name;
+    EXPECT_TRUE(same_bits(backend->run(algorithm, problem).outputs.front(), wanted))
+        << name << ", " << to_string(arithmetic);
   }
 }
+
+/// For tests that mean nothing without them.
+#define TWINRANK_NEEDS_TENSOR_CORES()    \
+  if (tensor_core_arithmetics().empty()) \
+  GTEST_SKIP() << "twinrank has no arithmetic for this GPU's tensor cores"
 
 }  // namespace twinrank::test

@@ -1,3 +1,6 @@
+#include <array>
+#include <numeric>
+
 #include "support/twin_steps.h"
 #include "support/twins.h"
 
@@ -22,15 +25,27 @@ class Head {
   std::int64_t stride_;
 };
 
-float dot_rows(const Head& a, std::int64_t i, const Head& b, std::int64_t j,
-               std::int64_t head_dim) {
-  return dot(head_dim, [&](std::int64_t d) { return std::pair(a(i, d), b(j, d)); });
+float dot_rows(const Head& a, std::int64_t i, const Head& b, std::int64_t j, std::int64_t head_dim,
+               const Cores& cores = {}) {
+  return dot_in(cores, head_dim, [&](std::int64_t d) { return std::pair(a(i, d), b(j, d)); });
 }
 
 /// A query sees keys from 0 up to this.
 std::int64_t keys_seen(const AttentionMask& mask, std::int64_t query, std::int64_t keys) {
   if (query < mask.first_query) return 0;
   return std::min({keys, mask.key_limit, mask.causal ? query + 1 : keys});
+}
+
+/// On tensor cores its sums go on to the end of its group of 16, among keys that any query sees.
+std::int64_t keys_weighed(const AttentionMask& mask, std::int64_t query, std::int64_t queries,
+                          std::int64_t keys) {
+  return query < mask.first_query ? 0 : keys_seen(mask, std::min(query | 15, queries - 1), keys);
+}
+
+float interleaved_sum(const Values& p) {
+  std::array<float, 4> chains{};
+  for (std::size_t j = 0; j < p.size(); ++j) chains.at(j / 2 % 4) += p[j];
+  return (chains[0] + chains[1]) + (chains[2] + chains[3]);
 }
 
 TensorType statistic_type(const Shape& q) { return {DType::float32, {q[0], q[2], q[1]}}; }
@@ -43,10 +58,14 @@ void for_each_query(const Shape& q, const Visit& visit) {
   }
 }
 
+Cores cores_for(const Arrays& in, Arithmetic arithmetic) {
+  return internal::TensorCores::of(arithmetic, in.at("q").dtype(), in.at("k").dtype());
+}
+
 class Backward {
  public:
-  Backward(const Arrays& in, const AttentionOptions& options)
-      : options_(options), queries_(in.at("q").shape()), keys_(in.at("k").shape()) {
+  Backward(const Arrays& in, const AttentionOptions& options, const Cores& cores)
+      : options_(options), cores_(cores), queries_(in.at("q").shape()), keys_(in.at("k").shape()) {
     for (const auto& [name, array] : in) values_[name] = values_of(array);
     values_["dq"] = values_or(in, "dq", queries_.elements(), 0);
     values_["dk"] = values_["dv"] = Values(keys_.elements());
@@ -56,7 +75,9 @@ class Backward {
     for (std::int64_t sequence = 0; sequence < queries_[0]; ++sequence) {
       for (std::int64_t first = 0; first < queries_[1]; first += kBlock) {
         for (std::int64_t head = 0; head < queries_[2]; ++head) {
-          add_block(sequence, head, first, std::min(first + kBlock, queries_[1]));
+          sequence_ = sequence;
+          head_ = head;
+          add_block(first, std::min(first + kBlock, queries_[1]));
         }
       }
     }
@@ -66,60 +87,81 @@ class Backward {
   }
 
  private:
-  void add_block(std::int64_t sequence, std::int64_t head, std::int64_t first, std::int64_t end) {
-    const auto by_query = [&](const char* name) {
-      return Head(values_[name], queries_, sequence, head);
-    };
-    const auto by_key = [&](const char* name) {
-      return Head(values_[name], keys_, sequence, head / (queries_[2] / keys_[2]));
-    };
-    const Head q = by_query("q");
-    const Head dout = by_query("dout");
-    const Head dq = by_query("dq");
-    const Head k = by_key("k");
-    const Head v = by_key("v");
-    const std::int64_t head_dim = queries_[3];
-    Values dk_chains(keys_[1] * head_dim);
-    Values dv_chains = dk_chains;
+  Head by_query(const char* name) { return {values_[name], queries_, sequence_, head_}; }
+  Head by_key(const char* name) {
+    return {values_[name], keys_, sequence_, head_ / (queries_[2] / keys_[2])};
+  }
+  std::int64_t seen_by(std::int64_t i) const { return keys_seen(options_.mask, i, keys_[1]); }
 
+  void add_block(std::int64_t first, std::int64_t end) {
+    // [query - first][key], and 0 where masked.
+    std::vector<Values> p(end - first, Values(keys_[1]));
+    std::vector<Values> ds = p;
     for (std::int64_t i = first; i < end; ++i) {
-      const std::int64_t statistic = (((sequence * queries_[2]) + head) * queries_[1]) + i;
-      const float softmax_lse = values_["softmax_lse"][statistic];
-      const float delta = values_["delta"][statistic];
-      Values grad_scores(keys_seen(options_.mask, i, keys_[1]));
-      for (std::int64_t j = 0; j < std::ssize(grad_scores); ++j) {
-        const float p =
-            portable::exp((dot_rows(q, i, k, j, head_dim) * options_.scale) - softmax_lse);
-        grad_scores[j] = p * (dot_rows(dout, i, v, j, head_dim) - delta) * options_.scale;
-        for (std::int64_t d = 0, at = j * head_dim; d < head_dim; ++d, ++at) {
-          dv_chains[at] = std::fma(p, dout(i, d), dv_chains[at]);
-          dk_chains[at] = std::fma(grad_scores[j], q(i, d), dk_chains[at]);
-        }
-      }
-      for (std::int64_t j0 = 0; j0 < std::ssize(grad_scores); j0 += kBlock) {
-        for (std::int64_t d = 0; d < head_dim; ++d) {
-          dq(i, d) += chain(j0, std::min(j0 + kBlock, std::ssize(grad_scores)),
-                            [&](std::int64_t j) { return std::pair(grad_scores[j], k(j, d)); });
-        }
+      differentiate(i, p[i - first], ds[i - first]);
+      add_over_keys(i, ds[i - first]);
+    }
+    add_over_queries(first, p, by_query("dout"), by_key("dv"));
+    add_over_queries(first, ds, by_query("q"), by_key("dk"));
+  }
+
+  void differentiate(std::int64_t i, Values& p, Values& ds) {
+    const std::int64_t statistic = (((sequence_ * queries_[2]) + head_) * queries_[1]) + i;
+    const float softmax_lse = values_["softmax_lse"][statistic];
+    const float delta = values_["delta"][statistic];
+    const std::array heads{by_query("q"), by_key("k"), by_query("dout"), by_key("v")};
+    const auto& [q, k, dout, v] = heads;
+    for (std::int64_t j = 0; j < seen_by(i); ++j) {
+      p[j] =
+          portable::exp((dot_rows(q, i, k, j, queries_[3], cores_) * options_.scale) - softmax_lse);
+      ds[j] = p[j] * (dot_rows(dout, i, v, j, queries_[3], cores_) - delta) * options_.scale;
+    }
+  }
+
+  void add_over_keys(std::int64_t i, const Values& ds) {
+    const Head k = by_key("k");
+    const Head dq = by_query("dq");
+    const std::int64_t keys =
+        cores_ ? keys_weighed(options_.mask, i, queries_[1], keys_[1]) : seen_by(i);
+    for (std::int64_t first = 0; first < keys; first += kBlock) {
+      for (std::int64_t d = 0; d < queries_[3]; ++d) {
+        const auto term = [&](std::int64_t j) { return std::pair(ds[first + j], k(first + j, d)); };
+        dq(i, d) = dot_in(cores_, std::min(kBlock, keys - first), term, dq(i, d));
       }
     }
-    const Head dk = by_key("dk");
-    const Head dv = by_key("dv");
-    for (std::int64_t at = 0; at < std::ssize(dk_chains); ++at) {
-      dk(at / head_dim, at % head_dim) += dk_chains[at];
-      dv(at / head_dim, at % head_dim) += dv_chains[at];
+  }
+
+  void add_over_queries(std::int64_t first, const std::vector<Values>& weights, const Head& vectors,
+                        const Head& sums) {
+    const std::int64_t end = first + std::ssize(weights);
+    for (std::int64_t j = 0; j < seen_by(end - 1); ++j) {
+      std::int64_t start = first;
+      while (j >= seen_by(start)) ++start;
+      if (cores_) start -= start % 16;
+      for (std::int64_t d = 0; d < queries_[3]; ++d) {
+        const auto term = [&](std::int64_t n) {
+          const std::int64_t i = start + n;
+          return std::pair(weights[i - first][j],
+                           i < options_.mask.first_query ? 0 : vectors(i, d));
+        };
+        sums(j, d) = dot_in(cores_, end - start, term, sums(j, d));
+      }
     }
   }
 
   AttentionOptions options_;
+  Cores cores_;
   Shape queries_;
   Shape keys_;
   Named<Values> values_;
+  std::int64_t sequence_ = 0;
+  std::int64_t head_ = 0;
 };
 
 }  // namespace
 
-Arrays attend(const Arrays& in, const AttentionOptions& options) {
+Arrays attend(const Arrays& in, const AttentionOptions& options, Arithmetic arithmetic) {
+  const Cores cores = cores_for(in, arithmetic);
   const Shape& queries = in.at("q").shape();
   const Shape& keys = in.at("k").shape();
   const TensorType statistics = statistic_type(queries);
@@ -141,7 +183,7 @@ Arrays attend(const Arrays& in, const AttentionOptions& options) {
           float new_max = portable::max(max[at], -portable::infinity());
           for (std::int64_t j = 0; j < std::ssize(p); ++j) {
             p[j] = dot_rows({q, queries, sequence, head}, i, {k, keys, sequence, kv_head},
-                            first + j, queries[3]) *
+                            first + j, queries[3], cores) *
                    options.scale;
             new_max = portable::max(new_max, p[j]);
           }
@@ -149,12 +191,15 @@ Arrays attend(const Arrays& in, const AttentionOptions& options) {
           const float shift = new_max == -portable::infinity() ? 0 : new_max;
           for (float& score : p) score = portable::exp(score - shift);
           const float rescale = portable::exp(std::exchange(max[at], new_max) - shift);
-          sum[at] = std::fma(sum[at], rescale, chain(0, std::ssize(p), [&](std::int64_t j) {
-                               return std::pair(p[j], 1.0F);
-                             }));
+          const float block_sum =
+              cores ? interleaved_sum(p) : std::accumulate(p.begin(), p.end(), 0.0F);
+          sum[at] = std::fma(sum[at], rescale, block_sum);
+          if (cores)
+            p.resize(std::min(kBlock, keys_weighed(options.mask, i, queries[1], keys[1]) - first));
           for (std::int64_t d = 0; d < queries[3]; ++d) {
             const auto term = [&](std::int64_t j) { return std::pair(p[j], values(first + j, d)); };
-            total(i, d) = std::fma(total(i, d), rescale, chain(0, std::ssize(p), term));
+            total(i, d) = cores ? dot_in(cores, std::ssize(p), term, total(i, d) * rescale)
+                                : std::fma(total(i, d), rescale, chain(0, std::ssize(p), term));
           }
         }
       });
@@ -192,8 +237,8 @@ Array attention_delta(const Array& dout, const Array& out) {
   return stored(statistic_type(queries), delta);
 }
 
-Arrays attend_backward(const Arrays& in, const AttentionOptions& options) {
-  return Backward(in, options).run();
+Arrays attend_backward(const Arrays& in, const AttentionOptions& options, Arithmetic arithmetic) {
+  return Backward(in, options, cores_for(in, arithmetic)).run();
 }
 
 }  // namespace twinrank::twin

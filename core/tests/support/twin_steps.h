@@ -7,6 +7,7 @@
 
 #include "twinrank/core/array.h"
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/tensor_cores.h"
 
 namespace twinrank::twin {
 
@@ -45,6 +46,23 @@ float dot(std::int64_t terms, const Term& term, float start = 0) {
     start += chain(first, std::min(first + 256, terms), term);
   }
   return start;
+}
+
+/// Nothing for the `portable` arithmetic.
+using Cores = std::optional<internal::TensorCores>;
+
+/// Tensor cores take their left factors rounded.
+template <typename Term>
+float dot_in(const Cores& cores, std::int64_t terms, const Term& term, float start = 0) {
+  if (!cores) return dot(terms, term, start);
+  Values a(terms);
+  Values b(terms);
+  for (std::int64_t i = 0; i < terms; ++i) {
+    std::tie(a[i], b[i]) = term(i);
+    a[i] = cores->operands == DType::float16 ? portable::from_float16(portable::to_float16(a[i]))
+                                             : portable::from_bfloat16(portable::to_bfloat16(a[i]));
+  }
+  return cores->dot(a, b, start);
 }
 
 }  // namespace twinrank::twin

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "twinrank/core/arithmetic.h"
 #include "twinrank/core/array.h"
 #include "twinrank/core/attention.h"
 #include "twinrank/core/group.h"
@@ -20,15 +21,18 @@ Array swiglu(const Array& gate, const Array& up);
 Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up);
 
 /// a, b, bias?, accumulator?
-Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype);
+Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
+             Arithmetic arithmetic = Arithmetic::portable);
 
 /// q, k, v, and perhaps a state -> weighted_values, max, sum
-Arrays attend(const Arrays& in, const AttentionOptions& options);
+Arrays attend(const Arrays& in, const AttentionOptions& options,
+              Arithmetic arithmetic = Arithmetic::portable);
 /// out, softmax_lse
 Arrays finish_attention(const Arrays& state, DType dtype);
 Array attention_delta(const Array& dout, const Array& out);
 /// q, k, v, dout, softmax_lse, delta, dq? -> dq, dk, dv
-Arrays attend_backward(const Arrays& in, const AttentionOptions& options);
+Arrays attend_backward(const Arrays& in, const AttentionOptions& options,
+                       Arithmetic arithmetic = Arithmetic::portable);
 
 /// probabilities, experts, weights
 Arrays route(const Array& logits, std::int64_t top_k);

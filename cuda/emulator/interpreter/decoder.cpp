@@ -123,7 +123,8 @@ class Decoder {
   }
 
   static void give_meaning(Opcode& opcode, Instruction& instruction) {
-    for (const auto family : {integer_meaning, memory_meaning, control_meaning, floating_meaning}) {
+    for (const auto family :
+         {matrix_meaning, integer_meaning, memory_meaning, control_meaning, floating_meaning}) {
       const std::optional<Meaning> meaning = family(opcode, instruction);
       if (!meaning) continue;
       const bool drops_a_result = instruction.second_result != kSink && !opcode.is("shfl");

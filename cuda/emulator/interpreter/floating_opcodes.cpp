@@ -51,6 +51,26 @@ Bits to_half(float x) {
   return sign | std::min((binades << kHalfFractionBits) + places, kHalfInfinity);
 }
 
+/// Ties go to the even one, and a carry out of the largest number makes an infinity.
+Bits to_brain_half(float x) {
+  if (std::isnan(x)) return 0x7fff;
+  const Bits bits = std::bit_cast<std::uint32_t>(x);
+  const Bits kept = bits >> 16;
+  const Bits dropped = bits & 0xffff;
+  return dropped > 0x8000 || (dropped == 0x8000 && kept % 2 == 1) ? kept + 1 : kept;
+}
+
+/// The first source goes to the upper half.
+std::optional<Meaning> pair_conversion_meaning(Opcode& op) {
+  if (!op.take("rn")) return std::nullopt;
+  if (op.take("f16x2")) {
+    return lanewise([](In, Bits a, Bits b) { return (to_half(real(a)) << 16) | to_half(real(b)); });
+  }
+  if (!op.take("bf16x2")) return std::nullopt;
+  return lanewise(
+      [](In, Bits a, Bits b) { return (to_brain_half(real(a)) << 16) | to_brain_half(real(b)); });
+}
+
 std::optional<Meaning> floating_conversion_meaning(Opcode& op, const Type& to, const Type& from) {
   if (!to.is_floating()) return std::nullopt;
   if (from.is_floating() && from.width == 16 && to.width == 32) {
@@ -103,6 +123,7 @@ std::optional<Meaning> floating_meaning(Opcode& opcode, Instruction& instruction
   if (opcode.is("cvt") && types.size() == 2)
     return floating_conversion_meaning(opcode, types[0], types[1]);
   if (!instruction.type.is_floating() || instruction.type.width != 32) return std::nullopt;
+  if (opcode.is("cvt")) return pair_conversion_meaning(opcode);
   if (opcode.is("setp")) return floating_comparison_meaning(opcode, instruction);
   if (opcode.is("neg")) return lanewise([](In, Bits a) { return result(-real(a)); });
   if (opcode.is("abs")) return lanewise([](In, Bits a) { return result(std::fabs(real(a))); });

@@ -80,6 +80,7 @@ class GridRunner {
     Warp& warp = runner.warp();
     set_specials(warp, names_block);
     warp.local.assign(program_.local_bytes * kWarpLanes, kPoison);
+    warp.copies.clear();
     const std::uint64_t threads = volume(launch_.block) - warp.thread(0);
     runner.start(threads >= kWarpLanes ? kAllLanes : (Mask{1} << threads) - 1);
   }

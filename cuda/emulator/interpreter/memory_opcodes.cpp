@@ -1,4 +1,4 @@
-// Loads, stores and atomics. Each access is checked for its bounds and its alignment.
+// Loads, stores, copies and atomics. Each access is checked for its bounds and its alignment.
 
 #include <fmt/format.h>
 
@@ -107,6 +107,81 @@ void update_atomically(Warp& warp, const Instruction& in, Mask active) {
   });
 }
 
+/// Lanes 8i to 8i + 7 name the rows of matrix i. A lane gets two neighbours from row lane / 4, or
+/// from that column if the variant says to transpose.
+void load_matrices(Warp& warp, const Instruction& in, Mask active) {
+  require_whole_warp(active);
+  std::array<std::array<std::uint16_t, 8>, kWarpLanes> rows{};
+  for (int lane = 0; lane < kWarpLanes; ++lane) {
+    std::memcpy(&rows[lane], resolve(warp, in, lane, warp.operand(in, 4)[lane], 16, false), 16);
+  }
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    const auto element = [&](int line, int place) -> Bits {
+      return in.variant != 0 ? rows[(8 * matrix) + place][line] : rows[(8 * matrix) + line][place];
+    };
+    for (int lane = 0; lane < kWarpLanes; ++lane) {
+      const int place = lane % 4 * 2;
+      warp.operand(in, matrix)[lane] =
+          element(lane / 4, place) | (element(lane / 4, place + 1) << 16);
+    }
+  }
+}
+
+/// A copy may land at any time until it is waited for. So it counts as a write at both ends, and
+/// its place holds poison in between.
+void start_copy(Warp& warp, const Instruction& in, Mask active) {
+  for_each_lane(active, [&](int lane) {
+    PendingCopy copy{lane, warp.closed_groups[lane],
+                     static_cast<std::uint32_t>(warp.operand(in, 0)[lane])};
+    constexpr unsigned kBytes = sizeof copy.bytes;
+    std::fill_n(resolve(warp, in, lane, copy.address, kBytes, true), kBytes, kPoison);
+    const Address source = warp.operand(in, 1)[lane];
+    if (source % kBytes != 0) report_misaligned(source, kBytes);
+    if (warp.operand(in, 2)[lane] != kBytes)
+      throw Violation("a copy of a size that is not emulated");
+    std::copy_n(warp.global->at(source, kBytes, false), kBytes, copy.bytes.begin());
+    warp.copies.push_back(copy);
+  });
+}
+
+void close_copy_group(Warp& warp, const Instruction& /*in*/, Mask active) {
+  for_each_lane(active, [&](int lane) { ++warp.closed_groups[lane]; });
+}
+
+void wait_for_copies(Warp& warp, const Instruction& in, Mask active) {
+  std::erase_if(warp.copies, [&](const PendingCopy& copy) {
+    const auto still_pending = static_cast<int>(warp.operand(in, 0)[copy.lane]);
+    if (((active >> copy.lane) & 1) == 0 ||
+        copy.group >= warp.closed_groups[copy.lane] - still_pending) {
+      return false;
+    }
+    std::ranges::copy(copy.bytes, warp.shared->at(copy.address, sizeof copy.bytes,
+                                                  warp.thread(copy.lane), {.writes = true}));
+    return true;
+  });
+}
+
+std::optional<Meaning> copy_meaning(Opcode& op, Instruction& instruction) {
+  if (op.take("commit_group")) return Meaning{close_copy_group, 0};
+  if (op.take("wait_group")) return Meaning{wait_for_copies, 1};
+  // An instruction has one offset, and this one has two addresses.
+  if (!op.take_all({"cg", "shared", "global"}) || instruction.offset != 0) {
+    return std::nullopt;
+  }
+  instruction.space = Space::shared;
+  return Meaning{start_copy, 3};
+}
+
+std::optional<Meaning> matrix_load_meaning(Opcode& op, Instruction& instruction) {
+  if (!op.take_all({"sync", "aligned", "m8n8", "x4", "shared"}) || instruction.type.width != 16) {
+    return std::nullopt;
+  }
+  instruction.space = Space::shared;
+  instruction.flow = Flow::whole_warp;
+  instruction.variant = op.take("trans") ? 1 : 0;
+  return Meaning{load_matrices, 5};
+}
+
 void take_space_and_order(Opcode& op, Instruction& instruction) {
   const std::optional<int> space = op.take_one_of({"global", "shared", "local", "param"});
   instruction.space = static_cast<Space>(space.value_or(-1) + 1);
@@ -127,6 +202,8 @@ std::optional<Meaning> address_conversion_meaning(Opcode& op, Instruction& instr
 }  // namespace
 
 std::optional<Meaning> memory_meaning(Opcode& opcode, Instruction& instruction) {
+  if (opcode.is("cp") && opcode.take("async")) return copy_meaning(opcode, instruction);
+  if (opcode.is("ldmatrix")) return matrix_load_meaning(opcode, instruction);
   if (instruction.type.width < 8) return std::nullopt;
   if (opcode.is("cvta")) return address_conversion_meaning(opcode, instruction);
   if (opcode.is("ld") || opcode.is("st")) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "settings.h"
+
 namespace twinrank::emulator {
 
 std::optional<Type> type_named(std::string_view name) {
@@ -24,6 +26,10 @@ std::optional<Type> type_named(std::string_view name) {
   return type;
 }
 
+void require_whole_warp(Mask active) {
+  if (active != kAllLanes) throw Violation("only some lanes of a warp run an aligned instruction");
+}
+
 Opcode::Opcode(std::string_view text) {
   const ptx::Tokens parts = ptx::opcode_parts(text);
   name_ = parts.front();
@@ -37,6 +43,10 @@ Opcode::Opcode(std::string_view text) {
 }
 
 bool Opcode::take(std::string_view modifier) { return std::erase(modifiers_, modifier) > 0; }
+
+bool Opcode::take_all(std::initializer_list<std::string_view> modifiers) {
+  return std::ranges::all_of(modifiers, [&](auto modifier) { return take(modifier); });
+}
 
 std::optional<int> Opcode::take_one_of(std::initializer_list<std::string_view> modifiers) {
   const auto* taken =

@@ -18,6 +18,7 @@ class Opcode {
 
   bool is(std::string_view name) const { return name_ == name; }
   bool take(std::string_view modifier);
+  bool take_all(std::initializer_list<std::string_view> modifiers);
   /// Takes the first that it has, and gives its place in the list.
   std::optional<int> take_one_of(std::initializer_list<std::string_view> modifiers);
   /// The types that end it, in order.
@@ -46,6 +47,10 @@ std::optional<Meaning> integer_meaning(Opcode& opcode, Instruction& instruction)
 std::optional<Meaning> floating_meaning(Opcode& opcode, Instruction& instruction);
 std::optional<Meaning> memory_meaning(Opcode& opcode, Instruction& instruction);
 std::optional<Meaning> control_meaning(Opcode& opcode, Instruction& instruction);
+std::optional<Meaning> matrix_meaning(Opcode& opcode, Instruction& instruction);
+
+/// For an instruction that is `aligned`. Throws Violation.
+void require_whole_warp(Mask active);
 
 /// How a barrier combines a predicate over the block, as its `variant`.
 enum class BarrierVote : std::uint8_t { none, any, all };

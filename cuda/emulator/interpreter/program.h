@@ -58,7 +58,9 @@ enum class Flow : std::uint8_t {
   /// Waits for the block.
   barrier,
   /// Waits for the lanes that its last operand names.
-  warp_wide
+  warp_wide,
+  /// Waits for all the lanes.
+  whole_warp
 };
 
 struct Warp;
@@ -66,7 +68,7 @@ struct Instruction;
 using Handler = void (*)(Warp& warp, const Instruction& instruction, Mask active);
 
 struct Instruction {
-  static constexpr int kMostOperands = 6;
+  static constexpr int kMostOperands = 14;
 
   Handler run = nullptr;
   /// In the order in which they are written, with vectors and addresses unwrapped.
@@ -114,6 +116,15 @@ struct Program {
 /// Throws Violation for anything that the interpreter does not know, down to one modifier.
 Program decode(const ptx::Module& module, const ptx::Function& function);
 
+/// An asynchronous copy to shared memory, which has not been waited for.
+struct PendingCopy {
+  int lane = 0;
+  /// How many groups the lane had closed before it.
+  int group = 0;
+  std::uint32_t address = 0;
+  std::array<std::byte, 16> bytes{};
+};
+
 /// What an instruction can reach.
 struct Warp {
   Lanes& operand(const Instruction& instruction, int place) const {
@@ -128,6 +139,8 @@ struct Warp {
   std::span<std::byte> parameters;
   /// Lane after lane.
   std::vector<std::byte> local;
+  std::vector<PendingCopy> copies;
+  std::array<int, kWarpLanes> closed_groups{};
   /// The last to touch memory, for a report.
   int last_lane = 0;
 };

@@ -35,6 +35,7 @@ Mask WarpRunner::enabled(const Instruction& instruction, Mask lanes) const {
 
 bool WarpRunner::can_move(const Path& path) const {
   const Instruction& instruction = program_->instructions[path.next];
+  if (instruction.flow == Flow::whole_warp) return path.lanes == live_lanes();
   if (instruction.flow != Flow::warp_wide) return instruction.flow != Flow::barrier;
   const Lanes& members = warp_.operand(instruction, instruction.operand_count - 1);
   Mask awaited = 0;
@@ -58,7 +59,8 @@ void WarpRunner::advance(std::size_t path_index) {
     if (active != 0) current_->run(warp_, *current_, active);
     const Instruction& following = current_[1];
     if (following.flow == Flow::barrier ||
-        (!is_alone && (following.flow == Flow::warp_wide || following.is_branch_target))) {
+        (!is_alone && (following.flow == Flow::warp_wide || following.flow == Flow::whole_warp ||
+                       following.is_branch_target))) {
       return;
     }
   }

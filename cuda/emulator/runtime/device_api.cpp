@@ -69,8 +69,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     *prop = {};
     // Programs print this name beside their timings, which say nothing about a GPU.
     fmt::format_to(prop->name, "PTX emulator (not a GPU)");
-    prop->major = kComputeCapability / 10;
-    prop->minor = kComputeCapability % 10;
+    prop->major = settings().compute_capability / 10;
+    prop->minor = settings().compute_capability % 10;
     prop->totalGlobalMem = settings().memory_bytes;
     prop->multiProcessorCount = kMultiprocessors;
     return cudaSuccess;

@@ -33,11 +33,12 @@ class LoadedModule {
   /// The newest that the emulated GPU can run.
   ptx::Image image() const {
     std::vector<ptx::Image> images = ptx::images_in_fat_binary(fat_binary_);
-    std::erase_if(images,
-                  [](const ptx::Image& each) { return each.architecture > kComputeCapability; });
+    std::erase_if(images, [](const ptx::Image& each) {
+      return each.architecture > settings().compute_capability;
+    });
     if (images.empty()) {
-      throw Violation(
-          fmt::format("the program has no PTX for compute_{} or below", kComputeCapability));
+      throw Violation(fmt::format("the program has no PTX for compute_{} or below",
+                                  settings().compute_capability));
     }
     return std::ranges::max(images, {}, &ptx::Image::architecture);
   }
@@ -203,7 +204,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* func) {
     Kernel& kernel = load_kernel(emulated, func);
     *attr = {};
     attr->ptxVersion = kernel.module->image().architecture;
-    attr->binaryVersion = kComputeCapability;
+    attr->binaryVersion = settings().compute_capability;
     attr->sharedSizeBytes = kernel.program().static_shared_bytes;
     attr->maxThreadsPerBlock = static_cast<int>(kernel.program().most_threads);
   });

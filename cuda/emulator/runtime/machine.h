@@ -15,7 +15,6 @@
 
 namespace twinrank::emulator {
 
-constexpr int kComputeCapability = 90;
 constexpr int kMultiprocessors = 4;
 constexpr std::size_t kDefaultSharedBytes = std::size_t{48} << 10;
 /// The least of the GPUs that twinrank supports.

@@ -34,6 +34,31 @@ __global__ void reverse(int* values, bool waits) {
   values[threadIdx.x] = tile[kCount - 1 - threadIdx.x];
 }
 
+/// Each thread takes its neighbour's first value.
+__global__ void copy_and_swap(int* values, bool waits, bool meets) {
+  __shared__ std::array<int4, kCount / 4> tile;
+  const auto to = static_cast<unsigned>(__cvta_generic_to_shared(&tile[threadIdx.x]));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to),
+               "l"(__cvta_generic_to_global(values + (std::size_t{4} * threadIdx.x)))
+               : "memory");
+  asm volatile("cp.async.commit_group;" ::: "memory");
+  if (waits) asm volatile("cp.async.wait_group 0;" ::: "memory");
+  if (meets) __syncthreads();
+  values[threadIdx.x] = tile[threadIdx.x ^ 1].x;
+}
+
+/// Sums 16 products of ones, in the first `lanes` lanes.
+__global__ void multiply_ones(int* out, unsigned lanes) {
+  if (threadIdx.x >= lanes) return;
+  float4 sums{};
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %4, %4, %4}, {%4, %4}, {%0, %1, %2, %3};"
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+      : "r"(0x3c003c00));
+  out[threadIdx.x] = sums.x == 16 ? 1 : 0;
+}
+
 __global__ void approximate(float* x) { *x = __sinf(*x); }
 __global__ void take_root(float* x) { *x = __fsqrt_rn(*x); }
 
@@ -78,6 +103,24 @@ void missing_barrier(bool mended) {
   const Gpu gpu(0);
   reverse<<<1, kCount, 0, gpu.stream>>>(gpu.values, mended);
   gpu.require_first(gpu.values, kCount - 1);
+}
+
+void unawaited_copy(bool mended) {
+  const Gpu gpu(0);
+  copy_and_swap<<<1, kCount / 4, 0, gpu.stream>>>(gpu.values, mended, true);
+  gpu.require_first(gpu.values, 4);
+}
+
+void copy_without_barrier(bool mended) {
+  const Gpu gpu(0);
+  copy_and_swap<<<1, kCount / 4, 0, gpu.stream>>>(gpu.values, true, mended);
+  gpu.require_first(gpu.values, 4);
+}
+
+void mma_in_half_a_warp(bool mended) {
+  const Gpu gpu(0);
+  multiply_ones<<<1, 32, 0, gpu.stream>>>(gpu.values, mended ? 32 : 16);
+  gpu.require_first(gpu.values, 1);
 }
 
 void missing_event(bool mended) {
@@ -211,6 +254,9 @@ void malloc_beside_nccl(bool mended) {
 int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)(bool)> programs = {
       {"missing_barrier", missing_barrier},
+      {"unawaited_copy", unawaited_copy},
+      {"copy_without_barrier", copy_without_barrier},
+      {"mma_in_half_a_warp", mma_in_half_a_warp},
       {"missing_event", missing_event},
       {"write_out_of_bounds", write_out_of_bounds},
       {"other_devices_pointer", other_devices_pointer},

@@ -43,6 +43,9 @@ INSTANTIATE_TEST_SUITE_P(
         Planted{"use_after_free", "it was freed"},
         // Poison shows as a wrong result.
         Planted{"fresh_memory", "the result is wrong", 1},
+        Planted{"unawaited_copy", "the result is wrong", 1},
+        Planted{"copy_without_barrier", "a race in shared memory.*copy_and_swap"},
+        Planted{"mma_in_half_a_warp", "only some lanes.*mma.sync"},
         Planted{"unknown_opcode", "not emulated, in `sin.approx"},
         Planted{"count_mismatch", "rank 0 sends 252 bytes, and rank 1 expects 256"},
         Planted{"ungrouped_send_and_receive", "deadlock.*as rank 0, to send.*as rank 1, to send"},
@@ -68,9 +71,10 @@ TEST(Audit, RefusesAContraction) {
   EXPECT_EQ(shell("twinrank-audit-ptx '" TWINRANK_UNCONTRACTED "'").status, 0);
 }
 
-TEST(Audit, RefusesAnApproximationAndAFileWithoutKernels) {
-  EXPECT_THAT(shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/planted-faults'").out,
-              HasSubstr("sin.approx"));
+TEST(Audit, RefusesAnApproximationAStrayMmaAndAFileWithoutKernels) {
+  EXPECT_THAT(
+      shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/planted-faults'").out,
+      testing::AllOf(HasSubstr("sin.approx"), ContainsRegex("1 of mma.sync.*multiply_ones")));
   EXPECT_EQ(shell("twinrank-audit-ptx /bin/sh").status, 2);
 }
 

@@ -1,7 +1,7 @@
 // twinrank-audit-ptx FILE...: checks every floating-point instruction in built programs.
 //
 // Compiler flags can be overridden, and library functions bring approximations with them, so only
-// the instructions tell whether a kernel follows the `portable` arithmetic. It is an allow-list,
+// the instructions tell whether a kernel follows its arithmetic. It is an allow-list,
 // since a search for what is forbidden would miss whatever nobody thought of.
 
 #include <fmt/format.h>
@@ -23,16 +23,21 @@ namespace {
 using namespace std::string_view_literals;
 
 /// Correctly rounded, with subnormals kept. ptxas never fuses what has an explicit rounding.
-constexpr std::array kExact = {"add.rn.f32"sv,     "sub.rn.f32"sv,     "mul.rn.f32"sv,
-                               "div.rn.f32"sv,     "rcp.rn.f32"sv,     "sqrt.rn.f32"sv,
-                               "neg.f32"sv,        "abs.f32"sv,        "cvt.f32.f16"sv,
-                               "cvt.rn.f16.f32"sv, "cvt.rn.f32.s32"sv, "cvt.rn.f32.u32"sv,
-                               "cvt.rn.f32.s64"sv, "cvt.rn.f32.u64"sv};
+constexpr std::array kExact = {
+    "add.rn.f32"sv,     "sub.rn.f32"sv,     "mul.rn.f32"sv,       "div.rn.f32"sv,
+    "rcp.rn.f32"sv,     "sqrt.rn.f32"sv,    "neg.f32"sv,          "abs.f32"sv,
+    "cvt.f32.f16"sv,    "cvt.rn.f16.f32"sv, "cvt.rn.f32.s32"sv,   "cvt.rn.f32.u32"sv,
+    "cvt.rn.f32.s64"sv, "cvt.rn.f32.u64"sv, "cvt.rn.f16x2.f32"sv, "cvt.rn.bf16x2.f32"sv};
 
 /// The compiler makes these too: out of a product and a sum, or a comparison and a choice. Those
 /// that we wrote follow the declaration of a register of the name below, as nvcc strips comments.
 constexpr std::array kOnlyWhereIntended = {"fma.rn.f32"sv, "max.f32"sv};
 constexpr std::string_view kIntended = "intended";
+
+/// Their sums are not IEEE's, so only kernels whose names say so may have them.
+constexpr std::array kOnlyOnCores = {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"sv,
+                                     "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"sv};
+constexpr std::string_view kOnCores = "_on_cores<";
 
 /// They move, compare or choose, and change no value unless they flush.
 constexpr std::array kPassive = {"ld"sv, "st"sv, "mov"sv, "selp"sv, "setp"sv};
@@ -60,6 +65,7 @@ struct Tally {
 
 void audit(const Function& function, Tally& tally) {
   std::map<std::string_view, int> refused;
+  const bool is_on_cores = readable_name(function.name).find(kOnCores) != std::string::npos;
   bool marks_next = false;
   for (const Statement& statement : parse_body(function.body)) {
     const bool is_marked =
@@ -68,7 +74,9 @@ void audit(const Function& function, Tally& tally) {
     const std::string_view opcode = statement.tokens.at(statement.opcode_index());
     const Tokens parts = opcode_parts(opcode);
     if (std::ranges::none_of(parts, is_floating_type)) continue;
-    ++(is_allowed(opcode, parts, is_marked) ? tally.allowed : refused[opcode]);
+    const bool allowed =
+        is_allowed(opcode, parts, is_marked) || (is_on_cores && is_among(opcode, kOnlyOnCores));
+    ++(allowed ? tally.allowed : refused[opcode]);
   }
   ++tally.functions;
   for (const auto& [opcode, count] : refused) {

@@ -27,9 +27,10 @@ constexpr const char* kUsage =
 
 Usage: twinrank-emulate [OPTIONS] -- COMMAND...
 
-  --gpus N         how many; the default is 1
-  --memory-mib N   each one's memory; the default is 16384
-  --seed S         picks the order in which streams run; the default is 0
+  --gpus N                 how many; the default is 1
+  --memory-mib N           each one's memory; the default is 16384
+  --compute-capability N   80 for an A100's tensor cores; the default is 90, for an H100's
+  --seed S                 picks the order in which streams run; the default is 0
 
 The exit status is the command's, or 70 if the emulator found a fault in any of its processes.
 )";
@@ -43,6 +44,7 @@ struct Option {
 std::span<char*> apply_options(std::span<char*> words) {
   std::map<std::string_view, Option> options = {{"--gpus", {kGpusVariable, 1}},
                                                 {"--memory-mib", {kMemoryVariable, 16384}},
+                                                {"--compute-capability", {kCapabilityVariable, 90}},
                                                 {"--seed", {kSeedVariable, 0}}};
   for (; !words.empty() && words[0] != std::string_view("--"); words = words.subspan(2)) {
     const auto option = options.find(words[0]);

@@ -12,12 +12,29 @@ namespace {
 constexpr std::size_t kStagingBytes = std::size_t{4} << 20;
 constexpr int kLeastCapability = 8;
 
+/// Nothing where no published measurement says what the generation does.
+std::optional<Arithmetic> cores_of(int major_capability) {
+  if (major_capability > 10) return std::nullopt;
+  return major_capability == 8 ? Arithmetic::ampere : Arithmetic::hopper;
+}
+
 }  // namespace
+
+void Gpu::require_cores(Arithmetic arithmetic) const {
+  const std::optional<Arithmetic> own = cores_of(major_capability_);
+  if (own == arithmetic) return;
+  throw ResourceError(
+      fmt::format("GPU {} ({}) does not have the {} arithmetic; use {}, or --backend sim", device_,
+                  name_, to_string(arithmetic),
+                  own ? fmt::format("{}, which it has, or portable", to_string(*own))
+                      : "portable, since twinrank has no model of its tensor cores"));
+}
 
 Gpu::Gpu(int device) : device_(device) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "opening a GPU");
   name_ = properties.name;
+  major_capability_ = properties.major;
   if (properties.major < kLeastCapability) {
     throw ResourceError(fmt::format(
         "GPU {} ({}) has compute capability {}.{}, and twinrank needs {}.0; hide it with "

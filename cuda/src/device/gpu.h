@@ -8,6 +8,7 @@
 
 #include "device/pool.h"
 #include "device/status.h"
+#include "twinrank/core/arithmetic.h"
 
 namespace twinrank::cuda {
 
@@ -20,6 +21,8 @@ class Gpu {
   int device() const { return device_; }
   const std::string& name() const { return name_; }
   void make_current() const;
+  /// Throws ResourceError unless its tensor cores have that arithmetic.
+  void require_cores(Arithmetic arithmetic) const;
 
   cudaStream_t compute_stream() const { return compute_stream_.get(); }
   cudaStream_t communication_stream() const { return communication_stream_.get(); }
@@ -40,6 +43,7 @@ class Gpu {
  private:
   int device_;
   std::string name_;
+  int major_capability_ = 0;
   Stream compute_stream_;
   Stream communication_stream_;
   std::vector<Stream> own_streams_;

@@ -48,13 +48,16 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   const Index end_key = keys_seen(block, share);
   for (Index key = 0; key < end_key; key += kOtherTokens) {
     const ForRows<Pairs> pairs = pairs_of_queries(block, share, key);
-    set_probabilities(
-        op, dot_products(queries.vectors(block.q, share.first_token), keys.vectors(block.k, key)),
-        pairs, statistic);
-    set_score_gradients(
-        op, dot_products(queries.vectors(op.dout, share.first_token), keys.vectors(block.v, key)),
-        pairs, statistic);
-    add_weighted(dq, keys.terms(block.k, key, within_block(end_key, key), share.first_dim), pairs);
+    set_probabilities(op,
+                      dot_products(vectors_of(block.q, queries, share.first_token),
+                                   vectors_of(block.k, keys, key)),
+                      pairs, statistic);
+    set_score_gradients(op,
+                        dot_products(vectors_of(op.dout, queries, share.first_token),
+                                     vectors_of(block.v, keys, key)),
+                        pairs, statistic);
+    add_weighted(dq, terms_of(block.k, keys, key, within_block(end_key, key), share.first_dim),
+                 pairs);
   }
   store_share(op.dq, dq, queries, share);
 }
@@ -94,16 +97,16 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
       const Head queries = query_head(block.sizes, share.sequence, head);
       const Index statistics = statistic_index(block.sizes, share.sequence, head, query);
       const auto statistic = [&](int, int j) { return statistics + tile_column(j); };
-      set_probabilities(
-          op,
-          dot_products(keys.vectors(block.k, share.first_token), queries.vectors(block.q, query)),
-          pairs, statistic);
-      add_weighted(dv, queries.terms(op.dout, query, count, share.first_dim), pairs);
-      set_score_gradients(
-          op,
-          dot_products(keys.vectors(block.v, share.first_token), queries.vectors(op.dout, query)),
-          pairs, statistic);
-      add_weighted(dk, queries.terms(block.q, query, count, share.first_dim), pairs);
+      set_probabilities(op,
+                        dot_products(vectors_of(block.k, keys, share.first_token),
+                                     vectors_of(block.q, queries, query)),
+                        pairs, statistic);
+      add_weighted(dv, terms_of(op.dout, queries, query, count, share.first_dim), pairs);
+      set_score_gradients(op,
+                          dot_products(vectors_of(block.v, keys, share.first_token),
+                                       vectors_of(op.dout, queries, query)),
+                          pairs, statistic);
+      add_weighted(dk, terms_of(block.q, queries, query, count, share.first_dim), pairs);
     }
   }
   store_share(op.dk, dk, keys, share);
@@ -114,9 +117,9 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
 
 void attend_backward(Queue& queue, const AttentionBackward& operands) {
   const AttentionBlock& block = operands.block;
-  launch_tiled(queue, Tiling::of(block.sizes, block.sizes.queries, block.sizes.heads),
+  launch_tiled(queue, tiling_of(block.sizes, block.sizes.queries, block.sizes.heads),
                query_gradients<kNarrowBand>, query_gradients<kWideBand>, operands);
-  launch_tiled(queue, Tiling::of(block.sizes, block.keys, block.kv_heads),
+  launch_tiled(queue, tiling_of(block.sizes, block.keys, block.kv_heads),
                key_gradients<kNarrowBand>, key_gradients<kWideBand>, operands);
 }
 

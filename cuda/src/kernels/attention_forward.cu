@@ -74,11 +74,11 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
 
   const Index end_key = keys_seen(block, share);
   for (Index key = 0; key < end_key; key += kOtherTokens) {
-    Scores scores =
-        dot_products(queries.vectors(block.q, share.first_token), keys.vectors(block.k, key));
+    Scores scores = dot_products(vectors_of(block.q, queries, share.first_token),
+                                 vectors_of(block.k, keys, key));
     scores.each([&](int, int, float& score) { score *= block.scale; });
     running.advance(scores, pairs_of_queries(block, share, key),
-                    keys.terms(block.v, key, within_block(end_key, key), share.first_dim));
+                    terms_of(block.v, keys, key, within_block(end_key, key), share.first_dim));
   }
 
   store_share(after.weighted_values, running.weighted, queries, share);
@@ -100,7 +100,7 @@ Index vectors_in(const AttentionSizes& sizes) { return sizes.batch * sizes.queri
 }  // namespace
 
 void attend(Queue& queue, const AttentionBlock& block, SoftmaxState before, SoftmaxState after) {
-  launch_tiled(queue, Tiling::of(block.sizes, block.sizes.queries, block.sizes.heads),
+  launch_tiled(queue, tiling_of(block.sizes, block.sizes.queries, block.sizes.heads),
                attend_tiles<kNarrowBand>, attend_tiles<kWideBand>, block, before, after);
 }
 

@@ -5,6 +5,7 @@
 // a weight for each pair in shared memory, and sums the other side's vectors by those weights. So
 // scores never reach global memory. A head wider than one band is scored again for each.
 
+#include "kernels/attention_heads.cuh"
 #include "kernels/tile.cuh"
 
 namespace twinrank::cuda::kernels {
@@ -27,76 +28,24 @@ struct AttentionMemory {
 };
 
 TWINRANK_DEVICE AttentionMemory& attention_memory() {
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the only form that dynamic shared memory takes.
-  extern __shared__ float4 dynamic_memory[];
-  return *reinterpret_cast<AttentionMemory*>(dynamic_memory);
+  return dynamic_shared_memory<AttentionMemory>();
 }
 
-/// One head of one sequence, within a tensor of [batch, tokens, heads, head_dim].
-struct Head {
-  TWINRANK_DEVICE Index element(Index token, Index d) const {
-    return start + (token * rederived(stride)) + d;
-  }
-
-  /// The tokens from `first` on, as vectors to take dot products of.
-  TWINRANK_DEVICE Panel vectors(Typed x, Index first) const {
-    return {from(x, element(first, 0)), rederived(stride), rederived(tokens) - first, head_dim};
-  }
-  /// `count` tokens from `first` on, as the terms of a weighted sum over a band of dimensions.
-  TWINRANK_DEVICE Panel terms(Typed x, Index first, int count, Index first_dim) const {
-    return {from(x, element(first, first_dim)), rederived(stride), head_dim - first_dim, count};
-  }
-
-  Index start, stride, tokens, head_dim;
-};
-
-TWINRANK_DEVICE Head query_head(const AttentionSizes& sizes, Index sequence, Index head) {
-  return {((sequence * sizes.queries * sizes.heads) + head) * sizes.head_dim,
-          sizes.heads * sizes.head_dim, sizes.queries, sizes.head_dim};
+/// A head's tokens from `first` on, as vectors to take dot products of.
+TWINRANK_DEVICE Panel vectors_of(Typed x, const Head& head, Index first) {
+  return {from(x, head.element(first, 0)), rederived(head.stride), rederived(head.tokens) - first,
+          head.head_dim};
 }
 
-TWINRANK_DEVICE Head key_head(const AttentionBlock& block, Index sequence, Index kv_head) {
-  return query_head({0, block.keys, block.kv_heads, block.sizes.head_dim}, sequence, kv_head);
+/// `count` tokens from `first` on, as the terms of a weighted sum over a band of dimensions.
+TWINRANK_DEVICE Panel terms_of(Typed x, const Head& head, Index first, int count, Index first_dim) {
+  return {from(x, head.element(first, first_dim)), rederived(head.stride),
+          head.head_dim - first_dim, count};
 }
 
-TWINRANK_DEVICE Index heads_a_kv_head(const AttentionBlock& block) {
-  return block.sizes.heads / block.kv_heads;
-}
-
-TWINRANK_DEVICE Index statistic_index(const AttentionSizes& sizes, Index sequence, Index head,
-                                      Index query) {
-  return (((sequence * sizes.heads) + head) * sizes.queries) + query;
-}
-
-/// How the tokens that blocks own are cut up.
-struct Tiling {
-  /// A head with no dimensions still has statistics, and so one band.
-  static Tiling of(const AttentionSizes& sizes, Index tokens, Index heads) {
-    const Index band_dims = sizes.head_dim <= kNarrowBand ? kNarrowBand : kWideBand;
-    return {sizes.batch, heads, divide_up(tokens, kOwnTokens),
-            most(divide_up(sizes.head_dim, band_dims), 1), band_dims};
-  }
-
-  Index blocks() const { return batch * heads * tiles * bands; }
-
-  Index batch, heads, tiles, bands, band_dims;
-};
-
-/// A block's share of the work.
-struct Share {
-  Index sequence, head, first_token, first_dim;
-};
-
-TWINRANK_DEVICE Share share_of(const Tiling& tiling, Index block) {
-  const Index tile = block / tiling.bands;
-  const Index head = tile / tiling.tiles;
-  return {head / tiling.heads, head % tiling.heads, tile % tiling.tiles * kOwnTokens,
-          block % tiling.bands * tiling.band_dims};
-}
-
-/// Under a causal mask the last queries have the most to do, so they start first.
-TWINRANK_DEVICE Share share_of_queries(const Tiling& tiling) {
-  return share_of(tiling, gridDim.x - 1 - blockIdx.x);
+inline Tiling tiling_of(const AttentionSizes& sizes, Index tokens, Index heads) {
+  return Tiling::of(sizes, tokens, heads,
+                    {kOwnTokens, sizes.head_dim <= kNarrowBand ? kNarrowBand : kWideBand});
 }
 
 /// Which of a block of the other side's tokens a row is paired with.

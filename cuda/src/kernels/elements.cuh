@@ -24,6 +24,30 @@ TWINRANK_HOST_DEVICE constexpr Index divide_up(Index count, Index step) {
 
 TWINRANK_DEVICE bool is_below(Index index, Index limit) { return index >= 0 && index < limit; }
 
+/// Unrolled, so that arrays indexed by `i` stay in registers.
+template <int kCount, typename Body>
+TWINRANK_DEVICE void repeat(const Body& body) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) body(i);
+}
+
+/// The same value, from which the compiler must derive all else afresh. It would otherwise hoist
+/// every address out of the loops, and keep more of them than there are registers.
+TWINRANK_DEVICE Index rederived(Index value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}
+
+template <typename Layout>
+TWINRANK_DEVICE Layout& dynamic_shared_memory() {
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the only form that dynamic shared memory takes.
+  extern __shared__ float4 dynamic_memory[];
+  return *reinterpret_cast<Layout*>(dynamic_memory);
+}
+
+/// Along which of a matrix's axes its elements are neighbours in memory.
+enum class Contiguous : std::uint8_t { terms, extent };
+
 /// How many of [0, count) satisfy `holds`, which is true up to some point and false after it.
 template <typename Predicate>
 TWINRANK_DEVICE Index count_leading(Index count, const Predicate& holds) {

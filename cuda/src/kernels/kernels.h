@@ -1,6 +1,7 @@
 #pragma once
 
-// The GPU kernels, in the `portable` arithmetic. Each function queues its work and returns.
+// The GPU kernels. Each function queues its work and returns. Those `on_cores` take operands of one
+// 16-bit type and have the arithmetic of this GPU's tensor cores. The others are `portable`.
 // Pointers are the device's, and may be null where there are no elements. This header is all that
 // nvcc sees of the back end, so it stays clear of heavy includes.
 
@@ -85,7 +86,7 @@ enum class Fold : std::uint8_t { sum, mean, max, min };
 /// Folds the rows of `parts` in ascending order. They may hold integers.
 void reduce(Queue& queue, Extent extent, Typed parts, Fold fold, void* out);
 
-// matmul.cu
+// matmul.cu, and its namesake in cores/
 
 /// One product of dense matrices, which start at these elements of the operands.
 struct Product {
@@ -101,8 +102,9 @@ struct Matmul {
 };
 
 void matmul(Queue& queue, const Matmul& operands, const std::vector<Product>& products);
+void matmul_on_cores(Queue& queue, const Matmul& operands, const std::vector<Product>& products);
 
-// attention_forward.cu and attention_backward.cu
+// attention_forward.cu and attention_backward.cu, and their namesakes in cores/
 
 struct AttentionSizes {
   Index batch = 0, queries = 0, heads = 0, head_dim = 0;
@@ -125,6 +127,8 @@ struct SoftmaxState {
 
 /// The states may share `weighted_values`, but not their statistics.
 void attend(Queue& queue, const AttentionBlock& block, SoftmaxState before, SoftmaxState after);
+void attend_on_cores(Queue& queue, const AttentionBlock& block, SoftmaxState before,
+                     SoftmaxState after);
 void finish_attention(Queue& queue, AttentionSizes sizes, SoftmaxState state, Typed out,
                       float* softmax_lse);
 void attention_delta(Queue& queue, AttentionSizes sizes, Typed dout, Typed out, float* delta);
@@ -142,6 +146,7 @@ struct AttentionBackward {
 };
 
 void attend_backward(Queue& queue, const AttentionBackward& operands);
+void attend_backward_on_cores(Queue& queue, const AttentionBackward& operands);
 
 // routing.cu
 

@@ -18,22 +18,8 @@ constexpr int kBand = kGridSide * kQuad;
 
 static_assert(kGridSide * kGridSide == kBlockThreads && portable::kChainTerms % kSlabTerms == 0);
 
-/// Unrolled, so that arrays indexed by `i` stay in registers.
-template <int kCount, typename Body>
-TWINRANK_DEVICE void repeat(const Body& body) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) body(i);
-}
-
 TWINRANK_DEVICE int thread_row() { return static_cast<int>(threadIdx.x / kGridSide); }
 TWINRANK_DEVICE int thread_column() { return static_cast<int>(threadIdx.x % kGridSide); }
-
-/// The same value, from which the compiler must derive all else afresh. It would otherwise hoist
-/// every address out of the loops, and keep more of them than there are registers.
-TWINRANK_DEVICE Index rederived(Index value) {
-  asm volatile("" : "+l"(value));
-  return value;
-}
 
 /// Where in the tile this thread's row or column `i` lies.
 TWINRANK_DEVICE int tile_row(int i) {
@@ -86,8 +72,6 @@ struct Panel {
   Index extent;
   Index terms;
 };
-
-enum class Contiguous : std::uint8_t { terms, extent };
 
 /// Past a panel's end, the left factor is +0 and the right is -0. Adding their product, -0, leaves
 /// every sum as it is, whereas +0 would change a sum of -0.

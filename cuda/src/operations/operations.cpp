@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "twinrank/core/internal/refusals.h"
+#include "twinrank/core/internal/tensor_cores.h"
 
 namespace twinrank::cuda {
 namespace {
@@ -49,7 +50,8 @@ kernels::Combination combination_of(const Operand& rows, const Operand& position
 /// Has a body for every operation, and no catch-all.
 class Visitor {
  public:
-  Visitor(Launcher& launcher, ValueChecks& checks) : launcher_(launcher), checks_(checks) {}
+  Visitor(Launcher& launcher, ValueChecks& checks, Arithmetic arithmetic)
+      : launcher_(launcher), checks_(checks), arithmetic_(arithmetic) {}
 
   void operator()(const op::Fill& op) {
     const Array element = op.element();
@@ -116,17 +118,20 @@ class Visitor {
     for (const op::Matmul::Product& p : op.products) {
       products.push_back({p.m, p.n, p.k, p.a_start, p.b_start, p.bias_start, p.out_start});
     }
-    kernels::matmul(launcher_,
-                    {op.transpose_a, op.transpose_b, typed(op.a), typed(op.b), typed(op.bias),
-                     typed(op.accumulator), over(op.out, op.accumulator)},
-                    products);
+    const auto matmul = takes_cores(op.a, op.b) ? kernels::matmul_on_cores : kernels::matmul;
+    matmul(launcher_,
+           {op.transpose_a, op.transpose_b, typed(op.a), typed(op.b), typed(op.bias),
+            typed(op.accumulator), over(op.out, op.accumulator)},
+           products);
   }
 
   void operator()(const op::Attend& op) {
     over(op.after.weighted_values, op.before.weighted_values);
     fresh(op.after.max);
     fresh(op.after.sum);
-    kernels::attend(launcher_, block_of(op.block), state_of(op.before), state_of(op.after));
+    const auto attend =
+        takes_cores(op.block.q, op.block.k) ? kernels::attend_on_cores : kernels::attend;
+    attend(launcher_, block_of(op.block), state_of(op.before), state_of(op.after));
   }
 
   void operator()(const op::FinishAttention& op) {
@@ -141,10 +146,12 @@ class Visitor {
 
   void operator()(const op::AttendBackward& op) {
     over(op.dq, op.dq_before);
-    kernels::attend_backward(
-        launcher_, {block_of(op.block), typed(op.dout), data_of<float>(op.softmax_lse),
-                    data_of<float>(op.delta), data_of<float>(op.dq_before), data_of<float>(op.dq),
-                    fresh<float>(op.dk), fresh<float>(op.dv)});
+    const auto attend_backward = takes_cores(op.block.q, op.block.k)
+                                     ? kernels::attend_backward_on_cores
+                                     : kernels::attend_backward;
+    attend_backward(launcher_, {block_of(op.block), typed(op.dout), data_of<float>(op.softmax_lse),
+                                data_of<float>(op.delta), data_of<float>(op.dq_before),
+                                data_of<float>(op.dq), fresh<float>(op.dk), fresh<float>(op.dv)});
   }
 
   void operator()(const op::Route& op) {
@@ -207,6 +214,10 @@ class Visitor {
   }
 
  private:
+  bool takes_cores(const Operand& a, const Operand& b) const {
+    return internal::TensorCores::of(arithmetic_, a.dtype(), b.dtype()).has_value();
+  }
+
   Typed fresh(const Operand& out) {
     launcher_.allocate(out);
     return typed(out);
@@ -253,12 +264,14 @@ class Visitor {
 
   Launcher& launcher_;
   ValueChecks& checks_;
+  Arithmetic arithmetic_;
 };
 
 }  // namespace
 
-void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation) {
-  std::visit(Visitor(launcher, checks), operation);
+void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation,
+                     Arithmetic arithmetic) {
+  std::visit(Visitor(launcher, checks, arithmetic), operation);
 }
 
 }  // namespace twinrank::cuda

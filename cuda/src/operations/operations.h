@@ -2,11 +2,13 @@
 
 #include "operations/launcher.h"
 #include "operations/value_checks.h"
+#include "twinrank/core/arithmetic.h"
 #include "twinrank/core/internal/operation.h"
 
 namespace twinrank::cuda {
 
 /// Gives the operation's outputs their memory, and queues the kernels that fill them.
-void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation);
+void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation,
+                     Arithmetic arithmetic);
 
 }  // namespace twinrank::cuda

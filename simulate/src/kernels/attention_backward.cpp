@@ -103,16 +103,18 @@ class BackwardTask {
                              Span keys) const {
     const Extent pairs{queries.size(), keys.size()};
     const std::int64_t statistic = statistic_start(op_.delta, sequence_, head) + queries.first;
-    cpu_.simd.multiply({.a = q_,
-                        .b = block.k_transposed,
-                        .c = scores_,
-                        .extent = pairs,
-                        .terms = layout_.head_dim});
-    cpu_.simd.multiply({.a = dout_,
-                        .b = block.v_transposed,
-                        .c = grad_scores_,
-                        .extent = pairs,
-                        .terms = layout_.head_dim});
+    cpu_.multiply({.a = q_,
+                   .b = block.k_transposed,
+                   .c = scores_,
+                   .extent = pairs,
+                   .terms = layout_.head_dim},
+                  layout_.cores);
+    cpu_.multiply({.a = dout_,
+                   .b = block.v_transposed,
+                   .c = grad_scores_,
+                   .extent = pairs,
+                   .terms = layout_.head_dim},
+                  layout_.cores);
     cpu_.simd.softmax_gradient({scores_, grad_scores_, pairs, op_.block.options.scale,
                                 op_.softmax_lse.data_as<float>() + statistic,
                                 op_.delta.data_as<float>() + statistic});
@@ -121,26 +123,31 @@ class BackwardTask {
   void add_gradients(Span queries, const KeyBlock& block, Span keys) const {
     const bool masked = layout_.crosses_diagonal(keys, queries);
     const auto sum_over_queries = [&](Floats factors, Floats rows, Floats sums) {
-      cpu_.simd.multiply({.a = factors,
-                          .transpose_a = true,
-                          .b = rows,
-                          .c = sums,
-                          .extent = {keys.size(), layout_.head_dim},
-                          .terms = queries.size(),
-                          .start = Start::c,
-                          .taken = masked ? Terms::from_diagonal : Terms::all,
-                          .diagonal = keys.first - queries.first});
+      cpu_.multiply({.a = factors,
+                     .transpose_a = true,
+                     .b = rows,
+                     .c = sums,
+                     .extent = {keys.size(), layout_.head_dim},
+                     .terms = queries.size(),
+                     .start = Start::c,
+                     .taken = masked ? Terms::from_diagonal : Terms::all,
+                     .diagonal = keys.first - queries.first,
+                     .first_term_place = queries.first % internal::kMmaTerms,
+                     .rounds_a = true},
+                    layout_.cores);
     };
     sum_over_queries(scores_, dout_, block.dv);
     sum_over_queries(grad_scores_, q_, block.dk);
-    cpu_.simd.multiply({.a = grad_scores_,
-                        .b = block.k,
-                        .c = dq_,
-                        .extent = {queries.size(), layout_.head_dim},
-                        .terms = keys.size(),
-                        .start = Start::c,
-                        .taken = masked ? Terms::up_to_diagonal : Terms::all,
-                        .diagonal = queries.first - keys.first});
+    cpu_.multiply({.a = grad_scores_,
+                   .b = block.k,
+                   .c = dq_,
+                   .extent = {queries.size(), layout_.head_dim},
+                   .terms = keys.size(),
+                   .start = Start::c,
+                   .taken = masked ? Terms::up_to_diagonal : Terms::all,
+                   .diagonal = queries.first - keys.first,
+                   .rounds_a = true},
+                  layout_.cores);
   }
 
   const Cpu& cpu_;
@@ -166,7 +173,7 @@ void execute(const Cpu& cpu, const op::AttendBackward& op) {
   continue_from(cpu, op.dk, {}, 0);
   continue_from(cpu, op.dv, {}, 0);
 
-  const AttentionLayout layout(op.block);
+  const AttentionLayout layout(cpu, op.block);
   const std::int64_t rows = divide_up(layout.queries.end, kRegion);
   const std::int64_t columns = divide_up(layout.keys.end, kRegion);
   const std::int64_t region_cost = std::min(kRegion, layout.queries.size()) *

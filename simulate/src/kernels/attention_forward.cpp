@@ -95,24 +95,23 @@ class ForwardTask {
     const bool masked = layout_.crosses_diagonal(keys, tile.queries);
     const std::int64_t diagonal = masked ? tile.queries.first - keys.first : kBlock;
     const Extent pairs{keys.size(), tile.queries.size()};
-    cpu_.simd.multiply({.a = k_,
-                        .b = tile.q_transposed,
-                        .c = scores_,
-                        .extent = pairs,
-                        .terms = layout_.head_dim});
+    cpu_.multiply(
+        {.a = k_, .b = tile.q_transposed, .c = scores_, .extent = pairs, .terms = layout_.head_dim},
+        layout_.cores);
     cpu_.simd.softmax_step({scores_, pairs, op_.block.options.scale, diagonal, tile.max.data(),
-                            tile.sum.data(), rescale_.data()});
-    cpu_.simd.multiply(
-        {.a = scores_,
-         .transpose_a = true,
-         .b = v_,
-         .c = tile.weighted_values,
-         .extent = {tile.queries.size(), layout_.head_dim},
-         .terms = keys.size(),
-         .start = BlockProduct::Start::scaled_c,
-         .row_scales = rescale_.data(),
-         .taken = masked ? BlockProduct::Terms::up_to_diagonal : BlockProduct::Terms::all,
-         .diagonal = diagonal});
+                            tile.sum.data(), rescale_.data(), layout_.cores.has_value()});
+    cpu_.multiply({.a = scores_,
+                   .transpose_a = true,
+                   .b = v_,
+                   .c = tile.weighted_values,
+                   .extent = {tile.queries.size(), layout_.head_dim},
+                   .terms = keys.size(),
+                   .start = BlockProduct::Start::scaled_c,
+                   .row_scales = rescale_.data(),
+                   .taken = masked ? BlockProduct::Terms::up_to_diagonal : BlockProduct::Terms::all,
+                   .diagonal = diagonal,
+                   .rounds_a = true},
+                  layout_.cores);
   }
 
   const Cpu& cpu_;
@@ -154,7 +153,7 @@ void execute(const Cpu& cpu, const op::Attend& op) {
   continue_from(cpu, op.after.max, op.before.max, -portable::infinity());
   continue_from(cpu, op.after.sum, op.before.sum, 0);
 
-  const AttentionLayout layout(op.block);
+  const AttentionLayout layout(cpu, op.block);
   const std::int64_t stretches = divide_up(layout.queries.end, kTaskQueries);
   const std::int64_t task_cost =
       std::min(kTaskQueries, layout.queries.size()) * layout.keys.size() * layout.head_dim / 4;

@@ -25,14 +25,15 @@ struct Span {
 
 /// The sizes of one block of attention, and which of its tokens meet.
 struct AttentionLayout {
-  explicit AttentionLayout(const op::AttentionBlock& block)
+  AttentionLayout(const Cpu& cpu, const op::AttentionBlock& block)
       : batch(block.q.dim(0)),
         heads(block.q.dim(2)),
         kv_heads(block.k.dim(2)),
         head_dim(block.q.dim(3)),
         causal(block.options.mask.causal),
         queries{block.options.mask.first_query, block.q.dim(1)},
-        keys{0, block.options.mask.key_limit} {}
+        keys{0, block.options.mask.key_limit},
+        cores(cpu.cores_for(block.q.dtype(), block.k.dtype())) {}
 
   std::int64_t heads_per_kv_head() const { return heads / kv_heads; }
   /// Those of `some_keys` that at least one of `some_queries` sees.
@@ -52,6 +53,7 @@ struct AttentionLayout {
   /// Those that the mask lets take part.
   Span queries;
   Span keys;
+  std::optional<TensorCores> cores;
 };
 
 /// One head of [batch, tokens, heads, head_dim], as [tokens, head_dim].

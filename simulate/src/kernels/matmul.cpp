@@ -21,6 +21,10 @@ constexpr std::int64_t kRowMultiple = 6;
 constexpr std::int64_t kBlockColumns = 1024;
 constexpr std::int64_t kSlabTerms = std::int64_t{4} * portable::kChainTerms;
 
+std::int64_t panel_columns_for(const Cpu& cpu, const op::Matmul& op) {
+  return cpu.cores_for(op.a.dtype(), op.b.dtype()) ? kStripColumns : cpu.simd.panel_columns;
+}
+
 class Gemm {
  public:
   Gemm(const Cpu& cpu, const op::Matmul& op, const op::Matmul::Product& product)
@@ -29,7 +33,7 @@ class Gemm {
         product_(product),
         block_rows_(
             round_up(divide_up(product.m, divide_up(product.m, kMostBlockRows)), kRowMultiple)),
-        panel_columns_(std::min(cpu.simd.panel_columns, round_up(product.n, kMaxLanes))),
+        panel_columns_(std::min(panel_columns_for(cpu, op), round_up(product.n, kMaxLanes))),
         packed_b_(cpu.memory.allocate(round_up(product.n, panel_columns_) * product.k *
                                       std::int64_t{sizeof(float)})) {}
 
@@ -120,13 +124,14 @@ class Gemm {
         if (term == 0 && op_.accumulator) {
           cpu_.simd.widen(result_in(op_.accumulator, row, column), sums, extent);
         }
-        cpu_.simd.multiply({.a = a,
-                            .b = panel(column).from(term),
-                            .c = sums,
-                            .extent = extent,
-                            .terms = terms,
-                            .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c,
-                            .upcoming = slab_of_panel(column + panel_columns_, term, terms)});
+        cpu_.multiply({.a = a,
+                       .b = panel(column).from(term),
+                       .c = sums,
+                       .extent = extent,
+                       .terms = terms,
+                       .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c,
+                       .upcoming = slab_of_panel(column + panel_columns_, term, terms)},
+                      cpu_.cores_for(op_.a.dtype(), op_.b.dtype()));
         if (term + terms == product_.k) finish(sums, row, column, extent, bias_buffer);
       }
     }

@@ -27,18 +27,18 @@ constexpr std::int64_t kLanes = hn::MaxLanes(Tag());
 static_assert(kMaxLanes % kLanes == 0);
 
 /// Not a std::array, whose functions are compiled without this target's instructions.
-template <int kCount>
+template <int kCount, class D = Tag>
 struct Registers {
-  Vector vectors[kCount];  // NOLINT(modernize-avoid-c-arrays)
+  hn::Vec<D> vectors[kCount];  // NOLINT(modernize-avoid-c-arrays)
 
   /// Zeros. Not every target's vectors are cleared by braces.
   HWY_INLINE Registers() {
 #pragma GCC unroll 24
-    for (Vector& vector : vectors) vector = hn::Zero(Tag());
+    for (auto& vector : vectors) vector = hn::Zero(D());
   }
 
-  HWY_INLINE Vector& operator[](int index) { return vectors[index]; }
-  HWY_INLINE const Vector& operator[](int index) const { return vectors[index]; }
+  HWY_INLINE hn::Vec<D>& operator[](int index) { return vectors[index]; }
+  HWY_INLINE const hn::Vec<D>& operator[](int index) const { return vectors[index]; }
 };
 
 HWY_INLINE Vector splat(float x) { return hn::Set(Tag(), x); }

@@ -13,6 +13,7 @@
 
 #include "simd/conv-inl.h"
 #include "simd/convert-inl.h"
+#include "simd/cores-inl.h"
 #include "simd/product-inl.h"
 #include "simd/rows-inl.h"
 #include "simd/softmax-inl.h"
@@ -33,6 +34,7 @@ constexpr Primitives kPrimitives{
     .widen_transposed = widen_transposed,
     .narrow = narrow,
     .multiply = multiply,
+    .multiply_on_cores = multiply_on_cores,
     .softmax_step = softmax_step,
     .softmax_gradient = softmax_gradient,
     .convolve_row = convolve_row,

@@ -9,12 +9,18 @@
 #include <string_view>
 
 #include "twinrank/core/dtype.h"
+#include "twinrank/core/internal/tensor_cores.h"
 
 namespace twinrank::simulate {
+
+using internal::TensorCores;
 
 /// The widest vector of any target. Rows of a `Floats` tile are padded to a multiple of it, and
 /// the padding may be read and written.
 constexpr std::int64_t kMaxLanes = 16;
+
+/// The width at which `multiply_on_cores` is fastest.
+constexpr std::int64_t kStripColumns = 64;
 
 /// Row-major float32 values. Strides count elements.
 struct Floats {
@@ -43,10 +49,11 @@ struct Extent {
   std::int64_t columns = 0;
 };
 
-/// c = start + a b, where each element is a dot product of the `portable` arithmetic.
+/// c = start + a b, where each element is a dot product.
 struct BlockProduct {
   enum class Start : std::uint8_t { zero, c, scaled_c };
-  /// Which terms of row r take part, where the other ones are skipped.
+  /// Which terms of row r take part. The others are skipped, or on tensor cores have a factor of 0
+  /// if their instruction has any that take part.
   enum class Terms : std::uint8_t { all, up_to_diagonal, from_diagonal };
 
   Floats a;
@@ -57,11 +64,14 @@ struct BlockProduct {
   Extent extent;
   std::int64_t terms = 0;
   Start start = Start::zero;
-  /// For `scaled_c`: a factor for each row, fused with the addition of the first chain.
+  /// For `scaled_c`: a factor for each row. `portable` fuses it with adding the first chain.
   const float* row_scales = nullptr;
   Terms taken = Terms::all;
   /// Row r meets the diagonal at term r + diagonal.
   std::int64_t diagonal = 0;
+  /// For tensor cores: term 0's place in its instruction, and whether `a` has yet to be rounded.
+  std::int64_t first_term_place = 0;
+  bool rounds_a = false;
   /// What the next product will read, which is fetched into the cache meanwhile.
   std::span<const float> upcoming;
 };
@@ -78,6 +88,8 @@ struct SoftmaxStep {
   float* max = nullptr;
   float* sum = nullptr;
   float* rescale = nullptr;
+  /// Whether a row is summed as beside tensor cores, and not in one chain.
+  bool interleaves_sum = false;
 };
 
 struct SoftmaxGradient {
@@ -128,6 +140,7 @@ struct Primitives {
   void (*narrow)(Floats from, Stored to, Extent extent);
 
   void (*multiply)(const BlockProduct& product);
+  void (*multiply_on_cores)(const BlockProduct& product, const TensorCores& cores);
   void (*softmax_step)(const SoftmaxStep& step);
   void (*softmax_gradient)(const SoftmaxGradient& gradient);
 

@@ -40,6 +40,15 @@ HWY_INLINE Vector scale_scores(const SoftmaxStep& step, std::int64_t query) {
   return hn::Add(max, splat(0));
 }
 
+HWY_INLINE Vector interleaved_sum(Floats probabilities, std::int64_t keys) {
+  Registers<internal::kRowSumChains> chains;
+  for (std::int64_t key = 0; key < keys; ++key) {
+    Vector& chain = chains[static_cast<int>(key / 2 % internal::kRowSumChains)];
+    chain = hn::Add(chain, load(probabilities.row(key)));
+  }
+  return hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3]));
+}
+
 /// Each lane is a query, so that its sum runs over the keys in order at any vector width.
 inline void softmax_step(const SoftmaxStep& step) {
   for (std::int64_t query = 0; query < step.extent.columns; query += kLanes) {
@@ -52,6 +61,7 @@ inline void softmax_step(const SoftmaxStep& step) {
       store(probability, scores.row(key));
       block_sum = hn::Add(block_sum, probability);
     }
+    if (step.interleaves_sum) block_sum = interleaved_sum(scores, step.extent.rows);
     const Vector rescale = exp(hn::Sub(load(step.max + query), shift));
     store(rescale, step.rescale + query);
     store(fused(load(step.sum + query), rescale, block_sum), step.sum + query);

@@ -118,10 +118,6 @@ std::optional<Rounding> rounding_for(const data::Fixture& fixture, const AssessO
     internal::refuse("a bitwise comparison allows no rounding; ask for one of the two");
   }
   if (options.rounding) return options.rounding;
-  if (!fixture.arithmetic.empty() && fixture.arithmetic != kPortableArithmetic) {
-    internal::refuse("its arithmetic is {}, and this twinrank has only '{}'; upgrade twinrank",
-                     internal::in_quotes(fixture.arithmetic), kPortableArithmetic);
-  }
   if (options.bitwise || !fixture.arithmetic.empty()) return std::nullopt;
   return Rounding::production();
 }
@@ -137,8 +133,11 @@ Assessment assess(const data::Fixture& fixture, const Backend& backend,
         "it has no outputs to validate; import yours with it, or add twinrank's with `twinrank run "
         "FILE -o FILE`");
   }
-  Assessment assessment{.rounding = rounding_for(fixture, options)};
-  std::vector<Arrays> ours = backend.run(algorithm, fixture.problem).outputs;
+  Problem problem = fixture.problem;
+  problem.arithmetic = options.arithmetic ? *options.arithmetic : data::arithmetic_of(fixture);
+  Assessment assessment{.rounding = rounding_for(fixture, options),
+                        .arithmetic = problem.arithmetic};
+  std::vector<Arrays> ours = backend.run(algorithm, problem).outputs;
   require_like_outputs(fixture, ours);
   for (const std::string& name : tensor_names(ours)) {
     if (!stored.contains(name)) assessment.skipped.push_back(name);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "twinrank/core/arithmetic.h"
 #include "twinrank/core/array.h"
 #include "twinrank/core/error.h"
 #include "twinrank/core/parameters.h"
@@ -25,6 +26,7 @@ struct Problem {
   Parameters parameters;
   /// One entry a rank.
   std::vector<Arrays> inputs;
+  Arithmetic arithmetic = Arithmetic::portable;
 
   int world_size() const { return static_cast<int>(inputs.size()); }
 };

@@ -12,7 +12,8 @@
 namespace twinrank {
 
 /// Query i sees key j if i >= first_query, j < key_limit and, when causal, j <= i.
-/// What is not seen takes no part in the arithmetic, even if it is infinite or NaN.
+/// What is not seen takes no part in the `portable` arithmetic, even if it is infinite or NaN. On
+/// tensor cores such a value reaches the tokens of its own group of 16.
 struct AttentionMask {
   bool causal = false;
   std::int64_t first_query = 0;

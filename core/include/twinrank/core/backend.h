@@ -3,7 +3,6 @@
 #include <chrono>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "twinrank/core/algorithm.h"
@@ -11,9 +10,6 @@
 #include "twinrank/core/prediction.h"
 
 namespace twinrank {
-
-/// The name of the order of arithmetic in docs/arithmetic.md.
-constexpr std::string_view kPortableArithmetic = "portable";
 
 /// How long a run took on the devices that ran it.
 struct Measurement {

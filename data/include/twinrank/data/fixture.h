@@ -17,7 +17,8 @@ struct Fixture {
   std::string algorithm;
   /// What wrote it, in free text.
   std::string producer;
-  /// Empty unless twinrank computed the outputs.
+  /// The name of the outputs' arithmetic, or empty unless twinrank computed them. A file holds
+  /// this, and reading one sets the problem's arithmetic from it where the name is known.
   std::string arithmetic;
   Problem problem;
   /// Each of these is empty, or has an entry a rank.
@@ -25,6 +26,9 @@ struct Fixture {
   std::vector<Arrays> exact;
   std::vector<OperationDigests> operations;
 };
+
+/// The one that it names, or else its problem's. Throws InputError for an unknown name.
+Arithmetic arithmetic_of(const Fixture& fixture);
 
 /// Which optional parts to read. The inputs are always read.
 struct FixtureParts {

@@ -114,17 +114,21 @@ struct Assessment {
   Verdict verdict = Verdict::identical;
   /// Absent where bits were compared.
   std::optional<Rounding> rounding;
+  /// In which twinrank recomputed the outputs.
+  Arithmetic arithmetic = Arithmetic::portable;
   std::vector<OutputAssessment> outputs;
   /// The outputs that the fixture leaves out.
   std::vector<std::string> skipped;
   std::vector<NearTie> near_ties;
 };
 
-/// With neither, bits are compared if the fixture names an arithmetic, and otherwise the rounding
-/// is `Rounding::production()`.
 struct AssessOptions {
+  /// With neither of these two, bits are compared if the fixture names an arithmetic, and otherwise
+  /// the rounding is `Rounding::production()`.
   bool bitwise = false;
   std::optional<Rounding> rounding;
+  /// In which to recompute, where that is not the fixture's.
+  std::optional<Arithmetic> arithmetic;
 };
 
 /// Recomputes the outputs of an algorithm in the catalogue from the fixture's inputs alone, and

@@ -65,6 +65,7 @@ struct SweepOptions {
   std::uint64_t seed = 0;
   int cases_per_world = 30;
   std::vector<int> world_sizes = {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 64};
+  Arithmetic arithmetic = Arithmetic::portable;
 };
 
 struct SweepFailure {

@@ -1,0 +1,204 @@
+// Matrix products on tensor cores. Results are float32, since rounding to 16 bits would hide a
+// wrong model almost everywhere.
+
+#include <fmt/format.h>
+
+#include "operations/harness.h"
+#include "support/tensor_core_results.h"
+#include "support/twins.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::test {
+namespace {
+
+constexpr std::array kHalfTypes = {DType::bfloat16, DType::float16};
+
+class TensorCoreMatmul : public testing::Test {
+  void SetUp() override { TWINRANK_NEEDS_TENSOR_CORES(); }
+};
+
+/// a, b, bias?, accumulator?
+void expect_model(const Arrays& in, bool transpose_a = false, bool transpose_b = false,
+                  DType result = DType::float32) {
+  SCOPED_TRACE(fmt::format("{} by {}", to_string(in.at("a").type()), to_string(in.at("b").type())));
+  const auto product = [&](const Tensors& t) {
+    return Tensors{{"out", matmul(t.at("a"), t.at("b"),
+                                  {transpose_a, transpose_b, find_tensor(t, "bias"),
+                                   find_tensor(t, "accumulator"), result})}};
+  };
+  for (const Arithmetic arithmetic : tensor_core_arithmetics()) {
+    expect_kernels_give({{"out", twin::matmul(in, transpose_a, transpose_b, result, arithmetic)}},
+                        in, product, arithmetic);
+  }
+}
+
+/// Each of the `forms` has a bit for transposing a, for transposing b, and for a bias and a start.
+void expect_model_in_forms(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype,
+                           std::initializer_list<int> forms) {
+  for (const int form : forms) {
+    Arrays in{{"a", random_array("a", {dtype, (form & 1) != 0 ? Shape{k, m} : Shape{m, k}})},
+              {"b", random_array("b", {dtype, (form & 2) != 0 ? Shape{n, k} : Shape{k, n}})}};
+    if ((form & 4) != 0) {
+      in.emplace("bias", random_array("bias", {dtype, {n}}));
+      in.emplace("accumulator", random_array("accumulator", {DType::float32, {m, n}}));
+    }
+    expect_model(in, (form & 1) != 0, (form & 2) != 0, form == 7 ? dtype : DType::float32);
+  }
+}
+
+TEST_F(TensorCoreMatmul, EqualsTheModelInEveryForm) {
+  for (const DType dtype : kHalfTypes)
+    expect_model_in_forms(17, 83, 165, dtype, {0, 1, 2, 3, 4, 7});
+}
+
+TEST_F(TensorCoreMatmul, EqualsTheModelOverSeveralTilesEachWay) {
+  // Multiples of 8 take a GPU's asynchronous copies.
+  expect_model_in_forms(136, 264, 40, DType::bfloat16, {0, 3, 5, 6});
+  expect_model_in_forms(1160, 260, 2, DType::float16, {2});
+  expect_model_in_forms(2, 1100, 1030, DType::float16, {6});
+}
+
+TEST_F(TensorCoreMatmul, EqualsTheModelAtEveryEdgeOfABlock) {
+  for (const int k : {0, 1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129}) {
+    expect_model_in_forms(k % 19, 70 - (k % 67), k, DType::bfloat16, {k % 8});
+  }
+  expect_model_in_forms(3, 4, 0, DType::float16, {0, 4});
+}
+
+TEST_F(TensorCoreMatmul, LeavesOtherTypesPortable) {
+  for (const DType other : {DType::float32, DType::float16}) {
+    const Arrays in{{"a", random_array("a", {DType::bfloat16, {5, 70}})},
+                    {"b", random_array("b", {other, {70, 5}})}};
+    const auto product = [](const Tensors& t) {
+      return Tensors{{"out", matmul(t.at("a"), t.at("b"), {.dtype = DType::float32})}};
+    };
+    expect_kernels_give({{"out", twin::matmul(in, false, false, DType::float32)}}, in, product,
+                        tensor_core_arithmetics().front());
+  }
+}
+
+/// A group multiplies each of its rows of `a` by each of its rows of `b`, so the measured cases are
+/// on the diagonals.
+std::int64_t matches_on(const Backend& backend, Arithmetic arithmetic, DType dtype,
+                        const MeasuredBlocks& blocks) {
+  constexpr std::int64_t kSide = 20;
+  const std::int64_t cases = std::ssize(blocks.d);
+  const std::int64_t terms = std::ssize(blocks.a) / cases;
+  std::vector<float> starts;
+  for (const float c : blocks.c) starts.insert(starts.end(), kSide, c);
+  const Arrays in{{"a", floats({cases, terms}, blocks.a, dtype)},
+                  {"b", floats({cases / kSide, kSide, terms}, blocks.b, dtype)},
+                  {"c", floats({cases, kSide}, starts)}};
+  const Algorithm products = algorithm_of([&](const Rank&, const Tensors& t) {
+    return Tensors{{"d", matmul(t.at("a"), t.at("b"),
+                                {.transpose_b = true,
+                                 .accumulator = t.at("c"),
+                                 .group_rows = std::vector(cases / kSide, kSide)})}};
+  });
+  const Array d = backend.run(products, {{}, {in}, arithmetic}).outputs.front().at("d");
+  std::int64_t matches = 0;
+  for (std::int64_t i = 0; i < cases; ++i) {
+    if (d.number_at((i * kSide) + (i % kSide)) == blocks.d[i]) ++matches;
+  }
+  return matches;
+}
+
+TEST_F(TensorCoreMatmul, GivesEveryMeasuredResult) {
+  for (const Arithmetic arithmetic : tensor_core_arithmetics()) {
+    for (const DType dtype : kHalfTypes) {
+      const MeasuredBlocks blocks = measured_blocks(arithmetic, dtype);
+      if (blocks.d.empty()) GTEST_SKIP() << kNoMeasuredBlocks;
+      for (const auto& [name, backend] : kernel_variants()) {
+        EXPECT_EQ(matches_on(*backend, arithmetic, dtype, blocks), std::ssize(blocks.d)) << name;
+      }
+    }
+  }
+}
+
+// What no published result covers. On a real GPU, a failure here is news about the model.
+
+using TensorCoreProbe = TensorCoreMatmul;
+
+/// Values of either sign with exponents in [least, most], of which one in `zeros_one_in` is a zero.
+struct Spread {
+  int least = 0;
+  int most = 0;
+  int zeros_one_in = 1000;
+};
+
+Array spread_array(std::string_view name, const TensorType& type, Spread spread) {
+  internal::Random random(0, name, spread.least);
+  std::vector<float> values(type.shape.elements());
+  for (float& value : values) {
+    const auto digits = static_cast<float>((1 << 23) + random.below(1 << 23));
+    const auto exponent =
+        spread.least + static_cast<int>(random.below(spread.most - spread.least + 1));
+    value = random.below(spread.zeros_one_in) == 0 ? 0 : std::ldexp(digits, exponent - 23);
+    if (random.below(2) == 0) value = -value;
+  }
+  return Array::from_floats(type, values);
+}
+
+void probe(DType dtype, std::int64_t terms, Spread a, Spread b, Spread c) {
+  expect_model({{"a", spread_array("a", {dtype, {32, terms}}, a)},
+                {"b", spread_array("b", {dtype, {terms, 32}}, b)},
+                {"accumulator", spread_array("c", {DType::float32, {32, 32}}, c)}});
+}
+
+TEST_F(TensorCoreProbe, LongSums) {
+  for (const DType dtype : kHalfTypes) {
+    probe(dtype, 16, {-9, 9}, {-3, 3}, {-20, 20});
+    probe(dtype, 4096, {-3, 1}, {-3, 1}, {-3, 6});
+    // As large as terms can be, and of one sign, so that the sum needs every bit.
+    const Array largest =
+        floats({16, 16}, std::vector(256, dtype == DType::float16 ? 0x1.ffcp0F : 0x1.fep0F), dtype);
+    expect_model({{"a", largest},
+                  {"b", largest},
+                  {"accumulator", spread_array("c", {DType::float32, {16, 16}}, {})}});
+  }
+}
+
+TEST_F(TensorCoreProbe, ZerosAndTheirSign) {
+  for (const DType dtype : kHalfTypes) {
+    probe(dtype, 1, {0, 0, 2}, {0, 0, 2}, {0, 0, 1});
+    // A zero times a large value must not set the block's exponent.
+    probe(dtype, 16, {-14, -14, 2}, {-14, 15, 2}, {-40, -20, 2});
+    expect_model({{"a", floats({2, 16}, std::vector(32, -0.0F), dtype)},
+                  {"b", floats({16, 1}, std::vector(16, 1.0F), dtype)},
+                  {"accumulator", floats({2, 1}, {-0.0F, 0.0F})}});
+    expect_model({{"a", floats({2, 2}, {3, -3, -3, 0}, dtype)},
+                  {"b", floats({2, 1}, {5, 5}, dtype)},
+                  {"accumulator", floats({2, 1}, {-0.0F, 15})}});
+  }
+}
+
+TEST_F(TensorCoreProbe, SubnormalOperands) {
+  probe(DType::float16, 16, {-24, -13}, {-24, 3}, {-60, -10, 2});
+  probe(DType::bfloat16, 16, {-133, -125}, {90, 110}, {-60, -10, 2});
+}
+
+TEST_F(TensorCoreProbe, SubnormalResults) {
+  for (const int exponent : {-78, -72, -66, -52}) {
+    probe(DType::bfloat16, 32, {exponent - 4, exponent + 2}, {exponent - 4, exponent + 2},
+          {-149, -120, 2});
+  }
+  probe(DType::float16, 1, {0, 0, 1}, {}, {-149, -120});
+}
+
+TEST_F(TensorCoreProbe, Overflow) {
+  for (const int exponent : {59, 62, 63, 100}) {
+    probe(DType::bfloat16, 32, {exponent - 1, exponent + 1}, {exponent - 1, exponent + 1},
+          {110, 127, 2});
+  }
+}
+
+TEST_F(TensorCoreProbe, InfinitiesAndNans) {
+  for (const DType dtype : kHalfTypes) {
+    expect_model({{"a", awkward_array("a", {dtype, {40, 30}}, 27)},
+                  {"b", awkward_array("b", {dtype, {30, 40}}, 27)},
+                  {"accumulator", awkward_array("c", {DType::float32, {40, 40}}, 900)}});
+  }
+}
+
+}  // namespace
+}  // namespace twinrank::test
