@@ -47,6 +47,19 @@ TEST_F(Command, GeneratesRunsValidatesAndCompares) {
   EXPECT_EQ(json_of("validate b.h5 a.h5", 1).at("identical"), false);
 }
 
+TEST_F(Command, RecordsTheArithmeticAndValidatesInIt) {
+  json_of("generate ring-attention-forward --world 2 --set dtype=bfloat16 -o a.h5");
+  const std::string digest = json_of("run a.h5 --arithmetic hopper -o a.h5").at("digest");
+  EXPECT_EQ(data::read_fixture(path("a.h5")).arithmetic, "hopper");
+  EXPECT_EQ(json_of("run a.h5").at("digest"), digest);
+  EXPECT_EQ(json_of("validate a.h5").at("identical"), true);
+  EXPECT_EQ(json_of("validate a.h5 --arithmetic ampere", 1).at("verdict"), "wrong");
+  EXPECT_EQ(json_of("validate a.h5 --arithmetic portable --rounding default").at("verdict"),
+            "within rounding");
+  EXPECT_EQ(json_of("check moe ring-attention-backward --arithmetic ampere --cases 2").at("ok"),
+            true);
+}
+
 TEST_F(Command, ReportsAWrongOutputInEveryForm) {
   data::Fixture fixture = data::read_fixture(TWINRANK_FIXTURES "/pytorch/ring-backward-full.h5");
   std::swap(fixture.outputs[1].at("dk"), fixture.outputs[3].at("dk"));

@@ -12,6 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 using testing::HasSubstr;
 
+constexpr const char* kA100 = "--compute-capability 80";
+
 std::string emulate(int gpus, const std::string& options = "") {
   return fmt::format("twinrank-emulate --gpus {} {} --", gpus, options);
 }
@@ -31,8 +33,24 @@ std::vector<std::string> stored_names() {
 class EmulatedFixture : public Command, public testing::WithParamInterface<std::string> {};
 
 TEST_P(EmulatedFixture, GivesTheSimulatorsBitsWithAGpuARank) {
-  const int ranks = json_of("run " + stored(GetParam()) + " -o sim.h5").at("world_size");
-  EXPECT_EQ(json_of("validate sim.h5 --backend cuda", 0, emulate(ranks)).at("identical"), true);
+  const nlohmann::json simulated = json_of("run " + stored(GetParam()) + " --digests -o sim.h5");
+  const std::string gpus =
+      emulate(simulated.at("world_size"), simulated.at("arithmetic") == "ampere" ? kA100 : "");
+  if (simulated.at("arithmetic") == "portable") {
+    EXPECT_EQ(json_of("validate sim.h5 --backend cuda", 0, gpus).at("identical"), true);
+    return;
+  }
+  // The digests cover the float32 accumulators, where a wrong model would show.
+  json_of("run sim.h5 --digests --backend cuda --timed-runs 0 -o gpu.h5", 0, gpus);
+  EXPECT_GT(json_of("compare sim.h5 gpu.h5").at("operations_compared"), 0);
+}
+
+TEST_F(Command, RefusesAnArithmeticThatTheGpuLacks) {
+  const std::string hopper = stored("hopper/linear") + " --backend cuda";
+  expect_refusal("run " + hopper + " --arithmetic ampere", {"not have the ampere", "use hopper"}, 3,
+                 emulate(1));
+  expect_refusal("validate " + hopper, {"not have the hopper", "use ampere"}, 3, emulate(1, kA100));
+  expect_refusal("run " + hopper, {"use portable"}, 3, emulate(1, "--compute-capability 120"));
 }
 
 TEST_F(Command, BothBackEndsGiveEveryOperationTheSameDigest) {

@@ -87,9 +87,9 @@ TEST_P(PyTorchCase, Validates) {
 
 INSTANTIATE_TEST_SUITE_P(Stored, PyTorchCase, testing::ValuesIn(fixtures_in("pytorch")), test_name);
 
-class PortableCase : public testing::TestWithParam<fs::path> {};
+class OwnCase : public testing::TestWithParam<fs::path> {};
 
-TEST_P(PortableCase, KeepsItsBitsOnEveryTarget) {
+TEST_P(OwnCase, KeepsItsBitsOnEveryTarget) {
   const data::Fixture fixture = data::read_fixture(GetParam());
   for (const std::string& target : simulate::simd_targets()) {
     const Assessment assessment = assess(fixture, simulate::Backend({.simd_target = target}));
@@ -98,8 +98,19 @@ TEST_P(PortableCase, KeepsItsBitsOnEveryTarget) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Stored, PortableCase, testing::ValuesIn(fixtures_in("portable")),
-                         test_name);
+TEST_P(OwnCase, IsWithinRoundingOfFloat64) {
+  const data::Fixture fixture = data::read_fixture(GetParam());
+  // Bits that differ from the recomputed ones go to the reference.
+  const Arithmetic other =
+      fixture.arithmetic == "portable" ? Arithmetic::hopper : Arithmetic::portable;
+  const Assessment assessment = assess(fixture, simulate::Backend(),
+                                       {.rounding = Rounding::production(), .arithmetic = other});
+  EXPECT_NE(assessment.verdict, Verdict::wrong);
+}
+
+INSTANTIATE_TEST_SUITE_P(Portable, OwnCase, testing::ValuesIn(fixtures_in("portable")), test_name);
+INSTANTIATE_TEST_SUITE_P(Ampere, OwnCase, testing::ValuesIn(fixtures_in("ampere")), test_name);
+INSTANTIATE_TEST_SUITE_P(Hopper, OwnCase, testing::ValuesIn(fixtures_in("hopper")), test_name);
 
 TEST(Generate, StillGivesTheStoredInputs) {
   const auto expect_inputs = [](const char* name, const Parameters& settings) {

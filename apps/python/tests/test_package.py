@@ -103,3 +103,13 @@ ONES = np.ones(2, np.float32)
 def test_refuses_bad_input(arguments, keywords, message):
     with pytest.raises(twinrank.InputError, match=message):
         twinrank.run(*arguments, **keywords)
+
+
+def test_runs_and_validates_in_a_tensor_core_arithmetic():
+    name = "ring-attention-forward"
+    inputs = twinrank.generate(name, world=2, dtype="float16").inputs
+    outputs = twinrank.run(name, inputs, arithmetic="hopper")
+    assert twinrank.validate(name, inputs, outputs).verdict == "within rounding"
+    assert twinrank.validate(name, inputs, outputs, arithmetic="hopper").verdict == "identical"
+    with pytest.raises(twinrank.InputError, match="unknown arithmetic 'volta'"):
+        twinrank.run(name, inputs, arithmetic="volta")

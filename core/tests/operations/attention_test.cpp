@@ -2,12 +2,13 @@
 
 #include "operations/harness.h"
 #include "support/twins.h"
+#include "twinrank/core/internal/random.h"
 
 namespace twinrank::test {
 namespace {
 
 struct Case {
-  const char* name;
+  std::string name;
   /// batch, queries, heads, head_dim
   Shape q;
   std::int64_t keys;
@@ -36,25 +37,40 @@ std::vector<Case> cases() {
           {"no_keys", {1, 5, 2, 4}, 0, 2, {}}};
 }
 
+Case drawn_case(int seed) {
+  internal::Random random(seed);
+  const auto up_to = [&](std::int64_t most) { return 1 + random.below(most); };
+  Case drawn{"seed_" + std::to_string(seed), {1, up_to(160), up_to(2), up_to(20)}, up_to(160), 1};
+  drawn.mask.causal = up_to(3) > 1;
+  if (up_to(2) == 1) drawn.mask.first_query = up_to(drawn.q[1]);
+  if (up_to(2) == 1) drawn.mask.key_limit = up_to(drawn.keys);
+  drawn.dtype = up_to(2) == 1 ? DType::bfloat16 : DType::float16;
+  drawn.awkward_values = up_to(2) == 1 ? 7 : 0;
+  return drawn;
+}
+
 std::vector<Case> tensor_core_cases() {
   constexpr DType kBfloat = DType::bfloat16;
   constexpr DType kHalf = DType::float16;
-  return {{"one_token", {1, 1, 1, 1}, 1, 1, {.causal = true}, kBfloat},
-          {"ragged_grouped", {2, 135, 4, 11}, 37, 2, {}, kHalf},
-          {"causal", {1, 267, 1, 24}, 267, 1, {.causal = true}, kBfloat},
-          {"causal_with_more_keys", {1, 70, 2, 8}, 300, 1, {.causal = true}, kHalf, 18},
-          {"causal_with_fewer_keys", {1, 300, 1, 8}, 70, 1, {.causal = true}, kBfloat},
-          {"later_queries", {1, 150, 1, 65}, 40, 1, {.first_query = 101}, kBfloat},
-          {"every_limit", {1, 290, 1, 5}, 290, 1, {true, 139, 260}, kHalf},
-          {"awkward_limits", {1, 60, 12, 3}, 60, 12, {true, 21, 42}, kBfloat, 27},
-          {"whole_tiles", {1, 128, 1, 128}, 160, 1, {}, kBfloat},
-          {"head_of_three_bands", {1, 20, 2, 264}, 131, 1, {}, kHalf},
-          {"several_regions", {1, 1040, 1, 2}, 1030, 1, {true, 1001}, kBfloat},
-          {"awkward_values", {1, 150, 4, 6}, 150, 4, {.causal = true}, kBfloat, 9},
-          {"float32", {1, 20, 1, 6}, 20, 1, {}},
-          {"no_dimensions", {1, 5, 1, 0}, 5, 1, {}, kHalf},
-          {"no_queries", {1, 0, 2, 4}, 5, 2, {}, kHalf},
-          {"no_keys", {1, 5, 2, 4}, 0, 2, {}, kHalf}};
+  std::vector<Case> all = {
+      {"one_token", {1, 1, 1, 1}, 1, 1, {.causal = true}, kBfloat},
+      {"ragged_grouped", {2, 135, 4, 11}, 37, 2, {}, kHalf},
+      {"causal", {1, 267, 1, 24}, 267, 1, {.causal = true}, kBfloat},
+      {"causal_with_more_keys", {1, 70, 2, 8}, 300, 1, {.causal = true}, kHalf, 18},
+      {"causal_with_fewer_keys", {1, 300, 1, 8}, 70, 1, {.causal = true}, kBfloat},
+      {"later_queries", {1, 150, 1, 65}, 40, 1, {.first_query = 101}, kBfloat},
+      {"every_limit", {1, 290, 1, 5}, 290, 1, {true, 139, 260}, kHalf},
+      {"awkward_limits", {1, 60, 12, 3}, 60, 12, {true, 21, 42}, kBfloat, 27},
+      {"whole_tiles", {1, 128, 1, 128}, 160, 1, {}, kBfloat},
+      {"head_of_three_bands", {1, 20, 2, 264}, 131, 1, {}, kHalf},
+      {"several_regions", {1, 1040, 1, 2}, 1030, 1, {true, 1001}, kBfloat},
+      {"awkward_values", {1, 150, 4, 6}, 150, 4, {.causal = true}, kBfloat, 9},
+      {"float32", {1, 20, 1, 6}, 20, 1, {}},
+      {"no_dimensions", {1, 5, 1, 0}, 5, 1, {}, kHalf},
+      {"no_queries", {1, 0, 2, 4}, 5, 2, {}, kHalf},
+      {"no_keys", {1, 5, 2, 4}, 0, 2, {}, kHalf}};
+  for (int seed = 0; seed < 12; ++seed) all.push_back(drawn_case(seed));
+  return all;
 }
 
 class Attention : public testing::TestWithParam<Case> {

@@ -1,5 +1,7 @@
 #include "support/arrays.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -59,8 +61,8 @@ testing::AssertionResult same_bits(const Arrays& got, const Arrays& wanted) {
     const auto byte = std::ranges::mismatch(ours.bytes(), array.bytes()).in1 - ours.bytes().begin();
     const std::int64_t index = byte / element_bytes(array.dtype());
     return testing::AssertionFailure()
-           << name << ' ' << to_string(array.type()) << " has " << ours.number_at(index) << " at "
-           << index << ", not " << array.number_at(index);
+           << fmt::format("{} {} has {:a} at {}, not {:a}", name, to_string(array.type()),
+                          ours.number_at(index), index, array.number_at(index));
   }
   return testing::AssertionSuccess();
 }
