@@ -33,6 +33,22 @@ twinrank_library(simulate
   src/kernels/routing.cpp
   src/kernels/scratch.cpp
   src/kernels/segments.cpp
+  src/planning/choice.cpp
+  src/planning/layout_search.cpp
+  src/planning/layout_space.cpp
+  src/planning/plan_sweep.cpp
+  src/planning/plan_training.cpp
+  src/planning/regions.cpp
+  src/planning/step/attention_core.cpp
+  src/planning/step/blocks.cpp
+  src/planning/step/data_parallel.cpp
+  src/planning/step/layout.cpp
+  src/planning/step/parallel_linear.cpp
+  src/planning/step/pipeline.cpp
+  src/planning/step/units.cpp
+  src/planning/training_step_explanation.cpp
+  src/planning/training_step_memory.cpp
+  src/planning/training_step_time.cpp
   src/simd/primitives.cpp)
 target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Eigen hwy::hwy TBB::tbb)
 # Highway includes it again for each target.
@@ -44,6 +60,8 @@ twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_ope
   tests/flows_test.cpp
   tests/folding_test.cpp
   tests/network_test.cpp
+  tests/planning_test.cpp
+  tests/published_steps_test.cpp
   tests/same_bits_test.cpp
   tests/variants.cpp)
 

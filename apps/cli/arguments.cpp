@@ -54,7 +54,8 @@ std::vector<po::option> parse(std::span<const Flag> flags, const std::vector<std
 
 }  // namespace
 
-Arguments::Arguments(std::span<const Flag> flags, const std::vector<std::string>& words) {
+Arguments::Arguments(std::span<const Flag> flags, const std::vector<std::string>& words)
+    : words_(words) {
   const Flag* last = nullptr;
   for (const po::option& option : parse(flags, words)) {
     if (option.string_key.empty()) {

@@ -25,6 +25,8 @@ class Arguments {
  public:
   Arguments(std::span<const Flag> flags, const std::vector<std::string>& words);
 
+  /// As they were typed.
+  const std::vector<std::string>& words() const { return words_; }
   const std::vector<std::string>& operands() const { return operands_; }
   bool has(std::string_view flag) const { return values_.contains(flag); }
   std::vector<std::string> all(std::string_view flag) const;
@@ -40,6 +42,7 @@ class Arguments {
   std::string required(std::string_view flag, std::string_view example) const;
 
  private:
+  std::vector<std::string> words_;
   std::vector<std::string> operands_;
   Named<std::vector<std::string>> values_;
 };

@@ -28,6 +28,8 @@ Command compare_command();
 Command validate_command();
 Command check_command();
 Command estimate_command();
+Command plan_command();
+Command sweep_command();
 Command collective_command();
 Command calibrate_command();
 Command accuracy_command();

@@ -1,11 +1,13 @@
 #include "common_flags.h"
 
+#include <filesystem>
 #include <limits>
 
 #include "twinrank/data/clusters.h"
+#include "twinrank/data/fixture.h"
+#include "twinrank/data/text_file.h"
 
 namespace twinrank::apps {
-namespace {
 
 using internal::in_quotes;
 using internal::refuse;
@@ -24,7 +26,23 @@ Parameters settings_from(const Arguments& arguments) {
   return settings;
 }
 
-}  // namespace
+void require_report_path(const Arguments& arguments, const char* flag,
+                         std::span<const std::string> inputs) {
+  const std::optional<std::string> path = arguments.text(flag);
+  if (!path) return;
+  for (const std::string& input : inputs) {
+    if (std::error_code absent; std::filesystem::equivalent(*path, input, absent)) {
+      refuse("--{} would write a report over {}; name another file", flag, input);
+    }
+  }
+  data::require_writable(*path);
+}
+
+void add_written(const char* flag, const std::string& path, std::string_view text, Report& report) {
+  data::write_text(path, text);
+  report.text += fmt::format("Wrote {}\n", path);
+  report.json[flag] = path;
+}
 
 std::uint64_t seed_from(const Arguments& arguments) {
   return arguments.number("seed", 0, std::numeric_limits<std::uint64_t>::max()).value_or(0);

@@ -1,11 +1,13 @@
 #include <fmt/ranges.h>
 
 #include "command.h"
+#include "reports/plan_words.h"
 #include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/clusters.h"
+#include "twinrank/data/models.h"
 #include "twinrank/simulate/backend.h"
 #include "twinrank/validate/rounding.h"
 
@@ -16,7 +18,7 @@ Report options_report(std::span<const Option> options) {
   Report report{.json = Json::array()};
   for (const Option& option : options) {
     const std::string fallback = option.fallback ? "; default " + to_string(*option.fallback) : "";
-    report.text += fmt::format("  {:16}{}\n{:18}({}{})\n", option.name, option.help, "",
+    report.text += fmt::format("  {:19}{}\n{:21}({}{})\n", option.name, option.help, "",
                                accepted_values(option), fallback);
     report.json.push_back({{"name", option.name},
                            {"help", option.help},
@@ -47,9 +49,7 @@ Report cluster_summary(const Cluster& cluster) {
   const int domain_gpus = cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
   const double network_rate =
       cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
-  return {fmt::format("  {:25}{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network a GPU\n",
-                      cluster.name, domain_gpus, cluster.gpu.name,
-                      cluster.nvlink_bytes_per_second / 1e9, network_rate * 8 / 1e9),
+  return {fmt::format("  {:25}{}\n", cluster.name, links_text(cluster)),
           {{"name", cluster.name},
            {"gpu", cluster.gpu.name},
            {"gpu_memory_bytes", static_cast<std::int64_t>(cluster.gpu.memory_bytes)},
@@ -94,6 +94,13 @@ Report overview() {
     report.text += summary.text;
     report.json["clusters"].push_back(summary.json);
   }
+  report.text +=
+      "\nModels, for `twinrank plan` (`twinrank list layout` shows what --layout pins):\n";
+  for (const Model& model : data::built_in_models()) {
+    const std::int64_t parameters = simulate::parameter_count(model);
+    report.text += fmt::format("  {:25}{} parameters\n", model.name, with_commas(parameters));
+    report.json["models"].push_back({{"name", model.name}, {"parameters", parameters}});
+  }
   report.text += fmt::format("\nSIMD targets on this machine: {}\n",
                              fmt::join(simulate::simd_targets(), ", "));
   report.json["simd_targets"] = simulate::simd_targets();
@@ -104,6 +111,11 @@ Report list(const Arguments& arguments) {
   if (arguments.operands().empty()) return overview();
   const std::string& name = arguments.operands().front();
   if (name == "rounding") return rounding_report();
+  if (name == "layout") {
+    const Report parts = options_report(simulate::layout_options());
+    return {"Parts of a layout, for `plan --layout tp=8,pp=4/8`:\n" + parts.text,
+            {{"layout", parts.json}}};
+  }
   const bool is_cluster = name.ends_with(".toml") ||
                           std::ranges::count(data::cluster_presets(), name, &Cluster::name) > 0;
   return is_cluster ? cluster_report(data::load_cluster(name))
@@ -114,8 +126,8 @@ Report list(const Arguments& arguments) {
 
 Command list_command() {
   return {"list",
-          "Show the algorithms and clusters, or one's details",
-          "[ALGORITHM | CLUSTER | rounding]",
+          "Show the algorithms, clusters and models, or one's details",
+          "[ALGORITHM | CLUSTER | rounding | layout]",
           "moe",
           0,
           1,

@@ -13,10 +13,10 @@ using internal::in_quotes;
 using internal::refuse;
 
 std::vector<Command> all_commands() {
-  std::vector<Command> commands = {list_command(),     generate_command(),   run_command(),
-                                   compare_command(),  validate_command(),   check_command(),
-                                   estimate_command(), collective_command(), calibrate_command(),
-                                   accuracy_command()};
+  std::vector<Command> commands = {list_command(),       generate_command(),  run_command(),
+                                   compare_command(),    validate_command(),  check_command(),
+                                   estimate_command(),   plan_command(),      sweep_command(),
+                                   collective_command(), calibrate_command(), accuracy_command()};
   for (Command& command : commands) {
     command.flags.push_back({"json", nullptr, "print one JSON object instead of text"});
     command.flags.push_back({"help,h", nullptr, "show this help"});

@@ -26,6 +26,16 @@ void add_outputs(const std::vector<Arrays>& outputs, Arithmetic arithmetic, Repo
       {{"arithmetic", to_string(arithmetic)}, {"outputs", names}, {"digest", digest}});
 }
 
+std::string idle_arithmetic_note(const Problem& problem) {
+  const auto has_16_bits = [](const auto& input) {
+    return element_bytes(input.second.dtype()) == 2;
+  };
+  if (problem.arithmetic == Arithmetic::portable ||
+      std::ranges::any_of(problem.inputs.front(), has_16_bits))
+    return "";
+  return "  note         no input has 16 bits, so no product ran on tensor cores\n";
+}
+
 void write_outputs(const std::string& path, data::Fixture fixture, Results& results,
                    Report& report) {
   fixture.producer = producer();
@@ -89,6 +99,7 @@ Report run(const Arguments& arguments) {
   Report report = heading(fixture.algorithm, fixture.problem.world_size(),
                           resolve(algorithm.parameters, fixture.problem.parameters));
   add_outputs(results.outputs, fixture.problem.arithmetic, report);
+  report.text += idle_arithmetic_note(fixture.problem);
   report.text +=
       chosen.name == "sim"
           ? fmt::format("  simulated in {} on this machine\n", duration_text(elapsed))

@@ -1,13 +1,11 @@
 #include <fmt/ranges.h>
 
-#include <filesystem>
 #include <limits>
 
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
 #include "reports/validation_report.h"
-#include "twinrank/data/text_file.h"
 
 namespace twinrank::apps {
 namespace {
@@ -21,18 +19,6 @@ validate::AssessOptions assess_options(const Arguments& arguments) {
         internal::placed("--rounding", [&] { return validate::Rounding::parse(*list); });
   }
   return options;
-}
-
-void require_report_path(const Arguments& arguments, const char* flag) {
-  const std::optional<std::string> path = arguments.text(flag);
-  if (!path) return;
-  for (const std::string& fixture : arguments.operands()) {
-    if (std::error_code absent; std::filesystem::equivalent(*path, fixture, absent)) {
-      internal::refuse("--{} would write a report over the fixture {}; name another file", flag,
-                       fixture);
-    }
-  }
-  data::require_writable(*path);
 }
 
 Validation validate_file(const std::string& path, const Backend& backend,
@@ -60,8 +46,8 @@ Report validate_files(const Arguments& arguments) {
   const validate::AssessOptions options = assess_options(arguments);
   const ChosenBackend chosen = backend_from(arguments);
   if (chosen.reports) {
-    require_report_path(arguments, "output");
-    require_report_path(arguments, "junit");
+    require_report_path(arguments, "output", arguments.operands());
+    require_report_path(arguments, "junit", arguments.operands());
   }
   std::vector<Validation> validations;
   for (const std::string& path : arguments.operands()) {
@@ -72,11 +58,8 @@ Report validate_files(const Arguments& arguments) {
   Report report = joint_report(validations);
   for (const auto& [flag, render] :
        {std::pair("output", &validation_html), {"junit", &validation_junit}}) {
-    if (const auto path = arguments.text(flag)) {
-      data::write_text(*path, render(validations));
-      report.text += fmt::format("Wrote {}\n", *path);
-      report.json[flag] = *path;
-    }
+    if (const auto path = arguments.text(flag))
+      add_written(flag, *path, render(validations), report);
   }
   return report;
 }

@@ -44,9 +44,14 @@ if(TWINRANK_BUILD_TESTS)
   execute_process(COMMAND ${Python_EXECUTABLE} -c
                   "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
                   RESULT_VARIABLE lacks_torch)
-  foreach(name IN ITEMS package importing torch study)
+  find_program(TWINRANK_CHROMIUM chromium)
+  foreach(name IN ITEMS package importing report torch study)
     if(lacks_torch AND name MATCHES "torch|study")
       twinrank_skipped_test(python.${name} "${Python_EXECUTABLE} has no torch")
+      continue()
+    endif()
+    if(name STREQUAL report AND NOT TWINRANK_CHROMIUM)
+      twinrank_skipped_test(python.report "chromium is not on the PATH")
       continue()
     endif()
     add_test(NAME python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -42,7 +42,7 @@ std::string escaped(std::string_view text) {
   return safe;
 }
 
-std::string html_page(std::string_view title, std::string_view body) {
+std::string html_page(std::string_view title, std::string_view body, std::string_view style) {
   return fmt::format(R"(<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -50,13 +50,13 @@ std::string html_page(std::string_view title, std::string_view body) {
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,">
 <title>{}</title>
-<style>{}</style>
+<style>{}{}</style>
 </head>
 <body>
 {}</body>
 </html>
 )",
-                     escaped(title), kStyle, body);
+                     escaped(title), kStyle, style, body);
 }
 
 }  // namespace twinrank::apps

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 
 namespace twinrank::apps {
@@ -22,6 +23,11 @@ struct Report {
   Json json = Json::object();
   ExitStatus status = ExitStatus::fine;
 };
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
 
 /// Bytes that are not UTF-8, which names in files can hold, become U+FFFD. -1 gives one line.
 std::string json_text(const Json& json, int indent = -1);

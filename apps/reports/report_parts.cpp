@@ -7,17 +7,6 @@
 namespace twinrank::apps {
 namespace {
 
-/// As `--set` takes it, but for the middle of a long list.
-std::string setting_text(const ParameterValue& value) {
-  constexpr std::size_t kMostListed = 8;
-  if (const auto* text = std::get_if<std::string>(&value)) return *text;
-  const auto* list = std::get_if<std::vector<std::int64_t>>(&value);
-  if (list == nullptr) return to_string(value);
-  if (list->size() <= kMostListed) return fmt::to_string(fmt::join(*list, ","));
-  return fmt::format("{},...,{}", fmt::join(std::span(*list).first(kMostListed - 1), ","),
-                     list->back());
-}
-
 Json to_json(const validate::Difference& difference) {
   const auto type = [](const std::optional<TensorType>& side) {
     return side ? Json(to_string(*side)) : Json();
@@ -41,11 +30,29 @@ Json to_json(const ParameterValue& value) {
   return std::visit([](const auto& held) { return Json(held); }, value);
 }
 
+std::string setting_text(const ParameterValue& value) {
+  constexpr std::size_t kMostListed = 8;
+  if (const auto* text = std::get_if<std::string>(&value)) return *text;
+  const auto* list = std::get_if<std::vector<std::int64_t>>(&value);
+  if (list == nullptr) return to_string(value);
+  if (list->size() <= kMostListed) return fmt::to_string(fmt::join(*list, ","));
+  return fmt::format("{},...,{}", fmt::join(std::span(*list).first(kMostListed - 1), ","),
+                     list->back());
+}
+
 std::string duration_text(std::chrono::duration<double> duration) {
   const double seconds = duration.count();
   if (seconds >= 1) return fmt::format("{:.2f} s", seconds);
   return seconds >= 1e-3 ? fmt::format("{:.2f} ms", seconds * 1e3)
                          : fmt::format("{:.1f} us", seconds * 1e6);
+}
+
+std::string links_text(const Cluster& cluster) {
+  return fmt::format(
+      "{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network a GPU",
+      cluster.gpus_per_node * cluster.nodes_per_nvlink_domain, cluster.gpu.name,
+      cluster.nvlink_bytes_per_second / 1e9,
+      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node * 8 / 1e9);
 }
 
 Report heading(std::string_view algorithm, int world_size, const Parameters& parameters) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "reports/report.h"
+#include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/parameters.h"
 #include "twinrank/validate/compare.h"
@@ -17,8 +18,14 @@ using internal::counted;
 
 Json to_json(const ParameterValue& value);
 
+/// As `--set` takes it, but for the middle of a long list.
+std::string setting_text(const ParameterValue& value);
+
 /// "12.3 ms"
 std::string duration_text(std::chrono::duration<double> duration);
+
+/// "8 x H100 on NVLink at 450 GB/s; 400 Gb/s of network a GPU"
+std::string links_text(const Cluster& cluster);
 
 /// Says which algorithm ran, on how many ranks, and with which parameters.
 Report heading(std::string_view algorithm, int world_size, const Parameters& parameters);

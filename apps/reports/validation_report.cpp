@@ -30,11 +30,6 @@ std::string near_ties_text(std::span<const validate::NearTie> ties) {
                      ties.size() > kMostListed ? "; the JSON lists all" : "");
 }
 
-template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
 Json location_json(const std::optional<validate::Location>& location) {
   return location ? Json{{"rank", location->rank}, {"index", location->index}} : Json();
 }

@@ -13,8 +13,9 @@ TEST_F(Command, EveryExampleInTheHelpWorks) {
 #  Rank  1 Pid 2 on b device  0 [0x1b] NVIDIA H100
   1048576  262144  float  sum  -1  90.0  11.65  11.65  0  90.0  11.65  11.65  0
 )";
-  for (const std::string name : {"list", "generate", "run", "validate", "compare", "check",
-                                 "estimate", "collective", "calibrate", "accuracy"}) {
+  for (const std::string name :
+       {"list", "generate", "run", "validate", "compare", "check", "estimate", "plan", "sweep",
+        "collective", "calibrate", "accuracy"}) {
     if (name == "compare") std::filesystem::copy(path("ring-out.h5"), path("ring-elsewhere.h5"));
     EXPECT_THAT(twinrank("--help").out, HasSubstr("\n  " + name + " "));
     const std::string help = twinrank(name + " --help").out;
@@ -53,6 +54,8 @@ TEST_F(Command, RecordsTheArithmeticAndValidatesInIt) {
   EXPECT_EQ(data::read_fixture(path("a.h5")).arithmetic, "hopper");
   EXPECT_EQ(json_of("run a.h5").at("digest"), digest);
   EXPECT_EQ(json_of("validate a.h5").at("identical"), true);
+  json_of("run a.h5 --arithmetic ampere -o b.h5");
+  EXPECT_EQ(json_of("compare a.h5 b.h5", 1).at("settings").at(0).at("name"), "arithmetic");
   EXPECT_EQ(json_of("validate a.h5 --arithmetic ampere", 1).at("verdict"), "wrong");
   EXPECT_EQ(json_of("validate a.h5 --arithmetic portable --rounding default").at("verdict"),
             "within rounding");
@@ -90,7 +93,7 @@ TEST_F(Command, ValidatesAsStrictlyAsItIsTold) {
   EXPECT_THAT(twinrank("list rounding").out, HasSubstr("* hops"));
   expect_refusal("validate moe.h5 --rounding tf", {"--rounding", "'tf'", "tf32"});
   expect_refusal("validate moe.h5 --rounding none --bitwise", {"leave one out"});
-  expect_refusal("validate moe.h5 -o ./moe.h5", {"over the fixture"});
+  expect_refusal("validate moe.h5 -o ./moe.h5", {"write a report over"});
   expect_refusal("run moe.h5 --digests", {"--output is missing"});
 }
 

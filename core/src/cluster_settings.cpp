@@ -64,6 +64,7 @@ Settings kernel_settings(GemmModel& g, AttentionModel& a) {
       {"gemm.tile_overhead_terms", &g.tile_overhead_terms, none, {}, gemm(64)},
       {"gemm.wave_loss", &g.wave_loss, none, kShare, gemm(0.5)},
       {"gemm.split_time", &g.split_seconds, seconds, kLatency, gemm(2 * kMicro)},
+      {"gemm.long_factor", &g.long_factor, none, {0.5, 2}, Prior{Family::gemm, 1, 0.2, 0.05}},
       {"attention.efficiency", &a.efficiency, none, kEfficiency, attention(0.6)},
       {"attention.backward_efficiency",
        &a.backward_efficiency,

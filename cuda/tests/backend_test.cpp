@@ -80,7 +80,13 @@ TEST(LargeTensors, DISABLED_HaveOffsetsBeyond32Bits) {
     const Tensor last_columns = slice(square, 1, kSide - 2, 2);
     return Tensors{{"corner", slice(last_columns, 0, kSide - 2, 2)}};
   };
-  EXPECT_THAT(run({{}}, description).front().at("corner").numbers(), ElementsAre(3, 6, 6, 12));
+  std::vector<Arithmetic> arithmetics = tensor_core_arithmetics();
+  arithmetics.push_back(Arithmetic::portable);
+  for (const Arithmetic arithmetic : arithmetics) {
+    const Results results =
+        cuda::Backend().run(algorithm_of(description), {{}, std::vector<Arrays>(1), arithmetic});
+    EXPECT_THAT(results.outputs.front().at("corner").numbers(), ElementsAre(3, 6, 6, 12));
+  }
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ namespace {
 using data::StoredTensor;
 
 /// Its algorithm, world size and parameters, with the defaults filled in where they are known.
-Named<std::string> settings_in(const std::string& path, const data::FixtureFile& file) {
+Named<std::string> settings_in(const std::string& path, const data::FixtureFile& file,
+                               bool with_arithmetic) {
   const data::Fixture& header = file.header();
   Parameters parameters = header.problem.parameters;
   const auto known = std::ranges::find(catalogue(), header.algorithm, &Algorithm::name);
@@ -25,6 +26,7 @@ Named<std::string> settings_in(const std::string& path, const data::FixtureFile&
   }
   Named<std::string> settings{{"algorithm", internal::in_quotes(header.algorithm)},
                               {"world_size", std::to_string(file.world_size())}};
+  if (with_arithmetic) settings.emplace("arithmetic", internal::in_quotes(header.arithmetic));
   for (const auto& [name, value] : parameters.values()) {
     settings.emplace("parameter " + internal::in_quotes(name), twinrank::to_string(value));
   }
@@ -96,8 +98,12 @@ FileComparison compare_files(const std::filesystem::path& left,
                              const std::filesystem::path& right) {
   const data::FixtureFile left_file(left);
   const data::FixtureFile right_file(right);
+  // Other code's outputs name none.
+  const bool both_name_one =
+      !left_file.header().arithmetic.empty() && !right_file.header().arithmetic.empty();
   FileComparison comparison{
-      .settings = compare_settings(settings_in(left, left_file), settings_in(right, right_file)),
+      .settings = compare_settings(settings_in(left, left_file, both_name_one),
+                                   settings_in(right, right_file, both_name_one)),
       .world_size = left_file.world_size()};
   const BlockComparer blocks;
   FirstOperation first;

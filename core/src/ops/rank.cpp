@@ -72,11 +72,13 @@ std::vector<Tensor> Rank::work(const Work& work, Site site) const {
   call.require(work.flops >= 0 && work.memory_traffic_bytes >= 0,
                "'{}' has {} flops and {} bytes; neither may be negative", work.name, work.flops,
                work.memory_traffic_bytes);
+  call.require(work.seconds.value_or(0) >= 0, "'{}' takes {} s; give 0 or more", work.name,
+               work.seconds.value_or(0));
   for (const Tensor& input : work.inputs) call.use(input);
   std::vector<Tensor> outputs;
   outputs.reserve(work.outputs.size());
   for (const TensorType& type : work.outputs) outputs.push_back(call.allocate(type));
-  call.submit(op::Work{work.name, work.flops, work.memory_traffic_bytes, work.dtype});
+  call.submit(op::Work{work.name, work.flops, work.memory_traffic_bytes, work.dtype, work.seconds});
   return outputs;
 }
 

@@ -159,6 +159,12 @@ INSTANTIATE_TEST_SUITE_P(Kernels, Attention, testing::ValuesIn(cases()), name_of
 INSTANTIATE_TEST_SUITE_P(Kernels, TensorCoreAttention, testing::ValuesIn(tensor_core_cases()),
                          name_of);
 
+// For `check-gpu`, as the largest product is.
+INSTANTIATE_TEST_SUITE_P(
+    DISABLED_OnAFullGpu, TensorCoreAttention,
+    testing::Values(Case{"causal", {1, 384, 48, 128}, 384, 24, {.causal = true}, DType::bfloat16}),
+    name_of);
+
 TEST(AttentionMasks, HideEvenANan) {
   const Arrays in{{"q", floats({1, 2, 1, 1}, {0, 0})}, {"v", floats({1, 2, 1, 1}, {5, NAN})}};
   const Arrays out = run({in}, [](const Rank&, const Tensors& t) {

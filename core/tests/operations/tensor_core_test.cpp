@@ -40,7 +40,8 @@ void expect_model_in_forms(std::int64_t m, std::int64_t n, std::int64_t k, DType
               {"b", random_array("b", {dtype, (form & 2) != 0 ? Shape{n, k} : Shape{k, n}})}};
     if ((form & 4) != 0) {
       in.emplace("bias", random_array("bias", {dtype, {n}}));
-      in.emplace("accumulator", random_array("accumulator", {DType::float32, {m, n}}));
+      in.emplace("accumulator",
+                 random_array("accumulator", {form == 7 ? dtype : DType::float32, {m, n}}));
     }
     expect_model(in, (form & 1) != 0, (form & 2) != 0, form == 7 ? dtype : DType::float32);
   }
@@ -54,8 +55,14 @@ TEST_F(TensorCoreMatmul, EqualsTheModelInEveryForm) {
 TEST_F(TensorCoreMatmul, EqualsTheModelOverSeveralTilesEachWay) {
   // Multiples of 8 take a GPU's asynchronous copies.
   expect_model_in_forms(136, 264, 40, DType::bfloat16, {0, 3, 5, 6});
+  expect_model_in_forms(128, 256, 200, DType::float16, {1, 2});
   expect_model_in_forms(1160, 260, 2, DType::float16, {2});
   expect_model_in_forms(2, 1100, 1030, DType::float16, {6});
+}
+
+// A race shows only on a GPU that is full. `check-gpu` runs it there.
+TEST_F(TensorCoreMatmul, DISABLED_EqualsTheModelOnAFullGpu) {
+  expect_model_in_forms(2048, 2304, 256, DType::bfloat16, {1, 6});
 }
 
 TEST_F(TensorCoreMatmul, EqualsTheModelAtEveryEdgeOfABlock) {

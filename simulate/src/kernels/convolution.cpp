@@ -20,7 +20,7 @@ using internal::divide_up;
 constexpr std::int64_t kTaskTokens = portable::kChainTerms;
 constexpr std::int64_t kBandChannels = 512;
 
-struct Part {
+struct ConvPart {
   std::int64_t first_token;
   std::int64_t end_token;
   std::int64_t first_channel;
@@ -36,8 +36,8 @@ void for_each_part(const op::ConvInputs& in, const Body& body) {
   parallel_each(divide_up(tokens, kTaskTokens) * bands, part_cost, [&](std::int64_t task) {
     const std::int64_t token = task / bands * kTaskTokens;
     const std::int64_t channel = task % bands * kBandChannels;
-    body(Part{token, std::min(token + kTaskTokens, tokens), channel,
-              std::min(kBandChannels, channels - channel)});
+    body(ConvPart{token, std::min(token + kTaskTokens, tokens), channel,
+                  std::min(kBandChannels, channels - channel)});
   });
 }
 
@@ -51,7 +51,7 @@ std::vector<std::int64_t> sequence_starts(const op::ConvInputs& in) {
 class Band {
  public:
   Band(const Cpu& cpu, const op::ConvInputs& in, std::span<const std::int64_t> starts,
-       const Part& part, Scratch& scratch)
+       const ConvPart& part, Scratch& scratch)
       : in_(in),
         starts_(starts),
         part_(part),
@@ -98,7 +98,7 @@ class Band {
  private:
   const op::ConvInputs& in_;
   std::span<const std::int64_t> starts_;
-  Part part_;
+  ConvPart part_;
   std::int64_t width_;
   std::vector<const float*> weights_;
   std::vector<const std::byte*> taps_;
@@ -109,7 +109,7 @@ class Band {
 class ConvBackwardTask {
  public:
   ConvBackwardTask(const Cpu& cpu, const op::CausalConvBackward& op,
-                   std::span<const std::int64_t> starts, const Part& part)
+                   std::span<const std::int64_t> starts, const ConvPart& part)
       : cpu_(cpu),
         op_(op),
         part_(part),
@@ -161,7 +161,7 @@ class ConvBackwardTask {
 
   const Cpu& cpu_;
   const op::CausalConvBackward& op_;
-  Part part_;
+  ConvPart part_;
   std::int64_t width_;
   Scratch scratch_;
   Band band_;
@@ -178,7 +178,7 @@ class ConvBackwardTask {
 void execute(const Cpu& cpu, const op::CausalConv& op) {
   const std::vector<std::int64_t> starts = sequence_starts(op.in);
   allocate(cpu, op.y);
-  for_each_part(op.in, [&](const Part& part) {
+  for_each_part(op.in, [&](const ConvPart& part) {
     Scratch scratch;
     Band band(cpu, op.in, starts, part, scratch);
     for (std::int64_t token = part.first_token; token < part.end_token; ++token) {
@@ -199,7 +199,7 @@ void execute(const Cpu& cpu, const op::CausalConvBackward& op) {
   const internal::Storage storage =
       cpu.memory.allocate(stretches * chain_floats * std::int64_t{sizeof(float)});
   const Stored chains{DType::float32, storage.get(), channels};
-  for_each_part(op.in, [&](const Part& part) {
+  for_each_part(op.in, [&](const ConvPart& part) {
     ConvBackwardTask(cpu, op, starts, part)
         .run(chains.from(part.first_token / kTaskTokens * (width + 1), part.first_channel));
   });

@@ -45,6 +45,8 @@ struct GemmModel {
   /// The share of an idle multiprocessor in the last wave of tiles that is lost.
   double wave_loss = 0;
   double split_seconds = 0;
+  /// What the time of products of over a millisecond is multiplied by, as the clock drops.
+  double long_factor = 1;
 };
 
 struct AttentionModel {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -79,11 +80,15 @@ struct Prediction {
 
   /// On the rank that holds the most, inputs included.
   std::int64_t peak_memory_bytes = 0;
+  /// The same during a description's last step.
+  std::int64_t final_memory_bytes = 0;
   /// Summed over all ranks. The spine's are among the network's.
   double nvlink_traffic_bytes = 0;
   double network_traffic_bytes = 0;
   double spine_traffic_bytes = 0;
   LinkLoad busiest_link;
+  /// The same for each of "NVLink", "NIC" and "uplinks" that carries anything.
+  std::map<std::string, LinkLoad> busiest_by_kind;
 
   Solver solver;
   /// Where it goes beyond what the cluster was calibrated on.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,8 @@ struct Work {
   /// What it must wait for.
   std::vector<Tensor> inputs;
   std::vector<TensorType> outputs;
+  /// Its time, where that is known, as it is for a region that was estimated on its own.
+  std::optional<double> seconds;
 };
 
 /// What a description is given: its place in the world, its groups, and new tensors.

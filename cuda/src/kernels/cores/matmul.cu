@@ -122,7 +122,7 @@ class Pipeline {
   bool has_work_;
 };
 
-/// A row of a warp's squares goes through shared memory on its way to and from global memory. That
+/// A row of a warp's squares goes through shared memory on its way to global memory. That
 /// makes the accesses whole lines, and leaves one copy of the code for every type.
 class Staging {
  public:
@@ -133,18 +133,14 @@ class Staging {
 
   TWINRANK_DEVICE bool is_inside() const { return row_ < product_.m && column_ < product_.n; }
 
-  /// Calls `body(its place, sum)`.
-  template <typename Body>
-  TWINRANK_DEVICE void each_sum(std::array<Square, kWarpSquares>& sums, const Body& body) const {
-    repeat<kWarpSquares>([&](int j) {
-      repeat<8>([&](int i) {
-        body(place(square_row(i), (j * kSquareSide) + square_column(i)), sums[j][i]);
-      });
+  static TWINRANK_DEVICE void take(const std::array<Square, kWarpSquares>& sums) {
+    repeat<kWarpSquares * 8>([&](int n) {
+      place(square_row(n % 8), (n / 8 * kSquareSide) + square_column(n % 8)) = sums[n / 8][n % 8];
     });
     __syncwarp();
   }
 
-  /// Calls `body(its place, its element of the result, its column)`.
+  /// Calls `body(sum, its element of the result, its column)`.
   template <typename Body>
   TWINRANK_DEVICE void each_element(const Body& body) const {
     const auto rows = static_cast<int>(least(product_.m - row_, kSquareSide));
@@ -170,22 +166,29 @@ class Staging {
   Index column_;
 };
 
-TWINRANK_DEVICE void load_accumulator(const Matmul& op, const ProductTile& tile, WarpSums& sums) {
-  repeat<kWarpSquares>([&](int i) {
-    const Staging staging(tile, i);
-    if (!staging.is_inside()) return;
-    staging.each_element(
-        [&](float& place, Index element, Index) { place = load(op.accumulator, element); });
-    staging.each_sum(sums[i], [](float place, float& sum) { sum = place; });
+/// Straight into the registers, so that all the loads are on their way at once.
+TWINRANK_DEVICE void load_accumulator(const float* accumulator, const ProductTile& tile,
+                                      WarpSums& sums) {
+  const Product& product = tile.product;
+  const Index first_column = tile.column + warp_column();
+  const auto columns = static_cast<int>(least(product.n - first_column, kWarpSide));
+  repeat<2 * kWarpSquares>([&](int own_row) {
+    const Index row = tile.row + warp_row() + row_of_half(own_row);
+    if (row >= product.m) return;
+    const float* values = accumulator + product.out_start + (row * product.n) + first_column;
+    repeat<kWarpSquares * 8>([&](int n) {
+      const int column = (n / 8 * kSquareSide) + square_column(n % 8);
+      if (half_of(n) == own_row % 2 && column < columns)
+        sums[own_row / 2][n / 8][n % 8] = values[column];
+    });
   });
-  __syncthreads();
 }
 
 TWINRANK_DEVICE void store_result(const Matmul& op, const ProductTile& tile, WarpSums& sums) {
   repeat<kWarpSquares>([&](int i) {
     const Staging staging(tile, i);
     if (!staging.is_inside()) return;
-    staging.each_sum(sums[i], [](float& place, float sum) { place = sum; });
+    Staging::take(sums[i]);
     staging.each_element([&](float sum, Index element, Index column) {
       if (op.bias.data != nullptr) sum += load(op.bias, tile.product.bias_start + column);
       store(op.out, element, sum);
@@ -197,7 +200,8 @@ template <DType kType, Contiguous kLeft, Contiguous kRight>
 __global__ void __launch_bounds__(kBlockThreads, 1) multiply_on_cores(Matmul op, CoreTiles tiles) {
   const ProductTile tile = tiles.of_this_block();
   WarpSums sums{};
-  if (op.accumulator.data != nullptr) load_accumulator(op, tile, sums);
+  if (op.accumulator.data != nullptr)
+    load_accumulator(static_cast<const float*>(op.accumulator.data), tile, sums);
   Pipeline<kType, kLeft, kRight>(op, tile).add_to(sums);
   store_result(op, tile, sums);
 }
@@ -213,6 +217,17 @@ auto core_kernel_for(const Matmul& op) {
                         : multiply_on_cores<kType, terms, extent>;
 }
 
+Matmul with_float32_accumulator(Queue& queue, Matmul op, const std::vector<Product>& products) {
+  if (op.accumulator.data == nullptr || op.accumulator.dtype == DType::float32) return op;
+  Index elements = 0;
+  for (const Product& each : products)
+    elements = most(elements, each.out_start + (each.m * each.n));
+  const Typed widened{queue.scratch<float>(elements)};
+  convert(queue, elements, op.accumulator, widened);
+  op.accumulator = widened;
+  return op;
+}
+
 }  // namespace
 
 void matmul_on_cores(Queue& queue, const Matmul& operands, const std::vector<Product>& products) {
@@ -221,7 +236,8 @@ void matmul_on_cores(Queue& queue, const Matmul& operands, const std::vector<Pro
   launch(queue,
          operands.a.dtype == DType::float16 ? core_kernel_for<DType::float16>(operands)
                                             : core_kernel_for<DType::bfloat16>(operands),
-         tiles.grid(queue), kBlockThreads, sizeof(Stages), operands, tiles);
+         tiles.grid(queue), kBlockThreads, sizeof(Stages),
+         with_float32_accumulator(queue, operands, products), tiles);
 }
 
 }  // namespace twinrank::cuda::kernels

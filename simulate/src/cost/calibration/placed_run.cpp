@@ -26,7 +26,8 @@ GroupLayout layout_for(const CollectiveRun& run, Cluster cluster) {
   return {Topology(cluster, run.ranks, run.ranks), {0, 1, run.ranks}, pattern_of(run.collective)};
 }
 
-Plan plan_for(const CollectiveRun& run, const GroupLayout& layout, const Cluster& cluster) {
+CollectivePlan plan_for(const CollectiveRun& run, const GroupLayout& layout,
+                        const Cluster& cluster) {
   return plan_collective(cluster, layout, run.collective, static_cast<double>(run.size_bytes));
 }
 

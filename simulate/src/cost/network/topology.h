@@ -77,6 +77,8 @@ class Topology {
   double peak_bytes_per_second(LinkId link) const { return peaks_[link]; }
   /// By link: what NCCL can get of them.
   std::vector<double> usable_bytes_per_second() const;
+  LinkId first_nic() const { return first_nic_; }
+  LinkId first_uplink() const { return first_uplink_; }
   std::string name_of(LinkId link) const;
 
  private:

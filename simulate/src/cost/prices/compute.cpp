@@ -139,6 +139,8 @@ double seconds_for(const op::AttendBackward& op, const Cluster& cluster) {
 
 // The host launches a kernel while the one before it runs, so only the shortest wait for it.
 double compute_seconds(const op::Compute& operation, const Cluster& cluster) {
+  if (const auto* work = std::get_if<op::Work>(&operation); work != nullptr && work->seconds)
+    return *work->seconds;
   return std::max(cluster.gpu.launch_seconds,
                   std::visit([&](const auto& op) { return seconds_for(op, cluster); }, operation));
 }

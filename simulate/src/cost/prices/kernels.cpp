@@ -16,6 +16,8 @@ constexpr std::array<Tile, 8> kTiles = {
     {{256, 128}, {128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64}, {16, 64}, {64, 16}}};
 constexpr int kMostSplits = 16;
 constexpr double kTermsAStep = 64;
+/// About where the measured rates of H100s, H200s and B200s fall.
+constexpr double kLongSeconds = 1e-3;
 constexpr double kAttentionTileTokens = 128;
 
 /// Two limits that overlap, but not perfectly: equal ones take 19% longer than either.
@@ -112,7 +114,8 @@ double gemm_seconds(const Cluster& cluster, std::span<const op::Matmul::Product>
     best =
         std::min(best, overlapped(tiled, streaming_seconds(cluster.gpu, memory_bytes)) + joining);
   }
-  return cluster.gpu.kernel_seconds + best;
+  const double longness = best * best / ((best * best) + (kLongSeconds * kLongSeconds));
+  return cluster.gpu.kernel_seconds + (best * std::lerp(1, cluster.gemm.long_factor, longness));
 }
 
 double attention_seconds(const Cluster& cluster, const AttentionWork& work) {

@@ -55,9 +55,9 @@ class Planner {
           double size_bytes)
       : cluster_(cluster), layout_(layout), collective_(collective), size_bytes_(size_bytes) {}
 
-  Plan fastest() const {
-    Plan best{.latency_seconds = kUnlimited};
-    const auto consider = [&](const Plan& plan) {
+  CollectivePlan fastest() const {
+    CollectivePlan best{.latency_seconds = kUnlimited};
+    const auto consider = [&](const CollectivePlan& plan) {
       if (plan.seconds() < best.seconds()) best = plan;
     };
     const bool all_reduces = collective_ == Collective::all_reduce;
@@ -83,7 +83,8 @@ class Planner {
   double others_bytes() const { return size_bytes_ * (members() - 1) / members(); }
 
   /// Adds the time of its hops, and of filling its pipeline.
-  Plan with_hops(Plan plan, double hop_seconds, double network_pipeline_seconds) const {
+  CollectivePlan with_hops(CollectivePlan plan, double hop_seconds,
+                           double network_pipeline_seconds) const {
     const double ramp = cluster_.nvlink.ramp;
     plan.latency_seconds +=
         hop_seconds + pipeline_loss_seconds(plan.transfer_seconds, spans_domains()
@@ -93,7 +94,7 @@ class Planner {
   }
 
   /// A pass has P - 1 hops, and every member takes in all but its own part.
-  Plan ring(const Protocol& protocol) const {
+  CollectivePlan ring(const Protocol& protocol) const {
     const double passes = collective_ == Collective::all_reduce ? 2 : 1;
     const double mean_bytes = passes * others_bytes();
     const double most_bytes = is_rooted() ? size_bytes_ : mean_bytes;
@@ -109,7 +110,7 @@ class Planner {
   }
 
   /// Up and down a chain in each domain, and a double binary tree between them.
-  Plan tree(const Protocol& protocol) const {
+  CollectivePlan tree(const Protocol& protocol) const {
     const double bytes = 2 * size_bytes_;
     const double rate =
         std::min(protocol.nvlink_bytes_per_second, protocol.network_bytes_per_second) *
@@ -124,7 +125,7 @@ class Planner {
 
   /// The switches reduce within a domain, and a tree joins the domains. In a tree of two, each
   /// sends the data once.
-  Plan nvls(const Protocol& simple) const {
+  CollectivePlan nvls(const Protocol& simple) const {
     const NcclOnNvlink& model = cluster_.nvlink;
     const double port_bytes = size_bytes_ * (1 + (1.0 / layout_.most_in_a_domain));
     const double network_bytes = size_bytes_ * std::min(layout_.domains - 1, 2);
@@ -138,7 +139,7 @@ class Planner {
   }
 
   /// A ring's bytes in a logarithmic number of hops.
-  Plan pat(const Protocol& simple) const {
+  CollectivePlan pat(const Protocol& simple) const {
     const double transfer = others_bytes() / (simple.network_bytes_per_second * kPatEfficiency);
     return with_hops({"PAT", "", transfer, simple.start_seconds, others_bytes(), others_bytes()},
                      tree_levels() * simple.network_hop_seconds,
@@ -152,32 +153,33 @@ class Planner {
 };
 
 /// Equal messages, to the next member or to all.
-Plan plan_sends(const Cluster& cluster, const GroupLayout& layout, double message_bytes,
-                bool to_all) {
+CollectivePlan plan_sends(const Cluster& cluster, const GroupLayout& layout, double message_bytes,
+                          bool to_all) {
   const int peers = to_all ? layout.members - 1 : 1;
   const auto plan_tier = [&](bool crosses_network, double link_bytes_per_second) {
     const Posting posting{message_bytes, crosses_network, peers};
     const double transfer =
         message_bytes /
         std::min(link_bytes_per_second, send_bytes_per_second(cluster, layout, posting));
-    return Plan{"sends",       "",
-                transfer,      send_latency_seconds(cluster, posting, transfer),
-                message_bytes, message_bytes};
+    return CollectivePlan{"sends",       "",
+                          transfer,      send_latency_seconds(cluster, posting, transfer),
+                          message_bytes, message_bytes};
   };
-  Plan slowest;
+  CollectivePlan slowest;
   if (const int near_peers = std::min(peers, layout.most_in_a_domain - 1); near_peers > 0) {
     slowest =
         plan_tier(false, layout.port_bytes_per_second * cluster.nvlink.efficiency / near_peers);
   }
   if (layout.domains == 1) return slowest;
-  const Plan far = plan_tier(true, layout.network_bytes_per_second * cluster.network.efficiency);
+  const CollectivePlan far =
+      plan_tier(true, layout.network_bytes_per_second * cluster.network.efficiency);
   return far.seconds() > slowest.seconds() ? far : slowest;
 }
 
 }  // namespace
 
-Plan plan_collective(const Cluster& cluster, const GroupLayout& layout, Collective collective,
-                     double size_bytes) {
+CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout,
+                               Collective collective, double size_bytes) {
   if (collective == Collective::send_recv) return plan_sends(cluster, layout, size_bytes, false);
   if (collective == Collective::all_to_all)
     return plan_sends(cluster, layout, size_bytes / layout.members, true);

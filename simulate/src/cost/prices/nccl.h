@@ -9,7 +9,7 @@
 namespace twinrank::simulate {
 
 /// A transfer, which other traffic can slow, and then a latency.
-struct Plan {
+struct CollectivePlan {
   double seconds() const { return transfer_seconds + latency_seconds; }
   /// "ring LL128"
   std::string method() const {
@@ -26,8 +26,8 @@ struct Plan {
 };
 
 /// The fastest of the ways in which NCCL can run it. `size_bytes` is as in CollectiveRun.
-Plan plan_collective(const Cluster& cluster, const GroupLayout& layout, Collective collective,
-                     double size_bytes);
+CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout,
+                               Collective collective, double size_bytes);
 
 /// A message, and the group of sends that it is in.
 struct Posting {

@@ -64,8 +64,8 @@ std::vector<TraceEvent> trace_of(const Replayed& run, const std::vector<StepId>&
   return trace;
 }
 
-LinkLoad busiest_link(const Replayed& run, Picoseconds time) {
-  const auto& links = run.flows.graph().links;
+LinkLoad busiest_link(const Replayed& run, Picoseconds time, std::size_t first, std::size_t end) {
+  const auto links = std::span(run.flows.graph().links).subspan(first, end - first);
   const auto busy_seconds = [](const FlowGraph::Link& link) {
     return link.carried_bytes / link.bytes_per_second;
   };
@@ -74,8 +74,20 @@ LinkLoad busiest_link(const Replayed& run, Picoseconds time) {
   // The first of those that only rounding separates.
   const auto busiest = std::ranges::find_if(
       links, [&](const auto& link) { return busy_seconds(link) > most_seconds * (1 - 1e-6); });
-  return {run.topology.name_of(busiest - links.begin()), busiest->carried_bytes,
+  return {run.topology.name_of(first + (busiest - links.begin())), busiest->carried_bytes,
           most_seconds / in_seconds(time)};
+}
+
+void add_busiest_links(const Replayed& run, Prediction& prediction) {
+  const std::size_t links = run.flows.graph().links.size();
+  prediction.busiest_link = busiest_link(run, prediction.time, 0, links);
+  const auto add = [&](const char* kind, std::size_t first, std::size_t end) {
+    const LinkLoad load = busiest_link(run, prediction.time, first, end);
+    if (load.bytes > 0) prediction.busiest_by_kind.emplace(kind, load);
+  };
+  add("NVLink", 0, run.topology.first_nic());
+  add("NIC", run.topology.first_nic(), run.topology.first_uplink());
+  add("uplinks", run.topology.first_uplink(), links);
 }
 
 std::vector<std::string> extrapolations_of(const Replayed& run) {
@@ -129,6 +141,7 @@ Prediction explain(const Replayed& replayed, int trace_ranks) {
   const auto& [recording, topology, clocks, flows, traffic] = replayed;
   const int copies = recording.world_size() / topology.period();
   Prediction prediction{.peak_memory_bytes = recording.peak_memory_bytes,
+                        .final_memory_bytes = recording.final_memory_bytes,
                         .nvlink_traffic_bytes = traffic.bytes().nvlink * copies,
                         .network_traffic_bytes = traffic.bytes().network * copies,
                         .spine_traffic_bytes = traffic.bytes().spine * copies,
@@ -138,7 +151,7 @@ Prediction explain(const Replayed& replayed, int trace_ranks) {
   prediction.solver.programs = static_cast<int>(recording.programs.size());
   prediction.solver.clocks = topology.period();
   add_slowest_rank(clocks, prediction);
-  prediction.busiest_link = busiest_link(replayed, prediction.time);
+  add_busiest_links(replayed, prediction);
   const std::vector<StepId> critical = critical_steps(clocks, prediction.slowest_rank);
   prediction.critical_path = summary_of(replayed, critical);
   if (trace_ranks > 0)

@@ -92,6 +92,7 @@ struct Recording {
   std::vector<int> program_of_rank;
   std::vector<Label> labels;
   std::int64_t peak_memory_bytes = 0;
+  std::int64_t final_memory_bytes = 0;
 
   /// The largest tensor, and where it first appears.
   struct {

@@ -21,10 +21,10 @@ struct ReadQuestion {
 
 /// A node has the program that its answers lead to, or else the next question that they lead to.
 using Question = std::variant<std::monostate, InputsQuestion, Axis, ReadQuestion, int>;
-using Answer = std::variant<int, Array, TensorTypes>;
+using Reply = std::variant<int, Array, TensorTypes>;
 
-struct AnswerHash {
-  std::size_t operator()(const Answer& answer) const { return std::visit(*this, answer); }
+struct ReplyHash {
+  std::size_t operator()(const Reply& answer) const { return std::visit(*this, answer); }
   std::size_t operator()(int index) const { return index; }
   /// Ranks mostly read one shared array, so a look at a few of its bytes must do.
   std::size_t operator()(const Array& values) const {
@@ -44,7 +44,7 @@ struct AnswerHash {
 
 struct Node {
   Question question;
-  std::unordered_map<Answer, Node*, AnswerHash> next;
+  std::unordered_map<Reply, Node*, ReplyHash> next;
 };
 
 class ProgramFinder final : public internal::Recorder {
@@ -79,11 +79,14 @@ class ProgramFinder final : public internal::Recorder {
     writer_.begin_program();
     const internal::Ledger ledger = record_rank(algorithm_, request_, rank, *this);
     recording_.peak_memory_bytes = std::max(recording_.peak_memory_bytes, ledger.peak_bytes);
+    recording_.final_memory_bytes =
+        std::max(recording_.final_memory_bytes, std::exchange(held_bytes_, 0));
     return node_->question.emplace<int>(static_cast<int>(recording_.programs.size()) - 1);
   }
 
   void take(const internal::Step& step, const internal::Ledger& ledger) override {
     writer_.add(step, ledger);
+    held_bytes_ = ledger.held_bytes;
     const auto* read = std::get_if<op::Read>(std::get_if<op::Compute>(&step.operation));
     if (read == nullptr) return;
     // A workload may answer each call differently, so what the look-up was told is not asked again.
@@ -103,14 +106,14 @@ class ProgramFinder final : public internal::Recorder {
   }
 
  private:
-  Answer answer_to(const Question& question, int rank) {
+  Reply answer_to(const Question& question, int rank) {
     if (const auto* axis = std::get_if<Axis>(&question)) return axis->index_of(rank);
     if (const auto* read = std::get_if<ReadQuestion>(&question))
       return reads_.emplace_back(workload_.host_read(read->name, rank));
     return workload_.input_types(rank);
   }
 
-  void follow(Question question, Answer answer) {
+  void follow(Question question, Reply answer) {
     node_->question = std::move(question);
     Node*& next = node_->next[std::move(answer)];
     if (next == nullptr) next = &nodes_.emplace_back();
@@ -127,6 +130,7 @@ class ProgramFinder final : public internal::Recorder {
 
   // For the rank in hand.
   int rank_ = 0;
+  std::int64_t held_bytes_ = 0;
   Node* node_ = nullptr;
   std::vector<Axis> asked_;
   std::deque<Array> reads_;

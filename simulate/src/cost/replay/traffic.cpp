@@ -172,7 +172,7 @@ bool Traffic::members_agree(const Communicator& group) const {
 void Traffic::start_even_collective(StreamId last, StepId cause) {
   const RecordedCollective& collective = *ports_[last].collective;
   const GroupLayout& layout = ports_[last].group.communicator->layout(pattern_of(collective.kind));
-  const Plan plan =
+  const CollectivePlan plan =
       plan_collective(topology_->cluster(), layout, collective.kind, collective.size_bytes);
   methods_[clocks_->streams()[last].next->label] = plan.method();
   usage_.note(collective.kind, layout, collective.size_bytes);

@@ -178,6 +178,7 @@ struct Work {
   double flops = 0;
   double memory_traffic_bytes = 0;
   DType dtype = DType::bfloat16;
+  std::optional<double> seconds;
 };
 
 /// What one rank does alone.

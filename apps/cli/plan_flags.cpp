@@ -1,0 +1,147 @@
+#include "plan_flags.h"
+
+#include <unistd.h>
+
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+
+#include "common_flags.h"
+#include "twinrank/core/internal/units.h"
+#include "twinrank/data/clusters.h"
+#include "twinrank/simulate/backend.h"
+
+namespace twinrank::apps {
+namespace {
+
+using internal::in_quotes;
+using internal::parse_quantity;
+using internal::refuse;
+
+std::vector<std::string> listed(const Arguments& arguments, const char* flag) {
+  std::vector<std::string> items;
+  for (const std::string& list : arguments.all(flag))
+    std::ranges::copy(items_of(list, ","), std::back_inserter(items));
+  return items;
+}
+
+std::vector<simulate::Offer> offers_from(const Arguments& arguments) {
+  arguments.required("cluster", "dgx-h100");
+  const std::vector<std::string> names = listed(arguments, "cluster");
+  const std::vector<std::string> prices = listed(arguments, "price");
+  if (arguments.has("price") && prices.size() != names.size()) {
+    refuse("--price has {} for {}; give one for each, with a decimal point, as in 2.50",
+           internal::counted(prices.size(), "value"), internal::counted(names.size(), "cluster"));
+  }
+  std::vector<simulate::Offer> offers;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    simulate::Offer& offer = offers.emplace_back(simulate::Offer{data::load_cluster(names[i])});
+    if (prices.empty()) continue;
+    offer.price_per_gpu_hour = parse_quantity(prices[i], internal::Unit::none);
+    if (!offer.price_per_gpu_hour)
+      refuse("--price has {}; use a number with no currency, as in 2.50", in_quotes(prices[i]));
+  }
+  return offers;
+}
+
+void show_progress(double share) {
+  constexpr int kWidth = 30;
+  const std::string bar(static_cast<std::size_t>(share * kWidth), '#');
+  // The last one erases the line.
+  fmt::print(stderr, "\r{}",
+             share < 1 ? fmt::format("[{:{}}] {:3.0f}%", bar, kWidth, 100 * share) : "\033[K");
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_.,/:=+").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
+}
+
+void check_report_paths(const Arguments& arguments) {
+  std::vector<std::string> inputs = listed(arguments, "cluster");
+  inputs.push_back(arguments.operands().front());
+  inputs.push_back(arguments.operands().front() + "/config.json");
+  for (const char* flag : {"output", "csv"}) require_report_path(arguments, flag, inputs);
+  const std::filesystem::path page = arguments.text("output").value_or("");
+  if (page.extension() == ".csv" || page.extension() == ".json" || page == arguments.text("csv")) {
+    refuse("-o writes a page of HTML, but names {}; use --csv or --json for the figures",
+           in_quotes(page.string()));
+  }
+}
+
+}  // namespace
+
+std::vector<Flag> with_plan_flags(std::vector<Flag> flags) {
+  flags.insert(
+      flags.end(),
+      {{"cluster", "C[,C...]", "presets from `twinrank list`, or TOML files", true},
+       {"step-budget", "TIME", "the longest that a step may take, as in 30s"},
+       {"price", "P[,P...]", "of a GPU-hour on each cluster; the cheapest step then wins", true},
+       {"reserve", "SIZE", "memory of a GPU that the job cannot use; the default is 4GiB"},
+       {"threads", "N", "for the search; the default is one a core"},
+       {"output,o", "REPORT.html", "write the report"},
+       {"csv", "OUT.csv", "write every candidate's figures"}});
+  return flags;
+}
+
+std::vector<std::string> items_of(const std::string& list, const char* separators) {
+  std::vector<std::string> items;
+  for (std::size_t start = 0; start <= list.size();) {
+    const std::size_t end = std::min(list.find_first_of(separators, start), list.size());
+    items.push_back(list.substr(start, end - start));
+    start = end + 1;
+  }
+  return items;
+}
+
+std::int64_t count_in(const std::string& word, std::string_view flag) {
+  double count = 0;
+  const char* last = word.data() + word.size();
+  const auto [end, error] = std::from_chars(word.data(), last, count);
+  const std::size_t suffix =
+      end + 1 == last ? std::string_view("KMGkmg").find(*end) : std::string_view::npos;
+  if (suffix != std::string_view::npos)
+    count = std::ldexp(count, 10 * static_cast<int>(1 + (suffix % 3)));
+  const bool is_count = count >= 1 && count <= 0x1p50 && count == std::floor(count);
+  if (error != std::errc{} || (end != last && suffix == std::string_view::npos) || !is_count) {
+    refuse("--{} has {}; use a whole number from 1, such as 8192, 128K or 1M", flag,
+           in_quotes(word));
+  }
+  return static_cast<std::int64_t>(count);
+}
+
+Planned question_from(const Arguments& arguments, const char* command) {
+  check_report_paths(arguments);
+  Planned planned{.command = fmt::format("twinrank {}", command),
+                  .options = {offers_from(arguments)}};
+  for (const std::string& word : arguments.words()) planned.command += " " + shell_word(word);
+  simulate::PlanOptions& options = planned.options;
+  if (const auto budget = arguments.duration("step-budget"))
+    options.budget_seconds = budget->count();
+  if (const auto size = arguments.text("reserve")) {
+    options.reserved_bytes =
+        *size == "0" ? 0 : parse_quantity(*size, internal::Unit::bytes).value_or(-1);
+    if (options.reserved_bytes < 0)
+      refuse("--reserve is {}; use a size such as 4GiB, or 0", in_quotes(*size));
+  }
+  options.threads =
+      static_cast<int>(arguments.number("threads", 0, simulate::kMaxThreads).value_or(0));
+  if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
+  return planned;
+}
+
+Report deliver(const Arguments& arguments, const Planned& planned) {
+  Report report = plan_report(planned);
+  for (const auto& [flag, render] : {std::pair("output", &plan_html), {"csv", &plan_csv}}) {
+    if (const auto path = arguments.text(flag)) add_written(flag, *path, render(planned), report);
+  }
+  return report;
+}
+
+}  // namespace twinrank::apps

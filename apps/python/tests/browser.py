@@ -1,0 +1,60 @@
+"""Headless Chromium, driven through its debugging pipe."""
+
+import json
+import os
+import subprocess
+
+
+class Browser:
+    def __init__(self, profile):
+        (their_in, self._out), (self._in, their_out) = os.pipe(), os.pipe()
+        flags = ["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe"]
+        flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        # It reads descriptor 3 and writes descriptor 4.
+        script = 'exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1'
+        words = ["sh", "-c", script, "sh", *flags, f"--user-data-dir={profile}"]
+        self._process = subprocess.Popen(words, stdin=their_in, stdout=their_out)
+        os.close(their_in)
+        os.close(their_out)
+        self._unread = b""
+        self._session = {}
+        self.events = []
+        target = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", **target, flatten=True)
+        for domain in ("Page", "Runtime", "Log", "Network"):
+            self.call(f"{domain}.enable")
+
+    def close(self):
+        os.close(self._out)
+        self._process.wait()
+        os.close(self._in)
+
+    def _receive(self):
+        while b"\0" not in self._unread:
+            data = os.read(self._in, 1 << 16)
+            assert data, "Chromium has ended"
+            self._unread += data
+        text, self._unread = self._unread.split(b"\0", 1)
+        self.events.append(json.loads(text))
+        return self.events[-1]
+
+    def call(self, method, **parameters):
+        message = {"id": 1, "method": method, "params": parameters, **self._session}
+        os.write(self._out, json.dumps(message).encode() + b"\0")
+        while "id" not in (reply := self._receive()):
+            pass
+        return reply["result"]
+
+    def open(self, path, width):
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **screen)
+        self.events.clear()
+        self.call("Page.navigate", url=path.as_uri())
+        while not self.events_of("Page.loadEventFired"):
+            self._receive()
+
+    def events_of(self, *methods):
+        return [event["params"] for event in self.events if event.get("method") in methods]
+
+    def evaluate(self, code):
+        return self.call("Runtime.evaluate", expression=code, returnByValue=True)["result"]["value"]

@@ -1,0 +1,64 @@
+"""The planning report in a real browser, and the progress bar on a real terminal."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from browser import Browser
+
+PLAN = "plan llama-3-8b --cluster dgx-h100,dgx-a100 --seq 32K --tokens-per-step 1M --max-gpus 256"
+COMMANDS = [
+    f"{PLAN} --step-budget 9s --price 3,1.5 --layout micro_batch=1,pp=2",
+    "plan llama-3-405b --cluster dgx-h100 --seq 4K --tokens-per-step 4K --layout gpus=8",
+    "sweep moe --world 2,8,32 --cluster dgx-h100 --set tokens=512,4096 hidden=1024",
+]
+
+OVERLAPS = """[...document.querySelectorAll("figure")].flatMap(figure => {
+  const frame = figure.getBoundingClientRect();
+  const labels = [...figure.querySelectorAll("text, .ticks span, .entry, .bars > span")];
+  const meet = (a, b) => a.left + 1 < b.right && b.left + 1 < a.right
+      && a.top + 1 < b.bottom && b.top + 1 < a.bottom;
+  return labels.filter(label => {
+    const box = label.getBoundingClientRect();
+    return box.left < frame.left - 1 || box.right > frame.right + 1
+        || labels.some(other => other !== label && meet(box, other.getBoundingClientRect()));
+  }).map(label => label.textContent);
+})"""
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    opened = Browser(tmp_path_factory.mktemp("profile"))
+    yield opened
+    opened.close()
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=["plan", "nothing fits", "sweep"])
+def test_the_page_stands_alone_and_sorts(browser, tmp_path, command):
+    page = tmp_path / "report.html"
+    subprocess.run(["twinrank", *command.split(), "-o", page], check=True)
+    for width in (1280, 360):
+        browser.open(page, width)
+        assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert browser.evaluate(OVERLAPS) == []
+
+    def sorted_memory():
+        return browser.evaluate("""document.querySelectorAll("th button")[3].click();
+            [...table.tBodies[0].rows].map(row => Number(row.cells[3].dataset.value))""")
+
+    ascending = sorted_memory()
+    assert ascending == sorted(ascending) != []
+    assert sorted_memory() == ascending[::-1]
+    requests = browser.events_of("Network.requestWillBeSent")
+    assert [request["request"]["url"] for request in requests] == [page.as_uri()]
+    complaints = ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
+    assert browser.events_of(*complaints) == []
+
+
+def test_progress_shows_only_on_a_terminal():
+    words = ["twinrank", *COMMANDS[0].split()]
+    assert subprocess.run(words, capture_output=True, check=True).stderr == b""
+    ours, theirs = pty.openpty()
+    subprocess.run(words, stderr=theirs, check=True)
+    assert b"%" in os.read(ours, 4096)

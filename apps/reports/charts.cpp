@@ -1,0 +1,250 @@
+#include "reports/charts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "reports/markup.h"
+#include "reports/plan_words.h"
+
+namespace twinrank::apps {
+namespace {
+
+constexpr double kPlotLeft = 62;
+constexpr double kPlotRight = 372;
+constexpr double kPlotTop = 10;
+constexpr double kPlotBottom = 210;
+
+/// Okabe and Ito's, which colour-blind readers can tell apart.
+const char* colour_of(std::size_t index) {
+  constexpr std::array kColours = {"#0072b2", "#e69f00", "#009e73", "#cc79a7",
+                                   "#56b4e9", "#d55e00", "#000000"};
+  return kColours.at(index % kColours.size());
+}
+
+std::string key_html(const char* colour, std::string_view name) {
+  return fmt::format(
+      R"(<span class="entry"><span class="swatch" style="background:{}"></span>{}</span> )", colour,
+      escaped(name));
+}
+
+std::string tick_text(double value) {
+  return value >= 1000 && value < 1e6 ? with_commas(std::llround(value))
+                                      : fmt::format("{:.3g}", value);
+}
+
+/// Round values from 0, about five of them up to `most`.
+std::vector<double> even_ticks(double most) {
+  const double decade = std::pow(10, std::floor(std::log10(most / 5)));
+  double step = decade;
+  for (const double factor : {2, 5, 10}) {
+    if (most / step > 5) step = factor * decade;
+  }
+  std::vector<double> ticks;
+  for (int i = 0; i * step <= most; ++i) ticks.push_back(i * step);
+  return ticks;
+}
+
+/// From values to places on one axis.
+class Scale {
+ public:
+  Scale(const ChartAxis& axis, const std::vector<double>& values, double from, double to)
+      : axis_(axis), from_(from), to_(to) {
+    const auto [least, most] = std::ranges::minmax(values);
+    const double margin = std::max(0.05 * std::log(most / least), 0.1);
+    least_ = axis.is_logarithmic ? least / std::exp(margin) : 0;
+    most_ = axis.is_logarithmic ? most * std::exp(margin) : std::max(1.08 * most, 1e-9);
+  }
+
+  double operator()(double value) const {
+    return std::lerp(
+        from_, to_,
+        axis_.is_logarithmic ? std::log(value / least_) / std::log(most_ / least_) : value / most_);
+  }
+
+  std::vector<double> ticks() const {
+    constexpr std::size_t kMostTicks = 6;
+    std::vector<double> all;
+    const double base = axis_.counts_gpus ? 2 : 10;
+    const bool is_wide = axis_.counts_gpus || most_ > 100 * least_;
+    if (axis_.is_logarithmic) {
+      for (auto power = static_cast<int>(std::floor(std::log(least_) / std::log(base)));
+           std::pow(base, power) <= most_; ++power) {
+        for (const double factor : is_wide ? std::vector{1.0} : std::vector{1.0, 2.0, 5.0})
+          all.push_back(factor * std::pow(base, power));
+      }
+      std::erase_if(all, [&](double tick) { return tick < least_ || tick > most_; });
+    }
+    if (all.size() < 2) {
+      all = even_ticks(most_ - least_);
+      const double step = all[1];
+      for (double& tick : all) tick += std::ceil(least_ / step) * step;
+      std::erase_if(all, [&](double tick) {
+        return tick > most_ || (axis_.counts_gpus && std::abs(tick - std::round(tick)) > 1e-6);
+      });
+    }
+    std::vector<double> kept;
+    for (std::size_t i = 0; i < all.size(); i += (all.size() + kMostTicks - 1) / kMostTicks)
+      kept.push_back(all[i]);
+    return kept;
+  }
+
+ private:
+  ChartAxis axis_;
+  double from_, to_;
+  double least_ = 0, most_ = 0;
+};
+
+std::string axes_svg(const Chart& chart, const Scale& x, const Scale& y) {
+  std::string svg;
+  for (const double tick : x.ticks()) {
+    svg += fmt::format(
+        R"(<path class="grid" d="M{0:.1f} {1}V{2}"/><text x="{0:.1f}" y="{3}" text-anchor="middle">{4}</text>)",
+        x(tick), kPlotTop, kPlotBottom, kPlotBottom + 17, tick_text(tick));
+  }
+  for (const double tick : y.ticks()) {
+    svg += fmt::format(
+        R"(<path class="grid" d="M{1} {0:.1f}H{2}"/><text x="{3}" y="{0:.1f}" dy="4" text-anchor="end">{4}</text>)",
+        y(tick), kPlotLeft, kPlotRight, kPlotLeft - 4, tick_text(tick));
+  }
+  return svg +
+         fmt::format(
+             R"svg(<path class="axis" d="M{0} {1}V{2}H{3}"/><text x="{4}" y="{5}" text-anchor="middle">{6}</text>
+<text transform="translate(12 {7}) rotate(-90)" text-anchor="middle">{8}</text>)svg",
+             kPlotLeft, kPlotTop, kPlotBottom, kPlotRight, (kPlotLeft + kPlotRight) / 2,
+             kPlotBottom + 37, escaped(chart.x.title), (kPlotTop + kPlotBottom) / 2,
+             escaped(chart.y.title));
+}
+
+std::string series_svg(const ChartSeries& series, const char* colour, const Scale& x,
+                       const Scale& y) {
+  std::string line;
+  std::string dots;
+  for (const ChartPoint& point : series.points) {
+    const std::string centre = fmt::format(R"(cx="{:.1f}" cy="{:.1f}")", x(point.x), y(point.y));
+    line += fmt::format("{:.1f},{:.1f} ", x(point.x), y(point.y));
+    dots += fmt::format(R"(<circle {} r="3.5" stroke="{}" fill="{}"><title>{}</title></circle>)",
+                        centre, colour, point.is_hollow ? "#fff" : colour, escaped(point.tooltip));
+    if (point.is_ringed) dots += fmt::format(R"(<circle class="ring" {} r="8"/>)", centre);
+  }
+  return (series.is_joined
+              ? fmt::format(R"(<polyline points="{}" fill="none" stroke="{}" stroke-width="1.5"/>)",
+                            line, colour)
+              : "") +
+         dots + "\n";
+}
+
+}  // namespace
+
+TimeUnit::TimeUnit(double seconds) {
+  if (seconds >= 1) return;
+  name = seconds >= 1e-3 ? "ms" : "\u00b5s";
+  per_second = seconds >= 1e-3 ? 1e3 : 1e6;
+}
+
+std::string chart_figure(const Chart& chart) {
+  std::vector<double> xs;
+  std::vector<double> ys;
+  for (const ChartSeries& series : chart.series) {
+    for (const ChartPoint& point : series.points) {
+      xs.push_back(point.x);
+      ys.push_back(point.y);
+    }
+  }
+  if (xs.empty()) return "";
+  if (chart.limit) ys.push_back(chart.limit->y);
+  const Scale x(chart.x, xs, kPlotLeft, kPlotRight);
+  const Scale y(chart.y, ys, kPlotBottom, kPlotTop);
+  std::string svg = axes_svg(chart, x, y);
+  std::string keys;
+  for (std::size_t i = 0; i < chart.series.size(); ++i) {
+    if (chart.series[i].points.empty()) continue;
+    svg += series_svg(chart.series[i], colour_of(i), x, y);
+    keys += key_html(colour_of(i), chart.series[i].name);
+  }
+  if (chart.limit) {
+    svg += fmt::format(R"(<path class="limit" d="M{} {:.1f}H{}"/>)", kPlotLeft, y(chart.limit->y),
+                       kPlotRight);
+    keys += fmt::format(R"(<span class="entry"><span class="dashes"></span>{}</span>)",
+                        escaped(chart.limit->name));
+  }
+  return fmt::format(
+      R"(<figure><h3>{0}</h3><svg class="chart" viewBox="0 0 396 254" role="img" aria-label="{0}">{1}</svg>
+<figcaption class="note">{2}</figcaption></figure>
+)",
+      escaped(chart.title), svg, keys);
+}
+
+std::string bars_figure(const std::string& title, std::span<const simulate::Part> parts,
+                        double whole, const std::function<std::string(double)>& amount_text) {
+  std::string rows;
+  for (const auto& [name, amount] : parts) {
+    if (amount <= 1e-6 * whole) continue;
+    rows += fmt::format(
+        R"(<span>{0}</span><span class="track"><span style="width:{1:.1f}%"></span></span>
+<span class="number">{2}</span><span class="number note">{3:.1f}%</span>)",
+        escaped(name), std::min(100.0, 100 * amount / whole), amount_text(amount),
+        100 * amount / whole);
+  }
+  return fmt::format("<figure><h3>{}</h3><div class=\"bars\">{}</div></figure>\n", escaped(title),
+                     rows);
+}
+
+std::string timeline_figure(const simulate::Timeline& timeline) {
+  constexpr double kWidth = 10'000;
+  double seconds = 1e-9;
+  for (const auto& span : timeline.spans) seconds = std::max(seconds, span.end_seconds);
+  std::map<std::string, std::string> paths;
+  for (const auto& [row, activity, start, end] : timeline.spans) {
+    const double width = kWidth * (end - start) / seconds;
+    if (width < 0.1) continue;
+    // A sliver is left out, so that neighbours can be told apart.
+    paths[activity] += fmt::format("M{0:.1f} {1}.1h{2:.1f}v.8h-{2:.1f}z", kWidth * start / seconds,
+                                   row, width - std::min(10.0, width / 8));
+  }
+  std::string svg;
+  std::string keys;
+  for (std::size_t i = 0; const auto& [activity, path] : paths) {
+    svg += fmt::format(R"(<path fill="{}" d="{}"/>)", colour_of(i), path);
+    keys += key_html(colour_of(i++), activity);
+  }
+  std::string rows;
+  for (const std::string& row : timeline.rows) rows += fmt::format("<div>{}</div>", escaped(row));
+  const TimeUnit unit(seconds);
+  std::string ticks;
+  for (const double tick : even_ticks(seconds * unit.per_second)) {
+    ticks += fmt::format(R"(<span style="left:{:.2f}%">{}</span>)",
+                         100 * tick / unit.per_second / seconds, tick_text(tick));
+  }
+  return fmt::format(R"(<figure><div class="timeline"><div>{0}</div>
+<svg viewBox="0 0 {1} {2}" preserveAspectRatio="none" style="height:{3}px" role="img" aria-label="Timeline">{4}</svg>
+<div></div><div class="ticks">{5}</div><div></div><div class="centred">Time ({6})</div></div>
+<figcaption class="note">{7}{8}</figcaption></figure>
+)",
+                     rows, kWidth, timeline.rows.size(), 18 * timeline.rows.size(), svg, ticks,
+                     unit.name, keys, escaped(timeline.note));
+}
+
+std::string_view chart_style() {
+  return R"(
+.figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 19rem), 1fr)); gap: 0 1.5rem; }
+.figures.pairs { grid-template-columns: repeat(auto-fill, minmax(min(100%, 24rem), 1fr)); }
+figure h3 { margin: 0 0 0.4rem; }
+svg.chart, .timeline svg { min-width: 0; }
+.grid { stroke: #e8ebef; } .axis { stroke: #57606a; fill: none; }
+.limit { stroke: #b3261e; stroke-dasharray: 5 4; } .ring { stroke: #1b1f24; fill: none; stroke-width: 1.5; }
+.entry { display: inline-block; margin-right: 0.8em; }
+.dashes { display: inline-block; width: 1.4em; margin-right: 0.3em; vertical-align: middle; border-top: 2px dashed #b3261e; }
+.bars { display: grid; grid-template-columns: fit-content(45%) 1fr auto auto; gap: 0.2rem 0.6rem; align-items: center; font-size: 0.9rem; }
+.track { background: #eef1f4; height: 0.9em; } .track span { display: block; height: 100%; background: #0072b2; }
+.number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+.timeline { display: grid; grid-template-columns: auto 1fr; gap: 0 0.5rem; padding-right: 1rem; font-size: 13px; line-height: 18px; white-space: nowrap; }
+.ticks { position: relative; height: 20px; border-top: 1px solid #57606a; }
+.ticks span { position: absolute; transform: translateX(-50%); } .centred { text-align: center; }
+)";
+}
+
+}  // namespace twinrank::apps

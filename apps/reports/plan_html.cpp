@@ -1,0 +1,164 @@
+#include <fmt/format.h>
+
+#include "reports/markup.h"
+#include "reports/plan_charts.h"
+#include "reports/plan_words.h"
+#include "reports/report_parts.h"
+
+namespace twinrank::apps {
+namespace {
+
+using simulate::Candidate;
+
+constexpr std::string_view kPlanStyle = R"(
+h1 { font-size: 1.35rem; line-height: 1.35; }
+.warning { border-left: 3px solid #e69f00; padding-left: 0.7rem; }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f3f5f7; padding: 0.6rem; }
+#layouts { font-size: 0.9rem; width: 100%; } #layouts td:last-child { min-width: 22rem; }
+#layouts td, #layouts th { white-space: nowrap; } #layouts td:last-child { white-space: normal; }
+#layouts button { all: unset; cursor: pointer; } #layouts button:focus-visible { outline: 2px solid #0072b2; }
+th[aria-sort=ascending] button::after { content: " \25b2"; } th[aria-sort=descending] button::after { content: " \25bc"; }
+.chosen { background: #e6f2fa; }
+)";
+
+constexpr std::string_view kSortingScript = R"(<script>
+const table = document.getElementById("layouts");
+const headings = [...table.tHead.rows[0].cells];
+headings.forEach((heading, column) => heading.addEventListener("click", () => {
+  const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+  headings.forEach(other => other.removeAttribute("aria-sort"));
+  heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  const order = (a, b) => "value" in a.dataset ? a.dataset.value - b.dataset.value
+      : a.textContent.localeCompare(b.textContent, undefined, {numeric: true});
+  const rows = [...table.tBodies[0].rows].sort((a, b) => sign * order(a.cells[column], b.cells[column]));
+  table.tBodies[0].append(...rows);
+}));
+</script>
+)";
+
+std::string opening_html(const Planned& planned) {
+  std::string html = fmt::format(
+      "<h1>{}</h1>\n<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not measured.</p>\n",
+      escaped(answer_sentence(planned, planned.featured())),
+      escaped(smaller_sentence(planned, planned.featured())), escaped(planned.question));
+  for (const simulate::Answer& answer : planned.plan.answers) {
+    if (&answer == &planned.featured()) continue;
+    html += fmt::format("<p>{} {}</p>\n", escaped(answer_sentence(planned, answer)),
+                        escaped(smaller_sentence(planned, answer)));
+  }
+  for (const std::string& warning : planned.plan.warnings)
+    html += fmt::format("<p class=\"warning\">{}</p>\n", escaped(warning));
+  return html;
+}
+
+std::string charts_html(const char* title, const std::vector<Chart>& charts) {
+  std::string figures;
+  for (const Chart& chart : charts) figures += chart_figure(chart);
+  return fmt::format("<h2>{}</h2>\n<div class=\"figures{}\">{}</div>\n", title,
+                     charts.size() == 2 ? " pairs" : "", figures);
+}
+
+std::string breakdown_html(const Planned& planned) {
+  const Candidate& best = planned.best();
+  return fmt::format("<h2>Where time and memory go</h2>\n<div class=\"figures pairs\">{}{}</div>\n",
+                     bars_figure("A step of " + seconds_text(best.seconds), best.time_parts,
+                                 best.seconds, seconds_text),
+                     bars_figure(fmt::format("{} on the fullest GPU, of {}",
+                                             internal::byte_size(best.peak_memory_bytes),
+                                             internal::byte_size(planned.room_bytes(best))),
+                                 best.memory_parts, planned.room_bytes(best), internal::byte_size));
+}
+
+std::string links_html(const Planned& planned) {
+  std::string rows;
+  for (const LinkLoad& link : planned.best().links) {
+    rows +=
+        fmt::format("<tr><td>{}<td class=\"number\">{}<td class=\"number\">{:.1f}%\n",
+                    escaped(link.name), internal::byte_size(link.bytes), 100 * link.utilisation);
+  }
+  return fmt::format(
+      "<h2>The busiest links</h2>\n{}<p>{}</p>\n",
+      rows.empty() ? "<p>Nothing is sent.</p>\n"
+                   : "<table>\n<tr><th>Link<th>Carries a step<th>Busy for\n" + rows + "</table>\n",
+      escaped(bandwidth_sentence(planned, planned.featured())));
+}
+
+/// Each heading with its cell.
+std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned,
+                                                          const Candidate& each) {
+  const auto number = [](double value, const std::string& text) {
+    return fmt::format(R"(<td class="number" data-value="{}">{})", value, text);
+  };
+  std::vector<std::pair<const char*, std::string>> cells = {
+      {"Cluster", "<td>" + escaped(planned.cluster_of(each).name)},
+      {"GPUs", number(each.gpus, with_commas(each.gpus))},
+      {"Step", number(each.seconds, seconds_text(each.seconds))},
+      {"Memory", number(each.peak_memory_bytes, internal::byte_size(each.peak_memory_bytes))}};
+  if (each.cost_per_step)
+    cells.emplace_back("Cost a step", number(*each.cost_per_step, cost_text(*each.cost_per_step)));
+  if (const auto rate = each.flops_per_second)
+    cells.emplace_back("TFLOP/s a GPU", number(*rate, fmt::format("{:.0f}", *rate / 1e12)));
+  cells.emplace_back(
+      "Feasible",
+      fmt::format(R"(<td class="{}">{})", each.is_feasible() ? "good" : "bad", standing_of(each)));
+  if (each.flops_per_second) cells.emplace_back("Layout", "<td>" + brief_layout(each));
+  if (planned.plan.answers.size() > 1)
+    cells.emplace_back("Sizes", "<td>" + escaped(problem_text(planned, each.problem)));
+  return cells;
+}
+
+std::string table_html(const Planned& planned) {
+  std::string html = fmt::format(
+      "<h2>The candidates</h2>\n<p class=\"note\">The best {} of {}, best first. Click a heading "
+      "to sort.</p>\n"
+      "<div class=\"wide\"><table id=\"layouts\">\n<thead><tr>",
+      planned.plan.candidates.size(), with_commas(planned.plan.considered));
+  for (const auto& [heading, cell] : cells_of(planned, planned.best()))
+    html += fmt::format("<th><button>{}</button>", heading);
+  html += "</thead>\n<tbody>";
+  for (const Candidate& each : planned.plan.candidates) {
+    html += &each == &planned.best() ? "<tr class=\"chosen\">" : "<tr>";
+    for (const auto& [heading, cell] : cells_of(planned, each)) html += cell;
+  }
+  return html + "</tbody></table></div>\n";
+}
+
+std::string list_html(const std::vector<std::string>& sentences) {
+  std::string items;
+  for (const std::string& sentence : sentences) items += fmt::format("<li>{}\n", escaped(sentence));
+  return "<ul>\n" + items + "</ul>\n";
+}
+
+std::string closing_html(const Planned& planned) {
+  std::vector<std::string> assumptions = planned.plan.assumptions;
+  for (const auto& [cluster, price] : planned.options.offers) {
+    assumptions.push_back(fmt::format("{}: {}{}.", cluster.name, links_text(cluster),
+                                      price ? fmt::format("; {} a GPU-hour", *price) : ""));
+  }
+  const Candidate& best = planned.best();
+  std::string html = fmt::format("<h2>What was assumed</h2>\n{}<h2>How far to trust it</h2>\n{}",
+                                 list_html(assumptions), list_html(planned.plan.accuracy));
+  if (!best.extrapolations.empty())
+    html += "<p>The choice goes beyond what was measured:</p>\n" + list_html(best.extrapolations);
+  html += fmt::format("<h2>To make this again</h2>\n<pre>{}</pre>\n", escaped(planned.command));
+  if (best.flops_per_second)
+    html += fmt::format("<p>This pins the choice:</p>\n<pre>--layout {}</pre>\n",
+                        simulate::layout_text(best.layout));
+  return html + fmt::format("<p class=\"note\">Planned by {}.</p>\n", producer());
+}
+
+}  // namespace
+
+std::string plan_html(const Planned& planned) {
+  const std::string body =
+      opening_html(planned) + charts_html("The Pareto front", pareto_charts(planned)) +
+      "<p class=\"note\">The choice has a ring round it. A hollow point does not fit in "
+      "memory.</p>\n" +
+      charts_html("Scaling", scaling_charts(planned)) + breakdown_html(planned) +
+      "<h2>Timeline</h2>\n" + timeline_figure(planned.featured().timeline) + links_html(planned) +
+      table_html(planned) + closing_html(planned) + std::string(kSortingScript);
+  return html_page("Capacity plan for " + planned.subject, body,
+                   fmt::format("{}{}", chart_style(), kPlanStyle));
+}
+
+}  // namespace twinrank::apps

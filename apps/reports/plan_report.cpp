@@ -1,0 +1,173 @@
+#include "reports/plan_report.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <set>
+
+#include "reports/plan_words.h"
+#include "reports/report_parts.h"
+
+namespace twinrank::apps {
+namespace {
+
+using simulate::Candidate;
+
+Json parameters_json(const Parameters& parameters) {
+  Json json = Json::object();
+  for (const auto& [name, value] : parameters.values()) json[name] = to_json(value);
+  return json;
+}
+
+std::string key_for(std::string name, const char* unit) {
+  std::ranges::replace(name, ' ', '_');
+  return name + unit;
+}
+
+Json candidate_json(const Planned& planned, const Candidate& candidate) {
+  Json json{{"cluster", planned.cluster_of(candidate).name},
+            {"gpus", candidate.gpus},
+            {"step_time_us", candidate.seconds * 1e6},
+            {"peak_memory_bytes", std::llround(candidate.peak_memory_bytes)},
+            {"fits_in_memory", candidate.fits_in_memory},
+            {"meets_budget", candidate.meets_budget},
+            {"cost_per_step", or_null(candidate.cost_per_step)}};
+  if (candidate.flops_per_second) {
+    json["gpu_flops_per_second"] = *candidate.flops_per_second;
+    json["layout"] = simulate::layout_text(candidate.layout);
+  }
+  json.update(parameters_json(candidate.layout));
+  json.update(parameters_json(planned.plan.answers[candidate.problem].problem));
+  for (const auto& [name, seconds] : candidate.time_parts)
+    json[key_for(name, "_us")] = seconds * 1e6;
+  for (const auto& [name, bytes] : candidate.memory_parts)
+    json[key_for(name, "_bytes")] = std::llround(bytes);
+  json["links"] = Json::array();
+  for (const LinkLoad& link : candidate.links) {
+    json["links"].push_back(
+        {{"name", link.name}, {"traffic_bytes", link.bytes}, {"utilisation", link.utilisation}});
+  }
+  json["extrapolations"] = candidate.extrapolations;
+  return json;
+}
+
+Json answer_json(const Planned& planned, const simulate::Answer& answer) {
+  return {{"text", answer_sentence(planned, answer)},
+          {"best", answer.best},
+          {"smaller", or_null(answer.smaller)},
+          {"why_not_smaller", smaller_sentence(planned, answer)},
+          {"weaker_links_step_time_us", answer.seconds_on_weaker_links * 1e6},
+          {"weaker_links_survivor", or_null(answer.survivor)}};
+}
+
+Json plan_json(const Planned& planned) {
+  const simulate::Plan& plan = planned.plan;
+  Json json = planned.facts;
+  json.update({{"feasible", planned.best().is_feasible()},
+               {"considered", plan.considered},
+               {"timed", plan.timed},
+               {"warnings", plan.warnings},
+               {"assumptions", plan.assumptions},
+               {"accuracy", plan.accuracy},
+               {"command", planned.command}});
+  for (const simulate::Answer& answer : plan.answers)
+    json["answers"].push_back(answer_json(planned, answer));
+  for (const Candidate& candidate : plan.candidates)
+    json["layouts"].push_back(candidate_json(planned, candidate));
+  return json;
+}
+
+/// The best on each count of GPUs, for those nearest to the answer's.
+std::vector<const Candidate*> neighbours_of_best(const Planned& planned) {
+  constexpr std::size_t kMostRows = 10;
+  const Candidate& best = planned.best();
+  std::vector<const Candidate*> rows;
+  std::set<std::pair<std::size_t, int>> seen;
+  for (const Candidate& each : planned.plan.candidates) {
+    if (each.problem == best.problem && seen.emplace(each.offer, each.gpus).second)
+      rows.push_back(&each);
+  }
+  std::ranges::stable_sort(rows, {}, [&](const Candidate* row) {
+    return std::abs(std::log(1.0 * row->gpus / best.gpus));
+  });
+  rows.resize(std::min(rows.size(), kMostRows));
+  std::ranges::sort(rows, {},
+                    [](const Candidate* row) { return std::pair(row->offer, row->gpus); });
+  return rows;
+}
+
+std::string table_text(const Planned& planned) {
+  const bool has_prices = planned.best().cost_per_step.has_value();
+  const auto line = [&](char mark, const auto& cluster, const auto& gpus, const auto& time,
+                        const auto& memory, const std::string& cost, const char* standing,
+                        const std::string& layout) {
+    std::string text =
+        fmt::format("{} {:12}{:>7}{:>12}{:>12}{}  {:10}{}", mark, cluster, gpus, time, memory,
+                    has_prices ? fmt::format("{:>10}", cost) : "", standing, layout);
+    return text.erase(text.find_last_not_of(' ') + 1) + "\n";
+  };
+  std::string text = line(' ', "cluster", "GPUs", "step", "memory", "cost", "feasible",
+                          planned.best().flops_per_second ? "layout" : "");
+  for (const Candidate* row : neighbours_of_best(planned)) {
+    text += line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,
+                 seconds_text(row->seconds), internal::byte_size(row->peak_memory_bytes),
+                 cost_text(row->cost_per_step.value_or(0)), standing_of(*row), brief_layout(*row));
+  }
+  return text;
+}
+
+/// Names from files must not steer a terminal.
+std::string without_controls(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n'; }, '?');
+  return text;
+}
+
+/// A spreadsheet would run text that starts like a formula.
+std::string csv_field(const Json& value) {
+  if (value.is_null()) return "";
+  if (value.is_primitive() && !value.is_string()) return value.dump();
+  std::string text = value.is_string() ? value.get<std::string>() : json_text(value);
+  if (text.find_first_of("=+-@\t\r\n") <= text.find_first_not_of(' ') && !text.empty())
+    text.insert(0, "'");
+  std::string quoted = "\"";
+  for (const char byte : text) quoted.append(byte == '"' ? 2 : 1, byte);
+  return quoted + '"';
+}
+
+}  // namespace
+
+Report plan_report(const Planned& planned) {
+  std::string text = planned.question + "\n\n";
+  for (const simulate::Answer& answer : planned.plan.answers) {
+    text += fmt::format("{}\n{}\n", answer_sentence(planned, answer),
+                        smaller_sentence(planned, answer));
+  }
+  text += fmt::format("{}\n\n{}\nPredicted, not measured. Of {} considered, {} timed in full.\n",
+                      bandwidth_sentence(planned, planned.featured()), table_text(planned),
+                      with_commas(planned.plan.considered), with_commas(planned.plan.timed));
+  for (const std::string& warning : planned.plan.warnings)
+    text += fmt::format("WARNING: {}\n", warning);
+  return {without_controls(text), plan_json(planned)};
+}
+
+std::string plan_csv(const Planned& planned) {
+  std::vector<Json> rows;
+  Json columns = Json::object();
+  for (const Candidate& candidate : planned.plan.candidates) {
+    Json& row = rows.emplace_back(Json{{"subject", planned.subject}});
+    row.update(candidate_json(planned, candidate));
+    for (const auto& [key, value] : row.items()) columns[key] = nullptr;
+  }
+  std::vector<std::string> fields;
+  for (const auto& [key, value] : columns.items()) fields.push_back(key);
+  std::string text = fmt::format("{}\n", fmt::join(fields, ","));
+  for (const Json& row : rows) {
+    fields.clear();
+    for (const auto& [key, value] : columns.items())
+      fields.push_back(csv_field(row.value(key, Json())));
+    text += fmt::format("{}\n", fmt::join(fields, ","));
+  }
+  return text;
+}
+
+}  // namespace twinrank::apps

@@ -1,0 +1,147 @@
+#include "reports/plan_words.h"
+
+#include <fmt/ranges.h>
+
+#include "reports/report_parts.h"
+
+namespace twinrank::apps {
+namespace {
+
+using internal::byte_size;
+using simulate::Candidate;
+
+std::string gpus_text(const Planned& planned, const Candidate& candidate) {
+  const Cluster& cluster = planned.cluster_of(candidate);
+  const std::string where =
+      planned.options.offers.size() > 1 ? fmt::format(" of {}", cluster.name) : "";
+  return fmt::format("{} {} GPU{}{}", with_commas(candidate.gpus), cluster.gpu.name,
+                     candidate.gpus == 1 ? "" : "s", where);
+}
+
+std::string laid_out(const Candidate& candidate) {
+  const std::string layout = brief_layout(candidate);
+  return layout.empty() ? "" : " with " + layout;
+}
+
+std::string memory_shortfall(const Planned& planned, const Candidate& candidate) {
+  const simulate::Part& largest =
+      std::ranges::max_element(candidate.memory_parts, {}, &simulate::Part::amount)[0];
+  return fmt::format("{} a GPU ({} for {}), where there is room for {}",
+                     byte_size(candidate.peak_memory_bytes), byte_size(largest.amount),
+                     largest.name, byte_size(planned.room_bytes(candidate)));
+}
+
+std::string budget_text(const Planned& planned) {
+  return "the budget of " + seconds_text(planned.options.budget_seconds.value_or(0));
+}
+
+}  // namespace
+
+std::string with_commas(std::int64_t number) {
+  std::string text = std::to_string(number);
+  for (auto place = std::ssize(text) - 3; place > 0; place -= 3) text.insert(place, ",");
+  return text;
+}
+
+std::string seconds_text(double seconds) {
+  return duration_text(std::chrono::duration<double>(seconds));
+}
+
+std::string cost_text(double cost) {
+  return cost >= 1 ? fmt::format("{:.2f}", cost) : fmt::format("{:.3g}", cost);
+}
+
+std::string brief_layout(const Candidate& candidate) {
+  std::vector<std::string> settings;
+  const Parameters& layout = candidate.layout;
+  for (const Option& option : simulate::layout_options()) {
+    if (!layout.contains(option.name) || option.kind == Option::Kind::integers) continue;
+    const bool is_idle =
+        option.kind == Option::Kind::choice
+            ? layout.text(option.name) == option.choices.front()
+            : layout.integer(option.name) == (option.kind == Option::Kind::flag ? 0 : 1);
+    if (option.name == "context" ? layout.integer("cp") == 1 : is_idle) continue;
+    settings.push_back(simulate::layout_text({{option.name, layout.values().at(option.name)}}));
+  }
+  return fmt::to_string(fmt::join(settings, " "));
+}
+
+std::string problem_text(const Planned& planned, std::size_t problem) {
+  std::vector<std::string> settings;
+  for (const auto& setting : planned.plan.answers[problem].problem.values()) {
+    const bool varies =
+        std::ranges::any_of(planned.plan.answers, [&](const simulate::Answer& other) {
+          return other.problem.values().at(setting.first) != setting.second;
+        });
+    if (varies) settings.push_back(setting.first + "=" + setting_text(setting.second));
+  }
+  return fmt::to_string(fmt::join(settings, " "));
+}
+
+const char* standing_of(const Candidate& candidate) {
+  if (!candidate.fits_in_memory) return "no room";
+  return candidate.meets_budget ? "yes" : "too slow";
+}
+
+std::string answer_sentence(const Planned& planned, const simulate::Answer& answer) {
+  const Candidate& best = planned.plan.candidates[answer.best];
+  const std::string gpus = gpus_text(planned, best);
+  const std::string subject =
+      planned.subject +
+      (planned.plan.answers.size() > 1 ? " at " + problem_text(planned, best.problem) : "");
+  if (!best.fits_in_memory) {
+    return fmt::format(
+        "Nothing fits: memory is the limit. For {} the closest is {}{}, which needs {}.", subject,
+        gpus, laid_out(best), memory_shortfall(planned, best));
+  }
+  if (!best.meets_budget) {
+    return fmt::format(
+        "Nothing meets {}: time is the limit. For {} the closest is {}{}, at {} a step.",
+        budget_text(planned), subject, gpus, laid_out(best), seconds_text(best.seconds));
+  }
+  return fmt::format(
+      "{} {} {} in {} a step{}{}{}.", gpus, best.gpus == 1 ? "runs" : "run", subject,
+      seconds_text(best.seconds),
+      planned.options.budget_seconds ? ", within " + budget_text(planned) : "",
+      best.cost_per_step ? fmt::format(", for {} a step", cost_text(*best.cost_per_step)) : "",
+      laid_out(best).empty() ? "" : "," + laid_out(best));
+}
+
+std::string smaller_sentence(const Planned& planned, const simulate::Answer& answer) {
+  if (!planned.plan.candidates[answer.best].is_feasible()) {
+    return planned.plan.candidates[answer.best].fits_in_memory
+               ? "Allow more time, more or faster GPUs, or less work a step."
+               : "Allow more GPUs or ones with more memory, or pin less.";
+  }
+  if (!answer.smaller) return "No smaller count of these GPUs was tried.";
+  const Candidate& smaller = planned.plan.candidates[*answer.smaller];
+  const std::string start =
+      fmt::format("On {}, the next smaller count,", with_commas(smaller.gpus));
+  if (!smaller.fits_in_memory)
+    return fmt::format("{} nothing fits: the least that is needed is {}.", start,
+                       memory_shortfall(planned, smaller));
+  if (!smaller.meets_budget) {
+    return fmt::format(
+        "{} the fastest step takes {}, which is {:.0f}% over the budget.", start,
+        seconds_text(smaller.seconds),
+        std::ceil(100 * ((smaller.seconds / planned.options.budget_seconds.value_or(1)) - 1)));
+  }
+  return fmt::format("{} a step takes {} and costs more: {}.", start, seconds_text(smaller.seconds),
+                     cost_text(smaller.cost_per_step.value_or(0)));
+}
+
+std::string bandwidth_sentence(const Planned& planned, const simulate::Answer& answer) {
+  const Candidate& best = planned.plan.candidates[answer.best];
+  const std::string effect = fmt::format(
+      "With {:.0f}% less bandwidth on NVLink and the network, a step takes {} ({:+.1f}%)",
+      100 * (1 - simulate::kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),
+      best.seconds > 0 ? 100 * ((answer.seconds_on_weaker_links / best.seconds) - 1) : 0);
+  if (!planned.options.budget_seconds || !best.is_feasible()) return effect + ".";
+  if (answer.survivor == answer.best) return effect + ", so the choice survives.";
+  if (!answer.survivor) return effect + ", so the choice fails, and so do all the others.";
+  const Candidate& survivor = planned.plan.candidates[*answer.survivor];
+  return fmt::format("{}, so the choice fails. The best that survives is {}{}.", effect,
+                     gpus_text(planned, survivor), laid_out(survivor));
+}
+
+}  // namespace twinrank::apps
