@@ -158,11 +158,12 @@ std::string chart_figure(const Chart& chart) {
   if (chart.limit) ys.push_back(chart.limit->y);
   const Scale x(chart.x, xs, kPlotLeft, kPlotRight);
   const Scale y(chart.y, ys, kPlotBottom, kPlotTop);
-  std::string svg = axes_svg(chart, x, y);
+  std::string svg;
   std::string keys;
   for (std::size_t i = 0; i < chart.series.size(); ++i) {
     if (chart.series[i].points.empty()) continue;
-    svg += series_svg(chart.series[i], colour_of(i), x, y);
+    // The first is drawn on top.
+    svg.insert(0, series_svg(chart.series[i], colour_of(i), x, y));
     keys += key_html(colour_of(i), chart.series[i].name);
   }
   if (chart.limit) {
@@ -175,7 +176,7 @@ std::string chart_figure(const Chart& chart) {
       R"(<figure><h3>{0}</h3><svg class="chart" viewBox="0 0 396 254" role="img" aria-label="{0}">{1}</svg>
 <figcaption class="note">{2}</figcaption></figure>
 )",
-      escaped(chart.title), svg, keys);
+      escaped(chart.title), axes_svg(chart, x, y) + svg, keys);
 }
 
 std::string bars_figure(const std::string& title, std::span<const simulate::Part> parts,

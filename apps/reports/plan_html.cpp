@@ -18,6 +18,7 @@ pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f3f5f7; paddi
 #layouts td, #layouts th { white-space: nowrap; } #layouts td:last-child { white-space: normal; }
 #layouts button { all: unset; cursor: pointer; } #layouts button:focus-visible { outline: 2px solid #0072b2; }
 th[aria-sort=ascending] button::after { content: " \25b2"; } th[aria-sort=descending] button::after { content: " \25bc"; }
+.wide { max-height: 34rem; overflow-y: auto; } #layouts th { position: sticky; top: 0; background: #fff; }
 .chosen { background: #e6f2fa; }
 )";
 

@@ -216,6 +216,14 @@ TEST(Estimate, EqualsThePredictionOfARunUnderAnySchedule) {
   }
 }
 
+TEST(Estimate, SwapsAShortAxisWithAVeryLongOne) {
+  const auto swaps = [](const Rank& rank, const Tensor&) {
+    const Tensor x = rank.work({.outputs = {{DType::bfloat16, {2, 1 << 21, 2048}}}}).front();
+    EXPECT_EQ(swap_leading_axes(swap_leading_axes(x)).shape(), x.shape());
+  };
+  EXPECT_EQ(predict(1, swaps).peak_memory_bytes >> 34, 3);
+}
+
 TEST(Estimate, RefusesWhatItCannotPrice) {
   const Algorithm reader = algorithm_of([](const Rank& rank, const Tensors&) {
     read(rank.zeros({}), "counts");

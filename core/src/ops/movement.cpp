@@ -89,7 +89,7 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Site site) {
 Tensor swap_leading_axes(const Tensor& x, Site site) {
   Call call("swap_leading_axes", x, site);
   const auto [rows, columns, cell_bytes] = layout_along(call, x.type(), 1);
-  const Shape shape = x.shape().with(0, columns).with(1, rows);
+  const Shape shape = x.shape().without_leading().with(0, rows).with_leading(columns);
   if (rows == 1 || columns == 1 || shape.elements() == 0) return Call::view(x, shape, 0);
   // A piece for each row or for each column, whichever are fewer.
   op::Copy copy{.sources = {call.use(x)}};

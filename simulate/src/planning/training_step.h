@@ -8,6 +8,11 @@
 
 namespace twinrank::simulate {
 
+/// For each parameter, in mixed precision. Adam has a float32 copy of it, and two moments.
+constexpr double kWeightBytes = 2;
+constexpr double kGradientBytes = 4;
+constexpr double kOptimizerBytes = 12;
+
 /// Of one GPU.
 struct StepMemory {
   double total_bytes() const {
@@ -68,6 +73,8 @@ class TrainingStep {
   const Effort& traffic_of_pass(int chunk, bool is_backward) const;
   const Effort& traffic_of_stage(int stage, bool is_backward) const;
   void add_weight_traffic();
+  double least_transfer_seconds(const UnitCounts& units) const;
+  void add_least_weight_traffic();
   double optimizer_seconds(int stage) const;
   double busy_seconds(int stage) const;
   double least_seconds() const;

@@ -1,16 +1,9 @@
-// Mixed precision with Adam: 16-bit weights, float32 gradients, and a float32 copy of the weights
-// with its two moments.
-
 #include <algorithm>
 
 #include "planning/training_step.h"
 
 namespace twinrank::simulate {
 namespace {
-
-constexpr double kWeightBytes = 2;
-constexpr double kGradientBytes = 4;
-constexpr double kOptimizerBytes = 12;
 
 double all_of(ParameterCounts counts) { return static_cast<double>(counts.dense + counts.experts); }
 

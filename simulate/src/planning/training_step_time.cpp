@@ -56,7 +56,7 @@ TrainingStep::TrainingStep(const TrainingJob& job, const Layout& layout,
         {total_over(chunk, [&](Unit unit) { return costs_[unit].forward_seconds; }),
          total_over(chunk, [&](Unit unit) { return costs_[unit].backward_seconds; })});
   }
-  if (knowledge >= Knowledge::weight_traffic) add_weight_traffic();
+  knowledge >= Knowledge::weight_traffic ? add_weight_traffic() : add_least_weight_traffic();
   if (knowledge == Knowledge::all) pipeline_ = pipeline_effort();
 }
 
@@ -124,6 +124,40 @@ void TrainingStep::add_weight_traffic() {
       ends_[stage].gather_seconds = traffic_of_stage(stage, false).seconds;
     ends_[stage].sum_seconds = traffic_of_stage(stage, true).seconds;
   }
+}
+
+// Of a byte for each parameter. An NVLink domain must take in what its members lack, through their
+// NICs.
+double TrainingStep::least_transfer_seconds(const UnitCounts& units) const {
+  const Cluster& cluster = regions_.cluster();
+  const double gpu_bytes_per_second =
+      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
+  const auto seconds = [&](std::int64_t bytes, int copies, int ranks_apart) {
+    const auto near = static_cast<double>(internal::divide_up(
+        std::int64_t{cluster.gpus_per_node} * cluster.nodes_per_nvlink_domain, ranks_apart));
+    return static_cast<double>(bytes) * std::max(0.0, 1 - (near / copies)) /
+           (near * gpu_bytes_per_second);
+  };
+  return total_over(units, [&](Unit unit) {
+    return seconds(parameters_[unit].dense, layout_.dense_copies(), layout_.tp) +
+           seconds(parameters_[unit].experts, layout_.expert_copies(), layout_.ep);
+  });
+}
+
+// At best the traffic and the compute beside it overlap wholly.
+void TrainingStep::add_least_weight_traffic() {
+  if (layout_.sharding == Sharding::parameters) {
+    for (std::size_t i = 0; i < passes_.size(); ++i) {
+      const double seconds_a_byte = least_transfer_seconds(chunks_[i]);
+      passes_[i] = {
+          std::max(passes_[i].forward, kWeightBytes * seconds_a_byte),
+          std::max(passes_[i].backward, (kWeightBytes + kGradientBytes) * seconds_a_byte)};
+    }
+    return;
+  }
+  // The last chunk's gradients have nothing but that chunk's own pass to hide behind.
+  ends_[0].sum_seconds =
+      std::max(0.0, (kGradientBytes * least_transfer_seconds(chunks_[0])) - passes_[0].backward);
 }
 
 double TrainingStep::optimizer_seconds(int stage) const {
