@@ -31,13 +31,16 @@ std::vector<Parameters> problems_from(const Arguments& arguments, const Algorith
   const Parameters settings = settings_from(arguments);
   for (const auto& [name, list] : settings.values()) {
     // A comma is part of a value that is itself a list.
-    const bool is_list =
-        internal::find_named<Option>(options, name, "parameter").kind == Option::Kind::integers;
+    const Option::Kind kind = internal::find_named<Option>(options, name, "parameter").kind;
+    const bool is_list = kind == Option::Kind::integers;
     std::vector<Parameters> combined;
     for (const Parameters& problem : problems) {
       for (const std::string& value : items_of(std::get<std::string>(list), is_list ? "/" : ",/")) {
+        const bool has_suffix =
+            kind == Option::Kind::integer && value.find_first_of("KMGkmg") != std::string::npos;
+        const ParameterValue typed = has_suffix ? ParameterValue(count_in(value, "set")) : value;
         combined.emplace_back(problem).set(name,
-                                           resolve(options, {{name, value}}).values().at(name));
+                                           resolve(options, {{name, typed}}).values().at(name));
       }
     }
     problems = std::move(combined);

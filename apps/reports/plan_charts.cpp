@@ -39,15 +39,20 @@ class PlanCharts {
 
   std::vector<Chart> scaling() const {
     const Measure compute = [](const Candidate& each) {
-      return 100 * each.time_parts.front().amount / seconds_of(each);
+      return each.flops_per_second ? each.flops_per_second.value_or(0) / 1e12
+                                   : 100 * each.time_parts.front().amount / seconds_of(each);
     };
     const Measure memory = [](const Candidate& each) { return each.peak_memory_bytes / kGibibyte; };
     const Chart::Limit room{"room on " + planned_.cluster_of(planned_.best()).name,
                             planned_.room_bytes(planned_.best()) / kGibibyte};
-    return {
-        {"Time", gpus_axis(), time_axis(), curves_of(time()), budget()},
-        {"Efficiency", gpus_axis(), {"Useful compute (% of a step)", false}, curves_of(compute)},
-        {"Memory", gpus_axis(), {"Memory of a GPU (GiB)", false}, curves_of(memory), room}};
+    return {{"Time", gpus_axis(), time_axis(), curves_of(time()), budget()},
+            {"Efficiency",
+             gpus_axis(),
+             {planned_.best().flops_per_second ? "Useful work (TFLOP/s a GPU)"
+                                               : "Computing (% of a step)",
+              false},
+             curves_of(compute)},
+            {"Memory", gpus_axis(), {"Memory of a GPU (GiB)", false}, curves_of(memory), room}};
   }
 
  private:

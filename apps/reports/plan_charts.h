@@ -8,7 +8,7 @@ namespace twinrank::apps {
 /// GPUs against time, and time against cost, for the featured problem.
 std::vector<Chart> pareto_charts(const Planned& planned);
 
-/// Time, the share of it that is compute, and memory, of the best on each count of GPUs.
+/// Time, efficiency, and memory, of the best on each count of GPUs.
 std::vector<Chart> scaling_charts(const Planned& planned);
 
 }  // namespace twinrank::apps

@@ -110,7 +110,8 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
 
 std::string table_html(const Planned& planned) {
   std::string html = fmt::format(
-      "<h2>The candidates</h2>\n<p class=\"note\">The best {} of {}, best first. Click a heading "
+      "<h2>The candidates</h2>\n<p class=\"note\">The fastest on each count of GPUs: {} of {}, "
+      "best first. Click a heading "
       "to sort.</p>\n"
       "<div class=\"wide\"><table id=\"layouts\">\n<thead><tr>",
       planned.plan.candidates.size(), with_commas(planned.plan.considered));
@@ -142,9 +143,10 @@ std::string closing_html(const Planned& planned) {
   if (!best.extrapolations.empty())
     html += "<p>The choice goes beyond what was measured:</p>\n" + list_html(best.extrapolations);
   html += fmt::format("<h2>To make this again</h2>\n<pre>{}</pre>\n", escaped(planned.command));
-  if (best.flops_per_second)
+  if (best.flops_per_second) {
     html += fmt::format("<p>This pins the choice:</p>\n<pre>--layout {}</pre>\n",
                         simulate::layout_text(best.layout));
+  }
   return html + fmt::format("<p class=\"note\">Planned by {}.</p>\n", producer());
 }
 

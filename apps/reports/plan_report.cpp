@@ -53,6 +53,7 @@ Json candidate_json(const Planned& planned, const Candidate& candidate) {
 
 Json answer_json(const Planned& planned, const simulate::Answer& answer) {
   return {{"text", answer_sentence(planned, answer)},
+          {"feasible", planned.plan.candidates[answer.best].is_feasible()},
           {"best", answer.best},
           {"smaller", or_null(answer.smaller)},
           {"why_not_smaller", smaller_sentence(planned, answer)},
@@ -63,7 +64,10 @@ Json answer_json(const Planned& planned, const simulate::Answer& answer) {
 Json plan_json(const Planned& planned) {
   const simulate::Plan& plan = planned.plan;
   Json json = planned.facts;
-  json.update({{"feasible", planned.best().is_feasible()},
+  const auto is_feasible = [&](const simulate::Answer& each) {
+    return plan.candidates[each.best].is_feasible();
+  };
+  json.update({{"feasible", std::ranges::all_of(plan.answers, is_feasible)},
                {"considered", plan.considered},
                {"timed", plan.timed},
                {"warnings", plan.warnings},

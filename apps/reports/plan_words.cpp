@@ -108,18 +108,20 @@ std::string answer_sentence(const Planned& planned, const simulate::Answer& answ
 }
 
 std::string smaller_sentence(const Planned& planned, const simulate::Answer& answer) {
-  if (!planned.plan.candidates[answer.best].is_feasible()) {
-    return planned.plan.candidates[answer.best].fits_in_memory
-               ? "Allow more time, more or faster GPUs, or less work a step."
-               : "Allow more GPUs or ones with more memory, or pin less.";
+  const Candidate& best = planned.plan.candidates[answer.best];
+  if (!best.is_feasible()) {
+    if (!best.flops_per_second) return "No world size or cluster that was tried does better.";
+    return best.fits_in_memory ? "Allow more time, other GPUs, or less work a step."
+                               : "Allow more GPUs or ones with more memory, or pin less.";
   }
   if (!answer.smaller) return "No smaller count of these GPUs was tried.";
   const Candidate& smaller = planned.plan.candidates[*answer.smaller];
   const std::string start =
-      fmt::format("On {}, the next smaller count,", with_commas(smaller.gpus));
-  if (!smaller.fits_in_memory)
+      fmt::format("On {}, the next smaller count tried,", with_commas(smaller.gpus));
+  if (!smaller.fits_in_memory) {
     return fmt::format("{} nothing fits: the least that is needed is {}.", start,
                        memory_shortfall(planned, smaller));
+  }
   if (!smaller.meets_budget) {
     return fmt::format(
         "{} the fastest step takes {}, which is {:.0f}% over the budget.", start,
@@ -132,6 +134,7 @@ std::string smaller_sentence(const Planned& planned, const simulate::Answer& ans
 
 std::string bandwidth_sentence(const Planned& planned, const simulate::Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
+  if (!best.fits_in_memory) return "Bandwidth makes no difference to that.";
   const std::string effect = fmt::format(
       "With {:.0f}% less bandwidth on NVLink and the network, a step takes {} ({:+.1f}%)",
       100 * (1 - simulate::kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),

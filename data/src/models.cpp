@@ -42,13 +42,14 @@ constexpr std::array<std::pair<const char*, const char*>, 12> kForeignKeys = {{
 /// Those that change neither the time nor the memory of training.
 bool is_harmless(const std::string& key) {
   static const std::regex kHarmless(
-      "_.*|architectures|transformers(.js)?_.*|(torch_)?dtype|use_cache|.*_token_id|initializer_"
+      "_.*|transformers(.js)?_.*|(torch_)?dtype|use_cache|.*_token_id|initializer_"
       "range|.*_norm_eps(ilon)?|"
       "rope_.*|hidden_act|activation_function|pretraining_tp|max_window_layers|n_ctx|summary_.*|"
       "task_specific_params|"
       "scale_attn_.*|embd_pdrop|output_router_logits|router_(aux_loss_coef|jitter_noise)|norm_topk_"
       "prob|"
-      "id2label|label2id|gradient_checkpointing|use_mrope|is_llama_config|unsloth_.*");
+      "id2label|label2id|gradient_checkpointing|use_mrope|is_llama_config|unsloth_.*|n_special|"
+      "predict_special_tokens|output_past");
   constexpr std::size_t kLongestKey = 64;
   return key.size() <= kLongestKey && std::regex_match(key, kHarmless);
 }
@@ -149,7 +150,13 @@ void read_experts(ModelConfig& config, const std::string& type, Model& model) {
   }
 }
 
-void name_what_is_left(const ModelConfig& config, Model& model) {
+void name_what_is_left(ModelConfig& config, Model& model) {
+  for (const std::string& kind : config.list("architectures")) {
+    if (kind.find("CausalLM") != std::string::npos || kind.find("LMHead") != std::string::npos)
+      continue;
+    model.unmodelled.push_back(fmt::format(
+        "The head of {} is not modelled. It is planned with a language model's.", in_quotes(kind)));
+  }
   std::vector<std::string> unknown;
   for (const std::string& key : config.unread_keys()) {
     if (key == "quantization_config") {
@@ -172,9 +179,10 @@ Model model_from(const nlohmann::ordered_json& object, const std::string& name) 
   type == "gpt2" ? read_gpt2(config, model) : read_llama_like(config, type, model);
   if (type == "mixtral" || type.ends_with("_moe")) read_experts(config, type, model);
   if (model.head_dim == 0) {
-    if (model.hidden % model.heads != 0)
+    if (model.hidden % model.heads != 0) {
       refuse("{} heads do not divide a hidden size of {}; correct one, or give head_dim",
              model.heads, model.hidden);
+    }
     model.head_dim = model.hidden / model.heads;
   }
   name_what_is_left(config, model);

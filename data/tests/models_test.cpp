@@ -53,6 +53,9 @@ TEST(ModelConfig, KnowsWhichLayersHaveExperts) {
 TEST(ModelConfig, NamesWhatItCannotModel) {
   EXPECT_THAT(small_model("llama", R"(, "quantization_config": {}, "num_experts": 8)").unmodelled,
               ElementsAre(HasSubstr("quantization_config"), HasSubstr("'num_experts'")));
+  EXPECT_THAT(
+      small_model("llama", R"(, "architectures": ["LlamaForSequenceClassification"])").unmodelled,
+      ElementsAre(HasSubstr("SequenceClassification")));
   for (const auto& [type, more, words] :
        {std::tuple("deepseek_v3", R"(, "kv_lora_rank": 512)", "latent attention"),
         {"gemma2", "", "'gemma2'"},

@@ -209,6 +209,27 @@ TEST(Plan, ChoosesTheFewestGpusOrTheCheapestStep) {
   EXPECT_DOUBLE_EQ(cheapest.cost_per_step.value_or(0), cheapest.gpus * cheapest.seconds / 3600);
 }
 
+TEST(Plan, TriesWholeNodesBetweenPowersOfTwo) {
+  PlanOptions options = on_h100s();
+  options.budget_seconds = 30;
+  const TrainingJob job{data::load_model("llama-3-70b"), 8192, 1 << 20,
+                        "tp=8,cp=1,micro_batch=1,interleave=1", 60};
+  const Candidate best = plan_training(job, options).candidates.front();
+  EXPECT_TRUE(best.is_feasible());
+  EXPECT_EQ(best.gpus, 40);
+}
+
+TEST(TrainingStep, WaitsForAGroupThatLiesAcrossTwoNodes) {
+  const Model model = data::load_model("qwen1.5-moe-a2.7b");
+  Regions regions(model, 4096, data::find_cluster("dgx-h100"));
+  const auto uses_network = [&](int ep, int dp) {
+    return regions.block(Block::experts, {.dp = dp, .ep = ep}).forward.links.contains("NIC");
+  };
+  EXPECT_FALSE(uses_network(6, 6));
+  EXPECT_FALSE(uses_network(4, 12));
+  EXPECT_TRUE(uses_network(6, 12));
+}
+
 TEST(Plan, SaysWhyNoLayoutIsPossible) {
   const auto planning = [](const char* layout) {
     return

@@ -50,7 +50,7 @@ __global__ void copy_and_swap(int* values, bool waits, bool meets) {
 /// Sums 16 products of ones, in the first `lanes` lanes.
 __global__ void multiply_ones(int* out, unsigned lanes) {
   if (threadIdx.x >= lanes) return;
-  float4 sums{};
+  float4 sums{};  // NOLINT(misc-const-correctness): the instruction writes it.
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
       "{%0, %1, %2, %3}, {%4, %4, %4, %4}, {%4, %4}, {%0, %1, %2, %3};"

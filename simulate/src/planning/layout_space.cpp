@@ -52,20 +52,7 @@ void vary(std::vector<Layout>& layouts, Field Layout::* field, const std::vector
 LayoutSpace::LayoutSpace(const TrainingJob& job)
     : job_(job), sequences_(job.tokens_per_step / job.sequence_tokens) {
   internal::placed("the layout", [&] { read_pins(); });
-  Flaw mildest{-1};
-  Layout closest;
-  for (const Layout& mesh : meshes()) {
-    bool is_sound = false;
-    for (const Layout& layout : variants_of(mesh)) {
-      const Flaw flaw = flaw_of(layout);
-      if (flaw.passed > mildest.passed) std::tie(mildest, closest) = std::pair(flaw, layout);
-      if (flaw.remedy != nullptr) continue;
-      is_sound = true;
-      auto& chunks = chunks_[layout.pp * layout.interleave];
-      if (chunks.empty()) chunks = simulate::chunks_of(job.model, layers_of(layout));
-    }
-    if (is_sound) meshes_[mesh.gpus()].push_back(mesh);
-  }
+  const auto [mildest, closest] = add_meshes(meshes(pinned_or("gpus", {})));
   if (mildest.passed < 0) {
     refuse("no tp x cp x pp x dp gives the GPUs that {} allows; change the count, or pin less",
            internal::in_quotes(job.layout));
@@ -79,15 +66,41 @@ LayoutSpace::LayoutSpace(const TrainingJob& job)
       layout_text(to_parameters(closest)), mildest.remedy);
 }
 
+std::pair<LayoutSpace::Flaw, Layout> LayoutSpace::add_meshes(const std::vector<Layout>& meshes) {
+  Flaw mildest{-1};
+  Layout closest;
+  for (const Layout& mesh : meshes) {
+    bool is_sound = false;
+    for (const Layout& layout : variants_of(mesh)) {
+      const Flaw flaw = flaw_of(layout);
+      if (flaw.passed > mildest.passed) std::tie(mildest, closest) = std::pair(flaw, layout);
+      if (flaw.remedy != nullptr) continue;
+      is_sound = true;
+      auto& chunks = chunks_[layout.pp * layout.interleave];
+      if (chunks.empty()) chunks = simulate::chunks_of(job_.model, layers_of(layout));
+    }
+    if (is_sound) meshes_[mesh.gpus()].insert(mesh);
+  }
+  return {mildest, closest};
+}
+
+std::vector<int> LayoutSpace::add_counts(const std::vector<int>& counts) {
+  if (!counts.empty()) add_meshes(meshes(counts));
+  std::vector<int> possible = counts;
+  std::erase_if(possible, [&](int count) { return !meshes_.contains(count); });
+  return possible;
+}
+
 void LayoutSpace::read_pins() {
   for (const std::string& pin : split_at(job_.layout, ", ")) {
     const std::size_t equals = pin.find('=');
     const std::string key =
         boost::to_lower_copy(boost::replace_all_copy(pin.substr(0, equals), "-", "_"));
     const auto values = split_at(equals == std::string::npos ? "" : pin.substr(equals + 1), "/");
-    if (values.empty())
+    if (values.empty()) {
       refuse("{} has no value; write it as in tp=8, or tp=4/8 for several",
              internal::in_quotes(pin));
+    }
     if (pins_.contains(key))
       refuse("{} is given twice; give it once, with / between its values", key);
     std::vector<int>& numbers = pins_[key];
@@ -110,14 +123,12 @@ void LayoutSpace::read_pins() {
   }
 }
 
-std::vector<int> LayoutSpace::pinned_or(const char* key, std::vector<int> usual) const {
+std::vector<int> LayoutSpace::pinned_or(const char* key, const std::vector<int>& usual) const {
   const auto pin = pins_.find(key);
-  return pin == pins_.end() ? std::move(usual) : pin->second;
+  return pin == pins_.end() ? usual : pin->second;
 }
 
-// With a pinned count of GPUs, any factor of it may be needed.
-std::vector<Layout> LayoutSpace::meshes() const {
-  const std::vector<int> counts = pinned_or("gpus", {});
+std::vector<Layout> LayoutSpace::meshes(const std::vector<int>& counts) const {
   std::set<int> factors;
   for (const int count : counts)
     std::ranges::copy(divisors_of(count), std::inserter(factors, factors.end()));
@@ -132,14 +143,17 @@ std::vector<Layout> LayoutSpace::meshes() const {
   vary(all, &Layout::pp,
        pinned_or("pp", chunks > 0 ? divisors_of(chunks) : sizes_to(job_.model.layers)));
   vary(all, &Layout::dp, pinned_or("dp", divisors_of(sequences_)));
-  const auto gpus_of = [](const Layout& mesh) {
-    return 1.0 * mesh.tp * mesh.cp * mesh.pp * mesh.dp;
-  };
-  const double most = std::clamp<double>(
-      job_.most_gpus, std::min<double>(gpus_of(std::ranges::min(all, {}, gpus_of)), kMaxWorldSize),
-      kMaxWorldSize);
   std::erase_if(all, [&](const Layout& mesh) {
-    return counts.empty() ? gpus_of(mesh) > most : std::ranges::count(counts, gpus_of(mesh)) == 0;
+    double gpus = 1;
+    double pinned_gpus = 1;
+    for (const auto& [key, size] :
+         {std::pair("tp", mesh.tp), {"cp", mesh.cp}, {"pp", mesh.pp}, {"dp", mesh.dp}}) {
+      gpus *= size;
+      if (pins_.contains(key)) pinned_gpus *= size;
+    }
+    if (!counts.empty()) return std::ranges::count(counts, gpus) == 0;
+    return gpus >
+           std::clamp<double>(pinned_gpus, std::min(job_.most_gpus, kMaxWorldSize), kMaxWorldSize);
   });
   return all;
 }
@@ -147,9 +161,9 @@ std::vector<Layout> LayoutSpace::meshes() const {
 std::vector<Layout> LayoutSpace::variants_of(const Layout& mesh) const {
   std::vector layouts{mesh};
   // Where a choice makes no difference, one value stands for all.
-  const auto choose = [&](auto field, const char* key, std::vector<int> usual,
+  const auto choose = [&](auto field, const char* key, const std::vector<int>& usual,
                           bool matters = true) {
-    std::vector<int> values = pinned_or(key, std::move(usual));
+    std::vector<int> values = pinned_or(key, usual);
     if (!matters) values.resize(1);
     vary(layouts, field, values);
   };

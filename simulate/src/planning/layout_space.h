@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "planning/step/units.h"
@@ -13,6 +14,11 @@ class LayoutSpace {
  public:
   /// Throws InputError for pins that cannot be read, or that leave no layout.
   explicit LayoutSpace(const TrainingJob& job);
+
+  /// Adds the layouts on those counts, with cp and pp of any size. Returns the counts that have
+  /// one.
+  std::vector<int> add_counts(const std::vector<int>& counts);
+  bool pins_gpus() const { return pins_.contains("gpus"); }
 
   /// Ascending.
   std::vector<int> gpu_counts() const;
@@ -31,8 +37,11 @@ class LayoutSpace {
   };
 
   void read_pins();
-  std::vector<int> pinned_or(const char* key, std::vector<int> usual) const;
-  std::vector<Layout> meshes() const;
+  std::vector<int> pinned_or(const char* key, const std::vector<int>& usual) const;
+  /// Without `counts`, those up to the job's limit.
+  std::vector<Layout> meshes(const std::vector<int>& counts) const;
+  /// Keeps those that have a sound variant, and returns the variant that came closest to it.
+  std::pair<Flaw, Layout> add_meshes(const std::vector<Layout>& meshes);
   std::vector<Layout> variants_of(const Layout& mesh) const;
   Flaw flaw_of(const Layout& layout) const;
 
@@ -41,7 +50,7 @@ class LayoutSpace {
   Named<std::vector<int>> pins_;
   std::vector<std::int64_t> pinned_layers_;
   /// Those that have a sound variant, by their GPUs.
-  std::map<int, std::vector<Layout>> meshes_;
+  std::map<int, std::set<Layout>> meshes_;
   /// By their count.
   std::map<int, std::vector<UnitCounts>> chunks_;
 };

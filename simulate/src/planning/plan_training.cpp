@@ -1,9 +1,7 @@
 #include <algorithm>
-#include <deque>
 
 #include "planning/choice.h"
-#include "planning/layout_search.h"
-#include "planning/sustained.h"
+#include "planning/survey.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::simulate {
@@ -83,8 +81,8 @@ std::vector<std::string> warnings_for(const TrainingJob& job) {
   }
   if (model.published_context_tokens > 0 && model.published_context_tokens < job.sequence_tokens) {
     warnings.push_back(
-        fmt::format("It is published for {} tokens of context. Longer sequences are planned with "
-                    "the same weights.",
+        fmt::format("It is published for {} tokens of context, and is planned for longer sequences "
+                    "all the same.",
                     model.published_context_tokens));
   }
   return warnings;
@@ -108,74 +106,23 @@ std::vector<std::string> assumptions_for(const Model& model) {
   return assumptions;
 }
 
-/// One offer's layouts on one count of GPUs.
-struct Cell {
-  std::size_t offer = 0;
-  int gpus = 0;
-  std::int64_t layouts = 0;
-  std::vector<Candidate> found;
-};
-
-/// Where nothing fits, the least that would be needed says why: on a count just below one that
-/// fits, or else on any.
-void add_closest(std::span<Cell> cells, const LayoutSpace& space, LayoutSearch& search) {
-  const auto fits = [](const Cell& cell) { return !cell.found.empty(); };
-  if (std::ranges::none_of(cells, fits)) {
-    std::vector<Layout> all;
-    for (const Cell& cell : cells)
-      std::ranges::copy(space.layouts_on(cell.gpus), std::back_inserter(all));
-    cells.back().found = {search.smallest(all)};
-    return;
-  }
-  for (std::size_t i = 0; i + 1 < cells.size(); ++i) {
-    if (!fits(cells[i]) && fits(cells[i + 1]))
-      cells[i].found = {search.smallest(space.layouts_on(cells[i].gpus))};
-  }
-}
-
 }  // namespace
 
 Plan plan_training(const TrainingJob& job, const PlanOptions& options) {
   check_options(options);
   check_job(job);
-  const LayoutSpace space(job);
-  const std::vector<int> counts = space.gpu_counts();
-  std::deque<LayoutSearch> searches;
-  std::vector<Cell> cells;
-  for (const Offer& offer : options.offers) {
-    require_alike(offer.cluster);
-    for (const int gpus : counts) cells.push_back({searches.size(), gpus});
-    searches.emplace_back(job, space, under_sustained_load(offer.cluster));
-  }
-  work_through(cells.size(), options, [&](std::size_t i) {
-    const std::vector<Layout> layouts = space.layouts_on(cells[i].gpus);
-    cells[i].layouts = std::ssize(layouts);
-    cells[i].found = searches[cells[i].offer].fastest(layouts, room_bytes(options, cells[i].offer));
-  });
-
+  for (const Offer& offer : options.offers) require_alike(offer.cluster);
+  Survey survey(job, options);
+  survey.search_usual_counts();
+  survey.search_below_the_answers();
   Plan plan{.answers = {{}},
             .assumptions = assumptions_for(job.model),
             .warnings = warnings_for(job),
             .accuracy = {kStepAccuracy}};
-  for (std::size_t offer = 0; offer < searches.size(); ++offer) {
-    add_closest(std::span(cells).subspan(offer * counts.size(), counts.size()), space,
-                searches[offer]);
-    plan.timed += searches[offer].timed();
-  }
-  for (const Cell& cell : cells) {
-    plan.considered += cell.layouts;
-    for (const Candidate& found : cell.found)
-      plan.candidates.emplace_back(found).offer = cell.offer;
-  }
+  survey.fill(plan);
   choose(plan, options,
-         {[&](const Candidate& each, const Cluster& cluster) {
-            return LayoutSearch(job, space, under_sustained_load(cluster))
-                .step_of(to_layout(each.layout))
-                .seconds();
-          },
-          [&](const Candidate& each) {
-            return searches[each.offer].step_of(to_layout(each.layout)).timeline();
-          }});
+         {std::bind_front(&Survey::seconds_on, &survey),
+          std::bind_front(&Survey::timeline_of, &survey)});
   return plan;
 }
 

@@ -30,6 +30,17 @@ Layout as_a_block_sees(Block block, const Layout& layout) {
   return seen;
 }
 
+int domain_gpus_of(const Cluster& cluster) {
+  return cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
+}
+
+/// How many consecutive groups of that size must be timed, for the worst placed to be among them.
+/// Where they do not fill an NVLink domain evenly, one lies across its edge.
+int groups_to_time(const Cluster& cluster, int ranks, bool may_straddle) {
+  const int domain = domain_gpus_of(cluster);
+  return may_straddle && domain % ranks != 0 ? (domain / ranks) + 1 : 1;
+}
+
 }  // namespace
 
 Effort Effort::of(const Prediction& prediction) {
@@ -83,25 +94,33 @@ Cluster thinned(Cluster cluster, int stride) {
   return cluster;
 }
 
+bool Regions::leaves_a_domain(const Layout& layout) const {
+  return layout.gpus() > domain_gpus_of(cluster_);
+}
+
 const BlockCost& Regions::block(Block block, const Layout& layout) {
   const Layout seen = as_a_block_sees(block, layout);
-  return blocks_.get({block, seen}, [&] {
-    if (block == Block::attention) return estimate_attention(seen);
-    return estimate_block(block, seen, cluster_, block == Block::experts ? seen.ep : seen.tp);
+  const bool may_straddle = leaves_a_domain(layout);
+  return blocks_.get({block, seen, may_straddle}, [&] {
+    if (block == Block::attention) return estimate_attention(seen, may_straddle);
+    const int ranks = block == Block::experts ? seen.ep : seen.tp;
+    return estimate_block(block, seen, cluster_, ranks,
+                          groups_to_time(cluster_, ranks, may_straddle));
   });
 }
 
 BlockCost Regions::estimate_block(Block block, const Layout& layout, const Cluster& cluster,
-                                  int ranks) const {
+                                  int ranks, int groups) const {
   const StepShape shape{model_, sequence_tokens_, layout};
-  Workload workload{.world_size = ranks};
+  Workload workload{.world_size = groups * ranks};
   if (block == Block::experts) {
     workload.host_read = [counts = shape.expert_counts()](std::string_view, int) { return counts; };
   }
   std::int64_t weight_bytes = 0;
   const auto estimated = [&](bool goes_back) {
     const auto describe = [&](const Rank& rank, const Parameters&, const Tensors&) {
-      Blocks blocks(rank, {rank.world(), rank.world(), rank.world()}, shape);
+      const Group own = Mesh(rank, {{"groups", groups}, {"own", ranks}}).along("own");
+      Blocks blocks(rank, {own, own, own}, shape);
       Tape tape;
       const Tensor out = blocks.forward(block, in_no_time(rank, shape.input_of(block)), tape);
       weight_bytes = blocks.weight_bytes();
@@ -129,11 +148,12 @@ BlockCost Regions::estimate_block(Block block, const Layout& layout, const Clust
 
 // A ring's estimate takes time in the square of its length, and its steps repeat. So a long one is
 // continued from two shorter ones, which already leave their NVLink domain.
-BlockCost Regions::estimate_attention(const Layout& layout) const {
+BlockCost Regions::estimate_attention(const Layout& layout, bool may_straddle) const {
   const Cluster cluster = thinned(cluster_, layout.tp);
-  const int ranks = std::max(8, 2 * cluster.gpus_per_node * cluster.nodes_per_nvlink_domain);
+  const int ranks = std::max(8, 2 * domain_gpus_of(cluster));
   if (layout.context == Context::ulysses || layout.cp <= 2 * ranks) {
-    return estimate_block(Block::attention, layout, cluster, layout.cp);
+    return estimate_block(Block::attention, layout, cluster, layout.cp,
+                          groups_to_time(cluster, layout.cp, may_straddle));
   }
   const BlockCost shorter = estimate_block(Block::attention, layout, cluster, ranks);
   BlockCost cost = estimate_block(Block::attention, layout, cluster, 2 * ranks);
@@ -144,7 +164,8 @@ BlockCost Regions::estimate_attention(const Layout& layout) const {
 }
 
 const UnitCost& Regions::unit(Unit unit, const Layout& layout) {
-  return units_.get({unit, as_a_unit_sees(layout)}, [&] { return sum_blocks(unit, layout); });
+  return units_.get({unit, as_a_unit_sees(layout), leaves_a_domain(layout)},
+                    [&] { return sum_blocks(unit, layout); });
 }
 
 // A stretch that is recomputed keeps only its input, and has the rest again while it goes back.
@@ -172,20 +193,22 @@ UnitCost Regions::sum_blocks(Unit unit, const Layout& layout) {
 const Effort& Regions::weight_traffic(const std::vector<TimedUnit>& units, WeightTraffic traffic,
                                       const Layout& layout) {
   const int ep = model_.experts > 0 ? layout.ep : layout.tp;
-  return traffic_.get({layout.stage_gpus(), layout.tp, ep, traffic, units}, [&] {
+  const int stages = groups_to_time(cluster_, layout.stage_gpus(), leaves_a_domain(layout));
+  return traffic_.get({stages, layout.stage_gpus(), layout.tp, ep, traffic, units}, [&] {
     const int stride = std::gcd(layout.tp, ep);
     const int ranks = layout.stage_gpus() / stride;
     const auto describe = [&](const Rank& rank, const Parameters&, const Tensors&) {
       const auto copies = [&](const char* name, int apart) {
-        return Mesh(rank, {{name, ranks / apart}, {"shards", apart}}).along(name);
+        return Mesh(rank, {{"stages", stages}, {name, ranks / apart}, {"shards", apart}})
+            .along(name);
       };
       pass_with_weight_traffic(
           rank, {copies("dense", layout.tp / stride), copies("experts", ep / stride)}, units,
           traffic);
       return Tensors{};
     };
-    Effort effort = Effort::of(
-        estimate({.describe = describe}, {.world_size = ranks}, thinned(cluster_, stride)));
+    Effort effort = Effort::of(estimate({.describe = describe}, {.world_size = stages * ranks},
+                                        thinned(cluster_, stride)));
     for (const TimedUnit& unit : units) effort.seconds -= unit.seconds;
     effort.seconds = std::max(0.0, effort.seconds);
     return effort;

@@ -71,17 +71,18 @@ class Regions {
                                const Layout& layout);
 
  private:
-  BlockCost estimate_block(Block block, const Layout& layout, const Cluster& cluster,
-                           int ranks) const;
-  BlockCost estimate_attention(const Layout& layout) const;
+  bool leaves_a_domain(const Layout& layout) const;
+  BlockCost estimate_block(Block block, const Layout& layout, const Cluster& cluster, int ranks,
+                           int groups = 1) const;
+  BlockCost estimate_attention(const Layout& layout, bool may_straddle) const;
   UnitCost sum_blocks(Unit unit, const Layout& layout);
 
   const Model& model_;
   std::int64_t sequence_tokens_;
   Cluster cluster_;
-  Memo<std::pair<Block, Layout>, BlockCost> blocks_;
-  Memo<std::pair<Unit, Layout>, UnitCost> units_;
-  Memo<std::tuple<int, int, int, WeightTraffic, std::vector<TimedUnit>>, Effort> traffic_;
+  Memo<std::tuple<Block, Layout, bool>, BlockCost> blocks_;
+  Memo<std::tuple<Unit, Layout, bool>, UnitCost> units_;
+  Memo<std::tuple<int, int, int, int, WeightTraffic, std::vector<TimedUnit>>, Effort> traffic_;
 };
 
 }  // namespace twinrank::simulate

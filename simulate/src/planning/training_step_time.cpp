@@ -100,9 +100,10 @@ const Effort& TrainingStep::traffic_of_stage(int stage, bool is_backward) const 
   std::vector<TimedUnit> units;
   for (int turn = 0; turn < layout_.interleave; ++turn) {
     const int chunk = stage + (layout_.pp * (is_backward ? layout_.interleave - 1 - turn : turn));
-    if (turn > 0)
+    if (turn > 0) {
       units.push_back({(layout_.pp - 1) * (is_backward ? passes_[chunk].backward
                                                        : passes_[chunk - layout_.pp].forward)});
+    }
     append_units(chunks_[chunk], is_backward, costs_, parameters_, units);
   }
   const bool is_sharded = layout_.sharding == Sharding::optimizer;

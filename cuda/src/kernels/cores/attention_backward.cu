@@ -64,18 +64,38 @@ struct StepWeights {
   std::array<Square, kStepSquares> p{}, ds{};
 };
 
-/// Takes an owner through its steps. A head wider than a band has no room to load ahead.
+template <typename Owner>
+TWINRANK_DEVICE void start_step_copies(const Owner& owner, Step step, unsigned buffer, Index dim,
+                                       bool with_own) {
+  auto& tiles = dynamic_shared_memory<BackwardTiles>();
+  if (with_own) owner.start_own_copies(tiles.own, dim);
+  owner.start_other_copies(tiles.others[buffer], step, dim);
+  commit_copies();
+}
+
+/// Waits for a band of a step's tokens, and gives the buffer that has them. A head wider than a
+/// band has no room to load ahead, and keeps the block's own band in the buffer of its `turn`.
+template <typename Owner>
+TWINRANK_DEVICE unsigned await_band(const Owner& owner, Step step, unsigned turn, Index dim,
+                                    bool is_wide) {
+  if (is_wide) {
+    __syncthreads();
+    start_step_copies(owner, step, turn ^ 1, dim, true);
+    if (dim == 0) start_step_copies(owner, step, turn, owner.share.first_dim, false);
+  }
+  await_copies();
+  if (is_wide) return turn ^ 1;
+  if (owner.has(owner.after(step))) start_step_copies(owner, owner.after(step), turn ^ 1, 0, false);
+  return turn;
+}
+
+/// Takes an owner through its steps.
 template <DType kType, typename Owner>
 TWINRANK_DEVICE void walk(Owner& owner, Index head_dim) {
   auto& tiles = dynamic_shared_memory<BackwardTiles>();
   const bool is_wide = head_dim > kCoreBand;
   Step step = owner.first_step();
-  const auto start_copies = [&](Step of, unsigned turn, Index dim, bool with_own) {
-    if (with_own) owner.start_own_copies(tiles.own, dim);
-    owner.start_other_copies(tiles.others[turn], of, dim);
-    commit_copies();
-  };
-  if (owner.has(step) && !is_wide) start_copies(step, 0, 0, true);
+  if (owner.has(step) && !is_wide) start_step_copies(owner, step, 0, 0, true);
 #pragma unroll 1
   for (unsigned turn = 0; owner.has(step); step = owner.after(step), turn ^= 1) {
     const Pairing pairing = owner.pairing(step);
@@ -83,16 +103,8 @@ TWINRANK_DEVICE void walk(Owner& owner, Index head_dim) {
     StepWeights weights;
 #pragma unroll 1
     for (Index dim = 0; dim == 0 || dim < head_dim; dim += kCoreBand) {
-      if (is_wide) {
-        __syncthreads();
-        start_copies(step, turn ^ 1, dim, true);
-        if (dim == 0) start_copies(step, turn, owner.share.first_dim, false);
-      }
-      await_copies();
-      if (!is_wide && owner.has(owner.after(step)))
-        start_copies(owner.after(step), turn ^ 1, 0, false);
+      SideTiles<kStepTokens>& others = tiles.others[await_band(owner, step, turn, dim, is_wide)];
       if (!is_needed) continue;
-      SideTiles<kStepTokens>& others = tiles.others[is_wide ? turn ^ 1 : turn];
       add_scores<kType>(weights.p, tiles.own.scored, others.scored, head_dim - dim);
       add_scores<kType>(weights.ds, tiles.own.paired, others.paired, head_dim - dim);
     }

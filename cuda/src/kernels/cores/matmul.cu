@@ -128,7 +128,7 @@ class Staging {
  public:
   TWINRANK_DEVICE Staging(const ProductTile& tile, int square)
       : product_(tile.product),
-        row_(tile.row + warp_row() + Index{square} * kSquareSide),
+        row_(tile.row + warp_row() + (Index{square} * kSquareSide)),
         column_(tile.column + warp_column()) {}
 
   TWINRANK_DEVICE bool is_inside() const { return row_ < product_.m && column_ < product_.n; }

@@ -27,6 +27,7 @@ TWINRANK_DEVICE int square_row(int i) { return row_of_half(half_of(i)); }
 TWINRANK_DEVICE int square_column(int i) { return (lane_index() % 4 * 2) + (i / 4 * 8) + (i % 2); }
 
 template <DType kType>
+// NOLINTNEXTLINE(readability-non-const-parameter): the instruction writes `c`.
 TWINRANK_DEVICE void multiply_half(float* c, const Operands& a, const std::uint32_t* b) {
   if constexpr (kType == DType::bfloat16) {
     asm volatile(

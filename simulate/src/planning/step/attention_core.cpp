@@ -58,9 +58,10 @@ Attended with_all_scores(const Rank& rank, const Projections& in, bool has_dropo
   return {out, [=](const Tensor& grad) {
             Tensor grad_scores = times(as_rows(grad), in.v, true);
             const Tensor dv = over_queries(kept.front(), grad);
-            if (has_dropout)
+            if (has_dropout) {
               grad_scores =
                   small_kernel(rank, "dropout", {grad_scores, kept.back()}, {scores}).front();
+            }
             grad_scores = small_kernel(rank, "softmax", {grad_scores, p}, {scores}).front();
             return AttentionGradients{times(grad_scores, in.k, false),
                                       over_queries(grad_scores, in.q), dv};

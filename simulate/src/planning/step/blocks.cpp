@@ -77,9 +77,10 @@ std::int64_t Blocks::weight_bytes() const {
 
 Weight& Blocks::weight(const std::string& name, const Shape& shape, bool has_bias) {
   const auto [entry, is_new] = weights_.try_emplace(name);
-  if (is_new)
+  if (is_new) {
     entry->second = {in_no_time(rank_, {kHalf, shape}), in_no_time(rank_, {DType::float32, shape}),
                      has_bias};
+  }
   return entry->second;
 }
 
