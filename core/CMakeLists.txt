@@ -27,11 +27,13 @@ twinrank_library(core
   src/engine/digesting_executor.cpp
   src/engine/fault_text.cpp
   src/engine/fibers.cpp
+  src/engine/hosted.cpp
   src/engine/members.cpp
   src/engine/mismatch.cpp
   src/engine/past_run.cpp
   src/engine/rank_queue.cpp
   src/engine/run.cpp
+  src/engine/turns.cpp
   src/engine/world.cpp
   src/format.cpp
   src/memory.cpp

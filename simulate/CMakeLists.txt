@@ -21,6 +21,7 @@ twinrank_library(simulate
   src/cost/usage.cpp
   src/cpu_executor.cpp
   src/estimate.cpp
+  src/hosted.cpp
   src/kernels/attention_backward.cpp
   src/kernels/attention_forward.cpp
   src/kernels/block_pool.cpp

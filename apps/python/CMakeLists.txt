@@ -3,8 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/computing.cpp native/module.cpp
-                    native/storage.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/computing.cpp native/hosting.cpp
+                    native/module.cpp native/storage.cpp)
 target_link_libraries(_native PRIVATE twinrank_reports twinrank::simulate twinrank::cuda)
 # With a RUNPATH, it would load the system's libstdc++ in place of a conda environment's newer one,
 # and torch could not be imported after it.

@@ -64,6 +64,8 @@ Array Array::from_floats(const TensorType& type, std::span<const float> values) 
       return converted(type, values, [](float x) { return double{x}; });
     case DType::int32:
     case DType::int64:
+    case DType::int8:
+    case DType::uint8:
       break;
   }
   refuse("{} does not hold floating values; use from_integers", type);
@@ -92,6 +94,10 @@ double Array::number_at(std::int64_t index) const {
       return portable::from_float16(load<std::uint16_t>(*this, index));
     case DType::float64:
       return load<double>(*this, index);
+    case DType::int8:
+      return load<std::int8_t>(*this, index);
+    case DType::uint8:
+      return load<std::uint8_t>(*this, index);
     case DType::int32:
     case DType::int64:
       break;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "twinrank/core/internal/format.h"
+
 namespace twinrank::data::hdf5 {
 namespace {
 
@@ -66,6 +68,9 @@ Handle element_type(DType dtype) {
       return Handle(H5Tcopy(H5T_NATIVE_DOUBLE));
     case DType::int32:
       return Handle(H5Tcopy(H5T_NATIVE_INT32));
+    case DType::int8:
+    case DType::uint8:
+      internal::refuse("a fixture cannot hold {}; convert it to int32", dtype);
     case DType::int64:
       break;
   }

@@ -23,7 +23,11 @@ namespace nb = nanobind;
 void bind_storage(nb::module_& module);
 /// Generating, running, validating and estimating.
 void bind_computing(nb::module_& module);
+/// Ranks that are Python's threads.
+void bind_hosting(nb::module_& module);
 
+/// Any type, even one that no fixture holds.
+DType dtype_named(std::string_view name);
 Parameters parameters_of(const Named<ParameterValue>& values);
 
 }  // namespace twinrank::apps

@@ -32,6 +32,14 @@ void bind_catalogue(nb::module_& module) {
 
 }  // namespace
 
+DType dtype_named(std::string_view name) {
+  if (const std::optional<DType> stored = parse_dtype(name)) return *stored;
+  for (const DType dtype : {DType::int8, DType::uint8}) {
+    if (name == to_string(dtype)) return dtype;
+  }
+  internal::refuse("there is no type {}", internal::in_quotes(name));
+}
+
 Parameters parameters_of(const Named<ParameterValue>& values) {
   Parameters parameters;
   for (const auto& [name, value] : values) parameters.set(name, value);
@@ -48,4 +56,5 @@ NB_MODULE(_native, module) {
   twinrank::apps::bind_catalogue(module);
   twinrank::apps::bind_storage(module);
   twinrank::apps::bind_computing(module);
+  twinrank::apps::bind_hosting(module);
 }

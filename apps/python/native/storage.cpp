@@ -9,22 +9,15 @@
 namespace twinrank::apps {
 namespace {
 
-template <typename Byte>
-using Bytes = nb::ndarray<Byte, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-
-void require_size(const TensorType& type, std::size_t size_bytes) {
-  if (std::cmp_not_equal(type.size_bytes(), size_bytes)) {
-    internal::refuse("{} has {} bytes, not {}", type, type.size_bytes(), size_bytes);
-  }
-}
+using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 /// It copies, since an Array never changes and a NumPy array may.
 Array array_of(std::string_view dtype_name, const std::vector<std::int64_t>& shape,
-               const Bytes<const std::uint8_t>& bytes) {
-  const std::optional<DType> dtype = parse_dtype(dtype_name);
-  if (!dtype) internal::refuse("there is no type {}", internal::in_quotes(dtype_name));
-  const TensorType type{*dtype, Shape(shape)};
-  require_size(type, bytes.size());
+               const Bytes& bytes) {
+  const TensorType type{dtype_named(dtype_name), Shape(shape)};
+  if (std::cmp_not_equal(type.size_bytes(), bytes.size())) {
+    internal::refuse("{} has {} bytes, not {}", type, type.size_bytes(), bytes.size());
+  }
   return Array::build(type, [&](std::span<std::byte> storage) {
     std::ranges::copy(std::as_bytes(std::span(bytes.data(), bytes.size())), storage.begin());
   });
@@ -38,9 +31,9 @@ void bind_array(nb::module_& module) {
                    [](const Array& self) {
                      return std::vector(self.shape().sizes().begin(), self.shape().sizes().end());
                    })
-      .def("copy_to", [](const Array& self, const Bytes<std::uint8_t>& bytes) {
-        require_size(self.type(), bytes.size());
-        std::ranges::copy(self.bytes(), reinterpret_cast<std::byte*>(bytes.data()));
+      .def_prop_ro("data", [](const Array& self) {
+        return nb::ndarray<nb::numpy, const std::uint8_t>(self.bytes().data(),
+                                                          {self.bytes().size()});
       });
 }
 

@@ -87,7 +87,7 @@ def to_native(tensor: Tensor) -> _native.Array:
 def from_native(native: _native.Array, as_torch: bool) -> Tensor:
     is_bfloat16 = native.dtype == "bfloat16"
     array = np.empty(native.shape, BFLOAT16 if is_bfloat16 else native.dtype)
-    native.copy_to(_bytes_of(array))
+    _bytes_of(array)[:] = native.data
     if not as_torch:
         return array
     torch = import_torch("making tensors")

@@ -9,6 +9,7 @@ namespace twinrank::internal {
 Call::Call(const char* name, RankQueue* queue, int stream, Site site)
     : queue_(queue), step_{.name = name, .site = site} {
   if (queue_ == nullptr) fail("its first operand holds no tensor of this run; was it moved from?");
+  if (queue_->name_of_calls() != nullptr) step_.name = queue_->name_of_calls();
   queue_->wait_for_room();
   step_.rank = queue_->rank();
   step_.end = queue_->next_step(stream);
@@ -122,6 +123,10 @@ void Call::submit(op::Operation&& operation) {
 }
 
 void Call::wait_for_compute() { queue_->wait_for_compute(); }
+
+Milestone Call::last_step(const Group& group) {
+  return {group.stream_, group.queue_->next_step(group.stream_).steps - 1};
+}
 
 Tensor Call::view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes) {
   const Value& value = *x.value_;

@@ -11,19 +11,23 @@ namespace twinrank::internal {
 namespace {
 
 std::string reduction_text(Reduction reduction, const Operand& x) {
-  constexpr std::array<std::string_view, 4> kNames = {"sum", "mean", "max", "min"};
+  constexpr std::array<std::string_view, 5> kNames = {"sum", "mean", "max", "min", "product"};
   return fmt::format("({}) of {}", kNames.at(static_cast<std::size_t>(reduction)), x.type());
 }
 
 std::string terms(const op::AllGather& op) { return fmt::format("of {}", op.x.type()); }
-std::string terms(const op::AllReduce& op) { return reduction_text(op.reduction, op.x); }
 std::string terms(const op::ReduceScatter& op) { return reduction_text(op.reduction, op.x); }
+
+std::string terms(const op::AllReduce& op) {
+  return reduction_text(op.reduction, op.x) + (op.root ? fmt::format(" to root {}", *op.root) : "");
+}
 
 std::string terms(const op::Broadcast& op) {
   return fmt::format("of {} from root {}", op.x.type(), op.root);
 }
 
 std::string terms(const op::AllToAll& op) {
+  if (op.x.shape().axes() == 1) return fmt::format("of {} elements", op.x.dtype());
   return fmt::format("of {}{} rows", op.x.dtype(), op.x.shape().without_leading());
 }
 

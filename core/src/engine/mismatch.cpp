@@ -9,7 +9,7 @@ namespace {
 bool agree(const op::AllGather& a, const op::AllGather& b) { return a.x.type() == b.x.type(); }
 
 bool agree(const op::AllReduce& a, const op::AllReduce& b) {
-  return a.x.type() == b.x.type() && a.reduction == b.reduction;
+  return a.x.type() == b.x.type() && a.reduction == b.reduction && a.root == b.root;
 }
 
 bool agree(const op::ReduceScatter& a, const op::ReduceScatter& b) {
@@ -48,13 +48,15 @@ bool all_agree(const Meeting& meeting) {
 }
 
 void check_row_counts(const Meeting& meeting) {
+  const char* unit =
+      member_op<op::AllToAll>(meeting, 0).x.shape().axes() == 1 ? "elements" : "rows";
   for (std::int64_t from = 0; from < std::ssize(meeting); ++from) {
     const std::vector<std::int64_t>& sent = member_op<op::AllToAll>(meeting, from).send_rows;
     for (std::int64_t to = 0; to < std::ssize(meeting); ++to) {
       const std::int64_t expected = member_op<op::AllToAll>(meeting, to).receive_rows[from];
       if (sent[to] != expected) {
-        report_pair(*meeting[from], fmt::format("{} rows", sent[to]), *meeting[to],
-                    fmt::format("{} rows", expected));
+        report_pair(*meeting[from], fmt::format("{} {}", sent[to], unit), *meeting[to],
+                    fmt::format("{} {}", expected, unit));
       }
     }
   }

@@ -65,6 +65,9 @@ class RankQueue {
   void wait_for_compute();
   void note_question(Axis axis) { host_->note_question(axis); }
   void mark_returned() { state_ = State::returned; }
+  /// Steps and faults then bear this name, in place of that of the function that queues them.
+  void name_calls(const char* name) { name_of_calls_ = name; }
+  const char* name_of_calls() const { return name_of_calls_; }
 
   // For the world.
 
@@ -84,6 +87,7 @@ class RankQueue {
   int rank_;
   State state_ = State::runnable;
   std::int64_t submitted_ = 0;
+  const char* name_of_calls_ = nullptr;
   std::vector<Stream> streams_{2};
   std::shared_ptr<Ledger> ledger_;
 };

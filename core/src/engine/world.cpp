@@ -58,6 +58,14 @@ void World::run(Driver& driver) {
   if (!std::ranges::all_of(queues_, &RankQueue::is_done)) report_deadlock(*this);
 }
 
+void World::accept(Step&& step, Stream& stream) {
+  if (observer_) observer_(step);
+  stream.pending.push_back(std::move(step));
+}
+
+// More than memory could hold, with room to double.
+void World::never_hold_back() { lookahead_steps_ = std::int64_t{1} << 48; }
+
 void World::activate(int rank) {
   if (is_active_[rank]) return;
   is_active_[rank] = true;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -41,7 +42,12 @@ class World final : public RankHost {
   std::int64_t lookahead_steps() const override { return lookahead_steps_; }
   bool wants_results() const override { return executor_->wants_results(); }
   void suspend(int rank) override { driver_->suspend(rank); }
-  void accept(Step&& step, Stream& stream) override { stream.pending.push_back(std::move(step)); }
+  void accept(Step&& step, Stream& stream) override;
+
+  /// Ranks then give way only to read, however many steps they have queued.
+  void never_hold_back();
+  /// Shows it each step as it is queued.
+  void observe(std::function<void(const Step&)> observer) { observer_ = std::move(observer); }
 
  private:
   void activate(int rank);
@@ -58,6 +64,7 @@ class World final : public RankHost {
 
   Executor* executor_;
   Driver* driver_ = nullptr;
+  std::function<void(const Step&)> observer_;
   std::optional<Random> shuffler_;
   std::int64_t lookahead_steps_;
   std::vector<std::unique_ptr<RankQueue>> queues_;

@@ -3,37 +3,18 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/call.h"
 #include "engine/communicator.h"
 #include "engine/rank_queue.h"
+#include "ops/collective.h"
 
 namespace twinrank {
 namespace {
 
 using internal::Call;
 
-void require_index(const Call& call, std::string_view role, int index, const Group& group) {
-  call.require(
-      index >= 0 && index < group.size(),
-      "{} {} is outside a group of {}; give an index in the group, not a rank of the world", role,
-      index, group.size());
-}
-
 void require_reducible(const Call& call, const Tensor& x, Reduction reduction) {
   call.require_given("x", x);
   if (!is_integer(x.dtype()) || reduction == Reduction::mean) call.require_float("x", x);
-}
-
-/// In a group of one, every collective is a view of its input.
-template <typename Op>
-Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
-                         const Shape& shape) {
-  op.x = call.use(x);
-  if (group.size() == 1) return Call::view(x, shape, 0);
-  Tensor out = call.allocate({x.dtype(), shape});
-  op.out = call.use(out);
-  call.submit(op::Collective(std::move(op)));
-  return out;
 }
 
 /// Replaces each tensor with the one that arrives.
@@ -112,10 +93,8 @@ Tensor Group::all_reduce(const Tensor& x, Reduction reduction, Site site) const 
 Tensor Group::reduce_scatter(const Tensor& x, Reduction reduction, Site site) const {
   Call call("reduce_scatter", *this, site);
   require_reducible(call, x, reduction);
-  call.require(x.shape().axes() > 0 && x.dim(0) == size(),
-               "x is {}, but its first axis must have the group's size, {}", x.type(), size());
   return submit_collective(call, *this, op::ReduceScatter{reduction}, x,
-                           x.shape().without_leading());
+                           scattered_shape(call, x, *this));
 }
 
 Tensor Group::broadcast(const Tensor& x, int root, Site site) const {

@@ -159,7 +159,7 @@ TEST(Reductions, EqualTheirTwin) {
     SCOPED_TRACE(name);
     for (const DType dtype : kFloatTypes) {
       for (const Reduction reduction :
-           {Reduction::sum, Reduction::mean, Reduction::max, Reduction::min}) {
+           {Reduction::sum, Reduction::mean, Reduction::max, Reduction::min, Reduction::product}) {
         for (const Shape& shape : {Shape{2, 0}, Shape{3, 5}, Shape{7, 1099}}) {
           expect_reduces({dtype, shape}, reduction, *backend);
         }

@@ -119,8 +119,8 @@ TEST(Mismatch, RanksWithNoIdsSendAnotherType) {
     });
   };
   EXPECT_THAT(send_lengths(DType::int32),
-              throws_saying<Fault>("ranks 0, 2: all_to_all of int64[] rows at faults_test.cpp:",
-                                   "ranks 1, 3: all_to_all of int32[] rows at faults_test.cpp:"));
+              throws_saying<Fault>("ranks 0, 2: all_to_all of int64 elements at faults_test.cpp:",
+                                   "ranks 1, 3: all_to_all of int32 elements at faults_test.cpp:"));
   EXPECT_NO_THROW(send_lengths(DType::int64)());
 }
 
@@ -178,7 +178,8 @@ TEST(Mismatch, KindsRootsAndReductions) {
               throws_saying<Fault>("(sum)", "(max)"));
   EXPECT_THAT(
       with([](const Group& g, const Tensor& x) { g.all_to_all(x, {1, 1}, {1 + g.index(), 1}); }),
-      throws_saying<Fault>("rank 0: sends 1 rows to rank 1", "rank 1: expects 2 rows from rank 0"));
+      throws_saying<Fault>("rank 0: sends 1 elements to rank 1",
+                           "rank 1: expects 2 elements from rank 0"));
   EXPECT_THAT(with([](const Group& g, const Tensor& x) {
                 g.exchange({{1 - g.index(), x}}, {{1 - g.index(), vector_of(2 + g.index())}});
               }),

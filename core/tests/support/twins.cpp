@@ -73,7 +73,9 @@ Array reduce(const std::vector<Array>& members, Reduction reduction) {
   return elementwise(members.front().type(), [&](auto at) {
     float total = at(members.front());
     for (const Array& member : std::span(members).subspan(1)) {
-      if (reduction == Reduction::max) {
+      if (reduction == Reduction::product) {
+        total *= at(member);
+      } else if (reduction == Reduction::max) {
         total = portable::max(total, at(member));
       } else {
         total = reduction == Reduction::min ? portable::min(total, at(member)) : total + at(member);

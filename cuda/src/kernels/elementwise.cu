@@ -7,10 +7,11 @@ namespace {
 
 TWINRANK_DEVICE float fold_two(Fold fold, float a, float b) {
   if (fold == Fold::max) return portable::max(a, b);
+  if (fold == Fold::product) return a * b;
   return fold == Fold::min ? portable::min(a, b) : a + b;
 }
 
-/// Sums wrap round.
+/// Sums and products wrap round.
 template <typename Integer>
 void reduce_integers(Queue& queue, Extent extent, const Integer* parts, Fold fold, Integer* out) {
   using Unsigned = std::make_unsigned_t<Integer>;
@@ -20,6 +21,8 @@ void reduce_integers(Queue& queue, Extent extent, const Integer* parts, Fold fol
       const Integer next = parts[(row * extent.columns) + i];
       if (fold == Fold::sum) {
         total = static_cast<Integer>(static_cast<Unsigned>(total) + static_cast<Unsigned>(next));
+      } else if (fold == Fold::product) {
+        total = static_cast<Integer>(static_cast<Unsigned>(total) * static_cast<Unsigned>(next));
       } else if ((next > total) == (fold == Fold::max)) {
         total = next;
       }

@@ -81,7 +81,7 @@ void swiglu(Queue& queue, Index count, Typed gate, Typed up, Typed out);
 void swiglu_backward(Queue& queue, Index count, Typed grad_out, Typed gate, Typed up,
                      Typed grad_gate, Typed grad_up);
 
-enum class Fold : std::uint8_t { sum, mean, max, min };
+enum class Fold : std::uint8_t { sum, mean, max, min, product };
 
 /// Folds the rows of `parts` in ascending order. They may hold integers.
 void reduce(Queue& queue, Extent extent, Typed parts, Fold fold, void* out);

@@ -21,6 +21,8 @@ kernels::Fold fold_for(Reduction reduction) {
       return kernels::Fold::mean;
     case Reduction::max:
       return kernels::Fold::max;
+    case Reduction::product:
+      return kernels::Fold::product;
     case Reduction::min:
       break;
   }

@@ -1,6 +1,8 @@
 // A result that every member gets is computed once, and shared.
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <numeric>
 #include <type_traits>
 #include <vector>
@@ -24,34 +26,49 @@ void share_with_all(const Meeting& meeting, const internal::Storage& result) {
 void fold_floats(const Cpu& cpu, Reduction reduction, std::span<float> total, const float* next) {
   if (reduction == Reduction::sum || reduction == Reduction::mean) {
     cpu.simd.add(total, next);
+  } else if (reduction == Reduction::product) {
+    std::ranges::transform(total, std::span(next, total.size()), total.begin(), std::multiplies());
   } else {
     std::ranges::transform(total, std::span(next, total.size()), total.begin(),
                            reduction == Reduction::max ? portable::max : portable::min);
   }
 }
 
-/// Sums wrap round, as they do on a GPU.
-template <typename Integer>
-Integer fold_integer(Reduction reduction, Integer a, Integer b) {
-  using Unsigned = std::make_unsigned_t<Integer>;
+/// Sums and products wrap round, as they do on a GPU.
+template <std::integral Integer>
+Integer fold(Reduction reduction, Integer a, Integer b) {
   if (reduction == Reduction::max) return std::max(a, b);
   if (reduction == Reduction::min) return std::min(a, b);
-  return static_cast<Integer>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
+  const auto wide = [](Integer x) {
+    return std::uint64_t{static_cast<std::make_unsigned_t<Integer>>(x)};
+  };
+  return static_cast<Integer>(reduction == Reduction::product ? wide(a) * wide(b)
+                                                              : wide(a) + wide(b));
 }
 
-template <typename Integer, typename Op>
-void reduce_integers(const Meeting& meeting, std::int64_t offset, const Op& target) {
+double fold(Reduction reduction, double a, double b) {
+  if (reduction == Reduction::max) return std::isnan(b) ? b : std::max(a, b);
+  if (reduction == Reduction::min) return std::isnan(b) ? b : std::min(a, b);
+  return reduction == Reduction::product ? a * b : a + b;
+}
+
+/// For the types that do not pass through float32.
+template <typename Element, typename Op>
+void reduce_as(const Meeting& meeting, std::int64_t offset, const Op& target) {
   const auto part = [&](std::int64_t i) {
-    return member_op<Op>(meeting, i).x.template data_as<Integer>() + offset;
+    return member_op<Op>(meeting, i).x.template data_as<Element>() + offset;
   };
-  auto* total = target.out.template data_as<Integer>();
+  auto* total = target.out.template data_as<Element>();
   parallel_ranges(
       target.out.elements(), std::ssize(meeting) * 8, [&](std::int64_t first, std::int64_t end) {
         std::copy(part(0) + first, part(0) + end, total + first);
         for (std::int64_t i = 1; i < std::ssize(meeting); ++i) {
-          std::transform(
-              total + first, total + end, part(i) + first, total + first,
-              [&](Integer a, Integer b) { return fold_integer(target.reduction, a, b); });
+          std::transform(total + first, total + end, part(i) + first, total + first,
+                         [&](Element a, Element b) { return fold(target.reduction, a, b); });
+        }
+        if (target.reduction != Reduction::mean) return;
+        for (Element& sum : std::span(total + first, total + end)) {
+          sum = static_cast<Element>(sum / std::ssize(meeting));
         }
       });
 }
@@ -74,12 +91,21 @@ void reduce_floats(const Cpu& cpu, const Meeting& meeting, std::int64_t offset, 
 template <typename Op>
 void reduce(const Cpu& cpu, const Meeting& meeting, std::int64_t offset, const Op& target) {
   allocate(cpu, target.out);
-  if (target.out.dtype() == DType::int32) {
-    reduce_integers<std::int32_t>(meeting, offset, target);
-  } else if (target.out.dtype() == DType::int64) {
-    reduce_integers<std::int64_t>(meeting, offset, target);
-  } else {
-    reduce_floats(cpu, meeting, offset, target);
+  switch (target.out.dtype()) {
+    case DType::int8:
+      return reduce_as<std::int8_t>(meeting, offset, target);
+    case DType::uint8:
+      return reduce_as<std::uint8_t>(meeting, offset, target);
+    case DType::int32:
+      return reduce_as<std::int32_t>(meeting, offset, target);
+    case DType::int64:
+      return reduce_as<std::int64_t>(meeting, offset, target);
+    case DType::float64:
+      return reduce_as<double>(meeting, offset, target);
+    case DType::float32:
+    case DType::bfloat16:
+    case DType::float16:
+      return reduce_floats(cpu, meeting, offset, target);
   }
 }
 

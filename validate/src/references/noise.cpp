@@ -65,6 +65,8 @@ Roundoff Roundoff::of(DType dtype) {
       return {square(kFloat32Slack * kTypicalShare * 0x1p-24), square(kFlushed)};
     case DType::int32:
     case DType::int64:
+    case DType::int8:
+    case DType::uint8:
       break;
   }
   return {};

@@ -7,11 +7,15 @@
 namespace twinrank {
 
 /// How elements are stored. Float64 holds exact results: it can be stored and moved, but no
-/// operation computes with it.
-enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int32, int64 };
+/// operation computes with it. The 8-bit types carry PyTorch's messages: they can be moved, but no
+/// fixture holds them.
+enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int32, int64, int8, uint8 };
 
 constexpr std::int64_t element_bytes(DType dtype) {
   switch (dtype) {
+    case DType::int8:
+    case DType::uint8:
+      return 1;
     case DType::bfloat16:
     case DType::float16:
       return 2;
@@ -34,7 +38,7 @@ constexpr bool is_integer(DType dtype) { return dtype == DType::int32 || dtype =
 
 std::string_view to_string(DType dtype);
 
-/// The inverse of `to_string`.
+/// The inverse of `to_string`, for the types that a fixture holds.
 std::optional<DType> parse_dtype(std::string_view name);
 
 }  // namespace twinrank

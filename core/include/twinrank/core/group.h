@@ -13,7 +13,7 @@ struct Communicator;
 }  // namespace internal
 
 /// Floating values are reduced in float32, in ascending order of group index, and rounded once.
-enum class Reduction : std::uint8_t { sum, mean, max, min };
+enum class Reduction : std::uint8_t { sum, mean, max, min, product };
 
 struct Send {
   /// An index in the group, not a rank of the world.

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <source_location>
 #include <string_view>
 
 #include "twinrank/core/array.h"
@@ -17,7 +16,25 @@ struct Value;
 
 /// Where a description made a call. Every operation takes one as its last, defaulted, argument,
 /// so that a fault is reported at the user's own line.
-using Site = std::source_location;
+class Site {
+ public:
+  constexpr Site() = default;
+  /// The name is not copied.
+  constexpr Site(const char* file_name, std::uint32_t line) : file_name_(file_name), line_(line) {}
+
+  /// As std::source_location has it, which cannot name a line of another language.
+  static constexpr Site current(const char* file_name = __builtin_FILE(),
+                                std::uint32_t line = __builtin_LINE()) {
+    return {file_name, line};
+  }
+
+  constexpr const char* file_name() const { return file_name_; }
+  constexpr std::uint32_t line() const { return line_; }
+
+ private:
+  const char* file_name_ = "";
+  std::uint32_t line_ = 0;
+};
 
 /// An immutable value on one rank, which a queued operation may not have produced yet.
 /// Its memory counts against the rank until the last handle to it, or to a view of it, is gone.

@@ -35,7 +35,8 @@ RecordedCollective reduced(const op::AllGather& op) {
   return reduced(Collective::all_gather, op.out, 0);
 }
 RecordedCollective reduced(const op::AllReduce& op) {
-  return reduced(Collective::all_reduce, op.x, static_cast<int>(op.reduction));
+  return reduced(op.root ? Collective::reduce : Collective::all_reduce, op.x,
+                 static_cast<int>(op.reduction));
 }
 RecordedCollective reduced(const op::ReduceScatter& op) {
   return reduced(Collective::reduce_scatter, op.x, static_cast<int>(op.reduction));
@@ -105,7 +106,8 @@ void ProgramWriter::begin_program() {
   }
   recording_->programs.push_back(
       {std::vector<std::vector<Instruction>>(internal::kSharedCommunicationStream + 1)});
-  groups_.clear();
+  current_ = groups_.size();
+  groups_.emplace_back();
   if (recording_->programs.size() > 1) reserve_like(program(), recording_->programs.end()[-2]);
 }
 
@@ -134,9 +136,10 @@ std::uint32_t ProgramWriter::label_of(const Step& step) {
 }
 
 std::uint32_t ProgramWriter::group_of(const Step& step) {
-  const auto group = std::ranges::find(groups_, step.group) - groups_.begin();
-  if (group == std::ssize(groups_)) {
-    groups_.push_back(step.group);
+  std::vector<const internal::GroupIdentity*>& known = groups_[current_];
+  const auto group = std::ranges::find(known, step.group) - known.begin();
+  if (group == std::ssize(known)) {
+    known.push_back(step.group);
     program().groups.push_back({*step.group, step.index, step.end.stream});
   }
   return group;

@@ -16,10 +16,12 @@ class ProgramWriter {
 
   /// Throws ResourceError if the programs so far would fill this machine's memory.
   void begin_program();
+  /// Goes back to an earlier one, for ranks that run side by side.
+  void resume_program(std::size_t index) { current_ = index; }
   void add(const internal::Step& step, const internal::Ledger& ledger);
 
  private:
-  Program& program() const { return recording_->programs.back(); }
+  Program& program() const { return recording_->programs[current_]; }
   std::uint32_t label_of(const internal::Step& step);
   std::uint32_t group_of(const internal::Step& step);
 
@@ -31,8 +33,9 @@ class ProgramWriter {
   Recording* recording_;
   /// By name, file and line. The pointers are to literals.
   std::map<std::tuple<const char*, const char*, std::uint32_t>, std::uint32_t> labels_;
-  /// Those of the program's groups, in order.
-  std::vector<const internal::GroupIdentity*> groups_;
+  /// Those of each program's groups, in order.
+  std::vector<std::vector<const internal::GroupIdentity*>> groups_;
+  std::size_t current_ = 0;
   std::int64_t written_bytes_ = 0;
 };
 

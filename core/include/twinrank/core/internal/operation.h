@@ -194,6 +194,8 @@ struct AllGather {
 struct AllReduce {
   Reduction reduction = Reduction::sum;
   Operand x, out;
+  /// Set where only that member looks at the result, which changes nothing but the time.
+  std::optional<int> root;
 };
 
 struct ReduceScatter {
