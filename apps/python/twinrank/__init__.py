@@ -4,6 +4,9 @@ A world's tensors are a list with one dict a rank, of NumPy arrays or torch tens
 `twinrank list ALGORITHM` shows their names and the parameters.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import _native
 from ._computing import Estimate, estimate, generate, run
 from ._fixture import Fixture, read_fixture, write_fixture
@@ -31,3 +34,10 @@ __all__ = [
     "validate_fixture",
     "write_fixture",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "torch":
+            return importlib.import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

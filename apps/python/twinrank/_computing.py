@@ -65,6 +65,11 @@ class Estimate:
         return self.text
 
 
+def estimate_from_report(text: str, encoded: str) -> Estimate:
+    details = json.loads(encoded)
+    return Estimate(details["time_us"], details["peak_memory_bytes"], details, text.rstrip())
+
+
 def estimate(
     algorithm: str,
     inputs: Ranks | None = None,
@@ -87,5 +92,4 @@ def estimate(
     else:
         problem = native_problem(algorithm, inputs, [], settings)
         text, encoded = _native.estimate_values(problem, os.fspath(cluster))
-    details = json.loads(encoded)
-    return Estimate(details["time_us"], details["peak_memory_bytes"], details, text.rstrip())
+    return estimate_from_report(text, encoded)

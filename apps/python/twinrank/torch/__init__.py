@@ -1,0 +1,49 @@
+"""Run unmodified torch.distributed code on simulated ranks, in one process."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._fixture import FilePath
+from .._native import InputError
+from ._fusion import fused
+from ._job import Job, Results
+
+__all__ = ["Results", "fused", "run"]
+
+
+def _count_required_arguments(fn: Callable[..., Any]) -> int:
+    if not callable(fn):
+        raise InputError(f"fn is {fn!r:.60}; give the function that each rank is to run")
+    for count in range(3):
+        try:
+            inspect.signature(fn).bind(*range(count))
+        except TypeError:
+            continue
+        return count
+    raise InputError(
+        f"fn takes {inspect.signature(fn)}, but it can only be given the rank and the world's "
+        "size; bind the rest with functools.partial"
+    )
+
+
+def run(
+    fn: Callable[..., Any],
+    world: int,
+    *,
+    cluster: FilePath | None = None,
+    trace: FilePath | None = None,
+    seed: int = 0,
+    per_rank: Sequence[str] = (),
+) -> Results:
+    """Calls `fn()`, `fn(rank)` or `fn(rank, world)` on each rank, and gives what they return.
+
+    The default process group is ready. With a `cluster`, a preset's name or a TOML file, the
+    results have an `estimate`, and `trace` names a file for its timeline. `seed` decides the order
+    of the ranks' turns. `per_rank` names installed packages whose globals ranks must not share.
+
+    A deadlock or a mismatch raises `twinrank.Fault`. A rank's own exception is raised as it is.
+    """
+    count = _count_required_arguments(fn)
+    job = Job(world, cluster, trace, seed, per_rank)
+    return job.launch(lambda rank: fn(*(rank, job.world)[:count]), function=fn)

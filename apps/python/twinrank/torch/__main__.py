@@ -1,0 +1,106 @@
+"""`python -m twinrank.torch`, in place of torchrun."""
+
+import argparse
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from .._fixture import PRODUCER
+from .._native import Error, InputError, ResourceError
+from ._job import Job
+
+_NAME = "twinrank.torch"
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `python -m {_NAME} --help`")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog=f"python -m {_NAME}",
+        description="Run a torch.distributed script on simulated ranks, in place of torchrun.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    ranks = ("-n", "--nproc-per-node", "--nproc_per_node")
+    add(*ranks, dest="world", metavar="N", type=int, required=True, help="how many ranks")
+    add("--cluster", metavar="NAME", help="predict the time on this preset or TOML file")
+    add("--trace", metavar="F.json", help="write the predicted timeline, for Perfetto")
+    add("--seed", metavar="N", type=int, default=0, help="decides the order of the ranks' turns")
+    add(
+        "--per-rank",
+        metavar="PACKAGE",
+        action="append",
+        default=[],
+        help="an installed package whose globals the ranks must not share",
+    )
+    add("--standalone", action="store_true", help="as for torchrun; it is always so")
+    add("-m", "--module", action="store_true", help="SCRIPT is a module's name")
+    add("--version", action="version", version=PRODUCER)
+    add("script", metavar="SCRIPT", help="the Python file that each rank runs")
+    add("arguments", metavar="...", nargs=argparse.REMAINDER, help="its arguments")
+    return parser
+
+
+def _program(script: str, is_module: bool) -> Callable[[int], None]:
+    def run_module(_rank: int) -> None:
+        runpy.run_module(script, run_name="__main__", alter_sys=True)
+
+    def run_file(_rank: int) -> None:
+        runpy.run_path(script, run_name="__main__")
+
+    if is_module:
+        return run_module
+    if not Path(script).is_file():
+        raise InputError(f"{script}: there is no such file; name a Python script, or add -m")
+    sys.path[0] = str(Path(script).resolve().parent)
+    return run_file
+
+
+def _print_traceback(error: BaseException) -> None:
+    """From the script's first frame on."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_code.co_name != "<module>":
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+
+
+def _report(error: BaseException) -> int:
+    notes = getattr(error, "__notes__", [])
+    if isinstance(error, SystemExit):
+        print(f"{_NAME}: the script exited with {error.code!r}.", *notes, file=sys.stderr)
+    elif notes or not isinstance(error, Error):
+        _print_traceback(error)
+    else:
+        print(f"{_NAME}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 3 if isinstance(error, ResourceError) else 1
+    return 1
+
+
+def main(words: Sequence[str]) -> int:
+    try:
+        flags = _parser().parse_args(words)
+    except InputError as error:
+        return _report(error)
+    try:
+        job = Job(flags.world, flags.cluster, flags.trace, flags.seed, flags.per_rank)
+        sys.argv = [flags.script, *flags.arguments]
+        estimate = job.launch(_program(flags.script, flags.module)).estimate
+    except KeyboardInterrupt:
+        print(f"{_NAME}: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except (Exception, SystemExit) as error:
+        return _report(error)
+    if estimate is not None:
+        print(estimate)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

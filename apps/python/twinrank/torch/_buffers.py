@@ -1,0 +1,113 @@
+"""Tensors to the simulator's flat arrays and back, keeping every bit.
+
+Like NCCL, the simulator sees only a type and a count.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._native import Array, InputError
+from ._private import awaited, is_wrapper, unrecorded, unsupported
+
+_KNOWN = ("float32", "bfloat16", "float16", "float64", "int32", "int64", "int8", "uint8")
+#: The types that the simulator can add. Any other moves as bytes.
+_ELEMENTS = {getattr(torch, name): getattr(torch, name) for name in _KNOWN} | {
+    torch.bool: torch.uint8,
+    torch.complex64: torch.float32,
+    torch.complex128: torch.float64,
+}
+
+# Tensor.numpy() would forbid resizing the storage ever after, which FSDP does.
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+_WRITABLE = 0x200
+
+
+def can_be_added(dtype: Any) -> bool:
+    return dtype in _ELEMENTS
+
+
+def _is_flat(tensor: Any) -> bool:
+    return bool(tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
+
+
+def _bytes_of(flat: Any) -> memoryview:
+    """Valid only while the tensor lives."""
+    if flat.numel() == 0:
+        return memoryview(bytearray())
+    _require_storage(flat)
+    view: memoryview = _memory_view(flat.data_ptr(), flat.nbytes, _WRITABLE)
+    return view
+
+
+def _require_storage(tensor: Any) -> None:
+    strides = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in strides)
+    if tensor.numel() > 0 and tensor.untyped_storage().nbytes() < (last + 1) * tensor.itemsize:
+        raise InputError(
+            f"the storage of a buffer of shape {list(tensor.shape)} has been freed; "
+            "keep it until the call has been waited for"
+        )
+
+
+def _plain(tensor: Any) -> Any:
+    if type(tensor) is not torch.Tensor:
+        tensor = awaited(tensor)
+        if is_wrapper(tensor):
+            unsupported(f"sending a {type(tensor).__name__}", "pass its local tensor")
+    if not tensor.is_cpu:
+        unsupported(f"tensors on {tensor.device}", "keep them on the CPU")
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        unsupported("sparse, nested or quantised tensors", "pass dense ones")
+    return tensor
+
+
+class Buffer:
+    """Tensors of one type, end to end."""
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        self._tensors = [_plain(tensor) for tensor in tensors]
+        self.dtype = self._tensors[0].dtype
+        for tensor in self._tensors:
+            if tensor.dtype != self.dtype:
+                raise InputError(f"a list has {self.dtype} and {tensor.dtype}; use one type")
+        element = _ELEMENTS.get(self.dtype, torch.uint8)
+        self.element_name = str(element).removeprefix("torch.")
+        #: In the simulator's elements, of which a tensor's element may take several.
+        self.counts: list[int] = [tensor.nbytes // element.itemsize for tensor in self._tensors]
+        self.count = sum(self.counts)
+
+    def read(self, rows: int | None = None) -> Array:
+        """A copy, as one vector or as equal `rows`."""
+        flats = [each if _is_flat(each) else _flattened(each) for each in self._tensors]
+        data = _bytes_of(flats[0]) if len(flats) == 1 else memoryview(b"".join(map(_bytes_of, flats)))
+        shape = [self.count] if rows is None else [rows, self.count // rows]
+        return Array(self.element_name, shape, data)
+
+    def write(self, array: Array) -> None:
+        """Behind autograd's back, as a real collective writes."""
+        data, start = array.data.data, 0
+        for tensor in self._tensors:
+            part, start = data[start : start + tensor.nbytes], start + tensor.nbytes
+            if _is_flat(tensor):
+                _bytes_of(tensor)[:] = part
+            else:
+                _write_strided(tensor, part)
+
+
+def _flattened(tensor: Any) -> Any:
+    _require_storage(tensor)
+    with unrecorded():
+        return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def _write_strided(tensor: Any, data: memoryview) -> None:
+    _require_storage(tensor)
+    with unrecorded(), torch.inference_mode(tensor.is_inference()):
+        flat = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+        _bytes_of(flat)[:] = data
+        tensor.data.copy_(flat)

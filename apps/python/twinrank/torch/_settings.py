@@ -1,0 +1,125 @@
+"""State that Python keeps once a process, and that each rank needs for itself."""
+
+import builtins
+import contextlib
+import copy
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+
+class Setting(NamedTuple):
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    #: A rank's first value, from its index and the caller's value.
+    first: Callable[[int, Any], Any] = lambda _rank, callers: callers
+
+
+def attribute(owner: Any, name: str, fresh: Callable[[], Any] | None = None) -> Setting:
+    """It starts as `fresh()`, or else as the caller's."""
+    return Setting(
+        lambda: getattr(owner, name),
+        lambda value: setattr(owner, name, value),
+        lambda _rank, callers: callers if fresh is None else fresh(),
+    )
+
+
+@contextlib.contextmanager
+def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+@contextlib.contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, value in variables.items():
+            stack.callback(_set_variable, name, os.environ.get(name))
+            os.environ[name] = value
+        yield
+
+
+def _rank_variable(name: str) -> Setting:
+    return Setting(
+        lambda: os.environ.get(name),
+        lambda value: _set_variable(name, value),
+        lambda rank, _: str(rank),
+    )
+
+
+def _generators() -> list[Setting]:
+    """They differ by rank, as processes' do, so that a missing seed shows. Runs still repeat."""
+    return [
+        Setting(
+            torch.default_generator.get_state,
+            torch.default_generator.set_state,
+            lambda rank, _: torch.Generator().manual_seed(rank).get_state(),
+        ),
+        Setting(random.getstate, random.setstate, lambda rank, _: random.Random(rank).getstate()),
+        Setting(
+            lambda: np.random.get_state(legacy=False),
+            np.random.set_state,
+            lambda rank, _: np.random.RandomState(rank).get_state(legacy=False),
+        ),
+    ]
+
+
+def process_settings() -> list[Setting]:
+    return [
+        *_generators(),
+        *map(_rank_variable, ("RANK", "LOCAL_RANK")),
+        Setting(torch.get_default_dtype, torch.set_default_dtype),
+        # Scripts often silence every rank but the first.
+        *(attribute(sys, name) for name in ("stdout", "stderr", "excepthook")),
+        attribute(builtins, "print"),
+        attribute(sys, "argv")._replace(first=lambda _rank, callers: copy.copy(callers)),
+    ]
+
+
+class Switch:
+    """Keeps one rank's values in force at a time. Only that rank's thread is running."""
+
+    def __init__(self, settings: Sequence[Setting]) -> None:
+        self._settings = settings
+        self._callers = [setting.read() for setting in settings]
+        self._saved: dict[int, list[Any]] = {}
+        self._holder: int | None = None
+
+    def hand_to(self, rank: int) -> None:
+        if rank == self._holder:
+            return
+        if self._holder is not None:
+            self._saved[self._holder] = [setting.read() for setting in self._settings]
+        self._holder = rank
+        self._write(self._saved.pop(rank, None) or self._first_values(rank))
+
+    def hand_back(self) -> None:
+        # Reading may take a rank's things away, as it does its modules.
+        for setting in self._settings:
+            setting.read()
+        self._write(self._callers)
+        self._saved.clear()
+
+    def _first_values(self, rank: int) -> list[Any]:
+        pairs = zip(self._settings, self._callers, strict=True)
+        return [setting.first(rank, callers) for setting, callers in pairs]
+
+    def _write(self, values: Sequence[Any]) -> None:
+        for setting, value in zip(self._settings, values, strict=True):
+            setting.write(value)

@@ -1,0 +1,158 @@
+"""One run: sets up what torchrun would, runs the ranks, and puts everything back."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._computing import Estimate, estimate_from_report
+from .._native import HostedRank, HostedRun, InputError, Stopped
+from . import _private
+from ._compute import Recorder
+from ._fusion import pricing
+from ._group import SimulatedGroup
+from ._job import Job, Results
+from ._modules import module_settings
+from ._rank import Rank
+from ._settings import Switch, environment, patched, process_settings
+from ._threads import Threads
+
+#: A run changes torch for the whole process.
+_only_run = threading.Lock()
+
+
+class _Host:
+    def __init__(self, index: int, world_size: int, rank: Rank) -> None:
+        self.index, self.world_size, self.rank = index, world_size, rank
+        self.thread = threading.get_ident()
+        #: Whether the default group is one that was made for it, and that it may make again.
+        self.has_given_group = False
+
+    def make_group(self, members: Sequence[int], name: str, description: str) -> SimulatedGroup:
+        self.rank.begin_call("new_group")
+        return SimulatedGroup(self.rank, members.index(self.index), members, name, description)
+
+
+def _launcher_variables(world_size: int) -> dict[str, str]:
+    return {
+        "WORLD_SIZE": str(world_size),
+        "LOCAL_WORLD_SIZE": str(world_size),
+        "GROUP_RANK": "0",
+        "MASTER_ADDR": os.environ.get("MASTER_ADDR", "localhost"),
+        "MASTER_PORT": os.environ.get("MASTER_PORT", "29500"),
+    }
+
+
+def _note_rank(error: BaseException, index: int, world_size: int) -> None:
+    """As add_note does, which Python 3.10 lacks."""
+    notes = vars(error).setdefault("__notes__", [])
+    notes.append(f"Raised on rank {index} of {world_size}.")
+
+
+class World:
+    def __init__(self, job: Job, native: HostedRun, function: Callable[..., Any] | None) -> None:
+        self._job, self._native, self._function = job, native, function
+        self._results = Results([None] * job.world)
+        self._recorders: list[Recorder] = []
+        self._running: _Host | None = None
+        self._init_process_group = dist.init_process_group
+
+    def run(self, program: Callable[[int], Any]) -> Results:
+        with self._in_force() as switch:
+
+            def body(index: int, native: HostedRank) -> None:
+                self._run_rank(index, native, switch, program)
+
+            threads = Threads(self._native, self._job.world, body)
+            threads.run(lambda: self._running.thread if self._running else None)
+        if self._job.cluster is not None:
+            self._results.estimate = self._estimate()
+        return self._results
+
+    @contextlib.contextmanager
+    def _in_force(self) -> Iterator[Switch]:
+        if not _only_run.acquire(blocking=False):
+            raise InputError("another simulated run is under way in this process; let it end first")
+        with contextlib.ExitStack() as stack:
+            stack.callback(_only_run.release)
+            stack.enter_context(_private.redirected(self._current))
+            stack.enter_context(patched(dist, "init_process_group", self._initialise))
+            stack.enter_context(environment(_launcher_variables(self._job.world)))
+            # As torchrun does. Otherwise each rank would start a pool of its own.
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+            aliases = {id(self._init_process_group): dist.init_process_group}
+            modules = module_settings(self._function, self._job.per_rank, aliases)
+            switch = Switch([*process_settings(), *_private.settings(), *modules])
+            stack.callback(switch.hand_back)
+            yield switch
+
+    def _current(self) -> _Host:
+        if self._running is None:
+            raise InputError("a simulated run is under way in this process; let it end first")
+        return self._running
+
+    def _initialise(self, *args: Any, **kwargs: Any) -> None:
+        """A function written for mp.spawn sets up the group that it has already been given."""
+        host = self._running
+        if host is not None and host.has_given_group:
+            host.has_given_group = False
+            if dist.is_initialized():
+                dist.destroy_process_group()
+        self._init_process_group(*args, **kwargs)
+
+    def _run_rank(
+        self, index: int, native: HostedRank, switch: Switch, program: Callable[[int], Any]
+    ) -> None:
+        def take_turn() -> None:
+            switch.hand_to(index)
+            self._running = host
+
+        recorder = None if self._job.cluster is None else Recorder(native)
+        host = _Host(index, self._job.world, Rank(native, recorder, take_turn))
+        try:
+            take_turn()
+            self._results[index] = self._run_program(host, recorder, program)
+        except BaseException as error:
+            if host.rank.was_stopped or isinstance(error, Stopped):
+                raise Stopped from None
+            _note_rank(error, index, self._job.world)
+            raise
+        finally:
+            self._running = None
+            host.rank.end()
+            if dist.is_initialized():
+                dist.destroy_process_group()
+
+    def _run_program(
+        self, host: _Host, recorder: Recorder | None, program: Callable[[int], Any]
+    ) -> Any:
+        if self._function is not None:
+            self._init_process_group("gloo")
+            host.has_given_group = True
+        if recorder is not None:
+            self._recorders.append(recorder)
+            pricing.open_region = recorder.region
+        result = None
+        try:
+            with recorder or contextlib.nullcontext():
+                result = program(host.index)
+        except SystemExit as request:
+            if request.code not in (None, 0):
+                raise
+        host.rank.finish_calls()
+        return _private.awaited(result)
+
+    def _estimate(self) -> Estimate:
+        peak_bytes = max(recorder.memory.peak_bytes for recorder in self._recorders)
+        unfused = max(recorder.unfused_operations for recorder in self._recorders)
+        warning = (
+            f"it priced unfused code: each of up to {unfused:,} operations a rank is a kernel of its "
+            "own. Mark what production fuses with twinrank.torch.fused()"
+        )
+        warnings = [warning] if unfused else []
+        return estimate_from_report(*self._native.predict(peak_bytes, warnings, self._job.trace))
