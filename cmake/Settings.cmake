@@ -45,6 +45,10 @@ if(TWINRANK_SANITIZERS)
   add_host_options(-fsanitize=${TWINRANK_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TWINRANK_SANITIZERS})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # Instrumented code draws false alarms, as in GCC's own AVX-512 header.
+    add_host_options(-Wno-maybe-uninitialized)
+  endif()
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -20,6 +20,8 @@ def _count_required_arguments(fn: Callable[..., Any]) -> int:
             inspect.signature(fn).bind(*range(count))
         except TypeError:
             continue
+        except ValueError:  # A built-in function, which has no signature.
+            pass
         return count
     raise InputError(
         f"fn takes {inspect.signature(fn)}, but it can only be given the rank and the world's "

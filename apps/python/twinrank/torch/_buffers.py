@@ -57,7 +57,7 @@ def _require_storage(tensor: Any) -> None:
 def _plain(tensor: Any) -> Any:
     if type(tensor) is not torch.Tensor:
         tensor = awaited(tensor)
-        if is_wrapper(tensor):
+        if is_wrapper(type(tensor)):
             unsupported(f"sending a {type(tensor).__name__}", "pass its local tensor")
     if not tensor.is_cpu:
         unsupported(f"tensors on {tensor.device}", "keep them on the CPU")

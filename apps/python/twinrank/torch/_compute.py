@@ -11,6 +11,7 @@ import torch
 
 from .._native import HostedRank
 from ._private import DispatchMode, qualified_name
+from ._sites import find_site
 
 _PRICED_TYPES = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 #: The position of the left operand. The right one follows it.
@@ -181,7 +182,7 @@ class Recorder(DispatchMode):
             self._kernel.add(flops, inputs, outputs)
             return
         self.unfused_operations += 1
-        self._native.locate(name, "", 0)
+        self.name_next_step(name)
         dtype = _type_name((inputs or outputs)[0])
         if flops > 0 and name in _PRODUCTS:
             self._native.note_products(dtype, *_product_sizes(name, args))
@@ -190,6 +191,10 @@ class Recorder(DispatchMode):
             self._native.note_attention(dtype, q.shape, k.shape, is_causal, is_backward)
         else:
             self._native.note_kernel(dtype, flops, _traffic_bytes(name, inputs, outputs))
+
+    def name_next_step(self, name: str) -> None:
+        _, file, line = find_site(name)
+        self._native.locate(name, file, line)
 
     @contextmanager
     def region(self) -> Iterator[None]:
@@ -206,5 +211,5 @@ class Recorder(DispatchMode):
         kernel, self._kernel = self._kernel, None
         if kernel is not None:
             self.memory.mark_peak()
-            self._native.locate("fused", "", 0)
+            self.name_next_step("fused region")
             self._native.note_kernel(kernel.dtype, kernel.flops, kernel.traffic_bytes())

@@ -7,12 +7,24 @@ from typing import Any
 from .. import _native
 from .._computing import Estimate
 from .._fixture import FilePath
-from .._native import InputError
+from .._native import InputError, ResourceError
 from .._parameters import whole_number
 from .._tensors import import_torch
 
 #: Each rank is a thread, and has a table of every other.
 MOST_RANKS = 8192
+TESTED_TORCH = "2.13"
+
+
+def _require_tested_torch() -> None:
+    torch = import_torch("running torch.distributed code")
+    if torch.__version__.split(".")[:2] != TESTED_TORCH.split("."):
+        raise ResourceError(
+            f"simulated ranks use private parts of torch, and are tested only with {TESTED_TORCH}, "
+            f"but this is {torch.__version__}; install torch {TESTED_TORCH}"
+        )
+    if not torch.distributed.is_available():
+        raise ResourceError("this torch was built without torch.distributed; install one with it")
 
 
 class Results(list[Any]):
@@ -47,7 +59,7 @@ class Job:
     ) -> Results:
         """`function` is the user's, if `program` calls one. A script sets up its own group."""
         native = _native.HostedRun(self.world, self.seed, self.cluster)
-        import_torch("running torch.distributed code")
+        _require_tested_torch()
         from ._world import World
 
         return World(self, native, function).run(program)

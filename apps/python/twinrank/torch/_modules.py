@@ -29,8 +29,12 @@ _INSTALLED = tuple(
 _NEVER_THE_USERS = frozenset({"torch", "twinrank", "numpy", *sys.stdlib_module_names})
 
 
+def _package(module_name: str | None) -> str:
+    return (module_name or "").partition(".")[0]
+
+
 def _is_users(name: str, module: Any, per_rank: frozenset[str]) -> bool:
-    package = name.partition(".")[0]
+    package = _package(name)
     namespace = inspect.getattr_static(module, "__dict__", None) and vars(module)
     if not namespace or package in _NEVER_THE_USERS:
         return False
@@ -108,7 +112,7 @@ class _Globals:
         modules = list(sys.modules.items())
         spaces = [vars(module) for name, module in modules if _is_users(name, module, per_rank)]
         plain = _plain_function(function)
-        if isinstance(plain, FunctionType):
+        if isinstance(plain, FunctionType) and _package(plain.__module__) not in _NEVER_THE_USERS:
             spaces.append(plain.__globals__)
         self._namespaces = {id(space): space for space in spaces}
         self._used = _names_used_by(function, self._namespaces) if function else set()
@@ -119,7 +123,9 @@ class _Globals:
     def write(self, values: list[Namespace]) -> None:
         for space, value in zip(self._namespaces.values(), values, strict=True):
             for name in space.keys() - value.keys():
-                del space[name]
+                # torch.compile keeps its products there, for all ranks.
+                if not name.startswith("__"):
+                    del space[name]
             space.update(value)
 
     def first(self, _rank: int, callers: list[Namespace]) -> list[Namespace]:
@@ -131,7 +137,8 @@ class _Globals:
         ]
 
     def _own_copy(self, name: str, value: Any, copies: dict[int, Any]) -> Any:
-        if isinstance(value, list | dict | set) and not name.startswith("__"):
+        # Not isinstance, which would wake a lazy proxy.
+        if issubclass(type(value), list | dict | set) and not name.startswith("__"):
             if id(value) not in copies:
                 copies[id(value)] = copy.copy(value)
             return copies[id(value)]

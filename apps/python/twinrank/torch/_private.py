@@ -1,4 +1,7 @@
-"""Every private name of torch that this package uses. To support another version, check each."""
+"""Every private name of torch that this package uses.
+
+Check each of them before changing TESTED_TORCH.
+"""
 
 import contextlib
 import itertools
@@ -9,19 +12,9 @@ from typing import Any, NoReturn, Protocol
 import torch
 import torch.distributed as dist
 
-from .._native import InputError, ResourceError
+from .._native import InputError
 from ._job import MOST_RANKS
 from ._settings import Setting, attribute, patched
-
-TESTED_VERSION = "2.13"
-
-if torch.__version__.split(".")[:2] != TESTED_VERSION.split("."):
-    raise ResourceError(
-        f"twinrank.torch uses private parts of torch, and is tested only with {TESTED_VERSION}, "
-        f"but this is {torch.__version__}; install torch {TESTED_VERSION}"
-    )
-if not dist.is_available():
-    raise ResourceError("this torch was built without torch.distributed; install one that has it")
 
 _c10d = dist.distributed_c10d
 _dispatch = torch.utils._python_dispatch
@@ -56,7 +49,7 @@ class DispatchMode(_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defin
         # A wrapper such as DTensor goes first, and comes back here with its local tensors.
         if any(issubclass(kind, torch._subclasses.FakeTensor) for kind in types) or _is_faking():
             return func(*args, **(kwargs or {}))
-        if any(kind is not torch.Tensor for kind in types):
+        if any(map(is_wrapper, types)):
             return NotImplemented
         return self.observe(func, args, kwargs or {})
 
@@ -64,6 +57,14 @@ class DispatchMode(_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defin
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise the first operation imports the compiler, which takes seconds."""
         return False
+
+
+# Under torch.compile, the mode's own frames must not be compiled.
+_frames = torch._C._dynamo.eval_frame
+_frames.set_code_exec_strategy(
+    DispatchMode.__torch_dispatch__.__code__,
+    _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP),
+)
 
 
 def _is_faking() -> bool:
@@ -82,8 +83,8 @@ def awaited(tensor: Any) -> Any:
     return tensor.trigger_wait() if is_result else tensor
 
 
-def is_wrapper(tensor: Any) -> bool:
-    return type(tensor).__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
+def is_wrapper(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
 
 
 def defer_to_end_of_backward(action: Callable[[], None]) -> bool:
@@ -189,6 +190,8 @@ def _group_hooks(current: Callable[[], Host]) -> dict[str, Any]:
         "_new_process_group_helper": create,
         "_check_p2p_op_list": begin_batch,
         "_is_barrier_after_init": lambda: 0,
+        # The original warns where torch has no NCCL.
+        "_get_default_timeout": lambda _backend: dist.default_pg_timeout,
     }
 
 

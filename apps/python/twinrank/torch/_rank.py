@@ -66,6 +66,8 @@ class Rank:
     def block(self, pending: Pending, is_timed: bool) -> None:
         """Other ranks run meanwhile."""
         self._require_turn()
+        if self._recorder is not None:
+            self._recorder.name_next_step("wait")
         try:
             (self.native.wait if is_timed else self.native.peek)(pending)
         except Stopped:

@@ -1,0 +1,39 @@
+"""Times one script from launch to result, on simulated ranks and on gloo. It needs 12 GB."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+WORLD = "64"
+HERE = Path(__file__).parent
+LAUNCHERS = {
+    "twinrank.torch": ["-m", "twinrank.torch", "-n", WORLD],
+    "gloo, by torchrun": ["-m", "torch.distributed.run", "--nproc-per-node", WORLD],
+    "gloo, forked": [str(HERE / "forked.py"), WORLD],
+}
+
+
+def launch(launcher: list[str]) -> tuple[float, str]:
+    """The seconds until the result was printed, and the result."""
+    command = [sys.executable, *launcher, str(HERE / "ring.py")]
+    variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
+        assert process.stdout is not None
+        digest = process.stdout.readline().strip()
+        return time.perf_counter() - start, digest
+
+
+def main() -> int:
+    launch(LAUNCHERS["twinrank.torch"])  # So that torch's files are in the page cache.
+    runs = {name: launch(launcher) for name, launcher in LAUNCHERS.items()}
+    our_seconds, our_digest = runs["twinrank.torch"]
+    for name, (seconds, digest) in runs.items():
+        print(f"{name:20}{seconds:6.1f} s {seconds / our_seconds:6.1f} times   {digest[:16]}")
+    return int(not our_digest or any(digest != our_digest for _, digest in runs.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

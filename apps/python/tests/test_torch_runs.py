@@ -1,0 +1,234 @@
+import json
+import os
+import random
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import init_process_group
+
+import twinrank
+from twinrank.torch import fused, run
+
+counter = 0
+history = []
+weights = torch.zeros(2)
+
+
+def add_to_weights(rank):
+    weights.add_(rank)
+
+
+def test_globals_are_each_ranks_own():
+    def count(rank):
+        global counter
+        for _ in range(rank):
+            counter += 1
+            history.append(rank)
+        add_to_weights(rank)
+        dist.barrier()
+        return counter, history, weights.tolist(), os.environ["RANK"]
+
+    assert run(count, 3) == [(rank, [rank] * rank, [rank] * 2, str(rank)) for rank in range(3)]
+    assert (counter, history, weights.tolist()) == (0, [], [0, 0])
+
+
+def draw():
+    return torch.rand(1).item(), random.random(), np.random.rand()
+
+
+def seed_all(seed):
+    for seeder in (torch.manual_seed, random.seed, np.random.seed):
+        seeder(seed)
+
+
+def test_generators_are_each_ranks_own():
+    def seeded():
+        unseeded = draw()
+        seed_all(7)
+        dist.barrier()
+        return unseeded, draw()
+
+    seed_all(7)
+    unseeded, after_seeding = zip(*run(seeded, 3), strict=True)
+    assert len({value for values in unseeded for value in values}) == 9
+    assert after_seeding == (draw(),) * 3
+
+
+def test_modes_are_each_ranks_own():
+    def in_modes(rank):
+        torch.set_default_dtype([torch.float64, torch.bfloat16][rank])
+        with torch.set_grad_enabled(rank == 0):
+            dist.barrier()
+            return torch.is_grad_enabled(), torch.ones(1).dtype
+
+    assert run(in_modes, 2) == [(True, torch.float64), (False, torch.bfloat16)]
+    assert torch.get_default_dtype() == torch.float32
+
+
+def test_a_function_may_set_up_its_own_group():
+    def as_for_spawn(rank, world):
+        init_process_group("nccl", "tcp://localhost:1", rank=rank, world_size=world)
+        x = torch.ones(1)
+        dist.all_reduce(x)
+        dist.destroy_process_group()
+        return x.item()
+
+    assert run(as_for_spawn, 3) == [3, 3, 3]
+
+
+def test_the_seed_decides_the_order_of_turns():
+    def order(seed):
+        turns = []
+        run(lambda rank: turns.append(rank), 8, seed=seed)
+        return turns
+
+    assert order(1) == order(1) != order(2)
+
+
+@pytest.mark.parametrize(
+    ("fn", "options", "message"),
+    [
+        (dist.barrier, {"world": 0}, "world is 0"),
+        (dist.barrier, {"world": 2, "trace": "t.json"}, "give a cluster"),
+        (dist.barrier, {"world": 2, "cluster": "dgx-h10"}, "dgx-h100"),
+        (lambda a, b, c: 0, {"world": 2}, "functools.partial"),
+        (lambda: run(dist.barrier, 2), {"world": 2}, "under way"),
+    ],
+)
+def test_refuses_bad_arguments(fn, options, message):
+    with pytest.raises(twinrank.InputError, match=message):
+        run(fn, **options)
+
+
+def predicted(fn, world=1, **options):
+    return run(fn, world, cluster="dgx-h100", **options).estimate
+
+
+def test_communication_takes_the_catalogues_time():
+    inputs = [{"x": torch.ones(1 << 18)} for _ in range(16)]
+    estimate = predicted(lambda rank: dist.all_reduce(inputs[rank]["x"]), 16)
+    assert estimate.time_us == twinrank.estimate("all-reduce", inputs, cluster="dgx-h100").time_us
+
+
+def test_waiting_late_hides_communication():
+    x = torch.ones(1 << 20)
+
+    def step(overlaps):
+        work = dist.all_reduce(x, async_op=True)
+        if not overlaps:
+            work.wait()
+        for _ in range(20):
+            x + 1
+        work.wait()
+
+    alone = predicted(lambda: [x + 1 for _ in range(20)] and None).time_us
+    late, early = (predicted(lambda o=o: step(o), 2).time_us - alone for o in (True, False))
+    # The transfer still slows the kernels beside it a little.
+    assert 0 <= late < 0.3 * early
+
+
+def test_a_fused_region_is_one_kernel_without_temporaries():
+    x = torch.ones(1 << 22)
+
+    def chain():
+        return ((x + 1) * 2).view(2, -1).neg()
+
+    single, unfused, marked = map(predicted, (x.neg, chain, fused()(chain)))
+    assert unfused.time_us == pytest.approx(3 * single.time_us, rel=1e-3)
+    assert marked.time_us == single.time_us
+    assert (unfused.peak_memory_bytes, marked.peak_memory_bytes) == (3 * x.nbytes, 2 * x.nbytes)
+    assert "priced unfused code" in unfused.text
+    assert "unfused" not in marked.text
+
+
+def test_the_trace_has_products_attention_and_their_lines(tmp_path):
+    def layer():
+        x = torch.ones(1, 2, 8, 4, requires_grad=True)
+        y = torch.nn.functional.scaled_dot_product_attention(x, x, x @ x[0, 0, :4], is_causal=True)
+        y.sum().backward()
+        dist.all_reduce(x.grad)
+
+    predicted(layer, 2, trace=tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    sites = {event["name"]: event["args"].get("site") for event in events}
+    first = layer.__code__.co_firstlineno
+    assert sites["all_reduce"] == f"test_torch_runs.py:{first + 4}"
+    assert sites["_scaled_dot_product_flash_attention_for_cpu_backward"].endswith(f":{first + 3}")
+    assert "mm" in sites
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    def run_script(source, *flags):
+        Path("script.py").write_text(textwrap.dedent(source))
+        command = [sys.executable, "-B", "-m", "twinrank.torch", *flags, "script.py", "-n", "x"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    monkeypatch.chdir(tmp_path)
+    return run_script
+
+
+def test_the_command_gives_each_rank_its_own_script_and_imports(launch):
+    Path("state.py").write_text(
+        "import torch.distributed as dist\n"
+        "dist.barrier()\n"
+        "class State:\n"
+        "    rank = dist.get_rank()\n"
+    )
+    source = """
+        import dataclasses, os, sys
+        import torch.distributed as dist
+
+        @dataclasses.dataclass
+        class Note:
+            rank: int
+
+        if __name__ == "__main__":
+            dist.init_process_group("nccl")
+            from state import State
+            if os.environ["LOCAL_RANK"] != "0":
+                sys.stdout = open(os.devnull, "w")
+            notes = [None] * int(os.environ["WORLD_SIZE"])
+            dist.all_gather_object(notes, Note(State.rank))
+            print(notes, sys.argv[1:])
+            sys.exit(0)
+    """
+    result = launch(source, "-n", "3", "--cluster", "dgx-h100")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines()[:2] == [
+        "[Note(rank=0), Note(rank=1), Note(rank=2)] ['-n', 'x']",
+        "Predicted on dgx-h100, not measured",
+    ]
+
+
+def test_the_command_reports_a_hang(launch):
+    source = """
+        import torch.distributed as dist
+        dist.init_process_group()
+        if dist.get_rank() > 0:
+            dist.barrier()
+    """
+    result = launch(source, "--nproc-per-node=3")
+    assert result.returncode == 1
+    assert result.stderr.startswith("twinrank.torch: deadlock")
+    assert "script.py:5" in result.stderr
+
+
+def test_the_command_shows_a_ranks_traceback(launch):
+    result = launch("import os\n1 / (int(os.environ['RANK']) - 1)", "-n", "2")
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[1] == '  File "script.py", line 2, in <module>'
+    assert "Raised on rank 1 of 2." in result.stderr
+
+
+def test_the_command_refuses_other_versions_of_torch(launch):
+    Path("torch.py").write_text("__version__ = '2.99.0'")
+    result = launch("", "-n", "2")
+    assert result.returncode == 3
+    assert "tested only with 2.13, but this is 2.99.0" in result.stderr
