@@ -110,7 +110,10 @@ def freed():
         (lambda: dist.all_gather_single(torch.ones(5), torch.ones(2)), r"float32\[4\].*\[5\]"),
         (lambda: dist.reduce_scatter_single(torch.ones(2), torch.ones(5)), "pad to 6"),
         (lambda: dist.all_to_all_single(torch.ones(3), torch.ones(3)), "3 rows do not divide"),
-        (lambda: dist.all_to_all_single(torch.ones(2), torch.ones(2), [1, 1], [1, 2]), "its 2 rows"),
+        (
+            lambda: dist.all_to_all_single(torch.ones(2), torch.ones(2), [1, 1], [1, 2]),
+            "its 2 rows",
+        ),
         (lambda: dist.init_process_group("gloo", rank=0, world_size=3), "given rank 0 of 3"),
     ],
 )

@@ -84,7 +84,9 @@ class Buffer:
     def read(self, rows: int | None = None) -> Array:
         """A copy, as one vector or as equal `rows`."""
         flats = [each if _is_flat(each) else _flattened(each) for each in self._tensors]
-        data = _bytes_of(flats[0]) if len(flats) == 1 else memoryview(b"".join(map(_bytes_of, flats)))
+        data = (
+            _bytes_of(flats[0]) if len(flats) == 1 else memoryview(b"".join(map(_bytes_of, flats)))
+        )
         shape = [self.count] if rows is None else [rows, self.count // rows]
         return Array(self.element_name, shape, data)
 

@@ -169,7 +169,11 @@ class Recorder(DispatchMode):
             self.memory.see(tensor)
         if not self._open_regions:
             self.memory.mark_peak()
-        if name not in _FREE and "c10d" not in library and any(x.numel() for x in outputs or inputs):
+        if (
+            name not in _FREE
+            and "c10d" not in library
+            and any(x.numel() for x in outputs or inputs)
+        ):
             self._price(name, args, kwargs, inputs, outputs)
         return result
 

@@ -155,7 +155,9 @@ class SimulatedGroup(GroupBase):
         """As in NCCL it is a tiny all-reduce, here of a type that is unlikely to match a user's."""
         self._rank.begin_call("barrier")
         token = Array("int8", [1], memoryview(bytes(1)))
-        return self._work(self._native.all_reduce(self._group, token, Reduction.sum, None), None, [])
+        return self._work(
+            self._native.all_reduce(self._group, token, Reduction.sum, None), None, []
+        )
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         self.barrier().wait()
@@ -285,7 +287,10 @@ class SimulatedGroup(GroupBase):
         pending = self._native.exchange(
             channel.group,
             [(peer, Buffer([tensor]).read()) for peer, tensor in sends],
-            [(peer, x.element_name, x.count) for (peer, _), x in zip(receives, results, strict=True)],
+            [
+                (peer, x.element_name, x.count)
+                for (peer, _), x in zip(receives, results, strict=True)
+            ],
         )
         work = Work(self._rank, channel, pending, results)
         work.tensors = [tensor for _, tensor in receives]

@@ -169,7 +169,13 @@ def _group_hooks(current: Callable[[], Host]) -> dict[str, Any]:
         yield store, host.index if rank == -1 else rank, size
 
     def create(
-        size: int, rank: int, members: list[int], backend: str, store: Any, name: str, **options: Any
+        size: int,
+        rank: int,
+        members: list[int],
+        backend: str,
+        store: Any,
+        name: str,
+        **options: Any,
     ) -> tuple[Any, Any]:
         host = current()
         if dist.is_initialized():

@@ -60,7 +60,9 @@ class Threads:
 
     def _start_ranks(self) -> None:
         for rank in range(self._size):
-            thread = threading.Thread(target=self._host, args=[rank], name=f"rank {rank}", daemon=True)
+            thread = threading.Thread(
+                target=self._host, args=[rank], name=f"rank {rank}", daemon=True
+            )
             try:
                 thread.start()
             except (RuntimeError, MemoryError):
