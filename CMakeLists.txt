@@ -11,6 +11,7 @@ set(TWINRANK_MEASURED "" CACHE PATH "Published timings, for the tests of the cos
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/TestDependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
@@ -20,3 +21,7 @@ add_subdirectory(data)
 add_subdirectory(validate)
 add_subdirectory(cuda)
 add_subdirectory(apps)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()

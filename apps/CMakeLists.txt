@@ -34,6 +34,7 @@ add_executable(twinrank
   cli/main.cpp
   cli/plan.cpp
   cli/plan_flags.cpp
+  cli/progress_line.cpp
   cli/run.cpp
   cli/sweep.cpp
   cli/timing_files.cpp
@@ -57,7 +58,8 @@ if(TWINRANK_BUILD_BENCHMARKS)
 endif()
 
 twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
-               SOURCES tests/command_test.cpp tests/cost_command_test.cpp tests/plan_command_test.cpp)
+               SOURCES tests/command_test.cpp tests/cost_command_test.cpp tests/hardship_test.cpp
+                       tests/plan_command_test.cpp)
 if(TWINRANK_BUILD_TESTS)
   target_compile_definitions(apps_tests PRIVATE TWINRANK_MEASURED="${TWINRANK_MEASURED}")
   add_dependencies(apps_tests twinrank)

@@ -1,6 +1,10 @@
 # Finds what the GPU back end needs. TWINRANK_CUDA_MISSING then says why it is not built, or is empty.
 
-set(TWINRANK_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO for where it can be")
+set(usual_choice OFF)
+if(PROJECT_IS_TOP_LEVEL)
+  set(usual_choice AUTO)
+endif()
+set(TWINRANK_CUDA ${usual_choice} CACHE STRING "Build the GPU back end: ON, OFF, or AUTO for where it can be")
 set(TWINRANK_CUDA_ARCHITECTURES "" CACHE STRING
     "Such as 80;90. Empty is 80, 90 and, where the toolkit has it, 100")
 

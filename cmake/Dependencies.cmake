@@ -1,4 +1,5 @@
 # Every library comes from the system. `./dev packages` lists their Debian and Ubuntu names.
+# The installed package includes this file too.
 
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context program_options)
 find_package(Eigen3 3.4 CONFIG REQUIRED)
@@ -11,19 +12,3 @@ find_package(tomlplusplus 3 CONFIG REQUIRED)
 find_library(TWINRANK_LIBCSV csv REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
-
-if(TWINRANK_BUILD_TESTS)
-  enable_testing()
-  include(GoogleTest)
-  find_package(GTest CONFIG REQUIRED)
-endif()
-
-# An independent solver, which the cost model's flows are checked against and raced with.
-if(TWINRANK_BUILD_TESTS OR TWINRANK_BUILD_BENCHMARKS)
-  pkg_check_modules(simgrid QUIET IMPORTED_TARGET simgrid)
-endif()
-
-if(TWINRANK_BUILD_BENCHMARKS)
-  find_package(benchmark CONFIG REQUIRED)
-  pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
-endif()

@@ -2,7 +2,9 @@
 function(twinrank_library name)
   add_library(twinrank_${name} STATIC ${ARGN})
   add_library(twinrank::${name} ALIAS twinrank_${name})
-  target_include_directories(twinrank_${name} PUBLIC include PRIVATE src)
+  set_target_properties(twinrank_${name} PROPERTIES EXPORT_NAME ${name})
+  target_include_directories(twinrank_${name} PRIVATE src
+                             PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
   target_compile_features(twinrank_${name} PUBLIC cxx_std_20)
 endfunction()
 

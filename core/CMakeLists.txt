@@ -37,6 +37,7 @@ twinrank_library(core
   src/engine/world.cpp
   src/format.cpp
   src/memory.cpp
+  src/memory_limit.cpp
   src/ops/attention.cpp
   src/ops/convolution.cpp
   src/ops/elementwise.cpp
@@ -56,6 +57,16 @@ twinrank_library(core
 target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context PkgConfig::xxhash)
 # Public, since a compiler that fuses a multiplication and an addition changes the bits.
 target_compile_options(twinrank_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+
+if(TWINRANK_SANITIZERS MATCHES thread)
+  target_sources(twinrank_core PRIVATE tests/support/plain_threads.cpp)
+  # Boost.Context's own frames begin on one stack and end on another.
+  set_source_files_properties(src/engine/fibers.cpp PROPERTIES
+                              SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -fno-sanitize=thread)
+else()
+  target_sources(twinrank_core PRIVATE src/threads.cpp)
+  target_link_libraries(twinrank_core PRIVATE TBB::tbb)
+endif()
 
 if(TWINRANK_BUILD_TESTS)
   # The scalar twins, and helpers that every folder's tests use.

@@ -21,6 +21,7 @@ twinrank_library(simulate
   src/cost/usage.cpp
   src/cpu_executor.cpp
   src/estimate.cpp
+  src/forecast.cpp
   src/hosted.cpp
   src/kernels/attention_backward.cpp
   src/kernels/attention_forward.cpp
@@ -30,7 +31,6 @@ twinrank_library(simulate
   src/kernels/elementwise.cpp
   src/kernels/matmul.cpp
   src/kernels/movement.cpp
-  src/kernels/parallel.cpp
   src/kernels/routing.cpp
   src/kernels/scratch.cpp
   src/kernels/segments.cpp
@@ -51,7 +51,7 @@ twinrank_library(simulate
   src/planning/training_step_memory.cpp
   src/planning/training_step_time.cpp
   src/simd/primitives.cpp)
-target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Eigen hwy::hwy TBB::tbb)
+target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Eigen hwy::hwy)
 # Highway includes it again for each target.
 set_source_files_properties(src/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

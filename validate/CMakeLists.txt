@@ -34,7 +34,7 @@ twinrank_library(validate
   src/subjects.cpp
   src/sweep.cpp)
 target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
-                      PRIVATE Eigen3::Eigen PkgConfig::xxhash TBB::tbb)
+                      PRIVATE Eigen3::Eigen PkgConfig::xxhash)
 
 twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/assess_test.cpp

@@ -82,6 +82,7 @@ Report accuracy(const Arguments& arguments) {
   const std::optional<std::size_t> left_out =
       arguments.choice("leave-out", {"site", "ranks", "fifth"});
   const std::vector<data::TimingFile> files = timing_files_from(arguments);
+  const ProgressLine progress("Predicting");
   const Study study = study_of(files, chosen);
   std::vector<Compared> rows;
   rows.reserve(study.timings.size());

@@ -40,7 +40,7 @@ void refuse_unless_for(const Arguments& arguments, const char* flag, const char*
     refuse("--{} is for --backend {}; add that, or leave it out", flag, backend);
 }
 
-ChosenBackend simulator_from(const Arguments& arguments, const TimesWanted& wanted) {
+ChosenBackend simulator_from(const Arguments& arguments, const Wanted& wanted) {
   for (const Flag& flag : kGpuFlags) refuse_unless_for(arguments, flag.name, "cuda");
   refuse_unless_for(arguments, "timed-runs", "cuda");
   return {"sim",
@@ -49,7 +49,8 @@ ChosenBackend simulator_from(const Arguments& arguments, const TimesWanted& want
               .simd_target = arguments.text("simd").value_or(""),
               .schedule_seed = schedule_seed_from(arguments),
               .cluster = wanted.cluster,
-              .digests = arguments.has("digests")})};
+              .digests = arguments.has("digests"),
+              .progress = wanted.progress})};
 }
 
 std::optional<cuda::Rendezvous> rendezvous_from(const Arguments& arguments) {
@@ -63,7 +64,7 @@ std::optional<cuda::Rendezvous> rendezvous_from(const Arguments& arguments) {
                           count_from(arguments, "processes", 1).value_or(1)};
 }
 
-ChosenBackend gpus_from(const Arguments& arguments, const TimesWanted& wanted) {
+ChosenBackend gpus_from(const Arguments& arguments, const Wanted& wanted) {
   // A script may give --threads to either back end. It is checked, and GPUs have no use for it.
   count_from(arguments, "threads", 0, simulate::kMaxThreads);
   refuse_unless_for(arguments, "simd", "sim");
@@ -90,7 +91,7 @@ std::vector<Flag> with_backend_flags(std::vector<Flag> flags) {
   return flags;
 }
 
-ChosenBackend backend_from(const Arguments& arguments, const TimesWanted& wanted) {
+ChosenBackend backend_from(const Arguments& arguments, const Wanted& wanted) {
   const std::string name = arguments.text("backend").value_or("sim");
   if (name == "cuda") return gpus_from(arguments, wanted);
   if (name != "sim") refuse("--backend is {}; use sim or cuda", internal::in_quotes(name));

@@ -2,6 +2,7 @@
 
 // The flags that choose a back end and set it up.
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,14 +25,16 @@ struct ChosenBackend {
 };
 
 /// What a command wants of a back end besides outputs.
-struct TimesWanted {
+struct Wanted {
   /// The simulator predicts the time there.
   std::optional<Cluster> cluster;
   /// GPUs measure their time.
   bool measured = false;
+  /// The simulator tells it the share of a run that is done.
+  std::function<void(double)> progress;
 };
 
-ChosenBackend backend_from(const Arguments& arguments, const TimesWanted& wanted = {});
+ChosenBackend backend_from(const Arguments& arguments, const Wanted& wanted = {});
 
 /// What a process that does not report returns. A launcher would end the one that does as soon as
 /// another failed, so its status is always `fine`.

@@ -94,6 +94,7 @@ Report calibrate_cluster(const Arguments& arguments) {
   const std::optional<std::string> output = arguments.text("output");
   if (output) data::require_writable(*output);
   const std::vector<data::TimingFile> files = timing_files_from(arguments);
+  const ProgressLine progress("Fitting");
   std::vector<simulate::Measured> measured = by_cluster(start, files);
   if (arguments.has("afresh")) {
     for (simulate::Measured& each : measured)

@@ -37,7 +37,9 @@ Report check(const Arguments& arguments) {
   Report report{
       fmt::format("{:25}{:>8}{:>9}{:>7}\n", "algorithm", "passed", "refused", "wrong"),
       {{"ok", true}, {"seed", options.seed}, {"arithmetic", to_string(options.arithmetic)}}};
+  ProgressLine progress("Checking");
   for (const validate::Subject& subject : subjects) {
+    progress.show_share(static_cast<double>(&subject - subjects.data()) / static_cast<double>(subjects.size()));
     const validate::SweepResult result = validate::sweep(subject, *chosen.backend, options);
     if (!chosen.reports) continue;
     Report row{fmt::format("{:25}{:8}{:9}{:7}\n", subject.algorithm.name, result.passed,

@@ -87,6 +87,7 @@ Report sweep_collective(const Arguments& arguments) {
       {{"collective", to_string(run.collective)},
        {"world_size", run.ranks},
        {"cluster", cluster.name}}};
+  const ProgressLine progress("Predicting");
   std::vector<std::string> extrapolations;
   for (const std::int64_t size_bytes : sizes_from(arguments)) {
     run.size_bytes = size_bytes;

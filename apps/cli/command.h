@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "arguments.h"
+#include "progress_line.h"
 #include "reports/report.h"
 
 namespace twinrank::apps {

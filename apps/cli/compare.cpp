@@ -44,6 +44,7 @@ std::string identical_text(const validate::FileComparison& comparison) {
 
 Report compare(const Arguments& arguments) {
   const Paths paths = arguments.operands();
+  const ProgressLine progress("Comparing");
   const validate::FileComparison comparison = validate::compare_files(paths[0], paths[1]);
   const bool identical = comparison.identical();
   Report report{identical ? identical_text(comparison) : "",

@@ -48,6 +48,7 @@ Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm)
 Report estimate(const Arguments& arguments) {
   const Algorithm& algorithm = find_algorithm(arguments.operands().front());
   const Cluster cluster = cluster_from(arguments);
+  const ProgressLine progress("Estimating");
   const Workload workload = routed_workload(arguments, algorithm);
   const Prediction prediction =
       simulate::estimate(algorithm, workload, cluster, estimate_options(arguments));

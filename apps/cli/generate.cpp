@@ -15,9 +15,11 @@ Report generate_fixture(const Arguments& arguments) {
   const std::string path = arguments.required("output", "inputs.h5");
   data::require_writable(path);
 
+  ProgressLine progress("Drawing values");
   const data::Fixture fixture{.algorithm = algorithm.name,
                               .producer = fmt::format("{}, seed {}", producer(), seed),
                               .problem = generate(workload, seed, simulate::Backend())};
+  progress.begin_stage("Writing");
   data::write_fixture(path, fixture);
 
   const std::string digest = validate::digest(fixture.problem.inputs);

@@ -5,6 +5,7 @@
 
 #include "command.h"
 #include "common_flags.h"
+#include "twinrank/data/internal/unfinished_file.h"
 
 namespace twinrank::apps {
 namespace {
@@ -29,8 +30,7 @@ Report help_report(const std::string& text) { return {text, {{"help", text}}}; }
 Report overview(std::span<const Command> commands) {
   std::string text =
       "Runs distributed GPU algorithms on simulated ranks or GPUs, checks their bits, and predicts "
-      "their "
-      "time.\n\n"
+      "their time.\n\n"
       "Usage: twinrank COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) {
     text += fmt::format("  {:12}{}\n", command.name, command.summary);
@@ -92,7 +92,7 @@ Report report_for(const std::vector<std::string>& words) {
   } catch (const ResourceError& error) {
     return failure(ExitStatus::machine_lacks, error.what());
   } catch (const std::bad_alloc&) {
-    return failure(ExitStatus::machine_lacks, "out of memory; use smaller sizes or fewer ranks");
+    return failure(ExitStatus::machine_lacks, "out of memory; use smaller sizes or fewer ranks. In place of a run, `twinrank estimate` holds no values");
   } catch (const std::exception& error) {
     return failure(ExitStatus::differs_or_faulty, error.what());
   }
@@ -111,12 +111,26 @@ ExitStatus run_and_print(const std::vector<std::string>& words) {
   return report.status;
 }
 
+extern "C" void clean_up_and_die(int signal_number) {
+  data::remove_unfinished_file();
+  std::signal(signal_number, SIG_DFL);
+  std::raise(signal_number);
+}
+
+void leave_no_temporary_file() {
+  // A write past `ulimit -f` then fails like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
+  for (const int signal_number : {SIGINT, SIGTERM, SIGHUP}) {
+    // One that is ignored, as under nohup, stays so.
+    if (std::signal(signal_number, SIG_IGN) != SIG_IGN) std::signal(signal_number, clean_up_and_die);
+  }
+}
+
 }  // namespace
 }  // namespace twinrank::apps
 
 int main(int argc, char** argv) try {
-  // A write past `ulimit -f` then fails like any other, and its temporary file is removed.
-  std::signal(SIGXFSZ, SIG_IGN);
+  twinrank::apps::leave_no_temporary_file();
   return static_cast<int>(twinrank::apps::run_and_print({argv + 1, argv + argc}));
 } catch (...) {
   // Even the report of an error could not be written.

@@ -19,6 +19,8 @@ Report plan(const Arguments& arguments) {
   job.layouts_per_count =
       static_cast<int>(arguments.number("top", 1, kMaxWorldSize).value_or(job.layouts_per_count));
   Planned planned = question_from(arguments, "plan");
+  ProgressLine progress("Searching");
+  planned.options.progress = progress.listener();
   planned.plan = simulate::plan_training(job, planned.options);
 
   const std::int64_t parameters = simulate::parameter_count(job.model);

@@ -1,6 +1,5 @@
 #include "plan_flags.h"
 
-#include <unistd.h>
 
 #include <charconv>
 #include <cmath>
@@ -42,14 +41,6 @@ std::vector<simulate::Offer> offers_from(const Arguments& arguments) {
       refuse("--price has {}; use a number with no currency, as in 2.50", in_quotes(prices[i]));
   }
   return offers;
-}
-
-void show_progress(double share) {
-  constexpr int kWidth = 30;
-  const std::string bar(static_cast<std::size_t>(share * kWidth), '#');
-  // The last one erases the line.
-  fmt::print(stderr, "\r{}",
-             share < 1 ? fmt::format("[{:{}}] {:3.0f}%", bar, kWidth, 100 * share) : "\033[K");
 }
 
 std::string shell_word(const std::string& word) {
@@ -132,7 +123,6 @@ Planned question_from(const Arguments& arguments, const char* command) {
   }
   options.threads =
       static_cast<int>(arguments.number("threads", 0, simulate::kMaxThreads).value_or(0));
-  if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
   return planned;
 }
 

@@ -16,7 +16,7 @@ std::vector<std::string> items_of(const std::string& list, const char* separator
 /// "8192", or "128K", "1M" or "1G", which are powers of two. `flag` is for the message.
 std::int64_t count_in(const std::string& word, std::string_view flag);
 
-/// With its options and command, and a progress bar where standard error is a terminal.
+/// With its options and command.
 Planned question_from(const Arguments& arguments, const char* command);
 
 /// Writes the files that were asked for.

@@ -80,7 +80,8 @@ Report run(const Arguments& arguments) {
   }
   const std::optional<Arithmetic> arithmetic = arithmetic_from(arguments);
   if (arguments.has("digests")) arguments.required("output", "out.h5");
-  ChosenBackend chosen = backend_from(arguments, {cluster, /*measured=*/true});
+  ProgressLine progress("Reading");
+  ChosenBackend chosen = backend_from(arguments, {cluster, /*measured=*/true, progress.listener()});
   if (output && chosen.reports) data::require_writable(*output);
 
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
@@ -88,6 +89,7 @@ Report run(const Arguments& arguments) {
       *internal::placed(path, [&] { return &find_algorithm(fixture.algorithm); });
   fixture.problem.arithmetic = internal::placed(
       path, [&] { return arithmetic ? *arithmetic : data::arithmetic_of(fixture); });
+  progress.begin_stage("Running");
   const auto start = std::chrono::steady_clock::now();
   Results results =
       internal::placed(path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
@@ -105,6 +107,7 @@ Report run(const Arguments& arguments) {
           ? fmt::format("  simulated in {} on this machine\n", duration_text(elapsed))
           : fmt::format("  took         {}, with set-up and copies\n", duration_text(elapsed));
   report.json.update({{"backend", chosen.name}, {"elapsed_us", elapsed.count() * 1e6}});
+  progress.begin_stage("Writing");
   if (output) write_outputs(*output, std::move(fixture), results, report);
   add_times(algorithm, std::move(results), cluster, report);
   return report;

@@ -55,6 +55,8 @@ Report sweep(const Arguments& arguments) {
   const std::vector<int> world_sizes = world_sizes_from(arguments);
   const std::vector<Parameters> problems = problems_from(arguments, algorithm);
   Planned planned = question_from(arguments, "sweep");
+  ProgressLine progress("Searching");
+  planned.options.progress = progress.listener();
   planned.plan = simulate::plan_sweep(algorithm, world_sizes, problems, planned.options);
   planned.subject = algorithm.name;
   planned.question =

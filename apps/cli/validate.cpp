@@ -22,8 +22,10 @@ validate::AssessOptions assess_options(const Arguments& arguments) {
 }
 
 Validation validate_file(const std::string& path, const Backend& backend,
-                         const validate::AssessOptions& options) {
+                         const validate::AssessOptions& options, ProgressLine& progress) {
+  progress.begin_stage("Reading");
   const data::Fixture fixture = data::read_fixture(path, {.exact = false});
+  progress.begin_stage("Recomputing");
   return {path, fixture.algorithm, fixture.problem.world_size(),
           internal::placed(path, [&] { return validate::assess(fixture, backend, options); })};
 }
@@ -44,14 +46,20 @@ Report joint_report(std::span<const Validation> validations) {
 
 Report validate_files(const Arguments& arguments) {
   const validate::AssessOptions options = assess_options(arguments);
-  const ChosenBackend chosen = backend_from(arguments);
+  ProgressLine progress("Starting");
+  // The float64 reference follows the run, and gives no share.
+  const auto show_run = [&](double share) {
+    if (share < 1) return progress.show_share(share);
+    progress.begin_stage("Judging");
+  };
+  const ChosenBackend chosen = backend_from(arguments, {.progress = show_run});
   if (chosen.reports) {
     require_report_path(arguments, "output", arguments.operands());
     require_report_path(arguments, "junit", arguments.operands());
   }
   std::vector<Validation> validations;
   for (const std::string& path : arguments.operands()) {
-    validations.push_back(validate_file(path, *chosen.backend, options));
+    validations.push_back(validate_file(path, *chosen.backend, options, progress));
   }
   if (!chosen.reports) return silence();
 

@@ -45,7 +45,7 @@ if(TWINRANK_BUILD_TESTS)
                   "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
                   RESULT_VARIABLE lacks_torch)
   find_program(TWINRANK_CHROMIUM chromium)
-  foreach(name IN ITEMS package importing report torch torch_calls torch_faults torch_runs study)
+  foreach(name IN ITEMS package importing manual report torch torch_calls torch_faults torch_runs study)
     if(lacks_torch AND name MATCHES "torch|study")
       twinrank_skipped_test(python.${name} "${Python_EXECUTABLE} has no torch")
       continue()

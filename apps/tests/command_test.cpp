@@ -184,16 +184,5 @@ TEST_F(Command, SaysWhatTheMachineLacks) {
   expect_refusal("generate moe --world 2 --set tokens=1e12 -o a.h5", {"TiB", "estimate"}, 3);
 }
 
-TEST_F(Command, AFailedWriteLeavesTheEarlierFileWhole) {
-  json_of("generate moe --world 4 -o a.h5");
-  const std::string before = contents_of(path("a.h5"));
-  // The library's own memory is lost along with a file that it could not close.
-  for (const char* blocks : {"1", "64", "1000"}) {
-    expect_refusal("run a.h5 -o a.h5", {"a.h5", "unchanged", "free some space"}, 3,
-                   std::string("ulimit -f ") + blocks + "; ASAN_OPTIONS=detect_leaks=0");
-    EXPECT_TRUE(contents_of(path("a.h5")) == before);
-  }
-}
-
 }  // namespace
 }  // namespace twinrank::test

@@ -1,7 +1,7 @@
 #include "twinrank/core/algorithm.h"
 
 #include "twinrank/core/internal/format.h"
-#include "twinrank/core/internal/memory.h"
+#include "twinrank/core/internal/memory_limit.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank {
@@ -46,13 +46,7 @@ void require_room_for_inputs(const Workload& workload) {
       total_bytes += static_cast<double>(type.size_bytes());
     }
   }
-  const auto machine_bytes = static_cast<double>(internal::physical_memory_bytes());
-  if (total_bytes > machine_bytes) {
-    throw ResourceError(fmt::format(
-        "the inputs take {}, and this machine has {}; use smaller sizes, or `twinrank estimate`, "
-        "which holds no values",
-        internal::byte_size(total_bytes), internal::byte_size(machine_bytes)));
-  }
+  internal::require_memory("the inputs take", total_bytes, internal::kEstimateInstead);
 }
 
 }  // namespace

@@ -1,13 +1,11 @@
 #include "twinrank/core/internal/memory.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <atomic>
 #include <cstdlib>
 
 #include "twinrank/core/internal/format.h"
-#include "twinrank/core/internal/operand.h"
+#include "twinrank/core/internal/memory_limit.h"
 
 namespace twinrank::internal {
 namespace {
@@ -25,7 +23,8 @@ Storage allocate_small(std::int64_t size_bytes) {
 }
 
 void* allocate_huge(std::int64_t size_bytes) {
-  if (size_bytes > physical_memory_bytes()) return nullptr;
+  // Linux would grant it, and kill the process once it was filled.
+  if (resident_memory_bytes() + size_bytes > usable_memory_bytes()) return nullptr;
   void* block = std::aligned_alloc(kHugePageBytes, round_up(size_bytes, kHugePageBytes));
   // Only a hint: where it is refused, small pages hold the same values.
   if (block != nullptr) madvise(block, round_up(size_bytes, kHugePageBytes), MADV_HUGEPAGE);
@@ -39,10 +38,10 @@ Storage allocate_bytes(std::int64_t size_bytes) {
   void* block = allocate_huge(size_bytes);
   if (block == nullptr) {
     throw ResourceError(fmt::format(
-        "cannot allocate {} on this machine, which has {}; use smaller sizes, or `twinrank "
-        "estimate`, which holds no values",
+        "cannot allocate {} beside the {} in use, as this process may use {}; {}",
         byte_size(static_cast<double>(size_bytes)),
-        byte_size(static_cast<double>(physical_memory_bytes()))));
+        byte_size(static_cast<double>(resident_memory_bytes())),
+        byte_size(static_cast<double>(usable_memory_bytes())), kEstimateInstead));
   }
   return {static_cast<std::byte*>(block), [](std::byte* bytes) { std::free(bytes); }};
 }
@@ -57,17 +56,6 @@ Storage Arena::allocate(std::int64_t size_bytes) {
   std::byte* first = slab_.get() + used_bytes_;
   used_bytes_ += round_up(size_bytes, kCacheLineBytes);
   return {slab_, first};
-}
-
-std::int64_t physical_memory_bytes() {
-  return std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-}
-
-bool Operand::is_last_reference() const {
-  const bool last = value_.use_count() == 1 && !value_->whole && value_->storage.use_count() == 1;
-  // Another thread may have just dropped its share: its reads must come before our writes.
-  std::atomic_thread_fence(std::memory_order_acquire);
-  return last;
 }
 
 }  // namespace twinrank::internal

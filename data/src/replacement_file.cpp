@@ -3,15 +3,34 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/data/internal/unfinished_file.h"
 
 namespace twinrank::data {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+std::atomic<const char*>& unfinished_path() {
+  constinit static std::atomic<const char*> path = nullptr;
+  return path;
+}
+
+void swap_unfinished_path(const char* from, const char* to) {
+  unfinished_path().compare_exchange_strong(from, to);
+}
+
+}  // namespace
+
+void remove_unfinished_file() noexcept {
+  if (const char* path = unfinished_path()) unlink(path);
+}
 
 ReplacementFile::ReplacementFile(const fs::path& destination) : name_(destination) {
   if (destination.empty()) internal::refuse("the output's name is empty; give one, such as out.h5");
@@ -29,20 +48,22 @@ ReplacementFile::ReplacementFile(const fs::path& destination) : name_(destinatio
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0 && errno != EEXIST) fail(errno);
   }
+  swap_unfinished_path(nullptr, temporary_.c_str());
   if (fs::exists(existing)) fs::permissions(temporary_, existing.permissions(), error);
 }
 
 ReplacementFile::~ReplacementFile() {
   close(descriptor_);
   std::error_code ignored;
-  if (!temporary_.empty()) fs::remove(temporary_, ignored);
+  if (!is_committed_) fs::remove(temporary_, ignored);
+  swap_unfinished_path(temporary_.c_str(), nullptr);
 }
 
 void ReplacementFile::commit() {
   if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
     fail(errno);
   }
-  temporary_.clear();
+  is_committed_ = true;
 }
 
 void ReplacementFile::fail(int error_number) const {

@@ -27,6 +27,7 @@ class ReplacementFile {
   std::filesystem::path destination_;
   std::filesystem::path temporary_;
   int descriptor_ = -1;
+  bool is_committed_ = false;
 };
 
 }  // namespace twinrank::data

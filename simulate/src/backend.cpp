@@ -6,9 +6,11 @@
 #include <utility>
 
 #include "cpu_executor.h"
+#include "forecast.h"
 #include "kernels/parallel.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory_limit.h"
 #include "twinrank/core/internal/run.h"
 
 namespace twinrank::simulate {
@@ -68,9 +70,18 @@ Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
   const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),
                                      [&](int rank) { return borrow(problem.inputs[rank]); },
                                      options_.schedule_seed, options_.digests};
+  const Forecast forecast = forecast_run(algorithm, request);
+  internal::require_memory("the run needs at least", forecast.least_memory_bytes,
+                           internal::kEstimateInstead);
   internal::Reads reads;
   CpuExecutor cpu(primitives_for(options_.simd_target), problem.arithmetic,
                   options_.cluster ? &reads : nullptr);
+  if (options_.progress && forecast.compute_steps > 0) {
+    cpu.on_computed([&, done = 0.0](std::int64_t steps) mutable {
+      done += static_cast<double>(steps);
+      options_.progress(std::min(done / forecast.compute_steps, 1.0));
+    });
+  }
   internal::RunOutcome outcome;
   with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, cpu); });
   Results results{.outputs = to_arrays(outcome.outputs),

@@ -9,6 +9,8 @@ namespace twinrank::simulate {
 int CpuExecutor::threads() const { return available_threads(); }
 
 void CpuExecutor::compute(std::span<internal::Chain> chains) {
+  std::int64_t steps = 0;
+  for (const internal::Chain& chain : chains) steps += std::ssize(chain);
   parallel_each(std::ssize(chains), kTaskCost, [&](std::int64_t index) {
     for (internal::Chain& chain = chains[index]; !chain.empty(); chain.pop_front()) {
       try {
@@ -23,6 +25,7 @@ void CpuExecutor::compute(std::span<internal::Chain> chains) {
       }
     }
   });
+  if (on_computed_) on_computed_(steps);
 }
 
 void CpuExecutor::keep_read(const internal::Step& step) {

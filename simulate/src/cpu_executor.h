@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
+#include <utility>
 
 #include "kernels/cpu.h"
 #include "twinrank/core/internal/run.h"
@@ -19,12 +21,16 @@ class CpuExecutor final : public internal::Executor {
   void meet(std::span<const internal::Meeting> meetings) override;
   void transfer(const internal::Transfer& transfer) override;
 
+  /// `listener` is told how many more steps of compute are done.
+  void on_computed(std::function<void(std::int64_t)> listener) { on_computed_ = std::move(listener); }
+
  private:
   void keep_read(const internal::Step& step);
 
   Cpu cpu_;
   internal::Reads* reads_;
   std::mutex reads_mutex_;
+  std::function<void(std::int64_t)> on_computed_;
 };
 
 }  // namespace twinrank::simulate

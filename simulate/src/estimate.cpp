@@ -1,5 +1,3 @@
-
-
 #include "cost/replay/recording.h"
 #include "cost/replay/replay.h"
 #include "twinrank/core/internal/cluster_settings.h"

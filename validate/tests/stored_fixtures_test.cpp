@@ -112,6 +112,20 @@ INSTANTIATE_TEST_SUITE_P(Portable, OwnCase, testing::ValuesIn(fixtures_in("porta
 INSTANTIATE_TEST_SUITE_P(Ampere, OwnCase, testing::ValuesIn(fixtures_in("ampere")), test_name);
 INSTANTIATE_TEST_SUITE_P(Hopper, OwnCase, testing::ValuesIn(fixtures_in("hopper")), test_name);
 
+TEST(StoredFixtures, CoverEveryAlgorithmInEveryArithmetic) {
+  for (const char* arithmetic : {"portable", "ampere", "hopper"}) {
+    std::vector<std::string> stored;
+    for (const fs::path& path : fixtures_in(arithmetic)) {
+      const data::Fixture fixture = data::read_fixture(path);
+      EXPECT_EQ(fixture.arithmetic, arithmetic) << path;
+      stored.push_back(fixture.algorithm);
+    }
+    for (const Algorithm& algorithm : catalogue()) {
+      EXPECT_THAT(stored, testing::Contains(algorithm.name)) << arithmetic;
+    }
+  }
+}
+
 TEST(Generate, StillGivesTheStoredInputs) {
   const auto expect_inputs = [](const char* name, const Parameters& settings) {
     const data::Fixture fixture = data::read_fixture(fixture_path(name));

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from browser import Browser
 
+import twinrank
+
 PLAN = "plan llama-3-8b --cluster dgx-h100,dgx-a100 --seq 32K --tokens-per-step 1M --max-gpus 256"
 COMMANDS = [
     f"{PLAN} --step-budget 9s --price 3,1.5 --layout micro_batch=1,pp=2",
@@ -56,9 +58,27 @@ def test_the_page_stands_alone_and_sorts(browser, tmp_path, command):
     assert browser.events_of(*complaints) == []
 
 
-def test_progress_shows_only_on_a_terminal():
-    words = ["twinrank", *COMMANDS[0].split()]
-    assert subprocess.run(words, capture_output=True, check=True).stderr == b""
+@pytest.mark.parametrize(
+    "long_work",
+    [
+        "plan qwen3-235b-a22b --cluster dgx-h100 --seq 8K --tokens-per-step 16M",
+        "run ring.h5",
+        "validate ring.h5",
+        "check --cases 1000",
+    ],
+)
+def test_long_work_shows_progress_on_a_terminal(long_work, tmp_path):
+    ring = twinrank.generate("ring-attention-forward", world=2048, heads=1, head_dim=4, seq=2048)
+    ring.outputs = [{"out": rank["q"]} for rank in ring.inputs]
+    twinrank.write_fixture(tmp_path / "ring.h5", ring)
     ours, theirs = pty.openpty()
-    subprocess.run(words, stderr=theirs, check=True)
-    assert b"%" in os.read(ours, 4096)
+    with subprocess.Popen(["twinrank", *long_work.split()], stderr=theirs, cwd=tmp_path) as process:
+        os.close(theirs)
+        # Reading fails if the command ends first.
+        while b"%" not in os.read(ours, 4096):
+            pass
+        process.kill()
+
+
+def test_progress_stays_out_of_logs():
+    assert subprocess.run(["twinrank", *PLAN.split()], capture_output=True, check=True).stderr == b""

@@ -9,7 +9,7 @@
 
 #include "twinrank/core/internal/format.h"
 
-// Null unless AddressSanitizer is linked in. It must be told whenever the stack changes.
+// Null unless their sanitizer is linked in. It must be told whenever the stack changes.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** save, const void* bottom,
@@ -17,6 +17,10 @@ extern "C" {
 [[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** bottom,
                                                    std::size_t* size);
 [[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* address, std::size_t size);
+[[gnu::weak]] void* __tsan_get_current_fiber();
+[[gnu::weak]] void* __tsan_create_fiber(unsigned flags);
+[[gnu::weak]] void __tsan_destroy_fiber(void* fiber);
+[[gnu::weak]] void __tsan_switch_to_fiber(void* fiber, unsigned flags);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
@@ -90,7 +94,9 @@ std::span<std::byte> StackSlab::stack(int index) const {
 }
 
 Fibers::Fibers(int count, std::function<void(int)> body)
-    : body_(std::move(body)), stacks_(count), ranks_(count) {}
+    : body_(std::move(body)), stacks_(count), ranks_(count) {
+  if (__tsan_create_fiber != nullptr) race_checks_.resize(count);
+}
 
 Fibers::~Fibers() {
   unwinding_ = true;
@@ -121,8 +127,22 @@ context::fiber Fibers::start(int rank) {
 void Fibers::enter(int rank) {
   void* saved = nullptr;
   announce_switch(&saved, stacks_.stack(rank));
-  ranks_[rank] = std::move(ranks_[rank]).resume();
+  if (race_checks_.empty()) {
+    ranks_[rank] = std::move(ranks_[rank]).resume();
+  } else {
+    resume_checking_races(rank);
+  }
   confirm_switch(saved);
+}
+
+void Fibers::resume_checking_races(int rank) {
+  void* const scheduler = __tsan_get_current_fiber();
+  void*& own = race_checks_[rank];
+  if (own == nullptr) own = __tsan_create_fiber(0);
+  __tsan_switch_to_fiber(own, 0);
+  ranks_[rank] = std::move(ranks_[rank]).resume();
+  __tsan_switch_to_fiber(scheduler, 0);
+  if (!ranks_[rank]) __tsan_destroy_fiber(own);
 }
 
 void Fibers::resume(int rank) {

@@ -42,10 +42,13 @@ class Fibers final : public Driver {
  private:
   boost::context::fiber start(int rank);
   void enter(int rank);
+  void resume_checking_races(int rank);
 
   std::function<void(int)> body_;
   StackSlab stacks_;
   std::vector<boost::context::fiber> ranks_;
+  /// ThreadSanitizer's record of each, if it is linked in.
+  std::vector<void*> race_checks_;
   /// Where the running rank goes back to.
   boost::context::fiber scheduler_;
   std::span<const std::byte> scheduler_stack_;

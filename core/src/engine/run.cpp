@@ -86,13 +86,11 @@ class LoneRank final : public RankHost {
 
 }  // namespace
 
-Ledger record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
+RecordedRank record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
                    Recorder& recorder) {
   LoneRank lone(request.world_size, rank, recorder);
-  describe_rank(algorithm, request, lone.queue());
-  Ledger ledger = *lone.queue().ledger();
-  ledger.queue = nullptr;
-  return ledger;
+  Named<Operand> outputs = describe_rank(algorithm, request, lone.queue());
+  return {lone.queue().ledger()->peak_bytes, std::move(outputs)};
 }
 
 RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,

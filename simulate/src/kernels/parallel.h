@@ -4,15 +4,12 @@
 #include <cstdint>
 #include <functional>
 
+#include "twinrank/core/internal/threads.h"
+
 namespace twinrank::simulate {
 
-/// Runs `body` with that many threads at its disposal; 0 means one a core.
-void with_threads(int threads, const std::function<void()>& body);
-
-int available_threads();
-
-void split_among_threads(std::int64_t count, std::int64_t grain,
-                         const std::function<void(std::int64_t, std::int64_t)>& body);
+using internal::available_threads;
+using internal::with_threads;
 
 /// About what a task must do, in bytes moved or in vector operations, to be worth a thread's while.
 constexpr std::int64_t kTaskCost = std::int64_t{1} << 17;
@@ -24,7 +21,7 @@ void parallel_ranges(std::int64_t count, std::int64_t item_cost, const Body& bod
   const std::int64_t grain =
       std::max<std::int64_t>(kTaskCost / std::max<std::int64_t>(item_cost, 1), 1);
   if (count > grain) {
-    split_among_threads(count, grain, std::cref(body));
+    internal::split_among_threads(count, grain, std::cref(body));
   } else if (count > 0) {
     body(0, count);
   }

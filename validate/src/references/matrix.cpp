@@ -1,8 +1,9 @@
 #include "references/matrix.h"
 
-#include <oneapi/tbb/parallel_for.h>
 
 #include <Eigen/Core>
+
+#include "twinrank/core/internal/threads.h"
 
 namespace twinrank::validate::references {
 namespace {
@@ -82,7 +83,9 @@ void in_parallel(std::int64_t count, const std::function<void(std::int64_t)>& wo
   if (count == 1) {
     work(0);
   } else {
-    tbb::parallel_for(std::int64_t{0}, count, work);
+    internal::split_among_threads(count, 1, [&](std::int64_t first, std::int64_t end) {
+      for (std::int64_t item = first; item < end; ++item) work(item);
+    });
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ struct Options {
   std::optional<Cluster> cluster;
   /// Also records a digest of every operation.
   bool digests = false;
+  /// Is told about what share of a run is done, from 0 to 1, unless its steps depend on its data.
+  std::function<void(double)> progress;
 };
 
 /// The instruction sets that this machine can run the kernels with, fastest first.
@@ -37,6 +40,8 @@ class Backend final : public twinrank::Backend {
   /// machine lacks.
   explicit Backend(Options options = {});
 
+  /// A few ranks' descriptions first run alone, so that a problem that cannot fit in memory is
+  /// refused at once, with ResourceError.
   Results run(const Algorithm& algorithm, const Problem& problem) const override;
 
  private:

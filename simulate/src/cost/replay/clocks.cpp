@@ -4,19 +4,19 @@
 #include <limits>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory_limit.h"
 
 namespace twinrank::simulate {
 namespace {
 
 void require_room_for(std::int64_t steps, int ranks) {
-  const std::int64_t room =
-      internal::physical_memory_bytes() / std::int64_t{sizeof(EndedStep) + sizeof(Picoseconds)};
-  if (steps < std::min<std::int64_t>(room, std::numeric_limits<StepId>::max())) return;
-  throw ResourceError(
-      fmt::format("{} ranks need a clock each, and their {} steps do not fit in this machine's "
-                  "memory; use fewer "
-                  "ranks, or whole pods of a cluster with no jitter or slow parts",
-                  ranks, steps));
+  constexpr std::string_view kRemedy =
+      "use fewer ranks, or whole pods of a cluster with no jitter or slow parts";
+  const std::string need = fmt::format("{} ranks need a clock each, and their {} steps", ranks, steps);
+  internal::require_memory(need + " take", static_cast<double>(steps) * (sizeof(EndedStep) + sizeof(Picoseconds)), kRemedy);
+  if (steps >= std::numeric_limits<StepId>::max()) {
+    throw ResourceError(fmt::format("{} pass the limit of {}; {}", need, std::numeric_limits<StepId>::max(), kRemedy));
+  }
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 
 #include "cost/event_queue.h"
 #include "cost/prices/compute.h"
-#include "twinrank/core/internal/format.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -97,13 +96,6 @@ void note_kernel(const op::Compute& operation, Recording& recording) {
 }  // namespace
 
 void ProgramWriter::begin_program() {
-  static const std::int64_t kMachineBytes = internal::physical_memory_bytes();
-  if (written_bytes_ > kMachineBytes) {
-    throw ResourceError(fmt::format(
-        "the steps of {} ranks that differ fill this machine's {}; use fewer ranks, or smaller "
-        "groups",
-        recording_->programs.size(), internal::byte_size(static_cast<double>(kMachineBytes))));
-  }
   recording_->programs.push_back(
       {std::vector<std::vector<Instruction>>(internal::kSharedCommunicationStream + 1)});
   current_ = groups_.size();

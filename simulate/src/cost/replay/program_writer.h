@@ -19,6 +19,8 @@ class ProgramWriter {
   /// Goes back to an earlier one, for ranks that run side by side.
   void resume_program(std::size_t index) { current_ = index; }
   void add(const internal::Step& step, const internal::Ledger& ledger);
+  /// About what the programs take, here and again in the replay.
+  std::int64_t written_bytes() const { return written_bytes_; }
 
  private:
   Program& program() const { return recording_->programs[current_]; }

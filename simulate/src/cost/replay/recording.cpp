@@ -8,6 +8,7 @@
 
 #include "cost/replay/program_writer.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory_limit.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -50,17 +51,19 @@ struct Node {
 class ProgramFinder final : public internal::Recorder {
  public:
   ProgramFinder(const Algorithm& algorithm, const Workload& workload,
-                const internal::RunRequest& request, const Cluster& cluster, Recording& recording)
+                const internal::RunRequest& request, const Cluster& cluster, bool shares_programs, Recording& recording)
       : algorithm_(algorithm),
         workload_(workload),
         request_(request),
         recording_(recording),
         writer_(cluster, recording),
+        shares_programs_(shares_programs),
         inputs_vary_(workload.input_types &&
                      workload.input_types.target<SameOnEveryRank>() == nullptr) {}
 
   /// The program of an earlier rank, if this one answers as it did.
   std::optional<int> look_up(int rank) {
+    if (!shares_programs_) return std::nullopt;
     reads_.clear();
     for (const Node* node = &nodes_.front();;) {
       if (const int* program = std::get_if<int>(&node->question)) return *program;
@@ -77,8 +80,10 @@ class ProgramFinder final : public internal::Recorder {
     asked_.clear();
     if (inputs_vary_) follow(InputsQuestion{}, workload_.input_types(rank));
     writer_.begin_program();
-    const internal::Ledger ledger = record_rank(algorithm_, request_, rank, *this);
-    recording_.peak_memory_bytes = std::max(recording_.peak_memory_bytes, ledger.peak_bytes);
+    const std::int64_t earlier_bytes = writer_.written_bytes();
+    const std::int64_t peak_bytes = record_rank(algorithm_, request_, rank, *this).peak_bytes;
+    require_room_for_the_rest(writer_.written_bytes() - earlier_bytes);
+    recording_.peak_memory_bytes = std::max(recording_.peak_memory_bytes, peak_bytes);
     recording_.final_memory_bytes =
         std::max(recording_.final_memory_bytes, std::exchange(held_bytes_, 0));
     return node_->question.emplace<int>(static_cast<int>(recording_.programs.size()) - 1);
@@ -106,6 +111,20 @@ class ProgramFinder final : public internal::Recorder {
   }
 
  private:
+  /// Ranks with different indices on an axis that they ask about cannot share a program. One rank
+  /// may be unusual, so the forecast takes the shorter of two.
+  void require_room_for_the_rest(std::int64_t program_bytes) {
+    int least_programs = shares_programs_ ? 1 : workload_.world_size;
+    for (const Axis& axis : asked_) least_programs = std::max(least_programs, axis.size);
+    const std::int64_t usual_bytes =
+        std::min(program_bytes, std::exchange(last_program_bytes_, program_bytes));
+    const double all_bytes = std::max(static_cast<double>(writer_.written_bytes()),
+                                      static_cast<double>(usual_bytes) * least_programs);
+    if (all_bytes < usable_bytes_) return;
+    internal::require_memory("the steps of the ranks that differ take about", all_bytes,
+                             "use fewer ranks, or smaller groups with a larger dp");
+  }
+
   Reply answer_to(const Question& question, int rank) {
     if (const auto* axis = std::get_if<Axis>(&question)) return axis->index_of(rank);
     if (const auto* read = std::get_if<ReadQuestion>(&question))
@@ -125,7 +144,10 @@ class ProgramFinder final : public internal::Recorder {
   const internal::RunRequest& request_;
   Recording& recording_;
   ProgramWriter writer_;
+  bool shares_programs_;
   bool inputs_vary_;
+  double usable_bytes_ = static_cast<double>(internal::usable_memory_bytes());
+  std::int64_t last_program_bytes_ = 0;
   std::deque<Node> nodes_{1};
 
   // For the rank in hand.
@@ -141,10 +163,10 @@ class ProgramFinder final : public internal::Recorder {
 Recording record(const Algorithm& algorithm, const Workload& workload,
                  const internal::RunRequest& request, const Cluster& cluster, bool share_programs) {
   Recording recording;
-  ProgramFinder finder(algorithm, workload, request, cluster, recording);
+  ProgramFinder finder(algorithm, workload, request, cluster, share_programs, recording);
   recording.program_of_rank.reserve(workload.world_size);
   for (int rank = 0; rank < workload.world_size; ++rank) {
-    const std::optional<int> known = share_programs ? finder.look_up(rank) : std::nullopt;
+    const std::optional<int> known = finder.look_up(rank);
     recording.program_of_rank.push_back(known ? *known : finder.record(rank));
   }
   return recording;

@@ -28,8 +28,6 @@ class Arena {
   std::int64_t used_bytes_ = 0;
 };
 
-std::int64_t physical_memory_bytes();
-
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t step) {
   return (count + step - 1) / step;
 }

@@ -74,7 +74,14 @@ class Operand {
   /// A share in the memory, from this operand's first byte.
   Storage storage() const { return {value_->owner().storage, data()}; }
   /// Whether nothing else can reach the memory, which may then be overwritten.
-  bool is_last_reference() const;
+  bool is_last_reference() const {
+    if (value_.use_count() > 1 || value_->whole || value_->storage.use_count() != 1) return false;
+    // Another thread may have just dropped its share. Taking one puts its reads before our writes.
+    const auto shares = std::pair(value_, value_->storage);
+    return shares.first != nullptr;
+  }
+  /// The value that this is, or is a view of.
+  const Value& whole() const { return value_->owner(); }
   /// For operands in host memory.
   Array to_array() const { return {type(), storage()}; }
 

@@ -51,8 +51,13 @@ class Recorder {
   virtual void note_question(Axis axis) = 0;
 };
 
+struct RecordedRank {
+  std::int64_t peak_bytes = 0;
+  Named<Operand> outputs;
+};
+
 /// Runs one rank's description to its end, with no values and no peers.
-Ledger record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
+RecordedRank record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
                    Recorder& recorder);
 
 /// What ranks read, by rank and name, in program order.

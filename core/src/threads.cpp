@@ -1,4 +1,4 @@
-#include "kernels/parallel.h"
+#include "twinrank/core/internal/threads.h"
 
 #include <oneapi/tbb/blocked_range.h>
 #include <oneapi/tbb/global_control.h>
@@ -8,7 +8,7 @@
 
 #include <optional>
 
-namespace twinrank::simulate {
+namespace twinrank::internal {
 
 void with_threads(int threads, const std::function<void()>& body) {
   // oneTBB starts no more threads than there are cores unless it is told to.
@@ -29,4 +29,4 @@ void split_among_threads(std::int64_t count, std::int64_t grain,
                     [&](const Range& range) { body(range.begin(), range.end()); });
 }
 
-}  // namespace twinrank::simulate
+}  // namespace twinrank::internal

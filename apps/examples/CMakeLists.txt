@@ -1,0 +1,15 @@
+# A project of its own, to copy. It uses an installed twinrank, or fetches one from TWINRANK_GIT_URL.
+
+cmake_minimum_required(VERSION 3.25)
+project(twinrank-examples LANGUAGES CXX)
+
+if(TWINRANK_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(twinrank GIT_REPOSITORY ${TWINRANK_GIT_URL} GIT_TAG origin/HEAD)
+  FetchContent_MakeAvailable(twinrank)
+else()
+  find_package(twinrank 0.1 REQUIRED)
+endif()
+
+add_executable(ring-matmul ring_matmul.cpp)
+target_link_libraries(ring-matmul PRIVATE twinrank::simulate twinrank::validate)

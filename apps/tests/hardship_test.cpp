@@ -1,0 +1,82 @@
+// The command past its limits, and when it is cut short.
+
+#include <fmt/format.h>
+
+#include "command_fixture.h"
+
+namespace twinrank::test {
+namespace {
+
+class Hardship : public Command {};
+
+class CappedMemory : public Command {
+ protected:
+  void SetUp() override {
+    if (twinrank("--version", kCap).status != 0) GTEST_SKIP() << "sanitizers do not run under a cap";
+  }
+
+  /// 1 GiB, and too little time to fill it many times over.
+  static constexpr const char* kCap = "ulimit -v 1048576; ulimit -t 10;";
+};
+
+TEST_F(Hardship, RefusesWorldsAndShapesPastTheLimits) {
+  expect_refusal("generate moe --world 1048577 -o a.h5", {"1048576"});
+  expect_refusal("generate all-reduce --world 1 --set shape=1,1,1,1,1,1,1,1,1 -o a.h5",
+                 {"9 axes", "limit is 8"});
+  expect_refusal("estimate all-reduce --world 1 --cluster dgx-h100 --set shape=4294967296,4294967296",
+                 {"2^52"});
+}
+
+TEST_F(CappedMemory, GenerateGivesTheSizeOfTheInputs) {
+  expect_refusal("generate all-reduce --world 8 --set shape=67108864 -o a.h5",
+                 {"2.00 GiB", "may use 1.00 GiB", "estimate"}, 3, kCap);
+}
+
+TEST_F(CappedMemory, RunGivesTheSizeOfTheOutputs) {
+  // 16 ranks each make 16 x 1,024 rows of 8,192 floats, from inputs of a few kilobytes.
+  data::Fixture fixture{.algorithm = "all-gather-linear"};
+  const auto ones = [](const Shape& shape) {
+    return Array::from_floats({DType::float32, shape}, std::vector<float>(shape.elements(), 1));
+  };
+  fixture.problem.inputs.assign(16, {{"x", ones({1, 1024, 1})}, {"weight", ones({8192, 1})}});
+  data::write_fixture(path("a.h5"), fixture);
+  expect_refusal("run a.h5 --threads 1", {"at least 8.00 GiB", "estimate"}, 3, kCap);
+}
+
+TEST_F(CappedMemory, EstimateGivesTheSizeOfTheSteps) {
+  expect_refusal("estimate ring-attention-forward --world 16384 --cluster dgx-h100 --set causal=1",
+                 {"ranks that differ", "GiB", "larger dp"}, 3, kCap);
+}
+
+TEST_F(Hardship, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
+  json_of("generate moe --world 2 -o a.h5");
+  const std::string before = contents_of(path("a.h5"));
+  const auto interrupt = [&](const char* signal) {
+    // A shell's background jobs would start with SIGINT ignored.
+    return in_folder(fmt::format(
+        "env --default-signal twinrank generate all-reduce --world 16384 --set shape=1 -o a.h5 & "
+        "until [ -s .twinrank-$!-0.tmp ] || ! kill -0 $!; do :; done; kill -s {} $!; wait $!; "
+        "echo $? $(ls -A | wc -l)", signal)).out;
+  };
+  EXPECT_EQ(interrupt("INT"), "130 1\n");
+  EXPECT_EQ(interrupt("TERM"), "143 1\n");
+  EXPECT_EQ(interrupt("KILL"), "137 2\n");
+  EXPECT_TRUE(contents_of(path("a.h5")) == before);
+}
+
+TEST_F(Hardship, AFailedWriteLeavesTheEarlierFileWhole) {
+  json_of("generate moe --world 4 -o a.h5");
+  const std::string before = contents_of(path("a.h5"));
+  // The library's own memory is lost along with a file that it could not close.
+  for (const char* blocks : {"1", "64", "1000"}) {
+    expect_refusal("run a.h5 -o a.h5", {"a.h5", "unchanged", "free some space"}, 3,
+                   std::string("ulimit -f ") + blocks + "; ASAN_OPTIONS=detect_leaks=0");
+    EXPECT_TRUE(contents_of(path("a.h5")) == before);
+  }
+  expect_refusal("sweep moe --world 2 --cluster dgx-h100 -o a.h5", {"a.h5", "unchanged"}, 3,
+                 "ulimit -f 1;");
+  EXPECT_TRUE(contents_of(path("a.h5")) == before);
+}
+
+}  // namespace
+}  // namespace twinrank::test

@@ -1,0 +1,33 @@
+# What `cmake --install` and CPack give: the command, its plug-ins, and the libraries as a package.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+foreach(name IN ITEMS core simulate cuda data validate)
+  install(TARGETS twinrank_${name} EXPORT twinrank INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(DIRECTORY ${name}/include/ TYPE INCLUDE PATTERN internal EXCLUDE)
+endforeach()
+
+# The command looks for its plug-ins in ../lib/twinrank. All keep the paths of their libraries.
+foreach(target IN ITEMS twinrank twinrank-cuda twinrank-mpi)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${target} LIBRARY DESTINATION lib/twinrank)
+  endif()
+endforeach()
+
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY apps/examples DESTINATION ${CMAKE_INSTALL_DOCDIR}/apps)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/twinrank)
+install(EXPORT twinrank NAMESPACE twinrank:: FILE twinrank-targets.cmake DESTINATION ${package_folder})
+# A later release serves a program that was written for any earlier one.
+write_basic_package_version_file(twinrank-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/twinrank-config.cmake cmake/Dependencies.cmake
+              ${PROJECT_BINARY_DIR}/twinrank-config-version.cmake DESTINATION ${package_folder})
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_SYSTEM_NAME ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+include(CPack)

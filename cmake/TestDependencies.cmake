@@ -1,0 +1,17 @@
+# What only the tests and the benchmarks need.
+
+if(TWINRANK_BUILD_TESTS)
+  enable_testing()
+  include(GoogleTest)
+  find_package(GTest CONFIG REQUIRED)
+endif()
+
+# An independent solver, which the cost model's flows are checked against and raced with.
+if(TWINRANK_BUILD_TESTS OR TWINRANK_BUILD_BENCHMARKS)
+  pkg_check_modules(simgrid QUIET IMPORTED_TARGET simgrid)
+endif()
+
+if(TWINRANK_BUILD_BENCHMARKS)
+  find_package(benchmark CONFIG REQUIRED)
+  pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
+endif()
