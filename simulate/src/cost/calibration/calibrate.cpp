@@ -35,6 +35,8 @@ struct Sample {
 struct Constant {
   std::size_t cluster;
   Setting setting;
+  /// What it was given as, and what its factors multiply.
+  double original;
   double start;
   /// Each is in units of its spread.
   std::array<std::size_t, 2> parameters;
@@ -68,10 +70,9 @@ class Fitter {
         fit_robustly({parameters_.size(), [&](const auto& trial) { return errors(trial); },
                       [&](const auto& trial) { return slopes(trial); }});
     apply(values);
-    for (std::size_t i = 0; i < constants_.size(); ++i) {
-      const Constant& constant = constants_[i];
+    for (const Constant& constant : constants_) {
       if (values[constant.parameters[0]] == 0) {
-        constant.value() = originals_[i];
+        constant.value() = constant.original;
       } else {
         clusters_[constant.cluster].sources[std::string(constant.setting.key)] = Source::fitted;
       }
@@ -80,10 +81,11 @@ class Fitter {
 
  private:
   void add_constant(std::size_t cluster, const Setting& setting, const internal::Prior& prior) {
-    Constant constant{cluster, setting, 0, {}, {prior.shared_spread, prior.own_spread}};
-    originals_.push_back(constant.value());
+    const double original = *std::get<double*>(setting.field);
     // No factor can move an ideal constant.
-    constant.start = std::isnormal(constant.value()) ? constant.value() : prior.value;
+    const double start = std::isnormal(original) ? original : prior.value;
+    Constant constant{cluster, setting, original,
+                      start,   {},      {prior.shared_spread, prior.own_spread}};
     const std::array<std::string, 2> kin = kin_of(clusters_[cluster], prior.family);
     for (std::size_t level = 0; level < kin.size(); ++level) {
       const std::string name = fmt::format("{} {} {}", setting.key, level, kin.at(level));
@@ -134,7 +136,6 @@ class Fitter {
   std::vector<const Sample*> samples_;
   std::vector<std::vector<std::size_t>> samples_of_;
   std::vector<Constant> constants_;
-  std::vector<double> originals_;
   std::map<std::string, std::size_t> parameters_;
 };
 
