@@ -30,10 +30,6 @@ Layout as_a_block_sees(Block block, const Layout& layout) {
   return seen;
 }
 
-int domain_gpus_of(const Cluster& cluster) {
-  return cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
-}
-
 /// How many consecutive groups of that size must be timed, for the worst placed to be among them.
 /// Where they do not fill an NVLink domain evenly, one lies across its edge.
 int groups_to_time(const Cluster& cluster, int ranks, bool may_straddle) {
@@ -77,9 +73,17 @@ bool is_recomputed(Block block, Unit unit, Recompute recompute) {
          (recompute == Recompute::selective && block == Block::attention);
 }
 
+int domain_gpus_of(const Cluster& cluster) {
+  return cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
+}
+
+double nic_bytes_per_second_a_gpu(const Cluster& cluster) {
+  return cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
+}
+
 Cluster thinned(Cluster cluster, int stride) {
   const int gpus = cluster.gpus_per_node;
-  const double gpu_bytes_per_second = cluster.nic_bytes_per_second * cluster.nics_per_node / gpus;
+  const double gpu_bytes_per_second = nic_bytes_per_second_a_gpu(cluster);
   if (gpus % stride == 0) {
     cluster.gpus_per_node /= stride;
   } else {

@@ -53,6 +53,9 @@ struct UnitCost {
 
 bool is_recomputed(Block block, Unit unit, Recompute recompute);
 
+int domain_gpus_of(const Cluster& cluster);
+double nic_bytes_per_second_a_gpu(const Cluster& cluster);
+
 /// The cluster as seen by every `stride`-th rank, while those between do the same as it does.
 Cluster thinned(Cluster cluster, int stride);
 

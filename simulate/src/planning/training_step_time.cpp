@@ -131,11 +131,10 @@ void TrainingStep::add_weight_traffic() {
 // NICs.
 double TrainingStep::least_transfer_seconds(const UnitCounts& units) const {
   const Cluster& cluster = regions_.cluster();
-  const double gpu_bytes_per_second =
-      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
+  const double gpu_bytes_per_second = nic_bytes_per_second_a_gpu(cluster);
   const auto seconds = [&](std::int64_t bytes, int copies, int ranks_apart) {
-    const auto near = static_cast<double>(internal::divide_up(
-        std::int64_t{cluster.gpus_per_node} * cluster.nodes_per_nvlink_domain, ranks_apart));
+    const auto near =
+        static_cast<double>(internal::divide_up(domain_gpus_of(cluster), ranks_apart));
     return static_cast<double>(bytes) * std::max(0.0, 1 - (near / copies)) /
            (near * gpu_bytes_per_second);
   };

@@ -4,12 +4,13 @@
 #include <numeric>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank::simulate {
 namespace {
 
-int count_of_parts(int whole, int part) { return (whole + part - 1) / part; }
+using internal::divide_up;
 
 std::vector<int> order_of_nodes(const Cluster& cluster, int nodes) {
   std::vector<int> order(nodes);
@@ -33,9 +34,9 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
       leaves_per_pod_(cluster.rail_optimized ? rails_ : 1),
       spine_can_limit_(cluster.oversubscription > 1) {
   const int per_node = ranks_per_node(cluster);
-  const int nodes = count_of_parts(world_size, per_node);
-  const int own_nodes = count_of_parts(period, per_node);
-  const int own_pods = count_of_parts(own_nodes, cluster.nodes_per_leaf);
+  const auto nodes = static_cast<int>(divide_up(world_size, per_node));
+  const auto own_nodes = static_cast<int>(divide_up(period, per_node));
+  const auto own_pods = static_cast<int>(divide_up(own_nodes, cluster.nodes_per_leaf));
   const double node_rate = cluster.nic_bytes_per_second * cluster.nics_per_node;
   const auto add_links = [&](int count, int each, double rate) {
     peaks_.resize(peaks_.size() + (std::size_t{2} * count * each), rate);
