@@ -112,6 +112,18 @@ TEST(Nccl, ChoosesByShapeAndSize) {
   EXPECT_EQ(method("dgx-h100", {Collective::all_gather, 64, 1, 1 << 16}), "PAT");
 }
 
+TEST(Nccl, ChoosesAfreshForEachOfSeveralSizes) {
+  const Cluster cluster = data::find_cluster("dgx-h100");
+  const std::vector<std::int64_t> sizes_bytes = {8, 1 << 30};
+  const std::vector<simulate::RunPrediction> rows =
+      simulate::predict_sizes({Collective::all_reduce, 8}, sizes_bytes, cluster);
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_EQ(rows[0].method, "ring LL");
+  EXPECT_EQ(rows[1].method, "NVLS");
+  const CollectiveRun larger{Collective::all_reduce, 8, 0, 1 << 30};
+  EXPECT_EQ(rows[1].seconds, simulate::predict(larger, cluster).seconds);
+}
+
 TEST(AllToAll, WaitsForTheBusiestReceiver) {
   // All send to rank 0, whose NIC carries the megabytes of ranks 2 and 3.
   const Body body = [](const Rank& rank, const Tensor& x) {

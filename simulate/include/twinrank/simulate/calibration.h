@@ -2,6 +2,7 @@
 
 // Predicting single operations, and fitting clusters to their measured times.
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,11 @@ struct RunPrediction {
 
 /// With nothing else running. Throws InputError for a run that the cluster cannot hold.
 RunPrediction predict(const Run& run, const Cluster& cluster);
+
+/// The same with each of those sizes in place of the run's own. It lays the group out only once.
+std::vector<RunPrediction> predict_sizes(CollectiveRun run,
+                                         std::span<const std::int64_t> sizes_bytes,
+                                         const Cluster& cluster);
 
 /// A cluster, and what was measured on it, if anything.
 struct Measured {

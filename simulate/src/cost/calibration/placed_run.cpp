@@ -10,12 +10,15 @@
 namespace twinrank::simulate {
 namespace {
 
+void check_size(std::int64_t size_bytes) {
+  if (size_bytes < 0) internal::refuse("the size is {} bytes; use 0 or more", size_bytes);
+}
+
 GroupLayout layout_for(const CollectiveRun& run, Cluster cluster) {
   if (run.ranks < 2 || run.ranks > kMaxWorldSize) {
     internal::refuse("the count of ranks is {}; a collective needs 2 to {}", run.ranks,
                      kMaxWorldSize);
   }
-  if (run.size_bytes < 0) internal::refuse("the size is {} bytes; use 0 or more", run.size_bytes);
   if (run.ranks_per_node < 0 || run.ranks_per_node > cluster.gpus_per_node) {
     internal::refuse(
         "there are {} ranks a node, but a node of {} has {} GPUs; use another cluster, or set its "
@@ -52,8 +55,10 @@ double kernel_seconds(const AttentionRun& run, const Cluster& cluster) {
 }  // namespace
 
 PlacedRun::PlacedRun(const Run& run, const Cluster& cluster) : run_(run) {
-  if (const auto* collective = std::get_if<CollectiveRun>(&run))
+  if (const auto* collective = std::get_if<CollectiveRun>(&run)) {
     layout_ = layout_for(*collective, cluster);
+    check_size(collective->size_bytes);
+  }
 }
 
 double PlacedRun::seconds(const Cluster& cluster) const {
@@ -69,10 +74,6 @@ internal::Family PlacedRun::family() const {
   return std::holds_alternative<GemmRun>(run_) ? gemm : attention;
 }
 
-std::string PlacedRun::method(const Cluster& cluster) const {
-  return layout_ ? plan_for(std::get<CollectiveRun>(run_), *layout_, cluster).method() : "";
-}
-
 void PlacedRun::add_to(Usage& usage) const {
   if (!layout_) return;
   const auto& run = std::get<CollectiveRun>(run_);
@@ -80,11 +81,28 @@ void PlacedRun::add_to(Usage& usage) const {
 }
 
 RunPrediction predict(const Run& run, const Cluster& cluster) {
+  if (const auto* collective = std::get_if<CollectiveRun>(&run))
+    return predict_sizes(*collective, std::array{collective->size_bytes}, cluster).front();
   internal::check_cluster(cluster);
-  const PlacedRun placed(run, cluster);
-  Usage usage;
-  placed.add_to(usage);
-  return {placed.seconds(cluster), placed.method(cluster), usage.beyond(cluster)};
+  return {PlacedRun(run, cluster).seconds(cluster)};
+}
+
+std::vector<RunPrediction> predict_sizes(CollectiveRun run,
+                                         std::span<const std::int64_t> sizes_bytes,
+                                         const Cluster& cluster) {
+  internal::check_cluster(cluster);
+  const GroupLayout layout = layout_for(run, cluster);
+  std::vector<RunPrediction> predictions;
+  predictions.reserve(sizes_bytes.size());
+  for (const std::int64_t size_bytes : sizes_bytes) {
+    check_size(size_bytes);
+    run.size_bytes = size_bytes;
+    const CollectivePlan plan = plan_for(run, layout, cluster);
+    Usage usage;
+    usage.note(run.collective, layout, static_cast<double>(size_bytes));
+    predictions.push_back({plan.seconds(), plan.method(), usage.beyond(cluster)});
+  }
+  return predictions;
 }
 
 }  // namespace twinrank::simulate

@@ -18,8 +18,7 @@ class PlacedRun {
   /// The last of the families of constants that it depends on.
   internal::Family family() const;
 
-  // For a collective alone. Any other run has no method, and adds nothing.
-  std::string method(const Cluster& cluster) const;
+  /// Only a collective adds anything.
   void add_to(Usage& usage) const;
 
  private:
