@@ -5,7 +5,7 @@
 #include <deque>
 #include <numeric>
 
-#include "cost/event_queue.h"
+#include "cost/picoseconds.h"
 #include "planning/regions.h"
 #include "planning/step/pipeline.h"
 #include "planning/step/small_kernels.h"

@@ -3,30 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
-#include "twinrank/core/error.h"
-#include "twinrank/core/prediction.h"
+#include "cost/picoseconds.h"
 
 namespace twinrank::simulate {
-
-constexpr double kPicosecondsASecond = 1e12;
-
-inline double in_seconds(Picoseconds time) {
-  return static_cast<double>(time.count()) / kPicosecondsASecond;
-}
-
-/// Throws InputError past the longest time that Picoseconds holds.
-inline Picoseconds after(Picoseconds start, double seconds) {
-  constexpr double kLongestSeconds = 100.0 * 24 * 3600;
-  if (!(in_seconds(start) + seconds < kLongestSeconds)) {
-    throw InputError("the predicted time is over 100 days, which is the limit; use smaller sizes");
-  }
-  return start + Picoseconds(std::llrint(seconds * kPicosecondsASecond));
-}
 
 struct Event {
   enum class Kind : std::uint8_t { compute_ends, communication_ends, flow_ends, rates_expire };

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cost/event_queue.h"
+#include "cost/picoseconds.h"
 #include "planning/choice.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/simulate/backend.h"

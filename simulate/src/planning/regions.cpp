@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "cost/event_queue.h"
+#include "cost/picoseconds.h"
 #include "planning/step/small_kernels.h"
 #include "twinrank/simulate/backend.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "cost/event_queue.h"
+#include "cost/picoseconds.h"
 #include "planning/training_step.h"
 
 namespace twinrank::simulate {

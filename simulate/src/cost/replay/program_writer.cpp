@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <boost/container_hash/hash.hpp>
 
-#include "cost/event_queue.h"
+#include "cost/picoseconds.h"
 #include "cost/prices/compute.h"
 #include "twinrank/core/internal/format.h"
 
