@@ -47,6 +47,7 @@ twinrank_library(simulate
   src/planning/step/parallel_linear.cpp
   src/planning/step/pipeline.cpp
   src/planning/step/units.cpp
+  src/planning/survey.cpp
   src/planning/training_step_explanation.cpp
   src/planning/training_step_memory.cpp
   src/planning/training_step_time.cpp

@@ -2,6 +2,7 @@
 
 #include "planning/choice.h"
 #include "planning/survey.h"
+#include "planning/sustained.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::simulate {

@@ -1,59 +1,26 @@
 #pragma once
 
-#include <bit>
 #include <deque>
+#include <map>
+#include <vector>
 
-#include "planning/choice.h"
 #include "planning/layout_search.h"
-#include "planning/sustained.h"
 
 namespace twinrank::simulate {
 
 /// What is known of each offer on each count of GPUs.
 class Survey {
  public:
-  Survey(const TrainingJob& job, const PlanOptions& options)
-      : job_(job), options_(options), space_(job), found_(options.offers.size()) {
-    for (const Offer& offer : options.offers)
-      searches_.emplace_back(job, space_, under_sustained_load(offer.cluster));
-  }
+  Survey(const TrainingJob& job, const PlanOptions& options);
 
-  void search_usual_counts() {
-    std::vector<Place> places;
-    for (std::size_t offer = 0; offer < found_.size(); ++offer) {
-      for (const int gpus : space_.gpu_counts()) places.push_back({offer, gpus});
-    }
-    search(places);
-  }
+  void search_usual_counts();
+  /// The usual counts may double from one to the next, which is too coarse to buy by.
+  void search_below_the_answers();
+  /// Adds the candidates, and the counts of layouts that were considered and timed.
+  void fill(Plan& plan);
 
-  /// Those may double from one to the next, which is too coarse to buy by.
-  void search_below_the_answers() {
-    std::vector<Place> places;
-    for (std::size_t offer = 0; offer < found_.size() && !space_.pins_gpus(); ++offer) {
-      for (const int gpus : space_.add_counts(finer_counts(offer))) places.push_back({offer, gpus});
-    }
-    search(places);
-  }
-
-  void fill(Plan& plan) {
-    for (std::size_t offer = 0; offer < found_.size(); ++offer) {
-      add_closest(offer);
-      plan.timed += searches_[offer].timed();
-      for (const auto& [gpus, cell] : found_[offer]) {
-        plan.considered += cell.layouts;
-        for (const Candidate& each : cell.best) plan.candidates.emplace_back(each).offer = offer;
-      }
-    }
-  }
-
-  double seconds_on(const Candidate& each, const Cluster& cluster) const {
-    return LayoutSearch(job_, space_, under_sustained_load(cluster))
-        .step_of(to_layout(each.layout))
-        .seconds();
-  }
-  Timeline timeline_of(const Candidate& each) {
-    return searches_[each.offer].step_of(to_layout(each.layout)).timeline();
-  }
+  double seconds_on(const Candidate& each, const Cluster& cluster) const;
+  Timeline timeline_of(const Candidate& each);
 
  private:
   struct Place {
@@ -66,59 +33,9 @@ class Survey {
     std::vector<Candidate> best;
   };
 
-  void search(const std::vector<Place>& places) {
-    if (places.empty()) return;
-    std::vector<Cell> cells(places.size());
-    work_through(places.size(), options_, [&](std::size_t i) {
-      const auto [offer, gpus] = places[i];
-      const std::vector<Layout> layouts = space_.layouts_on(gpus);
-      cells[i] = {std::ssize(layouts),
-                  searches_[offer].fastest(layouts, room_bytes(options_, offer))};
-    });
-    for (std::size_t i = 0; i < places.size(); ++i)
-      found_[places[i].offer][places[i].gpus] = std::move(cells[i]);
-  }
-
-  /// Whole nodes, in about eighths of a doubling, from the last count that fails up to the first
-  /// that does not.
-  std::vector<int> finer_counts(std::size_t offer) const {
-    int failing = 0;
-    int end = job_.most_gpus;
-    for (const auto& [gpus, cell] : found_[offer]) {
-      if (!cell.best.empty() &&
-          cell.best.front().seconds <= options_.budget_seconds.value_or(kUnlimited)) {
-        end = std::min(end, gpus);
-        break;
-      }
-      failing = gpus;
-    }
-    const int node = options_.offers[offer].cluster.gpus_per_node;
-    const int step =
-        node *
-        static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(1, end / node / 16))));
-    std::vector<int> counts;
-    for (int gpus = ((failing / step) + 1) * step; failing > 0 && gpus <= end; gpus += step)
-      counts.push_back(gpus);
-    return counts;
-  }
-
-  /// Where nothing fits, the least that would be needed says why: on a count just below one that
-  /// fits, or else on any.
-  void add_closest(std::size_t offer) {
-    std::map<int, Cell>& cells = found_[offer];
-    const auto fits = [](const auto& entry) { return !entry.second.best.empty(); };
-    if (std::ranges::none_of(cells, fits)) {
-      std::vector<Layout> all;
-      for (const auto& [gpus, cell] : cells)
-        std::ranges::copy(space_.layouts_on(gpus), std::back_inserter(all));
-      cells.begin()->second.best = {searches_[offer].smallest(all)};
-      return;
-    }
-    for (auto cell = cells.begin(); std::next(cell) != cells.end(); ++cell) {
-      if (fits(*cell) || !fits(*std::next(cell))) continue;
-      cell->second.best = {searches_[offer].smallest(space_.layouts_on(cell->first))};
-    }
-  }
+  void search(const std::vector<Place>& places);
+  std::vector<int> finer_counts(std::size_t offer) const;
+  void add_closest(std::size_t offer);
 
   const TrainingJob& job_;
   const PlanOptions& options_;
