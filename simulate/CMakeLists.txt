@@ -37,6 +37,7 @@ twinrank_library(simulate
   src/planning/choice.cpp
   src/planning/layout_search.cpp
   src/planning/layout_space.cpp
+  src/planning/pins.cpp
   src/planning/plan_sweep.cpp
   src/planning/plan_training.cpp
   src/planning/regions.cpp

@@ -1,7 +1,6 @@
 #include "planning/layout_space.h"
 
 #include <algorithm>
-#include <boost/algorithm/string.hpp>
 #include <numeric>
 #include <set>
 
@@ -11,13 +10,6 @@ namespace twinrank::simulate {
 namespace {
 
 using internal::refuse;
-
-std::vector<std::string> split_at(const std::string& text, const char* separators) {
-  std::vector<std::string> parts;
-  boost::split(parts, text, boost::is_any_of(separators));
-  std::erase(parts, "");
-  return parts;
-}
 
 std::vector<int> powers_of_two_to(std::int64_t most) {
   std::vector<int> powers;
@@ -50,9 +42,10 @@ void vary(std::vector<Layout>& layouts, Field Layout::* field, const std::vector
 }  // namespace
 
 LayoutSpace::LayoutSpace(const TrainingJob& job)
-    : job_(job), sequences_(job.tokens_per_step / job.sequence_tokens) {
-  internal::placed("the layout", [&] { read_pins(); });
-  const auto [mildest, closest] = add_meshes(meshes(pinned_or("gpus", {})));
+    : job_(job),
+      sequences_(job.tokens_per_step / job.sequence_tokens),
+      pins_(internal::placed("the layout", [&] { return Pins(job.layout, job.model.layers); })) {
+  const auto [mildest, closest] = add_meshes(meshes(pins_.values_or("gpus", {})));
   if (mildest.passed < 0) {
     refuse("no tp x cp x pp x dp gives the GPUs that {} allows; change the count, or pin less",
            internal::in_quotes(job.layout));
@@ -91,43 +84,6 @@ std::vector<int> LayoutSpace::add_counts(const std::vector<int>& counts) {
   return possible;
 }
 
-void LayoutSpace::read_pins() {
-  for (const std::string& pin : split_at(job_.layout, ", ")) {
-    const std::size_t equals = pin.find('=');
-    const std::string key =
-        boost::to_lower_copy(boost::replace_all_copy(pin.substr(0, equals), "-", "_"));
-    const auto values = split_at(equals == std::string::npos ? "" : pin.substr(equals + 1), "/");
-    if (values.empty()) {
-      refuse("{} has no value; write it as in tp=8, or tp=4/8 for several",
-             internal::in_quotes(pin));
-    }
-    if (pins_.contains(key))
-      refuse("{} is given twice; give it once, with / between its values", key);
-    std::vector<int>& numbers = pins_[key];
-    for (const std::string& value : values) {
-      const Parameters resolved =
-          resolve(layout_options(), {{key, boost::replace_all_copy(value, ":", ",")}});
-      if (key == "stages") {
-        pinned_layers_ = resolved.integers(key);
-      } else if (const int number = number_of(key, resolved.values().at(key));
-                 std::ranges::count(numbers, number) == 0) {
-        numbers.push_back(number);
-      }
-    }
-    if (key == "stages" && values.size() > 1)
-      refuse("stages has a /; put : between its layers, as in 7:8:8:7");
-  }
-  const double layers = std::accumulate(pinned_layers_.begin(), pinned_layers_.end(), 0.0);
-  if (!pinned_layers_.empty() && layers != static_cast<double>(job_.model.layers)) {
-    refuse("stages add up to {} layers; make that the model's {}", layers, job_.model.layers);
-  }
-}
-
-std::vector<int> LayoutSpace::pinned_or(const char* key, const std::vector<int>& usual) const {
-  const auto pin = pins_.find(key);
-  return pin == pins_.end() ? usual : pin->second;
-}
-
 std::vector<Layout> LayoutSpace::meshes(const std::vector<int>& counts) const {
   std::set<int> factors;
   for (const int count : counts)
@@ -136,13 +92,13 @@ std::vector<Layout> LayoutSpace::meshes(const std::vector<int>& counts) const {
     return counts.empty() ? powers_of_two_to(std::min<std::int64_t>(most, job_.most_gpus))
                           : std::vector(factors.begin(), factors.end());
   };
-  const auto chunks = static_cast<std::int64_t>(pinned_layers_.size());
+  const auto chunks = static_cast<std::int64_t>(pins_.stages().size());
   std::vector<Layout> all(1);
-  vary(all, &Layout::tp, pinned_or("tp", powers_of_two_to(8)));
-  vary(all, &Layout::cp, pinned_or("cp", sizes_to(job_.sequence_tokens)));
+  vary(all, &Layout::tp, pins_.values_or("tp", powers_of_two_to(8)));
+  vary(all, &Layout::cp, pins_.values_or("cp", sizes_to(job_.sequence_tokens)));
   vary(all, &Layout::pp,
-       pinned_or("pp", chunks > 0 ? divisors_of(chunks) : sizes_to(job_.model.layers)));
-  vary(all, &Layout::dp, pinned_or("dp", divisors_of(sequences_)));
+       pins_.values_or("pp", chunks > 0 ? divisors_of(chunks) : sizes_to(job_.model.layers)));
+  vary(all, &Layout::dp, pins_.values_or("dp", divisors_of(sequences_)));
   std::erase_if(all, [&](const Layout& mesh) {
     double gpus = 1;
     double pinned_gpus = 1;
@@ -163,11 +119,11 @@ std::vector<Layout> LayoutSpace::variants_of(const Layout& mesh) const {
   // Where a choice makes no difference, one value stands for all.
   const auto choose = [&](auto field, const char* key, const std::vector<int>& usual,
                           bool matters = true) {
-    std::vector<int> values = pinned_or(key, usual);
+    std::vector<int> values = pins_.values_or(key, usual);
     if (!matters) values.resize(1);
     vary(layouts, field, values);
   };
-  const auto chunks = static_cast<int>(pinned_layers_.size());
+  const auto chunks = static_cast<int>(pins_.stages().size());
   const bool has_experts = job_.model.experts > 0;
   choose(&Layout::ep, "ep",
          divisors_of(has_experts ? std::gcd(job_.model.experts, mesh.stage_gpus()) : 1));
@@ -201,7 +157,7 @@ LayoutSpace::Flaw LayoutSpace::flaw_of(const Layout& layout) const {
        "tp must divide the heads, and divide the key heads or be a multiple of them");
   need(sequences_ % at_once == 0, "dp x micro_batch must divide the sequences");
   need(chunks <= model.layers, "pp x interleave must not exceed the layers");
-  need(pinned_layers_.empty() || chunks == std::ssize(pinned_layers_),
+  need(pins_.stages().empty() || chunks == std::ssize(pins_.stages()),
        "stages must list pp x interleave chunks");
   need(layout.interleave == 1 || (layout.pp > 1 && sequences_ / at_once % layout.pp == 0),
        "to interleave, pp must be above 1 and divide the micro-batches");
@@ -239,8 +195,8 @@ std::vector<Layout> LayoutSpace::layouts_on(int gpus) const {
 }
 
 std::vector<std::int64_t> LayoutSpace::layers_of(const Layout& layout) const {
-  return pinned_layers_.empty() ? even_layers(job_.model.layers, layout.pp * layout.interleave)
-                                : pinned_layers_;
+  return pins_.stages().empty() ? even_layers(job_.model.layers, layout.pp * layout.interleave)
+                                : pins_.stages();
 }
 
 }  // namespace twinrank::simulate

@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "planning/pins.h"
 #include "planning/step/units.h"
 #include "twinrank/simulate/planning.h"
 
@@ -36,8 +37,6 @@ class LayoutSpace {
     const char* remedy = nullptr;
   };
 
-  void read_pins();
-  std::vector<int> pinned_or(const char* key, const std::vector<int>& usual) const;
   /// Without `counts`, those up to the job's limit.
   std::vector<Layout> meshes(const std::vector<int>& counts) const;
   /// Keeps those that have a sound variant, and returns the variant that came closest to it.
@@ -47,8 +46,7 @@ class LayoutSpace {
 
   const TrainingJob& job_;
   std::int64_t sequences_;
-  Named<std::vector<int>> pins_;
-  std::vector<std::int64_t> pinned_layers_;
+  Pins pins_;
   /// Those that have a sound variant, by their GPUs.
   std::map<int, std::set<Layout>> meshes_;
   /// By their count.
