@@ -82,6 +82,7 @@ class TrainingStep {
   Effort pipeline_effort() const;
 
   // training_step_explanation.cpp
+  void explain_time(Candidate& candidate) const;
   double useful_flops() const;
   Effort weight_effort(int stage) const;
 

@@ -14,7 +14,7 @@ const char* traffic_of(Block block) {
   return block == Block::experts ? "expert parallelism" : "tensor parallelism";
 }
 
-void add_links(const std::string& traffic, const Effort& effort, Candidate& candidate) {
+void add_links_and_gaps(const std::string& traffic, const Effort& effort, Candidate& candidate) {
   for (const auto& [kind, link] : effort.links) {
     candidate.links.push_back({fmt::format("{}, for {}", kind, traffic), link.bytes,
                                link.busy_seconds / candidate.seconds});
@@ -27,8 +27,24 @@ void add_links(const std::string& traffic, const Effort& effort, Candidate& cand
 
 }  // namespace
 
-// Of the stage with the most to do. What it leaves of the step's time is the pipeline's.
 Candidate TrainingStep::explained() const {
+  const StepMemory held = memory();
+  Candidate candidate{.gpus = layout_.gpus(),
+                      .layout = to_parameters(layout_),
+                      .seconds = seconds(),
+                      .peak_memory_bytes = held.total_bytes(),
+                      .flops_per_second = useful_flops() / seconds() / layout_.gpus(),
+                      .memory_parts = {{"weights", held.weight_bytes},
+                                       {"gradients", held.gradient_bytes},
+                                       {"optimizer", held.optimizer_bytes},
+                                       {"activations", held.activation_bytes},
+                                       {"buffers", held.buffer_bytes}}};
+  explain_time(candidate);
+  return candidate;
+}
+
+// Of the stage with the most to do. What it leaves of the step's time is the pipeline's.
+void TrainingStep::explain_time(Candidate& candidate) const {
   const int stage = *std::ranges::max_element(std::views::iota(0, layout_.pp), {},
                                               [&](int each) { return busy_seconds(each); });
   const UnitCounts units = units_of(stage);
@@ -45,19 +61,7 @@ Candidate TrainingStep::explained() const {
       if (again) recomputed_seconds += times * cost.forward.compute_seconds;
     }
   }
-  const StepMemory held = memory();
-  Candidate candidate{
-      .gpus = layout_.gpus(),
-      .layout = to_parameters(layout_),
-      .seconds = seconds(),
-      .peak_memory_bytes = held.total_bytes(),
-      .flops_per_second = useful_flops() / seconds() / layout_.gpus(),
-      .time_parts = {{"compute", -recomputed_seconds}, {"recomputation", recomputed_seconds}},
-      .memory_parts = {{"weights", held.weight_bytes},
-                       {"gradients", held.gradient_bytes},
-                       {"optimizer", held.optimizer_bytes},
-                       {"activations", held.activation_bytes},
-                       {"buffers", held.buffer_bytes}}};
+  candidate.time_parts = {{"compute", -recomputed_seconds}, {"recomputation", recomputed_seconds}};
   efforts["data parallelism"] = weight_effort(stage);
   for (const char* traffic :
        {"tensor parallelism", "context parallelism", "expert parallelism", "data parallelism"}) {
@@ -65,14 +69,13 @@ Candidate TrainingStep::explained() const {
     candidate.time_parts.front().amount += effort.compute_seconds;
     candidate.time_parts.push_back(
         {traffic, std::max(0.0, effort.seconds - effort.compute_seconds)});
-    add_links(traffic, effort, candidate);
+    add_links_and_gaps(traffic, effort, candidate);
   }
-  add_links("the pipeline", pipeline_, candidate);
+  add_links_and_gaps("the pipeline", pipeline_, candidate);
   candidate.time_parts.push_back({"optimizer", optimizer_seconds(0)});
   double left_seconds = candidate.seconds;
   for (const Part& part : candidate.time_parts) left_seconds -= part.amount;
   candidate.time_parts.push_back({"pipeline", std::max(0.0, left_seconds)});
-  return candidate;
 }
 
 double TrainingStep::useful_flops() const {
