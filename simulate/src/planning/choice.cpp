@@ -111,7 +111,8 @@ void choose(Plan& plan, const PlanOptions& options, const SecondLook& look) {
   std::size_t first = 0;
   for (std::size_t problem = 0; problem < plan.answers.size(); ++problem) {
     const std::size_t end =
-        first + std::ranges::count(plan.candidates, problem, &Candidate::problem);
+        std::ranges::upper_bound(plan.candidates, problem, {}, &Candidate::problem) -
+        plan.candidates.begin();
     fill_answer(plan.answers[problem], std::exchange(first, end), end, plan, options, look);
   }
   plan.assumptions.push_back(fmt::format("{} of each GPU are left to CUDA, NCCL and fragmentation.",
