@@ -20,16 +20,6 @@ std::optional<Arithmetic> cores_of(int major_capability) {
 
 }  // namespace
 
-void Gpu::require_cores(Arithmetic arithmetic) const {
-  const std::optional<Arithmetic> own = cores_of(major_capability_);
-  if (own == arithmetic) return;
-  throw ResourceError(
-      fmt::format("GPU {} ({}) does not have the {} arithmetic; use {}, or --backend sim", device_,
-                  name_, to_string(arithmetic),
-                  own ? fmt::format("{}, which it has, or portable", to_string(*own))
-                      : "portable, since twinrank has no model of its tensor cores"));
-}
-
 Gpu::Gpu(int device) : device_(device) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "opening a GPU");
@@ -51,6 +41,16 @@ Gpu::Gpu(int device) : device_(device) {
 }
 
 void Gpu::make_current() const { check(cudaSetDevice(device_), "selecting a GPU"); }
+
+void Gpu::require_cores(Arithmetic arithmetic) const {
+  const std::optional<Arithmetic> own = cores_of(major_capability_);
+  if (own == arithmetic) return;
+  throw ResourceError(
+      fmt::format("GPU {} ({}) does not have the {} arithmetic; use {}, or --backend sim", device_,
+                  name_, to_string(arithmetic),
+                  own ? fmt::format("{}, which it has, or portable", to_string(*own))
+                      : "portable, since twinrank has no model of its tensor cores"));
+}
 
 cudaStream_t Gpu::add_stream() {
   make_current();

@@ -35,9 +35,9 @@ SharedLibrary SharedLibrary::plugin(std::string_view file_name, std::string_view
   const std::filesystem::path path = plugin_folder() / file_name;
   if (std::error_code unreadable; !std::filesystem::exists(path, unreadable)) {
     throw ResourceError(fmt::format(
-        "there is no {0} at {1}; build twinrank where {2} is installed, or set TWINRANK_PLUGINS to "
-        "the folder that has it",
-        fmt::format("plug-in for {}", what), path.string(), what));
+        "there is no plug-in for {0} at {1}; build twinrank where {0} is installed, or set "
+        "TWINRANK_PLUGINS to the folder that has it",
+        what, path.string()));
   }
   return {path, fmt::format("the plug-in for {}", what), remedy};
 }

@@ -12,6 +12,8 @@ using internal::refuse;
 
 void check_model(const Model& model) {
   constexpr std::int64_t kMostLayers = 4096;
+  constexpr std::int64_t kMostHeads = 4096;
+  constexpr std::int64_t kMostHeadDim = 4096;
   constexpr std::int64_t kMostWidth = 1 << 20;
   const auto within = [](const char* name, std::int64_t value, std::int64_t least,
                          std::int64_t most) {
@@ -20,9 +22,9 @@ void check_model(const Model& model) {
   const int for_experts = model.experts > 0 ? 1 : 0;
   within("the count of layers", model.layers, 1, kMostLayers);
   within("the hidden size", model.hidden, 1, kMostWidth / 4);
-  within("the count of heads", model.heads, 1, kMostLayers);
+  within("the count of heads", model.heads, 1, kMostHeads);
   within("the count of key heads", model.kv_heads, 1, model.heads);
-  within("a head's size", model.head_dim, 1, kMostLayers);
+  within("a head's size", model.head_dim, 1, kMostHeadDim);
   within("the MLP's size", model.intermediate, 1, kMostWidth);
   within("the vocabulary", model.vocabulary, 1, 16 * kMostWidth);
   within("the count of positions", model.learned_positions, 0, 1024 * kMostWidth);

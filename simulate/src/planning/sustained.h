@@ -18,10 +18,8 @@ constexpr double kSustainedMemoryShare = 0.8;
 constexpr const char* kStepAccuracy =
     "Four published training steps on A100s that no constant was fitted to are off by 3.1% on "
     "average, and by 5.2% at worst. Five on H100s are within 9%, and activation memory is within "
-    "3%. "
-    "All are dense models at up to 4,096 tokens, so experts and long context rest on single "
-    "kernels "
-    "and collectives alone.";
+    "3%. All are dense models at up to 4,096 tokens, so experts and long context rest on single "
+    "kernels and collectives alone.";
 
 /// A GPU that never rests runs even its short kernels at the clock of a long one.
 inline Cluster under_sustained_load(Cluster cluster) {

@@ -186,7 +186,7 @@ double TrainingStep::least_seconds() const {
 
 double TrainingStep::seconds() const { return std::max(least_seconds(), pipeline_.seconds); }
 
-// One rank stands for each stage. Its work is named by `timeline`, which goes by this order.
+// One rank stands for each stage. `timeline` relies on the order of its work.
 Prediction TrainingStep::estimate_pipeline(int micro_batches, bool traces) const {
   const TensorType message{kHalf,
                            {internal::divide_up(shape().rows(), layout_.tp), job_.model.hidden}};

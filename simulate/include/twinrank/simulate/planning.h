@@ -131,6 +131,7 @@ struct Plan {
 Plan plan_training(const TrainingJob& job, const PlanOptions& options);
 
 /// Estimates an algorithm on each world size, for each of `problems`, which hold what `--set` does.
+/// Estimates run side by side, so several threads call the algorithm's functions at once.
 Plan plan_sweep(const Algorithm& algorithm, std::span<const int> world_sizes,
                 std::span<const Parameters> problems, const PlanOptions& options);
 

@@ -14,8 +14,8 @@ void require_room_for(std::int64_t steps, int ranks) {
   if (steps < std::min<std::int64_t>(room, std::numeric_limits<StepId>::max())) return;
   throw ResourceError(
       fmt::format("{} ranks need a clock each, and their {} steps do not fit in this machine's "
-                  "memory; use fewer "
-                  "ranks, or whole pods of a cluster with no jitter or slow parts",
+                  "memory; use fewer ranks, or whole pods of a cluster with no jitter or slow "
+                  "parts",
                   ranks, steps));
 }
 
