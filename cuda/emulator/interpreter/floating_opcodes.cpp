@@ -72,15 +72,15 @@ std::optional<Meaning> pair_conversion_meaning(Opcode& op) {
 }
 
 std::optional<Meaning> floating_conversion_meaning(Opcode& op, const Type& to, const Type& from) {
-  if (!to.is_floating()) return std::nullopt;
-  if (from.is_floating() && from.width == 16 && to.width == 32) {
+  if (!to.is_floating) return std::nullopt;
+  if (from.is_floating && from.width == 16 && to.width == 32) {
     return lanewise([](In, Bits a) { return result(from_half(a)); });
   }
   if (!op.take("rn")) return std::nullopt;
-  if (from.is_floating() && from.width == 32 && to.width == 16) {
+  if (from.is_floating && from.width == 32 && to.width == 16) {
     return lanewise([](In, Bits a) { return to_half(real(a)); });
   }
-  if (from.is_floating() || to.width != 32) return std::nullopt;
+  if (from.is_floating || to.width != 32) return std::nullopt;
   return lanewise([](In in, Bits a) {
     const Bits value = in.type.widen(a);
     return result(in.type.sign != 0 ? static_cast<float>(static_cast<std::int64_t>(value))
@@ -122,7 +122,7 @@ std::optional<Meaning> floating_meaning(Opcode& opcode, Instruction& instruction
   const std::vector<Type>& types = opcode.types();
   if (opcode.is("cvt") && types.size() == 2)
     return floating_conversion_meaning(opcode, types[0], types[1]);
-  if (!instruction.type.is_floating() || instruction.type.width != 32) return std::nullopt;
+  if (!instruction.type.is_floating || instruction.type.width != 32) return std::nullopt;
   if (opcode.is("cvt")) return pair_conversion_meaning(opcode);
   if (opcode.is("setp")) return floating_comparison_meaning(opcode, instruction);
   if (opcode.is("neg")) return lanewise([](In, Bits a) { return result(-real(a)); });

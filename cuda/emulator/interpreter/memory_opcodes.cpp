@@ -213,7 +213,7 @@ std::optional<Meaning> memory_meaning(Opcode& opcode, Instruction& instruction) 
     return Meaning{transfer_handler(instruction.type.width, opcode.is("st")), elements + 1};
   }
   // A floating-point atomic's result depends on the order of arrival.
-  if (!opcode.is("atom") || instruction.type.is_floating()) return std::nullopt;
+  if (!opcode.is("atom") || instruction.type.is_floating) return std::nullopt;
   take_space_and_order(opcode, instruction);
   instruction.strong = true;
   const std::optional<int> kind = opcode.take_one_of({"add", "exch", "cas"});

@@ -17,12 +17,8 @@ std::optional<Type> type_named(std::string_view name) {
   if (end != name.end() || !std::has_single_bit(width) || width < 8 || width > 64) {
     return std::nullopt;
   }
-  Type type{.width = width, .mask = ~Bits{0} >> (64 - width)};
-  if (name.front() == 'f') type.kind = Type::Kind::floating;
-  if (name.front() == 's') {
-    type.kind = Type::Kind::signed_integer;
-    type.sign = Bits{1} << (width - 1);
-  }
+  Type type{.is_floating = name.front() == 'f', .width = width, .mask = ~Bits{0} >> (64 - width)};
+  if (name.front() == 's') type.sign = Bits{1} << (width - 1);
   return type;
 }
 

@@ -33,15 +33,12 @@ constexpr Register kZero = 0;
 constexpr Register kSink = 1;
 
 struct Type {
-  enum class Kind : std::uint8_t { bits, signed_integer, floating };
-
   /// The value in 64 bits, by zero or sign extension.
   Bits widen(Bits x) const { return ((x & mask) ^ sign) - sign; }
   /// Unsigned, and in the order of the values.
   Bits key(Bits x) const { return (x & mask) ^ sign; }
-  bool is_floating() const { return kind == Kind::floating; }
 
-  Kind kind = Kind::bits;
+  bool is_floating = false;
   unsigned width = 0;
   Bits mask = 0;
   /// The sign bit of a signed integer, or else 0.

@@ -6,7 +6,6 @@
 
 #include <chrono>
 #include <exception>
-#include <map>
 #include <mutex>
 #include <set>
 

@@ -4,7 +4,6 @@
 
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 #include "cost/large_vector.h"

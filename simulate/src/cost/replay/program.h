@@ -3,7 +3,6 @@
 // What is kept of a rank's description: its steps, reduced to what decides their time.
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "twinrank/core/internal/executor.h"
