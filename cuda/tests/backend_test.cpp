@@ -2,7 +2,10 @@
 
 #include "twinrank/cuda/backend.h"
 
+#include <algorithm>
+
 #include "operations/harness.h"
+#include "twinrank/core/routing.h"
 
 namespace twinrank::test {
 namespace {
@@ -67,6 +70,21 @@ TEST(GpuBackend, RunsFurtherAheadThanItKeepsEventsFor) {
 TEST(GpuBackend, UploadsMoreThanItsStagingBufferHolds) {
   const Array x = random_array("x", {DType::float32, {2'500'000}});
   expect_kernels_give({{"x", x}}, {{"x", x}}, [](const Tensors& in) { return in; });
+}
+
+TEST(GpuBackend, MovesRowsOfAnOddNumberOfBytes) {
+  const auto bytes = [](const Shape& shape, const std::vector<int>& values) {
+    return Array::build({DType::uint8, shape}, [&](std::span<std::byte> out) {
+      std::ranges::transform(values, out.begin(), [](int x) { return static_cast<std::byte>(x); });
+    });
+  };
+  const Arrays inputs{{"x", bytes({2, 3}, {1, 2, 3, 4, 5, 6})}, {"rows", integers({2, 1}, {1, 0})}};
+  const Arrays wanted{{"swapped", bytes({3, 2}, {1, 4, 2, 5, 3, 6})},
+                      {"dispatched", bytes({2, 3}, {4, 5, 6, 1, 2, 3})}};
+  expect_kernels_give(wanted, inputs, [](const Tensors& in) {
+    return Tensors{{"swapped", swap_leading_axes(in.at("x"))},
+                   {"dispatched", dispatch(in.at("x"), in.at("rows"))}};
+  });
 }
 
 // It needs 9 GiB, and is too slow for the emulator. `check-gpu` runs it.

@@ -16,8 +16,10 @@ void with_widest_word(std::uint64_t offsets, const Use& use) {
     use(std::uint64_t{});
   } else if (offsets % 4 == 0) {
     use(std::uint32_t{});
-  } else {
+  } else if (offsets % 2 == 0) {
     use(std::uint16_t{});
+  } else {
+    use(std::uint8_t{});
   }
 }
 
