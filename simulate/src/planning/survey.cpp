@@ -46,6 +46,7 @@ double Survey::seconds_on(const Candidate& each, const Cluster& cluster) const {
       .step_of(to_layout(each.layout))
       .seconds();
 }
+
 Timeline Survey::timeline_of(const Candidate& each) {
   return searches_[each.offer].step_of(to_layout(each.layout)).timeline();
 }
