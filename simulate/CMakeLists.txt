@@ -37,6 +37,7 @@ twinrank_library(simulate
   src/planning/choice.cpp
   src/planning/layout_search.cpp
   src/planning/layout_space.cpp
+  src/planning/pins.cpp
   src/planning/plan_sweep.cpp
   src/planning/plan_training.cpp
   src/planning/regions.cpp
@@ -47,6 +48,7 @@ twinrank_library(simulate
   src/planning/step/parallel_linear.cpp
   src/planning/step/pipeline.cpp
   src/planning/step/units.cpp
+  src/planning/survey.cpp
   src/planning/training_step_explanation.cpp
   src/planning/training_step_memory.cpp
   src/planning/training_step_time.cpp

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "cost/event_queue.h"
+#include "cost/picoseconds.h"
 #include "planning/step/small_kernels.h"
 #include "twinrank/simulate/backend.h"
 
@@ -28,10 +28,6 @@ Layout as_a_block_sees(Block block, const Layout& layout) {
     seen.attention = AttentionKernel::fused;
   }
   return seen;
-}
-
-int domain_gpus_of(const Cluster& cluster) {
-  return cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
 }
 
 /// How many consecutive groups of that size must be timed, for the worst placed to be among them.
@@ -77,9 +73,17 @@ bool is_recomputed(Block block, Unit unit, Recompute recompute) {
          (recompute == Recompute::selective && block == Block::attention);
 }
 
+int domain_gpus_of(const Cluster& cluster) {
+  return cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
+}
+
+double nic_bytes_per_second_a_gpu(const Cluster& cluster) {
+  return cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
+}
+
 Cluster thinned(Cluster cluster, int stride) {
   const int gpus = cluster.gpus_per_node;
-  const double gpu_bytes_per_second = cluster.nic_bytes_per_second * cluster.nics_per_node / gpus;
+  const double gpu_bytes_per_second = nic_bytes_per_second_a_gpu(cluster);
   if (gpus % stride == 0) {
     cluster.gpus_per_node /= stride;
   } else {

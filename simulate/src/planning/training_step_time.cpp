@@ -131,11 +131,10 @@ void TrainingStep::add_weight_traffic() {
 // NICs.
 double TrainingStep::least_transfer_seconds(const UnitCounts& units) const {
   const Cluster& cluster = regions_.cluster();
-  const double gpu_bytes_per_second =
-      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
+  const double gpu_bytes_per_second = nic_bytes_per_second_a_gpu(cluster);
   const auto seconds = [&](std::int64_t bytes, int copies, int ranks_apart) {
-    const auto near = static_cast<double>(internal::divide_up(
-        std::int64_t{cluster.gpus_per_node} * cluster.nodes_per_nvlink_domain, ranks_apart));
+    const auto near =
+        static_cast<double>(internal::divide_up(domain_gpus_of(cluster), ranks_apart));
     return static_cast<double>(bytes) * std::max(0.0, 1 - (near / copies)) /
            (near * gpu_bytes_per_second);
   };
@@ -187,7 +186,7 @@ double TrainingStep::least_seconds() const {
 
 double TrainingStep::seconds() const { return std::max(least_seconds(), pipeline_.seconds); }
 
-// One rank stands for each stage. Its work is named by `timeline`, which goes by this order.
+// One rank stands for each stage. `timeline` relies on the order of its work.
 Prediction TrainingStep::estimate_pipeline(int micro_batches, bool traces) const {
   const TensorType message{kHalf,
                            {internal::divide_up(shape().rows(), layout_.tp), job_.model.hidden}};
