@@ -39,6 +39,7 @@ void add_differences(const Array& left, const Array& right, const Shape& shape,
     difference.left_value = text_with_bits(left, index);
     difference.right_value = text_with_bits(right, index);
   }
+  if (size_bytes == 1) count_differences<std::uint8_t>(left, right, difference.differing_elements);
   if (size_bytes == 2) count_differences<std::uint16_t>(left, right, difference.differing_elements);
   if (size_bytes == 4) count_differences<std::uint32_t>(left, right, difference.differing_elements);
   if (size_bytes == 8) count_differences<std::uint64_t>(left, right, difference.differing_elements);

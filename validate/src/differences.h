@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <utility>
 #include "twinrank/validate/compare.h"
 
 namespace twinrank::validate {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include <algorithm>
 #include "support/arrays.h"
 
 namespace twinrank::validate {
@@ -46,6 +47,21 @@ TEST(Digest, DependsOnRankNameTypeShapeAndBits) {
     digests.insert(digest(ranks));
   }
   EXPECT_EQ(digests.size(), 6);
+}
+
+TEST(Compare, CountsDifferencesInEightBitTypes) {
+  const auto ending_in = [](std::byte last) {
+    const Array x = Array::build({DType::uint8, {3}}, [&](std::span<std::byte> bytes) {
+      std::ranges::fill(bytes, std::byte{0});
+      bytes.back() = last;
+    });
+    return std::vector<Arrays>{Arrays{{"x", x}}};
+  };
+  const std::vector<Difference> differences =
+      compare(ending_in(std::byte{1}), ending_in(std::byte{2}));
+  ASSERT_EQ(differences.size(), 1U);
+  EXPECT_EQ(differences[0].differing_elements, 1);
+  EXPECT_THAT(differences[0].first_index, testing::ElementsAre(2));
 }
 
 }  // namespace
