@@ -27,6 +27,7 @@ twinrank_library(validate
   src/references/matrix.cpp
   src/references/moe.cpp
   src/references/noise.cpp
+  src/references/parallel.cpp
   src/references/references.cpp
   src/references/routing.cpp
   src/references/sequence_parallel.cpp

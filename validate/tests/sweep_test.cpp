@@ -146,5 +146,16 @@ TEST(Sweep, FailsAnAlgorithmThatAcceptsWhatHasNoAnswer) {
             2);
 }
 
+TEST(AttentionReference, SumsItsGradientsInOneOrderOnEveryRun) {
+  const Subject subject = catalogue_subject("ring-attention-forward");
+  const Parameters sizes{{"seq", 512}, {"heads", 1}, {"head_dim", 4}, {"backward", 1}};
+  const Problem problem =
+      generate(make_workload(subject.algorithm, 1, sizes), 0, simulate::Backend());
+  const Expected first = subject.reference(problem).front().at("grad_k");
+  for (int repeat = 0; repeat < 3; ++repeat) {
+    EXPECT_EQ(subject.reference(problem).front().at("grad_k").values, first.values);
+  }
+}
+
 }  // namespace
 }  // namespace twinrank::validate

@@ -1,7 +1,7 @@
 #include "references/attention_head.h"
 
-#include <mutex>
-
+#include <utility>
+#include "references/parallel.h"
 #include "twinrank/core/internal/memory.h"
 
 namespace twinrank::validate::references {
@@ -18,15 +18,15 @@ struct Band {
   bool sees(std::int64_t query, std::int64_t key) const { return key < keys_seen_by(query); }
 };
 
-template <typename Visit>
-void for_each_band(const Head& head, const AttentionRules& rules, const Visit& visit) {
-  constexpr std::int64_t kBandQueries = 64;
+constexpr std::int64_t kBandQueries = 64;
+
+std::int64_t bands_in(const Head& head) { return internal::divide_up(head.q.rows, kBandQueries); }
+
+Band band_at(std::int64_t index, const Head& head, const AttentionRules& rules) {
   const std::int64_t tokens = head.q.rows;
-  in_parallel(internal::divide_up(tokens, kBandQueries), [&](std::int64_t index) {
-    const std::int64_t first = index * kBandQueries;
-    const std::int64_t queries = std::min(kBandQueries, tokens - first);
-    visit(Band{first, queries, rules.causal ? first + queries : tokens, rules.causal});
-  });
+  const std::int64_t first = index * kBandQueries;
+  const std::int64_t queries = std::min(kBandQueries, tokens - first);
+  return {first, queries, rules.causal ? first + queries : tokens, rules.causal};
 }
 
 /// Each of the band's rows of `by_query` times each row of `by_key`. Where scores are rounded, so
@@ -137,6 +137,53 @@ Noisy delta_of(const Matrix& dout, const Matrix& out, std::int64_t query,
   return sum.result(precision.dot(out.columns, precision.at(Rounding::Place::scores) * 2));
 }
 
+struct GradientErrors {
+  SumError over_keys;
+  SumError over_queries;
+};
+
+/// The band's rows of dq, and its part of the sums for the keys that it sees.
+HeadGradients band_gradients(const Band& band, const Head& head, const HeadResults& forward,
+                             const Matrix& dout, const AttentionRules& rules,
+                             const GradientErrors& errors) {
+  const Precision& precision = rules.precision;
+  // dS may underflow before its scaling or after.
+  Roundoff stored = precision.at(Rounding::Place::probabilities);
+  stored.underflow *= std::max(1.0, square(rules.scale));
+
+  const Matrix p =
+      probabilities_of(pairs_of(head.q, head.k, band, precision), forward.softmax_lse, band, rules)
+          .rounded(stored);
+  const Matrix delta = Matrix::from(band.queries, 1, [&](std::int64_t query, auto) {
+    return delta_of(dout, forward.out, band.first + query, precision);
+  });
+  const Matrix ds =
+      pairs_of(dout, head.v, band, precision).map([&](Noisy dp, auto query, auto key) {
+        if (!band.sees(query, key)) return Noisy{};
+        return stored(p(query, key) * (dp - Noisy{delta.values[query]}) * Noisy{rules.scale});
+      });
+  // The errors of a query's delta and lse are common to all its keys, so they come in after the
+  // sum over keys, and before those over queries.
+  const auto with_lse_error = [&](Noisy x, std::int64_t query) {
+    return x * Noisy{1, forward.softmax_lse.variances[band.first + query]};
+  };
+  const auto with_query_errors = [&](Noisy x, std::int64_t query, double per_delta) {
+    return with_lse_error(x, query) +
+           Noisy{0, square(rules.scale * per_delta) * delta.variances[query]};
+  };
+  const Matrix mean_key = sums_over_keys(p, head.k, band, {});
+  Matrix dq =
+      sums_over_keys(ds, head.k, band, errors.over_keys).map([&](Noisy x, auto query, auto d) {
+        return with_query_errors(x, query, mean_key(query, d).value);
+      });
+  Matrix dk = sums_over_queries(
+      [&](auto i, auto j) { return with_query_errors(ds(i, j), i, p(i, j).value); }, head.q, band,
+      errors.over_queries);
+  Matrix dv = sums_over_queries([&](auto i, auto j) { return with_lse_error(p(i, j), i); }, dout,
+                                band, errors.over_queries);
+  return {std::move(dq), std::move(dk), std::move(dv)};
+}
+
 }  // namespace
 
 HeadResults attend(const Head& head, const AttentionRules& rules) {
@@ -145,7 +192,8 @@ HeadResults attend(const Head& head, const AttentionRules& rules) {
       precision.dot(head.k.rows, precision.at(Rounding::Place::blocks) + ring_merges(rules));
   HeadResults results{Matrix(head.q.rows, head.v.columns), Matrix(head.q.rows, 1)};
   Matrix& lse = results.softmax_lse;
-  for_each_band(head, rules, [&](const Band& band) {
+  in_parallel(bands_in(head), [&](std::int64_t index) {
+    const Band band = band_at(index, head, rules);
     const Matrix products = pairs_of(head.q, head.k, band, precision);
     for (std::int64_t query = 0; query < band.queries; ++query) {
       lse.values[band.first + query] =
@@ -174,57 +222,24 @@ HeadResults attend(const Head& head, const AttentionRules& rules) {
 
 HeadGradients attend_backward(const Head& head, const HeadResults& forward, const Matrix& dout,
                               const AttentionRules& rules) {
-  const Precision& precision = rules.precision;
   const std::int64_t tokens = head.q.rows;
   const auto group = static_cast<double>(rules.heads_per_kv_head);
-  const SumError over_keys =
-      gradient_error(tokens, static_cast<double>(internal::divide_up(tokens, 512)), rules);
-  const SumError over_queries =
-      gradient_error(tokens * rules.heads_per_kv_head, group * query_tiles(tokens), rules);
-  // dS may underflow before its scaling or after.
-  Roundoff stored = precision.at(Rounding::Place::probabilities);
-  stored.underflow *= std::max(1.0, square(rules.scale));
+  const GradientErrors errors{
+      gradient_error(tokens, static_cast<double>(internal::divide_up(tokens, 512)), rules),
+      gradient_error(tokens * rules.heads_per_kv_head, group * query_tiles(tokens), rules)};
 
   const Matrix none(tokens, head.q.columns);
   HeadGradients grads{none, none, none};
-  std::mutex adding;
-  for_each_band(head, rules, [&](const Band& band) {
-    const Matrix p = probabilities_of(pairs_of(head.q, head.k, band, precision),
-                                      forward.softmax_lse, band, rules)
-                         .rounded(stored);
-    const Matrix delta = Matrix::from(band.queries, 1, [&](std::int64_t query, auto) {
-      return delta_of(dout, forward.out, band.first + query, precision);
-    });
-    const Matrix ds =
-        pairs_of(dout, head.v, band, precision).map([&](Noisy dp, auto query, auto key) {
-          if (!band.sees(query, key)) return Noisy{};
-          return stored(p(query, key) * (dp - Noisy{delta.values[query]}) * Noisy{rules.scale});
-        });
-    // The errors of a query's delta and lse are common to all its keys, so they come in after the
-    // sum over keys, and before those over queries.
-    const auto with_lse_error = [&](Noisy x, std::int64_t query) {
-      return x * Noisy{1, forward.softmax_lse.variances[band.first + query]};
+  in_parallel_then_in_order(bands_in(head), [&](std::int64_t index) -> Sequel {
+    const Band band = band_at(index, head, rules);
+    return [&grads, band, part = band_gradients(band, head, forward, dout, rules, errors)] {
+      grads.dq.add_to_rows(band.first, part.dq);
+      grads.dk.add_to_rows(0, part.dk);
+      grads.dv.add_to_rows(0, part.dv);
     };
-    const auto with_query_errors = [&](Noisy x, std::int64_t query, double per_delta) {
-      return with_lse_error(x, query) +
-             Noisy{0, square(rules.scale * per_delta) * delta.variances[query]};
-    };
-    const Matrix mean_key = sums_over_keys(p, head.k, band, {});
-    const Matrix dq =
-        sums_over_keys(ds, head.k, band, over_keys).map([&](Noisy x, auto query, auto d) {
-          return with_query_errors(x, query, mean_key(query, d).value);
-        });
-    const Matrix dk = sums_over_queries(
-        [&](auto i, auto j) { return with_query_errors(ds(i, j), i, p(i, j).value); }, head.q, band,
-        over_queries);
-    const Matrix dv = sums_over_queries([&](auto i, auto j) { return with_lse_error(p(i, j), i); },
-                                        dout, band, over_queries);
-    const std::scoped_lock lock(adding);
-    grads.dq.add_to_rows(band.first, dq);
-    grads.dk.add_to_rows(0, dk);
-    grads.dv.add_to_rows(0, dv);
   });
-  return {grads.dq, finish_sums(grads.dk, over_queries), finish_sums(grads.dv, over_queries)};
+  return {grads.dq, finish_sums(grads.dk, errors.over_queries),
+          finish_sums(grads.dv, errors.over_queries)};
 }
 
 }  // namespace twinrank::validate::references

@@ -1,8 +1,10 @@
 #include "references/matrix.h"
 
-#include <oneapi/tbb/parallel_for.h>
-
 #include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include "references/parallel.h"
+#include "twinrank/core/internal/memory.h"
 
 namespace twinrank::validate::references {
 namespace {
@@ -13,7 +15,7 @@ using Dense = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMa
 void add_product(const Matrix& a, const std::vector<double>& a_elements, const Matrix& b,
                  const std::vector<double>& b_elements, std::vector<double>& out) {
   constexpr std::int64_t kBandRows = 256;
-  in_parallel((a.rows + kBandRows - 1) / kBandRows, [&](std::int64_t band) {
+  in_parallel(internal::divide_up(a.rows, kBandRows), [&](std::int64_t band) {
     const std::int64_t first = band * kBandRows;
     const std::int64_t rows = std::min(kBandRows, a.rows - first);
     Eigen::Map<Dense>(out.data() + (first * b.columns), rows, b.columns).noalias() +=
@@ -76,14 +78,6 @@ Matrix partial_product(const Matrix& a, const Matrix& b, const SumError& error) 
 
 Matrix finish_sums(const Matrix& sums, const SumError& error) {
   return sums.map([&](Noisy x, auto...) { return x + Noisy{0, error.variance_for(x.value)}; });
-}
-
-void in_parallel(std::int64_t count, const std::function<void(std::int64_t)>& work) {
-  if (count == 1) {
-    work(0);
-  } else {
-    tbb::parallel_for(std::int64_t{0}, count, work);
-  }
 }
 
 }  // namespace twinrank::validate::references

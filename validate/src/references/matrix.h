@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <span>
 #include <vector>
 
+#include <utility>
 #include "references/noise.h"
 #include "twinrank/validate/reference.h"
 
@@ -70,8 +69,5 @@ inline Matrix product(const Matrix& a, const Matrix& b, const SumError& error) {
 inline Expected as_output(const TensorType& type, Matrix matrix, std::int64_t sharing_error = 1) {
   return {type, std::move(matrix.values), true, std::move(matrix.variances), sharing_error};
 }
-
-/// Calls `work` with 0 to `count` - 1, on all cores.
-void in_parallel(std::int64_t count, const std::function<void(std::int64_t)>& work);
 
 }  // namespace twinrank::validate::references
