@@ -34,13 +34,15 @@ std::string form_text(std::int64_t form) {
 }
 
 void check_layout(const Group& group, const JaggedLayout& layout, std::int64_t keys) {
+  for (const std::int64_t split : layout.key_splits) {
+    if (split < 0) internal::refuse("key_splits holds {}; give each member 0 keys or more", split);
+  }
   if (std::ssize(layout.key_splits) != group.size() || layout.stagger < 1 ||
       group.size() % layout.stagger != 0 ||
       (layout.variable_stride && std::ssize(layout.stride_per_key) != keys)) {
     internal::refuse(
         "a group of {} has {} key_splits, a stagger of {}, and {} strides for {} keys; give a "
-        "split for each "
-        "member, a stagger that divides the group, and a stride for each key",
+        "split for each member, a stagger that divides the group, and a stride for each key",
         group.size(), layout.key_splits.size(), layout.stagger, layout.stride_per_key.size(), keys);
   }
 }

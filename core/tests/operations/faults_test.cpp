@@ -248,5 +248,13 @@ TEST(Exception, NamesItsRankAndUnwindsTheOthers) {
               throws_saying<InputError>("rank 0: too long"));
 }
 
+TEST(JaggedLayouts, RefuseANegativeSplit) {
+  const auto body = [](const Rank& rank) {
+    const Tensor none = rank.zeros({DType::int64, {0}});
+    jagged_all_to_all(rank, rank.world(), {none, none}, {.key_splits = {-1, 3}});
+  };
+  EXPECT_THAT(running(2, body), throws_saying<InputError>("key_splits holds -1"));
+}
+
 }  // namespace
 }  // namespace twinrank::test
