@@ -121,5 +121,11 @@ TEST(MoeWorkload, FollowsZipfButNeverRepeatsAnExpert) {
   }
 }
 
+TEST(MoeWorkload, HoldsItsCountsOnceForAllCopies) {
+  const std::vector<Workload> copies(2, make_workload(find_algorithm("moe"), 2, {}));
+  EXPECT_EQ(copies[0].host_read("expert_counts", 0).storage(),
+            copies[1].host_read("expert_counts", 1).storage());
+}
+
 }  // namespace
 }  // namespace twinrank::test

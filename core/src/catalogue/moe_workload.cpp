@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <memory>
+#include <mutex>
+#include <optional>
 #include "entries.h"
 #include "twinrank/core/internal/arithmetic.h"
 #include "twinrank/core/internal/random.h"
@@ -54,6 +57,12 @@ Array expected_traffic(const Parameters& settings, const Parameters& parameters,
     }
   });
 }
+
+/// Made on first use, and then held once for all ranks, threads and copies of the workload.
+struct LazyTraffic {
+  std::mutex mutex;
+  std::optional<Array> table;
+};
 
 TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::int64_t local) {
   const DType dtype = dtype_setting(settings);
@@ -130,12 +139,12 @@ void size_moe(const Parameters& settings, Workload& workload) {
       input_types(settings, experts, local_experts(workload.parameters, ranks));
   workload.input_types = SameOnEveryRank{types};
 
-  // Made on first use, and then held once for all ranks.
-  workload.host_read = [settings, parameters = workload.parameters, ranks,
-                        traffic = std::optional<Array>()](std::string_view /*name*/,
-                                                          int /*rank*/) mutable {
-    if (!traffic) traffic = expected_traffic(settings, parameters, ranks);
-    return *traffic;
+  workload.host_read = [traffic = std::make_shared<LazyTraffic>(), settings,
+                        parameters = workload.parameters,
+                        ranks](std::string_view /*name*/, int /*rank*/) {
+    const std::scoped_lock lock(traffic->mutex);
+    if (!traffic->table) traffic->table = expected_traffic(settings, parameters, ranks);
+    return *traffic->table;
   };
   workload.draw_inputs =
       draw_each(workload, std::bind_front(draw_input, ranks, settings.number("skew")));
