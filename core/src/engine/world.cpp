@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <functional>
 #include "faults.h"
 
 namespace twinrank::internal {
@@ -22,10 +23,12 @@ template <typename Flags>
 std::pair<std::size_t, std::size_t> unmatched_for(int peer, const op::Messages& messages,
                                                   const Flags& matched) {
   const auto range = std::ranges::equal_range(messages, peer, {}, &op::Message::peer);
-  auto first = static_cast<std::size_t>(range.begin() - messages.begin());
-  const std::size_t end = first + range.size();
-  while (first < end && matched[first]) ++first;
-  return {first, end};
+  const auto flags = matched.begin() + (range.begin() - messages.begin());
+  const auto end = flags + std::ssize(range);
+  // They match in order. A scan would be quadratic, since every message asks.
+  const auto first = std::partition_point(flags, end, std::identity());
+  return {static_cast<std::size_t>(first - matched.begin()),
+          static_cast<std::size_t>(end - matched.begin())};
 }
 
 }  // namespace
