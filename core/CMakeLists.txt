@@ -16,6 +16,7 @@ twinrank_library(core
   src/catalogue/jagged_entry.cpp
   src/catalogue/jagged_workload.cpp
   src/catalogue/linear_entry.cpp
+  src/catalogue/mapping.cpp
   src/catalogue/moe_entry.cpp
   src/catalogue/moe_logged_routing.cpp
   src/catalogue/moe_workload.cpp

@@ -1,39 +1,15 @@
-// The entries that take one tensor, x, and give one, y.
-
-#include <utility>
+// The entries that only move, sum or scale one tensor.
 
 #include "entries.h"
+#include "mapping.h"
 #include "twinrank/core/algorithms/sequence_parallel.h"
 #include "twinrank/core/internal/format.h"
-#include "twinrank/core/internal/random.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank::entries {
 namespace {
 
 using internal::refuse;
-using Pass = Tensor (*)(const Group& group, const Parameters& parameters, const Tensor& x);
-
-enum class Input : std::uint8_t {
-  any,
-  /// It is summed, so it cannot have every type.
-  summed,
-  /// A group's ranks start with one and the same x.
-  replicated,
-};
-
-struct Mapping {
-  const char* name;
-  const char* summary;
-  std::vector<Option> parameters;
-  /// Throws InputError, worded to follow the input's name, for a shape that does not fit.
-  Shape (*output_shape)(const Shape& x, int ranks, const Parameters& parameters);
-  Pass forward;
-  /// Takes grad_y. Null where there is no backward pass.
-  Pass backward;
-  Input input = Input::any;
-};
-
 int axis_of(const Shape& x, const Parameters& parameters, const char* name) {
   const std::int64_t axis = parameters.integer(name);
   if (!x.has_axis(axis)) {
@@ -106,13 +82,13 @@ std::vector<Option> second_dim_options() {
 }
 
 std::vector<Mapping> collectives() {
-  const Pass all_gather = [](const Group& group, const Parameters&, const Tensor& x) {
+  const Mapping::Pass all_gather = [](const Group& group, const Parameters&, const Tensor& x) {
     return group.all_gather(x);
   };
-  const Pass reduce_scatter = [](const Group& group, const Parameters&, const Tensor& x) {
+  const Mapping::Pass reduce_scatter = [](const Group& group, const Parameters&, const Tensor& x) {
     return group.reduce_scatter(x);
   };
-  const Pass all_reduce = [](const Group& group, const Parameters&, const Tensor& x) {
+  const Mapping::Pass all_reduce = [](const Group& group, const Parameters&, const Tensor& x) {
     return group.all_reduce(x);
   };
   return {{"shard-parameters",
@@ -125,7 +101,7 @@ std::vector<Mapping> collectives() {
              return shard_parameters(group, x);
            },
            nullptr,
-           Input::replicated},
+           Mapping::Input::replicated},
           {"all-gather",
            "Every rank's x, along a new first axis",
            {},
@@ -143,14 +119,14 @@ std::vector<Mapping> collectives() {
            },
            reduce_scatter,
            all_gather,
-           Input::summed},
+           Mapping::Input::summed},
           {"all-reduce",
            "The sum of x over the ranks",
            {},
            [](const Shape& x, int, const Parameters&) { return x; },
            all_reduce,
            all_reduce,
-           Input::summed}};
+           Mapping::Input::summed}};
 }
 
 std::vector<Mapping> reshardings() {
@@ -176,7 +152,7 @@ std::vector<Mapping> reshardings() {
            [](const Group& group, const Parameters& p, const Tensor& grad) {
              return gather(group, p, scaled(grad, group, p.text("grad_scale")));
            },
-           Input::replicated},
+           Mapping::Input::replicated},
           {"gather-sequence", "Joins the ranks' x along one axis", sequence_options(),
            [](const Shape& x, int ranks, const Parameters& p) {
              return gather_sequence_shape(x, ranks, axis_of(x, p, "dim"), p.integer("pad"));
@@ -191,92 +167,13 @@ std::vector<Mapping> reshardings() {
            [](const Group& group, const Parameters& p, const Tensor& grad) {
              return along_second_dim<gather_sequence>(group, p, scaled(grad, group, "down"));
            },
-           Input::replicated},
+           Mapping::Input::replicated},
           {"gather-from-second-dim", "gather-sequence, where the first axis is batch x sequence",
            second_dim_options(), second_dim_shape<gather_sequence_shape>,
            along_second_dim<gather_sequence>,
            [](const Group& group, const Parameters& p, const Tensor& grad) {
              return scaled(along_second_dim<split_sequence>(group, p, grad), group, "up");
            }}};
-}
-
-TensorType output_type(const Mapping& mapping, const InputCheck& check, int ranks,
-                       const Parameters& parameters) {
-  const TensorType& x = check.type_of("x");
-  try {
-    return {x.dtype, mapping.output_shape(x.shape, ranks, parameters)};
-  } catch (const InputError& error) {
-    check.refuse_input("x", fmt::format("but {}", error.what()));
-  }
-}
-
-void check_mapping(const Mapping& mapping, const Parameters& parameters, const WorldTypes& inputs) {
-  const int ranks = group_size(parameters, std::ssize(inputs));
-  check_each_group(parameters, inputs, [&](InputCheck& check) {
-    check.same_type("x");
-    const TensorType y = output_type(mapping, check, ranks, parameters);
-    const bool backward = check.all_have("grad_y");
-    if (backward || (mapping.input == Input::summed && !is_integer(y.dtype))) {
-      check.shared_float_type("x");
-    }
-    if (backward && check.type_of("grad_y") != y) {
-      check.refuse_input("grad_y", fmt::format("but must be {}, as y is; make them agree", y));
-    }
-  });
-}
-
-/// By default, every axis divides among the ranks.
-void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& workload) {
-  const std::int64_t ranks = group_size(settings, workload.world_size);
-  const std::int64_t first = mapping.input == Input::summed || settings.contains("batch_size")
-                                 ? ranks * settings.integer_or("batch_size", 1)
-                                 : 2;
-  const TensorType x{dtype_setting(settings), settings.contains("shape")
-                                                  ? Shape(settings.integers("shape"))
-                                                  : Shape{first, ranks, ranks, 4}};
-  TensorTypes types{{"x", x}};
-  if (settings.integer_or("backward", 0) != 0) {
-    InputCheck check;
-    check.begin_rank(0, types);
-    types.emplace("grad_y", output_type(mapping, check, static_cast<int>(ranks), settings));
-  }
-  workload.input_types = SameOnEveryRank{types};
-  if (mapping.input != Input::replicated) return;
-  workload.draw_inputs = draw_each(workload, [ranks](std::uint64_t seed, const std::string& name,
-                                                     const TensorType& type, int rank) {
-    return internal::Random(seed, name, name == "x" ? rank / ranks : rank).array(type);
-  });
-}
-
-Algorithm to_algorithm(const Mapping& mapping) {
-  Algorithm algorithm{mapping.name,
-                      mapping.summary,
-                      mapping.parameters,
-                      {Option{.name = "shape",
-                              .kind = Option::Kind::integers,
-                              .help = "of x on each rank; a small one that fits if absent",
-                              .minimum = 0},
-                       dtype_option()}};
-  algorithm.parameters.insert(algorithm.parameters.begin(), dp_option());
-  algorithm.inputs = {"x"};
-  algorithm.outputs = {"y"};
-  if (mapping.backward != nullptr) {
-    algorithm.sizes.push_back(backward_option());
-    algorithm.inputs.emplace_back("grad_y");
-    algorithm.outputs.emplace_back("grad_x");
-  }
-  algorithm.describe = [mapping](const Rank& rank, const Parameters& parameters,
-                                 const Tensors& in) {
-    const Group group = copies_of("sp", rank, parameters).along("sp");
-    Tensors outputs{{"y", mapping.forward(group, parameters, in.at("x"))}};
-    if (in.contains("grad_y")) {
-      outputs.emplace("grad_x", mapping.backward(group, parameters, in.at("grad_y")));
-    }
-    return outputs;
-  };
-  algorithm.check = std::bind_front(check_mapping, mapping);
-  algorithm.size = std::bind_front(size_mapping, mapping);
-  return algorithm;
 }
 
 }  // namespace

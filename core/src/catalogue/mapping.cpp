@@ -1,0 +1,94 @@
+#include "mapping.h"
+
+#include <functional>
+
+#include "entries.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/random.h"
+
+namespace twinrank::entries {
+namespace {
+
+TensorType output_type(const Mapping& mapping, const InputCheck& check, int ranks,
+                       const Parameters& parameters) {
+  const TensorType& x = check.type_of("x");
+  try {
+    return {x.dtype, mapping.output_shape(x.shape, ranks, parameters)};
+  } catch (const InputError& error) {
+    check.refuse_input("x", fmt::format("but {}", error.what()));
+  }
+}
+
+void check_mapping(const Mapping& mapping, const Parameters& parameters, const WorldTypes& inputs) {
+  const int ranks = group_size(parameters, std::ssize(inputs));
+  check_each_group(parameters, inputs, [&](InputCheck& check) {
+    check.same_type("x");
+    const TensorType y = output_type(mapping, check, ranks, parameters);
+    const bool backward = check.all_have("grad_y");
+    if (backward || (mapping.input == Mapping::Input::summed && !is_integer(y.dtype))) {
+      check.shared_float_type("x");
+    }
+    if (backward && check.type_of("grad_y") != y) {
+      check.refuse_input("grad_y", fmt::format("but must be {}, as y is; make them agree", y));
+    }
+  });
+}
+
+/// By default, every axis divides among the ranks.
+void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& workload) {
+  const std::int64_t ranks = group_size(settings, workload.world_size);
+  const std::int64_t first =
+      mapping.input == Mapping::Input::summed || settings.contains("batch_size")
+          ? ranks * settings.integer_or("batch_size", 1)
+          : 2;
+  const TensorType x{dtype_setting(settings), settings.contains("shape")
+                                                  ? Shape(settings.integers("shape"))
+                                                  : Shape{first, ranks, ranks, 4}};
+  TensorTypes types{{"x", x}};
+  if (settings.integer_or("backward", 0) != 0) {
+    InputCheck check;
+    check.begin_rank(0, types);
+    types.emplace("grad_y", output_type(mapping, check, static_cast<int>(ranks), settings));
+  }
+  workload.input_types = SameOnEveryRank{types};
+  if (mapping.input != Mapping::Input::replicated) return;
+  workload.draw_inputs = draw_each(workload, [ranks](std::uint64_t seed, const std::string& name,
+                                                     const TensorType& type, int rank) {
+    return internal::Random(seed, name, name == "x" ? rank / ranks : rank).array(type);
+  });
+}
+
+}  // namespace
+
+Algorithm to_algorithm(const Mapping& mapping) {
+  Algorithm algorithm{mapping.name,
+                      mapping.summary,
+                      mapping.parameters,
+                      {Option{.name = "shape",
+                              .kind = Option::Kind::integers,
+                              .help = "of x on each rank; a small one that fits if absent",
+                              .minimum = 0},
+                       dtype_option()}};
+  algorithm.parameters.insert(algorithm.parameters.begin(), dp_option());
+  algorithm.inputs = {"x"};
+  algorithm.outputs = {"y"};
+  if (mapping.backward != nullptr) {
+    algorithm.sizes.push_back(backward_option());
+    algorithm.inputs.emplace_back("grad_y");
+    algorithm.outputs.emplace_back("grad_x");
+  }
+  algorithm.describe = [mapping](const Rank& rank, const Parameters& parameters,
+                                 const Tensors& in) {
+    const Group group = copies_of("sp", rank, parameters).along("sp");
+    Tensors outputs{{"y", mapping.forward(group, parameters, in.at("x"))}};
+    if (in.contains("grad_y")) {
+      outputs.emplace("grad_x", mapping.backward(group, parameters, in.at("grad_y")));
+    }
+    return outputs;
+  };
+  algorithm.check = std::bind_front(check_mapping, mapping);
+  algorithm.size = std::bind_front(size_mapping, mapping);
+  return algorithm;
+}
+
+}  // namespace twinrank::entries
