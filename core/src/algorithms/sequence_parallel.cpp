@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "sequence_parallel_shapes.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/ops.h"
 

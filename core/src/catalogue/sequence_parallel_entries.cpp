@@ -1,5 +1,6 @@
 // The entries that only move, sum or scale one tensor.
 
+#include "algorithms/sequence_parallel_shapes.h"
 #include "entries.h"
 #include "mapping.h"
 #include "twinrank/core/algorithms/sequence_parallel.h"

@@ -37,10 +37,4 @@ struct Reshard {
 /// An all-to-all that splits one axis among the members, and joins what arrives along another.
 Tensor reshard(const Group& group, const Tensor& x, const Reshard& how);
 
-// The shapes that those functions give, among that many ranks.
-
-Shape split_sequence_shape(const Shape& x, int ranks, int axis, std::int64_t pad_size);
-Shape gather_sequence_shape(const Shape& x, int ranks, int axis, std::int64_t pad_size);
-Shape reshard_shape(const Shape& x, int ranks, const Reshard& how);
-
 }  // namespace twinrank
