@@ -10,6 +10,7 @@ twinrank_library(core
   src/arithmetic.cpp
   src/array.cpp
   src/catalogue/attention_entries.cpp
+  src/catalogue/catalogue.cpp
   src/catalogue/conv_entry.cpp
   src/catalogue/entries.cpp
   src/catalogue/input_check.cpp

@@ -1,5 +1,6 @@
-#include <utility>
 
+#include <functional>
+#include <optional>
 #include "entries.h"
 #include "input_check.h"
 #include "twinrank/core/algorithms/ring_attention.h"
@@ -40,13 +41,14 @@ bool is_zigzag(const Parameters& parameters) {
   return parameters.contains("layout") && parameters.text("layout") == "zigzag";
 }
 
+std::optional<float> softmax_scale_of(const Parameters& parameters) {
+  if (!parameters.contains("softmax_scale")) return std::nullopt;
+  return static_cast<float>(parameters.number("softmax_scale"));
+}
+
 RingAttentionOptions ring_options(const Parameters& parameters) {
-  RingAttentionOptions options{.causal = parameters.flag("causal")};
-  if (is_zigzag(parameters)) options.layout = RingLayout::zigzag;
-  if (parameters.contains("softmax_scale")) {
-    options.softmax_scale = static_cast<float>(parameters.number("softmax_scale"));
-  }
-  return options;
+  return {parameters.flag("causal"), softmax_scale_of(parameters),
+          is_zigzag(parameters) ? RingLayout::zigzag : RingLayout::contiguous};
 }
 
 Tensors describe_forward(const Rank& rank, const Parameters& parameters, const Tensors& in) {
@@ -76,10 +78,10 @@ Tensors describe_backward(const Rank& rank, const Parameters& parameters, const 
 
 Tensors describe_ulysses(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = copies_of("sp", rank, parameters).along("sp");
-  const RingAttentionOptions options = ring_options(parameters);
+  const UlyssesOptions options{parameters.flag("causal"), softmax_scale_of(parameters),
+                               in.contains("grad_out")};
   const UlyssesForward forward =
-      ulysses_attention_forward(group, in.at("q"), in.at("k"), in.at("v"),
-                                {options.causal, options.softmax_scale, in.contains("grad_out")});
+      ulysses_attention_forward(group, in.at("q"), in.at("k"), in.at("v"), options);
   if (!in.contains("grad_out")) return {{"out", forward.out}};
   const auto [dq, dk, dv] = ulysses_attention_backward(group, in.at("grad_out"), forward.saved);
   return {{"out", forward.out}, {"grad_q", dq}, {"grad_k", dk}, {"grad_v", dv}};

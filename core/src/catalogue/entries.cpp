@@ -1,33 +1,11 @@
 #include "entries.h"
 
-#include <algorithm>
-#include <iterator>
 #include <utility>
 
-#include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory.h"
 
-namespace twinrank {
-
-std::span<const Algorithm> catalogue() {
-  static const std::vector<Algorithm> kAlgorithms = [] {
-    std::vector<Algorithm> all = {
-        entries::ring_attention_forward(), entries::ring_attention_backward(),
-        entries::ulysses_attention(),      entries::moe(),
-        entries::jagged_all_to_all(),      entries::causal_conv1d(),
-        entries::all_gather_linear()};
-    std::ranges::move(entries::sequence_parallel(), std::back_inserter(all));
-    return all;
-  }();
-  return kAlgorithms;
-}
-
-const Algorithm& find_algorithm(std::string_view name) {
-  return internal::find_named(catalogue(), name, "algorithm");
-}
-
-namespace entries {
+namespace twinrank::entries {
 
 Option dp_option() {
   return count_option("dp", "data-parallel copies, each on world / dp consecutive ranks", 1);
@@ -120,5 +98,4 @@ Mesh copies_of(const char* name, const Rank& rank, const Parameters& parameters)
   return {rank, {{"dp", rank.world_size() / size}, {name, size}}};
 }
 
-}  // namespace entries
-}  // namespace twinrank
+}  // namespace twinrank::entries

@@ -40,27 +40,25 @@ Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Te
   return outputs;
 }
 
+void check_batch(InputCheck& check, std::int64_t keys) {
+  check.release("examples");
+  check.release("values");
+  check.fix("keys", keys, "in parameter 'key_splits'");
+  check.integers("batch_size", {});
+  check.integers("lengths", {"examples"});
+  check.same_dtype("lengths");
+  check.shape("values", {"values"});
+  check.same_dtype("values");
+  if (check.all_have("weights")) {
+    check.shape("weights", {"values"});
+    check.same_dtype("weights");
+  }
+  if (check.all_have("stride_per_key")) check.integers("stride_per_key", {"keys"});
+}
+
 void check_jagged(const Parameters& parameters, const WorldTypes& inputs) {
   const std::int64_t keys = jagged_keys(parameters, group_size(parameters, std::ssize(inputs)));
-  check_each_group(parameters, inputs,
-
-                   [&](InputCheck& check) {
-                     check.release("examples");
-                     check.release("values");
-                     check.fix("keys", keys, "in parameter 'key_splits'");
-                     check.integers("batch_size", {});
-                     check.integers("lengths", {"examples"});
-                     check.same_dtype("lengths");
-                     check.shape("values", {"values"});
-                     check.same_dtype("values");
-                     if (check.all_have("weights")) {
-                       check.shape("weights", {"values"});
-                       check.same_dtype("weights");
-                     }
-                     if (check.all_have("stride_per_key")) {
-                       check.integers("stride_per_key", {"keys"});
-                     }
-                   });
+  check_each_group(parameters, inputs, [&](InputCheck& check) { check_batch(check, keys); });
 }
 
 /// The sum of an input's elements, none of which may be negative.
@@ -111,28 +109,6 @@ void check_jagged_values(const Parameters& parameters, std::span<const Arrays> i
 }
 
 }  // namespace
-
-std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
-  constexpr std::int64_t kMostKeys = std::int64_t{1} << 24;
-  const Counts& splits = parameters.integers("key_splits");
-  if (std::ssize(splits) != ranks) {
-    refuse("parameter 'key_splits' has {} entries, but a group has {} ranks; give one for each",
-           splits.size(), ranks);
-  }
-  if (const std::int64_t stagger = parameters.integer("stagger"); ranks % stagger != 0) {
-    refuse(
-        "parameter 'stagger' is {}, which does not divide a group of {} ranks; use a divisor of {}",
-        stagger, ranks, ranks);
-  }
-  std::int64_t keys = 0;
-  for (const std::int64_t split : splits) {
-    if (split > kMostKeys - keys) {
-      refuse("parameter 'key_splits' holds {}; use at most {} keys in all", split, kMostKeys);
-    }
-    keys += split;
-  }
-  return keys;
-}
 
 Algorithm jagged_all_to_all() {
   return {"jagged-all-to-all",

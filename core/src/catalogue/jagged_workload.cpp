@@ -1,8 +1,9 @@
 #include "jagged_workload.h"
 
-#include <algorithm>
-
+#include <functional>
+#include <utility>
 #include "entries.h"
+#include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank::entries {
@@ -55,6 +56,30 @@ Array expected_read(const Parameters& settings, const Counts& splits, std::int64
 }
 
 }  // namespace
+
+std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
+  constexpr std::int64_t kMostKeys = std::int64_t{1} << 24;
+  const Counts& splits = parameters.integers("key_splits");
+  if (std::ssize(splits) != ranks) {
+    internal::refuse(
+        "parameter 'key_splits' has {} entries, but a group has {} ranks; give one for each",
+        splits.size(), ranks);
+  }
+  if (const std::int64_t stagger = parameters.integer("stagger"); ranks % stagger != 0) {
+    internal::refuse(
+        "parameter 'stagger' is {}, which does not divide a group of {} ranks; use a divisor of {}",
+        stagger, ranks, ranks);
+  }
+  std::int64_t keys = 0;
+  for (const std::int64_t split : splits) {
+    if (split > kMostKeys - keys) {
+      internal::refuse("parameter 'key_splits' holds {}; use at most {} keys in all", split,
+                       kMostKeys);
+    }
+    keys += split;
+  }
+  return keys;
+}
 
 std::vector<Option> jagged_sizes() {
   return {count_option("keys_per_rank", "stands for key_splits where that is absent", 2, 0),

@@ -6,13 +6,10 @@
 #include "moe_workload.h"
 #include "twinrank/core/algorithms/moe.h"
 #include "twinrank/core/internal/format.h"
-#include "twinrank/core/internal/memory.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank::entries {
 namespace {
-
-using internal::refuse;
 
 /// Where a layer's tensors are among the inputs, and in MoeWeights.
 struct Layer {
@@ -100,25 +97,6 @@ Option required_count(std::string name, std::string help) {
 }
 
 }  // namespace
-
-std::int64_t local_experts(const Parameters& parameters, int ranks) {
-  constexpr std::int64_t kMostExperts = std::int64_t{1} << 24;
-  const std::int64_t experts = parameters.integer("num_experts");
-  if (experts > kMostExperts) {
-    refuse("parameter 'num_experts' is {}; use at most {}", experts, kMostExperts);
-  }
-  if (experts % ranks != 0) {
-    refuse(
-        "parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
-        "{}, such as {}",
-        experts, ranks, ranks, internal::round_up(experts, ranks));
-  }
-  if (parameters.integer("top_k") > experts) {
-    refuse("parameter 'top_k' is {}, but there are {} experts; use 1 to {}",
-           parameters.integer("top_k"), experts, experts);
-  }
-  return experts / ranks;
-}
 
 Algorithm moe() {
   Algorithm algorithm{

@@ -8,6 +8,8 @@
 #include <optional>
 #include "entries.h"
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank::entries {
@@ -113,6 +115,25 @@ Array draw_input(int ranks, double skew, std::uint64_t seed, const std::string& 
 }
 
 }  // namespace
+
+std::int64_t local_experts(const Parameters& parameters, int ranks) {
+  constexpr std::int64_t kMostExperts = std::int64_t{1} << 24;
+  const std::int64_t experts = parameters.integer("num_experts");
+  if (experts > kMostExperts) {
+    internal::refuse("parameter 'num_experts' is {}; use at most {}", experts, kMostExperts);
+  }
+  if (experts % ranks != 0) {
+    internal::refuse(
+        "parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
+        "{}, such as {}",
+        experts, ranks, ranks, internal::round_up(experts, ranks));
+  }
+  if (parameters.integer("top_k") > experts) {
+    internal::refuse("parameter 'top_k' is {}, but there are {} experts; use 1 to {}",
+                     parameters.integer("top_k"), experts, experts);
+  }
+  return experts / ranks;
+}
 
 std::vector<Option> moe_sizes() {
   return {count_option("tokens", "tokens on each rank", 64, 0),
