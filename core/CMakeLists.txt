@@ -27,10 +27,10 @@ twinrank_library(core
   src/engine/call.cpp
   src/engine/deadlock.cpp
   src/engine/digesting_executor.cpp
+  src/engine/executor.cpp
   src/engine/fault_text.cpp
   src/engine/fibers.cpp
   src/engine/hosted.cpp
-  src/engine/members.cpp
   src/engine/mismatch.cpp
   src/engine/past_run.cpp
   src/engine/rank_queue.cpp

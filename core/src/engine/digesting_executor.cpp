@@ -6,13 +6,6 @@
 
 namespace twinrank::internal {
 
-std::vector<Array> Executor::to_host(std::span<const RankTensor> tensors) {
-  std::vector<Array> arrays;
-  arrays.reserve(tensors.size());
-  for (const RankTensor& held : tensors) arrays.push_back(held.tensor.to_array());
-  return arrays;
-}
-
 void DigestingExecutor::compute(std::span<Chain> chains) {
   for (;;) {
     hash_expected();

@@ -76,9 +76,4 @@ std::string lines_by_state(std::vector<std::pair<int, std::string>> states_by_ra
   return lines;
 }
 
-void reject_step(const Step& step, const std::string& reason) {
-  throw Fault(
-      fmt::format("rank {}: {} at {}: {}", step.rank, step.name, to_text(step.site), reason));
-}
-
 }  // namespace twinrank::internal

@@ -1,4 +1,5 @@
 #include "twinrank/core/internal/executor.h"
+#include "twinrank/core/internal/format.h"
 
 namespace twinrank::internal {
 
@@ -14,6 +15,18 @@ Members::Members(const std::vector<int>& ranks)
       break;
     }
   }
+}
+
+std::vector<Array> Executor::to_host(std::span<const RankTensor> tensors) {
+  std::vector<Array> arrays;
+  arrays.reserve(tensors.size());
+  for (const RankTensor& held : tensors) arrays.push_back(held.tensor.to_array());
+  return arrays;
+}
+
+void reject_step(const Step& step, const std::string& reason) {
+  throw Fault(
+      fmt::format("rank {}: {} at {}: {}", step.rank, step.name, to_text(step.site), reason));
 }
 
 }  // namespace twinrank::internal
