@@ -8,7 +8,7 @@
 #include <map>
 
 #include "reports/markup.h"
-#include "reports/plan_words.h"
+#include "reports/report_parts.h"
 
 namespace twinrank::apps {
 namespace {

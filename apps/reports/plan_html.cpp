@@ -111,8 +111,7 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
 std::string table_html(const Planned& planned) {
   std::string html = fmt::format(
       "<h2>The candidates</h2>\n<p class=\"note\">The fastest on each count of GPUs: {} of {}, "
-      "best first. Click a heading "
-      "to sort.</p>\n"
+      "best first. Click a heading to sort.</p>\n"
       "<div class=\"wide\"><table id=\"layouts\">\n<thead><tr>",
       planned.plan.candidates.size(), with_commas(planned.plan.considered));
   for (const auto& [heading, cell] : cells_of(planned, planned.best()))

@@ -3,7 +3,6 @@
 // A plan in each of its forms.
 
 #include <string>
-#include <vector>
 
 #include "reports/report.h"
 #include "twinrank/simulate/planning.h"

@@ -37,12 +37,6 @@ std::string budget_text(const Planned& planned) {
 
 }  // namespace
 
-std::string with_commas(std::int64_t number) {
-  std::string text = std::to_string(number);
-  for (auto place = std::ssize(text) - 3; place > 0; place -= 3) text.insert(place, ",");
-  return text;
-}
-
 std::string seconds_text(double seconds) {
   return duration_text(std::chrono::duration<double>(seconds));
 }

@@ -6,8 +6,6 @@
 
 namespace twinrank::apps {
 
-/// "16,384"
-std::string with_commas(std::int64_t number);
 std::string seconds_text(double seconds);
 /// Without a currency.
 std::string cost_text(double cost);

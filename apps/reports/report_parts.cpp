@@ -1,8 +1,7 @@
 #include "reports/report_parts.h"
 
 #include <fmt/ranges.h>
-
-#include <algorithm>
+#include <utility>
 
 namespace twinrank::apps {
 namespace {
@@ -38,6 +37,12 @@ std::string setting_text(const ParameterValue& value) {
   if (list->size() <= kMostListed) return fmt::to_string(fmt::join(*list, ","));
   return fmt::format("{},...,{}", fmt::join(std::span(*list).first(kMostListed - 1), ","),
                      list->back());
+}
+
+std::string with_commas(std::int64_t number) {
+  std::string text = std::to_string(number);
+  for (auto place = std::ssize(text) - 3; place > 0; place -= 3) text.insert(place, ",");
+  return text;
 }
 
 std::string duration_text(std::chrono::duration<double> duration) {

@@ -21,6 +21,9 @@ Json to_json(const ParameterValue& value);
 /// As `--set` takes it, but for the middle of a long list.
 std::string setting_text(const ParameterValue& value);
 
+/// "16,384"
+std::string with_commas(std::int64_t number);
+
 /// "12.3 ms"
 std::string duration_text(std::chrono::duration<double> duration);
 
