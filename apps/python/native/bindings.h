@@ -13,11 +13,15 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "reports/report.h"
 #include "twinrank/core/parameters.h"
 
 namespace twinrank::apps {
 
 namespace nb = nanobind;
+
+/// Lets Python's other threads run during a call.
+using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
 
 /// Arrays and fixtures.
 void bind_storage(nb::module_& module);
@@ -29,5 +33,10 @@ void bind_hosting(nb::module_& module);
 /// Any type, even one that no fixture holds.
 DType dtype_named(std::string_view name);
 Parameters parameters_of(const Named<ParameterValue>& values);
+
+/// Its text, and its JSON.
+inline std::pair<std::string, std::string> both_forms(const Report& report) {
+  return {report.text, json_text(report.json)};
+}
 
 }  // namespace twinrank::apps

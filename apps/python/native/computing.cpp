@@ -12,12 +12,6 @@ namespace twinrank::apps {
 namespace {
 
 using Settings = Named<ParameterValue>;
-using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
-
-/// Its text, and its JSON.
-std::pair<std::string, std::string> both_forms(const Report& report) {
-  return {report.text, json_text(report.json)};
-}
 
 std::unique_ptr<Backend> backend_named(std::string_view name, int threads) {
   if (name == "cuda") return std::make_unique<cuda::Backend>();

@@ -10,7 +10,6 @@ namespace twinrank::apps {
 namespace {
 
 using internal::HostedRank;
-using Releasing = nb::call_guard<nb::gil_scoped_release>;
 using Count = std::int64_t;
 
 struct NamedRun {
@@ -70,8 +69,8 @@ void bind_hosted_rank(nb::module_& module) {
       .def("note_kernel", &note_kernel)
       .def("note_products", &note_products)
       .def("note_attention", &note_attention)
-      .def("wait", &HostedRank::wait, Releasing())
-      .def("peek", &HostedRank::peek, Releasing());
+      .def("wait", &HostedRank::wait, WithoutLock())
+      .def("peek", &HostedRank::peek, WithoutLock());
 }
 
 /// The rank's handle keeps the run alive, since a user's objects may outlive it.
@@ -90,8 +89,7 @@ std::pair<std::string, std::string> predict_run(NamedRun& self, Count peak_memor
   Prediction prediction = self.run.predict(peak_memory_bytes, trace ? kTracedRanks : 0);
   prediction.warnings.insert(prediction.warnings.end(), warnings.begin(), warnings.end());
   if (trace) data::write_text(*trace, trace_text(prediction));
-  const Report report = prediction_report(prediction, self.cluster.value_or(Cluster{}));
-  return {report.text, json_text(report.json)};
+  return both_forms(prediction_report(prediction, self.cluster.value_or(Cluster{})));
 }
 
 }  // namespace
@@ -105,10 +103,10 @@ void bind_hosting(nb::module_& module) {
            nb::arg().none())
       .def("host", &host_rank)
       .def(
-          "run", [](NamedRun& self) { self.run.world().run(); }, Releasing())
+          "run", [](NamedRun& self) { self.run.world().run(); }, WithoutLock())
       .def("stop", [](NamedRun& self) { self.run.world().stop(); })
       .def("abandon", [](NamedRun& self, int rank) { self.run.world().abandon(rank); })
-      .def("predict", &predict_run, Releasing(), nb::arg(), nb::arg(), nb::arg().none());
+      .def("predict", &predict_run, WithoutLock(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace twinrank::apps
