@@ -1,6 +1,5 @@
 #include "twinrank/core/timing.h"
 
-#include <algorithm>
 #include <array>
 #include <cctype>
 #include <vector>

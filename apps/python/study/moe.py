@@ -32,8 +32,9 @@ def _draw(algorithm: str, dice: Dice, _bug: str) -> Problem:
         own = {name: dice.normal(tokens, hidden) for name in ("hidden_states", "grad_out")}
         for layer, shape in shapes.items():
             own[f"{layer}_weight"] = dice.normal(*shape, gain=shape[-1] ** -0.5)
-            own[f"{layer}_bias"] = dice.normal(*shape[:-1], gain=0.1) if has_bias else None
-        inputs.append({name: tensor for name, tensor in own.items() if tensor is not None})
+            if has_bias:
+                own[f"{layer}_bias"] = dice.normal(*shape[:-1], gain=0.1)
+        inputs.append(own)
     return Problem(algorithm, inputs, {"num_experts": ranks * local, "top_k": dice.of(1, 2, 3)})
 
 

@@ -23,7 +23,9 @@ def _split(xs: list[Tensor], axis: int, pad: int, code: Code) -> list[Tensor]:
     return [_cut(x, axis, pad, len(xs), code)[rank] for rank, x in enumerate(xs)]
 
 
-def _exchange(xs: list[Tensor], cut: tuple[int, int], join: tuple[int, int], code: Code) -> Tensor:
+def _exchange(
+    xs: list[Tensor], cut: tuple[int, int], join: tuple[int, int], code: Code
+) -> list[Tensor]:
     sent = [_cut(x, *cut, len(xs), code) for x in xs]
     return [_join([parts[rank] for parts in sent], *join) for rank in range(len(xs))]
 
@@ -56,7 +58,9 @@ def _draw(algorithm: str, dice: Dice, _bug: str) -> Problem:
     return Problem(algorithm, inputs, parameters)
 
 
-def _along_sequence(problem: Problem, x: Tensor, grad_y: Tensor, code: Code) -> Tensor:
+def _along_sequence(
+    problem: Problem, x: list[Tensor], grad_y: list[Tensor], code: Code
+) -> list[list[Tensor]]:
     splits, pad = problem.algorithm.startswith("split"), problem.parameters["pad"]
     up = problem.parameters.get("grad_scale", "down" if splits else "up") == "up"
     if batch := problem.parameters.get("batch_size"):
@@ -66,7 +70,7 @@ def _along_sequence(problem: Problem, x: Tensor, grad_y: Tensor, code: Code) -> 
         y, grad_x = _split(x, 1, pad, code), [_join(grad_y, 1, pad)] * len(x)
     else:
         y, grad_x = [_join(x, 1, pad)] * len(x), _split(grad_y, 1, pad, code)
-    return ([t.flatten(0, 1) if batch else t for t in side] for side in (y, grad_x))
+    return [[t.flatten(0, 1) if batch else t for t in side] for side in (y, grad_x)]
 
 
 def _compute(problem: Problem, code: Code) -> World:

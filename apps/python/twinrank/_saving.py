@@ -69,9 +69,8 @@ def _saved_before(path: Path, metadata: dict[str, Any]) -> tuple[dict[str, Any],
                 return {}, metadata
             parameters = saved["parameters"] | metadata["parameters"]
             names = file.keys()
-            return {name: file.get_tensor(name) for name in names}, saved | {
-                "parameters": parameters
-            }
+            tensors = {name: file.get_tensor(name) for name in names}
+            return tensors, saved | {"parameters": parameters}
     except (OSError, KeyError, TypeError, safetensors.SafetensorError):
         return {}, metadata
 

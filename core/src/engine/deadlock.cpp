@@ -109,8 +109,7 @@ std::string remedy(const Waits& waits, std::span<const int> path) {
   return waits[path.back()].empty()
              ? "Every rank must take part in each call, even if it has no data."
              : "Put sends and receives that must progress together in one exchange (in PyTorch, "
-               "one "
-               "batch_isend_irecv), and make collective calls in one order on every rank.";
+               "one batch_isend_irecv), and make collective calls in one order on every rank.";
 }
 
 }  // namespace

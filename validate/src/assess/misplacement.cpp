@@ -15,6 +15,10 @@ constexpr std::int64_t kTellingRun = 16;
 /// The row whose expected values these are. One that is itself wrong comes first, and then one on
 /// the same rank, since ranks may hold copies.
 std::optional<Row> home_of(const Row& row, const Shards& shards) {
+  // A row that is nearly right would fit the same place of any copy.
+  if (row.all_of([&](std::int64_t i) { return row.shard->would_fit(i, *row.shard, i); }))
+    return std::nullopt;
+
   std::optional<Row> best;
   int best_score = -1;
   for (const Shard& shard : shards) {
@@ -24,10 +28,7 @@ std::optional<Row> home_of(const Row& row, const Shards& shards) {
       const bool fits = row.all_of([&](std::int64_t i) {
         return row.shard->would_fit(i, shard, home.first + i - row.first);
       });
-      // The same place of a copy says only that this row is nearly right.
-      if (!fits ||
-          row.all_of([&](std::int64_t i) { return row.shard->would_fit(i, *row.shard, i); }))
-        continue;
+      if (!fits) continue;
       const int score = (home.is_wrong() ? 2 : 0) + (&shard == row.shard ? 1 : 0);
       if (score > best_score) best = home;
       best_score = std::max(best_score, score);

@@ -2,7 +2,6 @@
 
 // Each of these looks for one pattern among the errors of a wrong output.
 
-#include <functional>
 #include <optional>
 #include <span>
 

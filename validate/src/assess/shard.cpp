@@ -97,8 +97,8 @@ Shard::Shard(int rank, Array claimed, Array ours, const Expected* exact)
   blame(0, size(), kMostForAnElement);
   if (!may_round() || size() == 0) return;
   const std::int64_t row = shape().axes() == 0 ? 1 : shape()[-1];
-  for (std::int64_t first = 0; first < size(); first += row) judge_together(first, row);
-  judge_together(0, size());
+  for (std::int64_t first = 0; first < size(); first += row) judge_stretch(first, row);
+  judge_stretch(0, size());
 }
 
 double Shard::deviation(std::int64_t index) const {
@@ -144,7 +144,7 @@ void Shard::blame(std::int64_t first, std::int64_t count, double least_error) {
   }
 }
 
-void Shard::judge_together(std::int64_t first, std::int64_t count) {
+void Shard::judge_stretch(std::int64_t first, std::int64_t count) {
   Tally tally;
   tally.add(*this, first, count);
   if (const auto least_error = tally.excess_over(kMostForAPart)) blame(first, count, *least_error);

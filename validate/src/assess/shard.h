@@ -53,7 +53,7 @@ class Shard {
   double error_at(std::int64_t index) const;
   double non_finite_error_at(std::int64_t index) const;
   void blame(std::int64_t first, std::int64_t count, double least_error);
-  void judge_together(std::int64_t first, std::int64_t count);
+  void judge_stretch(std::int64_t first, std::int64_t count);
 
   int rank_;
   Array claimed_;

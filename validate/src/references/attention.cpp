@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -35,9 +34,9 @@ void allow_nan(Expected& tensor, std::int64_t index) {
 }
 
 /// Takes heads out of one group's shards, and puts their results back in shards.
-class Shards {
+class ShardedHeads {
  public:
-  explicit Shards(const Question& question)
+  explicit ShardedHeads(const Question& question)
       : inputs_(question.inputs),
         q_(inputs_.front().at("q").shape()),
         order_(sequence_order(question.parameters, inputs_.size(), q_[1])),
@@ -108,7 +107,7 @@ Answer attention(const Question& question, std::int64_t ring_size) {
   const auto [dq, dk, dv] =
       forward ? std::array{"grad_q", "grad_k", "grad_v"} : std::array{"dq", "dk", "dv"};
 
-  Shards shards(question);
+  ShardedHeads shards(question);
   if (forward) {
     shards.declare("out", q);
     shards.declare("softmax_lse", {DType::float32, {q.shape[0], q.shape[2], q.shape[1]}});

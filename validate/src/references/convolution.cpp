@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "references/references.h"
 

@@ -55,8 +55,10 @@ bool improve(std::span<Visit> visits, const Fit& fit) {
   std::pair<std::int64_t, std::int64_t> best{0, 0};
   for_each_swap(visits, [&](std::int64_t dropped, std::int64_t taken) {
     const double distance = fit.distance_swapping(dropped, taken);
-    if (distance < 0.99 * nearest) best = {dropped, taken};
-    if (best == std::pair(dropped, taken)) nearest = distance;
+    if (distance < 0.99 * nearest) {
+      best = {dropped, taken};
+      nearest = distance;
+    }
   });
   std::swap(visits[best.first].is_chosen, visits[best.second].is_chosen);
   return best.first != best.second;

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <functional>
 #include "twinrank/core/backend.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/validate/reference.h"

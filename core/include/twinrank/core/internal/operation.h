@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include <optional>
 #include "twinrank/core/attention.h"
 #include "twinrank/core/group.h"
 #include "twinrank/core/internal/operand.h"
