@@ -3,6 +3,7 @@
 // What a plan says, in sentences that the terminal and the page share.
 
 #include "reports/plan_report.h"
+#include "reports/report_parts.h"
 
 namespace twinrank::apps {
 

@@ -1,6 +1,7 @@
 #include "reports/report_parts.h"
 
 #include <fmt/ranges.h>
+
 #include <utility>
 
 namespace twinrank::apps {

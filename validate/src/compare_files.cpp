@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-
 #include <utility>
+
 #include "differences.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <utility>
+
 #include "twinrank/validate/compare.h"
 
 namespace twinrank::validate {

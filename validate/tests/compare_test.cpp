@@ -1,9 +1,9 @@
 #include "twinrank/validate/compare.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
-#include <algorithm>
 #include "support/arrays.h"
 
 namespace twinrank::validate {

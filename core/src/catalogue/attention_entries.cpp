@@ -1,6 +1,7 @@
 
 #include <functional>
 #include <optional>
+
 #include "entries.h"
 #include "input_check.h"
 #include "twinrank/core/algorithms/ring_attention.h"

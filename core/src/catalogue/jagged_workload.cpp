@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <utility>
+
 #include "entries.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/random.h"

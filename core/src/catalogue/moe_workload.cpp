@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <memory>
 #include <mutex>
 #include <optional>
+
 #include "entries.h"
 #include "twinrank/core/internal/arithmetic.h"
 #include "twinrank/core/internal/format.h"

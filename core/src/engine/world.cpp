@@ -1,9 +1,9 @@
 #include "world.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
-#include <functional>
 #include "faults.h"
 
 namespace twinrank::internal {

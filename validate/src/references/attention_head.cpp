@@ -1,6 +1,7 @@
 #include "references/attention_head.h"
 
 #include <utility>
+
 #include "references/parallel.h"
 #include "twinrank/core/internal/memory.h"
 

@@ -3,6 +3,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+
 #include "references/parallel.h"
 #include "twinrank/core/internal/memory.h"
 

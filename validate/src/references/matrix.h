@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
-#include <utility>
 #include "references/noise.h"
 #include "twinrank/validate/reference.h"
 

@@ -3,13 +3,13 @@
 // Tries an algorithm against its reference on many small, awkward problems.
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <functional>
 #include "twinrank/core/backend.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/validate/reference.h"

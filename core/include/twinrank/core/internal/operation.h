@@ -7,11 +7,11 @@
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include <optional>
 #include "twinrank/core/attention.h"
 #include "twinrank/core/group.h"
 #include "twinrank/core/internal/operand.h"
