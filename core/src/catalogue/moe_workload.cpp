@@ -164,8 +164,9 @@ void size_moe(const Parameters& settings, Workload& workload) {
                         parameters = workload.parameters,
                         ranks](std::string_view /*name*/, int /*rank*/) {
     const std::scoped_lock lock(traffic->mutex);
-    if (!traffic->table) traffic->table = expected_traffic(settings, parameters, ranks);
-    return *traffic->table;
+    std::optional<Array>& table = traffic->table;
+    if (!table) table = expected_traffic(settings, parameters, ranks);
+    return *table;
   };
   workload.draw_inputs =
       draw_each(workload, std::bind_front(draw_input, ranks, settings.number("skew")));

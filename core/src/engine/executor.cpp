@@ -1,4 +1,5 @@
 #include "twinrank/core/internal/executor.h"
+
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::internal {
