@@ -10,12 +10,14 @@ twinrank_library(core
   src/arithmetic.cpp
   src/array.cpp
   src/catalogue/attention_entries.cpp
+  src/catalogue/catalogue.cpp
   src/catalogue/conv_entry.cpp
   src/catalogue/entries.cpp
   src/catalogue/input_check.cpp
   src/catalogue/jagged_entry.cpp
   src/catalogue/jagged_workload.cpp
   src/catalogue/linear_entry.cpp
+  src/catalogue/mapping.cpp
   src/catalogue/moe_entry.cpp
   src/catalogue/moe_logged_routing.cpp
   src/catalogue/moe_workload.cpp
@@ -25,10 +27,10 @@ twinrank_library(core
   src/engine/call.cpp
   src/engine/deadlock.cpp
   src/engine/digesting_executor.cpp
+  src/engine/executor.cpp
   src/engine/fault_text.cpp
   src/engine/fibers.cpp
   src/engine/hosted.cpp
-  src/engine/members.cpp
   src/engine/mismatch.cpp
   src/engine/past_run.cpp
   src/engine/rank_queue.cpp

@@ -89,9 +89,11 @@ Report sweep_collective(const Arguments& arguments) {
        {"cluster", cluster.name}}};
   const ProgressLine progress("Predicting");
   std::vector<std::string> extrapolations;
-  for (const std::int64_t size_bytes : sizes_from(arguments)) {
-    run.size_bytes = size_bytes;
-    const simulate::RunPrediction prediction = simulate::predict(run, cluster);
+  const std::vector<std::int64_t> sizes = sizes_from(arguments);
+  const auto predictions = simulate::predict_sizes(run, sizes, cluster);
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    run.size_bytes = sizes[i];
+    const simulate::RunPrediction& prediction = predictions[i];
     const Report row = sweep_row(run, prediction);
     report.text += row.text;
     report.json["rows"].push_back(row.json);

@@ -92,7 +92,9 @@ Report report_for(const std::vector<std::string>& words) {
   } catch (const ResourceError& error) {
     return failure(ExitStatus::machine_lacks, error.what());
   } catch (const std::bad_alloc&) {
-    return failure(ExitStatus::machine_lacks, "out of memory; use smaller sizes or fewer ranks. In place of a run, `twinrank estimate` holds no values");
+    return failure(ExitStatus::machine_lacks,
+                   "out of memory; use smaller sizes or fewer ranks. In place of a run, `twinrank "
+                   "estimate` holds no values");
   } catch (const std::exception& error) {
     return failure(ExitStatus::differs_or_faulty, error.what());
   }
@@ -122,7 +124,8 @@ void leave_no_temporary_file() {
   std::signal(SIGXFSZ, SIG_IGN);
   for (const int signal_number : {SIGINT, SIGTERM, SIGHUP}) {
     // One that is ignored, as under nohup, stays so.
-    if (std::signal(signal_number, SIG_IGN) != SIG_IGN) std::signal(signal_number, clean_up_and_die);
+    if (std::signal(signal_number, SIG_IGN) != SIG_IGN)
+      std::signal(signal_number, clean_up_and_die);
   }
 }
 

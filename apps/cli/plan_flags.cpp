@@ -1,6 +1,5 @@
 #include "plan_flags.h"
 
-
 #include <charconv>
 #include <cmath>
 #include <filesystem>

@@ -3,11 +3,10 @@
 // What a plan says, in sentences that the terminal and the page share.
 
 #include "reports/plan_report.h"
+#include "reports/report_parts.h"
 
 namespace twinrank::apps {
 
-/// "16,384"
-std::string with_commas(std::int64_t number);
 std::string seconds_text(double seconds);
 /// Without a currency.
 std::string cost_text(double cost);

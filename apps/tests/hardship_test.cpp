@@ -12,7 +12,8 @@ class Hardship : public Command {};
 class CappedMemory : public Command {
  protected:
   void SetUp() override {
-    if (twinrank("--version", kCap).status != 0) GTEST_SKIP() << "sanitizers do not run under a cap";
+    if (twinrank("--version", kCap).status != 0)
+      GTEST_SKIP() << "sanitizers do not run under a cap";
   }
 
   /// 1 GiB, and too little time to fill it many times over.
@@ -23,8 +24,9 @@ TEST_F(Hardship, RefusesWorldsAndShapesPastTheLimits) {
   expect_refusal("generate moe --world 1048577 -o a.h5", {"1048576"});
   expect_refusal("generate all-reduce --world 1 --set shape=1,1,1,1,1,1,1,1,1 -o a.h5",
                  {"9 axes", "limit is 8"});
-  expect_refusal("estimate all-reduce --world 1 --cluster dgx-h100 --set shape=4294967296,4294967296",
-                 {"2^52"});
+  expect_refusal(
+      "estimate all-reduce --world 1 --cluster dgx-h100 --set shape=4294967296,4294967296",
+      {"2^52"});
 }
 
 TEST_F(CappedMemory, GenerateGivesTheSizeOfTheInputs) {
@@ -53,10 +55,13 @@ TEST_F(Hardship, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
   const std::string before = contents_of(path("a.h5"));
   const auto interrupt = [&](const char* signal) {
     // A shell's background jobs would start with SIGINT ignored.
-    return in_folder(fmt::format(
-        "env --default-signal twinrank generate all-reduce --world 16384 --set shape=1 -o a.h5 & "
-        "until [ -s .twinrank-$!-0.tmp ] || ! kill -0 $!; do :; done; kill -s {} $!; wait $!; "
-        "echo $? $(ls -A | wc -l)", signal)).out;
+    return in_folder(fmt::format("env --default-signal twinrank generate all-reduce --world 16384 "
+                                 "--set shape=1 -o a.h5 & "
+                                 "until [ -s .twinrank-$!-0.tmp ] || ! kill -0 $!; do :; done; "
+                                 "kill -s {} $!; wait $!; "
+                                 "echo $? $(ls -A | wc -l)",
+                                 signal))
+        .out;
   };
   EXPECT_EQ(interrupt("INT"), "130 1\n");
   EXPECT_EQ(interrupt("TERM"), "143 1\n");

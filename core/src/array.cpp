@@ -64,9 +64,10 @@ Array Array::from_floats(const TensorType& type, std::span<const float> values) 
       return converted(type, values, [](float x) { return double{x}; });
     case DType::int32:
     case DType::int64:
+      break;
     case DType::int8:
     case DType::uint8:
-      break;
+      refuse("{} can only be moved; make it from its bytes, with build", type);
   }
   refuse("{} does not hold floating values; use from_integers", type);
 }

@@ -56,7 +56,8 @@ std::int64_t process_limit_bytes(int resource) {
 std::int64_t usable_memory_bytes() {
   static const std::int64_t kMachineBytes = std::min(
       std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE), container_limit_bytes());
-  return std::min({kMachineBytes, process_limit_bytes(RLIMIT_AS), process_limit_bytes(RLIMIT_DATA)});
+  return std::min(
+      {kMachineBytes, process_limit_bytes(RLIMIT_AS), process_limit_bytes(RLIMIT_DATA)});
 }
 
 std::int64_t resident_memory_bytes() {

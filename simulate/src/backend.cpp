@@ -51,6 +51,12 @@ std::vector<Arrays> to_arrays(const std::vector<Named<internal::Operand>>& outpu
 
 }  // namespace
 
+void check_thread_count(int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    internal::refuse("threads is {}; use 1 to {}, or 0 for one a core", threads, kMaxThreads);
+  }
+}
+
 std::vector<std::string> simd_targets() {
   std::vector<std::string> names;
   for (const Primitives* simd : supported_primitives()) names.emplace_back(simd->name);
@@ -58,10 +64,7 @@ std::vector<std::string> simd_targets() {
 }
 
 Backend::Backend(Options options) : options_(std::move(options)) {
-  if (options_.threads < 0 || options_.threads > kMaxThreads) {
-    internal::refuse("threads is {}; use 1 to {}, or 0 for one a core", options_.threads,
-                     kMaxThreads);
-  }
+  check_thread_count(options_.threads);
   if (options_.cluster) internal::check_cluster(*options_.cluster);
   options_.simd_target = primitives_for(options_.simd_target).name;
 }

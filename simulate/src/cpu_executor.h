@@ -22,7 +22,9 @@ class CpuExecutor final : public internal::Executor {
   void transfer(const internal::Transfer& transfer) override;
 
   /// `listener` is told how many more steps of compute are done.
-  void on_computed(std::function<void(std::int64_t)> listener) { on_computed_ = std::move(listener); }
+  void on_computed(std::function<void(std::int64_t)> listener) {
+    on_computed_ = std::move(listener);
+  }
 
  private:
   void keep_read(const internal::Step& step);

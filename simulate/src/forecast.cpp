@@ -36,7 +36,8 @@ double computed_bytes(const Named<internal::Operand>& outputs) {
   double total_bytes = 0;
   for (const auto& [name, output] : outputs) {
     const internal::Value& whole = output.whole();
-    const bool is_computed = whole.ready.stream == internal::kComputeStream && whole.ready.steps > 0;
+    const bool is_computed =
+        whole.ready.stream == internal::kComputeStream && whole.ready.steps > 0;
     if (is_computed && counted.insert(&whole).second) {
       total_bytes += static_cast<double>(whole.type.size_bytes());
     }
@@ -48,7 +49,8 @@ double computed_bytes(const Named<internal::Operand>& outputs) {
 RankForecast forecast_rank(const Algorithm& algorithm, const internal::RunRequest& request,
                            int rank) try {
   StepCounter counter;
-  const double output_bytes = computed_bytes(record_rank(algorithm, request, rank, counter).outputs);
+  const double output_bytes =
+      computed_bytes(record_rank(algorithm, request, rank, counter).outputs);
   return {output_bytes, counter.compute_steps()};
 } catch (const Error&) {
   return {};

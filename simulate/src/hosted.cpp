@@ -1,4 +1,4 @@
-#include "twinrank/simulate/hosted.h"
+#include "twinrank/simulate/internal/hosted.h"
 
 #include <utility>
 

@@ -37,7 +37,9 @@ def commands(page):
 
 
 def made_up_log(name, operation):
-    ranks = [f"#  Rank {r} Group 0 Pid 1 on node{r // 8} device {r % 8} [0x01] H100" for r in range(16)]
+    ranks = [
+        f"#  Rank {r} Group 0 Pid 1 on node{r // 8} device {r % 8} [0x01] H100" for r in range(16)
+    ]
     columns = "time algbw busbw #wrong"
     lines = [f"# Collective test starting: {name}_perf", "# Using devices", *ranks]
     lines.append(f"# size count type redop root {columns} {columns}")

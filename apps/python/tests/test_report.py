@@ -81,4 +81,6 @@ def test_long_work_shows_progress_on_a_terminal(long_work, tmp_path):
 
 
 def test_progress_stays_out_of_logs():
-    assert subprocess.run(["twinrank", *PLAN.split()], capture_output=True, check=True).stderr == b""
+    assert (
+        subprocess.run(["twinrank", *PLAN.split()], capture_output=True, check=True).stderr == b""
+    )

@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
+#include <mutex>
+#include <optional>
 
 #include "entries.h"
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank::entries {
@@ -54,6 +59,12 @@ Array expected_traffic(const Parameters& settings, const Parameters& parameters,
     }
   });
 }
+
+/// Made on first use, and then held once for all ranks, threads and copies of the workload.
+struct LazyTraffic {
+  std::mutex mutex;
+  std::optional<Array> table;
+};
 
 TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::int64_t local) {
   const DType dtype = dtype_setting(settings);
@@ -105,6 +116,25 @@ Array draw_input(int ranks, double skew, std::uint64_t seed, const std::string& 
 
 }  // namespace
 
+std::int64_t local_experts(const Parameters& parameters, int ranks) {
+  constexpr std::int64_t kMostExperts = std::int64_t{1} << 24;
+  const std::int64_t experts = parameters.integer("num_experts");
+  if (experts > kMostExperts) {
+    internal::refuse("parameter 'num_experts' is {}; use at most {}", experts, kMostExperts);
+  }
+  if (experts % ranks != 0) {
+    internal::refuse(
+        "parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
+        "{}, such as {}",
+        experts, ranks, ranks, internal::round_up(experts, ranks));
+  }
+  if (parameters.integer("top_k") > experts) {
+    internal::refuse("parameter 'top_k' is {}, but there are {} experts; use 1 to {}",
+                     parameters.integer("top_k"), experts, experts);
+  }
+  return experts / ranks;
+}
+
 std::vector<Option> moe_sizes() {
   return {count_option("tokens", "tokens on each rank", 64, 0),
           count_option("hidden", "size of a token", 64),
@@ -130,12 +160,13 @@ void size_moe(const Parameters& settings, Workload& workload) {
       input_types(settings, experts, local_experts(workload.parameters, ranks));
   workload.input_types = SameOnEveryRank{types};
 
-  // Made on first use, and then held once for all ranks.
-  workload.host_read = [settings, parameters = workload.parameters, ranks,
-                        traffic = std::optional<Array>()](std::string_view /*name*/,
-                                                          int /*rank*/) mutable {
-    if (!traffic) traffic = expected_traffic(settings, parameters, ranks);
-    return *traffic;
+  workload.host_read = [traffic = std::make_shared<LazyTraffic>(), settings,
+                        parameters = workload.parameters,
+                        ranks](std::string_view /*name*/, int /*rank*/) {
+    const std::scoped_lock lock(traffic->mutex);
+    std::optional<Array>& table = traffic->table;
+    if (!table) table = expected_traffic(settings, parameters, ranks);
+    return *table;
   };
   workload.draw_inputs =
       draw_each(workload, std::bind_front(draw_input, ranks, settings.number("skew")));

@@ -1,6 +1,5 @@
 #include "twinrank/core/internal/run.h"
 
-#include <algorithm>
 #include <new>
 
 #include "call.h"
@@ -87,7 +86,7 @@ class LoneRank final : public RankHost {
 }  // namespace
 
 RecordedRank record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
-                   Recorder& recorder) {
+                         Recorder& recorder) {
   LoneRank lone(request.world_size, rank, recorder);
   Named<Operand> outputs = describe_rank(algorithm, request, lone.queue());
   return {lone.queue().ledger()->peak_bytes, std::move(outputs)};

@@ -108,6 +108,7 @@ Tensor pad(const Tensor& x, int axis, std::int64_t count, Site site) {
   call.require(x.shape().has_axis(axis) && count >= 0, "axis {} of {} cannot take a pad of {}",
                axis, x.type(), count);
   if (count == 0) return x;
+  call.require(element_bytes(x.dtype()) > 1, "{} can only be moved; use int32", x.type());
   const Tensor zeros = call.allocate({x.dtype(), x.shape().with(axis, count)});
   call.submit(op::Fill{0, call.use(zeros)});
   return concat({x, zeros}, axis, site);

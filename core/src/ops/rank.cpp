@@ -45,6 +45,7 @@ Group Rank::group(std::string name, const std::vector<int>& members, GroupStream
 
 Tensor Rank::full(const TensorType& type, float value, Site site) const {
   Call call("full", *this, site);
+  call.require(element_bytes(type.dtype) > 1, "{} can only be moved; use int32", type);
   call.require(
       !is_integer(type.dtype) || (value == std::trunc(value) && std::abs(value) <= 0x1p24F),
       "{} cannot be filled with {}; use a whole number up to 2^24", type, value);

@@ -11,6 +11,9 @@ namespace twinrank::simulate {
 using internal::available_threads;
 using internal::with_threads;
 
+/// Throws InputError for a count that `with_threads` should not be given.
+void check_thread_count(int threads);
+
 /// About what a task must do, in bytes moved or in vector operations, to be worth a thread's while.
 constexpr std::int64_t kTaskCost = std::int64_t{1} << 17;
 

@@ -66,9 +66,7 @@ void fill_answer(Answer& answer, std::size_t first, std::size_t end, const Plan&
 void check_options(const PlanOptions& options) {
   using internal::refuse;
   if (options.offers.empty()) refuse("there is no cluster to plan for; give one");
-  if (options.threads < 0 || options.threads > kMaxThreads) {
-    refuse("threads is {}; use 1 to {}, or 0 for one a core", options.threads, kMaxThreads);
-  }
+  check_thread_count(options.threads);
   for (std::size_t i = 0; i < options.offers.size(); ++i) {
     const auto& [cluster, price] = options.offers[i];
     const std::string name = internal::in_quotes(cluster.name);

@@ -12,10 +12,14 @@ namespace {
 void require_room_for(std::int64_t steps, int ranks) {
   constexpr std::string_view kRemedy =
       "use fewer ranks, or whole pods of a cluster with no jitter or slow parts";
-  const std::string need = fmt::format("{} ranks need a clock each, and their {} steps", ranks, steps);
-  internal::require_memory(need + " take", static_cast<double>(steps) * (sizeof(EndedStep) + sizeof(Picoseconds)), kRemedy);
+  const std::string need =
+      fmt::format("{} ranks need a clock each, and their {} steps", ranks, steps);
+  internal::require_memory(need + " take",
+                           static_cast<double>(steps) * (sizeof(EndedStep) + sizeof(Picoseconds)),
+                           kRemedy);
   if (steps >= std::numeric_limits<StepId>::max()) {
-    throw ResourceError(fmt::format("{} pass the limit of {}; {}", need, std::numeric_limits<StepId>::max(), kRemedy));
+    throw ResourceError(fmt::format("{} pass the limit of {}; {}", need,
+                                    std::numeric_limits<StepId>::max(), kRemedy));
   }
 }
 

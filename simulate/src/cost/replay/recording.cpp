@@ -51,7 +51,8 @@ struct Node {
 class ProgramFinder final : public internal::Recorder {
  public:
   ProgramFinder(const Algorithm& algorithm, const Workload& workload,
-                const internal::RunRequest& request, const Cluster& cluster, bool shares_programs, Recording& recording)
+                const internal::RunRequest& request, const Cluster& cluster, bool shares_programs,
+                Recording& recording)
       : algorithm_(algorithm),
         workload_(workload),
         request_(request),

@@ -3,6 +3,7 @@
 // Tries an algorithm against its reference on many small, awkward problems.
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>

@@ -58,7 +58,7 @@ struct RecordedRank {
 
 /// Runs one rank's description to its end, with no values and no peers.
 RecordedRank record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
-                   Recorder& recorder);
+                         Recorder& recorder);
 
 /// What ranks read, by rank and name, in program order.
 using Reads = std::map<std::pair<int, std::string>, std::vector<Array>>;

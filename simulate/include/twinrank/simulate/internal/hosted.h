@@ -1,6 +1,6 @@
 #pragma once
 
-// For bindings to other languages. Like core's internal headers, it may change in any release.
+// For bindings to other languages.
 
 #include <cstdint>
 #include <memory>
