@@ -1,4 +1,4 @@
-"""`forked.py N SCRIPT`: the quickest way to start gloo's ranks. It imports torch once, and forks."""
+"""`forked.py N SCRIPT`: the quickest start for gloo's ranks. It imports torch once, and forks."""
 
 import multiprocessing
 import os

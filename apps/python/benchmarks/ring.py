@@ -1,4 +1,4 @@
-"""Ring attention with tiny shards, as a script for torchrun. Rank 0 prints a digest of the result."""
+"""Ring attention with tiny shards, as a script for torchrun. Rank 0 prints the result's digest."""
 
 import hashlib
 

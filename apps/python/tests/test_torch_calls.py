@@ -132,12 +132,29 @@ def test_refuses_buffers_that_do_not_fit(call, message):
         (lambda: dist.all_reduce(torch.ones(1, device="meta")), "tensors on meta"),
         (lambda: dist.split_group(split_ranks=[[0], [1]]), "split_group"),
         (lambda: dist.TCPStore("localhost", 0), "TCPStore"),
+        (lambda: torch.profiler.profile().start(), "profiler"),
         (lambda: torch.multiprocessing.spawn(print), "spawn"),
     ],
 )
 def test_names_what_it_does_not_support(call, name):
     with pytest.raises(NotImplementedError, match=name):
         run(call, 2)
+
+
+def test_refuses_calls_from_a_child_process():
+    def barrier_from_child():
+        with pytest.raises(NotImplementedError, match="child process"):
+            dist.barrier()
+
+    def fork(rank):
+        if rank == 0:
+            child = torch.multiprocessing.get_context("fork").Process(target=barrier_from_child)
+            child.start()
+            child.join(20)
+            child.kill()
+            assert child.exitcode == 0
+
+    run(fork, 2)
 
 
 def test_refuses_calls_from_other_threads_and_after_the_run():

@@ -133,7 +133,8 @@ def test_a_call_that_nobody_waits_for_is_still_matched():
 
 
 @pytest.fixture
-def leaves_torch_usable(tmp_path):
+def leaves_torch_usable(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     threads, compute_threads = threading.active_count(), torch.get_num_threads()
     yield
     assert (threading.active_count(), torch.get_num_threads()) == (threads, compute_threads)
@@ -162,19 +163,51 @@ def test_an_exception_ends_every_rank(seed):
     assert caught.value.__notes__ == ["Raised on rank 5 of 8."]
 
 
-@pytest.mark.usefixtures("leaves_torch_usable")
+@pytest.fixture
+def ctrl_c():
+    """A shell's background jobs start with the signal ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("leaves_torch_usable", "ctrl_c")
 @pytest.mark.parametrize("step", [dist.barrier, int], ids=["communicating", "computing"])
 def test_ctrl_c_ends_every_rank(step):
     def endless(rank):
         dist.barrier()
         if rank == 3:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)  # To this thread, as the system may choose.
         while rank == 3 or step is dist.barrier:
             step()
         dist.barrier()
 
-    # A shell's background jobs start with the signal ignored.
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as caught:
         run(endless, 8)
-    signal.signal(signal.SIGINT, earlier)
+    if step is int:
+        assert caught.value.__notes__[0].startswith(f"Rank 3 was at {__file__}:")
+
+
+@pytest.mark.usefixtures("leaves_torch_usable", "ctrl_c")
+def test_a_rank_that_a_second_ctrl_c_abandons_does_no_harm_later(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr("twinrank.torch._threads._PATIENCE_SECONDS", 0.05)
+    release, earlier = threading.Event(), set(threading.enumerate())
+
+    def stuck(rank):
+        dist.barrier()
+        if rank == 0:
+            for seconds in (0.1, 1.2):
+                threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+            release.wait(20)
+        dist.barrier()
+
+    with pytest.raises(KeyboardInterrupt):
+        run(stuck, 2)
+    assert "press Ctrl-C again" in capfd.readouterr().err
+    dist.init_process_group("gloo", f"file://{tmp_path}/own", rank=0, world_size=1)
+    group = dist.group.WORLD
+    release.set()
+    for thread in set(threading.enumerate()) - earlier:
+        thread.join()
+    assert dist.group.WORLD is group
+    dist.destroy_process_group()

@@ -1,9 +1,16 @@
+import argparse
+import atexit
+import functools
+import io
 import json
+import logging
 import os
 import random
+import signal
 import subprocess
 import sys
 import textwrap
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +21,7 @@ from torch.distributed import init_process_group
 
 import twinrank
 from twinrank.torch import fused, run
+from twinrank.torch.__main__ import main
 
 counter = 0
 history = []
@@ -36,6 +44,90 @@ def test_globals_are_each_ranks_own():
 
     assert run(count, 3) == [(rank, [rank] * rank, [rank] * 2, str(rank)) for rank in range(3)]
     assert (counter, history, weights.tolist()) == (0, [], [0, 0])
+
+
+class Parallel:
+    rank = None
+
+    def join(self, options, rank):
+        Parallel.rank = self.rank = layout.rank = options.rank = rank
+        cached_rank()
+        dist.barrier()
+        return Parallel.rank, self.rank, layout.rank, options.rank, cached_rank()
+
+
+layout = Parallel()
+
+
+@functools.cache
+def cached_rank():
+    return dist.get_rank()
+
+
+def test_classes_objects_and_caches_are_each_ranks_own():
+    trainer, options = Parallel(), argparse.Namespace()
+    assert run(functools.partial(trainer.join, options), 3) == [(rank,) * 5 for rank in range(3)]
+    assert (Parallel.rank, vars(trainer), vars(layout), vars(options)) == (None, {}, {}, {})
+
+
+optimiser = torch.optim.SGD([weights], lr=1)
+schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:Seems like")  # A copied optimiser no longer counts its steps.
+def test_a_schedule_stays_with_its_ranks_optimiser():
+    def step():
+        optimiser.step()
+        schedule.step()
+        return optimiser.param_groups[0]["lr"]
+
+    assert run(step, 2) == [0.5, 0.5]
+
+
+def test_caught_warnings_are_each_ranks_own():
+    def warn(rank):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            dist.barrier()
+            warnings.warn(str(rank), stacklevel=1)
+        return [str(each.message) for each in caught]
+
+    filters = list(warnings.filters)
+    assert run(warn, 4) == [["0"], ["1"], ["2"], ["3"]]
+    assert warnings.filters == filters
+
+
+def test_logging_is_each_ranks_own():
+    def log(rank):
+        logger, stream = logging.getLogger("training"), io.StringIO()
+        logging.getLogger().setLevel(logging.ERROR if rank == 1 else logging.INFO)
+        logging.disable(logging.INFO if rank == 2 else logging.NOTSET)
+        logger.addHandler(logging.StreamHandler(stream))
+        for _ in range(2):
+            dist.barrier()
+            logger.info(rank)
+        return stream.getvalue().split()
+
+    level = logging.root.level
+    assert run(log, 4) == [["0", "0"], [], [], ["3", "3"]]
+    assert (logging.root.level, logging.getLogger("training").handlers) == (level, [])
+
+
+def test_each_rank_may_set_up_its_process(tmp_path, monkeypatch):
+    def set_up(rank):
+        signal.signal(signal.SIGTERM, print)
+        torch.multiprocessing.set_start_method("spawn")
+        torch.set_num_interop_threads(1)
+        Path(str(rank)).mkdir()
+        os.chdir(str(rank))
+        atexit.register(dist.destroy_process_group)
+        atexit.register(lambda: Path(f"left by {dist.get_rank()}").touch())
+        atexit.unregister(atexit.register(pytest.fail))
+        dist.barrier()
+
+    monkeypatch.chdir(tmp_path)
+    run(set_up, 2)
+    assert sorted(map(str, Path().glob("*/*"))) == ["0/left by 0", "1/left by 1"]
 
 
 def draw():
@@ -147,6 +239,15 @@ def test_a_fused_region_is_one_kernel_without_temporaries():
     assert "unfused" not in marked.text
 
 
+def test_inference_mode_is_priced_as_no_grad_is():
+    def layer():
+        x = torch.nn.functional.linear(torch.ones(1, 2, 256, 64), torch.ones(64, 64))
+        torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+    inferring = predicted(torch.inference_mode()(layer))
+    assert inferring.time_us == predicted(torch.no_grad()(layer)).time_us
+
+
 def test_the_trace_has_products_attention_and_their_lines(tmp_path):
     def layer():
         x = torch.ones(1, 2, 8, 4, requires_grad=True)
@@ -172,6 +273,25 @@ def launch(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return run_script
+
+
+@pytest.fixture
+def launch_here(tmp_path, monkeypatch, capsys):
+    """It saves the seconds that a new process takes to import torch."""
+
+    def run_script(source, *flags):
+        Path("script.py").write_text(textwrap.dedent(source))
+        return subprocess.CompletedProcess(flags, main([*flags, "script.py"]), *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    for name in ("argv", "path"):
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    return run_script
+
+
+def test_the_command_takes_torchruns_flags_and_gives_an_absolute_file(launch_here, tmp_path):
+    result = launch_here("print(__file__)", "--nnodes=1", "--master_port", "1", "-n", "2")
+    assert result.stdout.splitlines() == [str(tmp_path / "script.py")] * 2
 
 
 def test_the_command_gives_each_rank_its_own_script_and_imports(launch):
@@ -207,23 +327,23 @@ def test_the_command_gives_each_rank_its_own_script_and_imports(launch):
     ]
 
 
-def test_the_command_reports_a_hang(launch):
+def test_the_command_reports_a_hang(launch_here):
     source = """
         import torch.distributed as dist
         dist.init_process_group()
         if dist.get_rank() > 0:
             dist.barrier()
     """
-    result = launch(source, "--nproc-per-node=3")
+    result = launch_here(source, "--nproc-per-node=3")
     assert result.returncode == 1
     assert result.stderr.startswith("twinrank.torch: deadlock")
     assert "script.py:5" in result.stderr
 
 
-def test_the_command_shows_a_ranks_traceback(launch):
-    result = launch("import os\n1 / (int(os.environ['RANK']) - 1)", "-n", "2")
+def test_the_command_shows_a_ranks_traceback(launch_here):
+    result = launch_here("import os\n1 / (int(os.environ['RANK']) - 1)", "-n", "2")
     assert result.returncode == 1
-    assert result.stderr.splitlines()[1] == '  File "script.py", line 2, in <module>'
+    assert result.stderr.splitlines()[1].endswith('script.py", line 2, in <module>')
     assert "Raised on rank 1 of 2." in result.stderr
 
 

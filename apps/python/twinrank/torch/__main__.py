@@ -41,6 +41,9 @@ def _parser() -> _Parser:
         help="an installed package whose globals the ranks must not share",
     )
     add("--standalone", action="store_true", help="as for torchrun; it is always so")
+    add("--nnodes", type=int, choices=[1], help="as for torchrun; give every rank with -n")
+    for name in ("master-addr", "master-port", "rdzv-backend", "rdzv-endpoint", "rdzv-id"):
+        add(f"--{name}", f"--{name.replace('-', '_')}", help=argparse.SUPPRESS)
     add("-m", "--module", action="store_true", help="SCRIPT is a module's name")
     add("--version", action="version", version=PRODUCER)
     add("script", metavar="SCRIPT", help="the Python file that each rank runs")
@@ -53,13 +56,15 @@ def _program(script: str, is_module: bool) -> Callable[[int], None]:
         runpy.run_module(script, run_name="__main__", alter_sys=True)
 
     def run_file(_rank: int) -> None:
-        runpy.run_path(script, run_name="__main__")
+        runpy.run_path(str(path), run_name="__main__")
 
     if is_module:
         return run_module
-    if not Path(script).is_file():
+    # As in a process of its own, `__file__` is absolute.
+    path = Path(script).absolute()
+    if not path.is_file():
         raise InputError(f"{script}: there is no such file; name a Python script, or add -m")
-    sys.path[0] = str(Path(script).resolve().parent)
+    sys.path[0] = str(path.resolve().parent)
     return run_file
 
 
@@ -92,8 +97,8 @@ def main(words: Sequence[str]) -> int:
         job = Job(flags.world, flags.cluster, flags.trace, flags.seed, flags.per_rank)
         sys.argv = [flags.script, *flags.arguments]
         estimate = job.launch(_program(flags.script, flags.module)).estimate
-    except KeyboardInterrupt:
-        print(f"{_NAME}: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        print(f"{_NAME}: interrupted.", *getattr(error, "__notes__", []), file=sys.stderr)
         return _INTERRUPTED
     except (Exception, SystemExit) as error:
         return _report(error)

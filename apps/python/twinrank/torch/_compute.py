@@ -13,24 +13,29 @@ from .._native import HostedRank
 from ._private import DispatchMode, qualified_name
 from ._sites import find_site
 
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 _PRICED_TYPES = {torch.bfloat16: "bfloat16", torch.float16: "float16"}
 #: The position of the left operand. The right one follows it.
 _PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "addmm_": 1, "baddbmm": 1, "baddbmm_": 1, "addbmm": 1}
 _ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 #: They launch no kernel, though they are not views.
-_FREE = frozenset(
+_FREE = _names(
     "empty empty_like empty_strided new_empty new_empty_strided _unsafe_view _local_scalar_dense "
-    "resize_ set_ scalar_tensor unsafe_split unsafe_chunk is_same_size record_stream".split()
+    "resize_ set_ scalar_tensor unsafe_split unsafe_chunk is_same_size record_stream"
 )
 #: They touch only as much of their first operand as they have other data.
-_SPARING = frozenset(
+_SPARING = _names(
     "embedding index index_select gather index_add_ index_copy_ index_put_ _index_put_impl_ "
-    "scatter_ scatter_add_ scatter_reduce_".split()
+    "scatter_ scatter_add_ scatter_reduce_"
 )
 #: They do not read their first operand.
-_OVERWRITING = frozenset(
+_OVERWRITING = _names(
     "copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ zeros_like ones_like full_like "
-    "rand_like randn_like new_zeros new_ones new_full".split()
+    "rand_like randn_like new_zeros new_ones new_full"
 )
 
 

@@ -270,7 +270,7 @@ class SimulatedGroup(GroupBase):
         unsupported("recv without src", "name the sender, as NCCL demands")
 
     def begin_batch(self, operations: Sequence[Any]) -> None:
-        """Posts the whole batch. The sends and receives that torch makes next only fetch handles."""
+        """Posts the whole batch. The sends and receives that torch makes next fetch handles."""
         self._rank.begin_call("batch_isend_irecv")
         by_tag: dict[int, tuple[list[tuple[int, Any]], list[tuple[int, Any]]]] = {}
         for each in operations:

@@ -4,6 +4,7 @@ Check each of them before changing TESTED_TORCH.
 """
 
 import contextlib
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from ._settings import Setting, attribute, patched
 _c10d = dist.distributed_c10d
 _dispatch = torch.utils._python_dispatch
 _run_numbers = itertools.count()
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 #: The file of the functions that users call, such as all_reduce.
 FRONT_END_FILE: str = _c10d.__file__
@@ -51,6 +53,10 @@ class DispatchMode(_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defin
             return func(*args, **(kwargs or {}))
         if any(map(is_wrapper, types)):
             return NotImplemented
+        # Inference mode skips the step that turns `linear` or attention into what is priced.
+        if _is_composite(func):
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
         return self.observe(func, args, kwargs or {})
 
     @classmethod
@@ -65,6 +71,13 @@ _frames.set_code_exec_strategy(
     DispatchMode.__torch_dispatch__.__code__,
     _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP),
 )
+
+
+@functools.cache
+def _is_composite(operation: Any) -> bool:
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
+    is_dispatched = torch._C._dispatch_has_kernel(operation.name())
+    return bool(is_dispatched and has_kernel(_COMPOSITE) and not has_kernel("CPU"))
 
 
 def _is_faking() -> bool:
@@ -214,28 +227,6 @@ def _mesh_constructor(current: Callable[[], Host]) -> Callable[..., None]:
     return construct_for_rank
 
 
-def _refusals() -> Iterator[tuple[Any, str, Any]]:
-    one_process = "pass the function to twinrank.torch.run"
-    for owner, name, remedy in (
-        (dist, "TCPStore", "call init_process_group without a store"),
-        (dist, "split_group", "use new_group"),
-        (sys.modules.get("torch.distributed.rpc"), "init_rpc", "use send and recv"),
-        (torch.multiprocessing, "spawn", one_process),
-        (torch.multiprocessing, "start_processes", one_process),
-    ):
-        if hasattr(owner, name):
-            yield owner, name, _refusing(getattr(owner, name), name, remedy)
-
-
-def _refusing(original: Any, name: str, remedy: str) -> Any:
-    """A class stays a class, since libraries name it in annotations."""
-
-    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        unsupported(name, remedy)
-
-    return type(name, (), {"__init__": refuse}) if isinstance(original, type) else refuse
-
-
 @contextlib.contextmanager
 def redirected(current: Callable[[], Host]) -> Iterator[None]:
     """Makes torch.distributed create simulated groups, whichever back end is asked for."""
@@ -243,8 +234,6 @@ def redirected(current: Callable[[], Host]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, hook in _group_hooks(current).items():
             stack.enter_context(patched(_c10d, name, hook))
-        for owner, name, refusal in _refusals():
-            stack.enter_context(patched(owner, name, refusal))
         stack.enter_context(patched(dist.DeviceMesh, "__init__", _mesh_constructor(current)))
         # Functional collectives find groups by name, in a table that this keeps for each thread.
         isolate_threads(True)

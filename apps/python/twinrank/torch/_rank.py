@@ -1,5 +1,6 @@
 """One rank's dealings with the simulator: posting calls, and waiting for them."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -51,7 +52,7 @@ class Rank:
         self.was_stopped = False
         self._recorder = recorder
         self._on_resuming = on_resuming
-        self._thread = threading.get_ident()
+        self._process, self._thread = os.getpid(), threading.get_ident()
         self._channels: list[Channel] = []
         self._has_ended = False
 
@@ -90,6 +91,8 @@ class Rank:
     def _require_turn(self) -> None:
         if self._has_ended:
             unsupported("using a group after its run", "wait for calls before the rank returns")
+        if os.getpid() != self._process:
+            unsupported("communication from a child process", "use twinrank.torch.run")
         if threading.get_ident() != self._thread:
             unsupported("communication from a second thread", "use async_op on the rank's own")
         if self.was_stopped:

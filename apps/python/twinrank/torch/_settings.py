@@ -3,9 +3,11 @@
 import builtins
 import contextlib
 import copy
+import multiprocessing
 import os
 import random
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -63,6 +65,27 @@ def _rank_variable(name: str) -> Setting:
     )
 
 
+def _directory() -> str | None:
+    """None if it has been removed."""
+    with contextlib.suppress(OSError):
+        return os.getcwd()  # noqa: PTH109
+    return None
+
+
+def _enter_directory(path: str | None) -> None:
+    if path is not None and path != _directory():
+        with contextlib.suppress(OSError):
+            os.chdir(path)
+
+
+def _numpy_state() -> Any:
+    state: Any = np.random.get_state(legacy=False)
+    # NumPy reads the key back word by word, which is several times faster from a list.
+    if "key" in state["state"]:
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return state
+
+
 def _generators() -> list[Setting]:
     """They differ by rank, as processes' do, so that a missing seed shows. Runs still repeat."""
     return [
@@ -73,7 +96,7 @@ def _generators() -> list[Setting]:
         ),
         Setting(random.getstate, random.setstate, lambda rank, _: random.Random(rank).getstate()),
         Setting(
-            lambda: np.random.get_state(legacy=False),
+            _numpy_state,
             np.random.set_state,
             lambda rank, _: np.random.RandomState(rank).get_state(legacy=False),
         ),
@@ -85,8 +108,16 @@ def process_settings() -> list[Setting]:
         *_generators(),
         *map(_rank_variable, ("RANK", "LOCAL_RANK")),
         Setting(torch.get_default_dtype, torch.set_default_dtype),
+        Setting(_directory, _enter_directory),
+        Setting(
+            lambda: multiprocessing.get_start_method(allow_none=True),
+            lambda method: multiprocessing.set_start_method(method, force=True),
+            lambda _rank, _callers: None,
+        ),
         # Scripts often silence every rank but the first.
         *(attribute(sys, name) for name in ("stdout", "stderr", "excepthook")),
+        # catch_warnings puts back what it found, which must not be another rank's.
+        *(attribute(warnings, name) for name in ("filters", "showwarning", "_showwarnmsg_impl")),
         attribute(builtins, "print"),
         attribute(sys, "argv")._replace(first=lambda _rank, callers: copy.copy(callers)),
     ]
@@ -100,16 +131,19 @@ class Switch:
         self._callers = [setting.read() for setting in settings]
         self._saved: dict[int, list[Any]] = {}
         self._holder: int | None = None
+        #: A rank that a second Ctrl-C abandoned may wake afterwards.
+        self.is_handed_back = False
 
     def hand_to(self, rank: int) -> None:
-        if rank == self._holder:
+        if rank == self._holder or self.is_handed_back:
             return
         if self._holder is not None:
             self._saved[self._holder] = [setting.read() for setting in self._settings]
         self._holder = rank
-        self._write(self._saved.pop(rank, None) or self._first_values(rank))
+        self._write(self._saved.pop(rank) if rank in self._saved else self._first_values(rank))
 
     def hand_back(self) -> None:
+        self.is_handed_back = True
         # Reading may take a rank's things away, as it does its modules.
         for setting in self._settings:
             setting.read()

@@ -24,9 +24,9 @@ def _is_users(file: str) -> bool:
     return not is_decorator and not file.startswith(_NOT_THE_USERS)
 
 
-def find_site(method: str) -> tuple[str, str, int]:
+def find_site(method: str, frame: FrameType | None = None) -> tuple[str, str, int]:
     """The call's name, file and line. It is named `method` if torch's own C++ made it."""
-    frame: FrameType = sys._getframe(1)
+    frame = frame or sys._getframe(1)
     while frame.f_back is not None and not _is_users(frame.f_code.co_filename):
         if frame.f_code.co_filename == FRONT_END_FILE:
             method = frame.f_code.co_name

@@ -1,6 +1,7 @@
 """One run: sets up what torchrun would, runs the ranks, and puts everything back."""
 
 import contextlib
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +15,15 @@ from .._native import HostedRank, HostedRun, InputError, Stopped
 from . import _private
 from ._compute import Recorder
 from ._fusion import pricing
+from ._globals import Globals, Namespace
 from ._group import SimulatedGroup
 from ._job import Job, Results
-from ._modules import module_settings
+from ._loggers import Loggers
+from ._modules import import_settings, users_namespaces
+from ._process import as_process, process_calls_replaced
 from ._rank import Rank
-from ._settings import Switch, environment, patched, process_settings
-from ._threads import Threads
+from ._settings import Setting, Switch, environment, patched, process_settings
+from ._threads import Threads, add_note
 
 #: A run changes torch for the whole process.
 _only_run = threading.Lock()
@@ -28,7 +32,7 @@ _only_run = threading.Lock()
 class _Host:
     def __init__(self, index: int, world_size: int, rank: Rank) -> None:
         self.index, self.world_size, self.rank = index, world_size, rank
-        self.thread = threading.get_ident()
+        self.thread = threading.current_thread()
         #: Whether the default group is one that was made for it, and that it may make again.
         self.has_given_group = False
 
@@ -45,12 +49,6 @@ def _launcher_variables(world_size: int) -> dict[str, str]:
         "MASTER_ADDR": os.environ.get("MASTER_ADDR", "localhost"),
         "MASTER_PORT": os.environ.get("MASTER_PORT", "29500"),
     }
-
-
-def _note_rank(error: BaseException, index: int, world_size: int) -> None:
-    """As add_note does, which Python 3.10 lacks."""
-    notes = vars(error).setdefault("__notes__", [])
-    notes.append(f"Raised on rank {index} of {world_size}.")
 
 
 class World:
@@ -80,16 +78,29 @@ class World:
         with contextlib.ExitStack() as stack:
             stack.callback(_only_run.release)
             stack.enter_context(_private.redirected(self._current))
+            stack.enter_context(process_calls_replaced())
             stack.enter_context(patched(dist, "init_process_group", self._initialise))
             stack.enter_context(environment(_launcher_variables(self._job.world)))
             # As torchrun does. Otherwise each rank would start a pool of its own.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
-            aliases = {id(self._init_process_group): dist.init_process_group}
-            modules = module_settings(self._function, self._job.per_rank, aliases)
-            switch = Switch([*process_settings(), *_private.settings(), *modules])
+            modules = users_namespaces(self._function, self._job.per_rank)
+            loggers = Loggers(modules)
+            stack.enter_context(patched(logging, "getLogger", loggers.get_logger))
+            switch = Switch(self._settings(modules, loggers))
             stack.callback(switch.hand_back)
             yield switch
+
+    def _settings(self, modules: Sequence[Namespace], loggers: Loggers) -> list[Setting]:
+        aliases = {id(self._init_process_group): dist.init_process_group}
+        earlier = Globals(self._function, modules, aliases)
+        return [
+            *process_settings(),
+            *_private.settings(),
+            Setting(earlier.read, earlier.write, earlier.first),
+            *import_settings(self._job.per_rank),
+            *loggers.settings(),
+        ]
 
     def _current(self) -> _Host:
         if self._running is None:
@@ -99,6 +110,8 @@ class World:
     def _initialise(self, *args: Any, **kwargs: Any) -> None:
         """A function written for mp.spawn sets up the group that it has already been given."""
         host = self._running
+        if host is not None:
+            host.rank.begin_call("init_process_group")
         if host is not None and host.has_given_group:
             host.has_given_group = False
             if dist.is_initialized():
@@ -120,12 +133,12 @@ class World:
         except BaseException as error:
             if host.rank.was_stopped or isinstance(error, Stopped):
                 raise Stopped from None
-            _note_rank(error, index, self._job.world)
+            add_note(error, f"Raised on rank {index} of {self._job.world}.")
             raise
         finally:
             self._running = None
             host.rank.end()
-            if dist.is_initialized():
+            if dist.is_initialized() and not switch.is_handed_back:
                 dist.destroy_process_group()
 
     def _run_program(
@@ -138,12 +151,8 @@ class World:
             self._recorders.append(recorder)
             pricing.open_region = recorder.region
         result = None
-        try:
-            with recorder or contextlib.nullcontext():
-                result = program(host.index)
-        except SystemExit as request:
-            if request.code not in (None, 0):
-                raise
+        with recorder or contextlib.nullcontext(), as_process():
+            result = program(host.index)
         host.rank.finish_calls()
         return _private.awaited(result)
 
@@ -151,8 +160,8 @@ class World:
         peak_bytes = max(recorder.memory.peak_bytes for recorder in self._recorders)
         unfused = max(recorder.unfused_operations for recorder in self._recorders)
         warning = (
-            f"it priced unfused code: each of up to {unfused:,} operations a rank is a kernel of its "
-            "own. Mark what production fuses with twinrank.torch.fused()"
+            f"it priced unfused code: each of up to {unfused:,} operations a rank is a kernel of "
+            "its own. Mark what production fuses with twinrank.torch.fused()"
         )
         warnings = [warning] if unfused else []
         return estimate_from_report(*self._native.predict(peak_bytes, warnings, self._job.trace))
