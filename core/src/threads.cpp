@@ -24,9 +24,9 @@ int available_threads() { return tbb::this_task_arena::max_concurrency(); }
 
 void split_among_threads(std::int64_t count, std::int64_t grain,
                          const std::function<void(std::int64_t, std::int64_t)>& body) {
-  using Range = tbb::blocked_range<std::int64_t>;
-  tbb::parallel_for(Range(0, count, grain),
-                    [&](const Range& range) { body(range.begin(), range.end()); });
+  using Items = tbb::blocked_range<std::int64_t>;
+  tbb::parallel_for(Items(0, count, grain),
+                    [&](const Items& range) { body(range.begin(), range.end()); });
 }
 
 }  // namespace twinrank::internal
