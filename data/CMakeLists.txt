@@ -2,6 +2,7 @@ twinrank_library(data
   src/cluster_reader.cpp
   src/cluster_writer.cpp
   src/clusters.cpp
+  src/csv_rows.cpp
   src/csv_table.cpp
   src/fixture_file.cpp
   src/fixture_reader.cpp
@@ -10,12 +11,16 @@ twinrank_library(data
   src/hdf5_datasets.cpp
   src/hdf5_handle.cpp
   src/model_config.cpp
+  src/model_types.cpp
   src/models.cpp
+  src/nccl_tests_lines.cpp
   src/nccl_tests_log.cpp
+  src/nesting.cpp
   src/operation_table.cpp
   src/replacement_file.cpp
   src/routing_log.cpp
   src/text_file.cpp
+  src/text_reader.cpp
   src/timings.cpp)
 target_link_libraries(twinrank_data PUBLIC twinrank::core
                       PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus ${TWINRANK_LIBCSV})
@@ -35,4 +40,5 @@ twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 SOURCES
   tests/cluster_test.cpp
   tests/fixture_test.cpp
   tests/models_test.cpp
+  tests/text_reader_test.cpp
   tests/timings_test.cpp)

@@ -79,7 +79,7 @@ std::string_view without_spaces(std::string_view text) {
 
 std::optional<double> parse_quantity(std::string_view text, Unit unit) {
   text = without_spaces(text);
-  if (text.starts_with('+')) text.remove_prefix(1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   const auto factor = factors_of(unit).find(without_spaces({end, text.end()}));

@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 
+#include "nesting.h"
 #include "toml_entry.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
@@ -142,8 +143,10 @@ class ClusterReader {
       const Collective collective =
           internal::placed(entry.place(), [&] { return parse_collective(entry.last_name()); });
       const std::vector<TomlEntry> fields = entry.fields(std::array{"most_nodes", "least_size"});
-      coverage.emplace(to_string(collective),
-                       Coverage{fields[0].count(), fields[1].quantity(Unit::bytes)});
+      const Coverage seen{fields[0].count(), fields[1].quantity(Unit::bytes)};
+      if (seen.most_nodes < 1) fields[0].refuse("use 1 or more");
+      if (seen.least_bytes < 0) fields[1].refuse("use 0 or more");
+      coverage.emplace(to_string(collective), seen);
     }
     return coverage;
   }
@@ -173,12 +176,13 @@ class ClusterReader {
 
 Cluster parse_cluster(std::string_view text, const std::string& path,
                       std::span<const Cluster> bases) {
+  require_shallow_toml(text, path);
   try {
     const toml::table file = toml::parse(text);
     return ClusterReader(file, path, bases).read();
   } catch (const toml::parse_error& error) {
     internal::refuse(
-        R"({}:{}: it is not valid TOML ({}); write each line as key = value, with text and units in quotes: nic_bandwidth = "200 Gb/s")",
+        R"({}:{}: it is not valid TOML ({}); write each line as key = value, with a point for decimals, and text and units in quotes: nic_bandwidth = "200 Gb/s")",
         path, error.source().begin.line, error.description());
   }
 }

@@ -30,9 +30,9 @@ Cluster load_cluster(const std::string& name_or_path) {
   std::error_code ignored;
   const bool is_path = name_or_path.find_first_of("./") != std::string::npos ||
                        std::filesystem::is_regular_file(name_or_path, ignored);
-  return is_path && !is_preset
-             ? parse_cluster(read_text(name_or_path), name_or_path, cluster_presets())
-             : find_cluster(name_or_path);
+  return is_path && !is_preset ? parse_cluster(read_text(name_or_path, kMostSettingsBytes),
+                                               name_or_path, cluster_presets())
+                               : find_cluster(name_or_path);
 }
 
 }  // namespace twinrank::data

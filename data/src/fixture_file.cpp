@@ -24,14 +24,14 @@ static_assert(hdf5::kChunkCacheBytes <= StoredTensor::kMostBestReadBytes);
 /// Runs `read`, and puts `place` before the message of whatever it throws.
 template <typename Read>
 auto at_place(std::string_view place, const Read& read) {
-  try {
-    return read();
-  } catch (const hdf5::Failure& failure) {
-    refuse("{}: HDF5 cannot read it ({}); write it again, whole, and with gzip or no compression",
-           place, failure.what());
-  } catch (const InputError& error) {
-    refuse("{}: {}", place, error.what());
-  }
+  return internal::placed(place, [&] {
+    try {
+      return read();
+    } catch (const hdf5::Failure& failure) {
+      refuse("HDF5 cannot read it ({}); write it again, whole, and with gzip or no compression",
+             failure.what());
+    }
+  });
 }
 
 Handle open_file(const fs::path& path) {
@@ -225,6 +225,7 @@ class FixtureFile::Reader {
     if (operations_.empty()) return {};
     return at_place(OperationTable::kDataset, [&] {
       const hdf5::Dataset rows(open(rank, OperationTable::kDataset));
+      OperationTable::check_type(rows.type());
       return operations_.from_rows(
           Array::build(rows.type(), [&](std::span<std::byte> bytes) { rows.read(0, bytes); }));
     });

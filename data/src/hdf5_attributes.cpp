@@ -30,6 +30,17 @@ std::string read_text(hid_t attribute, hid_t type) {
   return text;
 }
 
+void require_small(const std::string& name, hssize_t count, hid_t type) {
+  constexpr double kMostAttributeBytes = 16 << 20;
+  // Integers of every size are widened as they are read.
+  const std::size_t each_bytes = std::max(H5Tget_size(type), sizeof(std::int64_t));
+  const double size_bytes = static_cast<double>(count) * static_cast<double>(each_bytes);
+  if (size_bytes <= kMostAttributeBytes) return;
+  internal::refuse("attribute {} needs {}, and the limit is {}; shorten it",
+                   internal::in_quotes(name), internal::byte_size(size_bytes),
+                   internal::byte_size(kMostAttributeBytes));
+}
+
 void write_values(hid_t object, const std::string& name, hid_t type, hid_t space,
                   const void* values) {
   const Handle attribute(H5Acreate2(object, name.c_str(), type, space, H5P_DEFAULT, H5P_DEFAULT));
@@ -57,6 +68,7 @@ std::optional<ParameterValue> read_attribute(hid_t object, const std::string& na
   const hssize_t count = checked(H5Sget_simple_extent_npoints(space));
   const int axes = checked(H5Sget_simple_extent_ndims(space));
   const H5T_class_t kind = H5Tget_class(type);
+  require_small(name, count, type);
 
   if (kind == H5T_STRING && count == 1) return read_text(attribute, type);
   if (kind == H5T_FLOAT && count == 1) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "hdf5_attributes.h"
@@ -12,9 +13,11 @@ namespace {
 
 using internal::refuse;
 
+/// Values that were never written are legal.
+constexpr double kMostUnwrittenBytes = 64 << 20;
+
 /// A fixture must not be able to make us read other files.
-void require_own_storage(hid_t dataset) {
-  const Handle creation(H5Dget_create_plist(dataset));
+void require_own_storage(hid_t creation) {
   if (H5Pget_layout(creation) == H5D_VIRTUAL || checked(H5Pget_external_count(creation)) > 0) {
     refuse("it keeps its values in another file; store them in the fixture");
   }
@@ -66,8 +69,7 @@ Shape shape_of(hid_t dataset) {
 
 /// A few bytes of header must not make us allocate terabytes, or read what lies after the values.
 void require_stored_values(hid_t dataset, const TensorType& type, bool is_one_block) {
-  // Values that were never written are legal, and gzip can pack 1,032 bytes in one.
-  constexpr double kMostUnwrittenBytes = 64 << 20;
+  // gzip can pack 1,032 bytes in one.
   constexpr double kMostCompression = 2000;
   const auto stored_bytes = static_cast<double>(H5Dget_storage_size(dataset));
   const auto claimed_bytes = static_cast<double>(type.size_bytes());
@@ -78,14 +80,38 @@ void require_stored_values(hid_t dataset, const TensorType& type, bool is_one_bl
   }
 }
 
+/// HDF5 unpacks a chunk whole, however little of it the tensor fills, and takes some KiB for each
+/// chunk that a read touches, written or not.
+void require_modest_chunks(hid_t creation, const TensorType& type) {
+  constexpr double kMostChunks = 1 << 18;
+  if (H5Pget_layout(creation) != H5D_CHUNKED || type.size_bytes() == 0) return;
+  std::array<hsize_t, Shape::kMaxAxes> sizes{};
+  checked(H5Pget_chunk(creation, Shape::kMaxAxes, sizes.data()));
+  auto chunk_bytes = static_cast<double>(element_bytes(type.dtype));
+  double chunks = 1;
+  for (int axis = 0; axis < type.shape.axes(); ++axis) {
+    const auto size = static_cast<double>(sizes[axis]);
+    chunk_bytes *= size;
+    chunks *= std::ceil(static_cast<double>(type.shape[axis]) / size);
+  }
+  if (chunks > kMostChunks)
+    refuse("it has {} chunks, and the limit is {}; use larger ones", chunks, kMostChunks);
+  if (chunk_bytes > static_cast<double>(type.size_bytes()) + kMostUnwrittenBytes) {
+    refuse("it is {}, in chunks of {}; use smaller ones", type, internal::byte_size(chunk_bytes));
+  }
+}
+
 }  // namespace
 
 Dataset::Dataset(Handle object) : handle_(std::move(object)) {
   if (H5Iget_type(handle_) != H5I_DATASET) refuse("it is not a dataset; store a tensor there");
-  require_own_storage(handle_);
+  const Handle creation(H5Dget_create_plist(handle_));
+  // First, since merely asking for a virtual dataset's shape can open its sources.
+  require_own_storage(creation);
   type_ = {dtype_of(handle_), shape_of(handle_)};
   is_one_block_ = H5Dget_offset(handle_) != HADDR_UNDEF;
   require_stored_values(handle_, type_, is_one_block_);
+  require_modest_chunks(creation, type_);
 }
 
 // Plain bytes are best read in pieces that stay in the processor's cache.

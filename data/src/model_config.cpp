@@ -7,20 +7,26 @@
 namespace twinrank::data {
 namespace {
 
-/// Nested values are left out, since writing those takes a stack as deep as they are.
-std::string brief_text(const nlohmann::ordered_json& value) {
+std::string brief_text(const nlohmann::json& value) {
   if (value.is_structured()) return value.is_array() ? "[...]" : "{...}";
-  return value.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-[[noreturn]] void refuse_value(const std::string& key, const nlohmann::ordered_json& value,
+[[noreturn]] void refuse_value(const std::string& key, const nlohmann::json& value,
                                const char* wanted) {
   internal::refuse("{} is {}; use {}", key, internal::in_quotes(brief_text(value)), wanted);
 }
 
+std::int64_t count_in(const std::string& key, const nlohmann::json& value) {
+  const double number = value.is_number() ? value.get<double>() : -1;
+  if (number < 0 || number > 0x1p31 || number != std::floor(number))
+    refuse_value(key, value, "a whole number up to 2^31, without quotes");
+  return static_cast<std::int64_t>(number);
+}
+
 }  // namespace
 
-ModelConfig::ModelConfig(const nlohmann::ordered_json& object) : object_(&object) {
+ModelConfig::ModelConfig(const nlohmann::json& object) : object_(&object) {
   if (!object.is_object()) internal::refuse("it holds no JSON object; give a model's config.json");
 }
 
@@ -32,7 +38,7 @@ bool ModelConfig::is_null(const std::string& key) const {
   return object_->contains(key) && object_->at(key).is_null();
 }
 
-const nlohmann::ordered_json* ModelConfig::find(const std::string& key) {
+const nlohmann::json* ModelConfig::find(const std::string& key) {
   read_.insert(key);
   return has(key) ? &object_->at(key) : nullptr;
 }
@@ -46,11 +52,7 @@ std::int64_t ModelConfig::count(const std::string& key) {
 
 std::int64_t ModelConfig::count_or(const std::string& key, std::int64_t fallback) {
   const auto* value = find(key);
-  if (value == nullptr) return fallback;
-  const double number = value->is_number() ? value->get<double>() : -1;
-  if (number < 0 || number > 0x1p31 || number != std::floor(number))
-    refuse_value(key, *value, "a whole number up to 2^31, without quotes");
-  return static_cast<std::int64_t>(number);
+  return value == nullptr ? fallback : count_in(key, *value);
 }
 
 double ModelConfig::number_or(const std::string& key, double fallback) {
@@ -72,13 +74,23 @@ std::string ModelConfig::text_or(const std::string& key, const std::string& fall
   return value == nullptr ? fallback : value->get<std::string>();
 }
 
-std::vector<std::string> ModelConfig::list(const std::string& key) {
+const nlohmann::json::array_t& ModelConfig::items(const std::string& key) {
+  static const nlohmann::json::array_t kNone;
   const auto* value = find(key);
-  if (value == nullptr) return {};
-  if (!value->is_array()) refuse_value(key, *value, "a list");
-  std::vector<std::string> items;
-  for (const auto& item : *value) items.push_back(brief_text(item));
-  return items;
+  if (value != nullptr && !value->is_array()) refuse_value(key, *value, "a list");
+  return value == nullptr ? kNone : value->get_ref<const nlohmann::json::array_t&>();
+}
+
+std::set<std::int64_t> ModelConfig::counts(const std::string& key) {
+  std::set<std::int64_t> numbers;
+  for (const auto& item : items(key)) numbers.insert(count_in("an item of " + key, item));
+  return numbers;
+}
+
+std::vector<std::string> ModelConfig::list(const std::string& key) {
+  std::vector<std::string> texts;
+  for (const auto& item : items(key)) texts.push_back(brief_text(item));
+  return texts;
 }
 
 std::vector<std::string> ModelConfig::unread_keys() const {

@@ -1,149 +1,16 @@
-// Launchers put prefixes before and inside lines, and NCCL and its plug-ins print between them. So
-// each line is searched for what it holds, and any other is passed over.
-
 #include "nccl_tests_log.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 #include <cmath>
-#include <iterator>
 #include <map>
-#include <span>
-#include <sstream>
 
+#include "nccl_tests_lines.h"
 #include "twinrank/core/internal/format.h"
-#include "twinrank/core/internal/units.h"
 
 namespace twinrank::data {
 namespace {
-
-using Words = std::vector<std::string>;
-
-/// Takes out Open MPI's "[1,0]<stdout>:", wherever it has landed.
-Words words_of(std::string line) {
-  constexpr std::string_view kTagEnd = "]<stdout>:";
-  for (std::size_t end = line.find(kTagEnd); end != std::string::npos; end = line.find(kTagEnd)) {
-    const std::size_t start = std::min(line.rfind('[', end), end);
-    line.erase(start, end + kTagEnd.size() - start);
-  }
-  std::istringstream stream(line);
-  return {std::istream_iterator<std::string>(stream), {}};
-}
-
-bool is_digits(const std::string& word) {
-  return word.find_first_not_of("0123456789") == std::string::npos;
-}
-bool is_name(const std::string& word) {
-  return std::isalpha(static_cast<unsigned char>(word.front())) != 0;
-}
-double number_in(const std::string& word) {
-  return internal::parse_quantity(word, internal::Unit::none).value_or(NAN);
-}
-
-/// The word that follows `name`, or nothing.
-std::string word_after(const Words& words, std::string_view name) {
-  const auto found = std::ranges::find(words, name);
-  return words.end() - found > 1 ? found[1] : "";
-}
-
-struct LogRow {
-  int line;
-  double size_bytes, time_us;
-  /// In GB/s, to two places.
-  double algbw, busbw;
-};
-
-/// One run of one program.
-struct LoggedTest {
-  int line = 1;
-  std::string program;
-  /// By rank.
-  std::map<std::string, std::string> hosts;
-  bool has_root_column = false;
-  bool counts_errors = true;
-  bool has_header = false;
-  std::vector<LogRow> rows;
-  int wrong_rows = 0;
-  int broken_rows = 0;
-  std::string failure;
-  std::string unusable;
-};
-
-/// size count type [redop] [root] time algbw busbw errors ...
-void take_row(std::span<const std::string> words, int line, LoggedTest& test) {
-  const double size_bytes = number_in(words.front());
-  words = words.subspan(3);
-  if (!words.empty() && is_name(words.front())) words = words.subspan(1);
-  const bool has_root = test.has_header ? test.has_root_column : words.size() > 8;
-  if (!words.empty() && has_root) words = words.subspan(1);
-  if (size_bytes == 0) return;
-  if (words.size() < 3 || !(number_in(words[0]) > 0) || std::isnan(number_in(words[1]))) {
-    ++test.broken_rows;
-  } else if (test.counts_errors && words.size() > 3 && number_in(words[3]) >= 1) {
-    ++test.wrong_rows;
-  } else {
-    test.rows.push_back(
-        {line, size_bytes, number_in(words[0]), number_in(words[1]), number_in(words[2])});
-  }
-}
-
-bool is_type(const std::string& word) {
-  return std::ranges::any_of(
-      std::array{"int", "uint", "half", "float", "double", "bfloat", "f8e", "fp8"},
-      [&](const char* start) { return word.starts_with(start); });
-}
-
-class LogReader {
- public:
-  void take(const std::string& line, int number) {
-    const Words words = words_of(line);
-    const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
-    if (has("starting:") && has("Collective")) {
-      tests.push_back({number, word_after(words, "starting:")});
-    } else if (has("nThread")) {
-      if (tests.back().has_header || !tests.back().hosts.empty() || !tests.back().rows.empty())
-        tests.push_back({number});
-    } else if (has("Rank") && has("Pid") && has("device")) {
-      take_device(words);
-    } else if (has("size") && has("count") && has("algbw")) {
-      if (tests.back().has_header) tests.push_back({number});
-      tests.back().has_header = true;
-      tests.back().has_root_column = has("root");
-      tests.back().counts_errors = has("#wrong");
-      if (!has("time")) tests.back().unusable = "it gives the CPU's time, not the GPU's";
-    } else if (has("Test") && has("failure")) {
-      if (tests.back().failure.empty()) tests.back().failure = line.substr(line.find("Test"));
-    } else {
-      find_row(words, number);
-    }
-  }
-
-  std::vector<LoggedTest> tests{1};
-  std::string gpu_name;
-
- private:
-  void take_device(const Words& words) {
-    tests.back().hosts[word_after(words, "Rank")] = word_after(words, "on");
-    if (const std::string group = word_after(words, "Group"); !group.empty() && group != "0") {
-      tests.back().unusable = "its ranks are split into groups that share the links";
-    }
-    const auto bus = std::ranges::find_if(
-        words.rbegin(), words.rend(), [](const std::string& word) { return word.ends_with(']'); });
-    if (bus != words.rend()) gpu_name = fmt::to_string(fmt::join(bus.base(), words.end(), " "));
-  }
-
-  void find_row(const Words& words, int number) {
-    for (std::size_t i = 0; i + 2 < words.size(); ++i) {
-      if (is_digits(words[i]) && is_digits(words[i + 1]) && is_type(words[i + 2])) {
-        take_row(std::span(words).subspan(i), number, tests.back());
-        return;
-      }
-    }
-  }
-};
 
 /// Nodes and ranks a node, where the log lists its devices and they are spread evenly.
 std::pair<int, int> layout_of(const LoggedTest& test, const std::string& place,
@@ -226,9 +93,8 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
   }
   for (const LogRow& row : test.rows) {
     file.timings.push_back(
-        {.run = CollectiveRun{collective, nodes * per_node, per_node,
-                              static_cast<std::int64_t>(std::min(row.size_bytes, 0x1p62))},
-         .seconds = row.time_us * 1e-6,
+        {.run = CollectiveRun{collective, nodes * per_node, per_node, row.size_bytes},
+         .seconds = row.seconds,
          .place = fmt::format("{}:{}", path, row.line)});
   }
   if (test.wrong_rows + test.broken_rows > 0) {
@@ -242,13 +108,9 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
 
 TimingFile parse_nccl_tests_log(std::string_view text, const std::string& path,
                                 const LogFacts& facts) {
-  LogReader reader;
-  std::istringstream lines{std::string(text)};
-  int number = 0;
-  for (std::string line; std::getline(lines, line);) reader.take(line, ++number);
-
-  TimingFile file{.gpu_name = reader.gpu_name};
-  for (const LoggedTest& test : reader.tests) {
+  const NcclLog log = scan_nccl_tests_log(text, path);
+  TimingFile file{.gpu_name = log.gpu_name};
+  for (const LoggedTest& test : log.tests) {
     const bool has_begun =
         test.has_header || !test.program.empty() || !test.rows.empty() || !test.hosts.empty();
     if (has_begun) add_test(test, path, facts, file);

@@ -22,7 +22,9 @@ class OperationTable {
 
   /// It learns any label that is new.
   Array to_rows(const OperationDigests& operations);
-  /// Throws InputError.
+  /// Throws InputError, so that rows of the wrong type, or too many, need not be read.
+  static void check_type(const TensorType& rows);
+  /// Of a type that has passed that check. Throws InputError.
   OperationDigests from_rows(const Array& rows) const;
 
  private:

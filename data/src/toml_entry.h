@@ -40,9 +40,10 @@ struct TomlEntry {
     return node.value_or(false);
   }
   int count() const {
-    const std::optional<int> value = node.is_number() ? node.value<int>() : std::nullopt;
-    if (!value) refuse("use a whole number below 2^31, without quotes");
-    return *value;
+    const double value = node.is_number() ? node.value<double>().value_or(NAN) : NAN;
+    if (value != std::trunc(value) || std::abs(value) >= 0x1p31)
+      refuse("use a whole number below 2^31, without quotes");
+    return static_cast<int>(value);
   }
   double quantity(internal::Unit unit) const {
     if (unit == internal::Unit::bytes_per_second && node.value_or(std::string()) == "unlimited")

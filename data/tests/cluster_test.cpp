@@ -80,6 +80,27 @@ TEST(ClusterFile, NamesTheLineAndTheRemedy) {
               throws_saying<InputError>("absent.toml: cannot read it"));
 }
 
+TEST(ClusterFile, KeepsItsCountsInRange) {
+  for (const std::string value : {"1e300", "nan", "inf", "4294967304", "9223372036854775807"})
+    EXPECT_THAT(reading("seed = " + value), throws_saying<InputError>(":2: seed", "below 2^31"));
+  EXPECT_THAT(reading("gpus_per_node = 2000"), throws_saying<InputError>("up to 1024"));
+  EXPECT_THAT(reading("measured_on_nvlink.reduce = {most_nodes = -1, least_size = '1 B'}"),
+              throws_saying<InputError>("most_nodes is -1"));
+  EXPECT_THAT(reading("gpu.launch_time = '+-0 us'"), throws_saying<InputError>("use a number"));
+}
+
+TEST(ClusterFile, IsRefusedWhereItNestsDeeply) {
+  std::string key = "a";
+  while (key.size() < 1'000'000) key += ".'='.a";
+  for (const std::string& line : {key + " = 1", "[" + key + "]", "a = " + std::string(1000, '['),
+                                  R"(a = {b = """c"""", )" + key + " = 1}"}) {
+    EXPECT_THAT(reading(line), throws_saying<InputError>("ours.toml:2:", "more than 64 levels"));
+  }
+  const std::string marks = std::string(100, '.') + std::string(100, '[');
+  EXPECT_EQ(cluster_in("base = 'dgx-h100' # " + marks + "\nname = \"\\\"" + marks + '"').name,
+            '"' + marks);
+}
+
 TEST(ClusterFile, ComesBackAsItWasWritten) {
   for (Cluster cluster : data::cluster_presets()) {
     EXPECT_THAT(cluster.sources,

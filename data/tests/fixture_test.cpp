@@ -5,6 +5,8 @@
 #include "hdf5_attributes.h"
 #include "support/arrays.h"
 #include "support/temporary_folder.h"
+#include "twinrank/core/internal/memory.h"
+#include "twinrank/data/internal/fixture_file.h"
 
 namespace twinrank::data {
 namespace {
@@ -35,9 +37,9 @@ Fixture sample() {
           .operations = {{{"add at a.cpp:1", false, ~0ULL}, {"exchange at b.cpp:2", true, 7}}, {}}};
 }
 
-class FixtureFile : public testing::Test {
+class FixtureOnDisk : public testing::Test {
  protected:
-  FixtureFile() { write_fixture(path(), sample()); }
+  FixtureOnDisk() { write_fixture(path(), sample()); }
 
   const TemporaryFolder& folder() const { return folder_; }
   std::string path() const { return folder_ / "f.h5"; }
@@ -68,11 +70,35 @@ class FixtureFile : public testing::Test {
     }
   }
 
+  /// A dataset that is never written.
+  void declare(const char* name, hid_t type, const std::vector<hsize_t>& sizes,
+               const std::vector<hsize_t>& chunk) const {
+    const Handle file = open();
+    if (H5Lexists(file, name, H5P_DEFAULT) > 0) checked(H5Ldelete(file, name, H5P_DEFAULT));
+    const auto axes = static_cast<int>(sizes.size());
+    const std::vector<hsize_t> most(axes, H5S_UNLIMITED);
+    const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+    checked(H5Pset_chunk(creation, axes, chunk.data()));
+    checked(H5Dclose(H5Dcreate2(file, name, type,
+                                Handle(H5Screate_simple(axes, sizes.data(), most.data())),
+                                H5P_DEFAULT, creation, H5P_DEFAULT)));
+  }
+
+  /// Whether it is read whole or a piece at a time.
+  void expect_refusal(const char* words) const {
+    const auto streaming = [this] {
+      const FixtureFile file(path());
+      for (int rank = 0; rank < file.world_size(); ++rank) file.rank(rank, {});
+    };
+    EXPECT_THAT(reading(), throws_saying<InputError>(path(), words));
+    EXPECT_THAT(streaming, throws_saying<InputError>(path(), words));
+  }
+
  private:
   TemporaryFolder folder_;
 };
 
-TEST_F(FixtureFile, ComesBackWhole) {
+TEST_F(FixtureOnDisk, ComesBackWhole) {
   const Fixture wanted = sample();
   const Fixture got = read_fixture(path());
   EXPECT_EQ(got.algorithm, wanted.algorithm);
@@ -86,7 +112,7 @@ TEST_F(FixtureFile, ComesBackWhole) {
   EXPECT_TRUE(read_fixture(path(), {.outputs = false}).outputs.empty());
 }
 
-TEST_F(FixtureFile, MayBeBigEndianChunkedAndCompressed) {
+TEST_F(FixtureOnDisk, MayBeBigEndianChunkedAndCompressed) {
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
   const hsize_t chunk = 1;
   checked(H5Pset_chunk(creation, 1, &chunk));
@@ -95,19 +121,19 @@ TEST_F(FixtureFile, MayBeBigEndianChunkedAndCompressed) {
   EXPECT_EQ(read_fixture(path()).problem.inputs[1].at("x"), floats({2}, {1.5, -2}));
 }
 
-TEST_F(FixtureFile, MayHaveUnknownAttributes) {
+TEST_F(FixtureOnDisk, MayHaveUnknownAttributes) {
   hdf5::write_attribute(open(), "comment", "from the night run");
   EXPECT_NO_THROW(reading()());
 }
 
-TEST_F(FixtureFile, MayLackItsParametersButNotMisspellThem) {
+TEST_F(FixtureOnDisk, MayLackItsParametersButNotMisspellThem) {
   checked(H5Lmove(open(), "params", H5L_SAME_LOC, "parameters", H5P_DEFAULT, H5P_DEFAULT));
   EXPECT_THAT(reading(), throws_saying<InputError>("no group /params", "'parameters'"));
   checked(H5Ldelete(open(), "parameters", H5P_DEFAULT));
   EXPECT_EQ(read_fixture(path()).problem.parameters, Parameters());
 }
 
-TEST_F(FixtureFile, MustBeWholeHdf5) {
+TEST_F(FixtureOnDisk, MustBeWholeHdf5) {
   fs::resize_file(path(), fs::file_size(path()) / 2);
   EXPECT_THAT(reading(), throws_saying<InputError>(path(), "cut short"));
   std::ofstream(path()) << "q,k,v\n";
@@ -118,7 +144,7 @@ TEST_F(FixtureFile, MustBeWholeHdf5) {
   EXPECT_THAT(reading(), throws_saying<InputError>(path(), "not a file"));
 }
 
-TEST_F(FixtureFile, MustHoldTheBytesThatItClaims) {
+TEST_F(FixtureOnDisk, MustHoldTheBytesThatItClaims) {
   const hsize_t size = hsize_t{1} << 40;
   checked(H5Dclose(H5Dcreate2(open(), "ranks/1/inputs/x", H5T_NATIVE_FLOAT,
                               Handle(H5Screate_simple(1, &size, nullptr)), H5P_DEFAULT, H5P_DEFAULT,
@@ -126,7 +152,43 @@ TEST_F(FixtureFile, MustHoldTheBytesThatItClaims) {
   EXPECT_THAT(reading(), throws_saying<InputError>(path(), "'x'", "4.00 TiB"));
 }
 
-TEST_F(FixtureFile, MustHaveTheRanksThatItClaims) {
+TEST_F(FixtureOnDisk, MustFitInMemoryAsAWhole) {
+  constexpr hsize_t kEachBytes = 64 << 20;
+  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {kEachBytes / 4}, {1 << 20});
+  {
+    const Handle file = open();
+    for (hsize_t link = 0; link <= internal::physical_memory_bytes() / kEachBytes; ++link) {
+      checked(H5Lcreate_hard(file, "ranks/1/inputs/x", file,
+                             ("ranks/1/inputs/x" + std::to_string(link)).c_str(), H5P_DEFAULT,
+                             H5P_DEFAULT));
+    }
+  }
+  EXPECT_THAT(reading(), throws_saying<ResourceError>(path(), "need about", "this machine has"));
+}
+
+TEST_F(FixtureOnDisk, MustHaveModestChunks) {
+  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {hsize_t{1} << 40}, {1 << 20});
+  expect_refusal("4.00 TiB");
+  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {1 << 24}, {1});
+  expect_refusal("16777216 chunks");
+  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {2}, {1 << 29});
+  expect_refusal("chunks of 2.00 GiB");
+}
+
+TEST_F(FixtureOnDisk, MustHaveModestAttributes) {
+  set_attribute("operation_labels", std::string(1000, 'a'));
+  expect_refusal("a line of 1000 bytes");
+  {
+    // Only the newer layout holds attributes above 64 KiB.
+    const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+    checked(H5Pset_libver_bounds(access, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST));
+    const Handle file(H5Fcreate(path().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
+    hdf5::write_attribute(file, "format", std::vector<std::int64_t>(3 << 20));
+  }
+  expect_refusal("'format' needs 24.00 MiB");
+}
+
+TEST_F(FixtureOnDisk, MustHaveTheRanksThatItClaims) {
   set_attribute("world_size", 3);
   EXPECT_THAT(reading(),
               throws_saying<InputError>("rank 2: /ranks/2 is missing", "world_size is 3"));
@@ -136,16 +198,20 @@ TEST_F(FixtureFile, MustHaveTheRanksThatItClaims) {
   EXPECT_THAT(reading(), throws_saying<InputError>("'world_size' is 'two'"));
   set_attribute("world_size", -4);
   EXPECT_THAT(reading(), throws_saying<InputError>("'world_size' is -4"));
+  set_attribute("world_size", std::int64_t{1} << 40);
+  expect_refusal("'world_size' is 1099511627776");
+  set_attribute("world_size", kMaxWorldSize);
+  expect_refusal("/ranks/2 is missing");
 }
 
-TEST_F(FixtureFile, OfANewerVersionIsRefusedByName) {
+TEST_F(FixtureOnDisk, OfANewerVersionIsRefusedByName) {
   set_attribute("version", 2);
-  EXPECT_THAT(reading(), throws_saying<InputError>("version 2", "upgrade"));
+  expect_refusal("version 2, and this twinrank reads version 1; upgrade");
   set_attribute("format", "other");
   EXPECT_THAT(reading(), throws_saying<InputError>("'format' is 'other'"));
 }
 
-TEST_F(FixtureFile, MustHoldTypesThatWeKnow) {
+TEST_F(FixtureOnDisk, MustHoldTypesThatWeKnow) {
   put_input(H5T_STD_U16LE);
   EXPECT_THAT(reading(), throws_saying<InputError>(path() + ": rank 1: 'x' in inputs", "uint16",
                                                    "dtype = \"bfloat16\""));
@@ -153,20 +219,41 @@ TEST_F(FixtureFile, MustHoldTypesThatWeKnow) {
   EXPECT_THAT(reading(), throws_saying<InputError>("int8", "convert it"));
 }
 
-TEST_F(FixtureFile, CannotMakeUsReadOtherFiles) {
-  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-  checked(H5Pset_external(creation, (folder() / "raw").c_str(), 0, 8));
-  put_input(H5T_NATIVE_FLOAT, creation, false);
-  EXPECT_THAT(reading(), throws_saying<InputError>("'x'", "another file"));
+TEST_F(FixtureOnDisk, CannotKeepValuesInOtherFiles) {
+  const Handle external(H5Pcreate(H5P_DATASET_CREATE));
+  checked(H5Pset_external(external, (folder() / "raw").c_str(), 0, 8));
+  put_input(H5T_NATIVE_FLOAT, external, false);
+  expect_refusal("'x' in inputs: it keeps its values in another file");
 
-  write_fixture(path(), sample());
-  write_fixture(folder() / "other.h5", sample());
-  checked(H5Lcreate_external((folder() / "other.h5").c_str(), "ranks/0/inputs/f32", open(),
-                             "ranks/1/inputs/x", H5P_DEFAULT, H5P_DEFAULT));
-  EXPECT_THAT(reading(), throws_saying<InputError>("'x' is a link to another file"));
+  const Handle mapped(H5Pcreate(H5P_DATASET_CREATE));
+  const hsize_t size = 2;
+  const Handle space(H5Screate_simple(1, &size, nullptr));
+  checked(H5Pset_virtual(mapped, space, (folder() / "other.h5").c_str(), "x", space));
+  put_input(H5T_NATIVE_FLOAT, mapped, false);
+  expect_refusal("'x' in inputs: it keeps its values in another file");
 }
 
-TEST_F(FixtureFile, IsReplacedThroughItsLinkWithItsPermissions) {
+TEST_F(FixtureOnDisk, CannotLinkToOtherFiles) {
+  const std::string other = folder() / "other.h5";
+  write_fixture(other, sample());
+  for (const std::string name : {"params", "ranks", "ranks/0", "ranks/0/inputs",
+                                 "ranks/1/outputs/y", "ranks/1/exact", "ranks/0/operations"}) {
+    SCOPED_TRACE(name);
+    write_fixture(path(), sample());
+    checked(H5Ldelete(open(), name.c_str(), H5P_DEFAULT));
+    checked(H5Lcreate_external(other.c_str(), name.c_str(), open(), name.c_str(), H5P_DEFAULT,
+                               H5P_DEFAULT));
+    expect_refusal("is a link to another file");
+
+    checked(H5Ldelete(open(), name.c_str(), H5P_DEFAULT));
+    checked(H5Lcreate_external(other.c_str(), "/", open(), "door", H5P_DEFAULT, H5P_DEFAULT));
+    checked(
+        H5Lcreate_soft(("/door/" + name).c_str(), open(), name.c_str(), H5P_DEFAULT, H5P_DEFAULT));
+    expect_refusal("is a link to another file");
+  }
+}
+
+TEST_F(FixtureOnDisk, IsReplacedThroughItsLinkWithItsPermissions) {
   const std::string before = contents_of(path());
   fs::permissions(path(), fs::perms::owner_read | fs::perms::owner_write);
   fs::create_symlink(path(), folder() / "link.h5");
@@ -177,7 +264,7 @@ TEST_F(FixtureFile, IsReplacedThroughItsLinkWithItsPermissions) {
   EXPECT_THAT(folder().file_names(), testing::UnorderedElementsAre("f.h5", "link.h5"));
 }
 
-TEST_F(FixtureFile, IsNotWrittenWhereItCouldNotBeReadBack) {
+TEST_F(FixtureOnDisk, IsNotWrittenWhereItCouldNotBeReadBack) {
   EXPECT_THAT([&] { write_fixture(folder() / "no/f.h5", sample()); },
               throws_saying<InputError>("no/f.h5", "folder that exists"));
   EXPECT_THAT([&] { require_writable(folder() / ""); },

@@ -44,10 +44,21 @@ TEST(ModelConfig, FillsInWhatEachTypeLeavesUnsaid) {
 TEST(ModelConfig, KnowsWhichLayersHaveExperts) {
   const std::string experts =
       R"(, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8)";
-  EXPECT_THAT(small_model("qwen3_moe", experts + R"(, "mlp_only_layers": [0])").has_experts,
+  EXPECT_THAT(small_model("qwen3_moe", experts + R"(, "mlp_only_layers": [0.0])").has_experts,
               ElementsAre(false, true, true, true));
   EXPECT_THAT(small_model("qwen2_moe", experts + R"(, "decoder_sparse_step": 2)").has_experts,
               ElementsAre(false, true, false, true));
+}
+
+TEST(ModelConfig, IsRefusedWhereItIsDeepOrLong) {
+  const auto nested = [](std::size_t depth) {
+    return R"(, "_a": )" + std::string(depth, '[') + std::string(depth, ']');
+  };
+  EXPECT_EQ(small_model("llama", nested(63) + " // " + std::string(99, '{') + '\n').layers, 4);
+  EXPECT_THAT([&] { small_model("llama", nested(500'000)); },
+              test::throws_saying<InputError>("config.json:2:", "more than 64 levels"));
+  EXPECT_THAT([] { small_model("llama", std::string(5 << 20, ' ')); },
+              test::throws_saying<InputError>("5.00 MiB", "4.00 MiB"));
 }
 
 TEST(ModelConfig, NamesWhatItCannotModel) {

@@ -75,6 +75,17 @@ TEST(NcclLog, OfAnOlderLayoutNeedsItsCollective) {
   }
 }
 
+TEST(NcclLog, SurvivesGarbledLines) {
+  const std::string start = std::string("# Collective test starting: reduce_perf\r") + kDevices;
+  EXPECT_THAT(timings_in(start + "Te[1,0]<stdout>:st NCCL failure \r\n").notes,
+              ElementsAre(testing::EndsWith("'Test NCCL failure'")));
+  const data::TimingFile file =
+      timings_in(start + kHeader + std::string(400, '9') + " 2 float sum 0 9.0 0.0 0.0 0\n" +
+                 "8 2 float sum 0 1e-320 0.0 0.0 0\n8 2 float sum 0 9.0 0.0 0.0 0\n");
+  EXPECT_THAT(rows_of(file), ElementsAre("reduce 4/2 8 90"));
+  EXPECT_THAT(file.notes, ElementsAre(HasSubstr("2 that are cut short")));
+}
+
 TEST(NcclLog, WithoutDevicesNeedsItsLayout) {
   const std::string log = std::string(kHeader) + "8 2 float sum -1 9.0 0.0 0.0 0\n";
   EXPECT_THAT([&] { timings_in(log); },
@@ -100,13 +111,43 @@ TEST(TimingsCsv, IsReadAsSpreadsheetsSaveIt) {
   EXPECT_TRUE(std::get<AttentionRun>(attention).backward);
 }
 
+TEST(TimingsCsv, MayHaveDecimalCommas) {
+  EXPECT_THAT(rows_of(timings_in("collective;nodes;ranks_per_node;bytes;Time (\u00b5s)\r"
+                                 "reduce;1;8;1,024E+03;1,200\rreduce;1;8;8,0;12,5")),
+              ElementsAre("reduce 8/8 1024 12", "reduce 8/8 8 125"));
+}
+
+TEST(TimingsCsv, TakesWordsInEitherCase) {
+  const data::TimingFile file = timings_in("DTYPE\tM\tN\tK\tTIME_US\nFP16\t1\t2\t3\t4\n");
+  EXPECT_EQ(std::get<GemmRun>(file.timings.at(0).run).dtype, DType::float16);
+}
+
+TEST(TimingsCsv, DoesNotLoseRowsToAnUnclosedQuote) {
+  EXPECT_THAT(
+      [] { timings_in("dtype,m,n,k,time_us,site\n\nbf16,1,2,3,4,\"ours\nbf16,1,2,3,4,b\n"); },
+      throws_saying<InputError>("t:3:", "none closes it"));
+}
+
+TEST(TimingsCsv, HasALimitOnItsColumns) {
+  const std::string commas(5000, ',');
+  EXPECT_EQ(timings_in("dtype,m,n,k,time_us" + commas + "\nbf16,1,2,3,4" + commas).timings.size(),
+            1U);
+  EXPECT_THAT([&] { timings_in("m,k" + commas + "n"); },
+              throws_saying<InputError>("more than 1024 columns"));
+}
+
 TEST(TimingsCsv, RefusesWhatItWouldHaveToGuess) {
   const auto reading = [](const std::string& row) {
     return [=] { timings_in("dtype,m,n,k,time_us\n" + row); };
   };
   EXPECT_THAT(reading("bfloat16,1,2,3,4,5"), throws_saying<InputError>("t:2: it has 6 cells"));
-  EXPECT_THAT(reading("bfloat16,1,2,3,\"4,5\""),
-              throws_saying<InputError>("t:2: time_us is '4,5'"));
+  EXPECT_THAT(reading("bfloat16,1,2,3,\"4,500\""),
+              throws_saying<InputError>("t:2: time_us is '4,500'"));
+  EXPECT_THAT(reading("bf16,1,2,3,1.250\nbf16,1,2,3,\"4,5\""),
+              throws_saying<InputError>("t:2: time_us is '1.250'", "comma as in other rows"));
+  EXPECT_THAT(reading("bf16,\"1,000\",2,3,4"), throws_saying<InputError>("m is '1,000'"));
+  EXPECT_THAT(reading("bf16,1,2,3,1e-320"), throws_saying<InputError>("time_us is '1e-320'"));
+  EXPECT_THAT(reading("int32,1,2,3,4"), throws_saying<InputError>("dtype is 'int32'"));
   EXPECT_THAT(reading("bfloat16,1.000,2,3,4"), throws_saying<InputError>("m is '1.000'"));
   EXPECT_THAT(reading("bfloat16,1,2,3"), throws_saying<InputError>("time_us is ''"));
   EXPECT_THAT(reading("# a, comment\n#REF!,1,2,3,4"),
@@ -131,6 +172,12 @@ TEST(RoutingLog, TakesChoicesOrCounts) {
   EXPECT_THAT([&] { counts_in("expert,tokens\n1,200\n"); },
               throws_saying<InputError>("'tokens'", "name it count"));
   EXPECT_THAT([&] { counts_in("1,2\n"); }, throws_saying<InputError>("header"));
+  EXPECT_THAT([&] { counts_in("expert,count\n0,1e12\n0,1e12\n"); },
+              throws_saying<InputError>("r.csv:3:", "2^40"));
+  std::string wide = "rank,expert\n";
+  for (int rank = 0; rank < 2000; ++rank) wide += std::to_string(rank) + ",0\n";
+  EXPECT_THAT([&] { counts_in(wide + "0,65535\n"); },
+              throws_saying<InputError>("2000 ranks of 65536 experts", "limit"));
 }
 
 }  // namespace

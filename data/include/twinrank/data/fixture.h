@@ -37,7 +37,8 @@ struct FixtureParts {
   bool exact = true;
 };
 
-/// Throws InputError, which names the file, for anything but a whole fixture.
+/// Throws InputError, which names the file, for anything but a whole fixture, and ResourceError
+/// for one that memory cannot hold.
 Fixture read_fixture(const std::filesystem::path& path, FixtureParts parts = {});
 
 /// Writes a temporary file beside `path` and renames it, so that `path` is never half written.

@@ -12,6 +12,9 @@
 
 namespace twinrank::data {
 
+/// In one file.
+constexpr std::size_t kMostTimings = 1'000'000;
+
 /// For a log of nccl-tests that does not state them.
 struct LogFacts {
   std::optional<Collective> collective;

@@ -1,0 +1,65 @@
+#include <cerrno>
+#include <fstream>
+#include <system_error>
+
+#include "twinrank/core/internal/format.h"
+#include "twinrank/data/text_file.h"
+
+namespace twinrank::data {
+namespace {
+
+[[noreturn]] void refuse_unreadable() {
+  internal::refuse("cannot read it ({}); check the path", std::generic_category().message(errno));
+}
+
+[[noreturn]] void refuse_length(std::string_view length, std::size_t most_bytes) {
+  internal::refuse("it has {}, and the limit for such a file is {}; check the path, or shorten it",
+                   length, internal::byte_size(static_cast<double>(most_bytes)));
+}
+
+/// A pipe or a device has no size and may have no end, so each block is checked as it comes.
+std::string read_blocks(std::istream& file, std::size_t most_bytes) {
+  std::string text;
+  std::string buffer(std::size_t{64} << 10, '\0');
+  while (file.read(buffer.data(), std::ssize(buffer)).gcount() > 0) {
+    const std::string_view block(buffer.data(), file.gcount());
+    if (block.find('\0') != std::string_view::npos)
+      internal::refuse("it is UTF-16 or binary, not plain text; save it as UTF-8");
+    if (text.size() + block.size() > most_bytes) refuse_length("too many bytes", most_bytes);
+    text += block;
+  }
+  if (file.bad()) refuse_unreadable();
+  return text;
+}
+
+std::string read_bytes(const std::filesystem::path& path, std::size_t most_bytes) {
+  std::error_code has_no_size;
+  const std::uintmax_t size_bytes = std::filesystem::file_size(path, has_no_size);
+  if (!has_no_size && size_bytes > most_bytes)
+    refuse_length(internal::byte_size(static_cast<double>(size_bytes)), most_bytes);
+  std::ifstream file(path, std::ios::binary);
+  if (!file) refuse_unreadable();
+  return read_blocks(file, most_bytes);
+}
+
+void unify_line_ends(std::string& text) {
+  std::size_t length = 0;
+  bool follows_return = false;
+  for (const char letter : text) {
+    if (letter != '\n' || !follows_return) text[length++] = letter == '\r' ? '\n' : letter;
+    follows_return = letter == '\r';
+  }
+  text.resize(length);
+}
+
+}  // namespace
+
+std::string read_text(const std::filesystem::path& path, std::size_t most_bytes) {
+  std::string text = internal::placed(path.string(), [&] { return read_bytes(path, most_bytes); });
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  unify_line_ends(text);
+  return text;
+}
+
+}  // namespace twinrank::data
