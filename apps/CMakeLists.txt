@@ -36,6 +36,7 @@ add_executable(twinrank
   cli/plan_flags.cpp
   cli/run.cpp
   cli/sweep.cpp
+  cli/timing_errors.cpp
   cli/timing_files.cpp
   cli/validate.cpp)
 target_link_libraries(twinrank PRIVATE twinrank_reports twinrank::simulate twinrank::cuda

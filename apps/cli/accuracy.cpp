@@ -3,6 +3,7 @@
 
 #include "common_flags.h"
 #include "reports/report_parts.h"
+#include "timing_errors.h"
 #include "timing_files.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/simulate/calibration.h"

@@ -4,6 +4,7 @@
 
 #include "common_flags.h"
 #include "reports/report_parts.h"
+#include "timing_errors.h"
 #include "timing_files.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/data/clusters.h"
