@@ -4,6 +4,7 @@ project(twinrank VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TWINRANK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TWINRANK_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(TWINRANK_FUZZ "Build the parsers' fuzzer, which needs Clang" OFF)
 option(TWINRANK_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(TWINRANK_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 set(TWINRANK_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as address,undefined")

@@ -79,6 +79,8 @@ if(TWINRANK_BUILD_TESTS)
   add_test(NAME apps.Example.RingMatmul COMMAND ring-matmul)
 endif()
 
+add_subdirectory(fuzz)
+
 if(TWINRANK_PYTHON)
   add_subdirectory(python)
 else()

@@ -1,0 +1,135 @@
+// libFuzzer's entry to every parser. TWINRANK_PARSER chooses one. A parser may refuse its input
+// with one of twinrank's errors, and what it accepts must be what its callers count on.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <stdexcept>
+#include <utility>
+
+#include "twinrank/core/internal/cluster_settings.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/units.h"
+#include "twinrank/core/parameters.h"
+#include "twinrank/data/clusters.h"
+#include "twinrank/data/models.h"
+#include "twinrank/data/timings.h"
+#include "twinrank/validate/rounding.h"
+
+namespace twinrank {
+namespace {
+
+void expect(bool holds, const char* claim) {
+  if (!holds) throw std::logic_error(fmt::format("expected that {}", claim));
+}
+
+/// The path of a file in memory, so that reading is fuzzed along with parsing.
+std::string file_with(std::string_view bytes) {
+  static const int kFile = memfd_create("input", 0);
+  expect(
+      ftruncate(kFile, 0) == 0 && pwrite(kFile, bytes.data(), bytes.size(), 0) == std::ssize(bytes),
+      "the input can be stored");
+  return fmt::format("/proc/self/fd/{}", kFile);
+}
+
+void fuzz_cluster(std::string_view text) {
+  const Cluster cluster = data::load_cluster(file_with(text));
+  try {
+    internal::check_cluster(cluster);
+    data::load_cluster(file_with(data::cluster_text(cluster)));
+  } catch (const InputError& error) {
+    throw std::logic_error(fmt::format("an accepted cluster is then refused: {}", error.what()));
+  }
+}
+
+void check_timings(const data::TimingFile& file) {
+  expect(!file.timings.empty() || !file.notes.empty(), "a note says why there are no timings");
+  for (const Timing& timing : file.timings)
+    expect(timing.seconds > 0 && std::isfinite(timing.seconds), "times are positive and finite");
+}
+
+void fuzz_timings(std::string_view text) { check_timings(data::read_timings(file_with(text))); }
+
+void fuzz_nccl_log(std::string_view text) {
+  check_timings(data::read_timings(file_with(text), {Collective::all_reduce, 2, 8}));
+}
+
+void fuzz_routing(std::string_view text) {
+  expect(data::read_routing(file_with(text)).counts.shape()[0] > 0, "a log has a rank");
+}
+
+void fuzz_model(std::string_view text) {
+  const Model model = data::load_model(file_with(text));
+  expect(model.layers > 0 && model.heads > 0 && model.head_dim > 0, "a model has its sizes");
+}
+
+void fuzz_quantity(std::string_view text) {
+  using enum internal::Unit;
+  for (const internal::Unit unit : {none, seconds, bytes, bytes_per_second, flops_per_second}) {
+    const std::optional<double> value = internal::parse_quantity(text, unit);
+    if (!value) continue;
+    expect(std::isfinite(*value), "a quantity is finite");
+    internal::quantity_text(*value, unit);
+  }
+}
+
+/// The text is "name=value", and each kind of option has its own name.
+void fuzz_parameter(std::string_view text) {
+  using enum Option::Kind;
+  static const std::vector<Option> kOptions = {
+      {.name = "integer", .kind = integer, .minimum = 1},
+      {.name = "flag", .kind = flag},
+      {.name = "number", .kind = number},
+      {.name = "choice", .kind = choice, .choices = {"plain", "zigzag"}},
+      {.name = "integers", .kind = integers, .minimum = 0}};
+  const std::size_t equals = text.find('=');
+  const Parameters resolved = resolve(
+      kOptions, {{std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))}});
+  expect(resolve(kOptions, resolved) == resolved, "resolving again changes nothing");
+}
+
+void fuzz_rounding(std::string_view text) {
+  const validate::Rounding rounding = validate::Rounding::parse(text);
+  std::string list = "none";
+  for (const std::string& name : rounding.names()) list += "," + name;
+  expect(validate::Rounding::parse(list) == rounding, "its names give the same rounding");
+}
+
+struct FuzzedParser {
+  std::string_view name;
+  void (*fuzz)(std::string_view text);
+};
+
+/// Each has a folder of that name in seeds/.
+constexpr std::array<FuzzedParser, 8> kFuzzedParsers = {{{"cluster", fuzz_cluster},
+                                                         {"model", fuzz_model},
+                                                         {"nccl-log", fuzz_nccl_log},
+                                                         {"parameter", fuzz_parameter},
+                                                         {"quantity", fuzz_quantity},
+                                                         {"rounding", fuzz_rounding},
+                                                         {"routing", fuzz_routing},
+                                                         {"timings", fuzz_timings}}};
+
+const FuzzedParser& chosen_parser() {
+  const char* name = std::getenv("TWINRANK_PARSER");
+  return internal::find_named<FuzzedParser>(kFuzzedParsers, name == nullptr ? "" : name,
+                                            "TWINRANK_PARSER");
+}
+
+}  // namespace
+}  // namespace twinrank
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer calls it by this name.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
+  static const auto kFuzz = twinrank::chosen_parser().fuzz;
+  try {
+    kFuzz({reinterpret_cast<const char*>(bytes), size});
+  } catch (const twinrank::Error&) {
+    return 0;
+  }
+  return 0;
+}
