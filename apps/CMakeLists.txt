@@ -37,6 +37,7 @@ add_executable(twinrank
   cli/progress_line.cpp
   cli/run.cpp
   cli/sweep.cpp
+  cli/timing_errors.cpp
   cli/timing_files.cpp
   cli/validate.cpp)
 target_link_libraries(twinrank PRIVATE twinrank_reports twinrank::simulate twinrank::cuda
@@ -79,6 +80,8 @@ if(TWINRANK_BUILD_TESTS)
   target_link_libraries(ring-matmul PRIVATE twinrank::simulate twinrank::validate)
   add_test(NAME apps.Example.RingMatmul COMMAND ring-matmul)
 endif()
+
+add_subdirectory(fuzz)
 
 if(TWINRANK_PYTHON)
   add_subdirectory(python)

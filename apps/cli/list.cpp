@@ -116,7 +116,7 @@ Report list(const Arguments& arguments) {
     return {"Parts of a layout, for `plan --layout tp=8,pp=4/8`:\n" + parts.text,
             {{"layout", parts.json}}};
   }
-  const bool is_cluster = name.ends_with(".toml") ||
+  const bool is_cluster = name.find_first_of("./") != std::string::npos ||
                           std::ranges::count(data::cluster_presets(), name, &Cluster::name) > 0;
   return is_cluster ? cluster_report(data::load_cluster(name))
                     : algorithm_report(find_algorithm(name));

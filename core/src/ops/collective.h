@@ -8,10 +8,9 @@
 namespace twinrank::internal {
 
 inline void require_index(const Call& call, std::string_view role, int index, const Group& group) {
-  call.require(
-      index >= 0 && index < group.size(),
-      "{} {} is outside a group of {}; give an index in the group, not a rank of the world", role,
-      index, group.size());
+  call.require(index >= 0 && index < group.size(),
+               "{} {} is outside a group of {}; give its index in the group, from 0 to {}", role,
+               index, group.size(), group.size() - 1);
 }
 
 /// In a group of one, every collective is a view of its input.

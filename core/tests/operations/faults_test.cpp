@@ -227,7 +227,7 @@ TEST(Misuse, TensorsStayWithTheirRankAndRun) {
   Tensor kept;
   const auto body = [&](const Rank& rank) {
     const Tensor own = rank.zeros(vector_of(1));
-    if (!kept) kept = own;
+    if (rank.index() == 0) kept = own;
     add(own, kept);
   };
   EXPECT_THAT(running(2, body), throws_saying<Fault>("rank 1: add", "belongs to another rank"));
