@@ -22,6 +22,7 @@ twinrank_library(validate
   src/references/attention_head.cpp
   src/references/convolution.cpp
   src/references/dense_layer.cpp
+  src/references/dense_product.cpp
   src/references/jagged.cpp
   src/references/linear.cpp
   src/references/matrix.cpp
@@ -35,7 +36,9 @@ twinrank_library(validate
   src/subjects.cpp
   src/sweep.cpp)
 target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
-                      PRIVATE Eigen3::Eigen PkgConfig::xxhash)
+                      PRIVATE hwy::hwy PkgConfig::xxhash)
+# Highway includes it again for each target.
+set_source_files_properties(src/references/dense_product.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/assess_test.cpp

@@ -6,6 +6,8 @@
 // cannot form the arrays that a register tile is.
 #undef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+// Otherwise there is no scalar code where every processor has vectors, as on aarch64.
+#define HWY_COMPILE_ALL_ATTAINABLE
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/primitives.cpp"

@@ -1,16 +1,14 @@
 #include "references/matrix.h"
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 
+#include "references/dense_product.h"
 #include "references/parallel.h"
 #include "twinrank/core/internal/memory.h"
 
 namespace twinrank::validate::references {
 namespace {
-
-using Dense = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 /// out += a b, for dense arrays with the shapes of those matrices.
 void add_product(const Matrix& a, const std::vector<double>& a_elements, const Matrix& b,
@@ -19,9 +17,8 @@ void add_product(const Matrix& a, const std::vector<double>& a_elements, const M
   in_parallel(internal::divide_up(a.rows, kBandRows), [&](std::int64_t band) {
     const std::int64_t first = band * kBandRows;
     const std::int64_t rows = std::min(kBandRows, a.rows - first);
-    Eigen::Map<Dense>(out.data() + (first * b.columns), rows, b.columns).noalias() +=
-        Eigen::Map<const Dense>(a_elements.data() + (first * a.columns), rows, a.columns) *
-        Eigen::Map<const Dense>(b_elements.data(), b.rows, b.columns);
+    add_dense_product({a_elements.data() + (first * a.columns), b_elements.data(),
+                       out.data() + (first * b.columns), rows, b.columns, a.columns});
   });
 }
 

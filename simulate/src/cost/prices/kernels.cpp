@@ -23,15 +23,34 @@ constexpr double kAttentionTileTokens = 128;
 /// Two limits that overlap, but not perfectly: equal ones take 19% longer than either.
 double overlapped(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
+struct RepeatedProduct {
+  op::Matmul::Product sizes;
+  double copies = 1;
+};
+
+/// Experts and heads mostly have equal products, which each tiling then looks at once.
+std::vector<RepeatedProduct> runs_of(std::span<const op::Matmul::Product> products) {
+  std::vector<RepeatedProduct> runs;
+  for (const op::Matmul::Product& product : products) {
+    const op::Matmul::Product* last = runs.empty() ? nullptr : &runs.back().sizes;
+    if (last != nullptr && last->m == product.m && last->n == product.n && last->k == product.k) {
+      ++runs.back().copies;
+    } else {
+      runs.push_back({product});
+    }
+  }
+  return runs;
+}
+
 /// The multiprocessors' time, with each product's terms cut in `splits` parts.
-double tiled_seconds(const Cluster& cluster, std::span<const op::Matmul::Product> products,
-                     DType dtype, Tile tile, double splits) {
+double tiled_seconds(const Cluster& cluster, std::span<const RepeatedProduct> products, DType dtype,
+                     Tile tile, double splits) {
   const GemmModel& model = cluster.gemm;
   double tiles = 0;
   double all_terms = 0;
   double most_terms = 0;
-  for (const op::Matmul::Product& product : products) {
-    const double count = std::ceil(static_cast<double>(product.m) / tile.rows) *
+  for (const auto& [product, copies] : products) {
+    const double count = copies * std::ceil(static_cast<double>(product.m) / tile.rows) *
                          std::ceil(static_cast<double>(product.n) / tile.columns) * splits;
     if (count == 0) continue;
     const double terms =
@@ -101,11 +120,12 @@ double gemm_seconds(const Cluster& cluster, std::span<const op::Matmul::Product>
   double outputs = 0;
   for (const op::Matmul::Product& product : products)
     outputs += static_cast<double>(product.m * product.n);
+  const std::vector<RepeatedProduct> runs = runs_of(products);
   double best = kUnlimited;
   for (int splits = 1; splits <= kMostSplits; splits *= 2) {
     double tiled = kUnlimited;
     for (const Tile tile : kTiles)
-      tiled = std::min(tiled, tiled_seconds(cluster, products, dtype, tile, splits));
+      tiled = std::min(tiled, tiled_seconds(cluster, runs, dtype, tile, splits));
     // The parts' sums are written and read back in float32.
     const double joining = splits == 1
                                ? 0
