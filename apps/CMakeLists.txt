@@ -45,7 +45,7 @@ target_link_libraries(twinrank PRIVATE twinrank_reports twinrank::simulate twinr
 
 if(TWINRANK_BUILD_BENCHMARKS)
   add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/comparing.cpp benchmarks/planning.cpp
-                 benchmarks/gemm.cpp benchmarks/movement.cpp benchmarks/estimates.cpp)
+                 benchmarks/growth.cpp benchmarks/gemm.cpp benchmarks/movement.cpp benchmarks/estimates.cpp)
   target_compile_definitions(twinrank-bench PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
   target_link_libraries(twinrank-bench PRIVATE twinrank::simulate twinrank::data
                         benchmark::benchmark_main PkgConfig::openblas)

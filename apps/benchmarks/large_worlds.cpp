@@ -5,9 +5,7 @@
 
 #include <filesystem>
 #include <fstream>
-#include <iterator>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -40,16 +38,13 @@ BENCHMARK(ring_backward)
     ->ArgNames({"world", "dp"})
     ->Args({1024, 1})
     ->Args({16384, 256})
-    ->Iterations(1)
-    ->UseManualTime()
-    ->Unit(benchmark::kSecond);
+    ->Apply(once);
 
 /// `cluster` is what its file has beside the base.
 void estimate(benchmark::State& state, const char* cluster, const std::string& arguments) {
   const std::string path = temporary_path(".toml");
   std::ofstream(path) << "base = 'dgx-h100'\n" << cluster;
-  std::istringstream line("estimate " + arguments);
-  std::vector<std::string> words(std::istream_iterator<std::string>(line), {});
+  std::vector<std::string> words = words_in("estimate " + arguments);
   words.insert(words.end(), {"--cluster", path});
   while (state.KeepRunning()) {
     std::optional<double> peak_megabytes;
@@ -66,10 +61,6 @@ constexpr const char* kRing =
 constexpr const char* kMoe =
     "moe --world 16384 --set dp=64 tokens=4096 hidden=7168 intermediate=2048 num_experts=256 "
     "top_k=8 skew=1 dtype=bfloat16";
-
-void once(benchmark::internal::Benchmark* timed) {
-  timed->Iterations(1)->UseManualTime()->Unit(benchmark::kSecond);
-}
 
 BENCHMARK_CAPTURE(estimate, ring, "", kRing)->Apply(once);
 BENCHMARK_CAPTURE(estimate, ring_with_jitter, "jitter = 0.02", kRing)->Apply(once);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <benchmark/benchmark.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <spawn.h>
@@ -8,7 +9,9 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <iterator>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -17,6 +20,15 @@ namespace twinrank::benchmarks {
 inline std::string temporary_path(std::string_view ending) {
   return std::filesystem::temp_directory_path() /
          fmt::format("twinrank-bench-{}{}", getpid(), ending);
+}
+
+inline std::vector<std::string> words_in(const std::string& line) {
+  std::istringstream stream(line);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+inline void once(benchmark::internal::Benchmark* timed) {
+  timed->Iterations(1)->UseManualTime()->Unit(benchmark::kSecond);
 }
 
 /// The command's peak resident memory, or nothing if it failed. Linux starts that count at this

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory_resource>
 #include <unordered_map>
 
 namespace twinrank::simulate {
@@ -22,10 +23,14 @@ struct Census {
     }
   }
 
-  std::unordered_map<int, int> by_node, by_domain, by_pod, by_rail, nics_by_domain;
-  std::map<std::pair<int, int>, int> by_node_and_rail, by_pod_and_rail, by_domain_and_rail;
+  /// A search lays out many large groups, and would spend its time in malloc.
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<int, int> by_node{&arena}, by_domain{&arena}, by_pod{&arena},
+      by_rail{&arena}, nics_by_domain{&arena};
+  std::pmr::map<std::pair<int, int>, int> by_node_and_rail{&arena}, by_pod_and_rail{&arena},
+      by_domain_and_rail{&arena};
   /// By domain. NCCL lays its rings out by the hardware, whatever the ranks' order.
-  std::map<int, int> pods_in_ring_order;
+  std::pmr::map<int, int> pods_in_ring_order{&arena};
 };
 
 /// What one member sends and receives for each of the pattern's bytes.
@@ -87,7 +92,8 @@ void add_message(const Topology& topology, int from_rank, int to_rank, GroupLayo
 }
 
 double peak_of(const Topology& topology, const std::vector<LinkUse>& uses) {
-  std::unordered_map<LinkId, double> loads;
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<LinkId, double> loads(&arena);
   for (const auto& [link, share] : uses) loads[link] += share;
   double peak = kUnlimited;
   for (const auto& [link, load] : loads)
