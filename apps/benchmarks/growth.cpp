@@ -51,7 +51,10 @@ void growth(benchmark::State& state, const Growing& growing) {
   while (state.KeepRunning()) {
     const std::optional<Cost> small = cost_at(growing, growing.small);
     const std::optional<Cost> whole = cost_at(growing, growing.whole);
-    if (!small || !whole) return state.SkipWithError("twinrank failed");
+    if (!small || !whole) {
+      state.SkipWithError("twinrank failed");
+      return;
+    }
     state.SetIterationTime(whole->seconds);
     state.counters["work_ratio"] = std::pow(
         static_cast<double>(growing.whole) / static_cast<double>(growing.small), growing.power);

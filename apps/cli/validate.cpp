@@ -49,8 +49,11 @@ Report validate_files(const Arguments& arguments) {
   ProgressLine progress("Starting");
   // The float64 reference follows the run, and gives no share.
   const auto show_run = [&](double share) {
-    if (share < 1) return progress.show_share(share);
-    progress.begin_stage("Judging");
+    if (share < 1) {
+      progress.show_share(share);
+    } else {
+      progress.begin_stage("Judging");
+    }
   };
   const ChosenBackend chosen = backend_from(arguments, {.progress = show_run});
   if (chosen.reports) {

@@ -8,7 +8,10 @@
 namespace twinrank::validate::references {
 
 void in_parallel(std::int64_t count, const std::function<void(std::int64_t)>& work) {
-  if (count == 1) return work(0);
+  if (count == 1) {
+    work(0);
+    return;
+  }
   internal::split_among_threads(count, 1, [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t item = first; item < end; ++item) work(item);
   });
