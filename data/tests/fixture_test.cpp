@@ -163,7 +163,7 @@ TEST_F(FixtureOnDisk, MustFitInMemoryAsAWhole) {
                              H5P_DEFAULT));
     }
   }
-  EXPECT_THAT(reading(), throws_saying<ResourceError>(path(), "need about", "this machine has"));
+  EXPECT_THAT(reading(), throws_saying<ResourceError>(path(), "need about", "estimate"));
 }
 
 TEST_F(FixtureOnDisk, MustHaveModestChunks) {
