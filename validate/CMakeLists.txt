@@ -1,5 +1,6 @@
 twinrank_library(validate
   src/assess/assess.cpp
+  src/assess/hints.cpp
   src/assess/layout.cpp
   src/assess/low_precision.cpp
   src/assess/misplacement.cpp

@@ -19,6 +19,9 @@ Parameters settings_from(const Arguments& arguments) {
     if (equals == std::string::npos) {
       refuse("--set {} has no value; write NAME=VALUE, as in `--set causal=1`", in_quotes(setting));
     }
+    if (setting.find('=', equals + 1) != std::string::npos) {
+      refuse("--set {} has several settings; put spaces between them", in_quotes(setting));
+    }
     const std::string name = setting.substr(0, equals);
     if (settings.contains(name)) refuse("--set gives {} twice; give it once", in_quotes(name));
     settings.set(name, setting.substr(equals + 1));
@@ -34,6 +37,14 @@ void require_report_path(const Arguments& arguments, const char* flag,
     if (std::error_code absent; std::filesystem::equivalent(*path, input, absent)) {
       refuse("--{} would write a report over {}; name another file", flag, input);
     }
+  }
+  // With `run` and `generate`, -o names a fixture, so this slip is easy, and would destroy one.
+  const std::filesystem::path ending = std::filesystem::path(*path).extension();
+  if (ending == ".h5" || ending == ".hdf5") {
+    refuse("--{} writes a report, and {} is a fixture's name; name another file", flag, *path);
+  }
+  if (ending == ".json" && std::string_view(flag) == "output") {
+    refuse("--output writes HTML, not JSON; name a file such as report.html, or use --json");
   }
   data::require_writable(*path);
 }

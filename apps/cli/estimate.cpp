@@ -3,7 +3,6 @@
 #include "reports/prediction_report.h"
 #include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
-#include "twinrank/data/fixture.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/data/timings.h"
 #include "twinrank/simulate/backend.h"
@@ -16,8 +15,8 @@ simulate::EstimateOptions estimate_options(const Arguments& arguments) {
   simulate::EstimateOptions options{.exact = arguments.has("exact")};
   if (const auto folding = arguments.choice("folding", {"none", "programs", "clocks"}))
     options.folding = static_cast<simulate::Folding>(*folding);
-  if (const auto trace = arguments.text("trace")) {
-    data::require_writable(*trace);
+  if (arguments.has("trace")) {
+    require_report_path(arguments, "trace", arguments.all("routing"));
     options.trace_ranks =
         static_cast<int>(arguments.number("trace-ranks", 1, kMaxWorldSize).value_or(kTracedRanks));
   } else if (arguments.has("trace-ranks")) {
@@ -76,7 +75,8 @@ Command estimate_command() {
   return {"estimate",
           "Predict time and memory on a cluster, without computing any value",
           "ALGORITHM --world N --cluster C [--set K=V...]",
-          "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 dtype=bfloat16 skew=0.5",
+          "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 intermediate=2048 "
+          "dtype=bfloat16 skew=0.5",
           1,
           1,
           {kWorldFlag,

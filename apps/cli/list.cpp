@@ -116,6 +116,9 @@ Report list(const Arguments& arguments) {
     return {"Parts of a layout, for `plan --layout tp=8,pp=4/8`:\n" + parts.text,
             {{"layout", parts.json}}};
   }
+  if (std::ranges::count(data::built_in_models(), name, &Model::name) > 0) {
+    internal::refuse("{0} is a model; `twinrank plan {0}` takes it", name);
+  }
   const bool is_cluster = name.find_first_of("./") != std::string::npos ||
                           std::ranges::count(data::cluster_presets(), name, &Cluster::name) > 0;
   return is_cluster ? cluster_report(data::load_cluster(name))

@@ -38,6 +38,7 @@ Report overview(std::span<const Command> commands) {
   return help_report(
       text +
       "\n`twinrank COMMAND --help` shows a command's options and an example.\n"
+      "`twinrank-import`, from the Python package, makes a fixture of your own tensors.\n"
       "Exit status: 0 fine; 1 results differ, or the algorithm has a fault; 2 bad input;\n"
       "3 the machine lacks something.\n");
 }

@@ -1,6 +1,5 @@
 #include "plan_flags.h"
 
-#include <charconv>
 #include <cmath>
 #include <filesystem>
 
@@ -76,7 +75,7 @@ std::vector<Flag> with_plan_flags(std::vector<Flag> flags) {
        {"reserve", "SIZE", "memory of a GPU that the job cannot use; the default is 4GiB"},
        {"threads", "N", "for the search; the default is one a core"},
        {"output,o", "REPORT.html", "write the report"},
-       {"csv", "OUT.csv", "write every candidate's figures"}});
+       {"csv", "OUT.csv", "write the figures of every layout that is kept"}});
   return flags;
 }
 
@@ -91,15 +90,8 @@ std::vector<std::string> items_of(const std::string& list, const char* separator
 }
 
 std::int64_t count_in(const std::string& word, std::string_view flag) {
-  double count = 0;
-  const char* last = word.data() + word.size();
-  const auto [end, error] = std::from_chars(word.data(), last, count);
-  const std::size_t suffix =
-      end + 1 == last ? std::string_view("KMGkmg").find(*end) : std::string_view::npos;
-  if (suffix != std::string_view::npos)
-    count = std::ldexp(count, 10 * static_cast<int>(1 + (suffix % 3)));
-  const bool is_count = count >= 1 && count <= 0x1p50 && count == std::floor(count);
-  if (error != std::errc{} || (end != last && suffix == std::string_view::npos) || !is_count) {
+  const double count = internal::parse_count(word).value_or(0);
+  if (count < 1 || count > 0x1p50 || count != std::floor(count)) {
     refuse("--{} has {}; use a whole number from 1, such as 8192, 128K or 1M", flag,
            in_quotes(word));
   }

@@ -36,11 +36,8 @@ std::vector<Parameters> problems_from(const Arguments& arguments, const Algorith
     std::vector<Parameters> combined;
     for (const Parameters& problem : problems) {
       for (const std::string& value : items_of(std::get<std::string>(list), is_list ? "/" : ",/")) {
-        const bool has_suffix =
-            kind == Option::Kind::integer && value.find_first_of("KMGkmg") != std::string::npos;
-        const ParameterValue typed = has_suffix ? ParameterValue(count_in(value, "set")) : value;
         combined.emplace_back(problem).set(name,
-                                           resolve(options, {{name, typed}}).values().at(name));
+                                           resolve(options, {{name, value}}).values().at(name));
       }
     }
     problems = std::move(combined);

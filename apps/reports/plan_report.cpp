@@ -141,7 +141,10 @@ std::string csv_field(const Json& value) {
 }  // namespace
 
 Report plan_report(const Planned& planned) {
-  std::string text = planned.question + "\n\n";
+  std::string text = planned.question + "\n";
+  for (const std::string& warning : planned.plan.warnings)
+    text += fmt::format("WARNING: {}\n", warning);
+  text += "\n";
   for (const simulate::Answer& answer : planned.plan.answers) {
     text += fmt::format("{}\n{}\n", answer_sentence(planned, answer),
                         smaller_sentence(planned, answer));
@@ -149,8 +152,6 @@ Report plan_report(const Planned& planned) {
   text += fmt::format("{}\n\n{}\nPredicted, not measured. Of {} considered, {} timed in full.\n",
                       bandwidth_sentence(planned, planned.featured()), table_text(planned),
                       with_commas(planned.plan.considered), with_commas(planned.plan.timed));
-  for (const std::string& warning : planned.plan.warnings)
-    text += fmt::format("WARNING: {}\n", warning);
   return {without_controls(text), plan_json(planned)};
 }
 

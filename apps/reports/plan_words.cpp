@@ -57,6 +57,7 @@ std::string brief_layout(const Candidate& candidate) {
     if (option.name == "context" ? layout.integer("cp") == 1 : is_idle) continue;
     settings.push_back(simulate::layout_text({{option.name, layout.values().at(option.name)}}));
   }
+  if (layout.contains("stages")) settings.emplace_back("(uneven stages)");
   return fmt::to_string(fmt::join(settings, " "));
 }
 
@@ -111,7 +112,7 @@ std::string smaller_sentence(const Planned& planned, const simulate::Answer& ans
   if (!answer.smaller) return "No smaller count of these GPUs was tried.";
   const Candidate& smaller = planned.plan.candidates[*answer.smaller];
   const std::string start =
-      fmt::format("On {}, the next smaller count tried,", with_commas(smaller.gpus));
+      fmt::format("On {}, the closest smaller count,", with_commas(smaller.gpus));
   if (!smaller.fits_in_memory) {
     return fmt::format("{} nothing fits: the least that is needed is {}.", start,
                        memory_shortfall(planned, smaller));

@@ -101,6 +101,7 @@ Json validation_json(const Validation& validation) {
             {"rounding", assessment.rounding ? Json(assessment.rounding->names()) : Json()},
             {"outputs", Json::array()},
             {"skipped", assessment.skipped},
+            {"hints", assessment.hints},
             {"near_ties", Json::array()}};
   for (const auto& output : assessment.outputs) json["outputs"].push_back(output_json(output));
   for (const validate::NearTie& tie : assessment.near_ties) {
@@ -174,6 +175,7 @@ std::vector<std::string> notes_on(const validate::Assessment& assessment) {
         fmt::format("skipped, as they were not given: {}", fmt::join(assessment.skipped, ", ")));
   }
   if (assessment.verdict == Verdict::identical) return notes;
+  notes.insert(notes.end(), assessment.hints.begin(), assessment.hints.end());
   if (assessment.rounding) {
     const std::vector<std::string> places = assessment.rounding->names();
     notes.push_back("rounding allowed: " +

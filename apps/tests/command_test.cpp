@@ -150,6 +150,13 @@ TEST_F(Command, RefusesBadContentsWithFileRankNameValueAndRemedy) {
   EXPECT_EQ(json_of(run, 2).at("exit_status"), 2);
 }
 
+TEST_F(Command, TakesCountsWithSuffixes) {
+  const std::string estimate = "estimate moe --world 2 --cluster dgx-h100 --set ";
+  EXPECT_EQ(json_of(estimate + "tokens=1.5K"), json_of(estimate + "tokens=1536"));
+  expect_refusal(estimate + "tokens=0.1K", {"whole number"});
+  expect_refusal(estimate + "tokens=1K,hidden=8", {"spaces"});
+}
+
 TEST_F(Command, RefusesBadUsage) {
   expect_refusal("", {"--help"});
   expect_refusal("genrate", {"did you mean 'generate'?"});

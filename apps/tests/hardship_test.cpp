@@ -78,9 +78,17 @@ TEST_F(Hardship, AFailedWriteLeavesTheEarlierFileWhole) {
                    std::string("ulimit -f ") + blocks + "; ASAN_OPTIONS=detect_leaks=0");
     EXPECT_TRUE(contents_of(path("a.h5")) == before);
   }
-  expect_refusal("sweep moe --world 2 --cluster dgx-h100 -o a.h5", {"a.h5", "unchanged"}, 3,
+  expect_refusal("sweep moe --world 2 --cluster dgx-h100 -o a.html", {"a.html", "unchanged"}, 3,
                  "ulimit -f 1;");
-  EXPECT_TRUE(contents_of(path("a.h5")) == before);
+}
+
+TEST_F(Hardship, AReportNeverReplacesAFixture) {
+  for (const std::string command :
+       {"validate a.h5 -o", "validate a.h5 --junit", "sweep moe --world 2 --cluster dgx-h100 --csv",
+        "estimate moe --world 2 --cluster dgx-h100 --trace"}) {
+    expect_refusal(command + " b.h5", {"b.h5", "a fixture's name"});
+  }
+  expect_refusal("validate a.h5 -o report.json", {"--json"});
 }
 
 }  // namespace

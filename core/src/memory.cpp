@@ -37,11 +37,12 @@ Storage allocate_bytes(std::int64_t size_bytes) {
   if (size_bytes < kHugePageBytes) return allocate_small(size_bytes);
   void* block = allocate_huge(size_bytes);
   if (block == nullptr) {
-    throw ResourceError(
-        fmt::format("cannot allocate {} beside the {} in use, as this process may use {}; {}",
-                    byte_size(static_cast<double>(size_bytes)),
-                    byte_size(static_cast<double>(resident_memory_bytes())),
-                    byte_size(static_cast<double>(usable_memory_bytes())), kEstimateInstead));
+    throw ResourceError(fmt::format(
+        "cannot allocate {} beside the {} in use, as this process may use {}; use smaller sizes or "
+        "groups. In place of a run, `twinrank estimate` holds no values",
+        byte_size(static_cast<double>(size_bytes)),
+        byte_size(static_cast<double>(resident_memory_bytes())),
+        byte_size(static_cast<double>(usable_memory_bytes()))));
   }
   return {static_cast<std::byte*>(block), [](std::byte* bytes) { std::free(bytes); }};
 }

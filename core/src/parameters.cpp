@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/units.h"
 
 namespace twinrank {
 namespace {
@@ -46,10 +47,12 @@ std::optional<double> as_number(const ParameterValue& value) {
   return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
-/// Takes 4.0 and 1e6 too, since scripts write them.
+/// Takes 4.0, 1e6 and 1M too, since scripts and people write them.
 std::optional<std::int64_t> as_integer(const ParameterValue& value) {
   if (const auto* whole = std::get_if<std::int64_t>(&value)) return *whole;
-  const std::optional<double> number = as_number(value);
+  const auto* text = std::get_if<std::string>(&value);
+  const std::optional<double> number =
+      text != nullptr ? internal::parse_count(*text) : as_number(value);
   if (!number || *number != std::trunc(*number) || std::abs(*number) >= kLargestWhole) {
     return std::nullopt;
   }

@@ -88,6 +88,14 @@ std::optional<double> parse_quantity(std::string_view text, Unit unit) {
   return std::isfinite(number) ? std::optional(number) : std::nullopt;
 }
 
+std::optional<double> parse_count(std::string_view text) {
+  const std::size_t suffix =
+      text.empty() ? std::string_view::npos : std::string_view("KMGkmg").find(text.back());
+  if (suffix == std::string_view::npos) return parse_quantity(text, Unit::none);
+  const std::optional<double> count = parse_quantity(text.substr(0, text.size() - 1), Unit::none);
+  return count ? std::optional(std::ldexp(*count, 10 * static_cast<int>(1 + (suffix % 3)))) : count;
+}
+
 std::string quantity_text(double value, Unit unit, int digits) {
   const std::string_view symbol = usual_symbol(value, unit);
   return fmt::format("{:.{}g}{}{}", value / factors_of(unit).find(symbol)->second, digits,
@@ -96,7 +104,7 @@ std::string quantity_text(double value, Unit unit, int digits) {
 
 std::string_view quantity_examples(Unit unit) {
   constexpr std::array<std::string_view, 5> kExamples = {
-      "such as 0.8", R"(such as "5 us")", R"(such as "80 GiB")",
+      "such as 0.1 or 3", R"(such as "5 us")", R"(such as "80 GiB")",
       R"(such as "200 Gb/s" (bits) or "25 GB/s" (bytes))", R"(such as "989 TFLOP/s")"};
   return kExamples.at(static_cast<std::size_t>(unit));
 }

@@ -28,6 +28,11 @@ const Cluster& find_cluster(std::string_view name) {
 Cluster load_cluster(const std::string& name_or_path) {
   const bool is_preset = std::ranges::count(cluster_presets(), name_or_path, &Cluster::name) > 0;
   std::error_code ignored;
+  if (!is_preset && !std::filesystem::exists(name_or_path, ignored) &&
+      std::filesystem::exists(name_or_path + ".toml", ignored)) {
+    internal::refuse("unknown cluster {}; did you mean {}?", internal::in_quotes(name_or_path),
+                     internal::in_quotes(name_or_path + ".toml"));
+  }
   const bool is_path = name_or_path.find_first_of("./") != std::string::npos ||
                        std::filesystem::is_regular_file(name_or_path, ignored);
   return is_path && !is_preset ? parse_cluster(read_text(name_or_path, kMostSettingsBytes),

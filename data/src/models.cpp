@@ -56,6 +56,12 @@ Model load_model(const std::string& name_or_path) {
     return read_model(path / "config.json");
   const bool is_path = name_or_path.find('/') != std::string::npos || path.extension() == ".json" ||
                        std::filesystem::is_regular_file(path, ignored);
+  if (is_path && path.extension() != ".json" && !std::filesystem::exists(path, ignored)) {
+    internal::refuse(
+        "{}: there is no such file, and nothing is downloaded; give the model's config.json, or a "
+        "name from `twinrank list`",
+        name_or_path);
+  }
   return is_path ? read_model(path)
                  : internal::find_named(built_in_models(), name_or_path, "model");
 }

@@ -156,6 +156,18 @@ TEST(Generate, GivesAGroupOneTensorToSplit) {
   EXPECT_NE(problem.inputs[1], problem.inputs[2]);
 }
 
+TEST(Assess, NamesTheParametersThatWereForgotten) {
+  data::Fixture fixture = data::read_fixture(fixture_path("pytorch/ring-backward-zigzag-gqa.h5"));
+  EXPECT_THAT(assess(fixture, simulate::Backend()).hints, testing::IsEmpty());
+  fixture.problem.parameters.set("causal", 0);
+  fixture.problem.parameters.set("layout", "contiguous");
+  EXPECT_THAT(assess(fixture, simulate::Backend()).hints,
+              testing::ElementsAre(testing::HasSubstr("recomputed with causal=0"),
+                                   testing::HasSubstr("`--set causal=1 layout=zigzag`")));
+  std::swap(fixture.outputs[0], fixture.outputs[1]);
+  EXPECT_THAT(assess(fixture, simulate::Backend()).hints, testing::SizeIs(1));
+}
+
 TEST(Assess, TellsWrongOutputsFromFlawedFiles) {
   data::Fixture fixture = data::read_fixture(fixture_path("portable/ring-long-f32.h5"));
   const auto validating = [&] { return assess(fixture, simulate::Backend()); };

@@ -59,6 +59,12 @@ def test_maps_a_tuple_of_outputs(importer):
     assert fixture.outputs[0]["grad_x"].tolist() == [2, 2, 2]
 
 
+def test_reads_pytorchs_name_for_a_parameter(importer):
+    x = torch.ones(1, 2, 1, 4)
+    torch.save({"q": x, "k": x, "v": x, "is_causal": True}, "dump/rank0.pt")
+    assert importer("ring-attention-forward dump").parameters["causal"] == 1
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, ("made",)

@@ -125,8 +125,11 @@ std::int64_t local_experts(const Parameters& parameters, int ranks) {
   if (experts % ranks != 0) {
     internal::refuse(
         "parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
-        "{}, such as {}",
-        experts, ranks, ranks, internal::round_up(experts, ranks));
+        "{}, such as {}{}",
+        experts, ranks, ranks, internal::round_up(experts, ranks),
+        ranks % experts == 0 ? fmt::format(", or groups of {} ranks, with dp={}", experts,
+                                           parameters.integer("dp") * ranks / experts)
+                             : "");
   }
   if (parameters.integer("top_k") > experts) {
     internal::refuse("parameter 'top_k' is {}, but there are {} experts; use 1 to {}",

@@ -50,6 +50,8 @@ void fill_answer(Answer& answer, std::size_t first, std::size_t end, const Plan&
   for (std::size_t i = first; i < end; ++i) {
     if (all[i].offer != best.offer || all[i].gpus >= best.gpus) continue;
     if (!answer.smaller || all[i].gpus > all[*answer.smaller].gpus) answer.smaller = i;
+    // They come in order of merit, and an awkward count may miss by more than a smaller one.
+    if (answer.smaller == i && all[i].fits_in_memory && !all[i].meets_budget) break;
   }
   for (std::size_t i = first; i < end && !answer.survivor && (i == first || all[i].is_feasible());
        ++i) {

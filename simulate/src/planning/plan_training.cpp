@@ -50,9 +50,11 @@ void check_job(const TrainingJob& job) {
   const std::int64_t sequences = job.tokens_per_step / job.sequence_tokens;
   if (job.tokens_per_step % job.sequence_tokens != 0 || sequences < 1 ||
       sequences > kMostSequences) {
-    refuse("a step has {} tokens, which is not 1 to {} whole sequences of {}; use {}, for one",
-           job.tokens_per_step, kMostSequences, job.sequence_tokens,
-           std::clamp<std::int64_t>(sequences, 1, kMostSequences) * job.sequence_tokens);
+    refuse(
+        "a step has {} tokens, but must have a whole number of sequences of {}, up to {}; try {} "
+        "tokens",
+        job.tokens_per_step, job.sequence_tokens, kMostSequences,
+        std::clamp<std::int64_t>(sequences, 1, kMostSequences) * job.sequence_tokens);
   }
   if (job.most_gpus < 1 || job.layouts_per_count < 1)
     refuse("the search may keep no GPU or no layout; allow 1 or more");

@@ -5,6 +5,7 @@
 #include <array>
 #include <deque>
 
+#include "assess/hints.h"
 #include "assess/low_precision.h"
 #include "assess/patterns.h"
 #include "assess/stored_outputs.h"
@@ -148,6 +149,9 @@ Assessment assess(const data::Fixture& fixture, const Backend& backend,
     assessment.verdict = std::max(assessment.verdict, assessment.outputs.back().verdict);
   }
   assessment.near_ties = assessor.near_ties();
+  if (assessment.verdict == Verdict::wrong && fixture.arithmetic.empty()) {
+    assessment.hints = hints_for(algorithm, problem, fixture.outputs, backend);
+  }
   return assessment;
 }
 

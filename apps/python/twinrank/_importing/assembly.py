@@ -16,6 +16,8 @@ from .discovery import Source, path_for_rank, require_every_rank
 from .formats import bits_as_bfloat16, read_file
 
 _ROLE_PREFIX = re.compile(r"(input|output)s?\.(.+)", re.DOTALL)
+#: What PyTorch, Triton's kernels and Hugging Face call our parameters.
+_USUAL_NAMES = {"is_causal": "causal", "sm_scale": "softmax_scale", "num_experts_per_tok": "top_k"}
 
 
 @dataclass
@@ -131,13 +133,15 @@ class Assembly:
     def _add_value(self, stored: str, value: Any, source: Source) -> None:
         name, said = self._rename(stored, source.role)
         role = self._role_of(name, said)
+        last = name.rpartition(".")[2]
+        last = _USUAL_NAMES.get(last, last)
         if _matches(self._naming.ignored, stored, name):
             self.ignored.add(stored)
         elif role:
             with placed(repr(stored)):
                 is_bits = _matches(self._naming.bfloat16, stored, name)
                 self._add_tensor(role, name, _tensor_of(value, is_bits), source)
-        elif (last := name.rpartition(".")[2]) in self._algorithm.parameters:
+        elif last in self._algorithm.parameters:
             self._add_parameter(last, value, source)
         elif last in ("rank", "world_size") and (number := _whole_number_in(value)) is not None:
             self._add_place(last, number, source)

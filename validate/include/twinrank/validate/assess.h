@@ -120,6 +120,9 @@ struct Assessment {
   /// The outputs that the fixture leaves out.
   std::vector<std::string> skipped;
   std::vector<NearTie> near_ties;
+  /// For other code's wrong outputs: the problem that it was taken to solve, and any that fits
+  /// better.
+  std::vector<std::string> hints;
 };
 
 struct AssessOptions {

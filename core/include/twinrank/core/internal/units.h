@@ -21,4 +21,7 @@ std::string quantity_text(double value, Unit unit, int digits = 4);
 /// "such as ...", for a message.
 std::string_view quantity_examples(Unit unit);
 
+/// "8192", "1e6" or "128K", where K, M and G are powers of 1,024. It need not be whole.
+std::optional<double> parse_count(std::string_view text);
+
 }  // namespace twinrank::internal
