@@ -60,7 +60,7 @@ TEST_F(Command, RefusesAPlanThatItCannotRead) {
   expect_refusal(plan_for("gpt2 --reserve 1TB"), {"reserve less"});
   expect_refusal(plan_for("gpt2 -o plan.csv"), {"--csv"});
   expect_refusal("plan gpt2 --cluster dgx-h100 --seq 1M --tokens-per-step 1e6",
-                 {"whole sequences", "1048576"});
+                 {"whole number of sequences", "1048576"});
   expect_refusal("plan gpt2 --cluster dgx-h100 --seq 8KB --tokens-per-step 1M", {"--seq", "'8KB'"});
 }
 

@@ -63,7 +63,7 @@ std::string settings_text(const Parameters& parameters, const Parameters& usual)
     if (usual.contains(name) && usual.values().at(name) == value) continue;
     const auto* text = std::get_if<std::string>(&value);
     if (std::holds_alternative<std::vector<std::int64_t>>(value)) continue;
-    settings.push_back(name + "=" + (text != nullptr ? *text : to_string(value)));
+    settings.push_back(name + "=" + (text != nullptr ? *text : twinrank::to_string(value)));
   }
   return fmt::to_string(fmt::join(settings, " "));
 }

@@ -106,7 +106,7 @@ struct Answer {
   /// The cheapest feasible one, or without prices that with the fewest GPUs. If none is feasible,
   /// the closest.
   std::size_t best = 0;
-  /// The best on the next smaller count of the same GPUs.
+  /// The best on fewer of the same GPUs: the closest miss of the budget, or else on the next count.
   std::optional<std::size_t> smaller;
   double seconds_on_weaker_links = 0;
   /// The best that is still feasible there.
