@@ -32,7 +32,7 @@ TEST_F(Command, SaysWhichLimitBindsWhenNothingFits) {
               AllOf(HasSubstr("time is the limit"), HasSubstr("closest is 16 H100 GPUs")));
   EXPECT_EQ(json_of(plan_for("llama-3-405b")).at("feasible"), false);
   EXPECT_THAT(twinrank(plan_for("mistral-7b")).out,
-              AllOf(HasSubstr("smaller count tried, nothing fits"),
+              AllOf(HasSubstr("closest smaller count, nothing fits"),
                     HasSubstr("WARNING: Its sliding window")));
 }
 
