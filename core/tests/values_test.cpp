@@ -90,7 +90,7 @@ TEST(Parameters, RefusalsGiveNameValueAndRemedy) {
   EXPECT_THAT(with("xyz", 1), throws_saying<InputError>("choose from size, causal"));
   EXPECT_THAT(with("size", 0), throws_saying<InputError>("'size' is 0", "whole number from 1"));
   EXPECT_THAT(with("size", 2.5), throws_saying<InputError>("'size' is 2.5"));
-  EXPECT_THAT(with("size", "4k"), throws_saying<InputError>("'size' is '4k'"));
+  EXPECT_THAT(with("size", "4x"), throws_saying<InputError>("'size' is '4x'"));
   EXPECT_THAT(with("causal", 2), throws_saying<InputError>("0 or 1"));
   EXPECT_THAT(with("scale", "nan"), throws_saying<InputError>("finite"));
   EXPECT_THAT(with("scale", 1e300), throws_saying<InputError>("finite in float32"));
