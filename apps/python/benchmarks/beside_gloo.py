@@ -18,7 +18,7 @@ LAUNCHERS = {
 def launch(launcher: list[str]) -> tuple[float, str]:
     """The seconds until the result was printed, and the result."""
     command = [sys.executable, *launcher, str(HERE / "ring.py")]
-    variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
         assert process.stdout is not None

@@ -152,6 +152,16 @@ def test_generators_are_each_ranks_own():
     assert after_seeding == (draw(),) * 3
 
 
+def test_a_rank_starts_no_pool_of_threads():
+    def count_new_threads(x):
+        before = len(list(Path("/proc/self/task").iterdir()))
+        x @ x.mT
+        return len(list(Path("/proc/self/task").iterdir())) - before
+
+    x = torch.ones(2, 16, 32)
+    assert run(lambda: count_new_threads(x), 1) == [0]
+
+
 def test_modes_are_each_ranks_own():
     def in_modes(rank):
         torch.set_default_dtype([torch.float64, torch.bfloat16][rank])

@@ -81,9 +81,7 @@ class World:
             stack.enter_context(process_calls_replaced())
             stack.enter_context(patched(dist, "init_process_group", self._initialise))
             stack.enter_context(environment(_launcher_variables(self._job.world)))
-            # As torchrun does. Otherwise each rank would start a pool of its own.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
             modules = users_namespaces(self._function, self._job.per_rank)
             loggers = Loggers(modules)
             stack.enter_context(patched(logging, "getLogger", loggers.get_logger))
@@ -144,6 +142,8 @@ class World:
     def _run_program(
         self, host: _Host, recorder: Recorder | None, program: Callable[[int], Any]
     ) -> Any:
+        # As torchrun does. OpenMP keeps the count by thread, and would give each rank a pool.
+        torch.set_num_threads(1)
         if self._function is not None:
             self._init_process_group("gloo")
             host.has_given_group = True
