@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "reports/plan_words.h"
@@ -95,6 +96,12 @@ class PlanCharts {
     return {front, rest};
   }
 
+  /// A model divides badly over some counts. The Pareto charts show those, and a curve skips them.
+  bool is_awkward(const Candidate& each, const Candidate& smaller) const {
+    return each.flops_per_second && &each != &planned_.best() && each.seconds > smaller.seconds &&
+           !std::has_single_bit(static_cast<unsigned>(each.gpus));
+  }
+
   std::vector<ChartSeries> curves_of(const Measure& y) const {
     std::map<std::pair<std::size_t, std::size_t>, std::map<int, const Candidate*>> bests;
     for (const Candidate& each : planned_.plan.candidates)
@@ -104,7 +111,12 @@ class PlanCharts {
       ChartSeries& curve =
           curves.emplace_back(ChartSeries{planned_.options.offers[key.second].cluster.name});
       if (planned_.plan.answers.size() > 1) curve.name += ", " + problem_text(planned_, key.first);
-      for (const auto& [count, best] : by_gpus) curve.points.push_back(point_of(*best, gpus(), y));
+      const Candidate* last = nullptr;
+      for (const auto& [count, best] : by_gpus) {
+        if (last != nullptr && is_awkward(*best, *last)) continue;
+        curve.points.push_back(point_of(*best, gpus(), y));
+        last = best;
+      }
     }
     return curves;
   }
