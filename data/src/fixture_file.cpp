@@ -39,10 +39,11 @@ Handle open_file(const fs::path& path) {
   const fs::file_status status = fs::status(path, error);
   if (!error && access(path.c_str(), R_OK) != 0) error.assign(errno, std::generic_category());
   if (error) refuse("cannot read it ({}); check the path", error.message());
-  if (!fs::is_regular_file(status))
+  if (!fs::is_regular_file(status)) {
     refuse(
         "it is not a file; name a fixture, such as ring.h5, which `twinrank-import` makes from a "
         "folder of dumps");
+  }
   if (H5Fis_hdf5(path.c_str()) <= 0) {
     refuse(
         "it is not an HDF5 file ({} bytes); `twinrank-import` makes a fixture from your tensors, "
