@@ -1,5 +1,6 @@
 #include "twinrank/validate/rounding.h"
 
+#include <algorithm>
 #include <array>
 #include <sstream>
 
