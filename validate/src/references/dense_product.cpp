@@ -49,8 +49,11 @@ struct Panel {
 template <std::int64_t kRows>
 void add_tile(const DenseProduct& product, const Panel& panel, std::int64_t first_row) {
   const double* a = product.a + (first_row * product.k) + panel.first_term;
-  std::array<std::array<hn::Vec<decltype(kDoubles)>, kTileVectors>, kRows> sums;
-  for (auto& row : sums) row.fill(hn::Zero(kDoubles));
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array's functions are not built for this target.
+  hn::Vec<decltype(kDoubles)> sums[kRows][kTileVectors];
+  for (auto& row : sums) {
+    for (auto& sum : row) sum = hn::Zero(kDoubles);
+  }
   for (std::int64_t t = 0; t < panel.terms; ++t) {
     for (std::int64_t r = 0; r < kRows; ++r) {
       const auto factor = hn::Set(kDoubles, a[(r * product.k) + t]);
