@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import _native
+from .._commands import Parser, exit_status_for
 from .._fixture import PRODUCER
-from .._native import Error, InputError, ResourceError
+from .._native import Error, InputError
 from .._parameters import whole_number
 from .assembly import Assembly, Naming
 from .discovery import Source, find_sources, with_ranks
@@ -19,13 +20,8 @@ _EXAMPLE = """Example:
 """
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see `twinrank-import --help`")
-
-
-def _parser() -> _Parser:
-    parser = _Parser(
+def _parser() -> Parser:
+    parser = Parser(
         prog="twinrank-import",
         description="Make a fixture from a file or folder for each rank, such as rank_3.pt or\n"
         f"rank10/. It reads {', '.join(READERS)}.",
@@ -146,9 +142,7 @@ def main(words: Sequence[str] | None = None) -> int:
                 raise InputError(f"{word!r} is not UTF-8; type it again")
         report = _import(flags)
     except (Error, MemoryError) as error:
-        status = (
-            2 if isinstance(error, InputError) else 3 if isinstance(error, ResourceError) else 1
-        )
+        status = exit_status_for(error)
         message = _printable(str(error))
         if isinstance(error, MemoryError):
             status, message = 3, "out of memory; import on a larger machine"

@@ -6,23 +6,18 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
 
+from .._commands import Parser, exit_status_for
 from .._fixture import PRODUCER
-from .._native import Error, InputError, ResourceError
+from .._native import Error, InputError
 from ._job import Job
 
 _NAME = "twinrank.torch"
 _INTERRUPTED = 130
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see `python -m {_NAME} --help`")
-
-
-def _parser() -> _Parser:
-    parser = _Parser(
+def _parser() -> Parser:
+    parser = Parser(
         prog=f"python -m {_NAME}",
         description="Run a torch.distributed script on simulated ranks, in place of torchrun.",
         allow_abbrev=False,
@@ -84,7 +79,7 @@ def _report(error: BaseException) -> int:
         _print_traceback(error)
     else:
         print(f"{_NAME}: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 3 if isinstance(error, ResourceError) else 1
+        return exit_status_for(error)
     return 1
 
 
