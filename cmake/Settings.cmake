@@ -29,6 +29,8 @@ add_host_options(-fno-semantic-interposition)
 
 # Option structs are filled by designated initialisers, which leave fields out on purpose.
 add_host_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# A switch over number formats, or over any enumeration, must name every value.
+add_host_options(-Werror=switch)
 if(TWINRANK_WARNINGS_AS_ERRORS)
   add_host_options(-Werror)
 endif()

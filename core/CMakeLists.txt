@@ -7,7 +7,6 @@ twinrank_library(core
   src/algorithms/ring_attention.cpp
   src/algorithms/sequence_parallel.cpp
   src/algorithms/ulysses_attention.cpp
-  src/arithmetic.cpp
   src/array.cpp
   src/catalogue/attention_entries.cpp
   src/catalogue/catalogue.cpp
@@ -23,7 +22,6 @@ twinrank_library(core
   src/catalogue/moe_workload.cpp
   src/catalogue/sequence_parallel_entries.cpp
   src/cluster_settings.cpp
-  src/dtype.cpp
   src/engine/call.cpp
   src/engine/deadlock.cpp
   src/engine/digesting_executor.cpp
@@ -35,11 +33,15 @@ twinrank_library(core
   src/engine/past_run.cpp
   src/engine/rank_queue.cpp
   src/engine/run.cpp
-  src/engine/turns.cpp
+  src/engine/thread_scheduler.cpp
   src/engine/world.cpp
   src/format.cpp
   src/memory.cpp
   src/memory_limit.cpp
+  src/numerics/arithmetic.cpp
+  src/numerics/dtype.cpp
+  src/numerics/random.cpp
+  src/numerics/tensor_cores.cpp
   src/ops/attention.cpp
   src/ops/convolution.cpp
   src/ops/elementwise.cpp
@@ -51,9 +53,7 @@ twinrank_library(core
   src/ops/segments.cpp
   src/ops/tensor.cpp
   src/parameters.cpp
-  src/random.cpp
   src/shape.cpp
-  src/tensor_cores.cpp
   src/timing.cpp
   src/units.cpp)
 target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context PkgConfig::xxhash)

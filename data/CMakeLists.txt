@@ -1,27 +1,27 @@
 twinrank_library(data
-  src/cluster_reader.cpp
-  src/cluster_writer.cpp
-  src/clusters.cpp
-  src/csv_rows.cpp
-  src/csv_table.cpp
-  src/fixture_file.cpp
-  src/fixture_reader.cpp
-  src/fixture_writer.cpp
-  src/hdf5_attributes.cpp
-  src/hdf5_datasets.cpp
-  src/hdf5_handle.cpp
-  src/model_config.cpp
-  src/model_types.cpp
-  src/models.cpp
-  src/nccl_tests_lines.cpp
-  src/nccl_tests_log.cpp
-  src/nesting.cpp
-  src/operation_table.cpp
-  src/replacement_file.cpp
-  src/routing_log.cpp
-  src/text_file.cpp
-  src/text_reader.cpp
-  src/timings.cpp)
+  src/clusters/cluster_reader.cpp
+  src/clusters/cluster_writer.cpp
+  src/clusters/clusters.cpp
+  src/files/csv_rows.cpp
+  src/files/csv_table.cpp
+  src/files/nesting.cpp
+  src/files/replacement_file.cpp
+  src/files/text_file.cpp
+  src/files/text_reader.cpp
+  src/fixtures/fixture_file.cpp
+  src/fixtures/fixture_reader.cpp
+  src/fixtures/fixture_writer.cpp
+  src/fixtures/hdf5_attributes.cpp
+  src/fixtures/hdf5_datasets.cpp
+  src/fixtures/hdf5_handle.cpp
+  src/fixtures/operation_table.cpp
+  src/models/model_config.cpp
+  src/models/model_types.cpp
+  src/models/models.cpp
+  src/timings/nccl_tests_lines.cpp
+  src/timings/nccl_tests_log.cpp
+  src/timings/routing_log.cpp
+  src/timings/timings.cpp)
 target_link_libraries(twinrank_data PUBLIC twinrank::core
                       PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus ${TWINRANK_LIBCSV})
 

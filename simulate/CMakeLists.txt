@@ -1,5 +1,4 @@
 twinrank_library(simulate
-  src/backend.cpp
   src/cost/calibration/calibrate.cpp
   src/cost/calibration/placed_run.cpp
   src/cost/calibration/robust_fit.cpp
@@ -19,21 +18,23 @@ twinrank_library(simulate
   src/cost/replay/replay.cpp
   src/cost/replay/traffic.cpp
   src/cost/usage.cpp
-  src/cpu_executor.cpp
+  src/cpu/backend.cpp
+  src/cpu/cpu_executor.cpp
+  src/cpu/forecast.cpp
+  src/cpu/kernels/attention_backward.cpp
+  src/cpu/kernels/attention_forward.cpp
+  src/cpu/kernels/block_pool.cpp
+  src/cpu/kernels/collectives.cpp
+  src/cpu/kernels/convolution.cpp
+  src/cpu/kernels/elementwise.cpp
+  src/cpu/kernels/matmul.cpp
+  src/cpu/kernels/movement.cpp
+  src/cpu/kernels/routing.cpp
+  src/cpu/kernels/scratch.cpp
+  src/cpu/kernels/segments.cpp
+  src/cpu/simd/primitives.cpp
   src/estimate.cpp
-  src/forecast.cpp
   src/hosted.cpp
-  src/kernels/attention_backward.cpp
-  src/kernels/attention_forward.cpp
-  src/kernels/block_pool.cpp
-  src/kernels/collectives.cpp
-  src/kernels/convolution.cpp
-  src/kernels/elementwise.cpp
-  src/kernels/matmul.cpp
-  src/kernels/movement.cpp
-  src/kernels/routing.cpp
-  src/kernels/scratch.cpp
-  src/kernels/segments.cpp
   src/planning/choice.cpp
   src/planning/layout_search.cpp
   src/planning/layout_space.cpp
@@ -51,11 +52,10 @@ twinrank_library(simulate
   src/planning/survey.cpp
   src/planning/training_step_explanation.cpp
   src/planning/training_step_memory.cpp
-  src/planning/training_step_time.cpp
-  src/simd/primitives.cpp)
+  src/planning/training_step_time.cpp)
 target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Eigen hwy::hwy)
 # Highway includes it again for each target.
-set_source_files_properties(src/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(src/cpu/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_operation_tests SOURCES
   tests/calibration_test.cpp

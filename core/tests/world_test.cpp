@@ -22,9 +22,9 @@ class NoteTaker final : public Executor {
       for (const Step& step : chain) notes_[step.rank].emplace_back(step.name);
     }
   }
-  void meet(std::span<const Meeting> meetings) override {
-    for (const Meeting& meeting : meetings) {
-      for (const Step* step : meeting) notes_[step->rank].emplace_back(step->name);
+  void run_collectives(std::span<const MatchedCollective> collectives) override {
+    for (const MatchedCollective& collective : collectives) {
+      for (const Step* step : collective) notes_[step->rank].emplace_back(step->name);
     }
   }
   void transfer(const Transfer& transfer) override {

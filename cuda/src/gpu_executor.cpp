@@ -70,14 +70,14 @@ void GpuExecutor::answer_reads(std::span<const Step> steps) {
   }
 }
 
-void GpuExecutor::meet(std::span<const internal::Meeting> meetings) {
+void GpuExecutor::run_collectives(std::span<const internal::MatchedCollective> collectives) {
   queue_batches();
-  for (const internal::Meeting& meeting : meetings) {
+  for (const internal::MatchedCollective& collective : collectives) {
     std::vector<Part> parts;
-    parts.reserve(meeting.size());
-    for (const Step* step : meeting) parts.emplace_back(*step);
-    communicate(channel_of(*meeting.front()), parts,
-                [&](const Route& route) { queue_collective(route, meeting); });
+    parts.reserve(collective.size());
+    for (const Step* step : collective) parts.emplace_back(*step);
+    communicate(channel_of(*collective.front()), parts,
+                [&](const Route& route) { queue_collective(route, collective); });
   }
 }
 
@@ -144,7 +144,7 @@ Route GpuExecutor::route_for(const Channel& channel, const Activity& activity) {
 }
 
 void GpuExecutor::make_wait(cudaStream_t stream, const Part& part) {
-  for (const internal::Milestone& wait : part.waits) {
+  for (const internal::StreamEvent& wait : part.waits) {
     machine_.devices.timeline().make_wait(
         stream, tickets_[part.activity.rank].at(wait.stream).at(wait.steps - 1));
   }

@@ -20,7 +20,7 @@ class GpuExecutor final : public internal::Executor {
   int threads() const override { return placement_.world_size; }
 
   void compute(std::span<internal::Chain> chains) override;
-  void meet(std::span<const internal::Meeting> meetings) override;
+  void run_collectives(std::span<const internal::MatchedCollective> collectives) override;
   void transfer(const internal::Transfer& transfer) override;
 
   std::vector<Array> to_host(std::span<const internal::RankTensor> tensors) override;
@@ -39,7 +39,7 @@ class GpuExecutor final : public internal::Executor {
         : activity(Activity::of(step)), end(step.end), waits(step.waits) {}
 
     Activity activity;
-    internal::Milestone end;
+    internal::StreamEvent end;
     decltype(internal::Step::waits) waits;
   };
 
@@ -74,7 +74,7 @@ class GpuExecutor final : public internal::Executor {
   std::vector<std::vector<std::vector<Ticket>>> tickets_;
   std::vector<Batch> batches_;
   /// For each rank that has a step in a batch: which.
-  std::map<int, internal::Milestone> batched_steps_;
+  std::map<int, internal::StreamEvent> batched_steps_;
   internal::Reads reads_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "hdf5_attributes.h"
+#include "fixtures/hdf5_attributes.h"
 #include "support/arrays.h"
 #include "support/temporary_folder.h"
 #include "twinrank/core/internal/memory_limit.h"

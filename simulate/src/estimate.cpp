@@ -21,7 +21,7 @@ class SuppliedReads final : public internal::Executor {
       }
     }
   }
-  void meet(std::span<const internal::Meeting> /*meetings*/) override {}
+  void run_collectives(std::span<const internal::MatchedCollective> /*collectives*/) override {}
   void transfer(const internal::Transfer& /*transfer*/) override {}
 
  private:

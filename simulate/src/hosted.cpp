@@ -4,7 +4,7 @@
 
 #include "cost/replay/program_writer.h"
 #include "cost/replay/replay.h"
-#include "cpu_executor.h"
+#include "cpu/cpu_executor.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 
@@ -20,7 +20,9 @@ internal::Operand valueless(DType dtype, const Shape& shape) {
 class CommunicationOnly final : public internal::Executor {
  public:
   void compute(std::span<internal::Chain> /*chains*/) override {}
-  void meet(std::span<const internal::Meeting> meetings) override { cpu_.meet(meetings); }
+  void run_collectives(std::span<const internal::MatchedCollective> collectives) override {
+    cpu_.run_collectives(collectives);
+  }
   void transfer(const internal::Transfer& transfer) override { cpu_.transfer(transfer); }
 
  private:
@@ -39,9 +41,9 @@ struct HostedRun::State {
       writer->begin_program();
       recording.program_of_rank.push_back(rank);
     }
-    return [writer](const internal::Step& step, const internal::Ledger& ledger) {
+    return [writer](const internal::Step& step, const internal::MemoryTracker& memory) {
       writer->resume_program(step.rank);
-      writer->add(step, ledger);
+      writer->add(step, memory);
     };
   }
 

@@ -16,7 +16,7 @@ Call::Call(const char* name, RankQueue* queue, int stream, Site site)
 }
 
 Call::Call(const char* name, const Tensor& operand, Site site)
-    : Call(name, operand ? operand.value_->owner().ledger->queue : nullptr, kComputeStream, site) {}
+    : Call(name, operand ? operand.value_->owner().memory->queue : nullptr, kComputeStream, site) {}
 
 Call::Call(const char* name, const Rank& rank, Site site)
     : Call(name, rank.queue_, kComputeStream, site) {}
@@ -90,7 +90,7 @@ Tensor Call::allocate(const TensorType& type, const Tensor& spent) {
   if (spent) {
     Value& owner = spent.value_->owner();
     if (owner.tensors == 1 && owner.counted_bytes == type.size_bytes()) {
-      owner.ledger->held_bytes -= std::exchange(owner.counted_bytes, 0);
+      owner.memory->held_bytes -= std::exchange(owner.counted_bytes, 0);
     }
   }
   Tensor out = adopt(*queue_, type, nullptr);
@@ -101,19 +101,19 @@ Tensor Call::allocate(const TensorType& type, const Tensor& spent) {
 
 Operand Call::use(const Tensor& x) {
   if (!x) return {};
-  require(x.value_->owner().ledger->queue == queue_,
+  require(x.value_->owner().memory->queue == queue_,
           "{} belongs to another rank or run; ranks share tensors only through a group", x.type());
   wait_for(x.value_->ready);
   return operand_of(x);
 }
 
-void Call::wait_for(const Milestone& milestone) {
-  if (milestone.stream == step_.end.stream || milestone.steps == 0) return;
-  const auto known = std::ranges::find(step_.waits, milestone.stream, &Milestone::stream);
+void Call::wait_for(const StreamEvent& event) {
+  if (event.stream == step_.end.stream || event.steps == 0) return;
+  const auto known = std::ranges::find(step_.waits, event.stream, &StreamEvent::stream);
   if (known == step_.waits.end()) {
-    step_.waits.push_back(milestone);
+    step_.waits.push_back(event);
   } else {
-    known->steps = std::max(known->steps, milestone.steps);
+    known->steps = std::max(known->steps, event.steps);
   }
 }
 
@@ -124,7 +124,7 @@ void Call::submit(op::Operation&& operation) {
 
 void Call::wait_for_compute() { queue_->wait_for_compute(); }
 
-Milestone Call::last_step(const Group& group) {
+StreamEvent Call::last_step(const Group& group) {
   return {group.stream_, group.queue_->next_step(group.stream_).steps - 1};
 }
 
@@ -139,15 +139,15 @@ Tensor Call::view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes
 
 Tensor Call::adopt(RankQueue& queue, const TensorType& type, Storage storage) {
   constexpr std::int64_t kMostHeldBytes = std::int64_t{1} << 62;
-  Ledger& ledger = *queue.ledger();
+  MemoryTracker& memory = *queue.memory();
   const std::int64_t size_bytes = type.size_bytes();
-  ledger.held_bytes += size_bytes;
-  ledger.peak_bytes = std::max(ledger.peak_bytes, ledger.held_bytes);
-  ledger.most_elements = std::max(ledger.most_elements, type.shape.elements());
-  if (ledger.held_bytes > kMostHeldBytes) refuse("it holds over 2^62 bytes; use smaller sizes");
+  memory.held_bytes += size_bytes;
+  memory.peak_bytes = std::max(memory.peak_bytes, memory.held_bytes);
+  memory.most_elements = std::max(memory.most_elements, type.shape.elements());
+  if (memory.held_bytes > kMostHeldBytes) refuse("it holds over 2^62 bytes; use smaller sizes");
   return Tensor(std::make_shared<Value>(Value{.type = type,
                                               .storage = std::move(storage),
-                                              .ledger = queue.ledger(),
+                                              .memory = queue.memory(),
                                               .counted_bytes = size_bytes}));
 }
 

@@ -43,7 +43,7 @@ class Call {
   Tensor allocate(const TensorType& type, const Tensor& spent = {});
   /// An input or an output, as the operation holds it. No tensor gives no operand.
   Operand use(const Tensor& x);
-  void wait_for(const Milestone& milestone);
+  void wait_for(const StreamEvent& event);
   void submit(op::Operation&& operation);
   /// Blocks the description until its compute stream is empty.
   void wait_for_compute();
@@ -54,7 +54,7 @@ class Call {
   static Tensor adopt(RankQueue& queue, const TensorType& type, Storage storage);
   static Operand operand_of(const Tensor& x) { return Operand(x.value_); }
   /// The end of the latest step on the group's stream.
-  static Milestone last_step(const Group& group);
+  static StreamEvent last_step(const Group& group);
 
  private:
   Call(const char* name, RankQueue* queue, int stream, Site site);

@@ -21,11 +21,11 @@ void DigestingExecutor::compute(std::span<Chain> chains) {
   }
 }
 
-void DigestingExecutor::meet(std::span<const Meeting> meetings) {
-  for (const Meeting& meeting : meetings) {
-    for (const Step* step : meeting) expect_results(*step);
+void DigestingExecutor::run_collectives(std::span<const MatchedCollective> collectives) {
+  for (const MatchedCollective& collective : collectives) {
+    for (const Step* step : collective) expect_results(*step);
   }
-  inner_->meet(meetings);
+  inner_->run_collectives(collectives);
 }
 
 void DigestingExecutor::transfer(const Transfer& transfer) {

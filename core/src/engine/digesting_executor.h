@@ -19,7 +19,7 @@ class DigestingExecutor final : public Executor {
   bool wants_results() const override { return true; }
 
   void compute(std::span<Chain> chains) override;
-  void meet(std::span<const Meeting> meetings) override;
+  void run_collectives(std::span<const MatchedCollective> collectives) override;
   void transfer(const Transfer& transfer) override;
 
   /// One entry a rank. For after the last step.

@@ -13,7 +13,7 @@ namespace twinrank::internal {
 class World;
 
 /// Each throws Fault, with both sides' values and source lines.
-void check_agreement(const Meeting& meeting);
+void check_agreement(const MatchedCollective& collective);
 void check_agreement(const Transfer& transfer);
 
 /// For a world in which nothing can move: who waits for whom, and in which call.

@@ -2,7 +2,7 @@
 
 #include "call.h"
 #include "ops/collective.h"
-#include "turns.h"
+#include "thread_scheduler.h"
 #include "world.h"
 
 namespace twinrank::internal {
@@ -11,15 +11,16 @@ namespace {
 constexpr const char* kUntimedWait = "peek";
 
 /// A peek keeps its place in the stream, by which other steps count, but waits for nothing.
-void show_step(const HostedWorld::Observer& observer, const Step& step, const Ledger& ledger) {
+void show_step(const HostedWorld::Observer& observer, const Step& step,
+               const MemoryTracker& memory) {
   const auto* work = std::get_if<op::Work>(std::get_if<op::Compute>(&step.operation));
   if (work == nullptr || work->name != kUntimedWait) {
-    observer(step, ledger);
+    observer(step, memory);
     return;
   }
   Step untimed = step;
   untimed.waits.clear();
-  observer(untimed, ledger);
+  observer(untimed, memory);
 }
 
 Pending pending_on(const Group& group, std::vector<Tensor> tensors) {
@@ -107,11 +108,12 @@ void HostedRank::block_on(const Pending& pending, const char* kind) const {
 }
 
 HostedWorld::HostedWorld(int size, Executor& executor, std::uint64_t seed, Observer observer)
-    : world_(std::make_unique<World>(size, executor, seed)), turns_(std::make_unique<Turns>(size)) {
+    : world_(std::make_unique<World>(size, executor, seed)),
+      scheduler_(std::make_unique<ThreadScheduler>(size)) {
   world_->never_hold_back();
   if (observer) {
     world_->observe([this, observer = std::move(observer)](const Step& step) {
-      show_step(observer, step, *world_->queue(step.rank).ledger());
+      show_step(observer, step, *world_->queue(step.rank).memory());
     });
   }
   ranks_.reserve(size);
@@ -122,10 +124,10 @@ HostedWorld::~HostedWorld() = default;
 
 void HostedWorld::host(int rank, const std::function<void(HostedRank&)>& body) {
   try {
-    turns_->await_first(rank);
+    scheduler_->await_first(rank);
     body(ranks_.at(rank));
     world_->queue(rank).mark_returned();
-    turns_->leave(rank);
+    scheduler_->leave(rank);
   } catch (...) {
     abandon(rank);
     throw;
@@ -134,18 +136,18 @@ void HostedWorld::host(int rank, const std::function<void(HostedRank&)>& body) {
 
 void HostedWorld::run() {
   try {
-    world_->run(*turns_);
+    world_->run(*scheduler_);
   } catch (...) {
-    turns_->drain();
+    scheduler_->drain();
     throw;
   }
 }
 
-void HostedWorld::stop() { turns_->stop(); }
+void HostedWorld::stop() { scheduler_->stop(); }
 
 void HostedWorld::abandon(int rank) {
-  turns_->stop();
-  turns_->leave(rank);
+  scheduler_->stop();
+  scheduler_->leave(rank);
 }
 
 }  // namespace twinrank::internal

@@ -25,14 +25,14 @@ bool agree(const op::AllToAll& a, const op::AllToAll& b) {
          std::ranges::equal(a.x.shape().sizes().subspan(1), b.x.shape().sizes().subspan(1));
 }
 
-bool all_agree(const Meeting& meeting) {
+bool all_agree(const MatchedCollective& collective) {
   const auto agrees_with_all = [&]<typename Op>(const Op& first) {
-    return std::ranges::all_of(meeting, [&](const Step* step) {
+    return std::ranges::all_of(collective, [&](const Step* step) {
       const Op* other = std::get_if<Op>(&std::get<op::Collective>(step->operation));
       return other != nullptr && agree(first, *other);
     });
   };
-  return std::visit(agrees_with_all, std::get<op::Collective>(meeting.front()->operation));
+  return std::visit(agrees_with_all, std::get<op::Collective>(collective.front()->operation));
 }
 
 /// Words a disagreement about what goes from one rank to another.
@@ -47,15 +47,15 @@ bool all_agree(const Meeting& meeting) {
       receiver.rank, expected, receiver.name, to_text(receiver.site)));
 }
 
-void check_row_counts(const Meeting& meeting) {
+void check_row_counts(const MatchedCollective& collective) {
   const char* unit =
-      member_op<op::AllToAll>(meeting, 0).x.shape().axes() == 1 ? "elements" : "rows";
-  for (std::int64_t from = 0; from < std::ssize(meeting); ++from) {
-    const std::vector<std::int64_t>& sent = member_op<op::AllToAll>(meeting, from).send_rows;
-    for (std::int64_t to = 0; to < std::ssize(meeting); ++to) {
-      const std::int64_t expected = member_op<op::AllToAll>(meeting, to).receive_rows[from];
+      member_op<op::AllToAll>(collective, 0).x.shape().axes() == 1 ? "elements" : "rows";
+  for (std::int64_t from = 0; from < std::ssize(collective); ++from) {
+    const std::vector<std::int64_t>& sent = member_op<op::AllToAll>(collective, from).send_rows;
+    for (std::int64_t to = 0; to < std::ssize(collective); ++to) {
+      const std::int64_t expected = member_op<op::AllToAll>(collective, to).receive_rows[from];
       if (sent[to] != expected) {
-        report_pair(*meeting[from], fmt::format("{} {}", sent[to], unit), *meeting[to],
+        report_pair(*collective[from], fmt::format("{} {}", sent[to], unit), *collective[to],
                     fmt::format("{} {}", expected, unit));
       }
     }
@@ -64,20 +64,21 @@ void check_row_counts(const Meeting& meeting) {
 
 }  // namespace
 
-void check_agreement(const Meeting& meeting) {
-  if (!all_agree(meeting)) {
+void check_agreement(const MatchedCollective& collective) {
+  if (!all_agree(collective)) {
     std::vector<std::pair<int, std::string>> calls;
-    for (const Step* step : meeting) {
+    for (const Step* step : collective) {
       calls.emplace_back(step->rank,
                          fmt::format("{} at {}", collective_text(*step), to_text(step->site)));
     }
     throw Fault(
         fmt::format("the members of {} disagree about a collective:{}\n"
                     "Every member must make the same call, with the same type and shape.",
-                    group_text(*meeting.front()->group), lines_by_state(std::move(calls))));
+                    group_text(*collective.front()->group), lines_by_state(std::move(calls))));
   }
-  if (std::holds_alternative<op::AllToAll>(std::get<op::Collective>(meeting.front()->operation))) {
-    check_row_counts(meeting);
+  if (std::holds_alternative<op::AllToAll>(
+          std::get<op::Collective>(collective.front()->operation))) {
+    check_row_counts(collective);
   }
 }
 

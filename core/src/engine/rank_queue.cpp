@@ -6,7 +6,7 @@
 namespace twinrank::internal {
 
 RankQueue::RankQueue(RankHost& host, int rank)
-    : host_(&host), rank_(rank), ledger_(std::make_shared<Ledger>(Ledger{this})) {}
+    : host_(&host), rank_(rank), memory_(std::make_shared<MemoryTracker>(MemoryTracker{this})) {}
 
 Group RankQueue::join(GroupIdentity identity, int index) {
   Communicator& communicator = host_->communicator(std::move(identity));
@@ -54,8 +54,8 @@ bool RankQueue::can_continue() const {
 }
 
 bool RankQueue::is_ready(const Step& step) const {
-  return std::ranges::all_of(step.waits, [&](const Milestone& milestone) {
-    return streams_[milestone.stream].finished >= milestone.steps;
+  return std::ranges::all_of(step.waits, [&](const StreamEvent& event) {
+    return streams_[event.stream].finished >= event.steps;
   });
 }
 

@@ -46,21 +46,21 @@ class RankQueue {
   enum class State : std::uint8_t { runnable, reading, far_ahead, returned };
 
   RankQueue(RankHost& host, int rank);
-  ~RankQueue() { ledger_->queue = nullptr; }
+  ~RankQueue() { memory_->queue = nullptr; }
   RankQueue(const RankQueue&) = delete;
   RankQueue& operator=(const RankQueue&) = delete;
 
   int rank() const { return rank_; }
   RankHost& host() const { return *host_; }
-  const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
+  const std::shared_ptr<MemoryTracker>& memory() const { return memory_; }
 
   // For the description.
 
   Group join(GroupIdentity identity, int index);
   /// Gives way to the other ranks if many steps are pending, which bounds the queues' memory.
   void wait_for_room();
-  /// The milestone that the next step on `stream` will reach.
-  Milestone next_step(int stream) const { return {stream, streams_[stream].submitted + 1}; }
+  /// The event that the next step on `stream` will reach.
+  StreamEvent next_step(int stream) const { return {stream, streams_[stream].submitted + 1}; }
   void submit(Step&& step);
   void wait_for_compute();
   void note_question(Axis axis) { host_->note_question(axis); }
@@ -89,7 +89,7 @@ class RankQueue {
   std::int64_t submitted_ = 0;
   const char* name_of_calls_ = nullptr;
   std::vector<Stream> streams_{2};
-  std::shared_ptr<Ledger> ledger_;
+  std::shared_ptr<MemoryTracker> memory_;
 };
 
 }  // namespace twinrank::internal

@@ -72,7 +72,7 @@ class LoneRank final : public RankHost {
   void suspend(int /*rank*/) override {}
   void accept(Step&& step, Stream& stream) override {
     ++stream.finished;
-    recorder_->take(step, *queue_.ledger());
+    recorder_->take(step, *queue_.memory());
   }
   void note_question(Axis axis) override { recorder_->note_question(axis); }
 
@@ -89,7 +89,7 @@ RecordedRank record_rank(const Algorithm& algorithm, const RunRequest& request, 
                          Recorder& recorder) {
   LoneRank lone(request.world_size, rank, recorder);
   Named<Operand> outputs = describe_rank(algorithm, request, lone.queue());
-  return {lone.queue().ledger()->peak_bytes, std::move(outputs)};
+  return {lone.queue().memory()->peak_bytes, std::move(outputs)};
 }
 
 RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,

@@ -104,10 +104,10 @@ void World::run_wave(std::span<const int> ranks) {
     post_communication(queue(rank));
   }
 
-  if (!meetings_.empty()) executor_->meet(meetings_);
-  for (const Meeting& meeting : std::exchange(meetings_, {})) {
-    Communicator& communicator = *meeting.front()->communicator;
-    for (int index = 0; index < std::ssize(meeting); ++index) {
+  if (!matched_collectives_.empty()) executor_->run_collectives(matched_collectives_);
+  for (const MatchedCollective& collective : std::exchange(matched_collectives_, {})) {
+    Communicator& communicator = *collective.front()->communicator;
+    for (int index = 0; index < std::ssize(collective); ++index) {
       finish_communication(communicator, index);
     }
   }
@@ -153,9 +153,9 @@ void World::post_collective(const Step& step) {
   Communicator& communicator = *step.communicator;
   if (++communicator.arrivals < std::ssize(communicator.seats)) return;
   communicator.arrivals = 0;
-  Meeting& meeting = meetings_.emplace_back();
-  for (const Communicator::Seat& seat : communicator.seats) meeting.push_back(seat.posted);
-  check_agreement(meeting);
+  MatchedCollective& collective = matched_collectives_.emplace_back();
+  for (const Communicator::Seat& seat : communicator.seats) collective.push_back(seat.posted);
+  check_agreement(collective);
 }
 
 void World::post_exchange(const Step& step) {

@@ -72,7 +72,7 @@ class World final : public RankHost {
   /// Ranks for which something has changed, the most recent last.
   std::vector<int> active_;
   std::vector<bool> is_active_;
-  std::vector<Meeting> meetings_;
+  std::vector<MatchedCollective> matched_collectives_;
 };
 
 }  // namespace twinrank::internal

@@ -11,7 +11,7 @@
 namespace twinrank::cuda {
 namespace {
 
-using internal::Meeting;
+using internal::MatchedCollective;
 
 kernels::Fold fold_for(Reduction reduction) {
   switch (reduction) {
@@ -33,13 +33,16 @@ kernels::Fold fold_for(Reduction reduction) {
 template <typename Op>
 class Plan {
  public:
-  Plan(const Route& route, const Meeting& meeting) : route_(route), meeting_(meeting) {}
+  Plan(const Route& route, const MatchedCollective& collective)
+      : route_(route), collective_(collective) {}
 
-  std::int64_t members() const { return std::ssize(meeting_); }
-  const Op& op(std::int64_t member) const { return internal::member_op<Op>(meeting_, member); }
-  int gpu_of(std::int64_t member) const { return route_.placement.gpu_of(meeting_[member]->rank); }
+  std::int64_t members() const { return std::ssize(collective_); }
+  const Op& op(std::int64_t member) const { return internal::member_op<Op>(collective_, member); }
+  int gpu_of(std::int64_t member) const {
+    return route_.placement.gpu_of(collective_[member]->rank);
+  }
   Place input(std::int64_t member) const {
-    return route_.place_of(meeting_[member]->rank, op(member).x);
+    return route_.place_of(collective_[member]->rank, op(member).x);
   }
 
   Place own_output(std::int64_t member) const {
@@ -69,7 +72,7 @@ class Plan {
 
  private:
   const Route& route_;
-  const Meeting& meeting_;
+  const MatchedCollective& collective_;
   std::vector<Message> messages_;
 };
 
@@ -182,9 +185,9 @@ Place Route::allocate(int gpu, std::int64_t size_bytes) const {
   return {gpu, devices.allocate(gpu, size_bytes, channel.ports.at(gpu).stream, activity)};
 }
 
-void queue_collective(const Route& route, const Meeting& meeting) {
-  std::visit([&]<typename Op>(const Op&) { queue(route, Plan<Op>(route, meeting)); },
-             std::get<op::Collective>(meeting.front()->operation));
+void queue_collective(const Route& route, const MatchedCollective& collective) {
+  std::visit([&]<typename Op>(const Op&) { queue(route, Plan<Op>(route, collective)); },
+             std::get<op::Collective>(collective.front()->operation));
 }
 
 }  // namespace twinrank::cuda

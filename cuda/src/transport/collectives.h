@@ -23,6 +23,6 @@ struct Route {
 };
 
 /// Queues a collective as messages, and gives the local members' outputs their memory.
-void queue_collective(const Route& route, const internal::Meeting& meeting);
+void queue_collective(const Route& route, const internal::MatchedCollective& collective);
 
 }  // namespace twinrank::cuda

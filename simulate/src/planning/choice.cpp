@@ -5,7 +5,7 @@
 #include <mutex>
 #include <tuple>
 
-#include "kernels/parallel.h"
+#include "cpu/kernels/parallel.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/simulate/backend.h"

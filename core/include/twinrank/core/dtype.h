@@ -1,40 +1,73 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 namespace twinrank {
 
-/// How elements are stored. Float64 holds exact results: it can be stored and moved, but no
-/// operation computes with it. The 8-bit types carry PyTorch's messages: they can be moved, but no
+/// The type of a tensor's elements. float64 holds reference results: it can be stored and sent, but
+/// no operation computes with it. int8 and uint8 carry PyTorch's messages: they can be sent, but no
 /// fixture holds them.
 enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int32, int64, int8, uint8 };
 
-constexpr std::int64_t element_bytes(DType dtype) {
-  switch (dtype) {
-    case DType::int8:
-    case DType::uint8:
-      return 1;
-    case DType::bfloat16:
-    case DType::float16:
-      return 2;
-    case DType::float32:
-    case DType::int32:
-      return 4;
-    case DType::float64:
-    case DType::int64:
-      break;
-  }
-  return 8;
+namespace internal {
+
+/// What twinrank does with a number format.
+enum class NumberUse : std::uint8_t {
+  /// Operations read and write it, and compute in float32 in between.
+  working_float,
+  /// It holds reference results, which no operation reads.
+  reference_float,
+  /// It holds indices, counts and lengths.
+  integer,
+  /// It is only sent between ranks, and no fixture holds it.
+  message_byte
+};
+
+struct NumberFormat {
+  DType dtype;
+  /// As PyTorch and NumPy spell it.
+  std::string_view name;
+  NumberUse use;
+  std::int64_t size_bytes;
+  /// Both are 0 for integers. The mantissa's count leaves out the implicit leading bit.
+  int exponent_bits = 0;
+  int mantissa_bits = 0;
+};
+
+/// The one table of number formats, in the order of DType. Code that differs by format goes through
+/// the visitors in internal/number_format.h, so a new row does not compile until it is handled.
+inline constexpr auto kNumberFormats = std::to_array<NumberFormat>({
+    {DType::float32, "float32", NumberUse::working_float, 4, 8, 23},
+    {DType::bfloat16, "bfloat16", NumberUse::working_float, 2, 8, 7},
+    {DType::float16, "float16", NumberUse::working_float, 2, 5, 10},
+    {DType::float64, "float64", NumberUse::reference_float, 8, 11, 52},
+    {DType::int32, "int32", NumberUse::integer, 4},
+    {DType::int64, "int64", NumberUse::integer, 8},
+    {DType::int8, "int8", NumberUse::message_byte, 1},
+    {DType::uint8, "uint8", NumberUse::message_byte, 1},
+});
+
+constexpr const NumberFormat& format_of(DType dtype) {
+  return kNumberFormats[static_cast<std::size_t>(dtype)];
 }
+
+}  // namespace internal
+
+constexpr std::int64_t element_bytes(DType dtype) { return internal::format_of(dtype).size_bytes; }
 
 /// Whether operations compute with this type, which they do in float32.
 constexpr bool is_working_float(DType dtype) {
-  return dtype == DType::float32 || dtype == DType::bfloat16 || dtype == DType::float16;
+  return internal::format_of(dtype).use == internal::NumberUse::working_float;
 }
 
-constexpr bool is_integer(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
+/// Whether it is int32 or int64, the types of indices and counts.
+constexpr bool is_integer(DType dtype) {
+  return internal::format_of(dtype).use == internal::NumberUse::integer;
+}
 
 std::string_view to_string(DType dtype);
 

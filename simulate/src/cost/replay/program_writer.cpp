@@ -103,7 +103,7 @@ void ProgramWriter::begin_program() {
   if (recording_->programs.size() > 1) reserve_like(program(), recording_->programs.end()[-2]);
 }
 
-void ProgramWriter::add(const Step& step, const internal::Ledger& ledger) {
+void ProgramWriter::add(const Step& step, const internal::MemoryTracker& memory) {
   Program& own = program();
   Instruction instruction{.label = label_of(step),
                           .first_wait = static_cast<std::uint32_t>(own.waits.size()),
@@ -116,8 +116,8 @@ void ProgramWriter::add(const Step& step, const internal::Ledger& ledger) {
   if (step.end.stream >= std::ssize(own.streams)) own.streams.resize(step.end.stream + 1);
   own.streams[step.end.stream].push_back(instruction);
   written_bytes_ += kBytesAStep;
-  if (ledger.most_elements > recording_->largest.elements)
-    recording_->largest = {ledger.most_elements, step.rank, instruction.label};
+  if (memory.most_elements > recording_->largest.elements)
+    recording_->largest = {memory.most_elements, step.rank, instruction.label};
 }
 
 std::uint32_t ProgramWriter::label_of(const Step& step) {

@@ -18,7 +18,7 @@ class ProgramWriter {
   void begin_program();
   /// Goes back to an earlier one, for ranks that run side by side.
   void resume_program(std::size_t index) { current_ = index; }
-  void add(const internal::Step& step, const internal::Ledger& ledger);
+  void add(const internal::Step& step, const internal::MemoryTracker& memory);
   /// About what the programs take, here and again in the replay.
   std::int64_t written_bytes() const { return written_bytes_; }
 

@@ -90,9 +90,9 @@ class ProgramFinder final : public internal::Recorder {
     return node_->question.emplace<int>(static_cast<int>(recording_.programs.size()) - 1);
   }
 
-  void take(const internal::Step& step, const internal::Ledger& ledger) override {
-    writer_.add(step, ledger);
-    held_bytes_ = ledger.held_bytes;
+  void take(const internal::Step& step, const internal::MemoryTracker& memory) override {
+    writer_.add(step, memory);
+    held_bytes_ = memory.held_bytes;
     const auto* read = std::get_if<op::Read>(std::get_if<op::Compute>(&step.operation));
     if (read == nullptr) return;
     // A workload may answer each call differently, so what the look-up was told is not asked again.

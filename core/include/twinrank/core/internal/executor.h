@@ -64,9 +64,9 @@ struct Step {
   Site site;
   int rank = 0;
   /// Its stream, and its own number there, from 1.
-  Milestone end;
+  StreamEvent end;
   /// What it waits for on the rank's other streams.
-  boost::container::small_vector<Milestone, 2> waits;
+  boost::container::small_vector<StreamEvent, 2> waits;
   /// For communication: the group, and the rank's index in it.
   const GroupIdentity* group = nullptr;
   int index = 0;
@@ -82,7 +82,7 @@ struct Step {
 using Chain = std::list<Step>;
 
 /// One collective: every member's step, by group index. They are known to agree.
-using Meeting = std::vector<const Step*>;
+using MatchedCollective = std::vector<const Step*>;
 
 /// A send and the receive that it matched, whose types are known to agree.
 struct Transfer {
@@ -107,8 +107,8 @@ class Executor {
   /// Chains do not depend on each other. An executor may drop each step that it has carried out,
   /// which frees the operands that nothing else needs.
   virtual void compute(std::span<Chain> chains) = 0;
-  /// Nor do meetings.
-  virtual void meet(std::span<const Meeting> meetings) = 0;
+  /// Nor do collectives.
+  virtual void run_collectives(std::span<const MatchedCollective> collectives) = 0;
   /// An exchange is finished once all its messages have been handed over.
   virtual void transfer(const Transfer& transfer) = 0;
 
@@ -117,10 +117,10 @@ class Executor {
   virtual std::vector<Array> to_host(std::span<const RankTensor> tensors);
 };
 
-/// The operation of one member of a meeting whose kind is known.
+/// The operation of one member of a collective whose kind is known.
 template <typename Op>
-const Op& member_op(const Meeting& meeting, std::int64_t index) {
-  return std::get<Op>(std::get<op::Collective>(meeting[index]->operation));
+const Op& member_op(const MatchedCollective& collective, std::int64_t index) {
+  return std::get<Op>(std::get<op::Collective>(collective[index]->operation));
 }
 
 /// Throws Fault, for a step whose values or kind the executor cannot accept.

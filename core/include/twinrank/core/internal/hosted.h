@@ -19,7 +19,7 @@
 
 namespace twinrank::internal {
 
-class Turns;
+class ThreadScheduler;
 class World;
 
 /// Ends a rank whose run is over, because of another rank or of `stop`.
@@ -32,7 +32,7 @@ class Stopped : public Error {
 struct Pending {
   std::vector<Tensor> tensors;
   /// The end of this call and of the group's earlier ones.
-  Milestone end;
+  StreamEvent end;
 
   /// Only once the rank has waited for this call, or for a later one on the same group.
   std::vector<Array> values() const;
@@ -82,7 +82,7 @@ class HostedRank {
 class HostedWorld {
  public:
   /// Sees each step that is to be timed, in its rank's order.
-  using Observer = std::function<void(const Step&, const Ledger&)>;
+  using Observer = std::function<void(const Step&, const MemoryTracker&)>;
 
   /// The executor must pass over compute. The seed decides the order of the ranks' turns.
   HostedWorld(int size, Executor& executor, std::uint64_t seed, Observer observer);
@@ -104,7 +104,7 @@ class HostedWorld {
  private:
   HostedRank::Names names_;
   std::unique_ptr<World> world_;
-  std::unique_ptr<Turns> turns_;
+  std::unique_ptr<ThreadScheduler> scheduler_;
   std::vector<HostedRank> ranks_;
 };
 

@@ -15,7 +15,7 @@ constexpr int kComputeStream = 0;
 constexpr int kSharedCommunicationStream = 1;
 
 /// A point in one of a rank's streams, reached once that many of its steps have finished.
-struct Milestone {
+struct StreamEvent {
   int stream = kComputeStream;
   std::int64_t steps = 0;
 };
@@ -23,7 +23,7 @@ struct Milestone {
 class RankQueue;
 
 /// A rank's memory, counted in program order. Tensors that outlive their run keep it alive.
-struct Ledger {
+struct MemoryTracker {
   /// Null once the run is over.
   RankQueue* queue = nullptr;
   std::int64_t held_bytes = 0;
@@ -34,7 +34,7 @@ struct Ledger {
 
 struct Value {
   TensorType type;
-  Milestone ready;
+  StreamEvent ready;
   /// Set for a view, whose bytes are part of another value's.
   std::shared_ptr<Value> whole;
   std::int64_t offset_bytes = 0;
@@ -42,7 +42,7 @@ struct Value {
   Storage storage;
 
   // For a whole value: where its memory is counted, for as long as Tensors refer to it.
-  std::shared_ptr<Ledger> ledger;
+  std::shared_ptr<MemoryTracker> memory;
   std::int64_t counted_bytes = 0;
   int tensors = 0;
 

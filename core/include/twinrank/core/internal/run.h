@@ -46,8 +46,8 @@ class Recorder {
  public:
   virtual ~Recorder() = default;
 
-  /// It must give a read its result. The ledger already counts the step's outputs.
-  virtual void take(const Step& step, const Ledger& ledger) = 0;
+  /// It must give a read its result. The memory already counts the step's outputs.
+  virtual void take(const Step& step, const MemoryTracker& memory) = 0;
   virtual void note_question(Axis axis) = 0;
 };
 

@@ -1,0 +1,95 @@
+#pragma once
+
+// Exhaustive visitors over the table of number formats in dtype.h. Code that differs by format
+// passes one handler for each:
+//
+//   visit_float(dtype, [](Float32) { ... }, [](BFloat16) { ... }, [](Float16) { ... });
+//
+// A format that has no handler does not compile. A generic handler, `[](auto format)`, is only for
+// code that is right for every format because it reads all that it needs from the table.
+
+#include <cstddef>
+#include <cstdlib>
+#include <optional>
+#include <string_view>
+
+#include "twinrank/core/dtype.h"
+
+namespace twinrank::internal {
+
+/// A number format as a type, for overloads and templates.
+template <DType kFormat>
+struct FormatTag {
+  static constexpr DType kDType = kFormat;
+  static constexpr NumberFormat kRow = kNumberFormats.at(static_cast<std::size_t>(kFormat));
+  static_assert(kRow.dtype == kFormat, "kNumberFormats must be in the order of DType");
+};
+
+using Float32 = FormatTag<DType::float32>;
+using BFloat16 = FormatTag<DType::bfloat16>;
+using Float16 = FormatTag<DType::float16>;
+using Float64 = FormatTag<DType::float64>;
+using Int32 = FormatTag<DType::int32>;
+using Int64 = FormatTag<DType::int64>;
+using Int8 = FormatTag<DType::int8>;
+using UInt8 = FormatTag<DType::uint8>;
+
+/// One callable that has all of the handlers as overloads.
+template <typename... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
+
+template <typename... Handlers>
+Overloaded(Handlers...) -> Overloaded<Handlers...>;
+
+/// Calls the handler that takes the FormatTag of `dtype`. Every format needs one.
+template <typename... Handlers>
+constexpr auto visit_dtype(DType dtype, const Handlers&... handlers) {
+  const Overloaded<Handlers...> handle{handlers...};
+  // The build makes a missing case an error (-Werror=switch).
+  switch (dtype) {
+    case DType::float32:
+      return handle(Float32{});
+    case DType::bfloat16:
+      return handle(BFloat16{});
+    case DType::float16:
+      return handle(Float16{});
+    case DType::float64:
+      return handle(Float64{});
+    case DType::int32:
+      return handle(Int32{});
+    case DType::int64:
+      return handle(Int64{});
+    case DType::int8:
+      return handle(Int8{});
+    case DType::uint8:
+      return handle(UInt8{});
+  }
+  std::abort();
+}
+
+/// The same for the floats that operations compute with. The caller has checked
+/// `is_working_float`, so any other type is a broken invariant, and aborts.
+template <typename... Handlers>
+constexpr auto visit_float(DType dtype, const Handlers&... handlers) {
+  const Overloaded<Handlers...> handle{handlers...};
+  using Result = decltype(handle(Float32{}));
+  return visit_dtype(dtype, [&]<DType kFormat>(FormatTag<kFormat> format) -> Result {
+    if constexpr (is_working_float(kFormat)) {
+      return handle(format);
+    } else {
+      std::abort();
+    }
+  });
+}
+
+/// Like `parse_dtype`, but it also knows the types that no fixture holds.
+constexpr std::optional<DType> find_dtype(std::string_view name) {
+  for (const NumberFormat& format : kNumberFormats) {
+    if (format.name == name) return format.dtype;
+  }
+  return std::nullopt;
+}
+
+}  // namespace twinrank::internal

@@ -1,0 +1,190 @@
+#include "clusters/cluster_reader.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "clusters/toml_entry.h"
+#include "files/nesting.h"
+#include "twinrank/core/internal/cluster_settings.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/timing.h"
+
+namespace twinrank::data {
+namespace {
+
+using internal::in_quotes;
+using internal::Setting;
+using internal::Unit;
+
+/// What a file with no base must give.
+constexpr std::array kHardwareKeys = {
+    "gpus_per_node",        "nvlink_bandwidth",  "nics_per_node",    "nic_bandwidth",
+    "gpu.multiprocessors",  "gpu.tensor_rate",   "gpu.float32_rate", "gpu.memory",
+    "gpu.memory_bandwidth", "gpu.host_bandwidth"};
+
+Cluster assumed_cluster() {
+  Cluster cluster{.fabric = "InfiniBand", .gpu = {.name = "GPU"}};
+  for (const Setting& setting : internal::settings_of(cluster)) {
+    if (setting.prior) *std::get<double*>(setting.field) = setting.prior->value;
+    cluster.sources.emplace(setting.key, Source::assumed);
+  }
+  cluster.gpu.launch_seconds = 3e-6;
+  cluster.gpu.host_read_seconds = 15e-6;
+  // NCCL holds 16 to 24 multiprocessors, of 108 to 148.
+  cluster.gpu.overlap_slowdown = 0.15;
+  return cluster;
+}
+
+class ClusterReader {
+ public:
+  ClusterReader(const toml::table& file, const std::string& path, std::span<const Cluster> bases)
+      : top_{path, "", file}, bases_(bases) {}
+
+  Cluster read() && {
+    const std::vector<TomlEntry> entries = top_.children();
+    for (const TomlEntry& entry : entries) {
+      if (entry.key == "version" && entry.count() != kClusterFileVersion) {
+        entry.refuse(
+            fmt::format("this twinrank reads version {}, so use a newer one", kClusterFileVersion));
+      }
+      if (entry.key == "base") take_base(entry);
+    }
+    cluster_.name = std::filesystem::path(top_.path).stem();
+    for (const TomlEntry& entry : entries) take(entry);
+    check_whole();
+    return std::move(cluster_);
+  }
+
+ private:
+  void take_base(const TomlEntry& entry) {
+    const std::string name = entry.text();
+    cluster_ = *internal::placed(entry.place(),
+                                 [&] { return &internal::find_named(bases_, name, "cluster"); });
+    cluster_.base = name;
+  }
+
+  void take(const TomlEntry& entry) {
+    if (entry.key == "version" || entry.key == "base") return;
+    const auto is_in_it = [&](const Setting& each) {
+      return each.key.starts_with(entry.key + ".");
+    };
+    if (entry.key == "name") {
+      cluster_.name = entry.text();
+    } else if (entry.key == "slow") {
+      take_slow_parts(entry);
+    } else if (entry.key == "measured_on_nvlink" || entry.key == "measured_on_network") {
+      (entry.key == "measured_on_nvlink" ? cluster_.measured_on_nvlink
+                                         : cluster_.measured_on_network) = coverage_in(entry);
+    } else if (std::ranges::any_of(settings_, is_in_it)) {
+      for (const TomlEntry& child : entry.children()) take_setting(child);
+    } else {
+      take_setting(entry);
+    }
+  }
+
+  [[noreturn]] void refuse_unknown(const TomlEntry& entry) const {
+    std::vector<std::string> known = {"name", "base", "version", "slow"};
+    for (const Setting& setting : settings_) known.emplace_back(setting.key);
+    if (entry.key != entry.last_name() && std::ranges::count(known, entry.last_name()) > 0) {
+      internal::refuse("{}: unknown key {}; move {} above the first [table]", entry.place(),
+                       in_quotes(entry.key), entry.last_name());
+    }
+    entry.refuse_key(known);
+  }
+
+  /// "key = value", or with its source, "key.fitted = value".
+  void take_setting(const TomlEntry& entry) {
+    const auto known = std::ranges::find(settings_, entry.key, &Setting::key);
+    if (known == settings_.end()) refuse_unknown(entry);
+    const Setting& setting = *known;
+    Source source = Source::given;
+    const toml::node* node = &entry.node;
+    if (entry.node.is_table()) {
+      const std::vector<TomlEntry> sourced = entry.children();
+      const std::vector<std::string> names = internal::source_names();
+      const auto name =
+          sourced.size() == 1 ? std::ranges::find(names, sourced.front().last_name()) : names.end();
+      if (name == names.end())
+        entry.refuse("use one value, which may be under data_sheet, fitted or assumed");
+      source = static_cast<Source>(name - names.begin());
+      node = &sourced.front().node;
+    }
+    const TomlEntry value{entry.path, entry.key, *node};
+    if (const auto* number = std::get_if<double*>(&setting.field))
+      **number = value.quantity(setting.unit);
+    if (const auto* count = std::get_if<int*>(&setting.field)) **count = value.count();
+    if (const auto* flag = std::get_if<bool*>(&setting.field)) **flag = value.flag();
+    if (const auto* text = std::get_if<std::string*>(&setting.field)) **text = value.text();
+    if (const auto* order = std::get_if<RankOrder*>(&setting.field))
+      **order = value.choice<RankOrder>(internal::rank_order_names());
+    if (const auto remedy = setting.complaint()) value.refuse(*remedy);
+    cluster_.sources[entry.key] = source;
+    given_.emplace(entry.key, value);
+  }
+
+  void take_slow_parts(const TomlEntry& entry) {
+    if (!entry.node.is_array()) entry.refuse("write [[slow]] above each slow part");
+    for (const toml::node& node : *entry.node.as_array()) {
+      const std::vector<TomlEntry> fields =
+          TomlEntry{entry.path, entry.key, node}.fields(std::array{"part", "rank", "speed"});
+      const SlowPart part{fields[0].choice<SlowPart::Kind>(internal::slow_part_names()),
+                          fields[1].count(), fields[2].quantity(Unit::none)};
+      if (part.rank < 0) fields[1].refuse("count ranks from 0");
+      if (part.speed <= 0 || part.speed > 1)
+        fields[2].refuse("use a share of the full speed, above 0 and up to 1");
+      cluster_.slow_parts.push_back(part);
+    }
+  }
+
+  static Named<Coverage> coverage_in(const TomlEntry& table) {
+    Named<Coverage> coverage;
+    for (const TomlEntry& entry : table.children()) {
+      const Collective collective =
+          internal::placed(entry.place(), [&] { return parse_collective(entry.last_name()); });
+      const std::vector<TomlEntry> fields = entry.fields(std::array{"most_nodes", "least_size"});
+      const Coverage seen{fields[0].count(), fields[1].quantity(Unit::bytes)};
+      if (seen.most_nodes < 1) fields[0].refuse("use 1 or more");
+      if (seen.least_bytes < 0) fields[1].refuse("use 0 or more");
+      coverage.emplace(to_string(collective), seen);
+    }
+    return coverage;
+  }
+
+  void check_whole() const {
+    for (const char* key : kHardwareKeys) {
+      if (cluster_.base.empty() && !given_.contains(key)) {
+        internal::refuse(
+            R"({}: {} is missing; add it, or start from a preset with `base = "dgx-h100"`)",
+            top_.path, key);
+      }
+    }
+    if (cluster_.ranks_per_node > cluster_.gpus_per_node) {
+      given_.at("ranks_per_node")
+          .refuse(fmt::format("use at most gpus_per_node, which is {}", cluster_.gpus_per_node));
+    }
+  }
+
+  TomlEntry top_;
+  std::span<const Cluster> bases_;
+  Cluster cluster_ = assumed_cluster();
+  std::vector<Setting> settings_ = internal::settings_of(cluster_);
+  Named<TomlEntry> given_;
+};
+
+}  // namespace
+
+Cluster parse_cluster(std::string_view text, const std::string& path,
+                      std::span<const Cluster> bases) {
+  require_shallow_toml(text, path);
+  try {
+    const toml::table file = toml::parse(text);
+    return ClusterReader(file, path, bases).read();
+  } catch (const toml::parse_error& error) {
+    internal::refuse(
+        R"({}:{}: it is not valid TOML ({}); write each line as key = value, with a point for decimals, and text and units in quotes: nic_bandwidth = "200 Gb/s")",
+        path, error.source().begin.line, error.description());
+  }
+}
+
+}  // namespace twinrank::data

@@ -1,0 +1,57 @@
+#include "files/csv_rows.h"
+
+#include <algorithm>
+
+namespace twinrank::data {
+namespace {
+
+/// A spreadsheet's "#DIV/0!" is no comment.
+bool is_comment(const CsvRow& row) {
+  return row.cells.front().starts_with(row.cells.size() == 1 ? "#" : "# ");
+}
+
+}  // namespace
+
+CsvRows::CsvRows(std::string_view text, char separator) : text_(text) {
+  csv_init(&parser_, CSV_REPALL_NL);
+  csv_set_delim(&parser_, separator);
+  csv_set_space_func(&parser_, [](unsigned char c) { return c == ' ' ? 1 : 0; });
+  // Its buffer grows by this much at a time, and an unclosed quote fills it with the whole text.
+  csv_set_blk_size(&parser_, std::max<std::size_t>(256, text.size() / 16));
+}
+
+CsvRows::~CsvRows() { csv_free(&parser_); }
+
+const CsvRow* CsvRows::next() {
+  while (!text_.empty()) {
+    read_row();
+    while (!row_.cells.empty() && row_.cells.back().empty()) row_.cells.pop_back();
+    if (row_.is_unclosed || (!row_.cells.empty() && !is_comment(row_))) return &row_;
+  }
+  return nullptr;
+}
+
+void CsvRows::end_cell(void* bytes, std::size_t size, void* rows) {
+  std::vector<std::string>& cells = static_cast<CsvRows*>(rows)->row_.cells;
+  if (cells.size() <= kMostCells) cells.emplace_back();
+  if (size > 0) cells.back().assign(static_cast<const char*>(bytes), size);
+}
+
+void CsvRows::end_row(int /*terminator*/, void* rows) {
+  static_cast<CsvRows*>(rows)->row_has_ended_ = true;
+}
+
+void CsvRows::read_row() {
+  row_.line = line_;
+  row_.cells.clear();
+  for (row_has_ended_ = false; !row_has_ended_ && !text_.empty(); ++line_) {
+    const std::size_t length = std::min(text_.find('\n'), text_.size() - 1) + 1;
+    csv_parse(&parser_, text_.data(), length, end_cell, end_row, this);
+    text_.remove_prefix(length);
+  }
+  if (row_has_ended_) return;
+  csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI);
+  row_.is_unclosed = csv_fini(&parser_, end_cell, end_row, this) != 0;
+}
+
+}  // namespace twinrank::data

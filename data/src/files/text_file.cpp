@@ -1,0 +1,19 @@
+#include "twinrank/data/text_file.h"
+
+#include <cerrno>
+#include <fstream>
+
+#include "files/replacement_file.h"
+
+namespace twinrank::data {
+
+void write_text(const std::filesystem::path& path, std::string_view text) {
+  ReplacementFile replacement(path);
+  std::ofstream file(replacement.path(), std::ios::binary);
+  file << text;
+  file.close();
+  if (!file) replacement.fail(errno);
+  replacement.commit();
+}
+
+}  // namespace twinrank::data

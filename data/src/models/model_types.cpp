@@ -1,0 +1,190 @@
+// What the keys of a config.json mean, and what stands for one that is absent, follow Hugging
+// Face's transformers.
+
+#include "models/model_types.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <regex>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::data {
+namespace {
+
+using internal::in_quotes;
+using internal::refuse;
+
+constexpr std::array kModelTypes = {"gpt2",  "llama",     "mistral", "mixtral",
+                                    "qwen2", "qwen2_moe", "qwen3",   "qwen3_moe"};
+
+/// Keys that show a structure which `Model` cannot hold.
+constexpr std::array<std::pair<const char*, const char*>, 12> kForeignKeys = {{
+    {"kv_lora_rank", "latent attention"},
+    {"n_routed_experts", "DeepSeek's experts"},
+    {"num_nextn_predict_layers", "multi-token prediction"},
+    {"vision_config", "a vision encoder"},
+    {"audio_config", "an audio encoder"},
+    {"text_config", "a language model inside another"},
+    {"num_decoder_layers", "an encoder"},
+    {"encoder_layers", "an encoder"},
+    {"state_size", "state-space layers"},
+    {"mamba_d_state", "state-space layers"},
+    {"linear_num_key_heads", "linear attention"},
+    {"attention_chunk_size", "chunked attention"},
+}};
+
+/// Those that change neither the time nor the memory of training.
+bool is_harmless(const std::string& key) {
+  static const std::regex kHarmless(
+      "_.*|transformers(.js)?_.*|(torch_)?dtype|use_cache|.*_token_id|initializer_"
+      "range|.*_norm_eps(ilon)?|"
+      "rope_.*|hidden_act|activation_function|pretraining_tp|max_window_layers|n_ctx|summary_.*|"
+      "task_specific_params|"
+      "scale_attn_.*|embd_pdrop|output_router_logits|router_(aux_loss_coef|jitter_noise)|norm_topk_"
+      "prob|"
+      "id2label|label2id|gradient_checkpointing|use_mrope|is_llama_config|unsloth_.*|n_special|"
+      "predict_special_tokens|output_past");
+  constexpr std::size_t kLongestKey = 64;
+  return key.size() <= kLongestKey && std::regex_match(key, kHarmless);
+}
+
+std::string model_type_of(ModelConfig& config) {
+  std::vector<std::string> foreign;
+  for (const auto& [key, feature] : kForeignKeys) {
+    if (config.has(key)) foreign.push_back(fmt::format("{} ({})", feature, key));
+  }
+  for (const char* key : {"add_cross_attention", "is_encoder_decoder"}) {
+    if (config.flag_or(key, false)) foreign.push_back(fmt::format("an encoder ({})", key));
+  }
+  if (!foreign.empty()) {
+    refuse("it has {}, which twinrank cannot model; plan a model of one of the types {}",
+           fmt::join(foreign, " and "), fmt::join(kModelTypes, ", "));
+  }
+  std::string type = config.text_or("model_type", "");
+  if (type.empty()) refuse("model_type is missing; give one of {}", fmt::join(kModelTypes, ", "));
+  if (std::ranges::count(kModelTypes, type) == 0) {
+    refuse(
+        "model_type is {}, whose layers twinrank does not know; if they are those of {}, give that",
+        in_quotes(type), fmt::join(kModelTypes, " or "));
+  }
+  return type;
+}
+
+void read_gpt2(ModelConfig& config, Model& model) {
+  const auto either = [&](const char* key, const char* other) {
+    return config.has(other) && !config.has(key) ? other : key;
+  };
+  model.layers = config.count(either("n_layer", "num_hidden_layers"));
+  model.hidden = config.count(either("n_embd", "hidden_size"));
+  model.heads = model.kv_heads = config.count(either("n_head", "num_attention_heads"));
+  model.intermediate = config.count_or("n_inner", 4 * model.hidden);
+  model.learned_positions = model.published_context_tokens =
+      config.count_or(either("n_positions", "max_position_embeddings"), 1024);
+  model.vocabulary = config.count_or("vocab_size", 50'257);
+  model.gated = false;
+  model.tied_embeddings = config.flag_or("tie_word_embeddings", true);
+  model.norm_bias = model.qkv_bias = model.attention_output_bias = model.mlp_bias = true;
+  model.attention_dropout = config.number_or("attn_pdrop", 0.1) > 0;
+  model.residual_dropout = config.number_or("resid_pdrop", 0.1) > 0;
+  if (config.flag_or("reorder_and_upcast_attn", false)) {
+    model.unmodelled.emplace_back(
+        "reorder_and_upcast_attn is not modelled. Unfused scores are priced in 16 bits.");
+  }
+}
+
+std::int64_t sliding_window_of(ModelConfig& config, const std::string& type) {
+  const bool is_usual = type == "mistral" && !config.is_null("sliding_window");
+  const std::int64_t tokens = config.count_or("sliding_window", is_usual ? 4096 : 0);
+  bool is_used = config.flag_or("use_sliding_window", !type.starts_with("qwen"));
+  for (const std::string& kind : config.list("layer_types")) {
+    if (kind == "\"sliding_attention\"") {
+      is_used = true;
+    } else if (kind != "\"full_attention\"") {
+      refuse("layer_types has {}, which twinrank cannot model; plan a model with full attention",
+             in_quotes(kind));
+    }
+  }
+  return is_used ? tokens : 0;
+}
+
+void read_llama_like(ModelConfig& config, const std::string& type, Model& model) {
+  model.layers = config.count("num_hidden_layers");
+  model.hidden = config.count("hidden_size");
+  model.heads = config.count("num_attention_heads");
+  const bool is_mistrals = type.starts_with("mi") && !config.is_null("num_key_value_heads");
+  model.kv_heads = config.count_or("num_key_value_heads", is_mistrals ? 8 : model.heads);
+  model.head_dim = config.count_or("head_dim", type == "qwen3" ? 128 : 0);
+  model.intermediate = config.count("intermediate_size");
+  model.vocabulary = config.count("vocab_size");
+  model.published_context_tokens = config.count_or("max_position_embeddings", 0);
+  model.sliding_window_tokens = sliding_window_of(config, type);
+  model.tied_embeddings = config.flag_or("tie_word_embeddings", false);
+  model.qk_norm = type.starts_with("qwen3");
+  model.attention_output_bias = config.flag_or("attention_bias", false);
+  model.qkv_bias =
+      type.starts_with("qwen2") ? config.flag_or("qkv_bias", true) : model.attention_output_bias;
+  model.mlp_bias = config.flag_or("mlp_bias", false);
+  model.attention_dropout = config.number_or("attention_dropout", 0) > 0;
+}
+
+void read_experts(ModelConfig& config, const std::string& type, Model& model) {
+  constexpr std::int64_t kMostLayers = 1 << 16;
+  const bool is_mixtral = type == "mixtral";
+  model.experts = config.count(config.has("num_local_experts") || is_mixtral ? "num_local_experts"
+                                                                             : "num_experts");
+  model.top_k = config.count("num_experts_per_tok");
+  model.expert_intermediate =
+      is_mixtral ? model.intermediate : config.count("moe_intermediate_size");
+  if (type == "qwen2_moe")
+    model.shared_intermediate = config.count_or("shared_expert_intermediate_size", 5632);
+  const std::int64_t step = std::max<std::int64_t>(1, config.count_or("decoder_sparse_step", 1));
+  const std::set<std::int64_t> dense = config.counts("mlp_only_layers");
+  for (std::int64_t layer = 0; layer < std::min(model.layers, kMostLayers); ++layer) {
+    model.has_experts.push_back((layer + 1) % step == 0 && !dense.contains(layer));
+  }
+}
+
+void name_what_is_left(ModelConfig& config, Model& model) {
+  for (const std::string& kind : config.list("architectures")) {
+    if (kind.find("CausalLM") != std::string::npos || kind.find("LMHead") != std::string::npos)
+      continue;
+    model.unmodelled.push_back(fmt::format(
+        "The head of {} is not modelled. It is planned with a language model's.", in_quotes(kind)));
+  }
+  std::vector<std::string> unknown;
+  for (const std::string& key : config.unread_keys()) {
+    if (key == "quantization_config") {
+      model.unmodelled.emplace_back(
+          "Its quantization_config is not modelled. It is planned in 16 bits.");
+    } else if (!is_harmless(key)) {
+      unknown.push_back(in_quotes(key));
+    }
+  }
+  if (unknown.empty()) return;
+  model.unmodelled.push_back(
+      fmt::format("These keys of its file are unknown, so the plan leaves them out: {}.",
+                  fmt::join(unknown, ", ")));
+}
+
+}  // namespace
+
+Model model_from(ModelConfig config, const std::string& name) {
+  Model model{.name = name};
+  const std::string type = model_type_of(config);
+  type == "gpt2" ? read_gpt2(config, model) : read_llama_like(config, type, model);
+  if (type == "mixtral" || type.ends_with("_moe")) read_experts(config, type, model);
+  if (model.head_dim == 0) {
+    if (model.hidden % model.heads != 0) {
+      refuse("{} heads do not divide a hidden size of {}; correct one, or give head_dim",
+             model.heads, model.hidden);
+    }
+    model.head_dim = model.hidden / model.heads;
+  }
+  name_what_is_left(config, model);
+  return model;
+}
+
+}  // namespace twinrank::data

@@ -1,0 +1,69 @@
+#include "twinrank/data/models.h"
+
+#include "files/nesting.h"
+#include "models/model_types.h"
+#include "preset_texts.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/data/text_file.h"
+
+namespace twinrank::data {
+namespace {
+
+/// "Llama-3.1-8B" for Llama-3.1-8B/config.json, and "mine" for mine.json.
+std::string name_for(const std::filesystem::path& path) {
+  const std::string folder = path.parent_path().filename();
+  return path.filename() == "config.json" && folder.find_first_not_of('.') != std::string::npos
+             ? folder
+             : path.stem().string();
+}
+
+/// It is not `ordered_json`, which takes quadratic time over an object's keys.
+nlohmann::json parse_json(const std::string& text) {
+  try {
+    return nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true);
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view what = error.what();
+    const std::string_view reason = what.substr(what.find("] ") + 2);
+    internal::refuse("it is not JSON ({}); give a model's config.json as it is published",
+                     reason.substr(0, reason.find("; last read")));
+  }
+}
+
+Model read_model(const std::filesystem::path& path) {
+  const std::string text = read_text(path, kMostSettingsBytes);
+  require_shallow_json(text, path);
+  return internal::placed(
+      path.string(), [&] { return model_from(ModelConfig(parse_json(text)), name_for(path)); });
+}
+
+}  // namespace
+
+std::span<const Model> built_in_models() {
+  static const std::vector<Model> kModels = [] {
+    const auto configs = nlohmann::ordered_json::parse(kModelsText);
+    std::vector<Model> models;
+    for (const auto& [name, config] : configs.items())
+      models.push_back(model_from(ModelConfig(nlohmann::json(config)), name));
+    return models;
+  }();
+  return kModels;
+}
+
+Model load_model(const std::string& name_or_path) {
+  const std::filesystem::path path = name_or_path;
+  std::error_code ignored;
+  if (std::filesystem::exists(path / "config.json", ignored))
+    return read_model(path / "config.json");
+  const bool is_path = name_or_path.find('/') != std::string::npos || path.extension() == ".json" ||
+                       std::filesystem::is_regular_file(path, ignored);
+  if (is_path && path.extension() != ".json" && !std::filesystem::exists(path, ignored)) {
+    internal::refuse(
+        "{}: there is no such file, and nothing is downloaded; give the model's config.json, or a "
+        "name from `twinrank list`",
+        name_or_path);
+  }
+  return is_path ? read_model(path)
+                 : internal::find_named(built_in_models(), name_or_path, "model");
+}
+
+}  // namespace twinrank::data

@@ -1,0 +1,88 @@
+#include "twinrank/data/timings.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "files/csv_table.h"
+#include "timings/nccl_tests_log.h"
+#include "twinrank/core/algorithm.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/data/text_file.h"
+
+namespace twinrank::data {
+namespace {
+
+constexpr std::int64_t kMostSide = std::int64_t{1} << 31;
+constexpr std::int64_t kMostBytes = std::int64_t{1} << 53;
+
+bool is_timings_header(const std::vector<std::string>& names) {
+  const auto has = [&](const char* name) { return std::ranges::count(names, name) > 0; };
+  return names.size() > 1 && (has("collective") || has("q_len") || (has("m") && has("k")));
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+DType dtype_in(const CsvTable& table, const CsvRow& row) {
+  std::string name = lower_case(table.text(row, "dtype"));
+  if (name == "bf16") return DType::bfloat16;
+  if (name.starts_with("fp")) name.replace(0, 2, "float");
+  const std::optional<DType> dtype = parse_dtype(name);
+  if (!dtype || !is_working_float(*dtype))
+    table.refuse(row, "dtype", "use bfloat16, float16 or float32");
+  return *dtype;
+}
+
+CollectiveRun collective_in(const CsvTable& table, const CsvRow& row) {
+  CollectiveRun run;
+  const std::string name = table.text(row, "collective");
+  run.collective = internal::placed(table.place(row), [&] { return parse_collective(name); });
+  run.ranks_per_node = static_cast<int>(table.whole(row, "ranks_per_node", 1, kMaxWorldSize));
+  run.ranks = run.ranks_per_node *
+              static_cast<int>(table.whole(row, "nodes", 1, kMaxWorldSize / run.ranks_per_node));
+  run.size_bytes = table.whole(row, "bytes", 0, kMostBytes);
+  return run;
+}
+
+Run run_in(const CsvTable& table, const CsvRow& row) {
+  if (table.has("collective")) return collective_in(table, row);
+  const auto side = [&](const char* column) { return table.whole(row, column, 1, kMostSide); };
+  if (!table.has("q_len")) return GemmRun{dtype_in(table, row), side("m"), side("n"), side("k")};
+  const std::string pass = lower_case(table.text_or_empty(row, "pass"));
+  if (!pass.empty() && pass != "forward" && pass != "backward")
+    table.refuse(row, "pass", "use forward or backward");
+  return AttentionRun{dtype_in(table, row), side("batch"),    side("q_len"),    side("kv_len"),
+                      side("heads"),        side("kv_heads"), side("head_dim"), pass == "backward"};
+}
+
+std::vector<Timing> timings_in(const CsvTable& table) {
+  std::vector<Timing> timings;
+  const char mark = table.decimal_mark("time_us");
+  table.for_each_row([&](const CsvRow& row) {
+    if (timings.size() == kMostTimings) {
+      internal::refuse("{}: it has more than {} timings; keep fewer", table.place(row),
+                       kMostTimings);
+    }
+    timings.push_back({run_in(table, row), table.positive(row, "time_us", mark) * 1e-6,
+                       table.text_or_empty(row, "site"), table.text_or_empty(row, "cluster"),
+                       table.place(row)});
+    if (timings.back().seconds == 0) table.refuse(row, "time_us", "use a longer time");
+  });
+  return timings;
+}
+
+}  // namespace
+
+TimingFile read_timings(const std::filesystem::path& path, const LogFacts& facts) {
+  const std::string text = read_text(path);
+  const std::optional<CsvTable> table = CsvTable::find(text, path, is_timings_header);
+  if (!table) return parse_nccl_tests_log(text, path, facts);
+  TimingFile file{.timings = timings_in(*table)};
+  if (file.timings.empty()) file.notes.push_back(path.string() + ": it has a header and no rows");
+  return file;
+}
+
+}  // namespace twinrank::data

@@ -1,0 +1,99 @@
+#include "twinrank/simulate/backend.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/cpu_executor.h"
+#include "cpu/forecast.h"
+#include "cpu/kernels/parallel.h"
+#include "twinrank/core/internal/cluster_settings.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory_limit.h"
+#include "twinrank/core/internal/run.h"
+
+namespace twinrank::simulate {
+namespace {
+
+const Primitives& primitives_for(const std::string& target) {
+  for (const Primitives* simd : supported_primitives()) {
+    if (target.empty() || simd->name == target) return *simd;
+  }
+  const std::vector<std::string> known = {"avx512", "avx2", "neon", "scalar"};
+  if (std::ranges::find(known, target) == known.end()) {
+    internal::refuse("unknown SIMD target {}; {}", internal::in_quotes(target),
+                     internal::suggest(target, simd_targets()));
+  }
+  throw ResourceError(fmt::format("this machine cannot run the {} kernels; choose from {}", target,
+                                  fmt::join(simd_targets(), ", ")));
+}
+
+/// The problem keeps its own share in each array, so no kernel takes one for a spent operand.
+Named<internal::Input> borrow(const Arrays& arrays) {
+  Named<internal::Input> inputs;
+  for (const auto& [name, array] : arrays) {
+    inputs.emplace(
+        name, internal::Input{array.type(), std::const_pointer_cast<std::byte>(array.storage())});
+  }
+  return inputs;
+}
+
+std::vector<Arrays> to_arrays(const std::vector<Named<internal::Operand>>& outputs) {
+  std::vector<Arrays> arrays(outputs.size());
+  for (std::size_t rank = 0; rank < outputs.size(); ++rank) {
+    for (const auto& [name, operand] : outputs[rank]) {
+      arrays[rank].emplace(name, operand.to_array());
+    }
+  }
+  return arrays;
+}
+
+}  // namespace
+
+void check_thread_count(int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    internal::refuse("threads is {}; use 1 to {}, or 0 for one a core", threads, kMaxThreads);
+  }
+}
+
+std::vector<std::string> simd_targets() {
+  std::vector<std::string> names;
+  for (const Primitives* simd : supported_primitives()) names.emplace_back(simd->name);
+  return names;
+}
+
+Backend::Backend(Options options) : options_(std::move(options)) {
+  check_thread_count(options_.threads);
+  if (options_.cluster) internal::check_cluster(*options_.cluster);
+  options_.simd_target = primitives_for(options_.simd_target).name;
+}
+
+Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
+  const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),
+                                     [&](int rank) { return borrow(problem.inputs[rank]); },
+                                     options_.schedule_seed, options_.digests};
+  const Forecast forecast = forecast_run(algorithm, request);
+  internal::require_memory("the run needs at least", forecast.least_memory_bytes,
+                           internal::kEstimateInstead);
+  internal::Reads reads;
+  CpuExecutor cpu(primitives_for(options_.simd_target), problem.arithmetic,
+                  options_.cluster ? &reads : nullptr);
+  if (options_.progress && forecast.compute_steps > 0) {
+    cpu.on_computed([&, done = 0.0](std::int64_t steps) mutable {
+      done += static_cast<double>(steps);
+      options_.progress(std::min(done / forecast.compute_steps, 1.0));
+    });
+  }
+  internal::RunOutcome outcome;
+  with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, cpu); });
+  Results results{.outputs = to_arrays(outcome.outputs),
+                  .operations = std::move(outcome.operations)};
+  if (options_.cluster) {
+    results.prediction =
+        estimate(algorithm, internal::workload_of(problem, std::move(reads)), *options_.cluster);
+  }
+  return results;
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,51 @@
+#include "cpu/cpu_executor.h"
+
+#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/parallel.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::simulate {
+
+int CpuExecutor::threads() const { return available_threads(); }
+
+void CpuExecutor::compute(std::span<internal::Chain> chains) {
+  std::int64_t steps = 0;
+  for (const internal::Chain& chain : chains) steps += std::ssize(chain);
+  parallel_each(std::ssize(chains), kTaskCost, [&](std::int64_t index) {
+    for (internal::Chain& chain = chains[index]; !chain.empty(); chain.pop_front()) {
+      try {
+        std::visit([&](const auto& op) { execute(cpu_, op); },
+                   std::get<op::Compute>(chain.front().operation));
+        if (reads_ != nullptr) keep_read(chain.front());
+      } catch (const KernelRefusal& refusal) {
+        internal::reject_step(chain.front(), refusal.what());
+      } catch (const ResourceError& error) {
+        throw ResourceError(
+            fmt::format("rank {}: {}: {}", chain.front().rank, chain.front().name, error.what()));
+      }
+    }
+  });
+  if (on_computed_) on_computed_(steps);
+}
+
+void CpuExecutor::keep_read(const internal::Step& step) {
+  const auto* read = std::get_if<op::Read>(&std::get<op::Compute>(step.operation));
+  if (read == nullptr) return;
+  const std::scoped_lock lock(reads_mutex_);
+  (*reads_)[{step.rank, read->name}].push_back(*read->result);
+}
+
+void CpuExecutor::run_collectives(std::span<const internal::MatchedCollective> collectives) {
+  parallel_each(std::ssize(collectives), kTaskCost, [&](std::int64_t index) {
+    const internal::MatchedCollective& collective = collectives[index];
+    std::visit([&](const auto& first) { execute(cpu_, first, collective); },
+               std::get<op::Collective>(collective.front()->operation));
+  });
+}
+
+// Values never change, so a message can be passed by reference.
+void CpuExecutor::transfer(const internal::Transfer& transfer) {
+  transfer.received->payload.bind(transfer.sent->payload.storage());
+}
+
+}  // namespace twinrank::simulate

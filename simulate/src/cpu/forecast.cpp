@@ -1,0 +1,89 @@
+#include "cpu/forecast.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+namespace twinrank::simulate {
+namespace {
+
+/// Its queue, and the pages of its stack that even the shortest description touches.
+constexpr double kRankBytes = 8 << 10;
+
+struct RankForecast {
+  double output_bytes = 0;
+  double compute_steps = 0;
+};
+
+class StepCounter final : public internal::Recorder {
+ public:
+  void take(const internal::Step& step, const internal::MemoryTracker& /*memory*/) override {
+    const auto* compute = std::get_if<op::Compute>(&step.operation);
+    if (std::get_if<op::Read>(compute) != nullptr) throw Fault("the rest depends on the data");
+    if (compute != nullptr) ++compute_steps_;
+  }
+  void note_question(internal::Axis /*axis*/) override {}
+
+  double compute_steps() const { return compute_steps_; }
+
+ private:
+  double compute_steps_ = 0;
+};
+
+/// Inputs and what arrives from others are shared, so they may take no more memory.
+double computed_bytes(const Named<internal::Operand>& outputs) {
+  std::set<const internal::Value*> counted;
+  double total_bytes = 0;
+  for (const auto& [name, output] : outputs) {
+    const internal::Value& whole = output.whole();
+    const bool is_computed =
+        whole.ready.stream == internal::kComputeStream && whole.ready.steps > 0;
+    if (is_computed && counted.insert(&whole).second) {
+      total_bytes += static_cast<double>(whole.type.size_bytes());
+    }
+  }
+  return total_bytes;
+}
+
+/// Nothing is known of a rank that reads or fails. The run itself reports any failure.
+RankForecast forecast_rank(const Algorithm& algorithm, const internal::RunRequest& request,
+                           int rank) try {
+  StepCounter counter;
+  const double output_bytes =
+      computed_bytes(record_rank(algorithm, request, rank, counter).outputs);
+  return {output_bytes, counter.compute_steps()};
+} catch (const Error&) {
+  return {};
+}
+
+/// Ranks may share an input.
+double distinct_input_bytes(const internal::RunRequest& request) {
+  std::set<const std::byte*> counted;
+  double total_bytes = 0;
+  for (int rank = 0; rank < request.world_size; ++rank) {
+    for (const auto& [name, input] : request.inputs(rank)) {
+      if (counted.insert(input.storage.get()).second) {
+        total_bytes += static_cast<double>(input.type.size_bytes());
+      }
+    }
+  }
+  return total_bytes;
+}
+
+}  // namespace
+
+Forecast forecast_run(const Algorithm& algorithm, const internal::RunRequest& request) {
+  const int ranks = request.world_size;
+  const std::set<int> sampled = {0, ranks / 2, ranks - 1};
+  double least_output_bytes = std::numeric_limits<double>::infinity();
+  double mean_steps = 0;
+  for (const int rank : sampled) {
+    const RankForecast forecast = forecast_rank(algorithm, request, rank);
+    least_output_bytes = std::min(least_output_bytes, forecast.output_bytes);
+    mean_steps += forecast.compute_steps / static_cast<double>(sampled.size());
+  }
+  return {distinct_input_bytes(request) + (ranks * (kRankBytes + least_output_bytes)),
+          ranks * mean_steps};
+}
+
+}  // namespace twinrank::simulate

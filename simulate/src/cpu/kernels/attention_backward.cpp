@@ -1,0 +1,194 @@
+// The pairs of queries and keys are cut into square regions. A task keeps a region's keys and their
+// gradients in cache while its queries pass, and holds scores for one pair of blocks at a time.
+// dq sums along a row of regions and dk along a column, both in order, so the regions on one
+// anti-diagonal can run side by side with no work done twice.
+
+#include <algorithm>
+
+#include "cpu/kernels/attention_layout.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/scratch.h"
+
+namespace twinrank::simulate {
+namespace {
+
+using internal::divide_up;
+using Start = BlockProduct::Start;
+using Terms = BlockProduct::Terms;
+
+constexpr std::int64_t kRegionBlocks = 8;
+constexpr std::int64_t kRegion = kRegionBlocks * kBlock;
+
+struct KeyBlock {
+  Span keys;
+  /// [head_dim, keys]
+  Floats k_transposed;
+  Floats v_transposed;
+  /// [keys, head_dim]
+  Floats k;
+  Floats dk;
+  Floats dv;
+};
+
+class BackwardTask {
+ public:
+  BackwardTask(const Cpu& cpu, const op::AttendBackward& op, const AttentionLayout& layout,
+               std::int64_t sequence, std::int64_t kv_head)
+      : cpu_(cpu), op_(op), layout_(layout), sequence_(sequence), kv_head_(kv_head) {}
+
+  void run(Span queries, Span region_keys) {
+    const Span keys = layout_.seen(region_keys, queries);
+    if (queries.empty() || keys.empty()) return;
+    const Extent rows{std::min(kBlock, queries.size()), layout_.head_dim};
+    const Extent pairs{rows.rows, std::min(kBlock, keys.size())};
+    for (Floats* tile : {&q_, &dout_, &dq_}) *tile = scratch_.tile(rows);
+    for (Floats* tile : {&scores_, &grad_scores_}) *tile = scratch_.tile(pairs);
+
+    for (std::int64_t block = keys.first / kBlock; block * kBlock < keys.end; ++block) {
+      key_blocks_.push_back(load_keys(keys.part(block, kBlock)));
+    }
+    const std::int64_t heads = layout_.heads_per_kv_head();
+    for (std::int64_t block = queries.first / kBlock; block * kBlock < queries.end; ++block) {
+      for (std::int64_t head = kv_head_ * heads; head < (kv_head_ + 1) * heads; ++head) {
+        pass_queries(queries.part(block, kBlock), head);
+      }
+    }
+    for (const KeyBlock& block : key_blocks_) store_keys(block);
+  }
+
+ private:
+  Stored rows_in(const Operand& x, std::int64_t head, Span tokens) const {
+    return head_of(x, sequence_, head).from(tokens.first);
+  }
+
+  KeyBlock load_keys(Span keys) {
+    const Extent rows{keys.size(), layout_.head_dim};
+    const Extent transposed{rows.columns, rows.rows};
+    const KeyBlock block{keys,
+                         scratch_.tile(transposed),
+                         scratch_.tile(transposed),
+                         scratch_.tile(rows),
+                         scratch_.tile(rows),
+                         scratch_.tile(rows)};
+    cpu_.simd.widen(rows_in(op_.block.k, kv_head_, keys), block.k, rows);
+    cpu_.simd.widen_transposed(rows_in(op_.block.k, kv_head_, keys), block.k_transposed, rows);
+    cpu_.simd.widen_transposed(rows_in(op_.block.v, kv_head_, keys), block.v_transposed, rows);
+    cpu_.simd.widen(rows_in(op_.dk, kv_head_, keys), block.dk, rows);
+    cpu_.simd.widen(rows_in(op_.dv, kv_head_, keys), block.dv, rows);
+    return block;
+  }
+
+  void store_keys(const KeyBlock& block) const {
+    const Extent rows{block.keys.size(), layout_.head_dim};
+    cpu_.simd.narrow(block.dk, rows_in(op_.dk, kv_head_, block.keys), rows);
+    cpu_.simd.narrow(block.dv, rows_in(op_.dv, kv_head_, block.keys), rows);
+  }
+
+  void pass_queries(Span queries, std::int64_t head) const {
+    const Extent rows{queries.size(), layout_.head_dim};
+    cpu_.simd.widen(rows_in(op_.block.q, head, queries), q_, rows);
+    cpu_.simd.widen(rows_in(op_.dout, head, queries), dout_, rows);
+    cpu_.simd.widen(rows_in(op_.dq, head, queries), dq_, rows);
+    for (const KeyBlock& block : key_blocks_) {
+      const Span keys = layout_.seen(block.keys, queries);
+      if (keys.empty()) break;
+      differentiate_softmax(queries, head, block, keys);
+      add_gradients(queries, block, keys);
+    }
+    cpu_.simd.narrow(dq_, rows_in(op_.dq, head, queries), rows);
+  }
+
+  /// Masked pairs get values too, which `add_gradients` never reads.
+  void differentiate_softmax(Span queries, std::int64_t head, const KeyBlock& block,
+                             Span keys) const {
+    const Extent pairs{queries.size(), keys.size()};
+    const std::int64_t statistic = statistic_start(op_.delta, sequence_, head) + queries.first;
+    cpu_.multiply({.a = q_,
+                   .b = block.k_transposed,
+                   .c = scores_,
+                   .extent = pairs,
+                   .terms = layout_.head_dim},
+                  layout_.cores);
+    cpu_.multiply({.a = dout_,
+                   .b = block.v_transposed,
+                   .c = grad_scores_,
+                   .extent = pairs,
+                   .terms = layout_.head_dim},
+                  layout_.cores);
+    cpu_.simd.softmax_gradient({scores_, grad_scores_, pairs, op_.block.options.scale,
+                                op_.softmax_lse.data_as<float>() + statistic,
+                                op_.delta.data_as<float>() + statistic});
+  }
+
+  void add_gradients(Span queries, const KeyBlock& block, Span keys) const {
+    const bool masked = layout_.crosses_diagonal(keys, queries);
+    const auto sum_over_queries = [&](Floats factors, Floats rows, Floats sums) {
+      cpu_.multiply({.a = factors,
+                     .transpose_a = true,
+                     .b = rows,
+                     .c = sums,
+                     .extent = {keys.size(), layout_.head_dim},
+                     .terms = queries.size(),
+                     .start = Start::c,
+                     .taken = masked ? Terms::from_diagonal : Terms::all,
+                     .diagonal = keys.first - queries.first,
+                     .first_term_place = queries.first % internal::kMmaTerms,
+                     .rounds_a = true},
+                    layout_.cores);
+    };
+    sum_over_queries(scores_, dout_, block.dv);
+    sum_over_queries(grad_scores_, q_, block.dk);
+    cpu_.multiply({.a = grad_scores_,
+                   .b = block.k,
+                   .c = dq_,
+                   .extent = {queries.size(), layout_.head_dim},
+                   .terms = keys.size(),
+                   .start = Start::c,
+                   .taken = masked ? Terms::up_to_diagonal : Terms::all,
+                   .diagonal = queries.first - keys.first,
+                   .rounds_a = true},
+                  layout_.cores);
+  }
+
+  const Cpu& cpu_;
+  const op::AttendBackward& op_;
+  const AttentionLayout& layout_;
+  std::int64_t sequence_;
+  std::int64_t kv_head_;
+  Scratch scratch_;
+  boost::container::small_vector<KeyBlock, kRegionBlocks> key_blocks_;
+  /// [queries, head_dim]
+  Floats q_;
+  Floats dout_;
+  Floats dq_;
+  /// [queries, keys]
+  Floats scores_;
+  Floats grad_scores_;
+};
+
+}  // namespace
+
+void execute(const Cpu& cpu, const op::AttendBackward& op) {
+  continue_from(cpu, op.dq, op.dq_before, 0);
+  continue_from(cpu, op.dk, {}, 0);
+  continue_from(cpu, op.dv, {}, 0);
+
+  const AttentionLayout layout(cpu, op.block);
+  const std::int64_t rows = divide_up(layout.queries.end, kRegion);
+  const std::int64_t columns = divide_up(layout.keys.end, kRegion);
+  const std::int64_t region_cost = std::min(kRegion, layout.queries.size()) *
+                                   std::min(kRegion, layout.keys.size()) *
+                                   layout.heads_per_kv_head() * layout.head_dim / 2;
+  for (std::int64_t wave = 0; wave < rows + columns - 1; ++wave) {
+    const std::int64_t first_row = std::max<std::int64_t>(0, wave - columns + 1);
+    const std::int64_t regions = std::min(wave + 1, rows) - first_row;
+    parallel_each(layout.batch * layout.kv_heads * regions, region_cost, [&](std::int64_t task) {
+      const std::int64_t row = first_row + (task % regions);
+      const std::int64_t kv_head = task / regions;
+      BackwardTask(cpu, op, layout, kv_head / layout.kv_heads, kv_head % layout.kv_heads)
+          .run(layout.queries.part(row, kRegion), layout.keys.part(wave - row, kRegion));
+    });
+  }
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,189 @@
+// A task keeps a stretch of one head's queries in cache while the keys pass, a block at a time.
+// Scores exist only for one tile of queries and one block of keys.
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/kernels/attention_layout.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/scratch.h"
+
+namespace twinrank::simulate {
+namespace {
+
+using internal::divide_up;
+
+/// It divides a block, so that under a causal mask a tile's queries all see the same blocks.
+constexpr std::int64_t kTileQueries = 64;
+constexpr std::int64_t kTilesPerTask = 8;
+constexpr std::int64_t kTaskQueries = kTileQueries * kTilesPerTask;
+
+struct QueryTile {
+  Span queries;
+  /// [head_dim, queries]
+  Floats q_transposed;
+  Floats weighted_values;
+  std::span<float> max;
+  std::span<float> sum;
+};
+
+class ForwardTask {
+ public:
+  ForwardTask(const Cpu& cpu, const op::Attend& op, const AttentionLayout& layout,
+              std::int64_t sequence, std::int64_t head)
+      : cpu_(cpu), op_(op), layout_(layout), sequence_(sequence), head_(head) {}
+
+  void run(Span queries) {
+    const Span keys = layout_.seen(layout_.keys, queries);
+    if (queries.empty() || keys.empty()) return;
+    const std::int64_t block_keys = std::min(kBlock, keys.size());
+    k_ = scratch_.tile({block_keys, layout_.head_dim});
+    v_ = scratch_.tile({block_keys, layout_.head_dim});
+    scores_ = scratch_.tile({block_keys, std::min(kTileQueries, queries.size())});
+    rescale_ = scratch_.row(kTileQueries);
+
+    boost::container::small_vector<QueryTile, kTilesPerTask> tiles;
+    for (std::int64_t tile = queries.first / kTileQueries; tile * kTileQueries < queries.end;
+         ++tile) {
+      tiles.push_back(load_tile(queries.part(tile, kTileQueries)));
+    }
+    for (std::int64_t block = 0; block * kBlock < keys.end; ++block) {
+      const Span some_keys = keys.part(block, kBlock);
+      load_keys(some_keys);
+      for (const QueryTile& tile : tiles) advance(tile, layout_.seen(some_keys, tile.queries));
+    }
+    for (const QueryTile& tile : tiles) store_tile(tile);
+  }
+
+ private:
+  Stored rows_in(const Operand& x, Span queries) const {
+    return head_of(x, sequence_, head_).from(queries.first);
+  }
+
+  std::int64_t statistic_at(Span queries) const {
+    return statistic_start(op_.after.max, sequence_, head_) + queries.first;
+  }
+
+  QueryTile load_tile(Span queries) {
+    const Extent extent{queries.size(), layout_.head_dim};
+    const QueryTile tile{queries, scratch_.tile({extent.columns, extent.rows}),
+                         scratch_.tile(extent), scratch_.row(extent.rows),
+                         scratch_.row(extent.rows)};
+    cpu_.simd.widen_transposed(rows_in(op_.block.q, queries), tile.q_transposed, extent);
+    cpu_.simd.widen(rows_in(op_.after.weighted_values, queries), tile.weighted_values, extent);
+    load(cpu_, op_.after.max, statistic_at(queries), tile.max);
+    load(cpu_, op_.after.sum, statistic_at(queries), tile.sum);
+    return tile;
+  }
+
+  void store_tile(const QueryTile& tile) const {
+    cpu_.simd.narrow(tile.weighted_values, rows_in(op_.after.weighted_values, tile.queries),
+                     {tile.queries.size(), layout_.head_dim});
+    store(cpu_, tile.max, op_.after.max, statistic_at(tile.queries));
+    store(cpu_, tile.sum, op_.after.sum, statistic_at(tile.queries));
+  }
+
+  void load_keys(Span keys) const {
+    const std::int64_t kv_head = head_ / layout_.heads_per_kv_head();
+    const Extent extent{keys.size(), layout_.head_dim};
+    cpu_.simd.widen(head_of(op_.block.k, sequence_, kv_head).from(keys.first), k_, extent);
+    cpu_.simd.widen(head_of(op_.block.v, sequence_, kv_head).from(keys.first), v_, extent);
+  }
+
+  void advance(const QueryTile& tile, Span keys) const {
+    if (keys.empty()) return;
+    const bool masked = layout_.crosses_diagonal(keys, tile.queries);
+    const std::int64_t diagonal = masked ? tile.queries.first - keys.first : kBlock;
+    const Extent pairs{keys.size(), tile.queries.size()};
+    cpu_.multiply(
+        {.a = k_, .b = tile.q_transposed, .c = scores_, .extent = pairs, .terms = layout_.head_dim},
+        layout_.cores);
+    cpu_.simd.softmax_step({scores_, pairs, op_.block.options.scale, diagonal, tile.max.data(),
+                            tile.sum.data(), rescale_.data(), layout_.cores.has_value()});
+    cpu_.multiply({.a = scores_,
+                   .transpose_a = true,
+                   .b = v_,
+                   .c = tile.weighted_values,
+                   .extent = {tile.queries.size(), layout_.head_dim},
+                   .terms = keys.size(),
+                   .start = BlockProduct::Start::scaled_c,
+                   .row_scales = rescale_.data(),
+                   .taken = masked ? BlockProduct::Terms::up_to_diagonal : BlockProduct::Terms::all,
+                   .diagonal = diagonal,
+                   .rounds_a = true},
+                  layout_.cores);
+  }
+
+  const Cpu& cpu_;
+  const op::Attend& op_;
+  const AttentionLayout& layout_;
+  std::int64_t sequence_;
+  std::int64_t head_;
+  Scratch scratch_;
+  Floats k_;
+  Floats v_;
+  /// [keys, queries]
+  Floats scores_;
+  std::span<float> rescale_;
+};
+
+/// Calls `body(first element, index of its statistic, two buffers)` for each query and head of `x`.
+template <typename Body>
+void for_each_head_row(const Operand& x, const Body& body) {
+  const std::int64_t tokens = x.dim(1);
+  const std::int64_t heads = x.dim(2);
+  const std::int64_t head_dim = x.dim(3);
+  parallel_ranges(
+      x.dim(0) * tokens, heads * head_dim * 8, [&](std::int64_t first, std::int64_t end) {
+        Scratch scratch;
+        const std::array buffers{scratch.row(head_dim), scratch.row(head_dim)};
+        for (std::int64_t token = first; token < end; ++token) {
+          const std::int64_t statistic = (token / tokens * heads * tokens) + (token % tokens);
+          for (std::int64_t head = 0; head < heads; ++head) {
+            body(((token * heads) + head) * head_dim, statistic + (head * tokens), buffers);
+          }
+        }
+      });
+}
+
+}  // namespace
+
+void execute(const Cpu& cpu, const op::Attend& op) {
+  continue_from(cpu, op.after.weighted_values, op.before.weighted_values, 0);
+  continue_from(cpu, op.after.max, op.before.max, -portable::infinity());
+  continue_from(cpu, op.after.sum, op.before.sum, 0);
+
+  const AttentionLayout layout(cpu, op.block);
+  const std::int64_t stretches = divide_up(layout.queries.end, kTaskQueries);
+  const std::int64_t task_cost =
+      std::min(kTaskQueries, layout.queries.size()) * layout.keys.size() * layout.head_dim / 4;
+  parallel_each(layout.batch * layout.heads * stretches, task_cost, [&](std::int64_t task) {
+    const std::int64_t head = task / stretches;
+    ForwardTask(cpu, op, layout, head / layout.heads, head % layout.heads)
+        .run(layout.queries.part(task % stretches, kTaskQueries));
+  });
+}
+
+void execute(const Cpu& cpu, const op::FinishAttention& op) {
+  allocate(cpu, op.out);
+  allocate(cpu, op.softmax_lse);
+  for_each_head_row(op.out, [&](std::int64_t first, std::int64_t statistic, const auto& buffers) {
+    const float max = op.state.max.data_as<float>()[statistic];
+    const float sum = op.state.sum.data_as<float>()[statistic];
+    op.softmax_lse.data_as<float>()[statistic] = portable::canonical(max + portable::log(sum));
+    load(cpu, op.state.weighted_values, first, buffers[0]);
+    cpu.simd.divide(buffers[0], sum == 0 ? 1 : sum);
+    store(cpu, buffers[0], op.out, first);
+  });
+}
+
+void execute(const Cpu& cpu, const op::AttentionDelta& op) {
+  allocate(cpu, op.delta);
+  for_each_head_row(op.out, [&](std::int64_t first, std::int64_t statistic, const auto& buffers) {
+    const std::span<const float> dout(peek(cpu, op.dout, first, buffers[0]), buffers[0].size());
+    op.delta.data_as<float>()[statistic] =
+        portable::canonical(cpu.simd.dot(dout, peek(cpu, op.out, first, buffers[1])));
+  });
+}
+
+}  // namespace twinrank::simulate

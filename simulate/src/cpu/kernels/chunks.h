@@ -1,0 +1,31 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "cpu/kernels/parallel.h"
+#include "cpu/kernels/scratch.h"
+#include "twinrank/core/internal/memory.h"
+
+namespace twinrank::simulate {
+
+/// A stretch of an elementwise operation, with float32 buffers of its length.
+struct Chunk {
+  std::int64_t first = 0;
+  std::span<float> a, b, c;
+};
+
+/// Covers the elements with chunks whose buffers stay in the first-level cache.
+template <typename Body>
+void for_each_chunk(std::int64_t elements, std::int64_t cost_per_element, const Body& body) {
+  constexpr std::int64_t kChunkElements = 1024;
+  parallel_each(internal::divide_up(elements, kChunkElements), kChunkElements * cost_per_element,
+                [&](std::int64_t index) {
+                  const std::int64_t first = index * kChunkElements;
+                  const std::int64_t length = std::min(kChunkElements, elements - first);
+                  Scratch scratch;
+                  body(Chunk{first, scratch.row(length), scratch.row(length), scratch.row(length)});
+                });
+}
+
+}  // namespace twinrank::simulate

@@ -1,0 +1,56 @@
+#pragma once
+
+// The CPU body of every operation. Each gives its outputs their memory, and fills them.
+
+#include <stdexcept>
+
+#include "cpu/kernels/cpu.h"
+#include "twinrank/core/internal/executor.h"
+
+namespace twinrank::simulate {
+
+/// An operation that cannot be carried out. The executor adds the rank and the source line.
+class KernelRefusal : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+void execute(const Cpu& cpu, const op::Fill& op);
+void execute(const Cpu& cpu, const op::Upload& op);
+void execute(const Cpu& cpu, const op::Read& op);
+void execute(const Cpu& cpu, const op::Copy& op);
+void execute(const Cpu& cpu, const op::Convert& op);
+void execute(const Cpu& cpu, const op::Scale& op);
+void execute(const Cpu& cpu, const op::Add& op);
+void execute(const Cpu& cpu, const op::Swiglu& op);
+void execute(const Cpu& cpu, const op::SwigluBackward& op);
+void execute(const Cpu& cpu, const op::Matmul& op);
+void execute(const Cpu& cpu, const op::Attend& op);
+void execute(const Cpu& cpu, const op::FinishAttention& op);
+void execute(const Cpu& cpu, const op::AttentionDelta& op);
+void execute(const Cpu& cpu, const op::AttendBackward& op);
+void execute(const Cpu& cpu, const op::Route& op);
+void execute(const Cpu& cpu, const op::RouteBackward& op);
+void execute(const Cpu& cpu, const op::PlaceByKey& op);
+void execute(const Cpu& cpu, const op::Dispatch& op);
+void execute(const Cpu& cpu, const op::Combine& op);
+void execute(const Cpu& cpu, const op::CombineBackward& op);
+void execute(const Cpu& cpu, const op::SumSegments& op);
+void execute(const Cpu& cpu, const op::CausalConv& op);
+void execute(const Cpu& cpu, const op::CausalConvBackward& op);
+void execute(const Cpu& cpu, const op::Work& op);
+
+// `first` is the first member's operation.
+
+void execute(const Cpu& cpu, const op::AllGather& first,
+             const internal::MatchedCollective& collective);
+void execute(const Cpu& cpu, const op::AllReduce& first,
+             const internal::MatchedCollective& collective);
+void execute(const Cpu& cpu, const op::ReduceScatter& first,
+             const internal::MatchedCollective& collective);
+void execute(const Cpu& cpu, const op::Broadcast& first,
+             const internal::MatchedCollective& collective);
+void execute(const Cpu& cpu, const op::AllToAll& first,
+             const internal::MatchedCollective& collective);
+
+}  // namespace twinrank::simulate

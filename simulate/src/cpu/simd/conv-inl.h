@@ -1,0 +1,166 @@
+// One token of a convolution, in a single pass, so that its arithmetic overlaps its memory traffic.
+
+// Highway includes this file once for each target, so its guard toggles.
+#if defined(TWINRANK_SIMD_CONV_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TWINRANK_SIMD_CONV_INL_H
+#undef TWINRANK_SIMD_CONV_INL_H
+#else
+#define TWINRANK_SIMD_CONV_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/simd/convert-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace twinrank::simulate::HWY_NAMESPACE {
+
+/// A few vectors of channels, whose independent steps hide each other's latency. With `kPartial`,
+/// it is the one vector that runs past the end of the stored rows.
+template <int kVectors, bool kPartial>
+struct Channels {
+  using Vectors = Registers<kVectors>;
+
+  std::int64_t first;
+  std::int64_t count = kVectors * kLanes;
+
+  std::int64_t start_of(int vector) const { return first + (vector * kLanes); }
+
+  template <class Format>
+  HWY_INLINE Vector load_stored(const std::byte* row, int vector) const {
+    const auto* from = reinterpret_cast<const typename Format::Element*>(row) + start_of(vector);
+    if constexpr (!kPartial) return Format::load(Tag(), from);
+    std::array<typename Format::Element, kLanes> padded{};
+    std::copy_n(from, count, padded.begin());
+    return Format::load(Tag(), padded.data());
+  }
+
+  template <class Format>
+  HWY_INLINE void store_stored(Vector x, std::byte* row, int vector) const {
+    auto* to = reinterpret_cast<typename Format::Element*>(row) + start_of(vector);
+    std::array<typename Format::Element, kLanes> padded;
+    Format::store(Tag(), x, kPartial ? padded.data() : to);
+    if constexpr (kPartial) std::copy_n(padded.begin(), count, to);
+  }
+
+  template <class Format>
+  HWY_INLINE void prefetch(const ConvRow& row) const {
+    constexpr std::int64_t kElementBytes = sizeof(typename Format::Element);
+    for (const std::byte* upcoming : row.upcoming) {
+      for (std::int64_t offset = 0; offset < count * kElementBytes; offset += 64) {
+        __builtin_prefetch(upcoming + (first * kElementBytes) + offset);
+      }
+    }
+  }
+
+  /// The result before its activation.
+  template <class Format>
+  HWY_INLINE Vectors sums(const ConvRow& row) const {
+    Vectors sums;
+    for (std::size_t k = 0; k < row.taps.size(); ++k) {
+      const std::byte* tap = row.taps[k];
+      const float* weights = row.weights[k];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = fused(load(weights + start_of(v)), load_stored<Format>(tap, v), sums[v]);
+      }
+    }
+    if (row.bias == nullptr) return sums;
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) sums[v] = hn::Add(sums[v], load(row.bias + start_of(v)));
+    return sums;
+  }
+
+  template <class In, class Out>
+  HWY_INLINE void forward(const ConvRow& row, std::byte* y) const {
+    prefetch<In>(row);
+    Vectors results = sums<In>(row);
+    if (row.silu) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) results[v] = hn::Mul(results[v], sigmoid(results[v]));
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) store_stored<Out>(results[v], y, v);
+  }
+
+  template <class Format>
+  HWY_INLINE void backward(const ConvRow& row, const ConvRowGradient& gradient) const {
+    prefetch<Format>(row);
+    Vectors grads;
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) grads[v] = load_stored<Format>(gradient.grad_y, v);
+    if (row.silu) {
+      const Vectors before = sums<Format>(row);
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        grads[v] = hn::Mul(grads[v], silu_slope(before[v], sigmoid(before[v])));
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) store(grads[v], gradient.grad_sums + start_of(v));
+    if (gradient.chains.data != nullptr) extend_chains<Format>(row, grads, gradient.chains);
+  }
+
+  template <class Format>
+  HWY_INLINE void extend_chains(const ConvRow& row, const Vectors& grads, Floats chains) const {
+    float* chain = chains.data;
+    for (const std::byte* tap : row.taps) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        store(fused(load_stored<Format>(tap, v), grads[v], load(chain + start_of(v))),
+              chain + start_of(v));
+      }
+      chain += chains.stride;
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      store(hn::Add(load(chain + start_of(v)), grads[v]), chain + start_of(v));
+    }
+  }
+};
+
+constexpr int kConvVectors = 4;
+constexpr std::int64_t kConvStep = kConvVectors * kLanes;
+
+// These take their rows by value, so that the compiler need not fear that a store changes them.
+
+template <class In, class Out>
+void convolve_row_as(ConvRow row, std::byte* y) {
+  std::int64_t i = 0;
+  for (; i + kConvStep <= row.channels; i += kConvStep) {
+    Channels<kConvVectors, false>{i}.forward<In, Out>(row, y);
+  }
+  for (; i < row.channels; i += kLanes) {
+    Channels<1, true>{i, std::min(kLanes, row.channels - i)}.forward<In, Out>(row, y);
+  }
+}
+
+template <class Format>
+void convolve_row_backward_as(ConvRow row, ConvRowGradient gradient) {
+  std::int64_t i = 0;
+  for (; i + kConvStep <= row.channels; i += kConvStep) {
+    Channels<kConvVectors, false>{i}.backward<Format>(row, gradient);
+  }
+  for (; i < row.channels; i += kLanes) {
+    Channels<1, true>{i, std::min(kLanes, row.channels - i)}.backward<Format>(row, gradient);
+  }
+}
+
+inline void convolve_row(const ConvRow& row, Stored y) {
+  const auto from_float32 =
+      for_dtype(y.dtype, convolve_row_as<Float32, Float32>, convolve_row_as<Float32, Bfloat16>,
+                convolve_row_as<Float32, Float16>);
+  for_dtype(row.dtype, from_float32, convolve_row_as<Bfloat16, Bfloat16>,
+            convolve_row_as<Float16, Float16>)(row, y.data);
+}
+
+inline void convolve_row_backward(const ConvRow& row, const ConvRowGradient& gradient) {
+  for_dtype(row.dtype, convolve_row_backward_as<Float32>, convolve_row_backward_as<Bfloat16>,
+            convolve_row_backward_as<Float16>)(row, gradient);
+}
+
+}  // namespace twinrank::simulate::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,228 @@
+// Moves tiles between the storage types and float32.
+
+// Highway includes this file once for each target, so its guard toggles.
+#if defined(TWINRANK_SIMD_CONVERT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TWINRANK_SIMD_CONVERT_INL_H
+#undef TWINRANK_SIMD_CONVERT_INL_H
+#else
+#define TWINRANK_SIMD_CONVERT_INL_H
+#endif
+
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace twinrank::simulate::HWY_NAMESPACE {
+
+// A format loads and stores vectors of any width. The conversions are arithmetic.h's, in integer
+// operations, since Highway's own round differently from target to target.
+
+struct Float32 {
+  using Element = float;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const float* from) {
+    return hn::LoadU(d, from);
+  }
+
+  template <class D>
+  static HWY_INLINE void store(D d, hn::Vec<D> x, float* to) {
+    const auto nan = hn::BitCast(d, hn::Set(hn::RebindToUnsigned<D>(), portable::kNanBits));
+    hn::StoreU(hn::IfThenElse(hn::Eq(x, x), x, nan), d, to);
+  }
+};
+
+template <class D>
+HWY_INLINE auto load_halves(D /*floats*/, const std::uint16_t* from) {
+  return hn::PromoteTo(hn::RebindToUnsigned<D>(), hn::LoadU(hn::Rebind<std::uint16_t, D>(), from));
+}
+
+/// Stores `bits`, or the one NaN where `x` is a NaN.
+template <class D, class Bits>
+HWY_INLINE void store_halves(D /*floats*/, hn::Vec<D> x, Bits bits, std::uint16_t* to) {
+  const hn::RebindToSigned<D> ints;
+  const hn::Rebind<std::uint16_t, D> halves;
+  const auto chosen = hn::IfThenElse(hn::RebindMask(ints, hn::Eq(x, x)), hn::BitCast(ints, bits),
+                                     hn::Set(ints, portable::kNanBits16));
+  hn::StoreU(hn::DemoteTo(halves, chosen), halves, to);
+}
+
+template <int kDropped, class Bits>
+HWY_INLINE Bits shift_rounding(Bits bits) {
+  const hn::DFromV<Bits> d;
+  const Bits odd = hn::And(hn::ShiftRight<kDropped>(bits), hn::Set(d, 1));
+  return hn::ShiftRight<kDropped>(
+      hn::Add(hn::Add(bits, hn::Set(d, (1U << (kDropped - 1)) - 1)), odd));
+}
+
+struct Bfloat16 {
+  using Element = std::uint16_t;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const Element* from) {
+    return hn::BitCast(d, hn::ShiftLeft<16>(load_halves(d, from)));
+  }
+
+  template <class D>
+  static HWY_INLINE void store(D d, hn::Vec<D> x, Element* to) {
+    store_halves(d, x, shift_rounding<16>(hn::BitCast(hn::RebindToUnsigned<D>(), x)), to);
+  }
+};
+
+struct Float16 {
+  using Element = std::uint16_t;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const Element* from) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    // These targets have an instruction for it, and widening has nothing to round.
+    const hn::Rebind<hwy::float16_t, D> halves;
+    return hn::PromoteTo(d, hn::BitCast(halves, hn::LoadU(hn::Rebind<Element, D>(), from)));
+#else
+    const hn::RebindToUnsigned<D> bits;
+    const auto halves = load_halves(d, from);
+    const auto magnitude = hn::And(halves, hn::Set(bits, 0x7fff));
+    const auto count = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), magnitude));
+    const auto moved = hn::ShiftLeft<13>(magnitude);
+    const auto special = hn::BitCast(d, hn::Or(moved, hn::Set(bits, portable::kInfinityBits)));
+    const auto normal = hn::BitCast(d, hn::Add(moved, hn::Set(bits, portable::kFloat16Rebias)));
+    const auto finite = hn::IfThenElse(hn::Lt(count, hn::Set(d, 0x0400)),
+                                       hn::Mul(count, hn::Set(d, 0x1p-24F)), normal);
+    const auto sign = hn::BitCast(d, hn::ShiftLeft<16>(hn::Xor(halves, magnitude)));
+    return hn::Or(sign, hn::IfThenElse(hn::Lt(count, hn::Set(d, 0x7c00)), finite, special));
+#endif
+  }
+
+  template <class D>
+  static HWY_INLINE void store(D d, hn::Vec<D> x, Element* to) {
+    const hn::RebindToUnsigned<D> bits;
+    const auto sign = hn::And(hn::BitCast(bits, x), hn::Set(bits, portable::kSignBit));
+    // 2^16 rounds to infinity, so it can stand for everything above it.
+    const auto magnitude = hn::Min(hn::AndNot(hn::BitCast(d, sign), x), hn::Set(d, 0x1p16F));
+    const auto half = hn::Set(d, 0.5F);
+    const auto subnormal =
+        hn::Sub(hn::BitCast(bits, hn::Add(magnitude, half)), hn::BitCast(bits, half));
+    const auto normal = shift_rounding<13>(
+        hn::Sub(hn::BitCast(bits, magnitude), hn::Set(bits, portable::kFloat16Rebias)));
+    const auto is_subnormal = hn::RebindMask(bits, hn::Lt(magnitude, hn::Set(d, 0x1p-14F)));
+    store_halves(d, x,
+                 hn::Or(hn::ShiftRight<16>(sign), hn::IfThenElse(is_subnormal, subnormal, normal)),
+                 to);
+  }
+};
+
+using OneLane = hn::CappedTag<float, 1>;
+
+template <class Format>
+HWY_INLINE typename Format::Element* row_of(Stored tile, std::int64_t row) {
+  return reinterpret_cast<typename Format::Element*>(tile.data) + (row * tile.stride);
+}
+
+template <class Format>
+void widen_as(Stored from, Floats to, Extent extent) {
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    const auto* source = row_of<Format>(from, row);
+    float* target = to.row(row);
+    std::int64_t i = 0;
+    for (; i + kLanes <= extent.columns; i += kLanes) {
+      store(Format::load(Tag(), source + i), target + i);
+    }
+    for (; i < extent.columns; ++i) target[i] = hn::GetLane(Format::load(OneLane(), source + i));
+  }
+}
+
+template <class Format>
+void narrow_as(Floats from, Stored to, Extent extent) {
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    const float* source = from.row(row);
+    auto* target = row_of<Format>(to, row);
+    std::int64_t i = 0;
+    for (; i + kLanes <= extent.columns; i += kLanes) {
+      Format::store(Tag(), load(source + i), target + i);
+    }
+    for (; i < extent.columns; ++i) {
+      Format::store(OneLane(), hn::Set(OneLane(), source[i]), target + i);
+    }
+  }
+}
+
+template <class Format>
+HWY_INLINE void transpose_singly(Stored from, Floats to, Extent extent) {
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    for (std::int64_t column = 0; column < extent.columns; ++column) {
+      to.row(column)[row] =
+          hn::GetLane(Format::load(OneLane(), row_of<Format>(from, row) + column));
+    }
+  }
+}
+
+constexpr std::int64_t kSquare = 4;
+
+template <class Format>
+HWY_INLINE void transpose_square(const typename Format::Element* from, std::int64_t stride,
+                                 Floats to) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int row = 0; row < kSquare; ++row) {
+    for (int column = 0; column < kSquare; ++column) {
+      to.row(column)[row] = hn::GetLane(Format::load(OneLane(), from + (row * stride) + column));
+    }
+  }
+#else
+  const hn::FixedTag<float, kSquare> d;
+  const auto row0 = Format::load(d, from);
+  const auto row1 = Format::load(d, from + stride);
+  const auto row2 = Format::load(d, from + (2 * stride));
+  const auto row3 = Format::load(d, from + (3 * stride));
+  const auto left_even = hn::InterleaveLower(d, row0, row2);
+  const auto left_odd = hn::InterleaveLower(d, row1, row3);
+  const auto right_even = hn::InterleaveUpper(d, row0, row2);
+  const auto right_odd = hn::InterleaveUpper(d, row1, row3);
+  hn::StoreU(hn::InterleaveLower(d, left_even, left_odd), d, to.row(0));
+  hn::StoreU(hn::InterleaveUpper(d, left_even, left_odd), d, to.row(1));
+  hn::StoreU(hn::InterleaveLower(d, right_even, right_odd), d, to.row(2));
+  hn::StoreU(hn::InterleaveUpper(d, right_even, right_odd), d, to.row(3));
+#endif
+}
+
+template <class Format>
+void widen_transposed_as(Stored from, Floats to, Extent extent) {
+  const std::int64_t rows = extent.rows / kSquare * kSquare;
+  const std::int64_t columns = extent.columns / kSquare * kSquare;
+  // Bands of 16 rows fill whole cache lines of the result.
+  for (std::int64_t band = 0; band < rows; band += kMaxLanes) {
+    for (std::int64_t column = 0; column < columns; column += kSquare) {
+      for (std::int64_t row = band; row < HWY_MIN(band + kMaxLanes, rows); row += kSquare) {
+        transpose_square<Format>(row_of<Format>(from, row) + column, from.stride,
+                                 {to.row(column) + row, to.stride});
+      }
+    }
+  }
+  transpose_singly<Format>(from.from(0, columns), to.from(columns),
+                           {rows, extent.columns - columns});
+  transpose_singly<Format>(from.from(rows), to.from(0, rows), {extent.rows - rows, extent.columns});
+}
+
+/// The one of three functions that serves a storage type.
+template <class Function>
+Function for_dtype(DType dtype, Function float32, Function bfloat16, Function float16) {
+  if (dtype == DType::float32) return float32;
+  return dtype == DType::bfloat16 ? bfloat16 : float16;
+}
+
+inline void widen(Stored from, Floats to, Extent extent) {
+  for_dtype(from.dtype, widen_as<Float32>, widen_as<Bfloat16>, widen_as<Float16>)(from, to, extent);
+}
+
+inline void widen_transposed(Stored from, Floats to, Extent extent) {
+  for_dtype(from.dtype, widen_transposed_as<Float32>, widen_transposed_as<Bfloat16>,
+            widen_transposed_as<Float16>)(from, to, extent);
+}
+
+inline void narrow(Floats from, Stored to, Extent extent) {
+  for_dtype(to.dtype, narrow_as<Float32>, narrow_as<Bfloat16>, narrow_as<Float16>)(from, to,
+                                                                                   extent);
+}
+
+}  // namespace twinrank::simulate::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,93 @@
+// The steps of arithmetic.h on whole vectors.
+
+// Highway includes this file once for each target, so its guard toggles.
+#if defined(TWINRANK_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TWINRANK_SIMD_MATH_INL_H
+#undef TWINRANK_SIMD_MATH_INL_H
+#else
+#define TWINRANK_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cmath>
+
+#include "cpu/simd/primitives.h"
+#include "twinrank/core/internal/arithmetic.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace twinrank::simulate::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::ScalableTag<float>;
+using Vector = hn::Vec<Tag>;
+constexpr std::int64_t kLanes = hn::MaxLanes(Tag());
+static_assert(kMaxLanes % kLanes == 0);
+
+/// Not a std::array, whose functions are compiled without this target's instructions.
+template <int kCount, class D = Tag>
+struct Registers {
+  hn::Vec<D> vectors[kCount];  // NOLINT(modernize-avoid-c-arrays)
+
+  /// Zeros. Not every target's vectors are cleared by braces.
+  HWY_INLINE Registers() {
+#pragma GCC unroll 24
+    for (auto& vector : vectors) vector = hn::Zero(D());
+  }
+
+  HWY_INLINE hn::Vec<D>& operator[](int index) { return vectors[index]; }
+  HWY_INLINE const hn::Vec<D>& operator[](int index) const { return vectors[index]; }
+};
+
+HWY_INLINE Vector splat(float x) { return hn::Set(Tag(), x); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
+HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, Tag(), to); }
+
+/// a b + c with one rounding. Highway's MulAdd rounds twice where the target has no such
+/// instruction.
+HWY_INLINE Vector fused(Vector a, Vector b, Vector c) {
+#if HWY_NATIVE_FMA
+  return hn::MulAdd(a, b, c);
+#else
+  std::array<std::array<float, kLanes>, 3> lanes{};
+  store(a, lanes[0].data());
+  store(b, lanes[1].data());
+  store(c, lanes[2].data());
+  for (int i = 0; i < kLanes; ++i) lanes[2][i] = std::fma(lanes[0][i], lanes[1][i], lanes[2][i]);
+  return load(lanes[2].data());
+#endif
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  const hn::RebindToUnsigned<Tag> bits;
+  const Vector shifted = fused(x, splat(portable::kLog2E), splat(portable::kRoundingShift));
+  const Vector power = hn::Sub(shifted, splat(portable::kRoundingShift));
+  const Vector r =
+      fused(power, splat(-portable::kLn2Low), fused(power, splat(-portable::kLn2High), x));
+  Vector series = fused(splat(portable::kExp6), r, splat(portable::kExp5));
+  series = fused(series, r, splat(portable::kExp4));
+  series = fused(series, r, splat(portable::kExp3));
+  series = fused(series, r, splat(portable::kExp2));
+  series = fused(series, r, splat(1));
+  series = fused(series, r, splat(1));
+  const Vector in_range = hn::BitCast(
+      Tag(), hn::Add(hn::BitCast(bits, series), hn::ShiftLeft<23>(hn::BitCast(bits, shifted))));
+  const Vector not_small = hn::IfThenElse(hn::Le(x, splat(portable::kExpHighest)), in_range,
+                                          hn::Add(x, splat(portable::infinity())));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(portable::kExpLowest)), not_small);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x))));
+}
+
+HWY_INLINE Vector silu_slope(Vector x, Vector its_sigmoid) {
+  return hn::Mul(its_sigmoid, fused(x, hn::Sub(splat(1), its_sigmoid), splat(1)));
+}
+
+}  // namespace twinrank::simulate::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
