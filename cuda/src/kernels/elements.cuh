@@ -4,10 +4,9 @@
 
 #include <cuda_fp16.h>
 
+#include "kernels/formats.cuh"
 #include "kernels/kernels.h"
 #include "twinrank/core/internal/arithmetic.h"
-
-#define TWINRANK_DEVICE __device__ __forceinline__
 
 namespace twinrank::cuda::kernels {
 
@@ -63,24 +62,31 @@ TWINRANK_DEVICE Index count_leading(Index count, const Predicate& holds) {
   return first;
 }
 
+TWINRANK_DEVICE int float_bytes(DType dtype) {
+  return visit_float_storage(dtype, [](Float32) { return 4; }, [](Any16BitFloat) { return 2; });
+}
+
 /// The floating elements from `first` on.
 TWINRANK_DEVICE Typed from(Typed x, Index first) {
-  return {static_cast<std::byte*>(x.data) + (first * (x.dtype == DType::float32 ? 4 : 2)), x.dtype};
+  return {static_cast<std::byte*>(x.data) + (first * float_bytes(x.dtype)), x.dtype};
 }
 
 TWINRANK_DEVICE float widen(std::uint16_t bits, DType dtype) {
-  return dtype == DType::bfloat16 ? portable::from_bfloat16(bits)
-                                  : __half2float(__ushort_as_half(bits));
+  return visit_16_bit_float(
+      dtype, [=](BFloat16) { return portable::from_bfloat16(bits); },
+      [=](Float16) { return __half2float(__ushort_as_half(bits)); });
 }
 
 TWINRANK_DEVICE float load(Typed x, Index i) {
-  if (x.dtype == DType::float32) return static_cast<const float*>(x.data)[i];
-  return widen(static_cast<const std::uint16_t*>(x.data)[i], x.dtype);
+  return visit_float_storage(
+      x.dtype, [=](Float32) { return static_cast<const float*>(x.data)[i]; },
+      [=](Any16BitFloat) { return widen(static_cast<const std::uint16_t*>(x.data)[i], x.dtype); });
 }
 
 TWINRANK_DEVICE Index load_integer(Typed x, Index i) {
-  return x.dtype == DType::int32 ? static_cast<const std::int32_t*>(x.data)[i]
-                                 : static_cast<const Index*>(x.data)[i];
+  return visit_integer(
+      x.dtype, [=](Int32) -> Index { return static_cast<const std::int32_t*>(x.data)[i]; },
+      [=](Int64) { return static_cast<const Index*>(x.data)[i]; });
 }
 
 TWINRANK_DEVICE void store(float* out, Index i, float value) {
@@ -89,14 +95,13 @@ TWINRANK_DEVICE void store(float* out, Index i, float value) {
 
 TWINRANK_DEVICE void store(Typed out, Index i, float value) {
   auto* halves = static_cast<std::uint16_t*>(out.data);
-  if (out.dtype == DType::float32) {
-    store(static_cast<float*>(out.data), i, value);
-  } else if (out.dtype == DType::bfloat16) {
-    halves[i] = portable::to_bfloat16(value);
-  } else {
-    halves[i] =
-        portable::is_nan(value) ? portable::kNanBits16 : __half_as_ushort(__float2half_rn(value));
-  }
+  visit_working_float(
+      out.dtype, [=](Float32) { store(static_cast<float*>(out.data), i, value); },
+      [=](BFloat16) { halves[i] = portable::to_bfloat16(value); },
+      [=](Float16) {
+        halves[i] = portable::is_nan(value) ? portable::kNanBits16
+                                            : __half_as_ushort(__float2half_rn(value));
+      });
 }
 
 struct Factors {

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <type_traits>
 
 #include "kernels/launch.cuh"
@@ -10,6 +11,9 @@ TWINRANK_DEVICE float fold_two(Fold fold, float a, float b) {
   if (fold == Fold::product) return a * b;
   return fold == Fold::min ? portable::min(a, b) : a + b;
 }
+
+constexpr std::int32_t integer_of(Int32) { return 0; }
+constexpr std::int64_t integer_of(Int64) { return 0; }
 
 /// Sums and products wrap round.
 template <typename Integer>
@@ -75,15 +79,18 @@ void swiglu_backward(Queue& queue, Index count, Typed grad_out, Typed gate, Type
 }
 
 void reduce(Queue& queue, Extent extent, Typed parts, Fold fold, void* out) {
-  if (parts.dtype == DType::int32) {
-    reduce_integers(queue, extent, static_cast<const std::int32_t*>(parts.data), fold,
-                    static_cast<std::int32_t*>(out));
-  } else if (parts.dtype == DType::int64) {
-    reduce_integers(queue, extent, static_cast<const Index*>(parts.data), fold,
-                    static_cast<Index*>(out));
-  } else {
-    reduce_floats(queue, extent, parts, fold, {out, parts.dtype});
-  }
+  internal::visit_dtype(parts.dtype, [&]<typename Format>(Format format) {
+    if constexpr (is_working_float(Format::kDType)) {
+      reduce_floats(queue, extent, parts, fold, {out, parts.dtype});
+    } else if constexpr (is_integer(Format::kDType)) {
+      using Integer = decltype(integer_of(format));
+      reduce_integers(queue, extent, static_cast<const Integer*>(parts.data), fold,
+                      static_cast<Integer*>(out));
+    } else {
+      // Only the torch layer reduces the other types, and it never runs on this back end.
+      std::abort();
+    }
+  });
 }
 
 }  // namespace twinrank::cuda::kernels

@@ -53,8 +53,8 @@ struct Extent {
 
 // movement.cu
 
-/// Repeats the low `element_bytes` of `bits`.
-void fill(Queue& queue, void* out, Index elements, Index element_bytes, std::uint64_t bits);
+/// Sets every element to the low bytes of `bits`.
+void fill(Queue& queue, Typed out, Index elements, std::uint64_t bits);
 
 /// `runs` stretches of `run_bytes`, a pitch apart on each side.
 struct Piece {

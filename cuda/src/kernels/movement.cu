@@ -1,5 +1,8 @@
 // Kernels that do no arithmetic. They move the widest words that every address allows.
 
+#include <bit>
+#include <tuple>
+
 #include "kernels/launch.cuh"
 
 namespace twinrank::cuda::kernels {
@@ -22,6 +25,9 @@ void with_widest_word(std::uint64_t offsets, const Use& use) {
     use(std::uint8_t{});
   }
 }
+
+/// The unsigned type of 2^i bytes is at index i.
+using Words = std::tuple<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>;
 
 template <typename Word>
 void fill_words(Queue& queue, void* out, Index count, std::uint64_t bits) {
@@ -63,10 +69,13 @@ void dispatch_words(Queue& queue, const Word* tokens, const Index* positions, Ex
 
 }  // namespace
 
-void fill(Queue& queue, void* out, Index elements, Index element_bytes, std::uint64_t bits) {
-  if (element_bytes == 2) fill_words<std::uint16_t>(queue, out, elements, bits);
-  if (element_bytes == 4) fill_words<std::uint32_t>(queue, out, elements, bits);
-  if (element_bytes == 8) fill_words<std::uint64_t>(queue, out, elements, bits);
+void fill(Queue& queue, Typed out, Index elements, std::uint64_t bits) {
+  internal::visit_dtype(out.dtype, [&]<typename Format>(Format) {
+    constexpr auto kBytes = static_cast<std::size_t>(Format::kRow.size_bytes);
+    using Word = std::tuple_element_t<std::countr_zero(kBytes), Words>;
+    static_assert(sizeof(Word) == kBytes);
+    fill_words<Word>(queue, out.data, elements, bits);
+  });
 }
 
 void copy(Queue& queue, const std::vector<Piece>& pieces) {

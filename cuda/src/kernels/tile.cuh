@@ -84,9 +84,8 @@ class SlabLoader {
   TWINRANK_DEVICE explicit SlabLoader(const Panel& panel)
       : panel_(panel),
         extent_(static_cast<int>(least(panel.extent, kExtent))),
-        aligned_(panel.stride % kQuad == 0 && reinterpret_cast<std::uintptr_t>(panel.first.data) %
-                                                      (is_wide() ? sizeof(uint4) : sizeof(uint2)) ==
-                                                  0) {}
+        aligned_(panel.stride % kQuad == 0 &&
+                 reinterpret_cast<std::uintptr_t>(panel.first.data) % vector_bytes() == 0) {}
 
   /// Starts the loads. Their bits are not looked at until `commit`, so nothing waits for them.
   TWINRANK_DEVICE void fetch(Index first_term) {
@@ -137,17 +136,28 @@ class SlabLoader {
     }
   }
 
-  TWINRANK_DEVICE bool is_wide() const { return panel_.first.dtype == DType::float32; }
+  TWINRANK_DEVICE std::size_t vector_bytes() const {
+    return visit_float_storage(
+        panel_.first.dtype, [](Float32) { return sizeof(uint4); },
+        [](Any16BitFloat) { return sizeof(uint2); });
+  }
 
   /// Four neighbours as they are stored, of which only the first `present` exist.
   TWINRANK_DEVICE uint4 load_bits(Index offset, int present) const {
     const bool at_once = aligned_ && present >= kQuad;
-    if (is_wide()) {
-      const std::uint32_t* words = static_cast<const std::uint32_t*>(panel_.first.data) + offset;
-      if (at_once) return __ldg(reinterpret_cast<const uint4*>(words));
-      const auto word = [&](int i) { return i < present ? __ldg(words + i) : kPadBits; };
-      return {word(0), word(1), word(2), word(3)};
-    }
+    return visit_float_storage(
+        panel_.first.dtype, [&](Float32) { return load_words(offset, present, at_once); },
+        [&](Any16BitFloat) { return load_halves(offset, present, at_once); });
+  }
+
+  TWINRANK_DEVICE uint4 load_words(Index offset, int present, bool at_once) const {
+    const std::uint32_t* words = static_cast<const std::uint32_t*>(panel_.first.data) + offset;
+    if (at_once) return __ldg(reinterpret_cast<const uint4*>(words));
+    const auto word = [&](int i) { return i < present ? __ldg(words + i) : kPadBits; };
+    return {word(0), word(1), word(2), word(3)};
+  }
+
+  TWINRANK_DEVICE uint4 load_halves(Index offset, int present, bool at_once) const {
     const std::uint16_t* halves = static_cast<const std::uint16_t*>(panel_.first.data) + offset;
     if (at_once) {
       const uint2 pairs = __ldg(reinterpret_cast<const uint2*>(halves));
@@ -159,12 +169,17 @@ class SlabLoader {
 
   TWINRANK_DEVICE float4 widened(uint4 bits) const {
     using portable::from_bits;
-    if (is_wide())
-      return {from_bits(bits.x), from_bits(bits.y), from_bits(bits.z), from_bits(bits.w)};
     const auto low = [&](std::uint32_t pair) {
       return widen(static_cast<std::uint16_t>(pair), panel_.first.dtype);
     };
-    return {low(bits.x), low(bits.x >> 16), low(bits.y), low(bits.y >> 16)};
+    return visit_float_storage(
+        panel_.first.dtype,
+        [&](Float32) -> float4 {
+          return {from_bits(bits.x), from_bits(bits.y), from_bits(bits.z), from_bits(bits.w)};
+        },
+        [&](Any16BitFloat) -> float4 {
+          return {low(bits.x), low(bits.x >> 16), low(bits.y), low(bits.y >> 16)};
+        });
   }
 
   Panel panel_;

@@ -57,8 +57,7 @@ class Visitor {
     const Array element = op.element();
     std::uint64_t bits = 0;
     std::memcpy(&bits, element.bytes().data(), element.bytes().size());
-    kernels::fill(launcher_, fresh(op.out).data, op.out.elements(), std::ssize(element.bytes()),
-                  bits);
+    kernels::fill(launcher_, fresh(op.out), op.out.elements(), bits);
   }
 
   void operator()(const op::Upload& op) {

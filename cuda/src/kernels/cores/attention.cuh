@@ -108,7 +108,7 @@ struct Pairing {
 };
 
 /// Adds the products of the warp's tokens and the others, over the first `dims` of a band.
-template <DType kType, int kOthers>
+template <typename Format, int kOthers>
 TWINRANK_DEVICE void add_scores(std::array<Square, kOthers / kSquareSide>& scores,
                                 TokenTile<kCoreTokens>& own, TokenTile<kOthers>& others,
                                 Index dims) {
@@ -117,22 +117,22 @@ TWINRANK_DEVICE void add_scores(std::array<Square, kOthers / kSquareSide>& score
   for (int d = 0; d < end; d += kSquareSide) {
     const Operands left = own.left<Contiguous::terms>(warp_index() * kSquareSide, d);
     repeat<kOthers / kSquareSide>([&](int j) {
-      multiply<kType>(scores[j], left,
-                      others.template right<Contiguous::terms>(j * kSquareSide, d));
+      multiply<Format>(scores[j], left,
+                       others.template right<Contiguous::terms>(j * kSquareSide, d));
     });
   }
 }
 
 /// Adds the vectors of one square's tokens, each times its rounded weight.
-template <DType kType, int kOthers>
+template <typename Format, int kOthers>
 TWINRANK_DEVICE void add_weighted(BandSums& sums, const Square& weights,
                                   TokenTile<kOthers>& vectors, int square, Index dims) {
-  const Operands left = rounded_to_left<kType>(weights);
+  const Operands left = rounded_to_left<Format>(weights);
   const auto add_half_from = [&](int first) {
     repeat<kBandSquares / 2>([&](int j) {
-      multiply<kType>(sums[first + j], left,
-                      vectors.template right<Contiguous::extent>((first + j) * kSquareSide,
-                                                                 square * kSquareSide));
+      multiply<Format>(sums[first + j], left,
+                       vectors.template right<Contiguous::extent>((first + j) * kSquareSide,
+                                                                  square * kSquareSide));
     });
   };
   add_half_from(0);

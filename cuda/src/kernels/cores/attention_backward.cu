@@ -90,7 +90,7 @@ TWINRANK_DEVICE unsigned await_band(const Owner& owner, Step step, unsigned turn
 }
 
 /// Takes an owner through its steps.
-template <DType kType, typename Owner>
+template <typename Format, typename Owner>
 TWINRANK_DEVICE void walk(Owner& owner, Index head_dim) {
   auto& tiles = dynamic_shared_memory<BackwardTiles>();
   const bool is_wide = head_dim > kCoreBand;
@@ -105,14 +105,14 @@ TWINRANK_DEVICE void walk(Owner& owner, Index head_dim) {
     for (Index dim = 0; dim == 0 || dim < head_dim; dim += kCoreBand) {
       SideTiles<kStepTokens>& others = tiles.others[await_band(owner, step, turn, dim, is_wide)];
       if (!is_needed) continue;
-      add_scores<kType>(weights.p, tiles.own.scored, others.scored, head_dim - dim);
-      add_scores<kType>(weights.ds, tiles.own.paired, others.paired, head_dim - dim);
+      add_scores<Format>(weights.p, tiles.own.scored, others.scored, head_dim - dim);
+      add_scores<Format>(weights.ds, tiles.own.paired, others.paired, head_dim - dim);
     }
     if (is_needed) owner.add(step, pairing, weights, tiles.others[turn]);
   }
 }
 
-template <DType kType>
+template <typename Format>
 struct QueryOwner {
   TWINRANK_DEVICE ActiveHead queries() const {
     return {query_head(op.block.sizes, share.sequence, share.head), active_queries(op.block)};
@@ -142,7 +142,7 @@ struct QueryOwner {
     const Index dims = op.block.sizes.head_dim - share.first_dim;
     repeat<kStepSquares>([&](int square) {
       if (pairs.takes(square))
-        add_weighted<kType>(dq, weights.ds[square], keys.scored, square, dims);
+        add_weighted<Format>(dq, weights.ds[square], keys.scored, square, dims);
     });
   }
 
@@ -152,21 +152,21 @@ struct QueryOwner {
   BandSums dq{};
 };
 
-template <DType kType>
+template <typename Format>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     query_gradients_on_cores(Tiling tiling, AttentionBackward op) {
   const Share share = share_of_queries(tiling);
-  QueryOwner<kType> owner{op, share};
+  QueryOwner<Format> owner{op, share};
   repeat<2>([&](int half) {
     owner.rows[half] =
         statistics_of(op, share, share.head, first_of_warp(share) + row_of_half(half));
   });
   owner.dq = load_sums(op.dq_before, owner.queries(), share);
-  walk<kType>(owner, op.block.sizes.head_dim);
+  walk<Format>(owner, op.block.sizes.head_dim);
   store_sums(op.dq, op.dq_before, owner.dq, owner.queries(), share);
 }
 
-template <DType kType>
+template <typename Format>
 struct KeyOwner {
   TWINRANK_DEVICE ActiveHead keys() const {
     return {key_head(op.block, share.sequence, share.head), active_keys(op.block)};
@@ -213,8 +213,8 @@ struct KeyOwner {
     const Index dims = op.block.sizes.head_dim - share.first_dim;
     repeat<kStepSquares>([&](int square) {
       if (!pairs.takes(square)) return;
-      add_weighted<kType>(dv, weights.p[square], queries.paired, square, dims);
-      add_weighted<kType>(dk, weights.ds[square], queries.scored, square, dims);
+      add_weighted<Format>(dv, weights.p[square], queries.paired, square, dims);
+      add_weighted<Format>(dk, weights.ds[square], queries.scored, square, dims);
     });
   }
 
@@ -224,33 +224,33 @@ struct KeyOwner {
   BandSums dk{}, dv{};
 };
 
-template <DType kType>
+template <typename Format>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     key_gradients_on_cores(Tiling tiling, AttentionBackward op) {
   const Share share = share_of(tiling, blockIdx.x);
   const Index group = heads_a_kv_head(op.block);
-  KeyOwner<kType> owner{op, share, share.head * group, (share.head + 1) * group};
-  walk<kType>(owner, op.block.sizes.head_dim);
+  KeyOwner<Format> owner{op, share, share.head * group, (share.head + 1) * group};
+  walk<Format>(owner, op.block.sizes.head_dim);
   store_sums(op.dk, nullptr, owner.dk, owner.keys(), share);
   store_sums(op.dv, nullptr, owner.dv, owner.keys(), share);
 }
 
-template <DType kType>
+template <typename Format>
 void launch_backward(Queue& queue, const AttentionBackward& op) {
   const auto launch_for = [&](auto kernel, Index tokens, Index heads) {
     const Tiling tiling = core_tiling(op.block.sizes, tokens, heads);
     launch(queue, kernel, grid_of_tiles(queue, tiling.blocks()), kBlockThreads,
            sizeof(BackwardTiles), tiling, op);
   };
-  launch_for(query_gradients_on_cores<kType>, op.block.sizes.queries, op.block.sizes.heads);
-  launch_for(key_gradients_on_cores<kType>, op.block.keys, op.block.kv_heads);
+  launch_for(query_gradients_on_cores<Format>, op.block.sizes.queries, op.block.sizes.heads);
+  launch_for(key_gradients_on_cores<Format>, op.block.keys, op.block.kv_heads);
 }
 
 }  // namespace
 
 void attend_backward_on_cores(Queue& queue, const AttentionBackward& operands) {
-  operands.block.q.dtype == DType::float16 ? launch_backward<DType::float16>(queue, operands)
-                                           : launch_backward<DType::bfloat16>(queue, operands);
+  visit_mma_format(operands.block.q.dtype,
+                   [&]<typename Format>(Format) { launch_backward<Format>(queue, operands); });
 }
 
 }  // namespace twinrank::cuda::kernels

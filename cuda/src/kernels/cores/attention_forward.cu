@@ -57,7 +57,7 @@ struct RowStatistics {
   float sum = 0;
 };
 
-template <DType kType>
+template <typename Format>
 class Forward {
  public:
   TWINRANK_DEVICE Forward(const Tiling& tiling, const AttentionBlock& block)
@@ -129,7 +129,7 @@ class Forward {
         start_scoring_copies(key, dim);
         await_copies();
       }
-      if (is_needed) add_scores<kType>(scores, tiles().q, tiles().k, head_dim() - dim);
+      if (is_needed) add_scores<Format>(scores, tiles().q, tiles().k, head_dim() - dim);
     }
     return scores;
   }
@@ -142,8 +142,8 @@ class Forward {
     });
     repeat<kKeySquares>([&](int square) {
       if (!pairing.takes(square)) return;
-      add_weighted<kType>(weighted, scores[square], tiles().v, square,
-                          head_dim() - share_.first_dim);
+      add_weighted<Format>(weighted, scores[square], tiles().v, square,
+                           head_dim() - share_.first_dim);
     });
   }
 
@@ -153,10 +153,10 @@ class Forward {
   ActiveHead keys_;
 };
 
-template <DType kType>
+template <typename Format>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     softmax_on_cores(Tiling tiling, AttentionBlock block, SoftmaxState before, SoftmaxState after) {
-  Forward<kType>(tiling, block).run(before, after);
+  Forward<Format>(tiling, block).run(before, after);
 }
 
 }  // namespace
@@ -164,11 +164,10 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
 void attend_on_cores(Queue& queue, const AttentionBlock& block, SoftmaxState before,
                      SoftmaxState after) {
   const Tiling tiling = core_tiling(block.sizes, block.sizes.queries, block.sizes.heads);
-  launch(queue,
-         block.q.dtype == DType::float16 ? softmax_on_cores<DType::float16>
-                                         : softmax_on_cores<DType::bfloat16>,
-         grid_of_tiles(queue, tiling.blocks()), kBlockThreads, sizeof(ForwardTiles), tiling, block,
-         before, after);
+  visit_mma_format(block.q.dtype, [&]<typename Format>(Format) {
+    launch(queue, softmax_on_cores<Format>, grid_of_tiles(queue, tiling.blocks()), kBlockThreads,
+           sizeof(ForwardTiles), tiling, block, before, after);
+  });
 }
 
 }  // namespace twinrank::cuda::kernels

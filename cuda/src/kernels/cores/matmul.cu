@@ -43,7 +43,7 @@ struct Strip {
   Window next;
 };
 
-template <DType kType, Contiguous kLeft, Contiguous kRight>
+template <typename Format, Contiguous kLeft, Contiguous kRight>
 class Pipeline {
  public:
   using Left = Strip<kCoreTileRows, kLeft>;
@@ -112,7 +112,7 @@ class Pipeline {
     if (!has_work_) return;
     repeat<kWarpSquares>([&](int i) {
       repeat<kWarpSquares>(
-          [&](int j) { multiply<kType>(sums[i][j], step.left[i], step.right[j]); });
+          [&](int j) { multiply<Format>(sums[i][j], step.left[i], step.right[j]); });
     });
   }
 
@@ -196,25 +196,25 @@ TWINRANK_DEVICE void store_result(const Matmul& op, const ProductTile& tile, War
   });
 }
 
-template <DType kType, Contiguous kLeft, Contiguous kRight>
+template <typename Format, Contiguous kLeft, Contiguous kRight>
 __global__ void __launch_bounds__(kBlockThreads, 1) multiply_on_cores(Matmul op, CoreTiles tiles) {
   const ProductTile tile = tiles.of_this_block();
   WarpSums sums{};
   if (op.accumulator.data != nullptr)
     load_accumulator(static_cast<const float*>(op.accumulator.data), tile, sums);
-  Pipeline<kType, kLeft, kRight>(op, tile).add_to(sums);
+  Pipeline<Format, kLeft, kRight>(op, tile).add_to(sums);
   store_result(op, tile, sums);
 }
 
-template <DType kType>
+template <typename Format>
 auto core_kernel_for(const Matmul& op) {
   using enum Contiguous;
   if (op.transpose_a) {
-    return op.transpose_b ? multiply_on_cores<kType, extent, terms>
-                          : multiply_on_cores<kType, extent, extent>;
+    return op.transpose_b ? multiply_on_cores<Format, extent, terms>
+                          : multiply_on_cores<Format, extent, extent>;
   }
-  return op.transpose_b ? multiply_on_cores<kType, terms, terms>
-                        : multiply_on_cores<kType, terms, extent>;
+  return op.transpose_b ? multiply_on_cores<Format, terms, terms>
+                        : multiply_on_cores<Format, terms, extent>;
 }
 
 Matmul with_float32_accumulator(Queue& queue, Matmul op, const std::vector<Product>& products) {
@@ -231,13 +231,12 @@ Matmul with_float32_accumulator(Queue& queue, Matmul op, const std::vector<Produ
 }  // namespace
 
 void matmul_on_cores(Queue& queue, const Matmul& operands, const std::vector<Product>& products) {
-  using Stages = Pipeline<DType::float16, Contiguous::terms, Contiguous::terms>::Stages;
   const CoreTiles tiles(queue, products);
-  launch(queue,
-         operands.a.dtype == DType::float16 ? core_kernel_for<DType::float16>(operands)
-                                            : core_kernel_for<DType::bfloat16>(operands),
-         tiles.grid(queue), kBlockThreads, sizeof(Stages),
-         with_float32_accumulator(queue, operands, products), tiles);
+  visit_mma_format(operands.a.dtype, [&]<typename Format>(Format) {
+    using Stages = typename Pipeline<Format, Contiguous::terms, Contiguous::terms>::Stages;
+    launch(queue, core_kernel_for<Format>(operands), tiles.grid(queue), kBlockThreads,
+           sizeof(Stages), with_float32_accumulator(queue, operands, products), tiles);
+  });
 }
 
 }  // namespace twinrank::cuda::kernels
