@@ -14,6 +14,7 @@ twinrank_library(data
   src/fixtures/hdf5_attributes.cpp
   src/fixtures/hdf5_datasets.cpp
   src/fixtures/hdf5_handle.cpp
+  src/fixtures/hdf5_types.cpp
   src/fixtures/operation_table.cpp
   src/models/model_config.cpp
   src/models/model_types.cpp

@@ -216,7 +216,40 @@ TEST_F(FixtureOnDisk, MustHoldTypesThatWeKnow) {
   EXPECT_THAT(reading(), throws_saying<InputError>(path() + ": rank 1: 'x' in inputs", "uint16",
                                                    "dtype = \"bfloat16\""));
   put_input(H5T_STD_I8LE);
-  EXPECT_THAT(reading(), throws_saying<InputError>("int8", "convert it"));
+  EXPECT_THAT(reading(), throws_saying<InputError>("type is int8", "convert the tensor"));
+}
+
+TEST_F(FixtureOnDisk, TakesRawBitsOnlyForTheFormatThatTheyAreLabelledWith) {
+  const auto put_labelled = [&](hid_t type, const char* label) {
+    put_input(type);
+    hdf5::write_attribute(Handle(H5Oopen(open(), "ranks/1/inputs/x", H5P_DEFAULT)), "dtype", label);
+  };
+  put_labelled(H5T_STD_U8LE, "float8_e3m4");
+  expect_refusal("holds uint8 with the attribute dtype = 'float8_e3m4'");
+  put_labelled(H5T_STD_U16LE, "float16");
+  expect_refusal("holds uint16 with the attribute dtype = 'float16'");
+  put_labelled(H5T_STD_U8LE, "bfloat16");
+  expect_refusal("labelled bfloat16 but stored as uint8");
+  put_labelled(H5T_IEEE_F32LE, "torch.float32");
+  EXPECT_EQ(read_fixture(path()).problem.inputs[1].at("x"), floats({2}, {1.5, -2}));
+}
+
+TEST_F(FixtureOnDisk, HoldsEveryNumberFormatButMessageBytes) {
+  for (const internal::NumberFormat& format : internal::kNumberFormats) {
+    SCOPED_TRACE(format.name);
+    const Array x = Array::build({format.dtype, {3}}, [](std::span<std::byte> bytes) {
+      for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i + 1);
+    });
+    Fixture fixture = sample();
+    fixture.problem.inputs[1].emplace("x", x);
+    if (format.use == internal::NumberUse::message_byte) {
+      EXPECT_THAT([&] { write_fixture(path(), fixture); },
+                  throws_saying<InputError>("cannot hold " + std::string(format.name)));
+    } else {
+      write_fixture(path(), fixture);
+      EXPECT_EQ(read_fixture(path()).problem.inputs[1].at("x"), x);
+    }
+  }
 }
 
 TEST_F(FixtureOnDisk, CannotKeepValuesInOtherFiles) {

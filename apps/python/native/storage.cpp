@@ -67,6 +67,11 @@ void bind_fixture(nb::module_& module) {
 void bind_storage(nb::module_& module) {
   bind_array(module);
   bind_fixture(module);
+  module.def("fixture_dtypes", [] {
+    std::vector<std::string> names = internal::names_of(internal::kNumberFormats);
+    std::erase_if(names, [](const std::string& name) { return !parse_dtype(name); });
+    return names;
+  });
   // These hold the interpreter's lock, since HDF5 may have been built without one of its own.
   module.def("read_fixture", [](const std::filesystem::path& path, bool exact) {
     return data::read_fixture(path, {.exact = exact});

@@ -77,6 +77,44 @@ def test_reads_bfloat16_in_its_other_guises(importer):
     assert importer("all-gather rank0.h5").inputs[0]["x"].tobytes() == x.tobytes()
 
 
+def save_hdf5_float8(path):
+    """h5py would read this type as float16."""
+    kind = h5py.h5t.IEEE_F32LE.copy()
+    kind.set_fields(7, 4, 3, 0, 4)
+    kind.set_size(1)
+    kind.set_ebias(3)
+    with h5py.File(f"{path}.h5", "w") as file:
+        dataset = h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple((4,)))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ones(4, "u1"), kind)
+
+
+def save_labelled_float8(path):
+    with h5py.File(f"{path}.h5", "w") as file:
+        file.create_dataset("x", data=np.ones(4, "u1")).attrs["dtype"] = "float8_e3m4"
+
+
+def save_safetensors_float8(path):
+    header = b'{"x": {"dtype": "F8_E5M2", "shape": [4], "data_offsets": [0, 4]}}'
+    Path(f"{path}.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
+
+
+@pytest.mark.parametrize(
+    ("save", "name"),
+    [
+        (save_hdf5_float8, "float8_e3m4"),
+        (save_labelled_float8, "float8_e3m4"),
+        (save_safetensors_float8, "F8_E5M2"),
+    ],
+)
+def test_refuses_an_unknown_number_format_by_name_unless_it_is_ignored(importer, save, name):
+    save("dump/rank0")
+    importer.refuses("all-gather dump", f"dtype is {name}")
+    importer.refuses("all-gather dump --bfloat16 x", f"dtype is {name}")
+    np.savez("dump/rank0", mine=X)
+    fixture = importer("all-gather dump --map x=scales mine=x --ignore scales")
+    assert fixture.inputs[0]["x"].tolist() == X.tolist()
+
+
 @pytest.mark.parametrize("path", PYTORCH_CASES, ids=lambda path: path.stem)
 def test_what_ranks_save_needs_no_flags(importer, path):
     case = twinrank.read_fixture(path)

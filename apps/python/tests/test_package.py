@@ -93,7 +93,12 @@ ONES = np.ones(2, np.float32)
         (("all-reduse", [{"x": ONES}]), {}, "did you mean 'all-reduce'"),
         (("all-reduce", {"x": ONES}), {}, "give a list of dicts"),
         (("all-reduce", [ONES]), {}, "rank 0: the inputs are a ndarray"),
-        (("all-reduce", [{"x": ONES}, {"x": ONES > 0}]), {}, "rank 1: input 'x': its type is bool"),
+        (("all-reduce", [{"x": ONES}, {"x": ONES > 0}]), {}, "rank 1: input 'x': .* is bool"),
+        (
+            ("all-reduce", [{"x": ONES.astype(ml_dtypes.float8_e5m2fnuz)}]),
+            {},
+            "dtype is float8_e5m2fnuz",
+        ),
         (("all-reduce", [{"x": ONES}, {"x": ONES[:1]}]), {}, r"rank 1: input 'x' is float32\[1\]"),
         (("all-reduce", [{"x": ONES}]), {"dp": {1}}, "parameter 'dp' is {1}"),
         (("all-reduce", [{"x": ONES}]), {"threads": 1.5}, "threads is 1.5"),

@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ._dtypes import needs_ml_dtypes
 from ._native import InputError
-from ._tensors import BFLOAT16, is_torch
+from ._tensors import is_torch
 
 Value: TypeAlias = int | float | str | list[int]
 
@@ -23,7 +24,7 @@ def to_value(name: str, value: Any) -> Value:
     if is_torch(value):
         value = value.tolist()
     elif isinstance(value, np.ndarray | np.generic):
-        value = (value.astype(np.float32) if value.dtype == BFLOAT16 else value).tolist()
+        value = (value.astype(np.float32) if needs_ml_dtypes(value.dtype.name) else value).tolist()
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, list | tuple):

@@ -13,7 +13,7 @@ from . import _native
 from ._fixture import FilePath
 from ._native import InputError, ResourceError
 from ._parameters import to_values, whole_number
-from ._tensors import Tensor, placed, present, to_numpy
+from ._tensors import Tensor, error_context, to_numpy, without_none
 
 #: Under this key, a file's metadata has the JSON of its algorithm, world size and parameters.
 METADATA_KEY = "twinrank"
@@ -39,10 +39,10 @@ def _place_in_job() -> tuple[int, int]:
 
 def _checked(tensors: Mapping[str, Tensor], role: str, known: list[str]) -> dict[str, Any]:
     arrays = {}
-    for name, tensor in present(tensors, role).items():
+    for name, tensor in without_none(tensors, role).items():
         if name not in known:
             raise InputError(f"unknown {role} {name!r}; {_native.suggest(name, known)}")
-        with placed(f"{role} {name!r}"):
+        with error_context(f"{role} {name!r}"):
             arrays[name] = to_numpy(tensor)
     return arrays
 

@@ -1,35 +1,34 @@
-"""NumPy arrays and torch tensors to the library's arrays and back, keeping every bit."""
+"""Converts NumPy arrays and torch tensors to and from the C++ library's arrays, bit for bit."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._dtypes import dtype_name, needs_ml_dtypes, numpy_dtype, raw_bits_name, require_supported
 from ._native import InputError, ResourceError
 
 #: A NumPy array or a torch tensor.
 Tensor: TypeAlias = Any
+#: One dict for each rank, from tensors' names to tensors.
 Ranks: TypeAlias = Sequence[Mapping[str, Tensor]]
-
-BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-_DTYPES = ("float32", "bfloat16", "float16", "float64", "int32", "int64")
 
 
 @contextmanager
-def placed(place: object) -> Iterator[None]:
-    """Puts `place` before the message of any InputError."""
+def error_context(prefix: object) -> Iterator[None]:
+    """Puts `prefix`, such as a path or a rank, before the message of any InputError."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(f"{prefix}: {error}") from None
 
 
 def import_torch(purpose: str) -> Any:
+    """Imports torch, which is optional. If it is missing, the error says what needed it."""
     try:
         import torch
     except ImportError as error:
@@ -38,40 +37,40 @@ def import_torch(purpose: str) -> Any:
 
 
 def is_torch(value: object) -> bool:
-    # Whoever holds a tensor has imported torch, which is too slow to import just in case.
+    # Importing torch takes seconds, and a caller who has a torch tensor has already imported it.
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _require_dtype(name: str) -> None:
-    if name not in _DTYPES:
-        raise InputError(f"its type is {name}; convert it to one of {', '.join(_DTYPES)}")
-
-
 def _torch_to_numpy(tensor: Any) -> Any:
-    torch = sys.modules["torch"]
-    _require_dtype(str(tensor.dtype).removeprefix("torch."))
+    name = dtype_name(tensor)
+    require_supported(name)
     try:
-        if tensor.dtype != torch.bfloat16:
+        if not needs_ml_dtypes(name):
             return tensor.numpy(force=True)
-        return tensor.detach().cpu().resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
+        raw_bits = getattr(sys.modules["torch"], raw_bits_name(name))
+        return tensor.detach().cpu().resolve_neg().view(raw_bits).numpy().view(numpy_dtype(name))
     except (RuntimeError, TypeError) as error:
         reason = str(error).splitlines()[0]
-        raise InputError(f"it has no dense, local values ({reason}); pass those") from None
+        raise InputError(
+            f"the tensor has no dense, local values ({reason}); pass a plain tensor with this "
+            "rank's values"
+        ) from None
 
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
-    """In row-major order and this machine's byte order. It may share the tensor's memory."""
+    """A row-major array in this machine's byte order, which may share the tensor's memory."""
     try:
         array = np.asarray(_torch_to_numpy(tensor) if is_torch(tensor) else tensor)
     except ValueError as error:
         if isinstance(error, InputError):
             raise
-        raise InputError("its rows differ in length; give an array or a tensor") from None
-    _require_dtype(array.dtype.name)
+        raise InputError("the nested lists differ in length; give an array or a tensor") from None
+    require_supported(dtype_name(array))
     if not array.dtype.isnative:
-        bits = np.dtype(f"u{array.itemsize}")
-        array = array.view(bits).byteswap().view(array.dtype.newbyteorder("="))
+        # Swapping the bytes of integers works for every format, and keeps the payloads of NaNs.
+        raw_bits = np.dtype(f"u{array.itemsize}")
+        array = array.view(raw_bits).byteswap().view(array.dtype.newbyteorder("="))
     return np.asarray(array, order="C")
 
 
@@ -81,23 +80,27 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 def to_native(tensor: Tensor) -> _native.Array:
     array = to_numpy(tensor)
-    return _native.Array(array.dtype.name, array.shape, _bytes_of(array))
+    return _native.Array(dtype_name(array), array.shape, _bytes_of(array))
 
 
 def from_native(native: _native.Array, as_torch: bool) -> Tensor:
-    is_bfloat16 = native.dtype == "bfloat16"
-    array = np.empty(native.shape, BFLOAT16 if is_bfloat16 else native.dtype)
+    """A writable copy of the library's array, which is immutable."""
+    name = native.dtype
+    array = np.empty(native.shape, numpy_dtype(name))
     _bytes_of(array)[:] = native.data
     if not as_torch:
         return array
     torch = import_torch("making tensors")
-    if is_bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if needs_ml_dtypes(name):
+        return torch.from_numpy(array.view(raw_bits_name(name))).view(getattr(torch, name))
     return torch.from_numpy(array)
 
 
-def present(tensors: object, role: str) -> dict[str, Tensor]:
-    """One rank's tensors, less those that are None, as an absent bias is."""
+def without_none(tensors: object, role: str) -> dict[str, Tensor]:
+    """One rank's tensors, without any that are None, such as an absent bias.
+
+    `role` is what error messages call each tensor, such as "input".
+    """
     if not isinstance(tensors, Mapping) or not all(isinstance(name, str) for name in tensors):
         raise InputError(
             f"the {role}s are a {type(tensors).__name__}; give a dict from names to tensors"
@@ -110,9 +113,9 @@ def ranks_to_native(ranks: Ranks, role: str) -> list[dict[str, _native.Array]]:
         raise InputError(f"the {role}s are a {type(ranks).__name__}; give a list of dicts, by rank")
     converted: list[dict[str, _native.Array]] = [{} for _ in ranks]
     for rank, tensors in enumerate(ranks):
-        with placed(f"rank {rank}"):
-            for name, tensor in present(tensors, role).items():
-                with placed(f"{role} {name!r}"):
+        with error_context(f"rank {rank}"):
+            for name, tensor in without_none(tensors, role).items():
+                with error_context(f"{role} {name!r}"):
                     converted[rank][name] = to_native(tensor)
     return converted
 

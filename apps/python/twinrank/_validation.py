@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from . import _native
 from ._fixture import Arithmetic, FilePath, Fixture, native_problem, to_native_fixture
 from ._parameters import to_value
-from ._tensors import Ranks, placed
+from ._tensors import Ranks, error_context
 
 Verdict: TypeAlias = Literal["identical", "within rounding", "wrong"]
 
@@ -84,5 +84,5 @@ def validate_fixture(
     if isinstance(fixture, Fixture):
         return _validate(to_native_fixture(fixture), "outputs", bitwise, rounding, arithmetic)
     native = _native.read_fixture(fixture, False)
-    with placed(os.fspath(fixture)):
+    with error_context(os.fspath(fixture)):
         return _validate(native, os.fspath(fixture), bitwise, rounding, arithmetic)

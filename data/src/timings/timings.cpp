@@ -1,5 +1,7 @@
 #include "twinrank/data/timings.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -26,14 +28,19 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+/// Takes any float format that operations compute with, by PyTorch's name or by the usual short
+/// one: "fp16" for float16, and "bf16" for bfloat16.
 DType dtype_in(const CsvTable& table, const CsvRow& row) {
   std::string name = lower_case(table.text(row, "dtype"));
-  if (name == "bf16") return DType::bfloat16;
   if (name.starts_with("fp")) name.replace(0, 2, "float");
-  const std::optional<DType> dtype = parse_dtype(name);
-  if (!dtype || !is_working_float(*dtype))
-    table.refuse(row, "dtype", "use bfloat16, float16 or float32");
-  return *dtype;
+  if (name == "bf16") name = "bfloat16";
+  std::vector<std::string_view> known;
+  for (const internal::NumberFormat& format : internal::kNumberFormats) {
+    if (!is_working_float(format.dtype)) continue;
+    if (format.name == name) return format.dtype;
+    known.push_back(format.name);
+  }
+  table.refuse(row, "dtype", fmt::format("use one of {}", fmt::join(known, ", ")));
 }
 
 CollectiveRun collective_in(const CsvTable& table, const CsvRow& row) {

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._dtypes import dtype_name, unsupported_dtype
 from .._native import InputError
 from .._parameters import Value, to_value
-from .._tensors import is_torch, placed, to_native
+from .._tensors import error_context, is_torch, to_native
 from .discovery import Source, path_for_rank, require_every_rank
-from .formats import bits_as_bfloat16, read_file
+from .formats import UnsupportedTensor, read_file, view_raw_bits
 
 _ROLE_PREFIX = re.compile(r"(input|output)s?\.(.+)", re.DOTALL)
 #: What PyTorch, Triton's kernels and Hugging Face call our parameters.
@@ -72,7 +73,7 @@ class Assembly:
     def add(self, source: Source) -> None:
         contents = read_file(source.path)
         self._sources.append(source)
-        with placed(source.path):
+        with error_context(source.path):
             saved_for = contents.metadata.get("algorithm", self._algorithm.name)
             if saved_for != self._algorithm.name:
                 raise InputError(f"it was saved for {saved_for!r}; import it as that")
@@ -138,14 +139,14 @@ class Assembly:
         if _matches(self._naming.ignored, stored, name):
             self.ignored.add(stored)
         elif role:
-            with placed(repr(stored)):
+            with error_context(repr(stored)):
                 is_bits = _matches(self._naming.bfloat16, stored, name)
                 self._add_tensor(role, name, _tensor_of(value, is_bits), source)
         elif last in self._algorithm.parameters:
             self._add_parameter(last, value, source)
         elif last in ("rank", "world_size") and (number := _whole_number_in(value)) is not None:
             self._add_place(last, number, source)
-        elif _is_tensor(value):
+        elif _is_tensor(value) or isinstance(value, UnsupportedTensor):
             known = self._known[said] if said else [*self._known["input"], *self._known["output"]]
             raise InputError(
                 f"{self._algorithm.name} has no tensor {name!r} "
@@ -228,13 +229,13 @@ class Assembly:
 
 
 def _tensor_of(value: Any, is_bfloat16_bits: bool) -> _native.Array:
+    if isinstance(value, UnsupportedTensor):
+        raise unsupported_dtype(value.dtype)
     if is_bfloat16_bits:
-        return to_native(bits_as_bfloat16(value))
-    dtype = getattr(value, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.names:
-        raise InputError(f"its type is {', '.join(dtype.names)}; convert it to a wider one")
-    if re.search(r"int16|[iu]2", str(dtype)):
+        return to_native(view_raw_bits(value, "bfloat16"))
+    if _is_tensor(value) and dtype_name(value) in ("int16", "uint16"):
         raise InputError(
-            f"its type is {dtype}; if those are bfloat16's bits, say so with --bfloat16"
+            f"the tensor's dtype is {dtype_name(value)}; if the values are the raw bits of "
+            "bfloat16, say so with --bfloat16"
         )
     return to_native(value)

@@ -1,4 +1,8 @@
-"""Reads one file with its format's own library. Nothing in it is run, and no other file is read."""
+"""Reads one tensor file with its format's own library.
+
+The files may come from anywhere. No reader runs a file's code, follows a link to another file, or
+trusts a header's sizes before checking them against the bytes that are there.
+"""
 
 import io
 import json
@@ -15,29 +19,59 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
+from .._dtypes import dtype_name, needs_ml_dtypes, numpy_dtype, raw_bits_name
 from .._native import Error, InputError, ResourceError
 from .._saving import METADATA_KEY
-from .._tensors import BFLOAT16, import_torch, is_torch, placed, to_numpy
+from .._tensors import error_context, import_torch, is_torch, to_numpy
 
-_MOST_UNSTORED_BYTES = 64 << 20
-_MOST_DEPTH = 16
-_MOST_VALUES = 100_000
+#: HDF5 reads parts of a dataset that were never written as zeros. This much of that is allowed.
+_MAX_UNWRITTEN_BYTES = 64 << 20
+#: These two limits stop a .pt file whose containers refer to themselves, or to each other.
+_MAX_NESTING = 16
+_MAX_VALUES = 100_000
+
+_BFLOAT16 = numpy_dtype("bfloat16")
+#: Sign position, exponent position, exponent bits, mantissa position and mantissa bits.
+_HDF5_BFLOAT16_FIELDS = (15, 7, 8, 0, 7)
+#: By safetensors' names. The types that algorithms do not take can still hold parameters.
+_SAFETENSORS_DTYPES: dict[str, Any] = {
+    "BF16": _BFLOAT16,
+    "BOOL": np.bool_,
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
+}
 
 
 @dataclass
 class Contents:
-    #: By their paths in the file, joined with dots. A lone tensor's is empty.
+    """Everything that one file holds."""
+
+    #: By key, with nested keys joined by dots. A file that is just one tensor has the key "".
     values: dict[str, Any] = field(default_factory=dict)
-    #: What `save_rank` recorded.
+    #: The algorithm, world size and parameters, if `save_rank` wrote the file.
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
-def _as_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
-    """NumPy and h5py store ml_dtypes' bfloat16 as two opaque bytes."""
-    return array.view(BFLOAT16) if array.dtype == np.dtype("V2") else array
+@dataclass(frozen=True)
+class UnsupportedTensor:
+    """Stands for a tensor in a number format that twinrank lacks.
+
+    Reading the file does not fail, because the user may leave the tensor out with --ignore.
+    """
+
+    #: As the file spells it.
+    dtype: str
 
 
-def _array_in(data: bytes) -> NDArray[Any]:
+def _restore_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
+    """NumPy and h5py save ml_dtypes' bfloat16 as two opaque bytes, "V2".
+
+    All other formats of ml_dtypes that are saved this way have one byte, and cannot be told apart.
+    """
+    return array.view(_BFLOAT16) if array.dtype == np.dtype("V2") else array
+
+
+def _parse_npy(data: bytes) -> NDArray[Any]:
     stream = io.BytesIO(data)
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     shape, _, dtype = (
@@ -46,47 +80,41 @@ def _array_in(data: bytes) -> NDArray[Any]:
         else np.lib.format.read_array_header_2_0(stream)
     )
     if dtype.hasobject:
-        raise InputError("it holds pickled objects, which could run code; save plain arrays")
-    claimed, held = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
-    if claimed != held:
+        raise InputError("the array holds pickled objects, which could run code; save plain arrays")
+    claimed_bytes, stored_bytes = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
+    if claimed_bytes != stored_bytes:
         raise InputError(
-            f"its header says {dtype}{list(shape)}, which is {claimed} bytes, but {held} follow; "
-            "copy it or save it again"
+            f"the array's header says {dtype}{list(shape)}, which is {claimed_bytes} bytes, but "
+            f"{stored_bytes} follow; copy or save the file again"
         )
     array = np.load(io.BytesIO(data), allow_pickle=False)
-    # NumPy writes the byte order of opaque values, and then ignores it.
+    # NumPy records the byte order of opaque values in the header, but ignores it when loading.
     if dtype == np.dtype("V2") and b"'>V2'" in data[: stream.tell()]:
         array = array.view(np.uint16).byteswap().view(dtype)
-    return _as_bfloat16(array)
+    return _restore_bfloat16(array)
 
 
 def _read_npy(path: Path) -> Contents:
-    return Contents({"": _array_in(path.read_bytes())})
+    return Contents({"": _parse_npy(path.read_bytes())})
 
 
 def _read_npz(path: Path) -> Contents:
     contents = Contents()
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
-            with placed(repr(member)):
-                _add(contents.values, member.removesuffix(".npy"), _array_in(archive.read(member)))
+            with error_context(repr(member)):
+                _add(contents.values, member.removesuffix(".npy"), _parse_npy(archive.read(member)))
     return contents
 
 
 def _read_safetensors(path: Path) -> Contents:
-    dtypes: dict[str, Any] = {"BF16": BFLOAT16, "BOOL": np.bool_}
-    dtypes |= {
-        f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)
-    }
-    dtypes |= {f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)}
     contents = Contents()
     for name, stored in safetensors.deserialize(path.read_bytes()):
-        if stored["dtype"] in dtypes:
-            array = np.frombuffer(stored["data"], dtypes[stored["dtype"]]).reshape(stored["shape"])
+        if (dtype := _SAFETENSORS_DTYPES.get(stored["dtype"])) is not None:
+            array = np.frombuffer(stored["data"], dtype).reshape(stored["shape"])
+            _add(contents.values, name, array)
         else:
-            # It is refused by this name if it is wanted, and it may not be.
-            array = np.empty(0, [(stored["dtype"], "u1")])
-        _add(contents.values, name, array)
+            _add(contents.values, name, UnsupportedTensor(stored["dtype"]))
     with safetensors.safe_open(path, framework="np") as file:
         recorded = (file.metadata() or {}).get(METADATA_KEY)
     if recorded:
@@ -102,26 +130,32 @@ def _read_safetensors(path: Path) -> Contents:
 def _add(values: dict[str, Any], name: str, value: Any) -> None:
     name = name.replace("/", ".")
     if name in values:
-        raise InputError(f"it has two values called {name!r}; rename one")
+        raise InputError(f"the file has two values called {name!r}; rename one of them")
     values[name] = value
 
 
-def _flatten(value: Any, path: tuple[str, ...], values: dict[str, Any]) -> None:
-    """Lists that hold only numbers stay whole."""
-    if len(path) > _MOST_DEPTH or len(values) > _MOST_VALUES:
-        raise InputError("it is too deep or too long to be a rank's tensors; save a plain dict")
+def _flatten(value: Any, keys: tuple[str, ...], values: dict[str, Any]) -> None:
+    """Adds the leaves of nested containers to `values`. A list of numbers is a leaf."""
+    if len(keys) > _MAX_NESTING or len(values) > _MAX_VALUES:
+        raise InputError(
+            f"the file nests more than {_MAX_NESTING} levels deep or has more than {_MAX_VALUES} "
+            "values; save a plain dict of this rank's tensors"
+        )
     if isinstance(value, Mapping):
         for key, item in value.items():
-            _flatten(item, (*path, str(key)), values)
+            _flatten(item, (*keys, str(key)), values)
     elif isinstance(value, list | tuple) and not all(isinstance(x, int | float) for x in value):
         for index, item in enumerate(value):
-            _flatten(item, (*path, str(index)), values)
+            _flatten(item, (*keys, str(index)), values)
     else:
-        _add(values, ".".join(path), value)
+        _add(values, ".".join(keys), value)
 
 
-def _require_checksums(path: Path) -> None:
-    """torch.load checks none. They are all 0 where torch.save was told to skip them."""
+def _verify_checksums(path: Path) -> None:
+    """A .pt file is a zip archive, whose CRCs torch.load does not check.
+
+    The CRCs are all 0 if torch.save was told not to compute them.
+    """
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
@@ -134,48 +168,76 @@ def _read_pt(path: Path) -> Contents:
     if torch.__version__ < (2, 6):
         raise ResourceError(
             f"reading {path} needs PyTorch 2.6 or newer, since {torch.__version__} can be made to "
-            "run a file's code; upgrade it"
+            "run a file's code; upgrade PyTorch"
         )
-    _require_checksums(path)
+    _verify_checksums(path)
     try:
         loaded = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        culprit = re.search(r"GLOBAL (\S+)", str(error))
-        if not culprit:
-            raise ValueError("PyTorch finds no plain tensors in it") from None
+        forbidden = re.search(r"GLOBAL (\S+)", str(error))
+        if not forbidden:
+            raise ValueError("PyTorch finds no plain tensors in the file") from None
         raise InputError(
-            f"loading it would run {culprit[1]!r}; save only tensors and numbers, in a plain dict"
+            f"loading the file would run {forbidden[1]!r}; save only tensors and numbers, in a "
+            "plain dict"
         ) from None
     contents = Contents()
     _flatten(loaded, (), contents.values)
     return contents
 
 
+def _require_stored_values(dataset: Any) -> None:
+    """A few bytes of HDF5 header must not make the importer allocate terabytes."""
+    stored_bytes = dataset.id.get_storage_size()
+    if dataset.chunks:
+        # Chunks may be compressed, so count their size after decompression.
+        chunk_bytes = math.prod(dataset.chunks) * dataset.dtype.itemsize
+        stored_bytes = dataset.id.get_num_chunks() * chunk_bytes
+    claimed_bytes = math.prod(dataset.shape) * dataset.id.get_type().get_size()
+    is_contiguous = stored_bytes and not dataset.chunks
+    if claimed_bytes > stored_bytes + _MAX_UNWRITTEN_BYTES or (
+        is_contiguous and stored_bytes != claimed_bytes
+    ):
+        raise InputError(
+            f"the dataset's header says {list(dataset.shape)}, which is {claimed_bytes} bytes, but "
+            f"{stored_bytes} were written; save the file again"
+        )
+
+
+def _read_custom_float(dataset: Any) -> Any:
+    """Reads a float type that NumPy lacks, which h5py would silently convert to a wider one."""
+    import h5py
+
+    stored = dataset.id.get_type()
+    fields = stored.get_fields()
+    if fields != _HDF5_BFLOAT16_FIELDS:
+        return UnsupportedTensor(f"float{8 * stored.get_size()}_e{fields[2]}m{fields[4]}")
+    bits = np.empty(dataset.shape, ">u2" if stored.get_order() == h5py.h5t.ORDER_BE else "<u2")
+    dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, bits, stored)
+    return view_raw_bits(bits, "bfloat16")
+
+
 def _read_dataset(dataset: Any) -> Any:
     import h5py
 
     if dataset.external or dataset.is_virtual:
-        raise InputError("its values are in another file; store them in this one")
+        raise InputError("the dataset's values are in another file; store them in this file")
     if dataset.shape is None:
         return None
-    held = dataset.id.get_storage_size()
-    if dataset.chunks:
-        held = dataset.id.get_num_chunks() * math.prod(dataset.chunks) * dataset.dtype.itemsize
+    _require_stored_values(dataset)
     stored = dataset.id.get_type()
-    claimed = math.prod(dataset.shape) * stored.get_size()
-    if claimed > held + _MOST_UNSTORED_BYTES or (held and not dataset.chunks and held != claimed):
-        raise InputError(
-            f"its header says {list(dataset.shape)}, which is {claimed} bytes, but {held} were "
-            "written; save it again"
-        )
-    if stored.get_class() == h5py.h5t.FLOAT and stored.get_fields() == (15, 7, 8, 0, 7):
-        bits = np.empty(dataset.shape, ">u2" if stored.get_order() == h5py.h5t.ORDER_BE else "<u2")
-        dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, bits, stored)
-        return bits.astype(np.uint16).view(BFLOAT16)
+    if stored.get_class() == h5py.h5t.FLOAT and stored.get_size() != dataset.dtype.itemsize:
+        return _read_custom_float(dataset)
     array = np.asarray(dataset[()])
-    if dataset.attrs.get("dtype") in ("bfloat16", b"bfloat16"):
-        return bits_as_bfloat16(array)
-    return array.item() if array.dtype.kind in "OS" and array.ndim == 0 else _as_bfloat16(array)
+    # As in a fixture, the attribute `dtype` names the format of raw bits.
+    label = dataset.attrs.get("dtype")
+    label = label.decode(errors="replace") if isinstance(label, bytes) else label
+    if isinstance(label, str) and needs_ml_dtypes(label):
+        return view_raw_bits(array, label)
+    if isinstance(label, str) and array.dtype == np.uint8 and "uint8" not in label:
+        return UnsupportedTensor(label)
+    is_one_string = array.dtype.kind in "OS" and array.ndim == 0
+    return array.item() if is_one_string else _restore_bfloat16(array)
 
 
 def _read_h5(path: Path) -> Contents:
@@ -185,14 +247,15 @@ def _read_h5(path: Path) -> Contents:
     with h5py.File(path, "r") as file:
         links: dict[str, Any] = {}
         file.visititems_links(links.__setitem__)
+        # Check every link before opening any, since a soft link can lead through an external one.
         for name, link in links.items():
             if isinstance(link, h5py.ExternalLink):
                 raise InputError(
-                    f"{name!r} is a link to another file; store its values in this one"
+                    f"{name!r} is a link to another file; store the values in this file"
                 )
         for name in links:
             if isinstance(file[name], h5py.Dataset):
-                with placed(repr(name)):
+                with error_context(repr(name)):
                     _add(contents.values, name, _read_dataset(file[name]))
         for name, value in file.attrs.items():
             plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
@@ -200,17 +263,24 @@ def _read_h5(path: Path) -> Contents:
     return contents
 
 
-def bits_as_bfloat16(value: Any) -> NDArray[Any]:
-    if is_torch(value) and value.dtype == import_torch("").bfloat16:
+def view_raw_bits(value: Any, name: str) -> NDArray[Any]:
+    """Reinterprets integers, or opaque bytes, as the number format `name` of the same width."""
+    if not is_torch(value):
+        value = np.asarray(value)
+    actual, dtype, signed = dtype_name(value), numpy_dtype(name), raw_bits_name(name)
+    if actual == name:
         return to_numpy(value)
-    array = value.numpy(force=True) if is_torch(value) else np.asarray(value)
-    if array.dtype.itemsize != 2 or (array.dtype.kind not in "iuV"):
+    if actual not in (signed, f"u{signed}", f"void{8 * dtype.itemsize}"):
         raise InputError(
-            f"its type is {array.dtype.name}, but bfloat16's bits need a 16-bit integer"
+            f"the tensor's dtype is {actual}, but the raw bits of {name} must be {signed} or "
+            f"u{signed}"
         )
-    return (array if array.dtype.kind == "V" else array.astype(np.uint16)).view(BFLOAT16)
+    array: NDArray[Any] = value.numpy(force=True) if is_torch(value) else value
+    # astype() puts integers in this machine's byte order.
+    return (array if array.dtype.kind == "V" else array.astype(f"u{signed}")).view(dtype)
 
 
+#: By file suffix.
 READERS: dict[str, Callable[[Path], Contents]] = {
     ".pt": _read_pt,
     ".pth": _read_pt,
@@ -224,16 +294,17 @@ READERS: dict[str, Callable[[Path], Contents]] = {
 
 def read_file(path: Path) -> Contents:
     suffix = path.suffix.lower()
-    with placed(path):
+    with error_context(path):
         try:
             return READERS[suffix](path)
         except (Error, MemoryError):
             raise
         except PermissionError as error:
-            raise InputError(f"{error.strerror}; make it readable") from None
-        # Each library has many kinds of error for a damaged file, and no list of them.
+            raise InputError(f"{error.strerror}; make the file readable") from None
+        # Each library raises many exception types for a damaged file, and documents none of them.
         except Exception as error:
             reason = (str(error).splitlines() or [type(error).__name__])[0].split(". ")[0][:160]
             raise InputError(
-                f"it is cut short, damaged or no {suffix} file ({reason}); copy it or save it again"
+                f"the file is cut short, damaged or not a {suffix} file ({reason}); copy or save "
+                "it again"
             ) from None
