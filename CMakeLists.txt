@@ -25,4 +25,5 @@ add_subdirectory(apps)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   include(cmake/Install.cmake)
+  add_subdirectory(apps/tests/release)
 endif()

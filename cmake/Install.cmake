@@ -3,9 +3,11 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+# The component "libraries" is all that a C++ program needs. The release tests install it alone.
 foreach(name IN ITEMS core simulate cuda data validate)
-  install(TARGETS twinrank_${name} EXPORT twinrank INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-  install(DIRECTORY ${name}/include/ TYPE INCLUDE PATTERN internal EXCLUDE)
+  install(TARGETS twinrank_${name} EXPORT twinrank COMPONENT libraries
+          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(DIRECTORY ${name}/include/ TYPE INCLUDE COMPONENT libraries PATTERN internal EXCLUDE)
 endforeach()
 
 # The command looks for its plug-ins in ../lib/twinrank. All keep the paths of their libraries.
@@ -21,11 +23,13 @@ install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY apps/examples DESTINATION ${CMAKE_INSTALL_DOCDIR}/apps)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/twinrank)
-install(EXPORT twinrank NAMESPACE twinrank:: FILE twinrank-targets.cmake DESTINATION ${package_folder})
+install(EXPORT twinrank NAMESPACE twinrank:: FILE twinrank-targets.cmake DESTINATION ${package_folder}
+        COMPONENT libraries)
 # A later release serves a program that was written for any earlier one.
 write_basic_package_version_file(twinrank-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/twinrank-config.cmake cmake/Dependencies.cmake
-              ${PROJECT_BINARY_DIR}/twinrank-config-version.cmake DESTINATION ${package_folder})
+              ${PROJECT_BINARY_DIR}/twinrank-config-version.cmake
+        DESTINATION ${package_folder} COMPONENT libraries)
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_STRIP_FILES ON)
