@@ -1,24 +1,3 @@
-# What the command and the Python package both print.
-add_library(twinrank_reports STATIC
-  reports/charts.cpp
-  reports/error_map_figure.cpp
-  reports/markup.cpp
-  reports/plan_charts.cpp
-  reports/plan_html.cpp
-  reports/plan_report.cpp
-  reports/plan_words.cpp
-  reports/prediction_report.cpp
-  reports/report.cpp
-  reports/report_parts.cpp
-  reports/validation_html.cpp
-  reports/validation_junit.cpp
-  reports/validation_report.cpp)
-target_include_directories(twinrank_reports PUBLIC .)
-target_compile_definitions(twinrank_reports PUBLIC TWINRANK_VERSION="${PROJECT_VERSION}")
-# Apps only read flags and print, and their libraries' headers are slow to optimise.
-target_compile_options(twinrank_reports PUBLIC ${TWINRANK_QUICK_TO_COMPILE})
-target_link_libraries(twinrank_reports PUBLIC twinrank::simulate twinrank::validate nlohmann_json::nlohmann_json)
-
 add_executable(twinrank
   cli/accuracy.cpp
   cli/arguments.cpp
@@ -35,13 +14,16 @@ add_executable(twinrank
   cli/plan.cpp
   cli/plan_flags.cpp
   cli/progress_line.cpp
+  cli/report.cpp
   cli/run.cpp
   cli/sweep.cpp
   cli/timing_errors.cpp
   cli/timing_files.cpp
   cli/validate.cpp)
-target_link_libraries(twinrank PRIVATE twinrank_reports twinrank::simulate twinrank::cuda
-                      Boost::program_options)
+target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::validate twinrank::cuda
+                      Boost::program_options nlohmann_json::nlohmann_json)
+# The command only reads flags and prints, and these libraries' headers are slow to optimise.
+target_compile_options(twinrank PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
 
 if(TWINRANK_BUILD_BENCHMARKS)
   add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/comparing.cpp benchmarks/planning.cpp
@@ -59,8 +41,8 @@ if(TWINRANK_BUILD_BENCHMARKS)
 endif()
 
 twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
-               SOURCES tests/command_test.cpp tests/cost_command_test.cpp tests/hardship_test.cpp
-                       tests/plan_command_test.cpp)
+               SOURCES tests/command_test.cpp tests/cost_command_test.cpp tests/file_safety_test.cpp
+                       tests/plan_command_test.cpp tests/resource_limits_test.cpp)
 if(TWINRANK_BUILD_TESTS)
   target_compile_definitions(apps_tests PRIVATE TWINRANK_MEASURED="${TWINRANK_MEASURED}")
   add_dependencies(apps_tests twinrank)

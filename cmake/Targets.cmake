@@ -8,6 +8,19 @@ function(twinrank_library name)
   target_compile_features(twinrank_${name} PUBLIC cxx_std_20)
 endfunction()
 
+# twinrank_reports(NAME SOURCES FILE... LIBRARIES TARGET...) adds report code to twinrank::NAME.
+# That code only formats text, and the JSON library's templates are slow to optimise, so the files
+# are compiled apart from the rest of the library, and at a lower level of optimisation.
+function(twinrank_reports name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  set(objects twinrank_${name}_reports)
+  add_library(${objects} OBJECT ${arg_SOURCES})
+  target_include_directories(${objects} PRIVATE include src)
+  target_compile_options(${objects} PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
+  target_link_libraries(${objects} PRIVATE ${arg_LIBRARIES} nlohmann_json::nlohmann_json)
+  target_sources(twinrank_${name} PRIVATE $<TARGET_OBJECTS:${objects}>)
+endfunction()
+
 # twinrank_tests(NAME SOURCES FILE... LIBRARIES TARGET... [LAUNCHER WORD...]) makes NAME_tests,
 # which CTest runs. Tests may include the folder's private headers.
 function(twinrank_tests name)

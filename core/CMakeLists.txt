@@ -60,6 +60,12 @@ target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost
 # Public, since a compiler that fuses a multiplication and an addition changes the bits.
 target_compile_options(twinrank_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 
+twinrank_reports(core LIBRARIES Boost::headers fmt::fmt SOURCES
+  src/report/markup.cpp
+  src/report/report.cpp
+  src/report/report_text.cpp)
+target_compile_definitions(twinrank_core_reports PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
+
 if(TWINRANK_SANITIZERS MATCHES thread)
   target_sources(twinrank_core PRIVATE tests/support/plain_threads.cpp)
   # Boost.Context's own frames begin on one stack and end on another.

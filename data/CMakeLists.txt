@@ -4,6 +4,7 @@ twinrank_library(data
   src/clusters/clusters.cpp
   src/files/csv_rows.cpp
   src/files/csv_table.cpp
+  src/files/file_uses.cpp
   src/files/nesting.cpp
   src/files/replacement_file.cpp
   src/files/text_file.cpp

@@ -57,6 +57,16 @@ target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Ei
 # Highway includes it again for each target.
 set_source_files_properties(src/cpu/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+twinrank_reports(simulate LIBRARIES twinrank::core SOURCES
+  src/report/charts.cpp
+  src/report/perfetto_timeline.cpp
+  src/report/plan_charts.cpp
+  src/report/plan_html.cpp
+  src/report/plan_report.cpp
+  src/report/plan_tables.cpp
+  src/report/plan_words.cpp
+  src/report/prediction_report.cpp)
+
 twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_operation_tests SOURCES
   tests/calibration_test.cpp
   tests/cost_test.cpp

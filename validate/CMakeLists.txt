@@ -41,6 +41,15 @@ target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
 # Highway includes it again for each target.
 set_source_files_properties(src/references/dense_product.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+twinrank_reports(validate LIBRARIES twinrank::data SOURCES
+  src/report/comparison_report.cpp
+  src/report/error_map_figure.cpp
+  src/report/validation_html.cpp
+  src/report/validation_json.cpp
+  src/report/validation_junit.cpp
+  src/report/validation_report.cpp
+  src/report/validation_text.cpp)
+
 twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/assess_test.cpp
   tests/compare_files_test.cpp

@@ -1,8 +1,6 @@
-#include <limits>
 #include <set>
 
 #include "common_flags.h"
-#include "reports/report_parts.h"
 #include "timing_errors.h"
 #include "timing_files.h"
 #include "twinrank/data/clusters.h"
@@ -93,7 +91,7 @@ Report accuracy(const Arguments& arguments) {
 
   Report report = errors_report(rows, !arguments.has("summary"));
   const std::vector<std::string> notes = notes_on(files, chosen ? &*chosen : nullptr);
-  report.text += labelled("NOTE", notes);
+  report.text += internal::labelled("NOTE", notes);
   report.text +=
       left_out ? "Each row was predicted by a fit that had not seen it.\n"
                : "If the cluster was fitted to these rows, --leave-out gives a fairer figure.\n";
@@ -105,18 +103,18 @@ Report accuracy(const Arguments& arguments) {
 }  // namespace
 
 Command accuracy_command() {
-  return {"accuracy",
-          "Set predictions beside measured timings",
-          "MEASURED.csv... [--cluster C]",
-          "all_reduce.log --cluster ours.toml",
-          1,
-          std::numeric_limits<std::size_t>::max(),
-          with_log_flags(
-              {{"cluster", "C", "a preset or a TOML file, in place of the file's own column"},
+  return {.name = "accuracy",
+          .summary = "Set predictions beside measured timings",
+          .usage = "MEASURED.csv... [--cluster C]",
+          .example = "all_reduce.log --cluster ours.toml",
+          .operands = {.least = 1, .most = Operands::kAnyNumber, .file = reads(FileKind::timings)},
+          .flags = with_log_flags(
+              {{"cluster", "C", "a preset or a TOML file, in place of the file's own column",
+                reads(FileKind::cluster)},
                {"leave-out", "PART",
                 "refit without each site, count of ranks, or fifth in turn: site, ranks or fifth"},
                {"summary", nullptr, "print only each series' errors"}}),
-          accuracy};
+          .run = accuracy};
 }
 
 }  // namespace twinrank::apps

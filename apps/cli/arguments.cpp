@@ -54,7 +54,8 @@ std::vector<po::option> parse(std::span<const Flag> flags, const std::vector<std
 
 }  // namespace
 
-Arguments::Arguments(std::span<const Flag> flags, const std::vector<std::string>& words)
+Arguments::Arguments(std::span<const Flag> flags, const Operands& operands,
+                     const std::vector<std::string>& words)
     : words_(words) {
   const Flag* last = nullptr;
   for (const po::option& option : parse(flags, words)) {
@@ -71,6 +72,18 @@ Arguments::Arguments(std::span<const Flag> flags, const std::vector<std::string>
       refuse("--{} is given twice; give it once", option.string_key);
     }
     values_[option.string_key].push_back(option.value.empty() ? "" : option.value.front());
+  }
+  if (operands.file) add_files(*operands.file, "the argument", operands_);
+  for (const Flag& flag : flags) {
+    if (flag.file) add_files(*flag.file, "--" + long_name(flag), all(long_name(flag)));
+  }
+}
+
+void Arguments::add_files(const NamedFile& file, const std::string& named_by,
+                          std::span<const std::string> values) {
+  for (const std::string& value : values) {
+    for (const std::string& path : split_list(value, file.is_list ? "," : ""))
+      files_.push_back({file.access, file.kind, path, named_by});
   }
 }
 
@@ -127,6 +140,16 @@ std::string flag_help(std::span<const Flag> flags) {
   std::ostringstream help;
   help << declare(flags);
   return help.str();
+}
+
+std::vector<std::string> split_list(const std::string& list, const char* separators) {
+  std::vector<std::string> items;
+  for (std::size_t start = 0; start <= list.size();) {
+    const std::size_t end = std::min(list.find_first_of(separators, start), list.size());
+    items.push_back(list.substr(start, end - start));
+    start = end + 1;
+  }
+  return items;
 }
 
 }  // namespace twinrank::apps

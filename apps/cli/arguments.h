@@ -1,52 +1,95 @@
 #pragma once
 
+// Declaring a command's flags and operands, and reading their values.
+
 #include <chrono>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "twinrank/core/array.h"
+#include "twinrank/data/internal/file_uses.h"
 
 namespace twinrank::apps {
 
+using data::FileKind;
+
+/// Declares that a flag or an operand names a file. The declaration is all that is needed for the
+/// rule in data/internal/file_uses.h to cover the file.
+struct NamedFile {
+  data::FileAccess access;
+  FileKind kind;
+  /// Whether one value can list several files, with commas between them.
+  bool is_list = false;
+};
+
+constexpr NamedFile reads(FileKind kind) { return {data::FileAccess::read, kind}; }
+constexpr NamedFile reads_list_of(FileKind kind) { return {data::FileAccess::read, kind, true}; }
+constexpr NamedFile writes(FileKind kind) { return {data::FileAccess::write, kind}; }
+
 struct Flag {
-  /// "output,o" has a one-letter form too.
+  /// The name without dashes. "output,o" declares both --output and -o.
   const char* name;
-  /// What stands for its value in the help. Null for a switch.
+  /// The placeholder for the flag's value in the help, or null if the flag takes no value.
   const char* value_name;
   const char* help;
+  std::optional<NamedFile> file;
   bool repeatable = false;
 };
 
-/// A command's parsed command line. Parsing and every getter throw InputError.
+/// The positional arguments that a command takes.
+struct Operands {
+  static constexpr std::size_t kAnyNumber = std::numeric_limits<std::size_t>::max();
+
+  std::size_t least = 0;
+  std::size_t most = 0;
+  std::optional<NamedFile> file;
+};
+
+/// A parsed command line. The constructor and every getter throw InputError for a bad value, and
+/// the getters that return an optional give nothing for a flag that is absent.
 class Arguments {
  public:
-  Arguments(std::span<const Flag> flags, const std::vector<std::string>& words);
+  Arguments(std::span<const Flag> flags, const Operands& operands,
+            const std::vector<std::string>& words);
 
-  /// As they were typed.
+  /// Everything after the command's name, as the user typed it.
   const std::vector<std::string>& words() const { return words_; }
   const std::vector<std::string>& operands() const { return operands_; }
+  /// Every file that the flags and operands name.
+  const std::vector<data::FileUse>& files() const { return files_; }
+
   bool has(std::string_view flag) const { return values_.contains(flag); }
+  /// Every value of a repeatable flag.
   std::vector<std::string> all(std::string_view flag) const;
   std::optional<std::string> text(std::string_view flag) const;
   std::optional<std::uint64_t> number(std::string_view flag, std::uint64_t least,
                                       std::uint64_t most) const;
-  /// "90", "90s", "1.5m" or "250ms", above 0.
+  /// A time above 0, such as "90", "90s", "1.5m" or "250ms".
   std::optional<std::chrono::duration<double>> duration(std::string_view flag) const;
-  /// The word's place among the choices.
+  /// The index of the flag's value in `choices`.
   std::optional<std::size_t> choice(std::string_view flag,
                                     const std::vector<std::string>& choices) const;
-  /// `example` is a value for it, for the message if it is absent.
+  /// Throws if the flag is absent, with a message that suggests `example` as the value.
   std::string required(std::string_view flag, std::string_view example) const;
 
  private:
+  void add_files(const NamedFile& file, const std::string& named_by,
+                 std::span<const std::string> values);
+
   std::vector<std::string> words_;
   std::vector<std::string> operands_;
   Named<std::vector<std::string>> values_;
+  std::vector<data::FileUse> files_;
 };
 
+/// The "Options" section of a command's help.
 std::string flag_help(std::span<const Flag> flags);
+
+/// Splits `list` at any of the characters in `separators`. Empty items are kept.
+std::vector<std::string> split_list(const std::string& list, const char* separators);
 
 }  // namespace twinrank::apps

@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "twinrank/core/internal/format.h"
+#include "common_flags.h"
 #include "twinrank/cuda/backend.h"
 #include "twinrank/simulate/backend.h"
 
@@ -20,7 +20,8 @@ constexpr std::array kSimulatorFlags = {
 constexpr std::array kGpuFlags = {
     Flag{"gpus", "N", "cuda: how many this process uses; the default is all"},
     Flag{"timeout", "TIME", "cuda: give up if nothing finishes for this long; the default is 5m"},
-    Flag{"nccl", "FILE", "cuda: NCCL's library, if libnccl.so.2 is not on the library path"},
+    Flag{"nccl", "FILE", "cuda: NCCL's library, if libnccl.so.2 is not on the library path",
+         reads(FileKind::shared_library)},
     Flag{"rendezvous", "FOLDER", "cuda: without MPI, join other processes in this empty folder"},
     Flag{"process", "I", "cuda: this process's index there, from 0"},
     Flag{"processes", "N", "cuda: how many join there"}};
@@ -78,6 +79,7 @@ ChosenBackend gpus_from(const Arguments& arguments, const Wanted& wanted) {
   options.timeout = arguments.duration("timeout").value_or(options.timeout);
   auto backend = std::make_unique<cuda::Backend>(options);
   const bool is_first = backend->process() == 0;
+  if (is_first) require_writable_outputs(arguments);
   return {"cuda", std::move(backend), is_first};
 }
 

@@ -1,14 +1,11 @@
 #include <filesystem>
-#include <limits>
 #include <set>
 
 #include "common_flags.h"
-#include "reports/report_parts.h"
 #include "timing_errors.h"
 #include "timing_files.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/data/clusters.h"
-#include "twinrank/data/fixture.h"
 #include "twinrank/simulate/calibration.h"
 
 namespace twinrank::apps {
@@ -93,7 +90,6 @@ Report calibrate_cluster(const Arguments& arguments) {
   constexpr std::size_t kMostListedRows = 200;
   const Cluster start = cluster_from(arguments);
   const std::optional<std::string> output = arguments.text("output");
-  if (output) data::require_writable(*output);
   const std::vector<data::TimingFile> files = timing_files_from(arguments);
   const ProgressLine progress("Fitting");
   std::vector<simulate::Measured> measured = by_cluster(start, files);
@@ -109,7 +105,7 @@ Report calibrate_cluster(const Arguments& arguments) {
   Report report =
       residuals_report(own, measured.front().cluster, fitted, own.size() <= kMostListedRows);
   report.text = fmt::format("Fitted {} to {}:\n{}\n{}{}", start.name, counted(own.size(), "timing"),
-                            changes.text, report.text, labelled("NOTE", notes));
+                            changes.text, report.text, internal::labelled("NOTE", notes));
   report.json.update({{"cluster", start.name}, {"constants", changes.json}, {"notes", notes}});
   if (output) {
     data::write_cluster(*output, named_for_file(fitted, arguments, *output));
@@ -122,16 +118,17 @@ Report calibrate_cluster(const Arguments& arguments) {
 }  // namespace
 
 Command calibrate_command() {
-  return {"calibrate",
-          "Fit a cluster to nccl-tests logs or CSV timings, and show the residuals",
-          "LOG_OR_CSV... --cluster C -o FITTED.toml",
-          "all_reduce.log --cluster dgx-h100 -o ours.toml",
-          1,
-          std::numeric_limits<std::size_t>::max(),
-          with_log_flags({kClusterFlag,
-                          {"output,o", "FITTED.toml", "write the fitted cluster there"},
-                          {"afresh", nullptr, "forget the cluster's earlier calibration first"}}),
-          calibrate_cluster};
+  return {
+      .name = "calibrate",
+      .summary = "Fit a cluster to nccl-tests logs or CSV timings, and show the residuals",
+      .usage = "LOG_OR_CSV... --cluster C -o FITTED.toml",
+      .example = "all_reduce.log --cluster dgx-h100 -o ours.toml",
+      .operands = {.least = 1, .most = Operands::kAnyNumber, .file = reads(FileKind::timings)},
+      .flags = with_log_flags(
+          {kClusterFlag,
+           {"output,o", "FITTED.toml", "write the fitted cluster there", writes(FileKind::cluster)},
+           {"afresh", nullptr, "forget the cluster's earlier calibration first"}}),
+      .run = calibrate_cluster};
 }
 
 }  // namespace twinrank::apps

@@ -1,10 +1,8 @@
 #include <filesystem>
-#include <limits>
 
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
-#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/validate/sweep.h"
 
@@ -59,25 +57,25 @@ Report check(const Arguments& arguments) {
     report.json["algorithms"].push_back(row.json);
     if (!result.ok()) report.status = ExitStatus::differs_or_faulty;
   }
-  report.json["ok"] = report.status == ExitStatus::fine;
+  report.json["ok"] = report.status == ExitStatus::success;
   return chosen.reports ? report : silence();
 }
 
 }  // namespace
 
 Command check_command() {
-  return {"check",
-          "Try algorithms on awkward shapes against an unsharded float64 reference",
-          "[ALGORITHM...] [--seed S]",
-          "causal-conv1d all-to-all --cases 5",
-          0,
-          std::numeric_limits<std::size_t>::max(),
-          with_backend_flags({kSeedFlag,
-                              kArithmeticFlag,
-                              {"cases", "N", "problems for each world size; the default is 30"},
-                              {"output,o", "FOLDER",
-                               "where a shrunk failure is written; the default is this one"}}),
-          check};
+  return {
+      .name = "check",
+      .summary = "Try algorithms on awkward shapes against an unsharded float64 reference",
+      .usage = "[ALGORITHM...] [--seed S]",
+      .example = "causal-conv1d all-to-all --cases 5",
+      .operands = {.least = 0, .most = Operands::kAnyNumber},
+      .flags = with_backend_flags(
+          {kSeedFlag,
+           kArithmeticFlag,
+           {"cases", "N", "problems for each world size; the default is 30"},
+           {"output,o", "FOLDER", "where a shrunk failure is written; the default is this one"}}),
+      .run = check};
 }
 
 }  // namespace twinrank::apps

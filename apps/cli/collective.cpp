@@ -2,7 +2,6 @@
 
 #include "command.h"
 #include "common_flags.h"
-#include "reports/report_parts.h"
 #include "twinrank/core/internal/units.h"
 #include "twinrank/simulate/calibration.h"
 
@@ -107,20 +106,19 @@ Report sweep_collective(const Arguments& arguments) {
 }  // namespace
 
 Command collective_command() {
-  return {"collective",
-          "Predict one collective over a range of sizes, laid out like nccl-tests",
-          "NAME --world N --cluster C [-b SIZE] [-e SIZE] [-f FACTOR]",
-          "all-reduce --world 64 --cluster dgx-h100 -b 8 -e 8G -f 2",
-          1,
-          1,
-          {kWorldFlag,
-           kClusterFlag,
-           {"minbytes,b", "SIZE", "the first size; the default is 8"},
-           {"maxbytes,e", "SIZE", "the last; the default is 8G"},
-           {"stepfactor,f", "N", "multiply the size by this; the default is 2"},
-           {"stepbytes,i", "SIZE", "or add this to it"},
-           {"ranks-per-node", "N", "the default is every GPU"}},
-          sweep_collective};
+  return {.name = "collective",
+          .summary = "Predict one collective over a range of sizes, laid out like nccl-tests",
+          .usage = "NAME --world N --cluster C [-b SIZE] [-e SIZE] [-f FACTOR]",
+          .example = "all-reduce --world 64 --cluster dgx-h100 -b 8 -e 8G -f 2",
+          .operands = {.least = 1, .most = 1},
+          .flags = {kWorldFlag,
+                    kClusterFlag,
+                    {"minbytes,b", "SIZE", "the first size; the default is 8"},
+                    {"maxbytes,e", "SIZE", "the last; the default is 8G"},
+                    {"stepfactor,f", "N", "multiply the size by this; the default is 2"},
+                    {"stepbytes,i", "SIZE", "or add this to it"},
+                    {"ranks-per-node", "N", "the default is every GPU"}},
+          .run = sweep_collective};
 }
 
 }  // namespace twinrank::apps

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <cstddef>
-#include <string>
 #include <vector>
 
 #include "arguments.h"
 #include "progress_line.h"
-#include "reports/report.h"
+#include "report.h"
 
 namespace twinrank::apps {
 
@@ -16,8 +14,7 @@ struct Command {
   /// What follows the name.
   const char* usage;
   const char* example;
-  std::size_t least_operands;
-  std::size_t most_operands;
+  Operands operands;
   std::vector<Flag> flags;
   Report (*run)(const Arguments& arguments);
 };

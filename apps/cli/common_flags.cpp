@@ -1,6 +1,5 @@
 #include "common_flags.h"
 
-#include <filesystem>
 #include <limits>
 
 #include "twinrank/data/clusters.h"
@@ -29,24 +28,10 @@ Parameters settings_from(const Arguments& arguments) {
   return settings;
 }
 
-void require_report_path(const Arguments& arguments, const char* flag,
-                         std::span<const std::string> inputs) {
-  const std::optional<std::string> path = arguments.text(flag);
-  if (!path) return;
-  for (const std::string& input : inputs) {
-    if (std::error_code absent; std::filesystem::equivalent(*path, input, absent)) {
-      refuse("--{} would write a report over {}; name another file", flag, input);
-    }
+void require_writable_outputs(const Arguments& arguments) {
+  for (const data::FileUse& file : arguments.files()) {
+    if (file.access == data::FileAccess::write) data::require_writable(file.path);
   }
-  // With `run` and `generate`, -o names a fixture, so this slip is easy, and would destroy one.
-  const std::filesystem::path ending = std::filesystem::path(*path).extension();
-  if (ending == ".h5" || ending == ".hdf5") {
-    refuse("--{} writes a report, and {} is a fixture's name; name another file", flag, *path);
-  }
-  if (ending == ".json" && std::string_view(flag) == "output") {
-    refuse("--output writes HTML, not JSON; name a file such as report.html, or use --json");
-  }
-  data::require_writable(*path);
 }
 
 void add_written(const char* flag, const std::string& path, std::string_view text, Report& report) {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "arguments.h"
-#include "reports/report.h"
+#include "report.h"
 #include "twinrank/core/algorithm.h"
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/format.h"
@@ -13,9 +13,13 @@
 namespace twinrank::apps {
 
 constexpr Flag kWorldFlag{"world", "N", "number of ranks"};
-constexpr Flag kSetFlag{"set", "K=V...",
-                        "parameters and sizes, which `twinrank list ALGORITHM` shows", true};
-constexpr Flag kClusterFlag{"cluster", "C", "a preset from `twinrank list`, or a TOML file"};
+constexpr Flag kSetFlag{"set",
+                        "K=V...",
+                        "parameters and sizes, which `twinrank list ALGORITHM` shows",
+                        {},
+                        /*repeatable=*/true};
+constexpr Flag kClusterFlag{"cluster", "C", "a preset from `twinrank list`, or a TOML file",
+                            reads(FileKind::cluster)};
 
 constexpr Flag kSeedFlag{"seed", "S", "picks the values; the default is 0"};
 
@@ -32,9 +36,9 @@ Cluster cluster_from(const Arguments& arguments);
 
 int world_size_from(const Arguments& arguments);
 
-/// Throws unless the file that the flag names, if any, can be written and is none of the inputs.
-void require_report_path(const Arguments& arguments, const char* flag,
-                         std::span<const std::string> inputs);
+/// Tries creating a file beside each output, so that a missing folder is reported before the work
+/// and not after. Throws InputError or ResourceError.
+void require_writable_outputs(const Arguments& arguments);
 
 /// Writes the file that the flag names, and says so in the report.
 void add_written(const char* flag, const std::string& path, std::string_view text, Report& report);

@@ -1,11 +1,10 @@
 #include "command.h"
 #include "common_flags.h"
-#include "reports/prediction_report.h"
-#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/data/timings.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/simulate/report.h"
 
 namespace twinrank::apps {
 namespace {
@@ -16,7 +15,6 @@ simulate::EstimateOptions estimate_options(const Arguments& arguments) {
   if (const auto folding = arguments.choice("folding", {"none", "programs", "clocks"}))
     options.folding = static_cast<simulate::Folding>(*folding);
   if (arguments.has("trace")) {
-    require_report_path(arguments, "trace", arguments.all("routing"));
     options.trace_ranks =
         static_cast<int>(arguments.number("trace-ranks", 1, kMaxWorldSize).value_or(kTracedRanks));
   } else if (arguments.has("trace-ranks")) {
@@ -58,11 +56,10 @@ Report estimate(const Arguments& arguments) {
     report.text += fmt::format("  {:18}{} a rank\n", name, type);
     report.json["inputs"][name] = to_string(type);
   }
-  const Report explanation = prediction_report(prediction, cluster);
-  report.text += explanation.text;
-  report.json.update(explanation.json);
+  report.text += simulate::prediction_text(prediction, cluster);
+  report.json.update(Json::parse(simulate::prediction_json(prediction, cluster)));
   if (const auto trace = arguments.text("trace")) {
-    data::write_text(*trace, trace_text(prediction));
+    data::write_text(*trace, simulate::perfetto_timeline(prediction));
     report.text += fmt::format("Wrote {}, which ui.perfetto.dev opens.\n", *trace);
     report.json["trace"] = *trace;
   }
@@ -72,22 +69,26 @@ Report estimate(const Arguments& arguments) {
 }  // namespace
 
 Command estimate_command() {
-  return {"estimate",
-          "Predict time and memory on a cluster, without computing any value",
-          "ALGORITHM --world N --cluster C [--set K=V...]",
-          "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 intermediate=2048 "
-          "dtype=bfloat16 skew=0.5",
-          1,
-          1,
-          {kWorldFlag,
-           kClusterFlag,
-           kSetFlag,
-           {"routing", "LOG.csv", "moe: route as these logged choices or counts do"},
-           {"trace", "OUT.json", "write a timeline that Perfetto opens"},
-           {"trace-ranks", "N", "how many of the first ranks it has; the default is 16"},
-           {"exact", nullptr, "never approximate the sharing of links, however long that takes"},
-           {"folding", "LEVEL", "what like ranks share: clocks, the default; programs; or none"}},
-          estimate};
+  return {.name = "estimate",
+          .summary = "Predict time and memory on a cluster, without computing any value",
+          .usage = "ALGORITHM --world N --cluster C [--set K=V...]",
+          .example =
+              "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 intermediate=2048 "
+              "dtype=bfloat16 skew=0.5",
+          .operands = {.least = 1, .most = 1},
+          .flags = {kWorldFlag,
+                    kClusterFlag,
+                    kSetFlag,
+                    {"routing", "LOG.csv", "moe: route as these logged choices or counts do",
+                     reads(FileKind::routing_log)},
+                    {"trace", "OUT.json", "write a timeline that Perfetto opens",
+                     writes(FileKind::timeline)},
+                    {"trace-ranks", "N", "how many of the first ranks it has; the default is 16"},
+                    {"exact", nullptr,
+                     "never approximate the sharing of links, however long that takes"},
+                    {"folding", "LEVEL",
+                     "what like ranks share: clocks, the default; programs; or none"}},
+          .run = estimate};
 }
 
 }  // namespace twinrank::apps

@@ -1,9 +1,9 @@
 #include "command.h"
 #include "common_flags.h"
-#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/validate/compare.h"
 
 namespace twinrank::apps {
 namespace {
@@ -13,11 +13,10 @@ Report generate_fixture(const Arguments& arguments) {
   const Workload workload = workload_from(arguments, algorithm);
   const std::uint64_t seed = seed_from(arguments);
   const std::string path = arguments.required("output", "inputs.h5");
-  data::require_writable(path);
 
   ProgressLine progress("Drawing values");
   const data::Fixture fixture{.algorithm = algorithm.name,
-                              .producer = fmt::format("{}, seed {}", producer(), seed),
+                              .producer = fmt::format("{}, seed {}", internal::producer(), seed),
                               .problem = generate(workload, seed, simulate::Backend())};
   progress.begin_stage("Writing");
   data::write_fixture(path, fixture);
@@ -32,14 +31,17 @@ Report generate_fixture(const Arguments& arguments) {
 }  // namespace
 
 Command generate_command() {
-  return {"generate",
-          "Write a fixture of seeded inputs, the same on every machine",
-          "ALGORITHM --world N [--set K=V...] [--seed S] -o F.h5",
-          "ring-attention-backward --world 8 --set seq=1024 causal=1 layout=zigzag -o ring.h5",
-          1,
-          1,
-          {kWorldFlag, kSetFlag, kSeedFlag, {"output,o", "F.h5", "the fixture to write"}},
-          generate_fixture};
+  return {.name = "generate",
+          .summary = "Write a fixture of seeded inputs, the same on every machine",
+          .usage = "ALGORITHM --world N [--set K=V...] [--seed S] -o F.h5",
+          .example =
+              "ring-attention-backward --world 8 --set seq=1024 causal=1 layout=zigzag -o ring.h5",
+          .operands = {.least = 1, .most = 1},
+          .flags = {kWorldFlag,
+                    kSetFlag,
+                    kSeedFlag,
+                    {"output,o", "F.h5", "the fixture to write", writes(FileKind::fixture)}},
+          .run = generate_fixture};
 }
 
 }  // namespace twinrank::apps

@@ -1,14 +1,13 @@
 #include <fmt/ranges.h>
 
 #include "command.h"
-#include "reports/plan_words.h"
-#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/models.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/simulate/planning.h"
 #include "twinrank/validate/rounding.h"
 
 namespace twinrank::apps {
@@ -20,11 +19,12 @@ Report options_report(std::span<const Option> options) {
     const std::string fallback = option.fallback ? "; default " + to_string(*option.fallback) : "";
     report.text += fmt::format("  {:19}{}\n{:21}({}{})\n", option.name, option.help, "",
                                accepted_values(option), fallback);
-    report.json.push_back({{"name", option.name},
-                           {"help", option.help},
-                           {"values", accepted_values(option)},
-                           {"default", option.fallback ? to_json(*option.fallback) : Json()},
-                           {"required", option.required}});
+    report.json.push_back(
+        {{"name", option.name},
+         {"help", option.help},
+         {"values", accepted_values(option)},
+         {"default", option.fallback ? internal::parameter_json(*option.fallback) : Json()},
+         {"required", option.required}});
   }
   return report;
 }
@@ -49,7 +49,7 @@ Report cluster_summary(const Cluster& cluster) {
   const int domain_gpus = cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
   const double network_rate =
       cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
-  return {fmt::format("  {:25}{}\n", cluster.name, links_text(cluster)),
+  return {fmt::format("  {:25}{}\n", cluster.name, internal::links_text(cluster)),
           {{"name", cluster.name},
            {"gpu", cluster.gpu.name},
            {"gpu_memory_bytes", static_cast<std::int64_t>(cluster.gpu.memory_bytes)},
@@ -98,7 +98,8 @@ Report overview() {
       "\nModels, for `twinrank plan` (`twinrank list layout` shows what --layout pins):\n";
   for (const Model& model : data::built_in_models()) {
     const std::int64_t parameters = simulate::parameter_count(model);
-    report.text += fmt::format("  {:25}{} parameters\n", model.name, with_commas(parameters));
+    report.text +=
+        fmt::format("  {:25}{} parameters\n", model.name, internal::with_commas(parameters));
     report.json["models"].push_back({{"name", model.name}, {"parameters", parameters}});
   }
   report.text += fmt::format("\nSIMD targets on this machine: {}\n",
@@ -128,14 +129,12 @@ Report list(const Arguments& arguments) {
 }  // namespace
 
 Command list_command() {
-  return {"list",
-          "Show the algorithms, clusters and models, or one's details",
-          "[ALGORITHM | CLUSTER | rounding | layout]",
-          "moe",
-          0,
-          1,
-          {},
-          list};
+  return {.name = "list",
+          .summary = "Show the algorithms, clusters and models, or one's details",
+          .usage = "[ALGORITHM | CLUSTER | rounding | layout]",
+          .example = "moe",
+          .operands = {.least = 0, .most = 1},
+          .run = list};
 }
 
 }  // namespace twinrank::apps

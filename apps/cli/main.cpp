@@ -44,7 +44,7 @@ Report overview(std::span<const Command> commands) {
 }
 
 Report execute(const Command& command, const std::vector<std::string>& words) {
-  const Arguments arguments(command.flags, words);
+  const Arguments arguments(command.flags, command.operands, words);
   const std::string usage = fmt::format("twinrank {} {}", command.name, command.usage);
   if (arguments.has("help")) {
     return help_report(fmt::format("{}.\n\nUsage: {}\n\n{}\nExample:\n  twinrank {} {}\n",
@@ -52,10 +52,14 @@ Report execute(const Command& command, const std::vector<std::string>& words) {
                                    command.example));
   }
   const std::vector<std::string>& operands = arguments.operands();
-  if (operands.size() < command.least_operands) refuse("an argument is missing; use `{}`", usage);
-  if (operands.size() > command.most_operands) {
-    refuse("unexpected argument {}; use `{}`", in_quotes(operands[command.most_operands]), usage);
+  if (operands.size() < command.operands.least) refuse("an argument is missing; use `{}`", usage);
+  if (operands.size() > command.operands.most) {
+    refuse("unexpected argument {}; use `{}`", in_quotes(operands[command.operands.most]), usage);
   }
+  data::check_file_uses(arguments.files());
+  // A run on GPUs may have several processes, of which only the first writes files, so
+  // `backend_from` makes this check once it knows which process this is.
+  if (arguments.text("backend") != "cuda") require_writable_outputs(arguments);
   return command.run(arguments);
 }
 
@@ -71,7 +75,7 @@ Report dispatch(std::vector<std::string> words) {
 
   const std::string& name = words.front();
   if (name == "help" || name == "--help" || name == "-h") return overview(commands);
-  if (name == "--version") return {producer() + "\n", {{"version", TWINRANK_VERSION}}};
+  if (name == "--version") return {internal::producer() + "\n", {{"version", internal::version()}}};
   const auto command = std::ranges::find(commands, name, &Command::name);
   if (command == commands.end()) {
     refuse("unknown command {}; {}", in_quotes(name),
@@ -91,9 +95,9 @@ Report report_for(const std::vector<std::string>& words) {
   } catch (const InputError& error) {
     return failure(ExitStatus::bad_input, error.what());
   } catch (const ResourceError& error) {
-    return failure(ExitStatus::machine_lacks, error.what());
+    return failure(ExitStatus::missing_resource, error.what());
   } catch (const std::bad_alloc&) {
-    return failure(ExitStatus::machine_lacks,
+    return failure(ExitStatus::missing_resource,
                    "out of memory; use smaller sizes or fewer ranks. In place of a run, `twinrank "
                    "estimate` holds no values");
   } catch (const std::exception& error) {
@@ -104,11 +108,12 @@ Report report_for(const std::vector<std::string>& words) {
 ExitStatus run_and_print(const std::vector<std::string>& words) {
   const Report report = report_for(words);
   const std::string output = std::ranges::count(words, "--json") > 0 && !report.json.is_null()
-                                 ? json_text(report.json, 2) + "\n"
+                                 ? internal::json_text(report.json, 2) + "\n"
                                  : report.text;
   if (std::fwrite(output.data(), 1, output.size(), stdout) != output.size() ||
       std::fflush(stdout) != 0) {
-    return failure(ExitStatus::machine_lacks, "cannot write to standard output; is the disk full?")
+    return failure(ExitStatus::missing_resource,
+                   "cannot write to standard output; is the disk full?")
         .status;
   }
   return report.status;
@@ -138,5 +143,5 @@ int main(int argc, char** argv) try {
   return static_cast<int>(twinrank::apps::run_and_print({argv + 1, argv + argc}));
 } catch (...) {
   // Even the report of an error could not be written.
-  return static_cast<int>(twinrank::apps::ExitStatus::machine_lacks);
+  return static_cast<int>(twinrank::apps::ExitStatus::missing_resource);
 }

@@ -1,7 +1,6 @@
 #include "plan_flags.h"
 
 #include <cmath>
-#include <filesystem>
 
 #include "common_flags.h"
 #include "twinrank/core/internal/units.h"
@@ -18,7 +17,7 @@ using internal::refuse;
 std::vector<std::string> listed(const Arguments& arguments, const char* flag) {
   std::vector<std::string> items;
   for (const std::string& list : arguments.all(flag))
-    std::ranges::copy(items_of(list, ","), std::back_inserter(items));
+    std::ranges::copy(split_list(list, ","), std::back_inserter(items));
   return items;
 }
 
@@ -52,41 +51,24 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
-void check_report_paths(const Arguments& arguments) {
-  std::vector<std::string> inputs = listed(arguments, "cluster");
-  inputs.push_back(arguments.operands().front());
-  inputs.push_back(arguments.operands().front() + "/config.json");
-  for (const char* flag : {"output", "csv"}) require_report_path(arguments, flag, inputs);
-  const std::filesystem::path page = arguments.text("output").value_or("");
-  if (page.extension() == ".csv" || page.extension() == ".json" || page == arguments.text("csv")) {
-    refuse("-o writes a page of HTML, but names {}; use --csv or --json for the figures",
-           in_quotes(page.string()));
-  }
-}
-
 }  // namespace
 
 std::vector<Flag> with_plan_flags(std::vector<Flag> flags) {
-  flags.insert(
-      flags.end(),
-      {{"cluster", "C[,C...]", "presets from `twinrank list`, or TOML files", true},
-       {"step-budget", "TIME", "the longest that a step may take, as in 30s"},
-       {"price", "P[,P...]", "of a GPU-hour on each cluster; the cheapest step then wins", true},
-       {"reserve", "SIZE", "memory of a GPU that the job cannot use; the default is 4GiB"},
-       {"threads", "N", "for the search; the default is one a core"},
-       {"output,o", "REPORT.html", "write the report"},
-       {"csv", "OUT.csv", "write the figures of every layout that is kept"}});
+  flags.insert(flags.end(),
+               {{"cluster", "C[,C...]", "presets from `twinrank list`, or TOML files",
+                 reads_list_of(FileKind::cluster), /*repeatable=*/true},
+                {"step-budget", "TIME", "the longest that a step may take, as in 30s"},
+                {"price",
+                 "P[,P...]",
+                 "of a GPU-hour on each cluster; the cheapest step then wins",
+                 {},
+                 /*repeatable=*/true},
+                {"reserve", "SIZE", "memory of a GPU that the job cannot use; the default is 4GiB"},
+                {"threads", "N", "for the search; the default is one a core"},
+                {"output,o", "REPORT.html", "write the report", writes(FileKind::plan_html)},
+                {"csv", "OUT.csv", "write the figures of every layout that is kept",
+                 writes(FileKind::plan_csv)}});
   return flags;
-}
-
-std::vector<std::string> items_of(const std::string& list, const char* separators) {
-  std::vector<std::string> items;
-  for (std::size_t start = 0; start <= list.size();) {
-    const std::size_t end = std::min(list.find_first_of(separators, start), list.size());
-    items.push_back(list.substr(start, end - start));
-    start = end + 1;
-  }
-  return items;
 }
 
 std::int64_t count_in(const std::string& word, std::string_view flag) {
@@ -98,12 +80,8 @@ std::int64_t count_in(const std::string& word, std::string_view flag) {
   return static_cast<std::int64_t>(count);
 }
 
-Planned question_from(const Arguments& arguments, const char* command) {
-  check_report_paths(arguments);
-  Planned planned{.command = fmt::format("twinrank {}", command),
-                  .options = {offers_from(arguments)}};
-  for (const std::string& word : arguments.words()) planned.command += " " + shell_word(word);
-  simulate::PlanOptions& options = planned.options;
+simulate::PlanOptions plan_options_from(const Arguments& arguments) {
+  simulate::PlanOptions options{offers_from(arguments)};
   if (const auto budget = arguments.duration("step-budget"))
     options.budget_seconds = budget->count();
   if (const auto size = arguments.text("reserve")) {
@@ -114,14 +92,19 @@ Planned question_from(const Arguments& arguments, const char* command) {
   }
   options.threads =
       static_cast<int>(arguments.number("threads", 0, simulate::kMaxThreads).value_or(0));
-  return planned;
+  return options;
 }
 
-Report deliver(const Arguments& arguments, const Planned& planned) {
-  Report report = plan_report(planned);
-  for (const auto& [flag, render] : {std::pair("output", &plan_html), {"csv", &plan_csv}}) {
-    if (const auto path = arguments.text(flag)) add_written(flag, *path, render(planned), report);
-  }
+std::string command_line(const char* command, const Arguments& arguments) {
+  std::string line = fmt::format("twinrank {}", command);
+  for (const std::string& word : arguments.words()) line += " " + shell_word(word);
+  return line;
+}
+
+Report write_plan_reports(const Arguments& arguments, const simulate::PlanReport& plan) {
+  Report report = library_report(plan.text(), plan.json());
+  if (const auto path = arguments.text("output")) add_written("output", *path, plan.html(), report);
+  if (const auto path = arguments.text("csv")) add_written("csv", *path, plan.csv(), report);
   return report;
 }
 

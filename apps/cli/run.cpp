@@ -7,12 +7,12 @@
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
-#include "reports/prediction_report.h"
-#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/simulate/report.h"
+#include "twinrank/validate/compare.h"
 
 namespace twinrank::apps {
 namespace {
@@ -38,7 +38,7 @@ std::string idle_arithmetic_note(const Problem& problem) {
 
 void write_outputs(const std::string& path, data::Fixture fixture, Results& results,
                    Report& report) {
-  fixture.producer = producer();
+  fixture.producer = internal::producer();
   fixture.arithmetic = to_string(fixture.problem.arithmetic);
   fixture.outputs = std::exchange(results.outputs, {});
   fixture.operations = std::exchange(results.operations, {});
@@ -51,7 +51,7 @@ void add_measurement(const Measurement& measurement, Report& report) {
   report.text += fmt::format(
       "Measured on {} x {} (twinrank's exact kernels, not production ones)\n"
       "  time         {}\n",
-      measurement.device_count, measurement.device_name, duration_text(measurement.time));
+      measurement.device_count, measurement.device_name, internal::duration_text(measurement.time));
   report.json["measured"] = {{"time_us", measurement.time.count() * 1e6},
                              {"device_count", measurement.device_count},
                              {"device_name", measurement.device_name}};
@@ -65,9 +65,8 @@ void add_times(const Algorithm& algorithm, Results results, const std::optional<
     results.prediction = simulate::estimate(algorithm, results.measurement->workload, *cluster);
   }
   if (!results.prediction) return;
-  const Report prediction = prediction_report(*results.prediction, *cluster);
-  report.text += prediction.text;
-  report.json["prediction"] = prediction.json;
+  report.text += simulate::prediction_text(*results.prediction, *cluster);
+  report.json["prediction"] = Json::parse(simulate::prediction_json(*results.prediction, *cluster));
 }
 
 Report run(const Arguments& arguments) {
@@ -82,7 +81,6 @@ Report run(const Arguments& arguments) {
   if (arguments.has("digests")) arguments.required("output", "out.h5");
   ProgressLine progress("Reading");
   ChosenBackend chosen = backend_from(arguments, {cluster, /*measured=*/true, progress.listener()});
-  if (output && chosen.reports) data::require_writable(*output);
 
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
   const Algorithm& algorithm =
@@ -102,10 +100,10 @@ Report run(const Arguments& arguments) {
                           resolve(algorithm.parameters, fixture.problem.parameters));
   add_outputs(results.outputs, fixture.problem.arithmetic, report);
   report.text += idle_arithmetic_note(fixture.problem);
-  report.text +=
-      chosen.name == "sim"
-          ? fmt::format("  simulated in {} on this machine\n", duration_text(elapsed))
-          : fmt::format("  took         {}, with set-up and copies\n", duration_text(elapsed));
+  report.text += chosen.name == "sim" ? fmt::format("  simulated in {} on this machine\n",
+                                                    internal::duration_text(elapsed))
+                                      : fmt::format("  took         {}, with set-up and copies\n",
+                                                    internal::duration_text(elapsed));
   report.json.update({{"backend", chosen.name}, {"elapsed_us", elapsed.count() * 1e6}});
   progress.begin_stage("Writing");
   if (output) write_outputs(*output, std::move(fixture), results, report);
@@ -116,20 +114,20 @@ Report run(const Arguments& arguments) {
 }  // namespace
 
 Command run_command() {
-  return {"run",
-          "Compute a fixture's outputs, and print their digest",
-          "F.h5 [--backend sim|cuda] [--cluster NAME] [-o OUT.h5]",
-          "ring.h5 --cluster dgx-h100 -o ring-out.h5",
-          1,
-          1,
-          with_backend_flags(
-              {{"output,o", "OUT.h5", "write the inputs and outputs there; it may be F.h5"},
+  return {.name = "run",
+          .summary = "Compute a fixture's outputs, and print their digest",
+          .usage = "F.h5 [--backend sim|cuda] [--cluster NAME] [-o OUT.h5]",
+          .example = "ring.h5 --cluster dgx-h100 -o ring-out.h5",
+          .operands = {.least = 1, .most = 1, .file = reads(FileKind::fixture)},
+          .flags = with_backend_flags(
+              {{"output,o", "OUT.h5", "write the inputs and outputs there; it may be F.h5",
+                writes(FileKind::fixture)},
                kClusterFlag,
                {"digests", nullptr, "also write a digest of every operation, for `compare`"},
                kArithmeticFlag,
                {"timed-runs", "N",
                 "cuda: runs after the first, of which the fastest is reported; the default is 1"}}),
-          run};
+          .run = run};
 }
 
 }  // namespace twinrank::apps

@@ -1,11 +1,8 @@
-#include <fmt/ranges.h>
-
 #include <set>
 
 #include "command.h"
 #include "common_flags.h"
 #include "plan_flags.h"
-#include "reports/report_parts.h"
 #include "twinrank/core/catalogue.h"
 
 namespace twinrank::apps {
@@ -13,7 +10,7 @@ namespace {
 
 std::vector<int> world_sizes_from(const Arguments& arguments) {
   std::set<int> sizes;
-  for (const std::string& word : items_of(arguments.required("world", "8,16,32"), ",/")) {
+  for (const std::string& word : split_list(arguments.required("world", "8,16,32"), ",/")) {
     const std::int64_t size = count_in(word, "world");
     if (size > kMaxWorldSize)
       internal::refuse("--world has {}; use at most {}", size, kMaxWorldSize);
@@ -35,7 +32,8 @@ std::vector<Parameters> problems_from(const Arguments& arguments, const Algorith
     const bool is_list = kind == Option::Kind::integers;
     std::vector<Parameters> combined;
     for (const Parameters& problem : problems) {
-      for (const std::string& value : items_of(std::get<std::string>(list), is_list ? "/" : ",/")) {
+      for (const std::string& value :
+           split_list(std::get<std::string>(list), is_list ? "/" : ",/")) {
         combined.emplace_back(problem).set(name,
                                            resolve(options, {{name, value}}).values().at(name));
       }
@@ -51,33 +49,34 @@ Report sweep(const Arguments& arguments) {
   const Algorithm& algorithm = find_algorithm(arguments.operands().front());
   const std::vector<int> world_sizes = world_sizes_from(arguments);
   const std::vector<Parameters> problems = problems_from(arguments, algorithm);
-  Planned planned = question_from(arguments, "sweep");
+  simulate::PlanOptions options = plan_options_from(arguments);
   ProgressLine progress("Searching");
-  planned.options.progress = progress.listener();
-  planned.plan = simulate::plan_sweep(algorithm, world_sizes, problems, planned.options);
-  planned.subject = algorithm.name;
-  planned.question =
-      fmt::format("{} on {} ranks, with {}.", algorithm.name, fmt::join(world_sizes, ", "),
-                  arguments.has("set") ? fmt::to_string(fmt::join(arguments.all("set"), " "))
-                                       : "its default sizes");
-  planned.facts = {{"algorithm", algorithm.name}};
-  return deliver(arguments, planned);
+  options.progress = progress.listener();
+  return write_plan_reports(arguments,
+                            {algorithm, world_sizes, options,
+                             simulate::plan_sweep(algorithm, world_sizes, problems, options),
+                             command_line("sweep", arguments)});
 }
 
 }  // namespace
 
 Command sweep_command() {
-  return {"sweep",
-          "Plan one algorithm, over world sizes, sizes and clusters",
+  return {
+      .name = "sweep",
+      .summary = "Plan one algorithm, over world sizes, sizes and clusters",
+      .usage =
           "ALGORITHM --world N,N... --cluster C [--set K=V,V...] [--step-budget 5ms] [-o R.html]",
+      .example =
           "ring-attention-forward --world 8,16,32 --cluster dgx-h100,dgx-b200 --set "
           "seq=65536,262144 heads=32 head_dim=128 dtype=bfloat16 --step-budget 100ms -o sweep.html",
-          1,
-          1,
-          with_plan_flags(
-              {{"world", "N,N...", "numbers of ranks"},
-               {"set", "K=V,V...", "parameters and sizes, each with one value or several", true}}),
-          sweep};
+      .operands = {.least = 1, .most = 1},
+      .flags = with_plan_flags({{"world", "N,N...", "numbers of ranks"},
+                                {"set",
+                                 "K=V,V...",
+                                 "parameters and sizes, each with one value or several",
+                                 {},
+                                 /*repeatable=*/true}}),
+      .run = sweep};
 }
 
 }  // namespace twinrank::apps

@@ -1,11 +1,7 @@
-#include <fmt/ranges.h>
-
-#include <limits>
-
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
-#include "reports/validation_report.h"
+#include "twinrank/validate/report.h"
 
 namespace twinrank::apps {
 namespace {
@@ -21,27 +17,14 @@ validate::AssessOptions assess_options(const Arguments& arguments) {
   return options;
 }
 
-Validation validate_file(const std::string& path, const Backend& backend,
-                         const validate::AssessOptions& options, ProgressLine& progress) {
+void validate_file(const std::string& path, const Backend& backend,
+                   const validate::AssessOptions& options, ProgressLine& progress,
+                   validate::ValidationReport& results) {
   progress.begin_stage("Reading");
   const data::Fixture fixture = data::read_fixture(path, {.exact = false});
   progress.begin_stage("Recomputing");
-  return {path, fixture.algorithm, fixture.problem.world_size(),
-          internal::placed(path, [&] { return validate::assess(fixture, backend, options); })};
-}
-
-Report joint_report(std::span<const Validation> validations) {
-  auto verdict = validate::Verdict::identical;
-  for (const Validation& each : validations) verdict = std::max(verdict, each.assessment.verdict);
-  Report report{.json = {{"verdict", to_string(verdict)},
-                         {"identical", verdict == validate::Verdict::identical}}};
-  for (const Validation& validation : validations) {
-    const Report file = validation_report(validation);
-    report.text += file.text;
-    report.json["files"].push_back(file.json);
-    report.status = std::max(report.status, file.status);
-  }
-  return report;
+  results.add(path, fixture,
+              internal::placed(path, [&] { return validate::assess(fixture, backend, options); }));
 }
 
 Report validate_files(const Arguments& arguments) {
@@ -56,41 +39,37 @@ Report validate_files(const Arguments& arguments) {
     }
   };
   const ChosenBackend chosen = backend_from(arguments, {.progress = show_run});
-  if (chosen.reports) {
-    require_report_path(arguments, "output", arguments.operands());
-    require_report_path(arguments, "junit", arguments.operands());
-  }
-  std::vector<Validation> validations;
-  for (const std::string& path : arguments.operands()) {
-    validations.push_back(validate_file(path, *chosen.backend, options, progress));
-  }
+  validate::ValidationReport results;
+  for (const std::string& path : arguments.operands())
+    validate_file(path, *chosen.backend, options, progress, results);
   if (!chosen.reports) return silence();
 
-  Report report = joint_report(validations);
-  for (const auto& [flag, render] :
-       {std::pair("output", &validation_html), {"junit", &validation_junit}}) {
-    if (const auto path = arguments.text(flag))
-      add_written(flag, *path, render(validations), report);
-  }
+  Report report = library_report(results.text(), results.json());
+  if (results.verdict() == validate::Verdict::wrong) report.status = ExitStatus::differs_or_faulty;
+  if (const auto path = arguments.text("output"))
+    add_written("output", *path, results.html(), report);
+  if (const auto path = arguments.text("junit"))
+    add_written("junit", *path, results.junit(), report);
   return report;
 }
 
 }  // namespace
 
 Command validate_command() {
-  return {"validate",
-          "Say whether fixtures' outputs are identical, within rounding or wrong, and where",
-          "F.h5... [--bitwise | --rounding LIST] [-o REPORT.html] [--junit OUT.xml]",
-          "ring-out.h5 --rounding default,scores -o report.html",
-          1,
-          std::numeric_limits<std::size_t>::max(),
-          with_backend_flags(
-              {{"bitwise", nullptr, "demand twinrank's bits; the default for twinrank's outputs"},
-               {"rounding", "LIST", "where the code rounds; `twinrank list rounding` shows where"},
-               kArithmeticFlag,
-               {"output,o", "REPORT.html", "write a map of the error by rank and position"},
-               {"junit", "OUT.xml", "write a test case for each output"}}),
-          validate_files};
+  return {
+      .name = "validate",
+      .summary = "Say whether fixtures' outputs are identical, within rounding or wrong, and where",
+      .usage = "F.h5... [--bitwise | --rounding LIST] [-o REPORT.html] [--junit OUT.xml]",
+      .example = "ring-out.h5 --rounding default,scores -o report.html",
+      .operands = {.least = 1, .most = Operands::kAnyNumber, .file = reads(FileKind::fixture)},
+      .flags = with_backend_flags(
+          {{"bitwise", nullptr, "demand twinrank's bits; the default for twinrank's outputs"},
+           {"rounding", "LIST", "where the code rounds; `twinrank list rounding` shows where"},
+           kArithmeticFlag,
+           {"output,o", "REPORT.html", "write a map of the error by rank and position",
+            writes(FileKind::validation_html)},
+           {"junit", "OUT.xml", "write a test case for each output", writes(FileKind::junit)}}),
+      .run = validate_files};
 }
 
 }  // namespace twinrank::apps

@@ -13,8 +13,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "reports/report.h"
 #include "twinrank/core/parameters.h"
+#include "twinrank/simulate/report.h"
 
 namespace twinrank::apps {
 
@@ -34,9 +34,11 @@ void bind_hosting(nb::module_& module);
 DType dtype_named(std::string_view name);
 Parameters parameters_of(const Named<ParameterValue>& values);
 
-/// Its text, and its JSON.
-inline std::pair<std::string, std::string> both_forms(const Report& report) {
-  return {report.text, json_text(report.json)};
+/// The text and the JSON from which Python makes an `Estimate`.
+inline std::pair<std::string, std::string> prediction_report(const Prediction& prediction,
+                                                             const Cluster& cluster) {
+  return {simulate::prediction_text(prediction, cluster),
+          simulate::prediction_json(prediction, cluster)};
 }
 
 }  // namespace twinrank::apps

@@ -1,16 +1,17 @@
 #include "bindings.h"
-#include "reports/prediction_report.h"
-#include "reports/validation_report.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/report_text.h"
 #include "twinrank/cuda/backend.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/validate/report.h"
 
 namespace twinrank::apps {
 namespace {
 
+using validate::ValidationReport;
 using Settings = Named<ParameterValue>;
 
 std::unique_ptr<Backend> backend_named(std::string_view name, int threads) {
@@ -24,7 +25,7 @@ data::Fixture generated(const std::string& algorithm, int world_size, const Sett
   const Workload workload =
       make_workload(find_algorithm(algorithm), world_size, parameters_of(settings));
   return {.algorithm = algorithm,
-          .producer = fmt::format("{}, seed {}", producer(), seed),
+          .producer = fmt::format("{}, seed {}", internal::producer(), seed),
           .problem = generate(workload, seed, simulate::Backend())};
 }
 
@@ -35,14 +36,13 @@ std::vector<Arrays> outputs_of(const data::Fixture& fixture, std::string_view ba
   return backend_named(backend, threads)->run(find_algorithm(fixture.algorithm), problem).outputs;
 }
 
-Validation validated(const data::Fixture& fixture, const std::string& name, bool bitwise,
-                     const std::optional<std::string>& rounding,
-                     const std::optional<std::string>& arithmetic) {
+ValidationReport validated(const data::Fixture& fixture, const std::string& name, bool bitwise,
+                           const std::optional<std::string>& rounding,
+                           const std::optional<std::string>& arithmetic) {
   validate::AssessOptions options{.bitwise = bitwise};
   if (arithmetic) options.arithmetic = parse_arithmetic(*arithmetic);
   if (rounding) options.rounding = validate::Rounding::parse(*rounding);
-  return {name, fixture.algorithm, fixture.problem.world_size(),
-          validate::assess(fixture, simulate::Backend(), options)};
+  return {name, fixture, validate::assess(fixture, simulate::Backend(), options)};
 }
 
 auto estimate_sizes(std::string_view name, int world_size, const Settings& settings,
@@ -50,7 +50,7 @@ auto estimate_sizes(std::string_view name, int world_size, const Settings& setti
   const Algorithm& algorithm = find_algorithm(name);
   const Cluster cluster = data::load_cluster(cluster_name);
   const Workload workload = make_workload(algorithm, world_size, parameters_of(settings));
-  return both_forms(prediction_report(simulate::estimate(algorithm, workload, cluster), cluster));
+  return prediction_report(simulate::estimate(algorithm, workload, cluster), cluster);
 }
 
 auto estimate_values(const data::Fixture& fixture, const std::string& cluster_name) {
@@ -58,20 +58,21 @@ auto estimate_values(const data::Fixture& fixture, const std::string& cluster_na
   const Results results = simulate::Backend({.cluster = cluster})
                               .run(find_algorithm(fixture.algorithm), fixture.problem);
   if (!results.prediction) throw Fault("the simulator gave no prediction");
-  return both_forms(prediction_report(*results.prediction, cluster));
+  return prediction_report(*results.prediction, cluster);
 }
 
 }  // namespace
 
 void bind_computing(nb::module_& module) {
-  nb::class_<Validation>(module, "Validation")
-      .def("report", [](const Validation& self) { return both_forms(validation_report(self)); })
+  nb::class_<ValidationReport>(module, "Validation")
+      .def("report",
+           [](const ValidationReport& self) { return std::pair(self.text(), self.json()); })
       .def("write_html",
-           [](const Validation& self, const std::filesystem::path& path) {
-             data::write_text(path, validation_html({&self, 1}));
+           [](const ValidationReport& self, const std::filesystem::path& path) {
+             data::write_text(path, self.html());
            })
-      .def("write_junit", [](const Validation& self, const std::filesystem::path& path) {
-        data::write_text(path, validation_junit({&self, 1}));
+      .def("write_junit", [](const ValidationReport& self, const std::filesystem::path& path) {
+        data::write_text(path, self.junit());
       });
   module.def("generate", &generated, WithoutLock());
   module.def("run", &outputs_of, WithoutLock());

@@ -1,7 +1,6 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
-#include "reports/prediction_report.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/simulate/internal/hosted.h"
@@ -88,8 +87,8 @@ std::pair<std::string, std::string> predict_run(NamedRun& self, Count peak_memor
   constexpr int kTracedRanks = 64;
   Prediction prediction = self.run.predict(peak_memory_bytes, trace ? kTracedRanks : 0);
   prediction.warnings.insert(prediction.warnings.end(), warnings.begin(), warnings.end());
-  if (trace) data::write_text(*trace, trace_text(prediction));
-  return both_forms(prediction_report(prediction, self.cluster.value_or(Cluster{})));
+  if (trace) data::write_text(*trace, simulate::perfetto_timeline(prediction));
+  return prediction_report(prediction, self.cluster.value_or(Cluster{}));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "bindings.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/report_text.h"
 
 namespace twinrank::apps {
 namespace {
@@ -51,7 +52,7 @@ Parameters parameters_of(const Named<ParameterValue>& values) {
 NB_MODULE(_native, module) {
   // An exception's traceback can hold our objects until the interpreter has gone.
   nanobind::set_leak_warnings(false);
-  module.attr("version") = TWINRANK_VERSION;
+  module.attr("version") = twinrank::internal::version();
   twinrank::apps::bind_errors(module);
   twinrank::apps::bind_catalogue(module);
   twinrank::apps::bind_storage(module);

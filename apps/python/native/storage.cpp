@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/fixture.h"
+#include "twinrank/data/internal/file_uses.h"
 
 namespace twinrank::apps {
 namespace {
@@ -62,6 +63,17 @@ void bind_fixture(nb::module_& module) {
       .def_rw("operations", &Fixture::operations, nb::rv_policy::copy);
 }
 
+/// Applies the rule in data/internal/file_uses.h to one output. Each input is a kind and a path.
+void check_output_file(const std::string& named_by, std::string_view kind,
+                       const std::filesystem::path& path,
+                       const std::vector<std::pair<std::string, std::filesystem::path>>& inputs) {
+  std::vector<data::FileUse> uses{
+      {data::FileAccess::write, data::file_kind_named(kind), path, named_by}};
+  for (const auto& [input_kind, input_path] : inputs)
+    uses.push_back({data::FileAccess::read, data::file_kind_named(input_kind), input_path});
+  data::check_file_uses(uses);
+}
+
 }  // namespace
 
 void bind_storage(nb::module_& module) {
@@ -77,6 +89,7 @@ void bind_storage(nb::module_& module) {
     return data::read_fixture(path, {.exact = exact});
   });
   module.def("write_fixture", &data::write_fixture);
+  module.def("check_output_file", &check_output_file);
   module.def("require_writable", &data::require_writable);
 }
 

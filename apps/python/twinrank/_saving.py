@@ -106,6 +106,9 @@ def save_rank(
         role: _checked(given, role, known) for role, given, known in sides if given is not None
     }
     paths = {role: Path(folder) / f"rank_{rank}.{role}s.safetensors" for role, _, _ in sides}
+    # Saving inputs also removes the outputs of an earlier run.
+    for path in paths.values() if inputs is not None else [paths["output"]]:
+        _native.check_output_file("save_rank", "tensors", path, [])
     if inputs is not None:
         _write(paths["input"], files["input"], metadata)
         paths["output"].unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 import json
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from . import _native
@@ -14,11 +15,14 @@ Verdict: TypeAlias = Literal["identical", "within rounding", "wrong"]
 class Validation:
     """True unless an output is wrong, so that `assert twinrank.validate(...)` is a test."""
 
-    def __init__(self, native: _native.Validation) -> None:
+    def __init__(self, native: _native.Validation, source: FilePath | None = None) -> None:
         self._native = native
+        # The kind and path of each file that a report must not replace: the fixture that was
+        # validated, and reports already written. Absolute paths survive a change of directory.
+        self._files = [] if source is None else [("fixture", Path(source).absolute())]
         self._text, encoded = native.report()
         #: What `twinrank validate --json` gives for one file.
-        self.details: dict[str, Any] = json.loads(encoded)
+        self.details: dict[str, Any] = json.loads(encoded)["files"][0]
         #: The worst of the outputs' verdicts.
         self.verdict: Verdict = self.details["verdict"]
         #: Each output's details, by its name.
@@ -33,15 +37,19 @@ class Validation:
         return self._text.rstrip()
 
     def write_html(self, path: FilePath) -> None:
+        _native.check_output_file("write_html", "validation_html", path, self._files)
         self._native.write_html(path)
+        self._files.append(("validation_html", Path(path).absolute()))
 
     def write_junit(self, path: FilePath) -> None:
+        _native.check_output_file("write_junit", "junit", path, self._files)
         self._native.write_junit(path)
+        self._files.append(("junit", Path(path).absolute()))
 
 
 def _validate(
     fixture: _native.Fixture,
-    name: str,
+    source: FilePath | None,
     bitwise: bool,
     rounding: str | Iterable[str] | None,
     arithmetic: Arithmetic | None,
@@ -49,9 +57,11 @@ def _validate(
     if rounding is not None and not isinstance(rounding, str):
         names = list(rounding) if isinstance(rounding, Iterable) else [rounding]
         rounding = ",".join(str(to_value("rounding", name)) for name in names) or "none"
-    return Validation(
-        _native.validate(fixture, name, bool(bitwise), rounding, arithmetic and str(arithmetic))
+    name = "outputs" if source is None else os.fspath(source)
+    native = _native.validate(
+        fixture, name, bool(bitwise), rounding, arithmetic and str(arithmetic)
     )
+    return Validation(native, source)
 
 
 def validate(
@@ -70,7 +80,7 @@ def validate(
     `arithmetic` is that in which twinrank recomputes, and so whose bits count as identical.
     """
     problem = native_problem(algorithm, inputs, outputs, parameters)
-    return _validate(problem, "outputs", bitwise, rounding, arithmetic)
+    return _validate(problem, None, bitwise, rounding, arithmetic)
 
 
 def validate_fixture(
@@ -82,7 +92,7 @@ def validate_fixture(
 ) -> Validation:
     """As `twinrank validate` does, for a file or for a fixture in memory."""
     if isinstance(fixture, Fixture):
-        return _validate(to_native_fixture(fixture), "outputs", bitwise, rounding, arithmetic)
+        return _validate(to_native_fixture(fixture), None, bitwise, rounding, arithmetic)
     native = _native.read_fixture(fixture, False)
     with error_context(os.fspath(fixture)):
-        return _validate(native, os.fspath(fixture), bitwise, rounding, arithmetic)
+        return _validate(native, fixture, bitwise, rounding, arithmetic)

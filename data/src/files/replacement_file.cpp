@@ -17,11 +17,15 @@ namespace fs = std::filesystem;
 
 namespace {
 
+/// The temporary file that a signal handler should remove. A handler may not lock or allocate, so
+/// the path is held as one atomic pointer.
 std::atomic<const char*>& unfinished_path() {
   constinit static std::atomic<const char*> path = nullptr;
   return path;
 }
 
+/// Changes the path only if it is still `from`, so that concurrent writes do not clear each
+/// other's.
 void swap_unfinished_path(const char* from, const char* to) {
   unfinished_path().compare_exchange_strong(from, to);
 }
@@ -32,23 +36,39 @@ void remove_unfinished_file() noexcept {
   if (const char* path = unfinished_path()) unlink(path);
 }
 
+void refuse_read_only(const fs::path& path) {
+  constexpr fs::perms kWriteBits =
+      fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
+  std::error_code ignored;
+  const fs::file_status status = fs::status(path, ignored);
+  if (fs::is_regular_file(status) && (status.permissions() & kWriteBits) == fs::perms::none) {
+    internal::refuse(
+        "{} is read-only, so it is unchanged; name another file, or allow writing with chmod",
+        path.string());
+  }
+}
+
 ReplacementFile::ReplacementFile(const fs::path& destination) : name_(destination) {
-  if (destination.empty()) internal::refuse("the output's name is empty; give one, such as out.h5");
+  if (destination.empty())
+    internal::refuse("the output's name is empty; name a file, such as out.h5");
   std::error_code error;
   destination_ = fs::weakly_canonical(destination, error);
   if (error) fail(error.value());
   const fs::file_status existing = fs::status(destination_, error);
   if (!destination.has_filename() || (fs::exists(existing) && !fs::is_regular_file(existing))) {
-    internal::refuse("{}: it is not an ordinary file; name one, such as out.h5", name_.string());
+    internal::refuse("{} is not an ordinary file; name a file, such as out.h5", name_.string());
   }
+  refuse_read_only(destination_);
   if (fs::exists(existing) && access(destination_.c_str(), W_OK) != 0) fail(errno);
 
+  // A name is taken if another thread is writing, or if a killed process left its file behind.
   for (int attempt = 0; descriptor_ < 0; ++attempt) {
     temporary_ = destination_.parent_path() / fmt::format(".twinrank-{}-{}.tmp", getpid(), attempt);
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0 && errno != EEXIST) fail(errno);
   }
   swap_unfinished_path(nullptr, temporary_.c_str());
+  // The new file keeps the permissions of the file that it replaces.
   if (fs::exists(existing)) fs::permissions(temporary_, existing.permissions(), error);
 }
 
@@ -60,6 +80,7 @@ ReplacementFile::~ReplacementFile() {
 }
 
 void ReplacementFile::commit() {
+  // Without the fsync, a power cut just after the rename could leave the destination empty.
   if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), destination_.c_str()) != 0) {
     fail(errno);
   }
@@ -68,7 +89,7 @@ void ReplacementFile::commit() {
 
 void ReplacementFile::fail(int error_number) const {
   const std::string problem =
-      fmt::format("{}: cannot write it ({}), so it is unchanged", name_.string(),
+      fmt::format("{}: cannot write the file ({}), so it is unchanged", name_.string(),
                   std::generic_category().message(error_number));
   if (error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG) {
     throw ResourceError(problem + "; free some space, or write elsewhere");

@@ -81,10 +81,9 @@ def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
         raise InputError("no rank's files are named; name their folder after the algorithm")
     for path in set(unranked) & {*flags.paths, *flags.inputs, *flags.outputs}:
         raise InputError(f"{path}: its path gives no rank; if all ranks have it, use --shared")
+    inputs = [("tensors", source.path) for source in shared + ranked]
+    _native.check_output_file("--output", "fixture", flags.output, inputs)
     target = flags.output.resolve()
-    for source in shared + ranked:
-        if source.path.resolve() == target:
-            raise InputError(f"{source.path}: -o would replace a file to import; write elsewhere")
     ranked.sort(key=lambda source: source.rank or 0)
     return shared + ranked, [path for path in unranked if path.resolve() != target]
 

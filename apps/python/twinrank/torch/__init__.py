@@ -47,5 +47,6 @@ def run(
     A deadlock or a mismatch raises `twinrank.Fault`. A rank's own exception is raised as it is.
     """
     count = _count_required_arguments(fn)
-    job = Job(world, cluster, trace, seed, per_rank)
+    script = getattr(inspect.getmodule(fn), "__file__", None)
+    job = Job(world, cluster, trace, seed, per_rank, script)
     return job.launch(lambda rank: fn(*(rank, job.world)[:count]), function=fn)

@@ -5,6 +5,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from .._commands import Parser, exit_status_for
@@ -63,6 +64,19 @@ def _program(script: str, is_module: bool) -> Callable[[int], None]:
     return run_file
 
 
+def _module_file(name: str) -> str | None:
+    """The file that `python -m name` runs, found without importing the module's packages."""
+    folders = None
+    for part in (*name.split("."), "__main__"):
+        spec = PathFinder.find_spec(part, folders)
+        if spec is None:
+            return None
+        if spec.submodule_search_locations is None:
+            return spec.origin
+        folders = list(spec.submodule_search_locations)
+    return None
+
+
 def _print_traceback(error: BaseException) -> None:
     """From the script's first frame on."""
     frames = error.__traceback__
@@ -89,7 +103,8 @@ def main(words: Sequence[str]) -> int:
     except InputError as error:
         return _report(error)
     try:
-        job = Job(flags.world, flags.cluster, flags.trace, flags.seed, flags.per_rank)
+        script = _module_file(flags.script) if flags.module else flags.script
+        job = Job(flags.world, flags.cluster, flags.trace, flags.seed, flags.per_rank, script)
         sys.argv = [flags.script, *flags.arguments]
         estimate = job.launch(_program(flags.script, flags.module)).estimate
     except KeyboardInterrupt as error:

@@ -42,6 +42,7 @@ class Job:
         trace: FilePath | None,
         seed: int,
         per_rank: Sequence[str],
+        script: FilePath | None,
     ) -> None:
         self.world = whole_number("world", world, 1, MOST_RANKS)
         self.cluster = None if cluster is None else os.fspath(cluster)
@@ -52,6 +53,9 @@ class Job:
         if self.trace is not None:
             if cluster is None:
                 raise InputError("a trace shows predicted times, so give a cluster too")
+            named = (("cluster", cluster), ("script", script))
+            inputs = [(kind, path) for kind, path in named if path is not None]
+            _native.check_output_file("the trace", "timeline", self.trace, inputs)
             _native.require_writable(self.trace)
 
     def launch(

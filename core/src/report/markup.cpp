@@ -1,10 +1,10 @@
-#include "reports/markup.h"
+#include "twinrank/core/internal/markup.h"
 
 #include <fmt/format.h>
 
-#include "reports/report.h"
+#include "twinrank/core/internal/report.h"
 
-namespace twinrank::apps {
+namespace twinrank::internal {
 namespace {
 
 constexpr std::string_view kStyle = R"(
@@ -59,4 +59,4 @@ std::string html_page(std::string_view title, std::string_view body, std::string
                      escaped(title), kStyle, style, body);
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::internal

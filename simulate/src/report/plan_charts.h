@@ -1,9 +1,9 @@
 #pragma once
 
-#include "reports/charts.h"
-#include "reports/plan_report.h"
+#include "report/charts.h"
+#include "report/planned.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate::report {
 
 /// GPUs against time, and time against cost, for the featured problem.
 std::vector<Chart> pareto_charts(const Planned& planned);
@@ -11,4 +11,4 @@ std::vector<Chart> pareto_charts(const Planned& planned);
 /// Time, efficiency, and memory, of the best on each count of GPUs.
 std::vector<Chart> scaling_charts(const Planned& planned);
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::simulate::report

@@ -2,15 +2,19 @@
 
 #include <fmt/format.h>
 
-#include "reports/markup.h"
-#include "reports/validation_report.h"
+#include <algorithm>
 
-namespace twinrank::apps {
+#include "report/validation.h"
+#include "twinrank/core/internal/markup.h"
+
+namespace twinrank::validate::report {
 namespace {
 
-std::string outcome_of(const validate::OutputAssessment& output) {
+using internal::escaped;
+
+std::string outcome_of(const OutputAssessment& output) {
   const std::string summary = escaped(summary_of(output));
-  if (output.verdict != validate::Verdict::wrong) {
+  if (output.verdict != Verdict::wrong) {
     return fmt::format("<system-out>{}{}{}</system-out>", to_string(output.verdict),
                        summary.empty() ? "" : ": ", summary);
   }
@@ -23,7 +27,7 @@ std::string outcome_of(const validate::OutputAssessment& output) {
 }
 
 std::string suite_of(const Validation& validation) {
-  const validate::Assessment& assessment = validation.assessment;
+  const Assessment& assessment = validation.assessment;
   const std::string suite = escaped(validation.name);
   std::string content;
   const auto add_case = [&](const std::string& name, const std::string& outcome) {
@@ -40,20 +44,19 @@ std::string suite_of(const Validation& validation) {
       "  <testsuite name=\"{}\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\">\n"
       "{}    <system-out>{}</system-out>\n  </testsuite>\n",
       suite, assessment.outputs.size() + assessment.skipped.size(),
-      std::ranges::count(assessment.outputs, validate::Verdict::wrong,
-                         &validate::OutputAssessment::verdict),
+      std::ranges::count(assessment.outputs, Verdict::wrong, &OutputAssessment::verdict),
       assessment.skipped.size(), content, escaped(notes));
 }
 
 }  // namespace
 
-std::string validation_junit(std::span<const Validation> validations) {
+std::string validation_junit(Validations validations) {
   std::string suites;
-  for (const Validation& validation : validations) suites += suite_of(validation);
+  for (const auto& validation : validations) suites += suite_of(*validation);
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"twinrank "
       "validate\">\n{}</testsuites>\n",
       suites);
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::validate::report

@@ -4,9 +4,9 @@
 
 #include "twinrank/validate/assess.h"
 
-namespace twinrank::apps {
+namespace twinrank::validate::report {
 
 /// An HTML figure: the map as SVG, with its key. The map must have cells.
-std::string error_map_figure(const validate::OutputAssessment& output);
+std::string error_map_figure(const OutputAssessment& output);
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::validate::report

@@ -1,13 +1,18 @@
-#include "reports/prediction_report.h"
-
 #include <array>
-#include <set>
 
-#include "reports/report_parts.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/report.h"
+#include "twinrank/core/internal/report_text.h"
+#include "twinrank/simulate/report.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate {
 namespace {
+
+using internal::counted;
+using internal::duration_text;
+using internal::Json;
+using internal::labelled;
+using internal::TextAndJson;
 
 using internal::byte_size;
 
@@ -15,7 +20,7 @@ double microseconds(Picoseconds time) {
   return std::chrono::duration<double, std::micro>(time).count();
 }
 
-Report time_part(const Prediction& p) {
+TextAndJson time_part(const Prediction& p) {
   return {
       labelled("time", {duration_text(p.time)}) +
           labelled(
@@ -31,7 +36,7 @@ Report time_part(const Prediction& p) {
        {"idle_us", microseconds(p.idle_time)}}};
 }
 
-Report path_part(const Prediction& p) {
+TextAndJson path_part(const Prediction& p) {
   constexpr std::size_t kMostLines = 5;
   std::vector<std::string> lines;
   Json parts = Json::array();
@@ -51,7 +56,7 @@ Report path_part(const Prediction& p) {
   return {labelled("critical path", lines), {{"critical_path", parts}}};
 }
 
-Report memory_part(const Prediction& p, const Gpu& gpu) {
+TextAndJson memory_part(const Prediction& p, const Gpu& gpu) {
   const bool fits = static_cast<double>(p.peak_memory_bytes) <= gpu.memory_bytes;
   return {labelled("peak memory", {fmt::format("{} a rank, {} the {}'s {}",
                                                byte_size(static_cast<double>(p.peak_memory_bytes)),
@@ -62,8 +67,8 @@ Report memory_part(const Prediction& p, const Gpu& gpu) {
            {"fits_in_memory", fits}}};
 }
 
-Report traffic_part(const Prediction& p) {
-  Report report{
+TextAndJson traffic_part(const Prediction& p) {
+  TextAndJson report{
       labelled("traffic",
                {fmt::format("{} on NVLink, and {} on the network, of which {} crosses the spine",
                             byte_size(p.nvlink_traffic_bytes), byte_size(p.network_traffic_bytes),
@@ -82,7 +87,7 @@ Report traffic_part(const Prediction& p) {
   return report;
 }
 
-Report solver_part(const Solver& solver) {
+TextAndJson solver_part(const Solver& solver) {
   const auto index = static_cast<std::size_t>(solver.sharing);
   const std::array<std::string, 3> texts = {
       "no two flows shared a link", "links shared max-min fairly, solved exactly",
@@ -101,7 +106,7 @@ Report solver_part(const Solver& solver) {
              {"error_bound", solver.error_bound}}}}};
 }
 
-Report caveats_part(const Prediction& p) {
+TextAndJson caveats_part(const Prediction& p) {
   std::vector<std::string> left_out;
   if (p.network_traffic_bytes > 0)
     left_out.emplace_back("incast, flow control, congestion control and other jobs' traffic");
@@ -110,16 +115,10 @@ Report caveats_part(const Prediction& p) {
           {{"extrapolations", p.extrapolations}, {"warnings", p.warnings}}};
 }
 
-Json naming_event(const char* what, int rank, int stream, const std::string& name) {
-  return {{"name", what}, {"ph", "M"}, {"pid", rank}, {"tid", stream}, {"args", {{"name", name}}}};
-}
-
-}  // namespace
-
-Report prediction_report(const Prediction& prediction, const Cluster& cluster) {
-  Report report{fmt::format("Predicted on {}, not measured\n", cluster.name),
-                {{"cluster", cluster.name}}};
-  for (const Report& part :
+TextAndJson prediction_report(const Prediction& prediction, const Cluster& cluster) {
+  TextAndJson report{fmt::format("Predicted on {}, not measured\n", cluster.name),
+                     {{"cluster", cluster.name}}};
+  for (const TextAndJson& part :
        {time_part(prediction), path_part(prediction), memory_part(prediction, cluster.gpu),
         traffic_part(prediction), solver_part(prediction.solver), caveats_part(prediction)}) {
     report.text += part.text;
@@ -128,34 +127,14 @@ Report prediction_report(const Prediction& prediction, const Cluster& cluster) {
   return report;
 }
 
-// A rank is a process, and a stream a thread. Perfetto takes 0 for the kernel's, so both count
-// from 1.
-std::string trace_text(const Prediction& prediction) {
-  Json events = Json::array();
-  std::set<std::pair<int, int>> named;
-  for (const TraceEvent& step : prediction.trace) {
-    const int process = step.rank + 1;
-    const int thread = step.stream + 1;
-    if (named.emplace(process, thread).second) {
-      events.push_back(
-          naming_event("process_name", process, thread, fmt::format("rank {}", step.rank)));
-      events.push_back(naming_event(
-          "thread_name", process, thread,
-          step.stream == 0 ? "compute" : fmt::format("communication {}", step.stream)));
-    }
-    // Whole nanoseconds, as Perfetto keeps them, so that rounding makes no two steps overlap.
-    const auto start = std::chrono::floor<std::chrono::nanoseconds>(step.start);
-    const auto end = std::chrono::floor<std::chrono::nanoseconds>(step.end);
-    events.push_back({{"name", step.operation},
-                      {"cat", step.is_critical ? "critical path" : "other"},
-                      {"ph", "X"},
-                      {"ts", microseconds(start)},
-                      {"dur", microseconds(end - start)},
-                      {"pid", process},
-                      {"tid", thread},
-                      {"args", {{"site", step.site}}}});
-  }
-  return json_text({{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}) + "\n";
+}  // namespace
+
+std::string prediction_text(const Prediction& prediction, const Cluster& cluster) {
+  return prediction_report(prediction, cluster).text;
 }
 
-}  // namespace twinrank::apps
+std::string prediction_json(const Prediction& prediction, const Cluster& cluster) {
+  return internal::json_text(prediction_report(prediction, cluster).json);
+}
+
+}  // namespace twinrank::simulate

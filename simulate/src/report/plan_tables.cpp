@@ -1,23 +1,23 @@
-#include "reports/plan_report.h"
+#include "report/planned.h"
 
 #include <fmt/ranges.h>
 
 #include <cmath>
 #include <set>
 
-#include "reports/plan_words.h"
-#include "reports/report_parts.h"
+#include "report/plan_words.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/report.h"
+#include "twinrank/core/internal/report_text.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate::report {
 namespace {
 
-using simulate::Candidate;
-
-Json parameters_json(const Parameters& parameters) {
-  Json json = Json::object();
-  for (const auto& [name, value] : parameters.values()) json[name] = to_json(value);
-  return json;
-}
+using internal::Json;
+using internal::json_text;
+using internal::or_null;
+using internal::parameters_json;
+using internal::with_commas;
 
 std::string key_for(std::string name, const char* unit) {
   std::ranges::replace(name, ' ', '_');
@@ -34,7 +34,7 @@ Json candidate_json(const Planned& planned, const Candidate& candidate) {
             {"cost_per_step", or_null(candidate.cost_per_step)}};
   if (candidate.flops_per_second) {
     json["gpu_flops_per_second"] = *candidate.flops_per_second;
-    json["layout"] = simulate::layout_text(candidate.layout);
+    json["layout"] = layout_text(candidate.layout);
   }
   json.update(parameters_json(candidate.layout));
   json.update(parameters_json(planned.plan.answers[candidate.problem].problem));
@@ -51,7 +51,7 @@ Json candidate_json(const Planned& planned, const Candidate& candidate) {
   return json;
 }
 
-Json answer_json(const Planned& planned, const simulate::Answer& answer) {
+Json answer_json(const Planned& planned, const Answer& answer) {
   return {{"text", answer_sentence(planned, answer)},
           {"feasible", planned.plan.candidates[answer.best].is_feasible()},
           {"best", answer.best},
@@ -61,10 +61,11 @@ Json answer_json(const Planned& planned, const simulate::Answer& answer) {
           {"weaker_links_survivor", or_null(answer.survivor)}};
 }
 
-Json plan_json(const Planned& planned) {
-  const simulate::Plan& plan = planned.plan;
-  Json json = planned.facts;
-  const auto is_feasible = [&](const simulate::Answer& each) {
+Json whole_json(const Planned& planned) {
+  const Plan& plan = planned.plan;
+  Json json = Json::object();
+  for (const auto& [key, value] : planned.facts) json[key] = internal::parameter_json(value);
+  const auto is_feasible = [&](const Answer& each) {
     return plan.candidates[each.best].is_feasible();
   };
   json.update({{"feasible", std::ranges::all_of(plan.answers, is_feasible)},
@@ -74,8 +75,7 @@ Json plan_json(const Planned& planned) {
                {"assumptions", plan.assumptions},
                {"accuracy", plan.accuracy},
                {"command", planned.command}});
-  for (const simulate::Answer& answer : plan.answers)
-    json["answers"].push_back(answer_json(planned, answer));
+  for (const Answer& answer : plan.answers) json["answers"].push_back(answer_json(planned, answer));
   for (const Candidate& candidate : plan.candidates)
     json["layouts"].push_back(candidate_json(planned, candidate));
   return json;
@@ -140,20 +140,22 @@ std::string csv_field(const Json& value) {
 
 }  // namespace
 
-Report plan_report(const Planned& planned) {
+std::string plan_text(const Planned& planned) {
   std::string text = planned.question + "\n";
   for (const std::string& warning : planned.plan.warnings)
     text += fmt::format("WARNING: {}\n", warning);
   text += "\n";
-  for (const simulate::Answer& answer : planned.plan.answers) {
+  for (const Answer& answer : planned.plan.answers) {
     text += fmt::format("{}\n{}\n", answer_sentence(planned, answer),
                         smaller_sentence(planned, answer));
   }
   text += fmt::format("{}\n\n{}\nPredicted, not measured. Of {} considered, {} timed in full.\n",
                       bandwidth_sentence(planned, planned.featured()), table_text(planned),
                       with_commas(planned.plan.considered), with_commas(planned.plan.timed));
-  return {without_controls(text), plan_json(planned)};
+  return without_controls(text);
 }
+
+std::string plan_json(const Planned& planned) { return json_text(whole_json(planned)); }
 
 std::string plan_csv(const Planned& planned) {
   std::vector<Json> rows;
@@ -175,4 +177,4 @@ std::string plan_csv(const Planned& planned) {
   return text;
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::simulate::report

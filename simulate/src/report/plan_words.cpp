@@ -1,14 +1,18 @@
-#include "reports/plan_words.h"
+#include "report/plan_words.h"
 
 #include <fmt/ranges.h>
 
-#include "reports/report_parts.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/report_text.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate::report {
 namespace {
 
+using internal::duration_text;
+using internal::setting_text;
+using internal::with_commas;
+
 using internal::byte_size;
-using simulate::Candidate;
 
 std::string gpus_text(const Planned& planned, const Candidate& candidate) {
   const Cluster& cluster = planned.cluster_of(candidate);
@@ -24,8 +28,7 @@ std::string laid_out(const Candidate& candidate) {
 }
 
 std::string memory_shortfall(const Planned& planned, const Candidate& candidate) {
-  const simulate::Part& largest =
-      std::ranges::max_element(candidate.memory_parts, {}, &simulate::Part::amount)[0];
+  const Part& largest = std::ranges::max_element(candidate.memory_parts, {}, &Part::amount)[0];
   return fmt::format("{} a GPU ({} for {}), where there is room for {}",
                      byte_size(candidate.peak_memory_bytes), byte_size(largest.amount),
                      largest.name, byte_size(planned.room_bytes(candidate)));
@@ -48,14 +51,14 @@ std::string cost_text(double cost) {
 std::string brief_layout(const Candidate& candidate) {
   std::vector<std::string> settings;
   const Parameters& layout = candidate.layout;
-  for (const Option& option : simulate::layout_options()) {
+  for (const Option& option : layout_options()) {
     if (!layout.contains(option.name) || option.kind == Option::Kind::integers) continue;
     const bool is_idle =
         option.kind == Option::Kind::choice
             ? layout.text(option.name) == option.choices.front()
             : layout.integer(option.name) == (option.kind == Option::Kind::flag ? 0 : 1);
     if (option.name == "context" ? layout.integer("cp") == 1 : is_idle) continue;
-    settings.push_back(simulate::layout_text({{option.name, layout.values().at(option.name)}}));
+    settings.push_back(layout_text({{option.name, layout.values().at(option.name)}}));
   }
   if (layout.contains("stages")) settings.emplace_back("(uneven stages)");
   return fmt::to_string(fmt::join(settings, " "));
@@ -64,10 +67,9 @@ std::string brief_layout(const Candidate& candidate) {
 std::string problem_text(const Planned& planned, std::size_t problem) {
   std::vector<std::string> settings;
   for (const auto& setting : planned.plan.answers[problem].problem.values()) {
-    const bool varies =
-        std::ranges::any_of(planned.plan.answers, [&](const simulate::Answer& other) {
-          return other.problem.values().at(setting.first) != setting.second;
-        });
+    const bool varies = std::ranges::any_of(planned.plan.answers, [&](const Answer& other) {
+      return other.problem.values().at(setting.first) != setting.second;
+    });
     if (varies) settings.push_back(setting.first + "=" + setting_text(setting.second));
   }
   return fmt::to_string(fmt::join(settings, " "));
@@ -78,7 +80,7 @@ const char* standing_of(const Candidate& candidate) {
   return candidate.meets_budget ? "yes" : "too slow";
 }
 
-std::string answer_sentence(const Planned& planned, const simulate::Answer& answer) {
+std::string answer_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
   const std::string gpus = gpus_text(planned, best);
   const std::string subject =
@@ -102,7 +104,7 @@ std::string answer_sentence(const Planned& planned, const simulate::Answer& answ
       laid_out(best).empty() ? "" : "," + laid_out(best));
 }
 
-std::string smaller_sentence(const Planned& planned, const simulate::Answer& answer) {
+std::string smaller_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
   if (!best.is_feasible()) {
     if (!best.flops_per_second) return "No world size or cluster that was tried does better.";
@@ -127,12 +129,12 @@ std::string smaller_sentence(const Planned& planned, const simulate::Answer& ans
                      cost_text(smaller.cost_per_step.value_or(0)));
 }
 
-std::string bandwidth_sentence(const Planned& planned, const simulate::Answer& answer) {
+std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
   if (!best.fits_in_memory) return "Bandwidth makes no difference to that.";
   const std::string effect = fmt::format(
       "With {:.0f}% less bandwidth on NVLink and the network, a step takes {} ({:+.1f}%)",
-      100 * (1 - simulate::kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),
+      100 * (1 - kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),
       best.seconds > 0 ? 100 * ((answer.seconds_on_weaker_links / best.seconds) - 1) : 0);
   if (!planned.options.budget_seconds || !best.is_feasible()) return effect + ".";
   if (answer.survivor == answer.best) return effect + ", so the choice survives.";
@@ -142,4 +144,4 @@ std::string bandwidth_sentence(const Planned& planned, const simulate::Answer& a
                      gpus_text(planned, survivor), laid_out(survivor));
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::simulate::report

@@ -1,4 +1,4 @@
-#include "reports/charts.h"
+#include "report/charts.h"
 
 #include <fmt/format.h>
 
@@ -7,11 +7,14 @@
 #include <cmath>
 #include <map>
 
-#include "reports/markup.h"
-#include "reports/report_parts.h"
+#include "twinrank/core/internal/markup.h"
+#include "twinrank/core/internal/report_text.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate::report {
 namespace {
+
+using internal::escaped;
+using internal::with_commas;
 
 constexpr double kPlotLeft = 62;
 constexpr double kPlotRight = 372;
@@ -179,8 +182,8 @@ std::string chart_figure(const Chart& chart) {
       escaped(chart.title), axes_svg(chart, x, y) + svg, keys);
 }
 
-std::string bars_figure(const std::string& title, std::span<const simulate::Part> parts,
-                        double whole, const std::function<std::string(double)>& amount_text) {
+std::string bars_figure(const std::string& title, std::span<const Part> parts, double whole,
+                        const std::function<std::string(double)>& amount_text) {
   std::string rows;
   for (const auto& [name, amount] : parts) {
     if (amount <= 1e-6 * whole) continue;
@@ -194,7 +197,7 @@ std::string bars_figure(const std::string& title, std::span<const simulate::Part
                      rows);
 }
 
-std::string timeline_figure(const simulate::Timeline& timeline) {
+std::string timeline_figure(const Timeline& timeline) {
   constexpr double kWidth = 10'000;
   double seconds = 1e-9;
   for (const auto& span : timeline.spans) seconds = std::max(seconds, span.end_seconds);
@@ -248,4 +251,4 @@ svg.chart, .timeline svg { min-width: 0; }
 )";
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::simulate::report

@@ -1,21 +1,29 @@
 #include <fmt/format.h>
 
-#include "reports/error_map_figure.h"
-#include "reports/markup.h"
-#include "reports/report_parts.h"
-#include "reports/validation_report.h"
+#include <algorithm>
 
-namespace twinrank::apps {
+#include "report/error_map_figure.h"
+#include "report/validation.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/markup.h"
+#include "twinrank/core/internal/report_text.h"
+
+namespace twinrank::validate::report {
 namespace {
 
-std::string verdict_html(validate::Verdict verdict) {
-  return fmt::format(R"(<span class="{}">{}</span>)",
-                     verdict == validate::Verdict::wrong ? "bad" : "good", to_string(verdict));
+using internal::counted;
+using internal::escaped;
+using internal::html_page;
+using internal::producer;
+
+std::string verdict_html(Verdict verdict) {
+  return fmt::format(R"(<span class="{}">{}</span>)", verdict == Verdict::wrong ? "bad" : "good",
+                     to_string(verdict));
 }
 
-std::string overview_html(const validate::Assessment& assessment) {
+std::string overview_html(const Assessment& assessment) {
   std::string html = "<div class=\"wide\"><table>\n<tr><th>Output<th>Verdict<th>Error\n";
-  for (const validate::OutputAssessment& output : assessment.outputs) {
+  for (const OutputAssessment& output : assessment.outputs) {
     html += fmt::format("<tr><td>{}<td>{}<td>{}\n", escaped(output.name),
                         verdict_html(output.verdict), escaped(summary_of(output)));
   }
@@ -26,7 +34,7 @@ std::string overview_html(const validate::Assessment& assessment) {
   return html;
 }
 
-std::string output_html(const validate::OutputAssessment& output) {
+std::string output_html(const OutputAssessment& output) {
   std::string rows;
   for (const auto& [label, detail] : details_of(output)) {
     rows += fmt::format("<tr><th scope=\"row\">{}<td>{}\n", label, escaped(detail));
@@ -36,12 +44,12 @@ std::string output_html(const validate::OutputAssessment& output) {
 }
 
 std::string file_html(const Validation& validation) {
-  const validate::Assessment& assessment = validation.assessment;
+  const Assessment& assessment = validation.assessment;
   std::string html = fmt::format("<h2>{}: {}</h2>\n<p>{} on {}</p>\n{}", escaped(validation.name),
                                  verdict_html(assessment.verdict), escaped(validation.algorithm),
                                  counted(validation.world_size, "rank"), overview_html(assessment));
-  for (const auto verdict : {validate::Verdict::wrong, validate::Verdict::within_rounding}) {
-    for (const validate::OutputAssessment& output : assessment.outputs) {
+  for (const auto verdict : {Verdict::wrong, Verdict::within_rounding}) {
+    for (const OutputAssessment& output : assessment.outputs) {
       if (output.verdict == verdict) html += output_html(output);
     }
   }
@@ -50,15 +58,15 @@ std::string file_html(const Validation& validation) {
 
 }  // namespace
 
-std::string validation_html(std::span<const Validation> validations) {
+std::string validation_html(Validations validations) {
   std::size_t outputs = 0;
   std::size_t wrong = 0;
   std::string files;
-  for (const Validation& validation : validations) {
-    outputs += validation.assessment.outputs.size();
-    wrong += std::ranges::count(validation.assessment.outputs, validate::Verdict::wrong,
-                                &validate::OutputAssessment::verdict);
-    files += file_html(validation);
+  for (const auto& validation : validations) {
+    outputs += validation->assessment.outputs.size();
+    wrong += std::ranges::count(validation->assessment.outputs, Verdict::wrong,
+                                &OutputAssessment::verdict);
+    files += file_html(*validation);
   }
   const std::string answer =
       fmt::format("{} of {} {} wrong", wrong == 0 ? "None" : fmt::to_string(wrong),
@@ -67,4 +75,4 @@ std::string validation_html(std::span<const Validation> validations) {
                                        answer, files, producer()));
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::validate::report

@@ -1,4 +1,4 @@
-#include "reports/error_map_figure.h"
+#include "report/error_map_figure.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 #include <span>
 
-namespace twinrank::apps {
+namespace twinrank::validate::report {
 namespace {
 
 using Edges = std::span<const std::int64_t>;
@@ -27,7 +27,7 @@ constexpr std::array<Shade, 6> kShades = {{{"#eef2f6", "no error"},
                                            {"#dd5a2c", "under half is wrong"},
                                            {"#8f1410", "half or more is wrong"}}};
 
-const Shade& shade_of(const validate::ErrorMap::Cell& cell) {
+const Shade& shade_of(const ErrorMap::Cell& cell) {
   if (2 * cell.wrong_elements >= cell.elements) return kShades[5];
   if (10 * cell.wrong_elements >= cell.elements) return kShades[4];
   if (cell.wrong_elements > 0) return kShades[3];
@@ -49,7 +49,7 @@ void for_each_tick(Edges edges, std::size_t most, const Label& label) {
   }
 }
 
-std::string map_axes(const validate::ErrorMap& map, double height) {
+std::string map_axes(const ErrorMap& map, double height) {
   std::string svg;
   const auto text = [&](double x, double y, const char* anchor, const auto& words) {
     svg += fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" text-anchor=\"{}\">{}</text>\n", x, y,
@@ -69,14 +69,14 @@ std::string map_axes(const validate::ErrorMap& map, double height) {
                            kMapTop + (height / 2));
 }
 
-std::string map_cells(const validate::OutputAssessment& output, double height) {
-  const validate::ErrorMap& map = output.map;
+std::string map_cells(const OutputAssessment& output, double height) {
+  const ErrorMap& map = output.map;
   const double cell_height = height / static_cast<double>(map.cells.size());
   const double cell_width = kMapWidth / static_cast<double>(map.cells.front().size());
   std::string svg;
   for (std::size_t row = 0; row < map.cells.size(); ++row) {
     for (std::size_t column = 0; column < map.cells[row].size(); ++column) {
-      const validate::ErrorMap::Cell& cell = map.cells[row][column];
+      const ErrorMap::Cell& cell = map.cells[row][column];
       if (cell.elements == 0) continue;
       svg += fmt::format(
           R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}">)"
@@ -93,7 +93,7 @@ std::string map_cells(const validate::OutputAssessment& output, double height) {
 
 }  // namespace
 
-std::string error_map_figure(const validate::OutputAssessment& output) {
+std::string error_map_figure(const OutputAssessment& output) {
   const double height = std::clamp(22 * static_cast<double>(output.map.cells.size()), 40.0, 384.0);
   std::string key;
   for (const Shade& shade : kShades) {
@@ -108,4 +108,4 @@ std::string error_map_figure(const validate::OutputAssessment& output) {
                      key);
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::validate::report

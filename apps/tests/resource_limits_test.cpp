@@ -7,7 +7,7 @@
 namespace twinrank::test {
 namespace {
 
-class Hardship : public Command {};
+class ResourceLimits : public Command {};
 
 class CappedMemory : public Command {
  protected:
@@ -20,7 +20,7 @@ class CappedMemory : public Command {
   static constexpr const char* kCap = "ulimit -v 1048576; ulimit -t 10;";
 };
 
-TEST_F(Hardship, RefusesWorldsAndShapesPastTheLimits) {
+TEST_F(ResourceLimits, RefusesWorldsAndShapesPastTheLimits) {
   expect_refusal("generate moe --world 1048577 -o a.h5", {"1048576"});
   expect_refusal("generate all-reduce --world 1 --set shape=1,1,1,1,1,1,1,1,1 -o a.h5",
                  {"9 axes", "limit is 8"});
@@ -50,7 +50,7 @@ TEST_F(CappedMemory, EstimateGivesTheSizeOfTheSteps) {
                  {"ranks that differ", "GiB", "larger dp"}, 3, kCap);
 }
 
-TEST_F(Hardship, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
+TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
   json_of("generate moe --world 2 -o a.h5");
   const std::string before = contents_of(path("a.h5"));
   const auto interrupt = [&](const char* signal) {
@@ -69,7 +69,7 @@ TEST_F(Hardship, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
   EXPECT_TRUE(contents_of(path("a.h5")) == before);
 }
 
-TEST_F(Hardship, AFailedWriteLeavesTheEarlierFileWhole) {
+TEST_F(ResourceLimits, AFailedWriteLeavesTheEarlierFileWhole) {
   json_of("generate moe --world 4 -o a.h5");
   const std::string before = contents_of(path("a.h5"));
   // The library's own memory is lost along with a file that it could not close.
@@ -80,15 +80,6 @@ TEST_F(Hardship, AFailedWriteLeavesTheEarlierFileWhole) {
   }
   expect_refusal("sweep moe --world 2 --cluster dgx-h100 -o a.html", {"a.html", "unchanged"}, 3,
                  "ulimit -f 1;");
-}
-
-TEST_F(Hardship, AReportNeverReplacesAFixture) {
-  for (const std::string command :
-       {"validate a.h5 -o", "validate a.h5 --junit", "sweep moe --world 2 --cluster dgx-h100 --csv",
-        "estimate moe --world 2 --cluster dgx-h100 --trace"}) {
-    expect_refusal(command + " b.h5", {"b.h5", "a fixture's name"});
-  }
-  expect_refusal("validate a.h5 -o report.json", {"--json"});
 }
 
 }  // namespace

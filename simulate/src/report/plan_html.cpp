@@ -1,14 +1,19 @@
 #include <fmt/format.h>
 
-#include "reports/markup.h"
-#include "reports/plan_charts.h"
-#include "reports/plan_words.h"
-#include "reports/report_parts.h"
+#include "report/plan_charts.h"
+#include "report/plan_words.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/markup.h"
+#include "twinrank/core/internal/report_text.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate::report {
 namespace {
 
-using simulate::Candidate;
+using internal::escaped;
+using internal::html_page;
+using internal::links_text;
+using internal::producer;
+using internal::with_commas;
 
 constexpr std::string_view kPlanStyle = R"(
 h1 { font-size: 1.35rem; line-height: 1.35; }
@@ -42,7 +47,7 @@ std::string opening_html(const Planned& planned) {
       "<h1>{}</h1>\n<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not measured.</p>\n",
       escaped(answer_sentence(planned, planned.featured())),
       escaped(smaller_sentence(planned, planned.featured())), escaped(planned.question));
-  for (const simulate::Answer& answer : planned.plan.answers) {
+  for (const Answer& answer : planned.plan.answers) {
     if (&answer == &planned.featured()) continue;
     html += fmt::format("<p>{} {}</p>\n", escaped(answer_sentence(planned, answer)),
                         escaped(smaller_sentence(planned, answer)));
@@ -141,10 +146,11 @@ std::string closing_html(const Planned& planned) {
                                  list_html(assumptions), list_html(planned.plan.accuracy));
   if (!best.extrapolations.empty())
     html += "<p>The choice goes beyond what was measured:</p>\n" + list_html(best.extrapolations);
-  html += fmt::format("<h2>To make this again</h2>\n<pre>{}</pre>\n", escaped(planned.command));
+  if (!planned.command.empty())
+    html += fmt::format("<h2>To reproduce this</h2>\n<pre>{}</pre>\n", escaped(planned.command));
   if (best.flops_per_second) {
     html += fmt::format("<p>This pins the choice:</p>\n<pre>--layout {}</pre>\n",
-                        simulate::layout_text(best.layout));
+                        layout_text(best.layout));
   }
   return html + fmt::format("<p class=\"note\">Planned by {}.</p>\n", producer());
 }
@@ -163,4 +169,4 @@ std::string plan_html(const Planned& planned) {
                    fmt::format("{}{}", chart_style(), kPlanStyle));
 }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::simulate::report

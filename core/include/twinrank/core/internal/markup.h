@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace twinrank::apps {
+namespace twinrank::internal {
 
 /// Any bytes, as text or as a quoted attribute's value in HTML, SVG or XML.
 std::string escaped(std::string_view text);
@@ -11,4 +11,4 @@ std::string escaped(std::string_view text);
 /// A whole page, which loads nothing. `title` is text, `body` is HTML, and `style` is more CSS.
 std::string html_page(std::string_view title, std::string_view body, std::string_view style = "");
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::internal

@@ -1,4 +1,4 @@
-#include "reports/plan_charts.h"
+#include "report/plan_charts.h"
 
 #include <fmt/format.h>
 
@@ -6,12 +6,11 @@
 #include <bit>
 #include <map>
 
-#include "reports/plan_words.h"
+#include "report/plan_words.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate::report {
 namespace {
 
-using simulate::Candidate;
 using Measure = std::function<double(const Candidate&)>;
 
 constexpr double kGibibyte = 1 << 30;
@@ -131,4 +130,4 @@ std::vector<Chart> pareto_charts(const Planned& planned) { return PlanCharts(pla
 
 std::vector<Chart> scaling_charts(const Planned& planned) { return PlanCharts(planned).scaling(); }
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::simulate::report

@@ -10,7 +10,7 @@
 
 #include "twinrank/simulate/planning.h"
 
-namespace twinrank::apps {
+namespace twinrank::simulate::report {
 
 struct ChartAxis {
   /// With the unit.
@@ -50,10 +50,10 @@ struct Chart {
 std::string chart_figure(const Chart& chart);
 
 /// A bar for each part that is not zero, with its amount and its share of `whole`.
-std::string bars_figure(const std::string& title, std::span<const simulate::Part> parts,
-                        double whole, const std::function<std::string(double)>& amount_text);
+std::string bars_figure(const std::string& title, std::span<const Part> parts, double whole,
+                        const std::function<std::string(double)>& amount_text);
 
-std::string timeline_figure(const simulate::Timeline& timeline);
+std::string timeline_figure(const Timeline& timeline);
 
 /// The unit of time in which `seconds` is at least 1.
 struct TimeUnit {
@@ -66,4 +66,4 @@ struct TimeUnit {
 /// For the page's head.
 std::string_view chart_style();
 
-}  // namespace twinrank::apps
+}  // namespace twinrank::simulate::report

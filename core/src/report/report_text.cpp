@@ -1,0 +1,52 @@
+#include "twinrank/core/internal/report_text.h"
+
+#include <fmt/ranges.h>
+
+#include <span>
+#include <utility>
+
+namespace twinrank::internal {
+
+std::string_view version() { return TWINRANK_VERSION; }
+
+std::string producer() { return fmt::format("twinrank {}", version()); }
+
+std::string setting_text(const ParameterValue& value) {
+  constexpr std::size_t kMostListed = 8;
+  if (const auto* text = std::get_if<std::string>(&value)) return *text;
+  const auto* list = std::get_if<std::vector<std::int64_t>>(&value);
+  if (list == nullptr) return to_string(value);
+  if (list->size() <= kMostListed) return fmt::to_string(fmt::join(*list, ","));
+  return fmt::format("{},...,{}", fmt::join(std::span(*list).first(kMostListed - 1), ","),
+                     list->back());
+}
+
+std::string with_commas(std::int64_t number) {
+  std::string text = std::to_string(number);
+  for (auto place = std::ssize(text) - 3; place > 0; place -= 3) text.insert(place, ",");
+  return text;
+}
+
+std::string duration_text(std::chrono::duration<double> duration) {
+  const double seconds = duration.count();
+  if (seconds >= 1) return fmt::format("{:.2f} s", seconds);
+  return seconds >= 1e-3 ? fmt::format("{:.2f} ms", seconds * 1e3)
+                         : fmt::format("{:.1f} us", seconds * 1e6);
+}
+
+std::string links_text(const Cluster& cluster) {
+  return fmt::format(
+      "{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network per GPU",
+      cluster.gpus_per_node * cluster.nodes_per_nvlink_domain, cluster.gpu.name,
+      cluster.nvlink_bytes_per_second / 1e9,
+      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node * 8 / 1e9);
+}
+
+std::string labelled(std::string_view label, const std::vector<std::string>& texts) {
+  std::string lines;
+  for (const std::string& text : texts)
+    lines += fmt::format("  {:15}{}\n", std::exchange(label, ""), text);
+  return lines;
+}
+
+}  // namespace twinrank::internal

@@ -1,0 +1,152 @@
+#include "twinrank/data/internal/file_uses.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <optional>
+
+#include "files/replacement_file.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/data/clusters.h"
+
+namespace twinrank::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct FileKindInfo {
+  FileKind kind;
+  const char* name;
+  /// For messages, where it follows "a" or "the".
+  const char* noun;
+  bool is_report = false;
+};
+
+constexpr auto kFileKinds = std::to_array<FileKindInfo>({
+    {FileKind::fixture, "fixture", "fixture"},
+    {FileKind::cluster, "cluster", "cluster file"},
+    {FileKind::model, "model", "model config"},
+    {FileKind::timings, "timings", "timings file"},
+    {FileKind::routing_log, "routing_log", "routing log"},
+    {FileKind::trace, "trace", "saved trace"},
+    {FileKind::tensors, "tensors", "tensor file"},
+    {FileKind::script, "script", "script"},
+    {FileKind::shared_library, "shared_library", "shared library"},
+    {FileKind::validation_html, "validation_html", "report", true},
+    {FileKind::junit, "junit", "JUnit report", true},
+    {FileKind::plan_html, "plan_html", "report", true},
+    {FileKind::plan_csv, "plan_csv", "CSV report", true},
+    {FileKind::timeline, "timeline", "timeline", true},
+});
+static_assert(
+    [] {
+      for (std::size_t row = 0; row < kFileKinds.size(); ++row) {
+        if (kFileKinds.at(row).kind != static_cast<FileKind>(row)) return false;
+      }
+      return true;
+    }(),
+    "the rows must be in the order of FileKind");
+
+const FileKindInfo& info_of(FileKind kind) { return kFileKinds.at(static_cast<std::size_t>(kind)); }
+
+/// The file that an input is read from. There is none if the input is built in, or if the file does
+/// not exist, in which case an output cannot destroy anything.
+std::optional<fs::path> input_file(const FileUse& input) {
+  const bool is_built_in =
+      (input.kind == FileKind::cluster &&
+       std::ranges::count(cluster_presets(), input.path, &Cluster::name) > 0) ||
+      (input.kind == FileKind::trace &&
+       std::ranges::count(catalogue(), input.path, &Algorithm::name) > 0);
+  if (is_built_in) return std::nullopt;
+  std::error_code ignored;
+  fs::path path = input.path;
+  if (input.kind == FileKind::model && fs::is_directory(path, ignored)) path /= "config.json";
+  return fs::exists(path, ignored) ? std::optional(path) : std::nullopt;
+}
+
+/// An absolute path to the same file, whose last part is not a symbolic link. `weakly_canonical`
+/// alone stops at a link whose target does not exist yet, which may be another output.
+fs::path final_target(const fs::path& path) {
+  // Linux gives up after this many links, so a loop of links ends here too.
+  constexpr int kMostLinks = 40;
+  std::error_code ignored;
+  fs::path target = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  for (int links = 0; links < kMostLinks && fs::is_symlink(target, ignored); ++links) {
+    target =
+        fs::weakly_canonical(target.parent_path() / fs::read_symlink(target, ignored), ignored);
+  }
+  return target;
+}
+
+/// Files that exist are compared by device and inode. A file that does not exist yet is identified
+/// by its name and its folder's inode.
+bool is_same_file(const fs::path& first, const fs::path& second) {
+  const fs::path a = final_target(first);
+  const fs::path b = final_target(second);
+  std::error_code ignored;
+  return fs::equivalent(a, b, ignored) ||
+         (a.filename() == b.filename() &&
+          fs::equivalent(a.parent_path(), b.parent_path(), ignored));
+}
+
+void refuse_replacing_input(const FileUse& output, const FileUse& input) {
+  if (input.kind == output.kind) return;
+  const std::optional<fs::path> file = input_file(input);
+  if (!file || !is_same_file(output.path, *file)) return;
+  internal::refuse("{} {} would write a {} over the {} {}; name another file", output.named_by,
+                   output.path, info_of(output.kind).noun, info_of(input.kind).noun,
+                   file->string());
+}
+
+void refuse_shared_output(const FileUse& first, const FileUse& second) {
+  if (!is_same_file(first.path, second.path)) return;
+  internal::refuse("{} {} and {} {} are the same file; give each output its own file",
+                   first.named_by, first.path, second.named_by, second.path);
+}
+
+/// -o names a fixture for `run` and `generate` but a report for other commands, so a report is
+/// easily aimed at a fixture that the command does not read. The extension gives that away.
+void refuse_misleading_name(const FileUse& output) {
+  if (!info_of(output.kind).is_report) return;
+  const fs::path extension = fs::path(output.path).extension();
+  if (extension == ".h5" || extension == ".hdf5") {
+    internal::refuse("{} writes a {}, and {} is a fixture's name; name another file",
+                     output.named_by, info_of(output.kind).noun, output.path);
+  }
+  if (output.kind == FileKind::validation_html && extension == ".json") {
+    internal::refuse(
+        "{} writes HTML, and {} is a JSON file's name; name a file such as "
+        "report.html, or use --json",
+        output.named_by, output.path);
+  }
+  if (output.kind == FileKind::plan_html && (extension == ".json" || extension == ".csv")) {
+    internal::refuse(
+        "{} writes HTML, and {} is a data file's name; name a file such as "
+        "plan.html, or use --csv or --json for the figures",
+        output.named_by, output.path);
+  }
+}
+
+}  // namespace
+
+FileKind file_kind_named(std::string_view name) {
+  return internal::find_named<FileKindInfo>(kFileKinds, name, "kind of file").kind;
+}
+
+void check_file_uses(std::span<const FileUse> uses) {
+  for (const FileUse& output : uses) {
+    if (output.access != FileAccess::write) continue;
+    for (const FileUse& other : uses) {
+      if (other.access == FileAccess::read) {
+        refuse_replacing_input(output, other);
+      } else if (&other > &output) {
+        refuse_shared_output(output, other);
+      }
+    }
+    refuse_misleading_name(output);
+    internal::placed(output.named_by, [&] { refuse_read_only(output.path); });
+  }
+}
+
+}  // namespace twinrank::data

@@ -1,0 +1,122 @@
+#include "report/validation.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::validate::report {
+namespace {
+
+using internal::counted;
+
+std::string mismatch_text(const Mismatch& mismatch) {
+  return fmt::format("{} is {} and should be {}{}", to_string(mismatch.location), mismatch.value,
+                     mismatch.expected,
+                     mismatch.ulps ? fmt::format(" ({})", counted(*mismatch.ulps, "ulp")) : "");
+}
+
+std::string near_ties_text(std::span<const NearTie> ties) {
+  constexpr std::size_t kMostListed = 4;
+  std::vector<NearTie> listed(ties.begin(), ties.end());
+  const auto turned = std::ranges::stable_partition(listed, &NearTie::went_another_way);
+  std::vector<std::string> places;
+  for (const NearTie& tie : std::span(listed).first(std::min(kMostListed, ties.size()))) {
+    places.push_back(fmt::format("rank {} token {} (experts {})", tie.rank, tie.token,
+                                 fmt::join(tie.experts, ", ")));
+  }
+  return fmt::format("near ties in routing, not blamed: {}, of which {} went another way: {}{}",
+                     counted(ties.size(), "token"), turned.begin() - listed.begin(),
+                     fmt::join(places, "; "),
+                     ties.size() > kMostListed ? "; the JSON lists all" : "");
+}
+
+/// Capitals make a wrong verdict stand out in a terminal.
+std::string_view verdict_text(Verdict verdict) {
+  return verdict == Verdict::wrong ? "WRONG" : to_string(verdict);
+}
+
+std::string outputs_text(std::span<const OutputAssessment> outputs) {
+  std::size_t name_width = 0;
+  for (const auto& output : outputs) name_width = std::max(name_width, output.name.size());
+  std::string text;
+  for (const OutputAssessment& output : outputs) {
+    const std::string summary = summary_of(output);
+    text += fmt::format("  {:{}}  {}{}{}\n", output.name, name_width, verdict_text(output.verdict),
+                        summary.empty() ? "" : ": ", summary);
+    for (const auto& [label, detail] : details_of(output)) {
+      text += fmt::format("      {}: {}\n", label, detail);
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string summary_of(const OutputAssessment& output) {
+  if (output.verdict == Verdict::identical) return "";
+  std::vector<std::string> clauses;
+  if (output.verdict == Verdict::wrong) {
+    clauses.push_back(fmt::format("{} of {}, on {}", output.wrong_elements,
+                                  counted(output.elements, "element"),
+                                  internal::rank_list(output.wrong_ranks)));
+  }
+  if (!output.may_round) clauses.emplace_back("every bit must match");
+  // Errors that are not finite have no size.
+  if (output.may_round && (output.error_ratio > 0 || clauses.empty())) {
+    clauses.push_back(fmt::format("relative error {:.2g}, {:.3g} times what rounding gives",
+                                  output.relative_error, output.error_ratio));
+  }
+  if (output.excused_nans > 0) {
+    clauses.push_back(fmt::format("{} not judged, as a NaN or an infinity can spread there",
+                                  counted(output.excused_nans, "NaN")));
+  }
+  return fmt::to_string(fmt::join(clauses, "; "));
+}
+
+std::vector<std::pair<std::string, std::string>> details_of(const OutputAssessment& output) {
+  std::vector<std::pair<std::string, std::string>> details;
+  details.reserve(output.findings.size() + 2);
+  for (const Finding& finding : output.findings) {
+    details.emplace_back(to_string(finding.kind), finding.text);
+  }
+  if (output.first) details.emplace_back("first", mismatch_text(*output.first));
+  if (output.worst) details.emplace_back("worst", mismatch_text(*output.worst));
+  return details;
+}
+
+std::vector<std::string> notes_on(const Assessment& assessment) {
+  std::vector<std::string> notes;
+  if (!assessment.near_ties.empty()) notes.push_back(near_ties_text(assessment.near_ties));
+  if (!assessment.skipped.empty()) {
+    notes.push_back(
+        fmt::format("skipped, as they were not given: {}", fmt::join(assessment.skipped, ", ")));
+  }
+  if (assessment.verdict == Verdict::identical) return notes;
+  notes.insert(notes.end(), assessment.hints.begin(), assessment.hints.end());
+  if (assessment.rounding) {
+    const std::vector<std::string> places = assessment.rounding->names();
+    notes.push_back("rounding allowed: " +
+                    (places.empty() ? "none" : fmt::to_string(fmt::join(places, ","))));
+  } else {
+    notes.push_back(
+        fmt::format("compared bit for bit, in the {} arithmetic; `--rounding default` "
+                    "allows other orders of summation",
+                    to_string(assessment.arithmetic)));
+  }
+  return notes;
+}
+
+std::string validation_text(const Validation& validation) {
+  const Assessment& assessment = validation.assessment;
+  std::string text =
+      fmt::format("{}: {} ({} on {}: {})\n", validation.name, verdict_text(assessment.verdict),
+                  validation.algorithm, counted(validation.world_size, "rank"),
+                  fmt::join(internal::names_of(assessment.outputs), ", "));
+  if (assessment.verdict != Verdict::identical) text += outputs_text(assessment.outputs);
+  for (const std::string& note : notes_on(assessment)) text += fmt::format("  {}\n", note);
+  return text;
+}
+
+}  // namespace twinrank::validate::report
