@@ -6,11 +6,14 @@
 #include "twinrank/core/internal/arithmetic.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory.h"
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank {
 namespace {
 
 using internal::refuse;
+using internal::visit_dtype;
+using internal::visit_integer;
 
 template <typename T>
 T load(const Array& array, std::int64_t index) {
@@ -28,6 +31,7 @@ std::vector<std::int64_t> widened(const Array& array) {
   return {first, first + array.shape().elements()};
 }
 
+/// Builds an array from `convert(value)`, which must return the storage type of `type.dtype`.
 template <typename From, typename Convert>
 Array converted(const TensorType& type, std::span<const From> values, Convert convert) {
   if (std::ssize(values) != type.shape.elements()) {
@@ -38,6 +42,14 @@ Array converted(const TensorType& type, std::span<const From> values, Convert co
       const auto element = convert(values[i]);
       std::memcpy(&bytes[i * sizeof element], &element, sizeof element);
     }
+  });
+}
+
+template <typename Integer>
+Array narrowed(const TensorType& type, std::span<const std::int64_t> values) {
+  return converted(type, values, [&](std::int64_t x) {
+    if (!std::in_range<Integer>(x)) refuse("{} does not fit in {}; use int64", x, type.dtype);
+    return static_cast<Integer>(x);
   });
 }
 
@@ -53,32 +65,27 @@ Array Array::build(const TensorType& type, const std::function<void(std::span<st
 }
 
 Array Array::from_floats(const TensorType& type, std::span<const float> values) {
-  switch (type.dtype) {
-    case DType::float32:
-      return converted(type, values, [](float x) { return x; });
-    case DType::bfloat16:
-      return converted(type, values, portable::to_bfloat16);
-    case DType::float16:
-      return converted(type, values, portable::to_float16);
-    case DType::float64:
-      return converted(type, values, [](float x) { return double{x}; });
-    case DType::int32:
-    case DType::int64:
-      break;
-    case DType::int8:
-    case DType::uint8:
-      refuse("{} can only be moved; make it from its bytes, with build", type);
-  }
-  refuse("{} does not hold floating values; use from_integers", type);
+  using namespace internal;
+  const auto refuse_integers = [&]() -> Array {
+    refuse("{} does not hold floating values; use from_integers", type);
+  };
+  const auto refuse_bytes = [&]() -> Array {
+    refuse("{} can only be moved; make the array from its bytes, with Array::build", type);
+  };
+  return visit_dtype(
+      type.dtype, [&](Float32) { return converted(type, values, [](float x) { return x; }); },
+      [&](BFloat16) { return converted(type, values, portable::to_bfloat16); },
+      [&](Float16) { return converted(type, values, portable::to_float16); },
+      [&](Float64) { return converted(type, values, [](float x) { return double{x}; }); },
+      [&](Int32) { return refuse_integers(); }, [&](Int64) { return refuse_integers(); },
+      [&](Int8) { return refuse_bytes(); }, [&](UInt8) { return refuse_bytes(); });
 }
 
 Array Array::from_integers(const TensorType& type, std::span<const std::int64_t> values) {
   if (!is_integer(type.dtype)) refuse("{} does not hold integers; use from_floats", type);
-  if (type.dtype == DType::int64) return converted(type, values, [](std::int64_t x) { return x; });
-  return converted(type, values, [](std::int64_t x) {
-    if (!std::in_range<std::int32_t>(x)) refuse("{} does not fit in int32; use int64", x);
-    return static_cast<std::int32_t>(x);
-  });
+  return visit_integer(
+      type.dtype, [&](internal::Int32) { return narrowed<std::int32_t>(type, values); },
+      [&](internal::Int64) { return narrowed<std::int64_t>(type, values); });
 }
 
 std::span<const std::byte> Array::bytes() const {
@@ -86,30 +93,25 @@ std::span<const std::byte> Array::bytes() const {
 }
 
 double Array::number_at(std::int64_t index) const {
-  switch (dtype()) {
-    case DType::float32:
-      return load<float>(*this, index);
-    case DType::bfloat16:
-      return portable::from_bfloat16(load<std::uint16_t>(*this, index));
-    case DType::float16:
-      return portable::from_float16(load<std::uint16_t>(*this, index));
-    case DType::float64:
-      return load<double>(*this, index);
-    case DType::int8:
-      return load<std::int8_t>(*this, index);
-    case DType::uint8:
-      return load<std::uint8_t>(*this, index);
-    case DType::int32:
-    case DType::int64:
-      break;
-  }
-  return static_cast<double>(integer_at(index));
+  using namespace internal;
+  return visit_dtype(
+      dtype(), [&](Float32) -> double { return load<float>(*this, index); },
+      [&](BFloat16) -> double {
+        return portable::from_bfloat16(load<std::uint16_t>(*this, index));
+      },
+      [&](Float16) -> double { return portable::from_float16(load<std::uint16_t>(*this, index)); },
+      [&](Float64) { return load<double>(*this, index); },
+      [&](Int32) -> double { return load<std::int32_t>(*this, index); },
+      [&](Int64) { return static_cast<double>(load<std::int64_t>(*this, index)); },
+      [&](Int8) -> double { return load<std::int8_t>(*this, index); },
+      [&](UInt8) -> double { return load<std::uint8_t>(*this, index); });
 }
 
 std::int64_t Array::integer_at(std::int64_t index) const {
   if (!is_integer(dtype())) refuse("{} does not hold integers; use number_at", type_);
-  return dtype() == DType::int32 ? load<std::int32_t>(*this, index)
-                                 : load<std::int64_t>(*this, index);
+  return visit_integer(
+      dtype(), [&](internal::Int32) -> std::int64_t { return load<std::int32_t>(*this, index); },
+      [&](internal::Int64) { return load<std::int64_t>(*this, index); });
 }
 
 std::vector<double> Array::numbers() const {
@@ -120,7 +122,9 @@ std::vector<double> Array::numbers() const {
 
 std::vector<std::int64_t> Array::integers() const {
   if (!is_integer(dtype())) refuse("{} does not hold integers; use numbers", type_);
-  return dtype() == DType::int32 ? widened<std::int32_t>(*this) : widened<std::int64_t>(*this);
+  return visit_integer(
+      dtype(), [&](internal::Int32) { return widened<std::int32_t>(*this); },
+      [&](internal::Int64) { return widened<std::int64_t>(*this); });
 }
 
 bool Array::operator==(const Array& other) const {

@@ -1,5 +1,7 @@
 #include "twinrank/core/dtype.h"
 
+#include <fmt/ranges.h>
+
 #include "twinrank/core/internal/number_format.h"
 
 namespace twinrank {
@@ -12,6 +14,19 @@ std::optional<DType> parse_dtype(std::string_view name) {
     return std::nullopt;
   }
   return dtype;
+}
+
+std::vector<std::string> internal::working_float_names() {
+  std::vector<std::string> names;
+  for (const NumberFormat& format : kNumberFormats) {
+    if (is_working_float(format.dtype)) names.emplace_back(format.name);
+  }
+  return names;
+}
+
+std::string internal::working_float_list() {
+  const std::vector<std::string> names = working_float_names();
+  return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
 }  // namespace twinrank

@@ -19,6 +19,7 @@ std::uint64_t Random::next() {
 }
 
 float Random::bell() {
+  // Four uniform 16-bit numbers sum to a mean of 2 x 0xffff and a variance of 4 x 2^32 / 12.
   constexpr std::int64_t kMean = std::int64_t{2} * 0xffff;
   constexpr float kInverseDeviation = std::numbers::sqrt3_v<float> / 0x10000;
   const std::uint64_t bits = next();

@@ -5,13 +5,15 @@
 #include <cmath>
 
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank::internal {
 namespace {
 
 constexpr int kLeastFloat32Exponent = -126;
 
-/// A subnormal number has its type's least one.
+/// The exponent of `x` in an operand format whose smallest normal exponent is `least`. A subnormal
+/// of that format has the exponent `least`.
 int stored_exponent(float x, int least) {
   return std::max(static_cast<int>((portable::to_bits(x) >> 23) & 0xff) - 127, least);
 }
@@ -20,6 +22,7 @@ double two_to_the(int power) {
   return std::bit_cast<double>(static_cast<std::uint64_t>(power + 1023) << 52);
 }
 
+/// Rounds to float32 toward zero, except that magnitudes of 2^128 and more become infinite.
 float toward_zero(double x) {
   if (std::abs(x) >= 0x1p128) return x > 0 ? portable::infinity() : -portable::infinity();
   const auto nearest = static_cast<float>(x);
@@ -31,12 +34,18 @@ float toward_zero(double x) {
 }  // namespace
 
 std::optional<TensorCores> TensorCores::of(Arithmetic arithmetic, DType a, DType b) {
-  if (arithmetic == Arithmetic::portable || a != b || element_bytes(a) != 2) return std::nullopt;
-  return arithmetic == Arithmetic::ampere ? TensorCores{a, 8, 24, -132}
-                                          : TensorCores{a, 16, 25, -133};
+  if (arithmetic == Arithmetic::portable || a != b) return std::nullopt;
+  // The paper's parameters, which are the same for bfloat16 and float16.
+  const std::optional sixteen_bit =
+      arithmetic == Arithmetic::ampere ? TensorCores{a, 8, 24, -132} : TensorCores{a, 16, 25, -133};
+  return visit_float(
+      a, [](Float32) { return std::optional<TensorCores>(); },
+      [&](BFloat16) { return sixteen_bit; }, [&](Float16) { return sixteen_bit; });
 }
 
-// A double holds every product exactly, and every sum of truncated terms.
+// The hardware aligns the products and the accumulator to the largest exponent among them,
+// truncates each to `fraction_bits`, adds them exactly, and truncates the sum to float32. A double
+// holds every product and every such sum exactly.
 float TensorCores::add_block(std::span<const float> a, std::span<const float> b, float c) const {
   const int least = least_operand_exponent();
   int largest = c == 0 ? least_block_exponent : stored_exponent(c, kLeastFloat32Exponent);

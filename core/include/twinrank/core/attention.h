@@ -1,8 +1,11 @@
 #pragma once
 
-// Fused attention on one block of keys. Queries are [batch, queries, heads, head_dim]. Keys and
-// values are [batch, keys, kv_heads, head_dim], where kv_heads divides heads. Statistics are
-// float32 [batch, heads, queries].
+// Fused attention in the style of FlashAttention, one block of keys at a time. Call `attend` for
+// each block, and then `finish_attention`.
+//
+// Queries and outputs are [batch, queries, heads, head_dim]. Keys and values are
+// [batch, keys, kv_heads, head_dim], where kv_heads divides heads (grouped-query attention).
+// Softmax statistics (max, sum, softmax_lse and delta) are float32 [batch, heads, queries].
 
 #include <cstdint>
 #include <limits>
@@ -11,9 +14,11 @@
 
 namespace twinrank {
 
-/// Query i sees key j if i >= first_query, j < key_limit and, when causal, j <= i.
-/// What is not seen takes no part in the `portable` arithmetic, even if it is infinite or NaN. On
-/// tensor cores such a value reaches the tokens of its own group of 16.
+/// Query i attends to key j if i >= first_query, j < key_limit and, when causal, j <= i. Both
+/// indices count from the start of the tensors that the call is given.
+///
+/// In the `portable` arithmetic, a masked key or value has no effect, even if it is infinite or
+/// NaN. On tensor cores, such a value can spread to the other tokens of its aligned group of 16.
 struct AttentionMask {
   bool causal = false;
   std::int64_t first_query = 0;
@@ -29,14 +34,19 @@ struct AttentionOptions {
 /// head_dim^-0.5
 float default_softmax_scale(std::int64_t head_dim);
 
-/// A running softmax over the keys so far, in float32. Default-constructed, it has seen none.
+/// The float32 accumulators of the online softmax, over the keys seen so far. A default-constructed
+/// state has seen no keys.
 struct AttentionState {
+  /// The sum of exp(score - max) x value, which is the output before division by `sum`.
   Tensor weighted_values;
+  /// The largest scaled score of each query.
   Tensor max;
+  /// The sum of exp(score - max) for each query.
   Tensor sum;
 };
 
-/// Folds one more block of keys into `state`. Move the state in to have its memory reused.
+/// Accumulates one more block of keys and values into `state`. Pass the state with std::move to
+/// update it in place.
 AttentionState attend(const Tensor& q, const Tensor& k, const Tensor& v,
                       const AttentionOptions& options, AttentionState state = {},
                       Site site = Site::current());
@@ -47,14 +57,15 @@ struct AttentionResult {
   Tensor softmax_lse;
 };
 
-/// Normalises. A query that saw no key gets zeros, and a log-sum-exp of minus infinity.
+/// Divides by the softmax's sum, and rounds the output to `dtype`. A query whose keys were all
+/// masked gets zeros, and a log-sum-exp of minus infinity.
 AttentionResult finish_attention(const AttentionState& state, DType dtype,
                                  Site site = Site::current());
 
-/// Each query's dot product of `dout` and `out`: a statistic that every block's gradient needs.
+/// The dot product of `dout` and `out` for each query and head, which `attend_backward` needs.
 Tensor attention_delta(const Tensor& dout, const Tensor& out, Site site = Site::current());
 
-/// What the backward pass needs of the queries, whichever block of keys it is given.
+/// The per-query inputs of the backward pass, which are the same for every block of keys.
 struct AttentionQueries {
   Tensor q;
   Tensor dout;
@@ -68,7 +79,8 @@ struct AttentionGradients {
   Tensor dv;
 };
 
-/// One block's gradients, in float32. The result's `dq` continues the sum in the optional `dq`.
+/// The float32 gradients from one block of keys. If `dq` is given, the block's contribution is
+/// accumulated into it; pass it with std::move to update it in place.
 AttentionGradients attend_backward(const AttentionQueries& queries, const Tensor& k,
                                    const Tensor& v, const AttentionOptions& options, Tensor dq = {},
                                    Site site = Site::current());

@@ -11,35 +11,38 @@
 
 namespace twinrank {
 
-/// How long a run took on the devices that ran it.
+/// The measured time of a run on GPUs.
 struct Measurement {
-  /// From inputs in device memory to outputs there, on the last device to finish.
+  /// Starts with the inputs in device memory, and ends when the last device has its outputs.
   std::chrono::duration<double> time{};
   int device_count = 0;
-  /// As the driver gives it.
+  /// The GPU's name, as the driver reports it.
   std::string device_name;
-  /// The run by its sizes and by what it read, from which its time can also be predicted.
+  /// The run's shapes and the results of its `read` calls. Pass this to an estimate to compare the
+  /// predicted time with the measured time.
   Workload workload;
 };
 
 struct Results {
-  /// One entry a rank.
+  /// The output tensors of each rank, by name.
   std::vector<Arrays> outputs;
-  /// Present where the back end was given a cluster.
+  /// The predicted time and memory. Present if the back end was given a cluster.
   std::optional<Prediction> prediction;
-  /// Present where the back end was asked to time the run.
+  /// Present if the back end was asked to time the run.
   std::optional<Measurement> measurement;
-  /// One entry a rank, where the back end was asked for digests.
+  /// A hash of every operation's results, for each rank. Empty unless the back end was asked for
+  /// digests.
   std::vector<OperationDigests> operations;
 };
 
-/// Something that runs descriptions. All back ends give the same bits.
+/// Runs algorithms and computes their values: the CPU simulator, or GPUs. All back ends give the
+/// same bits.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Throws InputError for a problem that the algorithm refuses, and Fault for a mistake in its
-  /// description.
+  /// Throws InputError for inputs that the algorithm's checks refuse, and Fault for a bug in the
+  /// description, such as a deadlock.
   virtual Results run(const Algorithm& algorithm, const Problem& problem) const = 0;
 };
 

@@ -7,15 +7,17 @@
 
 namespace twinrank {
 
-/// The algorithms that fixtures and the command know by name.
+/// The built-in algorithms, which fixtures and the command refer to by name.
 std::span<const Algorithm> catalogue();
 
 /// Throws InputError for a name that is not in the catalogue.
 const Algorithm& find_algorithm(std::string_view name);
 
-/// Has an estimate of `moe` route as a log did. `counts` is [logged ranks, experts], and may leave
-/// out the last experts. Rank i of a group takes row i, going round again if there are fewer,
-/// scaled to the workload's tokens. Throws InputError.
+/// Makes estimates of a `moe` workload use logged token counts instead of synthetic routing.
+///
+/// `counts` is integers [logged ranks, experts]: how many tokens each rank sent to each expert.
+/// Missing trailing experts count as 0. Rank i of a group uses row i modulo the number of rows,
+/// scaled to the workload's number of tokens. Throws InputError.
 void route_as_logged(Workload& workload, const Array& counts);
 
 }  // namespace twinrank

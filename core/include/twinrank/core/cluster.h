@@ -1,7 +1,8 @@
 #pragma once
 
-// A cluster, as the cost model sees it. docs/clusters.md explains each field. The defaults are
-// ideal: nothing is lost and nothing waits. Start from a preset for figures that are real.
+// The hardware and the fitted constants that the cost model uses. docs/clusters.md describes the
+// file form, and docs/cost-model.md the formulas. The default constants are ideal, with full
+// efficiency and no latency, so start from a preset to get realistic predictions.
 
 #include <cstdint>
 #include <limits>
@@ -14,152 +15,181 @@ namespace twinrank {
 
 constexpr double kUnlimited = std::numeric_limits<double>::infinity();
 
-/// Rates are peaks, and efficiencies the share of them that large kernels reach.
+/// Rates are the data sheet's peaks. An efficiency is the fraction of a peak that large kernels
+/// reach.
 struct Gpu {
   std::string name;
-  /// Calibration takes GPUs of one architecture to behave alike.
+  /// Calibration shares fitted constants between GPUs of the same architecture.
   std::string architecture;
+  /// The number of SMs.
   int multiprocessors = 1;
-  /// Dense bfloat16 and float16 matrix products.
+  /// The tensor cores' rate for dense bfloat16 and float16 GEMMs.
   double tensor_flops_per_second = 0;
   double float32_flops_per_second = 0;
   double memory_bytes = 0;
   double memory_bytes_per_second = 0;
+  /// The bandwidth of copies between the host and the GPU.
   double host_bytes_per_second = 0;
   double memory_efficiency = 1;
-  /// What an empty kernel takes on the GPU, and what the host takes to launch one.
+  /// The GPU time of an empty kernel.
   double kernel_seconds = 0;
+  /// The CPU time to launch one kernel.
   double launch_seconds = 0;
-  /// What stopping for a read costs, beside the copy.
+  /// The fixed cost of a `read`, which synchronises the host with the GPU. The copy is extra.
   double host_read_seconds = 0;
-  /// The time that compute loses for each second that NCCL runs beside it.
+  /// Seconds that compute loses for each second that an NCCL kernel runs at the same time.
   double overlap_slowdown = 0;
 };
 
+/// A GEMM is modelled as output tiles that run in waves over the SMs.
 struct GemmModel {
   double efficiency = 1;
-  /// How fast one multiprocessor is fed, which limits small tiles.
+  /// The bandwidth at which one SM loads its operands, which limits small tiles.
   double tile_bytes_per_second = kUnlimited;
-  /// Starting and ending a tile takes as long as this many more terms.
+  /// The cost of a tile's prologue and epilogue, expressed as extra length along K.
   double tile_overhead_terms = 0;
-  /// The share of an idle multiprocessor in the last wave of tiles that is lost.
+  /// Wave quantisation: 1 charges a partial last wave as a full wave, and 0 charges it pro rata.
   double wave_loss = 0;
+  /// The fixed time of the reduction that follows a split-K GEMM.
   double split_seconds = 0;
-  /// What the time of products of over a millisecond is multiplied by, as the clock drops.
+  /// Multiplies the time of GEMMs much longer than a millisecond, during which the clock drops.
   double long_factor = 1;
 };
 
+/// Fused attention is modelled as tiles of 128 queries of one head, each of which runs on one SM.
 struct AttentionModel {
   double efficiency = 1;
-  /// As a share of the forward pass's.
+  /// The backward pass's efficiency, as a fraction of the forward pass's.
   double backward_efficiency = 1;
+  /// Fixed times: for each kernel, and for each tile.
   double kernel_seconds = 0;
   double tile_seconds = 0;
-  /// The share of the longest tile that runs after the others have ended.
+  /// The tail effect: the fraction of the longest tile's time that is added after the other tiles.
   double tail = 0;
-  /// Passes through memory that arithmetic does not hide.
+  /// Memory traffic that compute does not hide, as a number of passes that each read and write a
+  /// tensor the size of the queries, or of the keys.
   double query_passes = 0;
   double key_passes = 0;
 };
 
-/// A time under NCCL's LL protocol, what LL128 adds to that, and what Simple adds again.
+/// A latency under each of NCCL's protocols. LL takes `ll`, LL128 takes `ll + ll128_extra`, and
+/// Simple takes the sum of all three fields.
 struct ProtocolSeconds {
   double ll = 0;
   double ll128_extra = 0;
   double simple_extra = 0;
 };
 
-/// It also has the costs that do not depend on the link.
+/// NCCL's constants within an NVLink domain. `start`, `large_send_seconds`, `peer_seconds` and
+/// `send_pipeline_seconds` apply across the network too.
 struct NcclOnNvlink {
+  /// The fraction of the link's bandwidth that large collectives reach.
   double efficiency = 1;
+  /// The latency of a collective: once at its start, and for each hop of its ring or tree.
   ProtocolSeconds start;
   ProtocolSeconds hop;
+  /// The highest bandwidth of the LL protocol.
   double ll_bytes_per_second = kUnlimited;
-  /// How much filling the pipeline costs.
+  /// Filling the pipeline of chunks adds ramp x sqrt(transfer time x total hop latency).
   double ramp = 0;
-  /// Copying a rank's own part, as a share of sending it.
+  /// The time to copy a rank's own shard, as a fraction of the time to send that many bytes.
   double local_copy = 0;
+  /// For an all-reduce inside the switches (NVLS): a further efficiency, and an added latency.
   double nvls_efficiency = 1;
   double nvls_seconds = 0;
+  /// The bandwidth of one NCCL channel, which limits point-to-point messages.
   double channel_bytes_per_second = kUnlimited;
-  /// For sends: the latency, what a message too large for LL adds, and what each further peer adds.
+  /// Point-to-point latencies: the base, the extra for a message too large for LL, and the extra
+  /// for each additional peer.
   double send_seconds = 0;
   double large_send_seconds = 0;
   double peer_seconds = 0;
+  /// Filling a message's pipeline adds sqrt(transfer time x this time).
   double send_pipeline_seconds = 0;
 };
 
+/// NCCL's constants between NVLink domains, over InfiniBand or Ethernet.
 struct NcclOnNetwork {
+  /// The fraction of the NICs' bandwidth that large collectives reach.
   double efficiency = 1;
   ProtocolSeconds hop;
+  /// Further factors on the bandwidth, for the LL protocol and for the tree algorithm.
   double ll_efficiency = 1;
   double tree_efficiency = 1;
+  /// Filling the pipeline of a ring or a tree adds sqrt(transfer time x this time).
   double ring_pipeline_seconds = 0;
   double tree_pipeline_seconds = 0;
-  /// The share of its NIC that a single message reaches.
+  /// For one point-to-point message: a further factor on the bandwidth, and the base latency.
   double send_efficiency = 1;
   double send_seconds = 0;
 };
 
+/// How ranks are placed on nodes.
 enum class RankOrder : std::uint8_t {
   /// Ranks fill one node after another.
   packed,
   /// Consecutive ranks are on consecutive nodes.
   round_robin,
-  /// Packed, on nodes in a seeded random order.
+  /// Like `packed`, but the nodes are shuffled, using `Cluster::seed`.
   scattered
 };
 
+/// A straggler: one component that runs below its nominal speed.
 struct SlowPart {
-  /// A rank's GPU, its NVLink port, its NIC, or its leaf switch's uplinks.
+  /// The rank's GPU, its NVLink port, its NIC, or the uplinks of its leaf switch.
   enum class Kind : std::uint8_t { gpu, nvlink, nic, leaf };
 
   Kind kind = Kind::gpu;
   int rank = 0;
-  /// As a share of a sound one's.
+  /// A fraction of the nominal speed, in (0, 1].
   double speed = 1;
 };
 
-/// Where a figure comes from. One that a user wrote is `given`.
+using Straggler = SlowPart;
+
+/// Where the value of a cluster's setting comes from. `given` means that a user wrote it.
 enum class Source : std::uint8_t { given, data_sheet, fitted, assumed };
 
-/// What calibration has seen of one collective.
+/// The range of one collective's measurements that calibration used: the largest node count and the
+/// smallest size. Predictions outside this range are marked as extrapolated.
 struct Coverage {
   int most_nodes = 0;
   double least_bytes = 0;
 };
 
-/// As many nodes as a run needs. Links' rates are for each direction.
+/// A cluster has as many nodes as a run needs. Link bandwidths are per direction.
 struct Cluster {
   std::string name;
-  /// The preset that it was derived from, if any.
+  /// The name of the preset that this cluster was derived from, or empty.
   std::string base;
 
   int gpus_per_node = 1;
   /// More than 1 where NVLink spans a rack.
   int nodes_per_nvlink_domain = 1;
   double nvlink_bytes_per_second = 0;
-  /// Whether the NVLink switches can reduce.
+  /// Whether the NVLink switches can reduce (NVLink SHARP).
   bool nvls = false;
 
-  /// Calibration takes networks of one fabric to behave alike.
+  /// A name for the kind of network. Calibration shares fitted constants between equal fabrics.
   std::string fabric;
   int nics_per_node = 1;
   double nic_bytes_per_second = 0;
-  /// Whether NIC i of every node is on leaf switches of its own, a *rail*.
+  /// Whether NIC i of every node connects to its own set of leaf switches, called rail i.
   bool rail_optimized = true;
-  /// Whether a message first crosses NVLink to the GPU that is on its destination's rail.
+  /// NCCL's PXN: a message first crosses NVLink to the GPU that is on its destination's rail.
   bool pxn = false;
   int nodes_per_leaf = 32;
-  /// A leaf's rate towards the nodes, over its rate towards the spine.
+  /// A leaf switch's bandwidth to the nodes, divided by its bandwidth to the spine.
   double oversubscription = 1;
 
-  /// 0 uses every GPU.
+  /// How many of a node's GPUs the job uses. 0 means all of them.
   int ranks_per_node = 0;
   RankOrder placement = RankOrder::packed;
+  /// The stragglers.
   std::vector<SlowPart> slow_parts;
   /// The relative standard deviation of each compute step's time.
   double jitter = 0;
+  /// Seeds the jitter and the `scattered` placement.
   int seed = 0;
 
   Gpu gpu;
@@ -168,9 +198,9 @@ struct Cluster {
   NcclOnNvlink nvlink;
   NcclOnNetwork network;
 
-  /// By the keys of a cluster file.
+  /// Where each setting's value comes from, by its key in a cluster file, such as "gpu.memory".
   Named<Source> sources;
-  /// By the collectives' names: within one NVLink domain, and across several.
+  /// What calibration measured, by collective name: within one NVLink domain, and across domains.
   Named<Coverage> measured_on_nvlink;
   Named<Coverage> measured_on_network;
 };

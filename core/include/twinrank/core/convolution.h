@@ -1,8 +1,10 @@
 #pragma once
 
-// A causal convolution of each channel, over one shard of packed sequences:
-// y[t, d] = act(bias[d] + the sum over k of weight[d, k] x[t - (width - 1) + k, d]),
-// without the taps that fall before the start of t's sequence.
+// A depthwise causal conv1d over one shard of packed sequences:
+//
+//   y[t, d] = activation(bias[d] + the sum over k of weight[d, k] * x[t - (width - 1) + k, d])
+//
+// Taps that fall before the start of token t's sequence are left out.
 
 #include <cstdint>
 
@@ -15,7 +17,7 @@ enum class Activation : std::uint8_t { none, silu };
 struct ConvLayer {
   /// [channels, width]
   Tensor weight;
-  /// [channels], and optional.
+  /// Optional: [channels].
   Tensor bias;
   Activation activation = Activation::none;
 };
@@ -23,21 +25,22 @@ struct ConvLayer {
 struct ConvShard {
   /// [tokens, channels]
   Tensor x;
-  /// Where `x` starts among all the tokens.
+  /// The position of x[0] among the tokens of all shards.
   std::int64_t first_token = 0;
-  /// The min(width - 1, first_token) tokens just before it.
+  /// The min(width - 1, first_token) tokens that precede `x`, as [tokens, channels].
   Tensor halo;
-  /// Integers in ascending order: the tokens, among all, at which sequences start.
+  /// Ascending integers: the positions at which sequences start, among the tokens of all shards.
   Tensor cu_seqlens;
 };
 
+/// Returns y, with the shape and type of `shard.x`.
 Tensor convolve(const ConvShard& shard, const ConvLayer& layer, Site site = Site::current());
 
 struct ConvGradients {
-  /// In float32.
+  /// Always float32, because the halo's owner still has to add this to its own gradient.
   Tensor halo;
   Tensor x;
-  /// From this shard's tokens.
+  /// The weight and bias gradients cover this shard's tokens only.
   Tensor weight;
   Tensor bias;
 };

@@ -17,23 +17,24 @@ namespace internal {
 
 /// What twinrank does with a number format.
 enum class NumberUse : std::uint8_t {
-  /// Operations read and write it, and compute in float32 in between.
+  /// Operations load and store this format, and compute in float32 in between.
   working_float,
-  /// It holds reference results, which no operation reads.
+  /// The format holds reference results, which no operation computes with.
   reference_float,
-  /// It holds indices, counts and lengths.
+  /// The format holds indices, counts and lengths.
   integer,
-  /// It is only sent between ranks, and no fixture holds it.
+  /// The format is only sent between ranks, and no fixture holds it.
   message_byte
 };
 
+/// One row of the table of number formats.
 struct NumberFormat {
   DType dtype;
-  /// As PyTorch and NumPy spell it.
+  /// The name as PyTorch and NumPy spell it.
   std::string_view name;
   NumberUse use;
   std::int64_t size_bytes;
-  /// Both are 0 for integers. The mantissa's count leaves out the implicit leading bit.
+  /// Both counts are 0 for integers. `mantissa_bits` leaves out the implicit leading bit.
   int exponent_bits = 0;
   int mantissa_bits = 0;
 };
@@ -64,14 +65,14 @@ constexpr bool is_working_float(DType dtype) {
   return internal::format_of(dtype).use == internal::NumberUse::working_float;
 }
 
-/// Whether it is int32 or int64, the types of indices and counts.
+/// Whether the type is int32 or int64, the types of indices and counts.
 constexpr bool is_integer(DType dtype) {
   return internal::format_of(dtype).use == internal::NumberUse::integer;
 }
 
 std::string_view to_string(DType dtype);
 
-/// The inverse of `to_string`, for the types that a fixture holds.
+/// The inverse of `to_string`, for the types that a fixture can hold. Otherwise returns nullopt.
 std::optional<DType> parse_dtype(std::string_view name);
 
 }  // namespace twinrank

@@ -16,13 +16,14 @@ class InputError : public Error {
   using Error::Error;
 };
 
-/// A mistake in a description: a deadlock, a mismatch, a misused operation. Exit status 1.
+/// A bug in a description: a deadlock, mismatched collectives, or a misused operation. The command
+/// exits with status 1.
 class Fault : public Error {
  public:
   using Error::Error;
 };
 
-/// The machine lacks something: memory, disk space, an instruction set. Exit status 3.
+/// The machine lacks memory, disk space or an instruction set. The command exits with status 3.
 class ResourceError : public Error {
  public:
   using Error::Error;

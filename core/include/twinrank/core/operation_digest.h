@@ -6,19 +6,20 @@
 
 namespace twinrank {
 
-/// What one operation gave on one rank.
+/// A hash of one operation's results on one rank. Comparing two runs' digests finds the first
+/// operation at which the runs differ.
 struct OperationDigest {
-  /// "matmul at moe.cpp:41"
+  /// The operation and its call site: "matmul at moe.cpp:41".
   std::string label;
-  /// Whether its results came from other ranks.
+  /// Whether the operation is a collective or an exchange, whose results come from other ranks.
   bool communicates = false;
-  /// XXH3 of their bits.
+  /// The XXH3 hash of the results' bytes.
   std::uint64_t digest = 0;
 
   bool operator==(const OperationDigest&) const = default;
 };
 
-/// One rank's operations that have results, in program order.
+/// The digests of one rank's operations, in program order. Operations without results are left out.
 using OperationDigests = std::vector<OperationDigest>;
 
 }  // namespace twinrank

@@ -19,7 +19,8 @@ using ParameterValue = std::variant<std::int64_t, double, std::string, std::vect
 
 std::string to_string(const ParameterValue& value);
 
-/// Named values. Each getter throws InputError if the name is absent or holds another kind.
+/// An algorithm's settings, by name. Each getter throws InputError if the name is absent or its
+/// value has another type. Only `integer_or` accepts an absent name.
 class Parameters {
  public:
   Parameters() = default;
@@ -42,26 +43,29 @@ class Parameters {
   Named<ParameterValue> values_;
 };
 
-/// Declares one parameter or size: `twinrank list` shows it, and values are checked against it.
+/// Declares one parameter or size of an algorithm. `twinrank list` shows the declaration, and
+/// `resolve` checks values against it.
 struct Option {
   enum class Kind : std::uint8_t { integer, flag, number, choice, integers };
 
   std::string name;
   Kind kind = Kind::integer;
   std::string help;
-  /// What stands in where it is absent. Without one, it stays absent.
+  /// The default value. An option without a default stays absent unless the user sets it.
   std::optional<ParameterValue> fallback;
-  /// Whether a run needs it to be given.
+  /// Whether a run fails if the option is absent.
   bool required = false;
+  /// The smallest value of an integer, a number, or each element of a list.
   double minimum = -std::numeric_limits<double>::infinity();
+  /// The allowed values of a `choice`.
   std::vector<std::string> choices;
 };
 
-/// What an option accepts, in words: "a whole number from 1".
+/// Describes the values that an option accepts, for help and errors: "a whole number from 1".
 std::string accepted_values(const Option& option);
 
-/// Gives each value its option's kind, reading text where that is what was typed, and adds the
-/// fallbacks. Throws InputError for an unknown name or a value that does not fit.
+/// Converts each given value to its option's kind, parsing strings such as "128K" or "2,1,3", and
+/// adds the defaults. Throws InputError for an unknown name or an invalid value.
 Parameters resolve(std::span<const Option> options, const Parameters& given);
 
 }  // namespace twinrank

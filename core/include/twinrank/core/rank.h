@@ -11,44 +11,51 @@
 
 namespace twinrank {
 
-/// Groups share one communication stream a rank, unless they ask for their own.
+/// The stream that a group's communication runs on. By default all groups of a rank share one
+/// stream, so their calls run one at a time. A group with its `own` stream can overlap the others.
 enum class GroupStream : std::uint8_t { shared, own };
 
-/// Compute that is priced but never carried out, such as a norm or an optimiser step.
+/// A kernel given only by its cost, for compute that twinrank has no operation for, such as a norm
+/// or an optimiser step. Work can be estimated, but has no values.
 struct Work {
   std::string name;
   double flops = 0;
   double memory_traffic_bytes = 0;
-  /// Selects the GPU's rate of arithmetic.
+  /// Selects which of the GPU's peak FLOP rates applies.
   DType dtype = DType::bfloat16;
-  /// What it must wait for.
+  /// The tensors that must be ready before the kernel starts.
   std::vector<Tensor> inputs;
   std::vector<TensorType> outputs;
-  /// Its time, where that is known, as it is for a region that was estimated on its own.
+  /// The kernel's time, if it is already known. It replaces the time from FLOPs and bytes.
   std::optional<double> seconds;
 };
 
-/// What a description is given: its place in the world, its groups, and new tensors.
-/// It is valid, as they are, until the description returns.
+/// A description's handle to the rank that it runs on. A Rank creates groups and new tensors. The
+/// Rank and its groups are valid only until the description returns.
 class Rank {
  public:
   explicit Rank(internal::RankQueue& queue) : queue_(&queue) {}
 
+  /// The global rank. Estimates are faster if a description does not call this, because ranks that
+  /// never learn their index can share one recorded program.
   int index() const;
   int world_size() const;
 
+  /// The group of all ranks.
   Group world() const;
-  /// Any list of ranks that holds this one. Members meet if they give the same three arguments.
+  /// A group of arbitrary global ranks, like torch.distributed.new_group. `members` must include
+  /// this rank. Every member must pass the same name, members and stream.
   Group group(std::string name, const std::vector<int>& members,
               GroupStream stream = GroupStream::shared, Site site = Site::current()) const;
 
+  /// Like torch.full. For an integer type, `value` must be a whole number within +-2^24.
   Tensor full(const TensorType& type, float value, Site site = Site::current()) const;
   Tensor zeros(const TensorType& type, Site site = Site::current()) const {
     return full(type, 0, site);
   }
-  /// Copies values from the host.
+  /// Copies an array from the host to this rank.
   Tensor upload(Array values, Site site = Site::current()) const;
-  /// Runs with values refuse it.
+  /// Queues a cost-only kernel, and returns its outputs. A run that computes values throws Fault.
   std::vector<Tensor> work(const Work& work, Site site = Site::current()) const;
 
  private:
@@ -58,8 +65,8 @@ class Rank {
   internal::RankQueue* queue_;
 };
 
-/// The world as a grid with named axes. Ranks count in row-major order, so the last axis holds
-/// neighbours.
+/// The world as a grid with named axes, like PyTorch's DeviceMesh. Ranks are laid out in row-major
+/// order, so consecutive ranks differ along the last axis.
 class Mesh {
  public:
   struct Axis {
@@ -67,10 +74,10 @@ class Mesh {
     int size = 1;
   };
 
-  /// The sizes must multiply to the world's.
+  /// The product of the axes' sizes must equal the world size.
   Mesh(const Rank& rank, std::vector<Axis> axes, Site site = Site::current());
 
-  /// The ranks that differ from this one along that axis alone.
+  /// The group of ranks whose coordinates equal this rank's on every axis except `axis`.
   Group along(std::string_view axis, GroupStream stream = GroupStream::shared,
               Site site = Site::current()) const;
 

@@ -14,19 +14,19 @@ namespace twinrank {
 class Shape {
  public:
   static constexpr int kMaxAxes = 8;
-  /// Leaves room to count any tensor's bytes, and sum many such counts, in 64 bits.
+  /// This limit keeps a tensor's size in bytes, and sums of many such sizes, within 64 bits.
   static constexpr std::int64_t kMaxElements = std::int64_t{1} << 52;
 
   /// A scalar.
   Shape() = default;
-  /// Throws InputError for a negative size, and past the limits above.
+  /// Throws InputError for a negative size, or for more than kMaxAxes or kMaxElements.
   Shape(std::initializer_list<std::int64_t> sizes);
   explicit Shape(std::span<const std::int64_t> sizes);
 
   int axes() const { return axes_; }
   std::span<const std::int64_t> sizes() const { return std::span(sizes_).first(axes_); }
   bool has_axis(std::int64_t axis) const { return axis >= -axes_ && axis < axes_; }
-  /// The same axis, counted from the front. Throws InputError where there is none.
+  /// Turns a negative axis into its index from the front. Throws InputError if it is out of range.
   int from_front(int axis) const {
     if (!has_axis(axis)) refuse_axis(axis);
     return axis < 0 ? axis + axes_ : axis;
@@ -41,7 +41,9 @@ class Shape {
     return product;
   }
 
+  /// A copy in which one axis has another size.
   Shape with(int axis, std::int64_t size) const;
+  /// Copies with a new first axis, and with the first axis removed.
   Shape with_leading(std::int64_t size) const;
   Shape without_leading() const;
 
@@ -54,7 +56,7 @@ class Shape {
   int axes_ = 0;
 };
 
-/// All that is known of a tensor without its values.
+/// A tensor's dtype and shape.
 struct TensorType {
   DType dtype = DType::float32;
   Shape shape;

@@ -14,15 +14,16 @@ class Call;
 struct Value;
 }  // namespace internal
 
-/// Where a description made a call. Every operation takes one as its last, defaulted, argument,
-/// so that a fault is reported at the user's own line.
+/// The source file and line of a call in a description. Every operation takes a Site as a
+/// defaulted last argument, so that errors and predictions can point to the user's own code.
 class Site {
  public:
   constexpr Site() = default;
-  /// The name is not copied.
+  /// `file_name` is not copied, so the string must outlive the Site.
   constexpr Site(const char* file_name, std::uint32_t line) : file_name_(file_name), line_(line) {}
 
-  /// As std::source_location has it, which cannot name a line of another language.
+  /// The caller's location. std::source_location is not used because it cannot be constructed for a
+  /// line of Python.
   static constexpr Site current(const char* file_name = __builtin_FILE(),
                                 std::uint32_t line = __builtin_LINE()) {
     return {file_name, line};
@@ -36,11 +37,12 @@ class Site {
   std::uint32_t line_ = 0;
 };
 
-/// An immutable value on one rank, which a queued operation may not have produced yet.
-/// Its memory counts against the rank until the last handle to it, or to a view of it, is gone.
+/// A handle to an immutable tensor on one rank. Its dtype and shape are known at once, while its
+/// values may still be waiting on a queued operation. The tensor counts towards the rank's memory
+/// until the last handle to it, or to a view of it, is destroyed.
 class Tensor {
  public:
-  /// No tensor: how an optional operand is left out.
+  /// An empty handle, which converts to false. Pass one to leave out an optional operand.
   Tensor() = default;
   Tensor(const Tensor& other);
   Tensor(Tensor&& other) noexcept = default;
@@ -63,7 +65,7 @@ class Tensor {
 
 using Tensors = Named<Tensor>;
 
-/// The tensor of that name, or no tensor.
+/// The tensor called `name`, or an empty handle if there is none.
 Tensor find_tensor(const Tensors& tensors, std::string_view name);
 
 }  // namespace twinrank

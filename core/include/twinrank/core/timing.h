@@ -1,6 +1,7 @@
 #pragma once
 
-// Single operations, as benchmarks of real GPUs time them.
+// Measured times of single collectives, GEMMs and attention kernels, as benchmarks such as
+// nccl-tests report them. Calibration fits a Cluster to a list of these.
 
 #include <cstdint>
 #include <string>
@@ -18,36 +19,38 @@ enum class Collective : std::uint8_t {
   broadcast,
   reduce,
   all_to_all,
-  /// Every rank sends to the next.
+  /// Every rank sends to the next rank, as in nccl-tests' sendrecv.
   send_recv
 };
 
-/// "all-reduce"
+/// The name with hyphens: "all-reduce".
 std::string_view to_string(Collective collective);
-/// It also takes nccl-tests' spellings, such as "alltoall_perf". Throws InputError.
+/// The inverse of `to_string`, which also accepts nccl-tests' spellings, such as "alltoall_perf".
+/// Throws InputError.
 Collective parse_collective(std::string_view name);
 
-/// Whether its size has a part for each rank.
+/// Whether the collective's buffer is divided into a shard per rank: true for all-gather,
+/// reduce-scatter and all-to-all.
 bool is_in_parts(Collective collective);
-/// What nccl-tests multiplies size over time by, to get its "bus bandwidth".
+/// The ratio of nccl-tests' bus bandwidth (busbw) to its algorithm bandwidth (algbw, size / time).
 double bus_factor(Collective collective, double ranks);
 
 struct CollectiveRun {
   Collective collective = Collective::all_reduce;
   int ranks = 1;
-  /// 0 is as the cluster has it.
+  /// 0 means the cluster's own setting.
   int ranks_per_node = 0;
   /// nccl-tests' `size`: the larger of a rank's input and output.
   std::int64_t size_bytes = 0;
 };
 
-/// [m, k] x [k, n], without the host's time to launch it.
+/// The GEMM [m, k] x [k, n]. Its time is GPU time, without the launch on the host.
 struct GemmRun {
   DType dtype = DType::bfloat16;
   std::int64_t m = 0, n = 0, k = 0;
 };
 
-/// Causal attention, in which the queries are the last of the keys' tokens.
+/// Causal attention. With fewer queries than keys, the queries are the last tokens of the sequence.
 struct AttentionRun {
   DType dtype = DType::bfloat16;
   std::int64_t batch = 0, queries = 0, keys = 0, heads = 0, kv_heads = 0, head_dim = 0;
@@ -60,10 +63,11 @@ using Run = std::variant<CollectiveRun, GemmRun, AttentionRun>;
 struct Timing {
   Run run;
   double seconds = 0;
-  /// These two are empty where the file does not say.
+  /// The installation that made the measurement, and the name of its cluster. Each is empty if the
+  /// file does not give it.
   std::string site;
   std::string cluster;
-  /// "gemm.csv:12"
+  /// Where the measurement was read from, for messages: "gemm.csv:12".
   std::string place;
 };
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// A causal convolution over packed sequences, which are cut into equal shards. Each rank takes the
-// tokens before its shard from as many neighbours as hold them, and sends their gradient back.
+// Context-parallel causal conv1d over packed sequences, with an equal shard of the tokens on each
+// rank. A rank receives the width - 1 tokens that precede its shard (the halo) from the ranks that
+// hold them. The backward pass sends the halo's gradient back to those ranks.
 
 #include "twinrank/core/convolution.h"
 #include "twinrank/core/group.h"
@@ -10,16 +11,18 @@ namespace twinrank {
 
 struct CausalConv1dForward {
   Tensor y;
+  /// Pass this to `causal_conv1d_backward`.
   ConvShard saved;
 };
 
-/// `x` is [tokens, channels], and `cu_seqlens` counts the tokens of the whole group.
+/// `x` is this rank's shard, [tokens, channels]. `cu_seqlens` has the sequence boundaries of the
+/// whole group's tokens, and is the same on every rank.
 CausalConv1dForward causal_conv1d_forward(const Group& group, const Tensor& x,
                                           const Tensor& cu_seqlens, const ConvLayer& layer);
 
 struct CausalConv1dGradients {
   Tensor x;
-  /// From this rank's tokens.
+  /// The weight and bias gradients cover this rank's tokens only; they are not all-reduced.
   Tensor weight;
   Tensor bias;
 };

@@ -1,7 +1,8 @@
 #pragma once
 
-// Sends each key of a keyed jagged batch to the rank that owns it, as recommendation models do
-// before an embedding lookup.
+// The all-to-all of TorchRec's KeyedJaggedTensor. Each key (sparse feature) of a batch is sent to
+// the rank that owns the key, as recommendation models do before an embedding lookup. As in
+// TorchRec, a key's "stride" is its number of examples.
 
 #include <cstdint>
 #include <vector>
@@ -10,28 +11,29 @@
 
 namespace twinrank {
 
-/// Key after key, each with a stride of examples, each with a length of values.
+/// A jagged batch, stored key by key, and within each key example by example.
 struct JaggedBatch {
-  /// Integers, one an example.
+  /// Integers: how many values each example has.
   Tensor lengths;
   Tensor values;
-  /// One a value, and optional.
+  /// Optional: a weight for each value.
   Tensor weights;
 };
 
 struct JaggedLayout {
-  /// How many consecutive keys each member owns.
+  /// How many consecutive keys each rank of the group owns.
   std::vector<std::int64_t> key_splits;
-  /// Cuts the senders into this many runs, and takes one from each run in turn.
+  /// Sets the order of the senders in the result. They are cut into `stagger` blocks of consecutive
+  /// ranks and interleaved: with 4 ranks, a stagger of 2 gives the order 0, 2, 1, 3.
   std::int64_t stagger = 1;
-  /// The stride of every key, unless `stride_per_key` is used.
+  /// The number of examples of every key. With `variable_stride`, `stride_per_key` is used instead.
   std::int64_t batch_size = 0;
   bool variable_stride = false;
   std::vector<std::int64_t> stride_per_key;
 };
 
 struct JaggedResult {
-  /// This rank's keys, and within each key the senders, in staggered order.
+  /// The keys that this rank owns. Within each key, the senders' examples are in staggered order.
   JaggedBatch batch;
   /// Each sender's batch size, by group index.
   std::vector<std::int64_t> stride_per_rank;
@@ -39,9 +41,13 @@ struct JaggedResult {
   std::vector<std::int64_t> stride_per_key_per_rank;
 };
 
-/// It reads two arrays to the host. "values_per_key" is int64 [all keys]. "metadata" is int64
-/// [senders x (1 + own keys), 2]: from each sender its batch size and its form (1 for a variable
-/// stride, plus 2 for weights), and then each key's stride and number of values.
+/// Runs one all-to-all of sizes, and then one each for the lengths, the values and the weights.
+///
+/// The function calls `read` twice, so `Workload::host_read` must supply these arrays:
+/// - "values_per_key", int64 [all keys]: how many values this rank has for each key.
+/// - "metadata", int64 [senders x (1 + own keys), 2]. Each sender's first row is its batch size and
+///   its flags (1 for a variable stride, plus 2 for weights). A row for each key follows, with the
+///   key's stride and its number of values.
 JaggedResult jagged_all_to_all(const Rank& rank, const Group& group, const JaggedBatch& batch,
                                const JaggedLayout& layout);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Linear layers: a local one, and the column-parallel one that sequence parallelism uses.
+
 #include <cstdint>
 #include <vector>
 
@@ -7,28 +9,31 @@
 
 namespace twinrank {
 
-/// y = x weight^T + bias, where the bias is optional.
+/// y = x weight^T + bias, as in torch.nn.Linear. The weight is [outputs, inputs], and the bias is
+/// optional.
 struct Linear {
   Tensor weight;
   Tensor bias;
 };
 
-/// `x` is [rows, inputs]. With `group_rows`, each group of rows has its own weight and bias.
+/// `x` is [rows, inputs]. With `group_rows` this is a grouped GEMM: group i is the next
+/// group_rows[i] rows of `x`, and the weight and bias have a leading axis with an entry per group.
 Tensor linear(const Linear& layer, const Tensor& x,
               const std::vector<std::int64_t>& group_rows = {});
 
+/// The gradients of the weight and the bias (wgrad), each in the type of its parameter.
 Linear linear_weight_gradients(const Linear& layer, const Tensor& x, const Tensor& grad_y,
                                const std::vector<std::int64_t>& group_rows = {});
 
 struct AllGatherLinearForward {
-  /// [batch, n x seq, outputs]
+  /// [batch, n x seq, outputs], where n is the group's size.
   Tensor y;
-  /// What the backward pass needs: every member's `x`, as [n, batch, seq, inputs].
+  /// Saved for the backward pass: every rank's `x`, as [n, batch, seq, inputs].
   Tensor gathered;
 };
 
-/// Applies this rank's layer to the whole sequence, of which `x` [batch, seq, inputs] is a shard.
-/// The product with its own shard overlaps the gather.
+/// All-gathers `x` [batch, seq, inputs] along the sequence, and applies this rank's layer to the
+/// whole sequence. The GEMM on the rank's own shard overlaps the all-gather.
 AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tensor& x,
                                                  const Linear& layer);
 
@@ -37,7 +42,7 @@ struct AllGatherLinearGradients {
   Linear layer;
 };
 
-/// The weights' gradients overlap the reduce-scatter of the input's.
+/// Reduce-scatters the input's gradient, and computes the weight's gradient during that transfer.
 AllGatherLinearGradients all_gather_linear_backward(const Group& group, const Tensor& grad_y,
                                                     const Linear& layer, const Tensor& gathered);
 

@@ -1,7 +1,9 @@
 #pragma once
 
-// A mixture-of-experts layer whose experts are spread evenly over a group. Each token goes to the
-// ranks that hold its top_k experts, through a SwiGLU MLP there, and back.
+// An expert-parallel mixture-of-experts (MoE) layer, with an equal number of experts on each rank.
+// An all-to-all dispatches each token to the ranks that hold its top_k experts, each expert applies
+// a SwiGLU MLP, and a second all-to-all returns the results to be combined. A "row" is one copy of
+// a token, bound for one expert. No token is dropped.
 
 #include <cstdint>
 #include <vector>
@@ -12,8 +14,8 @@
 
 namespace twinrank {
 
-/// A rank's weights. The three projections are matrices that its experts share, or else have a
-/// leading axis that gives each local expert its own.
+/// One rank's weights. Each projection has a leading axis with an entry per local expert. Without
+/// that axis, all of the rank's experts share one MLP.
 struct MoeWeights {
   /// [experts of the whole group, hidden]
   Linear router;
@@ -22,17 +24,18 @@ struct MoeWeights {
   Linear down_proj;
 };
 
-/// How many rows go where, which only the data can tell.
+/// The split sizes of the all-to-alls. They depend on the routing, so they are read from the GPU.
 struct MoeTraffic {
+  /// Rows that the dispatch sends to each rank, and receives from each rank.
   std::vector<std::int64_t> send_rows;
   std::vector<std::int64_t> receive_rows;
-  /// [sender, local expert], row-major.
+  /// Rows that each sender has for each local expert: [sender, local expert], row-major.
   std::vector<std::int64_t> arriving_rows;
-  /// Each local expert's rows. Empty where the experts share their weights.
+  /// Rows for each local expert, from all senders. Empty if the experts share their weights.
   std::vector<std::int64_t> expert_rows;
 };
 
-/// What the forward pass keeps for the backward pass. Drop it to free its memory.
+/// The activations saved for the backward pass. Destroying this struct frees their memory.
 struct MoeSaved {
   Tensor tokens;
   Routing routing;
@@ -47,7 +50,7 @@ struct MoeSaved {
 
 struct MoeOptions {
   std::int64_t top_k = 1;
-  /// Without it `saved` stays empty, and each activation is freed after its last use.
+  /// If false, `MoeForward::saved` stays empty, and each activation is freed after its last use.
   bool save_for_backward = false;
 };
 
@@ -56,14 +59,17 @@ struct MoeForward {
   MoeSaved saved;
 };
 
-/// `tokens` is [tokens, hidden]; ranks may hold different numbers of them, or none. It reads
-/// "expert_counts" to the host: int64 [group size, experts], each rank's choices of each expert.
+/// `tokens` is [tokens, hidden]. Ranks may hold different numbers of tokens, or none.
+///
+/// The function calls `read` once, so `Workload::host_read` must supply "expert_counts": int64
+/// [group size, experts], the number of tokens that each rank routes to each expert.
 MoeForward moe_forward(const Group& group, const Tensor& tokens, const MoeWeights& weights,
                        const MoeOptions& options);
 
 struct MoeGradients {
   Tensor tokens;
-  /// From the rows that this rank computed.
+  /// Local gradients, which are not all-reduced: the router's cover this rank's tokens, and the
+  /// experts' cover the rows that this rank received.
   MoeWeights weights;
 };
 

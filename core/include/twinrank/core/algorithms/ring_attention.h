@@ -1,7 +1,8 @@
 #pragma once
 
-// Attention over a sequence that is sharded round a ring. Queries stay where they are, while keys
-// and values visit every rank, each move overlapping the attention on the block before it.
+// Ring attention (context parallelism). Each rank holds a shard of the sequence. Queries stay on
+// their rank, while blocks of keys and values travel round the ring. The transfer of the next block
+// overlaps the attention on the current block. attention.h gives the tensors' shapes.
 
 #include <cstdint>
 #include <optional>
@@ -11,10 +12,12 @@
 
 namespace twinrank {
 
+/// How the sequence is sharded over a ring of n ranks.
 enum class RingLayout : std::uint8_t {
-  /// Rank i of n holds piece i of n.
+  /// The sequence is cut into n chunks, and rank i holds chunk i.
   contiguous,
-  /// Rank i holds pieces i and 2n-1-i of 2n, which gives every rank the same causal work.
+  /// The sequence is cut into 2n chunks, and rank i holds chunks i and 2n-1-i. Under a causal
+  /// mask, every rank then has the same amount of work.
   zigzag,
 };
 
@@ -25,12 +28,13 @@ struct RingAttentionOptions {
   RingLayout layout = RingLayout::contiguous;
 };
 
-/// With n ranks: n-1 rounds, in each of which a rank sends one block of keys and values.
+/// Returns the output and log-sum-exp of this rank's queries over the whole sequence. With n ranks
+/// there are n-1 transfers, and in each one a rank sends one shard of keys and values.
 AttentionResult ring_attention_forward(const Group& ring, const Tensor& q, Tensor k, Tensor v,
                                        const RingAttentionOptions& options);
 
-/// The gradients of this rank's shards, in their types. It sends what the forward pass sends, and
-/// n blocks of float32 gradients that follow the keys and values home.
+/// Returns the gradients of this rank's shards, in the type of `q`. Keys and values travel as in
+/// the forward pass. Their float32 gradients follow them, and reach their owner after n transfers.
 AttentionGradients ring_attention_backward(const Group& ring, const Tensor& dout, const Tensor& q,
                                            Tensor k, Tensor v, const AttentionResult& forward,
                                            const RingAttentionOptions& options);

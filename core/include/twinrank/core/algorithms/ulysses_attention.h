@@ -1,8 +1,9 @@
 #pragma once
 
-// Attention over a sharded sequence: an all-to-all gives each rank the whole sequence for some of
-// the heads, and another brings the result back. The ranks must divide the query heads. Key and
-// value heads are repeated where the ranks do not divide them too.
+// Ulysses attention over a sharded sequence. An all-to-all gives each rank the whole sequence for a
+// subset of the heads, and a second all-to-all shards the output by sequence again. The number of
+// query heads must be a multiple of the group's size. Key and value heads are repeated until their
+// number is such a multiple too. attention.h gives the tensors' shapes.
 
 #include <cstdint>
 #include <optional>
@@ -16,11 +17,11 @@ struct UlyssesOptions {
   bool causal = false;
   /// The default is head_dim^-0.5.
   std::optional<float> softmax_scale;
-  /// Without it `saved` stays empty.
+  /// If false, `UlyssesForward::saved` stays empty.
   bool save_for_backward = false;
 };
 
-/// This rank's heads, over the whole sequence.
+/// The activations saved for the backward pass: this rank's heads, over the whole sequence.
 struct UlyssesSaved {
   Tensor q;
   Tensor k;

@@ -1,8 +1,9 @@
 #pragma once
 
-// The scalar steps of the `portable` arithmetic, for host and device. They use only integer
-// operations and correctly rounded IEEE ones, so every machine gives the same bits, provided that
-// the compiler contracts nothing. docs/arithmetic.md defines the operations in these terms.
+// The scalar functions of the `portable` arithmetic, for host and device. They use only integer
+// operations and correctly rounded IEEE operations, so every machine gives the same bits, provided
+// that the compiler does not fuse a multiply and an add by itself (-ffp-contract=off, -fmad=false).
+// docs/arithmetic.md defines every operation in terms of these functions.
 
 #include <cmath>
 #include <cstdint>
@@ -17,12 +18,14 @@
 
 namespace twinrank::portable {
 
-/// A dot product is a sum of fused multiply-add chains of this length.
+/// A dot product cuts K into chains of this many fused multiply-adds, and adds up the chains'
+/// results. One long chain would lose too much accuracy from about K = 4,096.
 constexpr int kChainTerms = 256;
 /// Attention sums over keys, and over queries, in blocks of this many.
 constexpr int kAttentionBlock = 128;
 
-/// The one NaN that arithmetic stores. It is the GPU's own, which saves work there.
+/// Every NaN result is stored with these bits. GPUs produce this pattern, so their kernels need no
+/// extra step.
 constexpr std::uint32_t kNanBits = 0x7fffffff;
 constexpr std::uint16_t kNanBits16 = 0x7fff;
 constexpr std::uint32_t kInfinityBits = 0x7f800000;
@@ -46,12 +49,14 @@ TWINRANK_HOST_DEVICE inline bool is_nan(float x) {
   return (to_bits(x) & ~kSignBit) > kInfinityBits;
 }
 
+/// Replaces any NaN with kNanBits.
 TWINRANK_HOST_DEVICE inline float canonical(float x) { return is_nan(x) ? from_bits(kNanBits) : x; }
 
-// A compiler can make the next two instructions by itself, where they would change the bits. The
-// unused register marks ours in the PTX, whose audit accepts no others.
+// A compiler can also emit fma and max instructions by itself, in places where they would change
+// the bits. The unused register `intended` marks the deliberate ones, and the PTX audit
+// (docs/emulator.md) rejects all unmarked ones.
 
-/// a b + c, rounded once.
+/// a * b + c, rounded once.
 TWINRANK_HOST_DEVICE inline float fma(float a, float b, float c) {
 #ifdef __CUDA_ARCH__
   asm("{ .reg .pred intended; fma.rn.f32 %0, %1, %2, %3; }" : "=f"(c) : "f"(a), "f"(b), "f"(c));
@@ -61,7 +66,7 @@ TWINRANK_HOST_DEVICE inline float fma(float a, float b, float c) {
 #endif
 }
 
-/// As PTX's max.f32: a NaN loses to any number, and +0 is above -0.
+/// Follows PTX's max.f32: a NaN loses to any number, and +0 is greater than -0.
 TWINRANK_HOST_DEVICE inline float max(float a, float b) {
 #ifdef __CUDA_ARCH__
   asm("{ .reg .pred intended; max.f32 %0, %1, %2; }" : "=f"(a) : "f"(a), "f"(b));
@@ -93,6 +98,7 @@ constexpr std::uint32_t kFloat16Rebias = (127 - 15) << 23;
 TWINRANK_HOST_DEVICE inline float from_float16(std::uint16_t bits) {
   const std::uint32_t sign = (bits & 0x8000U) << 16;
   const std::uint32_t magnitude = bits & 0x7fffU;
+  // Infinities and NaNs, then normal numbers, then subnormals, which are multiples of 2^-24.
   if (magnitude >= 0x7c00) return from_bits(sign | kInfinityBits | (magnitude << 13));
   if (magnitude >= 0x0400) return from_bits(sign | ((magnitude << 13) + kFloat16Rebias));
   return from_bits(sign | to_bits(static_cast<float>(magnitude) * 0x1p-24F));
@@ -103,7 +109,8 @@ TWINRANK_HOST_DEVICE inline std::uint16_t to_float16(float x) {
   const float magnitude = from_bits(to_bits(x) & ~kSignBit);
   std::uint32_t bits = 0x7c00;
   if (magnitude < 0x1p-14F) {
-    // Beside 0.5, a float32's last place is a subnormal float16's, so the addition rounds for us.
+    // At 0.5, one float32 ulp is 2^-24, the spacing of float16's subnormals. So the addition
+    // rounds the magnitude to that spacing, and leaves the float16's bits in the low mantissa.
     bits = to_bits(magnitude + 0.5F) - to_bits(0.5F);
   } else if (magnitude < 0x1p16F) {
     bits = shift_rounding(to_bits(magnitude) - kFloat16Rebias, 13);
@@ -111,12 +118,13 @@ TWINRANK_HOST_DEVICE inline std::uint16_t to_float16(float x) {
   return static_cast<std::uint16_t>(((to_bits(x) & kSignBit) >> 16) | bits);
 }
 
+/// ln(2) as the sum of two floats, which keeps the range reduction in `exp` and `log` accurate.
 constexpr float kLn2High = std::numbers::ln2_v<float>;
 constexpr float kLn2Low = -0x1.05c61p-29F;
 constexpr float kLog2E = std::numbers::log2e_v<float>;
-/// Adding it rounds to a whole number, which is left in the low bits of the sum.
+/// Adding this constant rounds a float to an integer, which is left in the sum's low bits.
 constexpr float kRoundingShift = 0x1.8p23F;
-/// The arguments whose exponential is a normal float32.
+/// The range of arguments whose exponential is a normal float32.
 constexpr float kExpLowest = -0x1.5d589ep6F;
 constexpr float kExpHighest = 0x1.62e42ep6F;
 /// A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
@@ -126,8 +134,9 @@ constexpr float kExp4 = 0x1.5558f4p-5F;
 constexpr float kExp5 = 0x1.123a6cp-7F;
 constexpr float kExp6 = 0x1.6a2352p-10F;
 
-/// Within 1 ulp. What would be subnormal is 0: softmax meets such arguments all the time, and
-/// many processors are slow to produce them.
+/// e^x within 1 ulp, computed as 2^power * e^r, where x = power * ln(2) + r. Results that would be
+/// subnormal are flushed to 0: softmax has many such arguments, and many CPUs are slow on
+/// subnormals.
 TWINRANK_HOST_DEVICE inline float exp(float x) {
   if (x < kExpLowest) return 0;
   if (!(x <= kExpHighest)) return x + infinity();
@@ -169,12 +178,14 @@ TWINRANK_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
 TWINRANK_HOST_DEVICE inline float silu(float x) { return x * sigmoid(x); }
 
+/// The derivative of `silu`.
 TWINRANK_HOST_DEVICE inline float silu_slope(float x) {
   const float s = sigmoid(x);
   return s * fma(x, 1 - s, 1.0F);
 }
 
-/// Whether a router prefers logit `a` to logit `b`. A NaN comes first, so that it shows.
+/// Whether top-k ranks logit `a` above logit `b`. A NaN ranks first, so that it reaches the output
+/// instead of being hidden.
 TWINRANK_HOST_DEVICE inline bool outranks(float a, float b) {
   return a > b || (is_nan(a) && !is_nan(b));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// A cluster's fields by name. Reading, writing, checking and fitting all go by this one list.
+// The one list of a Cluster's settings, with each setting's key, unit and valid range. The reader
+// and writer of cluster files, the range check and calibration all use this list.
 
 #include <optional>
 #include <string>
@@ -13,18 +14,21 @@
 
 namespace twinrank::internal {
 
-/// What a constant is fitted to. In the order in which they are fitted.
+/// The kind of measurement that a constant is fitted to. Calibration fits the families in this
+/// order.
 enum class Family : std::uint8_t { gemm, attention, nvlink, network };
 
-/// What is expected of a constant before any measurement. Spreads are of its logarithm.
+/// The log-normal prior of a fitted constant, centred on `value`.
 struct Prior {
   Family family;
   double value;
-  /// How far off it may be for a whole kind of cluster, and for one cluster among its kind.
+  /// Standard deviations of the constant's logarithm. The first is for the offset that clusters of
+  /// one GPU architecture or fabric share, and the second for one cluster's own offset.
   double shared_spread;
   double own_spread;
 };
 
+/// The values that a numeric setting may have. `most` is always allowed.
 struct Range {
   double least = 0;
   double most = kUnlimited;
@@ -32,27 +36,27 @@ struct Range {
 };
 
 struct Setting {
-  /// As in a file: "gpu.memory".
+  /// The key in a cluster file, such as "gpu.memory".
   std::string_view key;
   std::variant<double*, int*, bool*, std::string*, RankOrder*> field;
   Unit unit = Unit::none;
   Range range;
-  /// Only for those that calibration fits.
+  /// Present only for the constants that calibration fits.
   std::optional<Prior> prior;
 
-  /// The remedy, if its number is out of range.
+  /// If the value is out of range, returns the remedy for an error message: "use 1 or more".
   std::optional<std::string> complaint() const;
-  /// As a file has it, without quotes.
+  /// The value as a cluster file writes it, without quotes.
   std::string text() const;
 };
 
-/// They point into the cluster.
+/// Every setting. Each `field` points into `cluster`, which must outlive the list.
 std::vector<Setting> settings_of(Cluster& cluster);
 
-/// Throws InputError for figures that cannot be used.
+/// Throws InputError for a setting that is out of range, or that contradicts another.
 void check_cluster(const Cluster& cluster);
 
-// The words for these enumerations' values, in order.
+// How cluster files spell the values of RankOrder, SlowPart::Kind and Source, in enumerator order.
 std::vector<std::string> rank_order_names();
 std::vector<std::string> slow_part_names();
 std::vector<std::string> source_names();

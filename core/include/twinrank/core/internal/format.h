@@ -1,6 +1,6 @@
 #pragma once
 
-// Words for messages: formatters for core's types, lists, and suggestions.
+// Helpers for writing error messages, and fmt formatters for DType, Shape and TensorType.
 
 #include <fmt/format.h>
 
@@ -24,13 +24,13 @@ struct ToStringFormatter : fmt::formatter<std::string_view> {
   }
 };
 
-/// Throws InputError.
+/// Throws InputError with the formatted message.
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
   throw InputError(fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// Runs `work`, and puts `place` before the message of any InputError.
+/// Returns `work()`. If `work` throws InputError, rethrows it with the prefix "PLACE: ".
 template <typename Work>
 auto placed(std::string_view place, const Work& work) {
   try {
@@ -40,16 +40,18 @@ auto placed(std::string_view place, const Work& work) {
   }
 }
 
-/// "moe.cpp:41"
+/// The file's name, without its folder, and the line: "moe.cpp:41".
 std::string to_text(const Site& site);
 
-/// "rank 3", or "ranks 0-2, 5". The ranks must ascend. A long list is cut short, with its count.
+/// "rank 3", or "ranks 0-2, 5". `ranks` must be sorted. A long list is truncated, and ends with the
+/// total count.
 std::string rank_list(std::span<const int> ranks);
 
-/// Text from a file or a command line, in quotes, made safe for one line of a terminal.
+/// Quotes a user's text for a message. Control characters are escaped, and long text is truncated.
 std::string in_quotes(std::string_view text);
 
-/// The remedy for an unknown name: "did you mean 'x'?", or else the known names.
+/// The remedy for an unknown name: "did you mean 'x'?" if a known name is close, and otherwise the
+/// list of known names.
 std::string suggest(std::string_view unknown, std::span<const std::string> known);
 
 /// The `name` of each item.
@@ -61,7 +63,7 @@ std::vector<std::string> names_of(const Items& items) {
   return names;
 }
 
-/// The item of that name. Throws InputError, which says what `kind` of thing is unknown.
+/// Finds an item by its `name`. Otherwise throws InputError: "unknown KIND 'name'; SUGGESTION".
 template <typename Item>
 const Item& find_named(std::span<const Item> items, std::string_view name, std::string_view kind) {
   for (const Item& item : items) {
@@ -70,10 +72,10 @@ const Item& find_named(std::span<const Item> items, std::string_view name, std::
   refuse("unknown {} {}; {}", kind, in_quotes(name), suggest(name, names_of(items)));
 }
 
-/// "1 rank", "8 ranks"
+/// A count with a regular English noun: "1 rank", "8 ranks".
 std::string counted(std::size_t count, std::string_view noun);
 
-/// "1.50 GiB"
+/// A size in binary units: "1.50 GiB".
 std::string byte_size(double size_bytes);
 
 }  // namespace twinrank::internal

@@ -10,15 +10,15 @@ using Storage = std::shared_ptr<std::byte>;
 
 constexpr std::int64_t kHugePageBytes = std::int64_t{2} << 20;
 
-/// Uninitialised host memory. Large blocks ask for huge pages, since faulting small ones in costs
-/// more than filling them. Throws ResourceError.
+/// Allocates uninitialised host memory, aligned to a cache line. Large blocks request huge pages,
+/// because the page faults of small pages cost more than filling the block. Throws ResourceError.
 Storage allocate_bytes(std::int64_t size_bytes);
 
-/// Cuts blocks that are too small for huge pages of their own out of shared ones. A slab is freed
-/// with the last of its blocks, so this suits blocks that live about equally long.
+/// Gives medium-sized blocks the benefit of huge pages, by carving them out of large slabs. A slab
+/// is freed only with its last block, so use an Arena for blocks with similar lifetimes.
 class Arena {
  public:
-  /// Smaller blocks gain nothing, and come from `allocate_bytes`, as huge ones do.
+  /// Blocks below this size, or of a huge page and more, come straight from `allocate_bytes`.
   static constexpr std::int64_t kLeastBytes = std::int64_t{64} << 10;
 
   Storage allocate(std::int64_t size_bytes);

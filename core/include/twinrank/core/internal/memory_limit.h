@@ -5,16 +5,18 @@
 
 namespace twinrank::internal {
 
-/// The least of the machine's memory, its container's limit, and `ulimit -v` and `-d`.
+/// The smallest of the machine's memory, the container's limit, `ulimit -v` and `ulimit -d`.
 std::int64_t usable_memory_bytes();
 
-/// 0 where the system does not say.
+/// This process's resident set size, or 0 if the system does not report it.
 std::int64_t resident_memory_bytes();
 
+/// The usual remedy for `require_memory`.
 constexpr std::string_view kEstimateInstead =
     "use smaller sizes, or `twinrank estimate`, which holds no values";
 
-/// Throws ResourceError if that is more than can be used. `need` reads as in "the inputs take".
+/// Throws ResourceError if `size_bytes` exceeds `usable_memory_bytes()`. `need` starts the message,
+/// and the size follows it: "the inputs take".
 void require_memory(std::string_view need, double size_bytes, std::string_view remedy);
 
 }  // namespace twinrank::internal

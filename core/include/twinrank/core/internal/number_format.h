@@ -11,7 +11,9 @@
 #include <cstddef>
 #include <cstdlib>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "twinrank/core/dtype.h"
 
@@ -69,8 +71,8 @@ constexpr auto visit_dtype(DType dtype, const Handlers&... handlers) {
   std::abort();
 }
 
-/// The same for the floats that operations compute with. The caller has checked
-/// `is_working_float`, so any other type is a broken invariant, and aborts.
+/// Like `visit_dtype`, but only the working floats need handlers. The caller must have checked
+/// `is_working_float`: any other type is a broken invariant, and aborts.
 template <typename... Handlers>
 constexpr auto visit_float(DType dtype, const Handlers&... handlers) {
   const Overloaded<Handlers...> handle{handlers...};
@@ -84,7 +86,28 @@ constexpr auto visit_float(DType dtype, const Handlers&... handlers) {
   });
 }
 
-/// Like `parse_dtype`, but it also knows the types that no fixture holds.
+/// Like `visit_dtype`, but only int32 and int64 need handlers. The caller must have checked
+/// `is_integer`: any other type is a broken invariant, and aborts.
+template <typename... Handlers>
+constexpr auto visit_integer(DType dtype, const Handlers&... handlers) {
+  const Overloaded<Handlers...> handle{handlers...};
+  using Result = decltype(handle(Int32{}));
+  return visit_dtype(dtype, [&]<DType kFormat>(FormatTag<kFormat> format) -> Result {
+    if constexpr (is_integer(kFormat)) {
+      return handle(format);
+    } else {
+      std::abort();
+    }
+  });
+}
+
+/// The names of the working floats, in the table's order.
+std::vector<std::string> working_float_names();
+
+/// The same names as a phrase for messages: "float32, bfloat16 or float16".
+std::string working_float_list();
+
+/// Like `parse_dtype`, but also finds the types that no fixture holds.
 constexpr std::optional<DType> find_dtype(std::string_view name) {
   for (const NumberFormat& format : kNumberFormats) {
     if (format.name == name) return format.dtype;

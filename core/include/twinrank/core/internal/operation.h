@@ -1,8 +1,9 @@
 #pragma once
 
-// The closed set of operations. Back ends visit these variants with no catch-all, so one that
-// lacks a body does not compile. The function that queues an operation has checked its shapes, and
-// its header says what it computes.
+// The closed set of operations that a description can queue. Back ends visit these variants with
+// no catch-all, so a back end that lacks a kernel does not compile. The public function that queues
+// an operation has already checked the shapes, and its header (ops.h, attention.h, routing.h,
+// convolution.h, group.h or rank.h) says what the operation computes.
 
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
@@ -33,16 +34,19 @@ struct Upload {
   Operand out;
 };
 
-/// On the compute stream, so everything that a rank queues later is timed after it.
+/// A copy to the host. It runs on the compute stream, so everything that the rank queues later
+/// starts after it.
 struct Read {
   std::string name;
   Operand x;
   std::shared_ptr<Array> result;
 };
 
-/// Every rearrangement of bytes. The pieces cover the output exactly once.
+/// A strided copy, which implements slices, concatenations, transposes and gathers. Together the
+/// pieces write every byte of the output exactly once.
 struct Copy {
-  /// `runs` stretches of `run_bytes`, a pitch apart on each side.
+  /// A 2-D copy from sources[source], as in cudaMemcpy2D: `runs` rows of `run_bytes` each, starting
+  /// at the two offsets. A pitch is the distance from one row to the next.
   struct Piece {
     int source = 0;
     std::int64_t from_bytes = 0;
@@ -62,13 +66,14 @@ struct Convert {
   Operand x, out;
 };
 
+/// out = x * operand, or x / operand if `divides`.
 struct Scale {
   float operand = 1;
   bool divides = false;
   Operand x, out;
 };
 
-/// `b` covers the elements of `a` from `first_element` on, and the others are only copied.
+/// Adds `b` to the elements of `a` that start at `first_element`, and copies the rest of `a`.
 struct Add {
   std::int64_t first_element = 0;
   Operand a, b, out;
@@ -82,8 +87,9 @@ struct SwigluBackward {
   Operand grad_out, gate, up, grad_gate, grad_up;
 };
 
+/// One GEMM, or a grouped GEMM if there are several `products`.
 struct Matmul {
-  /// One product of dense matrices, which start at these elements of the operands.
+  /// One dense [m, k] x [k, n] GEMM. The starts are offsets into the operands, in elements.
   struct Product {
     std::int64_t m = 0, n = 0, k = 0;
     std::int64_t a_start = 0, b_start = 0, bias_start = 0, out_start = 0;
@@ -96,7 +102,8 @@ struct Matmul {
   Operand a, b, bias, accumulator, out;
 };
 
-/// One block of attention. The mask's limits lie within the operands.
+/// The inputs of attention on one block of keys. The mask's limits have been clamped to the
+/// operands' lengths.
 struct AttentionBlock {
   AttentionOptions options;
   Operand q, k, v;
@@ -174,6 +181,7 @@ struct CausalConvBackward {
   Operand grad_y, grad_halo, grad_x, grad_weight, grad_bias;
 };
 
+/// Compute that has a cost but no kernel: see twinrank::Work.
 struct Work {
   std::string name;
   double flops = 0;
@@ -182,7 +190,7 @@ struct Work {
   std::optional<double> seconds;
 };
 
-/// What one rank does alone.
+/// The operations that involve one rank only.
 using Compute = std::variant<Fill, Upload, Read, Copy, Convert, Scale, Add, Swiglu, SwigluBackward,
                              Matmul, Attend, FinishAttention, AttentionDelta, AttendBackward, Route,
                              RouteBackward, PlaceByKey, Dispatch, Combine, CombineBackward,
@@ -195,7 +203,7 @@ struct AllGather {
 struct AllReduce {
   Reduction reduction = Reduction::sum;
   Operand x, out;
-  /// Set where only that member looks at the result, which changes nothing but the time.
+  /// If set, this is a reduce to that member. Only the predicted time differs from an all-reduce.
   std::optional<int> root;
 };
 
@@ -218,7 +226,7 @@ struct AllToAll {
   }
 };
 
-/// What every member of a group does together.
+/// The operations that all members of a group run together.
 using Collective = std::variant<AllGather, AllReduce, ReduceScatter, Broadcast, AllToAll>;
 
 struct Message {
@@ -228,10 +236,11 @@ struct Message {
 
 using Messages = boost::container::small_vector<Message, 2>;
 
-/// Both lists are sorted by peer, and keep the program's order for each peer.
+/// Grouped sends and receives. Both lists are sorted by peer, and each peer's messages stay in
+/// program order.
 struct Exchange {
   Messages sends, receives;
-  /// Whether the peers were given by their distance from this rank.
+  /// Whether this came from Group::shift, whose peers are at the same distance from every rank.
   bool is_shift = false;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Faults that only show when an operation runs, in the same words on every back end.
+// Error messages for faults that only a kernel can detect, such as a bad index in a tensor. Every
+// back end takes its wording from here.
 
 #include <cstdint>
 #include <string>
@@ -15,7 +16,8 @@ inline std::string out_of_range(std::string_view role, std::int64_t index, std::
 }
 
 inline std::string repeated_position(std::int64_t position) {
-  return fmt::format("positions holds {} twice; take them from place_by_key", position);
+  return fmt::format("positions holds {} twice; use the positions that place_by_key returns",
+                     position);
 }
 
 inline std::string unordered_starts() {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The plain model of NVIDIA's tensor cores, which is due to Khattak and Mikaitis
-// (arXiv:2512.07004). docs/arithmetic.md says which parts of it were measured.
+// A scalar, bit-exact model of how NVIDIA's tensor cores accumulate, from Khattak and Mikaitis
+// (arXiv:2512.07004). docs/arithmetic.md states the steps, and which of them were measured.
 
 #include <optional>
 #include <span>
@@ -11,30 +11,34 @@
 
 namespace twinrank::internal {
 
-/// One instruction sums this many products, in one block or two. Attention skips masked pairs in
-/// squares of this side.
+/// The K of one MMA instruction, which the hardware sums in one block or two. Causal attention
+/// skips masked query-key pairs in squares of this side.
 constexpr int kMmaTerms = 16;
 
-/// Attention sums a row of P in this many chains, as so many threads share it. They take turns of
-/// two keys.
+/// In an MMA fragment, four threads share a row of the probabilities P, and hold two consecutive
+/// keys each in turn. So attention on tensor cores sums a row of P as four partial sums.
 constexpr int kRowSumChains = 4;
 
 struct TensorCores {
-  /// Nothing for a product that stays `portable`: one that is not of a single 16-bit type.
+  /// The model for a GEMM of two working floats. Returns nullopt if the GEMM uses the `portable`
+  /// arithmetic instead, as it does for float32 and for operands of different types.
   static std::optional<TensorCores> of(Arithmetic arithmetic, DType a, DType b);
 
-  /// That of the operands' subnormal numbers too.
-  int least_operand_exponent() const { return operands == DType::float16 ? -14 : -126; }
+  /// The exponent of the smallest normal operand, which is 1 - bias. The hardware aligns subnormal
+  /// operands by this exponent too.
+  int least_operand_exponent() const { return 2 - (1 << (format_of(operands).exponent_bits - 1)); }
 
-  /// c + a.b, for at most `block_terms` terms, which are values of the operands' type.
+  /// c + dot(a, b) for one block: at most `block_terms` pairs, already rounded to `operands`.
   float add_block(std::span<const float> a, std::span<const float> b, float c) const;
-  /// The same for any number of terms, block after block. With none there is one empty block.
+  /// c + dot(a, b) for any K, block after block. K = 0 counts as one empty block.
   float dot(std::span<const float> a, std::span<const float> b, float c) const;
 
   DType operands;
+  /// How many products the hardware aligns and adds in one step.
   int block_terms;
-  /// How many bits of each term are kept below a block's largest exponent.
+  /// How many bits of each product are kept below the block's largest exponent.
   int fraction_bits;
+  /// A block's alignment exponent is never below this value.
   int least_block_exponent;
 };
 
