@@ -2,6 +2,7 @@ twinrank_library(data
   src/clusters/cluster_reader.cpp
   src/clusters/cluster_writer.cpp
   src/clusters/clusters.cpp
+  src/clusters/key_comments.cpp
   src/files/csv_rows.cpp
   src/files/csv_table.cpp
   src/files/file_uses.cpp

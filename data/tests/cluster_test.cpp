@@ -11,12 +11,12 @@ Cluster cluster_in(const std::string& text) {
   return data::load_cluster(folder / "ours.toml");
 }
 
-/// The line comes second, after the base.
+/// A function that loads a file whose line 1 sets `base` and whose line 2 is `line`.
 auto reading(const std::string& line) {
   return [=] { cluster_in("base = 'dgx-h100'\n" + line); };
 }
 
-TEST(ClusterFile, ChangesOnlyWhatItNames) {
+TEST(ClusterFile, OverridesOnlyTheKeysThatItSets) {
   const Cluster cluster = cluster_in(
       "\xef\xbb\xbf"
       R"(base = "dgx-h100"
@@ -60,7 +60,7 @@ TEST(ClusterFile, NamesTheLineAndTheRemedy) {
   EXPECT_THAT(reading("nic_bandwidth = 200"),
               throws_saying<InputError>(":2: nic_bandwidth is 200", "with its unit"));
   EXPECT_THAT(reading("nic_bandwidth = 200 Gb/s"),
-              throws_saying<InputError>(":2: it is not valid TOML", "in quotes"));
+              throws_saying<InputError>(":2: the file is not valid TOML", "in quotes"));
   EXPECT_THAT(reading("nics_per_node = 0"),
               throws_saying<InputError>(":2: nics_per_node is 0; use 1 or more"));
   EXPECT_THAT(reading("nic_bandwidth = '0 Gb/s'"), throws_saying<InputError>(":2:", "more than 0"));
@@ -77,7 +77,7 @@ TEST(ClusterFile, NamesTheLineAndTheRemedy) {
   EXPECT_THAT([] { cluster_in("gpus_per_node = 4"); },
               throws_saying<InputError>("is missing", "base = "));
   EXPECT_THAT([] { data::load_cluster("absent.toml"); },
-              throws_saying<InputError>("absent.toml: cannot read it"));
+              throws_saying<InputError>("absent.toml: cannot read the file"));
 }
 
 TEST(ClusterFile, KeepsItsCountsInRange) {
@@ -89,19 +89,20 @@ TEST(ClusterFile, KeepsItsCountsInRange) {
   EXPECT_THAT(reading("gpu.launch_time = '+-0 us'"), throws_saying<InputError>("use a number"));
 }
 
-TEST(ClusterFile, IsRefusedWhereItNestsDeeply) {
+TEST(ClusterFile, IsRefusedIfDeeplyNested) {
   std::string key = "a";
   while (key.size() < 1'000'000) key += ".'='.a";
   for (const std::string& line : {key + " = 1", "[" + key + "]", "a = " + std::string(1000, '['),
                                   R"(a = {b = """c"""", )" + key + " = 1}"}) {
     EXPECT_THAT(reading(line), throws_saying<InputError>("ours.toml:2:", "more than 64 levels"));
   }
+  // Dots and brackets inside comments and strings are not nesting.
   const std::string marks = std::string(100, '.') + std::string(100, '[');
   EXPECT_EQ(cluster_in("base = 'dgx-h100' # " + marks + "\nname = \"\\\"" + marks + '"').name,
             '"' + marks);
 }
 
-TEST(ClusterFile, ComesBackAsItWasWritten) {
+TEST(ClusterFile, SurvivesARoundTrip) {
   for (Cluster cluster : data::cluster_presets()) {
     EXPECT_THAT(cluster.sources,
                 testing::Each(testing::Pair(testing::_, testing::Ne(Source::given))));
@@ -110,6 +111,12 @@ TEST(ClusterFile, ComesBackAsItWasWritten) {
     EXPECT_EQ(data::cluster_text(cluster_in(data::cluster_text(cluster))),
               data::cluster_text(cluster));
   }
+}
+
+TEST(ClusterFile, OfEachPresetIsWhatTheWriterWrites) {
+  const std::filesystem::path folder = std::filesystem::path(TWINRANK_FIXTURES) / "../clusters";
+  for (const Cluster& cluster : data::cluster_presets())
+    EXPECT_EQ(contents_of(folder / (cluster.name + ".toml")), data::cluster_text(cluster));
 }
 
 }  // namespace

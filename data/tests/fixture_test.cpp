@@ -1,3 +1,5 @@
+// Each test writes a valid fixture, changes it through HDF5's C interface, and reads it back.
+
 #include "twinrank/data/fixture.h"
 
 #include <array>
@@ -54,7 +56,7 @@ class FixtureOnDisk : public testing::Test {
     hdf5::write_attribute(file, name, value);
   }
 
-  /// Rank 1's input "x", of two elements, which hold 1.5 and -2 where the type and layout allow.
+  /// Gives rank 1 an input "x" of two elements: 1.5 and -2, converted to `type`, if `write` is set.
   void put_input(hid_t type, hid_t creation = H5P_DEFAULT, bool write = true) const {
     const Handle file = open();
     if (H5Lexists(file, "ranks/1/inputs/x", H5P_DEFAULT) > 0) {
@@ -70,21 +72,21 @@ class FixtureOnDisk : public testing::Test {
     }
   }
 
-  /// A dataset that is never written.
-  void declare(const char* name, hid_t type, const std::vector<hsize_t>& sizes,
-               const std::vector<hsize_t>& chunk) const {
+  /// Creates a chunked dataset without writing any values, so that a tiny file claims a huge size.
+  void declare_unwritten(const char* name, hid_t type, const std::vector<hsize_t>& sizes,
+                         const std::vector<hsize_t>& chunk) const {
     const Handle file = open();
     if (H5Lexists(file, name, H5P_DEFAULT) > 0) checked(H5Ldelete(file, name, H5P_DEFAULT));
     const auto axes = static_cast<int>(sizes.size());
-    const std::vector<hsize_t> most(axes, H5S_UNLIMITED);
+    const std::vector<hsize_t> max_sizes(axes, H5S_UNLIMITED);
     const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
     checked(H5Pset_chunk(creation, axes, chunk.data()));
     checked(H5Dclose(H5Dcreate2(file, name, type,
-                                Handle(H5Screate_simple(axes, sizes.data(), most.data())),
+                                Handle(H5Screate_simple(axes, sizes.data(), max_sizes.data())),
                                 H5P_DEFAULT, creation, H5P_DEFAULT)));
   }
 
-  /// Whether it is read whole or a piece at a time.
+  /// Expects both `read_fixture` and the streaming reader to refuse the file with these words.
   void expect_refusal(const char* words) const {
     const auto streaming = [this] {
       const FixtureFile file(path());
@@ -98,17 +100,17 @@ class FixtureOnDisk : public testing::Test {
   TemporaryFolder folder_;
 };
 
-TEST_F(FixtureOnDisk, ComesBackWhole) {
-  const Fixture wanted = sample();
-  const Fixture got = read_fixture(path());
-  EXPECT_EQ(got.algorithm, wanted.algorithm);
-  EXPECT_EQ(got.producer, wanted.producer);
-  EXPECT_EQ(got.arithmetic, wanted.arithmetic);
-  EXPECT_EQ(got.problem.parameters, wanted.problem.parameters);
-  EXPECT_EQ(got.problem.inputs, wanted.problem.inputs);
-  EXPECT_EQ(got.outputs, wanted.outputs);
-  EXPECT_EQ(got.exact, wanted.exact);
-  EXPECT_EQ(got.operations, wanted.operations);
+TEST_F(FixtureOnDisk, SurvivesARoundTrip) {
+  const Fixture expected = sample();
+  const Fixture actual = read_fixture(path());
+  EXPECT_EQ(actual.algorithm, expected.algorithm);
+  EXPECT_EQ(actual.producer, expected.producer);
+  EXPECT_EQ(actual.arithmetic, expected.arithmetic);
+  EXPECT_EQ(actual.problem.parameters, expected.problem.parameters);
+  EXPECT_EQ(actual.problem.inputs, expected.problem.inputs);
+  EXPECT_EQ(actual.outputs, expected.outputs);
+  EXPECT_EQ(actual.exact, expected.exact);
+  EXPECT_EQ(actual.operations, expected.operations);
   EXPECT_TRUE(read_fixture(path(), {.outputs = false}).outputs.empty());
 }
 
@@ -133,7 +135,7 @@ TEST_F(FixtureOnDisk, MayLackItsParametersButNotMisspellThem) {
   EXPECT_EQ(read_fixture(path()).problem.parameters, Parameters());
 }
 
-TEST_F(FixtureOnDisk, MustBeWholeHdf5) {
+TEST_F(FixtureOnDisk, MustBeACompleteHdf5File) {
   fs::resize_file(path(), fs::file_size(path()) / 2);
   EXPECT_THAT(reading(), throws_saying<InputError>(path(), "cut short"));
   std::ofstream(path()) << "q,k,v\n";
@@ -153,11 +155,12 @@ TEST_F(FixtureOnDisk, MustHoldTheBytesThatItClaims) {
 }
 
 TEST_F(FixtureOnDisk, MustFitInMemoryAsAWhole) {
-  constexpr hsize_t kEachBytes = 64 << 20;
-  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {kEachBytes / 4}, {1 << 20});
+  constexpr hsize_t kDatasetBytes = 64 << 20;
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {kDatasetBytes / 4}, {1 << 20});
   {
+    // Each hard link to the dataset is one more tensor to load, at no cost in file size.
     const Handle file = open();
-    for (hsize_t link = 0; link <= internal::usable_memory_bytes() / kEachBytes; ++link) {
+    for (hsize_t link = 0; link <= internal::usable_memory_bytes() / kDatasetBytes; ++link) {
       checked(H5Lcreate_hard(file, "ranks/1/inputs/x", file,
                              ("ranks/1/inputs/x" + std::to_string(link)).c_str(), H5P_DEFAULT,
                              H5P_DEFAULT));
@@ -166,20 +169,20 @@ TEST_F(FixtureOnDisk, MustFitInMemoryAsAWhole) {
   EXPECT_THAT(reading(), throws_saying<ResourceError>(path(), "need about", "estimate"));
 }
 
-TEST_F(FixtureOnDisk, MustHaveModestChunks) {
-  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {hsize_t{1} << 40}, {1 << 20});
+TEST_F(FixtureOnDisk, HasLimitsOnItsChunks) {
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {hsize_t{1} << 40}, {1 << 20});
   expect_refusal("4.00 TiB");
-  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {1 << 24}, {1});
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {1 << 24}, {1});
   expect_refusal("16777216 chunks");
-  declare("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {2}, {1 << 29});
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {2}, {1 << 29});
   expect_refusal("chunks of 2.00 GiB");
 }
 
-TEST_F(FixtureOnDisk, MustHaveModestAttributes) {
+TEST_F(FixtureOnDisk, HasLimitsOnItsAttributes) {
   set_attribute("operation_labels", std::string(1000, 'a'));
   expect_refusal("a line of 1000 bytes");
   {
-    // Only the newer layout holds attributes above 64 KiB.
+    // Only the newer HDF5 file format holds attributes above 64 KiB.
     const Handle access(H5Pcreate(H5P_FILE_ACCESS));
     checked(H5Pset_libver_bounds(access, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST));
     const Handle file(H5Fcreate(path().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
@@ -211,7 +214,7 @@ TEST_F(FixtureOnDisk, OfANewerVersionIsRefusedByName) {
   EXPECT_THAT(reading(), throws_saying<InputError>("'format' is 'other'"));
 }
 
-TEST_F(FixtureOnDisk, MustHoldTypesThatWeKnow) {
+TEST_F(FixtureOnDisk, MustHoldSupportedDTypes) {
   put_input(H5T_STD_U16LE);
   EXPECT_THAT(reading(), throws_saying<InputError>(path() + ": rank 1: 'x' in inputs", "uint16",
                                                    "dtype = \"bfloat16\""));
@@ -256,14 +259,14 @@ TEST_F(FixtureOnDisk, CannotKeepValuesInOtherFiles) {
   const Handle external(H5Pcreate(H5P_DATASET_CREATE));
   checked(H5Pset_external(external, (folder() / "raw").c_str(), 0, 8));
   put_input(H5T_NATIVE_FLOAT, external, false);
-  expect_refusal("'x' in inputs: it keeps its values in another file");
+  expect_refusal("'x' in inputs: the dataset keeps its values in another file");
 
   const Handle mapped(H5Pcreate(H5P_DATASET_CREATE));
   const hsize_t size = 2;
   const Handle space(H5Screate_simple(1, &size, nullptr));
   checked(H5Pset_virtual(mapped, space, (folder() / "other.h5").c_str(), "x", space));
   put_input(H5T_NATIVE_FLOAT, mapped, false);
-  expect_refusal("'x' in inputs: it keeps its values in another file");
+  expect_refusal("'x' in inputs: the dataset keeps its values in another file");
 }
 
 TEST_F(FixtureOnDisk, CannotLinkToOtherFiles) {
@@ -278,6 +281,7 @@ TEST_F(FixtureOnDisk, CannotLinkToOtherFiles) {
                                H5P_DEFAULT));
     expect_refusal("is a link to another file");
 
+    // The same, with the external link hidden behind a soft link.
     checked(H5Ldelete(open(), name.c_str(), H5P_DEFAULT));
     checked(H5Lcreate_external(other.c_str(), "/", open(), "door", H5P_DEFAULT, H5P_DEFAULT));
     checked(
@@ -286,7 +290,7 @@ TEST_F(FixtureOnDisk, CannotLinkToOtherFiles) {
   }
 }
 
-TEST_F(FixtureOnDisk, IsReplacedThroughItsLinkWithItsPermissions) {
+TEST_F(FixtureOnDisk, KeepsItsSymlinkAndPermissionsWhenReplaced) {
   const std::string before = contents_of(path());
   fs::permissions(path(), fs::perms::owner_read | fs::perms::owner_write);
   fs::create_symlink(path(), folder() / "link.h5");
@@ -302,11 +306,11 @@ TEST_F(FixtureOnDisk, IsNotWrittenWhereItCouldNotBeReadBack) {
               throws_saying<InputError>("no/f.h5", "folder that exists"));
   EXPECT_THAT([&] { require_writable(folder() / ""); },
               throws_saying<InputError>("not an ordinary file"));
-  Fixture odd = sample();
-  odd.outputs[1].emplace("a/b", Array());
-  EXPECT_THAT([&] { write_fixture(path(), odd); }, throws_saying<InputError>("rank 1: 'a/b'"));
-  odd.outputs.pop_back();
-  EXPECT_THAT([&] { write_fixture(path(), odd); },
+  Fixture invalid = sample();
+  invalid.outputs[1].emplace("a/b", Array());
+  EXPECT_THAT([&] { write_fixture(path(), invalid); }, throws_saying<InputError>("rank 1: 'a/b'"));
+  invalid.outputs.pop_back();
+  EXPECT_THAT([&] { write_fixture(path(), invalid); },
               throws_saying<InputError>("2 ranks and results for 1"));
 }
 

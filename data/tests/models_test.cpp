@@ -16,14 +16,14 @@ Model model_of(const std::string& text) {
   return load_model(folder / "");
 }
 
-/// Later keys win.
+/// `more` is extra JSON members, with a leading comma. A repeated key overrides the default here.
 Model small_model(const std::string& type, const std::string& more = "") {
   return model_of(R"({"num_hidden_layers": 4, "hidden_size": 64, "num_attention_heads": 16,
       "intermediate_size": 96, "vocab_size": 100, "model_type": ")" +
                   type + '"' + more + "}");
 }
 
-TEST(ModelConfig, FillsInWhatEachTypeLeavesUnsaid) {
+TEST(ModelConfig, UsesEachModelTypesDefaults) {
   const Model llama = small_model(
       "llama", R"(, "rope_scaling": {"factor": 8}, "head_dim": null, "eos_token_id": [1, 2])");
   EXPECT_EQ(std::tuple(llama.kv_heads, llama.head_dim, llama.qkv_bias, llama.sliding_window_tokens),
@@ -50,7 +50,7 @@ TEST(ModelConfig, KnowsWhichLayersHaveExperts) {
               ElementsAre(false, true, false, true));
 }
 
-TEST(ModelConfig, IsRefusedWhereItIsDeepOrLong) {
+TEST(ModelConfig, IsRefusedIfDeeplyNestedOrTooLarge) {
   const auto nested = [](std::size_t depth) {
     return R"(, "_a": )" + std::string(depth, '[') + std::string(depth, ']');
   };
@@ -61,7 +61,7 @@ TEST(ModelConfig, IsRefusedWhereItIsDeepOrLong) {
               test::throws_saying<InputError>("5.00 MiB", "4.00 MiB"));
 }
 
-TEST(ModelConfig, NamesWhatItCannotModel) {
+TEST(ModelConfig, NamesUnsupportedFeatures) {
   EXPECT_THAT(small_model("llama", R"(, "quantization_config": {}, "num_experts": 8)").unmodelled,
               ElementsAre(HasSubstr("quantization_config"), HasSubstr("'num_experts'")));
   EXPECT_THAT(

@@ -10,16 +10,17 @@
 namespace twinrank::test {
 namespace {
 
-std::string read_from_pipe(std::string_view text, std::size_t most_bytes) {
+/// A pipe has no size in advance, unlike a regular file.
+std::string read_from_pipe(std::string_view text, std::size_t max_bytes) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
   EXPECT_EQ(write(ends[1], text.data(), text.size()), std::ssize(text));
   close(ends[1]);
   const std::shared_ptr<int> closer(ends.data(), [](const int* end) { close(*end); });
-  return data::read_text("/dev/fd/" + std::to_string(ends[0]), most_bytes);
+  return data::read_text("/dev/fd/" + std::to_string(ends[0]), max_bytes);
 }
 
-TEST(TextFile, HasOneKindOfLineEnd) {
+TEST(TextFile, LosesItsByteOrderMarkAndCarriageReturns) {
   EXPECT_EQ(read_from_pipe("\xef\xbb\xbfx\r\ny\rz\n\r\n", 100), "x\ny\nz\n\n");
 }
 
@@ -28,7 +29,7 @@ TEST(TextFile, IsRefusedPastItsLimit) {
   std::ofstream(folder / "big") << "text";
   std::filesystem::resize_file(folder / "big", std::size_t{1} << 30);
   EXPECT_THAT([&] { data::read_text(folder / "big"); },
-              throws_saying<InputError>("big: it has 1.00 GiB", "256.00 MiB"));
+              throws_saying<InputError>("big: the file has 1.00 GiB", "256.00 MiB"));
   EXPECT_EQ(read_from_pipe("1234", 4), "1234");
   EXPECT_THAT([] { read_from_pipe("12345", 4); }, throws_saying<InputError>("too many", "4 B"));
 }

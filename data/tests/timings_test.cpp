@@ -17,7 +17,7 @@ data::TimingFile timings_in(const std::string& text, const data::LogFacts& facts
   return data::read_timings(folder / "t", facts);
 }
 
-/// The collective, ranks/ranks a node, bytes, and tenths of a microsecond.
+/// Each timing as "COLLECTIVE RANKS/RANKS_PER_NODE BYTES TIME", with the time in units of 0.1 us.
 std::vector<std::string> rows_of(const data::TimingFile& file) {
   std::vector<std::string> rows;
   for (const Timing& timing : file.timings) {
@@ -30,6 +30,7 @@ std::vector<std::string> rows_of(const data::TimingFile& file) {
   return rows;
 }
 
+/// Two ranks on each of two hosts. Open MPI's tag has landed inside rank 1's host name.
 constexpr const char* kDevices = R"(# nThread 1 nGpus 1 minBytes 8 maxBytes 2048
 #  Rank  0 Group  0 Pid 1 on alpha device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
 [1,0]<stdout>:#  Rank  1 Group  0 Pid 2 on al[1,0]<stdout>:pha device  1 [0000:1c:00] NVIDIA H100 80GB HBM3
@@ -59,7 +60,7 @@ alpha: Test NCCL failure common.cu:401 'remote process exited'
   EXPECT_EQ(file.gpu_name, "NVIDIA H100 80GB HBM3");
 }
 
-TEST(NcclLog, OfAnOlderLayoutNeedsItsCollective) {
+TEST(NcclLog, InAnOlderFormatNeedsTheCollectiveFlag) {
   for (const char* table :
        {"# size count type redop time algbw busbw error\n 1024 256 float sum 12.5 80.0 120.0 "
         "1e-07\n",
@@ -67,9 +68,9 @@ TEST(NcclLog, OfAnOlderLayoutNeedsItsCollective) {
         "# size count type root time algbw busbw error\n 1024 256 float 0 12.5 80.0 120.0 N/A\n"}) {
     const std::string log = std::string(kDevices) + table;
     EXPECT_THAT([&] { timings_in(log); },
-                throws_saying<InputError>("--collective", "suits all-reduce"));
+                throws_saying<InputError>("--collective", "matches all-reduce"));
     EXPECT_THAT([&] { timings_in(log, {Collective::all_to_all}); },
-                throws_saying<InputError>("not of all-to-all"));
+                throws_saying<InputError>("not from all-to-all"));
     EXPECT_THAT(rows_of(timings_in(log, {Collective::all_reduce})),
                 ElementsAre("all-reduce 4/2 1024 125"));
   }
@@ -86,7 +87,7 @@ TEST(NcclLog, SurvivesGarbledLines) {
   EXPECT_THAT(file.notes, ElementsAre(HasSubstr("2 that are cut short")));
 }
 
-TEST(NcclLog, WithoutDevicesNeedsItsLayout) {
+TEST(NcclLog, WithoutADeviceListNeedsTheNodeAndRankCounts) {
   const std::string log = std::string(kHeader) + "8 2 float sum -1 9.0 0.0 0.0 0\n";
   EXPECT_THAT([&] { timings_in(log); },
               throws_saying<InputError>("--nodes", "--ranks-per-node", "--collective"));
@@ -117,7 +118,7 @@ TEST(TimingsCsv, MayHaveDecimalCommas) {
               ElementsAre("reduce 8/8 1024 12", "reduce 8/8 8 125"));
 }
 
-TEST(TimingsCsv, TakesWordsInEitherCase) {
+TEST(TimingsCsv, IgnoresCase) {
   const data::TimingFile file = timings_in("DTYPE\tM\tN\tK\tTIME_US\nFP16\t1\t2\t3\t4\n");
   EXPECT_EQ(std::get<GemmRun>(file.timings.at(0).run).dtype, DType::float16);
 }
@@ -125,7 +126,7 @@ TEST(TimingsCsv, TakesWordsInEitherCase) {
 TEST(TimingsCsv, DoesNotLoseRowsToAnUnclosedQuote) {
   EXPECT_THAT(
       [] { timings_in("dtype,m,n,k,time_us,site\n\nbf16,1,2,3,4,\"ours\nbf16,1,2,3,4,b\n"); },
-      throws_saying<InputError>("t:3:", "none closes it"));
+      throws_saying<InputError>("t:3:", "never closed"));
 }
 
 TEST(TimingsCsv, HasALimitOnItsColumns) {
@@ -136,11 +137,11 @@ TEST(TimingsCsv, HasALimitOnItsColumns) {
               throws_saying<InputError>("more than 1024 columns"));
 }
 
-TEST(TimingsCsv, RefusesWhatItWouldHaveToGuess) {
+TEST(TimingsCsv, RefusesAmbiguousOrInvalidCells) {
   const auto reading = [](const std::string& row) {
     return [=] { timings_in("dtype,m,n,k,time_us\n" + row); };
   };
-  EXPECT_THAT(reading("bfloat16,1,2,3,4,5"), throws_saying<InputError>("t:2: it has 6 cells"));
+  EXPECT_THAT(reading("bfloat16,1,2,3,4,5"), throws_saying<InputError>("t:2: the row has 6 cells"));
   EXPECT_THAT(reading("bfloat16,1,2,3,\"4,500\""),
               throws_saying<InputError>("t:2: time_us is '4,500'"));
   EXPECT_THAT(reading("bf16,1,2,3,1.250\nbf16,1,2,3,\"4,5\""),
@@ -157,15 +158,15 @@ TEST(TimingsCsv, RefusesWhatItWouldHaveToGuess) {
               throws_saying<InputError>("no column 'time_us'"));
 }
 
-TEST(RoutingLog, TakesChoicesOrCounts) {
+TEST(RoutingLog, TakesARowPerTokenOrARowPerCount) {
   const auto counts_in = [](const std::string& text) {
     const TemporaryFolder folder;
     std::ofstream(folder / "r.csv") << text;
     return data::read_routing(folder / "r.csv").counts;
   };
-  const Array wanted = integers({2, 3}, {2, 1, 1, 0, 0, 1});
-  EXPECT_EQ(counts_in("rank,token,expert_0,expert_1\n8,0,0,1\n8,1,2,0\n9,0,2,-1\n"), wanted);
-  EXPECT_EQ(counts_in("expert,count,rank\n2,1,1\n0,2,0\n1,1,0\n2,1,0\n"), wanted);
+  const Array expected = integers({2, 3}, {2, 1, 1, 0, 0, 1});
+  EXPECT_EQ(counts_in("rank,token,expert_0,expert_1\n8,0,0,1\n8,1,2,0\n9,0,2,-1\n"), expected);
+  EXPECT_EQ(counts_in("expert,count,rank\n2,1,1\n0,2,0\n1,1,0\n2,1,0\n"), expected);
   EXPECT_EQ(counts_in("expert\n1\n1\n"), integers({1, 2}, {0, 2}));
   EXPECT_THAT([&] { counts_in("expert_0,expert_1\n5,5\n"); },
               throws_saying<InputError>("r.csv:2:", "rank, expert and count"));

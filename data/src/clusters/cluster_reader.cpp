@@ -17,13 +17,15 @@ using internal::in_quotes;
 using internal::Setting;
 using internal::Unit;
 
-/// What a file with no base must give.
+/// The keys that a file without `base` must set, because no default would be meaningful.
 constexpr std::array kHardwareKeys = {
     "gpus_per_node",        "nvlink_bandwidth",  "nics_per_node",    "nic_bandwidth",
     "gpu.multiprocessors",  "gpu.tensor_rate",   "gpu.float32_rate", "gpu.memory",
     "gpu.memory_bandwidth", "gpu.host_bandwidth"};
 
-Cluster assumed_cluster() {
+/// The starting point for a file without `base`. Each constant that calibration can fit starts at
+/// its prior, and every value's source is `assumed`.
+Cluster default_cluster() {
   Cluster cluster{.fabric = "InfiniBand", .gpu = {.name = "GPU"}};
   for (const Setting& setting : internal::settings_of(cluster)) {
     if (setting.prior) *std::get<double*>(setting.field) = setting.prior->value;
@@ -31,7 +33,7 @@ Cluster assumed_cluster() {
   }
   cluster.gpu.launch_seconds = 3e-6;
   cluster.gpu.host_read_seconds = 15e-6;
-  // NCCL holds 16 to 24 multiprocessors, of 108 to 148.
+  // NCCL's kernels occupy 16 to 24 of a GPU's 108 to 148 SMs, which is about 15%.
   cluster.gpu.overlap_slowdown = 0.15;
   return cluster;
 }
@@ -39,62 +41,64 @@ Cluster assumed_cluster() {
 class ClusterReader {
  public:
   ClusterReader(const toml::table& file, const std::string& path, std::span<const Cluster> bases)
-      : top_{path, "", file}, bases_(bases) {}
+      : root_{path, "", file}, bases_(bases) {}
 
   Cluster read() && {
-    const std::vector<TomlEntry> entries = top_.children();
+    const std::vector<TomlEntry> entries = root_.children();
+    // `base` replaces the whole cluster, so it is applied before any other key.
     for (const TomlEntry& entry : entries) {
       if (entry.key == "version" && entry.count() != kClusterFileVersion) {
-        entry.refuse(
-            fmt::format("this twinrank reads version {}, so use a newer one", kClusterFileVersion));
+        entry.refuse(fmt::format("this twinrank reads version {}, so upgrade to a newer twinrank",
+                                 kClusterFileVersion));
       }
-      if (entry.key == "base") take_base(entry);
+      if (entry.key == "base") read_base(entry);
     }
-    cluster_.name = std::filesystem::path(top_.path).stem();
-    for (const TomlEntry& entry : entries) take(entry);
-    check_whole();
+    cluster_.name = std::filesystem::path(root_.path).stem();
+    for (const TomlEntry& entry : entries) read_entry(entry);
+    check_consistency();
     return std::move(cluster_);
   }
 
  private:
-  void take_base(const TomlEntry& entry) {
+  void read_base(const TomlEntry& entry) {
     const std::string name = entry.text();
     cluster_ = *internal::placed(entry.place(),
                                  [&] { return &internal::find_named(bases_, name, "cluster"); });
     cluster_.base = name;
   }
 
-  void take(const TomlEntry& entry) {
+  void read_entry(const TomlEntry& entry) {
     if (entry.key == "version" || entry.key == "base") return;
-    const auto is_in_it = [&](const Setting& each) {
+    const auto is_in_this_table = [&](const Setting& each) {
       return each.key.starts_with(entry.key + ".");
     };
     if (entry.key == "name") {
       cluster_.name = entry.text();
     } else if (entry.key == "slow") {
-      take_slow_parts(entry);
+      read_stragglers(entry);
     } else if (entry.key == "measured_on_nvlink" || entry.key == "measured_on_network") {
       (entry.key == "measured_on_nvlink" ? cluster_.measured_on_nvlink
-                                         : cluster_.measured_on_network) = coverage_in(entry);
-    } else if (std::ranges::any_of(settings_, is_in_it)) {
-      for (const TomlEntry& child : entry.children()) take_setting(child);
+                                         : cluster_.measured_on_network) = read_coverage(entry);
+    } else if (std::ranges::any_of(settings_, is_in_this_table)) {
+      for (const TomlEntry& child : entry.children()) read_setting(child);
     } else {
-      take_setting(entry);
+      read_setting(entry);
     }
   }
 
   [[noreturn]] void refuse_unknown(const TomlEntry& entry) const {
     std::vector<std::string> known = {"name", "base", "version", "slow"};
     for (const Setting& setting : settings_) known.emplace_back(setting.key);
+    // In TOML, a top-level key that is written below a [table] header becomes part of that table.
     if (entry.key != entry.last_name() && std::ranges::count(known, entry.last_name()) > 0) {
       internal::refuse("{}: unknown key {}; move {} above the first [table]", entry.place(),
                        in_quotes(entry.key), entry.last_name());
     }
-    entry.refuse_key(known);
+    entry.refuse_unknown_key(known);
   }
 
-  /// "key = value", or with its source, "key.fitted = value".
-  void take_setting(const TomlEntry& entry) {
+  /// Reads `key = value`, or `key.SOURCE = value`, which TOML parses as a table with one entry.
+  void read_setting(const TomlEntry& entry) {
     const auto known = std::ranges::find(settings_, entry.key, &Setting::key);
     if (known == settings_.end()) refuse_unknown(entry);
     const Setting& setting = *known;
@@ -106,7 +110,9 @@ class ClusterReader {
       const auto name =
           sourced.size() == 1 ? std::ranges::find(names, sourced.front().last_name()) : names.end();
       if (name == names.end())
-        entry.refuse("use one value, which may be under data_sheet, fitted or assumed");
+        entry.refuse(
+            "give one value, as `key = value` or as `key.data_sheet`, `key.fitted` or "
+            "`key.assumed`");
       source = static_cast<Source>(name - names.begin());
       node = &sourced.front().node;
     }
@@ -123,8 +129,8 @@ class ClusterReader {
     given_.emplace(entry.key, value);
   }
 
-  void take_slow_parts(const TomlEntry& entry) {
-    if (!entry.node.is_array()) entry.refuse("write [[slow]] above each slow part");
+  void read_stragglers(const TomlEntry& entry) {
+    if (!entry.node.is_array()) entry.refuse("write [[slow]] above each straggler");
     for (const toml::node& node : *entry.node.as_array()) {
       const std::vector<TomlEntry> fields =
           TomlEntry{entry.path, entry.key, node}.fields(std::array{"part", "rank", "speed"});
@@ -132,31 +138,33 @@ class ClusterReader {
                           fields[1].count(), fields[2].quantity(Unit::none)};
       if (part.rank < 0) fields[1].refuse("count ranks from 0");
       if (part.speed <= 0 || part.speed > 1)
-        fields[2].refuse("use a share of the full speed, above 0 and up to 1");
+        fields[2].refuse("use a fraction of the full speed, above 0 and up to 1");
       cluster_.slow_parts.push_back(part);
     }
   }
 
-  static Named<Coverage> coverage_in(const TomlEntry& table) {
+  /// Reads the range of node counts and message sizes that calibration saw for each collective.
+  static Named<Coverage> read_coverage(const TomlEntry& table) {
     Named<Coverage> coverage;
     for (const TomlEntry& entry : table.children()) {
       const Collective collective =
           internal::placed(entry.place(), [&] { return parse_collective(entry.last_name()); });
       const std::vector<TomlEntry> fields = entry.fields(std::array{"most_nodes", "least_size"});
-      const Coverage seen{fields[0].count(), fields[1].quantity(Unit::bytes)};
-      if (seen.most_nodes < 1) fields[0].refuse("use 1 or more");
-      if (seen.least_bytes < 0) fields[1].refuse("use 0 or more");
-      coverage.emplace(to_string(collective), seen);
+      const Coverage range{fields[0].count(), fields[1].quantity(Unit::bytes)};
+      if (range.most_nodes < 1) fields[0].refuse("use 1 or more");
+      if (range.least_bytes < 0) fields[1].refuse("use 0 or more");
+      coverage.emplace(to_string(collective), range);
     }
     return coverage;
   }
 
-  void check_whole() const {
+  /// The checks that involve more than one key.
+  void check_consistency() const {
     for (const char* key : kHardwareKeys) {
       if (cluster_.base.empty() && !given_.contains(key)) {
         internal::refuse(
             R"({}: {} is missing; add it, or start from a preset with `base = "dgx-h100"`)",
-            top_.path, key);
+            root_.path, key);
       }
     }
     if (cluster_.ranks_per_node > cluster_.gpus_per_node) {
@@ -165,10 +173,12 @@ class ClusterReader {
     }
   }
 
-  TomlEntry top_;
+  TomlEntry root_;
   std::span<const Cluster> bases_;
-  Cluster cluster_ = assumed_cluster();
+  Cluster cluster_ = default_cluster();
+  /// Each setting points to a field of `cluster_`.
   std::vector<Setting> settings_ = internal::settings_of(cluster_);
+  /// The settings that the file sets, by key.
   Named<TomlEntry> given_;
 };
 
@@ -182,7 +192,7 @@ Cluster parse_cluster(std::string_view text, const std::string& path,
     return ClusterReader(file, path, bases).read();
   } catch (const toml::parse_error& error) {
     internal::refuse(
-        R"({}:{}: it is not valid TOML ({}); write each line as key = value, with a point for decimals, and text and units in quotes: nic_bandwidth = "200 Gb/s")",
+        R"({}:{}: the file is not valid TOML ({}); write each line as key = value, with a point for decimals, and text and units in quotes: nic_bandwidth = "200 Gb/s")",
         path, error.source().begin.line, error.description());
   }
 }

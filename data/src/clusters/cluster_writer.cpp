@@ -1,9 +1,13 @@
+// Writes a cluster as TOML that cluster_reader.cpp reads back. The presets are written this way
+// too.
+
 #include <toml++/toml.h>
 
 #include <cmath>
 #include <sstream>
 
 #include "clusters/cluster_reader.h"
+#include "clusters/key_comments.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/clusters.h"
@@ -15,6 +19,8 @@ namespace {
 using internal::Setting;
 using internal::Unit;
 
+/// Significant digits. A fit is good to a few percent, so more digits would only be noise. Other
+/// values keep enough digits to read back as they were typed.
 constexpr int kFittedDigits = 4;
 constexpr int kExactDigits = 12;
 
@@ -24,6 +30,7 @@ std::string toml_string(const std::string& text) {
   return out.str();
 }
 
+/// Counts, flags and plain numbers are bare. Names and numbers with a unit are quoted.
 std::string value_text(const Setting& setting, Source source) {
   const auto* number = std::get_if<double*>(&setting.field);
   if (number == nullptr) {
@@ -32,7 +39,7 @@ std::string value_text(const Setting& setting, Source source) {
     return is_bare ? setting.text() : toml_string(setting.text());
   }
   if (std::isinf(**number)) return toml_string("unlimited");
-  // NICs are sold by the bit.
+  // NICs are specified in bits per second.
   if (setting.key == "nic_bandwidth")
     return fmt::format(R"("{:.{}g} Gb/s")", **number * 8 / 1e9, kExactDigits);
   const std::string text = internal::quantity_text(
@@ -40,27 +47,41 @@ std::string value_text(const Setting& setting, Source source) {
   return setting.unit == Unit::none ? text : toml_string(text);
 }
 
+/// One line, without its table's name: `efficiency.fitted = 0.84  # Comment`.
+std::string setting_line(const Setting& setting, std::string_view name, Source source) {
+  // Most assignments are shorter than this, so that their comments line up.
+  constexpr int kCommentColumn = 42;
+  const std::string suffix =
+      source == Source::given ? ""
+                              : "." + internal::source_names().at(static_cast<std::size_t>(source));
+  const std::string assignment =
+      fmt::format("{}{} = {}", name, suffix, value_text(setting, source));
+  return fmt::format("{:{}} # {}\n", assignment, kCommentColumn, comment_for_key(setting.key));
+}
+
+std::string table_header(std::string_view table) {
+  return fmt::format("\n# {}\n[{}]\n", comment_for_key(table), table);
+}
+
+/// Takes the cluster by value because `settings_of` needs a mutable one.
 std::string settings_text(Cluster cluster) {
   std::string text;
   std::string_view table;
   for (const Setting& setting : internal::settings_of(cluster)) {
+    // A key without a dot is at the top level, and npos + 1 is 0.
     const std::size_t name_start = setting.key.find('.') + 1;
     if (name_start > 0 && setting.key.substr(0, name_start - 1) != table) {
       table = setting.key.substr(0, name_start - 1);
-      text += fmt::format("\n[{}]\n", table);
+      text += table_header(table);
     }
-    const Source source = internal::source_of(cluster, setting.key);
-    text += fmt::format("{}{} = {}\n", setting.key.substr(name_start),
-                        source == Source::given
-                            ? ""
-                            : "." + internal::source_names().at(static_cast<std::size_t>(source)),
-                        value_text(setting, source));
+    text += setting_line(setting, setting.key.substr(name_start),
+                         internal::source_of(cluster, setting.key));
   }
   return text;
 }
 
 std::string coverage_text(const char* table, const Named<Coverage>& measured) {
-  std::string text = fmt::format("\n[{}]\n", table);
+  std::string text = table_header(table);
   for (const auto& [name, range] : measured) {
     text += fmt::format("{} = {{ most_nodes = {}, least_size = \"{}\" }}\n", name, range.most_nodes,
                         internal::quantity_text(range.least_bytes, Unit::bytes));

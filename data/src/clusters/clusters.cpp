@@ -24,7 +24,8 @@ const Cluster& find_cluster(std::string_view name) {
   return internal::find_named(cluster_presets(), name, "cluster");
 }
 
-// A name that looks like a path is never offered a preset in its place.
+// A preset's name wins over a file of the same name. An argument that looks like a path is always
+// read as a file, so that a mistyped path is reported as missing, not as an unknown preset.
 Cluster load_cluster(const std::string& name_or_path) {
   const bool is_preset = std::ranges::count(cluster_presets(), name_or_path, &Cluster::name) > 0;
   std::error_code ignored;

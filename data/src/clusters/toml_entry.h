@@ -15,8 +15,10 @@
 
 namespace twinrank::data {
 
-/// A key and its value, which can say what is wrong with them.
+/// One key of a TOML file with its value. The getters check the value's type, and throw InputError
+/// with the file, the line, the key and a remedy.
 struct TomlEntry {
+  /// Throws InputError: "PLACE: KEY is VALUE; REMEDY".
   [[noreturn]] void refuse(std::string_view remedy) const {
     std::ostringstream text;
     node.visit(
@@ -25,7 +27,8 @@ struct TomlEntry {
         node.is_value() ? text.str() : std::string(node.is_table() ? "a table" : "a list");
     internal::refuse("{}: {} is {}; {}", place(), key, shown, remedy);
   }
-  [[noreturn]] void refuse_key(const std::vector<std::string>& known) const {
+  /// Throws InputError for an unknown key, and suggests the closest of the `known` keys.
+  [[noreturn]] void refuse_unknown_key(const std::vector<std::string>& known) const {
     internal::refuse("{}: unknown key {}; {}", place(), internal::in_quotes(key),
                      internal::suggest(key, known));
   }
@@ -45,6 +48,7 @@ struct TomlEntry {
       refuse("use a whole number below 2^31, without quotes");
     return static_cast<int>(value);
   }
+  /// A number with its unit, such as "200 Gb/s", converted to bytes, seconds or FLOPs.
   double quantity(internal::Unit unit) const {
     if (unit == internal::Unit::bytes_per_second && node.value_or(std::string()) == "unlimited")
       return kUnlimited;
@@ -57,6 +61,7 @@ struct TomlEntry {
     }
     return *value;
   }
+  /// `names` are the enumerators' spellings, in the enumeration's order.
   template <typename Enum>
   Enum choice(const std::vector<std::string>& names) const {
     const auto found = std::ranges::find(names, text());
@@ -73,7 +78,7 @@ struct TomlEntry {
     }
     return all;
   }
-  /// A table with these keys and no others.
+  /// The entries of a table that must have exactly these keys, in the order of `names`.
   template <std::size_t kCount>
   std::vector<TomlEntry> fields(const std::array<const char*, kCount>& names) const {
     std::vector<std::string> known;
@@ -81,7 +86,7 @@ struct TomlEntry {
     for (const char* name : names) known.push_back(fmt::format("{}.{}", key, name));
     const std::vector<TomlEntry> given = children();
     for (const TomlEntry& child : given) {
-      if (std::ranges::count(known, child.key) == 0) child.refuse_key(known);
+      if (std::ranges::count(known, child.key) == 0) child.refuse_unknown_key(known);
     }
     std::vector<TomlEntry> ordered;
     for (const std::string& name : known) {
@@ -91,9 +96,11 @@ struct TomlEntry {
     }
     return ordered;
   }
+  /// "memory" for the key "gpu.memory".
   std::string last_name() const { return key.substr(key.rfind('.') + 1); }
 
   const std::string& path;
+  /// The full dotted key. It is empty for the root table.
   std::string key;
   const toml::node& node;
 };

@@ -5,7 +5,8 @@
 namespace twinrank::data {
 namespace {
 
-/// A spreadsheet's "#DIV/0!" is no comment.
+/// A row of several cells is a comment only if a space follows the "#", because a spreadsheet's
+/// error value, such as "#DIV/0!", must be reported and not skipped.
 bool is_comment(const CsvRow& row) {
   return row.cells.front().starts_with(row.cells.size() == 1 ? "#" : "# ");
 }
@@ -15,8 +16,10 @@ bool is_comment(const CsvRow& row) {
 CsvRows::CsvRows(std::string_view text, char separator) : text_(text) {
   csv_init(&parser_, CSV_REPALL_NL);
   csv_set_delim(&parser_, separator);
+  // By default libcsv also trims tabs, which may be the separator.
   csv_set_space_func(&parser_, [](unsigned char c) { return c == ' ' ? 1 : 0; });
-  // Its buffer grows by this much at a time, and an unclosed quote fills it with the whole text.
+  // libcsv grows its cell buffer by a fixed step. An unclosed quote puts the whole text in one
+  // cell, which would take quadratic time with a small step.
   csv_set_blk_size(&parser_, std::max<std::size_t>(256, text.size() / 16));
 }
 
@@ -26,14 +29,14 @@ const CsvRow* CsvRows::next() {
   while (!text_.empty()) {
     read_row();
     while (!row_.cells.empty() && row_.cells.back().empty()) row_.cells.pop_back();
-    if (row_.is_unclosed || (!row_.cells.empty() && !is_comment(row_))) return &row_;
+    if (row_.has_unclosed_quote || (!row_.cells.empty() && !is_comment(row_))) return &row_;
   }
   return nullptr;
 }
 
 void CsvRows::end_cell(void* bytes, std::size_t size, void* rows) {
   std::vector<std::string>& cells = static_cast<CsvRows*>(rows)->row_.cells;
-  if (cells.size() <= kMostCells) cells.emplace_back();
+  if (cells.size() <= kMaxCells) cells.emplace_back();
   if (size > 0) cells.back().assign(static_cast<const char*>(bytes), size);
 }
 
@@ -41,6 +44,7 @@ void CsvRows::end_row(int /*terminator*/, void* rows) {
   static_cast<CsvRows*>(rows)->row_has_ended_ = true;
 }
 
+// libcsv is fed one line at a time, so that each row gets its line number.
 void CsvRows::read_row() {
   row_.line = line_;
   row_.cells.clear();
@@ -50,8 +54,9 @@ void CsvRows::read_row() {
     text_.remove_prefix(length);
   }
   if (row_has_ended_) return;
+  // The text ended in the middle of a row. Only in strict mode does libcsv report an open quote.
   csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI);
-  row_.is_unclosed = csv_fini(&parser_, end_cell, end_row, this) != 0;
+  row_.has_unclosed_quote = csv_fini(&parser_, end_cell, end_row, this) != 0;
 }
 
 }  // namespace twinrank::data

@@ -10,29 +10,32 @@
 namespace twinrank::data {
 
 struct CsvRow {
-  /// Where it starts.
+  /// The line on which the row starts, counting from 1. A quoted cell may span several lines.
   int line = 0;
-  /// Without the empty ones at the end.
+  /// Trailing empty cells are dropped.
   std::vector<std::string> cells;
-  /// Whether a quote that is never closed has made one cell of all the rest of the text.
-  bool is_unclosed = false;
+  /// Whether an opening quote is never closed, so that the last cell holds the rest of the file.
+  bool has_unclosed_quote = false;
 };
 
-/// Splits text a row at a time, since a table of cells takes many times the memory of its text.
+/// Splits CSV text into rows with libcsv. Rows are produced one at a time, because a whole table of
+/// strings would take many times the memory of the text.
 class CsvRows {
  public:
-  /// A row that is any wider is cut to one cell more than this.
-  static constexpr std::size_t kMostCells = 1024;
+  /// A wider row is truncated to kMaxCells + 1 cells, so that the caller can still detect it.
+  static constexpr std::size_t kMaxCells = 1024;
 
   CsvRows(std::string_view text, char separator);
   ~CsvRows();
   CsvRows(const CsvRows&) = delete;
   CsvRows& operator=(const CsvRows&) = delete;
 
-  /// It passes over comments and rows with nothing in them. Null at the end.
+  /// The next row that is neither empty nor a comment, or null at the end of the text. The row is
+  /// valid until the next call.
   const CsvRow* next();
 
  private:
+  // libcsv's callbacks. `rows` is this object.
   static void end_cell(void* bytes, std::size_t size, void* rows);
   static void end_row(int terminator, void* rows);
   void read_row();

@@ -10,13 +10,14 @@
 namespace twinrank::data {
 namespace {
 
-/// "Time (us)" is "time_us", and so it is with either of Unicode's letters for micro.
+/// Normalises a header cell to lower case with underscores: "Time (us)" becomes "time_us". The
+/// micro sign and the Greek letter mu both become "u".
 std::string column_name(std::string_view cell) {
   std::string name;
   for (; !cell.empty(); cell.remove_prefix(1)) {
-    const auto letter = static_cast<unsigned char>(cell.front());
-    if (std::isalnum(letter) != 0) {
-      name += static_cast<char>(std::tolower(letter));
+    const auto character = static_cast<unsigned char>(cell.front());
+    if (std::isalnum(character) != 0) {
+      name += static_cast<char>(std::tolower(character));
     } else if (cell.starts_with("\u00b5") || cell.starts_with("\u03bc")) {
       name += 'u';
       cell.remove_prefix(1);
@@ -43,15 +44,17 @@ std::optional<CsvRow> find_header(std::string_view text, char separator,
   return std::nullopt;
 }
 
-/// Nothing if it has the other mark, which may then be grouping.
+/// Parses a number whose decimal mark is `mark`. A cell with the other mark gives nullopt, because
+/// that mark may be a thousands separator.
 std::optional<double> decimal_number(std::string cell, char mark) {
   if (cell.find(mark == ',' ? '.' : ',') != std::string::npos) return std::nullopt;
   std::ranges::replace(cell, mark, '.');
   return internal::parse_quantity(cell, internal::Unit::none);
 }
 
-/// "1,024" and "1.000" may be thousands. "0,125" and "1024,125" cannot be.
-bool may_be_grouped(std::string_view cell) {
+/// Whether the mark in a number could be a thousands separator. It could in "1,024" and "1.000",
+/// but not in "0,125" or "1024,125".
+bool may_have_thousands_separator(std::string_view cell) {
   cell.remove_prefix(std::min(cell.find_first_not_of(" +-"), cell.size()));
   cell = cell.substr(0, cell.find_last_not_of(' ') + 1);
   const std::size_t mark = cell.find_first_of(".,");
@@ -60,12 +63,13 @@ bool may_be_grouped(std::string_view cell) {
 }
 
 bool has_decimal_comma(const std::string& cell) {
-  return cell.find(',') != std::string::npos && !may_be_grouped(cell) &&
+  return cell.find(',') != std::string::npos && !may_have_thousands_separator(cell) &&
          decimal_number(cell, ',').has_value();
 }
 
 }  // namespace
 
+// Tries each separator, and keeps the one that splits the header into the most columns.
 std::optional<CsvTable> CsvTable::find(std::string_view text, const std::string& path,
                                        const IsHeader& is_header) {
   std::optional<CsvTable> widest;
@@ -85,40 +89,40 @@ std::optional<CsvTable> CsvTable::find(std::string_view text, const std::string&
 }
 
 void CsvTable::index_columns() {
-  if (columns_.size() > CsvRows::kMostCells) {
-    internal::refuse("{}:{}: the header has more than {} columns; remove some", path_, header_line_,
-                     CsvRows::kMostCells);
+  if (columns_.size() > CsvRows::kMaxCells) {
+    internal::refuse("{}:{}: the header has more than {} columns; remove the unused columns", path_,
+                     header_line_, CsvRows::kMaxCells);
   }
   for (std::size_t index = 0; index < columns_.size(); ++index) {
     if (!columns_[index].empty() && !indices_.emplace(columns_[index], index).second) {
-      internal::refuse("{}:{}: two columns are named {}; remove one", path_, header_line_,
+      internal::refuse("{}:{}: two columns are named {}; remove one of them", path_, header_line_,
                        internal::in_quotes(columns_[index]));
     }
   }
 }
 
-void CsvTable::check_shape(const CsvRow& row) const {
-  if (row.is_unclosed)
-    internal::refuse("{}: a quote opens a cell and none closes it; add one", place(row));
+void CsvTable::check_row(const CsvRow& row) const {
+  if (row.has_unclosed_quote)
+    internal::refuse("{}: a quoted cell is never closed; add the closing quote", place(row));
   if (row.cells.size() > columns_.size()) {
     internal::refuse(
-        "{}: it has {} cells, and the header {}; write numbers without commas, and put text that "
-        "has one in quotes",
+        "{}: the row has {} cells, but the header has {}; write numbers without commas, and put "
+        "quotes around text that contains a comma",
         place(row), row.cells.size(), columns_.size());
   }
 }
 
-/// As files that were joined do.
+/// Concatenated CSV files repeat their header.
 bool CsvTable::repeats_header(const CsvRow& row) const {
   return column_name(row.cells.front()) == columns_.front() && column_names(row) == columns_;
 }
 
-void CsvTable::for_each_row(const std::function<void(const CsvRow&)>& take) const {
+void CsvTable::for_each_row(const std::function<void(const CsvRow&)>& visit) const {
   CsvRows rows(text_, separator_);
   while (const CsvRow* row = rows.next()) {
     if (row->line < header_line_) continue;
-    check_shape(*row);
-    if (!repeats_header(*row)) take(*row);
+    check_row(*row);
+    if (!repeats_header(*row)) visit(*row);
   }
 }
 
@@ -151,26 +155,26 @@ char CsvTable::decimal_mark(std::string_view column) const {
   return mark;
 }
 
-double CsvTable::positive(const CsvRow& row, std::string_view column, char mark) const {
+double CsvTable::positive_number(const CsvRow& row, std::string_view column, char mark) const {
   const double value = decimal_number(text(row, column), mark).value_or(0);
   if (value <= 0) {
     refuse(row, column,
            mark == ','
                ? "use a number above 0, such as 1234,5, with a comma as in other rows and no "
-                 "grouping"
-               : "use a number above 0, such as 1234.5, with a point and no grouping");
+                 "thousands separator"
+               : "use a number above 0, such as 1234.5, with a point and no thousands separator");
   }
   return value;
 }
 
-std::int64_t CsvTable::whole(const CsvRow& row, std::string_view column, std::int64_t least,
-                             std::int64_t most) const {
+std::int64_t CsvTable::integer(const CsvRow& row, std::string_view column, std::int64_t min,
+                               std::int64_t max) const {
   const std::string cell = text(row, column);
   const std::optional<double> value = decimal_number(cell, has_decimal_comma(cell) ? ',' : '.');
-  if (!value || *value != std::trunc(*value) || *value < static_cast<double>(least) ||
-      *value > static_cast<double>(most) || may_be_grouped(cell)) {
+  if (!value || *value != std::trunc(*value) || *value < static_cast<double>(min) ||
+      *value > static_cast<double>(max) || may_have_thousands_separator(cell)) {
     refuse(row, column,
-           fmt::format("use a whole number from {} to {}, with no grouping", least, most));
+           fmt::format("use a whole number from {} to {}, with no thousands separator", min, max));
   }
   return static_cast<std::int64_t>(*value);
 }

@@ -12,37 +12,44 @@
 
 namespace twinrank::data {
 
-/// The rows under a header. Commas, semicolons or tabs may separate the cells. Every check throws
-/// InputError, with the line and the column.
+/// A CSV file with a header, as people and spreadsheets save one. Commas, semicolons or tabs may
+/// separate the cells, and a title may precede the header. Every failed check throws InputError,
+/// with the line and the column's name.
 class CsvTable {
  public:
   using IsHeader = std::function<bool(const std::vector<std::string>& names)>;
 
-  /// The header is the first row that `is_header` takes, given its names in lower case with
-  /// underscores. Nothing if there is none. The text must outlive the table.
+  /// Takes the first row that `is_header` accepts as the header, or returns nullopt if there is no
+  /// such row. Column names are normalised first: "Time (us)" becomes "time_us". `text` must
+  /// outlive the table.
   static std::optional<CsvTable> find(std::string_view text, const std::string& path,
                                       const IsHeader& is_header);
 
   const std::vector<std::string>& columns() const { return columns_; }
   bool has(std::string_view column) const { return indices_.contains(column); }
-  void for_each_row(const std::function<void(const CsvRow&)>& take) const;
-  /// "gemm.csv:12"
+  /// Visits each data row below the header.
+  void for_each_row(const std::function<void(const CsvRow&)>& visit) const;
+  /// The row's location for messages, such as "gemm.csv:12".
   std::string place(const CsvRow& row) const;
 
-  /// Empty if there is no such column.
+  /// The cell in an optional column, which is empty if the table has no such column.
   std::string text_or_empty(const CsvRow& row, std::string_view column) const;
+  /// The cell in a required column.
   std::string text(const CsvRow& row, std::string_view column) const;
-  /// A comma if one of the column's cells can mean nothing else by it, as "12,5", or else a point.
+  /// The column's decimal mark: ',' if any cell has a comma that cannot be a thousands separator,
+  /// as in "12,5", and otherwise '.'.
   char decimal_mark(std::string_view column) const;
-  double positive(const CsvRow& row, std::string_view column, char mark) const;
-  std::int64_t whole(const CsvRow& row, std::string_view column, std::int64_t least,
-                     std::int64_t most) const;
+  double positive_number(const CsvRow& row, std::string_view column, char mark) const;
+  /// `min` and `max` are inclusive. Spreadsheets' spellings such as "8.0" and "1.024E+03" are read.
+  std::int64_t integer(const CsvRow& row, std::string_view column, std::int64_t min,
+                       std::int64_t max) const;
+  /// Throws InputError: "PLACE: COLUMN is 'CELL'; REMEDY".
   [[noreturn]] void refuse(const CsvRow& row, std::string_view column,
                            std::string_view remedy) const;
 
  private:
   void index_columns();
-  void check_shape(const CsvRow& row) const;
+  void check_row(const CsvRow& row) const;
   bool repeats_header(const CsvRow& row) const;
 
   std::string_view text_;

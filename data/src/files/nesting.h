@@ -1,7 +1,8 @@
 #pragma once
 
-// Parsers build, copy and free nested values by recursion, so depth is checked before they start.
-// Each of these throws InputError, with the line.
+// The JSON and TOML libraries build, copy and free nested values recursively, so a deeply nested
+// file would overflow the stack. These checks run before parsing. Both throw InputError, with the
+// line.
 
 #include <string>
 #include <string_view>
@@ -12,7 +13,7 @@ constexpr int kMostNesting = 64;
 
 void require_shallow_json(std::string_view text, const std::string& path);
 
-/// Each dot of a key is a level too.
+/// Each dot in a key, as in `a.b.c = 1`, also counts as a level.
 void require_shallow_toml(std::string_view text, const std::string& path);
 
 }  // namespace twinrank::data

@@ -7,14 +7,15 @@
 namespace twinrank::data {
 namespace {
 
+/// A value as JSON text for messages, with the contents of a list or an object left out.
 std::string brief_text(const nlohmann::json& value) {
   if (value.is_structured()) return value.is_array() ? "[...]" : "{...}";
   return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 [[noreturn]] void refuse_value(const std::string& key, const nlohmann::json& value,
-                               const char* wanted) {
-  internal::refuse("{} is {}; use {}", key, internal::in_quotes(brief_text(value)), wanted);
+                               const char* expected) {
+  internal::refuse("{} is {}; use {}", key, internal::in_quotes(brief_text(value)), expected);
 }
 
 std::int64_t count_in(const std::string& key, const nlohmann::json& value) {
@@ -27,7 +28,8 @@ std::int64_t count_in(const std::string& key, const nlohmann::json& value) {
 }  // namespace
 
 ModelConfig::ModelConfig(const nlohmann::json& object) : object_(&object) {
-  if (!object.is_object()) internal::refuse("it holds no JSON object; give a model's config.json");
+  if (!object.is_object())
+    internal::refuse("the file holds no JSON object; give a model's config.json");
 }
 
 bool ModelConfig::has(const std::string& key) const {
@@ -39,7 +41,7 @@ bool ModelConfig::is_null(const std::string& key) const {
 }
 
 const nlohmann::json* ModelConfig::find(const std::string& key) {
-  read_.insert(key);
+  keys_read_.insert(key);
   return has(key) ? &object_->at(key) : nullptr;
 }
 
@@ -96,7 +98,7 @@ std::vector<std::string> ModelConfig::list(const std::string& key) {
 std::vector<std::string> ModelConfig::unread_keys() const {
   std::vector<std::string> keys;
   for (const auto& [key, value] : object_->items()) {
-    if (!read_.contains(key) && !value.is_null()) keys.push_back(key);
+    if (!keys_read_.contains(key) && !value.is_null()) keys.push_back(key);
   }
   return keys;
 }

@@ -7,7 +7,8 @@
 
 namespace twinrank::data {
 
-/// Throws InputError, also for a kind of model that `Model` cannot hold.
+/// Interprets a config.json by its `model_type`. Throws InputError for a bad value or an
+/// unsupported architecture.
 Model model_from(ModelConfig config, const std::string& name);
 
 }  // namespace twinrank::data

@@ -17,14 +17,15 @@ std::string name_for(const std::filesystem::path& path) {
              : path.stem().string();
 }
 
-/// It is not `ordered_json`, which takes quadratic time over an object's keys.
+/// Users' files are not parsed as `ordered_json`, whose time is quadratic in an object's keys.
 nlohmann::json parse_json(const std::string& text) {
   try {
     return nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true);
   } catch (const nlohmann::json::exception& error) {
+    // Drop the library's "[json.exception...] " prefix, and its quotation of the raw input.
     const std::string_view what = error.what();
     const std::string_view reason = what.substr(what.find("] ") + 2);
-    internal::refuse("it is not JSON ({}); give a model's config.json as it is published",
+    internal::refuse("the file is not JSON ({}); give a model's config.json as it is published",
                      reason.substr(0, reason.find("; last read")));
   }
 }

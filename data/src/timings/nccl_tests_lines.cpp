@@ -1,5 +1,6 @@
-// Launchers put prefixes before and inside lines, and NCCL and its plug-ins print between them. So
-// each line is searched for what it holds, and any other is passed over.
+// Scans nccl-tests' output line by line. Launchers put prefixes before and even inside lines, and
+// NCCL and its plug-ins print their own lines in between. So the scanner looks for known words
+// anywhere in a line, and skips lines that have none.
 
 #include "timings/nccl_tests_lines.h"
 
@@ -20,12 +21,13 @@
 namespace twinrank::data {
 namespace {
 
-/// A longer line is some other program's.
-constexpr std::size_t kLongestLogLine = 16 << 10;
+/// nccl-tests prints no line nearly this long, so a longer line is skipped.
+constexpr std::size_t kMaxLogLineBytes = 16 << 10;
 
 using Words = std::vector<std::string>;
 
-/// Takes out Open MPI's "[1,0]<stdout>:", wherever it has landed.
+/// Splits a line at white space, after removing Open MPI's tags, such as "[1,0]<stdout>:". A tag
+/// can land in the middle of a word.
 Words words_of(std::string line) {
   constexpr std::string_view kTagEnd = "]<stdout>:";
   for (std::size_t end = line.find(kTagEnd); end != std::string::npos; end = line.find(kTagEnd)) {
@@ -39,32 +41,35 @@ Words words_of(std::string line) {
 bool is_digits(const std::string& word) {
   return word.find_first_not_of("0123456789") == std::string::npos;
 }
-bool is_name(const std::string& word) {
+bool starts_with_letter(const std::string& word) {
   return std::isalpha(static_cast<unsigned char>(word.front())) != 0;
 }
+/// NaN if the word is not a number, such as "N/A".
 double number_in(const std::string& word) {
   return internal::parse_quantity(word, internal::Unit::none).value_or(NAN);
 }
 
-/// The word that follows `name`, or nothing.
+/// The word that follows `name`, or "" if there is none.
 std::string word_after(const Words& words, std::string_view name) {
   const auto found = std::ranges::find(words, name);
   return words.end() - found > 1 ? found[1] : "";
 }
 
-/// size count type [redop] [root] time algbw busbw errors ...
-void take_row(std::span<const std::string> words, int line, LoggedTest& test) {
+/// Reads a row of results, whose columns are:
+///   size count type [redop] [root] time algbw busbw errors, and the last four again for in-place.
+void read_result_row(std::span<const std::string> words, int line, LoggedTest& test) {
   const double size_bytes = number_in(words.front());
   words = words.subspan(3);
-  if (!words.empty() && is_name(words.front())) words = words.subspan(1);
+  if (!words.empty() && starts_with_letter(words.front())) words = words.subspan(1);
+  // Without a header, a root column shows as a ninth word beside the two groups of four.
   const bool has_root = test.has_header ? test.has_root_column : words.size() > 8;
   if (!words.empty() && has_root) words = words.subspan(1);
   if (size_bytes == 0) return;
   const double seconds = words.size() < 3 ? NAN : number_in(words[0]) * 1e-6;
-  const bool is_whole = seconds > 0 && size_bytes < 0x1p62 && !std::isnan(number_in(words[1]));
-  if (!is_whole) {
-    ++test.broken_rows;
-  } else if (test.counts_errors && words.size() > 3 && number_in(words[3]) >= 1) {
+  const bool is_complete = seconds > 0 && size_bytes < 0x1p62 && !std::isnan(number_in(words[1]));
+  if (!is_complete) {
+    ++test.truncated_rows;
+  } else if (test.has_wrong_column && words.size() > 3 && number_in(words[3]) >= 1) {
     ++test.wrong_rows;
   } else {
     test.rows.push_back({line, static_cast<std::int64_t>(size_bytes), seconds, number_in(words[1]),
@@ -72,34 +77,40 @@ void take_row(std::span<const std::string> words, int line, LoggedTest& test) {
   }
 }
 
-bool is_type(const std::string& word) {
+/// Whether the word is one of nccl-tests' type names. The type only marks a row of results: timings
+/// are taken by their size in bytes, whatever the type.
+bool is_nccl_type_name(const std::string& word) {
   return std::ranges::any_of(
       std::array{"int", "uint", "half", "float", "double", "bfloat", "f8e", "fp8"},
       [&](const char* start) { return word.starts_with(start); });
 }
 
-bool find_row(const Words& words, int line, LoggedTest& test) {
+/// Looks for `size count type` after any launcher's prefix. Returns whether the line is such a row.
+bool find_result_row(const Words& words, int line, LoggedTest& test) {
   for (std::size_t i = 0; i + 2 < words.size(); ++i) {
-    if (is_digits(words[i]) && is_digits(words[i + 1]) && is_type(words[i + 2])) {
-      take_row(std::span(words).subspan(i), line, test);
+    if (is_digits(words[i]) && is_digits(words[i + 1]) && is_nccl_type_name(words[i + 2])) {
+      read_result_row(std::span(words).subspan(i), line, test);
       return true;
     }
   }
   return false;
 }
 
-void take_device(const Words& words, NcclLog& log) {
+/// Reads a line such as: # Rank 0 Group 0 Pid 1 on HOST device 0 [0000:1b:00] NVIDIA H100
+void read_device_line(const Words& words, NcclLog& log) {
   log.tests.back().hosts[word_after(words, "Rank")] = word_after(words, "on");
   if (const std::string group = word_after(words, "Group"); !group.empty() && group != "0") {
-    log.tests.back().unusable = "its ranks are split into groups that share the links";
+    log.tests.back().unusable_reason = "the ranks are split into groups that share the links";
   }
-  const auto bus = std::ranges::find_if(
+  const auto bus_id = std::ranges::find_if(
       words.rbegin(), words.rend(), [](const std::string& word) { return word.ends_with(']'); });
-  if (bus != words.rend()) log.gpu_name = fmt::to_string(fmt::join(bus.base(), words.end(), " "));
+  if (bus_id != words.rend())
+    log.gpu_name = fmt::to_string(fmt::join(bus_id.base(), words.end(), " "));
 }
 
-/// Whether the line says something of a test as a whole.
-bool take_heading(const Words& words, int line, NcclLog& log) {
+/// Reads a line that describes a whole test, and returns false for any other line. Depending on the
+/// version of nccl-tests, a test starts with its name, with "nThread" or with the column headers.
+bool read_heading(const Words& words, int line, NcclLog& log) {
   const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
   std::vector<LoggedTest>& tests = log.tests;
   if (has("starting:") && has("Collective")) {
@@ -108,13 +119,13 @@ bool take_heading(const Words& words, int line, NcclLog& log) {
     if (tests.back().has_header || !tests.back().hosts.empty() || !tests.back().rows.empty())
       tests.push_back({line});
   } else if (has("Rank") && has("Pid") && has("device")) {
-    take_device(words, log);
+    read_device_line(words, log);
   } else if (has("size") && has("count") && has("algbw")) {
     if (tests.back().has_header) tests.push_back({line});
     tests.back().has_header = true;
     tests.back().has_root_column = has("root");
-    tests.back().counts_errors = has("#wrong");
-    if (!has("time")) tests.back().unusable = "it gives the CPU's time, not the GPU's";
+    tests.back().has_wrong_column = has("#wrong");
+    if (!has("time")) tests.back().unusable_reason = "the log gives CPU time, not GPU time";
   } else if (has("Test") && has("failure")) {
     if (!tests.back().failure.empty()) return true;
     tests.back().failure =
@@ -133,12 +144,14 @@ NcclLog scan_nccl_tests_log(std::string_view text, const std::string& path) {
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (line.size() > kLongestLogLine) continue;
+    if (line.size() > kMaxLogLineBytes) continue;
     const Words words = words_of(std::string(line));
-    if (!take_heading(words, number, log) && find_row(words, number, log.tests.back())) ++timings;
+    if (!read_heading(words, number, log) && find_result_row(words, number, log.tests.back()))
+      ++timings;
     if (std::max(timings, log.tests.size()) > kMostTimings) {
-      internal::refuse("{}:{}: it has more than {} timings or tests; keep fewer", path, number,
-                       kMostTimings);
+      internal::refuse(
+          "{}:{}: the log has more than {} timings or tests; split the log or shorten it", path,
+          number, kMostTimings);
     }
   }
   return log;

@@ -12,27 +12,29 @@
 namespace twinrank::data {
 namespace {
 
-/// Nodes and ranks a node, where the log lists its devices and they are spread evenly.
-std::pair<int, int> layout_of(const LoggedTest& test, const std::string& place,
-                              const LogFacts& facts) {
+/// The node count and the ranks per node. They come from the log's device list if every host has
+/// the same number of ranks, and otherwise from `facts`.
+std::pair<int, int> nodes_and_ranks_per_node(const LoggedTest& test, const std::string& place,
+                                             const LogFacts& facts) {
   std::map<std::string, int> ranks_by_host;
   for (const auto& [rank, host] : test.hosts) ++ranks_by_host[host];
-  const int each = ranks_by_host.empty() ? 0 : ranks_by_host.begin()->second;
-  const bool is_even = each > 0 && std::ranges::all_of(ranks_by_host, [&](const auto& host) {
-                         return host.second == each;
-                       });
-  if (is_even) return {static_cast<int>(ranks_by_host.size()), each};
+  const int per_host = ranks_by_host.empty() ? 0 : ranks_by_host.begin()->second;
+  const bool is_uniform = per_host > 0 && std::ranges::all_of(ranks_by_host, [&](const auto& host) {
+                            return host.second == per_host;
+                          });
+  if (is_uniform) return {static_cast<int>(ranks_by_host.size()), per_host};
   if (facts.nodes && facts.ranks_per_node) return {*facts.nodes, *facts.ranks_per_node};
   internal::refuse(
-      "{}: the log {}; say how it ran, as in `--nodes 2 --ranks-per-node 8`{}", place,
-      each == 0 ? "does not list its devices" : "lists unequal numbers of ranks on its hosts",
+      "{}: the log {}; say how the test ran, as in `--nodes 2 --ranks-per-node 8`{}", place,
+      per_host == 0 ? "does not list its devices" : "lists unequal numbers of ranks on its hosts",
       test.program.empty() && !facts.collective
           ? ", and which test it is, as in `--collective all-reduce`"
           : "");
 }
 
-/// Those that give the ratio of the log's two bandwidths.
-std::vector<std::string_view> collectives_suiting(const LoggedTest& test, int ranks) {
+/// The collectives that could have produced the log, going by busbw / algbw, which differs by
+/// collective. Both are rounded to 0.01 GB/s, so the fastest row gives the most precise ratio.
+std::vector<std::string_view> collectives_matching_busbw(const LoggedTest& test, int ranks) {
   const LogRow fastest = std::ranges::max(test.rows, {}, &LogRow::algbw);
   std::vector<std::string_view> names;
   for (int kind = 0; kind <= static_cast<int>(Collective::send_recv); ++kind) {
@@ -43,36 +45,39 @@ std::vector<std::string_view> collectives_suiting(const LoggedTest& test, int ra
   return names;
 }
 
+/// The collective that the log names, or else the one from --collective, checked against the bus
+/// bandwidth.
 Collective collective_of(const LoggedTest& test, const std::string& place, int ranks,
                          const LogFacts& facts) {
   if (!test.program.empty()) return parse_collective(test.program);
-  const std::vector<std::string_view> suiting = collectives_suiting(test, ranks);
-  const std::string hint =
-      suiting.empty() ? ""
-                      : fmt::format(" (its bus bandwidth suits {})", fmt::join(suiting, " or "));
+  const std::vector<std::string_view> candidates = collectives_matching_busbw(test, ranks);
+  const std::string hint = candidates.empty() ? ""
+                                              : fmt::format(" (the bus bandwidth matches {})",
+                                                            fmt::join(candidates, " or "));
   if (!facts.collective) {
     internal::refuse("{}: the log does not name its collective; give it with --collective{}", place,
                      hint);
   }
-  if (!suiting.empty() && std::ranges::count(suiting, to_string(*facts.collective)) == 0) {
-    internal::refuse("{}: it is not of {}{}; give each test's logs to a command of its own", place,
-                     to_string(*facts.collective), hint);
+  if (!candidates.empty() && std::ranges::count(candidates, to_string(*facts.collective)) == 0) {
+    internal::refuse("{}: the log is not from {}{}; run one command for each collective's logs",
+                     place, to_string(*facts.collective), hint);
   }
   return *facts.collective;
 }
 
-/// Empty if it has timings.
+/// Returns "" if the test has usable timings.
 std::string why_unusable(const LoggedTest& test) {
-  if (!test.unusable.empty()) return test.unusable;
+  if (!test.unusable_reason.empty()) return test.unusable_reason;
   if (test.rows.empty() && !test.failure.empty())
     return "the test failed: " + internal::in_quotes(test.failure);
   if (test.rows.empty())
-    return test.wrong_rows > 0 ? "its results were wrong" : "the test ends before its first timing";
-  if (test.hosts.size() == 1) return "it has one rank, which sends nothing";
+    return test.wrong_rows > 0 ? "the test's results were wrong"
+                               : "the test ends before its first timing";
+  if (test.hosts.size() == 1) return "the test has one rank, which sends nothing";
   try {
     if (!test.program.empty()) parse_collective(test.program);
   } catch (const InputError&) {
-    return fmt::format("the model has no {}", internal::in_quotes(test.program));
+    return fmt::format("the cost model has no collective {}", internal::in_quotes(test.program));
   }
   return "";
 }
@@ -81,15 +86,16 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
               TimingFile& file) {
   const std::string place = fmt::format("{}:{}", path, test.line);
   if (const std::string reason = why_unusable(test); !reason.empty()) {
-    file.notes.push_back(fmt::format("{}: nothing usable, as {}", place, reason));
+    file.notes.push_back(fmt::format("{}: nothing usable, because {}", place, reason));
     return;
   }
-  const auto [nodes, per_node] = layout_of(test, place, facts);
+  const auto [nodes, per_node] = nodes_and_ranks_per_node(test, place, facts);
   const Collective collective = collective_of(test, place, nodes * per_node, facts);
   if (facts.collective.value_or(collective) != collective || facts.nodes.value_or(nodes) != nodes ||
       facts.ranks_per_node.value_or(per_node) != per_node) {
-    file.notes.push_back(fmt::format("{}: taken as it states, {} on {} x {} ranks", place,
-                                     to_string(collective), nodes, per_node));
+    file.notes.push_back(
+        fmt::format("{}: the flags disagree with the log, so the log is used: {} on {} x {} ranks",
+                    place, to_string(collective), nodes, per_node));
   }
   for (const LogRow& row : test.rows) {
     file.timings.push_back(
@@ -97,10 +103,10 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
          .seconds = row.seconds,
          .place = fmt::format("{}:{}", path, row.line)});
   }
-  if (test.wrong_rows + test.broken_rows > 0) {
+  if (test.wrong_rows + test.truncated_rows > 0) {
     file.notes.push_back(
         fmt::format("{}: left out {} rows with wrong results and {} that are cut short", place,
-                    test.wrong_rows, test.broken_rows));
+                    test.wrong_rows, test.truncated_rows));
   }
 }
 
@@ -116,10 +122,9 @@ TimingFile parse_nccl_tests_log(std::string_view text, const std::string& path,
     if (has_begun) add_test(test, path, facts, file);
   }
   if (file.timings.empty() && file.notes.empty()) {
-    file.notes.push_back(
-        path +
-        ": nothing usable, as it is neither nccl-tests' text nor a CSV file with a column "
-        "'collective', 'q_len', or 'm' and 'k'");
+    file.notes.push_back(path +
+                         ": nothing usable, because the file is neither nccl-tests' output nor a "
+                         "CSV file with a column 'collective', 'q_len', or 'm' and 'k'");
   }
   return file;
 }

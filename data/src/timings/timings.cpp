@@ -1,3 +1,5 @@
+// Reads CSV files of timings, and passes any other file to the parser of nccl-tests' logs.
+
 #include "twinrank/data/timings.h"
 
 #include <fmt/ranges.h>
@@ -14,17 +16,19 @@
 namespace twinrank::data {
 namespace {
 
-constexpr std::int64_t kMostSide = std::int64_t{1} << 31;
-constexpr std::int64_t kMostBytes = std::int64_t{1} << 53;
+constexpr std::int64_t kMaxDimension = std::int64_t{1} << 31;
+/// Cells are parsed as doubles, which hold integers exactly up to 2^53.
+constexpr std::int64_t kMaxCollectiveBytes = std::int64_t{1} << 53;
 
+/// The header tells the three kinds of file apart: collectives, attention and GEMMs.
 bool is_timings_header(const std::vector<std::string>& names) {
   const auto has = [&](const char* name) { return std::ranges::count(names, name) > 0; };
   return names.size() > 1 && (has("collective") || has("q_len") || (has("m") && has("k")));
 }
 
 std::string lower_case(std::string text) {
-  for (char& letter : text)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (char& character : text)
+    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
   return text;
 }
 
@@ -47,22 +51,24 @@ CollectiveRun collective_in(const CsvTable& table, const CsvRow& row) {
   CollectiveRun run;
   const std::string name = table.text(row, "collective");
   run.collective = internal::placed(table.place(row), [&] { return parse_collective(name); });
-  run.ranks_per_node = static_cast<int>(table.whole(row, "ranks_per_node", 1, kMaxWorldSize));
+  run.ranks_per_node = static_cast<int>(table.integer(row, "ranks_per_node", 1, kMaxWorldSize));
   run.ranks = run.ranks_per_node *
-              static_cast<int>(table.whole(row, "nodes", 1, kMaxWorldSize / run.ranks_per_node));
-  run.size_bytes = table.whole(row, "bytes", 0, kMostBytes);
+              static_cast<int>(table.integer(row, "nodes", 1, kMaxWorldSize / run.ranks_per_node));
+  run.size_bytes = table.integer(row, "bytes", 0, kMaxCollectiveBytes);
   return run;
 }
 
 Run run_in(const CsvTable& table, const CsvRow& row) {
   if (table.has("collective")) return collective_in(table, row);
-  const auto side = [&](const char* column) { return table.whole(row, column, 1, kMostSide); };
-  if (!table.has("q_len")) return GemmRun{dtype_in(table, row), side("m"), side("n"), side("k")};
+  const auto size = [&](const char* column) {
+    return table.integer(row, column, 1, kMaxDimension);
+  };
+  if (!table.has("q_len")) return GemmRun{dtype_in(table, row), size("m"), size("n"), size("k")};
   const std::string pass = lower_case(table.text_or_empty(row, "pass"));
   if (!pass.empty() && pass != "forward" && pass != "backward")
     table.refuse(row, "pass", "use forward or backward");
-  return AttentionRun{dtype_in(table, row), side("batch"),    side("q_len"),    side("kv_len"),
-                      side("heads"),        side("kv_heads"), side("head_dim"), pass == "backward"};
+  return AttentionRun{dtype_in(table, row), size("batch"),    size("q_len"),    size("kv_len"),
+                      size("heads"),        size("kv_heads"), size("head_dim"), pass == "backward"};
 }
 
 std::vector<Timing> timings_in(const CsvTable& table) {
@@ -70,12 +76,13 @@ std::vector<Timing> timings_in(const CsvTable& table) {
   const char mark = table.decimal_mark("time_us");
   table.for_each_row([&](const CsvRow& row) {
     if (timings.size() == kMostTimings) {
-      internal::refuse("{}: it has more than {} timings; keep fewer", table.place(row),
-                       kMostTimings);
+      internal::refuse("{}: the file has more than {} timings; split the file or shorten it",
+                       table.place(row), kMostTimings);
     }
-    timings.push_back({run_in(table, row), table.positive(row, "time_us", mark) * 1e-6,
+    timings.push_back({run_in(table, row), table.positive_number(row, "time_us", mark) * 1e-6,
                        table.text_or_empty(row, "site"), table.text_or_empty(row, "cluster"),
                        table.place(row)});
+    // A tiny positive time can underflow to 0 when it is converted to seconds.
     if (timings.back().seconds == 0) table.refuse(row, "time_us", "use a longer time");
   });
   return timings;
@@ -88,7 +95,8 @@ TimingFile read_timings(const std::filesystem::path& path, const LogFacts& facts
   const std::optional<CsvTable> table = CsvTable::find(text, path, is_timings_header);
   if (!table) return parse_nccl_tests_log(text, path, facts);
   TimingFile file{.timings = timings_in(*table)};
-  if (file.timings.empty()) file.notes.push_back(path.string() + ": it has a header and no rows");
+  if (file.timings.empty())
+    file.notes.push_back(path.string() + ": the file has a header but no rows");
   return file;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Cluster descriptions: the built-in presets and TOML files. docs/clusters.md lists the keys.
+
 #include <filesystem>
 #include <span>
 #include <string>
@@ -9,18 +11,19 @@
 
 namespace twinrank::data {
 
+/// The built-in clusters, such as dgx-h100.
 std::span<const Cluster> cluster_presets();
 
-/// Throws InputError for a name that is no preset's.
+/// The preset of that name. Throws InputError if there is none.
 const Cluster& find_cluster(std::string_view name);
 
-/// A preset, or else a TOML file. Throws InputError, with the line.
+/// Loads a preset by name, or a TOML file by path. Throws InputError, with the file's line number.
 Cluster load_cluster(const std::string& name_or_path);
 
-/// As a TOML file has it, with every figure and its source.
+/// The cluster as a TOML file, with every value, its source, and a comment that explains its key.
 std::string cluster_text(const Cluster& cluster);
 
-/// A file that is there is replaced in one step, or else left as it is.
+/// Writes `cluster_text`. An existing file is replaced atomically, and survives a failed write.
 void write_cluster(const std::filesystem::path& path, const Cluster& cluster);
 
 }  // namespace twinrank::data

@@ -1,6 +1,7 @@
 #pragma once
 
-// Fixtures: HDF5 files that hold a problem, and perhaps its results. See docs/fixtures.md.
+// A fixture is an HDF5 file with one test case: an algorithm's name, its parameters, every rank's
+// inputs, and optionally every rank's outputs. docs/fixtures.md gives the file's layout.
 
 #include <filesystem>
 #include <string>
@@ -11,41 +12,46 @@
 
 namespace twinrank::data {
 
+/// The format version that this library writes, and the newest that it reads.
 constexpr int kFixtureVersion = 1;
 
 struct Fixture {
   std::string algorithm;
-  /// What wrote it, in free text.
+  /// The program that wrote the fixture, in free text.
   std::string producer;
-  /// The name of the outputs' arithmetic, or empty unless twinrank computed them. A file holds
-  /// this, and reading one sets the problem's arithmetic from it where the name is known.
+  /// "portable", "ampere" or "hopper" if twinrank computed the outputs, and otherwise empty. The
+  /// file stores this name. `read_fixture` sets `problem.arithmetic` from it, if the name is known.
   std::string arithmetic;
   Problem problem;
-  /// Each of these is empty, or has an entry a rank.
+  // Each of the three vectors below is either empty or has one entry for each rank.
   std::vector<Arrays> outputs;
+  /// Reference results in float64, for the outputs that are subject to rounding.
   std::vector<Arrays> exact;
+  /// A hash of each operation's results, as `twinrank run --digests` records them.
   std::vector<OperationDigests> operations;
 };
 
-/// The one that it names, or else its problem's. Throws InputError for an unknown name.
+/// The arithmetic that `fixture.arithmetic` names, or the problem's if that string is empty. Throws
+/// InputError for an unknown name.
 Arithmetic arithmetic_of(const Fixture& fixture);
 
 /// Which optional parts to read. The inputs are always read.
 struct FixtureParts {
-  /// With the digests of the operations that made them.
+  /// This flag also covers the operations' digests.
   bool outputs = true;
   bool exact = true;
 };
 
-/// Throws InputError, which names the file, for anything but a whole fixture, and ResourceError
-/// for one that memory cannot hold.
+/// Throws InputError if the file is not a complete, valid fixture, and ResourceError if its tensors
+/// do not fit in memory. Both messages name the file.
 Fixture read_fixture(const std::filesystem::path& path, FixtureParts parts = {});
 
 /// Writes a temporary file beside `path` and renames it, so that `path` is never half written.
 /// Throws InputError for a path that cannot be written, and ResourceError for a full disk.
 void write_fixture(const std::filesystem::path& path, const Fixture& fixture);
 
-/// Throws as `write_fixture` would for that path, so that a long run can find out first.
+/// Throws what `write_fixture` would throw for `path`, so that a long run can fail before it
+/// starts.
 void require_writable(const std::filesystem::path& path);
 
 }  // namespace twinrank::data

@@ -1,5 +1,7 @@
 #pragma once
 
+// Transformer architectures for the planner: built-in ones, and Hugging Face config.json files.
+
 #include <span>
 #include <string>
 
@@ -9,8 +11,8 @@ namespace twinrank::data {
 
 std::span<const Model> built_in_models();
 
-/// A built-in model, or else a Hugging Face config.json or the folder that has one. Throws
-/// InputError, also for a kind of model that `Model` cannot hold.
+/// Takes a built-in model's name, the path of a Hugging Face config.json, or the folder that
+/// contains the file. Throws InputError for a bad file or an unsupported architecture.
 Model load_model(const std::string& name_or_path);
 
 }  // namespace twinrank::data

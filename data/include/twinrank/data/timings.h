@@ -1,6 +1,7 @@
 #pragma once
 
-// Reading what benchmarks and training jobs have logged. Every function throws InputError.
+// Readers for measurements from real GPUs: timings for calibration, and MoE routing logs. Both
+// throw InputError, with the file and line, for input that they cannot use.
 
 #include <filesystem>
 #include <optional>
@@ -12,10 +13,10 @@
 
 namespace twinrank::data {
 
-/// In one file.
+/// The most timings that one file may hold.
 constexpr std::size_t kMostTimings = 1'000'000;
 
-/// For a log of nccl-tests that does not state them.
+/// How an nccl-tests run was launched, for logs that do not say. What a log states takes priority.
 struct LogFacts {
   std::optional<Collective> collective;
   std::optional<int> nodes;
@@ -25,23 +26,25 @@ struct LogFacts {
 struct TimingFile {
   /// In the file's order.
   std::vector<Timing> timings;
-  /// What was left out, and why. There is one at least if there are no timings.
+  /// Messages about what was skipped, and why. If `timings` is empty, at least one note says why.
   std::vector<std::string> notes;
-  /// As a log names it.
+  /// The GPU's name from an nccl-tests log, such as "NVIDIA H100 80GB HBM3". Empty for a CSV file.
   std::string gpu_name;
 };
 
-/// The output of nccl-tests, or a CSV file of collectives, matrix products or attention.
+/// Reads nccl-tests' output, or a CSV file of collective, GEMM or attention timings.
+/// docs/calibration.md gives the columns.
 TimingFile read_timings(const std::filesystem::path& path, const LogFacts& facts = {});
 
 struct RoutingLog {
-  /// [ranks, experts]
+  /// int64 [ranks, experts]: how many tokens each rank routed to each expert.
   Array counts;
-  /// Where a row has several choices: how many.
+  /// The number of expert columns, if the file has more than one.
   std::optional<std::int64_t> top_k;
 };
 
-/// A CSV file of tokens' choices of experts, or of their counts.
+/// Reads a CSV file with either a row for each token (`rank,expert_0,expert_1,...`) or a row for
+/// each count (`rank,expert,count`).
 RoutingLog read_routing(const std::filesystem::path& path);
 
 }  // namespace twinrank::data

@@ -1,7 +1,7 @@
 #pragma once
 
-// A fixture that stays on the disk, and is read a piece at a time. Everything here throws
-// InputError, which names the file, the rank and the tensor.
+// Streaming access to a fixture, for files that are larger than memory. Every function here throws
+// InputError for a damaged file, and the message names the file, the rank and the tensor.
 
 #include <cstddef>
 #include <cstdint>
@@ -14,13 +14,16 @@
 
 namespace twinrank::data {
 
+/// A tensor whose values are still on disk.
 struct StoredTensor {
+  /// An upper limit on `best_read_bytes`, for sizing buffers.
   static constexpr std::int64_t kMostBestReadBytes = std::int64_t{32} << 20;
 
   TensorType type;
-  /// Reading fewer at a time is slow.
+  /// The block size in which the tensor is fastest to read. Smaller reads are slow.
   std::int64_t best_read_bytes = 0;
-  /// Fills the bytes with row-major elements, from that one on. It must not outlive its file.
+  /// Fills `bytes` with elements in row-major order, starting at `first_element`. The function
+  /// must not be called after its FixtureFile is destroyed.
   std::function<void(std::int64_t first_element, std::span<std::byte> bytes)> read;
 };
 
@@ -36,9 +39,10 @@ class FixtureFile {
   FixtureFile(const FixtureFile&) = delete;
   FixtureFile& operator=(const FixtureFile&) = delete;
 
-  /// All but the ranks.
+  /// The fixture's attributes and parameters, without any tensors.
   const Fixture& header() const;
   int world_size() const;
+  /// Opens and checks one rank's datasets, without reading the tensors' values.
   StoredRank rank(int rank, FixtureParts parts) const;
 
  private:

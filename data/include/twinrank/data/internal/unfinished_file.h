@@ -2,8 +2,8 @@
 
 namespace twinrank::data {
 
-/// Removes the temporary file of a write that is under way. A signal handler may call it, on the
-/// process's way out. Of several writes at once, it knows only the first.
+/// Removes the temporary file of a write that is in progress. A signal handler may call this just
+/// before the process exits. If several writes are in progress, only the first one's file goes.
 void remove_unfinished_file() noexcept;
 
 }  // namespace twinrank::data
