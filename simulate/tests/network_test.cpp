@@ -1,4 +1,6 @@
-// Links and collectives, against pencil and paper.
+// Links and collectives, against times worked out by hand. On the toy cluster, a node has two GPUs
+// and two NICs, and each rank's tensor is 1 MB. A send then takes 1 ms of latency plus 10 ms over
+// NVLink, or 5 ms plus 100 ms through a NIC.
 
 #include "toy_cluster.h"
 #include "twinrank/core/internal/random.h"
@@ -14,7 +16,7 @@ Body shift_by(int distance) {
   return [=](const Rank& rank, const Tensor& x) { rank.world().shift(x, distance); };
 }
 
-void reduce_all(const Rank& rank, const Tensor& x) { rank.world().all_reduce(x); }
+void all_reduce_world(const Rank& rank, const Tensor& x) { rank.world().all_reduce(x); }
 
 TEST(Links, AreNvlinkInsideANodeAndNicsBetween) {
   EXPECT_EQ(predict(2, shift_by(1)).time, 11ms);
@@ -37,6 +39,7 @@ TEST(Links, FollowTheClustersShape) {
     change(cluster);
     return predict(world_size, shift_by(distance), cluster);
   };
+  // Each case gives the world size, the distance of the shift, and a change to the toy cluster.
   EXPECT_EQ(with(4, 1, [](Cluster& c) { c.nodes_per_nvlink_domain = 2; }).time, 11ms);
   EXPECT_EQ(with(4, 2, [](Cluster& c) { c.nics_per_node = 1; }).time, 205ms);
   EXPECT_EQ(with(4, 2, [](Cluster& c) { c.nics_per_node = 8; }).time, 30ms);
@@ -49,11 +52,12 @@ TEST(Links, FollowTheClustersShape) {
   EXPECT_EQ(relayed.nvlink_traffic_bytes, 4e6);
 }
 
-TEST(Links, OfAnOversubscribedLeafLimitOnlyWhatLeavesIt) {
+TEST(Links, OfAnOversubscribedLeafLimitOnlyTrafficOverTheSpine) {
   Cluster cluster = toy_cluster();
   cluster.nodes_per_leaf = 4;
   cluster.oversubscription = 2;
-  // An uplink has two NICs' rate. First one flow takes it, and then four.
+  // A leaf's uplinks have the rate of two NICs. A shift by one node sends one flow through them,
+  // and a shift by a whole pod sends four.
   EXPECT_EQ(predict(16, shift_by(2), cluster).time, 105ms);
   EXPECT_EQ(predict(16, shift_by(8), cluster).time, 205ms);
   EXPECT_THAT(predict(8, shift_by(2), cluster).warnings,
@@ -63,15 +67,15 @@ TEST(Links, OfAnOversubscribedLeafLimitOnlyWhatLeavesIt) {
 }
 
 TEST(Links, AreSharedAcrossGroups) {
-  // Each group's pass of half a megabyte has half of the port, and so takes 10 ms.
+  // Each all-reduce has two passes of 0.5 MB. With half of the NVLink port, a pass takes 10 ms.
   const Body two_at_once = [](const Rank& rank, const Tensor& x) {
     for (const char* name : {"a", "b"}) rank.group(name, {0, 1}, GroupStream::own).all_reduce(x);
   };
   EXPECT_THAT(predict(2, two_at_once).time, about_ms(2 * (1 + 10)));
 }
 
-TEST(Ring, HasAHopAMemberAndSendsAllButItsOwnPart) {
-  EXPECT_THAT(predict(2, reduce_all).time, about_ms(2 * (1 + 5)));
+TEST(Ring, HasOneHopPerPeerAndSendsAllButTheLocalShard) {
+  EXPECT_THAT(predict(2, all_reduce_world).time, about_ms(2 * (1 + 5)));
   // 3 MB leave each node through two NICs, with two hops on NVLink and one on the network.
   EXPECT_THAT(
       predict(4, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }).time,
@@ -93,9 +97,9 @@ TEST(Ring, UsesEveryNicEqually) {
               about_ms(11 + (700.0 / 3)));
 }
 
-TEST(Tree, TakesOverWhereHopsMatter) {
+TEST(Tree, BeatsTheRingWhereLatencyDominates) {
   // 64 nodes: 2 x (1 + 6 x 5) ms of hops, and 2 MB through two NICs. A ring has 2 x 379 ms of hops.
-  const Prediction prediction = predict(128, reduce_all);
+  const Prediction prediction = predict(128, all_reduce_world);
   EXPECT_THAT(prediction.time, about_ms(62 + 100));
   EXPECT_EQ(prediction.critical_path.front().method, "tree Simple");
 }
@@ -112,7 +116,7 @@ TEST(Nccl, ChoosesByShapeAndSize) {
   EXPECT_EQ(method("dgx-h100", {Collective::all_gather, 64, 1, 1 << 16}), "PAT");
 }
 
-TEST(Nccl, ChoosesAfreshForEachOfSeveralSizes) {
+TEST(Nccl, ChoosesAnAlgorithmForEachSizeOfASweep) {
   const Cluster cluster = data::find_cluster("dgx-h100");
   const std::vector<std::int64_t> sizes_bytes = {8, 1 << 30};
   const std::vector<simulate::RunPrediction> rows =
@@ -136,6 +140,8 @@ TEST(AllToAll, WaitsForTheBusiestReceiver) {
 }
 
 TEST(AllToAll, CostsTheSameAsOneFlowOrAsMany) {
+  // With equal splits the all-to-all is modelled as one flow. Changing only the rows that a rank
+  // keeps for itself makes the splits unequal, so that the same messages are modelled one by one.
   const auto with_own_rows = [](std::int64_t own) -> Body {
     return [=](const Rank& rank, const Tensor& x) {
       std::vector<std::int64_t> rows(16, 30);
@@ -149,17 +155,17 @@ TEST(AllToAll, CostsTheSameAsOneFlowOrAsMany) {
   for (const bool pxn : {false, true}) {
     cluster.pxn = pxn;
     const Prediction even = predict(16, with_own_rows(30), cluster);
-    const Prediction listed = predict(16, with_own_rows(31), cluster);
+    const Prediction uneven = predict(16, with_own_rows(31), cluster);
     EXPECT_EQ(even.solver.flows, 1);
-    EXPECT_THAT(even.time, about_ms(in_milliseconds(listed.time)));
-    EXPECT_EQ(even.nvlink_traffic_bytes, listed.nvlink_traffic_bytes);
-    EXPECT_EQ(even.spine_traffic_bytes, listed.spine_traffic_bytes);
+    EXPECT_THAT(even.time, about_ms(in_milliseconds(uneven.time)));
+    EXPECT_EQ(even.nvlink_traffic_bytes, uneven.nvlink_traffic_bytes);
+    EXPECT_EQ(even.spine_traffic_bytes, uneven.spine_traffic_bytes);
   }
 }
 
-TEST(Collectives, TakeInADescriptionWhatTheyTakeAlone) {
+TEST(Collectives, TakeTheSameTimeInAnAlgorithmAsInABenchmark) {
   const std::vector<std::pair<Collective, Body>> bodies = {
-      {Collective::all_reduce, reduce_all},
+      {Collective::all_reduce, all_reduce_world},
       {Collective::send_recv, shift_by(1)},
       {Collective::broadcast,
        [](const Rank& rank, const Tensor& x) { rank.world().broadcast(x, 0); }},
@@ -189,9 +195,9 @@ TEST(Collectives, AreNeverSlowedByMoreBandwidthOnEveryLink) {
                             static_cast<int>(2 + random.below(100)),
                             static_cast<int>(random.below(5)), std::int64_t{1} << random.below(35)};
     const double before = simulate::predict(run, cluster).seconds;
-    const double gain = 1 + (static_cast<double>(random.below(100)) / 50);
-    cluster.nic_bytes_per_second *= gain;
-    cluster.nvlink_bytes_per_second *= gain;
+    const double speedup = 1 + (static_cast<double>(random.below(100)) / 50);
+    cluster.nic_bytes_per_second *= speedup;
+    cluster.nvlink_bytes_per_second *= speedup;
     ASSERT_LE(simulate::predict(run, cluster).seconds, before * (1 + 1e-12)) << "trial " << trial;
   }
 }
@@ -199,7 +205,7 @@ TEST(Collectives, AreNeverSlowedByMoreBandwidthOnEveryLink) {
 TEST(AllToAll, IsNeverSlowedByMoreBandwidthOnEveryLink) {
   Cluster cluster = data::find_cluster("dgx-a100");
   Picoseconds before = Picoseconds::max();
-  for (int gain = 0; gain < 6; ++gain) {
+  for (int step = 0; step < 6; ++step) {
     const Picoseconds time =
         estimate("moe", 24, {{"tokens", 4096}, {"hidden", 1024}, {"skew", 0.7}}, cluster).time;
     EXPECT_LE(time, before);

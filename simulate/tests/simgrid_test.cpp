@@ -1,4 +1,5 @@
-// Flow times beside SimGrid's, which solves max-min fairness exactly and shares no code with us.
+// Compares flows' end times with SimGrid's. SimGrid solves max-min fairness exactly, and shares no
+// code with twinrank.
 
 #include <fmt/format.h>
 
@@ -17,13 +18,14 @@ namespace s4u = simgrid::s4u;
 constexpr int kRanks = 32;
 constexpr int kGpus = 4;
 constexpr std::int64_t kRowBytes = 2000;
-/// The even and the odd ranks each make an uneven all-to-all, and the odd ones start this late.
+/// The even ranks and the odd ranks each run an uneven all-to-all. The odd ranks start this much
+/// later, so that flows join links that are already busy.
 constexpr double kDelaySeconds = 0.02;
 
 std::int64_t rows_between(int from, int to) { return internal::Random(from, "rows", to).below(31); }
 
-/// Each rank's end.
-std::vector<double> our_seconds(const Cluster& cluster) {
+/// The time at which each rank finishes, according to twinrank.
+std::vector<double> twinrank_end_seconds(const Cluster& cluster) {
   const Body body = [](const Rank& rank, const Tensor& x) {
     const int self = rank.index();
     std::vector<std::int64_t> sent;
@@ -43,10 +45,11 @@ std::vector<double> our_seconds(const Cluster& cluster) {
   return ends;
 }
 
-/// The same cluster and messages, with its routes spelt out from the manual.
-class Twin {
+/// The same cluster and messages in SimGrid. The routes are written from docs/clusters.md, not
+/// taken from twinrank's Topology.
+class SimGridCluster {
  public:
-  Twin(s4u::NetZone& zone, Cluster cluster) : zone_(&zone), cluster_(std::move(cluster)) {
+  SimGridCluster(s4u::NetZone& zone, Cluster cluster) : zone_(&zone), cluster_(std::move(cluster)) {
     for (int rank = 0; rank < kRanks; ++rank)
       hosts_.push_back(zone.create_host(fmt::format("{} {}", cluster_.name, rank), 1)->seal());
     for (int from = 0; from < kRanks; ++from) {
@@ -69,13 +72,13 @@ class Twin {
     }
   }
 
-  void expect_our_ends() const {
+  void expect_same_end_times() const {
     std::vector<double> theirs(kRanks);
     for (const auto& [pair, message] : messages_) {
       for (const int rank : {pair.first, pair.second})
         theirs[rank] = std::max(theirs[rank], message->get_finish_time());
     }
-    const std::vector<double> ours = our_seconds(cluster_);
+    const std::vector<double> ours = twinrank_end_seconds(cluster_);
     for (int rank = 0; rank < kRanks; ++rank)
       EXPECT_NEAR(ours[rank] / theirs[rank], 1, 1e-4) << cluster_.name << ", rank " << rank;
   }
@@ -97,12 +100,12 @@ class Twin {
     const auto leaf = [&](int rank) {
       return (rank / kGpus / cluster_.nodes_per_leaf * rails) + rail(rank);
     };
-    const bool is_near = from / domain_gpus == to / domain_gpus;
+    const bool is_same_domain = from / domain_gpus == to / domain_gpus;
     int relay =
         cluster_.pxn && rail(from) != rail(to) ? from - (from % kGpus) + (to % kGpus) : from;
-    if (is_near) relay = to;
+    if (is_same_domain) relay = to;
     if (relay != from) cross("port", from, relay, cluster_.nvlink_bytes_per_second);
-    if (is_near) return links;
+    if (is_same_domain) return links;
     cross("nic", nic(relay), nic(to), cluster_.nic_bytes_per_second);
     if (leaf(relay) != leaf(to)) {
       cross("uplink", leaf(relay), leaf(to),
@@ -118,7 +121,8 @@ class Twin {
   std::map<std::pair<int, int>, s4u::CommPtr> messages_;
 };
 
-Cluster shaped(const char* name, int nics, int domain_nodes, double oversubscription, bool pxn) {
+Cluster cluster_with(const char* name, int nics, int domain_nodes, double oversubscription,
+                     bool pxn) {
   return {.name = name,
           .gpus_per_node = kGpus,
           .nodes_per_nvlink_domain = domain_nodes,
@@ -131,25 +135,26 @@ Cluster shaped(const char* name, int nics, int domain_nodes, double oversubscrip
           .gpu = toy_cluster().gpu};
 }
 
-TEST(SimGrid, EndsEveryRanksFlowsWhenWeDo) {
+TEST(SimGrid, AgreesOnEveryRanksEndTime) {
   const s4u::Engine engine("twinrank");
+  // Plain max-min sharing, without SimGrid's corrections for TCP.
   for (const char* option : {"network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0"})
     s4u::Engine::set_config(option);
   s4u::NetZone* zone = s4u::create_full_zone("all");
-  std::vector<Twin> twins;
+  std::vector<SimGridCluster> models;
   for (const Cluster& cluster :
-       {shaped("flat", 4, 1, 1, false), shaped("shared NICs", 1, 1, 1, false),
-        shaped("oversubscribed", 1, 1, 3, false), shaped("PXN", 4, 1, 2, true),
-        shaped("racks", 2, 2, 4, true)}) {
-    twins.emplace_back(*zone, cluster);
+       {cluster_with("flat", 4, 1, 1, false), cluster_with("shared NICs", 1, 1, 1, false),
+        cluster_with("oversubscribed", 1, 1, 3, false), cluster_with("PXN", 4, 1, 2, true),
+        cluster_with("racks", 2, 2, 4, true)}) {
+    models.emplace_back(*zone, cluster);
   }
   zone->seal();
   engine.seal_platform();
-  for (Twin& twin : twins) twin.start(0);
+  for (SimGridCluster& model : models) model.start(0);
   engine.run_until(kDelaySeconds);
-  for (Twin& twin : twins) twin.start(1);
+  for (SimGridCluster& model : models) model.start(1);
   engine.run();
-  for (const Twin& twin : twins) twin.expect_our_ends();
+  for (const SimGridCluster& model : models) model.expect_same_end_times();
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+// The discrete-event simulation's clock and its queue of future events.
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -12,20 +14,25 @@
 namespace twinrank::simulate {
 
 struct Event {
+  /// `rates_expire` means that a set of flows must be solved again (see network/flows.h).
   enum class Kind : std::uint8_t { compute_ends, communication_ends, flow_ends, rates_expire };
 
   Picoseconds time;
+  /// The id of the stream or flow that the event is about, or for `rates_expire` the solve's
+  /// number.
   std::uint32_t subject;
   Kind kind;
 };
 
-/// A radix heap. An event is filed by the highest bit in which its time differs from now, so ranks
-/// that move in step cost almost nothing, and the rest is read in order from memory.
+/// A radix heap: a priority queue for times that never go backwards. Bucket 0 holds the events that
+/// are due now. Bucket b holds the events whose highest bit that differs from now is bit b - 1.
+/// Ranks that run in lockstep have many events with one timestamp, and those need no sorting here.
+/// Buckets are also read sequentially, where a binary heap would miss the cache.
 class EventQueue {
  public:
   Picoseconds now() const { return now_; }
 
-  /// It must not be in the past.
+  /// The event's time must not be before `now`.
   void push(const Event& event) {
     const auto bucket =
         std::bit_width(static_cast<std::uint64_t>(event.time.count() ^ now_.count()));
@@ -33,7 +40,8 @@ class EventQueue {
     used_buckets_ |= std::uint64_t{1} << bucket;
   }
 
-  /// An event that is due now. Their order is arbitrary.
+  /// Removes and returns an event that is due now, if there is one. Callers must not rely on the
+  /// order.
   std::optional<Event> take() {
     std::vector<Event>& due = buckets_.front();
     if (due.empty()) return std::nullopt;
@@ -42,20 +50,24 @@ class EventQueue {
     return event;
   }
 
-  /// Moves on to the next event's time, and says whether there is one. It shows `foresee` some of
-  /// the events that come soon after.
-  template <typename Foresee>
-  bool advance(const Foresee& foresee) {
-    constexpr std::size_t kLeastForeseen = 24;
-    constexpr std::size_t kMostForeseen = 96;
+  /// Moves `now` to the earliest event's time. Returns false if the queue is empty.
+  /// `prefetch_event` is called on some of the upcoming events, so that the caller can prefetch
+  /// their data.
+  template <typename PrefetchEvent>
+  bool advance(const PrefetchEvent& prefetch_event) {
+    // In a smaller bucket the events come too soon for a prefetch to help. In a larger one, the
+    // prefetched data would leave the cache before its use.
+    constexpr std::size_t kMinPrefetched = 24;
+    constexpr std::size_t kMaxPrefetched = 96;
     if (!buckets_.front().empty()) return true;
     used_buckets_ &= ~std::uint64_t{1};
     if (used_buckets_ == 0) return false;
     std::vector<Event>& nearest = buckets_[std::countr_zero(used_buckets_)];
     used_buckets_ &= used_buckets_ - 1;
     now_ = std::ranges::min(nearest, {}, &Event::time).time;
-    if (nearest.size() >= kLeastForeseen && nearest.size() <= kMostForeseen)
-      std::ranges::for_each(nearest, foresee);
+    if (nearest.size() >= kMinPrefetched && nearest.size() <= kMaxPrefetched)
+      std::ranges::for_each(nearest, prefetch_event);
+    // Relative to the new `now`, each of these events belongs in a lower bucket.
     for (const Event& event : nearest) push(event);
     nearest.clear();
     return true;
@@ -64,6 +76,7 @@ class EventQueue {
  private:
   Picoseconds now_{};
   std::array<std::vector<Event>, 64> buckets_;
+  /// Bit b is set if bucket b may hold events.
   std::uint64_t used_buckets_ = 0;
 };
 

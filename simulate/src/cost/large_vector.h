@@ -1,5 +1,7 @@
 #pragma once
 
+// Helpers against TLB and cache misses, which dominate the replay of many unsynchronised ranks.
+
 #include <sys/mman.h>
 
 #include <new>
@@ -9,8 +11,8 @@
 
 namespace twinrank::simulate {
 
-/// Asks for huge pages once it is large. Events touch ranks and flows in no order, and with small
-/// pages nearly every touch also misses the TLB.
+/// Asks for transparent huge pages for any block of at least one huge page. Events access ranks and
+/// flows in random order, and with 4 KiB pages nearly every access would also miss the TLB.
 template <typename T>
 struct HugePageAllocator {
   using value_type = T;  // NOLINT(readability-identifier-naming): containers look for this name.
@@ -39,13 +41,13 @@ struct HugePageAllocator {
 template <typename T>
 using LargeVector = std::vector<T, HugePageAllocator<T>>;
 
-/// Asks memory for something of up to two cache lines, which will soon be needed.
+/// Prefetches an object that spans at most two cache lines.
 template <typename T>
 void prefetch(const T& item) {
   const auto* bytes = reinterpret_cast<const char*>(&item);
   __builtin_prefetch(bytes);
   __builtin_prefetch(bytes + sizeof item - 1);
-  // GCC drops calls of a function that does nothing else.
+  // Without this, GCC sees a function with no side effects and removes its calls.
   asm volatile("");
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Prices are in seconds, and clocks count whole picoseconds.
+// Cost formulas give seconds as doubles. Simulated clocks count integer picoseconds, so that sums
+// are exact and ranks that do the same work reach exactly the same time.
 
 #include <cmath>
 
@@ -9,19 +10,21 @@
 
 namespace twinrank::simulate {
 
-constexpr double kPicosecondsASecond = 1e12;
+constexpr double kPicosecondsPerSecond = 1e12;
 
 inline double in_seconds(Picoseconds time) {
-  return static_cast<double>(time.count()) / kPicosecondsASecond;
+  return static_cast<double>(time.count()) / kPicosecondsPerSecond;
 }
 
-/// Throws InputError past the longest time that Picoseconds holds.
+/// `start` plus `seconds`, rounded to a picosecond. Throws InputError past 100 days, since 2^63
+/// picoseconds are only 106 days.
 inline Picoseconds after(Picoseconds start, double seconds) {
-  constexpr double kLongestSeconds = 100.0 * 24 * 3600;
-  if (!(in_seconds(start) + seconds < kLongestSeconds)) {
+  constexpr double kMaxSeconds = 100.0 * 24 * 3600;
+  // Negated, so that a NaN is refused too.
+  if (!(in_seconds(start) + seconds < kMaxSeconds)) {
     throw InputError("the predicted time is over 100 days, which is the limit; use smaller sizes");
   }
-  return start + Picoseconds(std::llrint(seconds * kPicosecondsASecond));
+  return start + Picoseconds(std::llrint(seconds * kPicosecondsPerSecond));
 }
 
 }  // namespace twinrank::simulate

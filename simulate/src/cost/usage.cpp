@@ -5,42 +5,43 @@
 namespace twinrank::simulate {
 namespace {
 
-/// Below it, time does not depend on size.
+/// Below this size a collective's time is all latency, so a measurement at this size also covers
+/// smaller messages.
 constexpr double kLatencyBoundBytes = 4096;
 
-void add_gaps(const std::string& what, const Coverage& used, const Coverage& measured,
-              std::vector<std::string>& gaps) {
+void add_extrapolations(const std::string& label, const Coverage& used, const Coverage& measured,
+                        std::vector<std::string>& extrapolations) {
   if (used.most_nodes > measured.most_nodes) {
-    gaps.push_back(fmt::format("{} on {} nodes: measured on up to {}", what, used.most_nodes,
-                               measured.most_nodes));
+    extrapolations.push_back(fmt::format("{} on {} nodes: measured on up to {}", label,
+                                         used.most_nodes, measured.most_nodes));
   }
   if (std::max(used.least_bytes, kLatencyBoundBytes) < measured.least_bytes) {
-    gaps.push_back(fmt::format("{} of {}: measured from {}", what,
-                               internal::byte_size(used.least_bytes),
-                               internal::byte_size(measured.least_bytes)));
+    extrapolations.push_back(fmt::format("{} of {}: measured from {}", label,
+                                         internal::byte_size(used.least_bytes),
+                                         internal::byte_size(measured.least_bytes)));
   }
 }
 
 }  // namespace
 
 std::vector<std::string> Usage::beyond(const Cluster& cluster) const {
-  std::vector<std::string> gaps;
+  std::vector<std::string> extrapolations;
   for (std::size_t tier = 0; tier < seen_.size(); ++tier) {
     const Named<Coverage>& measured =
         tier == 0 ? cluster.measured_on_nvlink : cluster.measured_on_network;
     for (std::size_t kind = 0; kind < kCollectives; ++kind) {
       if (seen_[tier][kind].most_nodes == 0) continue;
       const std::string_view name = to_string(static_cast<Collective>(kind));
-      const std::string what =
+      const std::string label =
           fmt::format("{} over {}", name, tier == 0 ? "NVLink" : "the network");
       if (const auto known = measured.find(name); known != measured.end()) {
-        add_gaps(what, seen_[tier][kind], known->second, gaps);
+        add_extrapolations(label, seen_[tier][kind], known->second, extrapolations);
       } else {
-        gaps.push_back(what + ": not measured");
+        extrapolations.push_back(label + ": not measured");
       }
     }
   }
-  return gaps;
+  return extrapolations;
 }
 
 void Usage::add_to(Cluster& cluster, bool network_tier) const {

@@ -9,20 +9,24 @@
 
 namespace twinrank::simulate {
 
-/// The range of the collectives that a prediction has, or that a calibration was given.
+/// The largest node count and the smallest message of each collective, within and across NVLink
+/// domains. Calibration stores this range for its timings in the cluster. A prediction compares its
+/// own range with the stored one, to warn where it extrapolates.
 class Usage {
  public:
   void note(Collective collective, const GroupLayout& layout, double size_bytes) {
     note(collective, layout.domains > 1, layout.nodes, size_bytes);
   }
-  /// How many nodes a group has makes no difference to one message.
+  /// A single send is recorded with a node count of 1, because the group's size does not affect it.
   void note_message(bool crosses_network, double size_bytes) {
     note(Collective::send_recv, crosses_network, 1, size_bytes);
   }
 
-  /// Where it goes beyond the cluster's measurements.
+  /// One line of text for each way in which the recorded range exceeds the cluster's calibrated
+  /// range.
   std::vector<std::string> beyond(const Cluster& cluster) const;
-  /// Adds one tier's to the cluster's measurements.
+  /// Widens the cluster's calibrated range, for the network or for NVLink, to cover the recorded
+  /// range.
   void add_to(Cluster& cluster, bool network_tier) const;
 
  private:
@@ -34,12 +38,14 @@ class Usage {
             {nodes, size_bytes});
     }
   }
+  /// A range whose `most_nodes` is 0 is empty.
   static void widen(Coverage& range, const Coverage& more) {
     range.least_bytes =
         range.most_nodes == 0 ? more.least_bytes : std::min(range.least_bytes, more.least_bytes);
     range.most_nodes = std::max(range.most_nodes, more.most_nodes);
   }
 
+  /// Indexed by tier (0 for NVLink, 1 for the network) and by collective.
   std::array<std::array<Coverage, kCollectives>, 2> seen_{};
 };
 

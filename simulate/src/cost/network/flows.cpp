@@ -10,13 +10,13 @@ namespace {
 
 using State = FlowGraph::State;
 
-/// Solving n flows exactly takes about n^2 / 2 visits.
-constexpr std::size_t kMostExactFlows = 512;
-/// Ends that only rounding separates are taken together.
-constexpr double kTieSeconds = 4 / kPicosecondsASecond;
+/// An exact run solves again after each of n flows ends, which visits about n^2 / 2 flows in all.
+constexpr std::size_t kMaxExactFlows = 512;
+/// Flows whose end times differ only by rounding end in the same batch, with one solve after them.
+constexpr double kTieSeconds = 4 / kPicosecondsPerSecond;
 
-/// Of an evenly spread sample.
-double rough_median(const std::vector<double>& values) {
+/// The median of an evenly spaced sample, which takes constant time for any number of flows.
+double sampled_median(const std::vector<double>& values) {
   constexpr std::size_t kSamples = 257;
   std::vector<double> sample(kSamples);
   for (std::size_t i = 0; i < kSamples; ++i) sample[i] = values[i * values.size() / kSamples];
@@ -44,19 +44,19 @@ FlowId Flows::new_flow() {
   return id;
 }
 
-void Flows::start(std::span<const LinkUse> path, double size_bytes, double most_bytes_per_second,
+void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_bytes_per_second,
                   std::uint32_t tag) {
-  ++started_;
+  ++flows_started_;
   const FlowId id = new_flow();
-  graph_.states[id] = State::moving;
+  graph_.states[id] = State::active;
   FlowGraph::Flow& flow = graph_.flows[id];
   flow.path.assign(path.begin(), path.end());
-  flow.most_bytes_per_second = flow.bytes_per_second = most_bytes_per_second;
+  flow.max_bytes_per_second = flow.bytes_per_second = max_bytes_per_second;
   flow.bytes_left = size_bytes;
   flow.updated = events_->now();
   flow.tag = tag;
-  flow.listings = path.size();
-  flow.episode = 0;
+  flow.link_entries = path.size();
+  flow.approximation = 0;
 
   bool is_alone = true;
   for (const auto& [link_id, share] : path) {
@@ -69,6 +69,7 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double most_
   if (is_alone) {
     schedule_end(id, size_bytes / flow.bytes_per_second);
   } else {
+    // Any one link of the path leads `settle` to the whole component.
     changed_links_.push_back(path.front().link);
   }
 }
@@ -80,24 +81,25 @@ void Flows::schedule_end(FlowId id, double seconds) {
 
 std::optional<std::uint32_t> Flows::handle(const Event& event) {
   if (event.kind == Event::Kind::rates_expire) {
-    const auto expired = expiring_.extract(event.subject);
+    const auto expired = links_by_solve_.extract(event.subject);
     for (const LinkId link : expired.mapped()) {
+      // A link that has been solved again since then has a newer expiry.
       if (graph_.links[link].last_solve == event.subject) changed_links_.push_back(link);
     }
     return std::nullopt;
   }
-  // An event is left behind when its flow's rate changes.
+  // Events cannot be cancelled, so a stale one remains whenever a flow's rate changes.
   if (graph_.flows[event.subject].end != event.time) return std::nullopt;
   end(event.subject);
   return graph_.flows[event.subject].tag;
 }
 
-// The rates of the flows that shared its links are left until they expire.
+// Ending a flow triggers no solve. The component's `rates_expire` event does that.
 void Flows::end(FlowId id) {
   FlowGraph::Flow& flow = graph_.flows[id];
   graph_.states[id] = State::ended;
   flow.end = Picoseconds(-1);
-  episodes_[flow.episode].end = events_->now();
+  approximations_[flow.approximation].end = events_->now();
   for (const LinkUse& use : flow.path) {
     FlowGraph::Link& link = graph_.links[use.link];
     if (--link.live_entries == 0) drop_ended_entries(link);
@@ -108,112 +110,125 @@ void Flows::drop_ended_entries(FlowGraph::Link& link) {
   if (link.entries.size() == link.live_entries) return;
   const auto ended = std::ranges::remove_if(link.entries, [&](const FlowGraph::Entry& entry) {
     if (graph_.states[entry.flow] != State::ended) return false;
-    if (--graph_.flows[entry.flow].listings == 0) free_flows_.push_back(entry.flow);
+    if (--graph_.flows[entry.flow].link_entries == 0) free_flows_.push_back(entry.flow);
     return true;
   });
   link.entries.erase(ended.begin(), ended.end());
 }
 
 void Flows::settle() {
-  const std::uint32_t earlier_solves = solves_;
+  const std::uint32_t earlier_solves = solve_count_;
   for (const LinkId id : changed_links_) {
     const FlowGraph::Link& link = graph_.links[id];
+    // Skip a link that is idle, or that this call has already solved as part of a component.
     if (link.last_solve > earlier_solves || link.live_entries == 0) continue;
     gather_component(id);
-    share_fairly(graph_, component_);
+    solve_max_min(graph_, component_);
     schedule_component();
   }
   changed_links_.clear();
 }
 
+/// Finds the connected component of `first`, breadth first. `last_solve` marks the visited links.
 void Flows::gather_component(LinkId first) {
   component_.flows.clear();
-  has_new_flows_ = false;
+  has_unapproximated_flows_ = false;
   component_.links.assign(1, first);
-  component_.least_limit_bytes_per_second = kUnlimited;
-  graph_.links[first].last_solve = ++solves_;
+  component_.lowest_cap_bytes_per_second = kUnlimited;
+  graph_.links[first].last_solve = ++solve_count_;
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows as it is read.
   for (std::size_t next = 0; next < component_.links.size(); ++next) {
     FlowGraph::Link& link = graph_.links[component_.links[next]];
     drop_ended_entries(link);
-    graph_.each_flow(link, State::moving, [&](FlowId id) { add_to_component(id); });
+    graph_.for_each_flow(link, State::active, [&](FlowId id) { add_to_component(id); });
   }
-  has_shared_ |= component_.flows.size() > 1;
+  any_link_was_shared_ |= component_.flows.size() > 1;
 }
 
+/// Credits the flow with the bytes sent at its old rate, and invalidates its queued end.
 void Flows::add_to_component(FlowId id) {
-  graph_.states[id] = State::rising;
+  graph_.states[id] = State::unfixed;
   component_.flows.push_back(id);
   FlowGraph::Flow& flow = graph_.flows[id];
   const double moved_bytes = flow.bytes_per_second * in_seconds(events_->now() - flow.updated);
   flow.bytes_left = std::max(flow.bytes_left - moved_bytes, 0.0);
   flow.updated = events_->now();
   flow.end = Picoseconds(-1);
-  has_new_flows_ |= flow.episode == 0;
-  component_.least_limit_bytes_per_second =
-      std::min(component_.least_limit_bytes_per_second, flow.most_bytes_per_second);
+  has_unapproximated_flows_ |= flow.approximation == 0;
+  component_.lowest_cap_bytes_per_second =
+      std::min(component_.lowest_cap_bytes_per_second, flow.max_bytes_per_second);
   for (const LinkUse& use : flow.path) {
-    if (std::exchange(graph_.links[use.link].last_solve, solves_) != solves_)
+    if (std::exchange(graph_.links[use.link].last_solve, solve_count_) != solve_count_)
       component_.links.push_back(use.link);
   }
 }
 
-/// Rates are kept for this share of the median flow's remaining time. The work is about twice the
-/// flows over it, and the error under half of it.
+/// Approximated rates are kept for this fraction of the median flow's remaining time, and 0 means
+/// exact. Running n flows to their end visits about 2n / tolerance flows, and the error stays under
+/// about half the tolerance. To limit that work, the tolerance grows from 1% at 10,000 flows to 10%
+/// at a million.
 double Flows::tolerance() const {
   const std::size_t flows = component_.flows.size();
-  if (always_exact_ || flows <= kMostExactFlows) return 0;
+  if (always_exact_ || flows <= kMaxExactFlows) return 0;
   return std::clamp(std::sqrt(static_cast<double>(flows)) / 10'000, 0.01, 0.1);
 }
 
-// Only the flows that end before the next solve need an event.
+/// Queues the ends of the flows that finish before the next solve, and a `rates_expire` event at
+/// the last of those ends. The other flows will get new rates first, so they need no event yet.
 void Flows::schedule_component() {
   seconds_left_.clear();
   for (const FlowId id : component_.flows) {
     seconds_left_.push_back(graph_.flows[id].bytes_left / graph_.flows[id].bytes_per_second);
   }
-  const double soonest = std::ranges::min(seconds_left_);
-  const double tied = soonest + kTieSeconds;
-  const double horizon =
-      tolerance() > 0 ? std::max(tied, tolerance() * rough_median(seconds_left_)) : tied;
-  double last = soonest;
+  const double first_end_seconds = std::ranges::min(seconds_left_);
+  const double tie_seconds = first_end_seconds + kTieSeconds;
+  const double horizon_seconds =
+      tolerance() > 0 ? std::max(tie_seconds, tolerance() * sampled_median(seconds_left_))
+                      : tie_seconds;
+  double last_end_seconds = first_end_seconds;
   for (std::size_t i = 0; i < seconds_left_.size(); ++i) {
-    if (seconds_left_[i] > horizon) continue;
+    if (seconds_left_[i] > horizon_seconds) continue;
     schedule_end(component_.flows[i], seconds_left_[i]);
-
-    last = std::max(last, seconds_left_[i]);
+    last_end_seconds = std::max(last_end_seconds, seconds_left_[i]);
   }
-  if (last > tied && has_new_flows_) begin_episode();
-  expiring_.emplace(solves_, component_.links);
-  events_->push({after(events_->now(), last), solves_, Event::Kind::rates_expire});
+  // If only tied flows end in this batch, no bandwidth goes unused, and the rates are still exact.
+  if (last_end_seconds > tie_seconds && has_unapproximated_flows_) begin_approximation();
+  links_by_solve_.emplace(solve_count_, component_.links);
+  events_->push({after(events_->now(), last_end_seconds), solve_count_, Event::Kind::rates_expire});
 }
 
-void Flows::begin_episode() {
-  Episode episode{events_->now()};
+/// Records a lower bound on the time of the component's flows that are approximated for the first
+/// time.
+void Flows::begin_approximation() {
+  Approximation approximation{events_->now()};
   std::unordered_map<LinkId, double> loads_bytes;
   for (const FlowId id : component_.flows) {
     FlowGraph::Flow& flow = graph_.flows[id];
-    if (flow.episode != 0) continue;
-    flow.episode = episodes_.size();
-    episode.least_seconds =
-        std::max(episode.least_seconds, flow.bytes_left / flow.most_bytes_per_second);
+    if (flow.approximation != 0) continue;
+    flow.approximation = approximations_.size();
+    approximation.lower_bound_seconds =
+        std::max(approximation.lower_bound_seconds, flow.bytes_left / flow.max_bytes_per_second);
     for (const auto& [link, share] : flow.path) loads_bytes[link] += flow.bytes_left * share;
   }
   for (const auto& [link, load_bytes] : loads_bytes) {
-    episode.least_seconds =
-        std::max(episode.least_seconds, load_bytes / graph_.links[link].bytes_per_second);
+    approximation.lower_bound_seconds = std::max(approximation.lower_bound_seconds,
+                                                 load_bytes / graph_.links[link].bytes_per_second);
   }
-  episodes_.push_back(episode);
+  approximations_.push_back(approximation);
 }
 
+// An exact solution would take at least `lower_bound_seconds` for each approximated set, so it
+// could be faster by at most 1 - lower bound / simulated time. The worst set gives the reported
+// bound.
 Solver Flows::summary() const {
-  Solver solver{.flows = started_,
-                .sharing = has_shared_ ? Solver::Sharing::exact : Solver::Sharing::none};
-  for (const Episode& episode : std::span(episodes_).subspan(1)) {
+  Solver solver{.flows = flows_started_,
+                .sharing = any_link_was_shared_ ? Solver::Sharing::exact : Solver::Sharing::none};
+  for (const Approximation& approximation : std::span(approximations_).subspan(1)) {
     solver.sharing = Solver::Sharing::approximate;
-    const double seconds = in_seconds(episode.end - episode.start);
+    const double seconds = in_seconds(approximation.end - approximation.start);
     if (seconds > 0)
-      solver.error_bound = std::max(solver.error_bound, 1 - (episode.least_seconds / seconds));
+      solver.error_bound =
+          std::max(solver.error_bound, 1 - (approximation.lower_bound_seconds / seconds));
   }
   return solver;
 }

@@ -1,9 +1,15 @@
 #pragma once
 
-// Transfers in progress, which share their links fairly. Each set of flows is solved in the
-// cheapest way that is valid: a flow that is alone on its links needs no solving, a small set is
-// solved again whenever one of it ends, and a large set only each time that a small share has
-// ended.
+// The transfers in progress, as flows that share links max-min fairly (see max_min.h). Fair rates
+// change whenever a flow starts or ends. Each set of flows that is connected by shared links is
+// handled in the cheapest of three ways:
+//
+// - A flow that is alone on its links runs at its bottleneck's rate, with no solve.
+// - A set of up to 512 flows is solved again at every start and end, which is exact.
+// - A larger set keeps its rates while a batch of its flows ends, and is only then solved again.
+//
+// The last way is an approximation: bandwidth that an ended flow frees stays unused until the next
+// solve. No link is ever overloaded, and `summary` reports a bound on the error.
 
 #include <map>
 #include <optional>
@@ -16,26 +22,30 @@ namespace twinrank::simulate {
 
 class Flows {
  public:
+  /// `link_bytes_per_second` is indexed by LinkId. `always_exact` turns the approximation off.
   Flows(const std::vector<double>& link_bytes_per_second, EventQueue& events, bool always_exact);
 
-  /// `tag` comes back when it ends. It must have some bytes.
-  void start(std::span<const LinkUse> path, double size_bytes, double most_bytes_per_second,
+  /// Starts a flow now. `size_bytes` must be above 0. `handle` returns `tag` when the flow ends.
+  void start(std::span<const LinkUse> path, double size_bytes, double max_bytes_per_second,
              std::uint32_t tag);
-  /// For the events that it has queued. It returns the tag of a flow that has ended.
+  /// Handles a `flow_ends` or `rates_expire` event. Returns the flow's tag if a flow has ended.
   std::optional<std::uint32_t> handle(const Event& event);
-  /// Brings the rates up to date. It is called after the last event of each moment.
+  /// Solves the sets of flows whose rates are out of date. Call this after the last event of each
+  /// timestamp, so that flows that start together cost one solve.
   void settle();
 
   const FlowGraph& graph() const { return graph_; }
-  /// Its `flows`, `sharing` and `error_bound`.
+  /// Fills in the fields `flows`, `sharing` and `error_bound`.
   Solver summary() const;
 
  private:
-  /// Flows that were first approximated together.
-  struct Episode {
+  /// A set of flows whose rates were first approximated by the same solve.
+  struct Approximation {
+    /// From that solve until the last of the flows ends.
     Picoseconds start{}, end{};
-    /// What their busiest link needs, which no sharing can beat.
-    double least_seconds = 0;
+    /// No way of sharing the links can finish the flows sooner: the larger of the time that their
+    /// busiest link needs, and the time that any one flow needs at its own cap.
+    double lower_bound_seconds = 0;
   };
 
   FlowId new_flow();
@@ -47,23 +57,25 @@ class Flows {
   void add_to_component(FlowId id);
   void schedule_component();
   double tolerance() const;
-  void begin_episode();
+  void begin_approximation();
 
   EventQueue* events_;
   bool always_exact_;
   FlowGraph graph_;
   std::vector<FlowId> free_flows_;
+  /// One or more links of each component that `settle` must solve.
   std::vector<LinkId> changed_links_;
-  /// By the number of a solve: its links, whose rates hold only until its event.
-  std::map<std::uint32_t, std::vector<LinkId>> expiring_;
-  std::uint32_t solves_ = 0;
+  /// The links of each solve whose `rates_expire` event is still queued, by the solve's number.
+  std::map<std::uint32_t, std::vector<LinkId>> links_by_solve_;
+  std::uint32_t solve_count_ = 0;
+  // Scratch space for the solve in progress.
   Component component_;
-  /// Whether it has any that are in no episode.
-  bool has_new_flows_ = false;
+  bool has_unapproximated_flows_ = false;
   std::vector<double> seconds_left_;
-  std::vector<Episode> episodes_{1};
-  std::int64_t started_ = 0;
-  bool has_shared_ = false;
+  /// Entry 0 is a placeholder for the flows that were never approximated.
+  std::vector<Approximation> approximations_{1};
+  std::int64_t flows_started_ = 0;
+  bool any_link_was_shared_ = false;
 };
 
 }  // namespace twinrank::simulate

@@ -8,13 +8,13 @@
 namespace twinrank::simulate {
 namespace {
 
-/// How many members each node, domain, pod or leaf has.
-struct Census {
-  Census(const Topology& topology, const internal::Members& group) {
+/// How many of the group's members are in each node, NVLink domain, pod and rail.
+struct MemberCounts {
+  MemberCounts(const Topology& topology, const internal::Members& group) {
     for (int index = 0; index < group.size(); ++index) {
       const Seat& seat = topology.seat(group[index]);
       ++by_node[seat.node];
-      if (by_domain[seat.domain]++ == 0) pods_in_ring_order.emplace(seat.domain, seat.pod);
+      if (by_domain[seat.domain]++ == 0) pod_by_domain.emplace(seat.domain, seat.pod);
       if (by_node_and_rail[{seat.node, seat.rail}]++ == 0) ++nics_by_domain[seat.domain];
       ++by_pod[seat.pod];
       ++by_rail[seat.rail];
@@ -23,50 +23,62 @@ struct Census {
     }
   }
 
-  /// A search lays out many large groups, and would spend its time in malloc.
+  /// The planner lays out many large groups, and would spend its time in malloc without an arena.
   std::pmr::monotonic_buffer_resource arena;
   std::pmr::unordered_map<int, int> by_node{&arena}, by_domain{&arena}, by_pod{&arena},
-      by_rail{&arena}, nics_by_domain{&arena};
+      by_rail{&arena};
+  /// The number of NICs in each domain that serve at least one member.
+  std::pmr::unordered_map<int, int> nics_by_domain{&arena};
   std::pmr::map<std::pair<int, int>, int> by_node_and_rail{&arena}, by_pod_and_rail{&arena},
       by_domain_and_rail{&arena};
-  /// By domain. NCCL lays its rings out by the hardware, whatever the ranks' order.
-  std::pmr::map<int, int> pods_in_ring_order{&arena};
+  /// Sorted by domain, which is the order of the rings: NCCL builds them from the hardware
+  /// topology, not from the order of the ranks.
+  std::pmr::map<int, int> pod_by_domain{&arena};
 };
 
-/// What one member sends and receives for each of the pattern's bytes.
+/// The bytes that one member sends over each tier for one unit of the pattern. The member receives
+/// as many, except on the spine, where a ring's next and previous hops may differ.
 struct MemberLoad {
   double nvlink = 0, network = 0, spine_out = 0, spine_in = 0;
 };
 
-MemberLoad ring_load(const Census& census, const Seat& seat) {
-  const double neighbours = census.by_domain.at(seat.domain);
-  if (census.by_domain.size() == 1) return {.nvlink = 1};
-  const auto& ring = census.pods_in_ring_order;
-  const auto own = ring.find(seat.domain);
-  const auto next = std::next(own) == ring.end() ? ring.begin() : std::next(own);
-  const auto previous = std::prev(own == ring.begin() ? ring.end() : own);
-  // The rings are spread evenly over the NICs, however many members each serves.
-  const double share = 1.0 / census.nics_by_domain.at(seat.domain) /
-                       census.by_node_and_rail.at({seat.node, seat.rail});
-  return {1 - (1 / neighbours), share, next->second != own->second ? share : 0,
-          previous->second != own->second ? share : 0};
+/// Each ring passes through all n members of a domain: n - 1 of them send over NVLink, and the last
+/// sends over the network. Averaged over the rings, a member sends 1 - 1/n of the bytes over
+/// NVLink. A ring stays on one rail, so it crosses the spine only between pods.
+MemberLoad ring_load(const MemberCounts& counts, const Seat& seat) {
+  const double in_domain = counts.by_domain.at(seat.domain);
+  if (counts.by_domain.size() == 1) return {.nvlink = 1};
+  const auto& ring = counts.pod_by_domain;
+  const auto current = ring.find(seat.domain);
+  const auto next = std::next(current) == ring.end() ? ring.begin() : std::next(current);
+  const auto previous = std::prev(current == ring.begin() ? ring.end() : current);
+  // The rings are spread evenly over the domain's NICs, and a NIC's load over the members that use
+  // it.
+  const double share = 1.0 / counts.nics_by_domain.at(seat.domain) /
+                       counts.by_node_and_rail.at({seat.node, seat.rail});
+  return {1 - (1 / in_domain), share, next->second != current->second ? share : 0,
+          previous->second != current->second ? share : 0};
 }
 
-MemberLoad all_pairs_load(const Topology& topology, const Census& census, const Seat& seat,
+/// A member sends one byte to each peer, so each tier's load is the number of peers reached through
+/// it.
+MemberLoad all_pairs_load(const Topology& topology, const MemberCounts& counts, const Seat& seat,
                           int members) {
-  const int in_domain = census.by_domain.at(seat.domain);
-  const int outside = members - in_domain;
-  const int under_leaf = topology.keeps_to_rails()
-                             ? census.by_pod.at(seat.pod) - in_domain
-                             : census.by_pod_and_rail.at({seat.pod, seat.rail}) -
-                                   census.by_domain_and_rail.at({seat.domain, seat.rail});
-  const double spine = outside - std::max(under_leaf, 0);
-  // PXN takes what is for other rails across NVLink first.
-  const int relayed = topology.cluster().pxn
-                          ? outside - (census.by_rail.at(seat.rail) -
-                                       census.by_domain_and_rail.at({seat.domain, seat.rail}))
-                          : 0;
-  return {static_cast<double>(in_domain - 1 + relayed), static_cast<double>(outside), spine, spine};
+  const int in_domain = counts.by_domain.at(seat.domain);
+  const int in_other_domains = members - in_domain;
+  const int under_same_leaf = topology.avoids_spine_within_pod()
+                                  ? counts.by_pod.at(seat.pod) - in_domain
+                                  : counts.by_pod_and_rail.at({seat.pod, seat.rail}) -
+                                        counts.by_domain_and_rail.at({seat.domain, seat.rail});
+  const double spine = in_other_domains - std::max(under_same_leaf, 0);
+  // With PXN, messages for other rails cross NVLink first.
+  const int relayed =
+      topology.cluster().pxn
+          ? in_other_domains - (counts.by_rail.at(seat.rail) -
+                                counts.by_domain_and_rail.at({seat.domain, seat.rail}))
+          : 0;
+  return {static_cast<double>(in_domain - 1 + relayed), static_cast<double>(in_other_domains),
+          spine, spine};
 }
 
 void add_member(const Topology& topology, const Seat& seat, const MemberLoad& load,
@@ -85,13 +97,15 @@ void add_member(const Topology& topology, const Seat& seat, const MemberLoad& lo
 void add_message(const Topology& topology, int from_rank, int to_rank, GroupLayout& layout) {
   const Route route = topology.route(from_rank, to_rank);
   const std::span<const LinkUse> path = route.path();
+  // The NVLink pair of links, if there is one, comes first in the path.
   const auto network = path.begin() + (route.tiers.nvlink > 0 ? 2 : 0);
   layout.nvlink_uses.insert(layout.nvlink_uses.end(), path.begin(), network);
   layout.network_uses.insert(layout.network_uses.end(), network, path.end());
   layout.traffic.add(route.tiers, 1);
 }
 
-double peak_of(const Topology& topology, const std::vector<LinkUse>& uses) {
+/// The rate, in units of the pattern per second, at which the first of these links saturates.
+double bottleneck_rate(const Topology& topology, const std::vector<LinkUse>& uses) {
   std::pmr::monotonic_buffer_resource arena;
   std::pmr::unordered_map<LinkId, double> loads(&arena);
   for (const auto& [link, share] : uses) loads[link] += share;
@@ -110,25 +124,26 @@ Pattern pattern_of(Collective collective) {
 
 GroupLayout::GroupLayout(const Topology& topology, const internal::Members& group, Pattern pattern)
     : members(group.size()) {
-  const Census census(topology, group);
-  nodes = static_cast<int>(census.by_node.size());
-  domains = static_cast<int>(census.by_domain.size());
+  const MemberCounts counts(topology, group);
+  nodes = static_cast<int>(counts.by_node.size());
+  domains = static_cast<int>(counts.by_domain.size());
   for (int index = 0; index < members && members > 1; ++index) {
     const Seat& seat = topology.seat(group[index]);
-    most_in_a_domain = std::max(most_in_a_domain, census.by_domain.at(seat.domain));
+    most_in_a_domain = std::max(most_in_a_domain, counts.by_domain.at(seat.domain));
     port_bytes_per_second =
         std::min(port_bytes_per_second, topology.peak_bytes_per_second(seat.port));
+    // Folded ranks share the links of the first period, and must not load them a second time.
     if (group[index] >= topology.period()) continue;
     if (pattern == Pattern::neighbours) {
       add_message(topology, group[index], group[(index + 1) % members], *this);
     } else {
       add_member(topology, seat,
-                 pattern == Pattern::rings ? ring_load(census, seat)
-                                           : all_pairs_load(topology, census, seat, members),
+                 pattern == Pattern::rings ? ring_load(counts, seat)
+                                           : all_pairs_load(topology, counts, seat, members),
                  *this);
     }
   }
-  network_bytes_per_second = peak_of(topology, network_uses);
+  network_bytes_per_second = bottleneck_rate(topology, network_uses);
 }
 
 }  // namespace twinrank::simulate

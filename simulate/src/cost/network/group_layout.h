@@ -1,7 +1,8 @@
 #pragma once
 
-// How a group lies on the cluster, and what its collectives put on each link. The N^2 messages of
-// an even all-to-all are never listed.
+// How a process group is spread over the cluster, and the load that its collectives put on each
+// link. The loads are computed from counts of members per node, rail and pod, so the N^2 messages
+// of an all-to-all with equal splits are never listed.
 
 #include <vector>
 
@@ -11,13 +12,16 @@
 
 namespace twinrank::simulate {
 
+/// A collective's traffic pattern. Loads are given for one *unit* of traffic, which each pattern
+/// defines.
 enum class Pattern : std::uint8_t {
-  /// Rings side by side, which leave a domain through all its members' NICs. A byte is one that
-  /// every member takes in. Trees load the links in the same proportions.
+  /// Parallel rings, which together leave each NVLink domain through all its members' NICs. The
+  /// unit is one byte received by every member. Trees are taken to load the links in the same
+  /// proportions.
   rings,
-  /// A byte is one between each pair.
+  /// An all-to-all. The unit is one byte from every member to every other member.
   all_pairs,
-  /// A byte is one from each member to the next.
+  /// Send/recv. The unit is one byte from every member to the next member.
   neighbours
 };
 
@@ -27,15 +31,19 @@ struct GroupLayout {
   GroupLayout(const Topology& topology, const internal::Members& group, Pattern pattern);
 
   int members = 0;
+  // The numbers of nodes and NVLink domains that have a member.
   int nodes = 0;
   int domains = 0;
+  /// The largest number of members in one NVLink domain.
   int most_in_a_domain = 0;
-  /// The peak of the slowest member's port.
+  /// The line rate of the slowest NVLink port among the members.
   double port_bytes_per_second = kUnlimited;
-  /// The peak for the pattern's bytes, which its busiest link of the network sets.
+  /// The pattern's highest possible rate in units per second, which the most loaded NIC or uplink
+  /// sets.
   double network_bytes_per_second = kUnlimited;
 
-  // For each of the pattern's bytes, of the members within the topology's period.
+  // The bytes on each link and each tier for one unit of the pattern. If the topology is folded,
+  // only the members in the first period count.
   std::vector<LinkUse> nvlink_uses;
   std::vector<LinkUse> network_uses;
   TierBytes traffic;

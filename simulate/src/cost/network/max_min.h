@@ -1,6 +1,11 @@
 #pragma once
 
-// Max-min fair sharing: no flow can go faster except at the cost of one that is no faster.
+// Max-min fair sharing of links among flows. A flow is one transfer, treated as a fluid that moves
+// through all the links of its path at one rate. The rates are max-min fair when no flow can be
+// sped up without slowing a flow that is already no faster.
+//
+// For example, flows A and B share a 4 GB/s link, and A also shares a 10 GB/s link with flow C. A
+// and B get 2 GB/s each, and C takes the 8 GB/s that A leaves.
 
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
@@ -14,24 +19,28 @@ namespace twinrank::simulate {
 
 using FlowId = std::uint32_t;
 
-/// Which flows use which links.
+/// The bipartite graph of flows and the links that they cross.
 struct FlowGraph {
+  /// Aligned to cache lines, so that `prefetch` covers a whole flow.
   struct alignas(64) Flow {
     boost::container::small_vector<LinkUse, 4> path;
-    double most_bytes_per_second = kUnlimited;
+    /// The flow's own cap, whatever the links allow: for example, what its NCCL channels can carry.
+    double max_bytes_per_second = kUnlimited;
     double bytes_per_second = 0;
-    /// As of `updated`.
+    /// The bytes that were still to be sent at the time `updated`.
     double bytes_left = 0;
     Picoseconds updated{};
-    /// At its present rate. It is negative unless an event is queued for it.
+    /// The time of the flow's queued `flow_ends` event, or negative if no valid event is queued.
     Picoseconds end{-1};
+    /// The caller's identifier, which `Flows::handle` returns when the flow ends.
     std::uint32_t tag = 0;
-    /// How many entries the links have for it. Its number is reused once there are none.
-    std::uint32_t listings = 0;
-    /// 0 unless it has been approximated.
-    std::uint32_t episode = 0;
+    /// How many links' entries still refer to the flow. Its FlowId is reused once none does.
+    std::uint32_t link_entries = 0;
+    /// An index into `Flows::approximations_`, or 0 if the flow's rate has always been exact.
+    std::uint32_t approximation = 0;
   };
 
+  /// One flow on one link. `share` is as in LinkUse.
   struct Entry {
     FlowId flow;
     float share;
@@ -39,27 +48,32 @@ struct FlowGraph {
 
   struct Link {
     double bytes_per_second = 0;
+    /// The total over the whole run, for reporting the busiest link.
     double carried_bytes = 0;
-    /// Flows that have ended stay listed until it is next solved.
+    /// Entries of ended flows are removed lazily: when the link is next solved, or becomes idle.
     boost::container::small_vector<Entry, 2> entries;
+    /// The entries whose flows have not ended.
     std::uint32_t live_entries = 0;
+    /// The number of the latest solve that included the link.
     std::uint32_t last_solve = 0;
-    // While it is being solved: what is not yet given out, and the shares of the flows still
-    // rising.
+    // The solver's scratch space: the bandwidth that is not yet allocated, and the summed shares of
+    // the flows whose rates are not yet fixed.
     double spare_bytes_per_second = 0;
-    double rising_shares = 0;
+    double unfixed_shares = 0;
   };
 
-  enum class State : std::uint8_t { ended, moving, rising };
+  /// A flow is `unfixed` only during a solve, until the solver has set its rate.
+  enum class State : std::uint8_t { ended, active, unfixed };
 
-  /// Calls `visit(flow)` for those of a link's that are in that state. They lie far apart, so it
-  /// asks memory for each well before it is needed.
+  /// Calls `visit(flow)` for each of the link's flows that is in `state`. A link's flows are
+  /// scattered in memory, so the loop prefetches ahead.
   template <typename Visit>
-  void each_flow(const Link& link, State state, const Visit& visit) {
-    constexpr std::size_t kAhead = 24;
+  void for_each_flow(const Link& link, State state, const Visit& visit) {
+    constexpr std::size_t kPrefetchDistance = 24;
     for (std::size_t i = 0; i < link.entries.size(); ++i) {
-      if (i + kAhead < link.entries.size() && states[link.entries[i + kAhead].flow] == state) {
-        prefetch(flows[link.entries[i + kAhead].flow]);
+      if (i + kPrefetchDistance < link.entries.size() &&
+          states[link.entries[i + kPrefetchDistance].flow] == state) {
+        prefetch(flows[link.entries[i + kPrefetchDistance].flow]);
       }
       if (states[link.entries[i].flow] == state) visit(link.entries[i].flow);
     }
@@ -67,20 +81,21 @@ struct FlowGraph {
 
   LargeVector<Link> links;
   LargeVector<Flow> flows;
-  /// Apart from the flows, so that a pass over a link's entries stays in the cache.
+  /// Indexed by FlowId. The states have their own compact array, so that filtering a link's
+  /// entries by state stays in the cache.
   std::vector<State> states;
 };
 
-/// Flows that are joined by the links that they share.
+/// A connected component of the graph. Its rates do not depend on any flow outside it.
 struct Component {
   std::vector<LinkId> links;
   std::vector<FlowId> flows;
-  /// The lowest of their own limits.
-  double least_limit_bytes_per_second = kUnlimited;
+  /// The lowest `max_bytes_per_second` among the flows.
+  double lowest_cap_bytes_per_second = kUnlimited;
 };
 
-/// Raises all the rates together, and fixes each when a link or its own limit stops it. The flows
-/// must be `rising`, and their links must list no others. They end up `moving`.
-void share_fairly(FlowGraph& graph, const Component& component);
+/// Sets the max-min fair rate of each flow in the component, and marks the flow `active`. On entry
+/// all those flows must be `unfixed`, and their links must have no entries for other flows.
+void solve_max_min(FlowGraph& graph, const Component& component);
 
 }  // namespace twinrank::simulate

@@ -12,6 +12,7 @@ namespace {
 
 using internal::divide_up;
 
+/// The physical node for each of the job's nodes: in order, or shuffled for `scattered` placement.
 std::vector<int> order_of_nodes(const Cluster& cluster, int nodes) {
   std::vector<int> order(nodes);
   std::iota(order.begin(), order.end(), 0);
@@ -35,53 +36,58 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
       spine_can_limit_(cluster.oversubscription > 1) {
   const int per_node = ranks_per_node(cluster);
   const auto nodes = static_cast<int>(divide_up(world_size, per_node));
-  const auto own_nodes = static_cast<int>(divide_up(period, per_node));
-  const auto own_pods = static_cast<int>(divide_up(own_nodes, cluster.nodes_per_leaf));
+  // Only the nodes and pods of the first period have links.
+  const auto folded_nodes = static_cast<int>(divide_up(period, per_node));
+  const auto folded_pods = static_cast<int>(divide_up(folded_nodes, cluster.nodes_per_leaf));
   const double node_rate = cluster.nic_bytes_per_second * cluster.nics_per_node;
+  // Appends `count` x `each` pairs of links, and returns the next free LinkId.
   const auto add_links = [&](int count, int each, double rate) {
-    peaks_.resize(peaks_.size() + (std::size_t{2} * count * each), rate);
-    return static_cast<LinkId>(peaks_.size());
+    peak_rates_.resize(peak_rates_.size() + (std::size_t{2} * count * each), rate);
+    return static_cast<LinkId>(peak_rates_.size());
   };
-  first_nic_ = add_links(own_nodes, cluster.gpus_per_node, cluster.nvlink_bytes_per_second);
-  first_uplink_ = add_links(own_nodes, rails_, node_rate / rails_);
-  add_links(own_pods, leaves_per_pod_,
+  first_nic_ = add_links(folded_nodes, cluster.gpus_per_node, cluster.nvlink_bytes_per_second);
+  first_uplink_ = add_links(folded_nodes, rails_, node_rate / rails_);
+  // A leaf's uplinks carry the summed rate of the NICs below it, divided by the oversubscription.
+  add_links(folded_pods, leaves_per_pod_,
             node_rate * cluster.nodes_per_leaf / leaves_per_pod_ / cluster.oversubscription);
 
   const std::vector<int> order = order_of_nodes(cluster, nodes);
-  const bool deals_out = cluster.placement == RankOrder::round_robin;
+  const bool is_round_robin = cluster.placement == RankOrder::round_robin;
   seats_.reserve(world_size);
   for (int rank = 0; rank < world_size; ++rank) {
-    const int node = order[deals_out ? rank % nodes : rank / per_node];
-    const int gpu = deals_out ? rank / nodes : rank % per_node;
+    const int node = order[is_round_robin ? rank % nodes : rank / per_node];
+    const int gpu = is_round_robin ? rank / nodes : rank % per_node;
+    // Neighbouring GPUs share a NIC if there are fewer NICs than GPUs.
     const int rail = gpu * rails_ / cluster.gpus_per_node;
-    const int own_node = node % own_nodes;
+    const int folded_node = node % folded_nodes;
     const int leaf =
-        (own_node / cluster.nodes_per_leaf * leaves_per_pod_) + (rail % leaves_per_pod_);
-    seats_.push_back({node, node / cluster.nodes_per_nvlink_domain, node / cluster.nodes_per_leaf,
-                      gpu, rail,
-                      static_cast<LinkId>(2 * ((own_node * cluster.gpus_per_node) + gpu)),
-                      first_nic_ + (2 * ((own_node * rails_) + rail)), first_uplink_ + (2 * leaf)});
+        (folded_node / cluster.nodes_per_leaf * leaves_per_pod_) + (rail % leaves_per_pod_);
+    seats_.push_back(
+        {node, node / cluster.nodes_per_nvlink_domain, node / cluster.nodes_per_leaf, gpu, rail,
+         static_cast<LinkId>(2 * ((folded_node * cluster.gpus_per_node) + gpu)),
+         first_nic_ + (2 * ((folded_node * rails_) + rail)), first_uplink_ + (2 * leaf)});
   }
   for (const SlowPart& part : cluster.slow_parts) {
-    if (part.rank < world_size && part.kind != SlowPart::Kind::gpu) slow_down(part);
+    if (part.rank < world_size && part.kind != SlowPart::Kind::gpu) apply_straggler(part);
   }
 }
 
-void Topology::slow_down(const SlowPart& part) {
-  const Seat& place = seats_[part.rank];
-  LinkId out = part.kind == SlowPart::Kind::nvlink ? place.port : place.nic;
+void Topology::apply_straggler(const SlowPart& part) {
+  const Seat& seat = seats_[part.rank];
+  LinkId out = part.kind == SlowPart::Kind::nvlink ? seat.port : seat.nic;
   if (part.kind == SlowPart::Kind::leaf) {
-    out = place.uplink;
+    out = seat.uplink;
     spine_can_limit_ = true;
   }
-  peaks_[out] *= part.speed;
-  peaks_[out + 1] *= part.speed;
+  peak_rates_[out] *= part.speed;
+  peak_rates_[out + 1] *= part.speed;
 }
 
 Route Topology::route(int from_rank, int to_rank) const {
   Seat from = seats_[from_rank];
   const Seat& to = seats_[to_rank];
   Route route;
+  // Both arguments are outbound links. The receiver's inbound link is the next LinkId.
   const auto cross = [&](LinkId out, LinkId other_end) {
     route.uses[route.links++] = {out};
     route.uses[route.links++] = {other_end + 1};
@@ -92,6 +98,8 @@ Route Topology::route(int from_rank, int to_rank) const {
     return route;
   }
   if (cluster_->pxn && from.rail != to.rail) {
+    // The relay is the GPU in the sender's node that has the receiver's index. From here on, `from`
+    // has the relay's NIC and leaf.
     cross(from.port, from.port + (2 * (to.gpu - from.gpu)));
     route.tiers.nvlink = 1;
     from.nic += 2 * (to.rail - from.rail);
@@ -100,6 +108,7 @@ Route Topology::route(int from_rank, int to_rank) const {
   }
   cross(from.nic, to.nic);
   route.tiers.network = 1;
+  // The two NICs are on different leaves.
   if (from.pod != to.pod || (cluster_->rail_optimized && from.rail != to.rail)) {
     if (spine_can_limit_) cross(from.uplink, to.uplink);
     route.tiers.spine = 1;
@@ -108,7 +117,7 @@ Route Topology::route(int from_rank, int to_rank) const {
 }
 
 std::vector<double> Topology::usable_bytes_per_second() const {
-  std::vector<double> rates = peaks_;
+  std::vector<double> rates = peak_rates_;
   for (LinkId link = 0; link < rates.size(); ++link) {
     rates[link] *= link < first_nic_ ? cluster_->nvlink.efficiency : cluster_->network.efficiency;
   }
@@ -116,9 +125,9 @@ std::vector<double> Topology::usable_bytes_per_second() const {
 }
 
 std::string Topology::name_of(LinkId link) const {
-  const auto name = [&](const char* part, const char* whole, LinkId first, LinkId each) {
+  const auto name = [&](const char* part, const char* owner, LinkId first, LinkId per_owner) {
     const LinkId index = (link - first) / 2;
-    return fmt::format("{} {} of {} {}, {}", part, index % each, whole, index / each,
+    return fmt::format("{} {} of {} {}, {}", part, index % per_owner, owner, index / per_owner,
                        link % 2 == 0 ? "out" : "in");
   };
   if (link < first_nic_) return name("NVLink of GPU", "node", 0, cluster_->gpus_per_node);
