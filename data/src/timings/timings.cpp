@@ -2,8 +2,6 @@
 
 #include "twinrank/data/timings.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cctype>
 
@@ -11,6 +9,7 @@
 #include "timings/nccl_tests_log.h"
 #include "twinrank/core/algorithm.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/number_format.h"
 #include "twinrank/data/text_file.h"
 
 namespace twinrank::data {
@@ -38,13 +37,10 @@ DType dtype_in(const CsvTable& table, const CsvRow& row) {
   std::string name = lower_case(table.text(row, "dtype"));
   if (name.starts_with("fp")) name.replace(0, 2, "float");
   if (name == "bf16") name = "bfloat16";
-  std::vector<std::string_view> known;
-  for (const internal::NumberFormat& format : internal::kNumberFormats) {
-    if (!is_working_float(format.dtype)) continue;
-    if (format.name == name) return format.dtype;
-    known.push_back(format.name);
-  }
-  table.refuse(row, "dtype", fmt::format("use one of {}", fmt::join(known, ", ")));
+  const std::optional<DType> dtype = parse_dtype(name);
+  if (!dtype || !is_working_float(*dtype))
+    table.refuse(row, "dtype", "use " + internal::working_float_list());
+  return *dtype;
 }
 
 CollectiveRun collective_in(const CsvTable& table, const CsvRow& row) {
