@@ -77,7 +77,7 @@ else()
 endif()
 
 if(TWINRANK_BUILD_TESTS)
-  # The scalar twins, and helpers that every folder's tests use.
+  # The scalar reference implementations (twins), and helpers that every folder's tests use.
   add_library(twinrank_test_support STATIC
     tests/support/arrays.cpp
     tests/support/attention_twins.cpp

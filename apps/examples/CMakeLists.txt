@@ -1,4 +1,5 @@
-# A project of its own, to copy. It uses an installed twinrank, or fetches one from TWINRANK_GIT_URL.
+# A standalone project that you can copy. It uses an installed twinrank, or fetches twinrank from
+# TWINRANK_GIT_URL if that is set.
 
 cmake_minimum_required(VERSION 3.25)
 project(twinrank-examples LANGUAGES CXX)

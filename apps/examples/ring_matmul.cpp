@@ -1,5 +1,8 @@
-// A row-parallel linear layer, y = the sum over ranks of x w, with y's rows scattered. Partial sums
-// travel round a ring, and each move overlaps the next product.
+// An algorithm written outside twinrank: a row-parallel linear layer with its reduce-scatter fused
+// in. y is the sum over the ranks of x w, and each rank gets a shard of y's rows. Partial sums
+// travel round a ring, and each transfer overlaps the next GEMM.
+//
+// The program checks the algorithm against a float64 reference, and predicts its time on 8 H100s.
 
 #include <iostream>
 
@@ -12,6 +15,8 @@ using namespace twinrank;
 
 namespace {
 
+/// What one rank does. At each step it computes the rows of y whose owner is `hops_left` ranks
+/// ahead.
 Tensors describe(const Rank& rank, const Parameters& /*parameters*/, const Tensors& in) {
   const Group ring = rank.world();
   const Tensor& x = in.at("x");
@@ -26,7 +31,8 @@ Tensors describe(const Rank& rank, const Parameters& /*parameters*/, const Tenso
   return {{"y", convert(sum, x.dtype())}};
 }
 
-Problem draw(validate::Choices& choices) {
+/// Generates one small test case. `odd_rows` sometimes adds a row, which `describe` must refuse.
+Problem generate_case(validate::Choices& choices) {
   const std::int64_t rows = choices.size("rows", {1, 3, 0}) * choices.world_size();
   const TensorType x{choices.float_type(), {rows + choices.size("odd_rows", {0, 0, 1}), 7}};
   Problem problem;
@@ -37,6 +43,7 @@ Problem draw(validate::Choices& choices) {
   return problem;
 }
 
+/// The expected result, computed in float64 without sharding. x is [rows, 7] and w is [7, 5].
 validate::Answer reference(const Problem& problem) {
   const TensorType& x = problem.inputs[0].at("x").type();
   const std::int64_t rows = x.shape[0] / problem.world_size();
@@ -57,7 +64,7 @@ validate::Answer reference(const Problem& problem) {
 
 int main() {
   const Algorithm algorithm{.name = "ring-matmul", .describe = describe};
-  const auto checked = validate::sweep({algorithm, draw, reference}, simulate::Backend());
+  const auto checked = validate::sweep({algorithm, generate_case, reference}, simulate::Backend());
   std::cout << checked.passed << " right, " << checked.refused << " refused, " << checked.wrong
             << " wrong\n";
   if (checked.failure) std::cout << checked.failure->reason << '\n';

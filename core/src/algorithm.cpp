@@ -26,6 +26,7 @@ void check_input_names(std::span<const std::string> known, const WorldTypes& inp
   }
 }
 
+/// The checks that need only types. Returns the parameters with their defaults added.
 Parameters check(const Algorithm& algorithm, const Parameters& given, const WorldTypes& inputs) {
   Parameters parameters = resolve(algorithm.parameters, given);
   for (const Option& option : algorithm.parameters) {
@@ -80,6 +81,7 @@ Workload make_workload(const Algorithm& algorithm, int world_size, const Paramet
   options.insert(options.end(), algorithm.sizes.begin(), algorithm.sizes.end());
   const Parameters resolved = resolve(options, settings);
 
+  // The workload keeps only the parameters. The sizes go to `algorithm.size` alone.
   Workload workload{.world_size = world_size, .input_types = SameOnEveryRank{}};
   for (const Option& option : algorithm.parameters) {
     if (resolved.contains(option.name)) {

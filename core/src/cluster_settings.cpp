@@ -13,10 +13,13 @@ using Settings = std::vector<Setting>;
 
 constexpr Range kPositive{0, kUnlimited, false};
 constexpr Range kEfficiency{0, 1, false};
-constexpr Range kShare{0, 1};
+constexpr Range kFraction{0, 1};
 constexpr Range kCount{1, kMaxWorldSize};
+/// In seconds.
 constexpr Range kLatency{0, 1};
 constexpr double kMicro = 1e-6;
+
+// Each row is: key, field, unit, valid range, and the prior if calibration fits the setting.
 
 Settings layout_settings(Cluster& c) {
   return {{"gpus_per_node", &c.gpus_per_node, none, {1, 1024}},
@@ -52,7 +55,7 @@ Settings gpu_settings(Gpu& g) {
       {"gpu.kernel_time", &g.kernel_seconds, seconds, kLatency, Prior{kGemm, 3 * kMicro, 0.7, 0.1}},
       {"gpu.launch_time", &g.launch_seconds, seconds, kLatency},
       {"gpu.host_read_time", &g.host_read_seconds, seconds, kLatency},
-      {"gpu.overlap_slowdown", &g.overlap_slowdown, none, kShare}};
+      {"gpu.overlap_slowdown", &g.overlap_slowdown, none, kFraction}};
 }
 
 Settings kernel_settings(GemmModel& g, AttentionModel& a) {
@@ -62,7 +65,7 @@ Settings kernel_settings(GemmModel& g, AttentionModel& a) {
       {"gemm.efficiency", &g.efficiency, none, kEfficiency, gemm(0.7)},
       {"gemm.tile_bandwidth", &g.tile_bytes_per_second, bytes_per_second, kPositive, gemm(100e9)},
       {"gemm.tile_overhead_terms", &g.tile_overhead_terms, none, {}, gemm(64)},
-      {"gemm.wave_loss", &g.wave_loss, none, kShare, gemm(0.5)},
+      {"gemm.wave_loss", &g.wave_loss, none, kFraction, gemm(0.5)},
       {"gemm.split_time", &g.split_seconds, seconds, kLatency, gemm(2 * kMicro)},
       {"gemm.long_factor", &g.long_factor, none, {0.5, 2}, Prior{Family::gemm, 1, 0.2, 0.05}},
       {"attention.efficiency", &a.efficiency, none, kEfficiency, attention(0.6)},
@@ -78,7 +81,8 @@ Settings kernel_settings(GemmModel& g, AttentionModel& a) {
       {"attention.key_passes", &a.key_passes, none, {}, attention(2)}};
 }
 
-// The protocols' times and efficiencies start from those that NCCL's own tuner assumes.
+// The priors of the protocols' latencies and efficiencies are centred on the values that NCCL's own
+// tuning model assumes.
 
 Settings nvlink_settings(NcclOnNvlink& n) {
   const auto time = [](const char* key, double& field, double microseconds,
@@ -86,11 +90,11 @@ Settings nvlink_settings(NcclOnNvlink& n) {
     return Setting{key, &field, seconds, kLatency,
                    Prior{Family::nvlink, microseconds * kMicro, 0.6, own_spread}};
   };
-  const auto about = [](double value, double spread) {
+  const auto loose_prior = [](double value, double spread) {
     return Prior{Family::nvlink, value, 0.6, spread};
   };
-  const auto near = [](double value) { return Prior{Family::nvlink, value, 0.1, 0.1}; };
-  return {{"nvlink.efficiency", &n.efficiency, none, kEfficiency, near(0.8)},
+  const auto tight_prior = [](double value) { return Prior{Family::nvlink, value, 0.1, 0.1}; };
+  return {{"nvlink.efficiency", &n.efficiency, none, kEfficiency, tight_prior(0.8)},
           time("nvlink.start_time", n.start.ll, 6.6, 0.5),
           time("nvlink.ll128_start_extra", n.start.ll128_extra, 7.4),
           time("nvlink.simple_start_extra", n.start.simple_extra, 1.8),
@@ -98,13 +102,13 @@ Settings nvlink_settings(NcclOnNvlink& n) {
           time("nvlink.ll128_hop_extra", n.hop.ll128_extra, 1.3),
           time("nvlink.simple_hop_extra", n.hop.simple_extra, 1.5),
           {"nvlink.ll_bandwidth", &n.ll_bytes_per_second, bytes_per_second, kPositive,
-           about(100e9, 0.5)},
-          {"nvlink.ramp", &n.ramp, none, {}, about(0.5, 0.3)},
-          {"nvlink.local_copy", &n.local_copy, none, {}, about(0.5, 0.2)},
-          {"nvlink.nvls_efficiency", &n.nvls_efficiency, none, kEfficiency, near(0.85)},
+           loose_prior(100e9, 0.5)},
+          {"nvlink.ramp", &n.ramp, none, {}, loose_prior(0.5, 0.3)},
+          {"nvlink.local_copy", &n.local_copy, none, {}, loose_prior(0.5, 0.2)},
+          {"nvlink.nvls_efficiency", &n.nvls_efficiency, none, kEfficiency, tight_prior(0.85)},
           time("nvlink.nvls_time", n.nvls_seconds, 18.4, 0.5),
           {"nvlink.channel_bandwidth", &n.channel_bytes_per_second, bytes_per_second, kPositive,
-           about(20e9, 0.3)},
+           loose_prior(20e9, 0.3)},
           time("nvlink.send_time", n.send_seconds, 2),
           time("nvlink.large_send_extra", n.large_send_seconds, 2),
           time("nvlink.peer_time", n.peer_seconds, 0.2),
@@ -116,21 +120,22 @@ Settings network_settings(NcclOnNetwork& n) {
     return Setting{key, &field, seconds, kLatency,
                    Prior{Family::network, microseconds * kMicro, spread, spread / 2}};
   };
-  const auto share = [](const char* key, double& field, double value, double spread = 0.1) {
+  const auto efficiency = [](const char* key, double& field, double value, double spread = 0.1) {
     return Setting{key, &field, none, kEfficiency, Prior{Family::network, value, spread, spread}};
   };
-  return {share("network.efficiency", n.efficiency, 0.9),
+  return {efficiency("network.efficiency", n.efficiency, 0.9),
           time("network.hop_time", n.hop.ll, 2.7),
           time("network.ll128_hop_extra", n.hop.ll128_extra, 1.3),
           time("network.simple_hop_extra", n.hop.simple_extra, 10, 0.7),
-          share("network.ll_efficiency", n.ll_efficiency, 0.25, 0.7),
-          share("network.tree_efficiency", n.tree_efficiency, 0.92),
+          efficiency("network.ll_efficiency", n.ll_efficiency, 0.25, 0.7),
+          efficiency("network.tree_efficiency", n.tree_efficiency, 0.92),
           time("network.ring_pipeline_time", n.ring_pipeline_seconds, 10),
           time("network.tree_pipeline_time", n.tree_pipeline_seconds, 50),
-          share("network.send_efficiency", n.send_efficiency, 0.9, 0.5),
+          efficiency("network.send_efficiency", n.send_efficiency, 0.9, 0.5),
           time("network.send_time", n.send_seconds, 10, 0.3)};
 }
 
+/// Prints a setting's value, whichever type the setting has.
 struct SettingText {
   std::string operator()(const double* value) const { return quantity_text(*value, unit); }
   std::string operator()(const int* value) const { return std::to_string(*value); }
@@ -186,15 +191,15 @@ void check_cluster(const Cluster& cluster) {
     }
   }
   if (cluster.ranks_per_node > cluster.gpus_per_node) {
-    refuse("cluster {}: ranks_per_node is {}, but a node has {} GPUs; use at most that", name,
+    refuse("cluster {0}: ranks_per_node is {1}, but a node has {2} GPUs; use at most {2}", name,
            cluster.ranks_per_node, cluster.gpus_per_node);
   }
   for (const SlowPart& part : cluster.slow_parts) {
-    const bool is_a_share = part.speed > 0 && part.speed <= 1;
-    if (part.rank < 0 || !is_a_share) {
+    const bool speed_is_valid = part.speed > 0 && part.speed <= 1;
+    if (part.rank < 0 || !speed_is_valid) {
       refuse(
-          "cluster {}: a slow part has rank {} and speed {}; use a rank from 0, and a speed above "
-          "0 and up to 1",
+          "cluster {}: a straggler ([[slow]]) has rank {} and speed {}; use a rank of 0 or more, "
+          "and a speed above 0 and up to 1",
           name, part.rank, part.speed);
     }
   }

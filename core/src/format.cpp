@@ -14,6 +14,7 @@ bool same_letter(char a, char b) {
   return std::tolower(static_cast<unsigned char>(a)) == std::tolower(static_cast<unsigned char>(b));
 }
 
+/// The Levenshtein distance, ignoring case, computed one row of the table at a time.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -35,11 +36,11 @@ std::string to_text(const Site& site) {
 }
 
 std::string rank_list(std::span<const int> ranks) {
-  constexpr std::size_t kMostRanges = 6;
+  constexpr std::size_t kMaxRanges = 6;
   if (ranks.size() == 1) return fmt::format("rank {}", ranks[0]);
   std::vector<std::string> ranges;
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    if (ranges.size() == kMostRanges) {
+    if (ranges.size() == kMaxRanges) {
       return fmt::format("ranks {}, ... ({} in all)", fmt::join(ranges, ", "), ranks.size());
     }
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
@@ -50,19 +51,20 @@ std::string rank_list(std::span<const int> ranks) {
 }
 
 std::string in_quotes(std::string_view text) {
-  constexpr std::size_t kMostBytes = 200;
+  constexpr std::size_t kMaxBytes = 200;
   std::string safe = "'";
-  for (const char letter : text.substr(0, kMostBytes)) {
+  for (const char letter : text.substr(0, kMaxBytes)) {
     const auto code = static_cast<unsigned char>(letter);
     safe += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
   }
-  return safe + (text.size() > kMostBytes ? "...'" : "'");
+  return safe + (text.size() > kMaxBytes ? "...'" : "'");
 }
 
 std::string suggest(std::string_view unknown, std::span<const std::string> known) {
-  if (known.empty()) return "there are none, so remove it";
+  if (known.empty()) return "none are accepted here, so remove this name";
   const auto distance = [&](const std::string& name) { return edit_distance(unknown, name); };
   const std::string& nearest = *std::ranges::min_element(known, {}, distance);
+  // A name counts as a typo if about a third of the letters or fewer differ.
   if (distance(nearest) <= (nearest.size() + 1) / 3) {
     return fmt::format("did you mean '{}'?", nearest);
   }

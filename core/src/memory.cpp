@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::int64_t kCacheLineBytes = 64;
 
-/// One allocation holds the reference count too, which matters when tensors are tiny.
+/// The reference count and the bytes share one allocation, which matters when tensors are tiny.
 Storage allocate_small(std::int64_t size_bytes) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): the array form is how the size is given.
   auto block = std::make_shared_for_overwrite<std::byte[]>(size_bytes + kCacheLineBytes - 1);
@@ -23,10 +23,11 @@ Storage allocate_small(std::int64_t size_bytes) {
 }
 
 void* allocate_huge(std::int64_t size_bytes) {
-  // Linux would grant it, and kill the process once it was filled.
+  // Linux overcommits: the allocation would succeed, and the process be killed when it used the
+  // pages.
   if (resident_memory_bytes() + size_bytes > usable_memory_bytes()) return nullptr;
   void* block = std::aligned_alloc(kHugePageBytes, round_up(size_bytes, kHugePageBytes));
-  // Only a hint: where it is refused, small pages hold the same values.
+  // This is only a hint. If the kernel refuses, the block works the same with small pages.
   if (block != nullptr) madvise(block, round_up(size_bytes, kHugePageBytes), MADV_HUGEPAGE);
   return block;
 }
@@ -39,7 +40,7 @@ Storage allocate_bytes(std::int64_t size_bytes) {
   if (block == nullptr) {
     throw ResourceError(fmt::format(
         "cannot allocate {} beside the {} in use, as this process may use {}; use smaller sizes or "
-        "groups. In place of a run, `twinrank estimate` holds no values",
+        "groups, or `twinrank estimate`, which holds no values",
         byte_size(static_cast<double>(size_bytes)),
         byte_size(static_cast<double>(resident_memory_bytes())),
         byte_size(static_cast<double>(usable_memory_bytes()))));

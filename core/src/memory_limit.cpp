@@ -16,33 +16,35 @@ namespace {
 
 constexpr std::int64_t kUnlimitedBytes = std::numeric_limits<std::int64_t>::max();
 
-/// The least number in the files of that name, from a control group up to the root.
-std::int64_t least_along(const std::filesystem::path& root, std::filesystem::path group,
-                         const char* file) {
-  std::int64_t least_bytes = kUnlimitedBytes;
+/// The smallest limit in the files called `file`, in a cgroup's folder and in each of its
+/// ancestors. A parent's limit binds its children too.
+std::int64_t smallest_cgroup_limit(const std::filesystem::path& root, std::filesystem::path group,
+                                   const char* file) {
+  std::int64_t limit_bytes = kUnlimitedBytes;
   for (;; group = group.parent_path()) {
-    // An absent file, or the word "max", is no limit.
+    // A missing file, or one that holds "max", sets no limit.
     if (std::int64_t size_bytes = 0; std::ifstream(root / group / file) >> size_bytes) {
-      least_bytes = std::min(least_bytes, size_bytes);
+      limit_bytes = std::min(limit_bytes, size_bytes);
     }
-    if (group.empty()) return least_bytes;
+    if (group.empty()) return limit_bytes;
   }
 }
 
-/// Lines read "0::/path" in version 2 of control groups, and "4:memory:/path" in version 1.
+/// The lines of /proc/self/cgroup read "0::/path" for cgroup v2, and "4:memory:/path" for v1.
 std::int64_t container_limit_bytes() {
-  std::int64_t least_bytes = kUnlimitedBytes;
+  std::int64_t limit_bytes = kUnlimitedBytes;
   std::ifstream groups("/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const auto group = std::filesystem::path(line.substr(line.rfind(':') + 1)).relative_path();
     if (line.starts_with("0::")) {
-      least_bytes = std::min(least_bytes, least_along("/sys/fs/cgroup", group, "memory.max"));
+      limit_bytes =
+          std::min(limit_bytes, smallest_cgroup_limit("/sys/fs/cgroup", group, "memory.max"));
     } else if (line.find(":memory:") != std::string::npos) {
-      least_bytes = std::min(least_bytes,
-                             least_along("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+      limit_bytes = std::min(limit_bytes, smallest_cgroup_limit("/sys/fs/cgroup/memory", group,
+                                                                "memory.limit_in_bytes"));
     }
   }
-  return least_bytes;
+  return limit_bytes;
 }
 
 std::int64_t process_limit_bytes(int resource) {

@@ -1,3 +1,6 @@
+// Parameters arrive as text from the command line, and as typed values from fixtures and Python.
+// The `as_` functions accept either form, and return nullopt for a value that does not convert.
+
 #include "twinrank/core/parameters.h"
 
 #include <fmt/ranges.h>
@@ -17,8 +20,8 @@ using internal::in_quotes;
 using internal::refuse;
 using Integers = std::vector<std::int64_t>;
 
-/// From here on, a double skips whole numbers.
-constexpr double kLargestWhole = 0x1p53;
+/// From 2^53 on, a double cannot represent every integer.
+constexpr double kExactIntegerLimit = 0x1p53;
 
 template <typename T>
 const T& get(const Named<ParameterValue>& values, std::string_view name, std::string_view kind) {
@@ -47,13 +50,13 @@ std::optional<double> as_number(const ParameterValue& value) {
   return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
-/// Takes 4.0, 1e6 and 1M too, since scripts and people write them.
+/// Also accepts 4.0, "1e6" and "1M", which scripts and people often write for integers.
 std::optional<std::int64_t> as_integer(const ParameterValue& value) {
   if (const auto* whole = std::get_if<std::int64_t>(&value)) return *whole;
   const auto* text = std::get_if<std::string>(&value);
   const std::optional<double> number =
       text != nullptr ? internal::parse_count(*text) : as_number(value);
-  if (!number || *number != std::trunc(*number) || std::abs(*number) >= kLargestWhole) {
+  if (!number || *number != std::trunc(*number) || std::abs(*number) >= kExactIntegerLimit) {
     return std::nullopt;
   }
   return static_cast<std::int64_t>(*number);
@@ -68,6 +71,7 @@ std::optional<std::int64_t> as_flag(const ParameterValue& value) {
   return whole && (*whole == 0 || *whole == 1) ? whole : std::nullopt;
 }
 
+/// Parses "2,1,3" or "[2, 1, 3]".
 std::optional<Integers> parse_list(std::string_view text) {
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
   Integers list;
@@ -89,6 +93,8 @@ std::optional<Integers> as_integers(const ParameterValue& value) {
   return std::nullopt;
 }
 
+/// Converts `value` to the option's kind. Returns nullopt if it does not convert or is out of
+/// range.
 std::optional<ParameterValue> coerce(const Option& option, const ParameterValue& value) {
   const auto in_range = [&](auto number) { return static_cast<double>(number) >= option.minimum; };
   switch (option.kind) {
@@ -123,8 +129,8 @@ std::optional<ParameterValue> coerce(const Option& option, const ParameterValue&
 std::string to_string(const ParameterValue& value) {
   if (const auto* whole = std::get_if<std::int64_t>(&value)) return fmt::to_string(*whole);
   if (const auto* real = std::get_if<double>(&value)) {
-    // With its point, so that a message can tell it from an integer.
-    return *real == std::trunc(*real) && std::abs(*real) < kLargestWhole
+    // A whole number keeps its ".0", so that an error message shows that it is not an integer.
+    return *real == std::trunc(*real) && std::abs(*real) < kExactIntegerLimit
                ? fmt::format("{:.1f}", *real)
                : fmt::to_string(*real);
   }
@@ -185,16 +191,16 @@ Parameters resolve(std::span<const Option> options, const Parameters& given) {
       refuse("unknown parameter {} (set to {}); {}", in_quotes(name), to_string(value),
              internal::suggest(name, internal::names_of(options)));
     }
-    std::optional<ParameterValue> fitted = coerce(*option, value);
-    if (!fitted) {
+    std::optional<ParameterValue> coerced = coerce(*option, value);
+    if (!coerced) {
       refuse("parameter '{}' is {}; set it to {}{}", name, to_string(value),
              accepted_values(*option),
              option->kind == Option::Kind::integer &&
-                     std::abs(as_number(value).value_or(0)) >= kLargestWhole
+                     std::abs(as_number(value).value_or(0)) >= kExactIntegerLimit
                  ? ", below 2^53"
                  : "");
     }
-    resolved.set(name, std::move(*fitted));
+    resolved.set(name, std::move(*coerced));
   }
   return resolved;
 }

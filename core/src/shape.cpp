@@ -14,10 +14,11 @@ Shape::Shape(std::initializer_list<std::int64_t> sizes) : Shape(std::span(sizes)
 
 Shape::Shape(std::span<const std::int64_t> sizes) : axes_(static_cast<int>(sizes.size())) {
   if (sizes.size() > kMaxAxes) {
-    refuse("shape [{}] has {} axes, and the limit is {}; merge some", fmt::join(sizes, ", "),
+    refuse("shape [{}] has {} axes, and the limit is {}; merge some axes", fmt::join(sizes, ", "),
            sizes.size(), kMaxAxes);
   }
-  // An empty axis counts as 1, so that the product of any of the axes is within the limit too.
+  // An axis of size 0 counts as 1 here, so that the product of any subset of the axes is within the
+  // limit too.
   double extent = 1;
   for (const std::int64_t size : sizes) {
     if (size < 0) refuse("shape [{}] has a negative size", fmt::join(sizes, ", "));
@@ -30,7 +31,7 @@ Shape::Shape(std::span<const std::int64_t> sizes) : axes_(static_cast<int>(sizes
 }
 
 void Shape::refuse_axis(int axis) const {
-  refuse("shape {} has no axis {}; reshape it", *this, axis);
+  refuse("shape {} has no axis {}; reshape the tensor", *this, axis);
 }
 
 Shape Shape::with(int axis, std::int64_t size) const {

@@ -11,12 +11,12 @@
 namespace twinrank::internal {
 
 void with_threads(int threads, const std::function<void()>& body) {
-  // oneTBB starts no more threads than there are cores unless it is told to.
+  // By default, oneTBB never starts more threads than there are cores.
   std::optional<tbb::global_control> beyond_cores;
   if (threads > tbb::info::default_concurrency()) {
     beyond_cores.emplace(tbb::global_control::max_allowed_parallelism, threads);
   }
-  // With every slot but one left to workers, the caller's own thread always runs `body`.
+  // The arena reserves one slot for the calling thread, so `body` always runs on that thread.
   tbb::task_arena(threads == 0 ? tbb::task_arena::automatic : threads).execute(body);
 }
 

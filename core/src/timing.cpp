@@ -12,6 +12,8 @@ namespace {
 constexpr std::array<std::string_view, 7> kCollectiveNames = {
     "all-reduce", "all-gather", "reduce-scatter", "broadcast", "reduce", "all-to-all", "send-recv"};
 
+/// Lower-cases a name, and drops separators and nccl-tests' suffix: "All_Reduce_perf" ->
+/// "allreduce".
 std::string bare_name(std::string_view name) {
   std::string bare;
   for (const unsigned char c : name) {
@@ -31,6 +33,9 @@ bool is_in_parts(Collective collective) {
          collective == Collective::all_to_all;
 }
 
+// With n ranks, each rank's link carries (n-1)/n of the buffer in an all-gather, a reduce-scatter
+// or an all-to-all. An all-reduce is a reduce-scatter followed by an all-gather, so it carries
+// twice that.
 double bus_factor(Collective collective, double ranks) {
   if (collective == Collective::all_reduce) return 2 * (ranks - 1) / ranks;
   return is_in_parts(collective) ? (ranks - 1) / ranks : 1;

@@ -11,8 +11,10 @@
 namespace twinrank::internal {
 namespace {
 
+/// Maps each spelling of a unit to the unit's size in base units: "GB" -> 1e9.
 using Factors = Named<double>;
 
+/// Each stem alone, with the decimal prefixes k and K to P, and optionally with Ki to Pi.
 Factors prefixed(std::initializer_list<std::string_view> stems, double factor, bool binary_too) {
   Factors factors;
   for (const std::string_view stem : stems) {
@@ -21,8 +23,9 @@ Factors prefixed(std::initializer_list<std::string_view> stems, double factor, b
     int power = 0;
     for (const char prefix : std::string_view("KMGTP")) {
       factors.emplace(fmt::format("{}{}", prefix, stem), factor * std::pow(1e3, ++power));
-      if (binary_too)
+      if (binary_too) {
         factors.emplace(fmt::format("{}i{}", prefix, stem), factor * std::pow(1024, power));
+      }
     }
   }
   return factors;
@@ -35,6 +38,7 @@ Factors rate_factors() {
 }
 
 const Factors& factors_of(Unit unit) {
+  // In the order of Unit. Microseconds can be written with the micro sign or with the Greek mu.
   static const std::array<Factors, 5> kFactors = {Factors{{"", 1}},
                                                   Factors{{"ns", 1e-9},
                                                           {"us", 1e-6},
@@ -50,6 +54,7 @@ const Factors& factors_of(Unit unit) {
   return kFactors.at(static_cast<std::size_t>(unit));
 }
 
+/// The unit in which `quantity_text` prints a value.
 std::string_view usual_symbol(double value, Unit unit) {
   switch (unit) {
     case Unit::seconds:
@@ -79,6 +84,7 @@ std::string_view without_spaces(std::string_view text) {
 
 std::optional<double> parse_quantity(std::string_view text, Unit unit) {
   text = without_spaces(text);
+  // std::from_chars does not accept a leading plus sign.
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);

@@ -1,3 +1,5 @@
+// The scalar functions of the `portable` arithmetic, against the C++ library in float64.
+
 #include "twinrank/core/internal/arithmetic.h"
 
 #include <gtest/gtest.h>
@@ -10,6 +12,7 @@ namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
+/// The error in float32 units in the last place.
 double ulps_from(float got, double exact) {
   int exponent = 0;
   std::frexp(exact, &exponent);
@@ -46,7 +49,7 @@ TEST(Log, IsWithinAnUlp) { EXPECT_LT(worst_log_ulps(1009), 1); }
 TEST(Exp, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_exp_ulps(1), 1); }
 TEST(Log, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_log_ulps(1), 1); }
 
-TEST(Exp, HasItsEdges) {
+TEST(Exp, HandlesSpecialValuesAndTheEndsOfItsRange) {
   EXPECT_EQ(exp(0), 1);
   EXPECT_EQ(exp(-infinity()), 0);
   EXPECT_EQ(exp(infinity()), infinity());
@@ -57,7 +60,7 @@ TEST(Exp, HasItsEdges) {
   EXPECT_EQ(exp(std::nextafter(kExpHighest, infinity())), infinity());
 }
 
-TEST(Log, HasItsEdges) {
+TEST(Log, HandlesSpecialValues) {
   EXPECT_EQ(to_bits(log(1)), 0);
   EXPECT_EQ(log(0), -infinity());
   EXPECT_EQ(log(infinity()), infinity());
@@ -65,7 +68,7 @@ TEST(Log, HasItsEdges) {
   EXPECT_TRUE(is_nan(log(kNan)));
 }
 
-/// Every finite value comes back, and every value halfway to the next goes to the even one.
+/// Every finite value must survive a round trip, and a tie must round to the even neighbour.
 void expect_rounds_to_nearest_even(float (*widen)(std::uint16_t), std::uint16_t (*narrow)(float),
                                    int infinity_bits) {
   for (int magnitude = 0; magnitude < infinity_bits; ++magnitude) {

@@ -1,4 +1,4 @@
-// What the catalogue's entries refuse, and what their workloads stand for.
+// The catalogue's input checks, and the token counts of the MoE's synthetic workload.
 
 #include "twinrank/core/catalogue.h"
 
@@ -12,7 +12,8 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 
-/// Checks a default workload on 4 ranks, after giving rank 2 another type for an input, or none.
+/// Returns a callable that checks a default workload on 4 ranks, in which rank 2's input `name` has
+/// the given type, or is missing if `type` is nullopt.
 auto checking_with(const char* algorithm_name, const std::string& name,
                    const std::optional<TensorType>& type) {
   return [=] {
@@ -28,6 +29,7 @@ auto checking_with(const char* algorithm_name, const std::string& name,
   };
 }
 
+/// Returns a callable that builds a workload from `settings`.
 auto sizing(const char* algorithm, int world_size, const Parameters& settings) {
   return [=] { make_workload(find_algorithm(algorithm), world_size, settings); };
 }

@@ -1,4 +1,5 @@
-// Inputs whose types are right, but which contradict each other. No kernel may see them.
+// Inputs that pass the type checks but contradict each other. They must be refused before any
+// kernel runs.
 
 #include "support/arrays.h"
 #include "twinrank/core/catalogue.h"
@@ -6,7 +7,8 @@
 namespace twinrank::test {
 namespace {
 
-/// Two ranks with the same inputs, but for `changed` on rank 1.
+/// Returns a callable that checks a problem of two ranks. Both ranks have `inputs`, except that
+/// `changed` replaces some of them on rank 1.
 auto checking(const char* algorithm, const Parameters& parameters, const Arrays& inputs,
               Arrays changed = {}) {
   changed.insert(inputs.begin(), inputs.end());

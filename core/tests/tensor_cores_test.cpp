@@ -1,4 +1,4 @@
-// The scalar model, against real GPUs' results and against sums worked by hand.
+// The scalar model of tensor cores, against real GPUs' results and against sums worked by hand.
 
 #include "twinrank/core/internal/tensor_cores.h"
 
@@ -13,14 +13,14 @@ using Arithmetic::ampere;
 using Arithmetic::hopper;
 using Terms = std::vector<float>;
 
-float core_sum(Arithmetic arithmetic, std::span<const float> a, std::span<const float> b, float c,
-               DType dtype) {
+float model_dot(Arithmetic arithmetic, std::span<const float> a, std::span<const float> b, float c,
+                DType dtype) {
   const auto cores = internal::TensorCores::of(arithmetic, dtype, dtype);
   return cores ? cores->dot(a, b, c) : NAN;
 }
 
-float core_sum(Arithmetic arithmetic, const Terms& a, const Terms& b, float c = 0) {
-  return core_sum(arithmetic, a, b, c, DType::bfloat16);
+float model_dot(Arithmetic arithmetic, const Terms& a, const Terms& b, float c = 0) {
+  return model_dot(arithmetic, a, b, c, DType::bfloat16);
 }
 
 TEST(TensorCoreModel, GivesEveryMeasuredResult) {
@@ -32,7 +32,7 @@ TEST(TensorCoreModel, GivesEveryMeasuredResult) {
       const std::size_t terms = a.size() / d.size();
       for (std::size_t i = 0; i < d.size(); ++i) {
         const float sum =
-            core_sum(arithmetic, {&a[i * terms], terms}, {&b[i * terms], terms}, c[i], dtype);
+            model_dot(arithmetic, {&a[i * terms], terms}, {&b[i * terms], terms}, c[i], dtype);
         if (portable::to_bits(sum) == portable::to_bits(d[i])) ++matches;
       }
     }
@@ -41,32 +41,34 @@ TEST(TensorCoreModel, GivesEveryMeasuredResult) {
 }
 
 TEST(TensorCoreModel, TruncatesEachTermAndThenTheSum) {
-  // Beside 1, Hopper keeps 2^-25 and Ampere does not. Four of them make a float32's last place.
-  EXPECT_EQ(core_sum(hopper, Terms(4, 0x1p-25F), Terms(4, 1), 1), 1 + 0x1p-23F);
-  EXPECT_EQ(core_sum(ampere, Terms(4, 0x1p-25F), Terms(4, 1), 1), 1);
-  // Three quarters of that place are lost, on either side of 0.
-  EXPECT_EQ(core_sum(hopper, Terms(3, 0x1p-25F), Terms(3, -1), -1), -1);
-  // 1.5 x 1.5 keeps the exponent 0, so 2^-25 survives. As 2.25 x 1 it does not.
-  EXPECT_EQ(core_sum(hopper, {1.5, -1.5}, {1.5, 1.5}, 0x1p-25F), 0x1p-25F);
-  EXPECT_EQ(core_sum(hopper, {2.25, -2.25}, {1, 1}, 0x1p-25F), 0);
+  // Next to an accumulator of 1, Hopper keeps a product of 2^-25 and Ampere truncates it to 0.
+  // Four such products make one float32 ulp.
+  EXPECT_EQ(model_dot(hopper, Terms(4, 0x1p-25F), Terms(4, 1), 1), 1 + 0x1p-23F);
+  EXPECT_EQ(model_dot(ampere, Terms(4, 0x1p-25F), Terms(4, 1), 1), 1);
+  // Three quarters of an ulp are truncated toward zero, also when the sum is negative.
+  EXPECT_EQ(model_dot(hopper, Terms(3, 0x1p-25F), Terms(3, -1), -1), -1);
+  // 1.5 x 1.5 has the exponent 0, so the 2^-25 survives. The equal 2.25 x 1 has the exponent 1,
+  // which truncates the 2^-25.
+  EXPECT_EQ(model_dot(hopper, {1.5, -1.5}, {1.5, 1.5}, 0x1p-25F), 0x1p-25F);
+  EXPECT_EQ(model_dot(hopper, {2.25, -2.25}, {1, 1}, 0x1p-25F), 0);
 }
 
 TEST(TensorCoreModel, StartsANewBlockEvery8Or16Terms) {
   const Terms a = {0x1p30F, -0x1p30F, 0, 0, 0, 0, 0, 0, 1};
-  EXPECT_EQ(core_sum(ampere, a, Terms(9, 1)), 1);
-  EXPECT_EQ(core_sum(hopper, a, Terms(9, 1)), 0);
+  EXPECT_EQ(model_dot(ampere, a, Terms(9, 1)), 1);
+  EXPECT_EQ(model_dot(hopper, a, Terms(9, 1)), 0);
 }
 
-TEST(TensorCoreModel, HasItsOwnEdges) {
-  EXPECT_FALSE(std::signbit(core_sum(hopper, {-0.0F}, {1}, -0.0F)));
-  EXPECT_EQ(core_sum(hopper, {0x1.8p-100F}, {0x1p-49F}), 0x1p-149F);
-  // Under the least exponent, -133, Hopper keeps multiples of 2^-158.
-  EXPECT_EQ(core_sum(hopper, {0x1p-100F, -0x1p-100F}, {0x1p-49F, 0x1p-58F}), 0);
-  EXPECT_EQ(core_sum(hopper, {0x1p-100F, -0x1p-100F}, {0x1p-49F, 0x1p-59F}), 0x1p-149F);
-  EXPECT_EQ(core_sum(hopper, {0x1p100F, -0x1p100F}, {0x1p100F, 0x1p100F}), 0);
-  EXPECT_EQ(core_sum(ampere, {0x1p100F}, {-0x1p28F}), -INFINITY);
-  EXPECT_TRUE(std::isnan(core_sum(ampere, {0}, {INFINITY})));
-  EXPECT_TRUE(std::isnan(core_sum(ampere, {1}, {INFINITY}, -INFINITY)));
+TEST(TensorCoreModel, HandlesZerosUnderflowOverflowAndNans) {
+  EXPECT_FALSE(std::signbit(model_dot(hopper, {-0.0F}, {1}, -0.0F)));
+  EXPECT_EQ(model_dot(hopper, {0x1.8p-100F}, {0x1p-49F}), 0x1p-149F);
+  // Hopper's alignment exponent stops at -133, so it keeps multiples of 2^-158 and nothing finer.
+  EXPECT_EQ(model_dot(hopper, {0x1p-100F, -0x1p-100F}, {0x1p-49F, 0x1p-58F}), 0);
+  EXPECT_EQ(model_dot(hopper, {0x1p-100F, -0x1p-100F}, {0x1p-49F, 0x1p-59F}), 0x1p-149F);
+  EXPECT_EQ(model_dot(hopper, {0x1p100F, -0x1p100F}, {0x1p100F, 0x1p100F}), 0);
+  EXPECT_EQ(model_dot(ampere, {0x1p100F}, {-0x1p28F}), -INFINITY);
+  EXPECT_TRUE(std::isnan(model_dot(ampere, {0}, {INFINITY})));
+  EXPECT_TRUE(std::isnan(model_dot(ampere, {1}, {INFINITY}, -INFINITY)));
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
-// Shapes, arrays and parameters.
+// Core's value types (Shape, Array, Parameters), its random numbers, and its message helpers.
 
 #include <cmath>
 
 #include "support/arrays.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/number_format.h"
 #include "twinrank/core/internal/random.h"
 #include "twinrank/core/parameters.h"
 
@@ -22,7 +23,7 @@ TEST(Shape, CountsAxesFromEitherEnd) {
   EXPECT_THAT([&] { return shape[3]; }, throws_saying<InputError>("[2, 3, 5]", "no axis 3"));
 }
 
-TEST(Shape, RefusesWhatCannotBeCounted) {
+TEST(Shape, RefusesNegativeAndOversizedShapes) {
   EXPECT_THAT([] { return (Shape{4, -1}); }, throws_saying<InputError>("negative"));
   EXPECT_THAT([] { return (Shape{0, 1LL << 40, 1LL << 40}); }, throws_saying<InputError>("2^52"));
   EXPECT_THAT([] { return (Shape{1, 1, 1, 1, 1, 1, 1, 1, 1}); },
@@ -43,6 +44,10 @@ TEST(Array, ComparesBits) {
   EXPECT_EQ(floats({1}, {NAN}), floats({1}, {NAN}));
   EXPECT_NE(floats({1}, {0.0F}), floats({1}, {-0.0F}));
   EXPECT_NE(floats({1}, {1}), floats({}, {1}));
+}
+
+TEST(NumberFormats, MessagesListEveryWorkingFloat) {
+  EXPECT_EQ(internal::working_float_list(), "float32, bfloat16 or float16");
 }
 
 TEST(Random, IsSplitMix64WithUnitVariance) {

@@ -1,4 +1,4 @@
-// Whole algorithms give the same bits however the simulator goes about them.
+// Whole algorithms must give the same bits with any thread count, SIMD target and order of ranks.
 
 #include "operations/harness.h"
 #include "twinrank/core/catalogue.h"
@@ -112,6 +112,8 @@ TEST(Schedules, ReallyDifferAndASeedReplaysOne) {
   EXPECT_NE(order_of_ranks(1), order_of_ranks(2));
 }
 
+// Linux allows about 65,000 memory mappings by default, which a stack and a guard page for each of
+// these ranks would exceed.
 TEST(World, RunsMoreRanksThanTheKernelHasMappingsFor) {
   constexpr int kRanks = 40'000;
   const Description count = [](const Rank& rank, const Tensors&) {

@@ -1,4 +1,4 @@
-// How the tests of operations set the simulator up.
+// The simulator's back ends for the shared operation tests in core/tests/operations.
 
 #include <fmt/format.h>
 
@@ -11,7 +11,7 @@ std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> sche
   return std::make_shared<simulate::Backend>(simulate::Options{.schedule_seed = schedule_seed});
 }
 
-/// Every SIMD target, on several threads and on one by turns.
+/// One back end for each SIMD target. They alternate between three threads and one thread.
 std::vector<Variant> kernel_variants() {
   std::vector<Variant> variants;
   for (const std::string& target : simulate::simd_targets()) {

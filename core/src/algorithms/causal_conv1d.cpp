@@ -9,15 +9,16 @@
 namespace twinrank {
 namespace {
 
-/// How many of its last tokens a rank lends to the rank 1, 2, ... places after it.
-std::vector<std::int64_t> lent_tokens(const Group& group, std::int64_t tokens,
-                                      const ConvLayer& layer) {
-  std::vector<std::int64_t> lent;
+/// Entry i is how many of its last tokens a rank sends to the rank i + 1 places after it. There are
+/// several entries only if a shard has fewer than width - 1 tokens.
+std::vector<std::int64_t> halo_sizes(const Group& group, std::int64_t tokens,
+                                     const ConvLayer& layer) {
+  std::vector<std::int64_t> sizes;
   for (std::int64_t needed = layer.weight.dim(-1) - 1;
-       needed > 0 && tokens > 0 && std::ssize(lent) + 1 < group.size(); needed -= tokens) {
-    lent.push_back(std::min(needed, tokens));
+       needed > 0 && tokens > 0 && std::ssize(sizes) + 1 < group.size(); needed -= tokens) {
+    sizes.push_back(std::min(needed, tokens));
   }
-  return lent;
+  return sizes;
 }
 
 }  // namespace
@@ -25,12 +26,12 @@ std::vector<std::int64_t> lent_tokens(const Group& group, std::int64_t tokens,
 CausalConv1dForward causal_conv1d_forward(const Group& group, const Tensor& x,
                                           const Tensor& cu_seqlens, const ConvLayer& layer) {
   const std::int64_t tokens = x.dim(0);
-  const std::vector<std::int64_t> lent = lent_tokens(group, tokens, layer);
+  const std::vector<std::int64_t> sizes = halo_sizes(group, tokens, layer);
   std::vector<Send> sends;
   std::vector<Receive> receives;
-  // Farthest first, which is the order of the halo's tokens.
-  for (auto distance = static_cast<int>(lent.size()); distance >= 1; --distance) {
-    const std::int64_t count = lent[distance - 1];
+  // The farthest rank comes first, so that concatenating the receives puts the halo in token order.
+  for (auto distance = static_cast<int>(sizes.size()); distance >= 1; --distance) {
+    const std::int64_t count = sizes[distance - 1];
     if (group.index() + distance < group.size()) {
       sends.push_back({group.index() + distance, slice(x, 0, tokens - count, count)});
     }
@@ -38,9 +39,9 @@ CausalConv1dForward causal_conv1d_forward(const Group& group, const Tensor& x,
       receives.push_back({group.index() - distance, {x.dtype(), x.shape().with(0, count)}});
     }
   }
-  const std::vector<Tensor> borrowed = group.exchange(sends, receives);
+  const std::vector<Tensor> halo_parts = group.exchange(sends, receives);
   ConvShard shard{x, group.index() * tokens,
-                  borrowed.empty() ? slice(x, 0, 0, 0) : concat(borrowed, 0), cu_seqlens};
+                  halo_parts.empty() ? slice(x, 0, 0, 0) : concat(halo_parts, 0), cu_seqlens};
   Tensor y = convolve(shard, layer);
   return {std::move(y), std::move(shard)};
 }
@@ -48,13 +49,14 @@ CausalConv1dForward causal_conv1d_forward(const Group& group, const Tensor& x,
 CausalConv1dGradients causal_conv1d_backward(const Group& group, const Tensor& grad_y,
                                              const ConvLayer& layer, const ConvShard& saved) {
   const std::int64_t tokens = saved.x.dim(0);
-  const std::vector<std::int64_t> lent = lent_tokens(group, tokens, layer);
+  const std::vector<std::int64_t> sizes = halo_sizes(group, tokens, layer);
   ConvGradients grads = convolve_backward(grad_y, saved, layer);
   std::vector<Send> sends;
   std::vector<Receive> receives;
+  // The forward exchange in reverse: each part of the halo's gradient goes back to its owner.
   std::int64_t unsent = grads.halo.dim(0);
-  for (int distance = 1; distance <= std::ssize(lent); ++distance) {
-    const std::int64_t count = lent[distance - 1];
+  for (int distance = 1; distance <= std::ssize(sizes); ++distance) {
+    const std::int64_t count = sizes[distance - 1];
     if (distance <= group.index()) {
       sends.push_back({group.index() - distance, slice(grads.halo, 0, unsent -= count, count)});
     }
@@ -65,7 +67,8 @@ CausalConv1dGradients causal_conv1d_backward(const Group& group, const Tensor& g
   }
   const std::vector<Tensor> returned = group.exchange(sends, receives);
   if (!returned.empty()) {
-    // The nearest rank borrowed the most. The others join its gradient in float32, before rounding.
+    // The nearest rank's part is the longest, and every part ends at this shard's last token. The
+    // parts are summed in float32 first, so that adding them to grad_x rounds only once.
     Tensor tail = returned.front();
     const std::int64_t tail_tokens = tail.dim(0);
     for (const Tensor& part : std::span(returned).subspan(1)) {

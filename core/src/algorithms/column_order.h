@@ -5,7 +5,8 @@
 
 namespace twinrank {
 
-/// The cells of a row-major table, column by column.
+/// The flat indices of a row-major [rows, columns] table, listed column by column. As the `order`
+/// of `gather_segments`, this transposes a table of variable-length segments.
 inline std::vector<std::int64_t> column_order(std::int64_t rows, std::int64_t columns) {
   std::vector<std::int64_t> order;
   order.reserve(rows * columns);

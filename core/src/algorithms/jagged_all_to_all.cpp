@@ -11,26 +11,29 @@ namespace {
 
 using Counts = std::vector<std::int64_t>;
 
-/// How many examples and how many values each of some keys has.
+/// For each key in a list: its number of examples (its stride), and its number of values.
 struct KeySizes {
   Counts examples;
   Counts values;
 };
 
+/// The sizes that this rank learns from the metadata all-to-all.
 struct Arrivals {
-  /// [senders, own keys]
+  /// Row-major [senders, own keys].
   KeySizes keys;
+  /// Each sender's batch size.
   Counts batch_sizes;
 };
 
-/// What all ranks must agree on, since it decides which messages there are.
-std::int64_t form_of(const JaggedBatch& batch, const JaggedLayout& layout) {
+/// Bit 0 is a variable stride, and bit 1 is weights. All ranks must have the same flags, because
+/// the flags decide which all-to-alls follow and how their results are read.
+std::int64_t flags_of(const JaggedBatch& batch, const JaggedLayout& layout) {
   return (layout.variable_stride ? 1 : 0) + (batch.weights ? 2 : 0);
 }
 
-std::string form_text(std::int64_t form) {
-  return fmt::format("a {} stride and {}weights", form % 2 == 1 ? "variable" : "fixed",
-                     form >= 2 ? "" : "no ");
+std::string flags_text(std::int64_t flags) {
+  return fmt::format("a {} stride and {}weights", flags % 2 == 1 ? "variable" : "fixed",
+                     flags >= 2 ? "" : "no ");
 }
 
 void check_layout(const Group& group, const JaggedLayout& layout, std::int64_t keys) {
@@ -47,13 +50,15 @@ void check_layout(const Group& group, const JaggedLayout& layout, std::int64_t k
   }
 }
 
+/// Tells each rank how much data to expect. Each receiver gets a header row (batch size, flags),
+/// and then a row (examples, values) for each key that the receiver owns.
 Arrivals exchange_metadata(const Rank& rank, const Group& group, const JaggedLayout& layout,
-                           const KeySizes& sent, std::int64_t form) {
+                           const KeySizes& sent, std::int64_t flags) {
   Counts table;
   Counts send_rows;
   std::int64_t key = 0;
   for (const std::int64_t owned : layout.key_splits) {
-    table.insert(table.end(), {layout.batch_size, form});
+    table.insert(table.end(), {layout.batch_size, flags});
     for (const std::int64_t end = key + owned; key < end; ++key) {
       table.insert(table.end(), {sent.examples[key], sent.values[key]});
     }
@@ -62,27 +67,27 @@ Arrivals exchange_metadata(const Rank& rank, const Group& group, const JaggedLay
   const Tensor outgoing =
       rank.upload(Array::from_integers({DType::int64, {std::ssize(table) / 2, 2}}, table));
   const std::int64_t rows = send_rows[group.index()];
-  const Counts got =
+  const Counts received =
       read(group.all_to_all(outgoing, send_rows, Counts(group.size(), rows)), "metadata")
           .integers();
 
   Arrivals arrivals;
-  for (std::int64_t row = 0; row < std::ssize(got) / 2; ++row) {
+  for (std::int64_t row = 0; row < std::ssize(received) / 2; ++row) {
     const bool is_header = row % rows == 0;
-    (is_header ? arrivals.batch_sizes : arrivals.keys.examples).push_back(got[2 * row]);
+    (is_header ? arrivals.batch_sizes : arrivals.keys.examples).push_back(received[2 * row]);
     if (!is_header) {
-      arrivals.keys.values.push_back(got[(2 * row) + 1]);
-    } else if (got[(2 * row) + 1] != form) {
+      arrivals.keys.values.push_back(received[(2 * row) + 1]);
+    } else if (received[(2 * row) + 1] != flags) {
       throw Fault(
-          fmt::format("the ranks disagree about the metadata: this one has {}, and member {} has "
-                      "{}; use one form on all",
-                      form_text(form), row / rows, form_text(got[(2 * row) + 1])));
+          fmt::format("the ranks disagree about the metadata: this rank has {}, and member {} has "
+                      "{}; give every rank the same kind of batch",
+                      flags_text(flags), row / rows, flags_text(received[(2 * row) + 1])));
     }
   }
   return arrivals;
 }
 
-/// The sums of consecutive runs of `sizes`.
+/// Cuts `sizes` into consecutive runs of the given lengths, and returns the sum of each run.
 Counts totals(const Counts& sizes, const Counts& runs) {
   Counts sums;
   auto next = sizes.begin();
@@ -93,7 +98,8 @@ Counts totals(const Counts& sizes, const Counts& runs) {
   return sums;
 }
 
-/// The cells of [senders, own keys], key by key, with the senders staggered.
+/// Data arrives sender by sender. This is the permutation of the [senders, own keys] segments that
+/// orders them key by key, with the senders of each key in staggered order.
 Counts arrival_order(std::int64_t senders, std::int64_t own_keys, std::int64_t stagger) {
   const Counts staggered = column_order(stagger, senders / stagger);
   Counts order;
@@ -111,22 +117,25 @@ JaggedResult jagged_all_to_all(const Rank& rank, const Group& group, const Jagge
   check_layout(group, layout, keys);
   KeySizes sent{layout.variable_stride ? layout.stride_per_key : Counts(keys, layout.batch_size)};
   sent.values = read(sum_segments(batch.lengths, sent.examples), "values_per_key").integers();
-  const Arrivals arrivals = exchange_metadata(rank, group, layout, sent, form_of(batch, layout));
+  const Arrivals arrivals = exchange_metadata(rank, group, layout, sent, flags_of(batch, layout));
 
   const std::int64_t own_keys = layout.key_splits[group.index()];
   const auto send = [&](const Tensor& x, Counts KeySizes::* sizes) {
     return group.all_to_all(x, totals(sent.*sizes, layout.key_splits),
                             totals(arrivals.keys.*sizes, Counts(group.size(), own_keys)));
   };
-  // All are sent before any is reordered, so that each reordering overlaps the next transfer.
-  JaggedBatch got{send(batch.lengths, &KeySizes::examples), send(batch.values, &KeySizes::values),
-                  batch.weights ? send(batch.weights, &KeySizes::values) : Tensor{}};
+  // All transfers are queued before any permutation, so each permutation overlaps the next
+  // transfer.
+  JaggedBatch received{send(batch.lengths, &KeySizes::examples),
+                       send(batch.values, &KeySizes::values),
+                       batch.weights ? send(batch.weights, &KeySizes::values) : Tensor{}};
   const Counts order = arrival_order(group.size(), own_keys, layout.stagger);
-  got.lengths = gather_segments(got.lengths, arrivals.keys.examples, order);
-  got.values = gather_segments(got.values, arrivals.keys.values, order);
-  if (got.weights) got.weights = gather_segments(got.weights, arrivals.keys.values, order);
+  received.lengths = gather_segments(received.lengths, arrivals.keys.examples, order);
+  received.values = gather_segments(received.values, arrivals.keys.values, order);
+  if (received.weights)
+    received.weights = gather_segments(received.weights, arrivals.keys.values, order);
 
-  JaggedResult result{got, arrivals.batch_sizes};
+  JaggedResult result{received, arrivals.batch_sizes};
   for (const std::int64_t cell : order) {
     result.stride_per_key_per_rank.push_back(arrivals.keys.examples[cell]);
   }

@@ -5,7 +5,7 @@
 namespace twinrank {
 namespace {
 
-/// All axes but the last become one.
+/// Flattens [..., features] to [rows, features].
 Tensor as_rows(const Tensor& x) {
   return reshape(x, {x.shape().elements_between(0, x.shape().axes() - 1), x.dim(-1)});
 }
@@ -31,6 +31,8 @@ AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tenso
     return reshape(linear(layer, as_rows(shards)), shards.shape().with(-1, outputs));
   };
   const Tensor gathered = group.all_gather(x);
+  // The rank's own shard is multiplied first, because that GEMM need not wait for the all-gather.
+  // The earlier ranks' shards and the later ranks' shards then take one GEMM each.
   const int self = group.index();
   std::vector<Tensor> parts = {apply(reshape(x, x.shape().with_leading(1)))};
   if (self > 0) parts.insert(parts.begin(), apply(slice(gathered, 0, 0, self)));
@@ -38,6 +40,7 @@ AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tenso
     parts.push_back(apply(slice(gathered, 0, self + 1, group.size() - self - 1)));
   }
   const Tensor by_rank = concat(parts, 0);
+  // Frees the parts before the transpose from [n, batch, seq, ...] to [batch, n, seq, ...].
   parts.clear();
   return {reshape(swap_leading_axes(by_rank), {x.dim(0), group.size() * x.dim(1), outputs}),
           gathered};
@@ -47,6 +50,7 @@ AllGatherLinearGradients all_gather_linear_backward(const Group& group, const Te
                                                     const Linear& layer, const Tensor& gathered) {
   const Shape by_batch{gathered.dim(1), group.size(), gathered.dim(2), grad_y.dim(-1)};
   const Tensor grad_rows = as_rows(swap_leading_axes(reshape(grad_y, by_batch)));
+  // The reduce-scatter is queued before the weight gradients, so that the two overlap.
   const Tensor grad_x =
       group.reduce_scatter(reshape(matmul(grad_rows, layer.weight), gathered.shape()));
   return {grad_x, linear_weight_gradients(layer, as_rows(gathered), grad_rows)};

@@ -11,7 +11,8 @@ namespace {
 
 using Counts = std::vector<std::int64_t>;
 
-/// Tells every rank how many tokens each has for each expert, and works out what that moves.
+/// All-gathers every rank's token count for each expert, reads the counts to the host, and derives
+/// the split sizes of the all-to-alls.
 MoeTraffic exchange_counts(const Group& group, const Tensor& counts, bool experts_share_weights) {
   const std::int64_t experts = counts.dim(0);
   if (experts % group.size() != 0) {
@@ -36,11 +37,13 @@ MoeTraffic exchange_counts(const Group& group, const Tensor& counts, bool expert
   return traffic;
 }
 
-/// Rows arrive by sender, and a grouped product needs them by expert.
+/// Rows arrive ordered by sender, but a grouped GEMM needs them ordered by expert. The two orders
+/// are the same if there is only one sender or one local expert.
 bool needs_regrouping(const MoeTraffic& traffic) {
   return traffic.expert_rows.size() > 1 && traffic.receive_rows.size() > 1;
 }
 
+/// The dispatch all-to-all, followed by the permutation into expert order.
 Tensor send_to_experts(const Group& group, const Tensor& rows, const MoeTraffic& traffic) {
   Tensor arrived = group.all_to_all(rows, traffic.send_rows, traffic.receive_rows);
   if (!needs_regrouping(traffic)) return arrived;
@@ -48,6 +51,7 @@ Tensor send_to_experts(const Group& group, const Tensor& rows, const MoeTraffic&
                          column_order(group.size(), std::ssize(traffic.expert_rows)));
 }
 
+/// The inverse of `send_to_experts`: the combine all-to-all.
 Tensor return_from_experts(const Group& group, Tensor rows, const MoeTraffic& traffic) {
   if (needs_regrouping(traffic)) {
     const std::int64_t local = std::ssize(traffic.expert_rows);
@@ -63,7 +67,8 @@ Tensor return_from_experts(const Group& group, Tensor rows, const MoeTraffic& tr
 MoeForward moe_forward(const Group& group, const Tensor& tokens, const MoeWeights& weights,
                        const MoeOptions& options) {
   MoeSaved saved{.tokens = tokens};
-  // The value of `activation`, which stays in `saved` only if the backward pass will want it.
+  // Marks an activation's last use. Unless the backward pass needs the activation, this moves it
+  // out of `saved`, so that its memory is freed right after that use.
   const auto last_use = [&](Tensor& activation) {
     return options.save_for_backward ? activation : std::exchange(activation, {});
   };
@@ -101,6 +106,7 @@ MoeGradients moe_backward(const Group& group, const Tensor& grad_out, const MoeW
   const SwigluGradients grad =
       swiglu_backward(matmul(grad_output, weights.down_proj.weight, {.group_rows = expert_rows}),
                       saved.gate, saved.up);
+  // The two contributions to the input's gradient are summed in float32, and rounded once.
   Tensor grad_input = matmul(grad.gate, weights.gate_proj.weight,
                              {.dtype = DType::float32, .group_rows = expert_rows});
   grad_input =
@@ -108,7 +114,7 @@ MoeGradients moe_backward(const Group& group, const Tensor& grad_out, const MoeW
              {.accumulator = std::move(grad_input), .dtype = dtype, .group_rows = expert_rows});
   const Tensor grad_rows = return_from_experts(group, std::exchange(grad_input, {}), saved.traffic);
 
-  // These need nothing from other ranks, so they overlap the rows' way home.
+  // The gradients below need nothing from other ranks, so they overlap the all-to-all above.
   const Tensor grad_logits = route_backward(saved.routing, combined.weights);
   MoeWeights grad_weights{
       linear_weight_gradients(weights.router, saved.tokens, grad_logits, {}),

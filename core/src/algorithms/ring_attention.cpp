@@ -9,9 +9,10 @@
 namespace twinrank {
 namespace {
 
-/// What this rank's queries see of the block that has moved `step` places, if anything.
-std::optional<AttentionMask> visible_part(const Group& ring, int step, std::int64_t tokens,
-                                          const RingAttentionOptions& options) {
+/// The mask for the block of keys that has moved `step` places round the ring, and so came from
+/// rank index - step. Returns nullopt if causality hides the whole block.
+std::optional<AttentionMask> mask_for_step(const Group& ring, int step, std::int64_t tokens,
+                                           const RingAttentionOptions& options) {
   if (!options.causal) return AttentionMask{};
   if (step == 0) return AttentionMask{.causal = true};
   const bool from_earlier_rank = step <= ring.index();
@@ -19,10 +20,13 @@ std::optional<AttentionMask> visible_part(const Group& ring, int step, std::int6
     return from_earlier_rank ? std::optional(AttentionMask{}) : std::nullopt;
   }
   if (tokens % 2 != 0) {
-    internal::refuse("a zigzag shard holds two equal pieces, not {} tokens; pad it to {}", tokens,
-                     tokens + 1);
+    internal::refuse(
+        "a zigzag shard holds two equal pieces, not {} tokens; pad the shard to {} tokens", tokens,
+        tokens + 1);
   }
-  // An earlier rank's two pieces lie on either side of ours, and a later rank's between them.
+  // An earlier rank's first chunk precedes both of this rank's chunks, and its second chunk follows
+  // both, so all queries see the first half of its keys. A later rank's chunks both lie between
+  // this rank's two, so only the second half of the queries sees its keys.
   return from_earlier_rank ? AttentionMask{.key_limit = tokens / 2}
                            : AttentionMask{.first_query = tokens / 2};
 }
@@ -32,7 +36,9 @@ struct KeysAndValues {
   Tensor v;
 };
 
-KeysAndValues pass_on(const Group& ring, const KeysAndValues& block, Site site = Site::current()) {
+/// Sends a block to the next rank, and returns the block from the previous rank.
+KeysAndValues send_to_next(const Group& ring, const KeysAndValues& block,
+                           Site site = Site::current()) {
   std::vector<Tensor> arrived = ring.shift_all({block.k, block.v}, +1, site);
   return {std::move(arrived[0]), std::move(arrived[1])};
 }
@@ -45,8 +51,9 @@ AttentionResult ring_attention_forward(const Group& ring, const Tensor& q, Tenso
   KeysAndValues block{std::move(k), std::move(v)};
   AttentionState state;
   for (int step = 0; step < ring.size(); ++step) {
-    KeysAndValues next = step + 1 < ring.size() ? pass_on(ring, block) : KeysAndValues{};
-    if (const auto mask = visible_part(ring, step, q.dim(1), options)) {
+    // The transfer is queued before the attention, so that the two overlap.
+    KeysAndValues next = step + 1 < ring.size() ? send_to_next(ring, block) : KeysAndValues{};
+    if (const auto mask = mask_for_step(ring, step, q.dim(1), options)) {
       state = attend(q, block.k, block.v, {scale, *mask}, std::move(state));
     }
     block = std::move(next);
@@ -63,16 +70,18 @@ AttentionGradients ring_attention_backward(const Group& ring, const Tensor& dout
   KeysAndValues block_grads;
   Tensor dq;
   for (int step = 0; step < ring.size(); ++step) {
-    KeysAndValues next = step + 1 < ring.size() ? pass_on(ring, block) : KeysAndValues{};
-    if (const auto mask = visible_part(ring, step, q.dim(1), options)) {
-      // The travelling sums are added afterwards, so that attention need not wait for them.
-      AttentionGradients ours =
+    KeysAndValues next = step + 1 < ring.size() ? send_to_next(ring, block) : KeysAndValues{};
+    if (const auto mask = mask_for_step(ring, step, q.dim(1), options)) {
+      // The dk and dv from earlier ranks are added after the kernel instead of being accumulated
+      // inside it, so that the kernel need not wait for their transfer.
+      AttentionGradients local =
           attend_backward(queries, block.k, block.v, {scale, *mask}, std::move(dq));
-      dq = std::move(ours.dq);
-      block_grads.k = step == 0 ? ours.dk : add(std::move(ours.dk), block_grads.k);
-      block_grads.v = step == 0 ? ours.dv : add(std::move(ours.dv), block_grads.v);
+      dq = std::move(local.dq);
+      block_grads.k = step == 0 ? local.dk : add(std::move(local.dk), block_grads.k);
+      block_grads.v = step == 0 ? local.dv : add(std::move(local.dv), block_grads.v);
     }
-    block_grads = pass_on(ring, block_grads);
+    // The gradients move on every step, so the last of the n moves returns them to their owner.
+    block_grads = send_to_next(ring, block_grads);
     block = std::move(next);
   }
   return {convert(dq, q.dtype()), convert(block_grads.k, q.dtype()),

@@ -1,6 +1,7 @@
 #pragma once
 
-// The shapes that the functions of sequence_parallel.h give, among that many ranks.
+// The output shapes of the functions in sequence_parallel.h, so that the catalogue can check inputs
+// without running anything.
 
 #include <cstdint>
 

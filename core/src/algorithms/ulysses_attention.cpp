@@ -10,13 +10,16 @@
 namespace twinrank {
 namespace {
 
+/// From [batch, seq / n, heads, head_dim] to [batch, seq, heads / n, head_dim].
 constexpr Reshard kToHeads{.scatter_axis = 2, .gather_axis = 1};
 
+/// Repeats each head in place, like torch.repeat_interleave along the head axis.
 Tensor repeat_heads(const Tensor& x, std::int64_t repeats) {
   return reshape(concat(std::vector(repeats, x), -1), x.shape().with(2, x.dim(2) * repeats));
 }
 
-/// Takes a float32 gradient back to the sequence's shards, and sums the repeats of each head.
+/// Reshards a float32 gradient by sequence again, and sums over the repeats of each head. Without
+/// repeats the gradient is rounded before the all-to-all, which then moves fewer bytes.
 Tensor return_gradient(const Group& group, const Tensor& grad, std::int64_t repeats, DType dtype) {
   if (repeats == 1) return reshard(group, convert(grad, dtype), kToHeads.inverse());
   const std::int64_t head_dim = grad.dim(3);
@@ -34,6 +37,7 @@ Tensor return_gradient(const Group& group, const Tensor& grad, std::int64_t repe
 
 UlyssesForward ulysses_attention_forward(const Group& group, const Tensor& q, const Tensor& k,
                                          const Tensor& v, const UlyssesOptions& options) {
+  // The fewest repeats that make the number of KV heads a multiple of the group's size.
   const std::int64_t repeats = group.size() / std::gcd(group.size(), k.dim(2));
   UlyssesSaved saved{.q = reshard(group, q, kToHeads),
                      .k = reshard(group, repeat_heads(k, repeats), kToHeads),
@@ -41,8 +45,8 @@ UlyssesForward ulysses_attention_forward(const Group& group, const Tensor& q, co
                      .options = {options.softmax_scale.value_or(default_softmax_scale(q.dim(-1))),
                                  {.causal = options.causal}},
                      .kv_repeats = repeats};
-  // The backward pass subtracts dout.out from numbers that may be close to it, so it gets `out`
-  // unrounded.
+  // The backward pass computes dot(dout, v) - dot(dout, out), which can cancel. So `out` is saved
+  // in float32, where its rounding error is negligible.
   saved.result = finish_attention(attend(saved.q, saved.k, saved.v, saved.options),
                                   options.save_for_backward ? DType::float32 : q.dtype());
   Tensor out = reshard(group, convert(saved.result.out, q.dtype()), kToHeads.inverse());

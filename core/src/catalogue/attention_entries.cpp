@@ -1,3 +1,5 @@
+// The catalogue entries of ring attention, forward and backward, and of Ulysses attention.
+
 #include <functional>
 #include <optional>
 
@@ -12,26 +14,26 @@ namespace twinrank::entries {
 namespace {
 
 std::vector<Option> attention_parameters() {
-  return {dp_option(), flag_option("causal", "a token sees only itself and earlier tokens"),
+  return {dp_option(), flag_option("causal", "a token attends only to itself and earlier tokens"),
           Option{"softmax_scale", Option::Kind::number,
-                 "multiplies the scores; head_dim^-0.5 if absent"}};
+                 "multiplies the scores; the default is head_dim^-0.5"}};
 }
 
 std::vector<Option> ring_parameters() {
   std::vector<Option> options = attention_parameters();
   options.push_back(choice_option("layout",
-                                  "zigzag gives rank i pieces i and 2n-1-i, to balance causal work",
+                                  "zigzag gives rank i chunks i and 2n-1-i, to balance causal work",
                                   {"contiguous", "zigzag"}));
   return options;
 }
 
 std::vector<Option> attention_sizes(bool with_backward) {
   std::vector<Option> options = {
-      count_option("batch", "sequences", 1, 0),
+      count_option("batch", "sequences in the batch", 1, 0),
       seq_option(),
-      count_option("heads", "query heads; if absent 4, or for Ulysses 2 a rank", {}),
-      count_option("kv_heads", "key and value heads, which divide heads; heads if absent", {}),
-      count_option("head_dim", "size of a head", 32),
+      count_option("heads", "query heads; the default is 4, or 2 per rank for Ulysses", {}),
+      count_option("kv_heads", "key and value heads, a divisor of heads; the default is heads", {}),
+      count_option("head_dim", "size of each head", 32),
       dtype_option()};
   if (with_backward) options.push_back(backward_option());
   return options;
@@ -52,7 +54,7 @@ RingAttentionOptions ring_options(const Parameters& parameters) {
 }
 
 Tensors describe_forward(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group ring = copies_of("cp", rank, parameters).along("cp");
+  const Group ring = mesh_with_dp("cp", rank, parameters).along("cp");
   const RingAttentionOptions options = ring_options(parameters);
   const AttentionResult result =
       ring_attention_forward(ring, in.at("q"), in.at("k"), in.at("v"), options);
@@ -66,18 +68,18 @@ Tensors describe_forward(const Rank& rank, const Parameters& parameters, const T
 }
 
 Tensors describe_backward(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Mesh mesh = copies_of("cp", rank, parameters);
+  const Mesh mesh = mesh_with_dp("cp", rank, parameters);
   const auto [dq, dk, dv] =
       ring_attention_backward(mesh.along("cp"), in.at("dout"), in.at("q"), in.at("k"), in.at("v"),
                               {in.at("out"), in.at("softmax_lse")}, ring_options(parameters));
-  const Group copies = mesh.along("dp");
-  return {{"dq", copies.all_reduce(dq, Reduction::mean)},
-          {"dk", copies.all_reduce(dk, Reduction::mean)},
-          {"dv", copies.all_reduce(dv, Reduction::mean)}};
+  const Group dp_group = mesh.along("dp");
+  return {{"dq", dp_group.all_reduce(dq, Reduction::mean)},
+          {"dk", dp_group.all_reduce(dk, Reduction::mean)},
+          {"dv", dp_group.all_reduce(dv, Reduction::mean)}};
 }
 
 Tensors describe_ulysses(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group group = copies_of("sp", rank, parameters).along("sp");
+  const Group group = mesh_with_dp("sp", rank, parameters).along("sp");
   const UlyssesOptions options{parameters.flag("causal"), softmax_scale_of(parameters),
                                in.contains("grad_out")};
   const UlyssesForward forward =
@@ -130,8 +132,10 @@ void check_ulysses(const Parameters& parameters, const WorldTypes& inputs) {
   }
 }
 
-/// The copies' gradients are averaged, so shapes must agree across the whole world.
+/// Gradients are averaged over the data-parallel replicas, so shapes must agree across the whole
+/// world, and not just within each ring.
 void check_backward(const Parameters& parameters, const WorldTypes& inputs) {
+  // Called only for its check that `dp` divides the world size.
   group_size(parameters, std::ssize(inputs));
   InputCheck check;
   for (int rank = 0; rank < inputs.listed(); ++rank) {
@@ -169,10 +173,11 @@ void size_ulysses(const Parameters& settings, Workload& workload) {
       SameOnEveryRank{attention_inputs(settings, workload.world_size, 2 * ranks)};
 }
 
-/// `out` and `softmax_lse` come from running the forward pass, so that the gradients are real ones.
-std::vector<Arrays> draw_backward_inputs(const Workload& drawn, std::uint64_t seed,
-                                         const Backend& backend) {
-  Problem problem = generate(drawn, seed, backend);
+/// Generates q, k, v and dout from `random_inputs`, and runs the forward pass to get an `out` and a
+/// `softmax_lse` that are consistent with them.
+std::vector<Arrays> generate_backward_inputs(const Workload& random_inputs, std::uint64_t seed,
+                                             const Backend& backend) {
+  Problem problem = generate(random_inputs, seed, backend);
   std::vector<Arrays> inputs = problem.inputs;
   for (Arrays& rank_inputs : problem.inputs) rank_inputs.erase("dout");
   Results results = backend.run(entries::ring_attention_forward(), problem);
@@ -187,7 +192,8 @@ void size_backward(const Parameters& settings, Workload& workload) {
   const TensorType q = types.at("q");
   types.emplace("dout", q);
   workload.input_types = SameOnEveryRank{types};
-  workload.draw_inputs = std::bind_front(draw_backward_inputs, Workload(workload));
+  // The generator gets a copy of the workload before the two computed inputs are added.
+  workload.draw_inputs = std::bind_front(generate_backward_inputs, Workload(workload));
 
   types.emplace("out", q);
   types.emplace("softmax_lse", TensorType{DType::float32, {q.shape[0], q.shape[2], q.shape[1]}});
@@ -210,21 +216,23 @@ Algorithm ring_attention_forward() {
 }
 
 Algorithm ring_attention_backward() {
-  return {"ring-attention-backward",
-          "Its gradients, averaged over dp: dout, q, k, v, out, softmax_lse -> dq, dk, dv",
-          ring_parameters(),
-          attention_sizes(false),
-          describe_backward,
-          check_backward,
-          size_backward,
-          {},
-          {"dout", "q", "k", "v", "out", "softmax_lse"},
-          {"dq", "dk", "dv"}};
+  return {
+      "ring-attention-backward",
+      "Ring attention's gradients, averaged over dp: dout, q, k, v, out, softmax_lse -> dq, dk, "
+      "dv",
+      ring_parameters(),
+      attention_sizes(false),
+      describe_backward,
+      check_backward,
+      size_backward,
+      {},
+      {"dout", "q", "k", "v", "out", "softmax_lse"},
+      {"dq", "dk", "dv"}};
 }
 
 Algorithm ulysses_attention() {
   return {"ulysses-attention",
-          "Attention that trades a sharded sequence for sharded heads: q, k, v -> out",
+          "Attention with all-to-alls between sequence and head sharding: q, k, v -> out",
           attention_parameters(),
           attention_sizes(true),
           describe_ulysses,

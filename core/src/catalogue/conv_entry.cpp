@@ -1,3 +1,5 @@
+// The catalogue entry of the context-parallel causal conv1d.
+
 #include <algorithm>
 
 #include "entries.h"
@@ -12,7 +14,7 @@ namespace {
 using internal::refuse;
 
 Tensors describe_conv(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group group = copies_of("cp", rank, parameters).along("cp");
+  const Group group = mesh_with_dp("cp", rank, parameters).along("cp");
   const ConvLayer layer{
       in.at("weight"), find_tensor(in, "bias"),
       parameters.text("activation") == "none" ? Activation::none : Activation::silu};
@@ -30,7 +32,7 @@ Tensors describe_conv(const Rank& rank, const Parameters& parameters, const Tens
 
 void check_conv(const Parameters& parameters, const WorldTypes& inputs) {
   check_each_group(parameters, inputs, [](InputCheck& check) {
-    check.fix("batch", 1, "where sequences are packed");
+    check.set_size("batch", 1, "where sequences are packed");
     check.floats("x", {"batch", "tokens", "channels"});
     check.floats_or_float32("weight", {"channels", "width"});
     if (check.size("width") == 0) {
@@ -47,6 +49,7 @@ void check_conv(const Parameters& parameters, const WorldTypes& inputs) {
   });
 }
 
+/// Checks that one rank's cu_seqlens ascends from 0 to the whole group's number of tokens.
 void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std::int64_t tokens,
                       int ranks) {
   if (const auto fall = std::ranges::is_sorted_until(boundaries); fall != boundaries.end()) {
@@ -57,8 +60,8 @@ void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std
   }
   if (boundaries.front() != 0 || boundaries.back() != tokens * ranks) {
     refuse(
-        "rank {}: input 'cu_seqlens' runs from {} to {}, but {} ranks hold {} tokens each; make it "
-        "run from 0 to {}",
+        "rank {}: input 'cu_seqlens' runs from {} to {}, but {} ranks hold {} tokens each; make "
+        "cu_seqlens run from 0 to {}",
         rank, boundaries.front(), boundaries.back(), ranks, tokens, tokens * ranks);
   }
 }
@@ -74,13 +77,14 @@ void check_conv_values(const Parameters& parameters, std::span<const Arrays> inp
         ours != boundaries.end()) {
       refuse(
           "rank {}: input 'cu_seqlens' has {} at index {}, but rank {}'s has {}; give every rank "
-          "the whole group's",
+          "the same boundaries, those of the whole group's tokens",
           rank, *ours, ours - boundaries.begin(), rank - (rank % ranks), *theirs);
     }
   }
 }
 
-Array draw_boundaries(internal::Random random, const TensorType& type, std::int64_t tokens) {
+/// Cuts `tokens` into sequences at random positions. Some sequences may be empty.
+Array generate_boundaries(internal::Random random, const TensorType& type, std::int64_t tokens) {
   std::vector<std::int64_t> boundaries(type.shape[0]);
   for (std::int64_t& boundary : boundaries) boundary = random.below(tokens + 1);
   boundaries.front() = 0;
@@ -100,10 +104,12 @@ void size_conv(const Parameters& settings, Workload& workload) {
   if (settings.flag("bias")) types.emplace("bias", TensorType{x.dtype, {x.shape[2]}});
   if (settings.flag("backward")) types.emplace("grad_y", x);
   workload.input_types = SameOnEveryRank{types};
-  workload.draw_inputs = draw_each(workload, [=](std::uint64_t seed, const std::string& name,
-                                                 const TensorType& type, int rank) {
+  workload.draw_inputs = generate_each_input(workload, [=](std::uint64_t seed,
+                                                           const std::string& name,
+                                                           const TensorType& type, int rank) {
+    // A group shares its boundaries, all ranks share the layer, and each rank has its own tokens.
     if (name == "cu_seqlens") {
-      return draw_boundaries({seed, name, rank / ranks}, type, x.shape[1] * ranks);
+      return generate_boundaries({seed, name, rank / ranks}, type, x.shape[1] * ranks);
     }
     return internal::Random(seed, name, name == "weight" || name == "bias" ? 0 : rank).array(type);
   });
@@ -113,12 +119,14 @@ void size_conv(const Parameters& settings, Workload& workload) {
 
 Algorithm causal_conv1d() {
   return {"causal-conv1d",
-          "A convolution of packed, sharded sequences: x, weight, bias, cu_seqlens -> y",
+          "Causal conv1d over packed, sharded sequences: x, weight, bias, cu_seqlens -> y",
           {dp_option(),
-           choice_option("activation", "applied last; swish is silu", {"none", "silu", "swish"})},
-          {seq_option(), count_option("sequences", "how many are packed into seq, at random", 1),
-           count_option("channels", "size of a token", 64), count_option("width", "taps", 4),
-           dtype_option(), flag_option("bias", "give the layer a bias"), backward_option()},
+           choice_option("activation", "applied after the bias; swish is another name for silu",
+                         {"none", "silu", "swish"})},
+          {seq_option(), count_option("sequences", "sequences of random length packed into seq", 1),
+           count_option("channels", "channels per token", 64),
+           count_option("width", "kernel size, in tokens", 4), dtype_option(),
+           flag_option("bias", "give the layer a bias"), backward_option()},
           describe_conv,
           check_conv,
           size_conv,

@@ -4,23 +4,24 @@
 
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory.h"
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank::entries {
 
 Option dp_option() {
-  return count_option("dp", "data-parallel copies, each on world / dp consecutive ranks", 1);
+  return count_option("dp", "data-parallel size; each replica has world / dp consecutive ranks", 1);
 }
 
 Option dtype_option() {
-  return choice_option("dtype", "type of the tensors", {"float32", "bfloat16", "float16"});
+  return choice_option("dtype", "type of the tensors", internal::working_float_names());
 }
 
 Option backward_option() {
-  return flag_option("backward", "add the outputs' gradients, so that the backward pass runs too");
+  return flag_option("backward", "add output gradients as inputs, so the backward pass runs too");
 }
 
 Option seq_option() {
-  return count_option("seq", "tokens in a whole sequence; 64 a rank if absent", {}, 0);
+  return count_option("seq", "tokens in the whole sequence; the default is 64 per rank", {}, 0);
 }
 
 Option flag_option(std::string name, std::string help, bool fallback) {
@@ -42,16 +43,20 @@ Option count_option(std::string name, std::string help, std::optional<std::int64
 }
 
 DType dtype_setting(const Parameters& settings) {
-  return parse_dtype(settings.text("dtype")).value_or(DType::float32);
+  const std::string& name = settings.text("dtype");
+  if (const std::optional<DType> dtype = parse_dtype(name)) return *dtype;
+  internal::refuse("parameter 'dtype' is {}; use {}", internal::in_quotes(name),
+                   internal::working_float_list());
 }
 
-decltype(Workload::draw_inputs) draw_each(const Workload& workload, DrawInput draw) {
+decltype(Workload::draw_inputs) generate_each_input(const Workload& workload,
+                                                    InputGenerator generator) {
   return [world_size = workload.world_size, types_of = workload.input_types,
-          draw = std::move(draw)](std::uint64_t seed, const Backend& /*backend*/) {
+          generator = std::move(generator)](std::uint64_t seed, const Backend& /*backend*/) {
     std::vector<Arrays> inputs(world_size);
     for (int rank = 0; rank < world_size; ++rank) {
       for (const auto& [name, type] : types_of(rank)) {
-        inputs[rank].emplace(name, draw(seed, name, type, rank));
+        inputs[rank].emplace(name, generator(seed, name, type, rank));
       }
     }
     return inputs;
@@ -72,17 +77,16 @@ std::int64_t tokens_per_rank(const Parameters& settings, int world_size, int pie
 }
 
 int group_size(const Parameters& parameters, std::int64_t world_size) {
-  const std::int64_t copies = parameters.integer("dp");
-  if (world_size % copies != 0) {
+  const std::int64_t replicas = parameters.integer("dp");
+  if (world_size % replicas != 0) {
     internal::refuse(
         "parameter 'dp' is {}, which does not divide a world of {} ranks; use a divisor of {}",
-        copies, world_size, world_size);
+        replicas, world_size, world_size);
   }
-  return static_cast<int>(world_size / copies);
+  return static_cast<int>(world_size / replicas);
 }
 
 void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
-
                       const std::function<void(InputCheck&)>& check_rank) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   InputCheck check;
@@ -93,7 +97,7 @@ void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
   }
 }
 
-Mesh copies_of(const char* name, const Rank& rank, const Parameters& parameters) {
+Mesh mesh_with_dp(const char* name, const Rank& rank, const Parameters& parameters) {
   const int size = group_size(parameters, rank.world_size());
   return {rank, {{"dp", rank.world_size() / size}, {name, size}}};
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// An entry adapts a description to fixtures and the command: it names the inputs, checks them, and
-// knows how to size and draw them.
+// A catalogue entry wraps a description as an Algorithm that fixtures and the command can use. The
+// entry names the inputs and outputs, checks the inputs, and derives input shapes and random inputs
+// from sizes such as `seq`.
 
 #include <cstdint>
 #include <string>
@@ -21,7 +22,7 @@ std::vector<Algorithm> sequence_parallel();
 Algorithm all_gather_linear();
 Algorithm causal_conv1d();
 
-// Options that entries share.
+// Options that several entries share, and helpers for declaring options.
 
 Option dp_option();
 Option dtype_option();
@@ -30,29 +31,34 @@ Option seq_option();
 Option flag_option(std::string name, std::string help, bool fallback = false);
 /// The first choice is the default.
 Option choice_option(std::string name, std::string help, std::vector<std::string> choices);
+/// An integer of at least `minimum`, with an optional default.
 Option count_option(std::string name, std::string help, std::optional<std::int64_t> fallback,
                     std::int64_t minimum = 1);
 
+/// The value of the `dtype_option`.
 DType dtype_setting(const Parameters& settings);
 
-using DrawInput = std::function<Array(std::uint64_t seed, const std::string& name,
-                                      const TensorType& type, int rank)>;
+using InputGenerator = std::function<Array(std::uint64_t seed, const std::string& name,
+                                           const TensorType& type, int rank)>;
 
-/// For `Workload::draw_inputs`: draws each of the workload's inputs by itself.
-decltype(Workload::draw_inputs) draw_each(const Workload& workload, DrawInput draw);
+/// Builds a `Workload::draw_inputs` that calls `generator` once for each input of each rank.
+decltype(Workload::draw_inputs) generate_each_input(const Workload& workload,
+                                                    InputGenerator generator);
 
-/// The size `seq`, of a whole sequence, divided among the group's ranks in `pieces` pieces each.
+/// The setting `seq` divided by the group's size. Throws InputError unless each rank's shard can be
+/// cut into `pieces` equal pieces.
 std::int64_t tokens_per_rank(const Parameters& settings, int world_size, int pieces = 1);
 
-/// The size of the group that runs one of the `dp` copies. Throws InputError.
+/// The number of ranks in one data-parallel replica. Throws InputError unless `dp` divides the
+/// world size.
 int group_size(const Parameters& parameters, std::int64_t world_size);
 
-/// Calls `check_rank` for each rank, with a check that remembers the earlier ranks of its group.
+/// Calls `check_rank` for each rank. The ranks of one replica share an InputCheck, so their sizes
+/// must agree, while different replicas may differ.
 void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
-
                       const std::function<void(InputCheck&)>& check_rank);
 
-/// The axes "dp" and `name`.
-Mesh copies_of(const char* name, const Rank& rank, const Parameters& parameters);
+/// The mesh ["dp", name], whose inner axis is the group that runs the algorithm.
+Mesh mesh_with_dp(const char* name, const Rank& rank, const Parameters& parameters);
 
 }  // namespace twinrank::entries

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank::entries {
 
@@ -18,7 +19,7 @@ void InputCheck::begin_rank(int rank, const TensorTypes& inputs) {
 const TensorType& InputCheck::type_of(std::string_view name) const {
   const auto found = inputs_->find(name);
   if (found == inputs_->end()) {
-    refuse("rank {0}: input '{1}' is missing; add it as /ranks/{0}/inputs/{1}", rank_, name);
+    refuse("rank {0}: input '{1}' is missing; add the dataset /ranks/{0}/inputs/{1}", rank_, name);
   }
   return found->second;
 }
@@ -26,7 +27,7 @@ const TensorType& InputCheck::type_of(std::string_view name) const {
 bool InputCheck::all_have(std::string_view name) {
   auto first = presence_.find(name);
   if (first == presence_.end()) {
-    first = presence_.emplace(name, Fixed<bool>{has(name), fmt::format("rank {}", rank_)}).first;
+    first = presence_.emplace(name, Expected<bool>{has(name), fmt::format("rank {}", rank_)}).first;
   }
   if (first->second.value != has(name)) {
     refuse(
@@ -52,7 +53,7 @@ void InputCheck::shared_float_type(std::string_view name) {
   const DType given = type_of(name).dtype;
   if (!float_type_) {
     if (!is_working_float(given)) {
-      refuse_input(name, "but must be float32, bfloat16 or float16; convert it");
+      refuse_input(name, fmt::format("but must be {}; convert it", internal::working_float_list()));
     }
     float_type_ = {given, origin_in(name)};
   }
@@ -75,7 +76,7 @@ void InputCheck::shape(std::string_view name, Axes axes) {
                  fmt::format("but must have the axes [{}]; reshape it", fmt::join(axes, ", ")));
   }
   for (int index = 0; index < given.axes(); ++index) {
-    const Fixed<std::int64_t>& size = bind(axes[index], given[index], name);
+    const Expected<std::int64_t>& size = bind(axes[index], given[index], name);
     if (size.value != given[index]) {
       refuse_input(name, fmt::format("but must be [{}], and {} is {} {}; make the sizes agree",
                                      fmt::join(axes, ", "), axes[index], size.value, size.origin));
@@ -84,7 +85,7 @@ void InputCheck::shape(std::string_view name, Axes axes) {
 }
 
 void InputCheck::same_dtype(std::string_view name) {
-  const Fixed<TensorType>& first = first_type_of(name);
+  const Expected<TensorType>& first = first_type_of(name);
   if (first.value.dtype != type_of(name).dtype) {
     refuse_input(name, fmt::format("but must be {}, as {}; convert one of them", first.value.dtype,
                                    first.origin));
@@ -93,16 +94,16 @@ void InputCheck::same_dtype(std::string_view name) {
 
 void InputCheck::same_type(std::string_view name) {
   same_dtype(name);
-  const Fixed<TensorType>& first = first_type_of(name);
+  const Expected<TensorType>& first = first_type_of(name);
   if (first.value != type_of(name)) {
     refuse_input(name, fmt::format("but must be {}, as {}; pad the shards to one size", first.value,
                                    first.origin));
   }
 }
 
-const InputCheck::Fixed<TensorType>& InputCheck::first_type_of(std::string_view name) {
+const InputCheck::Expected<TensorType>& InputCheck::first_type_of(std::string_view name) {
   if (!types_.contains(name)) {
-    types_.emplace(name, Fixed<TensorType>{type_of(name), origin_in(name)});
+    types_.emplace(name, Expected<TensorType>{type_of(name), origin_in(name)});
   }
   return types_.find(name)->second;
 }
@@ -119,15 +120,15 @@ void InputCheck::axis(std::string_view name, int index, std::string_view axis) {
   if (!given.has_axis(index)) {
     refuse_input(name, fmt::format("but must have an axis {}, for {}; reshape it", index, axis));
   }
-  const Fixed<std::int64_t>& size = bind(axis, given[index], name);
+  const Expected<std::int64_t>& size = bind(axis, given[index], name);
   if (size.value != given[index]) {
     refuse_input(name, fmt::format("but its axis {} is {}, which is {} {}; make the sizes agree",
                                    index, axis, size.value, size.origin));
   }
 }
 
-void InputCheck::fix(std::string_view axis, std::int64_t size, std::string origin) {
-  sizes_.insert_or_assign(axis, Fixed<std::int64_t>{size, std::move(origin)});
+void InputCheck::set_size(std::string_view axis, std::int64_t size, std::string origin) {
+  sizes_.insert_or_assign(axis, Expected<std::int64_t>{size, std::move(origin)});
 }
 
 void InputCheck::refuse_input(std::string_view name, std::string_view problem) const {
@@ -138,9 +139,9 @@ std::string InputCheck::origin_in(std::string_view name) const {
   return fmt::format("in rank {}'s '{}'", rank_, name);
 }
 
-const InputCheck::Fixed<std::int64_t>& InputCheck::bind(std::string_view axis, std::int64_t size,
-                                                        std::string_view name) {
-  if (!sizes_.contains(axis)) fix(axis, size, origin_in(name));
+const InputCheck::Expected<std::int64_t>& InputCheck::bind(std::string_view axis, std::int64_t size,
+                                                           std::string_view name) {
+  if (!sizes_.contains(axis)) set_size(axis, size, origin_in(name));
   return sizes_.at(axis);
 }
 

@@ -1,3 +1,5 @@
+// The catalogue entry of the jagged all-to-all. jagged_workload.cpp has its sizes and generators.
+
 #include <numeric>
 
 #include "entries.h"
@@ -13,7 +15,7 @@ using internal::refuse;
 using Counts = std::vector<std::int64_t>;
 
 Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group group = copies_of("mp", rank, parameters).along("mp");
+  const Group group = mesh_with_dp("mp", rank, parameters).along("mp");
   JaggedLayout layout{.key_splits = parameters.integers("key_splits"),
                       .stagger = parameters.integer("stagger"),
                       .variable_stride = in.contains("stride_per_key")};
@@ -41,9 +43,10 @@ Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Te
 }
 
 void check_batch(InputCheck& check, std::int64_t keys) {
-  check.release("examples");
-  check.release("values");
-  check.fix("keys", keys, "in parameter 'key_splits'");
+  // Each rank has its own number of examples and of values.
+  check.forget_size("examples");
+  check.forget_size("values");
+  check.set_size("keys", keys, "in parameter 'key_splits'");
   check.integers("batch_size", {});
   check.integers("lengths", {"examples"});
   check.same_dtype("lengths");
@@ -61,21 +64,23 @@ void check_jagged(const Parameters& parameters, const WorldTypes& inputs) {
   check_each_group(parameters, inputs, [&](InputCheck& check) { check_batch(check, keys); });
 }
 
-/// The sum of an input's elements, none of which may be negative.
+/// The sum of an input's elements. Throws InputError for a negative element, and before the sum
+/// could overflow.
 std::int64_t total_of(const Arrays& inputs, const char* name, int rank) {
   const Counts counts = inputs.at(name).integers();
   std::int64_t total = 0;
   for (std::int64_t i = 0; i < std::ssize(counts); ++i) {
     const std::int64_t count = counts[i];
     if (count < 0 || count > Shape::kMaxElements - total) {
-      refuse("rank {}: input '{}' holds {} at index {}, which is {}; correct it", rank, name, count,
-             i, count < 0 ? "negative" : "more than any tensor has");
+      refuse("rank {}: input '{}' holds {} at index {}, which is {}; correct that element", rank,
+             name, count, i, count < 0 ? "negative" : "more than any tensor has");
     }
     total += count;
   }
   return total;
 }
 
+/// Checks that the keys' strides add up to the length of `lengths`.
 void check_examples(const Arrays& inputs, std::int64_t keys, int rank) {
   const std::int64_t examples = inputs.at("lengths").shape()[0];
   const std::int64_t batch_size = total_of(inputs, "batch_size", rank);
@@ -111,22 +116,23 @@ void check_jagged_values(const Parameters& parameters, std::span<const Arrays> i
 }  // namespace
 
 Algorithm jagged_all_to_all() {
-  return {"jagged-all-to-all",
-          "Sends each key of a jagged batch to its owner: lengths, values, weights",
-          {dp_option(),
-           Option{.name = "key_splits",
-                  .kind = Option::Kind::integers,
-                  .help = "keys that each rank owns; generate and estimate assume keys_per_rank",
-                  .required = true,
-                  .minimum = 0},
-           count_option("stagger", "takes the senders from this many runs of ranks in turn", 1)},
-          jagged_sizes(),
-          describe_jagged,
-          check_jagged,
-          size_jagged,
-          check_jagged_values,
-          {"batch_size", "lengths", "values", "weights", "stride_per_key"},
-          {"lengths", "values", "weights", "stride", "stride_per_rank", "stride_per_key_per_rank"}};
+  return {
+      "jagged-all-to-all",
+      "Sends each key of a jagged batch to its owner: lengths, values, weights",
+      {dp_option(),
+       Option{.name = "key_splits",
+              .kind = Option::Kind::integers,
+              .help = "keys that each rank owns; generate and estimate default to keys_per_rank",
+              .required = true,
+              .minimum = 0},
+       count_option("stagger", "interleaves the senders from this many blocks of ranks", 1)},
+      jagged_sizes(),
+      describe_jagged,
+      check_jagged,
+      size_jagged,
+      check_jagged_values,
+      {"batch_size", "lengths", "values", "weights", "stride_per_key"},
+      {"lengths", "values", "weights", "stride", "stride_per_rank", "stride_per_key_per_rank"}};
 }
 
 }  // namespace twinrank::entries

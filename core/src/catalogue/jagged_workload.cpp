@@ -13,9 +13,10 @@ namespace {
 using internal::Random;
 using Counts = std::vector<std::int64_t>;
 
-/// Counts from 0 to twice the mean, whose sum is exactly that of the mean, so that a tensor's
-/// size is known without drawing it.
-Array draw_counts(Random& random, const TensorType& type, std::int64_t mean) {
+/// Random counts from 0 to 2 x mean, which add up to exactly mean x their number, so that shapes
+/// that depend on the sum are known in advance. Each pair of counts trades a random amount, and a
+/// Fisher-Yates shuffle then separates the pairs.
+Array generate_counts(Random& random, const TensorType& type, std::int64_t mean) {
   Counts counts(type.shape.elements(), mean);
   for (std::size_t i = 0; i + 1 < counts.size(); i += 2) {
     const std::int64_t moved = random.below(mean + 1);
@@ -28,14 +29,15 @@ Array draw_counts(Random& random, const TensorType& type, std::int64_t mean) {
   return Array::from_integers(type, counts);
 }
 
-Array draw_ids(Random& random, const TensorType& type) {
+Array generate_ids(Random& random, const TensorType& type) {
   constexpr std::int64_t kVocabulary = 1'000'000'000;
   Counts ids(type.shape.elements());
   for (std::int64_t& id : ids) id = random.below(kVocabulary);
   return Array::from_integers(type, ids);
 }
 
-/// What `jagged_all_to_all` reads when every key has the mean stride and the mean lengths.
+/// The result of each `read` during an estimate, which takes every key to have the mean stride and
+/// the mean lengths. jagged_all_to_all.h gives the arrays' layouts.
 Array expected_read(const Parameters& settings, const Counts& splits, std::int64_t keys,
                     std::string_view name, int rank) {
   const std::int64_t batch = settings.integer("batch");
@@ -45,10 +47,11 @@ Array expected_read(const Parameters& settings, const Counts& splits, std::int64
     return Array::from_integers({DType::int64, {keys}},
                                 Counts(keys, name == "stride_per_key" ? batch : values));
   }
-  const std::int64_t form = settings.integer("variable_stride") + (2 * settings.integer("weights"));
+  const std::int64_t flags =
+      settings.integer("variable_stride") + (2 * settings.integer("weights"));
   Counts table;
   for (std::size_t sender = 0; sender < splits.size(); ++sender) {
-    table.insert(table.end(), {batch, form});
+    table.insert(table.end(), {batch, flags});
     for (std::int64_t key = 0; key < splits[rank % splits.size()]; ++key) {
       table.insert(table.end(), {batch, values});
     }
@@ -59,11 +62,11 @@ Array expected_read(const Parameters& settings, const Counts& splits, std::int64
 }  // namespace
 
 std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
-  constexpr std::int64_t kMostKeys = std::int64_t{1} << 24;
+  constexpr std::int64_t kMaxJaggedKeys = std::int64_t{1} << 24;
   const Counts& splits = parameters.integers("key_splits");
   if (std::ssize(splits) != ranks) {
     internal::refuse(
-        "parameter 'key_splits' has {} entries, but a group has {} ranks; give one for each",
+        "parameter 'key_splits' has {} entries, but a group has {} ranks; give one entry per rank",
         splits.size(), ranks);
   }
   if (const std::int64_t stagger = parameters.integer("stagger"); ranks % stagger != 0) {
@@ -73,9 +76,9 @@ std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
   }
   std::int64_t keys = 0;
   for (const std::int64_t split : splits) {
-    if (split > kMostKeys - keys) {
+    if (split > kMaxJaggedKeys - keys) {
       internal::refuse("parameter 'key_splits' holds {}; use at most {} keys in all", split,
-                       kMostKeys);
+                       kMaxJaggedKeys);
     }
     keys += split;
   }
@@ -83,9 +86,9 @@ std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
 }
 
 std::vector<Option> jagged_sizes() {
-  return {count_option("keys_per_rank", "stands for key_splits where that is absent", 2, 0),
+  return {count_option("keys_per_rank", "keys that each rank owns, if key_splits is not set", 2, 0),
           count_option("batch", "examples on each rank", 16, 0),
-          count_option("mean_length", "values of a key in an example", 4, 0),
+          count_option("mean_length", "mean number of values per key and example", 4, 0),
           flag_option("weights", "give each value a float32 weight"),
           flag_option("variable_stride", "give each key its own number of examples")};
 }
@@ -110,12 +113,12 @@ void size_jagged(const Parameters& settings, Workload& workload) {
   workload.input_types = SameOnEveryRank{types};
   workload.host_read =
       std::bind_front(expected_read, settings, workload.parameters.integers("key_splits"), keys);
-  workload.draw_inputs = draw_each(
+  workload.draw_inputs = generate_each_input(
       workload, [=](std::uint64_t seed, const std::string& name, const TensorType& type, int rank) {
         Random random(seed, name, rank);
         if (name == "weights") return random.array(type);
-        if (name == "values") return draw_ids(random, type);
-        return draw_counts(random, type, name == "lengths" ? mean_length : batch);
+        if (name == "values") return generate_ids(random, type);
+        return generate_counts(random, type, name == "lengths" ? mean_length : batch);
       });
 }
 

@@ -7,9 +7,11 @@
 
 namespace twinrank::entries {
 
-/// How many keys a group of that many ranks has in all. Throws InputError.
+/// The total number of keys in a group of `ranks` ranks. Throws InputError if `key_splits` or
+/// `stagger` does not fit the group.
 std::int64_t jagged_keys(const Parameters& parameters, int ranks);
 
+/// The entry's `Algorithm::sizes` and `Algorithm::size`.
 std::vector<Option> jagged_sizes();
 void size_jagged(const Parameters& settings, Workload& workload);
 

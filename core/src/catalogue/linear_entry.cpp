@@ -1,3 +1,5 @@
+// The catalogue entry of the column-parallel linear layer that all-gathers its input.
+
 #include "entries.h"
 #include "twinrank/core/algorithms/linear.h"
 #include "twinrank/core/internal/format.h"
@@ -6,7 +8,7 @@ namespace twinrank::entries {
 namespace {
 
 Tensors describe_linear(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group group = copies_of("sp", rank, parameters).along("sp");
+  const Group group = mesh_with_dp("sp", rank, parameters).along("sp");
   const Linear layer{in.at("weight"), find_tensor(in, "bias")};
   const AllGatherLinearForward forward = all_gather_linear_forward(group, in.at("x"), layer);
   if (!in.contains("grad_y")) return {{"y", forward.y}};
@@ -21,12 +23,13 @@ void check_linear(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   check_each_group(parameters, inputs, [&](InputCheck& check) {
     check.floats("x", {"batch", "seq", "hidden"});
-    check.release("features");
+    // Each rank may have its own number of output features.
+    check.forget_size("features");
     check.floats("weight", {"features", "hidden"});
     if (check.has("bias")) check.floats("bias", {"features"});
     if (!check.all_have("grad_y")) return;
-    check.fix("whole_seq", Shape{ranks, check.size("seq")}.elements(),
-              fmt::format("on {} ranks", ranks));
+    check.set_size("whole_seq", Shape{ranks, check.size("seq")}.elements(),
+                   fmt::format("on {} ranks", ranks));
     check.floats("grad_y", {"batch", "whole_seq", "features"});
   });
 }
@@ -50,11 +53,11 @@ void size_linear(const Parameters& settings, Workload& workload) {
 
 Algorithm all_gather_linear() {
   return {"all-gather-linear",
-          "This rank's linear layer on the gathered sequence: x, weight, bias -> y",
+          "Column-parallel linear layer on the all-gathered sequence: x, weight, bias -> y",
           {dp_option()},
-          {count_option("batch", "sequences", 1, 0), seq_option(),
-           count_option("hidden", "size of a token", 64),
-           count_option("features", "outputs of each rank's layer", 32), dtype_option(),
+          {count_option("batch", "sequences in the batch", 1, 0), seq_option(),
+           count_option("hidden", "input features per token", 64),
+           count_option("features", "output features on each rank", 32), dtype_option(),
            flag_option("bias", "give the layer a bias"), backward_option()},
           describe_linear,
           check_linear,

@@ -25,16 +25,19 @@ void check_mapping(const Mapping& mapping, const Parameters& parameters, const W
     check.same_type("x");
     const TensorType y = output_type(mapping, check, ranks, parameters);
     const bool backward = check.all_have("grad_y");
+    // Data movement accepts any type, but sums need a working float or an integer, and gradients
+    // need a working float.
     if (backward || (mapping.input == Mapping::Input::summed && !is_integer(y.dtype))) {
       check.shared_float_type("x");
     }
     if (backward && check.type_of("grad_y") != y) {
-      check.refuse_input("grad_y", fmt::format("but must be {}, as y is; make them agree", y));
+      check.refuse_input("grad_y",
+                         fmt::format("but must be {}, the type of y; make them agree", y));
     }
   });
 }
 
-/// Small, and the axes that are split divide among the ranks.
+/// A small shape in which every axis that gets split is a multiple of the group's size.
 Shape default_shape(const Mapping& mapping, const Parameters& settings, std::int64_t ranks) {
   Shape shape{2, 4, 4, 4};
   if (mapping.input == Mapping::Input::summed || settings.contains("batch_size")) {
@@ -61,23 +64,26 @@ void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& 
   }
   workload.input_types = SameOnEveryRank{types};
   if (mapping.input != Mapping::Input::replicated) return;
-  workload.draw_inputs = draw_each(workload, [ranks](std::uint64_t seed, const std::string& name,
-                                                     const TensorType& type, int rank) {
-    return internal::Random(seed, name, name == "x" ? rank / ranks : rank).array(type);
-  });
+  // Seeding x by replica instead of by rank gives a replica's ranks the same x.
+  workload.draw_inputs = generate_each_input(
+      workload,
+      [ranks](std::uint64_t seed, const std::string& name, const TensorType& type, int rank) {
+        return internal::Random(seed, name, name == "x" ? rank / ranks : rank).array(type);
+      });
 }
 
 }  // namespace
 
 Algorithm to_algorithm(const Mapping& mapping) {
-  Algorithm algorithm{mapping.name,
-                      mapping.summary,
-                      mapping.parameters,
-                      {Option{.name = "shape",
-                              .kind = Option::Kind::integers,
-                              .help = "of x on each rank; a small one that fits if absent",
-                              .minimum = 0},
-                       dtype_option()}};
+  Algorithm algorithm{
+      mapping.name,
+      mapping.summary,
+      mapping.parameters,
+      {Option{.name = "shape",
+              .kind = Option::Kind::integers,
+              .help = "shape of x on each rank; the default is a small shape that fits",
+              .minimum = 0},
+       dtype_option()}};
   algorithm.parameters.insert(algorithm.parameters.begin(), dp_option());
   algorithm.inputs = {"x"};
   algorithm.outputs = {"y"};
@@ -88,7 +94,7 @@ Algorithm to_algorithm(const Mapping& mapping) {
   }
   algorithm.describe = [mapping](const Rank& rank, const Parameters& parameters,
                                  const Tensors& in) {
-    const Group group = copies_of("sp", rank, parameters).along("sp");
+    const Group group = mesh_with_dp("sp", rank, parameters).along("sp");
     Tensors outputs{{"y", mapping.forward(group, parameters, in.at("x"))}};
     if (in.contains("grad_y")) {
       outputs.emplace("grad_x", mapping.backward(group, parameters, in.at("grad_y")));

@@ -7,30 +7,32 @@
 
 namespace twinrank::entries {
 
-/// An entry that takes one tensor, x, and gives one, y.
+/// A compact way to declare an entry with one input, x, and one output, y, like the functions in
+/// Megatron's tensor_parallel/mappings.py.
 struct Mapping {
   using Pass = Tensor (*)(const Group& group, const Parameters& parameters, const Tensor& x);
 
   enum class Input : std::uint8_t {
     any,
-    /// It is summed, so it cannot have every type.
+    /// x is summed over the ranks, so x must be a working float or an integer.
     summed,
-    /// A group's ranks start with one and the same x.
+    /// All ranks of a group start with the same x.
     replicated,
   };
 
   const char* name;
   const char* summary;
   std::vector<Option> parameters;
-  /// Throws InputError, worded to follow the input's name, for a shape that does not fit.
+  /// Throws InputError for a shape that does not fit. The message is appended to
+  /// "input 'x' is float32[2, 3], but ".
   Shape (*output_shape)(const Shape& x, int ranks, const Parameters& parameters);
   Pass forward;
-  /// Takes grad_y. Null where there is no backward pass.
+  /// Maps grad_y to grad_x. Null if there is no backward pass.
   Pass backward;
   Input input = Input::any;
 };
 
-/// Adds what all such entries share: `dp`, the checks and the sizes.
+/// Adds what all mappings share: the `dp` parameter, the input checks and the sizes.
 Algorithm to_algorithm(const Mapping& mapping);
 
 }  // namespace twinrank::entries

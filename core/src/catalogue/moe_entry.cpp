@@ -1,3 +1,5 @@
+// The catalogue entry of the MoE layer. moe_workload.cpp has its sizes and generators.
+
 #include <array>
 #include <utility>
 
@@ -11,7 +13,7 @@
 namespace twinrank::entries {
 namespace {
 
-/// Where a layer's tensors are among the inputs, and in MoeWeights.
+/// One linear layer of the MoE: its inputs' names, its weight's axes, and its field in MoeWeights.
 struct Layer {
   std::string_view weight;
   std::string_view bias;
@@ -20,6 +22,7 @@ struct Layer {
   Linear MoeWeights::* member;
 };
 
+/// The router comes first, and the experts' three projections follow.
 constexpr std::array<Layer, 4> kLayers = {{
     {"gate_weight", "gate_bias", "experts", "hidden", &MoeWeights::router},
     {"gate_proj_weight", "gate_proj_bias", "intermediate", "hidden", &MoeWeights::gate_proj},
@@ -32,7 +35,7 @@ Shape as_rows(const Shape& hidden_states) {
 }
 
 Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group group = copies_of("ep", rank, parameters).along("ep");
+  const Group group = mesh_with_dp("ep", rank, parameters).along("ep");
   MoeWeights weights;
   for (const Layer& layer : kLayers) {
     weights.*layer.member = {find_tensor(in, layer.weight), find_tensor(in, layer.bias)};
@@ -56,8 +59,9 @@ Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tenso
 }
 
 void check_experts(InputCheck& check) {
+  // Experts that share one MLP have no leading "local_experts" axis.
   const std::size_t skipped = check.type_of("gate_proj_weight").shape.axes() >= 3 ? 0 : 1;
-  check.release("intermediate");
+  check.forget_size("intermediate");
   for (const Layer& layer : std::span(kLayers).subspan(1)) {
     const std::array<std::string_view, 3> axes = {"local_experts", layer.outputs_axis,
                                                   layer.inputs_axis};
@@ -74,7 +78,8 @@ void check_rank(InputCheck& check) {
   if (check.has("gate_bias")) check.floats_or_float32("gate_bias", {"experts"});
   check_experts(check);
   if (check.all_have("grad_out")) {
-    check.fix("tokens", as_rows(check.type_of("hidden_states").shape)[0], "in its 'hidden_states'");
+    check.set_size("tokens", as_rows(check.type_of("hidden_states").shape)[0],
+                   "in this rank's 'hidden_states'");
     check.floats("grad_out", {"tokens", "hidden"});
   }
 }
@@ -82,10 +87,10 @@ void check_rank(InputCheck& check) {
 void check_moe(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   const std::int64_t local = local_experts(parameters, ranks);
-  const std::string shared_out = fmt::format("with {} experts on {} ranks", local * ranks, ranks);
+  const std::string origin = fmt::format("with {} experts on {} ranks", local * ranks, ranks);
   check_each_group(parameters, inputs, [&](InputCheck& check) {
-    check.fix("experts", local * ranks, "in parameter 'num_experts'");
-    check.fix("local_experts", local, shared_out);
+    check.set_size("experts", local * ranks, "in parameter 'num_experts'");
+    check.set_size("local_experts", local, origin);
     check_rank(check);
   });
 }
@@ -103,8 +108,8 @@ Algorithm moe() {
       "moe",
       "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
       {dp_option(),
-       required_count("num_experts", "experts in a group; generate and estimate assume 2 a rank"),
-       required_count("top_k", "experts that a token visits; generate and estimate assume 2")},
+       required_count("num_experts", "experts in a group; generate and estimate use 2 per rank"),
+       required_count("top_k", "experts chosen per token; generate and estimate use 2")},
       moe_sizes(),
       describe_moe,
       check_moe,

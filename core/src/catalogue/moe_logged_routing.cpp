@@ -1,3 +1,5 @@
+// Replaces the synthetic routing of an MoE estimate with token counts logged from a real run.
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -11,8 +13,8 @@ namespace {
 
 using internal::refuse;
 
-/// Shares the choices out in proportion to the log's, except that no token chooses an expert twice.
-/// A row that already has that many comes out as it is.
+/// Scales one rank's logged counts so that they add up to tokens x top_k. A token cannot choose an
+/// expert twice, so no count exceeds `tokens`. Counts that already fit are unchanged.
 void apportion(std::span<const std::int64_t> logged, std::int64_t tokens, std::int64_t top_k,
                std::span<std::int64_t> counts) {
   std::vector<std::size_t> order(logged.size());
@@ -21,6 +23,7 @@ void apportion(std::span<const std::int64_t> logged, std::int64_t tokens, std::i
                            [&](std::size_t expert) { return logged[expert]; });
   double logged_left = std::accumulate(logged.begin(), logged.end(), 0.0);
   std::int64_t left = tokens * top_k;
+  // The busiest experts go first, so that what their cap cuts off is shared among the rest.
   for (const std::size_t expert : order) {
     if (logged[expert] == 0) break;
     const auto popularity = static_cast<double>(logged[expert]);
@@ -29,6 +32,7 @@ void apportion(std::span<const std::int64_t> logged, std::int64_t tokens, std::i
     left -= counts[expert];
     logged_left -= popularity;
   }
+  // Anything left over goes to the experts that still have room.
   for (const std::size_t expert : order) {
     const std::int64_t more = std::min(left, tokens - counts[expert]);
     counts[expert] += more;
@@ -52,10 +56,11 @@ void check_logged_row(std::span<const std::int64_t> row, std::int64_t rank, std:
 }  // namespace
 
 void route_as_logged(Workload& workload, const Array& counts) {
-  if (!workload.parameters.contains("num_experts"))
-    refuse("only moe has a routing; leave the log out");
+  if (!workload.parameters.contains("num_experts")) {
+    refuse("a routing log applies only to the moe algorithm; leave the log out");
+  }
   if (counts.shape().axes() != 2 || counts.shape()[0] == 0 || !is_integer(counts.dtype())) {
-    refuse("the logged counts are {}; give integers, with a row a rank", counts.type());
+    refuse("the logged counts are {}; give integers, with one row per rank", counts.type());
   }
   const std::int64_t experts = workload.parameters.integer("num_experts");
   const std::int64_t top_k = workload.parameters.integer("top_k");

@@ -1,3 +1,7 @@
+// Synthetic inputs for the MoE. With `skew` s, expert e's popularity follows Zipf's law, (e +
+// 1)^-s. An estimate uses the expected token counts. Generated inputs put the skew in the router's
+// bias.
+
 #include "moe_workload.h"
 
 #include <algorithm>
@@ -15,9 +19,11 @@
 namespace twinrank::entries {
 namespace {
 
-/// With Gumbel noise, whose deviation this is, a bias of log(p) has an expert come first with
-/// probability p. The router's noise is bell-shaped, so drawn tokens follow Zipf's law roughly.
+/// If logits are log(p) plus Gumbel noise, an expert has the top logit with probability p. This is
+/// the Gumbel distribution's standard deviation, pi / sqrt(6). The generated logits' noise is close
+/// to normal instead, so generated tokens follow Zipf's law only roughly.
 constexpr float kLogitDeviation = 1.28F;
+/// Random biases are small, so that they barely change the skew.
 constexpr float kBiasDeviation = 0.1F;
 
 /// The logarithm of an expert's popularity. Expert 0 is the most popular.
@@ -25,11 +31,12 @@ float zipf_logit(std::int64_t expert, double skew) {
   return static_cast<float>(-skew) * portable::log(static_cast<float>(expert + 1));
 }
 
-/// One rank's choices of each expert, in proportion to its popularity, except that no token
-/// chooses an expert twice.
+/// How many of one rank's tokens go to each expert: in proportion to the expert's popularity, but
+/// at most `tokens`, because a token cannot choose an expert twice.
 std::vector<std::int64_t> expected_counts(std::int64_t experts, std::int64_t tokens,
                                           std::int64_t top_k, double skew) {
-  // tail[e] is the popularity of experts e and later, in units of expert e's own.
+  // tail[e] is the total popularity of experts e and later, divided by expert e's own. Ratios do
+  // not underflow at a large skew, as the popularities themselves would.
   std::vector<double> tail(experts, 1);
   for (std::int64_t e = experts - 2; e >= 0; --e) {
     tail[e] += tail[e + 1] * portable::exp(zipf_logit(e + 1, skew) - zipf_logit(e, skew));
@@ -43,7 +50,9 @@ std::vector<std::int64_t> expected_counts(std::int64_t experts, std::int64_t tok
   return counts;
 }
 
-/// [ranks, experts]. Without skew, each rank's odd choices go to the next experts round the group.
+/// The "expert_counts" that an estimate reads, [ranks, experts]. Without skew, tokens x top_k may
+/// not divide evenly among the experts. Each rank's counts are then rotated, so that the remainders
+/// spread over all experts instead of piling up on the first few.
 Array expected_traffic(const Parameters& settings, const Parameters& parameters, int ranks) {
   const std::int64_t experts = parameters.integer("num_experts");
   const std::int64_t choices =
@@ -60,7 +69,8 @@ Array expected_traffic(const Parameters& settings, const Parameters& parameters,
   });
 }
 
-/// Made on first use, and then held once for all ranks, threads and copies of the workload.
+/// The table can be large, so it is built on first use, and then shared by all ranks, threads and
+/// copies of the workload.
 struct LazyTraffic {
   std::mutex mutex;
   std::optional<Array> table;
@@ -92,7 +102,7 @@ TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::i
   return types;
 }
 
-Array draw_router_bias(internal::Random random, const TensorType& type, double skew) {
+Array generate_router_bias(internal::Random random, const TensorType& type, double skew) {
   std::vector<float> bias(type.shape[0]);
   for (std::int64_t e = 0; e < std::ssize(bias); ++e) {
     bias[e] = zipf_logit(e, skew) + (kBiasDeviation * random.bell());
@@ -100,27 +110,28 @@ Array draw_router_bias(internal::Random random, const TensorType& type, double s
   return Array::from_floats(type, bias);
 }
 
-/// As in training: all ranks have one router, and the copies of an expert are equal.
-Array draw_input(int ranks, double skew, std::uint64_t seed, const std::string& name,
-                 const TensorType& type, int rank) {
+/// As in training, all ranks have the same router, and an expert's data-parallel replicas are
+/// equal. Weights are scaled by fan_in^-0.5, which keeps the activations' variance near 1.
+Array generate_moe_input(int ranks, double skew, std::uint64_t seed, const std::string& name,
+                         const TensorType& type, int rank) {
   using internal::Random;
-  const auto keeps_variance = static_cast<float>(1 / std::sqrt(type.shape[-1]));
+  const auto fan_in_scale = static_cast<float>(1 / std::sqrt(type.shape[-1]));
   if (name == "hidden_states" || name == "grad_out") return Random(seed, name, rank).array(type);
-  if (name == "gate_bias") return draw_router_bias(Random(seed, name, 0), type, skew);
+  if (name == "gate_bias") return generate_router_bias(Random(seed, name, 0), type, skew);
   if (name == "gate_weight") {
-    return Random(seed, name, 0).array(type, kLogitDeviation * keeps_variance);
+    return Random(seed, name, 0).array(type, kLogitDeviation * fan_in_scale);
   }
   return Random(seed, name, rank % ranks)
-      .array(type, name.ends_with("_bias") ? kBiasDeviation : keeps_variance);
+      .array(type, name.ends_with("_bias") ? kBiasDeviation : fan_in_scale);
 }
 
 }  // namespace
 
 std::int64_t local_experts(const Parameters& parameters, int ranks) {
-  constexpr std::int64_t kMostExperts = std::int64_t{1} << 24;
+  constexpr std::int64_t kMaxExperts = std::int64_t{1} << 24;
   const std::int64_t experts = parameters.integer("num_experts");
-  if (experts > kMostExperts) {
-    internal::refuse("parameter 'num_experts' is {}; use at most {}", experts, kMostExperts);
+  if (experts > kMaxExperts) {
+    internal::refuse("parameter 'num_experts' is {}; use at most {}", experts, kMaxExperts);
   }
   if (experts % ranks != 0) {
     internal::refuse(
@@ -140,8 +151,8 @@ std::int64_t local_experts(const Parameters& parameters, int ranks) {
 
 std::vector<Option> moe_sizes() {
   return {count_option("tokens", "tokens on each rank", 64, 0),
-          count_option("hidden", "size of a token", 64),
-          count_option("intermediate", "size of an expert's inner layer", 128),
+          count_option("hidden", "hidden size", 64),
+          count_option("intermediate", "intermediate (FFN) size of each expert", 128),
           dtype_option(),
           Option{.name = "skew",
                  .kind = Option::Kind::number,
@@ -171,8 +182,8 @@ void size_moe(const Parameters& settings, Workload& workload) {
     if (!table) table = expected_traffic(settings, parameters, ranks);
     return *table;
   };
-  workload.draw_inputs =
-      draw_each(workload, std::bind_front(draw_input, ranks, settings.number("skew")));
+  workload.draw_inputs = generate_each_input(
+      workload, std::bind_front(generate_moe_input, ranks, settings.number("skew")));
 }
 
 }  // namespace twinrank::entries

@@ -1,4 +1,5 @@
-// The entries that only move, sum or scale one tensor.
+// The catalogue entries that only move, sum or scale one tensor: plain collectives, and the
+// conversions between shardings that sequence parallelism uses.
 
 #include "algorithms/sequence_parallel_shapes.h"
 #include "entries.h"
@@ -11,11 +12,12 @@ namespace twinrank::entries {
 namespace {
 
 using internal::refuse;
+
+/// The axis of `x` that the parameter `name` selects.
 int axis_of(const Shape& x, const Parameters& parameters, const char* name) {
   const std::int64_t axis = parameters.integer(name);
   if (!x.has_axis(axis)) {
-    refuse("parameter '{}' is {}, which is not one of its {} axes; correct it", name, axis,
-           x.axes());
+    refuse("parameter '{0}' is {1}, and x has only {2} axes; correct '{0}'", name, axis, x.axes());
   }
   return static_cast<int>(axis);
 }
@@ -25,6 +27,7 @@ Reshard reshard_of(const Shape& x, const Parameters& parameters) {
           parameters.integer("scatter_pad"), parameters.integer("gather_pad")};
 }
 
+/// Applies `grad_scale`: "up" multiplies by the group's size, and "down" divides by that size.
 Tensor scaled(const Tensor& grad, const Group& group, std::string_view direction) {
   if (direction == "none" || group.size() == 1) return grad;
   const auto ranks = static_cast<float>(group.size());
@@ -40,21 +43,26 @@ Tensor gather(const Group& group, const Parameters& parameters, const Tensor& x)
                          parameters.integer("pad"));
 }
 
-/// [batch_size x tokens, ...] as [batch_size, tokens, all the rest].
+/// Views the shape [batch_size x tokens, ...] as [batch_size, tokens, product of the other axes].
 Shape by_batch(const Shape& x, const Parameters& parameters) {
   const std::int64_t batch = parameters.integer("batch_size");
   if (x[0] % batch != 0) {
-    refuse("parameter 'batch_size' is {}, which does not divide its first axis; correct it", batch);
+    refuse(
+        "parameter 'batch_size' is {}, which does not divide the first axis of x; use a divisor of "
+        "{}",
+        batch, x[0]);
   }
   return {batch, x[0] / batch, x.without_leading().elements()};
 }
 
+/// The output shape of `along_second_dim`.
 template <auto kShapeAlongAxis>
 Shape second_dim_shape(const Shape& x, int ranks, const Parameters& parameters) {
   const Shape y = kShapeAlongAxis(by_batch(x, parameters), ranks, 1, parameters.integer("pad"));
   return x.with(0, y[0] * y[1]);
 }
 
+/// Splits or gathers along the token axis of `by_batch`, and merges the first two axes again.
 template <auto kAlongAxis>
 Tensor along_second_dim(const Group& group, const Parameters& parameters, const Tensor& x) {
   const Tensor y =
@@ -67,20 +75,24 @@ Option axis_option(const char* name, const char* help, std::int64_t fallback) {
 }
 
 Option pad_option(const char* name = "pad") {
-  return count_option(name, "zeros at the end of the whole axis, which make it divide", 0, 0);
+  return count_option(name, "zeros appended to the unsharded axis, so that it divides evenly", 0,
+                      0);
 }
 
 std::vector<Option> sequence_options() {
-  return {axis_option("dim", "the sequence's axis; negative counts from the end", 1), pad_option(),
+  return {axis_option("dim", "the sequence axis; a negative axis counts from the end", 1),
+          pad_option(),
           choice_option("grad_scale",
                         "multiplies (up) or divides (down) the gradient by the group's size",
                         {"none", "up", "down"})};
 }
 
 std::vector<Option> second_dim_options() {
-  return {count_option("batch_size", "the first axis is this many sequences, one after another", 1),
+  return {count_option("batch_size", "sequences laid end to end along the first axis", 1),
           pad_option()};
 }
+
+// Each Mapping below lists: name, summary, parameters, output shape, forward pass, backward pass.
 
 std::vector<Mapping> collectives() {
   const Mapping::Pass all_gather = [](const Group& group, const Parameters&, const Tensor& x) {
@@ -93,7 +105,7 @@ std::vector<Mapping> collectives() {
     return group.all_reduce(x);
   };
   return {{"shard-parameters",
-           "This rank's share of x, flattened and padded",
+           "This rank's shard of x, flattened and padded",
            {},
            [](const Shape& x, int ranks, const Parameters&) {
              return Shape{(x.elements() + pad_for(x.elements(), ranks)) / ranks};
@@ -114,7 +126,7 @@ std::vector<Mapping> collectives() {
            {},
            [](const Shape& x, int ranks, const Parameters&) {
              if (x[0] != ranks) {
-               refuse("its first axis must have a part for each of {} ranks; reshape it", ranks);
+               refuse("the first axis of x must have the group's size, {}; reshape x", ranks);
              }
              return x.without_leading();
            },
@@ -132,9 +144,9 @@ std::vector<Mapping> collectives() {
 
 std::vector<Mapping> reshardings() {
   return {{"all-to-all",
-           "Splits one axis of x among the ranks, and joins another",
+           "Splits one axis of x among the ranks, and gathers another axis",
            {axis_option("scatter_dim", "the axis that is split", 2),
-            axis_option("gather_dim", "the axis that is joined", 1), pad_option("scatter_pad"),
+            axis_option("gather_dim", "the axis that is gathered", 1), pad_option("scatter_pad"),
             pad_option("gather_pad")},
            [](const Shape& x, int ranks, const Parameters& p) {
              return reshard_shape(x, ranks, reshard_of(x, p));
@@ -145,7 +157,7 @@ std::vector<Mapping> reshardings() {
            [](const Group& group, const Parameters& p, const Tensor& grad) {
              return reshard(group, grad, reshard_of(grad.shape(), p).inverse());
            }},
-          {"split-sequence", "This rank's part of one axis of x", sequence_options(),
+          {"split-sequence", "This rank's shard of one axis of x", sequence_options(),
            [](const Shape& x, int ranks, const Parameters& p) {
              return split_sequence_shape(x, ranks, axis_of(x, p, "dim"), p.integer("pad"));
            },
@@ -154,7 +166,7 @@ std::vector<Mapping> reshardings() {
              return gather(group, p, scaled(grad, group, p.text("grad_scale")));
            },
            Mapping::Input::replicated},
-          {"gather-sequence", "Joins the ranks' x along one axis", sequence_options(),
+          {"gather-sequence", "Concatenates the ranks' x along one axis", sequence_options(),
            [](const Shape& x, int ranks, const Parameters& p) {
              return gather_sequence_shape(x, ranks, axis_of(x, p, "dim"), p.integer("pad"));
            },

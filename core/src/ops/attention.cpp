@@ -1,3 +1,5 @@
+// Checks the operands of the attention operations, and queues them. attention.h has the contracts.
+
 #include "twinrank/core/attention.h"
 
 #include <algorithm>
@@ -12,7 +14,7 @@ using internal::Call;
 
 TensorType in_float32(const Tensor& x) { return {DType::float32, x.shape()}; }
 
-/// A value for each query and head.
+/// The type of a softmax statistic for the queries `q`: float32 [batch, heads, queries].
 TensorType statistic_of(const Tensor& q) {
   return {DType::float32, {q.dim(0), q.dim(2), q.dim(1)}};
 }
@@ -22,6 +24,8 @@ void require_heads(const Call& call, std::string_view role, const Tensor& x) {
   call.require_axes(role, x, 4);
 }
 
+/// Checks q, k and v against each other. The mask's limits are clamped here, so that no kernel has
+/// to handle a limit outside its tensors.
 op::AttentionBlock use_block(Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
                              AttentionOptions options) {
   require_heads(call, "q", q);
@@ -29,7 +33,7 @@ op::AttentionBlock use_block(Call& call, const Tensor& q, const Tensor& k, const
   call.require_type("k", k, {q.dtype(), {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}});
   call.require_type("v", v, k.type());
   call.require(k.dim(2) > 0 && q.dim(2) % k.dim(2) == 0,
-               "k has {} heads, which must divide the {} of q", k.dim(2), q.dim(2));
+               "k has {} heads, which must divide the {} heads of q", k.dim(2), q.dim(2));
   options.mask.first_query = std::clamp<std::int64_t>(options.mask.first_query, 0, q.dim(1));
   options.mask.key_limit = std::clamp<std::int64_t>(options.mask.key_limit, 0, k.dim(1));
   return {options, call.use(q), call.use(k), call.use(v)};
@@ -39,7 +43,7 @@ op::SoftmaxState use_state(Call& call, const AttentionState& state) {
   return {call.use(state.weighted_values), call.use(state.max), call.use(state.sum)};
 }
 
-/// `q` gives the shapes.
+/// Checks that the state's shapes match the queries `q`.
 void require_state(const Call& call, const AttentionState& state, const Tensor& q) {
   call.require_type("the state's weighted_values", state.weighted_values, in_float32(q));
   call.require_type("the state's max", state.max, statistic_of(q));
@@ -52,7 +56,7 @@ float default_softmax_scale(std::int64_t head_dim) {
   return static_cast<float>(1 / std::sqrt(head_dim));
 }
 
-// NOLINTBEGIN(performance-unnecessary-value-param): taking a running sum frees it for reuse.
+// NOLINTBEGIN(performance-unnecessary-value-param): an accumulator taken by value can be reused.
 
 AttentionState attend(const Tensor& q, const Tensor& k, const Tensor& v,
                       const AttentionOptions& options, AttentionState state, Site site) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// What Group's collectives share with the collectives of hosted (PyTorch) ranks.
+
 #include <string_view>
 #include <utility>
 
@@ -13,7 +15,8 @@ inline void require_index(const Call& call, std::string_view role, int index, co
                index, group.size(), group.size() - 1);
 }
 
-/// In a group of one, every collective is a view of its input.
+/// Queues a collective whose output has the type of `x` and the given shape. In a group of one
+/// rank nothing is queued, and the result is a view of `x`.
 template <typename Op>
 Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
                          const Shape& shape) {
@@ -25,7 +28,7 @@ Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
   return out;
 }
 
-/// The shape of each member's part of `x`.
+/// The shape of a reduce-scatter's output. Fails unless `x` is [group size, ...].
 inline Shape scattered_shape(const Call& call, const Tensor& x, const Group& group) {
   call.require(x.shape().axes() > 0 && x.dim(0) == group.size(),
                "x is {}, but its first axis must have the group's size, {}", x.type(),

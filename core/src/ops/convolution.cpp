@@ -1,3 +1,5 @@
+// Checks the operands of the causal conv1d operations, and queues them.
+
 #include "twinrank/core/convolution.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Checks the operands of the elementwise operations in ops.h, and queues them.
+
 #include "engine/call.h"
 #include "twinrank/core/ops.h"
 
@@ -32,7 +34,7 @@ Tensor convert(const Tensor& x, DType dtype, Site site) {
   return out;
 }
 
-// NOLINTBEGIN(performance-unnecessary-value-param): taking `a` is what frees it for reuse.
+// NOLINTBEGIN(performance-unnecessary-value-param): taking `a` by value lets its memory be reused.
 
 Tensor add(Tensor a, const Tensor& b, Site site) {
   Call call("add", a, site);

@@ -1,3 +1,6 @@
+// Checks one rank's arguments to a communication call, and queues the call. Whether the members
+// agree with each other is checked later, when the engine matches their calls.
+
 #include "twinrank/core/group.h"
 
 #include <algorithm>
@@ -12,17 +15,19 @@ namespace {
 
 using internal::Call;
 
+/// Working floats allow every reduction, and integers every reduction but the mean.
 void require_reducible(const Call& call, const Tensor& x, Reduction reduction) {
   call.require_given("x", x);
   if (!is_integer(x.dtype()) || reduction == Reduction::mean) call.require_float("x", x);
 }
 
-/// Replaces each tensor with the one that arrives.
+/// Sends each tensor `distance` places round the ring, and replaces it with the tensor received.
 void shift_in_place(Call& call, std::span<Tensor> tensors, int distance, int index, int size) {
   const int places = ((distance % size) + size) % size;
   if (places == 0 || tensors.empty()) return;
   op::Exchange exchange{.is_shift = true};
-  // What is sent is held until all that arrives has its memory.
+  // The sent tensors stay alive until every receive buffer is allocated, so that the rank's peak
+  // memory counts both, as it would on a GPU.
   boost::container::small_vector<Tensor, 2> sent;
   for (Tensor& tensor : tensors) {
     call.require_given("a send", tensor);
@@ -39,7 +44,8 @@ int Group::size() const { return communicator_->identity->members.size(); }
 
 int Group::index() const {
   const internal::Members& members = communicator_->identity->members;
-  // Any other group was asked for by a rank that knew its own number.
+  // Tells an estimate that this rank's program may depend on its position along the axis. A group
+  // that is not a mesh axis came from Rank::group, which has already reported the whole rank.
   if (members.is_axis()) queue_->note_question(members.axis());
   return index_;
 }
@@ -59,6 +65,7 @@ std::vector<Tensor> Group::exchange(const std::vector<Send>& sends,
     received.push_back(call.allocate(receive.type));
     exchange.receives.push_back({receive.peer, call.use(received.back())});
   }
+  // The sorts are stable because messages between two ranks match in program order.
   std::ranges::stable_sort(exchange.sends, {}, &op::Message::peer);
   std::ranges::stable_sort(exchange.receives, {}, &op::Message::peer);
   if (!sends.empty() || !receives.empty()) call.submit(std::move(exchange));
@@ -108,12 +115,14 @@ Tensor Group::all_to_all(const Tensor& x, std::vector<std::int64_t> send_rows,
                          std::vector<std::int64_t> receive_rows, Site site) const {
   Call call("all_to_all", *this, site);
   call.require_given("x", x);
-  call.require(x.shape().axes() > 0, "x is {}, but must have rows; reshape it", x.type());
+  call.require(x.shape().axes() > 0, "x is {}, but must have at least one axis; reshape x",
+               x.type());
   call.require(std::ssize(send_rows) == size() && std::ssize(receive_rows) == size(),
                "there are {} send_rows and {} receive_rows; give one of each for all {} members",
                send_rows.size(), receive_rows.size(), size());
   call.require_partition("send_rows", send_rows, x.dim(0));
-  call.require(send_rows[index_] == receive_rows[index_], "it sends itself {} rows, but expects {}",
+  call.require(send_rows[index_] == receive_rows[index_],
+               "this rank sends {} rows to itself, but expects {} from itself; make them equal",
                send_rows[index_], receive_rows[index_]);
   const Shape shape = x.shape().with(0, call.total_rows("receive_rows", receive_rows));
   return submit_collective(call, *this, op::AllToAll{std::move(send_rows), std::move(receive_rows)},

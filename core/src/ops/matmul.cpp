@@ -1,3 +1,5 @@
+// Checks the operands of `matmul`, and turns a grouped GEMM into a list of plain GEMMs.
+
 #include <utility>
 
 #include "engine/call.h"
@@ -9,16 +11,16 @@ namespace {
 using internal::Call;
 using Product = op::Matmul::Product;
 
-/// How a product is made up, and the shapes that follow from it.
+/// The GEMMs of one call, and the shapes that its output and its bias must have.
 struct Plan {
   std::vector<Product> products;
   Shape out;
   Shape bias;
 };
 
-/// The sizes, were there no groups.
-Product whole_product(const Call& call, const Tensor& a, const Tensor& b,
-                      const MatmulOptions& options) {
+/// Checks the operands, and returns M, N and K as they would be without groups.
+Product ungrouped_sizes(const Call& call, const Tensor& a, const Tensor& b,
+                        const MatmulOptions& options) {
   const bool b_has_groups = !options.group_rows.empty() && !options.transpose_a;
   call.require_float("a", a);
   call.require_float("b", b);
@@ -34,8 +36,9 @@ Product whole_product(const Call& call, const Tensor& a, const Tensor& b,
   return whole;
 }
 
-/// Each group of rows meets a matrix of its own.
-Plan group_by_rows(const Product& whole, std::span<const std::int64_t> group_rows) {
+/// Groups along M: each group of rows of `a` is multiplied by its own matrix of `b`, as in the
+/// experts' forward pass.
+Plan group_along_m(const Product& whole, std::span<const std::int64_t> group_rows) {
   Plan plan{.out = {whole.m, whole.n}, .bias = {std::ssize(group_rows), whole.n}};
   std::int64_t row = 0;
   for (std::int64_t group = 0; group < std::ssize(group_rows); row += group_rows[group++]) {
@@ -45,8 +48,9 @@ Plan group_by_rows(const Product& whole, std::span<const std::int64_t> group_row
   return plan;
 }
 
-/// Each group of terms sums to a matrix of its own.
-Plan group_by_terms(const Product& whole, std::span<const std::int64_t> group_rows) {
+/// Groups along K: each group of rows of `a` and `b` gives its own output matrix, as in the
+/// experts' weight gradients.
+Plan group_along_k(const Product& whole, std::span<const std::int64_t> group_rows) {
   const std::int64_t groups = std::ssize(group_rows);
   Plan plan{.out = {groups, whole.m, whole.n}, .bias = {groups, whole.n}};
   std::int64_t row = 0;
@@ -58,22 +62,22 @@ Plan group_by_terms(const Product& whole, std::span<const std::int64_t> group_ro
 }
 
 Plan make_plan(const Call& call, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
-  const Product whole = whole_product(call, a, b, options);
+  const Product whole = ungrouped_sizes(call, a, b, options);
   if (options.group_rows.empty()) return {{whole}, {whole.m, whole.n}, {whole.n}};
   call.require_partition("group_rows", options.group_rows, a.dim(0));
   if (options.transpose_a) {
-    call.require(!options.transpose_b, "a grouped product cannot transpose both operands");
-    return group_by_terms(whole, options.group_rows);
+    call.require(!options.transpose_b, "a grouped GEMM cannot transpose both operands");
+    return group_along_k(whole, options.group_rows);
   }
   call.require(b.dim(0) == std::ssize(options.group_rows),
                "b is {}, but must hold a matrix for each of {} groups", b.type(),
                options.group_rows.size());
-  return group_by_rows(whole, options.group_rows);
+  return group_along_m(whole, options.group_rows);
 }
 
 }  // namespace
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): taking the accumulator frees it for reuse.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): an accumulator taken by value can be reused.
 Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options, Site site) {
   Call call("matmul", a, site);
   Plan plan = make_plan(call, a, b, options);
@@ -90,7 +94,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options, Site site
   return out;
 }
 
-// A product with ones, which gives the sum the order of a dot product and needs no new kernel.
+// Computed as ones^T x. The sum then has a GEMM's defined order, and needs no kernel of its own.
 Tensor sum_rows(const Tensor& x, std::vector<std::int64_t> group_rows, Site site) {
   Call call("sum_rows", x, site);
   call.require_float("x", x);

@@ -1,10 +1,12 @@
-// Operations that only move bytes. Each is a view, or one op::Copy.
+// The operations in ops.h that only rearrange elements. Each returns a view where it can, and
+// otherwise queues one op::Copy.
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "engine/call.h"
+#include "ops/fill.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank {
@@ -12,7 +14,8 @@ namespace {
 
 using internal::Call;
 
-/// A tensor seen along one axis: `outer` runs, each of `size` steps of `step_bytes`.
+/// A tensor viewed as [outer, size, inner], where `size` is the length of one chosen axis.
+/// `step_bytes` is the distance between consecutive indices of that axis.
 struct AxisLayout {
   std::int64_t outer;
   std::int64_t size;
@@ -49,7 +52,7 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length,
   Call call("slice", x, site);
   const AxisLayout from = layout_along(call, x.type(), axis);
   call.require(begin >= 0 && length >= 0 && length <= from.size - begin,
-               "{} elements from {} do not lie within axis {} of {}", length, begin, axis,
+               "{} elements from index {} do not lie within axis {} of {}", length, begin, axis,
                x.type());
   const Shape shape = x.shape().with(axis, length);
   if (shape.elements() == 0) return Call::view(x, shape, 0);
@@ -91,7 +94,7 @@ Tensor swap_leading_axes(const Tensor& x, Site site) {
   const auto [rows, columns, cell_bytes] = layout_along(call, x.type(), 1);
   const Shape shape = x.shape().without_leading().with(0, rows).with_leading(columns);
   if (rows == 1 || columns == 1 || shape.elements() == 0) return Call::view(x, shape, 0);
-  // A piece for each row or for each column, whichever are fewer.
+  // Each piece copies one row or one column. Choosing the shorter side gives the fewest pieces.
   op::Copy copy{.sources = {call.use(x)}};
   for (std::int64_t i = 0; i < std::min(rows, columns); ++i) {
     copy.pieces.push_back(
@@ -108,7 +111,7 @@ Tensor pad(const Tensor& x, int axis, std::int64_t count, Site site) {
   call.require(x.shape().has_axis(axis) && count >= 0, "axis {} of {} cannot take a pad of {}",
                axis, x.type(), count);
   if (count == 0) return x;
-  call.require(element_bytes(x.dtype()) > 1, "{} can only be moved; use int32", x.type());
+  require_fillable(call, x.type());
   const Tensor zeros = call.allocate({x.dtype(), x.shape().with(axis, count)});
   call.submit(op::Fill{0, call.use(zeros)});
   return concat({x, zeros}, axis, site);
@@ -126,7 +129,7 @@ Tensor gather_segments(const Tensor& x, std::span<const std::int64_t> lengths,
   std::int64_t rows = 0;
   for (const std::int64_t segment : order) {
     call.require(segment >= 0 && segment < std::ssize(lengths),
-                 "order names segment {}, but there are {}", segment, lengths.size());
+                 "order names segment {}, but there are only {} segments", segment, lengths.size());
     if (lengths[segment] == 0) continue;
     copy.pieces.push_back({.from_bytes = starts[segment] * from.step_bytes,
                            .to_bytes = rows * from.step_bytes,

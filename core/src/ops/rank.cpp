@@ -1,3 +1,5 @@
+// Rank and Mesh: creating groups, and tensors that do not come from other tensors.
+
 #include "twinrank/core/rank.h"
 
 #include <algorithm>
@@ -7,6 +9,7 @@
 
 #include "engine/call.h"
 #include "engine/rank_queue.h"
+#include "ops/fill.h"
 
 namespace twinrank {
 
@@ -14,6 +17,7 @@ using internal::Call;
 using internal::Members;
 
 int Rank::index() const {
+  // Tells an estimate that this rank's program may differ from every other rank's.
   queue_->note_question({1, world_size()});
   return queue_->rank();
 }
@@ -28,16 +32,17 @@ Group Rank::group(std::string name, const std::vector<int>& members, GroupStream
                   Site site) const {
   const Call call("group", *this, site);
   const auto self = std::ranges::find(members, index());
-  call.require(self != members.end(), "'{}' does not list this rank; only members may ask for it",
-               name);
+  call.require(self != members.end(),
+               "group '{}' does not list this rank; only a group's members may create it", name);
   std::vector<int> sorted = members;
   std::ranges::sort(sorted);
   for (const int rank : {sorted.front(), sorted.back()}) {
-    call.require(rank >= 0 && rank < world_size(), "'{}' lists rank {}, outside a world of {}",
-                 name, rank, world_size());
+    call.require(rank >= 0 && rank < world_size(),
+                 "group '{}' lists rank {}, but the world has only {} ranks", name, rank,
+                 world_size());
   }
   if (const auto repeated = std::ranges::adjacent_find(sorted); repeated != sorted.end()) {
-    call.fail(fmt::format("'{}' lists rank {} twice", name, *repeated));
+    call.fail(fmt::format("group '{}' lists rank {} twice", name, *repeated));
   }
   return queue_->join({std::move(name), Members(members), stream == GroupStream::own},
                       static_cast<int>(self - members.begin()));
@@ -45,7 +50,8 @@ Group Rank::group(std::string name, const std::vector<int>& members, GroupStream
 
 Tensor Rank::full(const TensorType& type, float value, Site site) const {
   Call call("full", *this, site);
-  call.require(element_bytes(type.dtype) > 1, "{} can only be moved; use int32", type);
+  require_fillable(call, type);
+  // Beyond 2^24, a float cannot hold every integer, so the caller's value may already be rounded.
   call.require(
       !is_integer(type.dtype) || (value == std::trunc(value) && std::abs(value) <= 0x1p24F),
       "{} cannot be filled with {}; use a whole number up to 2^24", type, value);
@@ -75,6 +81,7 @@ std::vector<Tensor> Rank::work(const Work& work, Site site) const {
                work.memory_traffic_bytes);
   call.require(work.seconds.value_or(0) >= 0, "'{}' takes {} s; give 0 or more", work.name,
                work.seconds.value_or(0));
+  // Using an input makes the step wait for that input.
   for (const Tensor& input : work.inputs) call.use(input);
   std::vector<Tensor> outputs;
   outputs.reserve(work.outputs.size());
@@ -104,6 +111,7 @@ Group Mesh::along(std::string_view axis, GroupStream stream, Site site) const {
     call.fail(fmt::format("the mesh has no axis '{}'; {}", axis,
                           internal::suggest(axis, internal::names_of(axes_))));
   }
+  // In row-major order, an axis's stride is the product of the sizes of the axes after it.
   int stride = 1;
   for (auto inner = found + 1; inner != axes_.end(); ++inner) stride *= inner->size;
   const int index = queue_->rank() / stride % found->size;

@@ -1,3 +1,5 @@
+// Checks the operands of the MoE routing operations, and queues them. routing.h has the contracts.
+
 #include "twinrank/core/routing.h"
 
 #include <limits>
@@ -9,14 +11,15 @@ namespace {
 
 using internal::Call;
 
-constexpr std::int64_t kMostKeys = std::numeric_limits<std::int32_t>::max();
+/// Keys and expert indices are stored as int32.
+constexpr std::int64_t kMaxKeys = std::numeric_limits<std::int32_t>::max();
 
 void require_matrix(const Call& call, std::string_view role, const Tensor& x, DType dtype) {
   call.require_axes(role, x, 2);
   call.require_type(role, x, {dtype, x.shape()});
 }
 
-/// Checks what `combine` and its backward pass share, and returns the shape of the tokens.
+/// Checks the operands that `combine` and `combine_backward` share. Returns [tokens, hidden].
 Shape combined_shape(const Call& call, const Tensor& rows, const Tensor& positions) {
   call.require_float("rows", rows);
   call.require_axes("rows", rows, 2);
@@ -32,9 +35,9 @@ Shape combined_shape(const Call& call, const Tensor& rows, const Tensor& positio
 Routing route(const Tensor& logits, std::int64_t top_k, Site site) {
   Call call("route", logits, site);
   require_matrix(call, "logits", logits, DType::float32);
-  call.require(logits.dim(1) <= kMostKeys, "{} experts do not fit in int32", logits.dim(1));
+  call.require(logits.dim(1) <= kMaxKeys, "{} experts do not fit in int32", logits.dim(1));
   call.require(top_k >= 1 && top_k <= logits.dim(1),
-               "top_k is {}; use 1 to {}, the experts' number", top_k, logits.dim(1));
+               "top_k is {}; use 1 to {}, the number of experts", top_k, logits.dim(1));
   const Shape choices{logits.dim(0), top_k};
   Routing routing{call.allocate(logits.type()), call.allocate({DType::int32, choices}),
                   call.allocate({DType::float32, choices})};
@@ -59,8 +62,8 @@ Tensor route_backward(const Routing& routing, const Tensor& grad_weights, Site s
 Placement place_by_key(const Tensor& keys, std::int64_t key_count, Site site) {
   Call call("place_by_key", keys, site);
   call.require_type("keys", keys, {DType::int32, keys.shape()});
-  call.require(key_count >= 0 && key_count <= kMostKeys, "key_count is {}; use 0 to {}", key_count,
-               kMostKeys);
+  call.require(key_count >= 0 && key_count <= kMaxKeys, "key_count is {}; use 0 to {}", key_count,
+               kMaxKeys);
   Placement placement{call.allocate({DType::int64, keys.shape()}),
                       call.allocate({DType::int64, {key_count}})};
   call.submit(

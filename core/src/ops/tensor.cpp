@@ -1,3 +1,7 @@
+// Tensor handles are counted separately from the shared_ptr, which queued operations also hold. A
+// rank's predicted memory then follows the description's own handles, in program order, however far
+// behind the executor is.
+
 #include "twinrank/core/tensor.h"
 
 #include <utility>
@@ -25,7 +29,7 @@ Tensor::~Tensor() {
 }
 
 const TensorType& Tensor::type() const {
-  if (!value_) throw Fault("a Tensor that holds nothing has no type; was it moved from?");
+  if (!value_) throw Fault("an empty Tensor has no type; was the Tensor moved from?");
   return value_->type;
 }
 

@@ -1,3 +1,6 @@
+// The attention kernels against their scalar twins. The cases' sizes straddle the kernels' tile and
+// block boundaries.
+
 #include <cmath>
 
 #include "operations/harness.h"
@@ -9,7 +12,7 @@ namespace {
 
 struct Case {
   std::string name;
-  /// batch, queries, heads, head_dim
+  /// [batch, queries, heads, head_dim]
   Shape q;
   std::int64_t keys;
   std::int64_t kv_heads;
@@ -37,16 +40,17 @@ std::vector<Case> cases() {
           {"no_keys", {1, 5, 2, 4}, 0, 2, {}}};
 }
 
-Case drawn_case(int seed) {
+Case random_case(int seed) {
   internal::Random random(seed);
   const auto up_to = [&](std::int64_t most) { return 1 + random.below(most); };
-  Case drawn{"seed_" + std::to_string(seed), {1, up_to(160), up_to(2), up_to(20)}, up_to(160), 1};
-  drawn.mask.causal = up_to(3) > 1;
-  if (up_to(2) == 1) drawn.mask.first_query = up_to(drawn.q[1]);
-  if (up_to(2) == 1) drawn.mask.key_limit = up_to(drawn.keys);
-  drawn.dtype = up_to(2) == 1 ? DType::bfloat16 : DType::float16;
-  drawn.awkward_values = up_to(2) == 1 ? 7 : 0;
-  return drawn;
+  Case generated{
+      "seed_" + std::to_string(seed), {1, up_to(160), up_to(2), up_to(20)}, up_to(160), 1};
+  generated.mask.causal = up_to(3) > 1;
+  if (up_to(2) == 1) generated.mask.first_query = up_to(generated.q[1]);
+  if (up_to(2) == 1) generated.mask.key_limit = up_to(generated.keys);
+  generated.dtype = up_to(2) == 1 ? DType::bfloat16 : DType::float16;
+  generated.awkward_values = up_to(2) == 1 ? 7 : 0;
+  return generated;
 }
 
 std::vector<Case> tensor_core_cases() {
@@ -69,7 +73,7 @@ std::vector<Case> tensor_core_cases() {
       {"no_dimensions", {1, 5, 1, 0}, 5, 1, {}, kHalf},
       {"no_queries", {1, 0, 2, 4}, 5, 2, {}, kHalf},
       {"no_keys", {1, 5, 2, 4}, 0, 2, {}, kHalf}};
-  for (int seed = 0; seed < 12; ++seed) all.push_back(drawn_case(seed));
+  for (int seed = 0; seed < 12; ++seed) all.push_back(random_case(seed));
   return all;
 }
 
@@ -78,7 +82,8 @@ class Attention : public testing::TestWithParam<Case> {
   static void expect_forward_twin(Arithmetic arithmetic);
   static void expect_backward_twin(Arithmetic arithmetic);
 
-  static Arrays draw(std::initializer_list<const char*> like_q) {
+  /// Generates k and v, and a tensor with the shape of q for each name in `like_q`.
+  static Arrays make_inputs(std::initializer_list<const char*> like_q) {
     const Case& c = GetParam();
     Arrays in;
     for (const char* name : like_q) {
@@ -99,7 +104,7 @@ Arrays joined(Arrays a, Arrays b) {
 }
 
 void Attention::expect_forward_twin(Arithmetic arithmetic) {
-  const Arrays in = draw({"q"});
+  const Arrays in = make_inputs({"q"});
   // The second call, with keys and values swapped, continues from a state that is not empty.
   const Arrays swapped{{"q", in.at("q")}, {"k", in.at("v")}, {"v", in.at("k")}};
   const Arrays state =
@@ -122,7 +127,7 @@ void Attention::expect_forward_twin(Arithmetic arithmetic) {
 void Attention::expect_backward_twin(Arithmetic arithmetic) {
   const Shape& q = GetParam().q;
   const Arrays in =
-      joined(draw({"q", "dout", "out"}),
+      joined(make_inputs({"q", "dout", "out"}),
              {{"softmax_lse", random_array("lse", {DType::float32, {q[0], q[2], q[1]}})},
               {"dq", random_array("dq", {DType::float32, q})}});
   const Arrays delta{{"delta", twin::attention_delta(in.at("dout"), in.at("out"))}};
@@ -159,7 +164,7 @@ INSTANTIATE_TEST_SUITE_P(Kernels, Attention, testing::ValuesIn(cases()), name_of
 INSTANTIATE_TEST_SUITE_P(Kernels, TensorCoreAttention, testing::ValuesIn(tensor_core_cases()),
                          name_of);
 
-// For `check-gpu`, as the largest product is.
+// Races show only when a kernel fills the GPU, so `check-gpu` runs this large case on real GPUs.
 INSTANTIATE_TEST_SUITE_P(
     DISABLED_OnAFullGpu, TensorCoreAttention,
     testing::Values(Case{"causal", {1, 384, 48, 128}, 384, 24, {.causal = true}, DType::bfloat16}),

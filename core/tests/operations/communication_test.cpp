@@ -1,3 +1,5 @@
+// Point-to-point messages, groups and collectives, on every back end.
+
 #include "operations/harness.h"
 #include "support/twins.h"
 
@@ -10,7 +12,7 @@ Tensor number(const Rank& rank, int value) { return rank.upload(integers({1}, {v
 
 using RankResult = std::function<Tensor(const Rank&)>;
 
-/// Every rank's result, end to end.
+/// Runs `body` on every rank, and concatenates the ranks' integer results.
 std::vector<std::int64_t> results(int world_size, const RankResult& body, const Backend& backend) {
   std::vector<std::int64_t> all;
   const Description description = [&](const Rank& rank, const Tensors&) {
@@ -22,7 +24,7 @@ std::vector<std::int64_t> results(int world_size, const RankResult& body, const 
   return all;
 }
 
-/// The same, on which every variant must agree.
+/// Like the function above, but runs every variant of the back end, and expects them to agree.
 std::vector<std::int64_t> results(int world_size, const RankResult& body) {
   std::vector<std::int64_t> all = results(world_size, body, *default_backend());
   for (const auto& [name, backend] : world_variants()) {
@@ -94,8 +96,9 @@ TEST(Group, TakesAnyListOfRanksInItsOrder) {
   EXPECT_THAT(results(4, body), ElementsAre(3, 0, 2, 1, 3, 0, 2, 3, 0, 2));
 }
 
-TEST(Group, WithItsOwnStreamPassesOneThatWaits) {
-  // Rank 0 queues far more than it may run ahead by, before the call that rank 1 needs first.
+TEST(Group, WithItsOwnStreamOvertakesABlockedGroup) {
+  // Rank 1 needs the all-reduce first, but rank 0 queues it after 100 shifts, which is far more
+  // than the engine normally lets a rank run ahead.
   const auto body = [](const Rank& rank) {
     const Group own = rank.group("own", {0, 1}, GroupStream::own);
     const Tensor one = number(rank, 1);

@@ -1,3 +1,5 @@
+// The causal conv1d kernels against their scalar twins.
+
 #include "twinrank/core/convolution.h"
 
 #include <algorithm>
@@ -10,7 +12,7 @@ namespace twinrank::test {
 namespace {
 
 struct ConvCase {
-  /// tokens, channels
+  /// [tokens, channels]
   Shape x;
   std::int64_t width;
   std::int64_t first_token;

@@ -1,4 +1,5 @@
-// Elementwise kernels, and those that only move bytes.
+// The elementwise kernels against their scalar twins, and the data-movement kernels against values
+// worked by hand.
 
 #include <cstring>
 #include <numeric>
@@ -9,7 +10,7 @@
 namespace twinrank::test {
 namespace {
 
-/// Elements whose bits are 0, stride, 2 stride, and so on.
+/// An array whose element i has the bit pattern i x stride.
 template <typename Bits>
 Array bit_patterns(DType dtype, std::int64_t count, Bits stride) {
   return Array::build({dtype, {count}}, [&](std::span<std::byte> bytes) {
@@ -28,7 +29,7 @@ void expect_converts(const Array& x) {
   }
 }
 
-TEST(Convert, EqualsItsTwinOnEveryHalf) {
+TEST(Convert, EqualsItsTwinOnEvery16BitValue) {
   expect_converts(bit_patterns<std::uint16_t>(DType::bfloat16, 65536 + 3, 1));
   expect_converts(bit_patterns<std::uint16_t>(DType::float16, 65536 + 3, 1));
 }
@@ -69,6 +70,7 @@ TEST(Elementwise, EqualsItsTwinsOverTheWholeRangeOfExp) {
   expect_arithmetic(x, random_array("b", x.type()));
 }
 
+/// An int64 array of 0, 1, 2, and so on.
 Array counting(const Shape& shape) {
   std::vector<std::int64_t> values(shape.elements());
   std::iota(values.begin(), values.end(), 0);

@@ -1,4 +1,5 @@
-// Mistakes that people make in distributed code: each must be named, and its fix must pass.
+// Common bugs in distributed code. Each must get an error that names the bug, and the corrected
+// code must run.
 
 #include <memory>
 #include <numeric>
@@ -82,7 +83,7 @@ TEST(Deadlock, GroupsOfOneNameShowTheirMembers) {
               throws_saying<Fault>("group 'pair' (ranks 0-1)", "group 'pair' (ranks 1, 0)"));
 }
 
-TEST(Deadlock, ThousandsOfRanksInOneStateMakeOneLine) {
+TEST(Deadlock, ThousandsOfRanksInTheSameStateShareOneLine) {
   const auto body = [](const Rank& rank) {
     read(
         rank.world().exchange({}, {{(rank.index() + 1) % rank.world_size(), vector_of(1)}}).front(),
@@ -187,7 +188,7 @@ TEST(Mismatch, KindsRootsAndReductions) {
                                    "rank 1: expects float32[3] from rank 0"));
 }
 
-TEST(Misuse, ARankOfTheWorldIsUsedAsAnIndex) {
+TEST(Misuse, AGlobalRankIsUsedAsAGroupIndex) {
   const auto broadcast = [](bool by_rank) {
     return running(4, [=](const Rank& rank) {
       const Group pair = Mesh(rank, {{"dp", 2}, {"tp", 2}}).along("tp");
@@ -210,7 +211,7 @@ TEST(Misuse, ShapeRulesNameTheCallAndTheValues) {
   EXPECT_THAT(with([](const Rank&, const Tensor& x) { reshape(x, {5}); }),
               throws_saying<Fault>("6 elements"));
   EXPECT_THAT(with([](const Rank&, const Tensor& x) { slice(x, 1, 2, 2); }),
-              throws_saying<Fault>("2 elements from 2"));
+              throws_saying<Fault>("2 elements from index 2"));
   EXPECT_THAT(with([](const Rank&, const Tensor& x) { add(x, {}); }),
               throws_saying<Fault>("b holds no tensor"));
   EXPECT_THAT(with([](const Rank&, const Tensor& x) { sum_rows(x, {1, 2}); }),

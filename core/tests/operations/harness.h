@@ -1,6 +1,7 @@
 #pragma once
 
-// The tests in this folder are linked into each back end's test program.
+// The tests in this folder define what every back end must do. They are linked into each back end's
+// test program, which supplies the back ends to run on.
 
 #include <cstdint>
 #include <functional>
@@ -14,20 +15,20 @@
 
 namespace twinrank::test {
 
-/// One way to set a back end up.
+/// One configuration of a back end, such as one SIMD target.
 struct Variant {
   std::string name;
   std::shared_ptr<const Backend> backend;
 };
 
-// Each test program defines these four.
+// Each back end's test program defines these four functions.
 
 std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> schedule_seed = {});
-/// Those that run different code for one rank's operations.
+/// The configurations that use different compute kernels.
 std::vector<Variant> kernel_variants();
-/// Those that run different code between ranks.
+/// The configurations that use different code for communication between ranks.
 std::vector<Variant> world_variants();
-/// Those that the back end has, other than `portable`.
+/// The arithmetics that the back end supports, other than `portable`.
 std::vector<Arithmetic> tensor_core_arithmetics();
 
 using Description = std::function<Tensors(const Rank& rank, const Tensors& in)>;
@@ -43,7 +44,8 @@ inline std::vector<Arrays> run(const std::vector<Arrays>& inputs, const Descript
   return backend.run(algorithm_of(description), {.inputs = inputs}).outputs;
 }
 
-/// A callable, for matchers of what it throws, that runs a description with no inputs or outputs.
+/// Returns a callable that runs a description without inputs or outputs, for use with matchers such
+/// as `throws_saying`.
 inline auto running(int world_size, const std::function<void(const Rank&)>& body) {
   return [=] {
     run(std::vector<Arrays>(world_size), [&](const Rank& rank, const Tensors&) {
@@ -53,7 +55,7 @@ inline auto running(int world_size, const std::function<void(const Rank&)>& body
   };
 }
 
-/// Runs one rank in each of the `kernel_variants`.
+/// Runs `kernels` on one rank in each of the `kernel_variants`, and expects the bits of `wanted`.
 inline void expect_kernels_give(const Arrays& wanted, const Arrays& inputs,
                                 const std::function<Tensors(const Tensors& in)>& kernels,
                                 Arithmetic arithmetic = Arithmetic::portable) {
@@ -66,7 +68,7 @@ inline void expect_kernels_give(const Arrays& wanted, const Arrays& inputs,
   }
 }
 
-/// For tests that mean nothing without them.
+/// Skips the test if the back end has no tensor-core arithmetic.
 #define TWINRANK_NEEDS_TENSOR_CORES()    \
   if (tensor_core_arithmetics().empty()) \
   GTEST_SKIP() << "twinrank has no arithmetic for this GPU's tensor cores"

@@ -1,3 +1,6 @@
+// The GEMM kernels in the `portable` arithmetic, against their scalar twin and values worked by
+// hand.
+
 #include "operations/harness.h"
 #include "support/twins.h"
 
@@ -12,7 +15,7 @@ struct Form {
   DType dtype = DType::float32;
   bool transpose_a = false;
   bool transpose_b = false;
-  bool with_extras = false;
+  bool with_bias_and_accumulator = false;
   int awkward_values = 0;
 };
 
@@ -25,7 +28,7 @@ void expect_twin(Sizes sizes, Form form) {
   };
   Arrays in{{"a", array("a", form.transpose_a ? Shape{k, m} : Shape{m, k})},
             {"b", array("b", form.transpose_b ? Shape{n, k} : Shape{k, n})}};
-  if (form.with_extras) {
+  if (form.with_bias_and_accumulator) {
     in.insert({{"bias", array("bias", {n})}, {"accumulator", array("accumulator", {m, n})}});
   }
   expect_kernels_give(
@@ -55,7 +58,7 @@ TEST(Matmul, EqualsItsTwinAtEveryEdgeOfATile) {
 
 TEST(Matmul, EqualsItsTwinAcrossBlocksAndSlabs) {
   expect_twin({301, 20, 256}, {.transpose_a = true});
-  expect_twin({3, 1100, 1030}, {.transpose_b = true, .with_extras = true});
+  expect_twin({3, 1100, 1030}, {.transpose_b = true, .with_bias_and_accumulator = true});
   expect_twin({150, 70, 2049}, {DType::bfloat16});
 }
 
@@ -63,7 +66,7 @@ TEST(Matmul, EqualsItsTwinOverSeveralTilesEachWay) {
   for (int flags = 0; flags < 4; ++flags) {
     const bool transpose_a = (flags & 1) != 0;
     const bool transpose_b = (flags & 2) != 0;
-    // Sizes that are multiples of 4 take a GPU's vector loads.
+    // With sizes that are multiples of 4, the GPU kernel uses its vectorised loads.
     expect_twin({132, 260, 36}, {kFloatTypes.at(flags % 3), transpose_a, transpose_b, true, 9});
     expect_twin({259, 131, 19}, {DType::float32, transpose_a, transpose_b, false, 9});
   }
@@ -71,7 +74,7 @@ TEST(Matmul, EqualsItsTwinOverSeveralTilesEachWay) {
 }
 
 TEST(Matmul, KeepsASumOfMinusZero) {
-  // The product underflows to -0, and padding the terms with +0 would lose the sign.
+  // The product underflows to -0. A kernel that padded K with +0 would lose the sign.
   expect_kernels_give(
       {{"out", floats({1, 1}, {-0.0F})}},
       {{"a", floats({1, 1}, {-1e-30F})},
@@ -84,19 +87,21 @@ TEST(Matmul, KeepsASumOfMinusZero) {
 
 TEST(Matmul, EqualsItsTwinOnAwkwardValues) {
   for (const DType dtype : kFloatTypes) {
-    expect_twin({40, 40, 30}, {.dtype = dtype, .with_extras = true, .awkward_values = 18});
+    expect_twin({40, 40, 30},
+                {.dtype = dtype, .with_bias_and_accumulator = true, .awkward_values = 18});
   }
 }
 
 TEST(Matmul, TakesEmptyOperands) {
   for (const Sizes sizes : {Sizes{0, 3, 4}, Sizes{3, 0, 4}, Sizes{3, 4, 0}}) {
     expect_twin(sizes, {});
-    expect_twin(sizes, {.transpose_a = true, .transpose_b = true, .with_extras = true});
+    expect_twin(sizes,
+                {.transpose_a = true, .transpose_b = true, .with_bias_and_accumulator = true});
   }
 }
 
 TEST(Matmul, StartsANewChainEvery256Terms) {
-  // In one chain, each 1 would be lost beside 2^24. In a chain of their own, they all count.
+  // In the first chain, each 1 is lost next to 2^24. The second chain's 256 ones all count.
   std::vector<float> terms(512, 1);
   terms[0] = 0x1p24F;
   expect_kernels_give({{"sum", floats({1}, {0x1p24F + 256})}}, {{"x", floats({512, 1}, terms)}},
@@ -130,7 +135,7 @@ TEST(Matmul, GivesEachGroupItsOwnMatrix) {
   });
 }
 
-TEST(Matmul, LeavesAnAccumulatorThatIsStillHeld) {
+TEST(Matmul, DoesNotOverwriteAnAccumulatorThatIsStillInUse) {
   expect_kernels_give({{"first", floats({1, 1}, {9})}, {"third", floats({1, 1}, {27})}},
                       {{"x", floats({1, 1}, {3})}}, [](const Tensors& in) {
                         const Tensor& x = in.at("x");

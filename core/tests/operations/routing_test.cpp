@@ -1,3 +1,5 @@
+// The MoE routing kernels against their scalar twins.
+
 #include "twinrank/core/routing.h"
 
 #include <numeric>
@@ -41,7 +43,7 @@ TEST(Routing, GivesTiesToTheLowestIndex) {
       [](const Tensors& in) { return Tensors{{"experts", route(in.at("logits"), 3).experts}}; });
 }
 
-TEST(Routing, PlacesAndSumsMoreThanOneBlockOfAGpuHolds) {
+TEST(Routing, PlacesAndSumsAcrossSeveralGpuThreadBlocks) {
   constexpr std::int64_t kCount = 20'011;
   constexpr std::int64_t kKeys = 700;
   internal::Random random(0, "keys", 0);
@@ -94,7 +96,7 @@ TEST(DispatchAndCombine, EqualTheirTwins) {
   }
 }
 
-TEST(Routing, RefusesIndicesThatWouldLeaveItsTensors) {
+TEST(Routing, RefusesOutOfRangeAndRepeatedIndices) {
   const auto dispatching = [](const std::vector<std::int64_t>& positions) {
     return running(1, [=](const Rank& rank) {
       dispatch(rank.zeros({DType::float32, {2, 4}}), rank.upload(integers({2, 1}, positions)));

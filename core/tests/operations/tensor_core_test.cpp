@@ -1,5 +1,5 @@
-// Matrix products on tensor cores. Results are float32, since rounding to 16 bits would hide a
-// wrong model almost everywhere.
+// GEMMs in the tensor-core arithmetics, against the scalar model. Most results are kept in float32,
+// because rounding them to 16 bits would hide almost every difference from the model.
 
 #include <fmt/format.h>
 
@@ -17,7 +17,7 @@ class TensorCoreMatmul : public testing::Test {
   void SetUp() override { TWINRANK_NEEDS_TENSOR_CORES(); }
 };
 
-/// a, b, bias?, accumulator?
+/// `in` has a and b, and optionally bias and accumulator.
 void expect_model(const Arrays& in, bool transpose_a = false, bool transpose_b = false,
                   DType result = DType::float32) {
   SCOPED_TRACE(fmt::format("{} by {}", to_string(in.at("a").type()), to_string(in.at("b").type())));
@@ -32,7 +32,8 @@ void expect_model(const Arrays& in, bool transpose_a = false, bool transpose_b =
   }
 }
 
-/// Each of the `forms` has a bit for transposing a, for transposing b, and for a bias and a start.
+/// Each entry of `forms` is a bit mask: 1 transposes a, 2 transposes b, and 4 adds a bias and an
+/// accumulator. Form 7 also has a 16-bit accumulator and result.
 void expect_model_in_forms(std::int64_t m, std::int64_t n, std::int64_t k, DType dtype,
                            std::initializer_list<int> forms) {
   for (const int form : forms) {
@@ -48,19 +49,20 @@ void expect_model_in_forms(std::int64_t m, std::int64_t n, std::int64_t k, DType
 }
 
 TEST_F(TensorCoreMatmul, EqualsTheModelInEveryForm) {
-  for (const DType dtype : kHalfTypes)
+  for (const DType dtype : kHalfTypes) {
     expect_model_in_forms(17, 83, 165, dtype, {0, 1, 2, 3, 4, 7});
+  }
 }
 
 TEST_F(TensorCoreMatmul, EqualsTheModelOverSeveralTilesEachWay) {
-  // Multiples of 8 take a GPU's asynchronous copies.
+  // With sizes that are multiples of 8, the GPU kernel uses its asynchronous copies.
   expect_model_in_forms(136, 264, 40, DType::bfloat16, {0, 3, 5, 6});
   expect_model_in_forms(128, 256, 200, DType::float16, {1, 2});
   expect_model_in_forms(1160, 260, 2, DType::float16, {2});
   expect_model_in_forms(2, 1100, 1030, DType::float16, {6});
 }
 
-// A race shows only on a GPU that is full. `check-gpu` runs it there.
+// Races show only when a kernel fills the GPU, so `check-gpu` runs this large case on real GPUs.
 TEST_F(TensorCoreMatmul, DISABLED_EqualsTheModelOnAFullGpu) {
   expect_model_in_forms(2048, 2304, 256, DType::bfloat16, {1, 6});
 }
@@ -84,8 +86,8 @@ TEST_F(TensorCoreMatmul, LeavesOtherTypesPortable) {
   }
 }
 
-/// A group multiplies each of its rows of `a` by each of its rows of `b`, so the measured cases are
-/// on the diagonals.
+/// Counts the measured cases that a back end reproduces. Each group of a grouped GEMM multiplies
+/// kSide rows of `a` by kSide rows of `b`, so the measured cases are on the groups' diagonals.
 std::int64_t matches_on(const Backend& backend, Arithmetic arithmetic, DType dtype,
                         const MeasuredBlocks& blocks) {
   constexpr std::int64_t kSide = 20;
@@ -122,11 +124,12 @@ TEST_F(TensorCoreMatmul, GivesEveryMeasuredResult) {
   }
 }
 
-// What no published result covers. On a real GPU, a failure here is news about the model.
+// These tests probe cases that no published measurement covers. On a real GPU, a failure here may
+// mean that the model is wrong, rather than the kernel.
 
 using TensorCoreProbe = TensorCoreMatmul;
 
-/// Values of either sign with exponents in [least, most], of which one in `zeros_one_in` is a zero.
+/// Random values of either sign, with exponents in [least, most]. One in `zeros_one_in` is zero.
 struct Spread {
   int least = 0;
   int most = 0;
@@ -156,7 +159,7 @@ TEST_F(TensorCoreProbe, LongSums) {
   for (const DType dtype : kHalfTypes) {
     probe(dtype, 16, {-9, 9}, {-3, 3}, {-20, 20});
     probe(dtype, 4096, {-3, 1}, {-3, 1}, {-3, 6});
-    // As large as terms can be, and of one sign, so that the sum needs every bit.
+    // The largest significands, all of one sign, so that the sum needs the adder's full width.
     const Array largest =
         floats({16, 16}, std::vector(256, dtype == DType::float16 ? 0x1.ffcp0F : 0x1.fep0F), dtype);
     expect_model({{"a", largest},

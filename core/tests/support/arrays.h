@@ -1,9 +1,10 @@
 #pragma once
 
-// Arrays for tests, and matchers for them and for errors.
+// Builders of test arrays, and matchers for arrays and for error messages.
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <array>
 #include <ostream>
 #include <string>
@@ -19,19 +20,29 @@ void PrintTo(const Array& array, std::ostream* out);
 
 namespace test {
 
-inline constexpr std::array kFloatTypes = {DType::float32, DType::bfloat16, DType::float16};
+/// Every working float, taken from the table of formats, so that tests cover a new format at once.
+inline constexpr auto kFloatTypes = [] {
+  const auto is_working = [](const auto& format) { return is_working_float(format.dtype); };
+  std::array<DType, std::ranges::count_if(internal::kNumberFormats, is_working)> types{};
+  std::size_t count = 0;
+  for (const internal::NumberFormat& format : internal::kNumberFormats) {
+    if (is_working(format)) types.at(count++) = format.dtype;
+  }
+  return types;
+}();
 
 Array floats(const Shape& shape, const std::vector<float>& values, DType dtype = DType::float32);
 Array integers(const Shape& shape, const std::vector<std::int64_t>& values,
                DType dtype = DType::int64);
 
-/// Seeded by the name and the shape.
+/// Roughly normal values, seeded by the name and the number of elements.
 Array random_array(std::string_view name, const TensorType& type, float deviation = 1);
 
-/// Like `random_array`, with about `count` of: -0, subnormals, huge values, infinities and NaN.
+/// Like `random_array`, but about `count` elements are edge cases: signed zeros, subnormals, huge
+/// values, infinities and NaN.
 Array awkward_array(std::string_view name, const TensorType& type, int count);
 
-/// Equal bit for bit, or else where they first differ.
+/// Succeeds if the tensors are equal bit for bit. A failure names the first element that differs.
 testing::AssertionResult same_bits(const Arrays& got, const Arrays& wanted);
 
 /// Matches a callable that throws `Exception` with a message that has all of these parts.

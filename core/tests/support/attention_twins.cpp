@@ -1,3 +1,5 @@
+// The scalar reference implementations (twins) of the attention operations.
+
 #include <array>
 #include <numeric>
 
@@ -9,7 +11,7 @@ namespace {
 
 constexpr std::int64_t kBlock = 128;
 
-/// One head of one sequence, by token.
+/// A view of one head of one sequence in [batch, tokens, heads, head_dim], indexed by (token, d).
 class Head {
  public:
   Head(Values& values, const Shape& shape, std::int64_t sequence, std::int64_t head)
@@ -30,18 +32,20 @@ float dot_rows(const Head& a, std::int64_t i, const Head& b, std::int64_t j, std
   return dot_in(cores, head_dim, [&](std::int64_t d) { return std::pair(a(i, d), b(j, d)); });
 }
 
-/// A query sees keys from 0 up to this.
+/// How many keys a query attends to. They are always the first keys.
 std::int64_t keys_seen(const AttentionMask& mask, std::int64_t query, std::int64_t keys) {
   if (query < mask.first_query) return 0;
   return std::min({keys, mask.key_limit, mask.causal ? query + 1 : keys});
 }
 
-/// On tensor cores its sums go on to the end of its group of 16, among keys that any query sees.
+/// How many keys enter a query's sums on tensor cores. An MMA instruction covers 16 queries, so the
+/// sums run to the last key that any of those 16 sees, with a weight of 0 for masked keys.
 std::int64_t keys_weighed(const AttentionMask& mask, std::int64_t query, std::int64_t queries,
                           std::int64_t keys) {
   return query < mask.first_query ? 0 : keys_seen(mask, std::min(query | 15, queries - 1), keys);
 }
 
+/// Sums in the tensor-core kernels' order: four partial sums, which take two keys each in turn.
 float interleaved_sum(const Values& p) {
   std::array<float, 4> chains{};
   for (std::size_t j = 0; j < p.size(); ++j) chains.at(j / 2 % 4) += p[j];
@@ -62,6 +66,7 @@ Cores cores_for(const Arrays& in, Arithmetic arithmetic) {
   return internal::TensorCores::of(arithmetic, in.at("q").dtype(), in.at("k").dtype());
 }
 
+/// The backward pass, one block of 128 queries of one head at a time.
 class Backward {
  public:
   Backward(const Arrays& in, const AttentionOptions& options, const Cores& cores)
@@ -94,7 +99,8 @@ class Backward {
   std::int64_t seen_by(std::int64_t i) const { return keys_seen(options_.mask, i, keys_[1]); }
 
   void add_block(std::int64_t first, std::int64_t end) {
-    // [query - first][key], and 0 where masked.
+    // The probabilities and the scores' gradients, indexed [query - first][key]. Masked pairs are
+    // 0.
     std::vector<Values> p(end - first, Values(keys_[1]));
     std::vector<Values> ds = p;
     for (std::int64_t i = first; i < end; ++i) {
@@ -118,6 +124,7 @@ class Backward {
     }
   }
 
+  /// dq[i] += the sum over keys j of ds[j] * k[j].
   void add_over_keys(std::int64_t i, const Values& ds) {
     const Head k = by_key("k");
     const Head dq = by_query("dq");
@@ -131,6 +138,7 @@ class Backward {
     }
   }
 
+  /// sums[j] += the sum over the block's queries i of weights[i][j] * vectors[i].
   void add_over_queries(std::int64_t first, const std::vector<Values>& weights, const Head& vectors,
                         const Head& sums) {
     const std::int64_t end = first + std::ssize(weights);
@@ -194,8 +202,9 @@ Arrays attend(const Arrays& in, const AttentionOptions& options, Arithmetic arit
           const float block_sum =
               cores ? interleaved_sum(p) : std::accumulate(p.begin(), p.end(), 0.0F);
           sum[at] = std::fma(sum[at], rescale, block_sum);
-          if (cores)
+          if (cores) {
             p.resize(std::min(kBlock, keys_weighed(options.mask, i, queries[1], keys[1]) - first));
+          }
           for (std::int64_t d = 0; d < queries[3]; ++d) {
             const auto term = [&](std::int64_t j) { return std::pair(p[j], values(first + j, d)); };
             total(i, d) = cores ? dot_in(cores, std::ssize(p), term, total(i, d) * rescale)

@@ -1,10 +1,12 @@
+// The scalar reference implementations (twins) of the causal conv1d.
+
 #include "support/twin_steps.h"
 #include "support/twins.h"
 
 namespace twinrank::twin {
 namespace {
 
-/// Tokens count from the shard's first, so the halo's are negative.
+/// The inputs of one shard. Token indices count from the shard's start, so the halo's are negative.
 class Conv {
  public:
   Conv(const Arrays& in, std::int64_t first_token)
@@ -27,6 +29,7 @@ class Conv {
     return weight_[(d * width) + width - 1 - (token - source)];
   }
 
+  /// The earliest token that `token` reads, which is never before the start of its sequence.
   std::int64_t first_source(std::int64_t token) const {
     std::int64_t source = token - width + 1;
     for (const std::int64_t start : starts_) {
@@ -35,6 +38,7 @@ class Conv {
     return source;
   }
 
+  /// The pre-activation value.
   float sum(std::int64_t token, std::int64_t d) const {
     const float taps = chain(first_source(token), token + 1, [&](std::int64_t s) {
       return std::pair(weight(token, s, d), x(s, d));

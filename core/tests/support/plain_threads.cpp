@@ -1,4 +1,5 @@
-// Stands in for oneTBB under ThreadSanitizer, which cannot see how that library hands work over.
+// Replaces oneTBB under ThreadSanitizer, which cannot see that library's synchronisation and would
+// report false races.
 
 #include <algorithm>
 #include <future>

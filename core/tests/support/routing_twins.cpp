@@ -1,3 +1,5 @@
+// The scalar reference implementations (twins) of the MoE routing operations.
+
 #include <cstring>
 #include <numeric>
 
@@ -9,6 +11,7 @@ namespace {
 
 using Indices = std::vector<std::int64_t>;
 
+/// A stable argsort of [0, count).
 template <typename Before>
 Indices stable_order(std::int64_t count, const Before& before) {
   Indices order(count);

@@ -9,12 +9,30 @@
 #include <stdexcept>
 
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank::test {
 namespace {
 
 constexpr std::size_t kCasesInAFile = 5000;
 
+/// How the files name a type, and how their 16-bit words are converted to float32.
+struct FileFormat {
+  const char* suffix;
+  float (*widen)(std::uint16_t);
+};
+
+FileFormat file_format_of(DType dtype) {
+  return internal::visit_float(
+      dtype,
+      [](internal::Float32) -> FileFormat {
+        throw std::invalid_argument("no tensor-core results were measured for float32");
+      },
+      [](internal::BFloat16) { return FileFormat{"bf16", portable::from_bfloat16}; },
+      [](internal::Float16) { return FileFormat{"fp16", portable::from_float16}; });
+}
+
+/// Each case in the file is `terms` words of a, `terms` words of b, then c and d, in hexadecimal.
 void add_cases(const std::string& path, std::size_t terms, DType dtype, MeasuredBlocks& blocks) {
   std::ifstream file(path);
   const std::vector<std::uint32_t> words(std::istream_iterator<std::uint32_t>(file >> std::hex),
@@ -22,7 +40,7 @@ void add_cases(const std::string& path, std::size_t terms, DType dtype, Measured
   if (words.size() != kCasesInAFile * ((2 * terms) + 2)) {
     throw std::runtime_error(fmt::format("{} does not hold {} cases", path, kCasesInAFile));
   }
-  const auto widen = dtype == DType::float16 ? portable::from_float16 : portable::from_bfloat16;
+  const auto widen = file_format_of(dtype).widen;
   for (auto word = words.begin(); word != words.end();) {
     for (std::size_t k = 0; k < 2 * terms; ++k) {
       (k < terms ? blocks.a : blocks.b).push_back(widen(static_cast<std::uint16_t>(*word++)));
@@ -40,7 +58,7 @@ MeasuredBlocks measured_blocks(Arithmetic arithmetic, DType dtype) {
   const bool is_ampere = arithmetic == Arithmetic::ampere;
   MeasuredBlocks blocks;
   for (const char* gpu : is_ampere ? std::vector{"a100"} : std::vector{"h100", "b200"}) {
-    add_cases(fmt::format("{}/{}_{}.txt", folder, gpu, dtype == DType::float16 ? "fp16" : "bf16"),
+    add_cases(fmt::format("{}/{}_{}.txt", folder, gpu, file_format_of(dtype).suffix),
               is_ampere ? 8 : 16, dtype, blocks);
   }
   return blocks;

@@ -1,6 +1,7 @@
 #pragma once
 
-// What real tensor cores returned, as Khattak and Mikaitis published it. See docs/arithmetic.md.
+// Results measured on real tensor cores and published by Khattak and Mikaitis. docs/arithmetic.md
+// says where to get the files.
 
 #include <vector>
 
@@ -9,13 +10,14 @@
 
 namespace twinrank::test {
 
-/// Cases of d = c + a.b, each of one block of terms.
+/// Measured cases of d = c + dot(a, b), each of one block. `c` and `d` have one entry per case, and
+/// `a` and `b` have a block of entries per case.
 struct MeasuredBlocks {
   std::vector<float> a, b, c, d;
 };
 
-/// Of all the GPUs that have that arithmetic. It is empty unless $TWINRANK_TENSOR_CORE_RESULTS
-/// names the folder of the files.
+/// The cases from every GPU that has this arithmetic. The result is empty unless
+/// $TWINRANK_TENSOR_CORE_RESULTS names the folder that holds the files.
 MeasuredBlocks measured_blocks(Arithmetic arithmetic, DType dtype);
 
 constexpr const char* kNoMeasuredBlocks = "TWINRANK_TENSOR_CORE_RESULTS names no folder of results";

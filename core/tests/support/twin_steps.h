@@ -1,5 +1,8 @@
 #pragma once
 
+// The building blocks of the scalar twins: chains and dot products, as docs/arithmetic.md defines
+// them.
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -7,6 +10,7 @@
 
 #include "twinrank/core/array.h"
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/number_format.h"
 #include "twinrank/core/internal/tensor_cores.h"
 
 namespace twinrank::twin {
@@ -18,18 +22,19 @@ inline Values values_of(const Array& array) {
   return {numbers.begin(), numbers.end()};
 }
 
-/// The array of that name, or else `count` of `fallback`.
+/// The values of the array called `name`, or `count` copies of `fallback` if there is no such
+/// array.
 inline Values values_or(const Arrays& in, const char* name, std::int64_t count, float fallback) {
   return in.contains(name) ? values_of(in.at(name)) : Values(count, fallback);
 }
 
-/// As the result of arithmetic is stored.
+/// Stores results as a kernel does: rounded to the type, and with the canonical NaN.
 inline Array stored(const TensorType& type, Values values) {
   for (float& value : values) value = portable::canonical(value);
   return Array::from_floats(type, values);
 }
 
-/// One chain over [first, end), where `term(i)` gives a pair of factors.
+/// One chain of fused multiply-adds over i in [first, end). `term(i)` returns the two factors.
 template <typename Term>
 float chain(std::int64_t first, std::int64_t end, const Term& term) {
   float sum = 0;
@@ -40,6 +45,7 @@ float chain(std::int64_t first, std::int64_t end, const Term& term) {
   return sum;
 }
 
+/// The `portable` dot product: chains of 256, added in order to `start`.
 template <typename Term>
 float dot(std::int64_t terms, const Term& term, float start = 0) {
   for (std::int64_t first = 0; first == 0 || first < terms; first += 256) {
@@ -48,10 +54,18 @@ float dot(std::int64_t terms, const Term& term, float start = 0) {
   return start;
 }
 
-/// Nothing for the `portable` arithmetic.
+/// The tensor-core model, or nullopt for the `portable` arithmetic.
 using Cores = std::optional<internal::TensorCores>;
 
-/// Tensor cores take their left factors rounded.
+inline float rounded_to(DType dtype, float x) {
+  return internal::visit_float(
+      dtype, [&](internal::Float32) { return x; },
+      [&](internal::BFloat16) { return portable::from_bfloat16(portable::to_bfloat16(x)); },
+      [&](internal::Float16) { return portable::from_float16(portable::to_float16(x)); });
+}
+
+/// A dot product in either arithmetic. For tensor cores the first factor is rounded to the
+/// operands' type, because attention passes float32 probabilities there.
 template <typename Term>
 float dot_in(const Cores& cores, std::int64_t terms, const Term& term, float start = 0) {
   if (!cores) return dot(terms, term, start);
@@ -59,8 +73,7 @@ float dot_in(const Cores& cores, std::int64_t terms, const Term& term, float sta
   Values b(terms);
   for (std::int64_t i = 0; i < terms; ++i) {
     std::tie(a[i], b[i]) = term(i);
-    a[i] = cores->operands == DType::float16 ? portable::from_float16(portable::to_float16(a[i]))
-                                             : portable::from_bfloat16(portable::to_bfloat16(a[i]));
+    a[i] = rounded_to(cores->operands, a[i]);
   }
   return cores->dot(a, b, start);
 }

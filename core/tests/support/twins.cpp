@@ -5,6 +5,8 @@
 namespace twinrank::twin {
 namespace {
 
+/// Builds an array element by element. `element` receives a function `at`, where at(x) is the
+/// current element of the array x.
 template <typename Element>
 Array elementwise(const TensorType& type, const Element& element) {
   Values out(type.shape.elements());

@@ -1,7 +1,8 @@
 #pragma once
 
-// docs/arithmetic.md as plain scalar loops. Every back end's kernels must give these bits.
-// Each twin takes and returns tensors under the names that the operation's header gives them.
+// A "twin" is a plain scalar implementation of one operation, written from docs/arithmetic.md.
+// Every back end's kernel must give the same bits as the twin. Twins take and return tensors under
+// the names that the operation's header uses, and `?` below marks an optional tensor.
 
 #include <vector>
 
@@ -17,37 +18,37 @@ Array add(const Array& a, const Array& b);
 Array multiply(const Array& x, float factor);
 Array divide(const Array& x, float divisor);
 Array swiglu(const Array& gate, const Array& up);
-/// gate, up
+/// Returns gate, up.
 Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up);
 
-/// a, b, bias?, accumulator?
+/// Takes a, b, bias?, accumulator?.
 Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
              Arithmetic arithmetic = Arithmetic::portable);
 
-/// q, k, v, and perhaps a state -> weighted_values, max, sum
+/// Takes q, k, v and an optional state. Returns the state: weighted_values, max, sum.
 Arrays attend(const Arrays& in, const AttentionOptions& options,
               Arithmetic arithmetic = Arithmetic::portable);
-/// out, softmax_lse
+/// Returns out, softmax_lse.
 Arrays finish_attention(const Arrays& state, DType dtype);
 Array attention_delta(const Array& dout, const Array& out);
-/// q, k, v, dout, softmax_lse, delta, dq? -> dq, dk, dv
+/// Takes q, k, v, dout, softmax_lse, delta, dq?. Returns dq, dk, dv.
 Arrays attend_backward(const Arrays& in, const AttentionOptions& options,
                        Arithmetic arithmetic = Arithmetic::portable);
 
-/// probabilities, experts, weights
+/// Returns probabilities, experts, weights.
 Arrays route(const Array& logits, std::int64_t top_k);
 Array route_backward(const Arrays& routing, const Array& grad_weights);
-/// positions, counts
+/// Returns positions, counts.
 Arrays place_by_key(const Array& keys, std::int64_t key_count);
 Array dispatch(const Array& tokens, const Array& positions);
 Array combine(const Array& rows, const Array& positions, const Array& weights);
-/// rows, weights
+/// Returns rows, weights.
 Arrays combine_backward(const Array& grad_out, const Array& rows, const Array& positions,
                         const Array& weights);
 
-/// halo, x, weight, bias?, cu_seqlens
+/// Takes halo, x, weight, bias?, cu_seqlens.
 Array convolve(const Arrays& in, std::int64_t first_token, bool silu);
-/// The same and grad_y -> halo, x, weight, bias?
+/// Takes the inputs of `convolve`, and grad_y. Returns halo, x, weight, bias?.
 Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu);
 
 Array reduce(const std::vector<Array>& members, Reduction reduction);

@@ -1,3 +1,5 @@
+// The simulator's Backend: runs every rank in this process, with CPU kernels.
+
 #include "twinrank/simulate/backend.h"
 
 #include <fmt/ranges.h>
@@ -16,6 +18,7 @@
 namespace twinrank::simulate {
 namespace {
 
+/// The SIMD kernels called `target`, or the fastest that this CPU supports if `target` is empty.
 const Primitives& primitives_for(const std::string& target) {
   for (const Primitives* simd : supported_primitives()) {
     if (target.empty() || simd->name == target) return *simd;
@@ -29,7 +32,8 @@ const Primitives& primitives_for(const std::string& target) {
                                   fmt::join(simd_targets(), ", ")));
 }
 
-/// The problem keeps its own share in each array, so no kernel takes one for a spent operand.
+/// Shares the input arrays without copying. The Problem keeps its own reference to each array, so
+/// no kernel sees a last reference and overwrites an input in place.
 Named<internal::Input> borrow(const Arrays& arrays) {
   Named<internal::Input> inputs;
   for (const auto& [name, array] : arrays) {
@@ -53,7 +57,8 @@ std::vector<Arrays> to_arrays(const std::vector<Named<internal::Operand>>& outpu
 
 void check_thread_count(int threads) {
   if (threads < 0 || threads > kMaxThreads) {
-    internal::refuse("threads is {}; use 1 to {}, or 0 for one a core", threads, kMaxThreads);
+    internal::refuse("threads is {}; use 1 to {}, or 0 for one thread per core", threads,
+                     kMaxThreads);
   }
 }
 
@@ -89,6 +94,7 @@ Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
   with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, cpu); });
   Results results{.outputs = to_arrays(outcome.outputs),
                   .operations = std::move(outcome.operations)};
+  // The estimate replays the run's own `read` results, so data-dependent sizes are the real ones.
   if (options_.cluster) {
     results.prediction =
         estimate(algorithm, internal::workload_of(problem, std::move(reads)), *options_.cluster);

@@ -8,6 +8,7 @@ namespace twinrank::simulate {
 
 int CpuExecutor::threads() const { return available_threads(); }
 
+// A chain is one rank's consecutive compute steps. Chains run in parallel, and each chain in order.
 void CpuExecutor::compute(std::span<internal::Chain> chains) {
   std::int64_t steps = 0;
   for (const internal::Chain& chain : chains) steps += std::ssize(chain);
@@ -43,7 +44,7 @@ void CpuExecutor::run_collectives(std::span<const internal::MatchedCollective> c
   });
 }
 
-// Values never change, so a message can be passed by reference.
+// A tensor that is shared is never overwritten, so the receiver can share the sender's memory.
 void CpuExecutor::transfer(const internal::Transfer& transfer) {
   transfer.received->payload.bind(transfer.sent->payload.storage());
 }

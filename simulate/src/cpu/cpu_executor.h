@@ -9,10 +9,11 @@
 
 namespace twinrank::simulate {
 
-/// Computes the values. It drops each compute step as soon as it is done.
+/// Runs operations with the CPU kernels. Each compute step is destroyed as soon as it has run,
+/// which frees its operands early.
 class CpuExecutor final : public internal::Executor {
  public:
-  /// It keeps what ranks read in `reads`, unless that is null.
+  /// If `reads` is not null, the result of every `read` is recorded there.
   CpuExecutor(const Primitives& simd, Arithmetic arithmetic, internal::Reads* reads)
       : cpu_{simd, arithmetic}, reads_(reads) {}
 
@@ -21,7 +22,7 @@ class CpuExecutor final : public internal::Executor {
   void run_collectives(std::span<const internal::MatchedCollective> collectives) override;
   void transfer(const internal::Transfer& transfer) override;
 
-  /// `listener` is told how many more steps of compute are done.
+  /// After each batch of compute steps, `listener` is called with the number of steps in the batch.
   void on_computed(std::function<void(std::int64_t)> listener) {
     on_computed_ = std::move(listener);
   }

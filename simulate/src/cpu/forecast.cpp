@@ -7,7 +7,7 @@
 namespace twinrank::simulate {
 namespace {
 
-/// Its queue, and the pages of its stack that even the shortest description touches.
+/// The least that a rank costs: its queue, and the stack pages that any description touches.
 constexpr double kRankBytes = 8 << 10;
 
 struct RankForecast {
@@ -15,6 +15,7 @@ struct RankForecast {
   double compute_steps = 0;
 };
 
+/// Counts a rank's compute steps. It stops at a `read`, whose result is not known before the run.
 class StepCounter final : public internal::Recorder {
  public:
   void take(const internal::Step& step, const internal::MemoryTracker& /*memory*/) override {
@@ -30,7 +31,8 @@ class StepCounter final : public internal::Recorder {
   double compute_steps_ = 0;
 };
 
-/// Inputs and what arrives from others are shared, so they may take no more memory.
+/// The bytes of the outputs that this rank computes. An output that is an input, or that came from
+/// another rank, may share existing memory, so a lower bound cannot count it.
 double computed_bytes(const Named<internal::Operand>& outputs) {
   std::set<const internal::Value*> counted;
   double total_bytes = 0;
@@ -45,7 +47,7 @@ double computed_bytes(const Named<internal::Operand>& outputs) {
   return total_bytes;
 }
 
-/// Nothing is known of a rank that reads or fails. The run itself reports any failure.
+/// Returns zeros for a rank that calls `read` or throws. The real run reports any such error.
 RankForecast forecast_rank(const Algorithm& algorithm, const internal::RunRequest& request,
                            int rank) try {
   StepCounter counter;
@@ -56,7 +58,7 @@ RankForecast forecast_rank(const Algorithm& algorithm, const internal::RunReques
   return {};
 }
 
-/// Ranks may share an input.
+/// The bytes of all inputs, counting an array that several ranks share only once.
 double distinct_input_bytes(const internal::RunRequest& request) {
   std::set<const std::byte*> counted;
   double total_bytes = 0;

@@ -4,11 +4,12 @@
 
 namespace twinrank::simulate {
 
-/// What a run will take, from a few ranks' descriptions alone.
+/// A forecast of a run's size, for refusing a run that cannot fit in memory and for showing
+/// progress. It comes from dry runs of the first, middle and last ranks.
 struct Forecast {
-  /// The inputs and computed outputs, and the ranks' own state. Temporaries come on top.
+  /// A lower bound: inputs, computed outputs and per-rank state, without any temporaries.
   double least_memory_bytes = 0;
-  /// 0 where that depends on the data.
+  /// The compute steps of all ranks, or 0 if their number depends on the data.
   double compute_steps = 0;
 };
 

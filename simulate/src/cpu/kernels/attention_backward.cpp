@@ -1,7 +1,10 @@
-// The pairs of queries and keys are cut into square regions. A task keeps a region's keys and their
-// gradients in cache while its queries pass, and holds scores for one pair of blocks at a time.
-// dq sums along a row of regions and dk along a column, both in order, so the regions on one
-// anti-diagonal can run side by side with no work done twice.
+// Attention's backward pass, in the style of FlashAttention: scores are recomputed for one pair of
+// 128-token blocks at a time, and never stored.
+//
+// The [queries, keys] score matrix is cut into square regions, and a task handles one region of one
+// KV head. The task keeps the region's keys, values and their gradients in cache, and streams the
+// queries past them. dq accumulates along a row of regions, and dk and dv along a column, both in a
+// fixed order. Regions on one anti-diagonal share no row or column, so they run in parallel.
 
 #include <algorithm>
 
@@ -13,21 +16,24 @@ namespace twinrank::simulate {
 namespace {
 
 using internal::divide_up;
-using Start = BlockProduct::Start;
-using Terms = BlockProduct::Terms;
+using Start = BlockGemm::Start;
+using Mask = BlockGemm::Mask;
 
+/// The side of a region, in blocks. It trades the reuse of loaded keys against cache footprint and
+/// parallelism, and does not affect the bits.
 constexpr std::int64_t kRegionBlocks = 8;
 constexpr std::int64_t kRegion = kRegionBlocks * kBlock;
 
+/// One block of keys and values in float32, with the accumulators of their gradients.
 struct KeyBlock {
   Span keys;
   /// [head_dim, keys]
-  Floats k_transposed;
-  Floats v_transposed;
+  FloatTile k_transposed;
+  FloatTile v_transposed;
   /// [keys, head_dim]
-  Floats k;
-  Floats dk;
-  Floats dv;
+  FloatTile k;
+  FloatTile dk;
+  FloatTile dv;
 };
 
 class BackwardTask {
@@ -41,8 +47,8 @@ class BackwardTask {
     if (queries.empty() || keys.empty()) return;
     const Extent rows{std::min(kBlock, queries.size()), layout_.head_dim};
     const Extent pairs{rows.rows, std::min(kBlock, keys.size())};
-    for (Floats* tile : {&q_, &dout_, &dq_}) *tile = scratch_.tile(rows);
-    for (Floats* tile : {&scores_, &grad_scores_}) *tile = scratch_.tile(pairs);
+    for (FloatTile* tile : {&q_, &dout_, &dq_}) *tile = scratch_.tile(rows);
+    for (FloatTile* tile : {&scores_, &grad_scores_}) *tile = scratch_.tile(pairs);
 
     for (std::int64_t block = keys.first / kBlock; block * kBlock < keys.end; ++block) {
       key_blocks_.push_back(load_keys(keys.part(block, kBlock)));
@@ -50,14 +56,14 @@ class BackwardTask {
     const std::int64_t heads = layout_.heads_per_kv_head();
     for (std::int64_t block = queries.first / kBlock; block * kBlock < queries.end; ++block) {
       for (std::int64_t head = kv_head_ * heads; head < (kv_head_ + 1) * heads; ++head) {
-        pass_queries(queries.part(block, kBlock), head);
+        process_queries(queries.part(block, kBlock), head);
       }
     }
     for (const KeyBlock& block : key_blocks_) store_keys(block);
   }
 
  private:
-  Stored rows_in(const Operand& x, std::int64_t head, Span tokens) const {
+  StoredTile rows_in(const Operand& x, std::int64_t head, Span tokens) const {
     return head_of(x, sequence_, head).from(tokens.first);
   }
 
@@ -84,7 +90,8 @@ class BackwardTask {
     cpu_.simd.narrow(block.dv, rows_in(op_.dv, kv_head_, block.keys), rows);
   }
 
-  void pass_queries(Span queries, std::int64_t head) const {
+  /// Accumulates the gradients of one block of one head's queries against every loaded key block.
+  void process_queries(Span queries, std::int64_t head) const {
     const Extent rows{queries.size(), layout_.head_dim};
     cpu_.simd.widen(rows_in(op_.block.q, head, queries), q_, rows);
     cpu_.simd.widen(rows_in(op_.dout, head, queries), dout_, rows);
@@ -98,41 +105,40 @@ class BackwardTask {
     cpu_.simd.narrow(dq_, rows_in(op_.dq, head, queries), rows);
   }
 
-  /// Masked pairs get values too, which `add_gradients` never reads.
+  /// Computes the probabilities P into `scores_`, and the gradient dS of q.k into `grad_scores_`.
+  /// Masked pairs get values too, but `add_gradients` never reads those.
   void differentiate_softmax(Span queries, std::int64_t head, const KeyBlock& block,
                              Span keys) const {
     const Extent pairs{queries.size(), keys.size()};
     const std::int64_t statistic = statistic_start(op_.delta, sequence_, head) + queries.first;
-    cpu_.multiply({.a = q_,
-                   .b = block.k_transposed,
-                   .c = scores_,
-                   .extent = pairs,
-                   .terms = layout_.head_dim},
-                  layout_.cores);
+    cpu_.multiply(
+        {.a = q_, .b = block.k_transposed, .c = scores_, .extent = pairs, .k = layout_.head_dim},
+        layout_.cores);
     cpu_.multiply({.a = dout_,
                    .b = block.v_transposed,
                    .c = grad_scores_,
                    .extent = pairs,
-                   .terms = layout_.head_dim},
+                   .k = layout_.head_dim},
                   layout_.cores);
     cpu_.simd.softmax_gradient({scores_, grad_scores_, pairs, op_.block.options.scale,
                                 op_.softmax_lse.data_as<float>() + statistic,
                                 op_.delta.data_as<float>() + statistic});
   }
 
+  /// dv += P^T dout, dk += dS^T q, and dq += dS k.
   void add_gradients(Span queries, const KeyBlock& block, Span keys) const {
     const bool masked = layout_.crosses_diagonal(keys, queries);
-    const auto sum_over_queries = [&](Floats factors, Floats rows, Floats sums) {
+    const auto sum_over_queries = [&](FloatTile factors, FloatTile rows, FloatTile sums) {
       cpu_.multiply({.a = factors,
                      .transpose_a = true,
                      .b = rows,
                      .c = sums,
                      .extent = {keys.size(), layout_.head_dim},
-                     .terms = queries.size(),
+                     .k = queries.size(),
                      .start = Start::c,
-                     .taken = masked ? Terms::from_diagonal : Terms::all,
+                     .mask = masked ? Mask::from_diagonal : Mask::none,
                      .diagonal = keys.first - queries.first,
-                     .first_term_place = queries.first % internal::kMmaTerms,
+                     .k_offset_in_mma = queries.first % internal::kMmaTerms,
                      .rounds_a = true},
                     layout_.cores);
     };
@@ -142,9 +148,9 @@ class BackwardTask {
                    .b = block.k,
                    .c = dq_,
                    .extent = {queries.size(), layout_.head_dim},
-                   .terms = keys.size(),
+                   .k = keys.size(),
                    .start = Start::c,
-                   .taken = masked ? Terms::up_to_diagonal : Terms::all,
+                   .mask = masked ? Mask::up_to_diagonal : Mask::none,
                    .diagonal = queries.first - keys.first,
                    .rounds_a = true},
                   layout_.cores);
@@ -158,20 +164,20 @@ class BackwardTask {
   Scratch scratch_;
   boost::container::small_vector<KeyBlock, kRegionBlocks> key_blocks_;
   /// [queries, head_dim]
-  Floats q_;
-  Floats dout_;
-  Floats dq_;
+  FloatTile q_;
+  FloatTile dout_;
+  FloatTile dq_;
   /// [queries, keys]
-  Floats scores_;
-  Floats grad_scores_;
+  FloatTile scores_;
+  FloatTile grad_scores_;
 };
 
 }  // namespace
 
 void execute(const Cpu& cpu, const op::AttendBackward& op) {
-  continue_from(cpu, op.dq, op.dq_before, 0);
-  continue_from(cpu, op.dk, {}, 0);
-  continue_from(cpu, op.dv, {}, 0);
+  start_accumulator(cpu, op.dq, op.dq_before, 0);
+  start_accumulator(cpu, op.dk, {}, 0);
+  start_accumulator(cpu, op.dv, {}, 0);
 
   const AttentionLayout layout(cpu, op.block);
   const std::int64_t rows = divide_up(layout.queries.end, kRegion);
@@ -179,6 +185,7 @@ void execute(const Cpu& cpu, const op::AttendBackward& op) {
   const std::int64_t region_cost = std::min(kRegion, layout.queries.size()) *
                                    std::min(kRegion, layout.keys.size()) *
                                    layout.heads_per_kv_head() * layout.head_dim / 2;
+  // Each wave is one anti-diagonal of regions.
   for (std::int64_t wave = 0; wave < rows + columns - 1; ++wave) {
     const std::int64_t first_row = std::max<std::int64_t>(0, wave - columns + 1);
     const std::int64_t regions = std::min(wave + 1, rows) - first_row;

@@ -1,5 +1,6 @@
-// A task keeps a stretch of one head's queries in cache while the keys pass, a block at a time.
-// Scores exist only for one tile of queries and one block of keys.
+// Attention's forward pass, in the style of FlashAttention. A task keeps up to 512 queries of one
+// head in cache, and streams the keys and values past them in blocks of 128. Scores exist only for
+// one tile of 64 queries and one block of keys at a time.
 
 #include <algorithm>
 #include <array>
@@ -13,16 +14,19 @@ namespace {
 
 using internal::divide_up;
 
-/// It divides a block, so that under a causal mask a tile's queries all see the same blocks.
+/// A tile's size divides the block size, so under a causal mask all of a tile's queries see the
+/// same blocks of keys.
 constexpr std::int64_t kTileQueries = 64;
+/// A block of keys is converted to float32 once per task, so several tiles share that cost.
 constexpr std::int64_t kTilesPerTask = 8;
 constexpr std::int64_t kTaskQueries = kTileQueries * kTilesPerTask;
 
+/// One tile of queries in float32, with the state of their online softmax.
 struct QueryTile {
   Span queries;
   /// [head_dim, queries]
-  Floats q_transposed;
-  Floats weighted_values;
+  FloatTile q_transposed;
+  FloatTile weighted_values;
   std::span<float> max;
   std::span<float> sum;
 };
@@ -56,7 +60,7 @@ class ForwardTask {
   }
 
  private:
-  Stored rows_in(const Operand& x, Span queries) const {
+  StoredTile rows_in(const Operand& x, Span queries) const {
     return head_of(x, sequence_, head_).from(queries.first);
   }
 
@@ -90,13 +94,14 @@ class ForwardTask {
     cpu_.simd.widen(head_of(op_.block.v, sequence_, kv_head).from(keys.first), v_, extent);
   }
 
+  /// One online-softmax step: S = K Q^T, P = exp(S - max), and output = output * rescale + P^T V.
   void advance(const QueryTile& tile, Span keys) const {
     if (keys.empty()) return;
     const bool masked = layout_.crosses_diagonal(keys, tile.queries);
     const std::int64_t diagonal = masked ? tile.queries.first - keys.first : kBlock;
     const Extent pairs{keys.size(), tile.queries.size()};
     cpu_.multiply(
-        {.a = k_, .b = tile.q_transposed, .c = scores_, .extent = pairs, .terms = layout_.head_dim},
+        {.a = k_, .b = tile.q_transposed, .c = scores_, .extent = pairs, .k = layout_.head_dim},
         layout_.cores);
     cpu_.simd.softmax_step({scores_, pairs, op_.block.options.scale, diagonal, tile.max.data(),
                             tile.sum.data(), rescale_.data(), layout_.cores.has_value()});
@@ -105,10 +110,10 @@ class ForwardTask {
                    .b = v_,
                    .c = tile.weighted_values,
                    .extent = {tile.queries.size(), layout_.head_dim},
-                   .terms = keys.size(),
-                   .start = BlockProduct::Start::scaled_c,
+                   .k = keys.size(),
+                   .start = BlockGemm::Start::scaled_c,
                    .row_scales = rescale_.data(),
-                   .taken = masked ? BlockProduct::Terms::up_to_diagonal : BlockProduct::Terms::all,
+                   .mask = masked ? BlockGemm::Mask::up_to_diagonal : BlockGemm::Mask::none,
                    .diagonal = diagonal,
                    .rounds_a = true},
                   layout_.cores);
@@ -120,14 +125,16 @@ class ForwardTask {
   std::int64_t sequence_;
   std::int64_t head_;
   Scratch scratch_;
-  Floats k_;
-  Floats v_;
+  FloatTile k_;
+  FloatTile v_;
   /// [keys, queries]
-  Floats scores_;
+  FloatTile scores_;
   std::span<float> rescale_;
 };
 
-/// Calls `body(first element, index of its statistic, two buffers)` for each query and head of `x`.
+/// For each token and head of `x` [batch, tokens, heads, head_dim], calls
+/// `body(first, statistic, buffers)`. `first` is the index of the head's first element in `x`,
+/// `statistic` its index in a [batch, heads, tokens] tensor, and `buffers` two scratch rows.
 template <typename Body>
 void for_each_head_row(const Operand& x, const Body& body) {
   const std::int64_t tokens = x.dim(1);
@@ -149,18 +156,18 @@ void for_each_head_row(const Operand& x, const Body& body) {
 }  // namespace
 
 void execute(const Cpu& cpu, const op::Attend& op) {
-  continue_from(cpu, op.after.weighted_values, op.before.weighted_values, 0);
-  continue_from(cpu, op.after.max, op.before.max, -portable::infinity());
-  continue_from(cpu, op.after.sum, op.before.sum, 0);
+  start_accumulator(cpu, op.after.weighted_values, op.before.weighted_values, 0);
+  start_accumulator(cpu, op.after.max, op.before.max, -portable::infinity());
+  start_accumulator(cpu, op.after.sum, op.before.sum, 0);
 
   const AttentionLayout layout(cpu, op.block);
-  const std::int64_t stretches = divide_up(layout.queries.end, kTaskQueries);
+  const std::int64_t tasks_per_head = divide_up(layout.queries.end, kTaskQueries);
   const std::int64_t task_cost =
       std::min(kTaskQueries, layout.queries.size()) * layout.keys.size() * layout.head_dim / 4;
-  parallel_each(layout.batch * layout.heads * stretches, task_cost, [&](std::int64_t task) {
-    const std::int64_t head = task / stretches;
+  parallel_each(layout.batch * layout.heads * tasks_per_head, task_cost, [&](std::int64_t task) {
+    const std::int64_t head = task / tasks_per_head;
     ForwardTask(cpu, op, layout, head / layout.heads, head % layout.heads)
-        .run(layout.queries.part(task % stretches, kTaskQueries));
+        .run(layout.queries.part(task % tasks_per_head, kTaskQueries));
   });
 }
 
@@ -180,9 +187,10 @@ void execute(const Cpu& cpu, const op::FinishAttention& op) {
 void execute(const Cpu& cpu, const op::AttentionDelta& op) {
   allocate(cpu, op.delta);
   for_each_head_row(op.out, [&](std::int64_t first, std::int64_t statistic, const auto& buffers) {
-    const std::span<const float> dout(peek(cpu, op.dout, first, buffers[0]), buffers[0].size());
+    const std::span<const float> dout(load_or_view(cpu, op.dout, first, buffers[0]),
+                                      buffers[0].size());
     op.delta.data_as<float>()[statistic] =
-        portable::canonical(cpu.simd.dot(dout, peek(cpu, op.out, first, buffers[1])));
+        portable::canonical(cpu.simd.dot(dout, load_or_view(cpu, op.out, first, buffers[1])));
   });
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Index arithmetic that attention's forward and backward kernels share.
+
 #include <algorithm>
 
 #include "cpu/kernels/operands.h"
@@ -17,13 +19,13 @@ struct Span {
 
   std::int64_t size() const { return end - first; }
   bool empty() const { return end <= first; }
-  /// Its part of the `index`-th stretch of `length` tokens, counted from token 0.
+  /// The intersection with tile `index`, when the sequence is cut into tiles of `length` tokens.
   Span part(std::int64_t index, std::int64_t length) const {
     return {std::max(first, index * length), std::min(end, (index + 1) * length)};
   }
 };
 
-/// The sizes of one block of attention, and which of its tokens meet.
+/// The sizes and the mask of one attention operation.
 struct AttentionLayout {
   AttentionLayout(const Cpu& cpu, const op::AttentionBlock& block)
       : batch(block.q.dim(0)),
@@ -33,14 +35,14 @@ struct AttentionLayout {
         causal(block.options.mask.causal),
         queries{block.options.mask.first_query, block.q.dim(1)},
         keys{0, block.options.mask.key_limit},
-        cores(cpu.cores_for(block.q.dtype(), block.k.dtype())) {}
+        cores(cpu.tensor_cores_for(block.q.dtype(), block.k.dtype())) {}
 
   std::int64_t heads_per_kv_head() const { return heads / kv_heads; }
-  /// Those of `some_keys` that at least one of `some_queries` sees.
+  /// The keys of `some_keys` that are visible to at least one query of `some_queries`.
   Span seen(Span some_keys, Span some_queries) const {
     return {some_keys.first, causal ? std::min(some_keys.end, some_queries.end) : some_keys.end};
   }
-  /// Whether some of the pairs are masked.
+  /// Whether the causal mask hides at least one pair of these keys and queries.
   bool crosses_diagonal(Span some_keys, Span some_queries) const {
     return causal && some_keys.end - 1 > some_queries.first;
   }
@@ -50,18 +52,19 @@ struct AttentionLayout {
   std::int64_t kv_heads;
   std::int64_t head_dim;
   bool causal;
-  /// Those that the mask lets take part.
+  /// The queries and keys that `first_query` and `key_limit` leave unmasked.
   Span queries;
   Span keys;
+  /// Empty if the GEMMs use the `portable` arithmetic.
   std::optional<TensorCores> cores;
 };
 
 /// One head of [batch, tokens, heads, head_dim], as [tokens, head_dim].
-inline Stored head_of(const Operand& x, std::int64_t sequence, std::int64_t head) {
+inline StoredTile head_of(const Operand& x, std::int64_t sequence, std::int64_t head) {
   return rows_of(x, x.dim(2) * x.dim(3)).from(sequence * x.dim(1), head * x.dim(3));
 }
 
-/// Where one head starts in a statistic [batch, heads, queries].
+/// The index of one head's first element in a softmax statistic [batch, heads, queries].
 inline std::int64_t statistic_start(const Operand& x, std::int64_t sequence, std::int64_t head) {
   return ((sequence * x.dim(1)) + head) * x.dim(2);
 }

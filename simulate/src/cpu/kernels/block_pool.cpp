@@ -11,12 +11,13 @@ namespace twinrank::simulate {
 using internal::kHugePageBytes;
 using internal::Storage;
 
-class BlockPool::Shelf {
+class BlockPool::FreeList {
  public:
-  /// By capacity in bytes. A block travels with its node, so that putting it back cannot fail.
+  /// Blocks by capacity in bytes. A block in use keeps its map node, so that returning the block
+  /// from a deleter allocates nothing and cannot throw.
   using Blocks = std::multimap<std::int64_t, Storage>;
 
-  /// An idle block that is large enough and not much larger, or else a new one.
+  /// Returns an idle block that fits and wastes at most a quarter, or else a new block.
   Blocks::node_type take(std::int64_t size_bytes) {
     const std::scoped_lock lock(mutex_);
     const auto fit = idle_.lower_bound(size_bytes);
@@ -24,6 +25,7 @@ class BlockPool::Shelf {
       return idle_.extract(fit);
     }
     if (size_bytes >= kHugePageBytes) release_huge_blocks(size_bytes);
+    // Capacities are rounded up by at most an eighth, so that similar sizes can reuse a block.
     const std::int64_t step_bytes =
         std::min<std::int64_t>(std::bit_floor<std::uint64_t>(size_bytes) / 8, kHugePageBytes);
     const std::int64_t capacity_bytes = internal::round_up(size_bytes, step_bytes);
@@ -36,8 +38,9 @@ class BlockPool::Shelf {
   }
 
  private:
-  /// As much as is about to be allocated, so that idle blocks do not raise the run's peak. Smaller
-  /// ones share their pages with others, so releasing them would gain nothing.
+  /// Frees idle huge blocks totalling `size_bytes`, the size about to be allocated, so that idle
+  /// blocks do not raise the run's peak memory. Smaller blocks share an Arena's slab, so freeing
+  /// them would return nothing to the system.
   void release_huge_blocks(std::int64_t size_bytes) {
     for (auto block = idle_.lower_bound(kHugePageBytes); size_bytes > 0 && block != idle_.end();
          block = idle_.erase(block)) {
@@ -50,15 +53,16 @@ class BlockPool::Shelf {
   internal::Arena arena_;
 };
 
-BlockPool::BlockPool() : shelf_(std::make_shared<Shelf>()) {}
+BlockPool::BlockPool() : free_list_(std::make_shared<FreeList>()) {}
 
 Storage BlockPool::allocate(std::int64_t size_bytes) const {
   if (size_bytes < internal::Arena::kLeastBytes) return internal::allocate_bytes(size_bytes);
-  Shelf::Blocks::node_type block = shelf_->take(size_bytes);
+  FreeList::Blocks::node_type block = free_list_->take(size_bytes);
   std::byte* bytes = block.mapped().get();
-  return {bytes,
-          [shelf = std::weak_ptr(shelf_), held = std::move(block)](std::byte* /*bytes*/) mutable {
-            if (const std::shared_ptr<Shelf> open = shelf.lock()) open->put(std::move(held));
+  // The deleter returns the block to the pool, or frees the block if the pool is already gone.
+  return {bytes, [weak_list = std::weak_ptr(free_list_),
+                  held = std::move(block)](std::byte* /*bytes*/) mutable {
+            if (const std::shared_ptr<FreeList> list = weak_list.lock()) list->put(std::move(held));
           }};
 }
 

@@ -7,9 +7,9 @@
 
 namespace twinrank::simulate {
 
-/// One run's memory for tensors. It reuses large blocks, since the system clears each fresh page,
-/// which takes a third as long as an operation that streams through it. Any thread may use it, and
-/// blocks may outlive it.
+/// A caching allocator for one run's tensors. It reuses large blocks because the operating system
+/// zeroes every fresh page, which takes a third as long as a memory-bound kernel on that page.
+/// The pool is thread-safe, and blocks may outlive the pool.
 class BlockPool {
  public:
   BlockPool();
@@ -17,9 +17,9 @@ class BlockPool {
   internal::Storage allocate(std::int64_t size_bytes) const;
 
  private:
-  class Shelf;
+  class FreeList;
 
-  std::shared_ptr<Shelf> shelf_;
+  std::shared_ptr<FreeList> free_list_;
 };
 
 }  // namespace twinrank::simulate

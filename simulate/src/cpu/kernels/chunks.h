@@ -9,13 +9,15 @@
 
 namespace twinrank::simulate {
 
-/// A stretch of an elementwise operation, with float32 buffers of its length.
+/// Consecutive elements of an elementwise operation, from index `first`, with three float32 scratch
+/// buffers of the chunk's length.
 struct Chunk {
   std::int64_t first = 0;
   std::span<float> a, b, c;
 };
 
-/// Covers the elements with chunks whose buffers stay in the first-level cache.
+/// Calls `body(chunk)` in parallel, on chunks that cover [0, elements). A chunk's three buffers
+/// total 12 KiB, so they stay in the L1 cache.
 template <typename Body>
 void for_each_chunk(std::int64_t elements, std::int64_t cost_per_element, const Body& body) {
   constexpr std::int64_t kChunkElements = 1024;

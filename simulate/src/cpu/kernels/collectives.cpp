@@ -1,4 +1,5 @@
-// A result that every member gets is computed once, and shared.
+// Collectives on the CPU. All members are in this process, so a collective is a copy or a reduction
+// over their buffers. A result that is the same for all members is computed once and shared.
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +12,7 @@
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/operands.h"
 #include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -20,10 +22,12 @@ using internal::member_op;
 
 template <typename Op>
 void share_with_all(const MatchedCollective& collective, const internal::Storage& result) {
-  for (std::int64_t i = 0; i < std::ssize(collective); ++i)
+  for (std::int64_t i = 0; i < std::ssize(collective); ++i) {
     member_op<Op>(collective, i).out.bind(result);
+  }
 }
 
+/// Combines the next member's values into `total`. A mean is a sum here, and is divided later.
 void fold_floats(const Cpu& cpu, Reduction reduction, std::span<float> total, const float* next) {
   if (reduction == Reduction::sum || reduction == Reduction::mean) {
     cpu.simd.add(total, next);
@@ -35,7 +39,7 @@ void fold_floats(const Cpu& cpu, Reduction reduction, std::span<float> total, co
   }
 }
 
-/// Sums and products wrap round, as they do on a GPU.
+/// Sums and products wrap around on overflow, as they do on a GPU.
 template <std::integral Integer>
 Integer fold(Reduction reduction, Integer a, Integer b) {
   if (reduction == Reduction::max) return std::max(a, b);
@@ -53,7 +57,7 @@ double fold(Reduction reduction, double a, double b) {
   return reduction == Reduction::product ? a * b : a + b;
 }
 
-/// For the types that do not pass through float32.
+/// Reduces integers or float64 in their own type, in ascending order of member.
 template <typename Element, typename Op>
 void reduce_as(const MatchedCollective& collective, std::int64_t offset, const Op& target) {
   const auto part = [&](std::int64_t i) {
@@ -74,6 +78,7 @@ void reduce_as(const MatchedCollective& collective, std::int64_t offset, const O
       });
 }
 
+/// Reduces working floats in float32, in ascending order of member, and rounds once.
 template <typename Op>
 void reduce_floats(const Cpu& cpu, const MatchedCollective& collective, std::int64_t offset,
                    const Op& target) {
@@ -82,7 +87,7 @@ void reduce_floats(const Cpu& cpu, const MatchedCollective& collective, std::int
     load(cpu, member_op<Op>(collective, 0).x, offset + chunk.first, chunk.a);
     for (std::int64_t i = 1; i < members; ++i) {
       fold_floats(cpu, target.reduction, chunk.a,
-                  peek(cpu, member_op<Op>(collective, i).x, offset + chunk.first, chunk.b));
+                  load_or_view(cpu, member_op<Op>(collective, i).x, offset + chunk.first, chunk.b));
     }
     if (target.reduction == Reduction::mean) cpu.simd.divide(chunk.a, static_cast<float>(members));
     store(cpu, chunk.a, target.out, chunk.first);
@@ -94,22 +99,17 @@ template <typename Op>
 void reduce(const Cpu& cpu, const MatchedCollective& collective, std::int64_t offset,
             const Op& target) {
   allocate(cpu, target.out);
-  switch (target.out.dtype()) {
-    case DType::int8:
-      return reduce_as<std::int8_t>(collective, offset, target);
-    case DType::uint8:
-      return reduce_as<std::uint8_t>(collective, offset, target);
-    case DType::int32:
-      return reduce_as<std::int32_t>(collective, offset, target);
-    case DType::int64:
-      return reduce_as<std::int64_t>(collective, offset, target);
-    case DType::float64:
-      return reduce_as<double>(collective, offset, target);
-    case DType::float32:
-    case DType::bfloat16:
-    case DType::float16:
-      return reduce_floats(cpu, collective, offset, target);
-  }
+  internal::visit_dtype(
+      target.out.dtype(),
+      [&](internal::Int8) { reduce_as<std::int8_t>(collective, offset, target); },
+      [&](internal::UInt8) { reduce_as<std::uint8_t>(collective, offset, target); },
+      [&](internal::Int32) { reduce_as<std::int32_t>(collective, offset, target); },
+      [&](internal::Int64) { reduce_as<std::int64_t>(collective, offset, target); },
+      [&](internal::Float64) { reduce_as<double>(collective, offset, target); },
+      [&]<DType kFormat>(internal::FormatTag<kFormat>) {
+        static_assert(is_working_float(kFormat), "this format needs a reduction of its own");
+        reduce_floats(cpu, collective, offset, target);
+      });
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
-// A task streams through a stretch of tokens, for a band of channels, and keeps only the last
-// `width` tokens. Tokens count from the shard's first, so the halo's are negative.
+// The depthwise causal conv1d. The [tokens, channels] input is cut into tiles of 256 tokens by 512
+// channels. A task goes through one tile token by token, so only the last `width` tokens need to be
+// in cache. Token indices count from the start of the shard, so the halo's indices are negative.
 
 #include <algorithm>
 #include <array>
@@ -16,10 +17,13 @@ namespace {
 
 using internal::divide_up;
 
-/// A task's tokens are one chain of the weights' gradient.
+/// The weight gradient is defined as a sum over chains of this many tokens, so each task computes
+/// exactly one chain.
 constexpr std::int64_t kTaskTokens = portable::kChainTerms;
+/// A float32 row of this many channels is 2 KiB, so a task's few live rows stay in the L1 cache.
 constexpr std::int64_t kBandChannels = 512;
 
+/// One task's tile.
 struct ConvPart {
   std::int64_t first_token;
   std::int64_t end_token;
@@ -47,7 +51,7 @@ std::vector<std::int64_t> sequence_starts(const op::ConvInputs& in) {
   return starts;
 }
 
-/// The weights and the tokens that one part reads.
+/// One tile's weights and bias in float32, and the addresses of the tile's input rows.
 class Band {
  public:
   Band(const Cpu& cpu, const op::ConvInputs& in, std::span<const std::int64_t> starts,
@@ -58,7 +62,7 @@ class Band {
         width_(in.weight.dim(1)),
         weights_(width_),
         taps_(width_) {
-    const Floats weights = scratch.tile({width_, part.channels});
+    const FloatTile weights = scratch.tile({width_, part.channels});
     cpu.simd.widen_transposed(rows_of(in.weight, width_).from(part.first_channel), weights,
                               {part.channels, width_});
     for (std::int64_t k = 0; k < width_; ++k) weights_[k] = weights.row(k);
@@ -69,14 +73,16 @@ class Band {
   }
 
   const float* weights(std::int64_t tap) const { return weights_[tap]; }
-  Stored row_in(const Operand& x, std::int64_t row) const {
+  StoredTile row_in(const Operand& x, std::int64_t row) const {
     return rows_of(x, x.dim(1)).from(row, part_.first_channel);
   }
+  /// The row that follows `token` in `x`, for prefetching.
   const std::byte* upcoming_in(const Operand& x, std::int64_t token) const {
     return row_in(x, std::min(token + 1, x.dim(0) - 1)).data;
   }
 
-  /// The taps that lie within the token's sequence, which are the last of the `width`.
+  /// The inputs for one token. Taps before the start of the token's sequence are left out, so only
+  /// the last `count` of the `width` weights apply.
   ConvRow row_for(std::int64_t token, std::span<const std::byte* const> upcoming) {
     const std::int64_t place = in_.first_token + token;
     const auto next = std::ranges::upper_bound(starts_, place);
@@ -105,7 +111,8 @@ class Band {
   std::span<float> bias_;
 };
 
-/// Writes a part's grad_x, and its chains [width + 1, channels] of the weight's and the bias's.
+/// Computes one tile of grad_x, and the tile's partial sums of the weight and bias gradients, as
+/// [width + 1, channels] with the bias in the last row.
 class ConvBackwardTask {
  public:
   ConvBackwardTask(const Cpu& cpu, const op::CausalConvBackward& op,
@@ -116,12 +123,13 @@ class ConvBackwardTask {
         width_(op.in.weight.dim(1)),
         band_(cpu, op.in, starts, part, scratch_),
         grad_sums_(scratch_.tile({width_, part.channels})),
-        chains_(scratch_.tile({width_ + 1, part.channels})),
+        weight_grads_(scratch_.tile({width_ + 1, part.channels})),
         tap_counts_(width_) {}
 
-  void run(Stored chains) {
-    std::fill(chains_.data, chains_.row(width_ + 1), 0.0F);
-    // A token's gradient is complete width - 1 tokens later, so the part runs on into the next.
+  void run(StoredTile partial_sums) {
+    std::fill(weight_grads_.data, weight_grads_.row(width_ + 1), 0.0F);
+    // A token's gradient depends on the next width - 1 tokens, so the loop runs past the tile's
+    // end.
     for (std::int64_t token = part_.first_token; token < part_.end_token + width_ - 1; ++token) {
       if (token < op_.in.x.dim(0)) differentiate(token);
       const std::int64_t complete = token - (width_ - 1);
@@ -131,10 +139,12 @@ class ConvBackwardTask {
         gather_gradient(complete, band_.row_in(op_.grad_halo, complete + op_.grad_halo.dim(0)));
       }
     }
-    cpu_.simd.narrow(chains_, chains, {width_ + 1, part_.channels});
+    cpu_.simd.narrow(weight_grads_, partial_sums, {width_ + 1, part_.channels});
   }
 
  private:
+  /// Computes a token's pre-activation gradient. A token inside the tile also adds to the weight
+  /// and bias gradients.
   void differentiate(std::int64_t token) {
     const std::array upcoming{
         band_.upcoming_in(op_.in.x, token), band_.upcoming_in(op_.grad_y, token),
@@ -143,11 +153,12 @@ class ConvBackwardTask {
     const std::int64_t taps = tap_counts_[token % width_] = std::ssize(row.taps);
     cpu_.simd.convolve_row_backward(
         row, {band_.row_in(op_.grad_y, token).data, grad_sums_.row(token % width_),
-              token < part_.end_token ? chains_.from(width_ - taps) : Floats{}});
+              token < part_.end_token ? weight_grads_.from(width_ - taps) : FloatTile{}});
   }
 
-  /// The same convolution, over the later tokens that read this one.
-  void gather_gradient(std::int64_t source, Stored to) {
+  /// Writes the gradient of input token `source`: a convolution, with the weights reversed, of the
+  /// pre-activation gradients of the tokens that read `source`.
+  void gather_gradient(std::int64_t source, StoredTile to) {
     readers_.clear();
     weights_.clear();
     for (std::int64_t token = std::max<std::int64_t>(source, 0);
@@ -165,9 +176,10 @@ class ConvBackwardTask {
   std::int64_t width_;
   Scratch scratch_;
   Band band_;
-  /// A ring of the last `width` tokens, as `tap_counts_` is.
-  Floats grad_sums_;
-  Floats chains_;
+  /// The pre-activation gradients of the last `width` tokens, in a ring buffer at token % width.
+  FloatTile grad_sums_;
+  FloatTile weight_grads_;
+  /// How many taps each of the last `width` tokens has, also at token % width.
   std::vector<std::int64_t> tap_counts_;
   std::vector<const std::byte*> readers_;
   std::vector<const float*> weights_;
@@ -190,23 +202,25 @@ void execute(const Cpu& cpu, const op::CausalConv& op) {
 
 void execute(const Cpu& cpu, const op::CausalConvBackward& op) {
   const std::vector<std::int64_t> starts = sequence_starts(op.in);
-  continue_from(cpu, op.grad_halo, {}, 0);
+  start_accumulator(cpu, op.grad_halo, {}, 0);
   allocate(cpu, op.grad_x);
   const std::int64_t channels = op.in.x.dim(1);
   const std::int64_t width = op.in.weight.dim(1);
-  const std::int64_t stretches = divide_up(op.in.x.dim(0), kTaskTokens);
-  const std::int64_t chain_floats = (width + 1) * channels;
+  const std::int64_t token_tiles = divide_up(op.in.x.dim(0), kTaskTokens);
+  const std::int64_t partial_floats = (width + 1) * channels;
   const internal::Storage storage =
-      cpu.memory.allocate(stretches * chain_floats * std::int64_t{sizeof(float)});
-  const Stored chains{DType::float32, storage.get(), channels};
+      cpu.memory.allocate(token_tiles * partial_floats * std::int64_t{sizeof(float)});
+  const StoredTile partial_sums{DType::float32, storage.get(), channels};
   for_each_part(op.in, [&](const ConvPart& part) {
     ConvBackwardTask(cpu, op, starts, part)
-        .run(chains.from(part.first_token / kTaskTokens * (width + 1), part.first_channel));
+        .run(partial_sums.from(part.first_token / kTaskTokens * (width + 1), part.first_channel));
   });
 
-  std::vector<float> totals(chain_floats);
-  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
-    cpu.simd.add(totals, reinterpret_cast<const float*>(chains.from(stretch * (width + 1)).data));
+  // The partial sums are added in token order, so the bits do not depend on the threads.
+  std::vector<float> totals(partial_floats);
+  for (std::int64_t tile = 0; tile < token_tiles; ++tile) {
+    cpu.simd.add(totals,
+                 reinterpret_cast<const float*>(partial_sums.from(tile * (width + 1)).data));
   }
   std::vector<float> by_channel(width * channels);
   cpu.simd.widen_transposed({DType::float32, reinterpret_cast<std::byte*>(totals.data()), channels},

@@ -5,14 +5,14 @@
 
 namespace twinrank::simulate {
 
-/// What one run's kernels work with.
+/// The context that every CPU kernel of one run receives.
 struct Cpu {
-  /// Those that multiply operands of these types, unless the product is `portable`.
-  std::optional<TensorCores> cores_for(DType a, DType b) const {
+  /// The tensor-core model for a GEMM of these types, or nullopt for the `portable` arithmetic.
+  std::optional<TensorCores> tensor_cores_for(DType a, DType b) const {
     return TensorCores::of(arithmetic, a, b);
   }
-  void multiply(const BlockProduct& product, const std::optional<TensorCores>& cores) const {
-    cores ? simd.multiply_on_cores(product, *cores) : simd.multiply(product);
+  void multiply(const BlockGemm& gemm, const std::optional<TensorCores>& cores) const {
+    cores ? simd.multiply_on_tensor_cores(gemm, *cores) : simd.multiply(gemm);
   }
 
   const Primitives& simd;

@@ -1,3 +1,5 @@
+// Elementwise kernels. Each converts a chunk to float32, computes, and rounds to the output's type.
+
 #include "cpu/kernels/chunks.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/operands.h"
@@ -5,6 +7,7 @@
 namespace twinrank::simulate {
 namespace {
 
+/// A rough count of the bytes that one element moves, which decides how work is split over threads.
 constexpr std::int64_t kCostPerElement = 8;
 
 }  // namespace
@@ -33,7 +36,7 @@ void execute(const Cpu& cpu, const op::Add& op) {
   }
   for_each_chunk(op.b.elements(), kCostPerElement, [&](const Chunk& chunk) {
     load(cpu, op.a, op.first_element + chunk.first, chunk.a);
-    cpu.simd.add(chunk.a, peek(cpu, op.b, chunk.first, chunk.b));
+    cpu.simd.add(chunk.a, load_or_view(cpu, op.b, chunk.first, chunk.b));
     store(cpu, chunk.a, op.out, op.first_element + chunk.first);
   });
 }
@@ -42,7 +45,7 @@ void execute(const Cpu& cpu, const op::Swiglu& op) {
   allocate_over(cpu, op.out, op.gate);
   for_each_chunk(op.out.elements(), kCostPerElement, [&](const Chunk& chunk) {
     load(cpu, op.gate, chunk.first, chunk.a);
-    cpu.simd.swiglu(chunk.a, peek(cpu, op.up, chunk.first, chunk.b));
+    cpu.simd.swiglu(chunk.a, load_or_view(cpu, op.up, chunk.first, chunk.b));
     store(cpu, chunk.a, op.out, chunk.first);
   });
 }
@@ -53,7 +56,8 @@ void execute(const Cpu& cpu, const op::SwigluBackward& op) {
   for_each_chunk(op.gate.elements(), kCostPerElement, [&](const Chunk& chunk) {
     load(cpu, op.gate, chunk.first, chunk.a);
     load(cpu, op.up, chunk.first, chunk.b);
-    cpu.simd.swiglu_backward(chunk.a, chunk.b.data(), peek(cpu, op.grad_out, chunk.first, chunk.c));
+    cpu.simd.swiglu_backward(chunk.a, chunk.b.data(),
+                             load_or_view(cpu, op.grad_out, chunk.first, chunk.c));
     store(cpu, chunk.a, op.grad_gate, chunk.first);
     store(cpu, chunk.b, op.grad_up, chunk.first);
   });

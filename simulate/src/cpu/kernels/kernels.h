@@ -1,6 +1,6 @@
 #pragma once
 
-// The CPU body of every operation. Each gives its outputs their memory, and fills them.
+// The CPU kernel of every operation. Each kernel allocates its outputs, and then fills them.
 
 #include <stdexcept>
 
@@ -9,7 +9,8 @@
 
 namespace twinrank::simulate {
 
-/// An operation that cannot be carried out. The executor adds the rank and the source line.
+/// Thrown by a kernel that cannot run, for example on an index that is out of range. The executor
+/// turns this into a Fault, and adds the rank and the source line.
 class KernelRefusal : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -40,7 +41,8 @@ void execute(const Cpu& cpu, const op::CausalConv& op);
 void execute(const Cpu& cpu, const op::CausalConvBackward& op);
 void execute(const Cpu& cpu, const op::Work& op);
 
-// `first` is the first member's operation.
+// A collective runs once for the whole group. `first` is member 0's operation, which selects the
+// overload, and `collective` has every member's.
 
 void execute(const Cpu& cpu, const op::AllGather& first,
              const internal::MatchedCollective& collective);

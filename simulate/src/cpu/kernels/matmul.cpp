@@ -1,6 +1,9 @@
-// B is packed once into panels as wide as a register tile. A task then takes a block of the
-// result: it widens a slab of A, and runs it past one panel after another, each of which stays in
-// the second-level cache while it is used. None of these sizes shows in the bits.
+// A cache-blocked GEMM, C[m, n] = A[m, k] B[k, n].
+//
+// B is converted to float32 once, and packed into column panels as wide as a register tile. Each
+// task computes one block of C. The task converts a slab of A (the block's rows, by up to
+// kSlabK of K), and multiplies the slab by one panel after another. The slab and the current
+// panel stay in the L2 cache. None of the block sizes affects the bits of the result.
 
 #include <algorithm>
 
@@ -15,14 +18,16 @@ namespace {
 using internal::divide_up;
 using internal::round_up;
 
-constexpr std::int64_t kMostBlockRows = 144;
-/// A whole number of register tiles.
+/// With kSlabK, this keeps a slab of A within 576 KiB.
+constexpr std::int64_t kMaxBlockRows = 144;
+/// The height of a register tile. A block's height is a multiple of this.
 constexpr std::int64_t kRowMultiple = 6;
 constexpr std::int64_t kBlockColumns = 1024;
-constexpr std::int64_t kSlabTerms = std::int64_t{4} * portable::kChainTerms;
+/// A whole number of chains, so that the slabs do not change the order of summation.
+constexpr std::int64_t kSlabK = std::int64_t{4} * portable::kChainTerms;
 
 std::int64_t panel_columns_for(const Cpu& cpu, const op::Matmul& op) {
-  return cpu.cores_for(op.a.dtype(), op.b.dtype()) ? kStripColumns : cpu.simd.panel_columns;
+  return cpu.tensor_cores_for(op.a.dtype(), op.b.dtype()) ? kStripColumns : cpu.simd.panel_columns;
 }
 
 class Gemm {
@@ -30,72 +35,73 @@ class Gemm {
   Gemm(const Cpu& cpu, const op::Matmul& op, const op::Matmul::Product& product)
       : cpu_(cpu),
         op_(op),
-        product_(product),
+        gemm_(product),
         block_rows_(
-            round_up(divide_up(product.m, divide_up(product.m, kMostBlockRows)), kRowMultiple)),
+            round_up(divide_up(product.m, divide_up(product.m, kMaxBlockRows)), kRowMultiple)),
         panel_columns_(std::min(panel_columns_for(cpu, op), round_up(product.n, kMaxLanes))),
         packed_b_(cpu.memory.allocate(round_up(product.n, panel_columns_) * product.k *
                                       std::int64_t{sizeof(float)})) {}
 
   void run() const {
-    const std::int64_t panels = divide_up(product_.n, panel_columns_);
-    parallel_each(panels, product_.k * panel_columns_ * 4,
+    const std::int64_t panels = divide_up(gemm_.n, panel_columns_);
+    parallel_each(panels, gemm_.k * panel_columns_ * 4,
                   [&](std::int64_t panel) { pack_panel(panel * panel_columns_); });
 
-    const std::int64_t row_blocks = divide_up(product_.m, block_rows_);
+    const std::int64_t row_blocks = divide_up(gemm_.m, block_rows_);
     const std::int64_t block_cost =
-        block_rows_ * std::min(product_.n, kBlockColumns) * product_.k / kMaxLanes;
+        block_rows_ * std::min(gemm_.n, kBlockColumns) * gemm_.k / kMaxLanes;
     parallel_each(
-        row_blocks * divide_up(product_.n, kBlockColumns), block_cost, [&](std::int64_t block) {
+        row_blocks * divide_up(gemm_.n, kBlockColumns), block_cost, [&](std::int64_t block) {
           multiply_block(block % row_blocks * block_rows_, block / row_blocks * kBlockColumns);
         });
   }
 
  private:
   /// [k, panel_columns_], for the panel that starts at `column`.
-  Floats panel(std::int64_t column) const {
-    return {reinterpret_cast<float*>(packed_b_.get()) + (column * product_.k), panel_columns_};
+  FloatTile panel(std::int64_t column) const {
+    return {reinterpret_cast<float*>(packed_b_.get()) + (column * gemm_.k), panel_columns_};
   }
 
-  std::span<const float> slab_of_panel(std::int64_t column, std::int64_t term,
-                                       std::int64_t terms) const {
-    if (column >= product_.n) return {};
-    return {panel(column).row(term), static_cast<std::size_t>(terms * panel_columns_)};
+  std::span<const float> slab_of_panel(std::int64_t column, std::int64_t first_k,
+                                       std::int64_t slab_k) const {
+    if (column >= gemm_.n) return {};
+    return {panel(column).row(first_k), static_cast<std::size_t>(slab_k * panel_columns_)};
   }
 
   void pack_panel(std::int64_t column) const {
-    const std::int64_t columns = std::min(panel_columns_, product_.n - column);
+    const std::int64_t columns = std::min(panel_columns_, gemm_.n - column);
     if (columns < panel_columns_) {
-      std::fill_n(panel(column).data, product_.k * panel_columns_, 0.0F);
+      std::fill_n(panel(column).data, gemm_.k * panel_columns_, 0.0F);
     }
     if (op_.transpose_b) {
-      const Stored b = rows_of(op_.b, product_.k).from(column, product_.b_start);
-      cpu_.simd.widen_transposed(b, panel(column), {columns, product_.k});
+      const StoredTile b = rows_of(op_.b, gemm_.k).from(column, gemm_.b_start);
+      cpu_.simd.widen_transposed(b, panel(column), {columns, gemm_.k});
     } else {
-      const Stored b = rows_of(op_.b, product_.n).from(0, product_.b_start + column);
-      cpu_.simd.widen(b, panel(column), {product_.k, columns});
+      const StoredTile b = rows_of(op_.b, gemm_.n).from(0, gemm_.b_start + column);
+      cpu_.simd.widen(b, panel(column), {gemm_.k, columns});
     }
   }
 
-  void load_a(std::int64_t row, std::int64_t term, Extent extent, Floats to) const {
+  void load_a(std::int64_t row, std::int64_t first_k, Extent extent, FloatTile to) const {
     if (op_.transpose_a) {
-      const Stored a = rows_of(op_.a, product_.m).from(term, product_.a_start + row);
+      const StoredTile a = rows_of(op_.a, gemm_.m).from(first_k, gemm_.a_start + row);
       cpu_.simd.widen_transposed(a, to, {extent.columns, extent.rows});
     } else {
-      cpu_.simd.widen(rows_of(op_.a, product_.k).from(row, product_.a_start + term), to, extent);
+      cpu_.simd.widen(rows_of(op_.a, gemm_.k).from(row, gemm_.a_start + first_k), to, extent);
     }
   }
 
-  /// The result, or the accumulator, from that element on.
-  Stored result_in(const Operand& x, std::int64_t row, std::int64_t column) const {
-    return rows_of(x, product_.n).from(row, product_.out_start + column);
+  /// A view of `x`, which is the output or the accumulator, starting at `row` and `column` of C.
+  StoredTile result_in(const Operand& x, std::int64_t row, std::int64_t column) const {
+    return rows_of(x, gemm_.n).from(row, gemm_.out_start + column);
   }
 
-  void finish(Floats sums, std::int64_t row, std::int64_t column, Extent extent,
+  /// The epilogue: adds the bias, and rounds to the output's type.
+  void finish(FloatTile sums, std::int64_t row, std::int64_t column, Extent extent,
               std::span<float> bias_buffer) const {
     if (op_.bias) {
-      const float* bias =
-          peek(cpu_, op_.bias, product_.bias_start + column, bias_buffer.first(extent.columns));
+      const float* bias = load_or_view(cpu_, op_.bias, gemm_.bias_start + column,
+                                       bias_buffer.first(extent.columns));
       for (std::int64_t r = 0; r < extent.rows; ++r) {
         cpu_.simd.add({sums.row(r), static_cast<std::size_t>(extent.columns)}, bias);
       }
@@ -104,43 +110,44 @@ class Gemm {
   }
 
   void multiply_block(std::int64_t row, std::int64_t first_column) const {
-    const std::int64_t rows = std::min(block_rows_, product_.m - row);
-    const std::int64_t columns = std::min(kBlockColumns, product_.n - first_column);
-    // With one slab, a panel's sums are finished at once, so all panels can use the same memory.
-    const bool one_slab = product_.k <= kSlabTerms;
+    const std::int64_t rows = std::min(block_rows_, gemm_.m - row);
+    const std::int64_t columns = std::min(kBlockColumns, gemm_.n - first_column);
+    // If K fits in one slab, each panel is finished before the next starts, so all panels can share
+    // one buffer of accumulators.
+    const bool one_slab = gemm_.k <= kSlabK;
     Scratch scratch;
-    const Floats a = scratch.tile({rows, std::min(kSlabTerms, product_.k)});
+    const FloatTile a = scratch.tile({rows, std::min(kSlabK, gemm_.k)});
     float* all_sums = scratch.row(rows * round_up(one_slab ? 1 : columns, panel_columns_)).data();
     const std::span<float> bias_buffer = scratch.row(panel_columns_);
 
-    for (std::int64_t term = 0; term == 0 || term < product_.k; term += kSlabTerms) {
-      const std::int64_t terms = std::min(kSlabTerms, product_.k - term);
-      const bool from_zero = term == 0 && !op_.accumulator;
-      load_a(row, term, {rows, terms}, a);
+    for (std::int64_t first_k = 0; first_k == 0 || first_k < gemm_.k; first_k += kSlabK) {
+      const std::int64_t slab_k = std::min(kSlabK, gemm_.k - first_k);
+      const bool from_zero = first_k == 0 && !op_.accumulator;
+      load_a(row, first_k, {rows, slab_k}, a);
       for (std::int64_t offset = 0; offset < columns; offset += panel_columns_) {
         const std::int64_t column = first_column + offset;
         const Extent extent{rows, std::min(panel_columns_, columns - offset)};
-        const Floats sums{all_sums + (one_slab ? 0 : offset * rows), panel_columns_};
-        if (term == 0 && op_.accumulator) {
+        const FloatTile sums{all_sums + (one_slab ? 0 : offset * rows), panel_columns_};
+        if (first_k == 0 && op_.accumulator) {
           cpu_.simd.widen(result_in(op_.accumulator, row, column), sums, extent);
         }
         cpu_.multiply({.a = a,
-                       .b = panel(column).from(term),
+                       .b = panel(column).from(first_k),
                        .c = sums,
                        .extent = extent,
-                       .terms = terms,
-                       .start = from_zero ? BlockProduct::Start::zero : BlockProduct::Start::c,
-                       .upcoming = slab_of_panel(column + panel_columns_, term, terms)},
-                      cpu_.cores_for(op_.a.dtype(), op_.b.dtype()));
-        if (term + terms == product_.k) finish(sums, row, column, extent, bias_buffer);
+                       .k = slab_k,
+                       .start = from_zero ? BlockGemm::Start::zero : BlockGemm::Start::c,
+                       .upcoming = slab_of_panel(column + panel_columns_, first_k, slab_k)},
+                      cpu_.tensor_cores_for(op_.a.dtype(), op_.b.dtype()));
+        if (first_k + slab_k == gemm_.k) finish(sums, row, column, extent, bias_buffer);
       }
     }
   }
 
   const Cpu& cpu_;
   const op::Matmul& op_;
-  const op::Matmul::Product& product_;
-  /// Near equal for all blocks, so that threads finish together.
+  const op::Matmul::Product& gemm_;
+  /// Chosen to make all blocks nearly equal, so that the threads finish together.
   std::int64_t block_rows_;
   std::int64_t panel_columns_;
   internal::Storage packed_b_;

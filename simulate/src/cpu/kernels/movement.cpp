@@ -1,17 +1,21 @@
-// Kernels that do no arithmetic.
+// Kernels that only fill or copy memory.
 
 #include <algorithm>
+#include <boost/integer.hpp>
 #include <cstring>
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/operands.h"
+#include "twinrank/core/internal/number_format.h"
 #include "twinrank/core/internal/refusals.h"
 
 namespace twinrank::simulate {
 namespace {
 
-template <typename Element>
+/// Copies the `kBytes` bytes at `bits` into every element of `out`.
+template <std::size_t kBytes>
 void fill_with(const Operand& out, const void* bits) {
+  using Element = typename boost::uint_t<8 * kBytes>::exact;
   Element element{};
   std::memcpy(&element, bits, sizeof element);
   parallel_ranges(out.elements(), sizeof element, [&](std::int64_t first, std::int64_t end) {
@@ -27,10 +31,10 @@ void copy_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes) {
   });
 }
 
-void continue_from(const Cpu& cpu, const Operand& out, const Operand& before, float initial) {
+void start_accumulator(const Cpu& cpu, const Operand& out, const Operand& before, float initial) {
   allocate_over(cpu, out, before);
   if (!before) {
-    fill_with<float>(out, &initial);
+    fill_with<sizeof initial>(out, &initial);
   } else if (out.data() != before.data()) {
     copy_bytes(out.data(), before.data(), out.size_bytes());
   }
@@ -39,10 +43,9 @@ void continue_from(const Cpu& cpu, const Operand& out, const Operand& before, fl
 void execute(const Cpu& cpu, const op::Fill& op) {
   allocate(cpu, op.out);
   const Array element = op.element();
-  const std::span<const std::byte> bits = element.bytes();
-  if (bits.size() == 2) fill_with<std::uint16_t>(op.out, bits.data());
-  if (bits.size() == 4) fill_with<std::uint32_t>(op.out, bits.data());
-  if (bits.size() == 8) fill_with<std::uint64_t>(op.out, bits.data());
+  internal::visit_dtype(element.dtype(), [&]<DType kFormat>(internal::FormatTag<kFormat>) {
+    fill_with<element_bytes(kFormat)>(op.out, element.bytes().data());
+  });
 }
 
 void execute(const Cpu& cpu, const op::Upload& op) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// How kernels get at their operands' memory.
+// Helpers with which kernels allocate, read and write their operands.
 
 #include <span>
 
@@ -16,39 +16,43 @@ inline void allocate(const Cpu& cpu, const Operand& out) {
   out.bind(cpu.memory.allocate(out.size_bytes()));
 }
 
-/// For a kernel that reads each element of `spent` before it writes that element of `out`.
-inline void allocate_over(const Cpu& cpu, const Operand& out, const Operand& spent) {
-  if (spent && spent.type() == out.type() && spent.is_last_reference()) {
-    out.bind(spent.storage());
+/// Allocates `out`, reusing the memory of `input` if nothing else refers to that memory. The kernel
+/// must read each element of `input` before writing the same element of `out`.
+inline void allocate_over(const Cpu& cpu, const Operand& out, const Operand& input) {
+  if (input && input.type() == out.type() && input.is_last_reference()) {
+    out.bind(input.storage());
   } else {
     allocate(cpu, out);
   }
 }
 
-/// Makes `out` a float32 running sum: the values of `before`, or else `initial` everywhere.
-void continue_from(const Cpu& cpu, const Operand& out, const Operand& before, float initial);
+/// Allocates the float32 accumulator `out`. It starts with the values of `before`, or with
+/// `initial` in every element if `before` is empty.
+void start_accumulator(const Cpu& cpu, const Operand& out, const Operand& before, float initial);
 
-/// memcpy, on several threads if it is long. An empty run may have null pointers.
+/// memcpy, split over threads if the size is large. With a size of 0 the pointers may be null.
 void copy_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes);
 
-/// The operand as a matrix whose rows have that length.
-inline Stored rows_of(const Operand& x, std::int64_t row_length) {
+/// Views the operand as a row-major matrix with rows of `row_length` elements.
+inline StoredTile rows_of(const Operand& x, std::int64_t row_length) {
   return {x.dtype(), x.data(), row_length};
 }
 
-/// Elements of `x` from `first` on, as float32.
+/// Fills `to` with the elements of `x` that start at index `first`, converted to float32.
 inline void load(const Cpu& cpu, const Operand& x, std::int64_t first, std::span<float> to) {
   cpu.simd.widen(rows_of(x, 0).from(0, first), {to.data()}, {1, std::ssize(to)});
 }
 
-/// The same for reading only, which needs no copy if they are float32 already.
-inline const float* peek(const Cpu& cpu, const Operand& x, std::int64_t first,
-                         std::span<float> buffer) {
+/// Like `load`, for read-only use. Returns a pointer into `x` itself if `x` is float32, and
+/// otherwise converts into `buffer`.
+inline const float* load_or_view(const Cpu& cpu, const Operand& x, std::int64_t first,
+                                 std::span<float> buffer) {
   if (x.dtype() == DType::float32) return x.data_as<float>() + first;
   load(cpu, x, first, buffer);
   return buffer.data();
 }
 
+/// Rounds `from` to the type of `out`, and writes the values to `out` from index `first`.
 inline void store(const Cpu& cpu, std::span<float> from, const Operand& out, std::int64_t first) {
   cpu.simd.narrow({from.data()}, rows_of(out, 0).from(0, first), {1, std::ssize(from)});
 }

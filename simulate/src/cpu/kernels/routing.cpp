@@ -1,3 +1,5 @@
+// The MoE kernels: top-k routing, and the permutation of tokens to experts and back.
+
 #include <algorithm>
 #include <numeric>
 #include <vector>
@@ -21,7 +23,7 @@ std::span<T> row_of(const Operand& matrix, std::int64_t row) {
   return elements_of<T>(matrix).subspan(row * matrix.dim(1), matrix.dim(1));
 }
 
-/// Indices come from tensors, so nothing before the kernel could check them.
+/// Indices are tensor values, so only the kernel can check their range.
 template <typename Index>
 void require_below(std::string_view role, const Operand& indices, std::int64_t limit) {
   for (const Index index : elements_of<Index>(indices)) {
@@ -40,8 +42,9 @@ void require_permutation(const Operand& positions) {
   }
 }
 
-/// An insertion sort that keeps only the best, and never lets a later expert pass an equal one.
-void choose_best(std::span<const float> logits, std::span<std::int32_t> best) {
+/// Fills `best` with the indices of the largest logits, largest first. This insertion sort is
+/// stable, so ties go to the lowest index.
+void choose_top_k(std::span<const float> logits, std::span<std::int32_t> best) {
   for (std::int32_t expert = 0; expert < std::ssize(logits); ++expert) {
     std::size_t place = std::min<std::size_t>(expert, best.size());
     for (; place > 0 && portable::outranks(logits[expert], logits[best[place - 1]]); --place) {
@@ -63,11 +66,12 @@ void execute(const Cpu& cpu, const op::Route& op) {
     for (std::int64_t token = first; token < end; ++token) {
       const std::span<const float> logits = row_of<float>(op.logits, token);
       const std::span<std::int32_t> best = row_of<std::int32_t>(op.experts, token);
-      choose_best(logits, best);
+      choose_top_k(logits, best);
 
       const std::span<float> probabilities = row_of<float>(op.probabilities, token);
       std::ranges::copy(logits, probabilities.begin());
       cpu.simd.exp_shifted(probabilities, logits[best[0]]);
+      // A dot product with ones sums in the order that docs/arithmetic.md defines.
       cpu.simd.divide(probabilities, cpu.simd.dot(probabilities, ones.data()));
       store(cpu, probabilities, op.probabilities, token * experts);
       std::ranges::transform(best, row_of<float>(op.weights, token).begin(),
@@ -88,8 +92,8 @@ void execute(const Cpu& cpu, const op::RouteBackward& op) {
     for (std::int64_t token = first; token < end; ++token) {
       const std::span<const float> probabilities = row_of<float>(op.probabilities, token);
       const std::span<const std::int32_t> chosen = row_of<std::int32_t>(op.experts, token);
-      // A gradient less the mean gradient. Summed as differences, it stays exact for an expert
-      // whose probability is near 1, where subtracting the mean would cancel.
+      // Softmax's gradient is p[i] * (g[i] - dot(p, g)). The bracket, called the excess here, is
+      // computed as dot(p, g[i] - g), which avoids cancellation when p[i] is close to 1.
       const auto excess_of = [&](float gradient) {
         std::ranges::transform(grad, gaps.begin(), [&](float other) { return gradient - other; });
         return cpu.simd.dot(probabilities, gaps.data());
@@ -98,6 +102,7 @@ void execute(const Cpu& cpu, const op::RouteBackward& op) {
       for (std::size_t j = 0; j < chosen.size(); ++j) {
         grad[chosen[j]] += row_of<float>(op.grad_weights, token)[j];
       }
+      // Every expert that was not chosen has a gradient of 0, and so the same excess.
       std::ranges::fill(excess, excess_of(0));
       for (const std::int32_t expert : chosen) excess[expert] = excess_of(grad[expert]);
       for (std::int64_t e = 0; e < experts; ++e) excess[e] *= probabilities[e];
@@ -106,6 +111,7 @@ void execute(const Cpu& cpu, const op::RouteBackward& op) {
   });
 }
 
+// A stable counting sort.
 void execute(const Cpu& cpu, const op::PlaceByKey& op) {
   require_below<std::int32_t>("keys", op.keys, op.counts.elements());
   allocate(cpu, op.positions);
@@ -145,7 +151,7 @@ void execute(const Cpu& cpu, const op::Combine& op) {
           const std::span<const std::int64_t> positions = row_of<std::int64_t>(op.positions, token);
           std::ranges::fill(total, 0.0F);
           for (std::size_t j = 0; j < positions.size(); ++j) {
-            cpu.simd.add_scaled(total, peek(cpu, op.rows, positions[j] * width, buffer),
+            cpu.simd.add_scaled(total, load_or_view(cpu, op.rows, positions[j] * width, buffer),
                                 op.weights ? row_of<float>(op.weights, token)[j] : 1);
           }
           store(cpu, total, op.out, token * width);
@@ -167,7 +173,7 @@ void execute(const Cpu& cpu, const op::CombineBackward& op) {
       const std::int64_t row_start = op.positions.data_as<std::int64_t>()[choice] * width;
       load(cpu, op.grad_out, choice / top_k * width, grad);
       op.grad_weights.data_as<float>()[choice] =
-          portable::canonical(cpu.simd.dot(grad, peek(cpu, op.rows, row_start, buffer)));
+          portable::canonical(cpu.simd.dot(grad, load_or_view(cpu, op.rows, row_start, buffer)));
       cpu.simd.scale(grad, op.weights.data_as<float>()[choice]);
       store(cpu, grad, op.grad_rows, row_start);
     }

@@ -11,7 +11,7 @@ namespace twinrank::simulate {
 using internal::round_up;
 
 struct Scratch::Buffer {
-  /// Only the last block is cut from. Earlier ones are kept while a task may still use them.
+  /// New rows come from the last block. Earlier blocks stay alive until the task ends.
   std::vector<internal::Storage> blocks;
   std::int64_t capacity_floats = 0;
   std::int64_t used_floats = 0;
@@ -36,7 +36,7 @@ std::span<float> Scratch::row(std::int64_t length) {
     const std::int64_t size_bytes = floats * std::int64_t{sizeof(float)};
     buffer_->blocks.push_back(internal::allocate_bytes(size_bytes));
     buffer_->capacity_floats = floats;
-    // Padding goes through the arithmetic too, where stray subnormals would slow it down.
+    // Primitives compute on the padding too, where uninitialised subnormals would slow them down.
     std::memset(buffer_->blocks.back().get(), 0, size_bytes);
   }
   float* first = reinterpret_cast<float*>(buffer_->blocks.back().get()) + buffer_->used_floats;
@@ -44,8 +44,9 @@ std::span<float> Scratch::row(std::int64_t length) {
   return {first, static_cast<std::size_t>(length)};
 }
 
-Floats Scratch::tile(Extent extent) {
+FloatTile Scratch::tile(Extent extent) {
   std::int64_t stride = round_up(extent.columns, kMaxLanes);
+  // With a stride that is a multiple of 512 bytes, a column would map to only a few cache sets.
   if (stride % (8 * kMaxLanes) == 0) stride += kMaxLanes;
   return {row(extent.rows * stride).data(), stride};
 }

@@ -7,9 +7,9 @@
 
 namespace twinrank::simulate {
 
-/// Working memory for one task, cut from a buffer that its thread keeps, and so likely in cache.
-/// It holds old values. A task that has one must not start parallel work, since its thread may
-/// then take up another task.
+/// A bump allocator for one task's temporaries. The memory is a thread-local buffer, so it is
+/// probably in cache, and it is not cleared between tasks. A task must not start parallel work
+/// while it holds a Scratch: its thread could pick up another task, which would reset the buffer.
 class Scratch {
  public:
   Scratch();
@@ -17,10 +17,10 @@ class Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
-  /// Padded, like a row of a tile.
+  /// A row that is padded to a multiple of kMaxLanes.
   std::span<float> row(std::int64_t length);
-  /// Its stride spreads a column over the cache's sets.
-  Floats tile(Extent extent);
+  /// A tile with padded rows, and a stride that avoids cache-set conflicts along a column.
+  FloatTile tile(Extent extent);
 
  private:
   struct Buffer;

@@ -1,6 +1,7 @@
-// One token of a convolution, in a single pass, so that its arithmetic overlaps its memory traffic.
+// The causal conv1d of one token, across its channels. Loads, arithmetic and stores are in a single
+// pass, so that the arithmetic overlaps the memory traffic.
 
-// Highway includes this file once for each target, so its guard toggles.
+// Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_CONV_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TWINRANK_SIMD_CONV_INL_H
 #undef TWINRANK_SIMD_CONV_INL_H
@@ -16,8 +17,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinrank::simulate::HWY_NAMESPACE {
 
-/// A few vectors of channels, whose independent steps hide each other's latency. With `kPartial`,
-/// it is the one vector that runs past the end of the stored rows.
+/// `kVectors` vectors of consecutive channels, processed together so that their independent
+/// instructions hide each other's latency. With `kPartial`, a single vector holds the last `count`
+/// channels, and goes through a padded buffer because tensor rows have no padding.
 template <int kVectors, bool kPartial>
 struct Channels {
   using Vectors = Registers<kVectors>;
@@ -54,7 +56,7 @@ struct Channels {
     }
   }
 
-  /// The result before its activation.
+  /// The pre-activation values: the sum of weight * tap, plus the bias.
   template <class Format>
   HWY_INLINE Vectors sums(const ConvRow& row) const {
     Vectors sums;
@@ -99,19 +101,23 @@ struct Channels {
     }
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) store(grads[v], gradient.grad_sums + start_of(v));
-    if (gradient.chains.data != nullptr) extend_chains<Format>(row, grads, gradient.chains);
+    if (gradient.weight_grads.data != nullptr) {
+      add_weight_gradients<Format>(row, grads, gradient.weight_grads);
+    }
   }
 
+  /// Adds this token's contribution to the gradient of each tap's weight, and then of the bias.
   template <class Format>
-  HWY_INLINE void extend_chains(const ConvRow& row, const Vectors& grads, Floats chains) const {
-    float* chain = chains.data;
+  HWY_INLINE void add_weight_gradients(const ConvRow& row, const Vectors& grads,
+                                       FloatTile weight_grads) const {
+    float* chain = weight_grads.data;
     for (const std::byte* tap : row.taps) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         store(fused(load_stored<Format>(tap, v), grads[v], load(chain + start_of(v))),
               chain + start_of(v));
       }
-      chain += chains.stride;
+      chain += weight_grads.stride;
     }
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
@@ -123,7 +129,7 @@ struct Channels {
 constexpr int kConvVectors = 4;
 constexpr std::int64_t kConvStep = kConvVectors * kLanes;
 
-// These take their rows by value, so that the compiler need not fear that a store changes them.
+// These functions take `row` by value, so that the compiler knows that no store changes its fields.
 
 template <class In, class Out>
 void convolve_row_as(ConvRow row, std::byte* y) {
@@ -147,17 +153,20 @@ void convolve_row_backward_as(ConvRow row, ConvRowGradient gradient) {
   }
 }
 
-inline void convolve_row(const ConvRow& row, Stored y) {
-  const auto from_float32 =
-      for_dtype(y.dtype, convolve_row_as<Float32, Float32>, convolve_row_as<Float32, Bfloat16>,
-                convolve_row_as<Float32, Float16>);
-  for_dtype(row.dtype, from_float32, convolve_row_as<Bfloat16, Bfloat16>,
-            convolve_row_as<Float16, Float16>)(row, y.data);
+inline void convolve_row(const ConvRow& row, StoredTile y) {
+  with_codec(y.dtype, [&]<class Out>(Out) {
+    // The backward pass convolves float32 gradients into a result of the tokens' type.
+    if (row.dtype == y.dtype) {
+      convolve_row_as<Out, Out>(row, y.data);
+    } else {
+      convolve_row_as<Float32Codec, Out>(row, y.data);
+    }
+  });
 }
 
 inline void convolve_row_backward(const ConvRow& row, const ConvRowGradient& gradient) {
-  for_dtype(row.dtype, convolve_row_backward_as<Float32>, convolve_row_backward_as<Bfloat16>,
-            convolve_row_backward_as<Float16>)(row, gradient);
+  with_codec(row.dtype,
+             [&]<class Format>(Format) { convolve_row_backward_as<Format>(row, gradient); });
 }
 
 }  // namespace twinrank::simulate::HWY_NAMESPACE

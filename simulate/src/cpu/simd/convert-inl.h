@@ -1,6 +1,8 @@
-// Moves tiles between the storage types and float32.
+// Conversions of tiles between a tensor's storage format and float32, in which kernels compute.
+// To "widen" is to convert to float32, which is exact. To "narrow" is to round to the storage
+// format.
 
-// Highway includes this file once for each target, so its guard toggles.
+// Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_CONVERT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TWINRANK_SIMD_CONVERT_INL_H
 #undef TWINRANK_SIMD_CONVERT_INL_H
@@ -9,14 +11,16 @@
 #endif
 
 #include "cpu/simd/math-inl.h"
+#include "twinrank/core/internal/number_format.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrank::simulate::HWY_NAMESPACE {
 
-// A format loads and stores vectors of any width. The conversions are arithmetic.h's, in integer
-// operations, since Highway's own round differently from target to target.
+// A codec loads and stores one number format, as float32 vectors of any width. The codecs repeat
+// the integer steps of internal/arithmetic.h, because Highway's own conversions round differently
+// from one target to another.
 
-struct Float32 {
+struct Float32Codec {
   using Element = float;
 
   template <class D>
@@ -36,7 +40,7 @@ HWY_INLINE auto load_halves(D /*floats*/, const std::uint16_t* from) {
   return hn::PromoteTo(hn::RebindToUnsigned<D>(), hn::LoadU(hn::Rebind<std::uint16_t, D>(), from));
 }
 
-/// Stores `bits`, or the one NaN where `x` is a NaN.
+/// Stores the low 16 bits of each lane of `bits`, or the canonical NaN where `x` is a NaN.
 template <class D, class Bits>
 HWY_INLINE void store_halves(D /*floats*/, hn::Vec<D> x, Bits bits, std::uint16_t* to) {
   const hn::RebindToSigned<D> ints;
@@ -46,6 +50,7 @@ HWY_INLINE void store_halves(D /*floats*/, hn::Vec<D> x, Bits bits, std::uint16_
   hn::StoreU(hn::DemoteTo(halves, chosen), halves, to);
 }
 
+/// Drops the low `kDropped` bits, rounding to nearest with ties to even.
 template <int kDropped, class Bits>
 HWY_INLINE Bits shift_rounding(Bits bits) {
   const hn::DFromV<Bits> d;
@@ -54,7 +59,7 @@ HWY_INLINE Bits shift_rounding(Bits bits) {
       hn::Add(hn::Add(bits, hn::Set(d, (1U << (kDropped - 1)) - 1)), odd));
 }
 
-struct Bfloat16 {
+struct BFloat16Codec {
   using Element = std::uint16_t;
 
   template <class D>
@@ -68,13 +73,13 @@ struct Bfloat16 {
   }
 };
 
-struct Float16 {
+struct Float16Codec {
   using Element = std::uint16_t;
 
   template <class D>
   static HWY_INLINE hn::Vec<D> load(D d, const Element* from) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-    // These targets have an instruction for it, and widening has nothing to round.
+    // These targets convert in one instruction, and widening is exact on every target.
     const hn::Rebind<hwy::float16_t, D> halves;
     return hn::PromoteTo(d, hn::BitCast(halves, hn::LoadU(hn::Rebind<Element, D>(), from)));
 #else
@@ -96,7 +101,7 @@ struct Float16 {
   static HWY_INLINE void store(D d, hn::Vec<D> x, Element* to) {
     const hn::RebindToUnsigned<D> bits;
     const auto sign = hn::And(hn::BitCast(bits, x), hn::Set(bits, portable::kSignBit));
-    // 2^16 rounds to infinity, so it can stand for everything above it.
+    // 2^16 already rounds to infinity, so larger magnitudes can be clamped to 2^16.
     const auto magnitude = hn::Min(hn::AndNot(hn::BitCast(d, sign), x), hn::Set(d, 0x1p16F));
     const auto half = hn::Set(d, 0.5F);
     const auto subnormal =
@@ -110,15 +115,24 @@ struct Float16 {
   }
 };
 
+/// Calls `body` with the codec of a working float. A format without a codec does not compile.
+template <class Body>
+HWY_INLINE void with_codec(DType dtype, const Body& body) {
+  internal::visit_float(
+      dtype, [&](internal::Float32) { body(Float32Codec{}); },
+      [&](internal::BFloat16) { body(BFloat16Codec{}); },
+      [&](internal::Float16) { body(Float16Codec{}); });
+}
+
 using OneLane = hn::CappedTag<float, 1>;
 
 template <class Format>
-HWY_INLINE typename Format::Element* row_of(Stored tile, std::int64_t row) {
+HWY_INLINE typename Format::Element* row_of(StoredTile tile, std::int64_t row) {
   return reinterpret_cast<typename Format::Element*>(tile.data) + (row * tile.stride);
 }
 
 template <class Format>
-void widen_as(Stored from, Floats to, Extent extent) {
+void widen_as(StoredTile from, FloatTile to, Extent extent) {
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     const auto* source = row_of<Format>(from, row);
     float* target = to.row(row);
@@ -131,7 +145,7 @@ void widen_as(Stored from, Floats to, Extent extent) {
 }
 
 template <class Format>
-void narrow_as(Floats from, Stored to, Extent extent) {
+void narrow_as(FloatTile from, StoredTile to, Extent extent) {
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     const float* source = from.row(row);
     auto* target = row_of<Format>(to, row);
@@ -145,8 +159,9 @@ void narrow_as(Floats from, Stored to, Extent extent) {
   }
 }
 
+/// Transposes element by element, for the edges that do not fill a square.
 template <class Format>
-HWY_INLINE void transpose_singly(Stored from, Floats to, Extent extent) {
+HWY_INLINE void transpose_singly(StoredTile from, FloatTile to, Extent extent) {
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     for (std::int64_t column = 0; column < extent.columns; ++column) {
       to.row(column)[row] =
@@ -155,11 +170,12 @@ HWY_INLINE void transpose_singly(Stored from, Floats to, Extent extent) {
   }
 }
 
+/// Tiles are transposed in squares of this side, since every vector target has four lanes or more.
 constexpr std::int64_t kSquare = 4;
 
 template <class Format>
 HWY_INLINE void transpose_square(const typename Format::Element* from, std::int64_t stride,
-                                 Floats to) {
+                                 FloatTile to) {
 #if HWY_TARGET == HWY_SCALAR
   for (int row = 0; row < kSquare; ++row) {
     for (int column = 0; column < kSquare; ++column) {
@@ -184,10 +200,10 @@ HWY_INLINE void transpose_square(const typename Format::Element* from, std::int6
 }
 
 template <class Format>
-void widen_transposed_as(Stored from, Floats to, Extent extent) {
+void widen_transposed_as(StoredTile from, FloatTile to, Extent extent) {
   const std::int64_t rows = extent.rows / kSquare * kSquare;
   const std::int64_t columns = extent.columns / kSquare * kSquare;
-  // Bands of 16 rows fill whole cache lines of the result.
+  // A band of 16 source rows fills one whole 64-byte cache line in each row of the result.
   for (std::int64_t band = 0; band < rows; band += kMaxLanes) {
     for (std::int64_t column = 0; column < columns; column += kSquare) {
       for (std::int64_t row = band; row < HWY_MIN(band + kMaxLanes, rows); row += kSquare) {
@@ -201,25 +217,17 @@ void widen_transposed_as(Stored from, Floats to, Extent extent) {
   transpose_singly<Format>(from.from(rows), to.from(0, rows), {extent.rows - rows, extent.columns});
 }
 
-/// The one of three functions that serves a storage type.
-template <class Function>
-Function for_dtype(DType dtype, Function float32, Function bfloat16, Function float16) {
-  if (dtype == DType::float32) return float32;
-  return dtype == DType::bfloat16 ? bfloat16 : float16;
+inline void widen(StoredTile from, FloatTile to, Extent extent) {
+  with_codec(from.dtype, [&]<class Format>(Format) { widen_as<Format>(from, to, extent); });
 }
 
-inline void widen(Stored from, Floats to, Extent extent) {
-  for_dtype(from.dtype, widen_as<Float32>, widen_as<Bfloat16>, widen_as<Float16>)(from, to, extent);
+inline void widen_transposed(StoredTile from, FloatTile to, Extent extent) {
+  with_codec(from.dtype,
+             [&]<class Format>(Format) { widen_transposed_as<Format>(from, to, extent); });
 }
 
-inline void widen_transposed(Stored from, Floats to, Extent extent) {
-  for_dtype(from.dtype, widen_transposed_as<Float32>, widen_transposed_as<Bfloat16>,
-            widen_transposed_as<Float16>)(from, to, extent);
-}
-
-inline void narrow(Floats from, Stored to, Extent extent) {
-  for_dtype(to.dtype, narrow_as<Float32>, narrow_as<Bfloat16>, narrow_as<Float16>)(from, to,
-                                                                                   extent);
+inline void narrow(FloatTile from, StoredTile to, Extent extent) {
+  with_codec(to.dtype, [&]<class Format>(Format) { narrow_as<Format>(from, to, extent); });
 }
 
 }  // namespace twinrank::simulate::HWY_NAMESPACE

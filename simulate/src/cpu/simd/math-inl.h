@@ -1,6 +1,7 @@
-// The steps of arithmetic.h on whole vectors.
+// Vector versions of the functions in internal/arithmetic.h. They take the same steps, so each lane
+// has the bits of the scalar function.
 
-// Highway includes this file once for each target, so its guard toggles.
+// Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TWINRANK_SIMD_MATH_INL_H
 #undef TWINRANK_SIMD_MATH_INL_H
@@ -26,12 +27,13 @@ using Vector = hn::Vec<Tag>;
 constexpr std::int64_t kLanes = hn::MaxLanes(Tag());
 static_assert(kMaxLanes % kLanes == 0);
 
-/// Not a std::array, whose functions are compiled without this target's instructions.
+/// An array of vectors that is meant to stay in registers. std::array would not do, because its
+/// member functions are compiled without this target's instructions.
 template <int kCount, class D = Tag>
 struct Registers {
   hn::Vec<D> vectors[kCount];  // NOLINT(modernize-avoid-c-arrays)
 
-  /// Zeros. Not every target's vectors are cleared by braces.
+  /// Zeroes the vectors explicitly, since `{}` does not do so on every target.
   HWY_INLINE Registers() {
 #pragma GCC unroll 24
     for (auto& vector : vectors) vector = hn::Zero(D());
@@ -45,8 +47,8 @@ HWY_INLINE Vector splat(float x) { return hn::Set(Tag(), x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
 HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, Tag(), to); }
 
-/// a b + c with one rounding. Highway's MulAdd rounds twice where the target has no such
-/// instruction.
+/// a * b + c with one rounding. Highway's MulAdd rounds twice on a target without an FMA
+/// instruction, so such targets call std::fma for each lane.
 HWY_INLINE Vector fused(Vector a, Vector b, Vector c) {
 #if HWY_NATIVE_FMA
   return hn::MulAdd(a, b, c);
@@ -83,8 +85,9 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x))));
 }
 
-HWY_INLINE Vector silu_slope(Vector x, Vector its_sigmoid) {
-  return hn::Mul(its_sigmoid, fused(x, hn::Sub(splat(1), its_sigmoid), splat(1)));
+/// The derivative of SiLU.
+HWY_INLINE Vector silu_slope(Vector x, Vector sigmoid_x) {
+  return hn::Mul(sigmoid_x, fused(x, hn::Sub(splat(1), sigmoid_x), splat(1)));
 }
 
 }  // namespace twinrank::simulate::HWY_NAMESPACE

@@ -1,12 +1,15 @@
+// Highway compiles this file once for each instruction set, and each pass builds one table of
+// Primitives.
+
 #include "cpu/simd/primitives.h"
 
 #include <vector>
 
-// SSE has no fused multiply-add, so it would be no faster than scalar code, and SVE's vectors
-// cannot form the arrays that a register tile is.
+// SSE is left out because it has no fused multiply-add, so it would be no faster than scalar code.
+// SVE is left out because its vectors have no fixed size, so they cannot form a register tile.
 #undef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
-// Otherwise there is no scalar code where every processor has vectors, as on aarch64.
+// Without this, Highway omits the scalar target where every CPU has vectors, as on aarch64.
 #define HWY_COMPILE_ALL_ATTAINABLE
 
 #undef HWY_TARGET_INCLUDE
@@ -15,10 +18,10 @@
 
 #include "cpu/simd/conv-inl.h"
 #include "cpu/simd/convert-inl.h"
-#include "cpu/simd/cores-inl.h"
-#include "cpu/simd/product-inl.h"
+#include "cpu/simd/gemm-inl.h"
 #include "cpu/simd/rows-inl.h"
 #include "cpu/simd/softmax-inl.h"
+#include "cpu/simd/tensor_core_gemm-inl.h"
 
 namespace twinrank::simulate::HWY_NAMESPACE {
 namespace {
@@ -36,7 +39,7 @@ constexpr Primitives kPrimitives{
     .widen_transposed = widen_transposed,
     .narrow = narrow,
     .multiply = multiply,
-    .multiply_on_cores = multiply_on_cores,
+    .multiply_on_tensor_cores = multiply_on_tensor_cores,
     .softmax_step = softmax_step,
     .softmax_gradient = softmax_gradient,
     .convolve_row = convolve_row,
@@ -57,7 +60,8 @@ constexpr Primitives kPrimitives{
 #if HWY_ONCE
 namespace twinrank::simulate {
 
-// A table for each target, where Highway's own dispatch has one choice for the whole process.
+// Highway's own dispatch picks one target for the whole process. Separate tables let each run
+// choose, so that tests can compare the targets.
 std::span<const Primitives* const> supported_primitives() {
   static const std::vector<const Primitives*> kSupported = [] {
     std::vector<const Primitives*> tables;

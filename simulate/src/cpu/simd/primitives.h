@@ -1,7 +1,7 @@
 #pragma once
 
-// The inner loops of the kernels, compiled once for each instruction set. Lanes never interact, so
-// every set gives the same bits. Tiling and threading are ordinary code, in kernels/.
+// The inner loops of the CPU kernels, compiled once for each instruction set. No sum crosses vector
+// lanes, so every instruction set gives the same bits. Tiling and threading are in kernels/.
 
 #include <cstddef>
 #include <cstdint>
@@ -15,31 +15,31 @@ namespace twinrank::simulate {
 
 using internal::TensorCores;
 
-/// The widest vector of any target. Rows of a `Floats` tile are padded to a multiple of it, and
-/// the padding may be read and written.
+/// The number of floats in the widest vector of any target. Each row of a `FloatTile` tile is
+/// padded to a multiple of this, and primitives may read and write the padding.
 constexpr std::int64_t kMaxLanes = 16;
 
-/// The width at which `multiply_on_cores` is fastest.
+/// The number of columns of B that `multiply_on_tensor_cores` handles at a time.
 constexpr std::int64_t kStripColumns = 64;
 
-/// Row-major float32 values. Strides count elements.
-struct Floats {
+/// A view of a row-major float32 tile. Strides count elements.
+struct FloatTile {
   float* data = nullptr;
   std::int64_t stride = 0;
 
   float* row(std::int64_t index) const { return data + (index * stride); }
-  Floats from(std::int64_t first_row, std::int64_t first_column = 0) const {
+  FloatTile from(std::int64_t first_row, std::int64_t first_column = 0) const {
     return {row(first_row) + first_column, stride};
   }
 };
 
-/// Row-major values in any floating storage type, with no padding.
-struct Stored {
+/// A view of a row-major matrix inside a tensor, in any working float. Its rows have no padding.
+struct StoredTile {
   DType dtype = DType::float32;
   std::byte* data = nullptr;
   std::int64_t stride = 0;
 
-  Stored from(std::int64_t first_row, std::int64_t first_column = 0) const {
+  StoredTile from(std::int64_t first_row, std::int64_t first_column = 0) const {
     return {dtype, data + (((first_row * stride) + first_column) * element_bytes(dtype)), stride};
   }
 };
@@ -49,122 +49,132 @@ struct Extent {
   std::int64_t columns = 0;
 };
 
-/// c = start + a b, where each element is a dot product.
-struct BlockProduct {
+/// One cache-sized GEMM, C = start + A B, with A [rows, K], B [K, columns] and C [rows, columns].
+struct BlockGemm {
+  /// What the accumulators start from: zero, C, or each row of C times its entry in `row_scales`.
   enum class Start : std::uint8_t { zero, c, scaled_c };
-  /// Which terms of row r take part. The others are skipped, or on tensor cores have a factor of 0
-  /// if their instruction has any that take part.
-  enum class Terms : std::uint8_t { all, up_to_diagonal, from_diagonal };
+  /// A causal mask: row r sums over all k, over k <= r + diagonal, or over k >= r + diagonal.
+  /// Masked k are skipped. On tensor cores, those that share an MMA instruction with a visible k
+  /// are multiplied by 0 instead.
+  enum class Mask : std::uint8_t { none, up_to_diagonal, from_diagonal };
 
-  Floats a;
-  /// Whether `a` is stored [terms, rows]. It needs no padding.
+  FloatTile a;
+  /// Whether A is stored as [K, rows]. A needs no padding in either layout.
   bool transpose_a = false;
-  Floats b;
-  Floats c;
+  FloatTile b;
+  FloatTile c;
+  /// The rows and columns of C.
   Extent extent;
-  std::int64_t terms = 0;
+  std::int64_t k = 0;
   Start start = Start::zero;
-  /// For `scaled_c`: a factor for each row. `portable` fuses it with adding the first chain.
+  /// For `scaled_c`. The `portable` arithmetic fuses this scaling with adding the first chain.
   const float* row_scales = nullptr;
-  Terms taken = Terms::all;
-  /// Row r meets the diagonal at term r + diagonal.
+  Mask mask = Mask::none;
+  /// The offset of the causal mask: see Mask.
   std::int64_t diagonal = 0;
-  /// For tensor cores: term 0's place in its instruction, and whether `a` has yet to be rounded.
-  std::int64_t first_term_place = 0;
+  /// For tensor cores: the position of k = 0 within its MMA instruction.
+  std::int64_t k_offset_in_mma = 0;
+  /// For tensor cores: whether A is a float32 intermediate that must first be rounded to the
+  /// operands' type, as attention's probabilities are.
   bool rounds_a = false;
-  /// What the next product will read, which is fetched into the cache meanwhile.
+  /// Memory that the next GEMM will read, to prefetch during this one.
   std::span<const float> upcoming;
 };
 
-/// Advances the running softmax of some queries by a block of keys.
+/// One step of the online softmax: updates a tile of queries with one block of keys.
 struct SoftmaxStep {
   /// [keys, queries]: dot products on entry, and unnormalised probabilities on return.
-  Floats scores;
+  FloatTile scores;
   Extent extent;
   float scale = 1;
   /// Query q sees keys up to q + diagonal.
   std::int64_t diagonal = 0;
-  /// For each query, and padded. `rescale` gets the factor for what has been summed so far.
+  /// Padded rows with an entry per query. `max` and `sum` are updated. `rescale` receives
+  /// exp(old max - new max), by which the caller must scale the output accumulated so far.
   float* max = nullptr;
   float* sum = nullptr;
   float* rescale = nullptr;
-  /// Whether a row is summed as beside tensor cores, and not in one chain.
+  /// Whether to sum the probabilities in kRowSumChains partial sums, as the tensor-core kernels do.
   bool interleaves_sum = false;
 };
 
+/// The elementwise part of attention's backward pass, for one tile of query-key pairs.
 struct SoftmaxGradient {
   /// [queries, keys]: q.k on entry, and probabilities on return.
-  Floats scores;
+  FloatTile scores;
   /// [queries, keys]: dout.v on entry, and the gradient of q.k on return.
-  Floats grad_scores;
+  FloatTile grad_scores;
   Extent extent;
   float scale = 1;
-  /// For each query.
+  /// Both have an entry per query.
   const float* softmax_lse = nullptr;
   const float* delta = nullptr;
 };
 
-/// One token of a convolution of each channel. Its float32 rows are padded.
+/// The inputs for one token of a depthwise convolution. The float32 weights and bias are padded.
 struct ConvRow {
   DType dtype = DType::float32;
-  /// Rows in that type, in the order of their chain, and a row of weights for each.
+  /// The input rows, in `dtype` and in the order of summation, and a row of weights for each tap.
   std::span<const std::byte* const> taps;
   const float* const* weights = nullptr;
   std::int64_t channels = 0;
   /// Optional.
   const float* bias = nullptr;
   bool silu = false;
-  /// Rows in the taps' type to fetch into the cache meanwhile: those that the next token will
-  /// read or write.
+  /// Rows in `dtype` that the next token will read or write, to prefetch during this token.
   std::span<const std::byte* const> upcoming;
 };
 
 struct ConvRowGradient {
-  /// In the taps' type.
+  /// Has the taps' type.
   const std::byte* grad_y = nullptr;
-  /// Gets the gradient from before the activation.
+  /// Receives the gradient of the pre-activation values.
   float* grad_sums = nullptr;
-  /// Optional: a row for each tap's weight and then one for the bias, each extended by a term.
-  Floats chains;
+  /// Optional accumulators: a row for the gradient of each tap's weight, then a row for the bias's.
+  FloatTile weight_grads;
 };
 
+/// The inner loops for one instruction set.
 struct Primitives {
   std::string_view name;
-  /// The width at which `multiply` is fastest, a multiple of kMaxLanes.
+  /// The number of columns at which `multiply` is fastest, a multiple of kMaxLanes.
   std::int64_t panel_columns;
 
-  void (*widen)(Stored from, Floats to, Extent extent);
-  /// `extent` is that of `from`.
-  void (*widen_transposed)(Stored from, Floats to, Extent extent);
-  /// Rounds, and gives NaN its one bit pattern.
-  void (*narrow)(Floats from, Stored to, Extent extent);
+  /// Converts a tile to float32, exactly.
+  void (*widen)(StoredTile from, FloatTile to, Extent extent);
+  /// Converts to float32 and transposes. `extent` gives the rows and columns of `from`.
+  void (*widen_transposed)(StoredTile from, FloatTile to, Extent extent);
+  /// Rounds a tile to the type of `to`, and replaces any NaN with the canonical NaN.
+  void (*narrow)(FloatTile from, StoredTile to, Extent extent);
 
-  void (*multiply)(const BlockProduct& product);
-  void (*multiply_on_cores)(const BlockProduct& product, const TensorCores& cores);
+  /// A GEMM in the `portable` arithmetic, and one that emulates tensor cores.
+  void (*multiply)(const BlockGemm& gemm);
+  void (*multiply_on_tensor_cores)(const BlockGemm& gemm, const TensorCores& cores);
   void (*softmax_step)(const SoftmaxStep& step);
   void (*softmax_gradient)(const SoftmaxGradient& gradient);
 
-  /// `y` has the taps' type, unless that is float32.
-  void (*convolve_row)(const ConvRow& row, Stored y);
+  /// The taps must have the type of `y`, or float32.
+  void (*convolve_row)(const ConvRow& row, StoredTile y);
   void (*convolve_row_backward)(const ConvRow& row, const ConvRowGradient& gradient);
 
-  // Rows of any length, with no padding. Each replaces its first argument.
+  // Elementwise functions on rows of any length, which need no padding. Each one overwrites its
+  // first argument with the result.
 
   void (*add)(std::span<float> x, const float* y);
-  /// x + factor y, fused.
+  /// x + factor * y, with one rounding.
   void (*add_scaled)(std::span<float> x, const float* y, float factor);
   void (*scale)(std::span<float> x, float factor);
   void (*divide)(std::span<float> x, float divisor);
   /// exp(x - shift)
   void (*exp_shifted)(std::span<float> x, float shift);
   void (*swiglu)(std::span<float> gate, const float* up);
-  /// Replaces `up` too.
+  /// Overwrites `gate` and `up` with their gradients.
   void (*swiglu_backward)(std::span<float> gate, float* up, const float* grad_out);
 
   float (*dot)(std::span<const float> x, const float* y);
 };
 
-/// Those that this machine can run, fastest first.
+/// The tables that this CPU can run, fastest first. The last is always the scalar table.
 std::span<const Primitives* const> supported_primitives();
 
 }  // namespace twinrank::simulate

@@ -1,6 +1,7 @@
-// Elementwise work on rows: whole vectors first, and then the rest in scalar steps.
+// Elementwise functions on rows. Each handles whole vectors first, and then the remaining elements
+// with the scalar functions, which give the same bits.
 
-// Highway includes this file once for each target, so its guard toggles.
+// Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TWINRANK_SIMD_ROWS_INL_H
 #undef TWINRANK_SIMD_ROWS_INL_H

@@ -1,6 +1,6 @@
-// What attention does between its products.
+// The softmax between attention's two GEMMs, and its gradient. docs/arithmetic.md has the formulas.
 
-// Highway includes this file once for each target, so its guard toggles.
+// Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_SOFTMAX_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TWINRANK_SIMD_SOFTMAX_INL_H
 #undef TWINRANK_SIMD_SOFTMAX_INL_H
@@ -15,13 +15,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinrank::simulate::HWY_NAMESPACE {
 
-/// Scales and masks the scores of a vector of queries, and returns their new maximum.
+/// Scales and masks the scores of one vector of queries in place, and returns each query's new
+/// running maximum.
 HWY_INLINE Vector scale_scores(const SoftmaxStep& step, std::int64_t query) {
-  const Floats scores = step.scores.from(0, query);
+  const FloatTile scores = step.scores.from(0, query);
   const Vector scale = splat(step.scale);
   const std::int64_t seen_by_all =
       std::clamp<std::int64_t>(query + step.diagonal + 1, 0, step.extent.rows);
-  // With the score first, Max passes over a NaN score on every target.
+  // With the score as its first argument, Max ignores a NaN score on every target.
   Vector max = load(step.max + query);
   max = hn::IfThenElse(hn::Eq(max, max), max, splat(-portable::infinity()));
   for (std::int64_t key = 0; key < seen_by_all; ++key) {
@@ -36,11 +37,12 @@ HWY_INLINE Vector scale_scores(const SoftmaxStep& step, std::int64_t query) {
     store(score, scores.row(key));
     max = hn::Max(score, max);
   }
-  // Targets disagree about the maximum of -0 and +0. This makes either +0.
+  // Targets disagree about the maximum of -0 and +0. Adding 0 turns either answer into +0.
   return hn::Add(max, splat(0));
 }
 
-HWY_INLINE Vector interleaved_sum(Floats probabilities, std::int64_t keys) {
+/// Sums over the keys in the tensor-core kernels' order: see kRowSumChains.
+HWY_INLINE Vector interleaved_sum(FloatTile probabilities, std::int64_t keys) {
   Registers<internal::kRowSumChains> chains;
   for (std::int64_t key = 0; key < keys; ++key) {
     Vector& chain = chains[static_cast<int>(key / 2 % internal::kRowSumChains)];
@@ -49,11 +51,12 @@ HWY_INLINE Vector interleaved_sum(Floats probabilities, std::int64_t keys) {
   return hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3]));
 }
 
-/// Each lane is a query, so that its sum runs over the keys in order at any vector width.
+/// Each lane holds one query, so a query's sum runs over the keys in order at any vector width.
 inline void softmax_step(const SoftmaxStep& step) {
   for (std::int64_t query = 0; query < step.extent.columns; query += kLanes) {
-    const Floats scores = step.scores.from(0, query);
+    const FloatTile scores = step.scores.from(0, query);
     const Vector max = scale_scores(step, query);
+    // A query that has seen no key is shifted by 0, since -inf - (-inf) would be NaN.
     const Vector shift = hn::IfThenZeroElse(hn::Eq(max, splat(-portable::infinity())), max);
     Vector block_sum = splat(0);
     for (std::int64_t key = 0, keys = step.extent.rows; key < keys; ++key) {

@@ -1,12 +1,14 @@
-// One block of a tensor core's sum, for a vector of columns. It is TensorCores::add_block in
-// float32 and 32-bit integers, which are exact while the block's exponent is not extreme.
+// A vectorised TensorCores::add_block: one block of a tensor core's accumulation, for several
+// output columns at once. The scalar model works in float64. This version uses float32 and int32,
+// which give the same bits unless the block's largest exponent is extreme; the caller then falls
+// back to the scalar model.
 
-// Highway includes this file once for each target, so its guard toggles.
-#if defined(TWINRANK_SIMD_CORE_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TWINRANK_SIMD_CORE_BLOCK_INL_H
-#undef TWINRANK_SIMD_CORE_BLOCK_INL_H
+// Highway includes this file once for each SIMD target, so the include guard toggles.
+#if defined(TWINRANK_SIMD_TENSOR_CORE_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TWINRANK_SIMD_TENSOR_CORE_BLOCK_INL_H
+#undef TWINRANK_SIMD_TENSOR_CORE_BLOCK_INL_H
 #else
-#define TWINRANK_SIMD_CORE_BLOCK_INL_H
+#define TWINRANK_SIMD_TENSOR_CORE_BLOCK_INL_H
 #endif
 
 #include "cpu/simd/math-inl.h"
@@ -14,18 +16,18 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinrank::simulate::HWY_NAMESPACE {
 
-/// One row's terms of a block, and those of a strip's columns from some column on. Exponents have
-/// 16 bits, and those of two consecutive terms share a word.
-struct CoreBlock {
+/// The operands of one block: a row of A, and a strip of columns of B. Exponents are precomputed as
+/// 16-bit integers, with those of two consecutive k packed into each int32.
+struct TensorCoreBlock {
   const float* a;
   const std::int32_t* a_exponents;
-  /// Their rows are kStripColumns apart.
+  /// The rows of `b` and of `b_exponents` are kStripColumns elements apart.
   const float* b;
   const std::int32_t* b_exponents;
 };
 
-/// TensorCores::add_block itself, for each of some columns.
-HWY_NOINLINE inline void add_block_by_column(CoreBlock block, TensorCores cores, float* sums,
+/// The slow path: calls the scalar model once for each column.
+HWY_NOINLINE inline void add_block_by_column(TensorCoreBlock block, TensorCores cores, float* sums,
                                              std::int64_t columns) {
   const auto terms = static_cast<std::size_t>(cores.block_terms);
   std::array<float, internal::kMmaTerms> b{};
@@ -40,11 +42,12 @@ using Ints = hn::Vec<IntTag>;
 
 HWY_INLINE Ints ints(std::int32_t x) { return hn::Set(IntTag(), x); }
 
-/// Stand-ins for exponents. A product with a zero loses to all others, and one with an infinity or
-/// a NaN is extreme.
+/// Sentinel exponents. A product with a zero gets an exponent below all real ones, and a product
+/// with an infinity or a NaN gets an exponent that forces the slow path.
 constexpr int kExponentOfZero = -1000;
 constexpr int kExponentOfNonFinite = 4000;
 
+/// The exponent of each lane, which is `least` for subnormals and a sentinel for the cases above.
 HWY_INLINE Ints exponents_of(Vector x, int least) {
   const Ints magnitude = hn::And(hn::BitCast(IntTag(), x), ints(0x7fffffff));
   const Ints stored = hn::Sub(hn::ShiftRight<23>(magnitude), ints(127));
@@ -55,19 +58,21 @@ HWY_INLINE Ints exponents_of(Vector x, int least) {
 
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
 
+/// The scalar targets have no fast path.
 template <int kTerms, int kVectors>
-HWY_INLINE bool try_core_block(CoreBlock /*block*/, int /*fraction_bits*/, float* /*sums*/) {
+HWY_INLINE bool try_fast_block(TensorCoreBlock /*block*/, int /*fraction_bits*/, float* /*sums*/) {
   return false;
 }
 
 #else
 
-/// Within these, no scale or result leaves float32's normal numbers, and a product that does is
-/// too small to count.
-constexpr int kLeastPlainExponent = -100;
-constexpr int kMostPlainExponent = 120;
+/// The fast path needs the block's largest exponent in this range. Then every scale factor and
+/// result is a normal float32, and any product that underflows would be truncated to 0 anyway.
+constexpr int kMinFastExponent = -100;
+constexpr int kMaxFastExponent = 120;
 
-/// Highway's conversion spends three more instructions on saturating.
+/// Converts to int32, toward zero. Highway's conversion spends three more instructions on
+/// saturation, which these values never need.
 HWY_INLINE Ints truncated(Vector x) {
 #if HWY_TARGET == HWY_AVX3
   return Ints{_mm512_maskz_cvttps_epi32(0xffff, x.raw)};
@@ -86,9 +91,9 @@ HWY_INLINE Vector inverse_of_power(Vector power_of_two) {
   return hn::BitCast(Tag(), hn::Sub(ints(254 << 23), hn::BitCast(IntTag(), power_of_two)));
 }
 
-/// Of the non-zero terms, the accumulator among them.
+/// The largest exponent among a block's non-zero products and its accumulator `c`.
 template <int kTerms>
-HWY_INLINE Ints largest_exponent(const CoreBlock& block, std::int64_t column, Vector c) {
+HWY_INLINE Ints largest_exponent(const TensorCoreBlock& block, std::int64_t column, Vector c) {
   const hn::Repartition<std::int16_t, Tag> halves;
   auto largest = hn::Undefined(halves);
 #pragma GCC unroll 8
@@ -100,13 +105,15 @@ HWY_INLINE Ints largest_exponent(const CoreBlock& block, std::int64_t column, Ve
   }
   const Ints both = hn::BitCast(IntTag(), largest);
   const Ints of_products = hn::ShiftRight<16>(hn::Max(both, hn::ShiftLeft<16>(both)));
-  // A subnormal or non-finite accumulator is extreme, if it matters at all.
+  // A subnormal or non-finite accumulator forces the slow path if its exponent is the largest.
   const Ints of_c = hn::Sub(hn::ShiftRight<23>(hn::BitCast(IntTag(), hn::Abs(c))), ints(127));
   return hn::IfThenElse(hn::RebindMask(IntTag(), hn::Eq(c, splat(0))), of_products,
                         hn::Max(of_products, of_c));
 }
 
-/// x + y, which can need 33 bits. Its two parts are exact as floats, so their sum's error is known.
+/// x + y as a float32, rounded toward zero. The sum can need 33 bits, so it is split into a high
+/// and a low part that are each exact in float32. The error of adding the parts is then known
+/// exactly, and tells whether rounding to nearest went away from zero.
 HWY_INLINE Vector sum_toward_zero(Ints x, Ints y) {
   const Ints high_units = hn::Add(hn::ShiftRight<12>(x), hn::ShiftRight<12>(y));
   const Vector high = hn::Mul(hn::ConvertTo(Tag(), high_units), splat(0x1p12F));
@@ -124,24 +131,25 @@ HWY_INLINE Vector sum_toward_zero(Ints x, Ints y) {
 #endif
 }
 
-/// Advances some vectors of sums, or leaves them if an exponent is extreme. One vector's steps each
-/// wait for the last, so it takes several side by side to keep a processor busy.
+/// Adds one block to `kVectors` vectors of accumulators, and returns true. If any exponent is
+/// extreme, returns false and changes nothing. Each vector's instructions depend on one another, so
+/// several vectors are interleaved to keep the CPU busy.
 template <int kTerms, int kVectors>
-HWY_INLINE bool try_core_block(CoreBlock block, int fraction_bits, float* sums) {
+HWY_INLINE bool try_fast_block(TensorCoreBlock block, int fraction_bits, float* sums) {
   Registers<kVectors> to_units;
   auto is_extreme = hn::FirstN(IntTag(), 0);
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
     const Ints largest = largest_exponent<kTerms>(block, v * kLanes, load(sums + (v * kLanes)));
-    const Ints plain =
-        hn::Min(hn::Max(largest, ints(kLeastPlainExponent)), ints(kMostPlainExponent));
+    const Ints plain = hn::Min(hn::Max(largest, ints(kMinFastExponent)), ints(kMaxFastExponent));
     const auto has_terms = hn::Gt(largest, ints(kExponentOfZero / 2));
     is_extreme = hn::Or(is_extreme, hn::AndNot(hn::Eq(largest, plain), has_terms));
     to_units[v] = two_to_the(hn::Sub(ints(fraction_bits), plain));
   }
   if (HWY_UNLIKELY(!hn::AllFalse(IntTag(), is_extreme))) return false;
 
-  // Sixteen products of less than 2^27 units each fit in 32 bits.
+  // Products are truncated to integer "units" of 2^(largest exponent - fraction_bits). Each is
+  // below 2^27 units, so the sum of sixteen fits in an int32.
   Registers<kVectors, IntTag> units;
 #pragma GCC unroll 2
   for (std::int64_t k = 0; k < kTerms; ++k) {
