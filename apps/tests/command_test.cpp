@@ -129,7 +129,7 @@ TEST_F(Command, RefusesFilesThatAreNoFixtures) {
 TEST_F(Command, RefusesBadContentsWithFileRankNameValueAndRemedy) {
   const std::string run = "run bad.h5 -o out.h5";
   make_bad("ring-attention-backward", [](data::Fixture& f) { f.problem.inputs[3].erase("v"); });
-  expect_refusal(run, {"bad.h5: rank 3: input 'v' is missing; add it"});
+  expect_refusal(run, {"bad.h5: rank 3: input 'v' is missing; add the dataset"});
   make_bad("ring-attention-backward",
            [](data::Fixture& f) { f.problem.inputs[1].at("k") = floats({1, 1, 1, 1}, {0}); });
   expect_refusal(run, {"bad.h5: rank 1: input 'k' is float32[1, 1, 1, 1]", "seq is 64"});
