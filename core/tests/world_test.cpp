@@ -1,4 +1,5 @@
-// The seam by itself: an executor that only takes notes, and ranks on threads as well as fibers.
+// The engine without a back end: an executor that only records the steps it is given, with ranks
+// driven by fibers and by threads.
 
 #include "engine/world.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 using testing::ElementsAre;
 
-class NoteTaker final : public Executor {
+class RecordingExecutor final : public Executor {
  public:
   void compute(std::span<Chain> chains) override {
     for (const Chain& chain : chains) {
@@ -42,7 +43,7 @@ void describe(const Rank& rank) {
   read(rank.world().all_reduce(add(rank.world().shift(x, 1), x)), "total");
 }
 
-/// A thread a rank, of which one runs at a time.
+/// Runs each rank on its own thread, with only one thread running at a time.
 class Threads final : public Driver {
  public:
   explicit Threads(World& world) {
@@ -84,8 +85,8 @@ class Threads final : public Driver {
   std::vector<std::jthread> threads_;
 };
 
-TEST(World, HandsOverStepsAfterWhatTheyWaitFor) {
-  NoteTaker executor;
+TEST(World, RunsEachStepAfterItsDependencies) {
+  RecordingExecutor executor;
   const Algorithm algorithm{.describe = [](const Rank& rank, const Parameters&, const Tensors&) {
     describe(rank);
     return Tensors{};
@@ -96,7 +97,7 @@ TEST(World, HandsOverStepsAfterWhatTheyWaitFor) {
 }
 
 TEST(World, CanBeDrivenByThreads) {
-  NoteTaker executor;
+  RecordingExecutor executor;
   World world(3, executor, std::nullopt);
   Threads threads(world);
   world.run(threads);

@@ -19,9 +19,9 @@ using hdf5::Handle;
 using namespace twinrank::test;
 
 Fixture sample() {
-  const Arrays every_type{{"f32", awkward_array("a", {DType::float32, {2, 9}}, 9)},
-                          {"bf16", awkward_array("b", {DType::bfloat16, {18}}, 9)},
-                          {"f16", awkward_array("c", {DType::float16, {3, 1, 6}}, 9)},
+  const Arrays every_type{{"f32", edge_case_array("a", {DType::float32, {2, 9}}, 9)},
+                          {"bf16", edge_case_array("b", {DType::bfloat16, {18}}, 9)},
+                          {"f16", edge_case_array("c", {DType::float16, {3, 1, 6}}, 9)},
                           {"i32", integers({2}, {-1, 7}, DType::int32)},
                           {"scalar", integers({}, {1LL << 60})},
                           {"empty", floats({0, 4}, {})}};

@@ -120,6 +120,7 @@ JaggedResult jagged_all_to_all(const Rank& rank, const Group& group, const Jagge
   const Arrivals arrivals = exchange_metadata(rank, group, layout, sent, flags_of(batch, layout));
 
   const std::int64_t own_keys = layout.key_splits[group.index()];
+  // `sizes` selects the unit of `x`: examples for the lengths, and values for the other two.
   const auto send = [&](const Tensor& x, Counts KeySizes::* sizes) {
     return group.all_to_all(x, totals(sent.*sizes, layout.key_splits),
                             totals(arrivals.keys.*sizes, Counts(group.size(), own_keys)));

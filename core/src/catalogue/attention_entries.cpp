@@ -53,6 +53,7 @@ RingAttentionOptions ring_options(const Parameters& parameters) {
           is_zigzag(parameters) ? RingLayout::zigzag : RingLayout::contiguous};
 }
 
+/// The forward pass, followed by the backward pass if `grad_out` is among the inputs.
 Tensors describe_forward(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group ring = mesh_with_dp("cp", rank, parameters).along("cp");
   const RingAttentionOptions options = ring_options(parameters);
@@ -67,6 +68,7 @@ Tensors describe_forward(const Rank& rank, const Parameters& parameters, const T
   return outputs;
 }
 
+/// The backward pass alone, from a saved `out` and `softmax_lse`.
 Tensors describe_backward(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Mesh mesh = mesh_with_dp("cp", rank, parameters);
   const auto [dq, dk, dv] =
@@ -93,6 +95,7 @@ void check_like_queries(InputCheck& check, std::string_view name) {
   check.floats(name, {"batch", "seq", "heads", "head_dim"});
 }
 
+/// The checks of q, k and v that all three entries share.
 void check_attention(InputCheck& check, const Parameters& parameters) {
   check_like_queries(check, "q");
   check.floats("k", {"batch", "seq", "kv_heads", "head_dim"});
@@ -150,6 +153,7 @@ void check_backward(const Parameters& parameters, const WorldTypes& inputs) {
 
 constexpr std::int64_t kDefaultRingHeads = 4;
 
+/// One rank's input types, from the sizes in `settings`.
 TensorTypes attention_inputs(const Parameters& settings, int world_size,
                              std::int64_t default_heads) {
   const TensorType q{dtype_setting(settings),

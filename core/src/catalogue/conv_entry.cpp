@@ -18,6 +18,7 @@ Tensors describe_conv(const Rank& rank, const Parameters& parameters, const Tens
   const ConvLayer layer{
       in.at("weight"), find_tensor(in, "bias"),
       parameters.text("activation") == "none" ? Activation::none : Activation::silu};
+  // The inputs are [1, tokens, channels], and the algorithm takes them without the batch axis.
   const Shape& shape = in.at("x").shape();
   const CausalConv1dForward forward = causal_conv1d_forward(
       group, reshape(in.at("x"), shape.without_leading()), in.at("cu_seqlens"), layer);
@@ -66,6 +67,7 @@ void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std
   }
 }
 
+/// Checks that each rank's cu_seqlens is valid, and equal to that of its group's first rank.
 void check_conv_values(const Parameters& parameters, std::span<const Arrays> inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   std::vector<std::int64_t> first;

@@ -28,6 +28,7 @@ Option dp_option();
 Option dtype_option();
 Option backward_option();
 Option seq_option();
+/// `fallback` is the default value.
 Option flag_option(std::string name, std::string help, bool fallback = false);
 /// The first choice is the default.
 Option choice_option(std::string name, std::string help, std::vector<std::string> choices);

@@ -19,6 +19,7 @@ Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Te
   JaggedLayout layout{.key_splits = parameters.integers("key_splits"),
                       .stagger = parameters.integer("stagger"),
                       .variable_stride = in.contains("stride_per_key")};
+  // The strides are input tensors, but they decide shapes, so they are read to the host.
   if (layout.variable_stride) {
     layout.stride_per_key = read(in.at("stride_per_key"), "stride_per_key").integers();
   } else {

@@ -29,6 +29,7 @@ Array generate_counts(Random& random, const TensorType& type, std::int64_t mean)
   return Array::from_integers(type, counts);
 }
 
+/// Random embedding ids, which the all-to-all only moves.
 Array generate_ids(Random& random, const TensorType& type) {
   constexpr std::int64_t kVocabulary = 1'000'000'000;
   Counts ids(type.shape.elements());

@@ -9,6 +9,7 @@
 namespace twinrank::entries {
 namespace {
 
+/// The type of y. A shape that does not fit is reported as an error about input x.
 TensorType output_type(const Mapping& mapping, const InputCheck& check, int ranks,
                        const Parameters& parameters) {
   const TensorType& x = check.type_of("x");

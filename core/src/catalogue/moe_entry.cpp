@@ -30,6 +30,7 @@ constexpr std::array<Layer, 4> kLayers = {{
     {"down_proj_weight", "down_proj_bias", "hidden", "intermediate", &MoeWeights::down_proj},
 }};
 
+/// Flattens [..., hidden] to [tokens, hidden].
 Shape as_rows(const Shape& hidden_states) {
   return {hidden_states.elements_between(0, hidden_states.axes() - 1), hidden_states[-1]};
 }
@@ -61,6 +62,7 @@ Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tenso
 void check_experts(InputCheck& check) {
   // Experts that share one MLP have no leading "local_experts" axis.
   const std::size_t skipped = check.type_of("gate_proj_weight").shape.axes() >= 3 ? 0 : 1;
+  // Each rank's experts may have their own intermediate size.
   check.forget_size("intermediate");
   for (const Layer& layer : std::span(kLayers).subspan(1)) {
     const std::array<std::string_view, 3> axes = {"local_experts", layer.outputs_axis,

@@ -83,6 +83,7 @@ TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::i
   const TensorType tokens{dtype, {settings.integer("tokens"), hidden}};
   TensorTypes types{{"hidden_states", tokens}, {"gate_weight", {dtype, {experts, hidden}}}};
   if (settings.flag("backward")) types.emplace("grad_out", tokens);
+  // The router's bias carries the skew, so a skewed workload always has that bias.
   if (settings.flag("bias") || settings.number("skew") > 0) {
     types.emplace("gate_bias", TensorType{dtype, {experts}});
   }

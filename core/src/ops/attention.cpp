@@ -63,6 +63,7 @@ AttentionState attend(const Tensor& q, const Tensor& k, const Tensor& v,
   Call call("attend", q, site);
   op::AttentionBlock block = use_block(call, q, k, v, options);
   if (state.weighted_values || state.max || state.sum) require_state(call, state, q);
+  // Each output reuses the old state's memory if the caller moved the state in.
   AttentionState after{call.allocate(in_float32(q), state.weighted_values),
                        call.allocate(statistic_of(q), state.max),
                        call.allocate(statistic_of(q), state.sum)};

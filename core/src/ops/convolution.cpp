@@ -12,6 +12,8 @@ namespace {
 
 using internal::Call;
 
+/// Checks the operands that the forward and backward passes share. The values of `cu_seqlens` are
+/// not known yet, so the kernel checks their order.
 op::ConvInputs use_inputs(Call& call, const ConvShard& shard, const ConvLayer& layer) {
   call.require_float("x", shard.x);
   call.require_axes("x", shard.x, 2);

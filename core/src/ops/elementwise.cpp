@@ -10,6 +10,7 @@ using internal::Call;
 
 Tensor submit_add(Call& call, const Tensor& a, std::int64_t first_element, const Tensor& b) {
   call.require_float("a", a);
+  // The output takes over the memory of `a` if the caller moved in the last handle to `a`.
   Tensor out = call.allocate(a.type(), a);
   call.submit(op::Add{first_element, call.use(a), call.use(b), call.use(out)});
   return out;

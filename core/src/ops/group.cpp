@@ -23,6 +23,7 @@ void require_reducible(const Call& call, const Tensor& x, Reduction reduction) {
 
 /// Sends each tensor `distance` places round the ring, and replaces it with the tensor received.
 void shift_in_place(Call& call, std::span<Tensor> tensors, int distance, int index, int size) {
+  // The distance modulo the group's size, made non-negative.
   const int places = ((distance % size) + size) % size;
   if (places == 0 || tensors.empty()) return;
   op::Exchange exchange{.is_shift = true};

@@ -42,6 +42,7 @@ Plan group_along_m(const Product& whole, std::span<const std::int64_t> group_row
   Plan plan{.out = {whole.m, whole.n}, .bias = {std::ssize(group_rows), whole.n}};
   std::int64_t row = 0;
   for (std::int64_t group = 0; group < std::ssize(group_rows); row += group_rows[group++]) {
+    // m, n, k, and then the offsets into a, b, the bias and the output.
     plan.products.push_back({group_rows[group], whole.n, whole.k, row * whole.k,
                              group * whole.n * whole.k, group * whole.n, row * whole.n});
   }

@@ -56,6 +56,7 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length,
                x.type());
   const Shape shape = x.shape().with(axis, length);
   if (shape.elements() == 0) return Call::view(x, shape, 0);
+  // The slice is contiguous if the axes before `axis` have size 1, or if the whole axis is taken.
   if (from.outer == 1 || length == from.size) return Call::view(x, shape, begin * from.step_bytes);
   const op::Copy::Piece piece{.from_bytes = begin * from.step_bytes,
                               .run_bytes = length * from.step_bytes,
@@ -83,6 +84,7 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Site site) {
     size += from.size;
   }
   if (parts.size() == 1) return parts.front();
+  // The output's pitch is known only now that every part's size has been added up.
   const TensorType joined{first.dtype, first.shape.with(axis, size)};
   const std::int64_t pitch_bytes = layout_along(call, joined, axis).run_bytes();
   for (op::Copy::Piece& piece : copy.pieces) piece.to_pitch_bytes = pitch_bytes;

@@ -93,6 +93,7 @@ std::vector<Tensor> Rank::work(const Work& work, Site site) const {
 Mesh::Mesh(const Rank& rank, std::vector<Axis> axes, Site site)
     : queue_(rank.queue_), axes_(std::move(axes)) {
   const Call call("Mesh", rank, site);
+  // A double, so that a product of large sizes cannot overflow.
   double size = 1;
   for (const Axis& axis : axes_) {
     call.require(axis.size > 0, "axis '{}' has size {}; use 1 or more", axis.name, axis.size);

@@ -14,6 +14,7 @@ using internal::Call;
 /// Keys and expert indices are stored as int32.
 constexpr std::int64_t kMaxKeys = std::numeric_limits<std::int32_t>::max();
 
+/// Requires a 2-D tensor of exactly this dtype.
 void require_matrix(const Call& call, std::string_view role, const Tensor& x, DType dtype) {
   call.require_axes(role, x, 2);
   call.require_type(role, x, {dtype, x.shape()});

@@ -42,6 +42,7 @@ Array read(const Tensor& x, std::string name, Site site) {
   internal::Call call("read", x, site);
   const auto result = std::make_shared<Array>();
   call.submit(op::Read{std::move(name), call.use(x), result});
+  // Suspends this rank until the executor has filled in `result`.
   call.wait_for_compute();
   return *result;
 }

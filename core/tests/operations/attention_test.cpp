@@ -18,7 +18,7 @@ struct Case {
   std::int64_t kv_heads;
   AttentionMask mask;
   DType dtype = DType::float32;
-  int awkward_values = 0;
+  int edge_cases = 0;
 };
 
 std::vector<Case> cases() {
@@ -34,8 +34,8 @@ std::vector<Case> cases() {
           {"aligned_wide_head", {1, 140, 2, 128}, 136, 1, {.causal = true}, DType::bfloat16},
           {"head_of_two_bands", {1, 70, 1, 132}, 130, 1, {}},
           {"several_regions", {1, 1100, 2, 2}, 1050, 1, {.causal = true}},
-          {"awkward_values", {1, 150, 4, 6}, 150, 4, {.causal = true}, DType::float32, 9},
-          {"awkward_halves", {3, 20, 3, 6}, 20, 3, {}, DType::float16, 9},
+          {"edge_cases", {1, 150, 4, 6}, 150, 4, {.causal = true}, DType::float32, 9},
+          {"edge_cases_in_float16", {3, 20, 3, 6}, 20, 3, {}, DType::float16, 9},
           {"no_queries", {1, 0, 2, 4}, 5, 2, {}},
           {"no_keys", {1, 5, 2, 4}, 0, 2, {}}};
 }
@@ -49,7 +49,7 @@ Case random_case(int seed) {
   if (up_to(2) == 1) generated.mask.first_query = up_to(generated.q[1]);
   if (up_to(2) == 1) generated.mask.key_limit = up_to(generated.keys);
   generated.dtype = up_to(2) == 1 ? DType::bfloat16 : DType::float16;
-  generated.awkward_values = up_to(2) == 1 ? 7 : 0;
+  generated.edge_cases = up_to(2) == 1 ? 7 : 0;
   return generated;
 }
 
@@ -64,11 +64,11 @@ std::vector<Case> tensor_core_cases() {
       {"causal_with_fewer_keys", {1, 300, 1, 8}, 70, 1, {.causal = true}, kBfloat},
       {"later_queries", {1, 150, 1, 65}, 40, 1, {.first_query = 101}, kBfloat},
       {"every_limit", {1, 290, 1, 5}, 290, 1, {true, 139, 260}, kHalf},
-      {"awkward_limits", {1, 60, 12, 3}, 60, 12, {true, 21, 42}, kBfloat, 27},
+      {"edge_cases_with_limits", {1, 60, 12, 3}, 60, 12, {true, 21, 42}, kBfloat, 27},
       {"whole_tiles", {1, 128, 1, 128}, 160, 1, {}, kBfloat},
       {"head_of_three_bands", {1, 20, 2, 264}, 131, 1, {}, kHalf},
       {"several_regions", {1, 1040, 1, 2}, 1030, 1, {true, 1001}, kBfloat},
-      {"awkward_values", {1, 150, 4, 6}, 150, 4, {.causal = true}, kBfloat, 9},
+      {"edge_cases", {1, 150, 4, 6}, 150, 4, {.causal = true}, kBfloat, 9},
       {"float32", {1, 20, 1, 6}, 20, 1, {}},
       {"no_dimensions", {1, 5, 1, 0}, 5, 1, {}, kHalf},
       {"no_queries", {1, 0, 2, 4}, 5, 2, {}, kHalf},
@@ -87,11 +87,11 @@ class Attention : public testing::TestWithParam<Case> {
     const Case& c = GetParam();
     Arrays in;
     for (const char* name : like_q) {
-      in.emplace(name, awkward_array(name, {c.dtype, c.q}, c.awkward_values));
+      in.emplace(name, edge_case_array(name, {c.dtype, c.q}, c.edge_cases));
     }
     for (const char* name : {"k", "v"}) {
-      in.emplace(name, awkward_array(name, {c.dtype, {c.q[0], c.keys, c.kv_heads, c.q[3]}},
-                                     c.awkward_values));
+      in.emplace(name, edge_case_array(name, {c.dtype, {c.q[0], c.keys, c.kv_heads, c.q[3]}},
+                                       c.edge_cases));
     }
     return in;
   }

@@ -143,7 +143,7 @@ void expect_reduces(const TensorType& type, Reduction reduction, const Backend& 
   std::vector<Array> members;
   std::vector<Arrays> inputs;
   for (int rank = 0; rank < type.shape[0]; ++rank) {
-    members.push_back(awkward_array(std::to_string(rank), type, 9));
+    members.push_back(edge_case_array(std::to_string(rank), type, 9));
     inputs.push_back({{"x", members.back()}});
   }
   const Array wanted = twin::reduce(members, reduction);

@@ -17,14 +17,14 @@ struct ConvCase {
   std::int64_t width;
   std::int64_t first_token;
   std::vector<std::int64_t> starts;
-  int awkward_values = 0;
+  int edge_cases = 0;
 };
 
 void expect_twins(const ConvCase& c, DType dtype, bool silu_and_bias) {
   SCOPED_TRACE(testing::Message() << to_string(TensorType{dtype, c.x}) << " width " << c.width
                                   << " silu " << silu_and_bias);
   const auto array = [&](const char* name, const Shape& shape) {
-    return awkward_array(name, {dtype, shape}, c.awkward_values);
+    return edge_case_array(name, {dtype, shape}, c.edge_cases);
   };
   Arrays in{
       {"x", array("x", c.x)},

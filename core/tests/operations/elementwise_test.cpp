@@ -59,8 +59,8 @@ void expect_arithmetic(const Array& a, const Array& b) {
 TEST(Elementwise, EqualsItsTwins) {
   for (const DType dtype : kFloatTypes) {
     for (const std::int64_t count : {0, 1, 31, 40'007}) {
-      expect_arithmetic(awkward_array("a", {dtype, {count}}, 18),
-                        awkward_array("b", {dtype, {count}}, 18));
+      expect_arithmetic(edge_case_array("a", {dtype, {count}}, 18),
+                        edge_case_array("b", {dtype, {count}}, 18));
     }
   }
 }

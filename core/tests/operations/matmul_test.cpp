@@ -16,7 +16,7 @@ struct Form {
   bool transpose_a = false;
   bool transpose_b = false;
   bool with_bias_and_accumulator = false;
-  int awkward_values = 0;
+  int edge_cases = 0;
 };
 
 void expect_twin(Sizes sizes, Form form) {
@@ -24,7 +24,7 @@ void expect_twin(Sizes sizes, Form form) {
   SCOPED_TRACE(testing::Message() << m << " x " << n << " x " << k << ' ' << to_string(form.dtype)
                                   << " transposes " << form.transpose_a << form.transpose_b);
   const auto array = [&](const char* name, const Shape& shape) {
-    return awkward_array(name, {form.dtype, shape}, form.awkward_values);
+    return edge_case_array(name, {form.dtype, shape}, form.edge_cases);
   };
   Arrays in{{"a", array("a", form.transpose_a ? Shape{k, m} : Shape{m, k})},
             {"b", array("b", form.transpose_b ? Shape{n, k} : Shape{k, n})}};
@@ -85,10 +85,10 @@ TEST(Matmul, KeepsASumOfMinusZero) {
       });
 }
 
-TEST(Matmul, EqualsItsTwinOnAwkwardValues) {
+TEST(Matmul, EqualsItsTwinOnEdgeCases) {
   for (const DType dtype : kFloatTypes) {
     expect_twin({40, 40, 30},
-                {.dtype = dtype, .with_bias_and_accumulator = true, .awkward_values = 18});
+                {.dtype = dtype, .with_bias_and_accumulator = true, .edge_cases = 18});
   }
 }
 

@@ -12,7 +12,7 @@ namespace twinrank::test {
 namespace {
 
 void expect_routes(const Array& logits, std::int64_t top_k) {
-  const Array grad = awkward_array("grad", {DType::float32, {logits.shape()[0], top_k}}, 2);
+  const Array grad = edge_case_array("grad", {DType::float32, {logits.shape()[0], top_k}}, 2);
   Arrays wanted = twin::route(logits, top_k);
   wanted.emplace("grad_logits", twin::route_backward(wanted, grad));
   wanted.merge(twin::place_by_key(wanted.at("experts"), logits.shape()[1]));
@@ -33,7 +33,7 @@ TEST(Routing, EqualsItsTwins) {
   expect_routes(random_array("logits", {DType::float32, {0, 4}}), 2);
   expect_routes(random_array("logits", {DType::float32, {9, 5}}, 60), 5);
   expect_routes(random_array("logits", {DType::float32, {70, 300}}, 3), 8);
-  expect_routes(awkward_array("logits", {DType::float32, {40, 19}}, 36), 3);
+  expect_routes(edge_case_array("logits", {DType::float32, {40, 19}}, 36), 3);
 }
 
 TEST(Routing, GivesTiesToTheLowestIndex) {
@@ -65,8 +65,8 @@ void expect_moves_rows(DType dtype, std::int64_t tokens, std::int64_t width) {
   const Arrays routing = twin::route(random_array("logits", {DType::float32, {tokens, 7}}), 3);
   const Array positions = twin::place_by_key(routing.at("experts"), 7).at("positions");
   const Array& weights = routing.at("weights");
-  const Array x = awkward_array("x", {dtype, {tokens, width}}, 9);
-  const Array rows = awkward_array("rows", {dtype, {tokens * 3, width}}, 9);
+  const Array x = edge_case_array("x", {dtype, {tokens, width}}, 9);
+  const Array rows = edge_case_array("rows", {dtype, {tokens * 3, width}}, 9);
 
   Arrays wanted = twin::combine_backward(x, rows, positions, weights);
   wanted.insert(

@@ -204,9 +204,9 @@ TEST_F(TensorCoreProbe, Overflow) {
 
 TEST_F(TensorCoreProbe, InfinitiesAndNans) {
   for (const DType dtype : kHalfTypes) {
-    expect_model({{"a", awkward_array("a", {dtype, {40, 30}}, 27)},
-                  {"b", awkward_array("b", {dtype, {30, 40}}, 27)},
-                  {"accumulator", awkward_array("c", {DType::float32, {40, 40}}, 900)}});
+    expect_model({{"a", edge_case_array("a", {dtype, {40, 30}}, 27)},
+                  {"b", edge_case_array("b", {dtype, {30, 40}}, 27)},
+                  {"accumulator", edge_case_array("c", {DType::float32, {40, 40}}, 900)}});
   }
 }
 

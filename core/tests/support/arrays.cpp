@@ -27,22 +27,22 @@ Array random_array(std::string_view name, const TensorType& type, float deviatio
   return internal::Random(0, name, type.shape.elements()).array(type, deviation);
 }
 
-Array awkward_array(std::string_view name, const TensorType& type, int count) {
+Array edge_case_array(std::string_view name, const TensorType& type, int count) {
   using Limits = std::numeric_limits<float>;
-  constexpr std::array kAwkward = {-0.0F,
-                                   0.0F,
-                                   1e-40F,
-                                   -3e-7F,
-                                   6e4F,
-                                   -1e30F,
-                                   Limits::infinity(),
-                                   -Limits::infinity(),
-                                   -Limits::quiet_NaN()};
+  constexpr std::array kEdgeCases = {-0.0F,
+                                     0.0F,
+                                     1e-40F,
+                                     -3e-7F,
+                                     6e4F,
+                                     -1e30F,
+                                     Limits::infinity(),
+                                     -Limits::infinity(),
+                                     -Limits::quiet_NaN()};
   internal::Random random(0, name, type.shape.elements());
   std::vector<float> values(type.shape.elements());
   for (float& value : values) value = random.bell();
   for (int i = 0; i < count && !values.empty(); ++i) {
-    values[random.below(std::ssize(values))] = kAwkward.at(i % kAwkward.size());
+    values[random.below(std::ssize(values))] = kEdgeCases.at(i % kEdgeCases.size());
   }
   return Array::from_floats(type, values);
 }

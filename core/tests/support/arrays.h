@@ -40,7 +40,7 @@ Array random_array(std::string_view name, const TensorType& type, float deviatio
 
 /// Like `random_array`, but about `count` elements are edge cases: signed zeros, subnormals, huge
 /// values, infinities and NaN.
-Array awkward_array(std::string_view name, const TensorType& type, int count);
+Array edge_case_array(std::string_view name, const TensorType& type, int count);
 
 /// Succeeds if the tensors are equal bit for bit. A failure names the first element that differs.
 testing::AssertionResult same_bits(const Arrays& got, const Arrays& wanted);

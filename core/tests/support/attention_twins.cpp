@@ -28,8 +28,9 @@ class Head {
 };
 
 float dot_rows(const Head& a, std::int64_t i, const Head& b, std::int64_t j, std::int64_t head_dim,
-               const Cores& cores = {}) {
-  return dot_in(cores, head_dim, [&](std::int64_t d) { return std::pair(a(i, d), b(j, d)); });
+               const MaybeTensorCores& tensor_cores = {}) {
+  return dot_in(tensor_cores, head_dim,
+                [&](std::int64_t d) { return std::pair(a(i, d), b(j, d)); });
 }
 
 /// How many keys a query attends to. They are always the first keys.
@@ -62,15 +63,18 @@ void for_each_query(const Shape& q, const Visit& visit) {
   }
 }
 
-Cores cores_for(const Arrays& in, Arithmetic arithmetic) {
+MaybeTensorCores tensor_cores_for(const Arrays& in, Arithmetic arithmetic) {
   return internal::TensorCores::of(arithmetic, in.at("q").dtype(), in.at("k").dtype());
 }
 
 /// The backward pass, one block of 128 queries of one head at a time.
 class Backward {
  public:
-  Backward(const Arrays& in, const AttentionOptions& options, const Cores& cores)
-      : options_(options), cores_(cores), queries_(in.at("q").shape()), keys_(in.at("k").shape()) {
+  Backward(const Arrays& in, const AttentionOptions& options, const MaybeTensorCores& tensor_cores)
+      : options_(options),
+        tensor_cores_(tensor_cores),
+        queries_(in.at("q").shape()),
+        keys_(in.at("k").shape()) {
     for (const auto& [name, array] : in) values_[name] = values_of(array);
     values_["dq"] = values_or(in, "dq", queries_.elements(), 0);
     values_["dk"] = values_["dv"] = Values(keys_.elements());
@@ -118,9 +122,9 @@ class Backward {
     const std::array heads{by_query("q"), by_key("k"), by_query("dout"), by_key("v")};
     const auto& [q, k, dout, v] = heads;
     for (std::int64_t j = 0; j < seen_by(i); ++j) {
-      p[j] =
-          portable::exp((dot_rows(q, i, k, j, queries_[3], cores_) * options_.scale) - softmax_lse);
-      ds[j] = p[j] * (dot_rows(dout, i, v, j, queries_[3], cores_) - delta) * options_.scale;
+      p[j] = portable::exp((dot_rows(q, i, k, j, queries_[3], tensor_cores_) * options_.scale) -
+                           softmax_lse);
+      ds[j] = p[j] * (dot_rows(dout, i, v, j, queries_[3], tensor_cores_) - delta) * options_.scale;
     }
   }
 
@@ -129,11 +133,11 @@ class Backward {
     const Head k = by_key("k");
     const Head dq = by_query("dq");
     const std::int64_t keys =
-        cores_ ? keys_weighed(options_.mask, i, queries_[1], keys_[1]) : seen_by(i);
+        tensor_cores_ ? keys_weighed(options_.mask, i, queries_[1], keys_[1]) : seen_by(i);
     for (std::int64_t first = 0; first < keys; first += kBlock) {
       for (std::int64_t d = 0; d < queries_[3]; ++d) {
         const auto term = [&](std::int64_t j) { return std::pair(ds[first + j], k(first + j, d)); };
-        dq(i, d) = dot_in(cores_, std::min(kBlock, keys - first), term, dq(i, d));
+        dq(i, d) = dot_in(tensor_cores_, std::min(kBlock, keys - first), term, dq(i, d));
       }
     }
   }
@@ -145,20 +149,20 @@ class Backward {
     for (std::int64_t j = 0; j < seen_by(end - 1); ++j) {
       std::int64_t start = first;
       while (j >= seen_by(start)) ++start;
-      if (cores_) start -= start % 16;
+      if (tensor_cores_) start -= start % 16;
       for (std::int64_t d = 0; d < queries_[3]; ++d) {
         const auto term = [&](std::int64_t n) {
           const std::int64_t i = start + n;
           return std::pair(weights[i - first][j],
                            i < options_.mask.first_query ? 0 : vectors(i, d));
         };
-        sums(j, d) = dot_in(cores_, end - start, term, sums(j, d));
+        sums(j, d) = dot_in(tensor_cores_, end - start, term, sums(j, d));
       }
     }
   }
 
   AttentionOptions options_;
-  Cores cores_;
+  MaybeTensorCores tensor_cores_;
   Shape queries_;
   Shape keys_;
   Named<Values> values_;
@@ -169,7 +173,7 @@ class Backward {
 }  // namespace
 
 Arrays attend(const Arrays& in, const AttentionOptions& options, Arithmetic arithmetic) {
-  const Cores cores = cores_for(in, arithmetic);
+  const MaybeTensorCores tensor_cores = tensor_cores_for(in, arithmetic);
   const Shape& queries = in.at("q").shape();
   const Shape& keys = in.at("k").shape();
   const TensorType statistics = statistic_type(queries);
@@ -191,7 +195,7 @@ Arrays attend(const Arrays& in, const AttentionOptions& options, Arithmetic arit
           float new_max = portable::max(max[at], -portable::infinity());
           for (std::int64_t j = 0; j < std::ssize(p); ++j) {
             p[j] = dot_rows({q, queries, sequence, head}, i, {k, keys, sequence, kv_head},
-                            first + j, queries[3], cores) *
+                            first + j, queries[3], tensor_cores) *
                    options.scale;
             new_max = portable::max(new_max, p[j]);
           }
@@ -200,15 +204,16 @@ Arrays attend(const Arrays& in, const AttentionOptions& options, Arithmetic arit
           for (float& score : p) score = portable::exp(score - shift);
           const float rescale = portable::exp(std::exchange(max[at], new_max) - shift);
           const float block_sum =
-              cores ? interleaved_sum(p) : std::accumulate(p.begin(), p.end(), 0.0F);
+              tensor_cores ? interleaved_sum(p) : std::accumulate(p.begin(), p.end(), 0.0F);
           sum[at] = std::fma(sum[at], rescale, block_sum);
-          if (cores) {
+          if (tensor_cores) {
             p.resize(std::min(kBlock, keys_weighed(options.mask, i, queries[1], keys[1]) - first));
           }
           for (std::int64_t d = 0; d < queries[3]; ++d) {
             const auto term = [&](std::int64_t j) { return std::pair(p[j], values(first + j, d)); };
-            total(i, d) = cores ? dot_in(cores, std::ssize(p), term, total(i, d) * rescale)
-                                : std::fma(total(i, d), rescale, chain(0, std::ssize(p), term));
+            total(i, d) = tensor_cores
+                              ? dot_in(tensor_cores, std::ssize(p), term, total(i, d) * rescale)
+                              : std::fma(total(i, d), rescale, chain(0, std::ssize(p), term));
           }
         }
       });
@@ -247,7 +252,7 @@ Array attention_delta(const Array& dout, const Array& out) {
 }
 
 Arrays attend_backward(const Arrays& in, const AttentionOptions& options, Arithmetic arithmetic) {
-  return Backward(in, options, cores_for(in, arithmetic)).run();
+  return Backward(in, options, tensor_cores_for(in, arithmetic)).run();
 }
 
 }  // namespace twinrank::twin

@@ -55,7 +55,7 @@ float dot(std::int64_t terms, const Term& term, float start = 0) {
 }
 
 /// The tensor-core model, or nullopt for the `portable` arithmetic.
-using Cores = std::optional<internal::TensorCores>;
+using MaybeTensorCores = std::optional<internal::TensorCores>;
 
 inline float rounded_to(DType dtype, float x) {
   return internal::visit_float(
@@ -67,15 +67,16 @@ inline float rounded_to(DType dtype, float x) {
 /// A dot product in either arithmetic. For tensor cores the first factor is rounded to the
 /// operands' type, because attention passes float32 probabilities there.
 template <typename Term>
-float dot_in(const Cores& cores, std::int64_t terms, const Term& term, float start = 0) {
-  if (!cores) return dot(terms, term, start);
+float dot_in(const MaybeTensorCores& tensor_cores, std::int64_t terms, const Term& term,
+             float start = 0) {
+  if (!tensor_cores) return dot(terms, term, start);
   Values a(terms);
   Values b(terms);
   for (std::int64_t i = 0; i < terms; ++i) {
     std::tie(a[i], b[i]) = term(i);
-    a[i] = rounded_to(cores->operands, a[i]);
+    a[i] = rounded_to(tensor_cores->operands, a[i]);
   }
-  return cores->dot(a, b, start);
+  return tensor_cores->dot(a, b, start);
 }
 
 }  // namespace twinrank::twin

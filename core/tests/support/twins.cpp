@@ -49,7 +49,8 @@ Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up
 
 Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
              Arithmetic arithmetic) {
-  const Cores cores = internal::TensorCores::of(arithmetic, in.at("a").dtype(), in.at("b").dtype());
+  const MaybeTensorCores tensor_cores =
+      internal::TensorCores::of(arithmetic, in.at("a").dtype(), in.at("b").dtype());
   const std::int64_t m = in.at("a").shape()[transpose_a ? 1 : 0];
   const std::int64_t k = in.at("a").shape()[transpose_a ? 0 : 1];
   const std::int64_t n = in.at("b").shape()[transpose_b ? 0 : 1];
@@ -64,7 +65,7 @@ Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
                          b[transpose_b ? (column * k) + i : (i * n) + column]);
       };
       float& sum = out[(row * n) + column];
-      sum = dot_in(cores, k, term, sum);
+      sum = dot_in(tensor_cores, k, term, sum);
       if (!bias.empty()) sum += bias[column];
     }
   }

@@ -60,7 +60,8 @@ constexpr const NumberFormat& format_of(DType dtype) {
 
 constexpr std::int64_t element_bytes(DType dtype) { return internal::format_of(dtype).size_bytes; }
 
-/// Whether operations compute with this type, which they do in float32.
+/// Whether this is a "working float": a type that operations load and store, computing in float32
+/// in between. These are float32, bfloat16 and float16.
 constexpr bool is_working_float(DType dtype) {
   return internal::format_of(dtype).use == internal::NumberUse::working_float;
 }

@@ -63,6 +63,7 @@ class BackwardTask {
   }
 
  private:
+  /// A view of one head of `x`, as [tokens, head_dim], from the first of `tokens`.
   StoredTile rows_in(const Operand& x, std::int64_t head, Span tokens) const {
     return head_of(x, sequence_, head).from(tokens.first);
   }
@@ -113,13 +114,13 @@ class BackwardTask {
     const std::int64_t statistic = statistic_start(op_.delta, sequence_, head) + queries.first;
     cpu_.multiply(
         {.a = q_, .b = block.k_transposed, .c = scores_, .extent = pairs, .k = layout_.head_dim},
-        layout_.cores);
+        layout_.tensor_cores);
     cpu_.multiply({.a = dout_,
                    .b = block.v_transposed,
                    .c = grad_scores_,
                    .extent = pairs,
                    .k = layout_.head_dim},
-                  layout_.cores);
+                  layout_.tensor_cores);
     cpu_.simd.softmax_gradient({scores_, grad_scores_, pairs, op_.block.options.scale,
                                 op_.softmax_lse.data_as<float>() + statistic,
                                 op_.delta.data_as<float>() + statistic});
@@ -140,7 +141,7 @@ class BackwardTask {
                      .diagonal = keys.first - queries.first,
                      .k_offset_in_mma = queries.first % internal::kMmaTerms,
                      .rounds_a = true},
-                    layout_.cores);
+                    layout_.tensor_cores);
     };
     sum_over_queries(scores_, dout_, block.dv);
     sum_over_queries(grad_scores_, q_, block.dk);
@@ -153,7 +154,7 @@ class BackwardTask {
                    .mask = masked ? Mask::up_to_diagonal : Mask::none,
                    .diagonal = queries.first - keys.first,
                    .rounds_a = true},
-                  layout_.cores);
+                  layout_.tensor_cores);
   }
 
   const Cpu& cpu_;

@@ -60,6 +60,7 @@ class ForwardTask {
   }
 
  private:
+  /// A view of this task's head of `x`, as [tokens, head_dim], from the first of `queries`.
   StoredTile rows_in(const Operand& x, Span queries) const {
     return head_of(x, sequence_, head_).from(queries.first);
   }
@@ -98,13 +99,14 @@ class ForwardTask {
   void advance(const QueryTile& tile, Span keys) const {
     if (keys.empty()) return;
     const bool masked = layout_.crosses_diagonal(keys, tile.queries);
+    // A diagonal of kBlock lies beyond the block's last key, and so masks nothing.
     const std::int64_t diagonal = masked ? tile.queries.first - keys.first : kBlock;
     const Extent pairs{keys.size(), tile.queries.size()};
     cpu_.multiply(
         {.a = k_, .b = tile.q_transposed, .c = scores_, .extent = pairs, .k = layout_.head_dim},
-        layout_.cores);
+        layout_.tensor_cores);
     cpu_.simd.softmax_step({scores_, pairs, op_.block.options.scale, diagonal, tile.max.data(),
-                            tile.sum.data(), rescale_.data(), layout_.cores.has_value()});
+                            tile.sum.data(), rescale_.data(), layout_.tensor_cores.has_value()});
     cpu_.multiply({.a = scores_,
                    .transpose_a = true,
                    .b = v_,
@@ -116,7 +118,7 @@ class ForwardTask {
                    .mask = masked ? BlockGemm::Mask::up_to_diagonal : BlockGemm::Mask::none,
                    .diagonal = diagonal,
                    .rounds_a = true},
-                  layout_.cores);
+                  layout_.tensor_cores);
   }
 
   const Cpu& cpu_;
@@ -179,6 +181,7 @@ void execute(const Cpu& cpu, const op::FinishAttention& op) {
     const float sum = op.state.sum.data_as<float>()[statistic];
     op.softmax_lse.data_as<float>()[statistic] = portable::canonical(max + portable::log(sum));
     load(cpu, op.state.weighted_values, first, buffers[0]);
+    // A query that saw no key has a sum of 0, and keeps its output of zeros.
     cpu.simd.divide(buffers[0], sum == 0 ? 1 : sum);
     store(cpu, buffers[0], op.out, first);
   });

@@ -35,7 +35,7 @@ struct AttentionLayout {
         causal(block.options.mask.causal),
         queries{block.options.mask.first_query, block.q.dim(1)},
         keys{0, block.options.mask.key_limit},
-        cores(cpu.tensor_cores_for(block.q.dtype(), block.k.dtype())) {}
+        tensor_cores(cpu.tensor_cores_for(block.q.dtype(), block.k.dtype())) {}
 
   std::int64_t heads_per_kv_head() const { return heads / kv_heads; }
   /// The keys of `some_keys` that are visible to at least one query of `some_queries`.
@@ -56,7 +56,7 @@ struct AttentionLayout {
   Span queries;
   Span keys;
   /// Empty if the GEMMs use the `portable` arithmetic.
-  std::optional<TensorCores> cores;
+  std::optional<TensorCores> tensor_cores;
 };
 
 /// One head of [batch, tokens, heads, head_dim], as [tokens, head_dim].

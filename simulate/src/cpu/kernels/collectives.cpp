@@ -20,6 +20,7 @@ namespace {
 using internal::MatchedCollective;
 using internal::member_op;
 
+/// Gives every member the same memory as its output.
 template <typename Op>
 void share_with_all(const MatchedCollective& collective, const internal::Storage& result) {
   for (std::int64_t i = 0; i < std::ssize(collective); ++i) {
@@ -51,6 +52,7 @@ Integer fold(Reduction reduction, Integer a, Integer b) {
                                                               : wide(a) + wide(b));
 }
 
+/// Unlike the working floats' max and min, these propagate a NaN.
 double fold(Reduction reduction, double a, double b) {
   if (reduction == Reduction::max) return std::isnan(b) ? b : std::max(a, b);
   if (reduction == Reduction::min) return std::isnan(b) ? b : std::min(a, b);

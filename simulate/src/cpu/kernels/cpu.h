@@ -11,8 +11,8 @@ struct Cpu {
   std::optional<TensorCores> tensor_cores_for(DType a, DType b) const {
     return TensorCores::of(arithmetic, a, b);
   }
-  void multiply(const BlockGemm& gemm, const std::optional<TensorCores>& cores) const {
-    cores ? simd.multiply_on_tensor_cores(gemm, *cores) : simd.multiply(gemm);
+  void multiply(const BlockGemm& gemm, const std::optional<TensorCores>& tensor_cores) const {
+    tensor_cores ? simd.multiply_on_tensor_cores(gemm, *tensor_cores) : simd.multiply(gemm);
   }
 
   const Primitives& simd;

@@ -31,6 +31,7 @@ void execute(const Cpu& cpu, const op::Scale& op) {
 
 void execute(const Cpu& cpu, const op::Add& op) {
   allocate_over(cpu, op.out, op.a);
+  // The rows that `b` does not cover need copying, unless the addition is in place.
   if (op.b.elements() < op.a.elements() && op.out.data() != op.a.data()) {
     copy_bytes(op.out.data(), op.a.data(), op.out.size_bytes());
   }

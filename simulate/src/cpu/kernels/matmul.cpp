@@ -22,6 +22,7 @@ using internal::round_up;
 constexpr std::int64_t kMaxBlockRows = 144;
 /// The height of a register tile. A block's height is a multiple of this.
 constexpr std::int64_t kRowMultiple = 6;
+/// A task converts its slabs of A once for this many columns, which makes that cost negligible.
 constexpr std::int64_t kBlockColumns = 1024;
 /// A whole number of chains, so that the slabs do not change the order of summation.
 constexpr std::int64_t kSlabK = std::int64_t{4} * portable::kChainTerms;
@@ -62,6 +63,7 @@ class Gemm {
     return {reinterpret_cast<float*>(packed_b_.get()) + (column * gemm_.k), panel_columns_};
   }
 
+  /// The rows of a panel that one slab multiplies, for prefetching. Empty past the last panel.
   std::span<const float> slab_of_panel(std::int64_t column, std::int64_t first_k,
                                        std::int64_t slab_k) const {
     if (column >= gemm_.n) return {};
@@ -70,6 +72,7 @@ class Gemm {
 
   void pack_panel(std::int64_t column) const {
     const std::int64_t columns = std::min(panel_columns_, gemm_.n - column);
+    // The microkernel reads whole vectors, so the last panel is padded with zeros.
     if (columns < panel_columns_) {
       std::fill_n(panel(column).data, gemm_.k * panel_columns_, 0.0F);
     }
@@ -82,6 +85,7 @@ class Gemm {
     }
   }
 
+  /// Converts one slab of A to a row-major float32 tile.
   void load_a(std::int64_t row, std::int64_t first_k, Extent extent, FloatTile to) const {
     if (op_.transpose_a) {
       const StoredTile a = rows_of(op_.a, gemm_.m).from(first_k, gemm_.a_start + row);

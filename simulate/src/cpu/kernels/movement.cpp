@@ -42,6 +42,7 @@ void start_accumulator(const Cpu& cpu, const Operand& out, const Operand& before
 
 void execute(const Cpu& cpu, const op::Fill& op) {
   allocate(cpu, op.out);
+  // Filling only repeats bytes, so the element's size is all that matters about its type.
   const Array element = op.element();
   internal::visit_dtype(element.dtype(), [&]<DType kFormat>(internal::FormatTag<kFormat>) {
     fill_with<element_bytes(kFormat)>(op.out, element.bytes().data());

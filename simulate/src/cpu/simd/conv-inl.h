@@ -29,6 +29,7 @@ struct Channels {
 
   std::int64_t start_of(int vector) const { return first + (vector * kLanes); }
 
+  /// Loads one vector of channels from a tensor's row, as float32.
   template <class Format>
   HWY_INLINE Vector load_stored(const std::byte* row, int vector) const {
     const auto* from = reinterpret_cast<const typename Format::Element*>(row) + start_of(vector);
@@ -38,6 +39,7 @@ struct Channels {
     return Format::load(Tag(), padded.data());
   }
 
+  /// Rounds one vector of channels, and stores the vector in a tensor's row.
   template <class Format>
   HWY_INLINE void store_stored(Vector x, std::byte* row, int vector) const {
     auto* to = reinterpret_cast<typename Format::Element*>(row) + start_of(vector);
@@ -86,6 +88,7 @@ struct Channels {
     for (int v = 0; v < kVectors; ++v) store_stored<Out>(results[v], y, v);
   }
 
+  /// Computes the pre-activation gradient. With SiLU, the pre-activation values are recomputed.
   template <class Format>
   HWY_INLINE void backward(const ConvRow& row, const ConvRowGradient& gradient) const {
     prefetch<Format>(row);

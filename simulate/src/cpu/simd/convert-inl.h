@@ -35,6 +35,7 @@ struct Float32Codec {
   }
 };
 
+/// Loads 16-bit words, zero-extended to 32-bit lanes.
 template <class D>
 HWY_INLINE auto load_halves(D /*floats*/, const std::uint16_t* from) {
   return hn::PromoteTo(hn::RebindToUnsigned<D>(), hn::LoadU(hn::Rebind<std::uint16_t, D>(), from));
@@ -124,6 +125,7 @@ HWY_INLINE void with_codec(DType dtype, const Body& body) {
       [&](internal::Float16) { body(Float16Codec{}); });
 }
 
+/// A vector of one lane, for the elements that are left over at the end of a row.
 using OneLane = hn::CappedTag<float, 1>;
 
 template <class Format>

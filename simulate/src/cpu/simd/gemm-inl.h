@@ -145,6 +145,7 @@ void multiply_panel(const BlockGemm& gemm, std::int64_t column) {
   for (; row < rows; ++row) multiply_tile<1, kVectors>(gemm, row, column, upcoming);
 }
 
+/// Covers C with the widest panels that fit, and then with narrower panels at the right edge.
 inline void multiply(const BlockGemm& gemm) {
   std::int64_t column = 0;
   const auto needs = [&](int vectors) {

@@ -43,6 +43,7 @@ struct Registers {
   HWY_INLINE const hn::Vec<D>& operator[](int index) const { return vectors[index]; }
 };
 
+/// A vector with `x` in every lane.
 HWY_INLINE Vector splat(float x) { return hn::Set(Tag(), x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
 HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, Tag(), to); }

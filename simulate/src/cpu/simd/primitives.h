@@ -15,7 +15,7 @@ namespace twinrank::simulate {
 
 using internal::TensorCores;
 
-/// The number of floats in the widest vector of any target. Each row of a `FloatTile` tile is
+/// The number of floats in the widest vector of any target. Each row of a FloatTile is
 /// padded to a multiple of this, and primitives may read and write the padding.
 constexpr std::int64_t kMaxLanes = 16;
 
@@ -28,6 +28,7 @@ struct FloatTile {
   std::int64_t stride = 0;
 
   float* row(std::int64_t index) const { return data + (index * stride); }
+  /// The view whose top-left element is this view's (first_row, first_column).
   FloatTile from(std::int64_t first_row, std::int64_t first_column = 0) const {
     return {row(first_row) + first_column, stride};
   }
@@ -39,6 +40,7 @@ struct StoredTile {
   std::byte* data = nullptr;
   std::int64_t stride = 0;
 
+  /// The view whose top-left element is this view's (first_row, first_column).
   StoredTile from(std::int64_t first_row, std::int64_t first_column = 0) const {
     return {dtype, data + (((first_row * stride) + first_column) * element_bytes(dtype)), stride};
   }
@@ -149,7 +151,7 @@ struct Primitives {
 
   /// A GEMM in the `portable` arithmetic, and one that emulates tensor cores.
   void (*multiply)(const BlockGemm& gemm);
-  void (*multiply_on_tensor_cores)(const BlockGemm& gemm, const TensorCores& cores);
+  void (*multiply_on_tensor_cores)(const BlockGemm& gemm, const TensorCores& tensor_cores);
   void (*softmax_step)(const SoftmaxStep& step);
   void (*softmax_gradient)(const SoftmaxGradient& gradient);
 
@@ -171,6 +173,7 @@ struct Primitives {
   /// Overwrites `gate` and `up` with their gradients.
   void (*swiglu_backward)(std::span<float> gate, float* up, const float* grad_out);
 
+  /// The dot product in the `portable` arithmetic's order.
   float (*dot)(std::span<const float> x, const float* y);
 };
 

@@ -27,13 +27,13 @@ struct TensorCoreBlock {
 };
 
 /// The slow path: calls the scalar model once for each column.
-HWY_NOINLINE inline void add_block_by_column(TensorCoreBlock block, TensorCores cores, float* sums,
-                                             std::int64_t columns) {
-  const auto terms = static_cast<std::size_t>(cores.block_terms);
+HWY_NOINLINE inline void add_block_by_column(TensorCoreBlock block, TensorCores tensor_cores,
+                                             float* sums, std::int64_t columns) {
+  const auto terms = static_cast<std::size_t>(tensor_cores.block_terms);
   std::array<float, internal::kMmaTerms> b{};
   for (std::int64_t j = 0; j < columns; ++j) {
     for (std::size_t k = 0; k < terms; ++k) b[k] = block.b[(k * kStripColumns) + j];
-    sums[j] = cores.add_block({block.a, terms}, {b.data(), terms}, sums[j]);
+    sums[j] = tensor_cores.add_block({block.a, terms}, {b.data(), terms}, sums[j]);
   }
 }
 

@@ -27,10 +27,10 @@ class TensorCoreChunk {
   static constexpr std::int64_t kChunkK = 64;
 
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): each buffer is filled before its use.
-  TensorCoreChunk(const BlockGemm& gemm, const TensorCores& cores, std::int64_t first,
+  TensorCoreChunk(const BlockGemm& gemm, const TensorCores& tensor_cores, std::int64_t first,
                   std::int64_t column)
       : gemm_(gemm),
-        cores_(cores),
+        tensor_cores_(tensor_cores),
         first_(first),
         column_(column),
         columns_(std::min(kStripColumns, gemm.extent.columns - column)),
@@ -62,6 +62,7 @@ class TensorCoreChunk {
     std::int64_t first, end;
   };
 
+  /// Rounds k up to the end of an MMA instruction.
   static std::int64_t instruction_end(std::int64_t k) {
     return (k + internal::kMmaTerms - 1) / internal::kMmaTerms * internal::kMmaTerms;
   }
@@ -84,8 +85,8 @@ class TensorCoreChunk {
   HWY_INLINE void add_block(std::int64_t k, std::int64_t j, float* sums) {
     const TensorCoreBlock block{&a_[k], &a_exponents_[k / 2], &b_[(k * kStripColumns) + j],
                                 &b_exponents_[(k / 2 * kStripColumns) + j]};
-    if (try_fast_block<kBlockTerms, kVectors>(block, cores_.fraction_bits, sums)) return;
-    add_block_by_column(block, cores_, sums, std::min(kVectors * kLanes, columns_ - j));
+    if (try_fast_block<kBlockTerms, kVectors>(block, tensor_cores_.fraction_bits, sums)) return;
+    add_block_by_column(block, tensor_cores_, sums, std::min(kVectors * kLanes, columns_ - j));
   }
 
   /// Copies one vector of B into the chunk, and returns its exponents.
@@ -94,9 +95,10 @@ class TensorCoreChunk {
     // Clear the padding, whose stale values could force the slow path.
     if (columns_ - j < kLanes) b = hn::IfThenElseZero(hn::FirstN(Tag(), columns_ - j), b);
     store(b, &b_[(k * kStripColumns) + j]);
-    return exponents_of(b, cores_.least_operand_exponent());
+    return exponents_of(b, tensor_cores_.least_operand_exponent());
   }
 
+  /// Copies rows k and k + 1 of B, and packs each column's two exponents into one int32.
   void load_b_pair(std::int64_t k) {
     for (std::int64_t j = 0; j < columns_; j += kLanes) {
       const Ints pair =
@@ -119,21 +121,21 @@ class TensorCoreChunk {
     if (gemm_.rounds_a) {
       // No working float is wider than float32, so this buffer holds a row in any format.
       std::array<std::byte, sizeof a_> bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-      const StoredTile rounded{cores_.operands, bytes.data()};
+      const StoredTile rounded{tensor_cores_.operands, bytes.data()};
       narrow({a_.data()}, rounded, {1, end_});
       widen(rounded, {a_.data()}, {1, end_});
     }
     std::array<std::int16_t, kChunkK> halves;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     const hn::Rebind<std::int16_t, Tag> narrow_tag;
     for (std::int64_t k = 0; k < kChunkK; k += kLanes) {
-      const Ints exponents = exponents_of(load(&a_[k]), cores_.least_operand_exponent());
+      const Ints exponents = exponents_of(load(&a_[k]), tensor_cores_.least_operand_exponent());
       hn::StoreU(hn::DemoteTo(narrow_tag, exponents), narrow_tag, &halves[k]);
     }
     std::memcpy(a_exponents_.data(), halves.data(), sizeof halves);
   }
 
   const BlockGemm& gemm_;
-  TensorCores cores_;
+  TensorCores tensor_cores_;
   std::int64_t first_;
   std::int64_t column_;
   std::int64_t columns_;
@@ -161,14 +163,14 @@ inline void start_accumulators(const BlockGemm& gemm) {
   }
 }
 
-inline void multiply_on_tensor_cores(const BlockGemm& gemm, const TensorCores& cores) {
+inline void multiply_on_tensor_cores(const BlockGemm& gemm, const TensorCores& tensor_cores) {
   start_accumulators(gemm);
   for (std::int64_t column = 0; column < gemm.extent.columns; column += kStripColumns) {
     for (std::int64_t first = -gemm.k_offset_in_mma; first <= 0 || first < gemm.k;
          first += TensorCoreChunk::kChunkK) {
-      TensorCoreChunk chunk(gemm, cores, first, column);
+      TensorCoreChunk chunk(gemm, tensor_cores, first, column);
       for (std::int64_t row = 0; row < gemm.extent.rows; ++row) {
-        cores.block_terms == 8 ? chunk.add_to_row<8>(row) : chunk.add_to_row<16>(row);
+        tensor_cores.block_terms == 8 ? chunk.add_to_row<8>(row) : chunk.add_to_row<16>(row);
       }
     }
   }

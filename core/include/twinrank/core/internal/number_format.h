@@ -22,6 +22,8 @@ namespace twinrank::internal {
 /// A number format as a type, for overloads and templates.
 template <DType kFormat>
 struct FormatTag {
+  static_assert(static_cast<std::size_t>(kFormat) < kNumberFormats.size(),
+                "every DType needs a row in kNumberFormats");
   static constexpr DType kDType = kFormat;
   static constexpr NumberFormat kRow = kNumberFormats.at(static_cast<std::size_t>(kFormat));
   static_assert(kRow.dtype == kFormat, "kNumberFormats must be in the order of DType");
