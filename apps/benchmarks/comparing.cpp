@@ -1,4 +1,4 @@
-// `twinrank compare` on two large fixtures, beside reading their bytes and doing nothing with them.
+// Times `twinrank compare` on two large fixtures. The baseline only reads the files' bytes.
 
 #include <benchmark/benchmark.h>
 
@@ -11,13 +11,14 @@
 namespace twinrank::benchmarks {
 namespace {
 
-void read_through(const std::string& path) {
+void read_and_discard(const std::string& path) {
   std::vector<char> block(1 << 20);
   std::ifstream file(path, std::ios::binary);
   while (file.read(block.data(), std::ssize(block))) benchmark::ClobberMemory();
 }
 
-/// Each file has 4.3 GB. Where memory allows, both rivals find them in the page cache.
+/// Each file holds 2^30 float32 values, or 4.3 GB. With enough memory, both the command and the
+/// baseline read the files from the page cache.
 void compare_fixtures(benchmark::State& state) {
   const std::int64_t world = state.range(0);
   const std::array paths = {temporary_path("-a.h5"), temporary_path("-b.h5")};
@@ -29,14 +30,15 @@ void compare_fixtures(benchmark::State& state) {
   std::filesystem::copy(paths[0], paths[1]);
   while (state.KeepRunning()) {
     std::optional<double> peak_megabytes;
-    const double reading = best_seconds([&] { std::ranges::for_each(paths, read_through); });
-    const double comparing =
+    const double read_seconds =
+        best_seconds([&] { std::ranges::for_each(paths, read_and_discard); });
+    const double compare_seconds =
         best_seconds([&] { peak_megabytes = peak_megabytes_of({"compare", paths[0], paths[1]}); });
     if (!peak_megabytes) state.SkipWithError("twinrank compare failed");
-    state.SetIterationTime(comparing);
+    state.SetIterationTime(compare_seconds);
     state.counters["file_GB"] = static_cast<double>(std::filesystem::file_size(paths[0])) / 1e9;
     state.counters["peak_MB"] = peak_megabytes.value_or(0);
-    state.counters["of_reading"] = reading / comparing;
+    state.counters["fraction_of_read_rate"] = read_seconds / compare_seconds;
   }
   for (const std::string& path : paths) std::filesystem::remove(path);
 }

@@ -1,4 +1,5 @@
-// The cost model's own speed, alone and beside SimGrid's SMPI on the same messages.
+// How fast the cost model itself runs, both alone and against SMPI, SimGrid's MPI simulator, on the
+// same messages.
 
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
@@ -20,7 +21,8 @@ namespace {
 constexpr double kLinkBytesPerSecond = 50e9;
 constexpr double kLatencySeconds = 2e-6;
 
-/// One switch, with a link in each direction for every rank, and no losses.
+/// A cluster that SMPI can model identically: one GPU per node, all on one switch, with links that
+/// reach their full rate.
 Cluster one_switch() {
   return {.name = "switch",
           .nvlink_bytes_per_second = 1,
@@ -30,12 +32,13 @@ Cluster one_switch() {
           .network = {.send_seconds = kLatencySeconds}};
 }
 
-void pass_round_a_ring(const Rank& rank, const Tensor& block) {
+void shift_around_ring(const Rank& rank, const Tensor& block) {
   const Group ring = rank.world();
   Tensor held = block;
   for (int step = 1; step < ring.size(); ++step) held = ring.shift(held, 1);
 }
 
+/// The all-to-all's send or receive splits for one rank, in float32 elements.
 std::vector<std::int64_t> uneven_rows(int rank, int ranks, bool sends) {
   std::vector<std::int64_t> rows(ranks);
   for (int peer = 0; peer < ranks; ++peer)
@@ -47,7 +50,7 @@ Prediction predict_pattern(bool is_ring, int ranks, simulate::Folding folding) {
   const Algorithm algorithm{
       .describe = [=](const Rank& rank, const Parameters&, const Tensors& in) {
         if (is_ring) {
-          pass_round_a_ring(rank, in.at("x"));
+          shift_around_ring(rank, in.at("x"));
         } else {
           rank.world().all_to_all(in.at("x"), uneven_rows(rank.index(), ranks, true),
                                   uneven_rows(rank.index(), ranks, false));
@@ -65,12 +68,16 @@ Prediction predict_pattern(bool is_ring, int ranks, simulate::Folding folding) {
 
 #ifdef TWINRANK_SMPI_PEER
 
-struct PeerRun {
+struct SmpiRun {
+  /// How long smpirun took.
   double wall_seconds = 0;
+  /// The simulated time at which the last rank finished, or 0 if smpirun failed.
   double finish_seconds = 0;
 };
 
-PeerRun run_smpi(bool is_ring, int ranks) {
+/// A message crosses two links in SMPI, so each link has half the latency. The --cfg flags select
+/// plain max-min sharing, without SimGrid's corrections for TCP.
+SmpiRun run_smpi(bool is_ring, int ranks) {
   const std::filesystem::path platform =
       std::filesystem::temp_directory_path() / "twinrank-switch.xml";
   data::write_text(platform, fmt::format(R"(<?xml version="1.0"?>
@@ -81,11 +88,11 @@ PeerRun run_smpi(bool is_ring, int ranks) {
                                          ranks - 1, kLinkBytesPerSecond, kLatencySeconds / 2));
   const std::string command = fmt::format(
       "smpirun -np {} -platform '{}' --log=root.thres:error --cfg=network/model:CM02 "
-      "--cfg=network/crosstraffic:0 "
-      "--cfg=network/TCP-gamma:0 --cfg=smpi/simulate-computation:no --cfg=smpi/privatization:no "
+      "--cfg=network/crosstraffic:0 --cfg=network/TCP-gamma:0 --cfg=smpi/simulate-computation:no "
+      "--cfg=smpi/privatization:no "
       "'" TWINRANK_SMPI_PEER "' {}",
       ranks, platform.string(), is_ring ? "ring" : "all-to-all");
-  PeerRun run;
+  SmpiRun run;
   run.wall_seconds = seconds_for([&] {
     std::FILE* output = popen(command.c_str(), "r");
     if (output == nullptr) return;
@@ -97,23 +104,24 @@ PeerRun run_smpi(bool is_ring, int ranks) {
   return run;
 }
 
-/// Every rank has its own clock and every message its own flow. The first ratio also runs every
-/// rank's description, and the second only those that differ.
-void beside_smpi(benchmark::State& state) {
+/// To match SMPI's work, twinrank times every rank and every message separately. `speedup` is with
+/// `--folding none`, which also records every rank's program. `speedup_folded` is with `--folding
+/// programs`, which records identical ranks once.
+void versus_smpi(benchmark::State& state) {
   const bool is_ring = state.range(0) != 0;
   const auto ranks = static_cast<int>(state.range(1));
   while (state.KeepRunning()) {
     Prediction ours;
-    const double unshared =
+    const double unfolded_seconds =
         best_seconds([&] { ours = predict_pattern(is_ring, ranks, simulate::Folding::none); });
-    const double shared =
+    const double folded_seconds =
         best_seconds([&] { predict_pattern(is_ring, ranks, simulate::Folding::programs); });
-    const PeerRun theirs = run_smpi(is_ring, ranks);
+    const SmpiRun theirs = run_smpi(is_ring, ranks);
     if (theirs.finish_seconds == 0) state.SkipWithError("smpirun failed");
-    state.SetIterationTime(unshared);
+    state.SetIterationTime(unfolded_seconds);
     state.counters["SMPI_s"] = theirs.wall_seconds;
-    state.counters["times_SMPI"] = theirs.wall_seconds / unshared;
-    state.counters["sharing_programs"] = theirs.wall_seconds / shared;
+    state.counters["speedup"] = theirs.wall_seconds / unfolded_seconds;
+    state.counters["speedup_folded"] = theirs.wall_seconds / folded_seconds;
     state.counters["finish_gap_%"] =
         100 * ((std::chrono::duration<double>(ours.time).count() / theirs.finish_seconds) - 1);
   }
@@ -121,13 +129,13 @@ void beside_smpi(benchmark::State& state) {
 
 #else
 
-void beside_smpi(benchmark::State& state) {
-  state.SkipWithError("skipped, as SimGrid was not found");
+void versus_smpi(benchmark::State& state) {
+  state.SkipWithError("skipped, because SimGrid was not found");
 }
 
 #endif
 
-BENCHMARK(beside_smpi)
+BENCHMARK(versus_smpi)
     ->ArgNames({"ring", "ranks"})
     ->Args({1, 1024})
     ->Args({0, 128})
@@ -135,6 +143,7 @@ BENCHMARK(beside_smpi)
     ->UseManualTime()
     ->Unit(benchmark::kSecond);
 
+/// A million flows that all share links, which is the worst case for the max-min solver.
 void uneven_all_to_all(benchmark::State& state) {
   while (state.KeepRunning()) {
     const Prediction prediction =

@@ -1,5 +1,6 @@
-// Our matrix products beside OpenBLAS's and each other, in turns, so that both meet the same
-// machine.
+// The simulator's CPU GEMMs: float32 against OpenBLAS, and the tensor-core emulation against the
+// `portable` arithmetic. Each pair is timed alternately, so that both see the same load on the
+// host.
 
 #include <benchmark/benchmark.h>
 #include <cblas.h>
@@ -18,7 +19,8 @@
 namespace twinrank::benchmarks {
 namespace {
 
-/// The instruction set of the kernels that OpenBLAS chose, so that like meets like.
+/// twinrank's SIMD target for the instruction set that OpenBLAS chose, so that the comparison is
+/// fair.
 std::string matching_target() {
   const std::string core = openblas_get_corename();
   return core == "Haswell" || core == "Zen" ? "avx2" : simulate::simd_targets().front();
@@ -28,14 +30,14 @@ const float* floats_of(const Array& array) {
   return reinterpret_cast<const float*>(array.bytes().data());
 }
 
-/// x w^T
+/// y = x w^T, as in torch.nn.Linear.
 Algorithm linear_layer() {
   return {.describe = [](const Rank&, const Parameters&, const Tensors& in) {
     return Tensors{{"y", matmul(in.at("x"), in.at("w"), {.transpose_b = true})}};
   }};
 }
 
-/// Ours is a whole run, which also allocates its result.
+/// twinrank's time is that of a whole `Backend::run`, which also allocates the result.
 void gemm(benchmark::State& state) {
   const auto m = static_cast<int>(state.range(0));
   const auto n = static_cast<int>(state.range(1));
@@ -50,20 +52,21 @@ void gemm(benchmark::State& state) {
   std::vector<float> y(static_cast<std::size_t>(m) * n);
   openblas_set_num_threads(threads);
 
-  double ours_seconds = std::numeric_limits<double>::infinity();
-  double theirs_seconds = ours_seconds;
+  double twinrank_seconds = std::numeric_limits<double>::infinity();
+  double openblas_seconds = twinrank_seconds;
   while (state.KeepRunning()) {
-    ours_seconds = std::min(ours_seconds, best_seconds([&] { backend.run(linear, problem); }));
-    theirs_seconds = std::min(theirs_seconds, best_seconds([&] {
-                                cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1,
-                                            floats_of(x), k, floats_of(w), k, 0, y.data(), n);
-                              }));
-    state.SetIterationTime(ours_seconds);
+    twinrank_seconds =
+        std::min(twinrank_seconds, best_seconds([&] { backend.run(linear, problem); }));
+    openblas_seconds = std::min(openblas_seconds, best_seconds([&] {
+                                  cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1,
+                                              floats_of(x), k, floats_of(w), k, 0, y.data(), n);
+                                }));
+    state.SetIterationTime(twinrank_seconds);
   }
   const double gigaflops = 2e-9 * m * n * k;
-  state.counters["GFLOP/s"] = gigaflops / ours_seconds;
-  state.counters["of_OpenBLAS"] = theirs_seconds / ours_seconds;
-  state.SetLabel(fmt::format("{} beside {}", matching_target(), openblas_get_corename()));
+  state.counters["GFLOP/s"] = gigaflops / twinrank_seconds;
+  state.counters["fraction_of_OpenBLAS"] = openblas_seconds / twinrank_seconds;
+  state.SetLabel(fmt::format("{} against {}", matching_target(), openblas_get_corename()));
 }
 
 BENCHMARK(gemm)
@@ -75,28 +78,30 @@ BENCHMARK(gemm)
     ->UseManualTime()
     ->Unit(benchmark::kMillisecond);
 
-/// Beside the `portable` product of the same bfloat16 operands, on each vector target.
+/// A square bfloat16 GEMM that reproduces the rounding of tensor cores, against the `portable` GEMM
+/// of the same operands.
 void tensor_core_gemm(benchmark::State& state, Arithmetic arithmetic, const std::string& target) {
   const std::int64_t side = state.range(0);
   internal::Random random(1);
   const TensorType type{DType::bfloat16, {side, side}};
   const Problem portable{.inputs = {{{"x", random.array(type)}, {"w", random.array(type)}}}};
-  const Problem on_cores{.inputs = portable.inputs, .arithmetic = arithmetic};
+  const Problem on_tensor_cores{.inputs = portable.inputs, .arithmetic = arithmetic};
   const Algorithm linear = linear_layer();
   const simulate::Backend backend({static_cast<int>(state.range(1)), target});
   double seconds = std::numeric_limits<double>::infinity();
   double portable_seconds = seconds;
   while (state.KeepRunning()) {
-    seconds = std::min(seconds, best_seconds([&] { backend.run(linear, on_cores); }));
+    seconds = std::min(seconds, best_seconds([&] { backend.run(linear, on_tensor_cores); }));
     portable_seconds =
         std::min(portable_seconds, best_seconds([&] { backend.run(linear, portable); }));
     state.SetIterationTime(seconds);
   }
   state.counters["GFLOP/s"] = 2e-9 * static_cast<double>(side * side * side) / seconds;
-  state.counters["of_portable"] = portable_seconds / seconds;
+  state.counters["fraction_of_portable"] = portable_seconds / seconds;
 }
 
-[[maybe_unused]] const bool kHasTensorCoreGemms = [] {
+/// The SIMD targets depend on the CPU, so these benchmarks are registered at start-up.
+[[maybe_unused]] const bool kTensorCoreGemmsAreRegistered = [] {
   for (const Arithmetic arithmetic : {Arithmetic::hopper, Arithmetic::ampere}) {
     for (const std::string& target : simulate::simd_targets()) {
       if (target == "scalar") continue;

@@ -1,4 +1,5 @@
-// Whole `twinrank` processes with a tenth of the work, and with all of it.
+// How the `twinrank` command's time and memory scale. Each workload runs at two sizes, the larger
+// of which has about ten times the work, so a time ratio near 10 means linear scaling.
 
 #include <benchmark/benchmark.h>
 
@@ -12,87 +13,98 @@
 namespace twinrank::benchmarks {
 namespace {
 
-/// In its commands, {0} is the size, {1} a fixture, {2} the size over 64, {3} the size times 16,
-/// and {4} a cluster with jitter.
-struct Growing {
+/// The commands are templates. {size} is the size that varies, {fixture} is a temporary fixture,
+/// and {cluster} is a cluster file with jitter. If the size is a number of ranks, {dp} makes rings
+/// of 64 ranks, and {seq} gives each rank of a single ring 16 tokens.
+struct ScalingCase {
+  /// Commands that run first, untimed.
   std::vector<const char*> set_up;
   const char* timed = "";
+  /// The two sizes.
   std::int64_t small = 0;
-  std::int64_t whole = 0;
-  /// The work goes with this power of the size.
+  std::int64_t large = 0;
+  /// The work is proportional to this power of the size: 2 for attention's sequence length.
   int power = 1;
 };
 
-struct Cost {
+struct ProcessCost {
   double seconds = 0;
   double peak_megabytes = 0;
 };
 
-std::optional<Cost> cost_at(const Growing& growing, std::int64_t size) {
+std::optional<ProcessCost> cost_at(const ScalingCase& scaling, std::int64_t size) {
   const std::string fixture = temporary_path(".h5");
   const std::string cluster = temporary_path(".toml");
   std::ofstream(cluster) << "base = 'dgx-h100'\njitter = 0.02\n";
   const auto run = [&](const char* command) {
-    return peak_megabytes_of(
-        words_in(fmt::format(fmt::runtime(command), size, fixture, size / 64, size * 16, cluster)));
+    return peak_megabytes_of(words_in(fmt::format(
+        fmt::runtime(command), fmt::arg("size", size), fmt::arg("fixture", fixture),
+        fmt::arg("dp", size / 64), fmt::arg("seq", size * 16), fmt::arg("cluster", cluster))));
   };
   std::optional<double> megabytes;
   double seconds = 0;
-  if (std::ranges::all_of(growing.set_up,
+  if (std::ranges::all_of(scaling.set_up,
                           [&](const char* each) { return run(each).has_value(); })) {
-    seconds = seconds_for([&] { megabytes = run(growing.timed); });
+    seconds = seconds_for([&] { megabytes = run(scaling.timed); });
   }
   std::filesystem::remove(fixture);
   std::filesystem::remove(cluster);
-  return megabytes ? std::optional(Cost{seconds, *megabytes}) : std::nullopt;
+  return megabytes ? std::optional(ProcessCost{seconds, *megabytes}) : std::nullopt;
 }
 
-void growth(benchmark::State& state, const Growing& growing) {
+void growth(benchmark::State& state, const ScalingCase& scaling) {
   while (state.KeepRunning()) {
-    const std::optional<Cost> small = cost_at(growing, growing.small);
-    const std::optional<Cost> whole = cost_at(growing, growing.whole);
-    if (!small || !whole) {
+    const std::optional<ProcessCost> small = cost_at(scaling, scaling.small);
+    const std::optional<ProcessCost> large = cost_at(scaling, scaling.large);
+    if (!small || !large) {
       state.SkipWithError("twinrank failed");
       return;
     }
-    state.SetIterationTime(whole->seconds);
+    state.SetIterationTime(large->seconds);
     state.counters["work_ratio"] = std::pow(
-        static_cast<double>(growing.whole) / static_cast<double>(growing.small), growing.power);
-    state.counters["time_ratio"] = whole->seconds / small->seconds;
-    state.counters["memory_ratio"] = whole->peak_megabytes / small->peak_megabytes;
-    state.counters["peak_MB"] = whole->peak_megabytes;
+        static_cast<double>(scaling.large) / static_cast<double>(scaling.small), scaling.power);
+    state.counters["time_ratio"] = large->seconds / small->seconds;
+    state.counters["memory_ratio"] = large->peak_megabytes / small->peak_megabytes;
+    state.counters["peak_MB"] = large->peak_megabytes;
   }
 }
 
 constexpr const char* kOneRing =
-    "generate ring-attention-backward --world {0} -o {1} --set seq={3} heads=2 head_dim=32";
+    "generate ring-attention-backward --world {size} -o {fixture} --set seq={seq} heads=2 "
+    "head_dim=32";
 constexpr const char* kManyRings =
-    "generate ring-attention-backward --world {0} -o {1} --set dp={2} seq=1024 heads=2 head_dim=32";
+    "generate ring-attention-backward --world {size} -o {fixture} --set dp={dp} seq=1024 heads=2 "
+    "head_dim=32";
 constexpr const char* kLongRing =
-    "generate ring-attention-backward --world 8 -o {1} --set seq={0} heads=4 head_dim=64 causal=1 "
-    "dtype=bfloat16";
-constexpr const char* kExperts =
-    "generate moe --world 8 -o {1} --set tokens={0} hidden=1024 intermediate=1024";
-constexpr const char* kJagged = "generate jagged-all-to-all --world 32 -o {1} --set batch={0}";
+    "generate ring-attention-backward --world 8 -o {fixture} --set seq={size} heads=4 head_dim=64 "
+    "causal=1 dtype=bfloat16";
+constexpr const char* kMoeFixture =
+    "generate moe --world 8 -o {fixture} --set tokens={size} hidden=1024 intermediate=1024";
+constexpr const char* kJagged =
+    "generate jagged-all-to-all --world 32 -o {fixture} --set batch={size}";
 constexpr const char* kRingEstimate =
-    "estimate ring-attention-backward --world {0} --cluster {4} --set dp={2} seq=524288 heads=32 "
-    "kv_heads=8 head_dim=128 causal=1 layout=zigzag dtype=bfloat16";
+    "estimate ring-attention-backward --world {size} --cluster {cluster} --set dp={dp} seq=524288 "
+    "heads=32 kv_heads=8 head_dim=128 causal=1 layout=zigzag dtype=bfloat16";
 
-BENCHMARK_CAPTURE(growth, one_ring, Growing{{kOneRing}, "run {1}", 324, 1024, 2})->Apply(once);
-BENCHMARK_CAPTURE(growth, many_rings, Growing{{kManyRings}, "run {1}", 1664, 16384})->Apply(once);
-BENCHMARK_CAPTURE(growth, experts, Growing{{kExperts}, "run {1}", 205, 2048})->Apply(once);
-BENCHMARK_CAPTURE(growth, jagged, Growing{{kJagged}, "run {1}", 205, 2048})->Apply(once);
-BENCHMARK_CAPTURE(growth, generate, Growing{{}, kManyRings, 1664, 16384})->Apply(once);
-BENCHMARK_CAPTURE(growth, compare, Growing{{kManyRings}, "compare {1} {1}", 1664, 16384})
+BENCHMARK_CAPTURE(growth, one_ring, ScalingCase{{kOneRing}, "run {fixture}", 324, 1024, 2})
+    ->Apply(once);
+BENCHMARK_CAPTURE(growth, many_rings, ScalingCase{{kManyRings}, "run {fixture}", 1664, 16384})
+    ->Apply(once);
+BENCHMARK_CAPTURE(growth, experts, ScalingCase{{kMoeFixture}, "run {fixture}", 205, 2048})
+    ->Apply(once);
+BENCHMARK_CAPTURE(growth, jagged, ScalingCase{{kJagged}, "run {fixture}", 205, 2048})->Apply(once);
+BENCHMARK_CAPTURE(growth, generate, ScalingCase{{}, kManyRings, 1664, 16384})->Apply(once);
+BENCHMARK_CAPTURE(growth, compare,
+                  ScalingCase{{kManyRings}, "compare {fixture} {fixture}", 1664, 16384})
     ->Apply(once);
 BENCHMARK_CAPTURE(growth, validate,
-                  Growing{{kLongRing, "run {1} --arithmetic hopper -o {1}"},
-                          "validate {1} --arithmetic portable --rounding default",
-                          1296,
-                          4096,
-                          2})
+                  ScalingCase{{kLongRing, "run {fixture} --arithmetic hopper -o {fixture}"},
+                              "validate {fixture} --arithmetic portable --rounding default",
+                              1296,
+                              4096,
+                              2})
     ->Apply(once);
-BENCHMARK_CAPTURE(growth, estimate_with_jitter, Growing{{}, kRingEstimate, 13056, 131072})
+BENCHMARK_CAPTURE(growth, estimate_with_jitter, ScalingCase{{}, kRingEstimate, 13056, 131072})
     ->Apply(once);
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Whole `twinrank` processes on many ranks: runs with tiny shards, and estimates at real sizes.
+// The `twinrank` command on many ranks: `run` with tiny shards, and `estimate` at realistic sizes.
 
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
@@ -15,7 +15,8 @@
 namespace twinrank::benchmarks {
 namespace {
 
-/// Every rank computes at every step, since it is not causal: 16 tokens a rank, in 2 heads of 32.
+/// Ring attention with 16 tokens per rank and 2 heads of dimension 32. The attention is not causal,
+/// so every rank computes at every step.
 void ring_backward(benchmark::State& state) {
   const std::int64_t world = state.range(0);
   const std::int64_t dp = state.range(1);
@@ -40,7 +41,7 @@ BENCHMARK(ring_backward)
     ->Args({16384, 256})
     ->Apply(once);
 
-/// `cluster` is what its file has beside the base.
+/// `cluster` holds the TOML lines that override the dgx-h100 preset.
 void estimate(benchmark::State& state, const char* cluster, const std::string& arguments) {
   const std::string path = temporary_path(".toml");
   std::ofstream(path) << "base = 'dgx-h100'\n" << cluster;
@@ -63,6 +64,7 @@ constexpr const char* kMoe =
     "top_k=8 skew=1 dtype=bfloat16";
 
 BENCHMARK_CAPTURE(estimate, ring, "", kRing)->Apply(once);
+// With jitter no two ranks are alike, so all 131,072 must be timed separately.
 BENCHMARK_CAPTURE(estimate, ring_with_jitter, "jitter = 0.02", kRing)->Apply(once);
 BENCHMARK_CAPTURE(estimate, moe, "", kMoe)->Apply(once);
 

@@ -1,4 +1,4 @@
-// Operations that memory limits, beside a memcpy of as many bytes on as many threads.
+// The simulator's memory-bound operations, against a memcpy of as many bytes on as many threads.
 
 #include <benchmark/benchmark.h>
 
@@ -24,30 +24,35 @@ constexpr int kRanks = 4;
 constexpr std::int64_t kTokens = 16384;
 constexpr std::int64_t kChannels = 1024;
 constexpr std::int64_t kTokenBytes = kChannels * 4;
-/// A run repeats its operation, as an algorithm's steps would, so that its memory is in use.
+/// Each run repeats its operation, as an algorithm's steps would, so that most repeats reuse memory
+/// that is already mapped.
 constexpr int kRepeats = 8;
 
 using Operation = std::function<void(const Rank& rank, const Tensors& in)>;
 
-/// Between blocks that are already mapped, in huge pages, and far larger than the caches.
+/// The best case for a copy: both blocks are in huge pages, and already mapped after the first run.
+/// The blocks are far larger than the caches.
 double memcpy_seconds(std::int64_t size_bytes, int threads) {
   const internal::Storage from = internal::allocate_bytes(size_bytes);
   const internal::Storage to = internal::allocate_bytes(size_bytes);
   std::memset(from.get(), 1, size_bytes);
-  const std::int64_t share = size_bytes / threads;
+  const std::int64_t bytes_per_thread = size_bytes / threads;
   return best_seconds([&] {
     std::vector<std::jthread> copiers(threads);
     for (int i = 0; i < threads; ++i) {
-      copiers[i] = std::jthread(
-          [&, i] { std::memcpy(to.get() + (i * share), from.get() + (i * share), share); });
+      copiers[i] = std::jthread([&, i] {
+        std::memcpy(to.get() + (i * bytes_per_thread), from.get() + (i * bytes_per_thread),
+                    bytes_per_thread);
+      });
     }
   });
 }
 
 Problem make_problem(DType dtype) {
   Problem problem;
-  // A 16-bit token has twice the channels, so that every case has as many bytes.
+  // A narrower format gets more channels, so that every case moves the same number of bytes.
   const std::int64_t channels = kTokenBytes / element_bytes(dtype);
+  // 4099 is odd and kTokens is a power of two, so this is a permutation that scatters the rows.
   std::vector<std::int64_t> positions(kTokens);
   for (std::int64_t i = 0; i < kTokens; ++i) positions[i] = i * 4099 % kTokens;
   for (int rank = 0; rank < kRanks; ++rank) {
@@ -64,7 +69,8 @@ Problem make_problem(DType dtype) {
   return problem;
 }
 
-/// `tensors` is how many of the size of x the operation must read or write. A memcpy's are 2.
+/// `tensors` is the operation's minimum memory traffic, in multiples of the size of x. A memcpy
+/// reads once and writes once, so its traffic is 2.
 void movement(benchmark::State& state, DType dtype, double tensors, const Operation& operation) {
   const Problem problem = make_problem(dtype);
   const Algorithm algorithm{
@@ -75,16 +81,16 @@ void movement(benchmark::State& state, DType dtype, double tensors, const Operat
   const auto threads = static_cast<int>(std::thread::hardware_concurrency());
   const simulate::Backend backend({.threads = threads});
   const std::int64_t size_bytes = kRanks * problem.inputs.front().at("x").type().size_bytes();
-  double ours_seconds = std::numeric_limits<double>::infinity();
-  double copy_seconds = ours_seconds;
+  double operation_seconds = std::numeric_limits<double>::infinity();
+  double copy_seconds = operation_seconds;
   while (state.KeepRunning()) {
-    ours_seconds =
-        std::min(ours_seconds, best_seconds([&] { backend.run(algorithm, problem); }) / kRepeats);
+    operation_seconds = std::min(operation_seconds,
+                                 best_seconds([&] { backend.run(algorithm, problem); }) / kRepeats);
     copy_seconds = std::min(copy_seconds, memcpy_seconds(size_bytes, threads));
-    state.SetIterationTime(ours_seconds);
+    state.SetIterationTime(operation_seconds);
   }
-  state.counters["GB/s"] = tensors * static_cast<double>(size_bytes) / ours_seconds / 1e9;
-  state.counters["of_memcpy"] = tensors / 2 * copy_seconds / ours_seconds;
+  state.counters["GB/s"] = tensors * static_cast<double>(size_bytes) / operation_seconds / 1e9;
+  state.counters["fraction_of_memcpy"] = tensors / 2 * copy_seconds / operation_seconds;
 }
 
 void all_to_all(const Rank& rank, const Tensors& in) {
@@ -98,7 +104,7 @@ void reduce_scatter(const Rank& rank, const Tensors& in) {
   rank.world().reduce_scatter(reshape(in.at("x"), {kRanks, kTokens / kRanks, kChannels}));
 }
 
-/// As Ulysses does before an all-to-all.
+/// The transpose that Ulysses attention does before an all-to-all.
 void swap_axes(const Rank& /*rank*/, const Tensors& in) {
   swap_leading_axes(reshape(in.at("x"), {kTokens, 8, kChannels / 8}));
 }
@@ -126,22 +132,23 @@ void conv_backward(const Rank& /*rank*/, const Tensors& in) {
   convolve_backward(in.at("grad"), shard_of(in), layer_of(in));
 }
 
-void in_turns(benchmark::internal::Benchmark* benchmark) {
+void three_iterations(benchmark::internal::Benchmark* benchmark) {
   benchmark->Iterations(3)->UseManualTime()->Unit(benchmark::kMillisecond);
 }
 
-BENCHMARK_CAPTURE(movement, all_to_all, DType::float32, 2, all_to_all)->Apply(in_turns);
-BENCHMARK_CAPTURE(movement, all_gather, DType::float32, 2, all_gather)->Apply(in_turns);
+BENCHMARK_CAPTURE(movement, all_to_all, DType::float32, 2, all_to_all)->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, all_gather, DType::float32, 2, all_gather)->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, reduce_scatter, DType::float32, 1 + (1.0 / kRanks), reduce_scatter)
-    ->Apply(in_turns);
-BENCHMARK_CAPTURE(movement, swap_axes, DType::float32, 2, swap_axes)->Apply(in_turns);
-BENCHMARK_CAPTURE(movement, gather_segments, DType::float32, 2, segments)->Apply(in_turns);
-BENCHMARK_CAPTURE(movement, dispatch, DType::float32, 2, dispatch_rows)->Apply(in_turns);
-BENCHMARK_CAPTURE(movement, conv, DType::float32, 2, conv)->Apply(in_turns);
-BENCHMARK_CAPTURE(movement, conv_backward, DType::float32, 3, conv_backward)->Apply(in_turns);
-BENCHMARK_CAPTURE(movement, conv_bfloat16, DType::bfloat16, 2, conv)->Apply(in_turns);
+    ->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, swap_axes, DType::float32, 2, swap_axes)->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, gather_segments, DType::float32, 2, segments)->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, dispatch, DType::float32, 2, dispatch_rows)->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, conv, DType::float32, 2, conv)->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, conv_backward, DType::float32, 3, conv_backward)
+    ->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, conv_bfloat16, DType::bfloat16, 2, conv)->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, conv_backward_bfloat16, DType::bfloat16, 3, conv_backward)
-    ->Apply(in_turns);
+    ->Apply(three_iterations);
 
 }  // namespace
 }  // namespace twinrank::benchmarks

@@ -1,4 +1,4 @@
-// A whole `twinrank plan`, over every layout up to 16,384 GPUs.
+// Times the `twinrank plan` command, which searches every parallel layout of up to 16,384 GPUs.
 
 #include <benchmark/benchmark.h>
 
@@ -18,13 +18,13 @@ void plan_search(benchmark::State& state, const char* model, const char* sequenc
   }
 }
 
-void once_by_the_clock(benchmark::internal::Benchmark* search) {
+void once_in_wall_time(benchmark::internal::Benchmark* search) {
   search->Iterations(1)->UseRealTime()->Unit(benchmark::kSecond);
 }
 
-BENCHMARK_CAPTURE(plan_search, llama_3_405b, "llama-3-405b", "8K", "16M")->Apply(once_by_the_clock);
-BENCHMARK_CAPTURE(plan_search, long_context, "llama-3-405b", "1M", "16M")->Apply(once_by_the_clock);
-BENCHMARK_CAPTURE(plan_search, experts, "qwen3-235b-a22b", "8K", "16M")->Apply(once_by_the_clock);
+BENCHMARK_CAPTURE(plan_search, llama_3_405b, "llama-3-405b", "8K", "16M")->Apply(once_in_wall_time);
+BENCHMARK_CAPTURE(plan_search, long_context, "llama-3-405b", "1M", "16M")->Apply(once_in_wall_time);
+BENCHMARK_CAPTURE(plan_search, experts, "qwen3-235b-a22b", "8K", "16M")->Apply(once_in_wall_time);
 
 }  // namespace
 }  // namespace twinrank::benchmarks

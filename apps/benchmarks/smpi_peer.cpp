@@ -1,4 +1,5 @@
-// What smpirun loads: a ring or an uneven all-to-all. Each rank prints when it finished.
+// The MPI program that estimates.cpp runs under SimGrid's smpirun: a ring, or an uneven all-to-all.
+// Each rank prints the simulated time at which it finished.
 
 #include <smpi/mpi.h>
 
@@ -11,7 +12,7 @@
 namespace twinrank::benchmarks {
 namespace {
 
-void pass_round_a_ring(int rank, int ranks, void* buffer) {
+void shift_around_ring(int rank, int ranks, void* buffer) {
   for (int step = 1; step < ranks; ++step) {
     MPI_Sendrecv(buffer, kRingBytes, MPI_BYTE, (rank + 1) % ranks, 0,
                  static_cast<char*>(buffer) + kRingBytes, kRingBytes, MPI_BYTE,
@@ -19,7 +20,7 @@ void pass_round_a_ring(int rank, int ranks, void* buffer) {
   }
 }
 
-void send_to_all(int rank, int ranks, void* buffer) {
+void uneven_all_to_all(int rank, int ranks, void* buffer) {
   std::vector<MPI_Request> requests;
   for (int peer = 0; peer < ranks; ++peer) {
     if (peer == rank) continue;
@@ -41,10 +42,10 @@ int main(int argc, char** argv) {
   int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  // SMPI copies nothing between shared buffers, so neither side moves any payload.
+  // SMPI does not copy between shared buffers. Like twinrank, it then simulates only the timing.
   void* buffer = SMPI_SHARED_MALLOC(2 * kRingBytes);
-  (argc > 1 && std::string_view(argv[1]) == "ring" ? pass_round_a_ring : send_to_all)(rank, ranks,
-                                                                                      buffer);
+  (argc > 1 && std::string_view(argv[1]) == "ring" ? shift_around_ring : uneven_all_to_all)(
+      rank, ranks, buffer);
   std::printf("%.12g\n", MPI_Wtime());
   SMPI_SHARED_FREE(buffer);
   MPI_Finalize();

@@ -6,6 +6,7 @@
 
 namespace twinrank::benchmarks {
 
+/// The wall-clock time of one call of `work`.
 template <typename Work>
 double seconds_for(const Work& work) {
   const auto start = std::chrono::steady_clock::now();
@@ -13,8 +14,9 @@ double seconds_for(const Work& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// The shortest of the runs that fit in half a second, and of three at least. That outlasts the
-/// spinning of the threads that a rival has just used.
+/// The fastest of repeated calls of `work`: at least three calls, and at least half a second in
+/// all. That is long enough for the thread pool of the library that was timed before to stop
+/// spinning.
 template <typename Work>
 double best_seconds(const Work& work) {
   double best = std::numeric_limits<double>::infinity();

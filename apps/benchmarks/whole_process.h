@@ -1,5 +1,7 @@
 #pragma once
 
+// Helpers for benchmarks that time the `twinrank` command as a child process.
+
 #include <benchmark/benchmark.h>
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -17,9 +19,9 @@
 
 namespace twinrank::benchmarks {
 
-inline std::string temporary_path(std::string_view ending) {
+inline std::string temporary_path(std::string_view suffix) {
   return std::filesystem::temp_directory_path() /
-         fmt::format("twinrank-bench-{}{}", getpid(), ending);
+         fmt::format("twinrank-bench-{}{}", getpid(), suffix);
 }
 
 inline std::vector<std::string> words_in(const std::string& line) {
@@ -27,12 +29,14 @@ inline std::vector<std::string> words_in(const std::string& line) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
+/// For `->Apply(once)`: a single iteration, whose time the benchmark sets itself.
 inline void once(benchmark::internal::Benchmark* timed) {
   timed->Iterations(1)->UseManualTime()->Unit(benchmark::kSecond);
 }
 
-/// The command's peak resident memory, or nothing if it failed. Linux starts that count at this
-/// process's own, so benchmarks that use it are linked, and thus run, first.
+/// Runs `twinrank` with these arguments, and returns its peak resident memory, or nullopt if it
+/// fails. Linux starts a child's peak at the parent's. So CMakeLists.txt lists the benchmarks that
+/// call this first, and they run before the others have grown this process.
 inline std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
   words.insert(words.begin(), TWINRANK_COMMAND);
   std::vector<char*> arguments;
@@ -40,13 +44,13 @@ inline std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
-  posix_spawn_file_actions_t silence{};
-  posix_spawn_file_actions_init(&silence);
-  posix_spawn_file_actions_addopen(&silence, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawn_file_actions_t discard_stdout{};
+  posix_spawn_file_actions_init(&discard_stdout);
+  posix_spawn_file_actions_addopen(&discard_stdout, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   pid_t child = 0;
   const int error =
-      posix_spawn(&child, arguments.front(), &silence, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&silence);
+      posix_spawn(&child, arguments.front(), &discard_stdout, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&discard_stdout);
 
   int status = 0;
   rusage usage{};

@@ -1,5 +1,7 @@
-// libFuzzer's entry to every parser. TWINRANK_PARSER chooses one. A parser may refuse its input
-// with one of twinrank's errors, and what it accepts must be what its callers count on.
+// The libFuzzer target for all of twinrank's parsers. The environment variable TWINRANK_PARSER
+// selects the parser. A parser may refuse its input by throwing twinrank::Error. Any other
+// exception is a failure, as is an accepted input whose result breaks an invariant that callers
+// rely on.
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -23,11 +25,13 @@
 namespace twinrank {
 namespace {
 
+/// Throws an exception that is not a twinrank::Error, so that libFuzzer reports a crash.
 void expect(bool holds, const char* claim) {
   if (!holds) throw std::logic_error(fmt::format("expected that {}", claim));
 }
 
-/// The path of a file in memory, so that reading is fuzzed along with parsing.
+/// Stores the bytes in an in-memory file and returns its path, so that reading the file is fuzzed
+/// along with parsing it.
 std::string file_with(std::string_view bytes) {
   static const int kFile = memfd_create("input", 0);
   expect(
@@ -36,6 +40,7 @@ std::string file_with(std::string_view bytes) {
   return fmt::format("/proc/self/fd/{}", kFile);
 }
 
+/// An accepted cluster must pass the range checks, and must load again after it is written.
 void fuzz_cluster(std::string_view text) {
   const Cluster cluster = data::load_cluster(file_with(text));
   try {
@@ -59,12 +64,13 @@ void fuzz_nccl_log(std::string_view text) {
 }
 
 void fuzz_routing(std::string_view text) {
-  expect(data::read_routing(file_with(text)).counts.shape()[0] > 0, "a log has a rank");
+  expect(data::read_routing(file_with(text)).counts.shape()[0] > 0,
+         "a routing log has at least one rank");
 }
 
 void fuzz_model(std::string_view text) {
   const Model model = data::load_model(file_with(text));
-  expect(model.layers > 0 && model.heads > 0 && model.head_dim > 0, "a model has its sizes");
+  expect(model.layers > 0 && model.heads > 0 && model.head_dim > 0, "a model's sizes are positive");
 }
 
 void fuzz_quantity(std::string_view text) {
@@ -77,7 +83,8 @@ void fuzz_quantity(std::string_view text) {
   }
 }
 
-/// The text is "name=value", and each kind of option has its own name.
+/// The text is "name=value", as after --set. There is one option of each kind, named after the
+/// kind.
 void fuzz_parameter(std::string_view text) {
   using enum Option::Kind;
   static const std::vector<Option> kOptions = {
@@ -96,7 +103,8 @@ void fuzz_rounding(std::string_view text) {
   const validate::Rounding rounding = validate::Rounding::parse(text);
   std::string list = "none";
   for (const std::string& name : rounding.names()) list += "," + name;
-  expect(validate::Rounding::parse(list) == rounding, "its names give the same rounding");
+  expect(validate::Rounding::parse(list) == rounding,
+         "parsing a rounding's names gives the same rounding");
 }
 
 struct FuzzedParser {
@@ -104,7 +112,7 @@ struct FuzzedParser {
   void (*fuzz)(std::string_view text);
 };
 
-/// Each has a folder of that name in seeds/.
+/// Each parser has a folder of seed inputs with the same name in seeds/.
 constexpr std::array<FuzzedParser, 8> kFuzzedParsers = {{{"cluster", fuzz_cluster},
                                                          {"model", fuzz_model},
                                                          {"nccl-log", fuzz_nccl_log},

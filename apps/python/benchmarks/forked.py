@@ -1,4 +1,7 @@
-"""`forked.py N SCRIPT`: the quickest start for gloo's ranks. It imports torch once, and forks."""
+"""`forked.py N SCRIPT` runs N gloo ranks.
+
+Importing torch once and then forking starts the ranks much faster than torchrun does.
+"""
 
 import multiprocessing
 import os
@@ -16,6 +19,7 @@ def run_rank(rank: int, script: str) -> None:
 
 
 def main(world: int, script: str) -> int:
+    # Binding port 0 finds a free port for the rendezvous.
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     os.environ.update(WORLD_SIZE=str(world), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))

@@ -1,4 +1,4 @@
-"""Ring attention with tiny shards, as a script for torchrun. Rank 0 prints the result's digest."""
+"""Ring attention with tiny shards, as a script for torchrun. Rank 0 prints the output's hash."""
 
 import hashlib
 
@@ -9,20 +9,23 @@ HEADS, TOKENS, HEAD_DIM = 2, 16, 32
 
 
 def ring_attention(q: torch.Tensor, block: torch.Tensor) -> torch.Tensor:
-    """`block` holds keys and values."""
+    """`block` stacks this rank's K and V. Scores are small, so the softmax needs no running max."""
     rank, world = dist.get_rank(), dist.get_world_size()
-    weighted, total = torch.zeros_like(q), torch.zeros(HEADS, TOKENS, 1)
+    numerator, denominator = torch.zeros_like(q), torch.zeros(HEADS, TOKENS, 1)
     for _ in range(world):
         arriving = torch.empty_like(block)
         sending = dist.P2POp(dist.isend, block, (rank + 1) % world)
         receiving = dist.P2POp(dist.irecv, arriving, (rank - 1) % world)
         works = dist.batch_isend_irecv([sending, receiving])
         weights = (q @ block[0].mT / HEAD_DIM**0.5).exp()
-        weighted, total = weighted + weights @ block[1], total + weights.sum(-1, keepdim=True)
+        numerator, denominator = (
+            numerator + weights @ block[1],
+            denominator + weights.sum(-1, keepdim=True),
+        )
         for work in works:
             work.wait()
         block = arriving
-    return weighted / total
+    return numerator / denominator
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Headless Chromium, driven through its debugging pipe."""
+"""Headless Chromium, driven by the DevTools protocol: NUL-terminated JSON over a pipe."""
 
 import json
 import os
@@ -7,15 +7,15 @@ import subprocess
 
 class Browser:
     def __init__(self, profile):
-        (their_in, self._out), (self._in, their_out) = os.pipe(), os.pipe()
+        (child_stdin, self._out), (self._in, child_stdout) = os.pipe(), os.pipe()
         flags = ["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe"]
         flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        # It reads descriptor 3 and writes descriptor 4.
+        # Chromium reads commands from descriptor 3, and writes replies to descriptor 4.
         script = 'exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1'
         words = ["sh", "-c", script, "sh", *flags, f"--user-data-dir={profile}"]
-        self._process = subprocess.Popen(words, stdin=their_in, stdout=their_out)
-        os.close(their_in)
-        os.close(their_out)
+        self._process = subprocess.Popen(words, stdin=child_stdin, stdout=child_stdout)
+        os.close(child_stdin)
+        os.close(child_stdout)
         self._unread = b""
         self._session = {}
         self.events = []

@@ -21,11 +21,13 @@ class Importer:
         return status, json.loads(out.getvalue()), err.getvalue()
 
     def __call__(self, arguments, as_torch=False):
+        """Expects success, and returns the fixture. The JSON summary is left in `self.report`."""
         status, self.report, err = self._run(arguments)
         assert status == 0, err
         return twinrank.read_fixture("f.h5", as_torch=as_torch)
 
     def refuses(self, arguments, *parts, status=2):
+        """Expects a one-line error that contains all of `parts`, and no fixture."""
         (self.folder / "f.h5").unlink(missing_ok=True)
         got, report, err = self._run(arguments)
         assert got == report["exit_status"] == status

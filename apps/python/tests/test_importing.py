@@ -1,3 +1,5 @@
+"""twinrank-import on every file format but .pt, which test_torch.py covers."""
+
 import sys
 from pathlib import Path
 
@@ -14,8 +16,8 @@ X = np.arange(12, dtype=np.float32).reshape(3, 4)
 PYTORCH_CASES = sorted((Path(__file__).parents[3] / "data/fixtures/pytorch").glob("*.h5"))
 
 
-def any_bits(rank, dtype):
-    """NaNs with payloads and subnormal numbers among them."""
+def random_bits(rank, dtype):
+    """Random bit patterns, which include subnormal numbers and NaNs with payloads."""
     return np.frombuffer(np.random.default_rng(rank).bytes(2400), dtype).reshape(20, -1)
 
 
@@ -53,39 +55,40 @@ WRITERS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", BFLOAT16, "int32", "int64"], ids=str)
 @pytest.mark.parametrize("writer", WRITERS)
-def test_keeps_every_bit_in_numeric_order(importer, writer, dtype):
+def test_keeps_every_bit_and_sorts_ranks_numerically(importer, writer, dtype):
+    # With 11 ranks, sorting by name would put rank10 before rank2.
     for rank in range(11):
-        WRITERS[writer](f"dump/rank{rank}", any_bits(rank, dtype))
+        WRITERS[writer](f"dump/rank{rank}", random_bits(rank, dtype))
     inputs = importer("all-gather dump").inputs
     assert [(x["x"].dtype, len(x["x"]), x["x"].tobytes()) for x in inputs] == [
-        (np.dtype(dtype), 20, any_bits(rank, dtype).tobytes()) for rank in range(11)
+        (np.dtype(dtype), 20, random_bits(rank, dtype).tobytes()) for rank in range(11)
     ]
 
 
-def test_reads_bfloat16_in_its_other_guises(importer):
-    x = any_bits(0, BFLOAT16)
+def test_reads_bfloat16_as_raw_bits_and_as_an_hdf5_float_type(importer):
+    x = random_bits(0, BFLOAT16)
     np.save("dump/rank0.npy", x.view("u2"))
     importer.refuses("all-gather dump", "rank0.npy", "--bfloat16")
     assert importer("all-gather dump --bfloat16 *").inputs[0]["x"].tobytes() == x.tobytes()
 
-    kind = h5py.h5t.IEEE_F32LE.copy()
-    kind.set_fields(15, 7, 8, 0, 7)
-    kind.set_size(2)
+    hdf5_type = h5py.h5t.IEEE_F32LE.copy()
+    hdf5_type.set_fields(15, 7, 8, 0, 7)
+    hdf5_type.set_size(2)
     with h5py.File("rank0.h5", "w") as file:
-        dataset = h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple(x.shape))
-        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, x.view("u2"), kind)
+        dataset = h5py.h5d.create(file.id, b"x", hdf5_type, h5py.h5s.create_simple(x.shape))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, x.view("u2"), hdf5_type)
     assert importer("all-gather rank0.h5").inputs[0]["x"].tobytes() == x.tobytes()
 
 
 def save_hdf5_float8(path):
     """h5py would read this type as float16."""
-    kind = h5py.h5t.IEEE_F32LE.copy()
-    kind.set_fields(7, 4, 3, 0, 4)
-    kind.set_size(1)
-    kind.set_ebias(3)
+    hdf5_type = h5py.h5t.IEEE_F32LE.copy()
+    hdf5_type.set_fields(7, 4, 3, 0, 4)
+    hdf5_type.set_size(1)
+    hdf5_type.set_ebias(3)
     with h5py.File(f"{path}.h5", "w") as file:
-        dataset = h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple((4,)))
-        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ones(4, "u1"), kind)
+        dataset = h5py.h5d.create(file.id, b"x", hdf5_type, h5py.h5s.create_simple((4,)))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ones(4, "u1"), hdf5_type)
 
 
 def save_labelled_float8(path):
@@ -116,19 +119,19 @@ def test_refuses_an_unknown_number_format_by_name_unless_it_is_ignored(importer,
 
 
 @pytest.mark.parametrize("path", PYTORCH_CASES, ids=lambda path: path.stem)
-def test_what_ranks_save_needs_no_flags(importer, path):
+def test_files_from_save_rank_need_no_flags(importer, path):
     case = twinrank.read_fixture(path)
     for rank in range(case.world_size):
-        place = {"rank": rank, "world": case.world_size}
-        twinrank.save_rank("dump", case.algorithm, case.inputs[rank], **place, **case.parameters)
-        twinrank.save_rank("dump", case.algorithm, outputs=case.outputs[rank], **place)
+        identity = {"rank": rank, "world": case.world_size}
+        twinrank.save_rank("dump", case.algorithm, case.inputs[rank], **identity, **case.parameters)
+        twinrank.save_rank("dump", case.algorithm, outputs=case.outputs[rank], **identity)
     imported = importer(f"{case.algorithm} dump")
     ours, theirs = twinrank.validate_fixture(imported), twinrank.validate_fixture(case)
     assert ours
     assert ours.details == theirs.details
 
 
-def test_a_saved_world_must_be_whole(importer, monkeypatch):
+def test_files_from_save_rank_must_match_the_world_and_algorithm(importer, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
     for rank in "01":
         monkeypatch.setenv("RANK", rank)
@@ -177,7 +180,7 @@ def test_maps_ignores_and_shares(importer):
     assert importer(f"{flags} --set activation=none").parameters["activation"] == "none"
 
 
-def test_outputs_add_up_until_new_inputs_come(importer):
+def test_saved_outputs_accumulate_until_new_inputs_are_saved(importer):
     def save(**sides):
         twinrank.save_rank("dump", "all-reduce", **sides, rank=0, world=1)
 
@@ -225,25 +228,25 @@ def test_names_the_file_whose_shape_disagrees(importer, name, odd_rank):
     importer.refuses("all-reduce dump", f"dump/rank{odd_rank}.npz", "[4, 3]")
 
 
-@pytest.mark.parametrize("kept", [0, 0.05, 0.5, 0.99])
+@pytest.mark.parametrize("kept_fraction", [0, 0.05, 0.5, 0.99])
 @pytest.mark.parametrize("writer", ["npy", "npz", "safetensors", "h5", "h5, gzip"])
-def test_names_a_truncated_file(importer, writer, kept):
-    WRITERS[writer]("dump/rank0", any_bits(0, "float32"))
+def test_names_a_truncated_file(importer, writer, kept_fraction):
+    WRITERS[writer]("dump/rank0", random_bits(0, "float32"))
     path = next(Path("dump").iterdir())
-    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    path.write_bytes(path.read_bytes()[: int(kept_fraction * path.stat().st_size)])
     importer.refuses("all-gather dump", str(path))
 
 
 @pytest.mark.parametrize("rows", [b"10", b"99"])
 @pytest.mark.parametrize(("writer", "header"), [("npy", b"(%s, 30"), ("safetensors", b"[%s,30")])
-def test_names_a_file_whose_header_lies(importer, writer, header, rows):
-    WRITERS[writer]("dump/rank0", any_bits(0, "float32"))
+def test_names_a_file_whose_header_has_the_wrong_size(importer, writer, header, rows):
+    WRITERS[writer]("dump/rank0", random_bits(0, "float32"))
     path = next(Path("dump").iterdir())
     path.write_bytes(path.read_bytes().replace(header % b"20", header % rows))
     importer.refuses("all-gather dump", str(path))
 
 
-def test_reads_nothing_but_what_the_file_holds(importer):
+def test_refuses_unwritten_data_external_links_and_pickles(importer):
     with h5py.File("dump/rank0.h5", "w") as file:
         file.create_dataset("x", (1 << 40,), "f4", chunks=(1024,))
     importer.refuses("all-gather dump", "rank0.h5", "header says")

@@ -14,8 +14,9 @@ import twinrank
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-#: The rest build or install twinrank, which `./dev test --full` checks.
-OURS = re.compile(r"twinrank|python -m twinrank")
+#: The commands to run. The docs' other commands build or install twinrank, and `./dev test --full`
+#: checks those.
+TWINRANK_COMMAND = re.compile(r"twinrank|python -m twinrank")
 
 CONFIG = {
     "model_type": "llama",
@@ -33,10 +34,16 @@ def blocks(page, language):
 
 
 def commands(page):
-    return [line for block in blocks(page, "sh") for line in block.splitlines() if OURS.match(line)]
+    return [
+        line
+        for block in blocks(page, "sh")
+        for line in block.splitlines()
+        if TWINRANK_COMMAND.match(line)
+    ]
 
 
-def made_up_log(name, operation):
+def synthetic_nccl_log(name, operation):
+    """An nccl-tests log of 16 ranks on 2 nodes, with 30 us of latency and 100 GB/s."""
     ranks = [
         f"#  Rank {r} Group 0 Pid 1 on node{r // 8} device {r % 8} [0x01] H100" for r in range(16)
     ]
@@ -46,22 +53,22 @@ def made_up_log(name, operation):
     lines.append("# (B) (elements)" + " (us) (GB/s) (GB/s)" * 2)
     for size in (1 << power for power in range(10, 32, 3)):
         time_us = 30 + size / 1e5
-        share, parts = (2, 1) if operation == "sum" else (1, 16)
+        passes, parts = (2, 1) if operation == "sum" else (1, 16)
         rate = size / time_us / 1e3
-        half = f"{time_us:.2f} {rate:.2f} {rate * share * 15 / 16:.2f} 0"
-        lines.append(f"{size} {size // 4 // parts} float {operation} -1 {half} {half}")
+        results = f"{time_us:.2f} {rate:.2f} {rate * passes * 15 / 16:.2f} 0"
+        lines.append(f"{size} {size // 4 // parts} float {operation} -1 {results} {results}")
     return "\n".join(lines)
 
 
 @pytest.fixture
-def readers_files(tmp_path, monkeypatch):
-    """What the pages take the reader to have."""
+def example_files(tmp_path, monkeypatch):
+    """Creates the files that the examples in the docs assume that the reader has."""
     monkeypatch.chdir(tmp_path)
     Path("data").symlink_to(ROOT / "data")
     Path("config.json").write_text(json.dumps(CONFIG))
     Path("train.py").write_text(TRAIN)
-    Path("all_reduce.log").write_text(made_up_log("all_reduce", "sum"))
-    Path("alltoall.log").write_text(made_up_log("alltoall", "none"))
+    Path("all_reduce.log").write_text(synthetic_nccl_log("all_reduce", "sum"))
+    Path("alltoall.log").write_text(synthetic_nccl_log("alltoall", "none"))
     ring = twinrank.generate("ring-attention-backward", world=2, causal=1, seq=8, dtype="bfloat16")
     twinrank.write_fixture("F.h5", ring)
     for rank, outputs in enumerate(twinrank.run(ring.algorithm, ring.inputs, causal=1)):
@@ -71,6 +78,7 @@ def readers_files(tmp_path, monkeypatch):
 
 
 def runnable(command):
+    """Adapts a documented command to this build, or skips the test if the build cannot run it."""
     if re.search("cuda|emulate", command) and not shutil.which("twinrank-emulate"):
         pytest.skip(f"the GPU back end is not built, so the page was run only up to: {command}")
     if "mpirun" in command and not shutil.which("mpirun"):
@@ -83,10 +91,11 @@ def runnable(command):
     return re.sub("^python", sys.executable, command)
 
 
-@pytest.mark.usefixtures("readers_files")
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.usefixtures("example_files")
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_commands_succeed(page):
-    as_in_ci = {
+    # Open MPI refuses by default to run as root, or to start more ranks than there are cores.
+    mpi_settings = {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -96,7 +105,7 @@ def test_commands_succeed(page):
             ["bash", "-c", runnable(command)],
             capture_output=True,
             text=True,
-            env=os.environ | as_in_ci,
+            env=os.environ | mpi_settings,
             check=False,
         )
         assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
@@ -110,7 +119,7 @@ PROGRAMS = [
 ]
 
 
-@pytest.mark.usefixtures("readers_files")
+@pytest.mark.usefixtures("example_files")
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_programs_succeed(program):
     if "torch" in program:
@@ -120,6 +129,7 @@ def test_programs_succeed(program):
 
 
 def anchors(page):
+    """The anchors that GitHub makes from the page's headings."""
     titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 

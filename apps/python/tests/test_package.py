@@ -1,3 +1,5 @@
+"""The Python API on NumPy arrays, checked against the `twinrank` command."""
+
 import json
 import subprocess
 import sys
@@ -15,6 +17,7 @@ FIXTURES = Path(__file__).parents[3] / "data/fixtures"
 
 
 def command(*words):
+    """Runs the `twinrank` command, and returns its JSON output."""
     done = subprocess.run(["twinrank", *map(str, words), "--json"], capture_output=True, check=True)
     return json.loads(done.stdout)
 
@@ -28,22 +31,22 @@ def test_runs_on_arrays_of_any_layout():
     assert twinrank.run("all-reduce", inputs, dp=np.int64(2))[1]["y"].tolist() == x.tolist()
 
 
-def test_leaves_torch_alone():
+def test_does_not_import_torch():
     code = "import sys, twinrank; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-B", "-c", code], check=False).returncode == 0
 
 
 @pytest.mark.parametrize("algorithm", twinrank.algorithms())
-def test_gives_the_commands_bits(algorithm, tmp_path):
+def test_gives_the_same_bits_as_the_command(algorithm, tmp_path):
     fixture = twinrank.generate(algorithm, world=4, seed=3)
     fixture.outputs = twinrank.run(algorithm, fixture.inputs, **fixture.parameters)
-    twinrank.write_fixture(tmp_path / "ours.h5", fixture)
-    command("generate", algorithm, "--world", 4, "--seed", 3, "-o", tmp_path / "its.h5")
-    command("run", tmp_path / "its.h5", "-o", tmp_path / "its.h5")
-    assert command("compare", tmp_path / "ours.h5", tmp_path / "its.h5")["identical"]
+    twinrank.write_fixture(tmp_path / "python.h5", fixture)
+    command("generate", algorithm, "--world", 4, "--seed", 3, "-o", tmp_path / "cli.h5")
+    command("run", tmp_path / "cli.h5", "-o", tmp_path / "cli.h5")
+    assert command("compare", tmp_path / "python.h5", tmp_path / "cli.h5")["identical"]
 
 
-def test_a_fixture_comes_back_whole(tmp_path):
+def test_a_fixture_survives_a_round_trip(tmp_path):
     command("run", FIXTURES / "pytorch/moe-bf16.h5", "--digests", "-o", tmp_path / "a.h5")
     fixture = twinrank.read_fixture(tmp_path / "a.h5")
     assert fixture.inputs[0]["hidden_states"].dtype == ml_dtypes.bfloat16

@@ -16,6 +16,7 @@ COMMANDS = [
     "sweep moe --world 2,8,32 --cluster dgx-h100 --set tokens=512,4096 hidden=1024",
 ]
 
+#: JavaScript that lists the chart labels that overlap another label or stick out of their figure.
 OVERLAPS = """[...document.querySelectorAll("figure")].flatMap(figure => {
   const frame = figure.getBoundingClientRect();
   const labels = [...figure.querySelectorAll("text, .ticks span, .entry, .bars > span")];
@@ -37,7 +38,7 @@ def browser(tmp_path_factory):
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=["plan", "nothing fits", "sweep"])
-def test_the_page_stands_alone_and_sorts(browser, tmp_path, command):
+def test_the_page_is_self_contained_and_its_table_sorts(browser, tmp_path, command):
     page = tmp_path / "report.html"
     subprocess.run(["twinrank", *command.split(), "-o", page], check=True)
     for width in (1280, 360):
@@ -54,8 +55,8 @@ def test_the_page_stands_alone_and_sorts(browser, tmp_path, command):
     assert sorted_memory() == ascending[::-1]
     requests = browser.events_of("Network.requestWillBeSent")
     assert [request["request"]["url"] for request in requests] == [page.as_uri()]
-    complaints = ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
-    assert browser.events_of(*complaints) == []
+    error_events = ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
+    assert browser.events_of(*error_events) == []
 
 
 @pytest.mark.parametrize(
@@ -71,11 +72,13 @@ def test_long_work_shows_progress_on_a_terminal(long_work, tmp_path):
     ring = twinrank.generate("ring-attention-forward", world=2048, heads=1, head_dim=4, seq=2048)
     ring.outputs = [{"out": rank["q"]} for rank in ring.inputs]
     twinrank.write_fixture(tmp_path / "ring.h5", ring)
-    ours, theirs = pty.openpty()
-    with subprocess.Popen(["twinrank", *long_work.split()], stderr=theirs, cwd=tmp_path) as process:
-        os.close(theirs)
+    terminal, child_terminal = pty.openpty()
+    with subprocess.Popen(
+        ["twinrank", *long_work.split()], stderr=child_terminal, cwd=tmp_path
+    ) as process:
+        os.close(child_terminal)
         # Reading fails if the command ends first.
-        while b"%" not in os.read(ours, 4096):
+        while b"%" not in os.read(terminal, 4096):
             pass
         process.kill()
 

@@ -1,7 +1,7 @@
 """Run, validate and estimate distributed GPU algorithms on simulated ranks.
 
-A world's tensors are a list with one dict a rank, of NumPy arrays or torch tensors.
-`twinrank list ALGORITHM` shows their names and the parameters.
+Inputs and outputs are lists with one dict for each rank, from names to NumPy arrays or torch
+tensors. `twinrank list ALGORITHM` shows an algorithm's tensor names and parameters.
 """
 
 import importlib
@@ -35,6 +35,8 @@ __all__ = [
     "write_fixture",
 ]
 
+# `twinrank.torch` is imported on first use, because importing torch takes seconds. Type checkers do
+# not see this function, so they still report misspelt attributes.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:

@@ -1,3 +1,5 @@
+"""Fixtures in Python, and their conversion to and from the C++ library's."""
+
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Literal, TypeAlias
@@ -14,19 +16,20 @@ PRODUCER = f"twinrank {_native.version}"
 
 @dataclass
 class Fixture:
-    """A problem, and perhaps its results, as an HDF5 fixture holds them."""
+    """One test case: an algorithm, its parameters, each rank's inputs, and optionally outputs."""
 
     algorithm: str
     inputs: list[dict[str, Tensor]] = field(repr=False)
     outputs: list[dict[str, Tensor]] = field(default_factory=list, repr=False)
     parameters: dict[str, Any] = field(default_factory=dict)
-    #: What made the tensors, in free text.
+    #: The program that made the tensors, in free text.
     producer: str = f"{PRODUCER}, from Python"
-    #: Empty unless twinrank computed the outputs. Validation then demands their very bits.
+    #: "portable", "ampere" or "hopper" if twinrank computed the outputs, and otherwise empty. If it
+    #: is set, validation requires bitwise identical outputs.
     arithmetic: str = ""
-    #: Results in float64, which validation never reads.
+    #: Reference results in float64. Validation does not read them, but computes its own.
     exact: list[dict[str, Tensor]] = field(default_factory=list, repr=False)
-    #: What `twinrank run --digests` recorded.
+    #: A hash of each operation's results, as `twinrank run --digests` records them.
     operations: list[list[_native.OperationDigest]] = field(default_factory=list, repr=False)
 
     @property
@@ -37,6 +40,7 @@ class Fixture:
 def native_problem(
     algorithm: str, inputs: Ranks, outputs: Ranks, parameters: dict[str, Any]
 ) -> _native.Fixture:
+    """The library's fixture for the arguments of `run`, `validate` or `estimate`."""
     if not isinstance(algorithm, str):
         raise _native.InputError(f"the algorithm is a {type(algorithm).__name__}; give its name")
     native = _native.Fixture()
@@ -70,10 +74,13 @@ def from_native_fixture(native: _native.Fixture, as_torch: bool) -> Fixture:
 
 
 def read_fixture(path: FilePath, *, as_torch: bool = False) -> Fixture:
-    """Its tensors are NumPy arrays, with ml_dtypes' bfloat16, unless `as_torch`."""
+    """Reads an HDF5 fixture, as torch tensors if `as_torch`, and otherwise as NumPy arrays.
+
+    NumPy arrays of bfloat16 have the dtype `ml_dtypes.bfloat16`.
+    """
     return from_native_fixture(_native.read_fixture(path, True), as_torch)
 
 
 def write_fixture(path: FilePath, fixture: Fixture) -> None:
-    """Replaces the file in one step, or leaves it as it was."""
+    """Writes an HDF5 fixture. An existing file is replaced atomically, and survives a failure."""
     _native.write_fixture(path, to_native_fixture(fixture))

@@ -1,3 +1,5 @@
+# Types of the C++ extension module, which apps/python/native/ defines.
+
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from os import PathLike

@@ -1,4 +1,4 @@
-"""Python's values as the library's parameters."""
+"""Converts Python values to the types that an algorithm's parameters can have."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ def _is_int64(value: object) -> bool:
 
 
 def to_value(name: str, value: Any) -> Value:
+    """A dtype becomes its name, a bool becomes 0 or 1, and a tensor becomes a number or a list."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name
     if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
@@ -41,11 +42,12 @@ def to_value(name: str, value: Any) -> Value:
 
 
 def to_values(parameters: Mapping[str, Any]) -> dict[str, Value]:
-    """None stands for the default."""
+    """Parameters that are None are dropped, so that they take their defaults."""
     return {name: to_value(name, value) for name, value in parameters.items() if value is not None}
 
 
-def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise InputError(f"{name} is {value!r}; give a whole number from {least} to {most}")
+def whole_number(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:
+    """Checks that the argument `name` is an integer from `low` to `high`, inclusive."""
+    if not isinstance(value, int | np.integer) or not low <= value <= high:
+        raise InputError(f"{name} is {value!r}; give a whole number from {low} to {high}")
     return int(value)

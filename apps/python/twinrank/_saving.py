@@ -1,4 +1,7 @@
-"""What each rank of a real job calls, so that `twinrank-import` needs no flags."""
+"""`save_rank`, with which each rank of a real job dumps its tensors for `twinrank-import`.
+
+The files record the algorithm, the world size and the parameters, so importing needs no flags.
+"""
 
 import json
 import os
@@ -15,10 +18,11 @@ from ._native import InputError, ResourceError
 from ._parameters import to_values, whole_number
 from ._tensors import Tensor, error_context, to_numpy, without_none
 
-#: Under this key, a file's metadata has the JSON of its algorithm, world size and parameters.
+#: The key in a safetensors file's metadata that holds the algorithm, world size and parameters.
 METADATA_KEY = "twinrank"
 
-_LAUNCHERS = (
+#: The variables for the rank and the world size under torchrun, Open MPI, MPICH and Slurm.
+_LAUNCHER_VARIABLES = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
@@ -26,18 +30,21 @@ _LAUNCHERS = (
 )
 
 
-def _place_in_job() -> tuple[int, int]:
+def _rank_and_world_size() -> tuple[int, int]:
+    # If the job has not imported torch.distributed, it cannot have a process group.
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    for names in _LAUNCHERS:
+    for names in _LAUNCHER_VARIABLES:
         rank, world = (os.environ.get(name, "") for name in names)
         if rank.isdecimal() and world.isdecimal():
             return int(rank), int(world)
-    raise InputError("no launcher says which rank this is; pass rank= and world=")
+    raise InputError(
+        "neither torch.distributed nor a launcher gives the rank; pass rank= and world="
+    )
 
 
-def _checked(tensors: Mapping[str, Tensor], role: str, known: list[str]) -> dict[str, Any]:
+def _to_arrays(tensors: Mapping[str, Tensor], role: str, known: list[str]) -> dict[str, Any]:
     arrays = {}
     for name, tensor in without_none(tensors, role).items():
         if name not in known:
@@ -48,6 +55,7 @@ def _checked(tensors: Mapping[str, Tensor], role: str, known: list[str]) -> dict
 
 
 def _write(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -> None:
+    """Writes a hidden file and renames it, so that a killed job leaves no half-written dump."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,8 +68,11 @@ def _write(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -> None
         raise ResourceError(f"cannot write {path} ({error}); choose another folder") from None
 
 
-def _saved_before(path: Path, metadata: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The tensors that the same job has left there, and the metadata for old and new together."""
+def _earlier_outputs(path: Path, metadata: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The outputs that earlier calls saved in `path`, and the metadata merged with theirs.
+
+    A file that is missing, unreadable, or from another algorithm or world size counts as empty.
+    """
     try:
         with safetensors.safe_open(path, framework="np") as file:
             saved = json.loads(file.metadata()[METADATA_KEY])
@@ -85,27 +96,28 @@ def save_rank(
     world: int | None = None,
     **parameters: Any,
 ) -> None:
-    """Saves this rank's tensors, from any device, without talking to other ranks.
+    """Saves this rank's tensors, from any device, without communicating with other ranks.
 
-    Inputs come in one call, which discards any earlier run. Outputs may come with them, or in later
-    calls. `rank` and `world` come from torch.distributed or the launcher, unless you give both.
+    Pass all inputs in one call, which also deletes this rank's files from any earlier run. Pass
+    outputs in the same call, or in any number of later calls. Keywords are the algorithm's
+    parameters. `rank` and `world` come from torch.distributed or the launcher, if not given.
     """
     entry = _native.find_algorithm(algorithm)
     if inputs is None and outputs is None:
         raise InputError("there is nothing to save; pass inputs, outputs or both")
     if rank is None and world is None:
-        rank, world = _place_in_job()
+        rank, world = _rank_and_world_size()
     world = whole_number("world", world, 1)
     rank = whole_number("rank", rank, 0, world - 1)
     values = to_values(parameters)
     for name in sorted(values.keys() - set(entry.parameters)):
         raise InputError(f"unknown parameter {name!r}; {_native.suggest(name, entry.parameters)}")
     metadata = {"algorithm": algorithm, "world_size": world, "parameters": values}
-    sides = (("input", inputs, entry.inputs), ("output", outputs, entry.outputs))
+    roles = (("input", inputs, entry.inputs), ("output", outputs, entry.outputs))
     files = {
-        role: _checked(given, role, known) for role, given, known in sides if given is not None
+        role: _to_arrays(given, role, known) for role, given, known in roles if given is not None
     }
-    paths = {role: Path(folder) / f"rank_{rank}.{role}s.safetensors" for role, _, _ in sides}
+    paths = {role: Path(folder) / f"rank_{rank}.{role}s.safetensors" for role, _, _ in roles}
     # Saving inputs also removes the outputs of an earlier run.
     for path in paths.values() if inputs is not None else [paths["output"]]:
         _native.check_output_file("save_rank", "tensors", path, [])
@@ -113,5 +125,5 @@ def save_rank(
         _write(paths["input"], files["input"], metadata)
         paths["output"].unlink(missing_ok=True)
     if outputs is not None:
-        earlier, recorded = _saved_before(paths["output"], metadata)
+        earlier, recorded = _earlier_outputs(paths["output"], metadata)
         _write(paths["output"], earlier | files["output"], recorded)

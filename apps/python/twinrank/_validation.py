@@ -1,3 +1,5 @@
+"""Checks another implementation's outputs, as `twinrank validate` does."""
+
 import json
 import os
 from collections.abc import Iterable
@@ -13,7 +15,10 @@ Verdict: TypeAlias = Literal["identical", "within rounding", "wrong"]
 
 
 class Validation:
-    """True unless an output is wrong, so that `assert twinrank.validate(...)` is a test."""
+    """The result of a validation. Printing it gives the full report.
+
+    The object is truthy unless an output is wrong, so `assert twinrank.validate(...)` is a test.
+    """
 
     def __init__(self, native: _native.Validation, source: FilePath | None = None) -> None:
         self._native = native
@@ -74,10 +79,11 @@ def validate(
     arithmetic: Arithmetic | None = None,
     **parameters: Any,
 ) -> Validation:
-    """Recomputes the outputs from the inputs, and judges those given.
+    """Recomputes the algorithm's outputs from `inputs`, and checks `outputs` against them.
 
-    `rounding` says where your code rounds, in the words of `twinrank list rounding`.
-    `arithmetic` is that in which twinrank recomputes, and so whose bits count as identical.
+    `bitwise` accepts only identical bits. `rounding` lists where your code rounds intermediate
+    results, with the names from `twinrank list rounding`. `arithmetic` selects how twinrank
+    recomputes, and so which bits count as identical. Other keywords are the algorithm's parameters.
     """
     problem = native_problem(algorithm, inputs, outputs, parameters)
     return _validate(problem, None, bitwise, rounding, arithmetic)
@@ -90,7 +96,7 @@ def validate_fixture(
     rounding: str | Iterable[str] | None = None,
     arithmetic: Arithmetic | None = None,
 ) -> Validation:
-    """As `twinrank validate` does, for a file or for a fixture in memory."""
+    """Validates the outputs in a fixture, given as a path or an object. See `validate`."""
     if isinstance(fixture, Fixture):
         return _validate(to_native_fixture(fixture), None, bitwise, rounding, arithmetic)
     native = _native.read_fixture(fixture, False)

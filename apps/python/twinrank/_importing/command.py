@@ -1,3 +1,5 @@
+"""The flags and the printed summary of `twinrank-import`."""
+
 import argparse
 import json
 import os
@@ -11,7 +13,7 @@ from .._commands import Parser, exit_status_for
 from .._fixture import PRODUCER
 from .._native import Error, InputError
 from .._parameters import whole_number
-from .assembly import Assembly, Naming
+from .builder import FixtureBuilder, NameFlags
 from .discovery import Source, find_sources, with_ranks
 from .formats import READERS
 
@@ -23,30 +25,40 @@ _EXAMPLE = """Example:
 def _parser() -> Parser:
     parser = Parser(
         prog="twinrank-import",
-        description="Make a fixture from a file or folder for each rank, such as rank_3.pt or\n"
-        f"rank10/. It reads {', '.join(READERS)}.",
+        description="Make a fixture from the tensors that a real job saved, with a file or\n"
+        "a folder for each rank, such as rank_3.pt or rank10/.\n"
+        f"Formats: {', '.join(READERS)}.",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
 
-    def several(flag: str, metavar: str, text: str, kind: type = str) -> None:
+    def add_list_flag(flag: str, metavar: str, text: str, kind: type = str) -> None:
         parser.add_argument(
             flag, metavar=metavar, help=text, type=kind, nargs="+", action="extend", default=[]
         )
 
-    parser.add_argument("algorithm", metavar="ALGORITHM", help="one from `twinrank list`")
+    parser.add_argument("algorithm", metavar="ALGORITHM", help="a name from `twinrank list`")
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="*", help="files or folders")
-    parser.add_argument("-o", "--output", metavar="F.h5", type=Path, required=True, help="to write")
-    several("--inputs", "PATH", "files or folders that hold only inputs", Path)
-    several("--outputs", "PATH", "files or folders that hold only outputs", Path)
-    several("--shared", "PATH", "files or folders whose tensors every rank has", Path)
-    several("--set", "K=V", "parameters, which `twinrank list ALGORITHM` shows")
-    several("--map", "YOURS=OURS", "rename tensors or parameters")
-    several("--ignore", "NAME", "leave these out; * matches anything")
-    several("--bfloat16", "NAME", "these 16-bit integers are bfloat16's bits; * matches anything")
     parser.add_argument(
-        "--world", metavar="N", type=int, help="refuse unless all N ranks are there"
+        "-o", "--output", metavar="F.h5", type=Path, required=True, help="the fixture to write"
+    )
+    add_list_flag("--inputs", "PATH", "files or folders that hold only inputs", Path)
+    add_list_flag("--outputs", "PATH", "files or folders that hold only outputs", Path)
+    add_list_flag("--shared", "PATH", "files or folders whose tensors every rank has", Path)
+    add_list_flag("--set", "K=V", "parameters, which `twinrank list ALGORITHM` shows")
+    add_list_flag(
+        "--map", "YOURS=OURS", "rename your tensors or parameters to the algorithm's names"
+    )
+    add_list_flag("--ignore", "NAME", "names to leave out; * is a wildcard")
+    add_list_flag(
+        "--bfloat16", "NAME", "16-bit integer tensors that hold raw bfloat16 bits; * is a wildcard"
+    )
+    parser.add_argument(
+        "--world",
+        metavar="N",
+        type=int,
+        help="the world size; fail if any of the N ranks is missing",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
     parser.add_argument("--version", action="version", version=PRODUCER)
@@ -54,33 +66,38 @@ def _parser() -> Parser:
 
 
 def _pairs(flag: str, words: list[str]) -> dict[str, str]:
+    """Parses the NAME=VALUE words of --set or --map."""
     pairs: dict[str, str] = {}
     for word in words:
         name, _, value = word.rpartition("=")
         if not name or not value:
-            raise InputError(f"{flag} has {word!r}; write two parts with = between them")
+            raise InputError(f"{flag} has {word!r}; write NAME=VALUE")
         if pairs.setdefault(name, value) != value:
             raise InputError(f"{flag} gives {name!r} twice; give it once")
     return pairs
 
 
 def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
-    """The files to read, shared ones first, and those that belong to no rank."""
+    """Returns the files to read, with the shared files first, and the files that have no rank."""
     shared = find_sources(flags.shared)
-    taken = {source.identity for source in shared}
+    seen = {source.identity for source in shared}
     ranked: list[Source] = []
     unranked: list[Path] = []
+    # A file belongs to the first flag that names it, so --outputs can single out files in a PATH.
     for paths, role in ((flags.inputs, "input"), (flags.outputs, "output"), (flags.paths, None)):
         found = {source.identity: source for source in find_sources(paths, role)}
-        fresh = [source for path, source in found.items() if path not in taken]
-        taken |= found.keys()
-        ranked += with_ranks(fresh)
+        new = [source for path, source in found.items() if path not in seen]
+        seen |= found.keys()
+        ranked += with_ranks(new)
         read = {source.path for source in ranked}
-        unranked += [source.path for source in fresh if source.path not in read]
+        unranked += [source.path for source in new if source.path not in read]
     if not ranked:
-        raise InputError("no rank's files are named; name their folder after the algorithm")
+        raise InputError("no files to import; give their folder after the algorithm's name")
+    # A file without a rank is skipped if it was found in a folder, but refused if it was named.
     for path in set(unranked) & {*flags.paths, *flags.inputs, *flags.outputs}:
-        raise InputError(f"{path}: its path gives no rank; if all ranks have it, use --shared")
+        raise InputError(
+            f"{path}: the path does not contain a rank; if all ranks share the file, use --shared"
+        )
     inputs = [("tensors", source.path) for source in shared + ranked]
     _native.check_output_file("--output", "fixture", flags.output, inputs)
     target = flags.output.resolve()
@@ -90,14 +107,14 @@ def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
 
 def _import(flags: argparse.Namespace) -> dict[str, Any]:
     algorithm = _native.find_algorithm(flags.algorithm)
-    naming = Naming(_pairs("--map", flags.map), flags.ignore, flags.bfloat16)
-    assembly = Assembly(algorithm, naming, _pairs("--set", flags.set))
+    naming = NameFlags(_pairs("--map", flags.map), flags.ignore, flags.bfloat16)
+    builder = FixtureBuilder(algorithm, naming, _pairs("--set", flags.set))
     world_size = None if flags.world is None else whole_number("--world", flags.world, 1)
     _native.require_writable(flags.output)
     sources, unread = _sources(flags)
     for source in sources:
-        assembly.add(source)
-    fixture = assembly.fixture(world_size)
+        builder.add(source)
+    fixture = builder.fixture(world_size)
     fixture.producer = f"imported by {PRODUCER}"
     _native.write_fixture(flags.output, fixture)
     return {
@@ -106,13 +123,14 @@ def _import(flags: argparse.Namespace) -> dict[str, Any]:
         "parameters": fixture.parameters,
         "inputs": sorted({name for rank in fixture.inputs for name in rank}),
         "outputs": sorted({name for rank in fixture.outputs for name in rank}),
-        "ignored": sorted(assembly.ignored),
+        "ignored": sorted(builder.ignored),
         "unread_files": [str(path) for path in unread],
         "output": str(flags.output),
     }
 
 
 def _printable(text: str) -> str:
+    """Escapes control characters, since names from files are printed to a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -1,4 +1,7 @@
-"""Times one script from launch to result, on simulated ranks and on gloo. It needs 12 GB."""
+"""Times ring.py from launch to result, under twinrank.torch and on real processes with gloo.
+
+The 64 gloo processes need 12 GB of memory. The benchmark fails unless all results are identical.
+"""
 
 import os
 import subprocess
@@ -16,7 +19,7 @@ LAUNCHERS = {
 
 
 def launch(launcher: list[str]) -> tuple[float, str]:
-    """The seconds until the result was printed, and the result."""
+    """Returns the seconds until the script printed its output's hash, and that hash."""
     command = [sys.executable, *launcher, str(HERE / "ring.py")]
     variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     start = time.perf_counter()
@@ -27,7 +30,7 @@ def launch(launcher: list[str]) -> tuple[float, str]:
 
 
 def main() -> int:
-    launch(LAUNCHERS["twinrank.torch"])  # So that torch's files are in the page cache.
+    launch(LAUNCHERS["twinrank.torch"])  # A warm-up puts torch's files in the page cache.
     runs = {name: launch(launcher) for name, launcher in LAUNCHERS.items()}
     our_seconds, our_digest = runs["twinrank.torch"]
     for name, (seconds, digest) in runs.items():
