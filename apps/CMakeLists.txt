@@ -17,7 +17,6 @@ add_executable(twinrank
   cli/report.cpp
   cli/run.cpp
   cli/sweep.cpp
-  cli/timing_errors.cpp
   cli/timing_files.cpp
   cli/validate.cpp)
 target_link_libraries(twinrank PRIVATE twinrank::simulate twinrank::validate twinrank::cuda

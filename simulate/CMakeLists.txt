@@ -1,5 +1,7 @@
 twinrank_library(simulate
+  src/cost/calibration/accuracy.cpp
   src/cost/calibration/calibrate.cpp
+  src/cost/calibration/cluster_fit.cpp
   src/cost/calibration/placed_run.cpp
   src/cost/calibration/robust_fit.cpp
   src/cost/network/flows.cpp
@@ -58,16 +60,18 @@ target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Ei
 set_source_files_properties(src/cpu/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 twinrank_reports(simulate LIBRARIES twinrank::core SOURCES
+  src/report/accuracy_report.cpp
   src/report/charts.cpp
   src/report/perfetto_timeline.cpp
   src/report/plan_charts.cpp
   src/report/plan_html.cpp
   src/report/plan_report.cpp
+  src/report/plan_sentences.cpp
   src/report/plan_tables.cpp
-  src/report/plan_words.cpp
   src/report/prediction_report.cpp)
 
 twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_operation_tests SOURCES
+  tests/accuracy_test.cpp
   tests/calibration_test.cpp
   tests/cost_test.cpp
   tests/flows_test.cpp
@@ -75,6 +79,7 @@ twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_ope
   tests/network_test.cpp
   tests/planning_test.cpp
   tests/published_steps_test.cpp
+  tests/report_test.cpp
   tests/same_bits_test.cpp
   tests/variants.cpp)
 

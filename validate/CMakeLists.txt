@@ -54,5 +54,6 @@ twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/assess_test.cpp
   tests/compare_files_test.cpp
   tests/compare_test.cpp
+  tests/report_test.cpp
   tests/stored_fixtures_test.cpp
   tests/sweep_test.cpp)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <boost/program_options.hpp>
 #include <charconv>
-
 #include <sstream>
 
 #include "twinrank/core/internal/format.h"
@@ -16,6 +15,7 @@ namespace po = boost::program_options;
 using internal::in_quotes;
 using internal::refuse;
 
+/// "output" for "output,o".
 std::string long_name(const Flag& flag) {
   const std::string name = flag.name;
   return name.substr(0, name.find(','));
@@ -37,7 +37,7 @@ po::options_description declare(std::span<const Flag> flags) {
 
 std::vector<po::option> parse(std::span<const Flag> flags, const std::vector<std::string>& words) {
   const po::options_description options = declare(flags);
-  // No abbreviations: a new flag would change what they mean.
+  // Abbreviated flags are refused, because adding a flag could change what an abbreviation means.
   const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
   try {
     return po::command_line_parser(words).options(options).style(style).run().options;
@@ -48,7 +48,7 @@ std::vector<po::option> parse(std::span<const Flag> flags, const std::vector<std
     const std::string name = word.substr(0, word.find('='));
     refuse("unknown option {}; {}", in_quotes(name), internal::suggest(name, known));
   } catch (const po::error& error) {
-    refuse("{}; --help shows how to use it", error.what());
+    refuse("{}; --help shows the options", error.what());
   }
 }
 
@@ -57,19 +57,19 @@ std::vector<po::option> parse(std::span<const Flag> flags, const std::vector<std
 Arguments::Arguments(std::span<const Flag> flags, const Operands& operands,
                      const std::vector<std::string>& words)
     : words_(words) {
-  const Flag* last = nullptr;
+  const Flag* last_flag = nullptr;
   for (const po::option& option : parse(flags, words)) {
     if (option.string_key.empty()) {
-      // "--set a=1 b=2" gives the flag both values.
+      // Boost takes b=2 in "--set a=1 b=2" for an operand, but it is the flag's second value.
       const std::string word = option.value.empty() ? "" : option.value.front();
-      const bool continues =
-          last != nullptr && last->repeatable && word.find('=') != std::string::npos;
-      (continues ? values_[long_name(*last)] : operands_).push_back(word);
+      const bool is_another_value =
+          last_flag != nullptr && last_flag->repeatable && word.find('=') != std::string::npos;
+      (is_another_value ? values_[long_name(*last_flag)] : operands_).push_back(word);
       continue;
     }
-    last = &*std::ranges::find(flags, option.string_key, long_name);
-    if (has(option.string_key) && !last->repeatable) {
-      refuse("--{} is given twice; give it once", option.string_key);
+    last_flag = &*std::ranges::find(flags, option.string_key, long_name);
+    if (has(option.string_key) && !last_flag->repeatable) {
+      refuse("--{} is given twice; give the flag once", option.string_key);
     }
     values_[option.string_key].push_back(option.value.empty() ? "" : option.value.front());
   }
@@ -112,6 +112,7 @@ std::optional<std::chrono::duration<double>> Arguments::duration(std::string_vie
   const std::optional<std::string> word = text(flag);
   if (!word) return std::nullopt;
   using internal::parse_quantity;
+  // A number without a unit is in seconds.
   const double seconds = parse_quantity(*word, internal::Unit::seconds)
                              .value_or(parse_quantity(*word, internal::Unit::none).value_or(0));
   if (seconds <= 0) {
@@ -132,7 +133,7 @@ std::optional<std::size_t> Arguments::choice(std::string_view flag,
 
 std::string Arguments::required(std::string_view flag, std::string_view example) const {
   const std::optional<std::string> word = text(flag);
-  if (!word) refuse("--{0} is missing; add it, as in `--{0} {1}`", flag, example);
+  if (!word) refuse("--{0} is missing; add the flag, as in `--{0} {1}`", flag, example);
   return *word;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The flags that choose a back end and set it up.
+// The flags that choose between the CPU simulator and real GPUs, and configure that back end.
 
 #include <functional>
 #include <memory>
@@ -14,30 +14,32 @@
 
 namespace twinrank::apps {
 
-/// `flags`, and then those that `backend_from` reads.
+/// Appends the flags that `backend_from` reads.
 std::vector<Flag> with_backend_flags(std::vector<Flag> flags);
 
 struct ChosenBackend {
+  /// "sim" or "cuda".
   std::string name;
   std::unique_ptr<Backend> backend;
-  /// Of several processes, all get every result, and only the first reports and writes files.
-  bool reports = true;
+  /// In a multi-process run every process gets all the results, but only the first process prints
+  /// a report and writes files.
+  bool is_first_process = true;
 };
 
-/// What a command wants of a back end besides outputs.
-struct Wanted {
-  /// The simulator predicts the time there.
+/// What a command needs from a back end besides the outputs.
+struct BackendNeeds {
+  /// If given, the simulator also predicts the run's time on this cluster.
   std::optional<Cluster> cluster;
-  /// GPUs measure their time.
-  bool measured = false;
-  /// The simulator tells it the share of a run that is done.
+  /// Whether a run on GPUs is timed even without --timed-runs.
+  bool is_timed = false;
+  /// The simulator calls this with the fraction of the run that is done.
   std::function<void(double)> progress;
 };
 
-ChosenBackend backend_from(const Arguments& arguments, const Wanted& wanted = {});
+ChosenBackend backend_from(const Arguments& arguments, const BackendNeeds& needs = {});
 
-/// What a process that does not report returns. A launcher would end the one that does as soon as
-/// another failed, so its status is always `fine`.
-inline Report silence() { return {.json = nullptr}; }
+/// What every process but the first returns. The status is always success, because a launcher such
+/// as mpirun kills the whole job when any process fails, perhaps before the first has printed.
+inline Report empty_report() { return {.json = nullptr}; }
 
 }  // namespace twinrank::apps

@@ -1,3 +1,5 @@
+// `twinrank check`: tests algorithms on random problems against their float64 references.
+
 #include <filesystem>
 
 #include "backend_flags.h"
@@ -9,6 +11,7 @@
 namespace twinrank::apps {
 namespace {
 
+/// Saves the smallest failing problem that the sweep found, as a fixture that `validate` takes.
 void add_failure(const validate::SweepFailure& failure, const std::filesystem::path& folder,
                  Report& report) {
   const std::string path = folder / (failure.fixture.algorithm + "-failure.h5");
@@ -16,6 +19,22 @@ void add_failure(const validate::SweepFailure& failure, const std::filesystem::p
   report.text += fmt::format("  {}\n  wrote {}, shrunk to {}\n", failure.reason, path,
                              counted(failure.fixture.problem.world_size(), "rank"));
   report.json["failure"] = {{"reason", failure.reason}, {"fixture", path}};
+}
+
+Report result_row(const std::string& algorithm, const validate::SweepResult& result) {
+  Report row{
+      fmt::format("{:25}{:8}{:9}{:7}\n", algorithm, result.passed, result.refused, result.wrong),
+      {{"name", algorithm},
+       {"passed", result.passed},
+       {"refused", result.refused},
+       {"wrong", result.wrong},
+       {"refused_with_an_answer", result.refused_with_an_answer}}};
+  if (result.refused_with_an_answer > 0) {
+    row.text +=
+        fmt::format("  the reference accepts {} of the problems that the algorithm refused\n",
+                    result.refused_with_an_answer);
+  }
+  return row;
 }
 
 Report check(const Arguments& arguments) {
@@ -37,28 +56,18 @@ Report check(const Arguments& arguments) {
       {{"ok", true}, {"seed", options.seed}, {"arithmetic", to_string(options.arithmetic)}}};
   ProgressLine progress("Checking");
   for (const validate::Subject& subject : subjects) {
-    progress.show_share(static_cast<double>(&subject - subjects.data()) /
-                        static_cast<double>(subjects.size()));
+    progress.show_fraction(static_cast<double>(&subject - subjects.data()) /
+                           static_cast<double>(subjects.size()));
     const validate::SweepResult result = validate::sweep(subject, *chosen.backend, options);
-    if (!chosen.reports) continue;
-    Report row{fmt::format("{:25}{:8}{:9}{:7}\n", subject.algorithm.name, result.passed,
-                           result.refused, result.wrong),
-               {{"name", subject.algorithm.name},
-                {"passed", result.passed},
-                {"refused", result.refused},
-                {"wrong", result.wrong},
-                {"refused_with_an_answer", result.refused_with_an_answer}}};
-    if (result.refused_with_an_answer > 0) {
-      row.text += fmt::format("  the reference could answer {} of the refused\n",
-                              result.refused_with_an_answer);
-    }
+    if (!chosen.is_first_process) continue;
+    Report row = result_row(subject.algorithm.name, result);
     if (result.failure) add_failure(*result.failure, arguments.text("output").value_or("."), row);
     report.text += row.text;
     report.json["algorithms"].push_back(row.json);
     if (!result.ok()) report.status = ExitStatus::differs_or_faulty;
   }
   report.json["ok"] = report.status == ExitStatus::success;
-  return chosen.reports ? report : silence();
+  return chosen.is_first_process ? report : empty_report();
 }
 
 }  // namespace
@@ -66,15 +75,19 @@ Report check(const Arguments& arguments) {
 Command check_command() {
   return {
       .name = "check",
-      .summary = "Try algorithms on awkward shapes against an unsharded float64 reference",
+      .summary = "Test algorithms on awkward shapes against an unsharded float64 reference",
       .usage = "[ALGORITHM...] [--seed S]",
+      .details =
+          "Without an algorithm's name, every algorithm is tested. A problem that fails is shrunk\n"
+          "to a small one, and saved as the fixture ALGORITHM-failure.h5.",
       .example = "causal-conv1d all-to-all --cases 5",
       .operands = {.least = 0, .most = Operands::kAnyNumber},
       .flags = with_backend_flags(
           {kSeedFlag,
            kArithmeticFlag,
-           {"cases", "N", "problems for each world size; the default is 30"},
-           {"output,o", "FOLDER", "where a shrunk failure is written; the default is this one"}}),
+           {"cases", "N", "number of random problems for each world size; the default is 30"},
+           {"output,o", "FOLDER",
+            "where to save failing problems; the default is the current folder"}}),
       .run = check};
 }
 

@@ -1,3 +1,6 @@
+// `twinrank collective`: predicts one collective over a range of message sizes. The flags and the
+// columns are those of nccl-tests, so that the two outputs can be read side by side.
+
 #include <cmath>
 
 #include "command.h"
@@ -10,10 +13,10 @@ namespace {
 
 using internal::refuse;
 
-constexpr std::int64_t kFloatBytes = 4;
+/// Stops a tiny --stepbytes from printing rows almost for ever.
 constexpr std::size_t kMostSizes = 10'000;
 
-/// As in nccl-tests, K, M and G alone are powers of two.
+/// A size in bytes. As in nccl-tests, the suffixes K, M and G mean KiB, MiB and GiB.
 std::optional<double> size_from(const Arguments& arguments, const char* flag) {
   const std::optional<std::string> word = arguments.text(flag);
   if (!word) return std::nullopt;
@@ -25,48 +28,52 @@ std::optional<double> size_from(const Arguments& arguments, const char* flag) {
   const double size_bytes =
       internal::parse_quantity(text.ends_with('B') ? text : text + "B", internal::Unit::bytes)
           .value_or(0);
+  // A double holds every whole number up to 2^53.
   if (size_bytes < 1 || size_bytes > 0x1p53)
     refuse("--{} is {}; use a size such as 8, 64K, 128M or 8G", flag, internal::in_quotes(*word));
   return std::floor(size_bytes);
 }
 
 std::vector<std::int64_t> sizes_from(const Arguments& arguments) {
+  constexpr double kDefaultFirstBytes = 8;
+  constexpr double kDefaultLastBytes = 0x1p33;  // 8 GiB
   const std::optional<double> first = size_from(arguments, "minbytes");
   const double last =
-      size_from(arguments, "maxbytes").value_or(std::max(first.value_or(0), 0x1p33));
+      size_from(arguments, "maxbytes").value_or(std::max(first.value_or(0), kDefaultLastBytes));
   const std::optional<double> step = size_from(arguments, "stepbytes");
   if (step && arguments.has("stepfactor"))
     refuse("--stepbytes and --stepfactor are both given; leave one out");
   const auto factor = static_cast<double>(arguments.number("stepfactor", 2, 1 << 20).value_or(2));
   std::vector<std::int64_t> sizes;
-  for (double size = first.value_or(std::min(8.0, last)); size <= last;) {
+  for (double size = first.value_or(std::min(kDefaultFirstBytes, last)); size <= last;) {
     sizes.push_back(static_cast<std::int64_t>(size));
     if (sizes.size() > kMostSizes)
-      refuse("that is over {} sizes; use a larger --stepbytes", kMostSizes);
+      refuse("the range has over {} sizes; use a larger --stepbytes", kMostSizes);
     size = step ? size + *step : size * factor;
   }
-  if (sizes.empty()) refuse("--minbytes is above --maxbytes; swap them");
+  if (sizes.empty()) refuse("--minbytes is above --maxbytes; swap the two values");
   return sizes;
 }
 
 Report sweep_row(const CollectiveRun& run, const simulate::RunPrediction& prediction) {
-  const std::int64_t count =
-      run.size_bytes / kFloatBytes / (is_in_parts(run.collective) ? run.ranks : 1);
+  // nccl-tests' `count` is in floats, and is per rank where the buffer has a part for each rank.
+  const std::int64_t count = run.size_bytes / element_bytes(DType::float32) /
+                             (is_in_parts(run.collective) ? run.ranks : 1);
   const bool reduces = run.collective == Collective::all_reduce ||
                        run.collective == Collective::reduce_scatter ||
                        run.collective == Collective::reduce;
   const bool is_rooted =
       run.collective == Collective::broadcast || run.collective == Collective::reduce;
-  const double rate = static_cast<double>(run.size_bytes) / prediction.seconds;
-  const double bus_rate = rate * bus_factor(run.collective, run.ranks);
+  const double algbw = static_cast<double>(run.size_bytes) / prediction.seconds;
+  const double busbw = algbw * bus_factor(run.collective, run.ranks);
   return {fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}  {:10.2f}  {:7.2f}  {:7.2f}  {}{}\n",
                       run.size_bytes, count, "float", reduces ? "sum" : "none", is_rooted ? 0 : -1,
-                      prediction.seconds * 1e6, rate / 1e9, bus_rate / 1e9, prediction.method,
+                      prediction.seconds * 1e6, algbw / 1e9, busbw / 1e9, prediction.method,
                       prediction.extrapolations.empty() ? "" : " *"),
           {{"size_bytes", run.size_bytes},
            {"time_us", prediction.seconds * 1e6},
-           {"algbw_bytes_per_second", rate},
-           {"busbw_bytes_per_second", bus_rate},
+           {"algbw_bytes_per_second", algbw},
+           {"busbw_bytes_per_second", busbw},
            {"method", prediction.method},
            {"extrapolations", prediction.extrapolations}}};
 }
@@ -98,27 +105,33 @@ Report sweep_collective(const Arguments& arguments) {
     report.json["rows"].push_back(row.json);
     if (extrapolations.empty()) extrapolations = prediction.extrapolations;
   }
-  for (const std::string& gap : extrapolations)
-    report.text += fmt::format("# * extrapolated: {}\n", gap);
+  for (const std::string& extrapolation : extrapolations)
+    report.text += fmt::format("# * extrapolated: {}\n", extrapolation);
   return report;
 }
 
 }  // namespace
 
 Command collective_command() {
-  return {.name = "collective",
-          .summary = "Predict one collective over a range of sizes, laid out like nccl-tests",
-          .usage = "NAME --world N --cluster C [-b SIZE] [-e SIZE] [-f FACTOR]",
-          .example = "all-reduce --world 64 --cluster dgx-h100 -b 8 -e 8G -f 2",
-          .operands = {.least = 1, .most = 1},
-          .flags = {kWorldFlag,
-                    kClusterFlag,
-                    {"minbytes,b", "SIZE", "the first size; the default is 8"},
-                    {"maxbytes,e", "SIZE", "the last; the default is 8G"},
-                    {"stepfactor,f", "N", "multiply the size by this; the default is 2"},
-                    {"stepbytes,i", "SIZE", "or add this to it"},
-                    {"ranks-per-node", "N", "the default is every GPU"}},
-          .run = sweep_collective};
+  return {
+      .name = "collective",
+      .summary = "Predict a collective, such as all-reduce, over a range of sizes, like nccl-tests",
+      .usage = "NAME --world N --cluster C [-b SIZE] [-e SIZE] [-f FACTOR]",
+      .details =
+          "NAME is all-reduce, all-gather, reduce-scatter, broadcast, reduce, all-to-all or\n"
+          "send-recv, or the name of an nccl-tests program, such as all_reduce_perf. Each row has "
+          "the\n"
+          "predicted time, algbw and busbw, and the algorithm and protocol that NCCL would choose.",
+      .example = "all-reduce --world 64 --cluster dgx-h100 -b 8 -e 8G -f 2",
+      .operands = {.least = 1, .most = 1},
+      .flags = {kWorldFlag,
+                kClusterFlag,
+                {"minbytes,b", "SIZE", "the first size, in bytes; the default is 8"},
+                {"maxbytes,e", "SIZE", "the largest size; the default is 8G"},
+                {"stepfactor,f", "N", "multiply the size by N from row to row; the default is 2"},
+                {"stepbytes,i", "SIZE", "add SIZE from row to row, instead of multiplying"},
+                {"ranks-per-node", "N", "the ranks on each node; the default is one per GPU"}},
+      .run = sweep_collective};
 }
 
 }  // namespace twinrank::apps

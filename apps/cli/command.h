@@ -1,5 +1,7 @@
 #pragma once
 
+// The subcommands of `twinrank`. Each is defined in the file of its name, and main.cpp lists them.
+
 #include <vector>
 
 #include "arguments.h"
@@ -10,12 +12,17 @@ namespace twinrank::apps {
 
 struct Command {
   const char* name;
+  /// One line for `twinrank --help`.
   const char* summary;
-  /// What follows the name.
+  /// The synopsis, without "twinrank NAME".
   const char* usage;
+  /// An optional paragraph for the command's own help.
+  const char* details = nullptr;
+  /// Example arguments, without "twinrank NAME". A test runs every example.
   const char* example;
   Operands operands;
   std::vector<Flag> flags;
+  /// Does the work, after main.cpp has checked the number of operands and the named files.
   Report (*run)(const Arguments& arguments);
 };
 

@@ -19,10 +19,11 @@ Parameters settings_from(const Arguments& arguments) {
       refuse("--set {} has no value; write NAME=VALUE, as in `--set causal=1`", in_quotes(setting));
     }
     if (setting.find('=', equals + 1) != std::string::npos) {
-      refuse("--set {} has several settings; put spaces between them", in_quotes(setting));
+      refuse("--set {} has several settings; put spaces between the settings", in_quotes(setting));
     }
     const std::string name = setting.substr(0, equals);
-    if (settings.contains(name)) refuse("--set gives {} twice; give it once", in_quotes(name));
+    if (settings.contains(name))
+      refuse("--set gives {} twice; give each setting once", in_quotes(name));
     settings.set(name, setting.substr(equals + 1));
   }
   return settings;
@@ -34,7 +35,8 @@ void require_writable_outputs(const Arguments& arguments) {
   }
 }
 
-void add_written(const char* flag, const std::string& path, std::string_view text, Report& report) {
+void write_output(const char* flag, const std::string& path, std::string_view text,
+                  Report& report) {
   data::write_text(path, text);
   report.text += fmt::format("Wrote {}\n", path);
   report.json[flag] = path;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Flags that several commands take, and what they make.
+// The flags that several commands take, each with the function that reads it. The functions throw
+// InputError for a bad value.
 
 #include <string>
 
@@ -12,41 +13,45 @@
 
 namespace twinrank::apps {
 
-constexpr Flag kWorldFlag{"world", "N", "number of ranks"};
+constexpr Flag kWorldFlag{"world", "N", "the world size, or number of ranks"};
+
+/// --world is required.
+int world_size_from(const Arguments& arguments);
+
 constexpr Flag kSetFlag{"set",
                         "K=V...",
                         "parameters and sizes, which `twinrank list ALGORITHM` shows",
                         {},
                         /*repeatable=*/true};
-constexpr Flag kClusterFlag{"cluster", "C", "a preset from `twinrank list`, or a TOML file",
+
+/// The values are still text, which `resolve` converts to each parameter's type.
+Parameters settings_from(const Arguments& arguments);
+
+/// Reads --world and --set.
+Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
+
+constexpr Flag kClusterFlag{"cluster", "C", "a preset from `twinrank list`, or a TOML cluster file",
                             reads(FileKind::cluster)};
 
-constexpr Flag kSeedFlag{"seed", "S", "picks the values; the default is 0"};
+/// --cluster is required.
+Cluster cluster_from(const Arguments& arguments);
+
+constexpr Flag kSeedFlag{"seed", "S", "the seed of the random inputs; the default is 0"};
 
 std::uint64_t seed_from(const Arguments& arguments);
 
-constexpr Flag kArithmeticFlag{
-    "arithmetic", "NAME",
-    "portable, or ampere or hopper for 16-bit products; portable unless a fixture names another"};
+constexpr Flag kArithmeticFlag{"arithmetic", "NAME",
+                               "portable (IEEE float32 steps), or ampere or hopper to round 16-bit "
+                               "GEMMs as those GPUs' tensor "
+                               "cores do; the default is the fixture's, or else portable"};
 
 std::optional<Arithmetic> arithmetic_from(const Arguments& arguments);
-
-/// The one that --cluster names, which must be given.
-Cluster cluster_from(const Arguments& arguments);
-
-int world_size_from(const Arguments& arguments);
 
 /// Tries creating a file beside each output, so that a missing folder is reported before the work
 /// and not after. Throws InputError or ResourceError.
 void require_writable_outputs(const Arguments& arguments);
 
-/// Writes the file that the flag names, and says so in the report.
-void add_written(const char* flag, const std::string& path, std::string_view text, Report& report);
-
-/// From --set, as text.
-Parameters settings_from(const Arguments& arguments);
-
-/// From --world and --set.
-Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
+/// Writes `text` to `path`, and records the path in the report, under the JSON key `flag`.
+void write_output(const char* flag, const std::string& path, std::string_view text, Report& report);
 
 }  // namespace twinrank::apps

@@ -1,3 +1,5 @@
+// `twinrank compare`: compares two fixtures bit for bit.
+
 #include "command.h"
 #include "twinrank/validate/report.h"
 
@@ -21,6 +23,8 @@ Command compare_command() {
   return {.name = "compare",
           .summary = "Compare two fixtures bit for bit, and name the first operation that differs",
           .usage = "A.h5 B.h5",
+          .details =
+              "Naming the operation needs fixtures that were written by `twinrank run --digests`.",
           .example = "ring-out.h5 ring-elsewhere.h5",
           .operands = {.least = 2, .most = 2, .file = reads(FileKind::fixture)},
           .run = compare};

@@ -1,3 +1,5 @@
+// `twinrank generate`: writes a fixture of random inputs for an algorithm.
+
 #include "command.h"
 #include "common_flags.h"
 #include "twinrank/core/catalogue.h"
@@ -14,7 +16,7 @@ Report generate_fixture(const Arguments& arguments) {
   const std::uint64_t seed = seed_from(arguments);
   const std::string path = arguments.required("output", "inputs.h5");
 
-  ProgressLine progress("Drawing values");
+  ProgressLine progress("Generating");
   const data::Fixture fixture{.algorithm = algorithm.name,
                               .producer = fmt::format("{}, seed {}", internal::producer(), seed),
                               .problem = generate(workload, seed, simulate::Backend())};
@@ -32,7 +34,7 @@ Report generate_fixture(const Arguments& arguments) {
 
 Command generate_command() {
   return {.name = "generate",
-          .summary = "Write a fixture of seeded inputs, the same on every machine",
+          .summary = "Write a fixture of seeded random inputs, which are the same on every machine",
           .usage = "ALGORITHM --world N [--set K=V...] [--seed S] -o F.h5",
           .example =
               "ring-attention-backward --world 8 --set seq=1024 causal=1 layout=zigzag -o ring.h5",

@@ -1,3 +1,5 @@
+// `twinrank list`: shows what is built in, or the details of one algorithm or cluster.
+
 #include <fmt/ranges.h>
 
 #include "command.h"
@@ -13,12 +15,14 @@
 namespace twinrank::apps {
 namespace {
 
+/// Two lines for each option: its help, and then the values that it accepts.
 Report options_report(std::span<const Option> options) {
   Report report{.json = Json::array()};
   for (const Option& option : options) {
-    const std::string fallback = option.fallback ? "; default " + to_string(*option.fallback) : "";
+    const std::string default_text =
+        option.fallback ? "; default " + to_string(*option.fallback) : "";
     report.text += fmt::format("  {:19}{}\n{:21}({}{})\n", option.name, option.help, "",
-                               accepted_values(option), fallback);
+                               accepted_values(option), default_text);
     report.json.push_back(
         {{"name", option.name},
          {"help", option.help},
@@ -32,9 +36,9 @@ Report options_report(std::span<const Option> options) {
 Report algorithm_report(const Algorithm& algorithm) {
   const Report parameters = options_report(algorithm.parameters);
   const Report sizes = options_report(algorithm.sizes);
-  return {fmt::format("{}\n{}\n\nInputs: {}\nOutputs: {}\n\nParameters, in a fixture or with "
-                      "--set:\n{}\nSizes, for generate "
-                      "and estimate, with --set:\n{}",
+  return {fmt::format("{}\n{}\n\nInputs: {}\nOutputs: {}\n\n"
+                      "Parameters, which come from a fixture or from --set:\n{}\n"
+                      "Sizes, which generate and estimate take from --set:\n{}",
                       algorithm.name, algorithm.summary, fmt::join(algorithm.inputs, ", "),
                       fmt::join(algorithm.outputs, ", "), parameters.text, sizes.text),
           {{"name", algorithm.name},
@@ -47,7 +51,7 @@ Report algorithm_report(const Algorithm& algorithm) {
 
 Report cluster_summary(const Cluster& cluster) {
   const int domain_gpus = cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
-  const double network_rate =
+  const double network_bytes_per_second_per_gpu =
       cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
   return {fmt::format("  {:25}{}\n", cluster.name, internal::links_text(cluster)),
           {{"name", cluster.name},
@@ -55,9 +59,10 @@ Report cluster_summary(const Cluster& cluster) {
            {"gpu_memory_bytes", static_cast<std::int64_t>(cluster.gpu.memory_bytes)},
            {"gpus_per_nvlink_domain", domain_gpus},
            {"nvlink_bytes_per_second", cluster.nvlink_bytes_per_second},
-           {"network_bytes_per_second", network_rate}}};
+           {"network_bytes_per_second", network_bytes_per_second_per_gpu}}};
 }
 
+/// The text is the cluster as a TOML file, which a user can save and edit.
 Report cluster_report(Cluster cluster) {
   Report report{data::cluster_text(cluster), cluster_summary(cluster).json};
   for (const internal::Setting& setting : internal::settings_of(cluster)) {
@@ -71,8 +76,8 @@ Report cluster_report(Cluster cluster) {
 
 Report rounding_report() {
   Report report{
-      "Places of rounding, for `validate --rounding`. `default` stands for those with a star, and\n"
-      "`none` for code that rounds only its results.\n\n"};
+      "Where the code under test may round, for `validate --rounding`. `default` means all the\n"
+      "starred names, and `none` means code that rounds only its final results.\n\n"};
   for (const validate::RoundingPlace& place : validate::rounding_places()) {
     report.text +=
         fmt::format("{} {:15}{}\n", place.in_production ? '*' : ' ', place.name, place.meaning);
@@ -95,7 +100,7 @@ Report overview() {
     report.json["clusters"].push_back(summary.json);
   }
   report.text +=
-      "\nModels, for `twinrank plan` (`twinrank list layout` shows what --layout pins):\n";
+      "\nModels, for `twinrank plan` (`twinrank list layout` shows the keys of --layout):\n";
   for (const Model& model : data::built_in_models()) {
     const std::int64_t parameters = simulate::parameter_count(model);
     report.text +=
@@ -114,12 +119,13 @@ Report list(const Arguments& arguments) {
   if (name == "rounding") return rounding_report();
   if (name == "layout") {
     const Report parts = options_report(simulate::layout_options());
-    return {"Parts of a layout, for `plan --layout tp=8,pp=4/8`:\n" + parts.text,
+    return {"Keys of a parallel layout, for `plan --layout tp=8,pp=4/8`:\n" + parts.text,
             {{"layout", parts.json}}};
   }
   if (std::ranges::count(data::built_in_models(), name, &Model::name) > 0) {
-    internal::refuse("{0} is a model; `twinrank plan {0}` takes it", name);
+    internal::refuse("{0} is a model; try `twinrank plan {0}`", name);
   }
+  // No algorithm's name has a dot or a slash, so such a name is the path of a cluster file.
   const bool is_cluster = name.find_first_of("./") != std::string::npos ||
                           std::ranges::count(data::cluster_presets(), name, &Cluster::name) > 0;
   return is_cluster ? cluster_report(data::load_cluster(name))
@@ -129,12 +135,13 @@ Report list(const Arguments& arguments) {
 }  // namespace
 
 Command list_command() {
-  return {.name = "list",
-          .summary = "Show the algorithms, clusters and models, or one's details",
-          .usage = "[ALGORITHM | CLUSTER | rounding | layout]",
-          .example = "moe",
-          .operands = {.least = 0, .most = 1},
-          .run = list};
+  return {
+      .name = "list",
+      .summary = "List the built-in algorithms, clusters and models, or show the details of one",
+      .usage = "[ALGORITHM | CLUSTER | rounding | layout]",
+      .example = "moe",
+      .operands = {.least = 0, .most = 1},
+      .run = list};
 }
 
 }  // namespace twinrank::apps

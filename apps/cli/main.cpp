@@ -1,3 +1,6 @@
+// The entry point of `twinrank`: picks the command, checks its arguments and files, prints its
+// report, and turns exceptions into exit statuses.
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -27,10 +30,11 @@ std::vector<Command> all_commands() {
 
 Report help_report(const std::string& text) { return {text, {{"help", text}}}; }
 
-Report overview(std::span<const Command> commands) {
+Report main_help(std::span<const Command> commands) {
   std::string text =
-      "Runs distributed GPU algorithms on simulated ranks or GPUs, checks their bits, and predicts "
-      "their time.\n\n"
+      "Runs distributed GPU algorithms, such as ring attention, MoE dispatch and all-reduce, on\n"
+      "simulated ranks or on GPUs. Checks their outputs bit for bit, and predicts their time and\n"
+      "memory on a cluster.\n\n"
       "Usage: twinrank COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) {
     text += fmt::format("  {:12}{}\n", command.name, command.summary);
@@ -38,19 +42,28 @@ Report overview(std::span<const Command> commands) {
   return help_report(
       text +
       "\n`twinrank COMMAND --help` shows a command's options and an example.\n"
-      "`twinrank-import`, from the Python package, makes a fixture of your own tensors.\n"
-      "Exit status: 0 fine; 1 results differ, or the algorithm has a fault; 2 bad input;\n"
-      "3 the machine lacks something.\n");
+      "`twinrank-import`, from the Python package, makes a fixture from your own tensors.\n"
+      "A fixture is an HDF5 file with every rank's inputs, and optionally outputs.\n"
+      "Exit status: 0 success; 1 results differ or the algorithm has a fault; 2 bad input;\n"
+      "3 the machine lacks a resource, such as memory or a GPU.\n");
+}
+
+std::string usage_of(const Command& command) {
+  return fmt::format("twinrank {} {}", command.name, command.usage);
+}
+
+Report command_help(const Command& command) {
+  const std::string details =
+      command.details == nullptr ? "" : fmt::format("{}\n\n", command.details);
+  return help_report(fmt::format("{}.\n\nUsage: {}\n\n{}{}\nExample:\n  twinrank {} {}\n",
+                                 command.summary, usage_of(command), details,
+                                 flag_help(command.flags), command.name, command.example));
 }
 
 Report execute(const Command& command, const std::vector<std::string>& words) {
   const Arguments arguments(command.flags, command.operands, words);
-  const std::string usage = fmt::format("twinrank {} {}", command.name, command.usage);
-  if (arguments.has("help")) {
-    return help_report(fmt::format("{}.\n\nUsage: {}\n\n{}\nExample:\n  twinrank {} {}\n",
-                                   command.summary, usage, flag_help(command.flags), command.name,
-                                   command.example));
-  }
+  if (arguments.has("help")) return command_help(command);
+  const std::string usage = usage_of(command);
   const std::vector<std::string>& operands = arguments.operands();
   if (operands.size() < command.operands.least) refuse("an argument is missing; use `{}`", usage);
   if (operands.size() > command.operands.most) {
@@ -65,16 +78,18 @@ Report execute(const Command& command, const std::vector<std::string>& words) {
 
 Report dispatch(std::vector<std::string> words) {
   const std::vector<Command> commands = all_commands();
+  // `twinrank --json COMMAND` means `twinrank COMMAND --json`.
   if (!words.empty() && words.front() == "--json") std::ranges::rotate(words, words.begin() + 1);
   if (words.empty() || words.front() == "--json") {
-    refuse("a command is missing; `twinrank --help` lists them");
+    refuse("a command is missing; `twinrank --help` lists the commands");
   }
+  // `twinrank help COMMAND` means `twinrank COMMAND --help`.
   if (words.front() == "help" && words.size() > 1 && !words[1].starts_with('-')) {
     words = {words[1], "--help"};
   }
 
   const std::string& name = words.front();
-  if (name == "help" || name == "--help" || name == "-h") return overview(commands);
+  if (name == "help" || name == "--help" || name == "-h") return main_help(commands);
   if (name == "--version") return {internal::producer() + "\n", {{"version", internal::version()}}};
   const auto command = std::ranges::find(commands, name, &Command::name);
   if (command == commands.end()) {
@@ -84,12 +99,13 @@ Report dispatch(std::vector<std::string> words) {
   return execute(*command, {words.begin() + 1, words.end()});
 }
 
+/// Prints the message on standard error. With --json, standard output gets the message too.
 Report failure(ExitStatus status, const char* message) {
   fmt::print(stderr, "twinrank: {}\n", message);
   return {"", {{"error", message}, {"exit_status", static_cast<int>(status)}}, status};
 }
 
-Report report_for(const std::vector<std::string>& words) {
+Report dispatch_catching_errors(const std::vector<std::string>& words) {
   try {
     return dispatch(words);
   } catch (const InputError& error) {
@@ -98,15 +114,16 @@ Report report_for(const std::vector<std::string>& words) {
     return failure(ExitStatus::missing_resource, error.what());
   } catch (const std::bad_alloc&) {
     return failure(ExitStatus::missing_resource,
-                   "out of memory; use smaller sizes or fewer ranks. In place of a run, `twinrank "
-                   "estimate` holds no values");
+                   "out of memory; use smaller sizes or fewer ranks, or predict the run with "
+                   "`twinrank estimate`, which allocates no tensors");
   } catch (const std::exception& error) {
     return failure(ExitStatus::differs_or_faulty, error.what());
   }
 }
 
 ExitStatus run_and_print(const std::vector<std::string>& words) {
-  const Report report = report_for(words);
+  const Report report = dispatch_catching_errors(words);
+  // The words are searched directly, so that --json also works when parsing has failed.
   const std::string output = std::ranges::count(words, "--json") > 0 && !report.json.is_null()
                                  ? internal::json_text(report.json, 2) + "\n"
                                  : report.text;
@@ -119,19 +136,20 @@ ExitStatus run_and_print(const std::vector<std::string>& words) {
   return report.status;
 }
 
-extern "C" void clean_up_and_die(int signal_number) {
+/// Raises the signal again with its default action, so that the shell sees the usual exit status.
+extern "C" void remove_temporary_file_and_exit(int signal_number) {
   data::remove_unfinished_file();
   std::signal(signal_number, SIG_DFL);
   std::raise(signal_number);
 }
 
-void leave_no_temporary_file() {
-  // A write past `ulimit -f` then fails like any other.
+void install_signal_handlers() {
+  // A write past `ulimit -f` then returns an error, instead of killing the process mid-write.
   std::signal(SIGXFSZ, SIG_IGN);
   for (const int signal_number : {SIGINT, SIGTERM, SIGHUP}) {
-    // One that is ignored, as under nohup, stays so.
+    // A signal that is already ignored, as SIGHUP is under nohup, stays ignored.
     if (std::signal(signal_number, SIG_IGN) != SIG_IGN)
-      std::signal(signal_number, clean_up_and_die);
+      std::signal(signal_number, remove_temporary_file_and_exit);
   }
 }
 
@@ -139,9 +157,9 @@ void leave_no_temporary_file() {
 }  // namespace twinrank::apps
 
 int main(int argc, char** argv) try {
-  twinrank::apps::leave_no_temporary_file();
+  twinrank::apps::install_signal_handlers();
   return static_cast<int>(twinrank::apps::run_and_print({argv + 1, argv + argc}));
 } catch (...) {
-  // Even the report of an error could not be written.
+  // This is reached only if printing an error has itself failed.
   return static_cast<int>(twinrank::apps::ExitStatus::missing_resource);
 }

@@ -14,19 +14,21 @@ using internal::in_quotes;
 using internal::parse_quantity;
 using internal::refuse;
 
-std::vector<std::string> listed(const Arguments& arguments, const char* flag) {
+/// The items of a list flag, for which `--cluster a,b` and `--cluster a --cluster b` are the same.
+std::vector<std::string> list_items(const Arguments& arguments, const char* flag) {
   std::vector<std::string> items;
   for (const std::string& list : arguments.all(flag))
     std::ranges::copy(split_list(list, ","), std::back_inserter(items));
   return items;
 }
 
+/// Pairs each cluster with its price.
 std::vector<simulate::Offer> offers_from(const Arguments& arguments) {
   arguments.required("cluster", "dgx-h100");
-  const std::vector<std::string> names = listed(arguments, "cluster");
-  const std::vector<std::string> prices = listed(arguments, "price");
+  const std::vector<std::string> names = list_items(arguments, "cluster");
+  const std::vector<std::string> prices = list_items(arguments, "price");
   if (arguments.has("price") && prices.size() != names.size()) {
-    refuse("--price has {} for {}; give one for each, with a decimal point, as in 2.50",
+    refuse("--price has {} for {}; give one price per cluster, with a decimal point, as in 2.50",
            internal::counted(prices.size(), "value"), internal::counted(names.size(), "cluster"));
   }
   std::vector<simulate::Offer> offers;
@@ -40,7 +42,8 @@ std::vector<simulate::Offer> offers_from(const Arguments& arguments) {
   return offers;
 }
 
-std::string shell_word(const std::string& word) {
+/// Puts the word in single quotes, unless a POSIX shell would read it unchanged without them.
+std::string shell_quoted(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
            std::string_view("-_.,/:=+").find(static_cast<char>(c)) != std::string_view::npos;
@@ -54,24 +57,29 @@ std::string shell_word(const std::string& word) {
 }  // namespace
 
 std::vector<Flag> with_plan_flags(std::vector<Flag> flags) {
-  flags.insert(flags.end(),
-               {{"cluster", "C[,C...]", "presets from `twinrank list`, or TOML files",
-                 reads_list_of(FileKind::cluster), /*repeatable=*/true},
-                {"step-budget", "TIME", "the longest that a step may take, as in 30s"},
-                {"price",
-                 "P[,P...]",
-                 "of a GPU-hour on each cluster; the cheapest step then wins",
-                 {},
-                 /*repeatable=*/true},
-                {"reserve", "SIZE", "memory of a GPU that the job cannot use; the default is 4GiB"},
-                {"threads", "N", "for the search; the default is one a core"},
-                {"output,o", "REPORT.html", "write the report", writes(FileKind::plan_html)},
-                {"csv", "OUT.csv", "write the figures of every layout that is kept",
-                 writes(FileKind::plan_csv)}});
+  flags.insert(
+      flags.end(),
+      {{"cluster", "C[,C...]",
+        "the clusters to compare: presets from `twinrank list`, or TOML files",
+        reads_list_of(FileKind::cluster), /*repeatable=*/true},
+       {"step-budget", "TIME", "the longest acceptable step time, such as 30s"},
+       {"price",
+        "P[,P...]",
+        "the price of a GPU-hour on each cluster; the cheapest step then wins, instead of the "
+        "fewest GPUs",
+        {},
+        /*repeatable=*/true},
+       {"reserve", "SIZE",
+        "memory per GPU to set aside for CUDA, NCCL's buffers and fragmentation; the default is "
+        "4GiB"},
+       {"threads", "N", "number of CPU threads for the search; the default is one per core"},
+       {"output,o", "REPORT.html", "write a report with charts", writes(FileKind::plan_html)},
+       {"csv", "OUT.csv", "write one row of figures for each layout that is kept",
+        writes(FileKind::plan_csv)}});
   return flags;
 }
 
-std::int64_t count_in(const std::string& word, std::string_view flag) {
+std::int64_t parse_count_flag(const std::string& word, std::string_view flag) {
   const double count = internal::parse_count(word).value_or(0);
   if (count < 1 || count > 0x1p50 || count != std::floor(count)) {
     refuse("--{} has {}; use a whole number from 1, such as 8192, 128K or 1M", flag,
@@ -97,14 +105,15 @@ simulate::PlanOptions plan_options_from(const Arguments& arguments) {
 
 std::string command_line(const char* command, const Arguments& arguments) {
   std::string line = fmt::format("twinrank {}", command);
-  for (const std::string& word : arguments.words()) line += " " + shell_word(word);
+  for (const std::string& word : arguments.words()) line += " " + shell_quoted(word);
   return line;
 }
 
 Report write_plan_reports(const Arguments& arguments, const simulate::PlanReport& plan) {
   Report report = library_report(plan.text(), plan.json());
-  if (const auto path = arguments.text("output")) add_written("output", *path, plan.html(), report);
-  if (const auto path = arguments.text("csv")) add_written("csv", *path, plan.csv(), report);
+  if (const auto path = arguments.text("output"))
+    write_output("output", *path, plan.html(), report);
+  if (const auto path = arguments.text("csv")) write_output("csv", *path, plan.csv(), report);
   return report;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What `plan` and `sweep` share: their clusters and limits, and their reports.
+// The flags and the output that `plan` and `sweep` share.
 
 #include "arguments.h"
 #include "report.h"
@@ -8,11 +8,12 @@
 
 namespace twinrank::apps {
 
-/// `flags`, and then those that the functions below read.
+/// Appends the flags that `plan_options_from` and `write_plan_reports` read.
 std::vector<Flag> with_plan_flags(std::vector<Flag> flags);
 
-/// "8192", or "128K", "1M" or "1G", which are powers of two. `flag` is for the message.
-std::int64_t count_in(const std::string& word, std::string_view flag);
+/// Parses a count such as "8192", "128K" or "1M", where K, M and G are powers of 1,024. An error
+/// names `flag` as the place.
+std::int64_t parse_count_flag(const std::string& word, std::string_view flag);
 
 /// The clusters, prices, budget and limits of the search.
 simulate::PlanOptions plan_options_from(const Arguments& arguments);

@@ -11,16 +11,18 @@
 
 namespace twinrank::apps {
 
-/// One line on standard error, with the stage of the work, its share if known, and the time so far.
-/// It appears only on a terminal, once the work has proved long, and is erased at the end.
+/// A progress line on standard error, with the current stage, a bar if the fraction done is known,
+/// and the elapsed time. A background thread draws the line, and only on a terminal, so logs stay
+/// clean. The destructor erases the line.
 class ProgressLine {
  public:
   explicit ProgressLine(std::string stage);
 
+  /// Starts the next stage, whose fraction done is unknown until `show_fraction` is called.
   void begin_stage(std::string stage);
-  /// From 0 to 1. Any thread may call it.
-  void show_share(double share);
-  /// Calls `show_share`, so it must not outlive this.
+  /// `fraction` is from 0 to 1. Any thread may call this.
+  void show_fraction(double fraction);
+  /// A callback to `show_fraction`, which must not be called after this object is destroyed.
   std::function<void(double)> listener();
 
  private:
@@ -29,8 +31,9 @@ class ProgressLine {
 
   std::mutex mutex_;
   std::string stage_;
-  std::optional<double> share_;
-  std::jthread drawing_;
+  std::optional<double> fraction_;
+  /// Declared last, so that the thread is joined before the members that it reads are destroyed.
+  std::jthread drawing_thread_;
 };
 
 }  // namespace twinrank::apps

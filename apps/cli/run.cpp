@@ -1,3 +1,5 @@
+// `twinrank run`: computes a fixture's outputs on the simulator or on GPUs.
+
 #include <fmt/ranges.h>
 
 #include <chrono>
@@ -8,6 +10,7 @@
 #include "command.h"
 #include "common_flags.h"
 #include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/tensor_cores.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/simulate/backend.h"
@@ -26,16 +29,20 @@ void add_outputs(const std::vector<Arrays>& outputs, Arithmetic arithmetic, Repo
       {{"arithmetic", to_string(arithmetic)}, {"outputs", names}, {"digest", digest}});
 }
 
-std::string idle_arithmetic_note(const Problem& problem) {
-  const auto has_16_bits = [](const auto& input) {
-    return element_bytes(input.second.dtype()) == 2;
+/// Warns that `--arithmetic hopper` or `ampere` made no difference to this problem.
+std::string unused_tensor_cores_note(const Problem& problem) {
+  const auto uses_tensor_cores = [&](const auto& input) {
+    const DType dtype = input.second.dtype();
+    return internal::TensorCores::of(problem.arithmetic, dtype, dtype).has_value();
   };
   if (problem.arithmetic == Arithmetic::portable ||
-      std::ranges::any_of(problem.inputs.front(), has_16_bits))
+      std::ranges::any_of(problem.inputs.front(), uses_tensor_cores))
     return "";
-  return "  note         no input has 16 bits, so no product ran on tensor cores\n";
+  return "  note         no input has a type that tensor cores take, so --arithmetic had no "
+         "effect\n";
 }
 
+/// Moves the outputs and the operations' digests from `results` into the fixture that is written.
 void write_outputs(const std::string& path, data::Fixture fixture, Results& results,
                    Report& report) {
   fixture.producer = internal::producer();
@@ -49,7 +56,7 @@ void write_outputs(const std::string& path, data::Fixture fixture, Results& resu
 
 void add_measurement(const Measurement& measurement, Report& report) {
   report.text += fmt::format(
-      "Measured on {} x {} (twinrank's exact kernels, not production ones)\n"
+      "Measured on {} x {} (with twinrank's bit-exact kernels, not production kernels)\n"
       "  time         {}\n",
       measurement.device_count, measurement.device_name, internal::duration_text(measurement.time));
   report.json["measured"] = {{"time_us", measurement.time.count() * 1e6},
@@ -57,6 +64,7 @@ void add_measurement(const Measurement& measurement, Report& report) {
                              {"device_name", measurement.device_name}};
 }
 
+/// The simulator predicts as it runs. For GPUs, the workload that they ran is estimated afterwards.
 void add_times(const Algorithm& algorithm, Results results, const std::optional<Cluster>& cluster,
                Report& report) {
   if (results.measurement) add_measurement(*results.measurement, report);
@@ -80,8 +88,9 @@ Report run(const Arguments& arguments) {
   const std::optional<Arithmetic> arithmetic = arithmetic_from(arguments);
   if (arguments.has("digests")) arguments.required("output", "out.h5");
   ProgressLine progress("Reading");
-  ChosenBackend chosen = backend_from(arguments, {cluster, /*measured=*/true, progress.listener()});
+  ChosenBackend chosen = backend_from(arguments, {cluster, /*is_timed=*/true, progress.listener()});
 
+  // The stored float64 results are read only if they are to be copied to the output file.
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
   const Algorithm& algorithm =
       *internal::placed(path, [&] { return &find_algorithm(fixture.algorithm); });
@@ -92,18 +101,20 @@ Report run(const Arguments& arguments) {
   Results results =
       internal::placed(path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  // The other processes would otherwise wait, on the clock, while this one writes.
+  // Closing the back end now lets the other processes exit, instead of running into their timeout
+  // while this process writes a large file.
   chosen.backend.reset();
-  if (!chosen.reports) return silence();
+  if (!chosen.is_first_process) return empty_report();
 
   Report report = heading(fixture.algorithm, fixture.problem.world_size(),
                           resolve(algorithm.parameters, fixture.problem.parameters));
   add_outputs(results.outputs, fixture.problem.arithmetic, report);
-  report.text += idle_arithmetic_note(fixture.problem);
-  report.text += chosen.name == "sim" ? fmt::format("  simulated in {} on this machine\n",
-                                                    internal::duration_text(elapsed))
-                                      : fmt::format("  took         {}, with set-up and copies\n",
-                                                    internal::duration_text(elapsed));
+  report.text += unused_tensor_cores_note(fixture.problem);
+  report.text +=
+      chosen.name == "sim"
+          ? fmt::format("  simulated in {} on this machine\n", internal::duration_text(elapsed))
+          : fmt::format("  took         {}, including set-up and host copies\n",
+                        internal::duration_text(elapsed));
   report.json.update({{"backend", chosen.name}, {"elapsed_us", elapsed.count() * 1e6}});
   progress.begin_stage("Writing");
   if (output) write_outputs(*output, std::move(fixture), results, report);
@@ -114,20 +125,27 @@ Report run(const Arguments& arguments) {
 }  // namespace
 
 Command run_command() {
-  return {.name = "run",
-          .summary = "Compute a fixture's outputs, and print their digest",
-          .usage = "F.h5 [--backend sim|cuda] [--cluster NAME] [-o OUT.h5]",
-          .example = "ring.h5 --cluster dgx-h100 -o ring-out.h5",
-          .operands = {.least = 1, .most = 1, .file = reads(FileKind::fixture)},
-          .flags = with_backend_flags(
-              {{"output,o", "OUT.h5", "write the inputs and outputs there; it may be F.h5",
-                writes(FileKind::fixture)},
-               kClusterFlag,
-               {"digests", nullptr, "also write a digest of every operation, for `compare`"},
-               kArithmeticFlag,
-               {"timed-runs", "N",
-                "cuda: runs after the first, of which the fastest is reported; the default is 1"}}),
-          .run = run};
+  return {
+      .name = "run",
+      .summary = "Compute a fixture's outputs, and print their digest",
+      .usage = "F.h5 [--backend sim|cuda] [--cluster C] [-o OUT.h5]",
+      .details =
+          "The digest is a hash of every output's bits. With --cluster, the run's time and memory "
+          "on\n"
+          "that cluster are predicted too.",
+      .example = "ring.h5 --cluster dgx-h100 -o ring-out.h5",
+      .operands = {.least = 1, .most = 1, .file = reads(FileKind::fixture)},
+      .flags = with_backend_flags(
+          {{"output,o", "OUT.h5",
+            "write the inputs and outputs to this fixture, which may be F.h5 itself",
+            writes(FileKind::fixture)},
+           kClusterFlag,
+           {"digests", nullptr, "also write a digest of every operation's result, for `compare`"},
+           kArithmeticFlag,
+           {"timed-runs", "N",
+            "cuda: number of timed runs after the first run; the fastest is reported, and the "
+            "default is 1"}}),
+      .run = run};
 }
 
 }  // namespace twinrank::apps

@@ -1,3 +1,6 @@
+// `twinrank sweep`: estimates one algorithm over world sizes, problem sizes and clusters, and
+// reports the results as a plan.
+
 #include <set>
 
 #include "command.h"
@@ -11,7 +14,7 @@ namespace {
 std::vector<int> world_sizes_from(const Arguments& arguments) {
   std::set<int> sizes;
   for (const std::string& word : split_list(arguments.required("world", "8,16,32"), ",/")) {
-    const std::int64_t size = count_in(word, "world");
+    const std::int64_t size = parse_count_flag(word, "world");
     if (size > kMaxWorldSize)
       internal::refuse("--world has {}; use at most {}", size, kMaxWorldSize);
     sizes.insert(static_cast<int>(size));
@@ -19,7 +22,7 @@ std::vector<int> world_sizes_from(const Arguments& arguments) {
   return {sizes.begin(), sizes.end()};
 }
 
-/// Every combination of the values that --set lists.
+/// The Cartesian product of the values that --set lists for each name.
 std::vector<Parameters> problems_from(const Arguments& arguments, const Algorithm& algorithm) {
   constexpr std::size_t kMostProblems = 1024;
   std::vector<Option> options = algorithm.parameters;
@@ -27,7 +30,7 @@ std::vector<Parameters> problems_from(const Arguments& arguments, const Algorith
   std::vector<Parameters> problems(1);
   const Parameters settings = settings_from(arguments);
   for (const auto& [name, list] : settings.values()) {
-    // A comma is part of a value that is itself a list.
+    // Where one value is itself a list, as in shape=4,8/4,16, only a slash separates the values.
     const Option::Kind kind = internal::find_named<Option>(options, name, "parameter").kind;
     const bool is_list = kind == Option::Kind::integers;
     std::vector<Parameters> combined;
@@ -40,7 +43,7 @@ std::vector<Parameters> problems_from(const Arguments& arguments, const Algorith
     }
     problems = std::move(combined);
     if (problems.size() > kMostProblems)
-      internal::refuse("--set gives over {} combinations; list fewer", kMostProblems);
+      internal::refuse("--set gives over {} combinations; list fewer values", kMostProblems);
   }
   return problems;
 }
@@ -63,19 +66,20 @@ Report sweep(const Arguments& arguments) {
 Command sweep_command() {
   return {
       .name = "sweep",
-      .summary = "Plan one algorithm, over world sizes, sizes and clusters",
+      .summary = "Estimate one algorithm over several world sizes, problem sizes and clusters",
       .usage =
           "ALGORITHM --world N,N... --cluster C [--set K=V,V...] [--step-budget 5ms] [-o R.html]",
       .example =
           "ring-attention-forward --world 8,16,32 --cluster dgx-h100,dgx-b200 --set "
           "seq=65536,262144 heads=32 head_dim=128 dtype=bfloat16 --step-budget 100ms -o sweep.html",
       .operands = {.least = 1, .most = 1},
-      .flags = with_plan_flags({{"world", "N,N...", "numbers of ranks"},
-                                {"set",
-                                 "K=V,V...",
-                                 "parameters and sizes, each with one value or several",
-                                 {},
-                                 /*repeatable=*/true}}),
+      .flags = with_plan_flags(
+          {{"world", "N,N...", "the world sizes to try"},
+           {"set",
+            "K=V,V...",
+            "parameters and sizes, each with one value or several; every combination is tried",
+            {},
+            /*repeatable=*/true}}),
       .run = sweep};
 }
 

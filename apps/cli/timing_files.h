@@ -1,24 +1,26 @@
 #pragma once
 
-// How `calibrate` and `accuracy` read their timings.
+// Reading the timing files that `calibrate` and `accuracy` take.
 
-#include <string>
+#include <optional>
 #include <vector>
 
-#include "command.h"
+#include "arguments.h"
+#include "report.h"
 #include "twinrank/core/cluster.h"
 #include "twinrank/data/timings.h"
 
 namespace twinrank::apps {
 
-/// `flags`, and then those for what a log does not state.
+/// Appends the flags that supply facts missing from an nccl-tests log.
 std::vector<Flag> with_log_flags(std::vector<Flag> flags);
 
-/// One for each operand. Throws InputError if none has a timing.
+/// Reads the file that each operand names. Throws InputError if no file has any timing.
 std::vector<data::TimingFile> timing_files_from(const Arguments& arguments);
 
-/// What was left out, and logs of other GPUs than the cluster's.
-std::vector<std::string> notes_on(const std::vector<data::TimingFile>& files,
-                                  const Cluster* cluster);
+/// Adds a note for each row or test that was skipped, and for each log that ran on a different GPU
+/// from the cluster's.
+void add_timing_notes(const std::vector<data::TimingFile>& files,
+                      const std::optional<Cluster>& cluster, Report& report);
 
 }  // namespace twinrank::apps

@@ -1,3 +1,5 @@
+// `twinrank validate`: recomputes the outputs in fixtures, and judges the stored outputs.
+
 #include "backend_flags.h"
 #include "command.h"
 #include "common_flags.h"
@@ -10,13 +12,15 @@ validate::AssessOptions assess_options(const Arguments& arguments) {
   validate::AssessOptions options{.bitwise = arguments.has("bitwise"),
                                   .arithmetic = arithmetic_from(arguments)};
   if (const auto list = arguments.text("rounding")) {
-    if (options.bitwise) internal::refuse("--bitwise allows no --rounding; leave one out");
+    if (options.bitwise)
+      internal::refuse("--bitwise and --rounding contradict each other; leave one out");
     options.rounding =
         internal::placed("--rounding", [&] { return validate::Rounding::parse(*list); });
   }
   return options;
 }
 
+/// Holds one fixture's tensors at a time, however many files are given.
 void validate_file(const std::string& path, const Backend& backend,
                    const validate::AssessOptions& options, ProgressLine& progress,
                    validate::ValidationReport& results) {
@@ -30,10 +34,10 @@ void validate_file(const std::string& path, const Backend& backend,
 Report validate_files(const Arguments& arguments) {
   const validate::AssessOptions options = assess_options(arguments);
   ProgressLine progress("Starting");
-  // The float64 reference follows the run, and gives no share.
-  const auto show_run = [&](double share) {
-    if (share < 1) {
-      progress.show_share(share);
+  // The run reports its progress, but the float64 reference that follows the run does not.
+  const auto show_run = [&](double fraction) {
+    if (fraction < 1) {
+      progress.show_fraction(fraction);
     } else {
       progress.begin_stage("Judging");
     }
@@ -42,14 +46,14 @@ Report validate_files(const Arguments& arguments) {
   validate::ValidationReport results;
   for (const std::string& path : arguments.operands())
     validate_file(path, *chosen.backend, options, progress, results);
-  if (!chosen.reports) return silence();
+  if (!chosen.is_first_process) return empty_report();
 
   Report report = library_report(results.text(), results.json());
   if (results.verdict() == validate::Verdict::wrong) report.status = ExitStatus::differs_or_faulty;
   if (const auto path = arguments.text("output"))
-    add_written("output", *path, results.html(), report);
+    write_output("output", *path, results.html(), report);
   if (const auto path = arguments.text("junit"))
-    add_written("junit", *path, results.junit(), report);
+    write_output("junit", *path, results.junit(), report);
   return report;
 }
 
@@ -63,12 +67,16 @@ Command validate_command() {
       .example = "ring-out.h5 --rounding default,scores -o report.html",
       .operands = {.least = 1, .most = Operands::kAnyNumber, .file = reads(FileKind::fixture)},
       .flags = with_backend_flags(
-          {{"bitwise", nullptr, "demand twinrank's bits; the default for twinrank's outputs"},
-           {"rounding", "LIST", "where the code rounds; `twinrank list rounding` shows where"},
+          {{"bitwise", nullptr,
+            "require outputs that are bit-identical to twinrank's; this is the default if twinrank "
+            "computed the stored outputs"},
+           {"rounding", "LIST",
+            "where the code under test rounds; `twinrank list rounding` shows the names"},
            kArithmeticFlag,
-           {"output,o", "REPORT.html", "write a map of the error by rank and position",
+           {"output,o", "REPORT.html", "write a page that maps the error by rank and position",
             writes(FileKind::validation_html)},
-           {"junit", "OUT.xml", "write a test case for each output", writes(FileKind::junit)}}),
+           {"junit", "OUT.xml", "write JUnit XML, with a test case for each output",
+            writes(FileKind::junit)}}),
       .run = validate_files};
 }
 

@@ -9,18 +9,20 @@
 
 namespace twinrank::test {
 
-/// Runs the command in a folder of the test's own.
+/// Runs the built `twinrank` in a temporary folder, which each test has to itself.
 class Command : public testing::Test {
  protected:
+  /// Runs shell code in the folder.
   Outcome in_folder(const std::string& code) const {
     return shell("cd '" + path("") + "' || exit; " + code);
   }
 
-  /// `prefix` is shell code that comes first.
+  /// `prefix` is shell code to put before the command, such as "ulimit -f 1;" or "NAME=value".
   Outcome twinrank(const std::string& arguments, const std::string& prefix = "") const {
     return in_folder(prefix + " twinrank " + arguments);
   }
 
+  /// Runs the command with --json, expects that exit status, and returns the parsed output.
   nlohmann::json json_of(const std::string& arguments, int status = 0,
                          const std::string& prefix = "") const {
     const Outcome outcome = twinrank(arguments + " --json", prefix);
@@ -28,7 +30,8 @@ class Command : public testing::Test {
     return nlohmann::json::parse(outcome.out);
   }
 
-  /// One line on standard error with all these parts, and no file made or left.
+  /// Expects the command to fail with one line on standard error that contains all of `parts`, and
+  /// to leave no new file in the folder.
   void expect_refusal(const std::string& arguments, const std::vector<std::string>& parts,
                       int status = 2, const std::string& prefix = "") const {
     const std::vector<std::string> files = folder_.file_names();
@@ -40,12 +43,12 @@ class Command : public testing::Test {
     EXPECT_THAT(folder_.file_names(), testing::UnorderedElementsAreArray(files));
   }
 
-  /// Writes bad.h5: a good fixture on 4 ranks, after `spoil`.
+  /// Generates a valid fixture on 4 ranks, lets `corrupt` change it, and writes it as bad.h5.
   void make_bad(const std::string& algorithm,
-                const std::function<void(data::Fixture&)>& spoil) const {
+                const std::function<void(data::Fixture&)>& corrupt) const {
     json_of("generate " + algorithm + " --world 4 -o bad.h5");
     data::Fixture fixture = data::read_fixture(path("bad.h5"));
-    spoil(fixture);
+    corrupt(fixture);
     data::write_fixture(path("bad.h5"), fixture);
   }
 

@@ -1,4 +1,5 @@
-// The built command, as a user at a shell meets it.
+// End-to-end tests of the built command: generating, running, validating and comparing fixtures,
+// and the errors for bad input.
 
 #include "command_fixture.h"
 
@@ -13,6 +14,7 @@ TEST_F(Command, EveryExampleInTheHelpWorks) {
 #  Rank  1 Pid 2 on b device  0 [0x1b] NVIDIA H100
   1048576  262144  float  sum  -1  90.0  11.65  11.65  0  90.0  11.65  11.65  0
 )";
+  // The order matters, since later examples read the files that earlier examples write.
   for (const std::string name :
        {"list", "generate", "run", "validate", "compare", "check", "estimate", "plan", "sweep",
         "collective", "calibrate", "accuracy"}) {
@@ -24,6 +26,20 @@ TEST_F(Command, EveryExampleInTheHelpWorks) {
     std::string example = help.substr(help.find(marker) + marker.size());
     example.pop_back();
     EXPECT_TRUE(json_of(example).is_object());
+  }
+}
+
+TEST_F(Command, PlansHelpHasTheTermsThatUsersSearchFor) {
+  const std::string help = twinrank("plan --help").out;
+  for (const char* term : {"MFU", "tokens/s", "activation checkpointing", "FSDP", "ZeRO"})
+    EXPECT_THAT(help, HasSubstr(term));
+}
+
+TEST_F(Command, SaysWhenNoInputCanUseTensorCores) {
+  for (const std::string dtype : {"float32", "bfloat16", "float16"}) {
+    json_of("generate all-gather-linear --world 2 -o a.h5 --set dtype=" + dtype);
+    const std::string out = twinrank("run a.h5 --arithmetic hopper").out;
+    EXPECT_EQ(out.find("had no effect") != std::string::npos, dtype == "float32") << out;
   }
 }
 
@@ -67,6 +83,7 @@ TEST_F(Command, ReportsAWrongOutputInEveryForm) {
   data::Fixture fixture = data::read_fixture(TWINRANK_FIXTURES "/pytorch/ring-backward-full.h5");
   std::swap(fixture.outputs[1].at("dk"), fixture.outputs[3].at("dk"));
   for (Arrays& outputs : fixture.outputs) outputs.erase("dv");
+  // The name has markup and a byte that is not UTF-8, and both must be escaped in the reports.
   data::write_fixture(path("<b>&\xff.h5"), fixture);
   const std::string validate = "validate ?b*.h5 -o report.html --junit junit.xml";
   const Outcome outcome = twinrank(validate);
@@ -85,7 +102,7 @@ TEST_F(Command, ReportsAWrongOutputInEveryForm) {
               HasSubstr(name + R"(" tests="3" failures="1" errors="0" skipped="1")"));
 }
 
-TEST_F(Command, ValidatesAsStrictlyAsItIsTold) {
+TEST_F(Command, ValidatesWithTheRoundingThatTheFlagsAllow) {
   std::filesystem::copy(TWINRANK_FIXTURES "/pytorch/moe-bf16.h5", path("moe.h5"));
   EXPECT_EQ(json_of("validate moe.h5").at("verdict"), "within rounding");
   EXPECT_EQ(json_of("validate moe.h5 --bitwise", 1).at("verdict"), "wrong");
@@ -97,13 +114,13 @@ TEST_F(Command, ValidatesAsStrictlyAsItIsTold) {
   expect_refusal("run moe.h5 --digests", {"--output is missing"});
 }
 
-TEST_F(Command, RunKeepsExactResults) {
+TEST_F(Command, RunKeepsTheStoredFloat64Results) {
   json_of("run '" TWINRANK_FIXTURES "/pytorch/moe-bf16.h5' -o out.h5");
   EXPECT_EQ(data::read_fixture(path("out.h5")).exact,
             data::read_fixture(TWINRANK_FIXTURES "/pytorch/moe-bf16.h5").exact);
 }
 
-TEST_F(Command, EstimatesWhatARunPredicts) {
+TEST_F(Command, EstimateAndRunPredictTheSameTimeAndMemory) {
   json_of("generate ring-attention-forward --world 9 -o ring.h5");
   const nlohmann::json listing = json_of("list");
   for (const nlohmann::json& cluster : listing.at("clusters")) {
@@ -116,7 +133,7 @@ TEST_F(Command, EstimatesWhatARunPredicts) {
   }
 }
 
-TEST_F(Command, RefusesFilesThatAreNoFixtures) {
+TEST_F(Command, RefusesFilesThatAreNotFixtures) {
   make_bad("moe", [](data::Fixture&) {});
   std::filesystem::resize_file(path("bad.h5"), 5000);
   expect_refusal("run bad.h5 -o out.h5", {"bad.h5", "cut short"});
@@ -126,7 +143,7 @@ TEST_F(Command, RefusesFilesThatAreNoFixtures) {
               HasSubstr("not an HDF5 file"));
 }
 
-TEST_F(Command, RefusesBadContentsWithFileRankNameValueAndRemedy) {
+TEST_F(Command, RefusesBadContentsAndGivesThePlaceValueAndRemedy) {
   const std::string run = "run bad.h5 -o out.h5";
   make_bad("ring-attention-backward", [](data::Fixture& f) { f.problem.inputs[3].erase("v"); });
   expect_refusal(run, {"bad.h5: rank 3: input 'v' is missing; add the dataset"});
@@ -184,7 +201,7 @@ TEST_F(Command, RefusesFlagsThatTheBackEndCannotTake) {
   }
 }
 
-TEST_F(Command, SaysWhatTheMachineLacks) {
+TEST_F(Command, NamesTheResourceThatTheMachineLacks) {
   expect_refusal("run a.h5 --backend cuda", {"plug-in for CUDA", "TWINRANK_PLUGINS"}, 3,
                  "TWINRANK_PLUGINS=nowhere");
   expect_refusal("run a.h5 --backend cuda", {"CUDA"}, 3, "CUDA_VISIBLE_DEVICES=");

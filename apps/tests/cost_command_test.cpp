@@ -1,4 +1,5 @@
-// The commands of the cost model, and its error on published timings.
+// End-to-end tests of estimate, collective, calibrate and accuracy, and limits on the cost model's
+// error against published timings.
 
 #include <filesystem>
 
@@ -11,7 +12,7 @@ using testing::HasSubstr;
 
 class CostCommand : public Command {};
 
-TEST_F(CostCommand, EstimateAccountsForAllOfItsTime) {
+TEST_F(CostCommand, BreakdownCriticalPathAndTimelineEachAddUpToTheTotal) {
   std::ofstream(path("ours.toml"))
       << "base = 'dgx-h100'\nnodes_per_leaf = 2\noversubscription = 4\n";
   const nlohmann::json report = json_of(
@@ -37,7 +38,8 @@ TEST_F(CostCommand, EstimateAccountsForAllOfItsTime) {
   EXPECT_NEAR(last_us, time_us, 1e-2);
 }
 
-TEST_F(CostCommand, EstimateRoutesAsALogDid) {
+TEST_F(CostCommand, EstimateRoutesTokensAsARoutingLogSays) {
+  // Every token goes to experts 0 and 1, so the rank that holds them needs far more memory.
   std::ofstream(path("hot.csv")) << "expert,count\n0,10\n1,10\n";
   const std::string moe = "estimate moe --world 8 --cluster dgx-h100 --set tokens=4096";
   EXPECT_GT(json_of(moe + " --routing hot.csv").at("peak_memory_bytes").get<double>(),
@@ -54,6 +56,7 @@ TEST_F(CostCommand, CollectiveSweepsAsNcclTestsDoes) {
   const nlohmann::json rows = json_of(sweep + "-b 1K -e 1M -f 32").at("rows");
   ASSERT_EQ(rows.size(), 3);
   EXPECT_EQ(rows[2].at("size_bytes"), 1 << 20);
+  // For an all-gather on n ranks, nccl-tests defines busbw as algbw * (n - 1) / n.
   EXPECT_DOUBLE_EQ(rows[2].at("busbw_bytes_per_second").get<double>() /
                        rows[2].at("algbw_bytes_per_second").get<double>(),
                    15.0 / 16);
@@ -65,13 +68,14 @@ TEST_F(CostCommand, CollectiveSweepsAsNcclTestsDoes) {
   expect_refusal(sweep + "--ranks-per-node 9", {"8 GPUs"});
 }
 
-TEST_F(CostCommand, CalibrateKeepsNoFitThatExplainsNothing) {
+TEST_F(CostCommand, CalibrateRefusesTimingsInTheWrongUnit) {
   std::ofstream(path("seconds.csv"))
       << "collective,nodes,ranks_per_node,bytes,time_us\nall-reduce,2,8,1e9,0.005\n";
   expect_refusal("calibrate seconds.csv --cluster dgx-h100 -o ours.toml", {"microseconds"});
 }
 
-/// Timings that other people measured, which do not ship with the project.
+/// Tests against published timings. These do not ship with twinrank, so the tests are skipped
+/// unless the CMake variable TWINRANK_MEASURED names their folder.
 class Published : public Command {
  protected:
   void SetUp() override {
@@ -94,23 +98,22 @@ TEST_F(Published, CollectivesOfAnUnseenSite) {
   EXPECT_GT(report.at("median_error_percent"), median_of(file("collectives.csv")));
 }
 
-TEST_F(Published, UnseenProducts) {
-  EXPECT_LE(median_of(file("gemm.csv") + "--leave-out fifth"), 7);
-}
+TEST_F(Published, UnseenGemms) { EXPECT_LE(median_of(file("gemm.csv") + "--leave-out fifth"), 7); }
 
 TEST_F(Published, UnseenAttention) {
   EXPECT_LE(median_of(file("attention.csv") + "--leave-out fifth"), 10);
 }
 
-TEST_F(Published, SixteenNodesFromFour) {
+TEST_F(Published, PredictsSixteenNodesFromAFitToFour) {
   const std::string site = file("one-site-1-to-16-nodes.csv");
+  // The fourth column is the number of nodes.
   in_folder("awk -F, 'NR == 1 || $4 <= 4' " + site + ">few.csv; awk -F, 'NR == 1 || $4 > 4' " +
             site + ">many.csv");
   json_of("calibrate few.csv --cluster dgx-a100 -o site.toml");
   EXPECT_LE(median_of("many.csv --cluster site.toml"), 15);
 }
 
-TEST_F(Published, PresetsComeFromTheRecipe) {
+TEST_F(Published, RefittingReproducesAPreset) {
   const std::string all = file("collectives.csv") + file("gemm.csv") + file("attention.csv");
   json_of("calibrate " + all + "--afresh --cluster dgx-h200 -o dgx-h200.toml");
   const nlohmann::json shipped =
@@ -126,12 +129,13 @@ TEST_F(Published, PresetsComeFromTheRecipe) {
   }
 }
 
-TEST_F(Published, EveryLogIsReadOrExplained) {
+TEST_F(Published, EveryNcclTestsLogIsReadOrRefusedWithARemedy) {
   const auto calibrating = [](const std::string& number, const std::string& flags = "") {
     return "calibrate " + file("nccl-tests-logs/" + number + "-*") + "--cluster dgx-h100 " + flags;
   };
   for (const char* log : {"05", "06", "07"})
     EXPECT_GE(json_of(calibrating(log)).at("count"), 5) << log;
+  // These logs do not say which collective they timed.
   const Named<std::string> unnamed = {{"01", "all-to-all"}, {"02", "broadcast"},
                                       {"03", "all-reduce"}, {"04", "all-reduce"},
                                       {"09", "all-gather"}, {"11", "all-reduce"}};

@@ -1,3 +1,5 @@
+// End-to-end tests of plan and sweep.
+
 #include "command_fixture.h"
 #include "twinrank/data/text_file.h"
 
@@ -8,11 +10,12 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 
+/// A plan that is small enough to search quickly. `rest` has the model and any further flags.
 std::string plan_for(const std::string& rest) {
   return "plan --cluster dgx-h100 --seq 8K --tokens-per-step 64K --max-gpus 16 " + rest;
 }
 
-TEST_F(Command, PlansTheLayoutThatItPrints) {
+TEST_F(Command, APrintedLayoutPassedToLayoutGivesTheSameResult) {
   const nlohmann::json best = json_of(plan_for("mixtral-8x7b")).at("layouts").at(0);
   EXPECT_EQ(best.at("gpus"), 16);
   const nlohmann::json pinned =
@@ -25,7 +28,7 @@ TEST_F(Command, PlansTheLayoutThatItPrints) {
             3);
 }
 
-TEST_F(Command, SaysWhichLimitBindsWhenNothingFits) {
+TEST_F(Command, SaysWhetherMemoryOrTimeIsTheLimit) {
   EXPECT_THAT(twinrank(plan_for("llama-3-405b")).out,
               AllOf(HasSubstr("memory is the limit"), HasSubstr("closest is 16 H100 GPUs")));
   EXPECT_THAT(twinrank(plan_for("llama-3-8b --step-budget 1ms")).out,
@@ -36,7 +39,7 @@ TEST_F(Command, SaysWhichLimitBindsWhenNothingFits) {
                     HasSubstr("WARNING: Its sliding window")));
 }
 
-TEST_F(Command, KeepsAPlansNamesAsText) {
+TEST_F(Command, EscapesNamesInAPlansHtmlAndCsv) {
   data::write_text(
       path("=<i>\"m\".json"),
       R"({"model_type": "gpt2", "n_layer": 2, "n_embd": 64, "n_head": 2, "</script><b>": 1})");
@@ -52,7 +55,7 @@ TEST_F(Command, KeepsAPlansNamesAsText) {
   EXPECT_THAT(data::read_text(path("r.csv")), HasSubstr(R"("'=<i>""m""","'@<u>,x",1,)"));
 }
 
-TEST_F(Command, RefusesAPlanThatItCannotRead) {
+TEST_F(Command, RefusesBadInputToPlan) {
   data::write_text(path("config.json"), "{}");
   expect_refusal(plan_for("config.json"), {"config.json", "model_type is missing"});
   expect_refusal(plan_for("gpt2 --price 2,50"), {"2 values for 1 cluster", "decimal point"});

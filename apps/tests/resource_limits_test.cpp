@@ -1,4 +1,5 @@
-// The command past its limits, and when it is cut short.
+// The command under resource limits: sizes that are too large, too little memory or disk space, and
+// signals that arrive during a write.
 
 #include <fmt/format.h>
 
@@ -13,10 +14,11 @@ class CappedMemory : public Command {
  protected:
   void SetUp() override {
     if (twinrank("--version", kCap).status != 0)
-      GTEST_SKIP() << "sanitizers do not run under a cap";
+      GTEST_SKIP() << "sanitizers cannot run under a limit on address space";
   }
 
-  /// 1 GiB, and too little time to fill it many times over.
+  /// 1 GiB of address space. The 10 s of CPU time fails a command that starts the work before
+  /// refusing.
   static constexpr const char* kCap = "ulimit -v 1048576; ulimit -t 10;";
 };
 
@@ -29,13 +31,14 @@ TEST_F(ResourceLimits, RefusesWorldsAndShapesPastTheLimits) {
       {"2^52"});
 }
 
-TEST_F(CappedMemory, GenerateGivesTheSizeOfTheInputs) {
+TEST_F(CappedMemory, GenerateReportsTheMemoryNeededForTheInputs) {
   expect_refusal("generate all-reduce --world 8 --set shape=67108864 -o a.h5",
                  {"2.00 GiB", "may use 1.00 GiB", "estimate"}, 3, kCap);
 }
 
-TEST_F(CappedMemory, RunGivesTheSizeOfTheOutputs) {
-  // 16 ranks each make 16 x 1,024 rows of 8,192 floats, from inputs of a few kilobytes.
+TEST_F(CappedMemory, RunReportsTheMemoryNeededForTheOutputs) {
+  // Each of 16 ranks computes 16 x 1,024 rows of 8,192 floats, which is 8 GiB in all, from inputs
+  // of a few kilobytes.
   data::Fixture fixture{.algorithm = "all-gather-linear"};
   const auto ones = [](const Shape& shape) {
     return Array::from_floats({DType::float32, shape}, std::vector<float>(shape.elements(), 1));
@@ -45,7 +48,7 @@ TEST_F(CappedMemory, RunGivesTheSizeOfTheOutputs) {
   expect_refusal("run a.h5 --threads 1", {"at least 8.00 GiB", "estimate"}, 3, kCap);
 }
 
-TEST_F(CappedMemory, EstimateGivesTheSizeOfTheSteps) {
+TEST_F(CappedMemory, EstimateReportsTheMemoryNeededForTheSteps) {
   expect_refusal("estimate ring-attention-forward --world 16384 --cluster dgx-h100 --set causal=1",
                  {"ranks that differ", "GiB", "larger dp"}, 3, kCap);
 }
@@ -54,7 +57,9 @@ TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
   json_of("generate moe --world 2 -o a.h5");
   const std::string before = contents_of(path("a.h5"));
   const auto interrupt = [&](const char* signal) {
-    // A shell's background jobs would start with SIGINT ignored.
+    // Waits until the temporary file has data, sends the signal, and prints the exit status and the
+    // number of files left. `env` is needed because a shell starts background jobs with SIGINT
+    // ignored.
     return in_folder(fmt::format("env --default-signal twinrank generate all-reduce --world 16384 "
                                  "--set shape=1 -o a.h5 & "
                                  "until [ -s .twinrank-$!-0.tmp ] || ! kill -0 $!; do :; done; "
@@ -65,6 +70,7 @@ TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
   };
   EXPECT_EQ(interrupt("INT"), "130 1\n");
   EXPECT_EQ(interrupt("TERM"), "143 1\n");
+  // SIGKILL cannot be caught, so the temporary file stays behind.
   EXPECT_EQ(interrupt("KILL"), "137 2\n");
   EXPECT_TRUE(contents_of(path("a.h5")) == before);
 }
@@ -72,7 +78,7 @@ TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
 TEST_F(ResourceLimits, AFailedWriteLeavesTheEarlierFileWhole) {
   json_of("generate moe --world 4 -o a.h5");
   const std::string before = contents_of(path("a.h5"));
-  // The library's own memory is lost along with a file that it could not close.
+  // HDF5 leaks its own buffers when it cannot close a file, so leak detection is switched off.
   for (const char* blocks : {"1", "64", "1000"}) {
     expect_refusal("run a.h5 -o a.h5", {"a.h5", "unchanged", "free some space"}, 3,
                    std::string("ulimit -f ") + blocks + "; ASAN_OPTIONS=detect_leaks=0");

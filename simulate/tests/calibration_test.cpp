@@ -6,7 +6,9 @@
 namespace twinrank::test {
 namespace {
 
-std::vector<Timing> sweeps_on(const Cluster& cluster, std::initializer_list<int> rank_counts) {
+/// Noise-free all-reduce timings from 1 KiB to 4 GiB, as the cost model gives them for `cluster`.
+std::vector<Timing> all_reduce_timings(const Cluster& cluster,
+                                       std::initializer_list<int> rank_counts) {
   std::vector<Timing> timings;
   for (const int ranks : rank_counts) {
     for (std::int64_t size_bytes = 1024; size_bytes < std::int64_t{1} << 34; size_bytes *= 4) {
@@ -22,12 +24,13 @@ TEST(Calibration, FindsASlowerFabricDespiteOutliersAndPredictsMoreNodes) {
   Cluster truth = preset;
   truth.network.efficiency /= 3;
   truth.network.hop.ll *= 2;
-  std::vector<Timing> timings = sweeps_on(truth, {8, 16, 32});
+  std::vector<Timing> timings = all_reduce_timings(truth, {8, 16, 32});
+  // Two outliers, which the fit must ignore.
   timings[12].seconds *= 20;
   timings[30].seconds *= 3;
   const Cluster fitted =
       simulate::calibrate(std::vector<simulate::Measured>{{preset, timings}}).front();
-  for (const Timing& unseen : sweeps_on(truth, {128})) {
+  for (const Timing& unseen : all_reduce_timings(truth, {128})) {
     EXPECT_NEAR(simulate::predict(unseen.run, fitted).seconds / unseen.seconds, 1, 0.08);
   }
   EXPECT_EQ(fitted.gemm.efficiency, preset.gemm.efficiency);
@@ -37,11 +40,11 @@ TEST(Calibration, FindsASlowerFabricDespiteOutliersAndPredictsMoreNodes) {
       testing::ElementsAre("all-reduce over the network on 16 nodes: measured on up to 4"));
 }
 
-TEST(Calibration, CallsFittedOnlyWhatATimingBearsOn) {
+TEST(Calibration, MarksAsFittedOnlyTheConstantsThatTheTimingsDependOn) {
   const Cluster blank = simulate::without_calibration(data::find_cluster("dgx-h100"));
   const Cluster fitted =
-      simulate::calibrate(
-          std::vector<simulate::Measured>{{blank, sweeps_on(data::find_cluster("dgx-h100"), {8})}})
+      simulate::calibrate(std::vector<simulate::Measured>{
+                              {blank, all_reduce_timings(data::find_cluster("dgx-h100"), {8})}})
           .front();
   EXPECT_EQ(fitted.sources.at("nvlink.hop_time"), Source::fitted);
   EXPECT_EQ(fitted.sources.at("network.hop_time"), Source::assumed);
@@ -49,18 +52,18 @@ TEST(Calibration, CallsFittedOnlyWhatATimingBearsOn) {
 }
 
 // The timings are from the README of zhuzilin/ring-flash-attention at 8996282, on one node of 8
-// A100s.
-TEST(PublishedRingAttention, IsPredictedWithinATenthFromItsOneGpuColumn) {
+// A100s. The fit sees only the single-GPU timings, and must predict the 8-GPU ones.
+TEST(PublishedRingAttention, IsPredictedWithinTenPercentFromItsSingleGpuTimings) {
   constexpr double kForwardSeconds = 1 / 373.4;
   constexpr double kBothSeconds = 1 / 94.7;
   const auto one_gpu = [](bool backward) {
     return AttentionRun{DType::bfloat16, 1, 8192, 8192, 32, 8, 128, backward};
   };
-  const std::vector<simulate::Measured> column{
+  const std::vector<simulate::Measured> single_gpu_timings{
       {data::find_cluster("dgx-a100"),
        {{one_gpu(false), kForwardSeconds}, {one_gpu(true), kBothSeconds - kForwardSeconds}}}};
-  const Cluster cluster = simulate::calibrate(column).front();
-  const auto expect_rate = [&](const char* layout, int backward, double per_second) {
+  const Cluster cluster = simulate::calibrate(single_gpu_timings).front();
+  const auto expect_rate = [&](const char* layout, int backward, double iterations_per_second) {
     const Prediction prediction = estimate("ring-attention-forward", 8,
                                            {{"seq", 65'536},
                                             {"heads", 32},
@@ -71,7 +74,7 @@ TEST(PublishedRingAttention, IsPredictedWithinATenthFromItsOneGpuColumn) {
                                             {"layout", layout},
                                             {"backward", backward}},
                                            cluster);
-    EXPECT_NEAR(in_milliseconds(prediction.time) / 1e3 * per_second, 1, 0.1)
+    EXPECT_NEAR(in_milliseconds(prediction.time) / 1e3 * iterations_per_second, 1, 0.1)
         << layout << ' ' << backward;
   };
   expect_rate("contiguous", 0, 24.0);

@@ -1,7 +1,7 @@
 #pragma once
 
-// The library as Python's `twinrank._native`, whose types are in _native.pyi. The package around it
-// converts tensors, and holds nothing else of substance.
+// The nanobind module `twinrank._native`, whose Python signatures are in _native.pyi. The module is
+// private: the `twinrank` package wraps it, and converts NumPy and PyTorch tensors.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
@@ -20,17 +20,17 @@ namespace twinrank::apps {
 
 namespace nb = nanobind;
 
-/// Lets Python's other threads run during a call.
+/// Releases the GIL during a call, so that Python's other threads can run.
 using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
 
-/// Arrays and fixtures.
+/// Arrays, fixtures, and the checks on output files.
 void bind_storage(nb::module_& module);
 /// Generating, running, validating and estimating.
 void bind_computing(nb::module_& module);
 /// Ranks that are Python's threads.
 void bind_hosting(nb::module_& module);
 
-/// Any type, even one that no fixture holds.
+/// Finds any number format by name, including those that no fixture holds. Throws InputError.
 DType dtype_named(std::string_view name);
 Parameters parameters_of(const Named<ParameterValue>& values);
 

@@ -1,3 +1,5 @@
+// The module's entry point, with its exceptions and the catalogue of algorithms.
+
 #include "bindings.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
@@ -6,12 +8,14 @@
 namespace twinrank::apps {
 namespace {
 
+/// Each exception also derives from the standard exception that Python code would expect to catch.
 void bind_errors(nb::module_& module) {
   const nb::exception<Error> base(module, "Error");
   const auto with_base = [&](nb::handle other) { return nb::make_tuple(base, other); };
   const nb::exception<InputError> input(module, "InputError", with_base(PyExc_ValueError));
   const nb::exception<Fault> fault(module, "Fault", with_base(PyExc_RuntimeError));
-  const nb::exception<ResourceError> lack(module, "ResourceError", with_base(PyExc_RuntimeError));
+  const nb::exception<ResourceError> resource(module, "ResourceError",
+                                              with_base(PyExc_RuntimeError));
 }
 
 void bind_catalogue(nb::module_& module) {
@@ -34,11 +38,8 @@ void bind_catalogue(nb::module_& module) {
 }  // namespace
 
 DType dtype_named(std::string_view name) {
-  if (const std::optional<DType> stored = parse_dtype(name)) return *stored;
-  for (const DType dtype : {DType::int8, DType::uint8}) {
-    if (name == to_string(dtype)) return dtype;
-  }
-  internal::refuse("there is no type {}", internal::in_quotes(name));
+  return internal::find_named<internal::NumberFormat>(internal::kNumberFormats, name, "dtype")
+      .dtype;
 }
 
 Parameters parameters_of(const Named<ParameterValue>& values) {
@@ -50,7 +51,8 @@ Parameters parameters_of(const Named<ParameterValue>& values) {
 }  // namespace twinrank::apps
 
 NB_MODULE(_native, module) {
-  // An exception's traceback can hold our objects until the interpreter has gone.
+  // An exception's traceback can keep bound objects alive past the interpreter's shutdown, which
+  // nanobind would report as a leak.
   nanobind::set_leak_warnings(false);
   module.attr("version") = twinrank::internal::version();
   twinrank::apps::bind_errors(module);

@@ -1,3 +1,6 @@
+// Bindings for arrays and fixtures. Tensors cross the boundary as a dtype name, a shape and raw
+// bytes, because NumPy has no type of its own for bfloat16.
+
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
@@ -12,7 +15,7 @@ namespace {
 
 using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-/// It copies, since an Array never changes and a NumPy array may.
+/// Copies the bytes, because an Array is immutable and the caller may change the NumPy array.
 Array array_of(std::string_view dtype_name, const std::vector<std::int64_t>& shape,
                const Bytes& bytes) {
   const TensorType type{dtype_named(dtype_name), Shape(shape)};
@@ -84,7 +87,7 @@ void bind_storage(nb::module_& module) {
     std::erase_if(names, [](const std::string& name) { return !parse_dtype(name); });
     return names;
   });
-  // These hold the interpreter's lock, since HDF5 may have been built without one of its own.
+  // Reading and writing keep the GIL, because HDF5 may have been built without thread safety.
   module.def("read_fixture", [](const std::filesystem::path& path, bool exact) {
     return data::read_fixture(path, {.exact = exact});
   });

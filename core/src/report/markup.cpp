@@ -30,18 +30,21 @@ svg { display: block; width: 100%; min-width: 34rem; font-size: 13px; }
 
 std::string escaped(std::string_view text) {
   constexpr std::string_view kMarkup = "<>&\"'";
-  // The trip through JSON replaces what is not UTF-8, and XML allows no control characters.
+  // Serialising as JSON replaces invalid UTF-8, which would make an XML file unreadable.
+  const auto valid_utf8 = Json::parse(json_text(text)).get<std::string>();
   std::string safe;
-  for (const char byte : Json::parse(json_text(text)).get<std::string>()) {
+  for (const char byte : valid_utf8) {
     if (kMarkup.find(byte) != std::string_view::npos) {
       safe += fmt::format("&#{};", static_cast<int>(byte));
     } else {
+      // XML forbids most control characters, even as character references.
       safe += static_cast<unsigned char>(byte) < ' ' && byte != '\n' ? '?' : byte;
     }
   }
   return safe;
 }
 
+// The empty icon stops a browser from requesting /favicon.ico.
 std::string html_page(std::string_view title, std::string_view body, std::string_view style) {
   return fmt::format(R"(<!DOCTYPE html>
 <html lang="en">

@@ -16,19 +16,20 @@ namespace {
 using internal::escaped;
 using internal::with_commas;
 
+// The plot area within a chart's 396 x 254 view box. The margins hold the ticks and the titles.
 constexpr double kPlotLeft = 62;
 constexpr double kPlotRight = 372;
 constexpr double kPlotTop = 10;
 constexpr double kPlotBottom = 210;
 
-/// Okabe and Ito's, which colour-blind readers can tell apart.
+/// The Okabe-Ito palette, whose colours colour-blind readers can tell apart.
 const char* colour_of(std::size_t index) {
   constexpr std::array kColours = {"#0072b2", "#e69f00", "#009e73", "#cc79a7",
                                    "#56b4e9", "#d55e00", "#000000"};
   return kColours.at(index % kColours.size());
 }
 
-std::string key_html(const char* colour, std::string_view name) {
+std::string legend_entry_html(const char* colour, std::string_view name) {
   return fmt::format(
       R"(<span class="entry"><span class="swatch" style="background:{}"></span>{}</span> )", colour,
       escaped(name));
@@ -39,8 +40,8 @@ std::string tick_text(double value) {
                                       : fmt::format("{:.3g}", value);
 }
 
-/// Round values from 0, about five of them up to `most`.
-std::vector<double> even_ticks(double most) {
+/// Up to six ticks from 0 to `most`, whose spacing is 1, 2 or 5 times a power of ten.
+std::vector<double> linear_ticks(double most) {
   const double decade = std::pow(10, std::floor(std::log10(most / 5)));
   double step = decade;
   for (const double factor : {2, 5, 10}) {
@@ -51,12 +52,13 @@ std::vector<double> even_ticks(double most) {
   return ticks;
 }
 
-/// From values to places on one axis.
+/// Maps data values to coordinates along one axis. A linear axis starts at 0.
 class Scale {
  public:
   Scale(const ChartAxis& axis, const std::vector<double>& values, double from, double to)
       : axis_(axis), from_(from), to_(to) {
     const auto [least, most] = std::ranges::minmax(values);
+    // A margin keeps points off the edges, and gives the axis a width if all values are equal.
     const double margin = std::max(0.05 * std::log(most / least), 0.1);
     least_ = axis.is_logarithmic ? least / std::exp(margin) : 0;
     most_ = axis.is_logarithmic ? most * std::exp(margin) : std::max(1.08 * most, 1e-9);
@@ -69,26 +71,11 @@ class Scale {
   }
 
   std::vector<double> ticks() const {
+    // More labels than this would overlap on a narrow page.
     constexpr std::size_t kMostTicks = 6;
-    std::vector<double> all;
-    const double base = axis_.counts_gpus ? 2 : 10;
-    const bool is_wide = axis_.counts_gpus || most_ > 100 * least_;
-    if (axis_.is_logarithmic) {
-      for (auto power = static_cast<int>(std::floor(std::log(least_) / std::log(base)));
-           std::pow(base, power) <= most_; ++power) {
-        for (const double factor : is_wide ? std::vector{1.0} : std::vector{1.0, 2.0, 5.0})
-          all.push_back(factor * std::pow(base, power));
-      }
-      std::erase_if(all, [&](double tick) { return tick < least_ || tick > most_; });
-    }
-    if (all.size() < 2) {
-      all = even_ticks(most_ - least_);
-      const double step = all[1];
-      for (double& tick : all) tick += std::ceil(least_ / step) * step;
-      std::erase_if(all, [&](double tick) {
-        return tick > most_ || (axis_.counts_gpus && std::abs(tick - std::round(tick)) > 1e-6);
-      });
-    }
+    std::vector<double> all = axis_.is_logarithmic ? logarithmic_ticks() : std::vector<double>{};
+    // A narrow logarithmic axis may contain no round power, and then gets linear ticks.
+    if (all.size() < 2) all = evenly_spaced_ticks();
     std::vector<double> kept;
     for (std::size_t i = 0; i < all.size(); i += (all.size() + kMostTicks - 1) / kMostTicks)
       kept.push_back(all[i]);
@@ -96,7 +83,34 @@ class Scale {
   }
 
  private:
+  /// The powers of the base. An axis that spans under two decades also gets 2 and 5 times each
+  /// power.
+  std::vector<double> logarithmic_ticks() const {
+    const double base = axis_.counts_gpus ? 2 : 10;
+    const bool has_only_powers = axis_.counts_gpus || most_ > 100 * least_;
+    std::vector<double> ticks;
+    for (auto power = static_cast<int>(std::floor(std::log(least_) / std::log(base)));
+         std::pow(base, power) <= most_; ++power) {
+      for (const double factor : has_only_powers ? std::vector{1.0} : std::vector{1.0, 2.0, 5.0})
+        ticks.push_back(factor * std::pow(base, power));
+    }
+    std::erase_if(ticks, [&](double tick) { return tick < least_ || tick > most_; });
+    return ticks;
+  }
+
+  std::vector<double> evenly_spaced_ticks() const {
+    std::vector<double> ticks = linear_ticks(most_ - least_);
+    const double step = ticks[1];
+    for (double& tick : ticks) tick += std::ceil(least_ / step) * step;
+    // A count of GPUs is never fractional.
+    std::erase_if(ticks, [&](double tick) {
+      return tick > most_ || (axis_.counts_gpus && std::abs(tick - std::round(tick)) > 1e-6);
+    });
+    return ticks;
+  }
+
   ChartAxis axis_;
+  /// The coordinates at which `least_` and `most_` are drawn.
   double from_, to_;
   double least_ = 0, most_ = 0;
 };
@@ -162,24 +176,24 @@ std::string chart_figure(const Chart& chart) {
   const Scale x(chart.x, xs, kPlotLeft, kPlotRight);
   const Scale y(chart.y, ys, kPlotBottom, kPlotTop);
   std::string svg;
-  std::string keys;
+  std::string legend;
   for (std::size_t i = 0; i < chart.series.size(); ++i) {
     if (chart.series[i].points.empty()) continue;
-    // The first is drawn on top.
+    // SVG paints later elements on top, so prepending keeps the first series in front.
     svg.insert(0, series_svg(chart.series[i], colour_of(i), x, y));
-    keys += key_html(colour_of(i), chart.series[i].name);
+    legend += legend_entry_html(colour_of(i), chart.series[i].name);
   }
   if (chart.limit) {
     svg += fmt::format(R"(<path class="limit" d="M{} {:.1f}H{}"/>)", kPlotLeft, y(chart.limit->y),
                        kPlotRight);
-    keys += fmt::format(R"(<span class="entry"><span class="dashes"></span>{}</span>)",
-                        escaped(chart.limit->name));
+    legend += fmt::format(R"(<span class="entry"><span class="dashes"></span>{}</span>)",
+                          escaped(chart.limit->name));
   }
   return fmt::format(
       R"(<figure><h3>{0}</h3><svg class="chart" viewBox="0 0 396 254" role="img" aria-label="{0}">{1}</svg>
 <figcaption class="note">{2}</figcaption></figure>
 )",
-      escaped(chart.title), axes_svg(chart, x, y) + svg, keys);
+      escaped(chart.title), axes_svg(chart, x, y) + svg, legend);
 }
 
 std::string bars_figure(const std::string& title, std::span<const Part> parts, double whole,
@@ -198,28 +212,30 @@ std::string bars_figure(const std::string& title, std::span<const Part> parts, d
 }
 
 std::string timeline_figure(const Timeline& timeline) {
+  // The view box is stretched to the page's width, so this only sets the resolution.
   constexpr double kWidth = 10'000;
   double seconds = 1e-9;
   for (const auto& span : timeline.spans) seconds = std::max(seconds, span.end_seconds);
+  // One SVG path for each activity keeps the page small when there are thousands of spans.
   std::map<std::string, std::string> paths;
   for (const auto& [row, activity, start, end] : timeline.spans) {
     const double width = kWidth * (end - start) / seconds;
     if (width < 0.1) continue;
-    // A sliver is left out, so that neighbours can be told apart.
+    // Each span is drawn slightly short, so that back-to-back spans can be told apart.
     paths[activity] += fmt::format("M{0:.1f} {1}.1h{2:.1f}v.8h-{2:.1f}z", kWidth * start / seconds,
                                    row, width - std::min(10.0, width / 8));
   }
   std::string svg;
-  std::string keys;
+  std::string legend;
   for (std::size_t i = 0; const auto& [activity, path] : paths) {
     svg += fmt::format(R"(<path fill="{}" d="{}"/>)", colour_of(i), path);
-    keys += key_html(colour_of(i++), activity);
+    legend += legend_entry_html(colour_of(i++), activity);
   }
   std::string rows;
   for (const std::string& row : timeline.rows) rows += fmt::format("<div>{}</div>", escaped(row));
   const TimeUnit unit(seconds);
   std::string ticks;
-  for (const double tick : even_ticks(seconds * unit.per_second)) {
+  for (const double tick : linear_ticks(seconds * unit.per_second)) {
     ticks += fmt::format(R"(<span style="left:{:.2f}%">{}</span>)",
                          100 * tick / unit.per_second / seconds, tick_text(tick));
   }
@@ -229,7 +245,7 @@ std::string timeline_figure(const Timeline& timeline) {
 <figcaption class="note">{7}{8}</figcaption></figure>
 )",
                      rows, kWidth, timeline.rows.size(), 18 * timeline.rows.size(), svg, ticks,
-                     unit.name, keys, escaped(timeline.note));
+                     unit.name, legend, escaped(timeline.note));
 }
 
 std::string_view chart_style() {

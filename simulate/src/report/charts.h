@@ -1,6 +1,7 @@
 #pragma once
 
-// Figures as HTML and SVG that stay legible on a narrow page. All their strings are text.
+// Charts as inline HTML and SVG, which need no script and stay legible on a narrow page. Every
+// string that is passed in is plain text, and is escaped here.
 
 #include <functional>
 #include <optional>
@@ -13,10 +14,10 @@
 namespace twinrank::simulate::report {
 
 struct ChartAxis {
-  /// With the unit.
+  /// Includes the unit.
   std::string title;
   bool is_logarithmic = true;
-  /// Has its ticks at powers of two.
+  /// An axis of GPU counts has its ticks at powers of two.
   bool counts_gpus = false;
 };
 
@@ -24,18 +25,21 @@ struct ChartPoint {
   double x = 0;
   double y = 0;
   std::string tooltip;
+  /// Drawn as an outline.
   bool is_hollow = false;
+  /// Drawn with a ring around it.
   bool is_ringed = false;
 };
 
 struct ChartSeries {
   std::string name;
   std::vector<ChartPoint> points;
+  /// Whether a line joins the points.
   bool is_joined = true;
 };
 
 struct Chart {
-  /// A level line, such as a budget.
+  /// A dashed horizontal line, such as a time budget.
   struct Limit {
     std::string name;
     double y = 0;
@@ -47,15 +51,17 @@ struct Chart {
   std::optional<Limit> limit;
 };
 
+/// A scatter or line chart with its legend. A chart without points gives an empty string.
 std::string chart_figure(const Chart& chart);
 
-/// A bar for each part that is not zero, with its amount and its share of `whole`.
+/// A horizontal bar for each part that is not zero, with its amount and its percentage of `whole`.
 std::string bars_figure(const std::string& title, std::span<const Part> parts, double whole,
                         const std::function<std::string(double)>& amount_text);
 
+/// A Gantt chart, with one colour for each activity.
 std::string timeline_figure(const Timeline& timeline);
 
-/// The unit of time in which `seconds` is at least 1.
+/// The largest of s, ms and us in which `seconds` is at least 1, or else us.
 struct TimeUnit {
   explicit TimeUnit(double seconds);
 
@@ -63,7 +69,7 @@ struct TimeUnit {
   double per_second = 1;
 };
 
-/// For the page's head.
+/// The CSS that these figures need.
 std::string_view chart_style();
 
 }  // namespace twinrank::simulate::report

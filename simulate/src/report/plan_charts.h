@@ -5,10 +5,10 @@
 
 namespace twinrank::simulate::report {
 
-/// GPUs against time, and time against cost, for the featured problem.
+/// Step time against GPU count and against cost, for the problem that the report explains in full.
 std::vector<Chart> pareto_charts(const Planned& planned);
 
-/// Time, efficiency, and memory, of the best on each count of GPUs.
+/// The step time, efficiency and memory of the best layout at each GPU count.
 std::vector<Chart> scaling_charts(const Planned& planned);
 
 }  // namespace twinrank::simulate::report

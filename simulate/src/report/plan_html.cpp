@@ -1,7 +1,10 @@
+// A plan as one self-contained HTML page: the answer, charts, a sortable table of candidates, and
+// the assumptions.
+
 #include <fmt/format.h>
 
 #include "report/plan_charts.h"
-#include "report/plan_words.h"
+#include "report/plan_sentences.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/markup.h"
 #include "twinrank/core/internal/report_text.h"
@@ -27,6 +30,7 @@ th[aria-sort=ascending] button::after { content: " \25b2"; } th[aria-sort=descen
 .chosen { background: #e6f2fa; }
 )";
 
+/// Sorts the table when a heading is clicked. A numeric cell sorts by its data-value attribute.
 constexpr std::string_view kSortingScript = R"(<script>
 const table = document.getElementById("layouts");
 const headings = [...table.tHead.rows[0].cells];
@@ -45,12 +49,12 @@ headings.forEach((heading, column) => heading.addEventListener("click", () => {
 std::string opening_html(const Planned& planned) {
   std::string html = fmt::format(
       "<h1>{}</h1>\n<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not measured.</p>\n",
-      escaped(answer_sentence(planned, planned.featured())),
-      escaped(smaller_sentence(planned, planned.featured())), escaped(planned.question));
+      escaped(answer_sentence(planned, planned.featured_answer())),
+      escaped(fewer_gpus_sentence(planned, planned.featured_answer())), escaped(planned.question));
   for (const Answer& answer : planned.plan.answers) {
-    if (&answer == &planned.featured()) continue;
+    if (&answer == &planned.featured_answer()) continue;
     html += fmt::format("<p>{} {}</p>\n", escaped(answer_sentence(planned, answer)),
-                        escaped(smaller_sentence(planned, answer)));
+                        escaped(fewer_gpus_sentence(planned, answer)));
   }
   for (const std::string& warning : planned.plan.warnings)
     html += fmt::format("<p class=\"warning\">{}</p>\n", escaped(warning));
@@ -64,15 +68,22 @@ std::string charts_html(const char* title, const std::vector<Chart>& charts) {
                      charts.size() == 2 ? " pairs" : "", figures);
 }
 
+std::string mfu_note_html(const Planned& planned) {
+  if (!planned.best().flops_per_second) return "";
+  return "<p class=\"note\">Model TFLOP/s leaves out recomputation and masked attention scores. "
+         "Divided by the GPU's peak, it is the MFU.</p>\n";
+}
+
 std::string breakdown_html(const Planned& planned) {
   const Candidate& best = planned.best();
-  return fmt::format("<h2>Where time and memory go</h2>\n<div class=\"figures pairs\">{}{}</div>\n",
-                     bars_figure("A step of " + seconds_text(best.seconds), best.time_parts,
-                                 best.seconds, seconds_text),
-                     bars_figure(fmt::format("{} on the fullest GPU, of {}",
-                                             internal::byte_size(best.peak_memory_bytes),
-                                             internal::byte_size(planned.room_bytes(best))),
-                                 best.memory_parts, planned.room_bytes(best), internal::byte_size));
+  return fmt::format(
+      "<h2>Where time and memory go</h2>\n<div class=\"figures pairs\">{}{}</div>\n",
+      bars_figure("A step of " + seconds_text(best.seconds), best.time_parts, best.seconds,
+                  seconds_text),
+      bars_figure(fmt::format("{} on the fullest GPU, of {} usable",
+                              internal::byte_size(best.peak_memory_bytes),
+                              internal::byte_size(planned.usable_memory_bytes(best))),
+                  best.memory_parts, planned.usable_memory_bytes(best), internal::byte_size));
 }
 
 std::string links_html(const Planned& planned) {
@@ -82,14 +93,14 @@ std::string links_html(const Planned& planned) {
         fmt::format("<tr><td>{}<td class=\"number\">{}<td class=\"number\">{:.1f}%\n",
                     escaped(link.name), internal::byte_size(link.bytes), 100 * link.utilisation);
   }
-  return fmt::format(
-      "<h2>The busiest links</h2>\n{}<p>{}</p>\n",
-      rows.empty() ? "<p>Nothing is sent.</p>\n"
-                   : "<table>\n<tr><th>Link<th>Carries a step<th>Busy for\n" + rows + "</table>\n",
-      escaped(bandwidth_sentence(planned, planned.featured())));
+  return fmt::format("<h2>The busiest links</h2>\n{}<p>{}</p>\n",
+                     rows.empty() ? "<p>Nothing is sent.</p>\n"
+                                  : "<table>\n<tr><th>Link<th>Traffic per step<th>Utilisation\n" +
+                                        rows + "</table>\n",
+                     escaped(bandwidth_sentence(planned, planned.featured_answer())));
 }
 
-/// Each heading with its cell.
+/// One candidate's row of the table, as pairs of a column heading and the cell's HTML.
 std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned,
                                                           const Candidate& each) {
   const auto number = [](double value, const std::string& text) {
@@ -101,12 +112,13 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
       {"Step", number(each.seconds, seconds_text(each.seconds))},
       {"Memory", number(each.peak_memory_bytes, internal::byte_size(each.peak_memory_bytes))}};
   if (each.cost_per_step)
-    cells.emplace_back("Cost a step", number(*each.cost_per_step, cost_text(*each.cost_per_step)));
+    cells.emplace_back("Cost per step",
+                       number(*each.cost_per_step, cost_text(*each.cost_per_step)));
   if (const auto rate = each.flops_per_second)
-    cells.emplace_back("TFLOP/s a GPU", number(*rate, fmt::format("{:.0f}", *rate / 1e12)));
-  cells.emplace_back(
-      "Feasible",
-      fmt::format(R"(<td class="{}">{})", each.is_feasible() ? "good" : "bad", standing_of(each)));
+    cells.emplace_back("Model TFLOP/s per GPU", number(*rate, fmt::format("{:.0f}", *rate / 1e12)));
+  cells.emplace_back("Feasible",
+                     fmt::format(R"(<td class="{}">{})", each.is_feasible() ? "good" : "bad",
+                                 feasibility_text(each)));
   if (each.flops_per_second) cells.emplace_back("Layout", "<td>" + brief_layout(each));
   if (planned.plan.answers.size() > 1)
     cells.emplace_back("Sizes", "<td>" + escaped(problem_text(planned, each.problem)));
@@ -115,7 +127,7 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
 
 std::string table_html(const Planned& planned) {
   std::string html = fmt::format(
-      "<h2>The candidates</h2>\n<p class=\"note\">The fastest on each count of GPUs: {} of {}, "
+      "<h2>The candidates</h2>\n<p class=\"note\">The fastest layouts at each GPU count: {} of {}, "
       "best first. Click a heading to sort.</p>\n"
       "<div class=\"wide\"><table id=\"layouts\">\n<thead><tr>",
       planned.plan.candidates.size(), with_commas(planned.plan.considered));
@@ -139,18 +151,20 @@ std::string closing_html(const Planned& planned) {
   std::vector<std::string> assumptions = planned.plan.assumptions;
   for (const auto& [cluster, price] : planned.options.offers) {
     assumptions.push_back(fmt::format("{}: {}{}.", cluster.name, links_text(cluster),
-                                      price ? fmt::format("; {} a GPU-hour", *price) : ""));
+                                      price ? fmt::format("; {} per GPU-hour", *price) : ""));
   }
   const Candidate& best = planned.best();
-  std::string html = fmt::format("<h2>What was assumed</h2>\n{}<h2>How far to trust it</h2>\n{}",
-                                 list_html(assumptions), list_html(planned.plan.accuracy));
+  std::string html =
+      fmt::format("<h2>What was assumed</h2>\n{}<h2>How accurate the prediction is</h2>\n{}",
+                  list_html(assumptions), list_html(planned.plan.accuracy));
   if (!best.extrapolations.empty())
     html += "<p>The choice goes beyond what was measured:</p>\n" + list_html(best.extrapolations);
   if (!planned.command.empty())
     html += fmt::format("<h2>To reproduce this</h2>\n<pre>{}</pre>\n", escaped(planned.command));
   if (best.flops_per_second) {
-    html += fmt::format("<p>This pins the choice:</p>\n<pre>--layout {}</pre>\n",
-                        layout_text(best.layout));
+    html +=
+        fmt::format("<p>This flag selects exactly the chosen layout:</p>\n<pre>--layout {}</pre>\n",
+                    layout_text(best.layout));
   }
   return html + fmt::format("<p class=\"note\">Planned by {}.</p>\n", producer());
 }
@@ -160,10 +174,11 @@ std::string closing_html(const Planned& planned) {
 std::string plan_html(const Planned& planned) {
   const std::string body =
       opening_html(planned) + charts_html("The Pareto front", pareto_charts(planned)) +
-      "<p class=\"note\">The choice has a ring round it. A hollow point does not fit in "
+      "<p class=\"note\">The chosen layout is circled. A hollow point does not fit in "
       "memory.</p>\n" +
-      charts_html("Scaling", scaling_charts(planned)) + breakdown_html(planned) +
-      "<h2>Timeline</h2>\n" + timeline_figure(planned.featured().timeline) + links_html(planned) +
+      charts_html("Scaling", scaling_charts(planned)) + mfu_note_html(planned) +
+      breakdown_html(planned) + "<h2>Timeline</h2>\n" +
+      timeline_figure(planned.featured_answer().timeline) + links_html(planned) +
       table_html(planned) + closing_html(planned) + std::string(kSortingScript);
   return html_page("Capacity plan for " + planned.subject, body,
                    fmt::format("{}{}", chart_style(), kPlanStyle));

@@ -52,10 +52,10 @@ PlanReport::PlanReport(const TrainingJob& job, PlanOptions options, Plan plan,
                    "Training {} ({} parameters) on sequences of {} tokens, with {} tokens a step.",
                    job.model.name, with_commas(parameters), with_commas(job.sequence_tokens),
                    with_commas(job.tokens_per_step)),
-               .facts = {{"model", job.model.name},
-                         {"parameters", parameters},
-                         {"sequence_tokens", job.sequence_tokens},
-                         {"tokens_per_step", job.tokens_per_step}},
+               .question_fields = {{"model", job.model.name},
+                                   {"parameters", parameters},
+                                   {"sequence_tokens", job.sequence_tokens},
+                                   {"tokens_per_step", job.tokens_per_step}},
                .command = std::move(command),
                .options = std::move(options),
                .plan = std::move(plan)});
@@ -67,7 +67,7 @@ PlanReport::PlanReport(const Algorithm& algorithm, std::span<const int> world_si
                                      fmt::join(world_sizes, ", "), swept_settings_text(plan));
   planned_ = checked({.subject = algorithm.name,
                       .question = std::move(question),
-                      .facts = {{"algorithm", algorithm.name}},
+                      .question_fields = {{"algorithm", algorithm.name}},
                       .command = std::move(command),
                       .options = std::move(options),
                       .plan = std::move(plan)});

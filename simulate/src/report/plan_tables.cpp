@@ -1,3 +1,5 @@
+// A plan as text, JSON and CSV. A CSV row has the same fields as a layout in the JSON.
+
 #include "report/planned.h"
 
 #include <fmt/ranges.h>
@@ -5,7 +7,7 @@
 #include <cmath>
 #include <set>
 
-#include "report/plan_words.h"
+#include "report/plan_sentences.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"
 #include "twinrank/core/internal/report_text.h"
@@ -19,6 +21,7 @@ using internal::or_null;
 using internal::parameters_json;
 using internal::with_commas;
 
+/// "waiting for peers" and "_us" give "waiting_for_peers_us".
 std::string key_for(std::string name, const char* unit) {
   std::ranges::replace(name, ' ', '_');
   return name + unit;
@@ -56,7 +59,7 @@ Json answer_json(const Planned& planned, const Answer& answer) {
           {"feasible", planned.plan.candidates[answer.best].is_feasible()},
           {"best", answer.best},
           {"smaller", or_null(answer.smaller)},
-          {"why_not_smaller", smaller_sentence(planned, answer)},
+          {"why_not_smaller", fewer_gpus_sentence(planned, answer)},
           {"weaker_links_step_time_us", answer.seconds_on_weaker_links * 1e6},
           {"weaker_links_survivor", or_null(answer.survivor)}};
 }
@@ -64,7 +67,8 @@ Json answer_json(const Planned& planned, const Answer& answer) {
 Json whole_json(const Planned& planned) {
   const Plan& plan = planned.plan;
   Json json = Json::object();
-  for (const auto& [key, value] : planned.facts) json[key] = internal::parameter_json(value);
+  for (const auto& [key, value] : planned.question_fields)
+    json[key] = internal::parameter_json(value);
   const auto is_feasible = [&](const Answer& each) {
     return plan.candidates[each.best].is_feasible();
   };
@@ -81,7 +85,8 @@ Json whole_json(const Planned& planned) {
   return json;
 }
 
-/// The best on each count of GPUs, for those nearest to the answer's.
+/// The best layout for each cluster and GPU count, keeping the counts nearest in ratio to the
+/// chosen count. Candidates come best first, so the first of each is the best.
 std::vector<const Candidate*> neighbours_of_best(const Planned& planned) {
   constexpr std::size_t kMostRows = 10;
   const Candidate& best = planned.best();
@@ -103,30 +108,32 @@ std::vector<const Candidate*> neighbours_of_best(const Planned& planned) {
 std::string table_text(const Planned& planned) {
   const bool has_prices = planned.best().cost_per_step.has_value();
   const auto line = [&](char mark, const auto& cluster, const auto& gpus, const auto& time,
-                        const auto& memory, const std::string& cost, const char* standing,
+                        const auto& memory, const std::string& cost, const char* feasibility,
                         const std::string& layout) {
     std::string text =
         fmt::format("{} {:12}{:>7}{:>12}{:>12}{}  {:10}{}", mark, cluster, gpus, time, memory,
-                    has_prices ? fmt::format("{:>10}", cost) : "", standing, layout);
+                    has_prices ? fmt::format("{:>10}", cost) : "", feasibility, layout);
     return text.erase(text.find_last_not_of(' ') + 1) + "\n";
   };
   std::string text = line(' ', "cluster", "GPUs", "step", "memory", "cost", "feasible",
                           planned.best().flops_per_second ? "layout" : "");
   for (const Candidate* row : neighbours_of_best(planned)) {
-    text += line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,
-                 seconds_text(row->seconds), internal::byte_size(row->peak_memory_bytes),
-                 cost_text(row->cost_per_step.value_or(0)), standing_of(*row), brief_layout(*row));
+    text +=
+        line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,
+             seconds_text(row->seconds), internal::byte_size(row->peak_memory_bytes),
+             cost_text(row->cost_per_step.value_or(0)), feasibility_text(*row), brief_layout(*row));
   }
   return text;
 }
 
-/// Names from files must not steer a terminal.
-std::string without_controls(std::string text) {
+/// Replaces control characters, so that a name from a file cannot send escape codes to a terminal.
+std::string without_control_characters(std::string text) {
   std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n'; }, '?');
   return text;
 }
 
-/// A spreadsheet would run text that starts like a formula.
+/// Quotes text as CSV requires. Text that starts like a formula also gets a leading apostrophe, or
+/// a spreadsheet would evaluate it.
 std::string csv_field(const Json& value) {
   if (value.is_null()) return "";
   if (value.is_primitive() && !value.is_string()) return value.dump();
@@ -147,17 +154,19 @@ std::string plan_text(const Planned& planned) {
   text += "\n";
   for (const Answer& answer : planned.plan.answers) {
     text += fmt::format("{}\n{}\n", answer_sentence(planned, answer),
-                        smaller_sentence(planned, answer));
+                        fewer_gpus_sentence(planned, answer));
   }
-  text += fmt::format("{}\n\n{}\nPredicted, not measured. Of {} considered, {} timed in full.\n",
-                      bandwidth_sentence(planned, planned.featured()), table_text(planned),
-                      with_commas(planned.plan.considered), with_commas(planned.plan.timed));
-  return without_controls(text);
+  text +=
+      fmt::format("{}\n\n{}\nPredicted, not measured. Of {} candidates, {} were timed in full.\n",
+                  bandwidth_sentence(planned, planned.featured_answer()), table_text(planned),
+                  with_commas(planned.plan.considered), with_commas(planned.plan.timed));
+  return without_control_characters(text);
 }
 
 std::string plan_json(const Planned& planned) { return json_text(whole_json(planned)); }
 
 std::string plan_csv(const Planned& planned) {
+  // Candidates may have different fields, so the columns are the union, in order of first use.
   std::vector<Json> rows;
   Json columns = Json::object();
   for (const Candidate& candidate : planned.plan.candidates) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// A plan in each of its forms.
+// What a PlanReport holds, and the functions that render each form of the report.
 
 #include <string>
 #include <utility>
@@ -10,25 +10,26 @@
 
 namespace twinrank::simulate::report {
 
-/// A plan, with the question that it answers.
+/// A plan, together with the question that the plan answers.
 struct Planned {
   const Cluster& cluster_of(const Candidate& candidate) const {
     return options.offers[candidate.offer].cluster;
   }
-  double room_bytes(const Candidate& candidate) const {
+  /// The memory of one GPU, less what is reserved for CUDA, NCCL and fragmentation.
+  double usable_memory_bytes(const Candidate& candidate) const {
     return cluster_of(candidate).gpu.memory_bytes - options.reserved_bytes;
   }
-  /// The answer that is explained in full.
-  const Answer& featured() const { return plan.answers.back(); }
-  const Candidate& best() const { return plan.candidates[featured().best]; }
+  /// A sweep has an answer for each problem, and the report explains the last answer in full.
+  const Answer& featured_answer() const { return plan.answers.back(); }
+  const Candidate& best() const { return plan.candidates[featured_answer().best]; }
 
-  /// "llama-3-70b", or an algorithm's name.
+  /// The name of the model or the algorithm, such as "llama-3-70b".
   std::string subject;
-  /// A sentence on its sizes.
+  /// One sentence that states the subject and its sizes.
   std::string question;
-  /// The same for scripts.
-  std::vector<std::pair<std::string, ParameterValue>> facts;
-  /// Which makes it again.
+  /// The same facts for scripts: the keys and values with which the JSON starts.
+  std::vector<std::pair<std::string, ParameterValue>> question_fields;
+  /// A command line that reproduces the plan, or empty.
   std::string command;
   PlanOptions options;
   Plan plan;

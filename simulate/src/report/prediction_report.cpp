@@ -1,3 +1,5 @@
+// The text and JSON of a prediction. Each section gives a few labelled lines and the matching keys.
+
 #include <array>
 
 #include "twinrank/core/internal/format.h"
@@ -20,28 +22,30 @@ double microseconds(Picoseconds time) {
   return std::chrono::duration<double, std::micro>(time).count();
 }
 
-TextAndJson time_part(const Prediction& p) {
+TextAndJson time_section(const Prediction& prediction) {
   return {
-      labelled("time", {duration_text(p.time)}) +
-          labelled(
-              "slowest rank",
-              {fmt::format(
-                  "{}: computes for {}, is held up by transfers for {}, and waits for peers for {}",
-                  p.slowest_rank, duration_text(p.compute_time),
-                  duration_text(p.exposed_communication_time), duration_text(p.idle_time))}),
-      {{"time_us", microseconds(p.time)},
-       {"slowest_rank", p.slowest_rank},
-       {"compute_us", microseconds(p.compute_time)},
-       {"exposed_communication_us", microseconds(p.exposed_communication_time)},
-       {"idle_us", microseconds(p.idle_time)}}};
+      labelled("time", {duration_text(prediction.time)}) +
+          labelled("slowest rank",
+                   {fmt::format(
+                       "{}: {} of compute, {} of exposed communication, and {} waiting for peers",
+                       prediction.slowest_rank, duration_text(prediction.compute_time),
+                       duration_text(prediction.exposed_communication_time),
+                       duration_text(prediction.idle_time))}),
+      {{"time_us", microseconds(prediction.time)},
+       {"slowest_rank", prediction.slowest_rank},
+       {"compute_us", microseconds(prediction.compute_time)},
+       {"exposed_communication_us", microseconds(prediction.exposed_communication_time)},
+       {"idle_us", microseconds(prediction.idle_time)}}};
 }
 
-TextAndJson path_part(const Prediction& p) {
+TextAndJson critical_path_section(const Prediction& prediction) {
+  // The text lists the longest few parts that take at least 0.5% of the time. The JSON has all.
   constexpr std::size_t kMostLines = 5;
   std::vector<std::string> lines;
   Json parts = Json::array();
-  for (const PathPart& part : p.critical_path) {
-    const double share = p.time.count() == 0 ? 0 : microseconds(part.time) / microseconds(p.time);
+  for (const PathPart& part : prediction.critical_path) {
+    const double share =
+        prediction.time.count() == 0 ? 0 : microseconds(part.time) / microseconds(prediction.time);
     if (lines.size() < kMostLines && share >= 0.005) {
       lines.push_back(fmt::format("{:3.0f}% {:>10}  {} x {} at {}{}", 100 * share,
                                   duration_text(part.time), part.steps, part.operation, part.site,
@@ -56,47 +60,53 @@ TextAndJson path_part(const Prediction& p) {
   return {labelled("critical path", lines), {{"critical_path", parts}}};
 }
 
-TextAndJson memory_part(const Prediction& p, const Gpu& gpu) {
-  const bool fits = static_cast<double>(p.peak_memory_bytes) <= gpu.memory_bytes;
-  return {labelled("peak memory", {fmt::format("{} a rank, {} the {}'s {}",
-                                               byte_size(static_cast<double>(p.peak_memory_bytes)),
-                                               fits ? "within" : "MORE THAN", gpu.name,
-                                               byte_size(gpu.memory_bytes))}),
-          {{"peak_memory_bytes", p.peak_memory_bytes},
-           {"gpu_memory_bytes", static_cast<std::int64_t>(gpu.memory_bytes)},
-           {"fits_in_memory", fits}}};
+TextAndJson memory_section(const Prediction& prediction, const Gpu& gpu) {
+  const bool fits = static_cast<double>(prediction.peak_memory_bytes) <= gpu.memory_bytes;
+  return {
+      labelled("peak memory",
+               {fmt::format("{} per rank, {} the {}'s {}",
+                            byte_size(static_cast<double>(prediction.peak_memory_bytes)),
+                            fits ? "within" : "MORE THAN", gpu.name, byte_size(gpu.memory_bytes))}),
+      {{"peak_memory_bytes", prediction.peak_memory_bytes},
+       {"gpu_memory_bytes", static_cast<std::int64_t>(gpu.memory_bytes)},
+       {"fits_in_memory", fits}}};
 }
 
-TextAndJson traffic_part(const Prediction& p) {
-  TextAndJson report{
+TextAndJson traffic_section(const Prediction& prediction) {
+  TextAndJson result{
       labelled("traffic",
                {fmt::format("{} on NVLink, and {} on the network, of which {} crosses the spine",
-                            byte_size(p.nvlink_traffic_bytes), byte_size(p.network_traffic_bytes),
-                            byte_size(p.spine_traffic_bytes))}),
-      {{"nvlink_traffic_bytes", p.nvlink_traffic_bytes},
-       {"network_traffic_bytes", p.network_traffic_bytes},
-       {"spine_traffic_bytes", p.spine_traffic_bytes},
+                            byte_size(prediction.nvlink_traffic_bytes),
+                            byte_size(prediction.network_traffic_bytes),
+                            byte_size(prediction.spine_traffic_bytes))}),
+      {{"nvlink_traffic_bytes", prediction.nvlink_traffic_bytes},
+       {"network_traffic_bytes", prediction.network_traffic_bytes},
+       {"spine_traffic_bytes", prediction.spine_traffic_bytes},
        {"busiest_link", nullptr}}};
-  if (const LinkLoad& link = p.busiest_link; !link.name.empty()) {
-    report.text +=
-        labelled("busiest link", {fmt::format("{}: {}, which fills {:.0f}% of the time", link.name,
+  if (const LinkLoad& link = prediction.busiest_link; !link.name.empty()) {
+    result.text +=
+        labelled("busiest link", {fmt::format("{}: {}, a utilisation of {:.0f}%", link.name,
                                               byte_size(link.bytes), 100 * link.utilisation)});
-    report.json["busiest_link"] = {
+    result.json["busiest_link"] = {
         {"name", link.name}, {"carried_bytes", link.bytes}, {"utilisation", link.utilisation}};
   }
-  return report;
+  return result;
 }
 
-TextAndJson solver_part(const Solver& solver) {
+/// Ranks that behave alike are recorded and timed only once, so the counts can be far below the
+/// world size.
+TextAndJson solver_section(const Solver& solver) {
+  // Both arrays below are in the order of Solver::Sharing.
   const auto index = static_cast<std::size_t>(solver.sharing);
   const std::array<std::string, 3> texts = {
       "no two flows shared a link", "links shared max-min fairly, solved exactly",
-      fmt::format("links shared max-min fairly, approximately: an exact end is at most {:.1f}% "
-                  "sooner (see --exact)",
-                  100 * solver.error_bound)};
+      fmt::format(
+          "links shared max-min fairly, approximately: exact sharing would end at most {:.1f}% "
+          "sooner (see --exact)",
+          100 * solver.error_bound)};
   return {labelled("solver",
-                   {fmt::format("{}, {} and {}", counted(solver.programs, "program"),
-                                counted(solver.clocks, "clock"), counted(solver.flows, "flow")),
+                   {fmt::format("{} recorded, {} timed, and {}", counted(solver.programs, "rank"),
+                                counted(solver.clocks, "rank"), counted(solver.flows, "flow")),
                     texts.at(index)}),
           {{"solver",
             {{"programs", solver.programs},
@@ -106,25 +116,26 @@ TextAndJson solver_part(const Solver& solver) {
              {"error_bound", solver.error_bound}}}}};
 }
 
-TextAndJson caveats_part(const Prediction& p) {
-  std::vector<std::string> left_out;
-  if (p.network_traffic_bytes > 0)
-    left_out.emplace_back("incast, flow control, congestion control and other jobs' traffic");
-  return {labelled("extrapolates", p.extrapolations) + labelled("leaves out", left_out) +
-              labelled("WARNING", p.warnings),
-          {{"extrapolations", p.extrapolations}, {"warnings", p.warnings}}};
+TextAndJson caveats_section(const Prediction& prediction) {
+  std::vector<std::string> not_modelled;
+  if (prediction.network_traffic_bytes > 0)
+    not_modelled.emplace_back("incast, flow control, congestion control and other jobs' traffic");
+  return {labelled("extrapolated", prediction.extrapolations) +
+              labelled("not modelled", not_modelled) + labelled("WARNING", prediction.warnings),
+          {{"extrapolations", prediction.extrapolations}, {"warnings", prediction.warnings}}};
 }
 
 TextAndJson prediction_report(const Prediction& prediction, const Cluster& cluster) {
-  TextAndJson report{fmt::format("Predicted on {}, not measured\n", cluster.name),
+  TextAndJson result{fmt::format("Predicted on {}, not measured\n", cluster.name),
                      {{"cluster", cluster.name}}};
-  for (const TextAndJson& part :
-       {time_part(prediction), path_part(prediction), memory_part(prediction, cluster.gpu),
-        traffic_part(prediction), solver_part(prediction.solver), caveats_part(prediction)}) {
-    report.text += part.text;
-    report.json.update(part.json);
+  for (const TextAndJson& section :
+       {time_section(prediction), critical_path_section(prediction),
+        memory_section(prediction, cluster.gpu), traffic_section(prediction),
+        solver_section(prediction.solver), caveats_section(prediction)}) {
+    result.text += section.text;
+    result.json.update(section.json);
   }
-  return report;
+  return result;
 }
 
 }  // namespace

@@ -9,8 +9,10 @@
 namespace twinrank::validate::report {
 namespace {
 
+/// The first index of each row or column of cells, followed by the end of the last.
 using Edges = std::span<const std::int64_t>;
 
+// The heat map's place in a view box that is 900 wide. The margins hold the labels.
 constexpr double kMapLeft = 70;
 constexpr double kMapTop = 8;
 constexpr double kMapWidth = 800;
@@ -20,12 +22,13 @@ struct Shade {
   const char* meaning;
 };
 
+/// Blues are errors that rounding explains, and oranges and reds are wrong elements.
 constexpr std::array<Shade, 6> kShades = {{{"#eef2f6", "no error"},
-                                           {"#c3d7ec", "up to what rounding gives"},
-                                           {"#7ba7d4", "more, but possible"},
-                                           {"#f6b26b", "under a tenth is wrong"},
-                                           {"#dd5a2c", "under half is wrong"},
-                                           {"#8f1410", "half or more is wrong"}}};
+                                           {"#c3d7ec", "up to the typical rounding error"},
+                                           {"#7ba7d4", "larger, but still within rounding"},
+                                           {"#f6b26b", "under 10% of elements wrong"},
+                                           {"#dd5a2c", "under 50% wrong"},
+                                           {"#8f1410", "50% or more wrong"}}};
 
 const Shade& shade_of(const ErrorMap::Cell& cell) {
   if (2 * cell.wrong_elements >= cell.elements) return kShades[5];
@@ -35,12 +38,14 @@ const Shade& shade_of(const ErrorMap::Cell& cell) {
   return kShades[cell.error_ratio > 0 ? 1 : 0];
 }
 
+/// "8-15", or "8" for a cell that covers a single index.
 std::string range_text(Edges edges, std::size_t index) {
   const std::int64_t last = edges[index + 1] - 1;
   return last == edges[index] ? fmt::to_string(last) : fmt::format("{}-{}", edges[index], last);
 }
 
-/// Calls `label` with the middle of some cells, as a share of the axis, and where they start.
+/// Picks at most `most` evenly spaced cells. For each, calls `label` with the cell's centre, as a
+/// fraction of the axis, and the cell's first index.
 template <typename Label>
 void for_each_tick(Edges edges, std::size_t most, const Label& label) {
   const std::size_t cells = edges.size() - 1;
@@ -55,11 +60,11 @@ std::string map_axes(const ErrorMap& map, double height) {
     svg += fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" text-anchor=\"{}\">{}</text>\n", x, y,
                        anchor, words);
   };
-  for_each_tick(map.rank_edges, 8, [&](double share, std::int64_t rank) {
-    text(kMapLeft - 6, kMapTop + (share * height) + 4, "end", rank);
+  for_each_tick(map.rank_edges, 8, [&](double fraction, std::int64_t rank) {
+    text(kMapLeft - 6, kMapTop + (fraction * height) + 4, "end", rank);
   });
-  for_each_tick(map.position_edges, 8, [&](double share, std::int64_t position) {
-    text(kMapLeft + (share * kMapWidth), kMapTop + height + 16, "middle", position);
+  for_each_tick(map.position_edges, 8, [&](double fraction, std::int64_t position) {
+    text(kMapLeft + (fraction * kMapWidth), kMapTop + height + 16, "middle", position);
   });
   text(kMapLeft + (kMapWidth / 2), kMapTop + height + 36, "middle",
        map.axis ? fmt::format("token in the rank's tensor (axis {})", *map.axis)
@@ -94,10 +99,11 @@ std::string map_cells(const OutputAssessment& output, double height) {
 }  // namespace
 
 std::string error_map_figure(const OutputAssessment& output) {
+  // Rows are 22 units tall, and shrink so that the 64 rows of a large world still fit on a screen.
   const double height = std::clamp(22 * static_cast<double>(output.map.cells.size()), 40.0, 384.0);
-  std::string key;
+  std::string legend;
   for (const Shade& shade : kShades) {
-    key += fmt::format(
+    legend += fmt::format(
         R"(<span class="key"><span class="swatch" style="background:{}"></span>{}</span> )",
         shade.colour, shade.meaning);
   }
@@ -105,7 +111,7 @@ std::string error_map_figure(const OutputAssessment& output) {
                      R"(aria-label="error by rank and position">)"
                      "\n{}{}</svg></div>\n<figcaption class=\"note\">{}</figcaption></figure>\n",
                      kMapTop + height + 44, map_cells(output, height), map_axes(output.map, height),
-                     key);
+                     legend);
 }
 
 }  // namespace twinrank::validate::report

@@ -6,7 +6,8 @@
 
 namespace twinrank::validate::report {
 
-/// An HTML figure: the map as SVG, with its key. The map must have cells.
+/// Draws the output's error as an SVG heat map, with ranks down the side and positions along the
+/// bottom, and a legend. The output's map must have at least one cell.
 std::string error_map_figure(const OutputAssessment& output);
 
 }  // namespace twinrank::validate::report

@@ -1,6 +1,6 @@
 #pragma once
 
-// An assessment as text, JSON, HTML and JUnit XML.
+// What a ValidationReport holds, and the functions that render each form of the report.
 
 #include <memory>
 #include <span>
@@ -12,8 +12,9 @@
 
 namespace twinrank::validate::report {
 
+/// The assessment of one fixture.
 struct Validation {
-  /// The file's path, or what else the fixture is called.
+  /// What the report calls the fixture, usually its path.
   std::string name;
   std::string algorithm;
   int world_size = 0;
@@ -27,13 +28,14 @@ std::string validation_json(Validations validations, Verdict worst_verdict);
 std::string validation_html(Validations validations);
 std::string validation_junit(Validations validations);
 
-// Words that the forms share.
+// The sentences that the text, HTML and JUnit forms share.
 
-/// What follows the verdict: "3 of 640 elements, on rank 1".
+/// The words after an output's verdict, such as "3 of 640 elements, on rank 1".
 std::string summary_of(const OutputAssessment& output);
-/// Where and how it is wrong, each line with a label.
+/// Where and how an output is wrong, as pairs of a label and a sentence.
 std::vector<std::pair<std::string, std::string>> details_of(const OutputAssessment& output);
-/// Lines on the rounding that was allowed, what was skipped, and near ties.
+/// Remarks on the whole fixture: near ties in MoE routing, skipped outputs, hints, and the rounding
+/// that was allowed.
 std::vector<std::string> notes_on(const Assessment& assessment);
 
 }  // namespace twinrank::validate::report

@@ -1,3 +1,6 @@
+// Validations as one self-contained HTML page: for each fixture, a table of verdicts, and an error
+// map of each output that is not bit-identical.
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -48,6 +51,7 @@ std::string file_html(const Validation& validation) {
   std::string html = fmt::format("<h2>{}: {}</h2>\n<p>{} on {}</p>\n{}", escaped(validation.name),
                                  verdict_html(assessment.verdict), escaped(validation.algorithm),
                                  counted(validation.world_size, "rank"), overview_html(assessment));
+  // Wrong outputs come first, since they are what the reader opened the page to see.
   for (const auto verdict : {Verdict::wrong, Verdict::within_rounding}) {
     for (const OutputAssessment& output : assessment.outputs) {
       if (output.verdict == verdict) html += output_html(output);

@@ -1,4 +1,5 @@
-// A fixture is a test suite, and each of its outputs a test case.
+// Validations as JUnit XML, for CI systems. Each fixture is a test suite, and each output of the
+// fixture is a test case.
 
 #include <fmt/format.h>
 
@@ -12,7 +13,7 @@ namespace {
 
 using internal::escaped;
 
-std::string outcome_of(const OutputAssessment& output) {
+std::string test_case_body(const OutputAssessment& output) {
   const std::string summary = escaped(summary_of(output));
   if (output.verdict != Verdict::wrong) {
     return fmt::format("<system-out>{}{}{}</system-out>", to_string(output.verdict),
@@ -26,7 +27,7 @@ std::string outcome_of(const OutputAssessment& output) {
                      escaped(details));
 }
 
-std::string suite_of(const Validation& validation) {
+std::string test_suite_xml(const Validation& validation) {
   const Assessment& assessment = validation.assessment;
   const std::string suite = escaped(validation.name);
   std::string content;
@@ -34,9 +35,9 @@ std::string suite_of(const Validation& validation) {
     content += fmt::format("    <testcase classname=\"{}\" name=\"{}\">{}</testcase>\n", suite,
                            escaped(name), outcome);
   };
-  for (const auto& output : assessment.outputs) add_case(output.name, outcome_of(output));
+  for (const auto& output : assessment.outputs) add_case(output.name, test_case_body(output));
   for (const std::string& name : assessment.skipped) {
-    add_case(name, R"(<skipped message="it was not given"/>)");
+    add_case(name, R"(<skipped message="the fixture lacks this output"/>)");
   }
   std::string notes;
   for (const std::string& note : notes_on(assessment)) notes += note + "\n";
@@ -52,7 +53,7 @@ std::string suite_of(const Validation& validation) {
 
 std::string validation_junit(Validations validations) {
   std::string suites;
-  for (const auto& validation : validations) suites += suite_of(*validation);
+  for (const auto& validation : validations) suites += test_suite_xml(*validation);
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"twinrank "
       "validate\">\n{}</testsuites>\n",

@@ -1,3 +1,5 @@
+// A validation as text, and the sentences that the other forms reuse.
+
 #include "report/validation.h"
 
 #include <fmt/ranges.h>
@@ -17,19 +19,22 @@ std::string mismatch_text(const Mismatch& mismatch) {
                      mismatch.ulps ? fmt::format(" ({})", counted(*mismatch.ulps, "ulp")) : "");
 }
 
+/// In a near tie, two experts' router scores are so close that rounding may decide the top-k, so
+/// either choice is correct. Tokens that were routed differently from float64 are listed first.
 std::string near_ties_text(std::span<const NearTie> ties) {
   constexpr std::size_t kMostListed = 4;
   std::vector<NearTie> listed(ties.begin(), ties.end());
-  const auto turned = std::ranges::stable_partition(listed, &NearTie::went_another_way);
+  const auto unchanged = std::ranges::stable_partition(listed, &NearTie::went_another_way);
   std::vector<std::string> places;
   for (const NearTie& tie : std::span(listed).first(std::min(kMostListed, ties.size()))) {
     places.push_back(fmt::format("rank {} token {} (experts {})", tie.rank, tie.token,
                                  fmt::join(tie.experts, ", ")));
   }
-  return fmt::format("near ties in routing, not blamed: {}, of which {} went another way: {}{}",
-                     counted(ties.size(), "token"), turned.begin() - listed.begin(),
-                     fmt::join(places, "; "),
-                     ties.size() > kMostListed ? "; the JSON lists all" : "");
+  return fmt::format(
+      "near ties in routing, which are not errors: {}, of which {} chose other experts than "
+      "float64 does: {}{}",
+      counted(ties.size(), "token"), unchanged.begin() - listed.begin(), fmt::join(places, "; "),
+      ties.size() > kMostListed ? "; the JSON lists all" : "");
 }
 
 /// Capitals make a wrong verdict stand out in a terminal.
@@ -63,14 +68,15 @@ std::string summary_of(const OutputAssessment& output) {
                                   internal::rank_list(output.wrong_ranks)));
   }
   if (!output.may_round) clauses.emplace_back("every bit must match");
-  // Errors that are not finite have no size.
+  // If the only wrong elements are NaNs or infinities, the error ratio is 0 and would mislead.
   if (output.may_round && (output.error_ratio > 0 || clauses.empty())) {
     clauses.push_back(fmt::format("relative error {:.2g}, {:.3g} times what rounding gives",
                                   output.relative_error, output.error_ratio));
   }
   if (output.excused_nans > 0) {
-    clauses.push_back(fmt::format("{} not judged, as a NaN or an infinity can spread there",
-                                  counted(output.excused_nans, "NaN")));
+    clauses.push_back(
+        fmt::format("{} not judged, since a non-finite input can reach those elements",
+                    counted(output.excused_nans, "NaN")));
   }
   return fmt::to_string(fmt::join(clauses, "; "));
 }
@@ -90,8 +96,8 @@ std::vector<std::string> notes_on(const Assessment& assessment) {
   std::vector<std::string> notes;
   if (!assessment.near_ties.empty()) notes.push_back(near_ties_text(assessment.near_ties));
   if (!assessment.skipped.empty()) {
-    notes.push_back(
-        fmt::format("skipped, as they were not given: {}", fmt::join(assessment.skipped, ", ")));
+    notes.push_back(fmt::format("skipped, since the fixture lacks these outputs: {}",
+                                fmt::join(assessment.skipped, ", ")));
   }
   if (assessment.verdict == Verdict::identical) return notes;
   notes.insert(notes.end(), assessment.hints.begin(), assessment.hints.end());

@@ -1,6 +1,13 @@
-// Each constant of each cluster is its starting value times two factors: one that it shares with a
-// wide class of clusters, and one for its near kin. So a cluster with few timings borrows from
-// others.
+// Fits the cost model's constants to timings, for several clusters at once.
+//
+// The model is hierarchical. Each constant of each cluster is
+//
+//   start * exp(broad_spread * u + narrow_spread * v)
+//
+// where u is shared by a broad group of clusters and v by a narrow group. For a GEMM constant, the
+// broad group has the same GPU architecture, and the narrow group has the same GPU. The optimiser
+// fits every u and v, each with a standard normal prior, so a cluster with few timings of its own
+// follows the other clusters in its groups.
 
 #include <algorithm>
 #include <cmath>
@@ -8,6 +15,7 @@
 #include <set>
 
 #include "cost/calibration/placed_run.h"
+#include "cost/calibration/predicted_timing.h"
 #include "cost/calibration/robust_fit.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/simulate/calibration.h"
@@ -18,34 +26,39 @@ namespace {
 using internal::Family;
 using internal::Setting;
 
-/// The wide class, and the near kin.
-std::array<std::string, 2> kin_of(const Cluster& cluster, Family family) {
+/// The names of the broad and the narrow group in which the cluster shares this family's constants.
+/// For NVLink, the broad group is all clusters.
+std::array<std::string, 2> sharing_groups(const Cluster& cluster, Family family) {
   const std::string& architecture = cluster.gpu.architecture;
   if (family == Family::nvlink) return {"", architecture};
   if (family == Family::network) return {cluster.fabric, cluster.fabric + "/" + architecture};
   return {architecture, cluster.gpu.name};
 }
 
+/// A timing, ready to be predicted many times.
 struct Sample {
   PlacedRun run;
-  double seconds;
+  double measured_seconds;
+  /// An index into the clusters being fitted.
   std::size_t cluster;
 };
 
-struct Constant {
+/// One constant of one cluster.
+struct FittedConstant {
   std::size_t cluster;
   Setting setting;
-  /// What it was given as, and what its factors multiply.
+  /// The value before the fit, which is restored if no timing depends on the constant.
   double original;
+  /// `start` in the formula above.
   double start;
-  /// Each is in units of its spread.
+  /// The indices of u and v among the optimiser's parameters, and the spreads that multiply them.
   std::array<std::size_t, 2> parameters;
   std::array<double, 2> spreads;
 
   double& value() const { return *std::get<double*>(setting.field); }
 };
 
-/// Fits some families of constants, in place.
+/// Fits the constants of the given families, changing the clusters in place.
 class Fitter {
  public:
   Fitter(std::vector<Cluster>& clusters, std::span<const Sample> samples,
@@ -68,9 +81,10 @@ class Fitter {
     if (samples_.empty()) return;
     const std::vector<double> values =
         fit_robustly({parameters_.size(), [&](const auto& trial) { return errors(trial); },
-                      [&](const auto& trial) { return slopes(trial); }});
+                      [&](const auto& trial) { return jacobian(trial); }});
     apply(values);
-    for (const Constant& constant : constants_) {
+    for (const FittedConstant& constant : constants_) {
+      // A parameter that no timing depends on has zero gradient, and so stays exactly 0.
       if (values[constant.parameters[0]] == 0) {
         constant.value() = constant.original;
       } else {
@@ -82,29 +96,31 @@ class Fitter {
  private:
   void add_constant(std::size_t cluster, const Setting& setting, const internal::Prior& prior) {
     const double original = *std::get<double*>(setting.field);
-    // No factor can move an ideal constant.
+    // Multiplying cannot move a constant of 0 or infinity, so such a constant starts at its prior.
     const double start = std::isnormal(original) ? original : prior.value;
-    Constant constant{cluster, setting, original,
-                      start,   {},      {prior.shared_spread, prior.own_spread}};
-    const std::array<std::string, 2> kin = kin_of(clusters_[cluster], prior.family);
-    for (std::size_t level = 0; level < kin.size(); ++level) {
-      const std::string name = fmt::format("{} {} {}", setting.key, level, kin.at(level));
+    FittedConstant constant{cluster, setting, original,
+                            start,   {},      {prior.shared_spread, prior.own_spread}};
+    const std::array<std::string, 2> groups = sharing_groups(clusters_[cluster], prior.family);
+    for (std::size_t level = 0; level < groups.size(); ++level) {
+      const std::string name = fmt::format("{} {} {}", setting.key, level, groups.at(level));
       constant.parameters.at(level) =
           parameters_.try_emplace(name, parameters_.size()).first->second;
     }
     constants_.push_back(constant);
   }
 
+  /// Sets every constant from the optimiser's parameters.
   void apply(const std::vector<double>& values) const {
-    for (const Constant& constant : constants_) {
+    for (const FittedConstant& constant : constants_) {
       const double exponent = (values[constant.parameters[0]] * constant.spreads[0]) +
                               (values[constant.parameters[1]] * constant.spreads[1]);
       constant.value() = std::min(constant.start * std::exp(exponent), constant.setting.range.most);
     }
   }
 
+  /// The log of the ratio treats twice too slow and twice too fast alike, at every scale of time.
   double error_of(const Sample& sample) const {
-    return std::log(sample.run.seconds(clusters_[sample.cluster]) / sample.seconds);
+    return std::log(sample.run.seconds(clusters_[sample.cluster]) / sample.measured_seconds);
   }
 
   std::vector<double> errors(const std::vector<double>& values) const {
@@ -115,12 +131,13 @@ class Fitter {
     return all;
   }
 
-  // It steps down, since a constant may be at its upper limit.
-  std::vector<std::vector<double>> slopes(const std::vector<double>& values) const {
+  /// The Jacobian, by finite differences in the log of each constant. The step is negative, because
+  /// a constant may already be at its upper limit. Only one cluster's samples depend on a constant.
+  std::vector<std::vector<double>> jacobian(const std::vector<double>& values) const {
     constexpr double kStep = -1e-4;
     const std::vector<double> base = errors(values);
     std::vector all(parameters_.size(), std::vector<double>(base.size()));
-    for (const Constant& constant : constants_) {
+    for (const FittedConstant& constant : constants_) {
       const double value = std::exchange(constant.value(), constant.value() * std::exp(kStep));
       for (const std::size_t i : samples_of_[constant.cluster]) {
         const double slope = (error_of(*samples_[i]) - base[i]) / kStep;
@@ -134,26 +151,28 @@ class Fitter {
 
   std::vector<Cluster>& clusters_;
   std::vector<const Sample*> samples_;
+  /// For each cluster, indices into `samples_`.
   std::vector<std::vector<std::size_t>> samples_of_;
-  std::vector<Constant> constants_;
+  std::vector<FittedConstant> constants_;
+  /// Each parameter's index, by a key that names the constant and the group that shares it.
   std::map<std::string, std::size_t> parameters_;
 };
 
 Sample sample_of(const Timing& timing, const Cluster& cluster, std::size_t index) {
   return internal::placed(timing.place, [&] {
-    if (!(timing.seconds > 0))
-      internal::refuse("the time is {} s; use more than 0", timing.seconds);
+    check_measured_time(timing);
     return Sample{PlacedRun(timing.run, cluster), timing.seconds, index};
   });
 }
 
-/// A cluster counts as measured wherever its near kin were.
+/// Records which collectives, node counts and sizes were measured, so that predictions outside that
+/// range are flagged. A measurement counts for every cluster in the same narrow group.
 void add_coverage(std::vector<Cluster>& clusters, std::span<const Sample> samples) {
   for (Cluster& cluster : clusters) {
     for (const Family family : {Family::nvlink, Family::network}) {
       Usage usage;
       for (const Sample& sample : samples) {
-        if (kin_of(clusters[sample.cluster], family) == kin_of(cluster, family))
+        if (sharing_groups(clusters[sample.cluster], family) == sharing_groups(cluster, family))
           sample.run.add_to(usage);
       }
       usage.add_to(cluster, family == Family::network);
@@ -172,6 +191,7 @@ std::vector<Cluster> calibrate(std::span<const Measured> clusters) {
       samples.push_back(sample_of(timing, cluster, fitted.size()));
     fitted.push_back(cluster);
   }
+  // The two link families are fitted together, since a collective across nodes also uses NVLink.
   Fitter(fitted, samples, {Family::gemm}).fit();
   Fitter(fitted, samples, {Family::attention}).fit();
   Fitter(fitted, samples, {Family::nvlink, Family::network}).fit();

@@ -16,12 +16,12 @@ void check_size(std::int64_t size_bytes) {
 
 GroupLayout layout_for(const CollectiveRun& run, Cluster cluster) {
   if (run.ranks < 2 || run.ranks > kMaxWorldSize) {
-    internal::refuse("the count of ranks is {}; a collective needs 2 to {}", run.ranks,
+    internal::refuse("the number of ranks is {}; a collective needs 2 to {}", run.ranks,
                      kMaxWorldSize);
   }
   if (run.ranks_per_node < 0 || run.ranks_per_node > cluster.gpus_per_node) {
     internal::refuse(
-        "there are {} ranks a node, but a node of {} has {} GPUs; use another cluster, or set its "
+        "there are {} ranks per node, but a node of {} has {} GPUs; use another cluster, or set "
         "gpus_per_node",
         run.ranks_per_node, internal::in_quotes(cluster.name), cluster.gpus_per_node);
   }

@@ -8,21 +8,24 @@
 
 namespace twinrank::simulate {
 
-/// A run on a cluster's hardware, which can then be timed quickly for any values of its constants.
+/// One benchmarked operation, with its ranks placed on a cluster's network. Placement depends only
+/// on the hardware, so a fit places each operation once and then times it for many constants.
 class PlacedRun {
  public:
-  /// Throws InputError.
+  /// Throws InputError if the operation does not fit the cluster.
   PlacedRun(const Run& run, const Cluster& cluster);
 
+  /// `cluster` must have the same hardware as the constructor's, and may have other constants.
   double seconds(const Cluster& cluster) const;
-  /// The last of the families of constants that it depends on.
+  /// The family of constants that a timing of this operation is used to fit.
   internal::Family family() const;
 
-  /// Only a collective adds anything.
+  /// Records a collective's kind, node count and size. Kernels record nothing.
   void add_to(Usage& usage) const;
 
  private:
   Run run_;
+  /// Present only for a collective.
   std::optional<GroupLayout> layout_;
 };
 

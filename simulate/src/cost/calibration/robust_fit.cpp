@@ -1,4 +1,10 @@
-// Levenberg and Marquardt's method, with the errors weighted afresh at each step.
+// Levenberg-Marquardt with iteratively reweighted least squares. For errors e and parameters x, the
+// cost is
+//
+//   (scale / noise)^2 * sum(log(1 + (e / scale)^2)) + sum(x^2)
+//
+// The first term is the Cauchy loss, which is (e / noise)^2 for errors well under `scale`, and
+// grows only logarithmically for larger ones. The second term is the prior.
 
 #include "cost/calibration/robust_fit.h"
 
@@ -11,35 +17,39 @@ namespace {
 using Eigen::MatrixXd;
 using Eigen::VectorXd;
 
-/// About how far runs on like hardware differ.
+/// Roughly how much the same benchmark varies between sites with the same hardware: 7%.
 constexpr double kNoise = 0.07;
-constexpr int kStepsAScale = 15;
-constexpr int kTriesAStep = 12;
+/// These two bound the time that a fit takes. A search that stops improving ends sooner.
+constexpr int kMostStepsPerScale = 15;
+constexpr int kMostTriesPerStep = 12;
 
 VectorXd as_vector(const std::vector<double>& values) {
   return VectorXd::Map(values.data(), std::ssize(values));
 }
 
-class Search {
+class LevenbergMarquardt {
  public:
-  explicit Search(const FitProblem& problem) : problem_(problem), values_(problem.parameters) {}
+  explicit LevenbergMarquardt(const FitProblem& problem)
+      : problem_(problem), values_(problem.parameter_count) {}
 
   const std::vector<double>& values() const { return values_; }
 
-  /// Errors beyond `scale` lose their pull. Returns whether it found better values.
+  /// Takes one step, and returns whether the cost fell.
   bool step(double scale) {
     const VectorXd errors = as_vector(problem_.errors(values_));
+    // With these weights, least squares has the same gradient here as the Cauchy loss.
     const VectorXd weights = (1 + (errors.array() / scale).square()).inverse() / (kNoise * kNoise);
-    const std::vector<std::vector<double>> slopes = problem_.slopes(values_);
-    MatrixXd jacobian(errors.size(), std::ssize(slopes));
+    const std::vector<std::vector<double>> columns = problem_.jacobian(values_);
+    MatrixXd jacobian(errors.size(), std::ssize(columns));
     for (Eigen::Index column = 0; column < jacobian.cols(); ++column)
-      jacobian.col(column) = as_vector(slopes[column]);
+      jacobian.col(column) = as_vector(columns[column]);
     const MatrixXd curvature = jacobian.transpose() * weights.asDiagonal() * jacobian;
     const VectorXd gradient =
         (jacobian.transpose() * weights.cwiseProduct(errors)) + as_vector(values_);
     const double present_cost = cost(values_, scale);
-    for (int tries = 0; tries < kTriesAStep; ++tries) {
+    for (int tries = 0; tries < kMostTriesPerStep; ++tries) {
       MatrixXd damped = curvature;
+      // The 1 is the prior's curvature. More damping gives a shorter step, closer to the gradient.
       damped.diagonal().array() += 1 + damping_;
       const VectorXd moved = as_vector(values_) - damped.llt().solve(gradient);
       const std::vector<double> trial(moved.begin(), moved.end());
@@ -68,11 +78,11 @@ class Search {
 
 }  // namespace
 
-// A wide scale comes first, or else a start that is far off would take all its errors for outliers.
 std::vector<double> fit_robustly(const FitProblem& problem) {
-  Search search(problem);
+  LevenbergMarquardt search(problem);
+  // The scale narrows in stages. Otherwise a distant start would make every timing an outlier.
   for (const double scale : {16 * kNoise, 4 * kNoise, kNoise}) {
-    for (int steps = 0; steps < kStepsAScale && search.step(scale);) ++steps;
+    for (int steps = 0; steps < kMostStepsPerScale && search.step(scale);) ++steps;
   }
   return search.values();
 }

@@ -1,20 +1,22 @@
 #pragma once
 
+// A small nonlinear least-squares solver that tolerates outliers.
+
 #include <functional>
 #include <vector>
 
 namespace twinrank::simulate {
 
-/// The errors of a model, as logarithms of ratios, for the values of its parameters.
 struct FitProblem {
-  std::size_t parameters = 0;
+  std::size_t parameter_count = 0;
+  /// log(predicted / measured) for each measurement, given the parameters' values.
   std::function<std::vector<double>(const std::vector<double>& values)> errors;
-  /// [parameter][error]
-  std::function<std::vector<std::vector<double>>(const std::vector<double>& values)> slopes;
+  /// The derivatives of the errors, indexed as [parameter][measurement].
+  std::function<std::vector<std::vector<double>>(const std::vector<double>& values)> jacobian;
 };
 
-/// The values that best explain the data, where each is expected to be 0, give or take 1. Errors
-/// count by Cauchy's loss, so that an outlier has almost no pull.
+/// Returns the most probable values of the parameters, each of which has a standard normal prior.
+/// Errors are scored with the Cauchy loss, so an outlier has almost no influence.
 std::vector<double> fit_robustly(const FitProblem& problem);
 
 }  // namespace twinrank::simulate

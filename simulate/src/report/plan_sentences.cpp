@@ -1,4 +1,4 @@
-#include "report/plan_words.h"
+#include "report/plan_sentences.h"
 
 #include <fmt/ranges.h>
 
@@ -22,16 +22,16 @@ std::string gpus_text(const Planned& planned, const Candidate& candidate) {
                      candidate.gpus == 1 ? "" : "s", where);
 }
 
-std::string laid_out(const Candidate& candidate) {
+std::string with_layout_text(const Candidate& candidate) {
   const std::string layout = brief_layout(candidate);
   return layout.empty() ? "" : " with " + layout;
 }
 
 std::string memory_shortfall(const Planned& planned, const Candidate& candidate) {
   const Part& largest = std::ranges::max_element(candidate.memory_parts, {}, &Part::amount)[0];
-  return fmt::format("{} a GPU ({} for {}), where there is room for {}",
+  return fmt::format("{} per GPU ({} for {}), where only {} is usable",
                      byte_size(candidate.peak_memory_bytes), byte_size(largest.amount),
-                     largest.name, byte_size(planned.room_bytes(candidate)));
+                     largest.name, byte_size(planned.usable_memory_bytes(candidate)));
 }
 
 std::string budget_text(const Planned& planned) {
@@ -53,11 +53,13 @@ std::string brief_layout(const Candidate& candidate) {
   const Parameters& layout = candidate.layout;
   for (const Option& option : layout_options()) {
     if (!layout.contains(option.name) || option.kind == Option::Kind::integers) continue;
-    const bool is_idle =
+    // A key's default is its first choice, 0 for a flag, and 1 for a parallel size.
+    const bool is_default =
         option.kind == Option::Kind::choice
             ? layout.text(option.name) == option.choices.front()
             : layout.integer(option.name) == (option.kind == Option::Kind::flag ? 0 : 1);
-    if (option.name == "context" ? layout.integer("cp") == 1 : is_idle) continue;
+    // The kind of context parallelism is shown whenever there is any, even if it is the default.
+    if (option.name == "context" ? layout.integer("cp") == 1 : is_default) continue;
     settings.push_back(layout_text({{option.name, layout.values().at(option.name)}}));
   }
   if (layout.contains("stages")) settings.emplace_back("(uneven stages)");
@@ -75,7 +77,7 @@ std::string problem_text(const Planned& planned, std::size_t problem) {
   return fmt::to_string(fmt::join(settings, " "));
 }
 
-const char* standing_of(const Candidate& candidate) {
+const char* feasibility_text(const Candidate& candidate) {
   if (!candidate.fits_in_memory) return "no room";
   return candidate.meets_budget ? "yes" : "too slow";
 }
@@ -89,27 +91,29 @@ std::string answer_sentence(const Planned& planned, const Answer& answer) {
   if (!best.fits_in_memory) {
     return fmt::format(
         "Nothing fits: memory is the limit. For {} the closest is {}{}, which needs {}.", subject,
-        gpus, laid_out(best), memory_shortfall(planned, best));
+        gpus, with_layout_text(best), memory_shortfall(planned, best));
   }
   if (!best.meets_budget) {
     return fmt::format(
         "Nothing meets {}: time is the limit. For {} the closest is {}{}, at {} a step.",
-        budget_text(planned), subject, gpus, laid_out(best), seconds_text(best.seconds));
+        budget_text(planned), subject, gpus, with_layout_text(best), seconds_text(best.seconds));
   }
-  return fmt::format(
-      "{} {} {} in {} a step{}{}{}.", gpus, best.gpus == 1 ? "runs" : "run", subject,
-      seconds_text(best.seconds),
-      planned.options.budget_seconds ? ", within " + budget_text(planned) : "",
-      best.cost_per_step ? fmt::format(", for {} a step", cost_text(*best.cost_per_step)) : "",
-      laid_out(best).empty() ? "" : "," + laid_out(best));
+  return fmt::format("{} {} {} in {} a step{}{}{}.", gpus, best.gpus == 1 ? "runs" : "run", subject,
+                     seconds_text(best.seconds),
+                     planned.options.budget_seconds ? ", within " + budget_text(planned) : "",
+                     best.cost_per_step
+                         ? fmt::format(", at a cost of {} a step", cost_text(*best.cost_per_step))
+                         : "",
+                     with_layout_text(best).empty() ? "" : "," + with_layout_text(best));
 }
 
-std::string smaller_sentence(const Planned& planned, const Answer& answer) {
+std::string fewer_gpus_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
   if (!best.is_feasible()) {
     if (!best.flops_per_second) return "No world size or cluster that was tried does better.";
-    return best.fits_in_memory ? "Allow more time, other GPUs, or less work a step."
-                               : "Allow more GPUs or ones with more memory, or pin less.";
+    return best.fits_in_memory
+               ? "Allow more time, other GPUs, or a smaller global batch."
+               : "Allow more GPUs or GPUs with more memory, or fix fewer keys with --layout.";
   }
   if (!answer.smaller) return "No smaller count of these GPUs was tried.";
   const Candidate& smaller = planned.plan.candidates[*answer.smaller];
@@ -131,17 +135,18 @@ std::string smaller_sentence(const Planned& planned, const Answer& answer) {
 
 std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
-  if (!best.fits_in_memory) return "Bandwidth makes no difference to that.";
+  if (!best.fits_in_memory) return "More bandwidth would not help, since memory is the limit.";
   const std::string effect = fmt::format(
       "With {:.0f}% less bandwidth on NVLink and the network, a step takes {} ({:+.1f}%)",
       100 * (1 - kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),
       best.seconds > 0 ? 100 * ((answer.seconds_on_weaker_links / best.seconds) - 1) : 0);
   if (!planned.options.budget_seconds || !best.is_feasible()) return effect + ".";
-  if (answer.survivor == answer.best) return effect + ", so the choice survives.";
-  if (!answer.survivor) return effect + ", so the choice fails, and so do all the others.";
+  if (answer.survivor == answer.best) return effect + ", so the choice still meets the budget.";
+  if (!answer.survivor) return effect + ", so no layout meets the budget.";
   const Candidate& survivor = planned.plan.candidates[*answer.survivor];
-  return fmt::format("{}, so the choice fails. The best that survives is {}{}.", effect,
-                     gpus_text(planned, survivor), laid_out(survivor));
+  return fmt::format(
+      "{}, so the choice misses the budget. The best that still meets the budget is {}{}.", effect,
+      gpus_text(planned, survivor), with_layout_text(survivor));
 }
 
 }  // namespace twinrank::simulate::report
