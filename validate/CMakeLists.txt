@@ -1,45 +1,51 @@
 twinrank_library(validate
-  src/assess/assess.cpp
-  src/assess/hints.cpp
-  src/assess/layout.cpp
-  src/assess/low_precision.cpp
-  src/assess/misplacement.cpp
-  src/assess/patterns.cpp
-  src/assess/scaling.cpp
-  src/assess/shard.cpp
-  src/assess/stored_outputs.cpp
-  src/assess/summary.cpp
-  src/choices.cpp
-  src/compare.cpp
-  src/compare_files.cpp
-  src/digest.cpp
-  src/draws/attention.cpp
-  src/draws/draft.cpp
-  src/draws/layers.cpp
-  src/draws/movement.cpp
-  src/elements.cpp
-  src/judge.cpp
-  src/references/attention.cpp
-  src/references/attention_head.cpp
-  src/references/convolution.cpp
-  src/references/dense_layer.cpp
-  src/references/dense_product.cpp
-  src/references/jagged.cpp
-  src/references/linear.cpp
-  src/references/matrix.cpp
-  src/references/moe.cpp
-  src/references/noise.cpp
-  src/references/parallel.cpp
-  src/references/references.cpp
-  src/references/routing.cpp
-  src/references/sequence_parallel.cpp
-  src/rounding.cpp
-  src/subjects.cpp
-  src/sweep.cpp)
+  src/catalogue/assess.cpp
+  src/catalogue/generators/attention.cpp
+  src/catalogue/generators/case_builder.cpp
+  src/catalogue/generators/communication.cpp
+  src/catalogue/generators/layers.cpp
+  src/catalogue/hints.cpp
+  src/catalogue/low_precision.cpp
+  src/catalogue/record.cpp
+  src/catalogue/records.cpp
+  src/catalogue/references/all_gather_linear.cpp
+  src/catalogue/references/attention.cpp
+  src/catalogue/references/attention_head.cpp
+  src/catalogue/references/convolution.cpp
+  src/catalogue/references/error_model.cpp
+  src/catalogue/references/float64_gemm.cpp
+  src/catalogue/references/jagged.cpp
+  src/catalogue/references/linear_layer.cpp
+  src/catalogue/references/matrix.cpp
+  src/catalogue/references/moe.cpp
+  src/catalogue/references/parallel.cpp
+  src/catalogue/references/references.cpp
+  src/catalogue/references/routing.cpp
+  src/catalogue/references/sequence_parallel.cpp
+  src/catalogue/stored_outputs.cpp
+  src/judge/assumed_variances.cpp
+  src/judge/choices.cpp
+  src/judge/compare.cpp
+  src/judge/compare_files.cpp
+  src/judge/digest.cpp
+  src/judge/elements.cpp
+  src/judge/first_failure.cpp
+  src/judge/judge.cpp
+  src/judge/layout.cpp
+  src/judge/misplacement.cpp
+  src/judge/patterns.cpp
+  src/judge/rounding.cpp
+  src/judge/roundoff.cpp
+  src/judge/scaling.cpp
+  src/judge/shard.cpp
+  src/judge/summary.cpp
+  src/judge/sweep.cpp
+  src/judge/verdict_text.cpp)
 target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
                       PRIVATE hwy::hwy PkgConfig::xxhash)
-# Highway includes it again for each target.
-set_source_files_properties(src/references/dense_product.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes this file again for each instruction set, which a unity build cannot do.
+set_source_files_properties(src/catalogue/references/float64_gemm.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 twinrank_reports(validate LIBRARIES twinrank::data SOURCES
   src/report/comparison_report.cpp
@@ -54,6 +60,9 @@ twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/assess_test.cpp
   tests/compare_files_test.cpp
   tests/compare_test.cpp
+  tests/judge_test.cpp
+  tests/record_test.cpp
   tests/report_test.cpp
   tests/stored_fixtures_test.cpp
-  tests/sweep_test.cpp)
+  tests/sweep_test.cpp
+  tests/user_algorithm_test.cpp)

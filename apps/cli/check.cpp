@@ -58,7 +58,8 @@ Report check(const Arguments& arguments) {
   for (const validate::Subject& subject : subjects) {
     progress.show_fraction(static_cast<double>(&subject - subjects.data()) /
                            static_cast<double>(subjects.size()));
-    const validate::SweepResult result = validate::sweep(subject, *chosen.backend, options);
+    const validate::SweepResult result = validate::sweep_with_layouts(
+        subject, validate::catalogue_layouts(subject.algorithm.name), *chosen.backend, options);
     if (!chosen.is_first_process) continue;
     Report row = result_row(subject.algorithm.name, result);
     if (result.failure) add_failure(*result.failure, arguments.text("output").value_or("."), row);

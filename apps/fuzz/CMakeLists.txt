@@ -1,6 +1,6 @@
 if(TWINRANK_FUZZ)
   # The fuzzer needs only one small file of validate/, and the rest is slow to compile.
-  add_executable(twinrank-fuzz parsers.cpp ${PROJECT_SOURCE_DIR}/validate/src/rounding.cpp)
+  add_executable(twinrank-fuzz parsers.cpp ${PROJECT_SOURCE_DIR}/validate/src/judge/rounding.cpp)
   target_include_directories(twinrank-fuzz PRIVATE ${PROJECT_SOURCE_DIR}/validate/include)
   target_link_libraries(twinrank-fuzz PRIVATE twinrank::data)
   target_link_options(twinrank-fuzz PRIVATE -fsanitize=fuzzer)

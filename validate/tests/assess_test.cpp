@@ -1,3 +1,6 @@
+// Tests of `assess`. Each starts from twinrank's own outputs and edits them to imitate other code.
+// The ReportedBug tests reproduce bugs that were reported in public distributed training code.
+
 #include "twinrank/validate/assess.h"
 
 #include <cmath>
@@ -6,6 +9,7 @@
 #include "support/arrays.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/validate/sweep.h"
 
 namespace twinrank::validate {
 namespace {
@@ -28,25 +32,27 @@ void edit(Array& array, const std::function<void(Values&)>& change) {
   array = Array::from_floats(array.type(), values);
 }
 
-data::Fixture solved(const std::string& algorithm, const Problem& problem) {
+/// A fixture with twinrank's outputs. It names no arithmetic, so `assess` allows rounding.
+data::Fixture computed_fixture(const std::string& algorithm, const Problem& problem) {
   return {.algorithm = algorithm,
           .problem = problem,
           .outputs = simulate::Backend().run(find_algorithm(algorithm), problem).outputs};
 }
 
-/// With our outputs, and no word of whose they are.
-data::Fixture solved(const std::string& algorithm, int world_size, const Parameters& settings) {
+/// The same for generated inputs.
+data::Fixture computed_fixture(const std::string& algorithm, int world_size,
+                               const Parameters& settings) {
   const Workload workload = make_workload(find_algorithm(algorithm), world_size, settings);
-  return solved(algorithm, generate(workload, 0, simulate::Backend()));
+  return computed_fixture(algorithm, generate(workload, 0, simulate::Backend()));
 }
 
-data::Fixture solved_on_noise(const std::string& algorithm, int world_size, const TensorType& x,
-                              const Parameters& parameters = {}) {
+data::Fixture fixture_with_random_x(const std::string& algorithm, int world_size,
+                                    const TensorType& x, const Parameters& parameters = {}) {
   Problem problem{parameters};
   for (int rank = 0; rank < world_size; ++rank) {
     problem.inputs.push_back({{"x", test::random_array(std::to_string(rank), x)}});
   }
-  return solved(algorithm, problem);
+  return computed_fixture(algorithm, problem);
 }
 
 OutputAssessment judged(const data::Fixture& fixture, const std::string& name,
@@ -63,9 +69,10 @@ Finding only_finding(const OutputAssessment& output, Kind kind) {
   return output.findings.at(0);
 }
 
-TEST(PublicMistake, GradientsSummedAndNotAveraged) {
-  data::Fixture fixture = solved("ring-attention-backward", 6,
-                                 {{"dp", 2}, {"seq", 24}, {"head_dim", 8}, {"dtype", "bfloat16"}});
+TEST(ReportedBug, GradientsSummedAndNotAveraged) {
+  data::Fixture fixture =
+      computed_fixture("ring-attention-backward", 6,
+                       {{"dp", 2}, {"seq", 24}, {"head_dim", 8}, {"dtype", "bfloat16"}});
   EXPECT_EQ(judged(fixture, "dk").verdict, Verdict::identical);
   for (Arrays& outputs : fixture.outputs) {
     edit(outputs.at("dk"), [](Values& values) {
@@ -78,10 +85,10 @@ TEST(PublicMistake, GradientsSummedAndNotAveraged) {
   EXPECT_EQ(judged(fixture, "dq").verdict, Verdict::identical);
 }
 
-TEST(PublicMistake, AllToAllWithBatchTwoAndAWrongReshape) {
-  data::Fixture fixture = solved_on_noise("all-to-all", 2, {DType::float32, {2, 3, 2, 4}});
+TEST(ReportedBug, AllToAllWithBatchTwoAndAWrongReshape) {
+  data::Fixture fixture = fixture_with_random_x("all-to-all", 2, {DType::float32, {2, 3, 2, 4}});
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::identical);
-  // What arrived as [sender, batch, ...] is taken for [batch, sender, ...].
+  // The bug reads a buffer that arrived as [sender, batch, ...] as if it were [batch, sender, ...].
   for (Arrays& outputs : fixture.outputs) {
     edit(outputs.at("y"), [](Values& y) { std::swap_ranges(&y[12], &y[24], &y[24]); });
   }
@@ -90,9 +97,9 @@ TEST(PublicMistake, AllToAllWithBatchTwoAndAWrongReshape) {
   EXPECT_EQ(finding.belongs_at, (Location{0, {1, 0, 0, 0}}));
 }
 
-TEST(PublicMistake, APaddedSequenceLosesItsLastToken) {
-  data::Fixture fixture =
-      solved_on_noise("split-sequence", 2, {DType::bfloat16, {1, 7, 4}}, {{"dim", 1}, {"pad", 3}});
+TEST(ReportedBug, APaddedSequenceLosesItsLastToken) {
+  data::Fixture fixture = fixture_with_random_x("split-sequence", 2, {DType::bfloat16, {1, 7, 4}},
+                                                {{"dim", 1}, {"pad", 3}});
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::identical);
   edit(fixture.outputs[1].at("y"), [](Values& y) { std::fill_n(&y[4], 4, 0); });
   const OutputAssessment y = judged(fixture, "y");
@@ -101,7 +108,8 @@ TEST(PublicMistake, APaddedSequenceLosesItsLastToken) {
   EXPECT_EQ(only_finding(y, Kind::missing).location, (Location{1, {0, 1, 0}}));
 }
 
-/// Has every rank merge its blocks as a ring does, keeping its running `out` in `running`.
+/// Recomputes `out` by merging one block at a time, as a ring does. The running result is rounded
+/// to the type `running` after each block.
 void merge_blocks_in(DType running, data::Fixture& fixture) {
   const std::vector<Arrays>& inputs = fixture.problem.inputs;
   for (std::size_t rank = 0; rank < inputs.size(); ++rank) {
@@ -110,7 +118,8 @@ void merge_blocks_in(DType running, data::Fixture& fixture) {
     std::vector<double> total(type.shape[1]);
     for (Arrays block : inputs) {
       block.at("q") = inputs[rank].at("q");
-      const Arrays part = solved("ring-attention-forward", Problem{{}, {block}}).outputs[0];
+      const Arrays part =
+          computed_fixture("ring-attention-forward", Problem{{}, {block}}).outputs[0];
       edit(out, [&](Values& values) {
         for (std::int64_t i = 0; i < std::ssize(values); ++i) {
           const std::int64_t token = i / type.shape[3];
@@ -125,10 +134,10 @@ void merge_blocks_in(DType running, data::Fixture& fixture) {
   }
 }
 
-TEST(PublicMistake, ARingMergesItsBlocksInBfloat16) {
+TEST(ReportedBug, ARingMergesItsBlocksInBfloat16) {
   double error_of_smaller_ring = 0;
   for (const int ranks : {12, 24}) {
-    data::Fixture fixture = solved(
+    data::Fixture fixture = computed_fixture(
         "ring-attention-forward", ranks,
         {{"seq", 192}, {"heads", 1}, {"kv_heads", 1}, {"head_dim", 16}, {"dtype", "bfloat16"}});
     merge_blocks_in(DType::float32, fixture);
@@ -145,7 +154,7 @@ TEST(PublicMistake, ARingMergesItsBlocksInBfloat16) {
   }
 }
 
-TEST(PublicMistake, AConvolutionsFirstPieceHasOneToken) {
+TEST(ReportedBug, AConvolutionLosesTheHaloOfASequenceWithOneTokenOnARank) {
   const auto convolved = [](const std::vector<std::int64_t>& starts) {
     Problem problem;
     for (const char* rank : {"0", "1"}) {
@@ -153,43 +162,47 @@ TEST(PublicMistake, AConvolutionsFirstPieceHasOneToken) {
                                 {"weight", test::random_array("w", {DType::float32, {4, 4}})},
                                 {"cu_seqlens", test::integers({std::ssize(starts)}, starts)}});
     }
-    return solved("causal-conv1d", problem);
+    return computed_fixture("causal-conv1d", problem);
   };
   data::Fixture fixture = convolved({0, 513, 1024});
-  // Another last bit, so that the unsharded reference is asked.
-  edit(fixture.outputs[1].at("y"), [](Values& y) { y[0] = std::nextafter(y[0], 0.0F); });
-  EXPECT_EQ(judged(fixture, "y").verdict, Verdict::within_rounding);
+  // `assess` trusts twinrank's own values, so the judge compares them with float64 directly.
+  const Subject subject = catalogue_subject("causal-conv1d");
+  const Answer answer =
+      subject.reference({resolve(subject.algorithm.parameters, {}), fixture.problem.inputs});
+  EXPECT_EQ(judge(std::vector{fixture.outputs[0].at("y"), fixture.outputs[1].at("y")},
+                  std::vector{answer[0].at("y"), answer[1].at("y")})
+                .verdict,
+            Verdict::within_rounding);
 
+  // Losing the halo has the same effect as starting a new sequence at the shard boundary.
   fixture.outputs = convolved({0, 512, 513, 1024}).outputs;
   const OutputAssessment y = judged(fixture, "y");
   EXPECT_THAT(y.wrong_ranks, ElementsAre(1));
   EXPECT_THAT(only_finding(y, Kind::shard_boundaries).text, HasSubstr("the first 1 token"));
 }
 
-// The table's last mistake, offsets past 2^31, shows in counts alone: simulate's cost_test has it.
-
 TEST(Assess, GivesTheFirstAndTheWorstElement) {
-  data::Fixture fixture = solved(
+  data::Fixture fixture = computed_fixture(
       "all-reduce", Problem{{}, {{{"x", test::floats({2, 2}, {1, 2, 3, 4}, DType::bfloat16)}}}});
   fixture.outputs[0].at("y") = test::floats({2, 2}, {1, 2.5, 3, 6}, DType::bfloat16);
   const OutputAssessment y = judged(fixture, "y");
   const Mismatch first = y.first.value_or(Mismatch{});
   const Mismatch worst = y.worst.value_or(Mismatch{});
   EXPECT_EQ(first.location, (Location{0, {0, 1}}));
-  EXPECT_EQ(first.ulps, 32);  // From 2 to 4 there are 128 steps.
+  EXPECT_EQ(first.ulps, 32);  // bfloat16 has 128 ulps between 2 and 4.
   EXPECT_EQ(std::tie(worst.value, worst.expected), std::tuple("6", "4"));
   EXPECT_EQ(y.map.cells.at(0).at(3).wrong_elements, 1);
   EXPECT_EQ(y.map.cells.at(0).at(2).wrong_elements, 0);
 }
 
 TEST(Assess, NamesRepeatedRowsAndNonFiniteValues) {
-  data::Fixture fixture = solved_on_noise("all-reduce", 3, {DType::float16, {5, 16}});
-  const Array right = fixture.outputs[2].at("y");
+  data::Fixture fixture = fixture_with_random_x("all-reduce", 3, {DType::float16, {5, 16}});
+  const Array correct = fixture.outputs[2].at("y");
   edit(fixture.outputs[2].at("y"), [](Values& y) { std::copy_n(&y[16], 16, &y[48]); });
   EXPECT_EQ(only_finding(judged(fixture, "y"), Kind::repeated).belongs_at, (Location{2, {1, 0}}));
-  for (const float odd : {NAN, std::numeric_limits<float>::infinity()}) {
-    fixture.outputs[2].at("y") = right;
-    edit(fixture.outputs[2].at("y"), [&](Values& y) { y[17] = odd; });
+  for (const float non_finite : {NAN, std::numeric_limits<float>::infinity()}) {
+    fixture.outputs[2].at("y") = correct;
+    edit(fixture.outputs[2].at("y"), [&](Values& y) { y[17] = non_finite; });
     EXPECT_EQ(only_finding(judged(fixture, "y"), Kind::non_finite).location, (Location{2, {1, 1}}));
   }
 }
@@ -200,9 +213,9 @@ TEST(Assess, AllowsRoundingOnlyWhereOtherCodeComputed) {
     return fixture;
   };
   const TensorType x{DType::float32, {8}};
-  EXPECT_EQ(judged(nudged(solved_on_noise("all-gather", 2, x)), "y").verdict, Verdict::wrong);
+  EXPECT_EQ(judged(nudged(fixture_with_random_x("all-gather", 2, x)), "y").verdict, Verdict::wrong);
 
-  data::Fixture sum = nudged(solved_on_noise("all-reduce", 2, x));
+  data::Fixture sum = nudged(fixture_with_random_x("all-reduce", 2, x));
   EXPECT_EQ(judged(sum, "y").verdict, Verdict::within_rounding);
   EXPECT_EQ(judged(sum, "y", {.bitwise = true}).verdict, Verdict::wrong);
   sum.arithmetic = "portable";
@@ -211,14 +224,14 @@ TEST(Assess, AllowsRoundingOnlyWhereOtherCodeComputed) {
 }
 
 TEST(Assess, TrustsNoStoredExactResult) {
-  data::Fixture fixture = solved_on_noise("all-reduce", 2, {DType::float32, {8}});
+  data::Fixture fixture = fixture_with_random_x("all-reduce", 2, {DType::float32, {8}});
   edit(fixture.outputs[0].at("y"), [](Values& y) { y[0] += 1; });
   fixture.exact = fixture.outputs;
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::wrong);
 }
 
 TEST(Assess, AllowsRoundingAtEveryHopUnlessToldOtherwise) {
-  data::Fixture fixture = solved_on_noise("all-reduce", 64, {DType::bfloat16, {256}});
+  data::Fixture fixture = fixture_with_random_x("all-reduce", 64, {DType::bfloat16, {256}});
   Array sum = test::floats({256}, Values(256), DType::bfloat16);
   for (const Arrays& rank : fixture.problem.inputs) {
     edit(sum, [&](Values& y) {
@@ -235,29 +248,30 @@ TEST(Assess, AllowsNoHopErrorInASumOfSmallWholeNumbers) {
   const auto full_of = [](float value) {
     return test::floats({8}, Values(8, value), DType::bfloat16);
   };
-  data::Fixture fixture = solved("all-reduce", {{}, std::vector<Arrays>(64, {{"x", full_of(1)}})});
+  data::Fixture fixture =
+      computed_fixture("all-reduce", {{}, std::vector<Arrays>(64, {{"x", full_of(1)}})});
   for (Arrays& outputs : fixture.outputs) outputs.at("y") = full_of(63);
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::wrong);
 }
 
 TEST(Assess, FindsARepeatedChunkOfAFlatBuffer) {
-  data::Fixture fixture = solved_on_noise("all-reduce", 3, {DType::bfloat16, {300}});
+  data::Fixture fixture = fixture_with_random_x("all-reduce", 3, {DType::bfloat16, {300}});
   edit(fixture.outputs[1].at("y"), [](Values& y) { std::copy_n(&y[100], 100, &y[200]); });
   EXPECT_EQ(only_finding(judged(fixture, "y"), Kind::repeated).belongs_at, (Location{1, {100}}));
 }
 
 TEST(Assess, JudgesTheNumbersBeforeAMaskedNan) {
-  Problem problem = solved("ring-attention-forward", 1,
-                           {{"seq", 8},
-                            {"heads", 2},
-                            {"kv_heads", 2},
-                            {"head_dim", 4},
-                            {"causal", 1},
-                            {"dtype", "bfloat16"}})
+  Problem problem = computed_fixture("ring-attention-forward", 1,
+                                     {{"seq", 8},
+                                      {"heads", 2},
+                                      {"kv_heads", 2},
+                                      {"head_dim", 4},
+                                      {"causal", 1},
+                                      {"dtype", "bfloat16"}})
                         .problem;
   edit(problem.inputs[0].at("v"), [](Values& v) { std::fill(v.end() - 4, v.end(), NAN); });
   const auto with_row = [&](int head, float factor) {
-    data::Fixture fixture = solved("ring-attention-forward", problem);
+    data::Fixture fixture = computed_fixture("ring-attention-forward", problem);
     edit(fixture.outputs[0].at("out"), [&](Values& out) {
       for (int d = 0; d < 4; ++d) out[(4 * head) + d] *= factor;
     });
@@ -270,7 +284,7 @@ TEST(Assess, JudgesTheNumbersBeforeAMaskedNan) {
 }
 
 TEST(Assess, FindsAJaggedOutputOfTheWrongLength) {
-  data::Fixture fixture = solved("jagged-all-to-all", 2, {});
+  data::Fixture fixture = computed_fixture("jagged-all-to-all", 2, {});
   Array& values = fixture.outputs[1].at("values");
   std::vector<std::int64_t> ids = values.integers();
   ids.erase(ids.begin() + 5);
@@ -278,8 +292,8 @@ TEST(Assess, FindsAJaggedOutputOfTheWrongLength) {
   EXPECT_EQ(only_finding(judged(fixture, "values"), Kind::missing).location, (Location{1, {5}}));
 }
 
-TEST(Assess, DoesNotBlameANearTie) {
-  // One token, for which expert 1 leads expert 0 by `lead`.
+TEST(Assess, AcceptsEitherExpertInANearTie) {
+  // There is one token, and expert 1's logit exceeds expert 0's by `lead`.
   const auto routed = [](float lead) {
     Arrays inputs{{"hidden_states", test::floats({1, 8}, Values(8, 1), DType::bfloat16)},
                   {"gate_weight", test::floats({2, 8}, Values(16, 0.25F), DType::bfloat16)},
@@ -287,7 +301,7 @@ TEST(Assess, DoesNotBlameANearTie) {
     for (const char* name : {"gate_proj_weight", "up_proj_weight", "down_proj_weight"}) {
       inputs.emplace(name, test::random_array(name, {DType::bfloat16, {2, 8, 8}}));
     }
-    return solved("moe", Problem{{{"num_experts", 2}, {"top_k", 1}}, {inputs}});
+    return computed_fixture("moe", Problem{{{"num_experts", 2}, {"top_k", 1}}, {inputs}});
   };
   data::Fixture close = routed(0.001F);
   close.outputs = routed(-0.001F).outputs;

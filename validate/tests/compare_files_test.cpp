@@ -17,6 +17,7 @@ FileComparison stored_and_compared(const data::Fixture& left, const data::Fixtur
 }
 
 TEST(CompareFiles, CountsDifferencesAcrossBlocks) {
+  // The tensor has 12 MB, so it is read in several blocks.
   const Shape shape{3, 1001, 997};
   std::vector<float> values(shape.elements(), 1);
   const auto fixture = [&] {
@@ -53,6 +54,7 @@ TEST(CompareFiles, NamesTheOperationThatADifferenceComesFrom) {
   EXPECT_TRUE(same.identical());
   EXPECT_EQ(same.operation_count, 4 * 3);
 
+  // The second all-reduce spreads rank 2's difference to all four ranks.
   const FileComparison other = stored_and_compared(run_with(3), run_with(5));
   EXPECT_EQ(other.outputs.size(), 4);
   const OperationDifference first = other.first_operation.value_or(OperationDifference{});

@@ -1,11 +1,15 @@
-// The shipped fixtures: PyTorch's say that the results are right, and ours that the bits stay.
+// Tests on the fixtures in data/fixtures. PyTorch's fixtures show that twinrank's results are
+// correct, and twinrank's own fixtures show that its bits do not change.
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 
+#include "catalogue/record.h"
+#include "judge/judged_output.h"
 #include "support/arrays.h"
 #include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/number_format.h"
 #include "twinrank/simulate/backend.h"
 #include "twinrank/validate/assess.h"
 #include "twinrank/validate/compare.h"
@@ -30,12 +34,13 @@ std::string test_name(const testing::TestParamInfo<fs::path>& each) {
   return name;
 }
 
-/// Over all ranks. A NaN shows in `l2`.
+/// The L2 norm and the maximum norm over all ranks. Any NaN makes `l2` NaN.
 struct Norms {
   double l2 = 0;
   double largest = 0;
 };
 
+/// The distance between two versions of one output. A null `to` stands for zeros.
 Norms distance(const std::vector<Arrays>& from, const std::vector<Arrays>* to,
                const std::string& name) {
   Norms norms;
@@ -50,11 +55,14 @@ Norms distance(const std::vector<Arrays>& from, const std::vector<Arrays>* to,
   return norms;
 }
 
+/// The relative error that is always allowed: half an ulp in 16 bits, and a whole ulp in float32.
 double rounding_step(DType dtype) {
-  if (dtype == DType::float32) return 0x1p-23;
-  return dtype == DType::float16 ? 0x1p-11 : 0x1p-8;
+  return internal::visit_float(
+      dtype, [](internal::Float32) { return 0x1p-23; }, [](internal::BFloat16) { return 0x1p-8; },
+      [](internal::Float16) { return 0x1p-11; });
 }
 
+/// A fixture whose outputs PyTorch computed, both in the storage type and in float64 (`exact`).
 class PyTorchCase : public testing::TestWithParam<fs::path> {};
 
 TEST_P(PyTorchCase, IsMatchedAsCloselyAsPyTorchMatchesFloat64) {
@@ -65,15 +73,16 @@ TEST_P(PyTorchCase, IsMatchedAsCloselyAsPyTorchMatchesFloat64) {
     const bool may_round =
         !fixture.exact.empty() && fixture.exact.front().contains(difference.name);
     ASSERT_TRUE(may_round && difference.left_type == difference.right_type)
-        << describe(difference, "ours", "PyTorch's");
+        << describe(difference, "twinrank's", "PyTorch's");
   }
   for (const auto& [name, exact] : fixture.exact.empty() ? Arrays{} : fixture.exact.front()) {
-    const Norms ours = distance(fixture.exact, &outputs, name);
-    const Norms theirs = distance(fixture.exact, &fixture.outputs, name);
+    const Norms twinrank_error = distance(fixture.exact, &outputs, name);
+    const Norms pytorch_error = distance(fixture.exact, &fixture.outputs, name);
     const Norms size = distance(fixture.exact, nullptr, name);
     const double step = rounding_step(outputs.front().at(name).dtype());
-    EXPECT_LE(ours.l2, (2 * theirs.l2) + (step * size.l2)) << name;
-    EXPECT_LE(ours.largest, (3 * theirs.largest) + (2 * step * size.largest)) << name;
+    EXPECT_LE(twinrank_error.l2, (2 * pytorch_error.l2) + (step * size.l2)) << name;
+    EXPECT_LE(twinrank_error.largest, (3 * pytorch_error.largest) + (2 * step * size.largest))
+        << name;
   }
 }
 
@@ -87,6 +96,7 @@ TEST_P(PyTorchCase, Validates) {
 
 INSTANTIATE_TEST_SUITE_P(Stored, PyTorchCase, testing::ValuesIn(fixtures_in("pytorch")), test_name);
 
+/// A fixture whose outputs twinrank computed.
 class OwnCase : public testing::TestWithParam<fs::path> {};
 
 TEST_P(OwnCase, KeepsItsBitsOnEveryTarget) {
@@ -98,14 +108,30 @@ TEST_P(OwnCase, KeepsItsBitsOnEveryTarget) {
   }
 }
 
+// `assess` would not do here: it skips the reference for an output that has twinrank's bits, and
+// excuses each element that equals twinrank's. So this test gives the judge only the reference.
 TEST_P(OwnCase, IsWithinRoundingOfFloat64) {
   const data::Fixture fixture = data::read_fixture(GetParam());
-  // Bits that differ from the recomputed ones go to the reference.
-  const Arithmetic other =
-      fixture.arithmetic == "portable" ? Arithmetic::hopper : Arithmetic::portable;
-  const Assessment assessment = assess(fixture, simulate::Backend(),
-                                       {.rounding = Rounding::production(), .arithmetic = other});
-  EXPECT_NE(assessment.verdict, Verdict::wrong);
+  const AlgorithmRecord& record = find_record(fixture.algorithm);
+  const Problem problem{
+      resolve(find_algorithm(fixture.algorithm).parameters, fixture.problem.parameters),
+      fixture.problem.inputs};
+  std::set<std::string> judged_names;
+  for (auto& [name, expected] : by_output(record.reference(
+           {problem.parameters, problem.inputs, Rounding::production(), fixture.outputs}))) {
+    judged_names.insert(name);
+    const std::vector<Array> stored = on_each_rank(fixture.outputs, name);
+    const OutputLayout layout = record.layout(name, problem);
+    const OutputAssessment output = judge(stored, expected, layout);
+    EXPECT_NE(output.verdict, Verdict::wrong) << name << ", error ratio " << output.error_ratio;
+
+    // The verdict must really depend on the float64 values.
+    for (Expected& rank : expected) {
+      for (double& value : rank.values) value = value == 0 ? 1 : 1.25 * value;
+    }
+    EXPECT_EQ(judge(stored, expected, layout).verdict, Verdict::wrong) << name;
+  }
+  EXPECT_EQ(judged_names, tensor_names(fixture.outputs));
 }
 
 INSTANTIATE_TEST_SUITE_P(Portable, OwnCase, testing::ValuesIn(fixtures_in("portable")), test_name);
@@ -168,7 +194,7 @@ TEST(Assess, NamesTheParametersThatWereForgotten) {
   EXPECT_THAT(assess(fixture, simulate::Backend()).hints, testing::SizeIs(1));
 }
 
-TEST(Assess, TellsWrongOutputsFromFlawedFiles) {
+TEST(Assess, TellsWrongOutputsFromMalformedFiles) {
   data::Fixture fixture = data::read_fixture(fixture_path("portable/ring-long-f32.h5"));
   const auto validating = [&] { return assess(fixture, simulate::Backend()); };
   std::swap(fixture.outputs[0].at("out"), fixture.outputs[1].at("out"));

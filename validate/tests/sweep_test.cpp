@@ -1,3 +1,5 @@
+// Sweeps of the catalogue's algorithms, as they are and with injected faults.
+
 #include "twinrank/validate/sweep.h"
 
 #include <algorithm>
@@ -18,9 +20,9 @@ using testing::HasSubstr;
 class EachAlgorithm : public testing::TestWithParam<std::string> {};
 
 TEST_P(EachAlgorithm, AgreesWithItsReferenceAndRefusesOnlyWhatHasNoAnswer) {
-  const SweepResult result =
-      sweep(catalogue_subject(GetParam()), simulate::Backend({.schedule_seed = 1}),
-            {.seed = 7, .cases_per_world = 8});
+  const SweepResult result = sweep_with_layouts(
+      catalogue_subject(GetParam()), catalogue_layouts(GetParam()),
+      simulate::Backend({.schedule_seed = 1}), {.seed = 7, .cases_per_world = 8});
   EXPECT_TRUE(result.ok()) << (result.failure ? result.failure->reason : "");
   EXPECT_GT(result.passed, 3 * result.refused);
   EXPECT_EQ(result.refused_with_an_answer, 0);
@@ -40,7 +42,7 @@ TEST_P(EachAlgorithm, IsGeneratedAndEstimatedWithAndWithoutItsFlags) {
                                        .run(algorithm, problem)
                                        .prediction.value_or(Prediction{});
     const Prediction from_sizes = simulate::estimate(algorithm, workload, cluster);
-    // They differ only where drawn data strays from its expected counts.
+    // The two predictions differ only where random inputs deviate from their expected counts.
     EXPECT_NEAR(from_sizes.time.count(), from_values.time.count(), 0.05 * from_values.time.count());
     EXPECT_NEAR(from_sizes.peak_memory_bytes, from_values.peak_memory_bytes,
                 0.4 * from_values.peak_memory_bytes);
@@ -55,33 +57,34 @@ INSTANTIATE_TEST_SUITE_P(Catalogue, EachAlgorithm,
                            return name;
                          });
 
-using Plant = std::function<void(const Rank& rank, Tensors& outputs)>;
+using InjectFault = std::function<void(const Rank& rank, Tensors& outputs)>;
 
-/// Sweeps a catalogue algorithm whose outputs are then tampered with.
-SweepResult sweep_with(const char* name, const Plant& plant) {
+/// Sweeps a catalogue algorithm, with `inject` changing each rank's outputs.
+SweepResult sweep_with_fault(const char* name, const InjectFault& inject) {
   Subject subject = catalogue_subject(name);
   subject.algorithm.describe = [&, describe = subject.algorithm.describe](
                                    const Rank& rank, const Parameters& parameters,
                                    const Tensors& in) {
     Tensors outputs = describe(rank, parameters, in);
-    plant(rank, outputs);
+    inject(rank, outputs);
     return outputs;
   };
   return sweep(subject, simulate::Backend(), {.cases_per_world = 5, .world_sizes = {9, 2}});
 }
 
-SweepFailure failure_with(const char* name, const Plant& plant) {
-  const SweepResult result = sweep_with(name, plant);
+SweepFailure failure_with_fault(const char* name, const InjectFault& inject) {
+  const SweepResult result = sweep_with_fault(name, inject);
   EXPECT_FALSE(result.ok());
   return result.failure.value_or(SweepFailure{"nothing failed"});
 }
 
 TEST(Sweep, CatchesATinyErrorOnOneRankAndShrinksIt) {
   const SweepFailure failure =
-      failure_with("ring-attention-forward", [](const Rank& rank, Tensors& outputs) {
+      failure_with_fault("ring-attention-forward", [](const Rank& rank, Tensors& outputs) {
         if (rank.index() == 2) outputs.at("out") = multiply(outputs.at("out"), 1.001F);
       });
   EXPECT_THAT(failure.reason, HasSubstr("rank 2: output 'out' has"));
+  EXPECT_THAT(failure.reason, HasSubstr("wrong in 1 of 3 elements, on rank 2"));
   ASSERT_EQ(failure.fixture.problem.world_size(), 3);
   EXPECT_EQ(failure.fixture.problem.inputs[0].at("q").shape(), (Shape{1, 1, 1, 1}));
   EXPECT_EQ(failure.fixture.exact[2].at("out").dtype(), DType::float64);
@@ -89,8 +92,9 @@ TEST(Sweep, CatchesATinyErrorOnOneRankAndShrinksIt) {
 
 TEST(Sweep, CatchesEveryKindOfWrongOutput) {
   const auto reason = [](const char* name, const std::function<Tensor(const Tensor&)>& change) {
-    return failure_with(name, [&](const Rank&,
-                                  Tensors& outputs) { outputs.at("y") = change(outputs.at("y")); })
+    return failure_with_fault(
+               name,
+               [&](const Rank&, Tensors& outputs) { outputs.at("y") = change(outputs.at("y")); })
         .reason;
   };
   EXPECT_THAT(reason("causal-conv1d", [](const Tensor& y) { return multiply(y, NAN); }),
@@ -101,24 +105,26 @@ TEST(Sweep, CatchesEveryKindOfWrongOutput) {
   const auto by_an_ulp = [](const Tensor& y) {
     return is_integer(y.dtype()) ? y : multiply(y, 1 + 0x1p-23F);
   };
-  EXPECT_THAT(reason("all-to-all", by_an_ulp), HasSubstr("to within 0"));
+  EXPECT_THAT(reason("all-to-all", by_an_ulp), HasSubstr("should have exactly"));
   EXPECT_THAT(
-      failure_with("moe", [](const Rank&, Tensors& outputs) { outputs.erase("out"); }).reason,
+      failure_with_fault("moe", [](const Rank&, Tensors& outputs) { outputs.erase("out"); }).reason,
       HasSubstr("is missing"));
 }
 
 TEST(Sweep, TellsRefusalsFromFaults) {
-  const SweepResult refusing = sweep_with("all-reduce", [](const Rank& rank, Tensors&) {
+  const SweepResult refusing = sweep_with_fault("all-reduce", [](const Rank& rank, Tensors&) {
     if (rank.world_size() == 9) throw InputError("odd");
   });
   EXPECT_TRUE(refusing.ok());
   EXPECT_EQ(refusing.refused_with_an_answer, 5);
-  EXPECT_FALSE(
-      sweep_with("all-reduce", [](const Rank&, Tensors&) { throw InputError("never"); }).ok());
+  EXPECT_FALSE(sweep_with_fault("all-reduce", [](const Rank&, Tensors&) {
+                 throw InputError("never");
+               }).ok());
 
-  const SweepFailure hang = failure_with("all-reduce", [](const Rank& rank, Tensors& outputs) {
-    if (rank.index() == 1) rank.world().all_gather(outputs.at("y"));
-  });
+  const SweepFailure hang =
+      failure_with_fault("all-reduce", [](const Rank& rank, Tensors& outputs) {
+        if (rank.index() == 1) rank.world().all_gather(outputs.at("y"));
+      });
   EXPECT_THAT(hang.reason, HasSubstr("deadlock"));
   EXPECT_EQ(hang.fixture.problem.world_size(), 2);
 }
@@ -130,7 +136,7 @@ TEST(Sweep, AllowsTheErrorThatAReferenceExpects) {
       Answer answer = exact(problem);
       Expected& y = answer.front().at("y");
       for (double& value : y.values) value += 0.001;
-      y.variances.assign(y.values.size(), variance);
+      for (double& each : y.variances) each += variance;
       return answer;
     };
     return sweep(subject, simulate::Backend(), {.world_sizes = {1}}).ok();

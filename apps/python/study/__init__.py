@@ -1,5 +1,8 @@
-"""How often `validate` rejects honest code, and how often it catches a planted bug.
+"""Measures how often `validate` rejects correct code, and how often it catches a bug.
 
-Every algorithm is written here again in PyTorch, in several honest styles and with bugs to switch
-on. None of it uses twinrank. See docs/validation.md.
+Every algorithm is implemented here again in PyTorch, without twinrank. Each implementation has
+several correct styles, which round differently, and bugs that can be switched on. The ranks are
+entries in a list, so nothing here is really distributed. docs/validation.md has the results.
+
+The names of styles and bugs are part of each trial's seed, so renaming one changes the results.
 """

@@ -1,3 +1,5 @@
+"""`./dev study`: prints the results as the Markdown table in docs/validation.md."""
+
 import argparse
 from collections.abc import Callable
 
@@ -5,11 +7,12 @@ from .trials import Trial, run_trials
 
 
 def _row(label: str, trials: list[Trial]) -> str:
+    """For the correct runs and then the bugs: the count, and how many each method rejects."""
     cells = [label]
     for group in ([t for t in trials if not t.code.bug], [t for t in trials if t.code.bug]):
-        ours = sum(not trial.validation for trial in group)
-        theirs = sum(not trial.passes_allclose for trial in group)
-        cells += map(str, (len(group), ours, theirs))
+        by_twinrank = sum(not trial.validation for trial in group)
+        by_allclose = sum(not trial.passes_allclose for trial in group)
+        cells += map(str, (len(group), by_twinrank, by_allclose))
     return f"| {' | '.join(cells)} |"
 
 
@@ -26,13 +29,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev study")
     parser.add_argument("seeds", type=int, nargs="*", default=[1000, 1001, 1002])
     trials = [trial for seed in parser.parse_args().seeds for trial in run_trials(seed)]
-    print("| | Honest | Rejected | By `allclose` | Bugs | Caught | By `allclose` |")
+    print("| | Correct | Rejected | By `allclose` | Bugs | Caught | By `allclose` |")
     print("|---" * 7 + "|")
     _print_rows(trials, lambda trial: trial.algorithm)
     _print_rows(trials, lambda trial: trial.dtype)
     print(_row("All", trials))
     largest = max(_error_ratio(trial) for trial in trials if not trial.code.bug)
-    print(f"\nThe largest honest error was {largest:.2f} times what rounding gives.")
+    print(f"\nThe largest correct error was {largest:.2f} times what rounding gives.")
     for trial in trials:
         if bool(trial.validation) == bool(trial.code.bug):
             print(

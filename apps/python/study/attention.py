@@ -2,19 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
-from .problem import Code, Dice, Family, Problem, Tensor, Tensors, World, at_least_float32
-from .sums import sum_over_ranks
+from .problem import (
+    Code,
+    Problem,
+    Sampler,
+    Subject,
+    Tensor,
+    Tensors,
+    World,
+    at_least_float32,
+    is_16_bit,
+)
+from .reductions import sum_over_ranks
 
 _NARROW_MERGES = "ring merges in 16 bits"
 
 
 @dataclass(frozen=True)
 class _Attention:
-    """Its keys come in blocks, as they do in a ring."""
+    """Attention on a whole sequence, which visits the keys block by block as a ring does."""
 
+    #: The token indices that each rank holds.
     blocks: list[Tensor]
     causal: bool
     code: Code
@@ -29,20 +41,21 @@ class _Attention:
             return kv.repeat(1, copies, 1, 1)
         return kv.repeat_interleave(copies, 1)
 
-    def _inner(self, x: Tensor, like: Tensor) -> Tensor:
-        """An intermediate that flash-style kernels round to the storage type."""
+    def _stored(self, x: Tensor, like: Tensor) -> Tensor:
+        """Rounds an intermediate result to the type of `like`, as FlashAttention does."""
         return x if self.code.style == "float32" else at_least_float32(x.to(like.dtype))
 
     def _scores(self, q: Tensor, k: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        everyone = torch.arange(q.shape[2])[:, None]
-        slack = 1 if self.code.bug == "mask off by one" else 0
+        """Yields each block's key indices, and the masked scores of all queries for those keys."""
+        queries = torch.arange(q.shape[2])[:, None]
+        extra_keys = 1 if self.code.bug == "mask off by one" else 0
         for keys in self.blocks[:-1] if self.code.bug == "last block left out" else self.blocks:
             if self.code.style == "eager":
                 scores = at_least_float32(q @ k[:, :, keys].mT * self._scale(q))
             else:
                 scores = at_least_float32(q) @ at_least_float32(k[:, :, keys]).mT * self._scale(q)
-            hidden = (keys > everyone + slack) & self.causal
-            yield keys, scores.masked_fill(hidden, -1e30)
+            masked = (keys > queries + extra_keys) & self.causal
+            yield keys, scores.masked_fill(masked, -1e30)
 
     def _uses_kernel(self) -> bool:
         return self.code.style == "PyTorch's kernel" and not self.code.bug
@@ -59,13 +72,13 @@ class _Attention:
             largest = scores.amax(-1, keepdim=True)
             p = (scores - largest).exp()
             total = p.sum(-1, keepdim=True)
-            block = self._inner(self._inner(p, q) @ at_least_float32(v[:, :, keys]) / total, q)
+            block = self._stored(self._stored(p, q) @ at_least_float32(v[:, :, keys]) / total, q)
             block_lse = largest + total.log()
             merged = torch.logaddexp(lse, block_lse)
-            kept = 1 if self.code.bug == "earlier blocks not rescaled" else (lse - merged).exp()
-            out, lse = out * kept + block * (block_lse - merged).exp(), merged
+            rescale = 1 if self.code.bug == "earlier blocks not rescaled" else (lse - merged).exp()
+            out, lse = out * rescale + block * (block_lse - merged).exp(), merged
             if self.code.bug == _NARROW_MERGES:
-                out = _narrowed(out, q)
+                out = _rounded_to_16_bits(out, q)
         return {"out": out.to(q.dtype), "softmax_lse": lse[..., 0]}
 
     def backward(self, x: Tensors) -> Tensors:
@@ -86,19 +99,19 @@ class _Attention:
         dq, dk, dv = (torch.zeros_like(wide_q) for _ in range(3))
         for keys, scores in self._scores(q, k):
             p = (scores - x["softmax_lse"][..., None]).exp()
-            ds = self._inner(p * (dout @ wide_v[:, :, keys].mT - delta), q) * self._scale(q)
-            dq += self._inner(ds @ wide_k[:, :, keys], q)
+            ds = self._stored(p * (dout @ wide_v[:, :, keys].mT - delta), q) * self._scale(q)
+            dq += self._stored(ds @ wide_k[:, :, keys], q)
             if self.code.bug == _NARROW_MERGES:
-                dq = _narrowed(dq, q)
+                dq = _rounded_to_16_bits(dq, q)
             for queries in self.blocks:
-                narrow_p = self._inner(p[:, :, queries], q)
-                dk[:, :, keys] += self._inner(ds[:, :, queries].mT @ wide_q[:, :, queries], q)
-                dv[:, :, keys] += self._inner(narrow_p.mT @ dout[:, :, queries], q)
+                narrow_p = self._stored(p[:, :, queries], q)
+                dk[:, :, keys] += self._stored(ds[:, :, queries].mT @ wide_q[:, :, queries], q)
+                dv[:, :, keys] += self._stored(narrow_p.mT @ dout[:, :, queries], q)
         return dq, dk, dv
 
 
-def _narrowed(x: Tensor, like: Tensor) -> Tensor:
-    return x.to(like.dtype if like.element_size() == 2 else torch.bfloat16).to(x.dtype)
+def _rounded_to_16_bits(x: Tensor, like: Tensor) -> Tensor:
+    return x.to(like.dtype if is_16_bit(like) else torch.bfloat16).to(x.dtype)
 
 
 def _tokens_by_rank(tokens: int, ranks: int, layout: str) -> list[Tensor]:
@@ -109,13 +122,15 @@ def _tokens_by_rank(tokens: int, ranks: int, layout: str) -> list[Tensor]:
 
 
 def _sharded(whole: Tensors, owned: list[Tensor]) -> World:
+    """Gives each rank its tokens, in twinrank's [batch, tokens, heads, head_dim] order."""
     parts = [{name: x[:, :, tokens] for name, x in whole.items()} for tokens in owned]
     return [
         {n: x.transpose(1, 2) if x.dim() == 4 else x for n, x in part.items()} for part in parts
     ]
 
 
-def _joined(shards: World, owned: list[Tensor]) -> Tensors:
+def _gathered(shards: World, owned: list[Tensor]) -> Tensors:
+    """The inverse of `_sharded`."""
     order = torch.cat(owned).argsort()
     whole = {}
     for name, first in shards[0].items():
@@ -126,50 +141,64 @@ def _joined(shards: World, owned: list[Tensor]) -> Tensors:
     return whole
 
 
-def _draw(algorithm: str, dice: Dice, bug: str) -> Problem:
-    is_ring = algorithm.startswith("ring")
-    ranks = 32 if bug == _NARROW_MERGES else dice.of(2, 3, 4, 8) if is_ring else dice.of(2, 4)
-    tokens = ranks * (4 if ranks == 32 else dice.of(4, 16, 64))
-    heads, width, gain = 4, dice.of(16, 64), dice.of(0.5, 1, 1, 2)
-    kv_heads = 2 if bug == "query heads grouped in turn" else dice.of(1, 2, 4)
-    causal = bug == "mask off by one" or dice.of(False, True)
-    layout = dice.of("contiguous", "zigzag") if is_ring else "contiguous"
-    copies = dice.of(1, 2) if algorithm.endswith("backward") and ranks < 32 else 1
+def _generate(sampler: Sampler, bug: str, *, is_ring: bool, backward_only: bool) -> Problem:
+    # The error of 16-bit merges grows with the ring, and takes a long ring to stand out.
+    ranks = (
+        32 if bug == _NARROW_MERGES else sampler.pick(2, 3, 4, 8) if is_ring else sampler.pick(2, 4)
+    )
+    tokens = ranks * (4 if ranks == 32 else sampler.pick(4, 16, 64))
+    heads, head_dim, std = 4, sampler.pick(16, 64), sampler.pick(0.5, 1, 1, 2)
+    kv_heads = 2 if bug == "query heads grouped in turn" else sampler.pick(1, 2, 4)
+    causal = bug == "mask off by one" or sampler.pick(False, True)
+    layout = sampler.pick("contiguous", "zigzag") if is_ring else "contiguous"
+    groups = sampler.pick(1, 2) if backward_only and ranks < 32 else 1
     owned = _tokens_by_rank(tokens, ranks, layout)
     inputs = []
-    for _ in range(copies):
+    for _ in range(groups):
         whole = {
-            "q": dice.normal(1, heads, tokens, width, gain=gain),
-            "k": dice.normal(1, kv_heads, tokens, width, gain=gain),
-            "v": dice.normal(1, kv_heads, tokens, width, mean=dice.of(0, 0, 1)),
+            "q": sampler.normal(1, heads, tokens, head_dim, std=std),
+            "k": sampler.normal(1, kv_heads, tokens, head_dim, std=std),
+            "v": sampler.normal(1, kv_heads, tokens, head_dim, mean=sampler.pick(0, 0, 1)),
         }
-        dout = dice.normal(1, heads, tokens, width, gain=dice.of(0.01, 1))
-        if algorithm.endswith("backward"):
+        dout = sampler.normal(1, heads, tokens, head_dim, std=sampler.pick(0.01, 1))
+        if backward_only:
             whole |= _Attention(owned, causal, Code("float32")).forward(whole) | {"dout": dout}
         elif not is_ring:
             whole["grad_out"] = dout
         inputs += _sharded(whole, owned)
-    parameters = {"causal": causal, "dp": copies} | ({"layout": layout} if is_ring else {})
-    return Problem(algorithm, inputs, parameters)
+    parameters = {"causal": causal, "dp": groups} | ({"layout": layout} if is_ring else {})
+    return Problem(inputs, parameters)
 
 
-def _compute(problem: Problem, code: Code) -> World:
-    copies: int = problem.parameters["dp"]
-    ranks = len(problem.inputs) // copies
+def _gather_groups(problem: Problem, code: Code) -> tuple[_Attention, list[Tensors]]:
+    """The attention to apply, and each data-parallel group's whole tensors."""
+    groups: int = problem.parameters["dp"]
+    ranks = len(problem.inputs) // groups
     tokens = ranks * problem.inputs[0]["q"].shape[1]
     owned = _tokens_by_rank(tokens, ranks, problem.parameters.get("layout", "contiguous"))
-    wholes = [_joined(problem.inputs[i * ranks : (i + 1) * ranks], owned) for i in range(copies)]
-    attention = _Attention(owned, problem.parameters["causal"], code)
-    if problem.algorithm == "ring-attention-forward":
-        return _sharded(attention.forward(wholes[0]), owned)
-    if problem.algorithm == "ring-attention-backward":
-        grads = [attention.backward(whole) for whole in wholes]
-        sums = {name: sum_over_ranks([g[name] for g in grads], Code("ring")) for name in grads[0]}
-        return _sharded({name: total / copies for name, total in sums.items()}, owned) * copies
-    results = attention.forward(wholes[0])
-    gradients = attention.backward(wholes[0] | results | {"dout": wholes[0]["grad_out"]})
+    wholes = [_gathered(problem.inputs[i * ranks : (i + 1) * ranks], owned) for i in range(groups)]
+    return _Attention(owned, problem.parameters["causal"], code), wholes
+
+
+def _ring_forward(problem: Problem, code: Code) -> World:
+    attention, [whole] = _gather_groups(problem, code)
+    return _sharded(attention.forward(whole), attention.blocks)
+
+
+def _ring_backward(problem: Problem, code: Code) -> World:
+    attention, wholes = _gather_groups(problem, code)
+    grads = [attention.backward(whole) for whole in wholes]
+    sums = {name: sum_over_ranks([g[name] for g in grads], Code("ring")) for name in grads[0]}
+    means = {name: total / len(wholes) for name, total in sums.items()}
+    return _sharded(means, attention.blocks) * len(wholes)
+
+
+def _ulysses(problem: Problem, code: Code) -> World:
+    attention, [whole] = _gather_groups(problem, code)
+    results = attention.forward(whole)
+    gradients = attention.backward(whole | results | {"dout": whole["grad_out"]})
     renamed = {f"grad_{name[1]}": gradient for name, gradient in gradients.items()}
-    return _sharded({"out": results["out"]} | renamed, owned)
+    return _sharded({"out": results["out"]} | renamed, attention.blocks)
 
 
 _STYLES = ("PyTorch's kernel", "flash", "float32", "eager")
@@ -181,14 +210,32 @@ _BUGS = (
 )
 _FORWARD_BUGS = (*_BUGS, "earlier blocks not rescaled")
 
+# Unfused attention stores its scores in the input's type, which the default does not allow.
+_ROUNDING = {"eager": "default,scores"}
+
 ATTENTION = [
-    Family(("ring-attention-forward",), _STYLES, (*_FORWARD_BUGS, _NARROW_MERGES), _draw, _compute),
-    Family(
-        ("ring-attention-backward",),
+    Subject(
+        "ring-attention-forward",
+        _STYLES,
+        (*_FORWARD_BUGS, _NARROW_MERGES),
+        partial(_generate, is_ring=True, backward_only=False),
+        _ring_forward,
+        _ROUNDING,
+    ),
+    Subject(
+        "ring-attention-backward",
         _STYLES,
         (*_BUGS, "delta left out", _NARROW_MERGES),
-        _draw,
-        _compute,
+        partial(_generate, is_ring=True, backward_only=True),
+        _ring_backward,
+        _ROUNDING,
     ),
-    Family(("ulysses-attention",), _STYLES, (*_FORWARD_BUGS, "delta left out"), _draw, _compute),
+    Subject(
+        "ulysses-attention",
+        _STYLES,
+        (*_FORWARD_BUGS, "delta left out"),
+        partial(_generate, is_ring=False, backward_only=False),
+        _ulysses,
+        _ROUNDING,
+    ),
 ]

@@ -1,45 +1,51 @@
-"""A mixture of experts. Its tokens are not chosen to avoid near ties."""
+"""A mixture of experts. The router's logits are random, so some tokens have near ties."""
 
 import torch
 from torch.nn import functional
 
 from .problem import (
     Code,
-    Dice,
-    Family,
     Problem,
+    Sampler,
+    Subject,
     Tensor,
     Tensors,
     World,
     at_least_float32,
-    trainable,
+    autograd_leaves,
     with_gradients,
 )
 
 
-def _draw(algorithm: str, dice: Dice, _bug: str) -> Problem:
-    ranks, local = dice.of(2, 4), dice.of(2, 4)
-    hidden, inner, has_bias = dice.of(16, 64, 128), dice.of(16, 96), dice.of(False, True)
+def _generate(sampler: Sampler, _bug: str) -> Problem:
+    ranks, local = sampler.pick(2, 4), sampler.pick(2, 4)
+    hidden, intermediate, has_bias = (
+        sampler.pick(16, 64, 128),
+        sampler.pick(16, 96),
+        sampler.pick(False, True),
+    )
     shapes = {
         "gate": (ranks * local, hidden),
-        "gate_proj": (local, inner, hidden),
-        "up_proj": (local, inner, hidden),
-        "down_proj": (local, hidden, inner),
+        "gate_proj": (local, intermediate, hidden),
+        "up_proj": (local, intermediate, hidden),
+        "down_proj": (local, hidden, intermediate),
     }
     inputs = []
     for _ in range(ranks):
-        tokens = dice.of(8, 24, 64)
-        own = {name: dice.normal(tokens, hidden) for name in ("hidden_states", "grad_out")}
+        tokens = sampler.pick(8, 24, 64)
+        tensors = {name: sampler.normal(tokens, hidden) for name in ("hidden_states", "grad_out")}
         for layer, shape in shapes.items():
-            own[f"{layer}_weight"] = dice.normal(*shape, gain=shape[-1] ** -0.5)
+            tensors[f"{layer}_weight"] = sampler.normal(*shape, std=shape[-1] ** -0.5)
             if has_bias:
-                own[f"{layer}_bias"] = dice.normal(*shape[:-1], gain=0.1)
-        inputs.append(own)
-    return Problem(algorithm, inputs, {"num_experts": ranks * local, "top_k": dice.of(1, 2, 3)})
+                tensors[f"{layer}_bias"] = sampler.normal(*shape[:-1], std=0.1)
+        inputs.append(tensors)
+    return Problem(inputs, {"num_experts": ranks * local, "top_k": sampler.pick(1, 2, 3)})
 
 
-def _route(own: Tensors, top_k: int, code: Code) -> tuple[Tensor, Tensor]:
-    operands = [own[name] for name in ("hidden_states", "gate_weight", "gate_bias") if name in own]
+def _route(tensors: Tensors, top_k: int, code: Code) -> tuple[Tensor, Tensor]:
+    operands = [
+        tensors[name] for name in ("hidden_states", "gate_weight", "gate_bias") if name in tensors
+    ]
     if code.style == "float32 router":
         operands = list(map(at_least_float32, operands))
     weights, chosen = functional.linear(*operands).softmax(-1).topk(top_k)
@@ -47,7 +53,7 @@ def _route(own: Tensors, top_k: int, code: Code) -> tuple[Tensor, Tensor]:
         weights = weights / weights.sum(-1, keepdim=True)
     if code.bug == "no gradient to the router":
         weights = weights.detach()
-    return weights.to(own["hidden_states"].dtype), chosen
+    return weights.to(tensors["hidden_states"].dtype), chosen
 
 
 def _expert(owner: Tensors, local: int, x: Tensor, code: Code) -> Tensor:
@@ -65,10 +71,12 @@ def _expert(owner: Tensors, local: int, x: Tensor, code: Code) -> Tensor:
 
 
 def _compute(problem: Problem, code: Code) -> World:
-    ranks = [trainable(own, in_float32=code.style == "float32") for own in problem.inputs]
-    routes = [_route(own, problem.parameters["top_k"], code) for own in ranks]
+    ranks = [
+        autograd_leaves(tensors, in_float32=code.style == "float32") for tensors in problem.inputs
+    ]
+    routes = [_route(tensors, problem.parameters["top_k"], code) for tensors in ranks]
     weights, chosen = (torch.cat(side) for side in zip(*routes, strict=True))
-    x = torch.cat([own["hidden_states"] for own in ranks])
+    x = torch.cat([tensors["hidden_states"] for tensors in ranks])
     experts = problem.parameters["num_experts"]
     out = torch.zeros_like(x)
     for expert in reversed(range(experts)):
@@ -78,14 +86,16 @@ def _compute(problem: Problem, code: Code) -> World:
         tokens, slots = torch.where(chosen == expert)
         y = _expert(ranks[owner], local, x[tokens], code)
         out = out.index_add(0, tokens, y * weights[tokens, slots, None])
-    out.backward(torch.cat([own["grad_out"] for own in ranks]))
-    parts = out.split([len(own["grad_out"]) for own in ranks])
+    out.backward(torch.cat([tensors["grad_out"] for tensors in ranks]))
+    parts = out.split([len(tensors["grad_out"]) for tensors in ranks])
     dtype = problem.inputs[0]["grad_out"].dtype
-    return [with_gradients({"out": y}, own, dtype) for y, own in zip(parts, ranks, strict=True)]
+    return [
+        with_gradients({"out": y}, tensors, dtype) for y, tensors in zip(parts, ranks, strict=True)
+    ]
 
 
-MOE = Family(
-    ("moe",),
+MOE = Subject(
+    "moe",
     ("eager", "float32 router", "float32"),
     (
         "weights renormalised",
@@ -94,6 +104,6 @@ MOE = Family(
         "an expert drops its last token",
         "experts dealt in turn",
     ),
-    _draw,
+    _generate,
     _compute,
 )

@@ -1,5 +1,7 @@
+"""The types and helpers that all of the study's algorithms share."""
+
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -7,55 +9,64 @@ import torch
 
 Tensor: TypeAlias = Any
 Tensors: TypeAlias = dict[str, Tensor]
+#: The tensors of each rank.
 World: TypeAlias = list[Tensors]
 
 
 @dataclass
 class Problem:
-    algorithm: str
     inputs: World
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Code:
-    """One way to write an algorithm."""
+    """One implementation of an algorithm: a correct style, and optionally a bug."""
 
     style: str
     bug: str = ""
 
 
-class Dice(random.Random):
-    """Draws a problem's sizes and values."""
+class Sampler(random.Random):
+    """The seeded source of a problem's sizes and values."""
 
     def __init__(self, seed: str, dtype: Any) -> None:
         super().__init__(seed)
         self.dtype = dtype
         self._generator = torch.Generator().manual_seed(self.getrandbits(63))
 
-    def of(self, *options: Any) -> Any:
+    def pick(self, *options: Any) -> Any:
         return self.choice(options)
 
-    def normal(self, *shape: int, gain: float = 1, mean: float = 0) -> Tensor:
-        return (torch.randn(shape, generator=self._generator) * gain + mean).to(self.dtype)
+    def normal(self, *shape: int, std: float = 1, mean: float = 0) -> Tensor:
+        return (torch.randn(shape, generator=self._generator) * std + mean).to(self.dtype)
 
 
 @dataclass(frozen=True)
-class Family:
-    algorithms: Sequence[str]
+class Subject:
+    """One algorithm of the catalogue, with its PyTorch implementations."""
+
+    algorithm: str
     styles: Sequence[str]
     bugs: Sequence[str]
-    #: It is told the bug, and draws sizes at which that can occur.
-    draw: Callable[[str, Dice, str], Problem]
+    #: Takes the bug's name, and generates a problem in which that bug has an effect.
+    generate: Callable[[Sampler, str], Problem]
     compute: Callable[[Problem, Code], World]
+    #: The styles that round in more places than the default, with the `rounding` to declare.
+    declared_rounding: Mapping[str, str] = field(default_factory=dict)
+
+
+def is_16_bit(tensor: Tensor) -> bool:
+    return tensor.dtype in (torch.bfloat16, torch.float16)
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:
+    """Converts to float32, but keeps float64 so that the same code can compute exact results."""
     return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
-def trainable(tensors: Tensors, in_float32: bool = False) -> Tensors:
-    """Copies, of which autograd follows all but integers and given gradients."""
+def autograd_leaves(tensors: Tensors, in_float32: bool = False) -> Tensors:
+    """Copies the inputs. The floating copies require gradients, except for the `grad_` inputs."""
     copies = dict(tensors)
     for name, tensor in tensors.items():
         if tensor.is_floating_point():
@@ -65,6 +76,7 @@ def trainable(tensors: Tensors, in_float32: bool = False) -> Tensors:
 
 
 def with_gradients(outputs: Tensors, leaves: Tensors, dtype: Any) -> Tensors:
+    """Adds each leaf's gradient to the outputs, and converts all of them to `dtype`."""
     gradients = {
         f"grad_{name}": torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
         for name, leaf in leaves.items()

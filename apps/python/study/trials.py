@@ -1,3 +1,5 @@
+"""Runs each implementation, and validates its outputs with twinrank and with `allclose`."""
+
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,14 +10,15 @@ import twinrank
 
 from .attention import ATTENTION
 from .convolution import CONVOLUTION
+from .injected_faults import INJECTED_FAULTS, with_fault
+from .jagged import JAGGED
 from .linear import LINEAR
 from .moe import MOE
-from .movement import JAGGED, MOVEMENT
-from .problem import Code, Dice, Family, Problem, World
-from .slips import SLIPS, with_slip
-from .sums import SUMS
+from .movement import MOVEMENT
+from .problem import Code, Problem, Sampler, Subject, World
+from .reductions import REDUCTIONS
 
-FAMILIES = [*ATTENTION, MOE, LINEAR, CONVOLUTION, SUMS, MOVEMENT, JAGGED]
+SUBJECTS = [*ATTENTION, MOE, LINEAR, CONVOLUTION, *REDUCTIONS, *MOVEMENT, JAGGED]
 DTYPES = ("float32", "bfloat16", "float16")
 
 
@@ -33,55 +36,58 @@ def _same(a: World, b: World) -> bool:
     return all(torch.equal(x[name], y[name]) for x, y in zip(a, b, strict=True) for name in x)
 
 
-def _is_allclose(family: Family, problem: Problem, outputs: World) -> bool:
-    """At 1e-2, to the same code's result in float64."""
+def _is_allclose(subject: Subject, problem: Problem, outputs: World) -> bool:
+    """Whether `torch.allclose` at 1e-2 accepts the outputs, against correct code in float64."""
     inputs = [
-        {name: x.double() if x.is_floating_point() else x for name, x in own.items()}
-        for own in problem.inputs
+        {name: x.double() if x.is_floating_point() else x for name, x in tensors.items()}
+        for tensors in problem.inputs
     ]
-    exact = family.compute(replace(problem, inputs=inputs), Code("float32"))
+    exact = subject.compute(replace(problem, inputs=inputs), Code("float32"))
     return all(
         torch.allclose(x, truth[name].to(x.dtype), rtol=1e-2, atol=1e-2)
-        for own, truth in zip(outputs, exact, strict=True)
-        for name, x in own.items()
+        for tensors, truth in zip(outputs, exact, strict=True)
+        for name, x in tensors.items()
     )
 
 
-def _planted(family: Family, algorithm: str, code: Code, dice: Dice) -> tuple[Problem, World]:
-    """Draws again if the bug changes no bit, as when it doubles a row of zeros."""
+def _problem_and_outputs(subject: Subject, code: Code, sampler: Sampler) -> tuple[Problem, World]:
+    """Generates another problem if the bug changes no bit, as when it doubles a row of zeros."""
     while True:
-        problem = family.draw(algorithm, dice, code.bug)
-        honest = family.compute(problem, Code(code.style))
+        problem = subject.generate(sampler, code.bug)
+        correct = subject.compute(problem, Code(code.style))
         if not code.bug:
-            return problem, honest
-        is_slip = code.bug in SLIPS
-        outputs = with_slip(honest, code.bug, dice) if is_slip else family.compute(problem, code)
-        if not _same(outputs, honest):
+            return problem, correct
+        is_injected = code.bug in INJECTED_FAULTS
+        outputs = (
+            with_fault(correct, code.bug, sampler)
+            if is_injected
+            else subject.compute(problem, code)
+        )
+        if not _same(outputs, correct):
             return problem, outputs
 
 
-def _trial(family: Family, algorithm: str, dtype: str, code: Code, seed: str) -> Trial:
-    dice = Dice(f"{seed} {algorithm} {dtype} {code}", getattr(torch, dtype))
+def _trial(subject: Subject, dtype: str, code: Code, seed: str) -> Trial:
+    algorithm = subject.algorithm
+    sampler = Sampler(f"{seed} {algorithm} {dtype} {code}", getattr(torch, dtype))
     if code.bug:
-        code = Code(
-            dice.choice([s for s in family.styles if s != "eager" or family is MOE]), code.bug
-        )
-    problem, outputs = _planted(family, algorithm, code, dice)
-    # Attention that rounds its scores is the one style that has to be declared.
-    rounding = "default,scores" if family in ATTENTION and code.style == "eager" else None
+        # Bugs are added only to styles that run with the default rounding.
+        styles = [style for style in subject.styles if style not in subject.declared_rounding]
+        code = Code(sampler.choice(styles), code.bug)
+    problem, outputs = _problem_and_outputs(subject, code, sampler)
+    rounding = subject.declared_rounding.get(code.style)
     validation = twinrank.validate(
         algorithm, problem.inputs, outputs, rounding=rounding, **problem.parameters
     )
-    allclose = _is_allclose(family, problem, outputs)
+    allclose = _is_allclose(subject, problem, outputs)
     return Trial(algorithm, dtype, len(outputs), code, validation, allclose)
 
 
 def run_trials(seed: int, repeats: int = 3) -> Iterator[Trial]:
-    """For each algorithm and type: every honest style `repeats` times, and every bug once."""
+    """For each algorithm and type, runs every correct style `repeats` times and every bug once."""
     torch.set_num_threads(1)
-    for family in FAMILIES:
-        for algorithm, dtype in itertools.product(family.algorithms, DTYPES):
-            for style, repeat in itertools.product(family.styles, range(repeats)):
-                yield _trial(family, algorithm, dtype, Code(style), f"{seed}.{repeat}")
-            for bug in (*family.bugs, *SLIPS):
-                yield _trial(family, algorithm, dtype, Code("", bug), str(seed))
+    for subject, dtype in itertools.product(SUBJECTS, DTYPES):
+        for style, repeat in itertools.product(subject.styles, range(repeats)):
+            yield _trial(subject, dtype, Code(style), f"{seed}.{repeat}")
+        for bug in (*subject.bugs, *INJECTED_FAULTS):
+            yield _trial(subject, dtype, Code("", bug), str(seed))

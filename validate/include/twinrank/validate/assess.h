@@ -1,7 +1,7 @@
 #pragma once
 
-// Says whether outputs that any code computed are right, and if not, where and why.
-// See docs/validation.md.
+// Checks outputs that any code computed for an algorithm in the catalogue, and reports where and
+// why they are wrong. This is what `twinrank validate` runs. See docs/validation.md.
 
 #include <cstdint>
 #include <optional>
@@ -15,9 +15,10 @@
 
 namespace twinrank::validate {
 
-/// From best to worst.
+/// Ordered from best to worst, so the verdict on several outputs is the maximum.
 enum class Verdict : std::uint8_t { identical, within_rounding, wrong };
 
+/// An element of an output: the rank, and the index in that rank's tensor.
 struct Location {
   int rank = 0;
   std::vector<std::int64_t> index;
@@ -25,16 +26,18 @@ struct Location {
   bool operator==(const Location&) const = default;
 };
 
+/// One wrong element.
 struct Mismatch {
   Location location;
-  /// As text, which holds every integer and NaN. The expected one is not rounded to the type.
+  /// Both values are text, which can hold any 64-bit integer and NaN. The expected value is not
+  /// rounded to the output's type.
   std::string value;
   std::string expected;
-  /// Steps of the output's type between them, unless one is not finite.
+  /// The distance in units in the last place of the output's type, if both values are finite.
   std::optional<std::uint64_t> ulps;
 };
 
-/// A pattern among an output's errors.
+/// A pattern in an output's errors, which hints at their cause.
 struct Finding {
   enum class Kind : std::uint8_t {
     non_finite,
@@ -47,50 +50,56 @@ struct Finding {
   };
 
   Kind kind;
-  /// A clause for people, which says all that the rest does.
+  /// The finding in words. The other fields give the same facts for programs.
   std::string text;
-  /// The first place that shows it.
+  /// The first element that shows the pattern.
   std::optional<Location> location;
-  /// Misplaced or repeated: where the values at `location` belong.
+  /// For `misplaced` and `repeated`: where the values at `location` belong.
   std::optional<Location> belongs_at;
-  /// Scaled: by what, and those of "group", "dp" and "world" whose size that is, or its inverse.
+  /// For `scaled`: the factor, and the groups ("group", "dp" or "world") whose size equals the
+  /// factor or its inverse.
   std::optional<double> factor;
   std::vector<std::string> groups;
-  /// Low precision: the places of rounding that would explain it, if they were declared too.
+  /// For `low_precision`: the undeclared rounding places that would explain the errors.
   std::vector<std::string> rounding;
 };
 
-/// An output's error by rank and position, in at most 64 by 64 cells.
+/// A heat map of an output's error, with ranks as rows and positions as columns. It has at most
+/// 64 by 64 cells.
 struct ErrorMap {
   struct Cell {
     std::int64_t elements = 0;
     std::int64_t wrong_elements = 0;
-    /// As `OutputAssessment::error_ratio`.
+    /// `OutputAssessment::error_ratio`, over this cell's elements.
     double error_ratio = 0;
   };
 
-  /// The axis along which positions count tokens. Without one they count elements.
+  /// The token axis, along which positions count. If absent, positions are flat element indices.
   std::optional<int> axis;
-  /// Where each row and column starts, and where the last ones end.
+  /// The start of each row or column, followed by the end of the last row or column.
   std::vector<std::int64_t> rank_edges;
   std::vector<std::int64_t> position_edges;
   std::vector<std::vector<Cell>> cells;
 };
 
+/// The judge's result for one output, over all ranks.
 struct OutputAssessment {
   std::string name;
   Verdict verdict = Verdict::identical;
-  /// False where only twinrank's own bits pass.
+  /// False if the output had to match exactly.
   bool may_round = false;
   std::int64_t elements = 0;
 
-  // The rest is for an output that is not identical. Errors leave out what is not finite.
+  // The remaining fields describe an output that is not identical. The two measures of error leave
+  // out non-finite elements.
 
-  /// The root mean square of the errors, each over what the declared rounding gives it on average.
+  /// The root mean square of the errors, each divided by the standard deviation that rounding gives
+  /// that element. Code that rounds in all the declared places scores about 1.
   double error_ratio = 0;
-  /// The errors' norm over the expected values'.
+  /// The L2 norm of the errors, divided by the L2 norm of the expected values.
   double relative_error = 0;
-  /// NaNs where a number is right, which a non-finite input excuses.
+  /// How many NaNs were accepted in place of a finite value, because a non-finite input can spread
+  /// to those elements.
   std::int64_t excused_nans = 0;
   ErrorMap map;
 
@@ -101,53 +110,56 @@ struct OutputAssessment {
   std::vector<Finding> findings;
 };
 
-/// A token for which rounding may decide between experts. Any of those choices is right.
+/// A token whose router logits are so close that rounding can change the top-k. Any choice among
+/// the listed experts is accepted.
 struct NearTie {
   int rank = 0;
   std::int64_t token = 0;
   std::vector<std::int64_t> experts;
-  /// Whether its output shows another choice than float64's.
+  /// Whether the token's output shows a different choice from the float64 reference's.
   bool went_another_way = false;
 };
 
+/// The result for a whole fixture.
 struct Assessment {
   Verdict verdict = Verdict::identical;
-  /// Absent where bits were compared.
+  /// The rounding that was allowed. Absent if the comparison was bitwise.
   std::optional<Rounding> rounding;
-  /// In which twinrank recomputed the outputs.
+  /// The arithmetic in which twinrank recomputed the outputs.
   Arithmetic arithmetic = Arithmetic::portable;
   std::vector<OutputAssessment> outputs;
-  /// The outputs that the fixture leaves out.
+  /// The algorithm's outputs that the fixture does not hold.
   std::vector<std::string> skipped;
   std::vector<NearTie> near_ties;
-  /// For other code's wrong outputs: the problem that it was taken to solve, and any that fits
-  /// better.
+  /// For wrong outputs from other code: the parameters that twinrank assumed, and any other
+  /// parameters that fit the outputs better.
   std::vector<std::string> hints;
 };
 
 struct AssessOptions {
-  /// With neither of these two, bits are compared if the fixture names an arithmetic, and otherwise
-  /// the rounding is `Rounding::production()`.
+  /// Set at most one of `bitwise` and `rounding`. By default a fixture that names an arithmetic is
+  /// compared bitwise, and any other fixture is allowed `Rounding::production()`.
   bool bitwise = false;
   std::optional<Rounding> rounding;
-  /// In which to recompute, where that is not the fixture's.
+  /// The arithmetic in which to recompute the outputs. The default is the fixture's.
   std::optional<Arithmetic> arithmetic;
 };
 
-/// Recomputes the outputs of an algorithm in the catalogue from the fixture's inputs alone, and
-/// judges the stored ones. Throws InputError if there are none, and as `check_outputs` does.
+/// Recomputes the outputs from the fixture's inputs, and judges the fixture's stored outputs. An
+/// output with twinrank's own bits is `identical`, and is not compared with the float64 reference.
+/// Throws InputError if the fixture has no outputs, and in the cases that `check_outputs` lists.
 Assessment assess(const data::Fixture& fixture, const Backend& backend,
                   const AssessOptions& options = {});
 
 /// Throws InputError for inputs that the algorithm refuses, and for a stored output that is
-/// unknown, missing on some rank, or of the wrong shape. It runs the algorithm to know.
+/// unknown, missing on some rank, or of the wrong shape. Runs the algorithm to learn the shapes.
 void check_outputs(const data::Fixture& fixture, const Backend& backend);
 
-/// "within rounding"
+/// For example, "within rounding".
 std::string_view to_string(Verdict verdict);
-/// "shard boundaries"
+/// For example, "shard boundaries".
 std::string_view to_string(Finding::Kind kind);
-/// "rank 1 [0, 3]"
+/// For example, "rank 1 [0, 3]".
 std::string to_string(const Location& location);
 
 }  // namespace twinrank::validate

@@ -1,5 +1,7 @@
 #pragma once
 
+// Bitwise comparison of two fixture files. This is what `twinrank compare` runs.
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -10,18 +12,21 @@
 
 namespace twinrank::validate {
 
-/// An algorithm, a world size or a parameter. A value may be "absent".
+/// A difference in the algorithm, the world size, the arithmetic or a parameter. The value is
+/// "absent" on a side that lacks the setting.
 struct SettingDifference {
   std::string name;
   std::string left_value;
   std::string right_value;
 };
 
+/// An operation whose results have different digests in the two files.
 struct OperationDifference {
   int rank = 0;
-  /// Its place in that rank's `OperationDigests`.
+  /// The operation's index in the rank's `OperationDigests`.
   std::int64_t number = 0;
-  /// "matmul at moe.cpp:41". One is empty if that side's rank has ended by then.
+  /// For example, "matmul at moe.cpp:41". A label is empty if the rank ran fewer operations on
+  /// that side.
   std::string left_label;
   std::string right_label;
 };
@@ -30,15 +35,16 @@ struct FileComparison {
   std::vector<SettingDifference> settings;
   std::vector<Difference> inputs;
   std::vector<Difference> outputs;
-  /// The first operation that differs by itself, and not through what it received.
+  /// The operation where the difference most likely starts. A compute operation is preferred to
+  /// communication, which may only have delivered another rank's difference.
   std::optional<OperationDifference> first_operation;
 
-  // What the left file has.
+  // These counts describe the left file.
 
   int world_size = 0;
   std::int64_t input_count = 0;
   std::int64_t output_count = 0;
-  /// 0 unless both have digests.
+  /// 0 unless both files have digests of their operations.
   std::int64_t operation_count = 0;
 
   bool identical() const {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Two back ends that share a wrong description agree with each other. So each algorithm also has a
-// reference: its formulas on unsharded values in float64, which share no code with it.
+// Two back ends that run the same wrong description agree with each other. So each algorithm also
+// has a reference, which evaluates the algorithm's formulas on unsharded tensors in float64 and
+// shares no code with the description.
 
 #include <functional>
 #include <vector>
@@ -10,25 +11,29 @@
 
 namespace twinrank::validate {
 
-/// What an output should be.
+/// The correct values of one output on one rank, and the error that rounding may add to them.
 struct Expected {
   TensorType type;
-  /// Row-major, and not rounded to the type.
+  /// In row-major order, and not rounded to `type`.
   std::vector<double> values;
-  /// False for integers and for data that is only moved, which must be equal.
+  /// False for integers and for data that is only moved. Such outputs must equal `values` exactly.
   bool may_round = true;
-  /// Optional: the variance of each element's error in correct code, before its last rounding.
+  /// Optional: the variance of each element's error in correct code, before the final rounding to
+  /// `type`. Without variances the judge assumes generous ones (docs/your-own-algorithm.md).
   std::vector<double> variances;
-  /// How many consecutive elements may owe their errors to the same rounding.
+  /// How many consecutive elements can get their errors from the same rounding. For example, a row
+  /// of attention's output shares one softmax denominator.
   std::int64_t elements_sharing_error = 1;
-  /// Optional: where code that multiplies masked terms by 0 can meet a NaN or an infinity.
+  /// Optional: the elements where correct code may give NaN, because it masks a non-finite input by
+  /// multiplying that input by 0.
   std::vector<bool> may_be_nan;
 };
 
-/// One entry a rank.
+/// A reference's result: for each rank, the expected outputs by name.
 using Answer = std::vector<Named<Expected>>;
 
-/// The problem's parameters include their defaults. It throws InputError if there is no answer.
+/// A reference receives the problem with the parameters' defaults filled in. It throws InputError
+/// if the problem is invalid.
 using Reference = std::function<Answer(const Problem& problem)>;
 
 }  // namespace twinrank::validate

@@ -1,6 +1,7 @@
 #pragma once
 
-// Where the code under test rounds. See docs/validation.md.
+// Declares where the code under test rounds intermediate results, which decides how much error the
+// judge allows. See docs/validation.md.
 
 #include <cstdint>
 #include <span>
@@ -10,9 +11,11 @@
 
 namespace twinrank::validate {
 
-/// All code rounds its results once, and its float32 steps. This is what it does besides.
+/// A set of rounding places. Two kinds of rounding are always allowed and are not listed: that of
+/// each float32 operation, and the final rounding to the output's type.
 class Rounding {
  public:
+  /// `rounding_places()` explains each place.
   enum class Place : std::uint8_t {
     chains,
     hops,
@@ -29,11 +32,11 @@ class Rounding {
     bfloat16
   };
 
-  /// Nowhere else.
+  /// The empty set.
   Rounding() = default;
-  /// What ordinary production code does.
+  /// The places where PyTorch, FlashAttention-style kernels and NCCL ordinarily round.
   static Rounding production();
-  /// From places' names, "default" or "none", with commas between. Throws InputError.
+  /// Parses a comma-separated list of places, "default" and "none". Throws InputError.
   static Rounding parse(std::string_view list);
 
   bool has(Place place) const { return (places_ & bit_of(place)) != 0; }
@@ -51,12 +54,13 @@ class Rounding {
 struct RoundingPlace {
   Rounding::Place place;
   const char* name;
-  /// What the code does, as a clause.
+  /// What code that rounds in this place does, as a clause for help text and findings.
   const char* meaning;
+  /// Whether `Rounding::production()` includes this place.
   bool in_production;
 };
 
-/// In the order of the enumeration.
+/// Every place, in the order of `Rounding::Place`.
 std::span<const RoundingPlace> rounding_places();
 
 }  // namespace twinrank::validate

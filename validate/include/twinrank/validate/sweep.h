@@ -1,6 +1,8 @@
 #pragma once
 
-// Tries an algorithm against its reference on many small, awkward problems.
+// Property-based testing of an algorithm: a sweep generates many small problems with awkward
+// shapes, and judges the algorithm's outputs against a float64 reference. This is what `twinrank
+// check` runs. See docs/your-own-algorithm.md.
 
 #include <cstdint>
 #include <functional>
@@ -12,20 +14,21 @@
 
 #include "twinrank/core/backend.h"
 #include "twinrank/data/fixture.h"
+#include "twinrank/validate/judge.h"
 #include "twinrank/validate/reference.h"
 
 namespace twinrank::validate {
 
-/// Where a problem's sizes come from. Each choice has a name, and lists its simplest value first:
-/// a failure is shrunk by drawing it again with earlier values.
+/// The seeded source of a generator's decisions. Each choice has a name, and lists its simplest
+/// value first, because the sweep shrinks a failing problem by trying earlier values.
 class Choices {
  public:
-  /// `decided` holds the places, in their lists, of the choices that are not left to the seed.
+  /// `decided` fixes some choices, by their index in their list of values. The seed picks the rest.
   Choices(int world_size, std::uint64_t seed, Named<std::int64_t> decided = {});
 
   int world_size() const { return world_size_; }
 
-  /// From 0 to `count` - 1.
+  /// Chooses an integer from 0 to `count` - 1.
   std::int64_t below(std::string_view name, std::int64_t count);
   bool flag(std::string_view name) { return below(name, 2) == 1; }
   template <typename T>
@@ -35,12 +38,14 @@ class Choices {
   std::int64_t size(std::string_view name, std::initializer_list<std::int64_t> sizes) {
     return pick(name, sizes);
   }
-  /// Float32 half the time, since it shows the smallest errors.
+  /// Chooses a floating type. Half of the choices are float32, in which the smallest bugs show.
   DType float_type();
 
-  /// Floating values of mean 0, or integers from 0 to `spread`. They are no choices.
+  /// Random floats with mean 0 and standard deviation `spread`, or integers from 0 to `spread`.
+  /// These values are not choices, so shrinking does not simplify them.
   Array values(std::string_view name, int rank, const TensorType& type, double spread = 1) const;
 
+  /// The choices made so far, in the form that the constructor's `decided` takes.
   const Named<std::int64_t>& made() const { return made_; }
 
  private:
@@ -50,17 +55,23 @@ class Choices {
   Named<std::int64_t> made_;
 };
 
+/// An algorithm under test, with its generator of problems and its reference.
 struct Subject {
   Algorithm algorithm;
+  /// The generator.
   std::function<Problem(Choices& choices)> draw;
   Reference reference;
-  /// An error is judged against an output's largest magnitude, or this if it is more. It should
-  /// be about the size of the values that are drawn.
+  /// For outputs whose reference gives no variances: the magnitude that intermediate results are
+  /// assumed to reach, however small the output is. Set it to about the magnitude of the inputs.
   double least_magnitude = 1;
 };
 
-/// Throws InputError for a name that is not in the catalogue.
+/// Gives the layout of the named output. The problem's parameters include their defaults.
+using OutputLayouts = std::function<OutputLayout(const Problem& problem, std::string_view output)>;
+
+/// Both throw InputError for a name that is not in the catalogue.
 Subject catalogue_subject(std::string_view name);
+OutputLayouts catalogue_layouts(std::string_view name);
 
 struct SweepOptions {
   std::uint64_t seed = 0;
@@ -70,26 +81,31 @@ struct SweepOptions {
 };
 
 struct SweepFailure {
-  /// What is wrong, and where.
+  /// What is wrong and where, with any patterns that the judge found.
   std::string reason;
-  /// The smallest problem found that fails, with the outputs that it gave and the exact ones.
+  /// The smallest failing problem found, with the algorithm's outputs and the reference's.
   data::Fixture fixture;
 };
 
 struct SweepResult {
   int passed = 0;
-  /// Refused with an InputError, which is no failure.
+  /// Problems that the algorithm refused with an InputError. A refusal is not a failure.
   int refused = 0;
-  /// Those of the refused that the reference could answer.
+  /// Refused problems that the reference accepted.
   int refused_with_an_answer = 0;
-  /// A wrong output, a fault, or an accepted problem that has no answer.
+  /// Problems with a wrong output or a Fault, or that only the reference refused.
   int wrong = 0;
-  /// The first of the wrong ones, shrunk.
+  /// The first wrong problem, after shrinking.
   std::optional<SweepFailure> failure;
 
   bool ok() const { return wrong == 0 && passed > 0; }
 };
 
 SweepResult sweep(const Subject& subject, const Backend& backend, const SweepOptions& options = {});
+
+/// Like `sweep`, with the same verdicts. The layouts let a failure's reason name more patterns,
+/// such as errors at shard boundaries.
+SweepResult sweep_with_layouts(const Subject& subject, const OutputLayouts& layouts,
+                               const Backend& backend, const SweepOptions& options = {});
 
 }  // namespace twinrank::validate

@@ -1,0 +1,178 @@
+#include "twinrank/validate/assess.h"
+
+#include <deque>
+#include <set>
+#include <utility>
+
+#include "catalogue/hints.h"
+#include "catalogue/low_precision.h"
+#include "catalogue/record.h"
+#include "catalogue/stored_outputs.h"
+#include "judge/judged_output.h"
+#include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/validate/compare.h"
+
+namespace twinrank::validate {
+namespace {
+
+/// Judges the stored outputs of one fixture. The float64 reference is slow, so it runs only when an
+/// output differs from twinrank's, and at most once for each Rounding.
+class Assessor {
+ public:
+  /// `recomputed` holds twinrank's outputs. Without a `rounding`, every comparison is bitwise.
+  Assessor(const data::Fixture& fixture, const AlgorithmRecord& record,
+           std::vector<Arrays> recomputed, std::optional<Rounding> rounding)
+      : fixture_(&fixture),
+        record_(&record),
+        problem_{resolve(find_algorithm(record.name).parameters, fixture.problem.parameters),
+                 fixture.problem.inputs},
+        recomputed_(std::move(recomputed)),
+        rounding_(rounding) {}
+
+  OutputAssessment assess(const std::string& name) {
+    const std::vector<Array> recomputed = on_each_rank(recomputed_, name);
+    OutputAssessment output;
+    if (recomputed == on_each_rank(fixture_->outputs, name)) {
+      for (const Array& tensor : recomputed) output.elements += tensor.shape().elements();
+    } else {
+      output = assess_differing(name, recomputed);
+    }
+    output.name = name;
+    return output;
+  }
+
+  /// Throws InputError if an output that must be exact is stored in another type than twinrank's.
+  void require_usable_types() {
+    std::set<std::string> retyped;
+    for (std::size_t rank = 0; rank < recomputed_.size(); ++rank) {
+      for (const auto& [name, stored] : fixture_->outputs[rank]) {
+        if (stored.dtype() != recomputed_[rank].at(name).dtype()) retyped.insert(name);
+      }
+    }
+    for (const std::string& name : retyped) assess(name);
+  }
+
+  const std::vector<NearTie>& near_ties() const { return near_ties_; }
+
+ private:
+  OutputAssessment assess_differing(const std::string& name, const std::vector<Array>& recomputed) {
+    const std::vector<Array> stored = on_each_rank(fixture_->outputs, name);
+    const OutputLayout layout = record_->layout(name, problem_);
+    const JudgeOptions options = JudgeOptions().with_trusted_results(recomputed);
+    const auto judge_against = [&](const std::vector<Expected>& expected) {
+      require_exact_outputs_keep_type(name, stored, expected);
+      return JudgedOutput(stored, expected, layout, options);
+    };
+    if (!rounding_ || !holds_working_floats(name)) {
+      return judge_against(exactly(recomputed)).assessment();
+    }
+
+    const JudgedOutput judged = judge_against(expected_with(*rounding_).at(name));
+    OutputAssessment output = judged.assessment();
+    if (output.verdict == Verdict::wrong && output.findings.empty() && output.may_round &&
+        judged.looks_like_noise()) {
+      output.findings =
+          find_low_precision(*record_, problem_, *rounding_, [&](const Rounding& looser) {
+            return judge_against(expected_with(looser).at(name)).summary();
+          });
+    }
+    return output;
+  }
+
+  /// Other types are never rounded, so they need no reference.
+  bool holds_working_floats(const std::string& name) const {
+    return std::ranges::any_of(recomputed_, [&](const Arrays& rank) {
+      return rank.contains(name) && is_working_float(rank.at(name).dtype());
+    });
+  }
+
+  /// Asks the judge for the bits of the trusted results.
+  static std::vector<Expected> exactly(const std::vector<Array>& tensors) {
+    std::vector<Expected> expected;
+    expected.reserve(tensors.size());
+    for (const Array& tensor : tensors) {
+      expected.push_back({.type = tensor.type(), .may_round = false});
+    }
+    return expected;
+  }
+
+  const Named<std::vector<Expected>>& expected_with(const Rounding& rounding) {
+    for (const auto& [known, expected] : reference_results_) {
+      if (known == rounding) return expected;
+    }
+    // Only the declared rounding reports its near ties.
+    const references::Request request{problem_.parameters, problem_.inputs, rounding,
+                                      fixture_->outputs,
+                                      rounding == rounding_ ? &near_ties_ : nullptr};
+    return reference_results_.emplace_back(rounding, by_output(record_->reference(request))).second;
+  }
+
+  const data::Fixture* fixture_;
+  const AlgorithmRecord* record_;
+  /// The fixture's problem, with the parameters' defaults filled in.
+  Problem problem_;
+  std::vector<Arrays> recomputed_;
+  std::optional<Rounding> rounding_;
+  /// A deque, because a JudgedOutput refers to one entry while later entries are added.
+  std::deque<std::pair<Rounding, Named<std::vector<Expected>>>> reference_results_;
+  std::vector<NearTie> near_ties_;
+};
+
+/// Returns nothing for a bitwise comparison.
+std::optional<Rounding> rounding_for(const data::Fixture& fixture, const AssessOptions& options) {
+  if (options.bitwise && options.rounding) {
+    internal::refuse("a bitwise comparison allows no rounding; ask for one of the two");
+  }
+  if (options.rounding) return options.rounding;
+  if (options.bitwise || !fixture.arithmetic.empty()) return std::nullopt;
+  return Rounding::production();
+}
+
+}  // namespace
+
+Assessment assess(const data::Fixture& fixture, const Backend& backend,
+                  const AssessOptions& options) {
+  const Algorithm& algorithm = find_algorithm(fixture.algorithm);
+  const AlgorithmRecord& record = find_record(algorithm.name);
+  const std::set<std::string> stored = tensor_names(fixture.outputs);
+  if (stored.empty()) {
+    internal::refuse(
+        "the fixture has no outputs to validate; import your outputs with the inputs, or add "
+        "twinrank's with `twinrank run FILE -o FILE`");
+  }
+  Problem problem = fixture.problem;
+  problem.arithmetic = options.arithmetic ? *options.arithmetic : data::arithmetic_of(fixture);
+  Assessment assessment{.rounding = rounding_for(fixture, options),
+                        .arithmetic = problem.arithmetic};
+  std::vector<Arrays> recomputed = backend.run(algorithm, problem).outputs;
+  require_matching_outputs(record, fixture.outputs, recomputed);
+  for (const std::string& name : tensor_names(recomputed)) {
+    if (!stored.contains(name)) assessment.skipped.push_back(name);
+  }
+  Assessor assessor(fixture, record, std::move(recomputed), assessment.rounding);
+  for (const std::string& name : stored) {
+    assessment.outputs.push_back(assessor.assess(name));
+    assessment.verdict = std::max(assessment.verdict, assessment.outputs.back().verdict);
+  }
+  assessment.near_ties = assessor.near_ties();
+  // A fixture that names an arithmetic came from twinrank, so its parameters are not in doubt.
+  if (assessment.verdict == Verdict::wrong && fixture.arithmetic.empty()) {
+    assessment.hints = parameter_hints(algorithm, record, problem, fixture.outputs, backend);
+  }
+  return assessment;
+}
+
+void check_outputs(const data::Fixture& fixture, const Backend& backend) {
+  const Algorithm& algorithm = find_algorithm(fixture.algorithm);
+  if (fixture.outputs.empty()) {
+    check_problem(algorithm, fixture.problem);
+    return;
+  }
+  const AlgorithmRecord& record = find_record(algorithm.name);
+  std::vector<Arrays> recomputed = backend.run(algorithm, fixture.problem).outputs;
+  require_matching_outputs(record, fixture.outputs, recomputed);
+  Assessor(fixture, record, std::move(recomputed), Rounding::production()).require_usable_types();
+}
+
+}  // namespace twinrank::validate

@@ -1,0 +1,194 @@
+// The record of each algorithm in the catalogue. docs/algorithms.md gives the outputs' shapes.
+
+#include <algorithm>
+#include <utility>
+
+#include "catalogue/generators/generators.h"
+#include "catalogue/record.h"
+#include "catalogue/references/references.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::validate {
+namespace {
+
+using Holds = TokenAxis::Holds;
+using Role = OutputRecord::Role;
+using TokenAxisRule = decltype(OutputRecord::token_axis);
+
+/// Turns a reference for one data-parallel group into a reference for the whole world.
+auto per_group(references::GroupReference reference) {
+  return std::bind_front(references::for_each_group, reference);
+}
+
+TokenAxisRule fixed_axis(std::int64_t axis, Holds holds) {
+  return [=](const Problem&) { return TokenAxis{axis, holds}; };
+}
+
+/// The token axis is the value of a parameter.
+TokenAxisRule axis_parameter(const char* parameter, Holds holds) {
+  return [=](const Problem& problem) {
+    return TokenAxis{problem.parameters.integer(parameter), holds};
+  };
+}
+
+/// Ring attention's `layout` parameter decides which tokens a rank holds.
+TokenAxisRule ring_axis(std::int64_t axis) {
+  return [=](const Problem& problem) {
+    const bool is_zigzag = problem.parameters.text("layout") == "zigzag";
+    return TokenAxis{axis, is_zigzag ? Holds::zigzag_shard : Holds::contiguous_shard};
+  };
+}
+
+/// Axis 0 of a [batch_size * seq, ...] tensor is a single sequence only if the batch size is 1.
+TokenAxisRule flattened_axis(Holds holds) {
+  return [=](const Problem& problem) -> std::optional<TokenAxis> {
+    if (problem.parameters.integer("batch_size") != 1) return std::nullopt;
+    return TokenAxis{0, holds};
+  };
+}
+
+/// PyTorch's attention puts heads before tokens, and a dump in that order often has a valid shape.
+std::string attention_axis_order(const Arrays& inputs) {
+  return fmt::format("q {} as [batch, tokens, heads, head_dim]", inputs.at("q").shape());
+}
+
+AlgorithmRecord ring_attention_forward_record() {
+  return {.name = "ring-attention-forward",
+          .reference = per_group(references::ring_attention_forward),
+          .generate = generators::ring_attention_forward,
+          .outputs = {{"out", Role::activation, ring_axis(1)},
+                      {"softmax_lse", Role::activation, ring_axis(2)},
+                      {"grad_q", Role::activation_gradient, ring_axis(1)},
+                      {"grad_k", Role::activation_gradient, ring_axis(1)},
+                      {"grad_v", Role::activation_gradient, ring_axis(1)}},
+          .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
+          .convention = attention_axis_order};
+}
+
+AlgorithmRecord ring_attention_backward_record() {
+  return {.name = "ring-attention-backward",
+          .reference = references::ring_attention_backward,
+          .generate = generators::ring_attention_backward,
+          .outputs = {{"dq", Role::activation_gradient, ring_axis(1)},
+                      {"dk", Role::activation_gradient, ring_axis(1)},
+                      {"dv", Role::activation_gradient, ring_axis(1)}},
+          .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
+          .convention = attention_axis_order};
+}
+
+AlgorithmRecord ulysses_attention_record() {
+  const TokenAxisRule tokens = fixed_axis(1, Holds::contiguous_shard);
+  return {.name = "ulysses-attention",
+          .reference = per_group(references::ulysses_attention),
+          .generate = generators::ulysses_attention,
+          .outputs = {{"out", Role::activation, tokens},
+                      {"grad_q", Role::activation_gradient, tokens},
+                      {"grad_k", Role::activation_gradient, tokens},
+                      {"grad_v", Role::activation_gradient, tokens}},
+          .optional_rounding = {Rounding::Place::scores},
+          .convention = attention_axis_order};
+}
+
+/// The gradient has the shape of hidden_states, [..., H], which may be a single token's vector.
+std::optional<TokenAxis> moe_gradient_axis(const Problem& problem) {
+  const bool has_token_axis = std::ranges::any_of(problem.inputs, [](const Arrays& inputs) {
+    return inputs.at("hidden_states").shape().axes() >= 2;
+  });
+  if (!has_token_axis) return std::nullopt;
+  return TokenAxis{-2, Holds::independent_tokens};
+}
+
+AlgorithmRecord moe_record() {
+  return {.name = "moe",
+          .reference = per_group(references::moe),
+          .generate = generators::moe,
+          .outputs = {{"out", Role::activation, fixed_axis(-2, Holds::independent_tokens)},
+                      {"grad_hidden_states", Role::activation_gradient, moe_gradient_axis},
+                      {"grad_gate_weight", Role::weight_gradient},
+                      {"grad_gate_bias", Role::weight_gradient},
+                      {"grad_gate_proj_weight", Role::weight_gradient},
+                      {"grad_gate_proj_bias", Role::weight_gradient},
+                      {"grad_up_proj_weight", Role::weight_gradient},
+                      {"grad_up_proj_bias", Role::weight_gradient},
+                      {"grad_down_proj_weight", Role::weight_gradient},
+                      {"grad_down_proj_bias", Role::weight_gradient}},
+          .convention = [](const Arrays&) {
+            return "weights that are not renormalised after the top-k";
+          }};
+}
+
+AlgorithmRecord jagged_all_to_all_record() {
+  return {.name = "jagged-all-to-all",
+          .reference = per_group(references::jagged_all_to_all),
+          .generate = generators::jagged_all_to_all,
+          .outputs = {{"lengths", Role::jagged_data},
+                      {"values", Role::jagged_data},
+                      {"weights", Role::jagged_data},
+                      {"stride", Role::metadata},
+                      {"stride_per_rank", Role::metadata},
+                      {"stride_per_key_per_rank", Role::metadata}}};
+}
+
+/// The outputs of a layer with a weight and a bias, whose x is a [batch, tokens, ...] shard.
+std::vector<OutputRecord> layer_outputs(Holds y_holds) {
+  return {{"y", Role::activation, fixed_axis(1, y_holds)},
+          {"grad_x", Role::activation_gradient, fixed_axis(1, Holds::contiguous_shard)},
+          {"grad_weight", Role::weight_gradient},
+          {"grad_bias", Role::weight_gradient}};
+}
+
+/// A collective that maps x to y, and whose backward pass maps grad_y to grad_x.
+AlgorithmRecord collective_record(const char* name, references::GroupReference reference,
+                                  generators::Generator generate_x, TokenAxisRule y_axis = {},
+                                  TokenAxisRule x_axis = {}) {
+  return {.name = name,
+          .reference = per_group(reference),
+          .generate = std::bind_front(generators::with_grad_y, generate_x, reference),
+          .outputs = {{"y", Role::activation, std::move(y_axis)},
+                      {"grad_x", Role::activation_gradient, std::move(x_axis)}}};
+}
+
+std::vector<AlgorithmRecord> make_records() {
+  constexpr Holds kShard = Holds::contiguous_shard;
+  constexpr Holds kGathered = Holds::gathered_sequence;
+  return {
+      ring_attention_forward_record(),
+      ring_attention_backward_record(),
+      ulysses_attention_record(),
+      moe_record(),
+      jagged_all_to_all_record(),
+      {"causal-conv1d", per_group(references::causal_conv1d), generators::causal_conv1d,
+       layer_outputs(kShard)},
+      {"all-gather-linear", per_group(references::all_gather_linear), generators::all_gather_linear,
+       layer_outputs(kGathered)},
+      {"shard-parameters",
+       per_group(references::shard_parameters),
+       generators::any_tensor,
+       {{"y", Role::activation}}},
+      collective_record("all-gather", references::all_gather, generators::any_tensor),
+      collective_record("reduce-scatter", references::reduce_scatter, generators::reduce_scatter),
+      collective_record("all-reduce", references::all_reduce, generators::any_tensor),
+      collective_record("all-to-all", references::all_to_all, generators::all_to_all,
+                        axis_parameter("gather_dim", kGathered),
+                        axis_parameter("scatter_dim", kGathered)),
+      collective_record("split-sequence", references::split_sequence, generators::split_sequence,
+                        axis_parameter("dim", kShard), axis_parameter("dim", kGathered)),
+      collective_record("gather-sequence", references::gather_sequence, generators::gather_sequence,
+                        axis_parameter("dim", kGathered), axis_parameter("dim", kShard)),
+      collective_record("split-from-second-dim", references::split_from_second_dim,
+                        generators::split_from_second_dim, flattened_axis(kShard),
+                        flattened_axis(kGathered)),
+      collective_record("gather-from-second-dim", references::gather_from_second_dim,
+                        generators::gather_from_second_dim, flattened_axis(kGathered),
+                        flattened_axis(kShard)),
+  };
+}
+
+}  // namespace
+
+std::span<const AlgorithmRecord> algorithm_records() {
+  static const std::vector<AlgorithmRecord> kRecords = make_records();
+  return kRecords;
+}
+
+}  // namespace twinrank::validate

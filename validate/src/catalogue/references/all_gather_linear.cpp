@@ -1,0 +1,51 @@
+// The reference for a column-parallel linear layer with sequence parallelism. Each rank applies its
+// own weight to the gathered sequence, and the gradient of x is reduce-scattered.
+
+#include "catalogue/references/linear_layer.h"
+
+namespace twinrank::validate::references {
+
+Answer all_gather_linear(const Request& request) {
+  const RankTensors inputs = request.inputs;
+  const Precision precision = request.precision_of("x");
+  const TensorType& type = inputs.front().at("x").type();
+  const std::int64_t ranks = std::ssize(inputs);
+  const std::int64_t seq = type.shape[1];
+  const std::int64_t hidden = type.shape[2];
+  // The gathered tokens are ordered as [batch, rank, seq]. These give a token's rank, and the
+  // offset of the token's first element in that rank's x.
+  const auto rank_of = [&](std::int64_t token) { return token / seq % ranks; };
+  const auto offset_of = [&](std::int64_t token) {
+    return ((token / seq / ranks * seq) + (token % seq)) * hidden;
+  };
+  const Matrix x = Matrix::from(type.shape[0] * ranks * seq, hidden, [&](auto token, auto column) {
+    return Noisy{inputs[rank_of(token)].at("x").number_at(offset_of(token) + column)};
+  });
+
+  const bool backward = inputs.front().contains("grad_y");
+  std::vector<SumOverRanks> grad_x(backward ? x.values.size() : 0);
+  Answer answer(ranks);
+  for (std::int64_t rank = 0; rank < ranks; ++rank) {
+    LinearLayer layer(inputs[rank], "", precision);
+    const Shape y{type.shape[0], ranks * seq, layer.out_features()};
+    answer[rank].emplace("y", as_output({type.dtype, y}, layer.forward(x)));
+    if (!backward) continue;
+    const Matrix grad_y = Matrix::of(inputs[rank].at("grad_y"));
+    layer.add_weight_gradients(x, grad_y, ranks);
+    layer.export_gradients(answer[rank], /*tokens_share_errors=*/false);
+    // A rank stores its partial gradient in the narrow type before the reduce-scatter.
+    const Matrix partial_grad_x =
+        layer.input_gradient(grad_y).rounded(Roundoff::of(precision.narrow_type()));
+    for (std::size_t i = 0; i < grad_x.size(); ++i) {
+      grad_x[i].add({partial_grad_x.values[i], partial_grad_x.variances[i]}, precision);
+    }
+    answer[rank].emplace("grad_x", zeros(type));
+  }
+  for (std::int64_t i = 0; i < std::ssize(grad_x); ++i) {
+    set_element(answer[rank_of(i / hidden)].at("grad_x"), offset_of(i / hidden) + (i % hidden),
+                grad_x[i].result(precision));
+  }
+  return answer;
+}
+
+}  // namespace twinrank::validate::references

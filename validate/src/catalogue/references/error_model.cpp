@@ -1,0 +1,134 @@
+#include "catalogue/references/error_model.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "twinrank/core/internal/arithmetic.h"
+#include "twinrank/core/internal/number_format.h"
+
+namespace twinrank::validate::references {
+namespace {
+
+/// Always returns a type that kernels compute with.
+DType narrow_type_for(const Rounding& rounding, DType storage) {
+  if (!is_working_float(storage)) return DType::float32;
+  if (is_narrow_float(storage)) return storage;
+  if (rounding.has(Rounding::Place::bfloat16)) return DType::bfloat16;
+  return rounding.has(Rounding::Place::float16) ? DType::float16 : DType::float32;
+}
+
+/// Rounds as a kernel does, which computes in float32 and then converts to `dtype`.
+double round_to(DType dtype, double value) {
+  const auto x = static_cast<float>(value);
+  return internal::visit_float(
+      dtype, [&](internal::Float32) { return x; },
+      [&](internal::BFloat16) { return portable::from_bfloat16(portable::to_bfloat16(x)); },
+      [&](internal::Float16) { return portable::from_float16(portable::to_float16(x)); });
+}
+
+/// The largest power of two that divides `value`. A float64 has 53 significant bits.
+double lowest_set_bit(double value) {
+  if (value == 0 || !std::isfinite(value)) return HUGE_VAL;
+  int exponent = 0;
+  const auto digits = static_cast<std::uint64_t>(std::frexp(std::abs(value), &exponent) * 0x1p53);
+  return std::ldexp(1, exponent - 53 + std::countr_zero(digits));
+}
+
+/// The floating type `dtype` has enough significant bits for every integer up to this value.
+double exact_integer_limit(DType dtype) {
+  return static_cast<double>(std::uint64_t{2} << internal::format_of(dtype).mantissa_bits);
+}
+
+/// The type in which partial sums travel from rank to rank.
+DType type_between_hops(const Precision& precision) {
+  return precision.has(Rounding::Place::hops) ? precision.narrow_type() : DType::float32;
+}
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+/// The variance of x, plus a float32 exponential's error expressed as an error in x. Rounding
+/// x log2(e) contributes in proportion to |x|, and rounding the result contributes the 1.
+double variance_as_exponent(Noisy x) {
+  return x.variance + Roundoff::of(DType::float32).variance_at(1 + std::abs(x.value));
+}
+
+}  // namespace
+
+Precision::Precision(const Rounding& rounding, DType storage)
+    : rounding_(rounding),
+      narrow_type_(narrow_type_for(rounding, storage)),
+      narrow_roundoff_(Roundoff::of(narrow_type_)) {
+  if (storage != DType::float32) return;
+  if (is_narrow_float(narrow_type_)) {
+    operand_roundoff_ = narrow_roundoff_;
+  } else if (rounding.has(Place::tf32)) {
+    // TF32 has float16's 10 mantissa bits. Truncating errs by up to a whole ulp and not by half of
+    // one, which doubles the root mean square and so gives 4 times the variance.
+    operand_roundoff_ = {4 * Roundoff::of(DType::float16).relative};
+  }
+}
+
+SumError Precision::dot(std::int64_t k, Roundoff extra) const {
+  const auto length = static_cast<double>(k);
+  // The number of float32 additions that one term passes through. Unless a single accumulator is
+  // declared, the sum is split as twinrank's is: into chains of kChainTerms, which are then added.
+  const double additions =
+      has(Place::chains)
+          ? length
+          : std::min(length, portable::kChainTerms + (length / portable::kChainTerms));
+  // A term has two rounded operands, and SumError halves the coefficient of the squared terms.
+  const Roundoff operands = operand_roundoff_ * 4;
+  // Tensor cores truncate the accumulator towards 0 after about every 16 terms (see
+  // docs/arithmetic.md). Each truncation loses half an ulp on average, or up to 2^-24 of the sum.
+  const double bias = 0x1p-24 * additions / 16;
+  return {(Roundoff::of(DType::float32) * (additions + 1)) + (at(Place::accumulators) * length) +
+              operands + extra,
+          bias};
+}
+
+void SumOverRanks::add(Noisy term, const Precision& precision) {
+  sum_.add(term);
+  ++terms_;
+  ring_sum_ = round_to(type_between_hops(precision), ring_sum_ + term.value);
+  magnitude_sum_ += std::abs(term.value);
+  common_unit_ = std::min(common_unit_, lowest_set_bit(term.value));
+}
+
+Noisy SumOverRanks::result(const Precision& precision) const {
+  // Tests often sum small integers. If every possible partial sum is a small multiple of the common
+  // unit, no order of summation rounds at all.
+  if (magnitude_sum_ / common_unit_ <= exact_integer_limit(type_between_hops(precision))) {
+    return sum_.result({});
+  }
+  const auto hops = static_cast<double>(terms_ - 1);
+  Noisy sum = sum_.result({precision.float32_then(Rounding::Place::hops) * hops});
+  // If the ranks hold similar values, every hop rounds the same way, and the errors are not
+  // independent. So if a real ring is off by over 2 deviations, its error becomes the deviation.
+  const double ring_error_squared = square(ring_sum_ - sum.value);
+  if (terms_ > 2 && std::isfinite(ring_error_squared) && ring_error_squared > 4 * sum.variance) {
+    sum.variance = ring_error_squared;
+  }
+  return sum;
+}
+
+Noisy silu(Noisy x) {
+  // The exponential's error reaches the sigmoid s through the derivative s (1 - s). The division
+  // and the multiplication by x then round once each.
+  const double s = sigmoid(x.value);
+  const Noisy noisy_s{s, square(s * (1 - s)) * variance_as_exponent({x.value})};
+  const Noisy y = (Roundoff::of(DType::float32) * 2)(Noisy{x.value} * noisy_s);
+  return y + Noisy{0, square(silu_derivative({x.value}).value) * x.variance};
+}
+
+Noisy silu_derivative(Noisy x) {
+  // With s = sigmoid(x) and s' = s (1 - s): silu' = s + x s', and silu'' = s' (2 + x (1 - 2 s)).
+  const double s = sigmoid(x.value);
+  const double s_slope = s * (1 - s);
+  const double second_derivative = s_slope * (2 + (x.value * (1 - (2 * s))));
+  // The two terms of silu' can cancel, so the rounding error follows a bound on their magnitudes.
+  const double magnitudes = s * (1 + std::abs(x.value));
+  return {s + (x.value * s_slope), (square(second_derivative) * variance_as_exponent(x)) +
+                                       (Roundoff::of(DType::float32) * 2).variance_at(magnitudes)};
+}
+
+}  // namespace twinrank::validate::references

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "catalogue/references/error_model.h"
+#include "twinrank/validate/reference.h"
+
+namespace twinrank::validate::references {
+
+/// A row-major matrix of Noisy values. Values and variances are stored apart, for the GEMM.
+struct Matrix {
+  Matrix() = default;
+  /// A matrix of zeros.
+  Matrix(std::int64_t row_count, std::int64_t column_count)
+      : rows(row_count), columns(column_count), values(rows * columns), variances(values.size()) {}
+
+  /// An exact input. Its last axis gives the columns, and the other axes are flattened into rows.
+  static Matrix of(const Array& array);
+
+  /// The matrix whose elements are `element(row, column)`.
+  template <typename Element>
+  static Matrix from(std::int64_t rows, std::int64_t columns, const Element& element) {
+    Matrix matrix(rows, columns);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t column = 0; column < columns; ++column) {
+        matrix.set(row, column, element(row, column));
+      }
+    }
+    return matrix;
+  }
+  /// The matrix whose elements are `change(element, row, column)`.
+  template <typename Change>
+  Matrix map(const Change& change) const {
+    return from(rows, columns, [&](std::int64_t row, std::int64_t column) {
+      return change((*this)(row, column), row, column);
+    });
+  }
+
+  Noisy operator()(std::int64_t row, std::int64_t column) const {
+    return {values[(row * columns) + column], variances[(row * columns) + column]};
+  }
+  void set(std::int64_t row, std::int64_t column, Noisy x) {
+    values[(row * columns) + column] = x.value;
+    variances[(row * columns) + column] = x.variance;
+  }
+
+  bool is_finite() const;
+  Matrix slice_rows(std::int64_t first, std::int64_t count) const;
+  /// Adds `addend` to the rows that start at `first`.
+  void add_to_rows(std::int64_t first, const Matrix& addend);
+  Matrix transposed() const;
+  /// Adds the rounding's variance to each element. The values do not change.
+  Matrix rounded(Roundoff roundoff) const;
+
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::vector<double> values;
+  std::vector<double> variances;
+};
+
+/// Computes a b with the part of the SumError that comes from the squared terms. Such results can
+/// be added up along K, and `finish_sums` then adds the part that depends on the complete sums.
+Matrix partial_gemm(const Matrix& a, const Matrix& b, const SumError& error);
+Matrix finish_sums(const Matrix& sums, const SumError& error);
+
+inline Matrix gemm(const Matrix& a, const Matrix& b, const SumError& error) {
+  return finish_sums(partial_gemm(a, b, error), error);
+}
+
+/// `sharing_error` is `Expected::elements_sharing_error`.
+inline Expected as_output(const TensorType& type, Matrix matrix, std::int64_t sharing_error = 1) {
+  return {type, std::move(matrix.values), true, std::move(matrix.variances), sharing_error};
+}
+
+}  // namespace twinrank::validate::references

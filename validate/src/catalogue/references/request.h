@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "catalogue/references/error_model.h"
+#include "twinrank/validate/assess.h"
+#include "twinrank/validate/reference.h"
+
+namespace twinrank::validate::references {
+
+/// Tensors by name, with one entry for each rank.
+using RankTensors = std::span<const Arrays>;
+
+/// The arguments of a reference, for the whole world or for one data-parallel group.
+struct Request {
+  /// The error model for tensors that have the type of the named input.
+  Precision precision_of(const char* input) const {
+    return {rounding, inputs.front().at(input).dtype()};
+  }
+
+  /// The parameters, with their defaults filled in.
+  Parameters parameters;
+  RankTensors inputs;
+  /// Where the code under test rounds. This decides the variances, and not the values.
+  Rounding rounding = Rounding::production();
+  /// The outputs under test, if known. They show which way the code resolved a near tie in routing.
+  RankTensors claimed;
+  /// If not null, the reference appends each near tie here.
+  std::vector<NearTie>* near_ties = nullptr;
+  /// The world rank of `inputs[0]`.
+  int first_rank = 0;
+};
+
+}  // namespace twinrank::validate::references
