@@ -1,4 +1,4 @@
-# The loader needs nothing of CUDA, so every build has it.
+# The loader does not depend on CUDA, so every build includes the loader.
 twinrank_library(cuda
   src/loader/backend.cpp
   src/loader/shared_library.cpp)
@@ -26,43 +26,44 @@ add_library(twinrank_cuda_kernels STATIC
   src/kernels/attention_forward.cu
   src/kernels/checks.cu
   src/kernels/convolution.cu
-  src/kernels/cores/attention_backward.cu
-  src/kernels/cores/attention_forward.cu
-  src/kernels/cores/matmul.cu
+  src/kernels/tensor_cores/attention_backward.cu
+  src/kernels/tensor_cores/attention_forward.cu
+  src/kernels/tensor_cores/gemm.cu
   src/kernels/elementwise.cu
-  src/kernels/integers.cu
-  src/kernels/matmul.cu
+  src/kernels/sort_and_scan.cu
+  src/kernels/gemm.cu
   src/kernels/movement.cu
   src/kernels/routing.cu)
 target_include_directories(twinrank_cuda_kernels PRIVATE src ../core/include)
+# These flags keep float32 arithmetic to IEEE 754: no contraction, flushing or approximation.
 twinrank_nvcc_options(twinrank_cuda_kernels ${TWINRANK_CUDA_CODES}
   -fmad=false -ftz=false -prec-div=true -prec-sqrt=true -Xptxas=-warn-spills)
 
 plugin(cuda
   src/device/devices.cpp
   src/device/gpu.cpp
-  src/device/pool.cpp
+  src/device/memory_pool.cpp
   src/device/status.cpp
-  src/device/timeline.cpp
-  src/fetch.cpp
+  src/device/event_queue.cpp
+  src/gather_to_host.cpp
   src/gpu_executor.cpp
   src/job.cpp
   src/operations/launcher.cpp
   src/operations/operations.cpp
   src/operations/value_checks.cpp
-  src/processes/folder_link.cpp
-  src/processes/team.cpp
+  src/processes/file_bootstrap.cpp
+  src/processes/process_set.cpp
   src/session.cpp
   src/transport/collectives.cpp
   src/transport/nccl.cpp
   src/transport/transport.cpp
-  src/watch.cpp)
+  src/watchdog.cpp)
 target_compile_definitions(twinrank-cuda PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(twinrank-cuda PRIVATE
   twinrank_cuda_kernels twinrank_cuda_headers CUDA::cudart Threads::Threads)
 
 if(MPI_C_FOUND)
-  plugin(mpi src/processes/mpi_link.cpp)
+  plugin(mpi src/processes/mpi_bootstrap.cpp)
   target_compile_definitions(twinrank-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_link_libraries(twinrank-mpi PRIVATE MPI::MPI_C)
 endif()
@@ -78,8 +79,14 @@ if(TWINRANK_BUILD_TESTS)
   add_test(NAME cuda.TensorCoresOfAnA100 COMMAND twinrank-emulate --compute-capability 80 --
            $<TARGET_FILE:cuda_tests> --gtest_filter=*TensorCore*)
   add_test(NAME cuda.Audit COMMAND twinrank-audit-ptx $<TARGET_FILE:twinrank-cuda>)
+  add_test(NAME cuda.AFormatWithoutAHandlerDoesNotCompile
+           COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -arch=compute_80 -ptx
+                   -I${CMAKE_CURRENT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/core/include
+                   ${CMAKE_CURRENT_SOURCE_DIR}/tests/missing_handler.cu -o /dev/null)
+  set_tests_properties(cuda.AFormatWithoutAHandlerDoesNotCompile PROPERTIES
+                       PASS_REGULAR_EXPRESSION "formats.cuh.*error: no instance of overloaded function")
 
-  # With these two, the build folder is laid out as the bundle is.
+  # The script and the fixtures give the build folder the same layout as the bundle.
   configure_file(bundle/check-gpu ${PROJECT_BINARY_DIR}/check-gpu COPYONLY)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/data/fixtures ${PROJECT_BINARY_DIR}/fixtures SYMBOLIC)
   add_test(NAME cuda.OnARealGpu COMMAND ${PROJECT_BINARY_DIR}/check-gpu ${PROJECT_BINARY_DIR})

@@ -1,5 +1,6 @@
-// twinrank-gpu-gemm ARITHMETIC [SIDE]: x w^T on one GPU, by our kernel and by cuBLAS. It is in
-// float32 for `portable`. For tensor cores it is in bfloat16, and attention is timed too.
+// twinrank-gpu-gemm ARITHMETIC [SIZE]: times the GEMM x w^T with M = N = K = SIZE on one GPU, with
+// twinrank's kernel and with cuBLAS. `portable` is timed in float32. The tensor-core arithmetics
+// are timed in bfloat16, and attention is then timed too.
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -11,6 +12,7 @@
 #include <stdexcept>
 
 #include "twinrank/core/attention.h"
+#include "twinrank/core/internal/number_format.h"
 #include "twinrank/core/internal/random.h"
 #include "twinrank/core/ops.h"
 #include "twinrank/cuda/backend.h"
@@ -20,7 +22,7 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-constexpr int kProductsARun = 10;
+constexpr int kCallsPerRun = 10;
 constexpr int kTimedRuns = 5;
 
 struct Timed {
@@ -31,7 +33,7 @@ struct Timed {
 Timed time_ours(const Problem& problem, const std::function<Tensor(const Tensors&)>& work) {
   const Algorithm repeated{.describe = [&](const Rank&, const Parameters&, const Tensors& in) {
     Tensors out;
-    for (int i = 0; i < kProductsARun; ++i) out["y"] = work(in);
+    for (int i = 0; i < kCallsPerRun; ++i) out["y"] = work(in);
     return out;
   }};
   const Results results =
@@ -39,9 +41,7 @@ Timed time_ours(const Problem& problem, const std::function<Tensor(const Tensors
   return {results.measurement.value_or(Measurement{}).time, results.outputs.front().at("y")};
 }
 
-double teraflops(double operations, Seconds time) {
-  return 1e-12 * kProductsARun * operations / time.count();
-}
+double teraflops(double flops, Seconds time) { return 1e-12 * kCallsPerRun * flops / time.count(); }
 
 void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
@@ -51,7 +51,13 @@ void check(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(cublasGetStatusString(status));
 }
 
-/// It lasts until the program ends.
+cudaDataType cublas_type(DType dtype) {
+  return internal::visit_float(
+      dtype, [](internal::Float32) { return CUDA_R_32F; },
+      [](internal::BFloat16) { return CUDA_R_16BF; }, [](internal::Float16) { return CUDA_R_16F; });
+}
+
+/// Copies an array to device memory, which is never freed.
 void* on_gpu(const Array& array) {
   void* copy = nullptr;
   check(cudaMalloc(&copy, array.bytes().size()));
@@ -59,13 +65,13 @@ void* on_gpu(const Array& array) {
   return copy;
 }
 
-/// cuBLAS's default mode keeps to float32, and leaves the tensor cores' TF32 alone.
+/// cuBLAS's default math mode computes a float32 GEMM in float32, and not in TF32.
 Timed time_cublas(const Array& x, const Array& w) {
-  const auto side = static_cast<int>(x.shape()[0]);
+  const auto size = static_cast<int>(x.shape()[0]);
   const void* gpu_x = on_gpu(x);
   const void* gpu_w = on_gpu(w);
   void* gpu_y = on_gpu(x);
-  const cudaDataType type = x.dtype() == DType::float32 ? CUDA_R_32F : CUDA_R_16BF;
+  const cudaDataType type = cublas_type(x.dtype());
   cublasHandle_t cublas = nullptr;
   check(cublasCreate(&cublas));
   const float one = 1;
@@ -73,10 +79,10 @@ Timed time_cublas(const Array& x, const Array& w) {
   Timed timed{Seconds::max()};
   for (int run = 0; run <= kTimedRuns; ++run) {
     const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < kProductsARun; ++i) {
-      // Its matrices are column-major, so it computes the transpose, w x^T.
-      check(cublasGemmEx(cublas, CUBLAS_OP_T, CUBLAS_OP_N, side, side, side, &one, gpu_w, type,
-                         side, gpu_x, type, side, &zero, gpu_y, type, side, CUBLAS_COMPUTE_32F,
+    for (int i = 0; i < kCallsPerRun; ++i) {
+      // cuBLAS is column-major, so it computes the transposed result, w x^T.
+      check(cublasGemmEx(cublas, CUBLAS_OP_T, CUBLAS_OP_N, size, size, size, &one, gpu_w, type,
+                         size, gpu_x, type, size, &zero, gpu_y, type, size, CUBLAS_COMPUTE_32F,
                          CUBLAS_GEMM_DEFAULT));
     }
     check(cudaDeviceSynchronize());
@@ -90,7 +96,8 @@ Timed time_cublas(const Array& x, const Array& w) {
   return timed;
 }
 
-/// Without a mask. The backward pass counts as its five products, though ours does seven.
+/// Times attention without a mask. The forward pass counts as 2 GEMMs and the backward pass as the
+/// usual 5, although twinrank's kernels recompute 2 more.
 std::string attention_rates(Arithmetic arithmetic, int tokens) {
   constexpr int kHeads = 32;
   constexpr int kHeadDim = 128;
@@ -107,33 +114,37 @@ std::string attention_rates(Arithmetic arithmetic, int tokens) {
     const Tensor& x = in.at("x");
     return attend_backward({x, x, in.at("statistic"), in.at("statistic")}, x, x, options).dq;
   });
-  const double product = 2.0 * kHeads * kHeadDim * tokens * tokens;
+  const double gemm_flops = 2.0 * kHeads * kHeadDim * tokens * tokens;
   return fmt::format("; attention runs at {:.3g} TFLOP/s forward and {:.3g} backward",
-                     teraflops(2 * product, forward.time), teraflops(5 * product, backward.time));
+                     teraflops(2 * gemm_flops, forward.time),
+                     teraflops(5 * gemm_flops, backward.time));
 }
 
-void compare_rates(Arithmetic arithmetic, int side) {
-  const bool on_cores = arithmetic != Arithmetic::portable;
-  const TensorType type{on_cores ? DType::bfloat16 : DType::float32, {side, side}};
+void compare_rates(Arithmetic arithmetic, int size) {
+  const bool on_tensor_cores = arithmetic != Arithmetic::portable;
+  const TensorType type{on_tensor_cores ? DType::bfloat16 : DType::float32, {size, size}};
   const Array x = internal::Random(0, "x", 0).array(type, 1);
   const Array w = internal::Random(0, "w", 0).array(type, 1);
   const Timed ours = time_ours({{}, {{{"x", x}, {"w", w}}}, arithmetic}, [](const Tensors& in) {
     return matmul(in.at("x"), in.at("w"), {.transpose_b = true});
   });
-  const Timed theirs = time_cublas(x, w);
-  // Elements are about sqrt(side). TF32 would be off by a thousandth of that, and rounding by less.
+  const Timed cublas = time_cublas(x, w);
+  // The elements are about sqrt(size). TF32 would be off by a thousandth of that, so this tolerance
+  // passes float32 rounding and fails TF32. A bfloat16 result may also differ by one ulp.
   const auto is_close = [&](double a, double b) {
-    return std::abs(a - b) <= (1e-4 * std::sqrt(side)) + (on_cores ? 0x1p-7 * std::abs(b) : 0);
+    return std::abs(a - b) <=
+           (1e-4 * std::sqrt(size)) + (on_tensor_cores ? 0x1p-7 * std::abs(b) : 0);
   };
-  if (!std::ranges::equal(ours.result.numbers(), theirs.result.numbers(), is_close)) {
-    throw std::runtime_error("the two products differ by more than rounding");
+  if (!std::ranges::equal(ours.result.numbers(), cublas.result.numbers(), is_close)) {
+    throw std::runtime_error("twinrank's and cuBLAS's results differ by more than rounding");
   }
-  const double operations = 2.0 * side * side * side;
+  const double flops = 2.0 * size * size * size;
   fmt::print(
-      "{:.2f} of its rate ({:.3g} against {:.3g} TFLOP/s, at a side of {}), with {} bits{}\n",
-      theirs.time / ours.time, teraflops(operations, ours.time), teraflops(operations, theirs.time),
-      side, ours.result == theirs.result ? "the same" : "other",
-      on_cores ? attention_rates(arithmetic, side) : "");
+      "{:.2f} of cuBLAS's rate ({:.3g} against {:.3g} TFLOP/s, at M = N = K = {}), with {} "
+      "bits{}\n",
+      cublas.time / ours.time, teraflops(flops, ours.time), teraflops(flops, cublas.time), size,
+      ours.result == cublas.result ? "the same" : "different",
+      on_tensor_cores ? attention_rates(arithmetic, size) : "");
 }
 
 }  // namespace

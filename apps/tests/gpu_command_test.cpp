@@ -1,4 +1,4 @@
-// The command with --backend cuda, on emulated GPUs.
+// Tests of the command with --backend cuda, on emulated GPUs.
 
 #include <fmt/format.h>
 
@@ -32,7 +32,7 @@ std::vector<std::string> stored_names() {
 
 class EmulatedFixture : public Command, public testing::WithParamInterface<std::string> {};
 
-TEST_P(EmulatedFixture, GivesTheSimulatorsBitsWithAGpuARank) {
+TEST_P(EmulatedFixture, GivesTheSimulatorsBitsWithOneGpuPerRank) {
   const nlohmann::json simulated = json_of("run " + stored(GetParam()) + " --digests -o sim.h5");
   const std::string gpus =
       emulate(simulated.at("world_size"), simulated.at("arithmetic") == "ampere" ? kA100 : "");
@@ -61,11 +61,11 @@ TEST_F(Command, BothBackEndsGiveEveryOperationTheSameDigest) {
     EXPECT_GT(json_of("compare sim.h5 gpu.h5").at("operations_compared"), 10) << name;
   }
   data::Fixture fixture = data::read_fixture(path("gpu.h5"));
-  OperationDigest& spoilt = fixture.operations.at(2).at(1);
-  spoilt.digest ^= 1;
+  OperationDigest& corrupted = fixture.operations.at(2).at(1);
+  corrupted.digest ^= 1;
   data::write_fixture(path("gpu.h5"), fixture);
   EXPECT_THAT(twinrank("compare sim.h5 gpu.h5").out,
-              HasSubstr("number 1 on rank 2: '" + spoilt.label + "'"));
+              HasSubstr("number 1 on rank 2: '" + corrupted.label + "'"));
   json_of("run gpu.h5 -o gpu.h5");
   EXPECT_EQ(json_of("compare sim.h5 gpu.h5").at("operations_compared"), 0);
 }
@@ -93,12 +93,12 @@ class Emulated : public Command {
     EXPECT_EQ(report.at("files").size(), 4);
   }
 
-  /// Runs shell code in which `member I ARGUMENT...` is process I of two.
+  /// Runs shell code in which `process I ARGUMENT...` starts twinrank as process I of two.
   Outcome with_two_processes(const std::string& code, int gpus = 2) const {
-    fs::remove_all(path("meet"));
-    fs::create_directory(path("meet"));
-    std::ofstream(path("script")) << "member() { i=$1; shift; exec twinrank \"$@\" --backend cuda "
-                                     "--rendezvous meet --process $i --processes 2; }\n"
+    fs::remove_all(path("rendezvous"));
+    fs::create_directory(path("rendezvous"));
+    std::ofstream(path("script")) << "process() { i=$1; shift; exec twinrank \"$@\" --backend cuda "
+                                     "--rendezvous rendezvous --process $i --processes 2; }\n"
                                   << code;
     return in_folder(emulate(gpus) + " bash script");
   }
@@ -123,7 +123,7 @@ TEST_F(Emulated, FourProcessesRunUnderMpirun) {
       "OMPI_MCA_plm_rsh_agent=false ASAN_OPTIONS=detect_leaks=0 " +
       emulate(4) + " mpirun -n 4";
   expect_eight_ranks_identical(mpirun);
-  // This one has three ranks, which leaves a process idle.
+  // This fixture has three ranks, which leaves one process idle.
   json_of("run " + stored("pytorch/moe-backward") + " -o sim.h5");
   const nlohmann::json report = json_of("run sim.h5 --backend cuda -o gpu.h5", 0, mpirun);
   EXPECT_EQ(report.at("measured").at("device_count"), 3);
@@ -135,7 +135,7 @@ TEST_F(Emulated, TwoProcessesShareAGpuOnlyAsTwoHosts) {
   const auto pair = [&](const char* other_host) {
     return with_two_processes(
         fmt::format(
-            "NCCL_HOSTID={0} member 1{1} & (NCCL_HOSTID=a member 0{1}); s=$?; wait; exit $s",
+            "NCCL_HOSTID={0} process 1{1} & (NCCL_HOSTID=a process 0{1}); s=$?; wait; exit $s",
             other_host, validate),
         1);
   };
@@ -164,7 +164,7 @@ TEST_F(Emulated, ValidateFindsAWrongOutput) {
   EXPECT_EQ(json_of("validate wrong.h5 --backend cuda", 1, emulate(2)).at("identical"), false);
 }
 
-TEST_F(Emulated, SaysWhatTheMachineLacks) {
+TEST_F(Emulated, NamesTheMissingResource) {
   json_of("generate all-gather --world 2 --set shape=200000 -o a.h5");
   const std::string run = "run a.h5 --backend cuda -o out.h5";
   expect_refusal(run, {"no GPU", "nvidia-smi"}, 3, emulate(0));
@@ -175,9 +175,9 @@ TEST_F(Emulated, SaysWhatTheMachineLacks) {
                  emulate(2, "--memory-mib 1"));
 }
 
-TEST_F(Emulated, APeerThatNeverComesEndsTheRun) {
+TEST_F(Emulated, APeerThatNeverStartsEndsTheRun) {
   const Outcome outcome =
-      with_two_processes("member 0 run " + stored("portable/ring-8") + " --timeout 200ms");
+      with_two_processes("process 0 run " + stored("portable/ring-8") + " --timeout 200ms");
   EXPECT_EQ(outcome.status, 3);
   EXPECT_THAT(outcome.err,
               HasSubstr("joining the other processes has not finished after 0.2 s, so process 1"));
@@ -187,14 +187,14 @@ TEST_F(Emulated, ProcessesWithDifferentValuesAreRefused) {
   json_of("generate all-reduce --world 2 --seed 0 -o a.h5");
   json_of("generate all-reduce --world 2 --seed 1 -o b.h5");
   const Outcome outcome =
-      with_two_processes("member 1 run b.h5 & (member 0 run a.h5); s=$?; wait; exit $s");
+      with_two_processes("process 1 run b.h5 & (process 0 run a.h5); s=$?; wait; exit $s");
   EXPECT_EQ(outcome.status, 2);
   EXPECT_THAT(outcome.err, HasSubstr("processes 0 and 1 have different problems"));
 }
 
 TEST_F(Emulated, APeerThatFailsAloneIsNotWaitedFor) {
   const Outcome outcome =
-      with_two_processes("member 1 run absent.h5 & member 0 run " + stored("portable/ring-8"));
+      with_two_processes("process 1 run absent.h5 & process 0 run " + stored("portable/ring-8"));
   EXPECT_EQ(outcome.status, 3);
   EXPECT_THAT(outcome.err, HasSubstr("process 1 has left the run"));
 }
@@ -202,10 +202,10 @@ TEST_F(Emulated, APeerThatFailsAloneIsNotWaitedFor) {
 TEST_F(Emulated, ADeadOrStuckPeerEndsTheRunWithTheOperationsName) {
   json_of("generate ring-attention-forward --world 64 --set seq=64 heads=1 head_dim=4 -o a.h5");
   for (const char* signal : {"KILL", "STOP"}) {
-    // The signal comes once the ring's messages have begun to pass between the processes.
+    // The signal is sent once the ring's messages have begun to pass between the processes.
     const Outcome outcome = with_two_processes(fmt::format(
-        R"(member 1 run a.h5 & peer=$!
-           member 0 run a.h5 --timeout 3s & first=$!
+        R"(process 1 run a.h5 & peer=$!
+           process 0 run a.h5 --timeout 3s & first=$!
            until compgen -G "$TWINRANK_EMULATOR_FOLDER/nccl-*-?-?-*" || ! kill -0 $first; do :; done
            kill -{} $peer; wait $first; s=$?; kill -KILL $peer; exit $s)",
         signal));

@@ -1,9 +1,9 @@
-# Test equipment. It links nothing of the product, and the product knows nothing of it.
+# The GPU emulator, for tests. The emulator and the GPU back end share no code.
 
 include_directories(.)
 link_libraries(fmt::fmt)
 if(TWINRANK_SANITIZERS)
-  # They are for the product, and would slow the interpreter many times over.
+  # The sanitizers are meant for the back end, and would make the interpreter many times slower.
   add_host_options(-fno-sanitize=all -U_GLIBCXX_ASSERTIONS -O3)
 endif()
 
@@ -18,7 +18,7 @@ add_library(emulated_cudart SHARED
   interpreter/integer_opcodes.cpp
   interpreter/matrix_opcodes.cpp
   interpreter/memory_opcodes.cpp
-  interpreter/names.cpp
+  interpreter/symbol_table.cpp
   interpreter/opcodes.cpp
   interpreter/shared_memory.cpp
   interpreter/warp_runner.cpp
@@ -30,9 +30,9 @@ add_library(emulated_cudart SHARED
   runtime/stream_api.cpp
   settings.cpp)
 target_link_libraries(emulated_cudart PUBLIC twinrank_cuda_headers PRIVATE twinrank_ptx Threads::Threads)
-# It runs where it is built, and a warp's 32 lanes suit the widest vectors there.
+# The emulator runs only on the build machine, so its 32-lane loops can use that machine's vectors.
 target_compile_options(emulated_cudart PRIVATE -march=native -ffp-contract=off)
-# Programs ask for each function under a version that is the library's own name.
+# Programs import libcudart's functions under a symbol version that equals the library's soname.
 target_link_options(emulated_cudart PRIVATE LINKER:--default-symver)
 
 add_library(emulated_nccl SHARED nccl/communicator.cpp nccl/mailbox.cpp nccl/nccl_api.cpp)
@@ -53,20 +53,20 @@ if(NOT TWINRANK_BUILD_TESTS)
   return()
 endif()
 
-set(ptx_alone --generate-code=arch=compute_80,code=compute_80)
-add_executable(planted-faults tests/planted_faults.cu)
-twinrank_nvcc_options(planted-faults ${ptx_alone})
-set_target_properties(planted-faults PROPERTIES CUDA_RUNTIME_LIBRARY None)
-target_link_libraries(planted-faults PRIVATE emulated_cudart emulated_nccl)
+set(ptx_only --generate-code=arch=compute_80,code=compute_80)
+add_executable(injected-faults tests/injected_faults.cu)
+twinrank_nvcc_options(injected-faults ${ptx_only})
+set_target_properties(injected-faults PROPERTIES CUDA_RUNTIME_LIBRARY None)
+target_link_libraries(injected-faults PRIVATE emulated_cudart emulated_nccl)
 
-add_library(contracted OBJECT tests/product_and_sum.cu)
-twinrank_nvcc_options(contracted ${ptx_alone})
-add_library(uncontracted OBJECT tests/product_and_sum.cu)
-twinrank_nvcc_options(uncontracted ${ptx_alone} -fmad=false)
+add_library(contracted OBJECT tests/multiply_add.cu)
+twinrank_nvcc_options(contracted ${ptx_only})
+add_library(uncontracted OBJECT tests/multiply_add.cu)
+twinrank_nvcc_options(uncontracted ${ptx_only} -fmad=false)
 
 twinrank_tests(emulator SOURCES tests/strictness_test.cpp)
 target_compile_definitions(emulator_tests PRIVATE
   TWINRANK_CONTRACTED="$<TARGET_OBJECTS:contracted>"
   TWINRANK_UNCONTRACTED="$<TARGET_OBJECTS:uncontracted>")
 add_dependencies(emulator_tests
-  planted-faults contracted uncontracted twinrank-emulate twinrank-audit-ptx)
+  injected-faults contracted uncontracted twinrank-emulate twinrank-audit-ptx)

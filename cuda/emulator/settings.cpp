@@ -9,7 +9,8 @@ namespace {
 
 const char* variable(const char* name) {
   const char* value = std::getenv(name);
-  if (value == nullptr) report_fault("these libraries work only under twinrank-emulate");
+  if (value == nullptr)
+    report_fault("the emulated CUDA and NCCL libraries work only under twinrank-emulate");
   return value;
 }
 

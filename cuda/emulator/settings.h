@@ -1,6 +1,7 @@
 #pragma once
 
-// What twinrank-emulate tells the stand-in libraries, and how they answer with a fault.
+// The settings that twinrank-emulate passes to the emulated libraries through the environment, and
+// the way that those libraries report a fault.
 
 #include <cstdint>
 #include <stdexcept>
@@ -12,10 +13,11 @@ constexpr const char* kGpusVariable = "TWINRANK_EMULATOR_GPUS";
 constexpr const char* kMemoryVariable = "TWINRANK_EMULATOR_MEMORY_MIB";
 constexpr const char* kCapabilityVariable = "TWINRANK_EMULATOR_COMPUTE_CAPABILITY";
 constexpr const char* kSeedVariable = "TWINRANK_EMULATOR_SEED";
-/// Shared by all the command's processes.
+/// A temporary folder that all of the command's processes share.
 constexpr const char* kFolderVariable = "TWINRANK_EMULATOR_FOLDER";
 
-/// Made in that folder at a fault, so that a script that ignores a status cannot hide one.
+/// A fault creates this file in the shared folder, so that a script that ignores an exit status
+/// cannot hide the fault.
 constexpr const char* kFaultFile = "fault";
 constexpr int kFaultStatus = 70;
 
@@ -24,20 +26,21 @@ struct Settings {
   std::uint64_t memory_bytes = 0;
   std::uint64_t seed = 0;
   std::string folder;
-  /// 90 for 9.0
+  /// For example, 90 for compute capability 9.0.
   int compute_capability = 0;
 };
 
-/// From the environment.
+/// Reads the settings from the environment at the first call.
 const Settings& settings();
 
-/// Something that a GPU might forgive today and not tomorrow, or that the emulator cannot do.
+/// Either undefined behaviour, which a real GPU may or may not tolerate, or a feature that the
+/// emulator lacks.
 class Violation : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// Prints the message, and ends the process.
+/// Prints the message, and exits with kFaultStatus.
 [[noreturn]] void report_fault(const char* message);
 
 }  // namespace twinrank::emulator

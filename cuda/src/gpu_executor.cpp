@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "fetch.h"
+#include "gather_to_host.h"
 #include "operations/operations.h"
 
 namespace twinrank::cuda {
@@ -12,18 +12,18 @@ namespace {
 
 using internal::Step;
 
-const op::Read* read_in(const Step& step) {
+const op::Read* as_read(const Step& step) {
   return std::get_if<op::Read>(&std::get<op::Compute>(step.operation));
 }
 
 }  // namespace
 
-GpuExecutor::GpuExecutor(Machine& machine, const Placement& placement, Arithmetic arithmetic)
-    : machine_(machine),
+GpuExecutor::GpuExecutor(Runtime& runtime, const Placement& placement, Arithmetic arithmetic)
+    : runtime_(runtime),
       placement_(placement),
       arithmetic_(arithmetic),
-      checks_(machine.devices),
-      tickets_(placement.world_size) {}
+      checks_(runtime.devices),
+      end_events_(placement.world_size) {}
 
 void GpuExecutor::compute(std::span<internal::Chain> chains) {
   queue_batches();
@@ -31,40 +31,42 @@ void GpuExecutor::compute(std::span<internal::Chain> chains) {
   for (internal::Chain& chain : chains) {
     for (; !chain.empty(); chain.pop_front()) {
       queue_step(chain.front());
-      if (read_in(chain.front()) != nullptr) reads.push_back(std::move(chain.front()));
+      if (as_read(chain.front()) != nullptr) reads.push_back(std::move(chain.front()));
     }
   }
   if (!reads.empty()) answer_reads(reads);
 }
 
 void GpuExecutor::queue_step(const Step& step) {
-  const Part part(step);
-  machine_.watch.note(part.activity);
+  const StepInfo info(step);
+  runtime_.watchdog.note_progress(info.activity);
   const int gpu = placement_.gpu_of(step.rank);
-  if (!machine_.devices.is_local(gpu)) return;
-  Gpu& device = machine_.devices.use(gpu);
-  make_wait(device.compute_stream(), part);
-  Launcher launcher(machine_.devices, gpu, device.compute_stream(), part.activity);
+  if (!runtime_.devices.is_local(gpu)) return;
+  Gpu& device = runtime_.devices.use(gpu);
+  stream_wait(device.compute_stream(), info);
+  Launcher launcher(runtime_.devices, gpu, device.compute_stream(), info.activity);
   queue_operation(launcher, checks_, std::get<op::Compute>(step.operation), arithmetic_);
-  set_ticket(part, machine_.devices.timeline().record(device, launcher.stream(), part.activity));
+  set_end_event(info, runtime_.devices.events().record(device, launcher.stream(), info.activity));
 }
 
+// A `read` needs a value on the host, so this function synchronises each GPU's compute stream.
+// Every process runs every description, so every process needs every value.
 void GpuExecutor::answer_reads(std::span<const Step> steps) {
-  Devices& devices = machine_.devices;
-  std::vector<Held> tensors;
+  Devices& devices = runtime_.devices;
+  std::vector<GpuTensor> tensors;
   std::set<int> idle_gpus;
   for (const Step& step : steps) {
     const int gpu = placement_.gpu_of(step.rank);
-    tensors.push_back({gpu, read_in(step)->x});
+    tensors.push_back({gpu, as_read(step)->x});
     if (!devices.is_local(gpu) || !idle_gpus.insert(gpu).second) continue;
     Gpu& device = devices.use(gpu);
-    Timeline& timeline = devices.timeline();
-    timeline.wait(timeline.record(device, device.compute_stream(), Activity::of(step)));
+    EventQueue& events = devices.events();
+    events.wait(events.record(device, device.compute_stream(), Activity::of(step)));
     checks_.raise_failure(gpu);
   }
-  const std::vector<Array> values = fetch(machine_, tensors, Activity::of(steps.front()));
+  const std::vector<Array> values = gather_to_host(runtime_, tensors, Activity::of(steps.front()));
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    const op::Read& read = *read_in(steps[i]);
+    const op::Read& read = *as_read(steps[i]);
     *read.result = values[i];
     reads_[{steps[i].rank, read.name}].push_back(values[i]);
   }
@@ -73,32 +75,33 @@ void GpuExecutor::answer_reads(std::span<const Step> steps) {
 void GpuExecutor::run_collectives(std::span<const internal::MatchedCollective> collectives) {
   queue_batches();
   for (const internal::MatchedCollective& collective : collectives) {
-    std::vector<Part> parts;
-    parts.reserve(collective.size());
-    for (const Step* step : collective) parts.emplace_back(*step);
-    communicate(channel_of(*collective.front()), parts,
-                [&](const Route& route) { queue_collective(route, collective); });
+    std::vector<StepInfo> steps;
+    steps.reserve(collective.size());
+    for (const Step* step : collective) steps.emplace_back(*step);
+    communicate(comm_of(*collective.front()), steps,
+                [&](const CommContext& context) { queue_collective(context, collective); });
   }
 }
 
-// Core hands messages over one at a time. They are held back until something may depend on them,
-// so that an exchange's sends and receives run together, as one NCCL group.
+// Core delivers matched messages one at a time. They are batched until a later step may depend on
+// them, so that an exchange's sends and receives run concurrently, in one NCCL group.
 void GpuExecutor::transfer(const internal::Transfer& transfer) {
   const auto& [sender, sent, receiver, received] = transfer;
   if (follows_a_batched_step(*sender) || follows_a_batched_step(*receiver)) queue_batches();
-  const Channel& channel = channel_of(*sender);
-  const auto known = std::ranges::find(batches_, &channel, &Batch::channel);
-  Batch& batch = known != batches_.end() ? *known : batches_.emplace_back(Batch{&channel});
+  const GroupComm& comm = comm_of(*sender);
+  const auto known = std::ranges::find(batches_, &comm, &Batch::comm);
+  Batch& batch = known != batches_.end() ? *known : batches_.emplace_back(Batch{&comm});
   for (const Step* step : {sender, receiver}) {
-    if (batched_steps_.emplace(step->rank, step->end).second) batch.parts.emplace_back(*step);
+    if (batched_steps_.emplace(step->rank, step->end).second) batch.steps.emplace_back(*step);
   }
-  const Route route = route_for(channel, Activity::of(*receiver));
+  const CommContext context = context_for(comm, Activity::of(*receiver));
   const std::int64_t size_bytes = sent->payload.size_bytes();
-  const Place to = route.allocate(placement_.gpu_of(receiver->rank), size_bytes);
+  const DeviceBuffer to = context.allocate(placement_.gpu_of(receiver->rank), size_bytes);
   received->payload.bind(to.memory);
-  batch.messages.push_back({route.place_of(sender->rank, sent->payload), to, size_bytes});
+  batch.messages.push_back({context.buffer_of(sender->rank, sent->payload), to, size_bytes});
 }
 
+// Whether the step's rank already has a different step in the open batches.
 bool GpuExecutor::follows_a_batched_step(const Step& step) const {
   const auto batched = batched_steps_.find(step.rank);
   return batched != batched_steps_.end() &&
@@ -108,67 +111,68 @@ bool GpuExecutor::follows_a_batched_step(const Step& step) const {
 void GpuExecutor::queue_batches() {
   batched_steps_.clear();
   for (const Batch& batch : std::exchange(batches_, {})) {
-    communicate(*batch.channel, batch.parts,
-                [&](const Route& route) { route.move(batch.messages); });
+    communicate(*batch.comm, batch.steps,
+                [&](const CommContext& context) { context.exchange(batch.messages); });
   }
 }
 
 template <typename Queue>
-void GpuExecutor::communicate(const Channel& channel, std::span<const Part> parts,
+void GpuExecutor::communicate(const GroupComm& comm, std::span<const StepInfo> steps,
                               const Queue& queue) {
-  std::map<int, std::vector<const Part*>> local_parts;
-  for (const Part& part : parts) {
-    const int gpu = placement_.gpu_of(part.activity.rank);
-    if (!machine_.devices.is_local(gpu)) continue;
-    make_wait(channel.ports.at(gpu).stream, part);
-    local_parts[gpu].push_back(&part);
+  std::map<int, std::vector<const StepInfo*>> steps_by_gpu;
+  for (const StepInfo& info : steps) {
+    const int gpu = placement_.gpu_of(info.activity.rank);
+    if (!runtime_.devices.is_local(gpu)) continue;
+    stream_wait(comm.endpoints.at(gpu).stream, info);
+    steps_by_gpu[gpu].push_back(&info);
   }
-  if (local_parts.empty()) return;
-  queue(route_for(channel, local_parts.begin()->second.front()->activity));
-  for (const auto& [gpu, on_gpu] : local_parts) {
-    const Ticket ticket = machine_.devices.timeline().record(
-        machine_.devices.use(gpu), channel.ports.at(gpu).stream, on_gpu.front()->activity);
-    for (const Part* part : on_gpu) set_ticket(*part, ticket);
-  }
-}
-
-const Channel& GpuExecutor::channel_of(const Step& step) {
-  const Channel*& channel = channels_[step.group];
-  if (channel == nullptr) channel = &machine_.transport.channel_for(*step.group, placement_);
-  return *channel;
-}
-
-Route GpuExecutor::route_for(const Channel& channel, const Activity& activity) {
-  machine_.watch.note(activity);
-  return {machine_.devices, machine_.transport, placement_, channel, activity};
-}
-
-void GpuExecutor::make_wait(cudaStream_t stream, const Part& part) {
-  for (const internal::StreamEvent& wait : part.waits) {
-    machine_.devices.timeline().make_wait(
-        stream, tickets_[part.activity.rank].at(wait.stream).at(wait.steps - 1));
+  if (steps_by_gpu.empty()) return;
+  queue(context_for(comm, steps_by_gpu.begin()->second.front()->activity));
+  for (const auto& [gpu, on_gpu] : steps_by_gpu) {
+    const EventId id = runtime_.devices.events().record(
+        runtime_.devices.use(gpu), comm.endpoints.at(gpu).stream, on_gpu.front()->activity);
+    for (const StepInfo* info : on_gpu) set_end_event(*info, id);
   }
 }
 
-// An exchange whose messages were matched at different times keeps the ticket of the last.
-void GpuExecutor::set_ticket(const Part& part, Ticket ticket) {
-  std::vector<std::vector<Ticket>>& streams = tickets_[part.activity.rank];
-  streams.resize(std::max<std::size_t>(streams.size(), part.end.stream + 1));
-  streams[part.end.stream].resize(part.end.steps);
-  streams[part.end.stream].back() = ticket;
+const GroupComm& GpuExecutor::comm_of(const Step& step) {
+  const GroupComm*& comm = comms_[step.group];
+  if (comm == nullptr) comm = &runtime_.transport.comm_for(*step.group, placement_);
+  return *comm;
+}
+
+CommContext GpuExecutor::context_for(const GroupComm& comm, const Activity& activity) {
+  runtime_.watchdog.note_progress(activity);
+  return {runtime_.devices, runtime_.transport, placement_, comm, activity};
+}
+
+void GpuExecutor::stream_wait(cudaStream_t stream, const StepInfo& info) {
+  for (const internal::StreamEvent& wait : info.waits) {
+    runtime_.devices.events().stream_wait(
+        stream, end_events_[info.activity.rank].at(wait.stream).at(wait.steps - 1));
+  }
+}
+
+// An exchange whose messages were launched in several batches ends with the last batch's event.
+void GpuExecutor::set_end_event(const StepInfo& info, EventId id) {
+  std::vector<std::vector<EventId>>& streams = end_events_[info.activity.rank];
+  streams.resize(std::max<std::size_t>(streams.size(), info.end.stream + 1));
+  streams[info.end.stream].resize(info.end.steps);
+  streams[info.end.stream].back() = id;
 }
 
 std::vector<Array> GpuExecutor::to_host(std::span<const internal::RankTensor> tensors) {
   finish();
-  std::vector<Held> held;
-  held.reserve(tensors.size());
-  for (const auto& [rank, tensor] : tensors) held.push_back({placement_.gpu_of(rank), tensor});
-  return fetch(machine_, held, {"gathering results for their digests"});
+  std::vector<GpuTensor> gpu_tensors;
+  gpu_tensors.reserve(tensors.size());
+  for (const auto& [rank, tensor] : tensors)
+    gpu_tensors.push_back({placement_.gpu_of(rank), tensor});
+  return gather_to_host(runtime_, gpu_tensors, {"gathering results for their digests"});
 }
 
 void GpuExecutor::finish() {
   queue_batches();
-  machine_.devices.timeline().drain();
+  runtime_.devices.events().drain();
 }
 
 void GpuExecutor::raise_failed_checks() {

@@ -1,22 +1,27 @@
 #pragma once
 
+// The GPU back end's Executor. Core runs each rank's description (the function that defines the
+// algorithm), matches the ranks' communication, and passes the resulting steps to this class. A
+// step is one operation on one rank.
+
 #include <map>
 #include <vector>
 
-#include "machine.h"
 #include "operations/value_checks.h"
+#include "runtime.h"
 #include "transport/collectives.h"
 #include "twinrank/core/internal/run.h"
 
 namespace twinrank::cuda {
 
-/// Queues one run's steps on the GPUs. Every process runs every rank's description, and so is
-/// handed the same steps in the same order, but queues only those of its own ranks.
+/// Queues one run's steps on the GPUs. Every process runs every rank's description, so all
+/// processes see the same steps in the same order. Each process queues only the steps of its own
+/// ranks.
 class GpuExecutor final : public internal::Executor {
  public:
-  GpuExecutor(Machine& machine, const Placement& placement, Arithmetic arithmetic);
+  GpuExecutor(Runtime& runtime, const Placement& placement, Arithmetic arithmetic);
 
-  /// All ranks move in one wave, so that a ring's messages go out together.
+  /// Asks core to advance all ranks together, so that a ring's messages form one NCCL group.
   int threads() const override { return placement_.world_size; }
 
   void compute(std::span<internal::Chain> chains) override;
@@ -25,17 +30,17 @@ class GpuExecutor final : public internal::Executor {
 
   std::vector<Array> to_host(std::span<const internal::RankTensor> tensors) override;
 
-  /// Waits for all that was handed over.
+  /// Waits for every step that core has given to this executor.
   void finish();
-  /// Throws Fault if a kernel met a value that it cannot take. For after `finish`.
+  /// Throws Fault if a kernel found an invalid index. Call `finish` first.
   void raise_failed_checks();
 
   const internal::Reads& reads() const { return reads_; }
 
  private:
-  /// What is kept of a step once core has dropped it.
-  struct Part {
-    explicit Part(const internal::Step& step)
+  /// The fields of a step that are still needed after core has destroyed the step.
+  struct StepInfo {
+    explicit StepInfo(const internal::Step& step)
         : activity(Activity::of(step)), end(step.end), waits(step.waits) {}
 
     Activity activity;
@@ -43,37 +48,39 @@ class GpuExecutor final : public internal::Executor {
     decltype(internal::Step::waits) waits;
   };
 
-  /// Messages of one channel that do not depend on each other, and their steps.
+  /// Independent point-to-point messages of one group, which are launched as one NCCL group, and
+  /// the steps that they belong to.
   struct Batch {
-    const Channel* channel;
-    std::vector<Part> parts;
+    const GroupComm* comm;
+    std::vector<StepInfo> steps;
     std::vector<Message> messages;
   };
 
-  const Channel& channel_of(const internal::Step& step);
-  Route route_for(const Channel& channel, const Activity& activity);
+  const GroupComm& comm_of(const internal::Step& step);
+  CommContext context_for(const GroupComm& comm, const Activity& activity);
 
   void queue_step(const internal::Step& step);
   void answer_reads(std::span<const internal::Step> steps);
 
   bool follows_a_batched_step(const internal::Step& step) const;
   void queue_batches();
-  /// Calls `queue(route)` between the waits of the parts and their ends.
+  /// Makes the group's streams wait for the steps' dependencies, calls `queue(context)` to launch
+  /// the communication, and records the steps' end events.
   template <typename Queue>
-  void communicate(const Channel& channel, std::span<const Part> parts, const Queue& queue);
+  void communicate(const GroupComm& comm, std::span<const StepInfo> steps, const Queue& queue);
 
-  void make_wait(cudaStream_t stream, const Part& part);
-  void set_ticket(const Part& part, Ticket ticket);
+  void stream_wait(cudaStream_t stream, const StepInfo& info);
+  void set_end_event(const StepInfo& info, EventId id);
 
-  Machine& machine_;
+  Runtime& runtime_;
   Placement placement_;
   Arithmetic arithmetic_;
   ValueChecks checks_;
-  std::map<const internal::GroupIdentity*, const Channel*> channels_;
-  /// [rank][stream][step - 1], for local ranks.
-  std::vector<std::vector<std::vector<Ticket>>> tickets_;
+  std::map<const internal::GroupIdentity*, const GroupComm*> comms_;
+  /// The event that ends each step of a local rank, indexed [rank][stream][step - 1].
+  std::vector<std::vector<std::vector<EventId>>> end_events_;
   std::vector<Batch> batches_;
-  /// For each rank that has a step in a batch: which.
+  /// For each rank with a step in `batches_`, that step's stream and number.
   std::map<int, internal::StreamEvent> batched_steps_;
   internal::Reads reads_;
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "fetch.h"
+#include "gather_to_host.h"
 #include "gpu_executor.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/run.h"
@@ -13,10 +13,10 @@ namespace {
 
 using Inputs = std::vector<Named<internal::Input>>;
 
-/// Processes that took different steps would pair the wrong messages, and ones with different
-/// values would give a mixture.
-void require_one_job(Team& team, const Options& options, const Algorithm& algorithm,
-                     const Problem& problem) {
+/// Compares a hash of the job across processes. Processes with different steps would match the
+/// wrong messages, and processes with different inputs would silently mix their results.
+void require_same_job(ProcessSet& processes, const Options& options, const Algorithm& algorithm,
+                      const Problem& problem) {
   std::string text = fmt::format(
       "{} {} {} {} {}", algorithm.name, to_string(problem.arithmetic), options.timed_runs,
       options.digests, options.schedule_seed ? fmt::to_string(*options.schedule_seed) : "");
@@ -30,15 +30,17 @@ void require_one_job(Team& team, const Options& options, const Algorithm& algori
     }
   }
   const std::size_t own = std::hash<std::string>()(text);
-  const std::vector<std::size_t> all = team.values_of_all(own, {"starting the run together"});
+  const std::vector<std::size_t> all =
+      processes.all_gather_value(own, {"starting the run together"});
   const auto other = std::ranges::find_if(all, [&](std::size_t hash) { return hash != own; });
   if (other != all.end()) {
-    internal::refuse("processes {} and {} have different problems; give all one file and command",
-                     team.index(), other - all.begin());
+    internal::refuse(
+        "processes {} and {} have different problems; give every process the same file and flags",
+        processes.index(), other - all.begin());
   }
 }
 
-/// Other processes' ranks get the types alone.
+/// Uploads the inputs of this process's ranks. Other processes' ranks get only shapes and dtypes.
 Inputs upload_inputs(Devices& devices, const Placement& placement, const Problem& problem) {
   constexpr Activity kUploading{"copying the inputs"};
   Inputs inputs(problem.inputs.size());
@@ -53,41 +55,42 @@ Inputs upload_inputs(Devices& devices, const Placement& placement, const Problem
     }
     if (!devices.is_local(gpu)) continue;
     Gpu& device = devices.use(gpu);
-    devices.timeline().record(device, device.compute_stream(), kUploading);
+    devices.events().record(device, device.compute_stream(), kUploading);
   }
-  // To a description, inputs are ready on every stream.
-  devices.timeline().drain();
+  // Steps do not wait for inputs, so the uploads must finish before any stream starts.
+  devices.events().drain();
   return inputs;
 }
 
-struct Pass {
+struct RunResult {
   internal::RunOutcome outcome;
   internal::Reads reads;
-  Watch::Seconds time;
+  Watchdog::Seconds time;
 };
 
-Pass run_once(Machine& machine, const Placement& placement, const Algorithm& algorithm,
-              Arithmetic arithmetic, const internal::RunRequest& request) {
-  GpuExecutor executor(machine, placement, arithmetic);
+RunResult run_once(Runtime& runtime, const Placement& placement, const Algorithm& algorithm,
+                   Arithmetic arithmetic, const internal::RunRequest& request) {
+  GpuExecutor executor(runtime, placement, arithmetic);
   const auto start = std::chrono::steady_clock::now();
   internal::RunOutcome outcome = internal::run_description(algorithm, request, executor);
   executor.finish();
-  const Watch::Seconds own_time = std::chrono::steady_clock::now() - start;
+  const Watchdog::Seconds own_time = std::chrono::steady_clock::now() - start;
   executor.raise_failed_checks();
-  // This also lines the processes up for the next pass.
-  const auto times = machine.team.values_of_all(own_time, {"ending the run together"});
+  // The run takes as long as the slowest process. This all-gather is also the barrier before the
+  // next run.
+  const auto times = runtime.processes.all_gather_value(own_time, {"ending the run together"});
   return {std::move(outcome), executor.reads(), std::ranges::max(times)};
 }
 
-std::vector<Arrays> fetch_outputs(Machine& machine, const Placement& placement,
+std::vector<Arrays> fetch_outputs(Runtime& runtime, const Placement& placement,
                                   const std::vector<Named<internal::Operand>>& outputs) {
-  std::vector<Held> tensors;
+  std::vector<GpuTensor> tensors;
   for (int rank = 0; rank < placement.world_size; ++rank) {
     for (const auto& [name, tensor] : outputs[rank]) {
       tensors.push_back({placement.gpu_of(rank), tensor});
     }
   }
-  const std::vector<Array> values = fetch(machine, tensors, {"gathering the outputs"});
+  const std::vector<Array> values = gather_to_host(runtime, tensors, {"gathering the outputs"});
   std::vector<Arrays> arrays(outputs.size());
   auto value = values.begin();
   for (int rank = 0; rank < placement.world_size; ++rank) {
@@ -98,30 +101,33 @@ std::vector<Arrays> fetch_outputs(Machine& machine, const Placement& placement,
 
 }  // namespace
 
-Results run_job(Machine& machine, const Options& options, const Algorithm& algorithm,
+Results run_job(Runtime& runtime, const Options& options, const Algorithm& algorithm,
                 const Problem& problem, const Parameters& parameters) {
-  if (machine.team.size() > 1) require_one_job(machine.team, options, algorithm, problem);
-  const Placement placement(problem.world_size(), machine.devices.count());
-  const Inputs inputs = upload_inputs(machine.devices, placement, problem);
+  if (runtime.processes.size() > 1)
+    require_same_job(runtime.processes, options, algorithm, problem);
+  const Placement placement(problem.world_size(), runtime.devices.count());
+  const Inputs inputs = upload_inputs(runtime.devices, placement, problem);
   internal::RunRequest request{problem.world_size(), parameters,
                                [&](int rank) { return inputs[rank]; }, options.schedule_seed,
                                options.digests};
-  Pass pass = run_once(machine, placement, algorithm, problem.arithmetic, request);
-  Results results{.operations = std::move(pass.outcome.operations)};
-  // Digests must be those of the run whose outputs are given.
-  if (options.digests) results.outputs = fetch_outputs(machine, placement, pass.outcome.outputs);
+  // The first run is not timed, because it creates the communicators and fills the memory pools.
+  RunResult result = run_once(runtime, placement, algorithm, problem.arithmetic, request);
+  Results results{.operations = std::move(result.outcome.operations)};
+  // The outputs must come from the same run as the digests.
+  if (options.digests) results.outputs = fetch_outputs(runtime, placement, result.outcome.outputs);
   request.digests = false;
-  auto fastest = Watch::Seconds::max();
+  auto fastest = Watchdog::Seconds::max();
   for (int run = 0; run < options.timed_runs; ++run) {
-    pass = {};
-    pass = run_once(machine, placement, algorithm, problem.arithmetic, request);
-    fastest = std::min(fastest, pass.time);
+    // Frees the previous run's outputs first, so that two runs' outputs are never held together.
+    result = {};
+    result = run_once(runtime, placement, algorithm, problem.arithmetic, request);
+    fastest = std::min(fastest, result.time);
   }
 
-  if (!options.digests) results.outputs = fetch_outputs(machine, placement, pass.outcome.outputs);
+  if (!options.digests) results.outputs = fetch_outputs(runtime, placement, result.outcome.outputs);
   if (options.timed_runs > 0) {
-    results.measurement = {fastest, placement.gpus, machine.devices.name(),
-                           internal::workload_of(problem, std::move(pass.reads))};
+    results.measurement = {fastest, placement.gpus, runtime.devices.name(),
+                           internal::workload_of(problem, std::move(result.reads))};
   }
   return results;
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "machine.h"
+#include "runtime.h"
 #include "twinrank/core/backend.h"
 
 namespace twinrank::cuda {
 
-/// Takes one problem to the GPUs, runs it as often as the options ask, and brings the outputs back.
-/// `parameters` are those that `check_problem` returned.
-Results run_job(Machine& machine, const Options& options, const Algorithm& algorithm,
+/// Uploads a problem's inputs, runs the algorithm once and then `options.timed_runs` more times,
+/// and downloads the outputs. `parameters` is the result of `check_problem`.
+Results run_job(Runtime& runtime, const Options& options, const Algorithm& algorithm,
                 const Problem& problem, const Parameters& parameters);
 
 }  // namespace twinrank::cuda

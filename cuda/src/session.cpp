@@ -1,4 +1,5 @@
-// The plug-in's entry point, and the life of its Machine: opening, surviving failures, closing.
+// The plug-in's entry point. A Session opens the Runtime, decides whether the Runtime can be used
+// again after a failed run, and closes it.
 
 #include <exception>
 #include <mutex>
@@ -11,27 +12,28 @@
 namespace twinrank::cuda {
 namespace {
 
-/// A refusal leaves the GPUs as they were, so the caller can try another arithmetic.
+/// Runs before any work is queued, so after a refusal the caller can try another arithmetic.
 void require_arithmetic(Devices& devices, const Problem& problem) {
   if (problem.arithmetic == Arithmetic::portable) return;
   for (int gpu = 0; gpu < Placement(problem.world_size(), devices.count()).gpus; ++gpu) {
-    if (devices.is_local(gpu)) devices.use(gpu).require_cores(problem.arithmetic);
+    if (devices.is_local(gpu)) devices.use(gpu).require_tensor_cores(problem.arithmetic);
   }
 }
 
 class Session final : public Plugin {
  public:
-  explicit Session(const Options& options) : options_(options), watch_(options.timeout) {
-    const std::jthread backstop =
-        watch_.backstop({"starting CUDA and joining the other processes"});
-    process_ = machine_.emplace(options, watch_).team.index();
+  explicit Session(const Options& options) : options_(options), watchdog_(options.timeout) {
+    const std::jthread exit_guard =
+        watchdog_.exit_guard({"starting CUDA and joining the other processes"});
+    process_ = runtime_.emplace(options, watchdog_).processes.index();
   }
 
   ~Session() override {
-    const std::jthread backstop = watch_.backstop({"closing NCCL, CUDA and MPI"});
-    // A process that is leaving on an error must not wait for peers that are going on.
-    if (machine_ && std::uncaught_exceptions() == 0) close(*machine_);
-    machine_.reset();
+    const std::jthread exit_guard = watchdog_.exit_guard({"closing NCCL, CUDA and MPI"});
+    // An orderly close waits for the peers. During an exception the peers may still be running, so
+    // the process aborts its communicators instead.
+    if (runtime_ && std::uncaught_exceptions() == 0) close(*runtime_);
+    runtime_.reset();
   }
 
   Session(const Session&) = delete;
@@ -42,40 +44,43 @@ class Session final : public Plugin {
   Results run(const Algorithm& algorithm, const Problem& problem) const override {
     const Parameters parameters = check_problem(algorithm, problem);
     const std::scoped_lock one_at_a_time(mutex_);
-    if (!machine_) {
-      throw ResourceError("an earlier run failed and gave up the GPUs; make a new cuda::Backend");
+    if (!runtime_) {
+      throw ResourceError(
+          "an earlier run failed and released the GPUs; create a new cuda::Backend");
     }
-    const std::jthread backstop = watch_.backstop({"opening the GPUs"});
-    require_arithmetic(machine_->devices, problem);
+    const std::jthread exit_guard = watchdog_.exit_guard({"opening the GPUs"});
+    require_arithmetic(runtime_->devices, problem);
     try {
-      return run_job(*machine_, options_, algorithm, problem, parameters);
+      return run_job(*runtime_, options_, algorithm, problem, parameters);
     } catch (const ResourceError&) {
-      give_up();
+      abort_runtime();
       throw;
     } catch (...) {
-      // Core found the fault before any of it was queued, so a lone process can finish the rest.
-      if (machine_->team.size() > 1 || !finishes(*machine_)) give_up();
+      // The error is in the description, and core queues no unmatched message. A single process can
+      // finish the queued work and stay usable. Several processes may have stopped at different
+      // steps.
+      if (runtime_->processes.size() > 1 || !try_drain(*runtime_)) abort_runtime();
       throw;
     }
   }
 
  private:
-  static bool finishes(Machine& machine) {
+  static bool try_drain(Runtime& runtime) {
     try {
-      machine.devices.timeline().drain();
+      runtime.devices.events().drain();
       return true;
     } catch (const ResourceError&) {
       return false;
     }
   }
 
-  /// Aborts the communicators, and releases everything.
-  void give_up() const { machine_.reset(); }
+  /// Aborts the NCCL communicators, and releases the GPUs' streams and memory.
+  void abort_runtime() const { runtime_.reset(); }
 
-  static void close(Machine& machine) noexcept {
+  static void close(Runtime& runtime) noexcept {
     try {
-      machine.transport.close();
-      machine.team.close();
+      runtime.transport.close();
+      runtime.processes.close();
     } catch (const std::exception& error) {
       warn_of_failure(error.what(), "closing NCCL and MPI");
     }
@@ -84,8 +89,8 @@ class Session final : public Plugin {
   Options options_;
   int process_ = 0;
   mutable std::mutex mutex_;
-  mutable Watch watch_;
-  mutable std::optional<Machine> machine_;
+  mutable Watchdog watchdog_;
+  mutable std::optional<Runtime> runtime_;
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// What only the GPU back end has.
+// Tests of what is specific to the GPU back end. The operations' tests are shared with the
+// simulator, and variants.cpp sets them up.
 
 #include "twinrank/cuda/backend.h"
 
@@ -40,7 +41,7 @@ TEST(GpuMeasurement, ComesWithAWorkloadThatRepeatsTheReads) {
   }
 }
 
-TEST(GpuBackend, GoesOnAfterAFaultAndAcrossWorldSizes) {
+TEST(GpuBackend, StaysUsableAfterAFaultAndAcrossWorldSizes) {
   const Description mismatch = [](const Rank& rank, const Tensors& in) {
     sum_of_ranks(rank, in);
     return Tensors{{"y", rank.world().all_gather(rank.zeros({DType::float32, {rank.index()}}))}};
@@ -53,7 +54,7 @@ TEST(GpuBackend, GoesOnAfterAFaultAndAcrossWorldSizes) {
   }
 }
 
-TEST(GpuBackend, RunsFurtherAheadThanItKeepsEventsFor) {
+TEST(GpuBackend, RunsMoreStepsThanTheEventQueueHolds) {
   const Description description = [](const Rank& rank, const Tensors&) {
     Tensor total = rank.zeros({DType::float32, {1}});
     for (int step = 0; step < 400; ++step) {
@@ -87,7 +88,7 @@ TEST(GpuBackend, MovesRowsOfAnOddNumberOfBytes) {
   });
 }
 
-// It needs 9 GiB, and is too slow for the emulator. `check-gpu` runs it.
+// This test needs 9 GiB and is too slow for the emulator, so only `check-gpu` runs it.
 TEST(LargeTensors, DISABLED_HaveOffsetsBeyond32Bits) {
   constexpr std::int64_t kSide = 46'400;
   static_assert(kSide * kSide > std::int64_t{1} << 31);

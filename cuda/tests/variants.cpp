@@ -1,4 +1,5 @@
-// How the tests of operations set the GPU back end up. They suit any number of GPUs, real or not.
+// The GPU configurations on which the shared tests of operations run. They adapt to any number of
+// GPUs, real or emulated.
 
 #include <cuda_runtime_api.h>
 
@@ -21,7 +22,8 @@ std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> sche
 
 std::vector<Variant> kernel_variants() { return {on_gpus(1)}; }
 
-/// Copies alone, copies mixed with NCCL, and a GPU a rank.
+/// One GPU uses only device copies, two GPUs mix copies with NCCL, and all GPUs give each rank its
+/// own where there are enough.
 std::vector<Variant> world_variants() {
   std::vector<Variant> variants{on_gpus(1)};
   int visible = 0;

@@ -1,9 +1,12 @@
+// Turns a PTX function into a Program. A first pass finds the labels and variables, and a second
+// pass resolves each instruction's operands and picks its handler.
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "interpreter/names.h"
 #include "interpreter/opcodes.h"
+#include "interpreter/symbol_table.h"
 #include "settings.h"
 
 namespace twinrank::emulator {
@@ -20,34 +23,36 @@ class Decoder {
     find_labels_and_variables();
     for (const ptx::Statement& variable : module.variables) {
       if (std::ranges::count(variable.tokens, ".shared") > 0)
-        names_.declare_variable(variable.tokens);
+        symbols_.declare_variable(variable.tokens);
     }
   }
 
   Program decode() && {
     for (const ptx::Statement& statement : statements_) {
       try {
-        take(statement);
+        decode_statement(statement);
       } catch (const Violation& problem) {
         throw Violation(fmt::format("{}, in `{}` of {}", problem.what(),
                                     ptx::one_line(statement.text), program_.name));
       }
     }
+    // A kernel may run off its end without a `ret`.
     program_.instructions.push_back({.flow = Flow::exit});
     for (const auto& [name, index] : labels_) program_.instructions[index].is_branch_target = true;
     return std::move(program_);
   }
 
  private:
+  /// Reads the kernel's parameters, and its launch bound (.maxntid).
   void read_header(TokenSpan tokens) {
     for (auto token = tokens.begin(); token != tokens.end(); ++token) {
       if (*token == ".param") {
         const auto ends = [](std::string_view next) { return next == "," || next == ")"; };
-        names_.declare_variable({token, std::find_if(token, tokens.end(), ends)});
+        symbols_.declare_variable({token, std::find_if(token, tokens.end(), ends)});
       } else if (*token == ".maxntid") {
-        program_.most_threads = parse_number(*++token);
+        program_.max_threads = parse_number(*++token);
         for (; token + 1 != tokens.end() && token[1] == ","; token += 2) {
-          program_.most_threads *= parse_number(token[2]);
+          program_.max_threads *= parse_number(token[2]);
         }
       }
     }
@@ -58,23 +63,23 @@ class Decoder {
     for (const ptx::Statement& statement : statements_) {
       const std::string_view first = statement.tokens.front();
       if (statement.is_instruction()) ++instructions;
-      if (first == ".shared" || first == ".local") names_.declare_variable(statement.tokens);
+      if (first == ".shared" || first == ".local") symbols_.declare_variable(statement.tokens);
       if (statement.is_label() && !labels_.emplace(first, instructions).second) {
         throw Violation(fmt::format("{} has the label {} twice", program_.name, first));
       }
     }
   }
 
-  void take(const ptx::Statement& statement) {
+  void decode_statement(const ptx::Statement& statement) {
     const std::string_view first = statement.tokens.front();
     if (statement.opens_scope()) {
-      names_.open_scope();
+      symbols_.open_scope();
     } else if (statement.closes_scope()) {
-      names_.close_scope();
+      symbols_.close_scope();
     } else if (statement.is_instruction()) {
       program_.instructions.push_back(instruction_for(statement));
     } else if (first == ".reg") {
-      names_.declare_registers(statement.tokens);
+      symbols_.declare_registers(statement.tokens);
     } else if (!statement.is_label() && first != ".shared" && first != ".local" &&
                first != ".pragma") {
       throw Violation("a directive that is not emulated");
@@ -86,7 +91,7 @@ class Decoder {
     const std::size_t at = statement.opcode_index();
     Instruction instruction{.text = statement.text};
     if (at > 0) {
-      instruction.guard = names_.resolve(tokens[at - 1]);
+      instruction.guard = symbols_.resolve(tokens[at - 1]);
       instruction.guard_is_negated = tokens[1] == "!";
     }
     Opcode opcode(tokens[at]);
@@ -96,8 +101,8 @@ class Decoder {
     } else {
       read_operands(tokens.subspan(at + 1), instruction);
     }
-    give_meaning(opcode, instruction);
-    note_shared_access(opcode, instruction);
+    set_handler(opcode, instruction);
+    update_shared_cell_size(opcode, instruction);
     return instruction;
   }
 
@@ -113,25 +118,25 @@ class Decoder {
         ++token;
         instruction.offset = static_cast<std::int64_t>(signed_number());
       } else if (*token == "|") {
-        instruction.second_result = names_.resolve(*++token);
+        instruction.second_result = symbols_.resolve(*++token);
       } else if (*token != "," && *token != "{" && *token != "}") {
-        if (instruction.operand_count == Instruction::kMostOperands) refuse_opcode();
+        if (instruction.operand_count == Instruction::kMaxOperands) refuse_opcode();
         instruction.operands[instruction.operand_count++] =
-            *token == "-" ? names_.constant(signed_number()) : names_.resolve(*token);
+            *token == "-" ? symbols_.constant(signed_number()) : symbols_.resolve(*token);
       }
     }
   }
 
-  static void give_meaning(Opcode& opcode, Instruction& instruction) {
+  static void set_handler(Opcode& opcode, Instruction& instruction) {
     for (const auto family :
-         {matrix_meaning, integer_meaning, memory_meaning, control_meaning, floating_meaning}) {
-      const std::optional<Meaning> meaning = family(opcode, instruction);
-      if (!meaning) continue;
+         {decode_matrix, decode_integer, decode_memory, decode_control, decode_floating}) {
+      const std::optional<Semantics> semantics = family(opcode, instruction);
+      if (!semantics) continue;
       const bool drops_a_result = instruction.second_result != kSink && !opcode.is("shfl");
-      if (!opcode.is_understood() || meaning->operands != instruction.operand_count ||
+      if (!opcode.is_fully_consumed() || semantics->operands != instruction.operand_count ||
           drops_a_result)
         break;
-      instruction.run = meaning->run;
+      instruction.run = semantics->run;
       return;
     }
     refuse_opcode();
@@ -141,7 +146,8 @@ class Decoder {
     throw Violation("an instruction that is not emulated");
   }
 
-  void note_shared_access(const Opcode& opcode, const Instruction& instruction) {
+  /// A generic address may point to shared memory, so generic accesses count too.
+  void update_shared_cell_size(const Opcode& opcode, const Instruction& instruction) {
     if ((opcode.is("ld") || opcode.is("st")) &&
         (instruction.space == Space::shared || instruction.space == Space::generic)) {
       const unsigned size_bytes = instruction.type.width / 8 * (instruction.operand_count - 1);
@@ -151,7 +157,7 @@ class Decoder {
 
   std::vector<ptx::Statement> statements_;
   Program program_;
-  Names names_{program_};
+  SymbolTable symbols_{program_};
   std::unordered_map<std::string_view, std::int64_t> labels_;
 };
 

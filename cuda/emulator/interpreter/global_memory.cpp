@@ -7,33 +7,36 @@
 namespace twinrank::emulator {
 namespace {
 
-/// Wide enough that an offset which has wrapped at 32 bits falls in it.
+/// The unmapped space between allocations. An index that overflowed 32 bits still lands in the gap.
 constexpr Address kGapBytes = Address{1} << 36;
+/// The alignment that cudaMalloc guarantees.
 constexpr Address kAlignmentBytes = 256;
 
 const char* verb(bool writes) { return writes ? "writes" : "reads"; }
 
 }  // namespace
 
-void Allocation::note_use(const Actor& actor, Interval interval, bool writes) {
+void Allocation::record_use(const StreamOp& stream_op, Interval interval, bool writes) {
   if (interval.empty()) return;
   for (const Use& use : uses_) {
     const Interval both{std::max(use.interval.first, interval.first),
                         std::min(use.interval.end, interval.end)};
-    if (!both.empty() && (writes || use.writes) && !actor.follows(use.stream, use.item)) {
+    if (!both.empty() && (writes || use.writes) && !stream_op.follows(use.stream, use.item)) {
       throw Violation(fmt::format(
           "a race between streams: {} on stream {} {} bytes {} to {} of an allocation of {}, which "
           "{} on stream {} {}, and no event orders them",
-          actor.name, actor.stream, verb(writes), both.first, both.end, bytes.size(), use.name,
-          use.stream, verb(use.writes)));
+          stream_op.name, stream_op.stream, verb(writes), both.first, both.end, bytes.size(),
+          use.name, use.stream, verb(use.writes)));
     }
   }
-  // Whatever conflicts with a use that this one follows and covers conflicts with this one too.
+  // An earlier use can be forgotten if the new use is ordered after it and covers it, because any
+  // later conflict with the earlier use is also a conflict with the new one.
   std::erase_if(uses_, [&](const Use& use) {
-    return (writes || !use.writes) && actor.follows(use.stream, use.item) &&
+    return (writes || !use.writes) && stream_op.follows(use.stream, use.item) &&
            use.interval.first >= interval.first && use.interval.end <= interval.end;
   });
-  uses_.push_back({actor.name, actor.stream, actor.clock[actor.stream], interval, writes});
+  uses_.push_back(
+      {stream_op.name, stream_op.stream, stream_op.clock[stream_op.stream], interval, writes});
 }
 
 Address GlobalMemory::allocate(int device, std::size_t size_bytes) {
@@ -44,20 +47,23 @@ Address GlobalMemory::allocate(int device, std::size_t size_bytes) {
   return base;
 }
 
-void GlobalMemory::free(const Actor& actor, Address base) {
-  Allocation& allocation = find_base(actor.device, base);
-  allocation.note_use(actor, {0, allocation.bytes.size()}, true);
-  used_bytes_[actor.device] -= allocation.bytes.size();
+void GlobalMemory::free(const StreamOp& stream_op, Address base) {
+  Allocation& allocation = find_base(stream_op.device, base);
+  allocation.record_use(stream_op, {0, allocation.bytes.size()}, true);
+  used_bytes_[stream_op.device] -= allocation.bytes.size();
   allocations_.erase(base);
 }
 
 Allocation& GlobalMemory::find(int device, Address address, std::size_t size_bytes) {
+  // Finds the allocation within half a gap of the address, so that an overrun in either direction
+  // is reported against that allocation.
   const auto next = allocations_.upper_bound(address + (kGapBytes / 2));
   const auto nearest = next == allocations_.begin() ? allocations_.end() : std::prev(next);
   if (nearest == allocations_.end() ||
       address >= nearest->first + nearest->second.bytes.size() + (kGapBytes / 2)) {
-    throw Violation(
-        fmt::format("address {:#x} is in no allocation: it was freed, or is the host's", address));
+    throw Violation(fmt::format(
+        "address {:#x} is in no allocation: the memory was freed, or the pointer is a host pointer",
+        address));
   }
   Allocation& allocation = nearest->second;
   if (allocation.device != device) {
@@ -79,24 +85,24 @@ Allocation& GlobalMemory::find_base(int device, Address base) {
   return allocation;
 }
 
-std::byte* GlobalMemory::use(const Actor& actor, Address address, std::size_t size_bytes,
+std::byte* GlobalMemory::use(const StreamOp& stream_op, Address address, std::size_t size_bytes,
                              bool writes) {
   if (size_bytes == 0) return nullptr;
-  Allocation& allocation = find(actor.device, address, size_bytes);
+  Allocation& allocation = find(stream_op.device, address, size_bytes);
   const std::uint64_t offset = address - allocation.base;
-  allocation.note_use(actor, {offset, offset + size_bytes}, writes);
+  allocation.record_use(stream_op, {offset, offset + size_bytes}, writes);
   return allocation.bytes.data() + offset;
 }
 
 void KernelMemory::look_up(Address address, std::size_t size_bytes) {
-  Allocation& allocation = memory_->find(actor_->device, address, size_bytes);
+  Allocation& allocation = memory_->find(stream_op_->device, address, size_bytes);
   last_ = &footprints_.try_emplace(allocation.base, Footprint{&allocation}).first->second;
 }
 
-void KernelMemory::note_uses() const {
+void KernelMemory::record_uses() const {
   for (const auto& [base, footprint] : footprints_) {
-    footprint.allocation->note_use(*actor_, footprint.read, false);
-    footprint.allocation->note_use(*actor_, footprint.written, true);
+    footprint.allocation->record_use(*stream_op_, footprint.read, false);
+    footprint.allocation->record_use(*stream_op_, footprint.written, true);
   }
 }
 

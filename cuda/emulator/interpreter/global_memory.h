@@ -1,7 +1,9 @@
 #pragma once
 
-// The GPUs' memory. Its addresses are made up and never reused, so the host cannot dereference one,
-// and neither an overrun nor a stale pointer can land in another allocation.
+// The emulated GPUs' global memory, with bounds checks and a detector of races between streams.
+//
+// Device addresses are synthetic and never reused. The host therefore cannot dereference one, and
+// neither an overrun nor a stale pointer can land in another allocation.
 
 #include <algorithm>
 #include <cstddef>
@@ -15,14 +17,18 @@ namespace twinrank::emulator {
 
 using Address = std::uint64_t;
 
-/// Fresh memory holds it: NaN in every floating type, and -1 as an integer.
+/// The contents of uninitialised memory, which reads as NaN in every float type and as -1 in every
+/// signed integer type.
 constexpr std::byte kPoison{0xff};
 
-/// For each stream, how many of its items are known to come before.
+/// A happens-before position: for each stream, the number of that stream's operations that are
+/// known to have come earlier.
 using VectorClock = std::vector<std::uint32_t>;
 
-/// One item of one stream: a kernel, a copy, an allocation.
-struct Actor {
+/// One operation on one stream, such as a kernel, a copy or an allocation, as the race detector
+/// sees it.
+struct StreamOp {
+  /// Whether this operation is ordered after operation number `item` of `other_stream`.
   bool follows(int other_stream, std::uint32_t item) const {
     return other_stream < std::ssize(clock) && clock[other_stream] >= item;
   }
@@ -30,11 +36,11 @@ struct Actor {
   std::string_view name;
   int device = 0;
   int stream = 0;
-  /// It counts the item itself.
+  /// The entry for the operation's own stream includes the operation.
   VectorClock clock;
 };
 
-/// Offsets in an allocation.
+/// The byte offsets [first, end) in an allocation.
 struct Interval {
   bool empty() const { return first >= end; }
 
@@ -47,8 +53,9 @@ class Allocation {
   Allocation(int on_device, Address start, std::size_t size_bytes)
       : device(on_device), base(start), bytes(size_bytes, kPoison) {}
 
-  /// Throws Violation if an earlier use conflicts with this one, and nothing orders the two.
-  void note_use(const Actor& actor, Interval interval, bool writes);
+  /// Throws Violation if an earlier use overlaps this one, either use writes, and nothing orders
+  /// them.
+  void record_use(const StreamOp& stream_op, Interval interval, bool writes);
 
   int device;
   Address base;
@@ -70,27 +77,29 @@ class GlobalMemory {
  public:
   Address allocate(int device, std::size_t size_bytes);
   /// Freeing counts as a write.
-  void free(const Actor& actor, Address base);
+  void free(const StreamOp& stream_op, Address base);
   std::uint64_t used_bytes(int device) { return used_bytes_[device]; }
 
-  /// These throw Violation unless the bytes lie in one allocation of that device.
+  /// Both functions throw Violation unless the bytes lie within one allocation of `device`.
   Allocation& find(int device, Address address, std::size_t size_bytes);
   Allocation& find_base(int device, Address base);
-  /// Also notes the use.
-  std::byte* use(const Actor& actor, Address address, std::size_t size_bytes, bool writes);
+  /// Checks and records an access, and returns the bytes' location on the host.
+  std::byte* use(const StreamOp& stream_op, Address address, std::size_t size_bytes, bool writes);
 
  private:
   std::map<Address, Allocation> allocations_;
   std::map<int, std::uint64_t> used_bytes_;
-  /// Beyond what the host's processor can address.
+  /// Starts above any address that the host's processor can map.
   Address next_ = Address{1} << 60;
 };
 
-/// One kernel's way to global memory. It keeps only the span of what the kernel read and wrote in
-/// each allocation, so kernels on two streams must not interleave within one.
+/// One kernel's access to global memory. For speed it tracks only the lowest and highest byte that
+/// the kernel read, and wrote, in each allocation. Concurrent kernels whose accesses interleave
+/// within one allocation are therefore reported as a race.
 class KernelMemory {
  public:
-  KernelMemory(GlobalMemory& memory, const Actor& actor) : memory_(&memory), actor_(&actor) {}
+  KernelMemory(GlobalMemory& memory, const StreamOp& stream_op)
+      : memory_(&memory), stream_op_(&stream_op) {}
 
   std::byte* at(Address address, std::size_t size_bytes, bool writes) {
     if (last_ == nullptr || !last_->holds(address, size_bytes)) look_up(address, size_bytes);
@@ -100,8 +109,8 @@ class KernelMemory {
     return last_->allocation->bytes.data() + offset;
   }
 
-  /// For when the kernel has ended.
-  void note_uses() const;
+  /// Passes the kernel's accesses to the race detector, once the kernel has ended.
+  void record_uses() const;
 
  private:
   struct Footprint {
@@ -117,7 +126,7 @@ class KernelMemory {
   void look_up(Address address, std::size_t size_bytes);
 
   GlobalMemory* memory_;
-  const Actor* actor_;
+  const StreamOp* stream_op_;
   std::map<Address, Footprint> footprints_;
   Footprint* last_ = nullptr;
 };

@@ -1,3 +1,6 @@
+// Runs a kernel's grid. Within a block, each warp runs in turn up to the next __syncthreads, and
+// then all warps pass that barrier together.
+
 #include "interpreter/grid.h"
 
 #include <fmt/format.h>
@@ -17,7 +20,7 @@ Dimensions position_of(std::uint64_t index, const Dimensions& sizes) {
           static_cast<std::uint32_t>(index / sizes[0] / sizes[1])};
 }
 
-Bits lane_special(std::string_view name, int lane) {
+Bits lane_register_value(std::string_view name, int lane) {
   const Bits below = (Bits{1} << lane) - 1;
   if (name == "%laneid") return lane;
   if (name == "%lanemask_lt") return below;
@@ -35,14 +38,15 @@ class GridRunner {
         shared_(program_.static_shared_bytes + launch.dynamic_shared_bytes,
                 program_.shared_cell_bytes) {
     const std::uint64_t warps = (volume(launch.block) + kWarpLanes - 1) / kWarpLanes;
-    // Kept between launches, since a large kernel's registers take longer to map than to use.
+    // The register file is kept between launches, because allocating it would take longer than
+    // running most test kernels.
     static std::vector<Lanes>& registers = *new std::vector<Lanes>;
     registers.resize(std::max(registers.size(), warps * program_.registers));
     for (std::uint64_t index = 0; index < warps; ++index) {
       Warp warp{&registers[index * program_.registers], static_cast<int>(index), &global, &shared_,
                 launch.parameters};
       for (const auto& [where, value] : program_.constants) warp.registers[where].fill(value);
-      set_specials(warp, [](std::string_view name) { return !names_block(name); });
+      set_specials(warp, [](std::string_view name) { return !is_block_index(name); });
       warps_.emplace_back(program_, std::move(warp));
     }
   }
@@ -55,14 +59,15 @@ class GridRunner {
   }
 
  private:
-  static bool names_block(std::string_view special) { return special.starts_with("%ctaid."); }
+  static bool is_block_index(std::string_view special) { return special.starts_with("%ctaid."); }
 
+  /// Fills those special registers, such as %tid.x, that `is_wanted` selects.
   void set_specials(Warp& warp, bool (*is_wanted)(std::string_view)) const {
-    for (const auto& [where, name] : program_.specials) {
+    for (const auto& [where, name] : program_.special_registers) {
       if (!is_wanted(name)) continue;
       Lanes& lanes = warp.registers[where];
       const std::size_t axis = name.back() - 'x';
-      if (names_block(name)) {
+      if (is_block_index(name)) {
         lanes.fill(block_.at(axis));
       } else if (name.starts_with("%ntid.") || name.starts_with("%nctaid.")) {
         lanes.fill((name.starts_with("%ntid.") ? launch_.block : launch_.grid).at(axis));
@@ -70,7 +75,7 @@ class GridRunner {
         for_each_lane(kAllLanes, [&, special = name](int lane) {
           lanes[lane] = special.starts_with("%tid.")
                             ? position_of(warp.thread(lane), launch_.block).at(axis)
-                            : lane_special(special, lane);
+                            : lane_register_value(special, lane);
         });
       }
     }
@@ -78,14 +83,14 @@ class GridRunner {
 
   void start(WarpRunner& runner) const {
     Warp& warp = runner.warp();
-    set_specials(warp, names_block);
+    set_specials(warp, is_block_index);
     warp.local.assign(program_.local_bytes * kWarpLanes, kPoison);
     warp.copies.clear();
     const std::uint64_t threads = volume(launch_.block) - warp.thread(0);
     runner.start(threads >= kWarpLanes ? kAllLanes : (Mask{1} << threads) - 1);
   }
 
-  /// Null once every thread has exited.
+  /// Returns the barrier at which the block's warps wait, or null once every thread has exited.
   const Instruction* run_to_barrier() {
     const Instruction* barrier = nullptr;
     for (WarpRunner& runner : warps_) {
@@ -113,13 +118,14 @@ class GridRunner {
     }
   }
 
+  /// Computes the result of __syncthreads_or or __syncthreads_and.
   void count_votes(const Instruction& barrier) {
     bool any = false;
     bool all = true;
     for (WarpRunner& runner : warps_) {
-      const Mask in_favour = lanes_where(runner.warp().operand(barrier, 2)) & runner.live_lanes();
-      any |= in_favour != 0;
-      all &= in_favour == runner.live_lanes();
+      const Mask true_lanes = lanes_where(runner.warp().operand(barrier, 2)) & runner.live_lanes();
+      any |= true_lanes != 0;
+      all &= true_lanes == runner.live_lanes();
     }
     const bool outcome = BarrierVote{barrier.variant} == BarrierVote::any ? any : all;
     for (WarpRunner& runner : warps_) runner.warp().operand(barrier, 0).fill(outcome ? 1 : 0);
@@ -134,11 +140,11 @@ class GridRunner {
 
 }  // namespace
 
-void run_grid(Launch& launch, GlobalMemory& memory, const Actor& actor) {
-  KernelMemory global(memory, actor);
+void run_grid(Launch& launch, GlobalMemory& memory, const StreamOp& stream_op) {
+  KernelMemory global(memory, stream_op);
   GridRunner runner(launch, global);
   for (std::uint64_t block = 0; block < volume(launch.grid); ++block) runner.run_block(block);
-  global.note_uses();
+  global.record_uses();
 }
 
 }  // namespace twinrank::emulator

@@ -10,6 +10,7 @@ inline std::uint64_t volume(const Dimensions& sizes) {
   return std::uint64_t{sizes[0]} * sizes[1] * sizes[2];
 }
 
+/// One kernel launch. `parameters` holds the arguments, laid out as the PTX declares them.
 struct Launch {
   const Program* program = nullptr;
   Dimensions grid{};
@@ -18,8 +19,8 @@ struct Launch {
   std::vector<std::byte> parameters;
 };
 
-/// Runs the blocks one after another, in order, since CUB's scans wait for earlier blocks.
-/// Throws Violation, with the thread and the instruction.
-void run_grid(Launch& launch, GlobalMemory& memory, const Actor& actor);
+/// Runs the blocks one at a time in ascending order, because CUB's scans spin on the results of
+/// earlier blocks. A Violation names the thread and the instruction at fault.
+void run_grid(Launch& launch, GlobalMemory& memory, const StreamOp& stream_op);
 
 }  // namespace twinrank::emulator

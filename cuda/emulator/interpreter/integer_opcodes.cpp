@@ -1,4 +1,4 @@
-// Integers, bits and predicates, and the moves and choices that serve every type.
+// Integer, bitwise and predicate instructions, and the mov and selp of every type.
 
 #include <algorithm>
 
@@ -11,16 +11,17 @@ using In = const Instruction&;
 
 std::int64_t as_signed(Bits x) { return static_cast<std::int64_t>(x); }
 Bits low_ones(Bits count) { return count >= 64 ? ~Bits{0} : (Bits{1} << count) - 1; }
-Bits amount(Bits x) { return x & 0xffffffff; }
+Bits shift_amount(Bits x) { return x & 0xffffffff; }
 
-Bits high_product(In in, Bits a, Bits b) {
+Bits multiply_high(In in, Bits a, Bits b) {
   const auto wide = [&](Bits x) -> __uint128_t {
     return in.type.sign != 0 ? __int128_t{as_signed(in.type.widen(x))} : x & in.type.mask;
   };
   return static_cast<Bits>((wide(a) * wide(b)) >> in.type.width);
 }
 
-/// The manual leaves division by zero unspecified, and a GPU does not trap.
+/// PTX leaves the result of division by zero unspecified. A GPU does not trap on that, or on the
+/// lowest integer divided by -1, so the host must not either.
 Bits quotient(In in, Bits a, Bits b) {
   a = in.type.widen(a);
   b = in.type.widen(b);
@@ -29,30 +30,30 @@ Bits quotient(In in, Bits a, Bits b) {
   return as_signed(b) == -1 ? -a : as_signed(a) / as_signed(b);
 }
 
-std::optional<Meaning> product_meaning(Opcode& op) {
+std::optional<Semantics> decode_multiply(Opcode& op) {
   const bool adds = op.is("mad");
-  if (op.take("lo")) {
+  if (op.consume("lo")) {
     return adds ? lanewise([](In, Bits a, Bits b, Bits c) { return (a * b) + c; })
                 : lanewise([](In, Bits a, Bits b) { return a * b; });
   }
-  if (op.take("wide")) {
+  if (op.consume("wide")) {
     return adds ? lanewise([](In in, Bits a, Bits b, Bits c) {
       return (in.type.widen(a) * in.type.widen(b)) + c;
     })
                 : lanewise(
                       [](In in, Bits a, Bits b) { return in.type.widen(a) * in.type.widen(b); });
   }
-  if (!adds && op.take("hi")) {
-    return lanewise([](In in, Bits a, Bits b) { return high_product(in, a, b); });
+  if (!adds && op.consume("hi")) {
+    return lanewise([](In in, Bits a, Bits b) { return multiply_high(in, a, b); });
   }
   return std::nullopt;
 }
 
-std::optional<Meaning> arithmetic_meaning(Opcode& op) {
+std::optional<Semantics> decode_arithmetic(Opcode& op) {
   if (op.is("add")) return lanewise([](In, Bits a, Bits b) { return a + b; });
   if (op.is("sub")) return lanewise([](In, Bits a, Bits b) { return a - b; });
   if (op.is("neg")) return lanewise([](In, Bits a) { return -a; });
-  if (op.is("mul") || op.is("mad")) return product_meaning(op);
+  if (op.is("mul") || op.is("mad")) return decode_multiply(op);
   if (op.is("div")) return lanewise([](In in, Bits a, Bits b) { return quotient(in, a, b); });
   if (op.is("rem")) {
     return lanewise([](In in, Bits a, Bits b) { return a - (quotient(in, a, b) * b); });
@@ -67,8 +68,8 @@ std::optional<Meaning> arithmetic_meaning(Opcode& op) {
 }
 
 Bits shift_right(In in, Bits a, Bits by) {
-  if (in.type.sign != 0) return as_signed(in.type.widen(a)) >> std::min<Bits>(amount(by), 63);
-  return amount(by) >= 64 ? 0 : (a & in.type.mask) >> amount(by);
+  if (in.type.sign != 0) return as_signed(in.type.widen(a)) >> std::min<Bits>(shift_amount(by), 63);
+  return shift_amount(by) >= 64 ? 0 : (a & in.type.mask) >> shift_amount(by);
 }
 
 Bits reversed(In in, Bits a) {
@@ -81,7 +82,7 @@ Bits field_mask(Bits position, Bits length) {
   return position >= 64 ? 0 : low_ones(length) << position;
 }
 
-std::optional<Meaning> bit_field_meaning(Opcode& op, const Type& type) {
+std::optional<Semantics> decode_bit_field(Opcode& op, const Type& type) {
   if (op.is("bfi")) {
     return lanewise([](In, Bits field, Bits into, Bits position, Bits length) {
       const Bits mask = field_mask(position & 0xff, length & 0xff);
@@ -93,9 +94,9 @@ std::optional<Meaning> bit_field_meaning(Opcode& op, const Type& type) {
       return shift_right(in, a, position & 0xff) & low_ones(length & 0xff);
     });
   }
-  if (op.is("bmsk") && op.take("clamp")) {
+  if (op.is("bmsk") && op.consume("clamp")) {
     return lanewise([](In, Bits position, Bits length) {
-      return field_mask(amount(position), amount(length));
+      return field_mask(shift_amount(position), shift_amount(length));
     });
   }
   if (op.is("popc")) {
@@ -109,21 +110,23 @@ std::optional<Meaning> bit_field_meaning(Opcode& op, const Type& type) {
   return std::nullopt;
 }
 
-std::optional<Meaning> logic_meaning(Opcode& op) {
+std::optional<Semantics> decode_logic(Opcode& op) {
   if (op.is("and")) return lanewise([](In, Bits a, Bits b) { return a & b; });
   if (op.is("or")) return lanewise([](In, Bits a, Bits b) { return a | b; });
   if (op.is("xor")) return lanewise([](In, Bits a, Bits b) { return a ^ b; });
   if (op.is("not")) return lanewise([](In, Bits a) { return ~a; });
   if (op.is("shl")) {
-    return lanewise([](In, Bits a, Bits by) { return amount(by) >= 64 ? 0 : a << amount(by); });
+    return lanewise(
+        [](In, Bits a, Bits by) { return shift_amount(by) >= 64 ? 0 : a << shift_amount(by); });
   }
   if (op.is("shr")) return lanewise([](In in, Bits a, Bits by) { return shift_right(in, a, by); });
   return std::nullopt;
 }
 
-/// The variant has a bit for each outcome that satisfies it: 1 less, 2 equal, 4 greater.
-std::optional<Meaning> comparison_meaning(Opcode& op, Instruction& instruction) {
-  const std::optional<int> relation = op.take_one_of({"lt", "eq", "le", "gt", "ne", "ge"});
+/// The variant has one bit for each outcome that makes the comparison true: 1 for less, 2 for equal
+/// and 4 for greater. The list below is in the order of those masks, from 1.
+std::optional<Semantics> decode_comparison(Opcode& op, Instruction& instruction) {
+  const std::optional<int> relation = op.consume_one_of({"lt", "eq", "le", "gt", "ne", "ge"});
   if (!relation) return std::nullopt;
   instruction.variant = *relation + 1;
   return lanewise([](In in, Bits a, Bits b) {
@@ -141,8 +144,8 @@ void unpack_halves(Warp& warp, const Instruction& in, Mask active) {
   });
 }
 
-/// With three operands, one side is a pair of halves in braces.
-Meaning move_meaning(const Instruction& instruction) {
+/// A mov with three operands packs or unpacks a pair of halves, which is written in braces.
+Semantics decode_move(const Instruction& instruction) {
   if (instruction.operand_count != 3) return lanewise([](In, Bits a) { return a; });
   if (instruction.text.find('{') < instruction.text.find(',')) return {unpack_halves, 3};
   return lanewise([](In in, Bits low, Bits high) {
@@ -150,26 +153,27 @@ Meaning move_meaning(const Instruction& instruction) {
   });
 }
 
-/// The result may lie in a wider register, which then gets it extended.
-Meaning conversion_meaning(const Type& to, Instruction& instruction) {
+/// Extends from the narrower of the two types, since the destination register may be wider than the
+/// destination type.
+Semantics decode_conversion(const Type& to, Instruction& instruction) {
   if (to.width <= instruction.type.width) instruction.type = to;
   return lanewise([](In in, Bits a) { return in.type.widen(a); });
 }
 
 }  // namespace
 
-std::optional<Meaning> integer_meaning(Opcode& opcode, Instruction& instruction) {
+std::optional<Semantics> decode_integer(Opcode& opcode, Instruction& instruction) {
   const std::vector<Type>& types = opcode.types();
-  if (opcode.is("mov")) return move_meaning(instruction);
+  if (opcode.is("mov")) return decode_move(instruction);
   if (opcode.is("selp")) {
     return lanewise([](In, Bits a, Bits b, Bits choice) { return (choice & 1) != 0 ? a : b; });
   }
   if (types.empty() || std::ranges::any_of(types, &Type::is_floating)) return std::nullopt;
-  if (opcode.is("cvt") && types.size() == 2) return conversion_meaning(types.front(), instruction);
-  if (opcode.is("setp")) return comparison_meaning(opcode, instruction);
-  if (const auto meaning = arithmetic_meaning(opcode)) return meaning;
-  if (const auto meaning = logic_meaning(opcode)) return meaning;
-  return bit_field_meaning(opcode, instruction.type);
+  if (opcode.is("cvt") && types.size() == 2) return decode_conversion(types.front(), instruction);
+  if (opcode.is("setp")) return decode_comparison(opcode, instruction);
+  if (const auto semantics = decode_arithmetic(opcode)) return semantics;
+  if (const auto semantics = decode_logic(opcode)) return semantics;
+  return decode_bit_field(opcode, instruction.type);
 }
 
 }  // namespace twinrank::emulator

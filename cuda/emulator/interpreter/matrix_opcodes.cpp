@@ -1,5 +1,6 @@
-// mma.m16n8k16, with the PTX manual's fragments. The manual leaves the sum's rounding open, so that
-// follows Khattak and Mikaitis (arXiv:2512.07004), here in integers alone.
+// mma.m16n8k16, with the fragment layouts of the PTX manual. The manual does not specify how the
+// sum is rounded, so this file follows the model of Khattak and Mikaitis (arXiv:2512.07004), which
+// docs/arithmetic.md summarises. It uses only integers, and shares no code with the simulator.
 
 #include <algorithm>
 
@@ -11,18 +12,20 @@ namespace {
 
 constexpr int kMmaRows = 16;
 constexpr int kMmaColumns = 8;
-constexpr int kMmaDepth = 16;
+constexpr int kMmaK = 16;
 
 struct Format {
   int fraction_bits;
   int exponent_bits;
 };
 
-constexpr Format kSingle{23, 8};
+constexpr Format kFloat32{23, 8};
+/// float16 and bfloat16, indexed by the instruction's variant.
 constexpr std::array<Format, 2> kOperandFormats = {{{10, 5}, {7, 8}}};
 
+/// The model's parameters, for Ampere or for Hopper.
 struct Generation {
-  int products_at_once;
+  int products_per_block;
   int kept_fraction_bits;
   int lowest_exponent;
 };
@@ -33,110 +36,116 @@ Generation generation() {
   return capability < 90 ? Generation{8, 24, -132} : Generation{16, 25, -133};
 }
 
-/// Exponents that no finite number has, nor any product of two.
+/// Marker exponents for zero, and for infinity or NaN. They are far outside the range of any finite
+/// product, and a product with an infinity or a NaN stays special even if the other factor is 0.
 constexpr int kZeroExponent = -2000;
 constexpr int kSpecialExponent = 5000;
 
-/// digits x 2^(exponent - fraction bits). An infinity's digits are its sign, and a NaN's are 0.
-struct Number {
-  Number() = default;
-  Number(Bits bits, Format format) {
+/// The value significand x 2^(exponent - fraction bits), with a signed significand. An infinity has
+/// a significand of +1 or -1, and a NaN has 0.
+struct UnpackedFloat {
+  UnpackedFloat() = default;
+  UnpackedFloat(Bits bits, Format format) {
     const int all_ones = (1 << format.exponent_bits) - 1;
     const int field = static_cast<int>(bits >> format.fraction_bits) & all_ones;
-    digits = static_cast<int>(bits) & ((1 << format.fraction_bits) - 1);
+    significand = static_cast<int>(bits) & ((1 << format.fraction_bits) - 1);
     exponent = std::max(field, 1) - (all_ones / 2);
     if (field == all_ones) {
-      digits = digits == 0 ? 1 : 0;
+      significand = significand == 0 ? 1 : 0;
       exponent = kSpecialExponent;
     } else if (field != 0) {
-      digits += 1 << format.fraction_bits;
-    } else if (digits == 0) {
+      significand += 1 << format.fraction_bits;
+    } else if (significand == 0) {
       exponent = kZeroExponent;
     }
-    if (((bits >> (format.fraction_bits + format.exponent_bits)) & 1) != 0) digits = -digits;
+    if (((bits >> (format.fraction_bits + format.exponent_bits)) & 1) != 0)
+      significand = -significand;
   }
 
-  int digits = 0;
+  int significand = 0;
   int exponent = kZeroExponent;
 };
 
 /// One row of A, or one column of B.
-struct Line {
+struct MmaVector {
   void set_pair(int first, Bits pair, Format format) {
     for (int k = first; k < first + 2; ++k, pair >>= 16) {
-      const Number number(pair, format);
-      digits[k] = number.digits;
+      const UnpackedFloat number(pair, format);
+      significand[k] = number.significand;
       exponents[k] = number.exponent;
     }
   }
 
-  std::array<int, kMmaDepth> digits;
-  std::array<int, kMmaDepth> exponents;
+  std::array<int, kMmaK> significand;
+  std::array<int, kMmaK> exponents;
 };
 
-constexpr Bits kSingleNan = 0x7fffffff;
-constexpr Bits kSingleInfinity = 0x7f800000;
-constexpr Bits kSingleSign = 0x80000000;
+constexpr Bits kFloat32Nan = 0x7fffffff;
+constexpr Bits kFloat32Infinity = 0x7f800000;
+constexpr Bits kFloat32Sign = 0x80000000;
 
-/// count x 2^exponent, cut short to a float32.
-Bits pack_single(std::int64_t count, int exponent) {
+/// Converts count x 2^exponent to float32, rounding toward zero. Overflow gives infinity.
+Bits truncate_to_float32(std::int64_t count, int exponent) {
   const auto magnitude = static_cast<Bits>(std::abs(count));
   const int leading = std::max(exponent + static_cast<int>(std::bit_width(magnitude)) - 1, -126);
-  const int dropped = leading - kSingle.fraction_bits - exponent;
-  const Bits digits = dropped >= 0 ? magnitude >> dropped : magnitude << -dropped;
-  if (digits == 0) return 0;
-  // A normal number's leading digit adds the last 1 to its exponent's field.
-  const Bits bits = (static_cast<Bits>(leading + 126) << kSingle.fraction_bits) + digits;
-  return (count < 0 ? kSingleSign : 0) | std::min(bits, kSingleInfinity);
+  const int dropped = leading - kFloat32.fraction_bits - exponent;
+  const Bits significand = dropped >= 0 ? magnitude >> dropped : magnitude << -dropped;
+  if (significand == 0) return 0;
+  // A normal number's leading 1 carries into the exponent field, which completes the bias of 127.
+  const Bits bits = (static_cast<Bits>(leading + 126) << kFloat32.fraction_bits) + significand;
+  return (count < 0 ? kFloat32Sign : 0) | std::min(bits, kFloat32Infinity);
 }
 
+/// The result of a block that has an infinity or a NaN among its inputs.
 template <int kProducts>
-Bits special_sum(const Line& a, const Line& b, int first, Number c) {
+Bits special_sum(const MmaVector& a, const MmaVector& b, int first, UnpackedFloat c) {
   bool has_positive = false;
   bool has_negative = false;
-  const auto note = [&](int digits, int exponent) {
+  const auto include = [&](int significand, int exponent) {
     if (exponent < kSpecialExponent / 2) return;
-    // A NaN, or an infinity times 0, counts as both.
-    has_positive |= digits >= 0;
-    has_negative |= digits <= 0;
+    // A NaN, or an infinity times 0, counts as an infinity of both signs.
+    has_positive |= significand >= 0;
+    has_negative |= significand <= 0;
   };
-  note(c.digits, c.exponent);
+  include(c.significand, c.exponent);
   for (int k = first; k < first + kProducts; ++k) {
-    note(a.digits[k] * b.digits[k], a.exponents[k] + b.exponents[k]);
+    include(a.significand[k] * b.significand[k], a.exponents[k] + b.exponents[k]);
   }
-  if (has_positive && has_negative) return kSingleNan;
-  return kSingleInfinity | (has_negative ? kSingleSign : 0);
+  if (has_positive && has_negative) return kFloat32Nan;
+  return kFloat32Infinity | (has_negative ? kFloat32Sign : 0);
 }
 
+/// Adds one block of products to the accumulator `start`. Every addend is aligned to the largest
+/// exponent and truncated, the addends are summed exactly, and the sum is truncated to float32.
 template <int kProducts>
-Bits fused_sum(const Line& a, const Line& b, int first, Bits start, Format format,
-               const Generation& core) {
-  const Number c(start, kSingle);
-  int top = std::max(c.exponent, core.lowest_exponent);
+Bits fused_sum(const MmaVector& a, const MmaVector& b, int first, Bits start, Format format,
+               const Generation& model) {
+  const UnpackedFloat c(start, kFloat32);
+  int max_exponent = std::max(c.exponent, model.lowest_exponent);
   for (int k = first; k < first + kProducts; ++k)
-    top = std::max(top, a.exponents[k] + b.exponents[k]);
-  if (top > kSpecialExponent / 2) return special_sum<kProducts>(a, b, first, c);
+    max_exponent = std::max(max_exponent, a.exponents[k] + b.exponents[k]);
+  if (max_exponent > kSpecialExponent / 2) return special_sum<kProducts>(a, b, first, c);
 
-  const auto aligned = [&](int digits, int fraction_bits, int exponent) {
-    const int magnitude = (std::abs(digits) << (core.kept_fraction_bits - fraction_bits)) >>
-                          std::min(top - exponent, 31);
-    return digits < 0 ? -magnitude : magnitude;
+  const auto aligned = [&](int significand, int fraction_bits, int exponent) {
+    const int magnitude = (std::abs(significand) << (model.kept_fraction_bits - fraction_bits)) >>
+                          std::min(max_exponent - exponent, 31);
+    return significand < 0 ? -magnitude : magnitude;
   };
-  std::int64_t total = aligned(c.digits, kSingle.fraction_bits, c.exponent);
+  std::int64_t total = aligned(c.significand, kFloat32.fraction_bits, c.exponent);
   for (int k = first; k < first + kProducts; ++k) {
-    total += aligned(a.digits[k] * b.digits[k], 2 * format.fraction_bits,
+    total += aligned(a.significand[k] * b.significand[k], 2 * format.fraction_bits,
                      a.exponents[k] + b.exponents[k]);
   }
-  return pack_single(total, top - core.kept_fraction_bits);
+  return truncate_to_float32(total, max_exponent - model.kept_fraction_bits);
 }
 
 /// The operands are four registers of D, four of A, two of B and four of C.
 void multiply_matrices(Warp& warp, const Instruction& in, Mask active) {
   require_whole_warp(active);
   const Format format = kOperandFormats.at(in.variant);
-  const Generation core = generation();
-  std::array<Line, kMmaRows> a{};
-  std::array<Line, kMmaColumns> b{};
+  const Generation model = generation();
+  std::array<MmaVector, kMmaRows> a{};
+  std::array<MmaVector, kMmaColumns> b{};
   std::array<Lanes, 4> c{};
   for (int i = 0; i < 4; ++i) {
     c[i] = warp.operand(in, 10 + i);
@@ -149,14 +158,14 @@ void multiply_matrices(Warp& warp, const Instruction& in, Mask active) {
   }
   for (int i = 0; i < 4; ++i) {
     for (int lane = 0; lane < kWarpLanes; ++lane) {
-      const Line& row = a[(lane / 4) + (i / 2 * 8)];
-      const Line& column = b[(lane % 4 * 2) + (i % 2)];
+      const MmaVector& row = a[(lane / 4) + (i / 2 * 8)];
+      const MmaVector& column = b[(lane % 4 * 2) + (i % 2)];
       Bits sum = c[i][lane];
-      if (core.products_at_once == kMmaDepth) {
-        sum = fused_sum<kMmaDepth>(row, column, 0, sum, format, core);
+      if (model.products_per_block == kMmaK) {
+        sum = fused_sum<kMmaK>(row, column, 0, sum, format, model);
       } else {
-        for (const int first : {0, kMmaDepth / 2}) {
-          sum = fused_sum<kMmaDepth / 2>(row, column, first, sum, format, core);
+        for (const int first : {0, kMmaK / 2}) {
+          sum = fused_sum<kMmaK / 2>(row, column, first, sum, format, model);
         }
       }
       warp.operand(in, i)[lane] = sum;
@@ -166,17 +175,19 @@ void multiply_matrices(Warp& warp, const Instruction& in, Mask active) {
 
 }  // namespace
 
-std::optional<Meaning> matrix_meaning(Opcode& opcode, Instruction& instruction) {
-  if (!opcode.is("mma") || !opcode.take_all({"sync", "aligned", "m16n8k16"})) return std::nullopt;
-  // Here the order of the modifiers matters.
-  const bool is_half = instruction.text.find(".row.col.f32.f16.f16.f32") != std::string_view::npos;
-  const bool is_brain =
+std::optional<Semantics> decode_matrix(Opcode& opcode, Instruction& instruction) {
+  if (!opcode.is("mma") || !opcode.consume_all({"sync", "aligned", "m16n8k16"}))
+    return std::nullopt;
+  // The order of these modifiers matters, so they are matched as text.
+  const bool is_float16 =
+      instruction.text.find(".row.col.f32.f16.f16.f32") != std::string_view::npos;
+  const bool is_bfloat16 =
       instruction.text.find(".row.col.f32.bf16.bf16.f32") != std::string_view::npos;
-  if (!is_half && !is_brain) return std::nullopt;
-  opcode.take_all({"row", "col", "bf16"});
-  instruction.variant = is_half ? 0 : 1;
+  if (!is_float16 && !is_bfloat16) return std::nullopt;
+  opcode.consume_all({"row", "col", "bf16"});
+  instruction.variant = is_float16 ? 0 : 1;
   instruction.flow = Flow::whole_warp;
-  return Meaning{multiply_matrices, Instruction::kMostOperands};
+  return Semantics{multiply_matrices, Instruction::kMaxOperands};
 }
 
 }  // namespace twinrank::emulator

@@ -10,7 +10,7 @@
 namespace twinrank::emulator {
 namespace {
 
-/// Where shared and local memory appear among generic addresses.
+/// The base addresses of shared and local memory in the generic address space.
 constexpr Address kSharedWindow = Address{1} << 56;
 constexpr Address kLocalWindow = Address{2} << 56;
 constexpr Address kOffsetBits = 0xffffffff;
@@ -33,6 +33,7 @@ Space space_of_generic(Address address) {
   throw Violation(fmt::format("misaligned: {} bytes at address {:#x}", size_bytes, address));
 }
 
+/// Checks one lane's access, and returns the location of its bytes on the host.
 [[gnu::always_inline]] inline std::byte* resolve(Warp& warp, const Instruction& in, int lane,
                                                  Bits base, unsigned size_bytes, bool writes) {
   warp.last_lane = lane;
@@ -54,7 +55,7 @@ Space space_of_generic(Address address) {
 }
 
 template <typename Element>
-struct Transfers {
+struct LoadStore {
   static void load(Warp& warp, const Instruction& in, Mask active) {
     const int count = in.operand_count - 1;
     for_each_lane(active, [&](int lane) {
@@ -82,11 +83,11 @@ struct Transfers {
   static Handler handler(bool stores) { return stores ? store : load; }
 };
 
-Handler transfer_handler(unsigned width, bool stores) {
-  if (width == 8) return Transfers<std::uint8_t>::handler(stores);
-  if (width == 16) return Transfers<std::uint16_t>::handler(stores);
-  return width == 32 ? Transfers<std::uint32_t>::handler(stores)
-                     : Transfers<std::uint64_t>::handler(stores);
+Handler load_store_handler(unsigned width, bool stores) {
+  if (width == 8) return LoadStore<std::uint8_t>::handler(stores);
+  if (width == 16) return LoadStore<std::uint16_t>::handler(stores);
+  return width == 32 ? LoadStore<std::uint32_t>::handler(stores)
+                     : LoadStore<std::uint64_t>::handler(stores);
 }
 
 enum class Atomic : std::uint8_t { add, exchange, compare_and_swap };
@@ -107,8 +108,8 @@ void update_atomically(Warp& warp, const Instruction& in, Mask active) {
   });
 }
 
-/// Lanes 8i to 8i + 7 name the rows of matrix i. A lane gets two neighbours from row lane / 4, or
-/// from that column if the variant says to transpose.
+/// ldmatrix.x4. Lanes 8i to 8i + 7 give the row addresses of matrix i. Each lane receives two
+/// adjacent elements of row lane / 4 of each matrix, or with .trans, of that column.
 void load_matrices(Warp& warp, const Instruction& in, Mask active) {
   require_whole_warp(active);
   std::array<std::array<std::uint16_t, 8>, kWarpLanes> rows{};
@@ -127,11 +128,11 @@ void load_matrices(Warp& warp, const Instruction& in, Mask active) {
   }
 }
 
-/// A copy may land at any time until it is waited for. So it counts as a write at both ends, and
-/// its place holds poison in between.
+/// cp.async. The copy may land at any time before its wait. So the race detector sees a write both
+/// here and at the wait, and the destination holds poison in between.
 void start_copy(Warp& warp, const Instruction& in, Mask active) {
   for_each_lane(active, [&](int lane) {
-    PendingCopy copy{lane, warp.closed_groups[lane],
+    PendingCopy copy{lane, warp.committed_groups[lane],
                      static_cast<std::uint32_t>(warp.operand(in, 0)[lane])};
     constexpr unsigned kBytes = sizeof copy.bytes;
     std::fill_n(resolve(warp, in, lane, copy.address, kBytes, true), kBytes, kPoison);
@@ -144,15 +145,16 @@ void start_copy(Warp& warp, const Instruction& in, Mask active) {
   });
 }
 
-void close_copy_group(Warp& warp, const Instruction& /*in*/, Mask active) {
-  for_each_lane(active, [&](int lane) { ++warp.closed_groups[lane]; });
+void commit_copy_group(Warp& warp, const Instruction& /*in*/, Mask active) {
+  for_each_lane(active, [&](int lane) { ++warp.committed_groups[lane]; });
 }
 
+/// cp.async.wait_group N, which completes each lane's copies except those of its latest N groups.
 void wait_for_copies(Warp& warp, const Instruction& in, Mask active) {
   std::erase_if(warp.copies, [&](const PendingCopy& copy) {
     const auto still_pending = static_cast<int>(warp.operand(in, 0)[copy.lane]);
     if (((active >> copy.lane) & 1) == 0 ||
-        copy.group >= warp.closed_groups[copy.lane] - still_pending) {
+        copy.group >= warp.committed_groups[copy.lane] - still_pending) {
       return false;
     }
     std::ranges::copy(copy.bytes, warp.shared->at(copy.address, sizeof copy.bytes,
@@ -161,38 +163,41 @@ void wait_for_copies(Warp& warp, const Instruction& in, Mask active) {
   });
 }
 
-std::optional<Meaning> copy_meaning(Opcode& op, Instruction& instruction) {
-  if (op.take("commit_group")) return Meaning{close_copy_group, 0};
-  if (op.take("wait_group")) return Meaning{wait_for_copies, 1};
-  // An instruction has one offset, and this one has two addresses.
-  if (!op.take_all({"cg", "shared", "global"}) || instruction.offset != 0) {
+std::optional<Semantics> decode_copy(Opcode& op, Instruction& instruction) {
+  if (op.consume("commit_group")) return Semantics{commit_copy_group, 0};
+  if (op.consume("wait_group")) return Semantics{wait_for_copies, 1};
+  // An Instruction stores one address offset, and cp.async has two addresses, so neither may have
+  // an offset.
+  if (!op.consume_all({"cg", "shared", "global"}) || instruction.offset != 0) {
     return std::nullopt;
   }
   instruction.space = Space::shared;
-  return Meaning{start_copy, 3};
+  return Semantics{start_copy, 3};
 }
 
-std::optional<Meaning> matrix_load_meaning(Opcode& op, Instruction& instruction) {
-  if (!op.take_all({"sync", "aligned", "m8n8", "x4", "shared"}) || instruction.type.width != 16) {
+std::optional<Semantics> decode_matrix_load(Opcode& op, Instruction& instruction) {
+  if (!op.consume_all({"sync", "aligned", "m8n8", "x4", "shared"}) ||
+      instruction.type.width != 16) {
     return std::nullopt;
   }
   instruction.space = Space::shared;
   instruction.flow = Flow::whole_warp;
-  instruction.variant = op.take("trans") ? 1 : 0;
-  return Meaning{load_matrices, 5};
+  instruction.variant = op.consume("trans") ? 1 : 0;
+  return Semantics{load_matrices, 5};
 }
 
-void take_space_and_order(Opcode& op, Instruction& instruction) {
-  const std::optional<int> space = op.take_one_of({"global", "shared", "local", "param"});
+void consume_space_and_order(Opcode& op, Instruction& instruction) {
+  const std::optional<int> space = op.consume_one_of({"global", "shared", "local", "param"});
   instruction.space = static_cast<Space>(space.value_or(-1) + 1);
-  // Blocks run one after another, so every order and scope is already satisfied.
-  instruction.strong = op.take_one_of({"volatile", "relaxed", "acquire", "release"}).has_value();
-  op.take_one_of({"cta", "gpu", "sys"});
+  // Threads run one at a time, so every memory order and scope is already satisfied.
+  instruction.strong = op.consume_one_of({"volatile", "relaxed", "acquire", "release"}).has_value();
+  op.consume_one_of({"cta", "gpu", "sys"});
 }
 
-std::optional<Meaning> address_conversion_meaning(Opcode& op, Instruction& instruction) {
-  const bool to_generic = !op.take("to");
-  const std::optional<int> space = op.take_one_of({"global", "shared", "local"});
+/// cvta, between a state space's own addresses and generic addresses.
+std::optional<Semantics> decode_address_conversion(Opcode& op, Instruction& instruction) {
+  const bool to_generic = !op.consume("to");
+  const std::optional<int> space = op.consume_one_of({"global", "shared", "local"});
   if (!space) return std::nullopt;
   if (*space == 0) return lanewise([](const Instruction&, Bits a) { return a; });
   if (to_generic) instruction.offset = *space == 1 ? kSharedWindow : kLocalWindow;
@@ -201,26 +206,26 @@ std::optional<Meaning> address_conversion_meaning(Opcode& op, Instruction& instr
 
 }  // namespace
 
-std::optional<Meaning> memory_meaning(Opcode& opcode, Instruction& instruction) {
-  if (opcode.is("cp") && opcode.take("async")) return copy_meaning(opcode, instruction);
-  if (opcode.is("ldmatrix")) return matrix_load_meaning(opcode, instruction);
+std::optional<Semantics> decode_memory(Opcode& opcode, Instruction& instruction) {
+  if (opcode.is("cp") && opcode.consume("async")) return decode_copy(opcode, instruction);
+  if (opcode.is("ldmatrix")) return decode_matrix_load(opcode, instruction);
   if (instruction.type.width < 8) return std::nullopt;
-  if (opcode.is("cvta")) return address_conversion_meaning(opcode, instruction);
+  if (opcode.is("cvta")) return decode_address_conversion(opcode, instruction);
   if (opcode.is("ld") || opcode.is("st")) {
-    take_space_and_order(opcode, instruction);
-    opcode.take("nc");
-    const int elements = 1 << (opcode.take_one_of({"v2", "v4"}).value_or(-1) + 1);
-    return Meaning{transfer_handler(instruction.type.width, opcode.is("st")), elements + 1};
+    consume_space_and_order(opcode, instruction);
+    opcode.consume("nc");
+    const int elements = 1 << (opcode.consume_one_of({"v2", "v4"}).value_or(-1) + 1);
+    return Semantics{load_store_handler(instruction.type.width, opcode.is("st")), elements + 1};
   }
-  // A floating-point atomic's result depends on the order of arrival.
+  // Floating-point atomics are rejected, because their result depends on the order of the threads.
   if (!opcode.is("atom") || instruction.type.is_floating) return std::nullopt;
-  take_space_and_order(opcode, instruction);
+  consume_space_and_order(opcode, instruction);
   instruction.strong = true;
-  const std::optional<int> kind = opcode.take_one_of({"add", "exch", "cas"});
+  const std::optional<int> kind = opcode.consume_one_of({"add", "exch", "cas"});
   if (!kind) return std::nullopt;
   instruction.variant = *kind;
-  return Meaning{update_atomically,
-                 Atomic{instruction.variant} == Atomic::compare_and_swap ? 4 : 3};
+  return Semantics{update_atomically,
+                   Atomic{instruction.variant} == Atomic::compare_and_swap ? 4 : 3};
 }
 
 }  // namespace twinrank::emulator

@@ -38,15 +38,15 @@ Opcode::Opcode(std::string_view text) {
   }
 }
 
-bool Opcode::take(std::string_view modifier) { return std::erase(modifiers_, modifier) > 0; }
+bool Opcode::consume(std::string_view modifier) { return std::erase(modifiers_, modifier) > 0; }
 
-bool Opcode::take_all(std::initializer_list<std::string_view> modifiers) {
-  return std::ranges::all_of(modifiers, [&](auto modifier) { return take(modifier); });
+bool Opcode::consume_all(std::initializer_list<std::string_view> modifiers) {
+  return std::ranges::all_of(modifiers, [&](auto modifier) { return consume(modifier); });
 }
 
-std::optional<int> Opcode::take_one_of(std::initializer_list<std::string_view> modifiers) {
+std::optional<int> Opcode::consume_one_of(std::initializer_list<std::string_view> modifiers) {
   const auto* taken =
-      std::ranges::find_if(modifiers, [&](auto modifier) { return take(modifier); });
+      std::ranges::find_if(modifiers, [&](auto modifier) { return consume(modifier); });
   if (taken == modifiers.end()) return std::nullopt;
   return static_cast<int>(taken - modifiers.begin());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Gives instructions their handlers, by the PTX manual. None of it uses the product's arithmetic.
+// Maps opcodes to the functions that execute them, following the PTX manual. None of this code uses
+// twinrank's own arithmetic, so a mistake there cannot cancel itself out in the tests.
 
 #include <initializer_list>
 #include <optional>
@@ -10,20 +11,21 @@
 
 namespace twinrank::emulator {
 
-/// An opcode's modifiers, which are ticked off as they are understood. One that is left over
-/// makes the instruction unknown.
+/// An opcode split into its name, its types and its other modifiers. A decoder consumes each
+/// modifier that it implements, and any modifier that is left over makes the instruction unknown.
 class Opcode {
  public:
   explicit Opcode(std::string_view text);
 
   bool is(std::string_view name) const { return name_ == name; }
-  bool take(std::string_view modifier);
-  bool take_all(std::initializer_list<std::string_view> modifiers);
-  /// Takes the first that it has, and gives its place in the list.
-  std::optional<int> take_one_of(std::initializer_list<std::string_view> modifiers);
-  /// The types that end it, in order.
+  /// Removes the modifier, and returns whether the opcode had it.
+  bool consume(std::string_view modifier);
+  bool consume_all(std::initializer_list<std::string_view> modifiers);
+  /// Consumes the first of `modifiers` that the opcode has, and returns its index in the list.
+  std::optional<int> consume_one_of(std::initializer_list<std::string_view> modifiers);
+  /// The opcode's type suffixes, in order: f32 and then s32, for cvt.rn.f32.s32.
   const std::vector<Type>& types() const { return types_; }
-  bool is_understood() const { return modifiers_.empty(); }
+  bool is_fully_consumed() const { return modifiers_.empty(); }
 
  private:
   std::string_view name_;
@@ -31,34 +33,36 @@ class Opcode {
   std::vector<Type> types_;
 };
 
-/// "u32", without its dot.
+/// Parses a type's name without its dot, such as "u32".
 std::optional<Type> type_named(std::string_view name);
 
-/// What an opcode does, and how many operands it has.
-struct Meaning {
+/// The function that executes an opcode, and the number of operands that the function expects.
+struct Semantics {
   Handler run = nullptr;
   int operands = 0;
 };
 
-// Each returns nothing for an opcode that is not of its family, and may set the instruction's other
-// fields. Its type is already the opcode's last.
+// One decoder for each family of opcodes. A decoder returns nothing for an opcode outside its
+// family, and may set the instruction's other fields. On entry, `instruction.type` is the opcode's
+// last type suffix.
 
-std::optional<Meaning> integer_meaning(Opcode& opcode, Instruction& instruction);
-std::optional<Meaning> floating_meaning(Opcode& opcode, Instruction& instruction);
-std::optional<Meaning> memory_meaning(Opcode& opcode, Instruction& instruction);
-std::optional<Meaning> control_meaning(Opcode& opcode, Instruction& instruction);
-std::optional<Meaning> matrix_meaning(Opcode& opcode, Instruction& instruction);
+std::optional<Semantics> decode_integer(Opcode& opcode, Instruction& instruction);
+std::optional<Semantics> decode_floating(Opcode& opcode, Instruction& instruction);
+std::optional<Semantics> decode_memory(Opcode& opcode, Instruction& instruction);
+std::optional<Semantics> decode_control(Opcode& opcode, Instruction& instruction);
+std::optional<Semantics> decode_matrix(Opcode& opcode, Instruction& instruction);
 
-/// For an instruction that is `aligned`. Throws Violation.
+/// Throws Violation unless all 32 lanes are active, as an `.aligned` instruction requires.
 void require_whole_warp(Mask active);
 
-/// How a barrier combines a predicate over the block, as its `variant`.
+/// The `variant` of a barrier: how the barrier reduces a predicate over the block.
 enum class BarrierVote : std::uint8_t { none, any, all };
 
-/// The meaning of `Function(instruction, sources...)`, applied in each lane. Inactive lanes are
-/// computed too, which lets the compiler use vectors, so it must not trap on any input.
+/// Makes a handler that applies `Function(instruction, sources...)` in each lane. The handler also
+/// computes the inactive lanes, so that the loop vectorises, and `Function` must therefore not trap
+/// on any input.
 template <typename Function>
-Meaning lanewise(Function /*function*/) {
+Semantics lanewise(Function /*function*/) {
   using Source = const Instruction&;
   constexpr int kSources = 1 + (std::is_invocable_v<Function, Source, Bits, Bits> ? 1 : 0) +
                            (std::is_invocable_v<Function, Source, Bits, Bits, Bits> ? 2 : 0) +

@@ -1,6 +1,6 @@
 #pragma once
 
-// A kernel, decoded so that each instruction is one call that serves a whole warp.
+// A decoded kernel. Each instruction becomes one function call that executes all lanes of a warp.
 
 #include <array>
 #include <bit>
@@ -17,25 +17,26 @@
 
 namespace twinrank::emulator {
 
-/// Every register has 64 bits. Those above its type's width are undefined, and readers drop them.
+/// Every register has 64 bits. The bits above a value's width are undefined, and readers mask them.
 using Bits = std::uint64_t;
-/// A bit for each lane.
+/// A set of lanes, with one bit for each lane.
 using Mask = std::uint32_t;
 constexpr Mask kAllLanes = ~Mask{0};
 
+/// One register's value in each lane, aligned for the host's vector instructions.
 struct alignas(64) Lanes : std::array<Bits, kWarpLanes> {};
 
-/// Constants, addresses of variables and special registers all get one too.
+/// An index into a warp's registers. Constants, variables' addresses and special registers are
+/// stored as registers too, so a handler needs only one kind of operand.
 using Register = std::uint32_t;
-/// Always there: operands that an instruction lacks read the first, and results that nobody wants
-/// go to the second.
+/// Two registers always exist. Missing operands read kZero, and discarded results go to kSink.
 constexpr Register kZero = 0;
 constexpr Register kSink = 1;
 
 struct Type {
-  /// The value in 64 bits, by zero or sign extension.
+  /// Extends a value to 64 bits, with its sign if the type is signed.
   Bits widen(Bits x) const { return ((x & mask) ^ sign) - sign; }
-  /// Unsigned, and in the order of the values.
+  /// Maps a value to an unsigned number with the same ordering, for comparisons.
   Bits key(Bits x) const { return (x & mask) ^ sign; }
 
   bool is_floating = false;
@@ -47,16 +48,17 @@ struct Type {
 
 enum class Space : std::uint8_t { generic, global, shared, local, param };
 
+/// How an instruction affects control flow.
 enum class Flow : std::uint8_t {
   next,
-  /// To instruction `offset`.
+  /// Jumps to the instruction whose index is `offset`.
   branch,
   exit,
-  /// Waits for the block.
+  /// Waits for the whole block.
   barrier,
-  /// Waits for the lanes that its last operand names.
+  /// Waits for the lanes in the member mask, which is the last operand.
   warp_wide,
-  /// Waits for all the lanes.
+  /// Waits for all lanes of the warp.
   whole_warp
 };
 
@@ -65,25 +67,26 @@ struct Instruction;
 using Handler = void (*)(Warp& warp, const Instruction& instruction, Mask active);
 
 struct Instruction {
-  static constexpr int kMostOperands = 14;
+  static constexpr int kMaxOperands = 14;
 
   Handler run = nullptr;
-  /// In the order in which they are written, with vectors and addresses unwrapped.
-  std::array<Register, kMostOperands> operands{};
+  /// In source order, with vectors such as {a, b} flattened, and addresses reduced to their base.
+  std::array<Register, kMaxOperands> operands{};
   std::uint8_t operand_count = 0;
   Flow flow = Flow::next;
   bool is_branch_target = false;
   bool guard_is_negated = false;
-  /// kZero for none.
+  /// The predicate in `@p`, or kZero if the instruction has no guard.
   Register guard = kZero;
-  /// The `p` of `d|p`.
+  /// The predicate `p` in a destination written `d|p`.
   Register second_result = kSink;
   Type type;
   /// An address's constant part, or a branch's target.
   std::int64_t offset = 0;
   Space space = Space::generic;
+  /// Whether the access is atomic or volatile, which the PTX memory model calls strong.
   bool strong = false;
-  /// The meaning is the handler's.
+  /// Selects among the forms of an opcode. Each handler defines its own values.
   std::uint8_t variant = 0;
   std::string_view text;
 };
@@ -99,30 +102,30 @@ struct Program {
   std::size_t parameter_bytes = 0;
   std::size_t static_shared_bytes = 0;
   std::size_t local_bytes = 0;
-  /// The least that it reads or writes of shared memory at once.
+  /// The granularity of race detection: the kernel's smallest shared-memory access, up to 4 bytes.
   unsigned shared_cell_bytes = 4;
-  unsigned most_threads = kMostBlockThreads;
+  unsigned max_threads = kMaxBlockThreads;
 
   std::vector<Instruction> instructions;
   Register registers = 2;
   std::vector<std::pair<Register, Bits>> constants;
-  /// Such as "%tid.x".
-  std::vector<std::pair<Register, std::string_view>> specials;
+  /// The special registers that the kernel reads, such as "%tid.x".
+  std::vector<std::pair<Register, std::string_view>> special_registers;
 };
 
-/// Throws Violation for anything that the interpreter does not know, down to one modifier.
+/// Throws Violation for any instruction, or even any modifier, that the interpreter does not know.
 Program decode(const ptx::Module& module, const ptx::Function& function);
 
-/// An asynchronous copy to shared memory, which has not been waited for.
+/// A cp.async to shared memory that has not been waited for.
 struct PendingCopy {
   int lane = 0;
-  /// How many groups the lane had closed before it.
+  /// The number of groups that the lane had committed before this copy.
   int group = 0;
   std::uint32_t address = 0;
   std::array<std::byte, 16> bytes{};
 };
 
-/// What an instruction can reach.
+/// The state that an instruction can read and write.
 struct Warp {
   Lanes& operand(const Instruction& instruction, int place) const {
     return registers[instruction.operands[place]];
@@ -134,11 +137,11 @@ struct Warp {
   KernelMemory* global = nullptr;
   SharedMemory* shared = nullptr;
   std::span<std::byte> parameters;
-  /// Lane after lane.
+  /// The lanes' local memory, one lane after another.
   std::vector<std::byte> local;
   std::vector<PendingCopy> copies;
-  std::array<int, kWarpLanes> closed_groups{};
-  /// The last to touch memory, for a report.
+  std::array<int, kWarpLanes> committed_groups{};
+  /// The last lane that accessed memory, for error messages.
   int last_lane = 0;
 };
 
@@ -147,6 +150,7 @@ void for_each_lane(Mask lanes, const Body& body) {
   for (; lanes != 0; lanes &= lanes - 1) body(std::countr_zero(lanes));
 }
 
+/// Writes only the active lanes.
 inline void assign(Lanes& to, const Lanes& from, Mask active) {
   if (active == kAllLanes) {
     to = from;
@@ -155,7 +159,7 @@ inline void assign(Lanes& to, const Lanes& from, Mask active) {
   }
 }
 
-/// The lanes in which a predicate holds.
+/// The mask of the lanes in which a predicate is true.
 inline Mask lanes_where(const Lanes& predicate) {
   Bits mask = 0;
   for (Bits lane = 0; lane < kWarpLanes; ++lane) mask |= (predicate[lane] & 1) << lane;

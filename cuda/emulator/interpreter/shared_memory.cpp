@@ -25,11 +25,11 @@ void SharedMemory::report_overrun(std::uint32_t address, unsigned size_bytes) co
                               size_bytes, address, bytes_.size()));
 }
 
-void SharedMemory::report_race(unsigned cell, Mark now, bool writes, Mark earlier,
+void SharedMemory::report_race(unsigned cell, AccessRecord now, bool writes, AccessRecord earlier,
                                bool wrote) const {
   throw Violation(fmt::format(
-      "a race in shared memory: thread {} {} byte {}, which thread {}{} {}, and no barrier lies "
-      "between",
+      "a race in shared memory: thread {} {} byte {}, which thread {}{} {}, with no barrier "
+      "between the accesses",
       now.thread, writes ? "writes" : "reads", cell << cell_shift_, earlier.thread,
       earlier.other_lanes ? " and others" : "", wrote ? "wrote" : "read"));
 }

@@ -8,29 +8,30 @@
 namespace twinrank::emulator {
 
 constexpr int kWarpLanes = 32;
-constexpr int kMostBlockThreads = 1024;
+constexpr int kMaxBlockThreads = 1024;
 
 struct Access {
   bool writes = false;
-  /// Atomic or volatile. Two such accesses may meet.
+  /// Whether the access is atomic or volatile. Two such accesses do not race with each other.
   bool strong = false;
 };
 
-/// A block's shared memory. It remembers who last wrote and read each cell, and so finds a race
-/// whichever way the threads happened to run.
+/// A block's shared memory, with a race detector. Each cell records its last write and its last
+/// reads. Two accesses race if one writes and no barrier orders them, so a race is found whichever
+/// thread happened to run first.
 class SharedMemory {
  public:
-  /// `cell_bytes` is a power of two that no access is smaller than.
+  /// `cell_bytes` is a power of two, and no access may be smaller.
   SharedMemory(std::size_t size_bytes, unsigned cell_bytes);
 
   void start_block();
-  void pass_barrier() { ordered_before_.fill(barrier_time_ = ++time_); }
-  void pass_warp_barrier(int warp) { ordered_before_[warp] = ++time_; }
+  void pass_barrier() { warp_barrier_time_.fill(barrier_time_ = ++time_); }
+  void pass_warp_barrier(int warp) { warp_barrier_time_[warp] = ++time_; }
 
-  /// Throws Violation for an overrun or a race.
+  /// Records an access and returns its bytes. Throws Violation for an overrun or a race.
   std::byte* at(std::uint32_t address, unsigned size_bytes, int thread, Access access) {
     if (std::size_t{address} + size_bytes > bytes_.size()) report_overrun(address, size_bytes);
-    const Mark now{time_, static_cast<std::int16_t>(thread), access.strong};
+    const AccessRecord now{time_, static_cast<std::int16_t>(thread), access.strong};
     for (unsigned i = address >> cell_shift_; i < (address + size_bytes) >> cell_shift_; ++i) {
       Cell& cell = cells_[i];
       if (conflict(cell.write, now)) report_race(i, now, access.writes, cell.write, true);
@@ -38,53 +39,56 @@ class SharedMemory {
         if (conflict(cell.read, now)) report_race(i, now, true, cell.read, false);
         cell.write = now;
       } else {
-        cell.read = is_before(cell.read, now) ? now : merged(cell.read, now);
+        cell.read = happens_before(cell.read, now) ? now : merged(cell.read, now);
       }
     }
     return &bytes_[address];
   }
 
  private:
-  struct Mark {
+  struct AccessRecord {
     int warp() const { return thread / kWarpLanes; }
 
     std::uint32_t time = 0;
     std::int16_t thread = 0;
     bool strong = false;
-    /// For reads: whether other lanes of that warp took part, and whether other warps did.
+    /// A record can stand for several unordered reads. These flags say whether other threads read
+    /// the cell too, and whether any of those threads was in another warp.
     bool other_lanes : 1 = false;
     bool other_warps : 1 = false;
   };
 
   struct Cell {
-    Mark write, read;
+    AccessRecord write, read;
   };
 
-  bool is_before(Mark earlier, Mark now) const {
+  /// Accesses are ordered by a block barrier, by a __syncwarp within one warp, or by being in the
+  /// same thread.
+  bool happens_before(AccessRecord earlier, AccessRecord now) const {
     if (earlier.time < barrier_time_) return true;
     if (earlier.other_warps || earlier.warp() != now.warp()) return false;
-    return earlier.time < ordered_before_[now.warp()] ||
+    return earlier.time < warp_barrier_time_[now.warp()] ||
            (earlier.thread == now.thread && !earlier.other_lanes);
   }
-  bool conflict(Mark earlier, Mark now) const {
-    return !is_before(earlier, now) && !(earlier.strong && now.strong);
+  bool conflict(AccessRecord earlier, AccessRecord now) const {
+    return !happens_before(earlier, now) && !(earlier.strong && now.strong);
   }
-  static Mark merged(Mark earlier, Mark now) {
+  static AccessRecord merged(AccessRecord earlier, AccessRecord now) {
     return {now.time, earlier.thread, earlier.strong && now.strong, true,
             earlier.other_warps || earlier.warp() != now.warp()};
   }
 
   [[noreturn]] void report_overrun(std::uint32_t address, unsigned size_bytes) const;
-  [[noreturn]] void report_race(unsigned cell, Mark now, bool writes, Mark earlier,
+  [[noreturn]] void report_race(unsigned cell, AccessRecord now, bool writes, AccessRecord earlier,
                                 bool wrote) const;
 
   std::vector<std::byte> bytes_;
   int cell_shift_;
   std::vector<Cell> cells_;
-  /// Time advances at each barrier of either kind.
+  /// A logical clock, which advances at each __syncthreads and __syncwarp.
   std::uint32_t time_ = 0;
   std::uint32_t barrier_time_ = 0;
-  std::array<std::uint32_t, kMostBlockThreads / kWarpLanes> ordered_before_{};
+  std::array<std::uint32_t, kMaxBlockThreads / kWarpLanes> warp_barrier_time_{};
 };
 
 }  // namespace twinrank::emulator

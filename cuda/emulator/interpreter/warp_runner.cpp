@@ -19,7 +19,7 @@ const Instruction* WarpRunner::run_to_barrier() {
     if (path == paths_.end()) {
       current_ = &program_->instructions[paths_.front().next];
       if (paths_.size() == 1 && current_->guard == kZero) return current_;
-      throw Violation("the lanes of a warp wait for each other in different places");
+      throw Violation("the lanes of a warp wait for each other at different instructions");
     }
     advance(path - paths_.begin());
     join_paths();
@@ -27,12 +27,15 @@ const Instruction* WarpRunner::run_to_barrier() {
   return nullptr;
 }
 
+// The subset of `lanes` that passes the instruction's guard predicate.
 Mask WarpRunner::enabled(const Instruction& instruction, Mask lanes) const {
   if (instruction.guard == kZero) return lanes;
   const Mask holds = lanes_where(warp_.registers[instruction.guard]);
   return lanes & (instruction.guard_is_negated ? ~holds : holds);
 }
 
+// A path cannot move while it is at a block barrier, or at a warp-level instruction that needs
+// lanes from another path.
 bool WarpRunner::can_move(const Path& path) const {
   const Instruction& instruction = program_->instructions[path.next];
   if (instruction.flow == Flow::whole_warp) return path.lanes == live_lanes();
@@ -44,7 +47,8 @@ bool WarpRunner::can_move(const Path& path) const {
   return (awaited & live_lanes() & ~path.lanes) == 0;
 }
 
-// Runs a stretch of straight code, up to where the path may have to wait or may meet another.
+// Runs straight-line code, up to a branch, or to a point where the path may have to wait or may
+// reconverge with another path.
 void WarpRunner::advance(std::size_t path_index) {
   Path& path = paths_[path_index];
   const bool is_alone = paths_.size() == 1;

@@ -4,8 +4,8 @@
 
 namespace twinrank::emulator {
 
-/// Runs one warp. Lanes that branch apart form paths, and the path that is furthest behind goes
-/// first, which brings them together again.
+/// Runs one warp. Lanes that diverge form separate paths. The path with the lowest program counter
+/// runs first, so that it catches up with the others and the paths reconverge.
 class WarpRunner {
  public:
   WarpRunner(const Program& program, Warp warp) : program_(&program), warp_(std::move(warp)) {}
@@ -15,14 +15,15 @@ class WarpRunner {
   Mask live_lanes() const;
 
   void start(Mask lanes) { paths_.assign(1, {0, lanes}); }
-  /// Returns the barrier at which all live lanes wait, or null once there are none.
+  /// Returns the block barrier at which all live lanes wait, or null once every lane has exited.
   const Instruction* run_to_barrier();
   void pass_barrier() { ++paths_.front().next; }
 
-  /// The instruction that ran last, for a report.
+  /// The instruction that ran last, for error messages.
   const Instruction& current() const { return *current_; }
 
  private:
+  /// Lanes that share a program counter, `next`.
   struct Path {
     std::int64_t next;
     Mask lanes;
@@ -35,7 +36,7 @@ class WarpRunner {
 
   const Program* program_;
   Warp warp_;
-  /// In order of `next`, with no two alike.
+  /// Sorted by `next`, which is different for each path.
   std::vector<Path> paths_;
   const Instruction* current_ = nullptr;
 };

@@ -11,102 +11,108 @@
 namespace twinrank::emulator {
 namespace {
 
-/// What a rank tells the others when it joins.
-struct Seat {
+/// What a rank publishes to its peers when it joins the communicator.
+struct PeerInfo {
   pid_t process;
   int size;
   int gpu;
   std::size_t host;
 };
 
-Seat own_seat(int size, int device) {
+PeerInfo own_info(int size, int device) {
   const char* host = std::getenv("NCCL_HOSTID");
   return {getpid(), size, machine().devices[device],
           std::hash<std::string_view>()(host != nullptr ? host : "")};
 }
 
-/// By device. NCCL does not promise that two of its kernels can run at once, so here none do.
-std::map<int, Point>& last_kernels() {
-  static auto& kernels = *new std::map<int, Point>;
+/// The last NCCL kernel queued on each device. NCCL does not promise that two of its kernels can
+/// run concurrently, so the emulator never lets them.
+std::map<int, StreamPoint>& last_kernels() {
+  static auto& kernels = *new std::map<int, StreamPoint>;
   return kernels;
 }
 
 }  // namespace
 
-/// A group's transfers, which progress together. A send is done only once it has been received.
+/// One group's transfers, which progress concurrently. A send completes only once it has been
+/// received, so a program cannot rely on buffering.
 class Communicator::Kernel {
  public:
   explicit Kernel(Communicator& owner) : owner_(&owner) {
     for (const Transfer& transfer : owner.group_)
-      open_.push_back({transfer, owner.next_mailbox(transfer)});
+      pending_.push_back({transfer, owner.next_mailbox(transfer)});
     ++owner.running_kernels_;
   }
 
-  Progress attempt(const Actor& actor) {
+  Progress attempt(const StreamOp& stream_op) {
     if (owner_->has_ended_) return Progress::finished;
     const bool starts = !std::exchange(has_started_, true);
-    for (const auto& [transfer, mailbox] : open_) {
+    for (const auto& [transfer, mailbox] : pending_) {
       if (!starts || !transfer.sends) continue;
-      mailbox.put({machine().memory.use(actor, transfer.buffer, transfer.size_bytes, false),
+      mailbox.put({machine().memory.use(stream_op, transfer.buffer, transfer.size_bytes, false),
                    transfer.size_bytes});
     }
-    const std::size_t done = std::erase_if(open_, [&](const Open& each) {
-      return each.transfer.sends ? !each.mailbox.is_full() : receive(each, actor);
+    const std::size_t done = std::erase_if(pending_, [&](const PendingTransfer& each) {
+      return each.transfer.sends ? !each.mailbox.has_message() : receive(each, stream_op);
     });
-    if (!open_.empty()) return starts || done > 0 ? Progress::some : Progress::none;
+    if (!pending_.empty()) return starts || done > 0 ? Progress::some : Progress::none;
     --owner_->running_kernels_;
     return Progress::finished;
   }
 
   std::string describe_wait() const {
-    const Transfer& first = open_.front().transfer;
+    const Transfer& first = pending_.front().transfer;
     return fmt::format("as rank {}, to {} {} bytes {} rank {}", owner_->rank_,
                        first.sends ? "send" : "receive", first.size_bytes,
                        first.sends ? "to" : "from", first.peer);
   }
 
  private:
-  struct Open {
+  struct PendingTransfer {
     Transfer transfer;
     Mailbox mailbox;
   };
 
-  bool receive(const Open& open, const Actor& actor) const {
-    const auto& [transfer, mailbox] = open;
-    if (!mailbox.is_full()) return false;
-    const std::vector<std::byte> bytes = mailbox.look();
+  bool receive(const PendingTransfer& pending, const StreamOp& stream_op) const {
+    const auto& [transfer, mailbox] = pending;
+    if (!mailbox.has_message()) return false;
+    const std::vector<std::byte> bytes = mailbox.read();
     if (bytes.size() != transfer.size_bytes) {
       throw Violation(
           fmt::format("a count mismatch: rank {} sends {} bytes, and rank {} expects {}",
                       transfer.peer, bytes.size(), owner_->rank_, transfer.size_bytes));
     }
-    std::ranges::copy(bytes, machine().memory.use(actor, transfer.buffer, bytes.size(), true));
-    mailbox.empty();
+    std::ranges::copy(bytes, machine().memory.use(stream_op, transfer.buffer, bytes.size(), true));
+    mailbox.clear();
     return true;
   }
 
   Communicator* owner_;
-  std::vector<Open> open_;
+  std::vector<PendingTransfer> pending_;
   bool has_started_ = false;
 };
 
 Communicator::Communicator(std::string id, int size, int rank, bool is_blocking)
     : id_(std::move(id)), size_(size), rank_(rank), is_blocking_(is_blocking) {
-  if (seat(rank).is_full())
+  if (info_mailbox(rank).has_message())
     throw Violation(fmt::format("rank {} joins a communicator twice", rank));
-  const Seat own = own_seat(size_, device_);
-  seat(rank).put(std::as_bytes(std::span(&own, 1)));
+  const PeerInfo own = own_info(size_, device_);
+  info_mailbox(rank).put(std::as_bytes(std::span(&own, 1)));
 }
 
-Mailbox Communicator::seat(int rank) const { return {fmt::format("{}-seat-{}", id_, rank), true}; }
+Mailbox Communicator::info_mailbox(int rank) const {
+  return {fmt::format("{}-seat-{}", id_, rank), true};
+}
 
+// Returns whether every rank has joined. As in NCCL, two ranks on the same GPU of the same host are
+// an error.
 bool Communicator::try_join() {
-  const Seat own = own_seat(size_, device_);
+  const PeerInfo own = own_info(size_, device_);
   while (std::ssize(is_remote_) < size_) {
     const auto rank = static_cast<int>(is_remote_.size());
-    if (!seat(rank).is_full()) return false;
-    Seat other{};
-    std::memcpy(&other, seat(rank).look().data(), sizeof other);
+    if (!info_mailbox(rank).has_message()) return false;
+    PeerInfo other{};
+    std::memcpy(&other, info_mailbox(rank).read().data(), sizeof other);
     if (other.size != size_) throw Violation("the ranks of a communicator disagree about its size");
     if (rank != rank_ && other.gpu == own.gpu && other.host == own.host) {
       failure_ = fmt::format("ranks {} and {} are both on GPU {}", rank_, rank, own.gpu);
@@ -118,10 +124,11 @@ bool Communicator::try_join() {
 }
 
 void Communicator::add(const Transfer& transfer, Stream& stream) {
-  if (has_ended_ || !failure_.empty()) throw Violation("a communicator is used after its end");
+  if (has_ended_ || !failure_.empty())
+    throw Violation("a communicator is used after it was destroyed or aborted");
   if (std::ssize(is_remote_) < size_ || polls_until_launch_ > 0) {
     throw Violation(
-        "a non-blocking communicator is used before ncclCommGetAsyncError says it is ready");
+        "a non-blocking communicator is used before ncclCommGetAsyncError returns ncclSuccess");
   }
   if (stream.device != device_) {
     throw Violation(fmt::format("a communicator of GPU {} is given a stream of GPU {}", device_,
@@ -148,26 +155,27 @@ void Communicator::end_group() {
     launch();
   } else {
     polls_until_launch_ = 1 + machine().scheduler.random_below(3);
-    ++group_stream_->awaited_launches;
+    ++group_stream_->pending_nccl_launches;
   }
 }
 
 ncclResult_t Communicator::poll() {
-  if (has_ended_) throw Violation("a communicator is used after its end");
+  if (has_ended_) throw Violation("a communicator is used after it was destroyed or aborted");
   if (!try_join()) return ncclInProgress;
   if (!failure_.empty()) return ncclInvalidUsage;
   if (polls_until_launch_ == 0) return ncclSuccess;
   if (--polls_until_launch_ > 0) return ncclInProgress;
-  --group_stream_->awaited_launches;
+  --group_stream_->pending_nccl_launches;
   launch();
   return ncclSuccess;
 }
 
 void Communicator::launch() {
   const auto kernel = std::make_shared<Kernel>(*this);
-  Work work{"an NCCL kernel", [kernel](const Actor& actor) { return kernel->attempt(actor); },
+  Work work{"an NCCL kernel",
+            [kernel](const StreamOp& stream_op) { return kernel->attempt(stream_op); },
             [kernel] { return kernel->describe_wait(); }};
-  Point& last = last_kernels()[device_];
+  StreamPoint& last = last_kernels()[device_];
   work.after.push_back(last);
   last = machine().scheduler.enqueue(*group_stream_, std::move(work));
   group_.clear();
@@ -181,12 +189,12 @@ Mailbox Communicator::next_mailbox(const Transfer& transfer) {
 }
 
 void Communicator::abort() {
-  if (std::exchange(polls_until_launch_, 0) > 0) --group_stream_->awaited_launches;
+  if (std::exchange(polls_until_launch_, 0) > 0) --group_stream_->pending_nccl_launches;
   has_ended_ = true;
 }
 
 void Communicator::destroy() {
-  if (has_ended_) throw Violation("a communicator is used after its end");
+  if (has_ended_) throw Violation("a communicator is used after it was destroyed or aborted");
   if (running_kernels_ > 0 || polls_until_launch_ > 0) {
     throw Violation("a communicator is destroyed while its work is still queued");
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// One rank's end of an NCCL communicator, and the kernels that its groups become.
+// One rank of an emulated NCCL communicator. Each NCCL group becomes one kernel on a stream.
 
 #include <nccl.h>
 
@@ -14,6 +14,7 @@
 
 namespace twinrank::emulator {
 
+/// One ncclSend or ncclRecv.
 struct Transfer {
   bool sends = false;
   int peer = 0;
@@ -23,21 +24,23 @@ struct Transfer {
 
 class Communicator {
  public:
-  /// Announces this rank, on the current device.
+  /// Announces this rank to its peers. The rank belongs to the current device.
   Communicator(std::string id, int size, int rank, bool is_blocking);
 
   int size() const { return size_; }
   bool is_blocking() const { return is_blocking_; }
-  /// Why it failed, if it has.
+  /// The reason that initialisation failed, or an empty string.
   const std::string& failure() const { return failure_; }
 
-  /// Adds to the group that is open. Throws Violation for a broken rule.
+  /// Adds a transfer to the open group. Throws Violation if the call breaks one of NCCL's rules.
   void add(const Transfer& transfer, Stream& stream);
-  /// Ends that group. Unless it blocks, the kernel is queued only after a few calls of `poll`.
+  /// Ends the open group. A non-blocking communicator queues the group's kernel only after a few
+  /// calls of `poll`, which catches a program that does not poll.
   void end_group();
+  /// Implements ncclCommGetAsyncError.
   ncclResult_t poll();
 
-  /// Lets its kernels end at once, with their work undone.
+  /// Makes the communicator's kernels finish at once, without completing their transfers.
   void abort();
   /// Throws Violation if work is still queued.
   void destroy();
@@ -45,7 +48,7 @@ class Communicator {
  private:
   class Kernel;
 
-  Mailbox seat(int rank) const;
+  Mailbox info_mailbox(int rank) const;
   bool try_join();
   void launch();
   Mailbox next_mailbox(const Transfer& transfer);
@@ -64,7 +67,7 @@ class Communicator {
   Stream* group_stream_ = nullptr;
   int polls_until_launch_ = 0;
   int running_kernels_ = 0;
-  /// By direction and peer. Messages match in order, and have no tags.
+  /// Message counts by direction and peer. NCCL has no tags, so sends and receives match in order.
   std::map<std::pair<bool, int>, std::uint64_t> messages_so_far_;
 };
 

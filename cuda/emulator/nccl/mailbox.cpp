@@ -25,20 +25,21 @@ void Mailbox::put(std::span<const std::byte> bytes) const {
     local_messages()[name_].assign(bytes.begin(), bytes.end());
     return;
   }
-  const std::string draft = path() + ".draft";
-  if (!std::ofstream(draft, std::ios::binary)
+  // The rename is atomic, so the receiver never sees half of a message.
+  const std::string partial = path() + ".partial";
+  if (!std::ofstream(partial, std::ios::binary)
            .write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes))
            .flush()) {
-    throw Violation("cannot write " + draft);
+    throw Violation("cannot write " + partial);
   }
-  std::filesystem::rename(draft, path());
+  std::filesystem::rename(partial, path());
 }
 
-bool Mailbox::is_full() const {
+bool Mailbox::has_message() const {
   return crosses_processes_ ? std::filesystem::exists(path()) : local_messages().contains(name_);
 }
 
-std::vector<std::byte> Mailbox::look() const {
+std::vector<std::byte> Mailbox::read() const {
   if (!crosses_processes_) return local_messages().at(name_);
   std::vector<std::byte> bytes(std::filesystem::file_size(path()));
   if (!std::ifstream(path(), std::ios::binary)
@@ -48,7 +49,7 @@ std::vector<std::byte> Mailbox::look() const {
   return bytes;
 }
 
-void Mailbox::empty() const {
+void Mailbox::clear() const {
   if (crosses_processes_) {
     std::filesystem::remove(path());
   } else {

@@ -1,5 +1,5 @@
-// NCCL's point-to-point calls. Its collectives are left out, so a program that uses one fails to
-// load: their order of reduction is not defined, and so could not be emulated.
+// NCCL's point-to-point API. The collectives are left out, because their order of reduction is not
+// defined and so cannot be emulated. A program that uses a collective fails to load.
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -13,7 +13,8 @@
 
 using namespace twinrank::emulator;
 
-/// What ncclComm_t points to. It is never freed, so that a use after its end can be reported.
+/// The type that ncclComm_t points to. A communicator is never freed, so that a use after
+/// ncclCommDestroy can be reported.
 struct ncclComm : Communicator {  // NOLINT(readability-identifier-naming)
   using Communicator::Communicator;
 };
@@ -21,7 +22,7 @@ struct ncclComm : Communicator {  // NOLINT(readability-identifier-naming)
 namespace {
 
 thread_local int group_depth = 0;
-/// In the order of their first use.
+/// The communicators in the open group, in the order of their first use.
 thread_local std::vector<ncclComm_t> group_members;
 thread_local std::string last_failure;
 
@@ -65,7 +66,7 @@ std::size_t bytes_of(ncclDataType_t type) {
   if (type == ncclFloat16 || type == ncclBfloat16) return 2;
   if (type == ncclInt32 || type == ncclUint32 || type == ncclFloat32) return 4;
   if (type == ncclInt64 || type == ncclUint64 || type == ncclFloat64) return 8;
-  throw Violation("that NCCL type is not emulated");
+  throw Violation("this ncclDataType_t is not emulated");
 }
 
 ncclResult_t transfer(bool sends, const void* buffer, std::size_t count, ncclDataType_t type,

@@ -14,7 +14,7 @@ constexpr std::uint16_t kPtxKind = 1;
 
 template <typename T>
 T field_at(std::string_view bytes, std::size_t offset) {
-  if (offset + sizeof(T) > bytes.size()) throw std::runtime_error("a fat binary is cut short");
+  if (offset + sizeof(T) > bytes.size()) throw std::runtime_error("a fat binary is truncated");
   T value{};
   std::memcpy(&value, &bytes[offset], sizeof value);
   return value;
@@ -24,6 +24,9 @@ std::size_t size_of(std::string_view fat_binary) {
   return kHeaderBytes + field_at<std::uint64_t>(fat_binary, kSignature.size());
 }
 
+/// Each entry has a header with these fields, by byte offset: 0 the kind, 4 the header's size, 8
+/// the payload's size, 16 a value that is 0 unless the payload is compressed, and 28 the
+/// architecture.
 void add_images(std::string_view fat_binary, std::vector<Image>& images) {
   const std::size_t before = images.size();
   for (std::size_t at = kHeaderBytes; at < fat_binary.size();) {
@@ -37,12 +40,12 @@ void add_images(std::string_view fat_binary, std::vector<Image>& images) {
     text = text.substr(0, text.find('\0'));
     if (field_at<std::uint32_t>(entry, 16) != 0 ||
         text.find(".version") == std::string_view::npos) {
-      throw std::runtime_error("the PTX is compressed; give nvcc --no-compress");
+      throw std::runtime_error("the PTX is compressed; pass --no-compress to nvcc");
     }
     images.push_back({field_at<std::int32_t>(entry, 28), text});
   }
   if (images.size() == before) {
-    throw std::runtime_error("a fat binary has no PTX; give nvcc a compute_XX among its codes");
+    throw std::runtime_error("a fat binary has no PTX; add a compute_XX to nvcc's code= list");
   }
 }
 
@@ -50,7 +53,8 @@ void add_images(std::string_view fat_binary, std::vector<Image>& images) {
 
 std::vector<Image> images_in_fat_binary(const char* fat_binary) {
   const std::string_view header(fat_binary, kHeaderBytes);
-  if (!header.starts_with(kSignature)) throw std::runtime_error("a fat binary has an unknown form");
+  if (!header.starts_with(kSignature))
+    throw std::runtime_error("a fat binary has an unknown format");
   std::vector<Image> images;
   add_images({fat_binary, size_of(header)}, images);
   return images;

@@ -47,7 +47,7 @@ class Lexer {
 
   void skip_line() { take(rest_.find('\n')); }
 
-  /// Up to the brace that closes the one just read.
+  /// Returns the text up to the brace that matches the opening brace just read.
   std::string_view braced() {
     for (std::size_t at = 0, depth = 1; at < rest_.size(); ++at) {
       if (rest_[at] == '{') ++depth;
@@ -78,7 +78,7 @@ class Lexer {
   std::string_view rest_;
 };
 
-/// These end with their line, and have no semicolon.
+/// These directives end at the end of the line, with no semicolon.
 bool is_line_directive(std::string_view token) {
   return token == ".version" || token == ".target" || token == ".address_size" || token == ".loc" ||
          token == ".file";
@@ -88,7 +88,7 @@ bool declares_function(const Tokens& tokens) {
   return std::ranges::count(tokens, ".entry") + std::ranges::count(tokens, ".func") > 0;
 }
 
-/// The first word that is no directive and is outside all parentheses.
+/// A function's name is the first word outside all parentheses that is not a directive.
 std::string_view name_in(const Tokens& header) {
   int depth = 0;
   for (const std::string_view token : header) {

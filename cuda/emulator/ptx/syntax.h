@@ -1,6 +1,7 @@
 #pragma once
 
-// Cuts PTX into statements and tokens, and gives them no meaning. All views point into the text.
+// Splits PTX into functions, statements and tokens, without interpreting them. Every string_view
+// points into the original text.
 
 #include <string>
 #include <string_view>
@@ -19,17 +20,17 @@ struct Statement {
     return !is_label() && !is_directive() && !opens_scope() && !closes_scope();
   }
 
-  /// Where an instruction's opcode is, after any guard such as `@!p`.
+  /// The index of an instruction's opcode among its tokens, after any guard such as `@!p`.
   std::size_t opcode_index() const;
 
-  /// Without the closing semicolon.
+  /// The closing semicolon is not included.
   Tokens tokens;
   std::string_view text;
 };
 
 struct Function {
   std::string_view name;
-  /// From the first directive to the body: parameters and launch bounds.
+  /// Everything before the body, including the parameters and the launch bounds.
   Tokens header;
   std::string_view body;
 };
@@ -39,17 +40,17 @@ struct Module {
   std::vector<Function> functions;
 };
 
-/// Both throw std::runtime_error for text that is cut short.
+/// Both functions throw std::runtime_error for truncated text.
 Module parse_module(std::string_view text);
 std::vector<Statement> parse_body(std::string_view body);
 
-/// "ld", "global" and "f32", of "ld.global.f32".
+/// Splits "ld.global.f32" into "ld", "global" and "f32".
 Tokens opcode_parts(std::string_view opcode);
 
-/// The C++ name of a function, without its parameters.
+/// Demangles a function's name, and drops its parameter list.
 std::string readable_name(std::string_view mangled);
 
-/// With single spaces, for a message.
+/// Collapses all white space to single spaces, for an error message.
 std::string one_line(std::string_view text);
 
 }  // namespace twinrank::ptx

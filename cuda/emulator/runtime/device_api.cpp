@@ -1,4 +1,4 @@
-// The runtime's calls about devices and errors.
+// The CUDA runtime's device and error API.
 
 #include <fmt/format.h>
 
@@ -23,8 +23,9 @@ const ErrorText& text_of(cudaError_t error) {
   static constexpr std::array<ErrorText, 8> kTexts{
       {{cudaSuccess, "cudaSuccess", "no error"},
        {cudaErrorInvalidValue, "cudaErrorInvalidValue", "a value is out of range"},
-       {cudaErrorMemoryAllocation, "cudaErrorMemoryAllocation", "the memory is full"},
-       {cudaErrorInvalidConfiguration, "cudaErrorInvalidConfiguration", "no GPU runs that grid"},
+       {cudaErrorMemoryAllocation, "cudaErrorMemoryAllocation", "the device is out of memory"},
+       {cudaErrorInvalidConfiguration, "cudaErrorInvalidConfiguration",
+        "the grid or block is invalid"},
        {cudaErrorNoDevice, "cudaErrorNoDevice", "there is no GPU"},
        {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "no GPU has that number"},
        {cudaErrorNotReady, "cudaErrorNotReady", "the work has not finished"},
@@ -72,7 +73,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     prop->major = settings().compute_capability / 10;
     prop->minor = settings().compute_capability % 10;
     prop->totalGlobalMem = settings().memory_bytes;
-    prop->multiProcessorCount = kMultiprocessors;
+    prop->multiProcessorCount = kSmCount;
     return cudaSuccess;
   });
 }
@@ -80,7 +81,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int /*device*/) {
   return runtime_call([&](Machine&) {
     if (attr == cudaDevAttrMultiProcessorCount) {
-      *value = kMultiprocessors;
+      *value = kSmCount;
     } else if (attr == cudaDevAttrMaxGridDimX) {
       *value = std::numeric_limits<std::int32_t>::max();
     } else {

@@ -1,5 +1,5 @@
-// The runtime's calls about kernels. Those that start with __cuda are private to NVIDIA's
-// toolkit, and nvcc generates the code that calls them.
+// The CUDA runtime's kernel API. The functions whose names start with __cuda are private to
+// NVIDIA's toolkit, and nvcc generates the calls to them.
 
 #include <fmt/format.h>
 
@@ -19,19 +19,20 @@ namespace ptx = twinrank::ptx;
 
 namespace {
 
-/// What the generated code registers.
+/// The argument that nvcc's generated code passes to __cudaRegisterFatBinary.
 struct FatBinaryWrapper {
   std::int32_t magic;
   std::int32_t version;
   const char* fat_binary;
 };
 
-/// Parsed at its first use, since most programs use few of their kernels.
+/// One translation unit's PTX. Parsing waits for the first use, since most programs launch few of
+/// their kernels.
 class LoadedModule {
  public:
   explicit LoadedModule(const char* fat_binary) : fat_binary_(fat_binary) {}
 
-  /// The newest that the emulated GPU can run.
+  /// The PTX for the newest architecture that the emulated GPU can run.
   ptx::Image image() const {
     std::vector<ptx::Image> images = ptx::images_in_fat_binary(fat_binary_);
     std::erase_if(images, [](const ptx::Image& each) {
@@ -63,39 +64,41 @@ struct Kernel {
   LoadedModule* module = nullptr;
   std::string_view name;
   std::optional<Program> decoded;
-  /// By device.
+  /// The devices that have loaded the kernel, and each device's opt-in limit on shared memory.
   std::set<int> loaded_on;
-  std::map<int, std::size_t> most_dynamic_shared_bytes;
+  std::map<int, std::size_t> max_dynamic_shared_bytes;
 };
 
-/// By the address of the host's stub.
+/// The registered kernels, by the address of their host stubs.
 std::map<const void*, Kernel>& kernels() {
   static auto& all = *new std::map<const void*, Kernel>;
   return all;
 }
 
-/// Unless it is asked not to, CUDA loads a kernel at its first use, and may wait for the GPU then.
+/// Unless CUDA_MODULE_LOADING is EAGER, CUDA loads a kernel at its first use, and may synchronise
+/// the device to do so.
 Kernel& load_kernel(Machine& emulated, const void* stub) {
   const auto kernel = kernels().find(stub);
-  if (kernel == kernels().end()) throw Violation("a function is launched that is no kernel");
+  if (kernel == kernels().end())
+    throw Violation("the launched function is not a registered kernel");
   const char* loading = std::getenv("CUDA_MODULE_LOADING");
   if (kernel->second.loaded_on.insert(current_device()).second &&
       (loading == nullptr || std::string_view(loading) != "EAGER")) {
-    emulated.stall("the lazy loading of a kernel");
+    emulated.implicit_sync("the lazy loading of a kernel");
   }
   return kernel->second;
 }
 
 cudaError_t check_limits(Kernel& kernel, const Launch& launch) {
-  constexpr std::uint32_t kMostGridWidth = std::numeric_limits<std::int32_t>::max();
-  constexpr std::uint32_t kMostGridHeight = 65535;
-  if (volume(launch.grid) == 0 || volume(launch.block) == 0 || launch.grid[0] > kMostGridWidth ||
-      std::max(launch.grid[1], launch.grid[2]) > kMostGridHeight ||
-      volume(launch.block) > launch.program->most_threads) {
+  constexpr std::uint32_t kMaxGridX = std::numeric_limits<std::int32_t>::max();
+  constexpr std::uint32_t kMaxGridYZ = 65535;
+  if (volume(launch.grid) == 0 || volume(launch.block) == 0 || launch.grid[0] > kMaxGridX ||
+      std::max(launch.grid[1], launch.grid[2]) > kMaxGridYZ ||
+      volume(launch.block) > launch.program->max_threads) {
     return cudaErrorInvalidConfiguration;
   }
   const std::size_t allowed_bytes =
-      kernel.most_dynamic_shared_bytes
+      kernel.max_dynamic_shared_bytes
           .try_emplace(current_device(), kDefaultSharedBytes - launch.program->static_shared_bytes)
           .first->second;
   return launch.dynamic_shared_bytes <= allowed_bytes ? cudaSuccess : cudaErrorInvalidValue;
@@ -126,8 +129,8 @@ void __cudaRegisterFunction(void** module, const char* stub, char* /*unused*/, c
   });
 }
 
-// Modules stay for the life of the process, and a kernel that uses a global variable is refused
-// when it is decoded. So these have nothing to do.
+// These four functions have nothing to do: modules are never unloaded, and the decoder rejects any
+// kernel that uses a __device__ variable.
 void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
 void __cudaUnregisterFatBinary(void** /*module*/) {}
 void __cudaRegisterVar(void** /*module*/, ...) {}
@@ -179,9 +182,9 @@ cudaError_t cudaLaunchKernel(const void* func, dim3 grid, dim3 block, void** arg
       const auto [offset_bytes, size_bytes] = program.parameters[i];
       std::memcpy(&launch.parameters[offset_bytes], args[i], size_bytes);
     }
-    emulated.enqueue(emulated.current_devices_stream(stream), program.name,
-                     [launch = std::move(launch)](const Actor& actor) mutable {
-                       run_grid(launch, machine().memory, actor);
+    emulated.enqueue(emulated.stream_of_current_device(stream), program.name,
+                     [launch = std::move(launch)](const StreamOp& stream_op) mutable {
+                       run_grid(launch, machine().memory, stream_op);
                      });
     return cudaSuccess;
   });
@@ -190,12 +193,12 @@ cudaError_t cudaLaunchKernel(const void* func, dim3 grid, dim3 block, void** arg
 cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int value) {
   return runtime_call([&](Machine& emulated) {
     if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize) {
-      throw Violation("that attribute of a kernel is not emulated");
+      throw Violation("this cudaFuncAttribute is not emulated");
     }
     Kernel& kernel = load_kernel(emulated, func);
-    if (kernel.program().static_shared_bytes + value > kMostSharedBytes)
+    if (kernel.program().static_shared_bytes + value > kMaxSharedBytes)
       return cudaErrorInvalidValue;
-    kernel.most_dynamic_shared_bytes[current_device()] = value;
+    kernel.max_dynamic_shared_bytes[current_device()] = value;
     return cudaSuccess;
   });
 }
@@ -207,7 +210,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* func) {
     attr->ptxVersion = kernel.module->image().architecture;
     attr->binaryVersion = settings().compute_capability;
     attr->sharedSizeBytes = kernel.program().static_shared_bytes;
-    attr->maxThreadsPerBlock = static_cast<int>(kernel.program().most_threads);
+    attr->maxThreadsPerBlock = static_cast<int>(kernel.program().max_threads);
   });
 }
 

@@ -10,7 +10,7 @@
 namespace twinrank::emulator {
 namespace {
 
-/// As in CUDA, the list ends at its first entry that is no device.
+/// As in CUDA, CUDA_VISIBLE_DEVICES is read up to its first invalid entry.
 std::vector<int> visible_devices() {
   std::vector<int> devices;
   if (const char* chosen = std::getenv("CUDA_VISIBLE_DEVICES")) {
@@ -34,11 +34,12 @@ Stream& Machine::stream(cudaStream_t handle) {
     return scheduler.default_stream(current_device());
   }
   auto* found = reinterpret_cast<Stream*>(handle);
-  if (!live_streams.contains(found)) throw Violation("a stream is used that does not exist");
+  if (!live_streams.contains(found))
+    throw Violation("a stream handle is unknown, or was destroyed");
   return *found;
 }
 
-Stream& Machine::current_devices_stream(cudaStream_t handle) {
+Stream& Machine::stream_of_current_device(cudaStream_t handle) {
   Stream& found = stream(handle);
   if (found.device != current_device()) {
     throw Violation(fmt::format("a stream of GPU {} is given work while GPU {} is current",
@@ -48,20 +49,20 @@ Stream& Machine::current_devices_stream(cudaStream_t handle) {
 }
 
 void Machine::enqueue(Stream& stream, std::string_view name,
-                      std::function<void(const Actor&)> body) {
-  scheduler.enqueue(stream, {name, [body = std::move(body)](const Actor& actor) {
-                               body(actor);
+                      std::function<void(const StreamOp&)> body) {
+  scheduler.enqueue(stream, {name, [body = std::move(body)](const StreamOp& stream_op) {
+                               body(stream_op);
                                return Progress::finished;
                              }});
 }
 
 void Machine::synchronize(const VectorClock& position, std::string_view call) {
-  scheduler.reach(position, call);
+  scheduler.run_until(position, call);
   scheduler.observe(position);
 }
 
-void Machine::stall(std::string_view call) {
-  scheduler.reach(scheduler.position_of_device(current_device()), call);
+void Machine::implicit_sync(std::string_view call) {
+  scheduler.run_until(scheduler.position_of_device(current_device()), call);
 }
 
 void Machine::work_in_background() {

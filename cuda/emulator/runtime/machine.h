@@ -1,6 +1,6 @@
 #pragma once
 
-// The emulated machine of one process, which both stand-in libraries work on.
+// The state of one process's emulated GPUs, which the emulated CUDA runtime and NCCL share.
 
 #include <cuda_runtime_api.h>
 
@@ -14,30 +14,36 @@
 
 namespace twinrank::emulator {
 
-constexpr int kMultiprocessors = 4;
+/// The number of SMs that the device reports. CUB sizes some grids by it, so a small number is
+/// fast.
+constexpr int kSmCount = 4;
 constexpr std::size_t kDefaultSharedBytes = std::size_t{48} << 10;
-/// The least of the GPUs that twinrank supports.
-constexpr std::size_t kMostSharedBytes = std::size_t{99} << 10;
+/// The opt-in limit for a block, on the supported GPUs that have the least shared memory.
+constexpr std::size_t kMaxSharedBytes = std::size_t{99} << 10;
 
 struct Machine {
   Machine();
 
-  /// Throws Violation for a handle that is not alive. Null is the current device's default stream.
+  /// Throws Violation for a destroyed or unknown handle. Null means the current device's default
+  /// stream.
   Stream& stream(cudaStream_t handle);
-  /// The same, where CUDA needs the stream's device to be the current one.
-  Stream& current_devices_stream(cudaStream_t handle);
+  /// The same, for calls in which CUDA requires the stream to belong to the current device.
+  Stream& stream_of_current_device(cudaStream_t handle);
 
-  /// For work that is done in one go.
-  void enqueue(Stream& stream, std::string_view name, std::function<void(const Actor&)> body);
-  /// For a call that waits by definition.
+  /// Queues work that runs to completion in one call, which is everything except NCCL's kernels.
+  void enqueue(Stream& stream, std::string_view name, std::function<void(const StreamOp&)> body);
+  /// For a call that is defined to wait: runs the work up to `position`, and orders all later work
+  /// after that position.
   void synchronize(const VectorClock& position, std::string_view call);
-  /// For a call that may wait for the whole GPU, but promises nothing about it.
-  void stall(std::string_view call);
+  /// For a call such as cudaMalloc, which may wait for the whole device but does not promise to.
+  /// The call can deadlock, yet it orders nothing for the race detector.
+  void implicit_sync(std::string_view call);
 
-  /// A GPU works while its host does something else, and another process may be waiting for that.
+  /// Starts a thread that runs queued work while the host makes no API calls. A real GPU keeps
+  /// working too, and another process may be waiting for this one's messages.
   void work_in_background();
 
-  /// For each visible device, its number on the emulated host.
+  /// Maps each visible device's ordinal to its index on the emulated host.
   std::vector<int> devices;
   Scheduler scheduler{settings().seed};
   GlobalMemory memory;
@@ -49,11 +55,12 @@ struct Machine {
 
 Machine& machine();
 
-/// These two are a thread's own, as in CUDA.
+/// The current device and the last error are per thread, as in CUDA.
 int& current_device();
 cudaError_t& last_error();
 
-/// Runs the body of an API call, one at a time. No exception may cross into the caller's C.
+/// Runs the body of an API call under the machine's lock. The caller may be C code, so an exception
+/// is reported as a fault here.
 template <typename Body>
 auto api_call(const Body& body) noexcept {
   try {
@@ -67,7 +74,7 @@ auto api_call(const Body& body) noexcept {
   }
 }
 
-/// The same for the CUDA runtime, which also remembers a failure.
+/// The same for a CUDA runtime call, which also records a failure for cudaGetLastError.
 template <typename Body>
 cudaError_t runtime_call(const Body& body) noexcept {
   const cudaError_t status = api_call([&](Machine& emulated) -> cudaError_t {

@@ -1,4 +1,4 @@
-// The runtime's calls about memory.
+// The CUDA runtime's memory API: allocation, stream-ordered pools, copies and memsets.
 
 #include <algorithm>
 #include <cstring>
@@ -9,7 +9,7 @@
 
 using namespace twinrank::emulator;
 
-/// What cudaMemPool_t points to. A pool keeps nothing, so that no address is ever reused.
+/// The type that cudaMemPool_t points to. A pool caches nothing, so that no address is ever reused.
 struct CUmemPoolHandle_st {  // NOLINT(readability-identifier-naming)
   int device = 0;
 };
@@ -40,8 +40,8 @@ cudaError_t allocate(Machine& emulated, int device, std::size_t size_bytes, void
 
 void queue_free(Machine& emulated, Stream& stream, std::string_view call, void* pointer) {
   if (pointer == nullptr) return;
-  emulated.enqueue(stream, call, [pointer](const Actor& actor) {
-    machine().memory.free(actor, address_of(pointer));
+  emulated.enqueue(stream, call, [pointer](const StreamOp& stream_op) {
+    machine().memory.free(stream_op, address_of(pointer));
   });
 }
 
@@ -50,21 +50,23 @@ void queue_copy(Machine& emulated, Stream& stream, void* to, const void* from,
   const bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
   const bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
   if (!to_device && !from_device)
-    throw Violation("only copies that name a device side are emulated");
+    throw Violation("only host-to-device, device-to-host and device-to-device copies are emulated");
   if (size_bytes == 0) return;
-  // CUDA takes pageable memory at the call, and pinned memory only when the copy runs.
-  std::vector<std::byte> taken;
+  // CUDA reads pageable host memory during the call, but pinned memory only when the copy runs.
+  std::vector<std::byte> snapshot;
   if (!from_device && !is_pinned(from)) {
-    taken.assign(static_cast<const std::byte*>(from),
-                 static_cast<const std::byte*>(from) + size_bytes);
+    snapshot.assign(static_cast<const std::byte*>(from),
+                    static_cast<const std::byte*>(from) + size_bytes);
   }
-  emulated.enqueue(stream, "a copy", [=, taken = std::move(taken)](const Actor& actor) {
-    GlobalMemory& memory = machine().memory;
-    const void* host_source = taken.empty() ? from : taken.data();
-    std::memcpy(to_device ? memory.use(actor, address_of(to), size_bytes, true) : to,
-                from_device ? memory.use(actor, address_of(from), size_bytes, false) : host_source,
-                size_bytes);
-  });
+  emulated.enqueue(
+      stream, "a copy", [=, snapshot = std::move(snapshot)](const StreamOp& stream_op) {
+        GlobalMemory& memory = machine().memory;
+        const void* host_source = snapshot.empty() ? from : snapshot.data();
+        std::memcpy(
+            to_device ? memory.use(stream_op, address_of(to), size_bytes, true) : to,
+            from_device ? memory.use(stream_op, address_of(from), size_bytes, false) : host_source,
+            size_bytes);
+      });
   if (!to_device && !is_pinned(to)) {
     emulated.synchronize(emulated.scheduler.position_of(stream), "a copy to pageable memory");
   }
@@ -81,7 +83,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 
 cudaError_t cudaMalloc(void** pointer, std::size_t size) {
   return runtime_call([&](Machine& emulated) {
-    emulated.stall("cudaMalloc");
+    emulated.implicit_sync("cudaMalloc");
     return allocate(emulated, current_device(), size, pointer);
   });
 }
@@ -90,13 +92,13 @@ cudaError_t cudaFree(void* pointer) {
   return runtime_call([&](Machine& emulated) {
     emulated.synchronize(emulated.scheduler.position_of_device(current_device()), "cudaFree");
     queue_free(emulated, emulated.stream(nullptr), "cudaFree", pointer);
-    emulated.stall("cudaFree");
+    emulated.implicit_sync("cudaFree");
   });
 }
 
 cudaError_t cudaHostAlloc(void** pointer, std::size_t size, unsigned /*flags*/) {
   return runtime_call([&](Machine& emulated) {
-    emulated.stall("cudaHostAlloc");
+    emulated.implicit_sync("cudaHostAlloc");
     std::vector<std::byte> block(size, kPoison);
     *pointer = block.data();
     pinned_blocks().emplace(address_of(*pointer), std::move(block));
@@ -106,7 +108,7 @@ cudaError_t cudaHostAlloc(void** pointer, std::size_t size, unsigned /*flags*/) 
 cudaError_t cudaFreeHost(void* pointer) {
   return runtime_call([&](Machine& emulated) {
     for (int device = 0; device < std::ssize(emulated.devices); ++device) {
-      emulated.scheduler.reach(emulated.scheduler.position_of_device(device), "cudaFreeHost");
+      emulated.scheduler.run_until(emulated.scheduler.position_of_device(device), "cudaFreeHost");
     }
     return pinned_blocks().erase(address_of(pointer)) == 1 ? cudaSuccess : cudaErrorInvalidValue;
   });
@@ -130,23 +132,24 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr attr, void* /*value*/) {
   return runtime_call([&](Machine&) {
     if (attr != cudaMemPoolAttrReleaseThreshold)
-      throw Violation("that pool attribute is not emulated");
+      throw Violation("this cudaMemPoolAttr is not emulated");
   });
 }
 
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t /*pool*/, std::size_t /*kept_bytes*/) {
-  return runtime_call([](Machine& emulated) { emulated.stall("cudaMemPoolTrimTo"); });
+  return runtime_call([](Machine& emulated) { emulated.implicit_sync("cudaMemPoolTrimTo"); });
 }
 
-// The allocation counts as a write, so a stream that uses the memory without waiting for it races.
+// The allocation counts as a write, so using the memory on another stream without an event is a
+// race.
 cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t size, cudaMemPool_t pool,
                                     cudaStream_t stream) {
   return runtime_call([&](Machine& emulated) {
     const cudaError_t status = allocate(emulated, pool->device, size, pointer);
     if (status != cudaSuccess) return status;
     emulated.enqueue(emulated.stream(stream), "an allocation",
-                     [address = address_of(*pointer), size](const Actor& actor) {
-                       machine().memory.use(actor, address, size, true);
+                     [address = address_of(*pointer), size](const StreamOp& stream_op) {
+                       machine().memory.use(stream_op, address, size, true);
                      });
     return cudaSuccess;
   });
@@ -166,9 +169,10 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, std::size_t count, cudaM
 
 cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t count, cudaStream_t stream) {
   return runtime_call([&](Machine& emulated) {
-    emulated.enqueue(emulated.current_devices_stream(stream), "a memset", [=](const Actor& actor) {
-      std::fill_n(machine().memory.use(actor, address_of(pointer), count, true), count,
-                  static_cast<std::byte>(value));
-    });
+    emulated.enqueue(
+        emulated.stream_of_current_device(stream), "a memset", [=](const StreamOp& stream_op) {
+          std::fill_n(machine().memory.use(stream_op, address_of(pointer), count, true), count,
+                      static_cast<std::byte>(value));
+        });
   });
 }

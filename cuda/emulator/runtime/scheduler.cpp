@@ -13,8 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a blocking call waits for another process, before that counts as a deadlock.
-constexpr auto kPatience = 120s;
+/// How long a blocking call waits for another process before it reports a deadlock.
+constexpr auto kPeerTimeout = 120s;
 
 }  // namespace
 
@@ -39,13 +39,14 @@ Stream& Scheduler::default_stream(int device) {
 }
 
 VectorClock Scheduler::position_of(Stream& stream) {
-  if (stream.awaited_launches > 0) {
+  if (stream.pending_nccl_launches > 0) {
     throw Violation(fmt::format(
         "stream {} is used while a non-blocking NCCL group has yet to queue its kernel there; poll "
         "ncclCommGetAsyncError first",
         stream.id));
   }
   merge(stream.clock, host_clock_);
+  // The legacy default stream and the device's other blocking streams wait for each other.
   for (const Stream& other : streams_) {
     if (!stream.is_blocking) break;
     if (other.device == stream.device && other.is_blocking &&
@@ -64,16 +65,16 @@ VectorClock Scheduler::position_of_device(int device) const {
   return position;
 }
 
-Point Scheduler::enqueue(Stream& stream, Work work) {
-  Actor actor{work.name, stream.device, stream.id, position_of(stream)};
-  for (int other = 0; other < std::ssize(actor.clock); ++other) {
-    if (actor.clock[other] > streams_[other].finished)
-      work.after.push_back({other, actor.clock[other]});
+StreamPoint Scheduler::enqueue(Stream& stream, Work work) {
+  StreamOp stream_op{work.name, stream.device, stream.id, position_of(stream)};
+  for (int other = 0; other < std::ssize(stream_op.clock); ++other) {
+    if (stream_op.clock[other] > streams_[other].finished)
+      work.after.push_back({other, stream_op.clock[other]});
   }
-  const Point point{stream.id, ++stream.clock[stream.id]};
-  actor.clock[stream.id] = point.item;
+  const StreamPoint point{stream.id, ++stream.clock[stream.id]};
+  stream_op.clock[stream.id] = point.item;
   if (stream.items.empty()) busy_.push_back(&stream);
-  stream.items.push_back({std::move(work), std::move(actor)});
+  stream.items.push_back({std::move(work), std::move(stream_op)});
   return point;
 }
 
@@ -85,7 +86,7 @@ bool Scheduler::has_reached(const VectorClock& position) const {
 }
 
 bool Scheduler::can_start(const Stream& stream) const {
-  return std::ranges::all_of(stream.items.front().work.after, [&](const Point& point) {
+  return std::ranges::all_of(stream.items.front().work.after, [&](const StreamPoint& point) {
     return streams_[point.stream].finished >= point.item;
   });
 }
@@ -95,10 +96,10 @@ bool Scheduler::step() {
   for (std::size_t i = 0; i < busy_.size(); ++i) {
     Stream& stream = *busy_[(start + i) % busy_.size()];
     if (!can_start(stream)) continue;
-    const auto& [work, actor] = stream.items.front();
+    const auto& [work, stream_op] = stream.items.front();
     Progress progress = Progress::none;
     try {
-      progress = work.attempt(actor);
+      progress = work.attempt(stream_op);
     } catch (const Violation& problem) {
       throw Violation(
           fmt::format("{}\n  in {}, on GPU {}", problem.what(), work.name, stream.device));
@@ -113,16 +114,16 @@ bool Scheduler::step() {
   return false;
 }
 
-bool Scheduler::try_reach(const VectorClock& position) {
+bool Scheduler::try_run_until(const VectorClock& position) {
   while (!has_reached(position)) {
     if (!step()) return false;
   }
   return true;
 }
 
-void Scheduler::reach(const VectorClock& position, std::string_view call) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (!try_reach(position)) {
+void Scheduler::run_until(const VectorClock& position, std::string_view call) {
+  const auto deadline = std::chrono::steady_clock::now() + kPeerTimeout;
+  while (!try_run_until(position)) {
     if (!has_other_processes_ || std::chrono::steady_clock::now() > deadline) report_deadlock(call);
     std::this_thread::sleep_for(1ms);
   }

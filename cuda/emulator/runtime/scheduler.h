@@ -1,7 +1,8 @@
 #pragma once
 
-// Streams. Nothing runs until the host asks for a result, and then in a seeded order that respects
-// only what the program itself has ordered.
+// Schedules the work on streams. Nothing runs until the host waits for a result. Work then runs in
+// a seeded random order that respects only the program's own synchronisation, so a missing
+// dependency shows up.
 
 #include <deque>
 #include <functional>
@@ -15,42 +16,46 @@ namespace twinrank::emulator {
 
 enum class Progress : std::uint8_t { none, some, finished };
 
-/// Item `item` of stream `stream`, counted from 1.
-struct Point {
+/// Operation number `item` of stream `stream`, counted from 1.
+struct StreamPoint {
   int stream = 0;
   std::uint32_t item = 0;
 };
 
 struct Work {
-  /// It must outlive all memory, so it is a literal or a kernel's name.
+  /// The race detector keeps this view, so it must be a string literal or a kernel's name.
   std::string_view name;
-  /// Called until it has finished. Only NCCL's work needs more than one call.
-  std::function<Progress(const Actor&)> attempt;
-  /// For work that waits for a peer: what for.
+  /// Called repeatedly until it returns `finished`. Only NCCL's kernels need more than one call.
+  std::function<Progress(const StreamOp&)> attempt;
+  /// Says what the work is waiting for, in a deadlock report. Only NCCL's kernels set this
+  /// function.
   std::function<std::string()> describe_wait;
-  /// What must finish first, without ordering memory.
-  std::vector<Point> after;
+  /// Work that must finish first. These edges constrain the schedule, but the race detector does
+  /// not count them as synchronisation.
+  std::vector<StreamPoint> after;
 };
 
 struct Stream {
   struct Item {
     Work work;
-    Actor actor;
+    StreamOp stream_op;
   };
 
   int id = 0;
   int device = 0;
-  /// Whether it takes turns with its device's default stream.
+  /// Whether the stream synchronises with its device's legacy default stream.
   bool is_blocking = false;
   bool is_default = false;
-  /// NCCL groups that have ended, but whose kernels are not queued yet.
-  int awaited_launches = 0;
-  /// All that its next item will come after.
+  /// The number of non-blocking NCCL groups that have ended, but have not queued their kernels here
+  /// yet.
+  int pending_nccl_launches = 0;
+  /// Everything that the stream's next operation will be ordered after.
   VectorClock clock;
   std::deque<Item> items;
   std::uint32_t finished = 0;
 };
 
+/// Takes the elementwise maximum of two clocks.
 void merge(VectorClock& into, const VectorClock& other);
 
 class Scheduler {
@@ -60,22 +65,23 @@ class Scheduler {
   Stream& add_stream(int device, bool is_blocking);
   Stream& default_stream(int device);
 
-  Point enqueue(Stream& stream, Work work);
-  /// All that the next item of `stream` would come after.
+  StreamPoint enqueue(Stream& stream, Work work);
+  /// Everything that the next operation on `stream` would be ordered after.
   VectorClock position_of(Stream& stream);
   VectorClock position_of_device(int device) const;
 
   bool has_reached(const VectorClock& position) const;
-  /// Runs work until `position` is reached or nothing can move, and says which.
-  bool try_reach(const VectorClock& position);
-  /// Throws Violation for a deadlock, which names `call` as what the host waits in.
-  void reach(const VectorClock& position, std::string_view call);
-  /// The host knows that `position` is reached, so all that it queues from now on comes after.
+  /// Runs work until `position` is reached or no stream can move. Returns whether it was reached.
+  bool try_run_until(const VectorClock& position);
+  /// The same, but a deadlock throws a Violation, which names `call` as the host's blocking call.
+  void run_until(const VectorClock& position, std::string_view call);
+  /// Records that the host has waited for `position`, so all work queued later is ordered after it.
   void observe(const VectorClock& position) { merge(host_clock_, position); }
-  /// Runs one item, if any can move.
+  /// Advances one operation on a randomly chosen stream. Returns false if no stream can move.
   bool step();
 
-  /// From now on, work that cannot move may only be waiting for another process.
+  /// After this call, stuck work is not at once a deadlock, since it may be waiting for another
+  /// process.
   void expect_other_processes() { has_other_processes_ = true; }
   int random_below(int limit) { return static_cast<int>(random_() % limit); }
 
@@ -85,7 +91,7 @@ class Scheduler {
 
   std::mt19937_64 random_;
   std::deque<Stream> streams_;
-  /// Those that have items.
+  /// The streams that have unfinished work.
   std::vector<Stream*> busy_;
   VectorClock host_clock_;
   bool has_other_processes_ = false;

@@ -1,4 +1,5 @@
-// The runtime's calls about streams and events.
+// The CUDA runtime's stream and event API. An event is a vector clock: recording copies the
+// stream's clock, and waiting merges the copy into another stream's clock.
 
 #include <fmt/format.h>
 
@@ -6,7 +7,7 @@
 
 using namespace twinrank::emulator;
 
-/// What cudaEvent_t points to.
+/// The type that cudaEvent_t points to.
 struct CUevent_st {  // NOLINT(readability-identifier-naming)
   int device = 0;
   VectorClock position;
@@ -61,8 +62,9 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return runtime_call([&](Machine& emulated) {
     Scheduler& scheduler = emulated.scheduler;
     if (!scheduler.has_reached(event->position)) {
-      // Now and then the answer is no, so that a program that asks only once is caught.
-      if (scheduler.random_below(4) == 0 || !scheduler.try_reach(event->position)) {
+      // One query in four reports "not ready" without running anything, which catches a program
+      // that assumes the first query succeeds.
+      if (scheduler.random_below(4) == 0 || !scheduler.try_run_until(event->position)) {
         return cudaErrorNotReady;
       }
     }

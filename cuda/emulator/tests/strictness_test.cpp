@@ -1,4 +1,5 @@
-// The emulator and the audit can fail, and do so only where there is a fault.
+// Tests that the emulator and the PTX audit report each injected fault, and pass the fixed
+// programs.
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -13,50 +14,51 @@ using testing::HasSubstr;
 
 constexpr int kFaultStatus = 70;
 
-struct Planted {
+struct FaultCase {
   const char* name;
   const char* report;
   int status = kFaultStatus;
 };
 
-class PlantedFault : public testing::TestWithParam<Planted> {};
+class InjectedFault : public testing::TestWithParam<FaultCase> {};
 
-TEST_P(PlantedFault, IsReportedUnderEverySeedUntilItIsMended) {
+TEST_P(InjectedFault, IsReportedUnderEverySeedAndNotOnceFixed) {
   for (int seed = 0; seed < 5; ++seed) {
     const std::string command = fmt::format(
-        "twinrank-emulate --gpus 2 --seed {} -- planted-faults {}", seed, GetParam().name);
+        "twinrank-emulate --gpus 2 --seed {} -- injected-faults {}", seed, GetParam().name);
     const Outcome faulty = shell(command);
     EXPECT_EQ(faulty.status, GetParam().status) << command;
     EXPECT_THAT(faulty.err, ContainsRegex(GetParam().report));
-    const Outcome mended = shell(command + " mended");
-    EXPECT_EQ(mended.status, 0) << command << ": " << mended.err;
+    const Outcome fixed = shell(command + " fixed");
+    EXPECT_EQ(fixed.status, 0) << command << ": " << fixed.err;
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    Emulator, PlantedFault,
+    Emulator, InjectedFault,
     testing::Values(
-        Planted{"missing_barrier", "a race in shared memory.*no barrier.*in .*reverse"},
-        Planted{"missing_event", "a race between streams.*no event"},
-        Planted{"write_out_of_bounds", "out of bounds: 4 bytes at offset 256.*thread 64.*count_up"},
-        Planted{"other_devices_pointer", "GPU 1 uses memory of GPU 0"},
-        Planted{"use_after_free", "it was freed"},
-        // Poison shows as a wrong result.
-        Planted{"fresh_memory", "the result is wrong", 1},
-        Planted{"unawaited_copy", "the result is wrong", 1},
-        Planted{"copy_without_barrier", "a race in shared memory.*copy_and_swap"},
-        Planted{"mma_in_half_a_warp", "only some lanes.*mma.sync"},
-        Planted{"unknown_opcode", "not emulated, in `sin.approx"},
-        Planted{"count_mismatch", "rank 0 sends 252 bytes, and rank 1 expects 256"},
-        Planted{"ungrouped_send_and_receive", "deadlock.*as rank 0, to send.*as rank 1, to send"},
-        Planted{"communicators_out_of_order", "deadlock.*one order"},
-        Planted{"unpolled_group", "poll ncclCommGetAsyncError first"},
-        Planted{"malloc_beside_nccl", "deadlock: the host waits in cudaMalloc"}),
+        FaultCase{"missing_barrier", "a race in shared memory.*no barrier.*in .*reverse"},
+        FaultCase{"missing_event", "a race between streams.*no event"},
+        FaultCase{"write_out_of_bounds",
+                  "out of bounds: 4 bytes at offset 256.*thread 64.*count_up"},
+        FaultCase{"other_devices_pointer", "GPU 1 uses memory of GPU 0"},
+        FaultCase{"use_after_free", "the memory was freed"},
+        // These two programs read poison, which shows as a wrong result and not as a report.
+        FaultCase{"fresh_memory", "the result is wrong", 1},
+        FaultCase{"unawaited_copy", "the result is wrong", 1},
+        FaultCase{"copy_without_barrier", "a race in shared memory.*copy_and_swap"},
+        FaultCase{"mma_in_half_a_warp", "only some lanes.*mma.sync"},
+        FaultCase{"unknown_opcode", "not emulated, in `sin.approx"},
+        FaultCase{"count_mismatch", "rank 0 sends 252 bytes, and rank 1 expects 256"},
+        FaultCase{"ungrouped_send_and_receive", "deadlock.*as rank 0, to send.*as rank 1, to send"},
+        FaultCase{"communicators_out_of_order", "deadlock.*one order"},
+        FaultCase{"unpolled_group", "poll ncclCommGetAsyncError first"},
+        FaultCase{"malloc_beside_nccl", "deadlock: the host waits in cudaMalloc"}),
     [](const auto& each) { return each.param.name; });
 
 TEST(Emulator, PassesOnAStatusButNeverHidesAFault) {
   EXPECT_EQ(shell("twinrank-emulate -- sh -c 'exit 5'").status, 5);
-  EXPECT_EQ(shell("twinrank-emulate -- sh -c 'planted-faults use_after_free; true'").status,
+  EXPECT_EQ(shell("twinrank-emulate -- sh -c 'injected-faults use_after_free; true'").status,
             kFaultStatus);
   const Outcome misused = shell("twinrank-emulate --gpus many -- true");
   EXPECT_EQ(misused.status, 2);
@@ -67,13 +69,13 @@ TEST(Audit, RefusesAContraction) {
   const Outcome contracted = shell("twinrank-audit-ptx '" TWINRANK_CONTRACTED "'");
   EXPECT_EQ(contracted.status, 1);
   EXPECT_THAT(contracted.out,
-              HasSubstr("1 of fma.rn.f32 that the compiler made in product_and_sum"));
+              HasSubstr("1 of fma.rn.f32 that the compiler generated in multiply_add"));
   EXPECT_EQ(shell("twinrank-audit-ptx '" TWINRANK_UNCONTRACTED "'").status, 0);
 }
 
 TEST(Audit, RefusesAnApproximationAStrayMmaAndAFileWithoutKernels) {
   EXPECT_THAT(
-      shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/planted-faults'").out,
+      shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/injected-faults'").out,
       testing::AllOf(HasSubstr("sin.approx"), ContainsRegex("1 of mma.sync.*multiply_ones")));
   EXPECT_EQ(shell("twinrank-audit-ptx /bin/sh").status, 2);
 }

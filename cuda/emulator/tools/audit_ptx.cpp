@@ -1,8 +1,8 @@
-// twinrank-audit-ptx FILE...: checks every floating-point instruction in built programs.
+// twinrank-audit-ptx FILE...: checks every floating-point instruction in the PTX of built programs.
 //
-// Compiler flags can be overridden, and library functions bring approximations with them, so only
-// the instructions tell whether a kernel follows its arithmetic. It is an allow-list,
-// since a search for what is forbidden would miss whatever nobody thought of.
+// Compiler flags can be overridden, and library functions can bring in approximations, so only the
+// instructions show whether a kernel follows docs/arithmetic.md. The audit uses an allow-list,
+// because a deny-list would miss any instruction that nobody thought of.
 
 #include <fmt/format.h>
 
@@ -22,25 +22,27 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// Correctly rounded, with subnormals kept. ptxas never fuses what has an explicit rounding.
+/// These instructions are correctly rounded and keep subnormals. ptxas never fuses instructions
+/// that have an explicit rounding mode.
 constexpr std::array kExact = {
     "add.rn.f32"sv,     "sub.rn.f32"sv,     "mul.rn.f32"sv,       "div.rn.f32"sv,
     "rcp.rn.f32"sv,     "sqrt.rn.f32"sv,    "neg.f32"sv,          "abs.f32"sv,
     "cvt.f32.f16"sv,    "cvt.rn.f16.f32"sv, "cvt.rn.f32.s32"sv,   "cvt.rn.f32.u32"sv,
     "cvt.rn.f32.s64"sv, "cvt.rn.f32.u64"sv, "cvt.rn.f16x2.f32"sv, "cvt.rn.bf16x2.f32"sv};
 
-/// The compiler makes these too: out of a product and a sum, or a comparison and a choice. Those
-/// that we wrote follow the declaration of a register of the name below, as nvcc strips comments.
+/// The compiler can also generate these two by itself, from a multiply and an add, or from a
+/// compare and a select, which would change the bits. portable::fma and portable::max mark their
+/// uses by first declaring a register named "intended", since nvcc strips comments.
 constexpr std::array kOnlyWhereIntended = {"fma.rn.f32"sv, "max.f32"sv};
 constexpr std::string_view kIntended = "intended";
 
-/// Their sums are not IEEE's, so only kernels whose names say so may have them.
-constexpr std::array kOnlyOnCores = {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"sv,
-                                     "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"sv};
-constexpr std::string_view kOnCores = "_on_cores<";
+/// Tensor cores do not round as IEEE 754 does, so mma is allowed only in kernels named for them.
+constexpr std::array kMmaOpcodes = {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"sv,
+                                    "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"sv};
+constexpr std::string_view kTensorCoreSuffix = "_on_tensor_cores<";
 
-/// They move, compare or choose, and change no value unless they flush.
-constexpr std::array kPassive = {"ld"sv, "st"sv, "mov"sv, "selp"sv, "setp"sv};
+/// These instructions move, compare or select, and change no value unless they have .ftz.
+constexpr std::array kNonArithmetic = {"ld"sv, "st"sv, "mov"sv, "selp"sv, "setp"sv};
 
 bool is_among(std::string_view word, const auto& words) {
   return std::ranges::count(words, word) > 0;
@@ -54,18 +56,19 @@ bool is_floating_type(std::string_view part) {
 
 bool is_allowed(std::string_view opcode, const Tokens& parts, bool is_marked) {
   return is_among(opcode, kExact) || (is_among(opcode, kOnlyWhereIntended) && is_marked) ||
-         (is_among(parts.front(), kPassive) && !is_among("ftz", parts));
+         (is_among(parts.front(), kNonArithmetic) && !is_among("ftz", parts));
 }
 
-struct Tally {
+struct Counts {
   int functions = 0;
   int allowed = 0;
   int refused = 0;
 };
 
-void audit(const Function& function, Tally& tally) {
+void audit(const Function& function, Counts& counts) {
   std::map<std::string_view, int> refused;
-  const bool is_on_cores = readable_name(function.name).find(kOnCores) != std::string::npos;
+  const bool is_tensor_core_kernel =
+      readable_name(function.name).find(kTensorCoreSuffix) != std::string::npos;
   bool marks_next = false;
   for (const Statement& statement : parse_body(function.body)) {
     const bool is_marked =
@@ -74,15 +77,15 @@ void audit(const Function& function, Tally& tally) {
     const std::string_view opcode = statement.tokens.at(statement.opcode_index());
     const Tokens parts = opcode_parts(opcode);
     if (std::ranges::none_of(parts, is_floating_type)) continue;
-    const bool allowed =
-        is_allowed(opcode, parts, is_marked) || (is_on_cores && is_among(opcode, kOnlyOnCores));
-    ++(allowed ? tally.allowed : refused[opcode]);
+    const bool allowed = is_allowed(opcode, parts, is_marked) ||
+                         (is_tensor_core_kernel && is_among(opcode, kMmaOpcodes));
+    ++(allowed ? counts.allowed : refused[opcode]);
   }
-  ++tally.functions;
+  ++counts.functions;
   for (const auto& [opcode, count] : refused) {
-    tally.refused += count;
+    counts.refused += count;
     fmt::print("  {} of {}{} in {}\n", count, opcode,
-               is_among(opcode, kOnlyWhereIntended) ? " that the compiler made" : "",
+               is_among(opcode, kOnlyWhereIntended) ? " that the compiler generated" : "",
                readable_name(function.name));
   }
 }
@@ -91,14 +94,14 @@ bool passes(const char* path) {
   const std::ifstream file(path, std::ios::binary);
   std::ostringstream buffer;
   if (!(buffer << file.rdbuf())) throw std::runtime_error(fmt::format("cannot read {}", path));
-  Tally tally;
+  Counts counts;
   for (const Image& image : images_in_file(buffer.view())) {
-    for (const Function& function : parse_module(image.text).functions) audit(function, tally);
+    for (const Function& function : parse_module(image.text).functions) audit(function, counts);
   }
-  if (tally.functions == 0) throw std::runtime_error(fmt::format("{} has no kernels", path));
+  if (counts.functions == 0) throw std::runtime_error(fmt::format("{} has no kernels", path));
   fmt::print("{}: {} floating-point instructions allowed and {} refused, in {} functions\n", path,
-             tally.allowed, tally.refused, tally.functions);
-  return tally.refused == 0;
+             counts.allowed, counts.refused, counts.functions);
+  return counts.refused == 0;
 }
 
 }  // namespace

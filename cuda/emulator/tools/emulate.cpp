@@ -1,4 +1,5 @@
-// twinrank-emulate: runs a command with stand-ins for the CUDA runtime and NCCL first on its path.
+// twinrank-emulate: runs a command with the emulated CUDA runtime and NCCL first on its library
+// path.
 
 #include <fmt/format.h>
 #include <spawn.h>
@@ -22,14 +23,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kUsage =
-    R"(Runs a program that nvcc built on emulated GPUs, which are stricter than real ones.
+    R"(Runs an nvcc-built program on emulated GPUs, which report races and invalid accesses.
 
 Usage: twinrank-emulate [OPTIONS] -- COMMAND...
 
-  --gpus N                 how many; the default is 1
-  --memory-mib N           each one's memory; the default is 16384
+  --gpus N                 the number of GPUs; the default is 1
+  --memory-mib N           each GPU's memory; the default is 16384
   --compute-capability N   80 for an A100's tensor cores; the default is 90, for an H100's
-  --seed S                 picks the order in which streams run; the default is 0
+  --seed S                 the seed for the order in which streams run; the default is 0
 
 The exit status is the command's, or 70 if the emulator found a fault in any of its processes.
 )";
@@ -39,7 +40,7 @@ struct Option {
   std::uint32_t value;
 };
 
-/// Sets the variables for the options, and returns what follows "--".
+/// Exports each option as an environment variable, and returns the command that follows "--".
 std::span<char*> apply_options(std::span<char*> words) {
   std::map<std::string_view, Option> options = {{"--gpus", {kGpusVariable, 1}},
                                                 {"--memory-mib", {kMemoryVariable, 16384}},
@@ -57,18 +58,20 @@ std::span<char*> apply_options(std::span<char*> words) {
       throw std::invalid_argument(fmt::format("{} is '{}'; use a whole number", words[0], text));
     }
   }
-  if (words.size() < 2) throw std::invalid_argument("a command is missing; put it after --");
+  if (words.size() < 2)
+    throw std::invalid_argument("no command was given; put the command after --");
   for (const auto& [name, option] : options) {
     setenv(option.variable, fmt::to_string(option.value).c_str(), 1);
   }
   return words.subspan(1);
 }
 
-void put_stand_ins_first() {
+void prepend_emulated_libraries() {
   const fs::path libraries =
       fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "emulator";
   if (!fs::exists(libraries)) {
-    throw std::runtime_error(fmt::format("{} is missing; build it", libraries.string()));
+    throw std::runtime_error(
+        fmt::format("{} is missing; build the twinrank-emulate target", libraries.string()));
   }
   const char* others = std::getenv("LD_LIBRARY_PATH");
   const std::string path =
@@ -76,7 +79,8 @@ void put_stand_ins_first() {
   setenv("LD_LIBRARY_PATH", path.c_str(), 1);
 }
 
-/// Passes signals on, so that this process lives to remove its folder.
+/// Runs the command and returns its exit status. Signals are forwarded to the command, so that this
+/// process survives to remove the temporary folder.
 int run_to_end(std::span<char*> command) {
   static pid_t child = 0;
   if (const int error =
@@ -99,7 +103,7 @@ int emulate(std::span<char*> words) {
     return 0;
   }
   const std::span<char*> command = apply_options(words);
-  put_stand_ins_first();
+  prepend_emulated_libraries();
   std::string folder = fs::temp_directory_path() / "twinrank-emulate-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make " + folder);
   setenv(kFolderVariable, folder.c_str(), 1);

@@ -14,25 +14,26 @@ int visible_gpus() {
   return count;
 }
 
-int gpus_to_use(int wanted, const Team& team) {
+int gpus_to_use(int wanted, const ProcessSet& processes) {
   const int visible = visible_gpus();
-  if (team.size() > 1) {
+  if (processes.size() > 1) {
     if (wanted > 1) {
-      internal::refuse("gpus is {}, but each of several processes drives one GPU; leave it out",
+      internal::refuse("gpus is {}, but each of several processes drives one GPU; leave gpus unset",
                        wanted);
     }
-    return team.size();
+    return processes.size();
   }
   if (wanted > visible) {
     throw ResourceError(
         fmt::format("{} GPUs were asked for, and this process sees {}; ask for fewer, and ranks "
-                    "will share them",
+                    "will share the GPUs",
                     wanted, visible));
   }
   return wanted == 0 ? visible : wanted;
 }
 
-[[noreturn]] void report_full(const Gpu& gpu, std::int64_t size_bytes, const Activity& activity) {
+[[noreturn]] void report_out_of_memory(const Gpu& gpu, std::int64_t size_bytes,
+                                       const Activity& activity) {
   std::size_t free_bytes = 0;
   std::size_t total_bytes = 0;
   check(cudaMemGetInfo(&free_bytes, &total_bytes), "asking for the free memory");
@@ -46,31 +47,32 @@ int gpus_to_use(int wanted, const Team& team) {
 
 }  // namespace
 
-Devices::Devices(int wanted, const Team& team, Watch& watch)
-    : is_lone_(team.size() == 1),
-      process_(team.index()),
-      count_(gpus_to_use(wanted, team)),
-      // A scheduler may show each process only its own GPU.
-      own_device_(team.index_on_host() % visible_gpus()),
-      timeline_(watch, is_lone_ ? count_ : 1) {}
+Devices::Devices(int wanted, const ProcessSet& processes, Watchdog& watchdog)
+    : is_single_process_(processes.size() == 1),
+      process_(processes.index()),
+      count_(gpus_to_use(wanted, processes)),
+      // A job scheduler such as Slurm may make only one GPU visible to each process.
+      own_device_(processes.local_index() % visible_gpus()),
+      events_(watchdog, is_single_process_ ? count_ : 1) {}
 
 Gpu& Devices::use(int gpu) {
-  Gpu& opened = opened_.try_emplace(gpu, is_lone_ ? gpu : own_device_).first->second;
+  Gpu& opened = opened_.try_emplace(gpu, is_single_process_ ? gpu : own_device_).first->second;
   opened.make_current();
   return opened;
 }
 
 Storage Devices::allocate(int gpu, std::int64_t size_bytes, cudaStream_t stream,
                           const Activity& activity) {
-  Pool& pool = use(gpu).pool();
+  MemoryPool& pool = use(gpu).pool();
   std::optional<Storage> memory = pool.try_allocate(size_bytes, stream);
   if (!memory) {
-    // The host runs ahead of the GPU, so much of what is held may be about to be freed.
-    timeline_.drain();
+    // The host runs ahead of the GPU, so queued frees may release enough memory. Wait for them,
+    // return the cached memory to the driver, and try again.
+    events_.drain();
     pool.trim();
     memory = pool.try_allocate(size_bytes, stream);
   }
-  if (!memory) report_full(use(gpu), size_bytes, activity);
+  if (!memory) report_out_of_memory(use(gpu), size_bytes, activity);
   return *std::move(memory);
 }
 
@@ -80,7 +82,8 @@ void Devices::upload(int gpu, std::byte* to, std::span<const std::byte> bytes,
   while (!bytes.empty()) {
     const std::span<std::byte> staging = device.take_staging(bytes.size());
     if (staging.empty()) {
-      timeline_.wait(timeline_.record(device, device.compute_stream(), activity));
+      // The staging buffer is full, so wait for the copies that read it.
+      events_.wait(events_.record(device, device.compute_stream(), activity));
       device.reuse_staging();
       continue;
     }

@@ -4,47 +4,50 @@
 #include <map>
 #include <span>
 
+#include "device/event_queue.h"
 #include "device/gpu.h"
-#include "device/timeline.h"
-#include "processes/team.h"
+#include "processes/process_set.h"
 
 namespace twinrank::cuda {
 
-/// The GPUs of all processes, numbered from 0, and this process's access to its own. A lone process
-/// has them all; otherwise GPU i is that of process i.
+/// The GPUs of all processes, numbered from 0, with access to this process's own. A single process
+/// owns every GPU. With several processes, process i owns GPU i.
 class Devices {
  public:
   /// `wanted` is Options::gpus. Throws ResourceError if there is no driver, or too few GPUs.
-  Devices(int wanted, const Team& team, Watch& watch);
+  Devices(int wanted, const ProcessSet& processes, Watchdog& watchdog);
 
   int count() const { return count_; }
-  int process_of(int gpu) const { return is_lone_ ? 0 : gpu; }
+  int process_of(int gpu) const { return is_single_process_ ? 0 : gpu; }
   bool is_local(int gpu) const { return process_of(gpu) == process_; }
-  /// A local one, made current. It is opened at its first use, as that takes time and memory.
+  /// Makes a local GPU the current device. A GPU is opened at its first use, because a CUDA context
+  /// costs time and memory.
   Gpu& use(int gpu);
-  /// The name of the first local one.
+  /// The product name of this process's first GPU.
   const std::string& name() { return use(process_).name(); }
 
-  Timeline& timeline() { return timeline_; }
+  EventQueue& events() { return events_; }
 
-  /// Throws ResourceError.
+  /// Allocates in stream order. Throws ResourceError if the GPU is out of memory.
   Storage allocate(int gpu, std::int64_t size_bytes, cudaStream_t stream, const Activity& activity);
-  /// Queues a copy on the compute stream. The host's bytes may change at once.
+  /// Queues a host-to-device copy on the compute stream. The bytes are staged in pinned memory, so
+  /// the caller may overwrite them as soon as this function returns.
   void upload(int gpu, std::byte* to, std::span<const std::byte> bytes, const Activity& activity);
-  /// For when the compute stream is known to be idle, since it waits with no time limit.
+  /// Copies to the host and waits with no timeout, so the compute stream must already be idle.
   void download(int gpu, std::span<std::byte> to, const std::byte* from);
 
  private:
-  bool is_lone_;
+  bool is_single_process_;
   int process_;
   int count_;
-  /// CUDA's number for this process's GPU, unless it is alone.
+  /// This process's CUDA device ordinal, when there are several processes.
   int own_device_;
   std::map<int, Gpu> opened_;
-  Timeline timeline_;
+  EventQueue events_;
 };
 
-/// Which GPU runs each rank. Neighbours share one, since they talk the most.
+/// Assigns ranks to GPUs. With more ranks than GPUs, consecutive ranks share a GPU, because
+/// neighbours usually exchange the most data.
 struct Placement {
   Placement(int ranks, int available_gpus)
       : world_size(ranks), gpus(std::min(ranks, available_gpus)) {}

@@ -9,11 +9,13 @@
 namespace twinrank::cuda {
 namespace {
 
+/// Pinned memory is scarce, so larger uploads pass through this buffer in pieces.
 constexpr std::size_t kStagingBytes = std::size_t{4} << 20;
-constexpr int kLeastCapability = 8;
+/// The kernels use cp.async and bfloat16 mma, which came with Ampere.
+constexpr int kMinMajorCapability = 8;
 
-/// Nothing where no published measurement says what the generation does.
-std::optional<Arithmetic> cores_of(int major_capability) {
+/// Empty above compute capability 10.x, where twinrank has no model of the tensor cores' rounding.
+std::optional<Arithmetic> tensor_core_arithmetic(int major_capability) {
   if (major_capability > 10) return std::nullopt;
   return major_capability == 8 ? Arithmetic::ampere : Arithmetic::hopper;
 }
@@ -25,16 +27,16 @@ Gpu::Gpu(int device) : device_(device) {
   check(cudaGetDeviceProperties(&properties, device), "opening a GPU");
   name_ = properties.name;
   major_capability_ = properties.major;
-  if (properties.major < kLeastCapability) {
+  if (properties.major < kMinMajorCapability) {
     throw ResourceError(fmt::format(
-        "GPU {} ({}) has compute capability {}.{}, and twinrank needs {}.0; hide it with "
+        "GPU {} ({}) has compute capability {}.{}, and twinrank needs {}.0; hide this GPU with "
         "CUDA_VISIBLE_DEVICES, or use --backend sim",
-        device, name_, properties.major, properties.minor, kLeastCapability));
+        device, name_, properties.major, properties.minor, kMinMajorCapability));
   }
   make_current();
   compute_stream_ = make_stream();
   communication_stream_ = make_stream();
-  pool_ = std::make_shared<Pool>(device, compute_stream());
+  pool_ = std::make_shared<MemoryPool>(device, compute_stream());
   void* staging = nullptr;
   check(cudaHostAlloc(&staging, kStagingBytes, cudaHostAllocDefault), "pinning host memory");
   staging_.reset(static_cast<std::byte*>(staging));
@@ -42,13 +44,13 @@ Gpu::Gpu(int device) : device_(device) {
 
 void Gpu::make_current() const { check(cudaSetDevice(device_), "selecting a GPU"); }
 
-void Gpu::require_cores(Arithmetic arithmetic) const {
-  const std::optional<Arithmetic> own = cores_of(major_capability_);
+void Gpu::require_tensor_cores(Arithmetic arithmetic) const {
+  const std::optional<Arithmetic> own = tensor_core_arithmetic(major_capability_);
   if (own == arithmetic) return;
   throw ResourceError(
       fmt::format("GPU {} ({}) does not have the {} arithmetic; use {}, or --backend sim", device_,
                   name_, to_string(arithmetic),
-                  own ? fmt::format("{}, which it has, or portable", to_string(*own))
+                  own ? fmt::format("{}, which this GPU has, or portable", to_string(*own))
                       : "portable, since twinrank has no model of its tensor cores"));
 }
 

@@ -6,39 +6,40 @@
 #include <string>
 #include <vector>
 
-#include "device/pool.h"
+#include "device/memory_pool.h"
 #include "device/status.h"
 #include "twinrank/core/arithmetic.h"
 
 namespace twinrank::cuda {
 
-/// One device, with its streams and memory. Ranks that share it share those too.
+/// One CUDA device, with its streams and its memory pool. All ranks on the device share them.
 class Gpu {
  public:
-  /// Throws ResourceError for one that is too old.
+  /// Throws ResourceError for a device below compute capability 8.0.
   explicit Gpu(int device);
 
   int device() const { return device_; }
   const std::string& name() const { return name_; }
   void make_current() const;
-  /// Throws ResourceError unless its tensor cores have that arithmetic.
-  void require_cores(Arithmetic arithmetic) const;
+  /// Throws ResourceError unless this GPU's tensor cores implement `arithmetic`.
+  void require_tensor_cores(Arithmetic arithmetic) const;
 
   cudaStream_t compute_stream() const { return compute_stream_.get(); }
   cudaStream_t communication_stream() const { return communication_stream_.get(); }
-  /// For a group that asks for its own.
+  /// Creates a stream for a group that does not use the shared communication stream.
   cudaStream_t add_stream();
 
-  Pool& pool() const { return *pool_; }
+  MemoryPool& pool() const { return *pool_; }
 
-  /// Up to `size_bytes` of pinned host memory, from which a copy needs no wait. It is empty when
-  /// all is taken, until `reuse_staging`.
+  /// Takes up to `size_bytes` of the pinned staging buffer, from which uploads are asynchronous.
+  /// Once the buffer is used up, the result is empty until `reuse_staging`.
   std::span<std::byte> take_staging(std::size_t size_bytes);
+  /// Call this function only when every copy from the staging buffer has finished.
   void reuse_staging() { staged_bytes_ = 0; }
 
-  /// An event from an earlier `keep_event`, or a new one.
+  /// Returns a recycled event if there is one, and otherwise creates an event.
   Event take_event();
-  void keep_event(Event event) { spare_events_.push_back(std::move(event)); }
+  void recycle_event(Event event) { spare_events_.push_back(std::move(event)); }
 
  private:
   int device_;
@@ -47,7 +48,7 @@ class Gpu {
   Stream compute_stream_;
   Stream communication_stream_;
   std::vector<Stream> own_streams_;
-  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<MemoryPool> pool_;
   Handle<std::byte*, cudaFreeHost> staging_;
   std::size_t staged_bytes_ = 0;
   std::vector<Event> spare_events_;

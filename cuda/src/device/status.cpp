@@ -34,7 +34,7 @@ std::string remedy_for(cudaError_t status) {
 
 void check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return;
-  // The runtime would otherwise give this status again, for the next launch.
+  // Clears the error, which the next launch would otherwise report again.
   cudaGetLastError();
   throw ResourceError(fmt::format("CUDA failed in {} ({}: {}); {}", doing, cudaGetErrorName(status),
                                   cudaGetErrorString(status), remedy_for(status)));
@@ -48,7 +48,7 @@ void warn_of_failure(const char* failure, const char* doing) noexcept {
 }
 
 void warn_unless_success(cudaError_t status, const char* doing) noexcept {
-  // At exit the runtime may be unloaded first, and has then released everything itself.
+  // At exit the CUDA runtime may be unloaded first, in which case it has released everything.
   if (status != cudaSuccess && status != cudaErrorCudartUnloading) {
     warn_of_failure(cudaGetErrorString(status), doing);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Checking CUDA's statuses, and owning its handles.
+// Error checks for CUDA calls, and RAII owners of CUDA's handles.
 
 #include <cuda_runtime_api.h>
 
@@ -10,11 +10,11 @@
 
 namespace twinrank::cuda {
 
-/// Unless the status is success, throws ResourceError with what was being done and a remedy.
+/// Unless the status is cudaSuccess, throws a ResourceError that names `doing` and gives a remedy.
 void check(cudaError_t status, std::string_view doing);
 
-/// For a destructor, which cannot throw. Only the first failure is printed, since a GPU that has
-/// failed fails every later call too.
+/// Prints a warning, for destructors, which cannot throw. Only the first failure is printed,
+/// because after one sticky CUDA error every later call fails too.
 void warn_of_failure(const char* failure, const char* doing) noexcept;
 void warn_unless_success(cudaError_t status, const char* doing) noexcept;
 
@@ -31,7 +31,7 @@ using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroyer<kDestro
 using Stream = Handle<cudaStream_t, cudaStreamDestroy>;
 using Event = Handle<cudaEvent_t, cudaEventDestroy>;
 
-/// Both are for the current device. The stream does not wait for the default one.
+/// Both functions use the current device. The stream does not synchronise with the default stream.
 Stream make_stream();
 Event make_event();
 

@@ -1,126 +1,141 @@
-// Two kernels, of which one owns queries and the other keys. Each recomputes the scores, and in
-// return every sum has a single owner, which adds in the defined order without atomics.
+// The `portable` attention backward pass. With S = scale Q K^T:
+//
+//   P = exp(S - LSE)    dS = scale P * (dO V^T - delta)
+//   dQ = dS K           dK = dS^T Q          dV = P^T dO
+//
+// One kernel owns tiles of queries and computes dQ. A second kernel owns tiles of keys and computes
+// dK and dV. Both recompute S and dO V^T, which makes 7 GEMMs where 5 would do. In return, one
+// thread owns each sum, so no atomics are needed and the order of addition is fixed.
 
 #include "kernels/attention_tile.cuh"
 
 namespace twinrank::cuda::kernels {
 namespace {
 
-/// Leaves each pair's probability as its weight. `statistic(i, j)` is the index of its query's.
+/// Sets the weights to P, given Q K^T. `statistic(i, j)` is the index of that score's query in the
+/// row statistics.
 template <typename Statistic>
 TWINRANK_DEVICE void set_probabilities(const AttentionBackward& op, Scores products,
-                                       const ForRows<Pairs>& pairs, const Statistic& statistic) {
-  set_weights(products, pairs, [&](int i, int j, float product) {
+                                       const PerRow<ColumnRange>& unmasked,
+                                       const Statistic& statistic) {
+  set_weights(products, unmasked, [&](int i, int j, float product) {
     return portable::exp((product * op.block.scale) - __ldg(op.softmax_lse + statistic(i, j)));
   });
 }
 
-/// Turns those weights into the scores' gradients, given the products of `dout` and `v`.
+/// Replaces P in the weights with dS, given dO V^T.
 template <typename Statistic>
 TWINRANK_DEVICE void set_score_gradients(const AttentionBackward& op, Scores products,
-                                         const ForRows<Pairs>& pairs, const Statistic& statistic) {
-  set_weights(products, pairs, [&](int i, int j, float product) {
+                                         const PerRow<ColumnRange>& unmasked,
+                                         const Statistic& statistic) {
+  set_weights(products, unmasked, [&](int i, int j, float product) {
     return weight_of(i, j) * (product - __ldg(op.delta + statistic(i, j))) * op.block.scale;
   });
 }
 
-template <int kBandDims>
-TWINRANK_DEVICE void add_weighted(Patch<kOwnTokens, kBandDims>& totals, const Panel& vectors,
-                                  const ForRows<Pairs>& pairs) {
-  const auto chains = weighted_chains<kBandDims>(vectors, pairs);
-  totals.each([&](int i, int j, float& total) {
-    if (pairs[i].any()) total += chains.values[i][j];
+/// accumulators += weights x vectors. A fully masked row is skipped, since even adding +0 would
+/// change an accumulator of -0.
+template <int kSliceDims>
+TWINRANK_DEVICE void add_weighted(ThreadTile<kBlockM, kSliceDims>& accumulators,
+                                  const OperandView& vectors, const PerRow<ColumnRange>& unmasked) {
+  const auto chains = weighted_chains<kSliceDims>(vectors, unmasked);
+  accumulators.for_each([&](int i, int j, float& accumulator) {
+    if (unmasked[i].any()) accumulator += chains.values[i][j];
   });
 }
 
-template <int kBandDims>
-__global__ void __launch_bounds__(kBlockThreads, 1)
-    query_gradients(Tiling tiling, AttentionBackward op) {
+template <int kSliceDims>
+__global__ void __launch_bounds__(kBlockThreads, 1) dq_kernel(Tiling tiling, AttentionBackward op) {
   const AttentionBlock& block = op.block;
-  const Share share = share_of_queries(tiling);
-  const Head queries = query_head(block.sizes, share.sequence, share.head);
-  const Head keys = key_head(block, share.sequence, share.head / heads_a_kv_head(block));
-  const Index statistics =
-      statistic_index(block.sizes, share.sequence, share.head, share.first_token);
+  const BlockWork work = work_of_query_block(tiling);
+  const HeadView queries = query_head(block.sizes, work.sequence, work.head);
+  const HeadView keys = key_head(block, work.sequence, work.head / query_heads_per_kv_head(block));
+  const Index statistics = statistic_index(block.sizes, work.sequence, work.head, work.first_token);
   const auto statistic = [&](int i, int) { return statistics + tile_row(i); };
 
-  auto dq = load_share<kBandDims>(op.dq_before, queries, share);
-  const Index end_key = keys_seen(block, share);
-  for (Index key = 0; key < end_key; key += kOtherTokens) {
-    const ForRows<Pairs> pairs = pairs_of_queries(block, share, key);
+  auto dq = load_tile<kSliceDims>(op.dq_before, queries, work);
+  const Index end_key = visible_keys_end(block, work);
+  for (Index key = 0; key < end_key; key += kBlockN) {
+    const PerRow<ColumnRange> unmasked = unmasked_keys(block, work, key);
     set_probabilities(op,
-                      dot_products(vectors_of(block.q, queries, share.first_token),
-                                   vectors_of(block.k, keys, key)),
-                      pairs, statistic);
+                      dot_products(score_operand(block.q, queries, work.first_token),
+                                   score_operand(block.k, keys, key)),
+                      unmasked, statistic);
     set_score_gradients(op,
-                        dot_products(vectors_of(op.dout, queries, share.first_token),
-                                     vectors_of(block.v, keys, key)),
-                        pairs, statistic);
-    add_weighted(dq, terms_of(block.k, keys, key, within_block(end_key, key), share.first_dim),
-                 pairs);
+                        dot_products(score_operand(op.dout, queries, work.first_token),
+                                     score_operand(block.v, keys, key)),
+                        unmasked, statistic);
+    add_weighted(dq, value_operand(block.k, keys, key, clamp_to_tile(end_key, key), work.first_dim),
+                 unmasked);
   }
-  store_share(op.dq, dq, queries, share);
+  store_tile(op.dq, dq, queries, work);
 }
 
-/// A key is seen by the queries from this on.
-TWINRANK_DEVICE Index first_viewer(const AttentionBlock& block, Index key) {
+/// The first query that sees `key`, or the number of queries if no query does.
+TWINRANK_DEVICE Index first_attending_query(const AttentionBlock& block, Index key) {
   if (key >= block.key_limit) return block.sizes.queries;
-  return block.causal ? most(key, block.first_query) : block.first_query;
+  return block.causal ? max_index(key, block.first_query) : block.first_query;
 }
 
-TWINRANK_DEVICE ForRows<Pairs> pairs_of_keys(const AttentionBlock& block, const Share& share,
-                                             Index first_query) {
-  ForRows<Pairs> pairs{};
-  repeat<kThreadRows>([&](int i) {
-    pairs[i] = {within_block(first_viewer(block, share.first_token + tile_row(i)), first_query),
-                within_block(block.sizes.queries, first_query)};
+/// For rows that are keys: the unmasked columns in the tile of queries that starts at
+/// `first_query`.
+TWINRANK_DEVICE PerRow<ColumnRange> unmasked_queries(const AttentionBlock& block,
+                                                     const BlockWork& work, Index first_query) {
+  PerRow<ColumnRange> unmasked{};
+  unrolled_for<kThreadRows>([&](int i) {
+    unmasked[i] = {
+        clamp_to_tile(first_attending_query(block, work.first_token + tile_row(i)), first_query),
+        clamp_to_tile(block.sizes.queries, first_query)};
   });
-  return pairs;
+  return unmasked;
 }
 
-template <int kBandDims>
+template <int kSliceDims>
 __global__ void __launch_bounds__(kBlockThreads, 1)
-    key_gradients(Tiling tiling, AttentionBackward op) {
+    dk_dv_kernel(Tiling tiling, AttentionBackward op) {
   const AttentionBlock& block = op.block;
-  const Share share = share_of(tiling, blockIdx.x);
-  const Head keys = key_head(block, share.sequence, share.head);
-  const Index group = heads_a_kv_head(block);
-  const Index viewer = first_viewer(block, share.first_token);
+  const BlockWork work = work_of_block(tiling, blockIdx.x);
+  const HeadView keys = key_head(block, work.sequence, work.head);
+  const Index group_size = query_heads_per_kv_head(block);
+  const Index first_attending = first_attending_query(block, work.first_token);
 
-  Patch<kOwnTokens, kBandDims> dk;
-  Patch<kOwnTokens, kBandDims> dv;
-  for (Index query = viewer < block.sizes.queries ? viewer / kOtherTokens * kOtherTokens : viewer;
-       query < block.sizes.queries; query += kOtherTokens) {
-    for (Index head = share.head * group; head < (share.head + 1) * group; ++head) {
-      const ForRows<Pairs> pairs = pairs_of_keys(block, share, rederived(query));
-      const int count = within_block(block.sizes.queries, query);
-      const Head queries = query_head(block.sizes, share.sequence, head);
-      const Index statistics = statistic_index(block.sizes, share.sequence, head, query);
+  ThreadTile<kBlockM, kSliceDims> dk;
+  ThreadTile<kBlockM, kSliceDims> dv;
+  // docs/arithmetic.md fixes the order: query tiles aligned to 128 in ascending order, and within a
+  // tile, each query head of the GQA group.
+  for (Index query = first_attending < block.sizes.queries ? first_attending / kBlockN * kBlockN
+                                                           : first_attending;
+       query < block.sizes.queries; query += kBlockN) {
+    for (Index head = work.head * group_size; head < (work.head + 1) * group_size; ++head) {
+      const PerRow<ColumnRange> unmasked = unmasked_queries(block, work, prevent_hoisting(query));
+      const int count = clamp_to_tile(block.sizes.queries, query);
+      const HeadView queries = query_head(block.sizes, work.sequence, head);
+      const Index statistics = statistic_index(block.sizes, work.sequence, head, query);
       const auto statistic = [&](int, int j) { return statistics + tile_column(j); };
       set_probabilities(op,
-                        dot_products(vectors_of(block.k, keys, share.first_token),
-                                     vectors_of(block.q, queries, query)),
-                        pairs, statistic);
-      add_weighted(dv, terms_of(op.dout, queries, query, count, share.first_dim), pairs);
+                        dot_products(score_operand(block.k, keys, work.first_token),
+                                     score_operand(block.q, queries, query)),
+                        unmasked, statistic);
+      add_weighted(dv, value_operand(op.dout, queries, query, count, work.first_dim), unmasked);
       set_score_gradients(op,
-                          dot_products(vectors_of(block.v, keys, share.first_token),
-                                       vectors_of(op.dout, queries, query)),
-                          pairs, statistic);
-      add_weighted(dk, terms_of(block.q, queries, query, count, share.first_dim), pairs);
+                          dot_products(score_operand(block.v, keys, work.first_token),
+                                       score_operand(op.dout, queries, query)),
+                          unmasked, statistic);
+      add_weighted(dk, value_operand(block.q, queries, query, count, work.first_dim), unmasked);
     }
   }
-  store_share(op.dk, dk, keys, share);
-  store_share(op.dv, dv, keys, share);
+  store_tile(op.dk, dk, keys, work);
+  store_tile(op.dv, dv, keys, work);
 }
 
 }  // namespace
 
-void attend_backward(Queue& queue, const AttentionBackward& operands) {
+void attend_backward(LaunchContext& context, const AttentionBackward& operands) {
   const AttentionBlock& block = operands.block;
-  launch_tiled(queue, tiling_of(block.sizes, block.sizes.queries, block.sizes.heads),
-               query_gradients<kNarrowBand>, query_gradients<kWideBand>, operands);
-  launch_tiled(queue, tiling_of(block.sizes, block.keys, block.kv_heads),
-               key_gradients<kNarrowBand>, key_gradients<kWideBand>, operands);
+  launch_tiled(context, tiling_of(block.sizes, block.sizes.queries, block.sizes.heads),
+               dq_kernel<kNarrowSlice>, dq_kernel<kWideSlice>, operands);
+  launch_tiled(context, tiling_of(block.sizes, block.keys, block.kv_heads),
+               dk_dv_kernel<kNarrowSlice>, dk_dv_kernel<kWideSlice>, operands);
 }
 
 }  // namespace twinrank::cuda::kernels

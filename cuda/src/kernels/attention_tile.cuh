@@ -1,174 +1,192 @@
 #pragma once
 
-// What the attention kernels share. A block owns 64 tokens of one head, its *rows*, and a band of
-// their dimensions. It meets the other side's tokens a block of 128 at a time: it scores them, puts
-// a weight for each pair in shared memory, and sums the other side's vectors by those weights. So
-// scores never reach global memory. A head wider than one band is scored again for each.
+// The steps that the `portable` attention kernels share, on CUDA cores.
+//
+// As in FlashAttention, the scores never reach global memory. A block owns 64 tokens of one head,
+// which are the rows of its score tile, and loops over the columns in tiles of 128. Rows are
+// queries and columns are keys, except in the dK/dV kernel, which swaps them. Each iteration runs a
+// GEMM for the scores, writes one weight for each score (P or dS) to shared memory, and runs a
+// second GEMM of those weights with the columns' vectors.
+//
+// A block's output is a slice of at most 128 dimensions of the head. A wider head takes several
+// blocks, each of which recomputes the scores.
 
-#include "kernels/attention_heads.cuh"
-#include "kernels/tile.cuh"
+#include "kernels/attention_layout.cuh"
+#include "kernels/simt_tile.cuh"
 
 namespace twinrank::cuda::kernels {
 
-constexpr int kOwnTokens = 64;
-constexpr int kOtherTokens = portable::kAttentionBlock;
-constexpr int kNarrowBand = 64;
-constexpr int kWideBand = 128;
+constexpr int kBlockM = 64;
+/// docs/arithmetic.md fixes this size, because the online softmax rescales once for each tile of
+/// keys.
+constexpr int kBlockN = portable::kAttentionBlock;
+/// Each kernel is built for two slice widths. The narrow one halves the second GEMM for a head_dim
+/// of 64 or less.
+constexpr int kNarrowSlice = 64;
+constexpr int kWideSlice = 128;
 
-using Scores = Patch<kOwnTokens, kOtherTokens>;
+using Scores = ThreadTile<kBlockM, kBlockN>;
 constexpr int kThreadRows = Scores::kRows;
 
+/// One value for each of a thread's 4 rows.
 template <typename T>
-using ForRows = std::array<T, kThreadRows>;
+using PerRow = std::array<T, kThreadRows>;
 
-struct AttentionMemory {
-  SlabBuffers<kOwnTokens, kOtherTokens> buffers;
-  /// [other token, row]
-  std::array<Line<kOwnTokens>, kOtherTokens> weights;
+struct SharedStorage {
+  DoubleBuffer<kBlockM, kBlockN> buffers;
+  /// P or dS, indexed [column][row], which is the layout of an A operand's K-tile.
+  std::array<SharedRow<kBlockM>, kBlockN> weights;
 };
 
-TWINRANK_DEVICE AttentionMemory& attention_memory() {
-  return dynamic_shared_memory<AttentionMemory>();
+TWINRANK_DEVICE SharedStorage& shared_storage() { return dynamic_shared_memory<SharedStorage>(); }
+
+/// A head's tokens from `first` on, as an operand of a GEMM whose K is head_dim, such as Q K^T.
+TWINRANK_DEVICE OperandView score_operand(TypedPointer x, const HeadView& head, Index first) {
+  return {offset_by(x, head.element(first, 0)), prevent_hoisting(head.stride),
+          prevent_hoisting(head.tokens) - first, head.head_dim};
 }
 
-/// A head's tokens from `first` on, as vectors to take dot products of.
-TWINRANK_DEVICE Panel vectors_of(Typed x, const Head& head, Index first) {
-  return {from(x, head.element(first, 0)), rederived(head.stride), rederived(head.tokens) - first,
-          head.head_dim};
-}
-
-/// `count` tokens from `first` on, as the terms of a weighted sum over a band of dimensions.
-TWINRANK_DEVICE Panel terms_of(Typed x, const Head& head, Index first, int count, Index first_dim) {
-  return {from(x, head.element(first, first_dim)), rederived(head.stride),
+/// `count` tokens from `first` on, as the B operand of a GEMM whose K is tokens, such as P V.
+TWINRANK_DEVICE OperandView value_operand(TypedPointer x, const HeadView& head, Index first,
+                                          int count, Index first_dim) {
+  return {offset_by(x, head.element(first, first_dim)), prevent_hoisting(head.stride),
           head.head_dim - first_dim, count};
 }
 
 inline Tiling tiling_of(const AttentionSizes& sizes, Index tokens, Index heads) {
   return Tiling::of(sizes, tokens, heads,
-                    {kOwnTokens, sizes.head_dim <= kNarrowBand ? kNarrowBand : kWideBand});
+                    {kBlockM, sizes.head_dim <= kNarrowSlice ? kNarrowSlice : kWideSlice});
 }
 
-/// Which of a block of the other side's tokens a row is paired with.
-struct Pairs {
+/// The columns [first, end) of the score tile that the mask leaves to one row.
+struct ColumnRange {
   TWINRANK_DEVICE bool any() const { return first < end; }
-  TWINRANK_DEVICE bool has(int other) const { return other >= first && other < end; }
+  TWINRANK_DEVICE bool has(int column) const { return column >= first && column < end; }
 
   int first, end;
 };
 
-/// A query sees the keys from 0 up to this.
-TWINRANK_DEVICE Index keys_seen(const AttentionBlock& block, Index query) {
+/// The query sees the keys from 0 up to, but not including, the result.
+TWINRANK_DEVICE Index visible_keys_end(const AttentionBlock& block, Index query) {
   if (query < block.first_query || query >= block.sizes.queries) return 0;
-  return block.causal ? least(query + 1, block.key_limit) : block.key_limit;
+  return block.causal ? min_index(query + 1, block.key_limit) : block.key_limit;
 }
 
-/// The most that any query of the share sees.
-TWINRANK_DEVICE Index keys_seen(const AttentionBlock& block, const Share& share) {
-  return keys_seen(block, least(share.first_token + kOwnTokens, block.sizes.queries) - 1);
+/// The same for the block's last query, which sees the most keys.
+TWINRANK_DEVICE Index visible_keys_end(const AttentionBlock& block, const BlockWork& work) {
+  return visible_keys_end(block, min_index(work.first_token + kBlockM, block.sizes.queries) - 1);
 }
 
-TWINRANK_DEVICE int within_block(Index token, Index block_start) {
-  return static_cast<int>(most(least(token - block_start, kOtherTokens), 0));
+/// A token's column in the tile that starts at `tile_start`, clamped to [0, kBlockN].
+TWINRANK_DEVICE int clamp_to_tile(Index token, Index tile_start) {
+  return static_cast<int>(max_index(min_index(token - tile_start, kBlockN), 0));
 }
 
-TWINRANK_DEVICE ForRows<Pairs> pairs_of_queries(const AttentionBlock& block, const Share& share,
-                                                Index first_key) {
-  ForRows<Pairs> pairs{};
-  repeat<kThreadRows>([&](int i) {
-    pairs[i] = {0, within_block(keys_seen(block, share.first_token + tile_row(i)), first_key)};
+/// For rows that are queries: the unmasked columns in the tile of keys that starts at `first_key`.
+TWINRANK_DEVICE PerRow<ColumnRange> unmasked_keys(const AttentionBlock& block,
+                                                  const BlockWork& work, Index first_key) {
+  PerRow<ColumnRange> unmasked{};
+  unrolled_for<kThreadRows>([&](int i) {
+    unmasked[i] = {
+        0, clamp_to_tile(visible_keys_end(block, work.first_token + tile_row(i)), first_key)};
   });
-  return pairs;
+  return unmasked;
 }
 
-TWINRANK_DEVICE Scores dot_products(const Panel& rows, const Panel& others) {
+/// The first GEMM: the dot product of each row's vector with each column's vector, such as Q K^T.
+TWINRANK_DEVICE Scores dot_products(const OperandView& rows, const OperandView& columns) {
   Scores products;
-  add_dot_products<Contiguous::terms, Contiguous::terms>(products, rows, others,
-                                                         attention_memory().buffers);
+  gemm_main_loop<Major::k, Major::k>(products, rows, columns, shared_storage().buffers);
   return products;
 }
 
-/// The weight of this thread's row `i` and other token `j`.
+/// The weight at this thread's row `i` and column `j`.
 TWINRANK_DEVICE float& weight_of(int i, int j) {
-  return attention_memory().weights[tile_column(j)].values[tile_row(i)];
+  return shared_storage().weights[tile_column(j)].values[tile_row(i)];
 }
 
-/// Sets each pair's weight to `weigh(i, j, value)`, and the others' to 0.
+/// Sets each unmasked weight to `weigh(i, j, value)`, and each masked weight to 0.
 template <typename Weigh>
-TWINRANK_DEVICE void set_weights(Scores& values, const ForRows<Pairs>& pairs, const Weigh& weigh) {
-  values.each([&](int i, int j, float value) {
-    weight_of(i, j) = pairs[i].has(tile_column(j)) ? weigh(i, j, value) : 0.0F;
+TWINRANK_DEVICE void set_weights(Scores& values, const PerRow<ColumnRange>& unmasked,
+                                 const Weigh& weigh) {
+  values.for_each([&](int i, int j, float value) {
+    weight_of(i, j) = unmasked[i].has(tile_column(j)) ? weigh(i, j, value) : 0.0F;
   });
 }
 
-/// For each row, one chain of weight times vector over its pairs. It starts with a barrier.
-template <int kBandDims>
-TWINRANK_DEVICE Patch<kOwnTokens, kBandDims> weighted_chains(const Panel& vectors,
-                                                             const ForRows<Pairs>& pairs) {
-  AttentionMemory& memory = attention_memory();
-  const auto count = static_cast<int>(vectors.terms);
-  SlabLoader<kBandDims, Contiguous::extent, Side::right> loader(vectors);
-  loader.fetch(0);
+/// The second GEMM: weights x vectors, as one FMA chain for each output element, over the row's
+/// unmasked columns in ascending order. The first barrier makes all threads' weights visible.
+template <int kSliceDims>
+TWINRANK_DEVICE ThreadTile<kBlockM, kSliceDims> weighted_chains(
+    const OperandView& vectors, const PerRow<ColumnRange>& unmasked) {
+  SharedStorage& memory = shared_storage();
+  const auto count = static_cast<int>(vectors.k_size);
+  KTileLoader<kSliceDims, Major::mn, OperandRole::b> loader(vectors);
+  loader.prefetch(0);
   __syncthreads();
-  Patch<kOwnTokens, kBandDims> chains;
-  for (int first = 0, turn = 0; first < count; first += kSlabTerms, turn ^= 1) {
-    auto& slab = memory.buffers.right[turn];
-    loader.commit(slab);
+  ThreadTile<kBlockM, kSliceDims> chains;
+  for (int first = 0, buffer = 0; first < count; first += kTileK, buffer ^= 1) {
+    auto& k_tile = memory.buffers.b[buffer];
+    loader.store_to(k_tile);
     __syncthreads();
-    loader.fetch(first + kSlabTerms);
-    // A masked weight of 0 would not hide an infinity, so a slab that the mask cuts tests each
-    // term.
-    const auto last = static_cast<int>(least(first + kSlabTerms, count) - 1);
-    bool whole = true;
-    bool touched = false;
-    repeat<kThreadRows>([&](int i) {
-      whole &= pairs[i].has(first) && pairs[i].has(last);
-      touched |= pairs[i].first <= last && pairs[i].end > first;
+    loader.prefetch(first + kTileK);
+    // A masked weight of 0 times an infinite value would give NaN, so masked products must be
+    // skipped. Only a K-tile that the mask cuts through pays for a test at each k.
+    const auto last = static_cast<int>(min_index(first + kTileK, count) - 1);
+    bool all_unmasked = true;
+    bool any_unmasked = false;
+    unrolled_for<kThreadRows>([&](int i) {
+      all_unmasked &= unmasked[i].has(first) && unmasked[i].has(last);
+      any_unmasked |= unmasked[i].first <= last && unmasked[i].end > first;
     });
-    if (whole) {
-      multiply_slab(chains, &memory.weights[first], slab, [](int, int) { return true; });
-    } else if (touched) {
-      multiply_slab(chains, &memory.weights[first], slab,
-                    [&](int i, int term) { return pairs[i].has(first + term); });
+    if (all_unmasked) {
+      multiply_k_tile(chains, &memory.weights[first], k_tile, [](int, int) { return true; });
+    } else if (any_unmasked) {
+      multiply_k_tile(chains, &memory.weights[first], k_tile,
+                      [&](int i, int k) { return unmasked[i].has(first + k); });
     }
   }
   return chains;
 }
 
-/// Calls `body(value, its element)` for the values of a share that lie inside the tensor.
+/// Calls `body(value, index in the tensor)` for the thread's in-bounds values.
 template <typename Values, typename Body>
-TWINRANK_DEVICE void each_inside(Values& values, const Head& head, const Share& share,
-                                 const Body& body) {
-  repeat<Values::kRows>([&](int i) {
-    const Index token = share.first_token + tile_row(i);
+TWINRANK_DEVICE void for_each_in_bounds(Values& values, const HeadView& head, const BlockWork& work,
+                                        const Body& body) {
+  unrolled_for<Values::kRows>([&](int i) {
+    const Index token = work.first_token + tile_row(i);
     if (token >= head.tokens) return;
-    repeat<Values::kColumns>([&](int j) {
-      const Index d = share.first_dim + tile_column(j);
+    unrolled_for<Values::kColumns>([&](int j) {
+      const Index d = work.first_dim + tile_column(j);
       if (d < head.head_dim) body(values.values[i][j], head.element(token, d));
     });
   });
 }
 
-/// Zeros where there is no tensor.
-template <int kBandDims>
-TWINRANK_DEVICE Patch<kOwnTokens, kBandDims> load_share(const float* x, const Head& head,
-                                                        const Share& share) {
-  Patch<kOwnTokens, kBandDims> values;
-  if (x != nullptr) each_inside(values, head, share, [&](float& value, Index i) { value = x[i]; });
+/// Loads the thread's part of the block's output tile from `x`, or gives zeros if `x` is null.
+template <int kSliceDims>
+TWINRANK_DEVICE ThreadTile<kBlockM, kSliceDims> load_tile(const float* x, const HeadView& head,
+                                                          const BlockWork& work) {
+  ThreadTile<kBlockM, kSliceDims> values;
+  if (x != nullptr)
+    for_each_in_bounds(values, head, work, [&](float& value, Index i) { value = x[i]; });
   return values;
 }
 
 template <typename Values>
-TWINRANK_DEVICE void store_share(float* out, Values& values, const Head& head, const Share& share) {
-  each_inside(values, head, share, [&](float value, Index i) { store(out, i, value); });
+TWINRANK_DEVICE void store_tile(float* out, Values& values, const HeadView& head,
+                                const BlockWork& work) {
+  for_each_in_bounds(values, head, work, [&](float value, Index i) { store(out, i, value); });
 }
 
-/// Launches whichever of a kernel's two forms suits the tiling's bands.
-template <typename... Operands>
-void launch_tiled(Queue& queue, const Tiling& tiling, void (*narrow)(Tiling, Operands...),
-                  void (*wide)(Tiling, Operands...), const Operands&... operands) {
-  launch(queue, tiling.band_dims == kNarrowBand ? narrow : wide,
-         grid_of_tiles(queue, tiling.blocks()), kBlockThreads, sizeof(AttentionMemory), tiling,
-         operands...);
+/// Launches the build of a kernel that matches the tiling's slice width.
+template <typename... Arguments>
+void launch_tiled(LaunchContext& context, const Tiling& tiling,
+                  void (*narrow)(Tiling, Arguments...), void (*wide)(Tiling, Arguments...),
+                  const Arguments&... arguments) {
+  launch(context, tiling.slice_dims == kNarrowSlice ? narrow : wide,
+         grid_of_tiles(context, tiling.blocks()), kBlockThreads, sizeof(SharedStorage), tiling,
+         arguments...);
 }
 
 }  // namespace twinrank::cuda::kernels

@@ -1,35 +1,39 @@
+// Kernels that validate indices on the device. operations/value_checks.h reports their failures.
+
 #include "kernels/launch.cuh"
 
 namespace twinrank::cuda::kernels {
 namespace {
 
-TWINRANK_DEVICE void complain(Check check, Index value) {
-  if (atomicCAS(&check.complaint->check, 0, check.number) == 0) check.complaint->value = value;
+/// Only the first failure on a GPU is recorded, since later ones may be its consequences.
+TWINRANK_DEVICE void record_failure(Check check, Index value) {
+  if (atomicCAS(&check.failure->check, 0, check.number) == 0) check.failure->value = value;
 }
 
 }  // namespace
 
-void check_below(Queue& queue, Typed indices, Index count, Index limit, Check check) {
-  for_each_index(queue, count, [=] __device__(Index i) {
+void check_in_range(LaunchContext& context, TypedPointer indices, Index count, Index limit,
+                    Check check) {
+  for_each_index(context, count, [=] __device__(Index i) {
     const Index index = load_integer(indices, i);
-    if (!is_below(index, limit)) complain(check, index);
+    if (!in_range(index, limit)) record_failure(check, index);
   });
 }
 
-void check_distinct(Queue& queue, const Index* positions, Index count, Check check) {
-  auto* taken = zeroed_scratch<unsigned>(queue, count);
-  for_each_index(queue, count, [=] __device__(Index i) {
+void check_distinct(LaunchContext& context, const Index* positions, Index count, Check check) {
+  auto* taken = zeroed_scratch<unsigned>(context, count);
+  for_each_index(context, count, [=] __device__(Index i) {
     const Index position = positions[i];
-    if (is_below(position, count) && atomicExch(taken + position, 1U) != 0) {
-      complain(check, position);
+    if (in_range(position, count) && atomicExch(taken + position, 1U) != 0) {
+      record_failure(check, position);
     }
   });
 }
 
-void check_ascending(Queue& queue, Typed values, Index count, Check check) {
-  for_each_index(queue, most(count - 1, 0), [=] __device__(Index i) {
+void check_ascending(LaunchContext& context, TypedPointer values, Index count, Check check) {
+  for_each_index(context, max_index(count - 1, 0), [=] __device__(Index i) {
     const Index next = load_integer(values, i + 1);
-    if (next < load_integer(values, i)) complain(check, next);
+    if (next < load_integer(values, i)) record_failure(check, next);
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Reading and writing single elements, and the scalar sums that are made of them.
+// Helpers for all kernels: loading and storing single elements of any type, and dot products in the
+// order of the `portable` arithmetic.
 
 #include <cuda_fp16.h>
 
@@ -13,30 +14,33 @@ namespace twinrank::cuda::kernels {
 constexpr int kWarpLanes = 32;
 constexpr unsigned kAllLanes = 0xffffffff;
 
-// Unlike std::min and std::max they take values, so device code can pass them constants.
-TWINRANK_HOST_DEVICE constexpr Index least(Index a, Index b) { return a < b ? a : b; }
-TWINRANK_HOST_DEVICE constexpr Index most(Index a, Index b) { return a > b ? a : b; }
+// Unlike std::min and std::max, these functions take their arguments by value, so device code can
+// pass namespace-scope constants.
+TWINRANK_HOST_DEVICE constexpr Index min_index(Index a, Index b) { return a < b ? a : b; }
+TWINRANK_HOST_DEVICE constexpr Index max_index(Index a, Index b) { return a > b ? a : b; }
 
 TWINRANK_HOST_DEVICE constexpr Index divide_up(Index count, Index step) {
   return (count + step - 1) / step;
 }
 
-TWINRANK_DEVICE bool is_below(Index index, Index limit) { return index >= 0 && index < limit; }
+TWINRANK_DEVICE bool in_range(Index index, Index limit) { return index >= 0 && index < limit; }
 
-/// Unrolled, so that arrays indexed by `i` stay in registers.
+/// Calls `body(i)` for i in [0, kCount). The loop is unrolled, so that arrays indexed by `i` stay
+/// in registers.
 template <int kCount, typename Body>
-TWINRANK_DEVICE void repeat(const Body& body) {
+TWINRANK_DEVICE void unrolled_for(const Body& body) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) body(i);
 }
 
-/// The same value, from which the compiler must derive all else afresh. It would otherwise hoist
-/// every address out of the loops, and keep more of them than there are registers.
-TWINRANK_DEVICE Index rederived(Index value) {
+/// Returns `value`, but hides that fact from the optimiser. The compiler would otherwise hoist
+/// every address derived from `value` out of the loops, run out of registers, and spill.
+TWINRANK_DEVICE Index prevent_hoisting(Index value) {
   asm volatile("" : "+l"(value));
   return value;
 }
 
+/// The block's dynamic shared memory, viewed as one object of type `Layout`.
 template <typename Layout>
 TWINRANK_DEVICE Layout& dynamic_shared_memory() {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): the only form that dynamic shared memory takes.
@@ -44,12 +48,13 @@ TWINRANK_DEVICE Layout& dynamic_shared_memory() {
   return *reinterpret_cast<Layout*>(dynamic_memory);
 }
 
-/// Along which of a matrix's axes its elements are neighbours in memory.
-enum class Contiguous : std::uint8_t { terms, extent };
+/// Which axis of a GEMM operand is contiguous in memory: K, or else M (for A) or N (for B).
+enum class Major : std::uint8_t { k, mn };
 
-/// How many of [0, count) satisfy `holds`, which is true up to some point and false after it.
+/// As std::partition_point, by binary search: the first index in [0, count) for which `holds` is
+/// false, or `count`. `holds` must be true for a prefix of the range and false for the rest.
 template <typename Predicate>
-TWINRANK_DEVICE Index count_leading(Index count, const Predicate& holds) {
+TWINRANK_DEVICE Index partition_point(Index count, const Predicate& holds) {
   Index first = 0;
   while (first < count) {
     const Index middle = first + ((count - first) >> 1);
@@ -66,34 +71,39 @@ TWINRANK_DEVICE int float_bytes(DType dtype) {
   return visit_float_storage(dtype, [](Float32) { return 4; }, [](Any16BitFloat) { return 2; });
 }
 
-/// The floating elements from `first` on.
-TWINRANK_DEVICE Typed from(Typed x, Index first) {
+/// Advances a pointer to floats by `first` elements.
+TWINRANK_DEVICE TypedPointer offset_by(TypedPointer x, Index first) {
   return {static_cast<std::byte*>(x.data) + (first * float_bytes(x.dtype)), x.dtype};
 }
 
-TWINRANK_DEVICE float widen(std::uint16_t bits, DType dtype) {
+TWINRANK_DEVICE float to_float(std::uint16_t bits, DType dtype) {
   return visit_16_bit_float(
       dtype, [=](BFloat16) { return portable::from_bfloat16(bits); },
       [=](Float16) { return __half2float(__ushort_as_half(bits)); });
 }
 
-TWINRANK_DEVICE float load(Typed x, Index i) {
+/// Loads element `i` of a float tensor. The conversion to float32 is exact.
+TWINRANK_DEVICE float load(TypedPointer x, Index i) {
   return visit_float_storage(
       x.dtype, [=](Float32) { return static_cast<const float*>(x.data)[i]; },
-      [=](Any16BitFloat) { return widen(static_cast<const std::uint16_t*>(x.data)[i], x.dtype); });
+      [=](Any16BitFloat) {
+        return to_float(static_cast<const std::uint16_t*>(x.data)[i], x.dtype);
+      });
 }
 
-TWINRANK_DEVICE Index load_integer(Typed x, Index i) {
-  return visit_integer(
+TWINRANK_DEVICE Index load_integer(TypedPointer x, Index i) {
+  return visit_index_type(
       x.dtype, [=](Int32) -> Index { return static_cast<const std::int32_t*>(x.data)[i]; },
       [=](Int64) { return static_cast<const Index*>(x.data)[i]; });
 }
 
+/// Stores every NaN as one bit pattern, so that results do not depend on how a NaN arose.
 TWINRANK_DEVICE void store(float* out, Index i, float value) {
   out[i] = portable::canonical(value);
 }
 
-TWINRANK_DEVICE void store(Typed out, Index i, float value) {
+/// Rounds to the output's type, to nearest with ties to even.
+TWINRANK_DEVICE void store(TypedPointer out, Index i, float value) {
   auto* halves = static_cast<std::uint16_t*>(out.data);
   visit_working_float(
       out.dtype, [=](Float32) { store(static_cast<float*>(out.data), i, value); },
@@ -104,40 +114,46 @@ TWINRANK_DEVICE void store(Typed out, Index i, float value) {
       });
 }
 
+/// The two values that one step of a dot product multiplies.
 struct Factors {
   float a, b;
 };
 
-/// The chain that starts at term `first`, of a dot product whose terms are `factors(i)`.
-template <typename Term>
-TWINRANK_DEVICE float chain_from(Index first, Index terms, const Term& factors) {
-  const Index end = least(first + portable::kChainTerms, terms);
+/// Sums one chain: up to 256 consecutive products from index `first` on, by sequential FMAs that
+/// start from +0. `factors(i)` gives the factors of product i.
+template <typename GetFactors>
+TWINRANK_DEVICE float fma_chain(Index first, Index k_size, const GetFactors& factors) {
+  const Index end = min_index(first + portable::kChainTerms, k_size);
   float chain = 0;
   for (Index i = first; i < end; ++i) {
-    const Factors term = factors(i);
-    chain = portable::fma(term.a, term.b, chain);
+    const Factors pair = factors(i);
+    chain = portable::fma(pair.a, pair.b, chain);
   }
   return chain;
 }
 
-template <typename Term>
-TWINRANK_DEVICE float dot(Index terms, const Term& factors) {
+/// A dot product by one thread: chains of 256 products, whose sums are added in ascending order.
+/// The chains bound the rounding error of a long sum, and the fixed order gives the CPU's bits.
+template <typename GetFactors>
+TWINRANK_DEVICE float dot(Index k_size, const GetFactors& factors) {
   float total = 0;
-  for (Index first = 0; first < terms; first += portable::kChainTerms) {
-    total += chain_from(first, terms, factors);
+  for (Index first = 0; first < k_size; first += portable::kChainTerms) {
+    total += fma_chain(first, k_size, factors);
   }
   return total;
 }
 
-/// The same by a whole warp, with a chain a lane. Every lane gets the result.
-template <typename Term>
-TWINRANK_DEVICE float warp_dot(Index terms, int lane, const Term& factors) {
+/// The same dot product by a whole warp, with one chain for each lane. The chains are added one
+/// after another, since a shuffle tree would change the order. Every lane gets the result.
+template <typename GetFactors>
+TWINRANK_DEVICE float warp_dot(Index k_size, int lane, const GetFactors& factors) {
   constexpr Index kChain = portable::kChainTerms;
   float total = 0;
-  for (Index first = 0; first < terms; first += kWarpLanes * kChain) {
-    const float chain = chain_from(first + (lane * kChain), terms, factors);
-    const Index chains = least(divide_up(terms - first, kChain), kWarpLanes);
-    for (int other = 0; other < chains; ++other) total += __shfl_sync(kAllLanes, chain, other);
+  for (Index first = 0; first < k_size; first += kWarpLanes * kChain) {
+    const float chain = fma_chain(first + (lane * kChain), k_size, factors);
+    const Index chains = min_index(divide_up(k_size - first, kChain), kWarpLanes);
+    for (int source_lane = 0; source_lane < chains; ++source_lane)
+      total += __shfl_sync(kAllLanes, chain, source_lane);
   }
   return total;
 }

@@ -1,3 +1,6 @@
+// Elementwise kernels, and the local reduction step of all-reduce and reduce-scatter. Floats are
+// loaded as float32, and each result is rounded once, when it is stored.
+
 #include <cstdlib>
 #include <type_traits>
 
@@ -6,28 +9,30 @@
 namespace twinrank::cuda::kernels {
 namespace {
 
-TWINRANK_DEVICE float fold_two(Fold fold, float a, float b) {
-  if (fold == Fold::max) return portable::max(a, b);
-  if (fold == Fold::product) return a * b;
-  return fold == Fold::min ? portable::min(a, b) : a + b;
+TWINRANK_DEVICE float reduce_pair(ReduceOp reduce_op, float a, float b) {
+  if (reduce_op == ReduceOp::max) return portable::max(a, b);
+  if (reduce_op == ReduceOp::product) return a * b;
+  return reduce_op == ReduceOp::min ? portable::min(a, b) : a + b;
 }
 
+/// The return types map each integer format to its C++ type.
 constexpr std::int32_t integer_of(Int32) { return 0; }
 constexpr std::int64_t integer_of(Int64) { return 0; }
 
-/// Sums and products wrap round.
+/// Sums and products are computed as unsigned, so that overflow wraps and is not undefined.
 template <typename Integer>
-void reduce_integers(Queue& queue, Extent extent, const Integer* parts, Fold fold, Integer* out) {
+void reduce_integers(LaunchContext& context, MatrixShape shape, const Integer* inputs,
+                     ReduceOp reduce_op, Integer* out) {
   using Unsigned = std::make_unsigned_t<Integer>;
-  for_each_index(queue, extent.columns, [=] __device__(Index i) {
-    Integer total = parts[i];
-    for (Index row = 1; row < extent.rows; ++row) {
-      const Integer next = parts[(row * extent.columns) + i];
-      if (fold == Fold::sum) {
+  for_each_index(context, shape.columns, [=] __device__(Index i) {
+    Integer total = inputs[i];
+    for (Index row = 1; row < shape.rows; ++row) {
+      const Integer next = inputs[(row * shape.columns) + i];
+      if (reduce_op == ReduceOp::sum) {
         total = static_cast<Integer>(static_cast<Unsigned>(total) + static_cast<Unsigned>(next));
-      } else if (fold == Fold::product) {
+      } else if (reduce_op == ReduceOp::product) {
         total = static_cast<Integer>(static_cast<Unsigned>(total) * static_cast<Unsigned>(next));
-      } else if ((next > total) == (fold == Fold::max)) {
+      } else if ((next > total) == (reduce_op == ReduceOp::max)) {
         total = next;
       }
     }
@@ -35,56 +40,62 @@ void reduce_integers(Queue& queue, Extent extent, const Integer* parts, Fold fol
   });
 }
 
-void reduce_floats(Queue& queue, Extent extent, Typed parts, Fold fold, Typed out) {
-  const auto members = static_cast<float>(extent.rows);
-  for_each_index(queue, extent.columns, [=] __device__(Index i) {
-    float total = load(parts, i);
-    for (Index row = 1; row < extent.rows; ++row) {
-      total = fold_two(fold, total, load(parts, (row * extent.columns) + i));
+/// One thread reduces each element over all ranks, in rank order and in float32.
+void reduce_floats(LaunchContext& context, MatrixShape shape, TypedPointer inputs,
+                   ReduceOp reduce_op, TypedPointer out) {
+  const auto group_size = static_cast<float>(shape.rows);
+  for_each_index(context, shape.columns, [=] __device__(Index i) {
+    float total = load(inputs, i);
+    for (Index row = 1; row < shape.rows; ++row) {
+      total = reduce_pair(reduce_op, total, load(inputs, (row * shape.columns) + i));
     }
-    store(out, i, fold == Fold::mean ? total / members : total);
+    store(out, i, reduce_op == ReduceOp::mean ? total / group_size : total);
   });
 }
 
 }  // namespace
 
-void convert(Queue& queue, Index count, Typed x, Typed out) {
-  for_each_index(queue, count, [=] __device__(Index i) { store(out, i, load(x, i)); });
+void convert(LaunchContext& context, Index count, TypedPointer x, TypedPointer out) {
+  for_each_index(context, count, [=] __device__(Index i) { store(out, i, load(x, i)); });
 }
 
-void scale(Queue& queue, Index count, Typed x, float operand, bool divides, Typed out) {
-  for_each_index(queue, count, [=] __device__(Index i) {
+void scale(LaunchContext& context, Index count, TypedPointer x, float operand, bool divides,
+           TypedPointer out) {
+  for_each_index(context, count, [=] __device__(Index i) {
     store(out, i, divides ? load(x, i) / operand : load(x, i) * operand);
   });
 }
 
-void add(Queue& queue, Index count, Typed a, Typed b, Typed out) {
-  for_each_index(queue, count, [=] __device__(Index i) { store(out, i, load(a, i) + load(b, i)); });
+void add(LaunchContext& context, Index count, TypedPointer a, TypedPointer b, TypedPointer out) {
+  for_each_index(context, count,
+                 [=] __device__(Index i) { store(out, i, load(a, i) + load(b, i)); });
 }
 
-void swiglu(Queue& queue, Index count, Typed gate, Typed up, Typed out) {
-  for_each_index(queue, count, [=] __device__(Index i) {
+void swiglu(LaunchContext& context, Index count, TypedPointer gate, TypedPointer up,
+            TypedPointer out) {
+  for_each_index(context, count, [=] __device__(Index i) {
     store(out, i, portable::silu(load(gate, i)) * load(up, i));
   });
 }
 
-void swiglu_backward(Queue& queue, Index count, Typed grad_out, Typed gate, Typed up,
-                     Typed grad_gate, Typed grad_up) {
-  for_each_index(queue, count, [=] __device__(Index i) {
+void swiglu_backward(LaunchContext& context, Index count, TypedPointer grad_out, TypedPointer gate,
+                     TypedPointer up, TypedPointer grad_gate, TypedPointer grad_up) {
+  for_each_index(context, count, [=] __device__(Index i) {
     const float grad = load(grad_out, i);
-    const float opening = load(gate, i);
-    store(grad_gate, i, grad * load(up, i) * portable::silu_slope(opening));
-    store(grad_up, i, grad * portable::silu(opening));
+    const float gate_value = load(gate, i);
+    store(grad_gate, i, grad * load(up, i) * portable::silu_slope(gate_value));
+    store(grad_up, i, grad * portable::silu(gate_value));
   });
 }
 
-void reduce(Queue& queue, Extent extent, Typed parts, Fold fold, void* out) {
-  internal::visit_dtype(parts.dtype, [&]<typename Format>(Format format) {
+void reduce(LaunchContext& context, MatrixShape shape, TypedPointer inputs, ReduceOp reduce_op,
+            void* out) {
+  internal::visit_dtype(inputs.dtype, [&]<typename Format>(Format format) {
     if constexpr (is_working_float(Format::kDType)) {
-      reduce_floats(queue, extent, parts, fold, {out, parts.dtype});
+      reduce_floats(context, shape, inputs, reduce_op, {out, inputs.dtype});
     } else if constexpr (is_integer(Format::kDType)) {
       using Integer = decltype(integer_of(format));
-      reduce_integers(queue, extent, static_cast<const Integer*>(parts.data), fold,
+      reduce_integers(context, shape, static_cast<const Integer*>(inputs.data), reduce_op,
                       static_cast<Integer*>(out));
     } else {
       // Only the torch layer reduces the other types, and it never runs on this back end.

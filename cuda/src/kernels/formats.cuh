@@ -62,13 +62,14 @@ TWINRANK_DEVICE auto visit_16_bit_float(DType dtype, const Handlers&... handlers
 
 /// Takes one handler for each integer format that holds indices and counts.
 template <typename... Handlers>
-TWINRANK_DEVICE auto visit_integer(DType dtype, const Handlers&... handlers) {
+TWINRANK_DEVICE auto visit_index_type(DType dtype, const Handlers&... handlers) {
   return visit_candidates<is_integer>(dtype, internal::Overloaded<Handlers...>{handlers...});
 }
 
 /// The tag for code that moves the bits of any 16-bit float without interpreting them.
 struct Any16BitFloat {};
 
+/// Whether a type is a working float that is not 16 bits wide. Today only float32 is.
 constexpr bool is_other_working_float(DType dtype) {
   return is_working_float(dtype) && !is_16_bit_float(dtype);
 }

@@ -1,9 +1,12 @@
 #pragma once
 
-// The GPU kernels. Each function queues its work and returns. Those `on_cores` take operands of one
-// 16-bit type and have the arithmetic of this GPU's tensor cores. The others are `portable`.
-// Pointers are the device's, and may be null where there are no elements. This header is all that
-// nvcc sees of the back end, so it stays clear of heavy includes.
+// The host's interface to the GPU kernels. Each function launches its kernels on the context's
+// stream and returns without waiting. docs/arithmetic.md defines every result, bit for bit.
+//
+// Functions named `*_on_tensor_cores` take operands of one 16-bit type and sum as this GPU's tensor
+// cores do. The others follow the `portable` arithmetic. Pointers are device pointers, and may be
+// null for a tensor with no elements. nvcc sees no other part of the back end, so this header
+// avoids heavy includes.
 
 #include <cuda_runtime_api.h>
 
@@ -19,15 +22,17 @@ namespace twinrank::cuda::kernels {
 /// Counts and offsets have 64 bits throughout.
 using Index = std::int64_t;
 
-/// Where one operation's kernels go, and its working memory, which lasts until they have run.
-class Queue {
+/// The stream for one operation's kernels, and their temporary device memory, which stays valid
+/// until the kernels have run.
+class LaunchContext {
  public:
-  virtual ~Queue() = default;
+  virtual ~LaunchContext() = default;
 
   virtual cudaStream_t stream() const = 0;
   virtual void* scratch_bytes(Index size_bytes) = 0;
+  /// Copies host bytes into scratch memory, and returns the device address.
   virtual void* upload_bytes(std::span<const std::byte> bytes) = 0;
-  /// Throws unless the status is success.
+  /// Throws ResourceError unless the status is cudaSuccess.
   virtual void check(cudaError_t status) const = 0;
 
   template <typename T>
@@ -40,13 +45,14 @@ class Queue {
   }
 };
 
-/// Elements whose type is known only at run time. An operand that is left out has no data.
-struct Typed {
+/// A device pointer whose element type is known only at run time. `data` is null for an optional
+/// operand that was not given.
+struct TypedPointer {
   void* data = nullptr;
   DType dtype = DType::float32;
 };
 
-struct Extent {
+struct MatrixShape {
   Index rows = 0;
   Index columns = 0;
 };
@@ -54,10 +60,11 @@ struct Extent {
 // movement.cu
 
 /// Sets every element to the low bytes of `bits`.
-void fill(Queue& queue, Typed out, Index elements, std::uint64_t bits);
+void fill(LaunchContext& context, TypedPointer out, Index elements, std::uint64_t bits);
 
-/// `runs` stretches of `run_bytes`, a pitch apart on each side.
-struct Piece {
+/// A 2D copy, as in cudaMemcpy2D: `runs` rows of `run_bytes`, with one pitch for the source and
+/// another for the destination.
+struct StridedCopy {
   const std::byte* from = nullptr;
   std::byte* to = nullptr;
   Index run_bytes = 0;
@@ -66,148 +73,187 @@ struct Piece {
   Index to_pitch_bytes = 0;
 };
 
-void copy(Queue& queue, const std::vector<Piece>& pieces);
+/// Performs all the copies in one launch.
+void copy(LaunchContext& context, const std::vector<StridedCopy>& copies);
 
-/// `positions` is `choices`: [tokens, top_k].
-void dispatch(Queue& queue, const void* tokens, const Index* positions, Extent choices,
-              Index row_bytes, void* rows);
+/// The MoE's token permutation: rows[positions[t, j]] = tokens[t]. `choices` is the shape of
+/// `positions`, [tokens, top_k].
+void dispatch(LaunchContext& context, const void* tokens, const Index* positions,
+              MatrixShape choices, Index row_bytes, void* rows);
 
-// elementwise.cu. An output may be one of the inputs.
+// elementwise.cu. These kernels can work in place: an output may alias an input.
 
-void convert(Queue& queue, Index count, Typed x, Typed out);
-void scale(Queue& queue, Index count, Typed x, float operand, bool divides, Typed out);
-void add(Queue& queue, Index count, Typed a, Typed b, Typed out);
-void swiglu(Queue& queue, Index count, Typed gate, Typed up, Typed out);
-void swiglu_backward(Queue& queue, Index count, Typed grad_out, Typed gate, Typed up,
-                     Typed grad_gate, Typed grad_up);
+void convert(LaunchContext& context, Index count, TypedPointer x, TypedPointer out);
+void scale(LaunchContext& context, Index count, TypedPointer x, float operand, bool divides,
+           TypedPointer out);
+void add(LaunchContext& context, Index count, TypedPointer a, TypedPointer b, TypedPointer out);
+void swiglu(LaunchContext& context, Index count, TypedPointer gate, TypedPointer up,
+            TypedPointer out);
+void swiglu_backward(LaunchContext& context, Index count, TypedPointer grad_out, TypedPointer gate,
+                     TypedPointer up, TypedPointer grad_gate, TypedPointer grad_up);
 
-enum class Fold : std::uint8_t { sum, mean, max, min, product };
+enum class ReduceOp : std::uint8_t { sum, mean, max, min, product };
 
-/// Folds the rows of `parts` in ascending order. They may hold integers.
-void reduce(Queue& queue, Extent extent, Typed parts, Fold fold, void* out);
+/// Combines the rows of `inputs`, one row for each rank, into one row of the same type. Rows are
+/// taken in ascending order. The elements are working floats or integers.
+void reduce(LaunchContext& context, MatrixShape shape, TypedPointer inputs, ReduceOp reduce_op,
+            void* out);
 
-// matmul.cu, and its namesake in cores/
+// gemm.cu and tensor_cores/gemm.cu
 
-/// One product of dense matrices, which start at these elements of the operands.
-struct Product {
+/// One problem of a grouped GEMM: out[m, n] = A[m, k] B[k, n], on dense row-major matrices. Each
+/// `*_start` is the offset of the problem's matrix in that operand, in elements.
+struct GemmProblem {
   Index m = 0, n = 0, k = 0;
   Index a_start = 0, b_start = 0, bias_start = 0, out_start = 0;
 };
 
-struct Matmul {
+struct GemmOperands {
   bool transpose_a = false;
   bool transpose_b = false;
-  /// `out` may be the accumulator.
-  Typed a, b, bias, accumulator, out;
+  /// out = accumulator + A B + bias. The accumulator and the bias are optional, and `out` may alias
+  /// the accumulator.
+  TypedPointer a, b, bias, accumulator, out;
 };
 
-void matmul(Queue& queue, const Matmul& operands, const std::vector<Product>& products);
-void matmul_on_cores(Queue& queue, const Matmul& operands, const std::vector<Product>& products);
+void gemm(LaunchContext& context, const GemmOperands& operands,
+          const std::vector<GemmProblem>& problems);
+void gemm_on_tensor_cores(LaunchContext& context, const GemmOperands& operands,
+                          const std::vector<GemmProblem>& problems);
 
-// attention_forward.cu and attention_backward.cu, and their namesakes in cores/
+// attention_forward.cu and attention_backward.cu, here and in tensor_cores/
 
+/// The shape of q, [batch, queries, heads, head_dim].
 struct AttentionSizes {
   Index batch = 0, queries = 0, heads = 0, head_dim = 0;
 };
 
+/// Attention of q to one block of keys and values, such as one step of a ring brings. k and v are
+/// [batch, keys, kv_heads, head_dim]. Query i sees key j if i >= first_query, j < key_limit and,
+/// when causal, j <= i.
 struct AttentionBlock {
   AttentionSizes sizes;
   Index keys = 0, kv_heads = 0;
   Index first_query = 0, key_limit = 0;
   bool causal = false;
   float scale = 1;
-  Typed q, k, v;
+  TypedPointer q, k, v;
 };
 
+/// The state of an online softmax, in float32. `weighted_values` is the unnormalised output, in the
+/// shape of q. The row statistics `max` and `sum` are [batch, heads, queries].
 struct SoftmaxState {
   float* weighted_values = nullptr;
   float* max = nullptr;
   float* sum = nullptr;
 };
 
-/// The states may share `weighted_values`, but not their statistics.
-void attend(Queue& queue, const AttentionBlock& block, SoftmaxState before, SoftmaxState after);
-void attend_on_cores(Queue& queue, const AttentionBlock& block, SoftmaxState before,
-                     SoftmaxState after);
-void finish_attention(Queue& queue, AttentionSizes sizes, SoftmaxState state, Typed out,
-                      float* softmax_lse);
-void attention_delta(Queue& queue, AttentionSizes sizes, Typed dout, Typed out, float* delta);
+/// Folds one block of keys into the state. `before` is all null for the first block. `after` may
+/// alias the `weighted_values` of `before`, but not the statistics, which several thread blocks
+/// read.
+void attend(LaunchContext& context, const AttentionBlock& block, SoftmaxState before,
+            SoftmaxState after);
+void attend_on_tensor_cores(LaunchContext& context, const AttentionBlock& block,
+                            SoftmaxState before, SoftmaxState after);
+/// out = weighted_values / sum, and softmax_lse = max + log(sum).
+void finish_attention(LaunchContext& context, AttentionSizes sizes, SoftmaxState state,
+                      TypedPointer out, float* softmax_lse);
+/// delta = rowsum(dout * out), which the backward pass subtracts from each row of dP.
+void attention_delta(LaunchContext& context, AttentionSizes sizes, TypedPointer dout,
+                     TypedPointer out, float* delta);
 
 struct AttentionBackward {
   AttentionBlock block;
-  Typed dout;
+  TypedPointer dout;
   const float* softmax_lse = nullptr;
   const float* delta = nullptr;
-  /// It may be `dq`.
+  /// The optional start of dq's sum, from earlier blocks of keys. `dq` may alias this pointer.
   const float* dq_before = nullptr;
   float* dq = nullptr;
   float* dk = nullptr;
   float* dv = nullptr;
 };
 
-void attend_backward(Queue& queue, const AttentionBackward& operands);
-void attend_backward_on_cores(Queue& queue, const AttentionBackward& operands);
+void attend_backward(LaunchContext& context, const AttentionBackward& operands);
+void attend_backward_on_tensor_cores(LaunchContext& context, const AttentionBackward& operands);
 
 // routing.cu
 
+/// The router's results: the softmax over all experts, [tokens, experts], and each token's top-k
+/// experts, [tokens, top_k], best first.
 struct Routing {
   Index tokens = 0, experts = 0, top_k = 0;
   float* probabilities = nullptr;
   std::int32_t* chosen = nullptr;
 };
 
-void route(Queue& queue, const float* logits, Routing routing, float* weights);
-void route_backward(Queue& queue, Routing routing, const float* grad_weights, float* grad_logits);
+/// Softmax and top-k. `weights` [tokens, top_k] receives the chosen experts' probabilities.
+void route(LaunchContext& context, const float* logits, Routing routing, float* weights);
+void route_backward(LaunchContext& context, Routing routing, const float* grad_weights,
+                    float* grad_logits);
 
-struct Combination {
+/// The experts' outputs, `rows` [tokens * top_k, width], with each token's row indices and optional
+/// router weights, both [tokens, top_k].
+struct CombineInputs {
   Index tokens = 0, top_k = 0, width = 0;
-  Typed rows;
+  TypedPointer rows;
   const Index* positions = nullptr;
   const float* weights = nullptr;
 };
 
-void combine(Queue& queue, const Combination& in, Typed out);
-void combine_backward(Queue& queue, const Combination& in, Typed grad_out, Typed grad_rows,
-                      float* grad_weights);
+/// out[t] = the sum over j of weights[t, j] * rows[positions[t, j]].
+void combine(LaunchContext& context, const CombineInputs& in, TypedPointer out);
+void combine_backward(LaunchContext& context, const CombineInputs& in, TypedPointer grad_out,
+                      TypedPointer grad_rows, float* grad_weights);
 
-// integers.cu
+// sort_and_scan.cu
 
-void place_by_key(Queue& queue, const std::int32_t* keys, Index count, Index key_count,
+/// Gives each key's position after a stable sort, and how often each of [0, key_count) occurs.
+void place_by_key(LaunchContext& context, const std::int32_t* keys, Index count, Index key_count,
                   Index* positions, Index* counts);
-void sum_segments(Queue& queue, Typed x, const std::vector<Index>& lengths, Index* sums);
+/// Sums consecutive segments of the integers `x`, which have the given lengths.
+void sum_segments(LaunchContext& context, TypedPointer x, const std::vector<Index>& lengths,
+                  Index* sums);
 
 // convolution.cu
 
-struct Convolution {
+/// One rank's shard of a causal depthwise conv1d. `x` is [tokens, channels] and starts at
+/// `first_token` of the whole sequence. `halo` holds the `halo_tokens` tokens before `x`, and
+/// `weight` is [channels, width].
+struct ConvInputs {
   Index tokens = 0, channels = 0, width = 0;
-  Index first_token = 0, halo_tokens = 0, sequence_starts = 0;
+  Index first_token = 0, halo_tokens = 0, cu_seqlens_size = 0;
   bool silu = false;
-  Typed halo, x, weight, bias, cu_seqlens;
+  TypedPointer halo, x, weight, bias, cu_seqlens;
 };
 
 struct ConvGradients {
-  Typed halo, x, weight, bias;
+  TypedPointer halo, x, weight, bias;
 };
 
-void convolve(Queue& queue, const Convolution& in, Typed y);
-void convolve_backward(Queue& queue, const Convolution& in, Typed grad_y, ConvGradients grads);
+void convolve(LaunchContext& context, const ConvInputs& in, TypedPointer y);
+void convolve_backward(LaunchContext& context, const ConvInputs& in, TypedPointer grad_y,
+                       ConvGradients grads);
 
-// checks.cu. Indices come from tensors, which the host cannot see without waiting. So a kernel
-// checks them and leaves a complaint, and the kernels above skip any that is out of range.
+// checks.cu. The host cannot read indices in a device tensor without synchronising. So a kernel
+// checks the indices and records the first failure, which the host reads later. Meanwhile the
+// kernels above skip any index that is out of range.
 
-/// The first check that failed on a GPU, or 0, and the value that failed it.
-struct Complaint {
+/// One GPU's record of the first failed check: the check's number, or 0, and the offending value.
+struct CheckFailure {
   unsigned long long check = 0;
   Index value = 0;
 };
 
+/// Where a checking kernel records a failure, and the number, from 1, that identifies the check.
 struct Check {
-  Complaint* complaint = nullptr;
+  CheckFailure* failure = nullptr;
   unsigned long long number = 0;
 };
 
-void check_below(Queue& queue, Typed indices, Index count, Index limit, Check check);
-void check_distinct(Queue& queue, const Index* positions, Index count, Check check);
-void check_ascending(Queue& queue, Typed values, Index count, Check check);
+void check_in_range(LaunchContext& context, TypedPointer indices, Index count, Index limit,
+                    Check check);
+void check_distinct(LaunchContext& context, const Index* positions, Index count, Check check);
+void check_ascending(LaunchContext& context, TypedPointer values, Index count, Check check);
 
 }  // namespace twinrank::cuda::kernels

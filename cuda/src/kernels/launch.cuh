@@ -1,6 +1,7 @@
 #pragma once
 
-// Launches a lambda over indices, cells or rows. Grids stride, so any count fits.
+// Helpers that launch a device lambda over indices, matrix elements or rows. The kernels use
+// grid-stride loops with 64-bit indices, so they take any size.
 
 #include <limits>
 
@@ -8,66 +9,71 @@
 
 namespace twinrank::cuda::kernels {
 
+/// Every kernel here runs 8 warps to a block.
 constexpr int kBlockThreads = 256;
-/// Leaves a thread 64 registers. Left to itself, ptxas aims lower and spills.
-constexpr int kLightBlocksAtOnce = 4;
-/// Enough to fill any GPU many times over, and within the limit on a grid's height.
-constexpr Index kMostBlocks = 65535;
+/// The launch bound of the simple kernels. Four blocks on an SM leave each thread 64 registers.
+/// Without a bound, ptxas aims for fewer registers and spills.
+constexpr int kMinBlocksPerSm = 4;
+/// CUDA's limit on gridDim.y, which is also enough blocks to fill any GPU many times over.
+constexpr Index kMaxGridBlocks = 65535;
 
-/// Launches nothing for an empty grid.
+/// Launches `kernel` on the context's stream, unless the grid is empty, which CUDA would refuse.
 template <typename... Parameters>
-void launch(Queue& queue, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+void launch(LaunchContext& context, void (*kernel)(Parameters...), dim3 grid, dim3 block,
             std::size_t shared_bytes, const std::type_identity_t<Parameters>&... arguments) {
   if (grid.x == 0 || grid.y == 0) return;
+  // A kernel must opt in to more than 48 KiB of dynamic shared memory.
   if (shared_bytes > 0) {
-    queue.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                     static_cast<int>(shared_bytes)));
+    context.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       static_cast<int>(shared_bytes)));
   }
-  kernel<<<grid, block, shared_bytes, queue.stream()>>>(arguments...);
-  queue.check(cudaGetLastError());
+  kernel<<<grid, block, shared_bytes, context.stream()>>>(arguments...);
+  context.check(cudaGetLastError());
 }
 
-/// A grid with a block for each of `tiles`.
-inline dim3 grid_of_tiles(const Queue& queue, Index tiles) {
-  if (tiles > std::numeric_limits<std::int32_t>::max()) queue.check(cudaErrorInvalidConfiguration);
+/// A 1D grid with one block for each tile.
+inline dim3 grid_of_tiles(const LaunchContext& context, Index tiles) {
+  if (tiles > std::numeric_limits<std::int32_t>::max())
+    context.check(cudaErrorInvalidConfiguration);
   return {static_cast<unsigned>(tiles)};
 }
 
 inline unsigned blocks_for(Index count, Index per_block) {
-  return static_cast<unsigned>(least(divide_up(count, per_block), kMostBlocks));
+  return static_cast<unsigned>(min_index(divide_up(count, per_block), kMaxGridBlocks));
 }
 
 template <typename Body>
-__global__ void __launch_bounds__(kBlockThreads, kLightBlocksAtOnce)
-    visit_cells(Extent extent, Body body) {
-  for (Index row = (Index{blockIdx.y} * blockDim.y) + threadIdx.y; row < extent.rows;
+__global__ void __launch_bounds__(kBlockThreads, kMinBlocksPerSm)
+    element_kernel(MatrixShape shape, Body body) {
+  for (Index row = (Index{blockIdx.y} * blockDim.y) + threadIdx.y; row < shape.rows;
        row += Index{gridDim.y} * blockDim.y) {
-    for (Index column = (Index{blockIdx.x} * blockDim.x) + threadIdx.x; column < extent.columns;
+    for (Index column = (Index{blockIdx.x} * blockDim.x) + threadIdx.x; column < shape.columns;
          column += Index{gridDim.x} * blockDim.x) {
       body(row, column);
     }
   }
 }
 
-/// Calls `body(row, column)`. Neighbouring threads take neighbouring columns, and none divides.
+/// Calls `body(row, column)` for each element. Adjacent threads take adjacent columns, so accesses
+/// coalesce. The grid is 2D, so no thread needs a 64-bit division to find its row.
 template <typename Body>
-void for_each_cell(Queue& queue, Extent extent, const Body& body) {
+void for_each_element(LaunchContext& context, MatrixShape shape, const Body& body) {
   unsigned width = 1;
-  while (width < least(extent.columns, kBlockThreads)) width *= 2;
+  while (width < min_index(shape.columns, kBlockThreads)) width *= 2;
   const dim3 block(width, kBlockThreads / width);
-  const dim3 grid(blocks_for(extent.columns, block.x), blocks_for(extent.rows, block.y));
-  launch(queue, visit_cells<Body>, grid, block, 0, extent, body);
+  const dim3 grid(blocks_for(shape.columns, block.x), blocks_for(shape.rows, block.y));
+  launch(context, element_kernel<Body>, grid, block, 0, shape, body);
 }
 
-/// Calls `body(row, lane)` on all the lanes of one warp.
+/// Gives each row to one warp, and calls `body(row, lane)` on all 32 lanes.
 template <typename Body>
-void for_each_row_by_warp(Queue& queue, Index rows, const Body& body) {
-  for_each_cell(queue, {rows, kWarpLanes}, body);
+void for_each_row_by_warp(LaunchContext& context, Index rows, const Body& body) {
+  for_each_element(context, {rows, kWarpLanes}, body);
 }
 
 template <typename Body>
-__global__ void __launch_bounds__(kBlockThreads, kLightBlocksAtOnce)
-    visit_indices(Index count, Body body) {
+__global__ void __launch_bounds__(kBlockThreads, kMinBlocksPerSm)
+    index_kernel(Index count, Body body) {
   for (Index i = (Index{blockIdx.x} * kBlockThreads) + threadIdx.x; i < count;
        i += Index{gridDim.x} * kBlockThreads) {
     body(i);
@@ -75,16 +81,16 @@ __global__ void __launch_bounds__(kBlockThreads, kLightBlocksAtOnce)
 }
 
 template <typename Body>
-void for_each_index(Queue& queue, Index count, const Body& body) {
-  launch(queue, visit_indices<Body>, blocks_for(count, kBlockThreads), kBlockThreads, 0, count,
+void for_each_index(LaunchContext& context, Index count, const Body& body) {
+  launch(context, index_kernel<Body>, blocks_for(count, kBlockThreads), kBlockThreads, 0, count,
          body);
 }
 
-/// Scratch memory that starts as zero bits.
+/// Allocates scratch memory and clears it on the context's stream.
 template <typename T>
-T* zeroed_scratch(Queue& queue, Index count) {
-  T* values = queue.scratch<T>(count);
-  if (count > 0) queue.check(cudaMemsetAsync(values, 0, count * sizeof(T), queue.stream()));
+T* zeroed_scratch(LaunchContext& context, Index count) {
+  T* values = context.scratch<T>(count);
+  if (count > 0) context.check(cudaMemsetAsync(values, 0, count * sizeof(T), context.stream()));
   return values;
 }
 

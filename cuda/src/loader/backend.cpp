@@ -1,3 +1,6 @@
+// cuda::Backend, which checks its options, loads the plug-in, and forwards each call to the
+// plug-in.
+
 #include "twinrank/cuda/backend.h"
 
 #include <cstdlib>
@@ -19,14 +22,15 @@ void check_options(const Options& options) {
   }
   if (const auto& rendezvous = options.rendezvous;
       rendezvous && (rendezvous->process < 0 || rendezvous->process >= rendezvous->processes)) {
-    refuse("this is process {} of {}; count them from 0", rendezvous->process,
+    refuse("this is process {} of {}; number the processes from 0", rendezvous->process,
            rendezvous->processes);
   }
 }
 
 std::shared_ptr<Plugin> open_plugin(const Options& options) {
   check_options(options);
-  // Loading a kernel at its first launch can wait for the whole GPU, NCCL's kernels included.
+  // Lazy loading can synchronise the device at a kernel's first launch, which deadlocks if an NCCL
+  // kernel is waiting for a peer.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
   const SharedLibrary library = SharedLibrary::plugin(
       "libtwinrank-cuda.so", "CUDA",
@@ -34,8 +38,9 @@ std::shared_ptr<Plugin> open_plugin(const Options& options) {
   std::shared_ptr<Plugin> plugin(
       TWINRANK_FUNCTION_IN(library, twinrank_open_cuda)(TWINRANK_VERSION, options));
   if (!plugin) {
-    throw ResourceError("the plug-in for CUDA is not of version " TWINRANK_VERSION
-                        ", as this program is; install the two together");
+    throw ResourceError(
+        "the plug-in for CUDA does not match this program's version, " TWINRANK_VERSION
+        "; install the program and the plug-in together");
   }
   return plugin;
 }

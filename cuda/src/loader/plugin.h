@@ -1,7 +1,8 @@
 #pragma once
 
-// What libtwinrank-cuda.so gives the program that loads it. C++ types cross this line, so both
-// sides must come from one version, which the entry point checks before it touches any.
+// The interface of libtwinrank-cuda.so. C++ types cross this boundary, so the program and the
+// plug-in must have the same version. The entry point checks the version before it uses any such
+// type.
 
 #include "twinrank/cuda/backend.h"
 
@@ -12,7 +13,7 @@ class Plugin : public twinrank::Backend {
   virtual int process() const = 0;
 };
 
-/// Returns null for another version. The caller owns the result.
+/// Returns null if `version` is not the plug-in's version. The caller owns the result.
 extern "C" [[gnu::visibility("default")]] Plugin* twinrank_open_cuda(const char* version,
                                                                      const Options& options);
 

@@ -36,7 +36,7 @@ SharedLibrary SharedLibrary::plugin(std::string_view file_name, std::string_view
   if (std::error_code unreadable; !std::filesystem::exists(path, unreadable)) {
     throw ResourceError(fmt::format(
         "there is no plug-in for {0} at {1}; build twinrank where {0} is installed, or set "
-        "TWINRANK_PLUGINS to the folder that has it",
+        "TWINRANK_PLUGINS to the plug-in's folder",
         what, path.string()));
   }
   return {path, fmt::format("the plug-in for {}", what), remedy};
@@ -45,7 +45,8 @@ SharedLibrary SharedLibrary::plugin(std::string_view file_name, std::string_view
 void* SharedLibrary::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr) {
-    throw ResourceError(fmt::format("{} has no function {}; use a newer one", path_, name));
+    throw ResourceError(
+        fmt::format("{} has no function {}; use a newer version of that library", path_, name));
   }
   return address;
 }

@@ -5,18 +5,19 @@
 
 namespace twinrank::cuda {
 
-/// A library that is loaded on demand. It is never unloaded, since CUDA, NCCL and MPI all leave
-/// threads and exit handlers behind.
+/// A library loaded with dlopen. The library is never unloaded, because CUDA, NCCL and MPI all
+/// leave threads and exit handlers behind.
 class SharedLibrary {
  public:
-  /// Throws ResourceError, which names `what` it is and ends with the remedy.
+  /// On failure, throws a ResourceError that calls the library `what` and ends with `remedy`.
   SharedLibrary(const std::string& path, std::string_view what, std::string_view remedy);
 
-  /// One of ours, from $TWINRANK_PLUGINS or else lib/twinrank beside the program's own folder.
+  /// Loads a twinrank plug-in from $TWINRANK_PLUGINS, or else from ../lib/twinrank relative to the
+  /// program's folder.
   static SharedLibrary plugin(std::string_view file_name, std::string_view what,
                               std::string_view remedy);
 
-  /// Throws ResourceError.
+  /// Throws ResourceError if the library has no such symbol.
   template <typename Function>
   Function* function(const char* name) const {
     return reinterpret_cast<Function*>(symbol(name));
@@ -29,10 +30,11 @@ class SharedLibrary {
   void* handle_;
 };
 
-/// Empty if it is not set.
+/// Returns an empty string if the variable is not set.
 std::string environment_variable(const char* name);
 
 }  // namespace twinrank::cuda
 
-/// The function of that name in a SharedLibrary, with the type that its header declares.
+/// Looks up the function `name` in a SharedLibrary, with the type that the function's header
+/// declares.
 #define TWINRANK_FUNCTION_IN(library, name) (library).function<decltype(name)>(#name)

@@ -31,10 +31,10 @@ void Launcher::allocate(const Operand& out) {
   if (out) out.bind(devices_->allocate(gpu_, out.size_bytes(), stream_, activity_));
 }
 
-void Launcher::allocate_over(const Operand& out, const Operand& spent) {
-  if (spent && spent.type() == out.type() && spent.is_last_reference() &&
-      Pool::is_compute_only(spent.storage())) {
-    out.bind(spent.storage());
+void Launcher::allocate_in_place(const Operand& out, const Operand& input) {
+  if (input && input.type() == out.type() && input.is_last_reference() &&
+      MemoryPool::is_compute_only(input.storage())) {
+    out.bind(input.storage());
   } else {
     allocate(out);
   }

@@ -8,8 +8,9 @@
 
 namespace twinrank::cuda {
 
-/// Where one step's kernels are queued. Its GPU is current for as long as it lives.
-class Launcher final : public kernels::Queue {
+/// The launch context of one step. The constructor makes the step's GPU the current device, and the
+/// destructor frees the step's scratch memory, in stream order.
+class Launcher final : public kernels::LaunchContext {
  public:
   Launcher(Devices& devices, int gpu, cudaStream_t stream, const Activity& activity);
 
@@ -18,15 +19,16 @@ class Launcher final : public kernels::Queue {
 
   cudaStream_t stream() const override { return stream_; }
   void* scratch_bytes(kernels::Index size_bytes) override;
-  /// Uploads are for the compute stream alone.
+  /// Uploads always go to the compute stream, so a launcher on another stream must not use them.
   void* upload_bytes(std::span<const std::byte> bytes) override;
   void upload_to(const internal::Operand& out, std::span<const std::byte> bytes);
   void check(cudaError_t status) const override;
 
-  /// Gives an output its memory. One that is left out stays so.
+  /// Allocates an output, unless the output is optional and absent.
   void allocate(const internal::Operand& out);
-  /// For a kernel that reads each element of `spent` before it writes that element of `out`.
-  void allocate_over(const internal::Operand& out, const internal::Operand& spent);
+  /// Reuses the memory of `input` for `out` if nothing else needs `input`, and otherwise allocates.
+  /// The kernel must read each element of `input` before writing the same element of `out`.
+  void allocate_in_place(const internal::Operand& out, const internal::Operand& input);
 
  private:
   Devices* devices_;

@@ -1,4 +1,5 @@
-// Each operation, put in the plain terms that its kernels take.
+// Translates each of core's operations into kernel launches: allocates the outputs, and passes the
+// operands to kernels.h as raw pointers and sizes.
 
 #include "operations/operations.h"
 
@@ -12,14 +13,16 @@ namespace {
 
 using internal::Operand;
 using kernels::Index;
-using kernels::Typed;
+using kernels::TypedPointer;
 
 template <typename T>
 T* data_of(const Operand& x) {
   return x ? x.data_as<T>() : nullptr;
 }
 
-Typed typed(const Operand& x) { return x ? Typed{x.data(), x.dtype()} : Typed{}; }
+TypedPointer typed(const Operand& x) {
+  return x ? TypedPointer{x.data(), x.dtype()} : TypedPointer{};
+}
 
 kernels::AttentionSizes sizes_of(const Operand& q) {
   return {q.dim(0), q.dim(1), q.dim(2), q.dim(3)};
@@ -41,23 +44,23 @@ kernels::Routing routing_of(const Operand& probabilities, const Operand& experts
           data_of<std::int32_t>(experts)};
 }
 
-kernels::Combination combination_of(const Operand& rows, const Operand& positions,
-                                    const Operand& weights) {
+kernels::CombineInputs combine_inputs_of(const Operand& rows, const Operand& positions,
+                                         const Operand& weights) {
   return {positions.dim(0), positions.dim(1),          rows.dim(1),
           typed(rows),      data_of<Index>(positions), data_of<float>(weights)};
 }
 
-/// Has a body for every operation, and no catch-all.
-class Visitor {
+/// Has one overload for each operation and no catch-all, so a missing operation does not compile.
+class OperationVisitor {
  public:
-  Visitor(Launcher& launcher, ValueChecks& checks, Arithmetic arithmetic)
+  OperationVisitor(Launcher& launcher, ValueChecks& checks, Arithmetic arithmetic)
       : launcher_(launcher), checks_(checks), arithmetic_(arithmetic) {}
 
   void operator()(const op::Fill& op) {
     const Array element = op.element();
     std::uint64_t bits = 0;
     std::memcpy(&bits, element.bytes().data(), element.bytes().size());
-    kernels::fill(launcher_, fresh(op.out), op.out.elements(), bits);
+    kernels::fill(launcher_, allocate(op.out), op.out.elements(), bits);
   }
 
   void operator()(const op::Upload& op) {
@@ -65,13 +68,13 @@ class Visitor {
     launcher_.upload_to(op.out, op.values.bytes());
   }
 
-  /// The executor fetches it, along with the other ranks' reads.
+  /// GpuExecutor::answer_reads copies the value to the host, together with the other ranks' reads.
   void operator()(const op::Read& /*op*/) {}
 
   void operator()(const op::Copy& op) {
     launcher_.allocate(op.out);
     if (op.out.elements() == 0) return;
-    std::vector<kernels::Piece> pieces;
+    std::vector<kernels::StridedCopy> pieces;
     pieces.reserve(op.pieces.size());
     for (const op::Copy::Piece& piece : op.pieces) {
       pieces.push_back({op.sources[piece.source].data() + piece.from_bytes,
@@ -82,16 +85,17 @@ class Visitor {
   }
 
   void operator()(const op::Convert& op) {
-    kernels::convert(launcher_, op.x.elements(), typed(op.x), fresh(op.out));
+    kernels::convert(launcher_, op.x.elements(), typed(op.x), allocate(op.out));
   }
 
   void operator()(const op::Scale& op) {
     kernels::scale(launcher_, op.x.elements(), typed(op.x), op.operand, op.divides,
-                   over(op.out, op.x));
+                   allocate_in_place(op.out, op.x));
   }
 
   void operator()(const op::Add& op) {
-    launcher_.allocate_over(op.out, op.a);
+    launcher_.allocate_in_place(op.out, op.a);
+    // `b` covers only part of `a`. Unless the add is in place, the rest of `a` must be copied.
     if (op.b.elements() < op.a.elements() && op.out.data() != op.a.data()) {
       launcher_.check(cudaMemcpyAsync(op.out.data(), op.a.data(), op.a.size_bytes(),
                                       cudaMemcpyDeviceToDevice, launcher_.stream()));
@@ -103,147 +107,151 @@ class Visitor {
 
   void operator()(const op::Swiglu& op) {
     kernels::swiglu(launcher_, op.gate.elements(), typed(op.gate), typed(op.up),
-                    over(op.out, op.gate));
+                    allocate_in_place(op.out, op.gate));
   }
 
   void operator()(const op::SwigluBackward& op) {
     kernels::swiglu_backward(launcher_, op.gate.elements(), typed(op.grad_out), typed(op.gate),
-                             typed(op.up), over(op.grad_gate, op.grad_out), fresh(op.grad_up));
+                             typed(op.up), allocate_in_place(op.grad_gate, op.grad_out),
+                             allocate(op.grad_up));
   }
 
   void operator()(const op::Matmul& op) {
-    std::vector<kernels::Product> products;
-    products.reserve(op.products.size());
+    std::vector<kernels::GemmProblem> problems;
+    problems.reserve(op.products.size());
     for (const op::Matmul::Product& p : op.products) {
-      products.push_back({p.m, p.n, p.k, p.a_start, p.b_start, p.bias_start, p.out_start});
+      problems.push_back({p.m, p.n, p.k, p.a_start, p.b_start, p.bias_start, p.out_start});
     }
-    const auto matmul = takes_cores(op.a, op.b) ? kernels::matmul_on_cores : kernels::matmul;
-    matmul(launcher_,
-           {op.transpose_a, op.transpose_b, typed(op.a), typed(op.b), typed(op.bias),
-            typed(op.accumulator), over(op.out, op.accumulator)},
-           products);
+    const auto gemm = uses_tensor_cores(op.a, op.b) ? kernels::gemm_on_tensor_cores : kernels::gemm;
+    gemm(launcher_,
+         {op.transpose_a, op.transpose_b, typed(op.a), typed(op.b), typed(op.bias),
+          typed(op.accumulator), allocate_in_place(op.out, op.accumulator)},
+         problems);
   }
 
   void operator()(const op::Attend& op) {
-    over(op.after.weighted_values, op.before.weighted_values);
-    fresh(op.after.max);
-    fresh(op.after.sum);
-    const auto attend =
-        takes_cores(op.block.q, op.block.k) ? kernels::attend_on_cores : kernels::attend;
+    allocate_in_place(op.after.weighted_values, op.before.weighted_values);
+    allocate(op.after.max);
+    allocate(op.after.sum);
+    const auto attend = uses_tensor_cores(op.block.q, op.block.k) ? kernels::attend_on_tensor_cores
+                                                                  : kernels::attend;
     attend(launcher_, block_of(op.block), state_of(op.before), state_of(op.after));
   }
 
   void operator()(const op::FinishAttention& op) {
-    kernels::finish_attention(launcher_, sizes_of(op.out), state_of(op.state), fresh(op.out),
-                              fresh<float>(op.softmax_lse));
+    kernels::finish_attention(launcher_, sizes_of(op.out), state_of(op.state), allocate(op.out),
+                              allocate<float>(op.softmax_lse));
   }
 
   void operator()(const op::AttentionDelta& op) {
     kernels::attention_delta(launcher_, sizes_of(op.dout), typed(op.dout), typed(op.out),
-                             fresh<float>(op.delta));
+                             allocate<float>(op.delta));
   }
 
   void operator()(const op::AttendBackward& op) {
-    over(op.dq, op.dq_before);
-    const auto attend_backward = takes_cores(op.block.q, op.block.k)
-                                     ? kernels::attend_backward_on_cores
+    allocate_in_place(op.dq, op.dq_before);
+    const auto attend_backward = uses_tensor_cores(op.block.q, op.block.k)
+                                     ? kernels::attend_backward_on_tensor_cores
                                      : kernels::attend_backward;
-    attend_backward(launcher_, {block_of(op.block), typed(op.dout), data_of<float>(op.softmax_lse),
-                                data_of<float>(op.delta), data_of<float>(op.dq_before),
-                                data_of<float>(op.dq), fresh<float>(op.dk), fresh<float>(op.dv)});
+    attend_backward(launcher_,
+                    {block_of(op.block), typed(op.dout), data_of<float>(op.softmax_lse),
+                     data_of<float>(op.delta), data_of<float>(op.dq_before), data_of<float>(op.dq),
+                     allocate<float>(op.dk), allocate<float>(op.dv)});
   }
 
   void operator()(const op::Route& op) {
-    fresh(op.probabilities);
-    fresh(op.experts);
+    allocate(op.probabilities);
+    allocate(op.experts);
     kernels::route(launcher_, data_of<float>(op.logits), routing_of(op.probabilities, op.experts),
-                   fresh<float>(op.weights));
+                   allocate<float>(op.weights));
   }
 
   void operator()(const op::RouteBackward& op) {
-    require_below("experts", op.experts, op.probabilities.dim(1));
+    require_in_range("experts", op.experts, op.probabilities.dim(1));
     kernels::route_backward(launcher_, routing_of(op.probabilities, op.experts),
-                            data_of<float>(op.grad_weights), fresh<float>(op.grad_logits));
+                            data_of<float>(op.grad_weights), allocate<float>(op.grad_logits));
   }
 
   void operator()(const op::PlaceByKey& op) {
-    require_below("keys", op.keys, op.counts.elements());
+    require_in_range("keys", op.keys, op.counts.elements());
     kernels::place_by_key(launcher_, data_of<std::int32_t>(op.keys), op.keys.elements(),
-                          op.counts.elements(), fresh<Index>(op.positions),
-                          fresh<Index>(op.counts));
+                          op.counts.elements(), allocate<Index>(op.positions),
+                          allocate<Index>(op.counts));
   }
 
   void operator()(const op::Dispatch& op) {
     require_permutation(op.positions);
     kernels::dispatch(launcher_, op.tokens.data(), data_of<Index>(op.positions),
                       {op.positions.dim(0), op.positions.dim(1)},
-                      op.tokens.dim(1) * element_bytes(op.tokens.dtype()), fresh(op.rows).data);
+                      op.tokens.dim(1) * element_bytes(op.tokens.dtype()), allocate(op.rows).data);
   }
 
   void operator()(const op::Combine& op) {
-    require_below("positions", op.positions, op.rows.dim(0));
-    kernels::combine(launcher_, combination_of(op.rows, op.positions, op.weights), fresh(op.out));
+    require_in_range("positions", op.positions, op.rows.dim(0));
+    kernels::combine(launcher_, combine_inputs_of(op.rows, op.positions, op.weights),
+                     allocate(op.out));
   }
 
   void operator()(const op::CombineBackward& op) {
     require_permutation(op.positions);
-    kernels::combine_backward(launcher_, combination_of(op.rows, op.positions, op.weights),
-                              typed(op.grad_out), fresh(op.grad_rows),
-                              fresh<float>(op.grad_weights));
+    kernels::combine_backward(launcher_, combine_inputs_of(op.rows, op.positions, op.weights),
+                              typed(op.grad_out), allocate(op.grad_rows),
+                              allocate<float>(op.grad_weights));
   }
 
   void operator()(const op::SumSegments& op) {
-    kernels::sum_segments(launcher_, typed(op.x), op.lengths, fresh<Index>(op.sums));
+    kernels::sum_segments(launcher_, typed(op.x), op.lengths, allocate<Index>(op.sums));
   }
 
   void operator()(const op::CausalConv& op) {
-    const kernels::Convolution in = checked_convolution(op.in);
-    kernels::convolve(launcher_, in, fresh(op.y));
+    const kernels::ConvInputs in = checked_convolution(op.in);
+    kernels::convolve(launcher_, in, allocate(op.y));
   }
 
   void operator()(const op::CausalConvBackward& op) {
-    const kernels::Convolution in = checked_convolution(op.in);
-    kernels::convolve_backward(
-        launcher_, in, typed(op.grad_y),
-        {fresh(op.grad_halo), fresh(op.grad_x), fresh(op.grad_weight), fresh(op.grad_bias)});
+    const kernels::ConvInputs in = checked_convolution(op.in);
+    kernels::convolve_backward(launcher_, in, typed(op.grad_y),
+                               {allocate(op.grad_halo), allocate(op.grad_x),
+                                allocate(op.grad_weight), allocate(op.grad_bias)});
   }
 
+  /// Work has only a cost, for estimates, so there is nothing to compute.
   void operator()(const op::Work& op) {
     reject(launcher_.activity(), internal::refusal::work_without_values(op.name));
   }
 
  private:
-  bool takes_cores(const Operand& a, const Operand& b) const {
+  bool uses_tensor_cores(const Operand& a, const Operand& b) const {
     return internal::TensorCores::of(arithmetic_, a.dtype(), b.dtype()).has_value();
   }
 
-  Typed fresh(const Operand& out) {
+  TypedPointer allocate(const Operand& out) {
     launcher_.allocate(out);
     return typed(out);
   }
   template <typename T>
-  T* fresh(const Operand& out) {
-    return static_cast<T*>(fresh(out).data);
+  T* allocate(const Operand& out) {
+    return static_cast<T*>(allocate(out).data);
   }
-  Typed over(const Operand& out, const Operand& spent) {
-    launcher_.allocate_over(out, spent);
+  TypedPointer allocate_in_place(const Operand& out, const Operand& input) {
+    launcher_.allocate_in_place(out, input);
     return typed(out);
   }
 
-  void require_below(const char* role, const Operand& indices, Index limit) {
-    kernels::check_below(launcher_, typed(indices), indices.elements(), limit,
-                         checks_.add(launcher_, [=](Index value) {
-                           return internal::refusal::out_of_range(role, value, limit);
-                         }));
+  void require_in_range(const char* role, const Operand& indices, Index limit) {
+    kernels::check_in_range(launcher_, typed(indices), indices.elements(), limit,
+                            checks_.add(launcher_, [=](Index value) {
+                              return internal::refusal::out_of_range(role, value, limit);
+                            }));
   }
 
   void require_permutation(const Operand& positions) {
-    require_below("positions", positions, positions.elements());
+    require_in_range("positions", positions, positions.elements());
     kernels::check_distinct(launcher_, data_of<Index>(positions), positions.elements(),
                             checks_.add(launcher_, internal::refusal::repeated_position));
   }
 
-  kernels::Convolution checked_convolution(const op::ConvInputs& in) {
+  kernels::ConvInputs checked_convolution(const op::ConvInputs& in) {
     kernels::check_ascending(
         launcher_, typed(in.cu_seqlens), in.cu_seqlens.elements(),
         checks_.add(launcher_, [](Index) { return internal::refusal::unordered_starts(); }));
@@ -252,7 +260,7 @@ class Visitor {
             .width = in.weight.dim(1),
             .first_token = in.first_token,
             .halo_tokens = in.halo.dim(0),
-            .sequence_starts = in.cu_seqlens.elements(),
+            .cu_seqlens_size = in.cu_seqlens.elements(),
             .silu = in.silu,
             .halo = typed(in.halo),
             .x = typed(in.x),
@@ -270,7 +278,7 @@ class Visitor {
 
 void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation,
                      Arithmetic arithmetic) {
-  std::visit(Visitor(launcher, checks, arithmetic), operation);
+  std::visit(OperationVisitor(launcher, checks, arithmetic), operation);
 }
 
 }  // namespace twinrank::cuda

@@ -7,7 +7,7 @@
 
 namespace twinrank::cuda {
 
-/// Gives the operation's outputs their memory, and queues the kernels that fill them.
+/// Allocates the operation's outputs, and launches the kernels that compute them.
 void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation,
                      Arithmetic arithmetic);
 

@@ -4,26 +4,26 @@
 
 namespace twinrank::cuda {
 
-kernels::Check ValueChecks::add(const Launcher& launcher, Wording wording) {
-  Storage& complaint = complaints_[launcher.gpu()];
-  if (!complaint) {
-    complaint = devices_->allocate(launcher.gpu(), sizeof(kernels::Complaint), launcher.stream(),
-                                   launcher.activity());
+kernels::Check ValueChecks::add(const Launcher& launcher, DescribeFailure describe) {
+  Storage& failure = failure_records_[launcher.gpu()];
+  if (!failure) {
+    failure = devices_->allocate(launcher.gpu(), sizeof(kernels::CheckFailure), launcher.stream(),
+                                 launcher.activity());
     launcher.check(
-        cudaMemsetAsync(complaint.get(), 0, sizeof(kernels::Complaint), launcher.stream()));
+        cudaMemsetAsync(failure.get(), 0, sizeof(kernels::CheckFailure), launcher.stream()));
   }
-  suspects_.push_back({launcher.activity(), std::move(wording)});
-  return {reinterpret_cast<kernels::Complaint*>(complaint.get()), suspects_.size()};
+  checks_.push_back({launcher.activity(), std::move(describe)});
+  return {reinterpret_cast<kernels::CheckFailure*>(failure.get()), checks_.size()};
 }
 
 void ValueChecks::raise_failure(int gpu) const {
-  const auto memory = complaints_.find(gpu);
-  if (memory == complaints_.end()) return;
-  kernels::Complaint complaint;
-  devices_->download(gpu, std::as_writable_bytes(std::span(&complaint, 1)), memory->second.get());
-  if (complaint.check == 0) return;
-  const Suspect& suspect = suspects_.at(complaint.check - 1);
-  reject(suspect.step, suspect.wording(complaint.value));
+  const auto memory = failure_records_.find(gpu);
+  if (memory == failure_records_.end()) return;
+  kernels::CheckFailure failure;
+  devices_->download(gpu, std::as_writable_bytes(std::span(&failure, 1)), memory->second.get());
+  if (failure.check == 0) return;
+  const QueuedCheck& failed = checks_.at(failure.check - 1);
+  reject(failed.step, failed.describe(failure.value));
 }
 
 void reject(const Activity& step, const std::string& reason) {

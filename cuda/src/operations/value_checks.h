@@ -9,31 +9,34 @@
 
 namespace twinrank::cuda {
 
-/// Checks of tensors' values, which run on the GPU so that the host need not wait. A failure comes
-/// to light when the host next has to wait anyway.
+/// Checks of tensor values, such as index ranges. They run on the GPU so that the host need not
+/// synchronise, and a failure is reported the next time that the host waits for another reason.
 class ValueChecks {
  public:
-  using Wording = std::function<std::string(std::int64_t value)>;
+  using DescribeFailure = std::function<std::string(std::int64_t value)>;
 
   explicit ValueChecks(Devices& devices) : devices_(&devices) {}
 
-  /// What a checking kernel on the launcher's compute stream is given.
-  kernels::Check add(const Launcher& launcher, Wording wording);
-  /// Throws Fault for the first check that failed on a GPU, whose compute stream must be idle.
+  /// Registers a check, and returns the argument for its kernel. `describe` turns the offending
+  /// value into the error message.
+  kernels::Check add(const Launcher& launcher, DescribeFailure describe);
+  /// Throws Fault for the first check that failed on `gpu`. The GPU's compute stream must be idle.
   void raise_failure(int gpu) const;
 
  private:
-  struct Suspect {
+  struct QueuedCheck {
     Activity step;
-    Wording wording;
+    DescribeFailure describe;
   };
 
   Devices* devices_;
-  std::map<int, Storage> complaints_;
-  std::vector<Suspect> suspects_;
+  /// One kernels::CheckFailure in device memory for each GPU.
+  std::map<int, Storage> failure_records_;
+  /// Check number n is at index n - 1.
+  std::vector<QueuedCheck> checks_;
 };
 
-/// Throws Fault, in core's words for a step that cannot be carried out.
+/// Throws Fault for a step that cannot run, with the same message as the simulator gives.
 [[noreturn]] void reject(const Activity& step, const std::string& reason);
 
 }  // namespace twinrank::cuda

@@ -1,5 +1,8 @@
-// NCCL's reductions have no fixed order, so it only moves the parts, and our kernel folds them.
-// A result that every member gets is held once a GPU.
+// The collectives, built from sends and receives. NCCL's own reductions add in an order that
+// depends on the algorithm and the topology, so NCCL only moves the data, and twinrank's kernel
+// reduces in rank order. An output that is the same on every member is stored once for each GPU.
+//
+// The byte counts below are for P ranks with one GPU each, and an input of S bytes on each rank.
 
 #include "transport/collectives.h"
 
@@ -13,50 +16,52 @@ namespace {
 
 using internal::MatchedCollective;
 
-kernels::Fold fold_for(Reduction reduction) {
+kernels::ReduceOp reduce_op_for(Reduction reduction) {
   switch (reduction) {
     case Reduction::sum:
-      return kernels::Fold::sum;
+      return kernels::ReduceOp::sum;
     case Reduction::mean:
-      return kernels::Fold::mean;
+      return kernels::ReduceOp::mean;
     case Reduction::max:
-      return kernels::Fold::max;
+      return kernels::ReduceOp::max;
     case Reduction::product:
-      return kernels::Fold::product;
+      return kernels::ReduceOp::product;
     case Reduction::min:
       break;
   }
-  return kernels::Fold::min;
+  return kernels::ReduceOp::min;
 }
 
-/// One collective of a known kind, and the messages that it has yet to queue.
+/// One collective's operands by member, and the messages that `send` has collected for the next
+/// `exchange`.
 template <typename Op>
-class Plan {
+class CollectivePlan {
  public:
-  Plan(const Route& route, const MatchedCollective& collective)
-      : route_(route), collective_(collective) {}
+  CollectivePlan(const CommContext& context, const MatchedCollective& collective)
+      : context_(context), collective_(collective) {}
 
   std::int64_t members() const { return std::ssize(collective_); }
   const Op& op(std::int64_t member) const { return internal::member_op<Op>(collective_, member); }
   int gpu_of(std::int64_t member) const {
-    return route_.placement.gpu_of(collective_[member]->rank);
+    return context_.placement.gpu_of(collective_[member]->rank);
   }
-  Place input(std::int64_t member) const {
-    return route_.place_of(collective_[member]->rank, op(member).x);
+  DeviceBuffer input(std::int64_t member) const {
+    return context_.buffer_of(collective_[member]->rank, op(member).x);
   }
 
-  Place own_output(std::int64_t member) const {
-    Place out = route_.allocate(gpu_of(member), op(member).out.size_bytes());
+  DeviceBuffer own_output(std::int64_t member) const {
+    DeviceBuffer out = context_.allocate(gpu_of(member), op(member).out.size_bytes());
     op(member).out.bind(out.memory);
     return out;
   }
 
-  /// One for each of the channel's GPUs, in order.
-  std::vector<Place> shared_outputs() const {
-    const std::vector<int>& gpus = route_.channel.gpus;
-    std::vector<Place> outs;
+  /// Allocates one output on each of the group's GPUs, and binds every member on a GPU to that
+  /// output.
+  std::vector<DeviceBuffer> shared_outputs() const {
+    const std::vector<int>& gpus = context_.comm.gpus;
+    std::vector<DeviceBuffer> outs;
     outs.reserve(gpus.size());
-    for (const int gpu : gpus) outs.push_back(route_.allocate(gpu, op(0).out.size_bytes()));
+    for (const int gpu : gpus) outs.push_back(context_.allocate(gpu, op(0).out.size_bytes()));
     for (std::int64_t member = 0; member < members(); ++member) {
       op(member).out.bind(
           outs[std::ranges::lower_bound(gpus, gpu_of(member)) - gpus.begin()].memory);
@@ -64,104 +69,114 @@ class Plan {
     return outs;
   }
 
-  void send(const Place& from, const Place& to, std::int64_t size_bytes) {
+  void send(const DeviceBuffer& from, const DeviceBuffer& to, std::int64_t size_bytes) {
     messages_.push_back({from, to, size_bytes});
   }
 
-  void move() { route_.move(std::exchange(messages_, {})); }
+  void exchange() { context_.exchange(std::exchange(messages_, {})); }
 
  private:
-  const Route& route_;
+  const CommContext& context_;
   const MatchedCollective& collective_;
   std::vector<Message> messages_;
 };
 
-/// The elements of the members' inputs that one GPU reduces, and where the result goes.
+/// The range of the members' inputs that one GPU reduces, and the buffer for the result.
 struct Slice {
   std::int64_t first = 0;
   std::int64_t count = 0;
-  Place out;
+  DeviceBuffer out;
 };
 
+/// Sends each member's part of each slice to the slice's GPU, which then reduces the P parts.
 template <typename Op>
-void reduce_slices(const Route& route, Plan<Op>& plan, const std::vector<Slice>& slices) {
+void reduce_slices(const CommContext& context, CollectivePlan<Op>& plan,
+                   const std::vector<Slice>& slices) {
   const DType dtype = plan.op(0).x.dtype();
-  std::vector<Place> stacks;
+  std::vector<DeviceBuffer> gathered;
   for (const Slice& slice : slices) {
     const std::int64_t part_bytes = slice.count * element_bytes(dtype);
-    const Place& stack =
-        stacks.emplace_back(route.allocate(slice.out.gpu, plan.members() * part_bytes));
+    const DeviceBuffer& buffer =
+        gathered.emplace_back(context.allocate(slice.out.gpu, plan.members() * part_bytes));
     for (std::int64_t member = 0; member < plan.members(); ++member) {
       plan.send(plan.input(member).at(slice.first * element_bytes(dtype)),
-                stack.at(member * part_bytes), part_bytes);
+                buffer.at(member * part_bytes), part_bytes);
     }
   }
-  plan.move();
+  plan.exchange();
   for (std::size_t i = 0; i < slices.size(); ++i) {
     const auto& [gpu, out] = slices[i].out;
-    if (!route.devices.is_local(gpu)) continue;
-    Launcher launcher(route.devices, gpu, route.channel.ports.at(gpu).stream, route.activity);
-    kernels::reduce(launcher, {plan.members(), slices[i].count}, {stacks[i].memory.get(), dtype},
-                    fold_for(plan.op(0).reduction), out.get());
+    if (!context.devices.is_local(gpu)) continue;
+    Launcher launcher(context.devices, gpu, context.comm.endpoints.at(gpu).stream,
+                      context.activity);
+    kernels::reduce(launcher, {plan.members(), slices[i].count}, {gathered[i].memory.get(), dtype},
+                    reduce_op_for(plan.op(0).reduction), out.get());
   }
 }
 
-void queue(const Route& /*route*/, Plan<op::AllGather> plan) {
+/// One round, in which each rank sends its input to every other rank: (P - 1) S bytes.
+void queue(const CommContext& /*context*/, CollectivePlan<op::AllGather> plan) {
   const std::int64_t part_bytes = plan.op(0).x.size_bytes();
-  for (const Place& out : plan.shared_outputs()) {
+  for (const DeviceBuffer& out : plan.shared_outputs()) {
     for (std::int64_t member = 0; member < plan.members(); ++member) {
       plan.send(plan.input(member), out.at(member * part_bytes), part_bytes);
     }
   }
-  plan.move();
+  plan.exchange();
 }
 
-/// Each GPU reduces a slice and sends it to the others. That moves as many bytes as a ring does.
-void queue(const Route& route, Plan<op::AllReduce> plan) {
-  const std::vector<Place> outs = plan.shared_outputs();
+/// Two rounds: a reduce-scatter over the GPUs, and an all-gather of the reduced slices. Each rank
+/// sends 2 S (P - 1) / P bytes, as in a ring.
+void queue(const CommContext& context, CollectivePlan<op::AllReduce> plan) {
+  const std::vector<DeviceBuffer> outs = plan.shared_outputs();
   const std::int64_t elements = plan.op(0).x.elements();
-  const std::int64_t each_bytes = element_bytes(plan.op(0).x.dtype());
-  // NCCL copies fastest between addresses that are multiples of 16.
-  const std::int64_t step =
-      internal::round_up(internal::divide_up(elements, std::ssize(outs)), 16 / each_bytes);
+  const std::int64_t bytes_per_element = element_bytes(plan.op(0).x.dtype());
+  // Slices start at multiples of 16 bytes, since NCCL copies fastest between such addresses.
+  const std::int64_t slice_elements =
+      internal::round_up(internal::divide_up(elements, std::ssize(outs)), 16 / bytes_per_element);
   std::vector<Slice> slices;
-  for (std::int64_t first = 0; first < elements; first += step) {
-    slices.push_back(
-        {first, std::min(step, elements - first), outs[first / step].at(first * each_bytes)});
+  for (std::int64_t first = 0; first < elements; first += slice_elements) {
+    slices.push_back({first, std::min(slice_elements, elements - first),
+                      outs[first / slice_elements].at(first * bytes_per_element)});
   }
-  reduce_slices(route, plan, slices);
+  reduce_slices(context, plan, slices);
   for (const Slice& slice : slices) {
-    for (const Place& out : outs) {
+    for (const DeviceBuffer& out : outs) {
       if (out.gpu == slice.out.gpu) continue;
-      plan.send(slice.out, out.at(slice.first * each_bytes), slice.count * each_bytes);
+      plan.send(slice.out, out.at(slice.first * bytes_per_element),
+                slice.count * bytes_per_element);
     }
   }
-  plan.move();
+  plan.exchange();
 }
 
-void queue(const Route& route, Plan<op::ReduceScatter> plan) {
+/// One round, in which each rank sends slice i of its input to rank i: S (P - 1) / P bytes.
+void queue(const CommContext& context, CollectivePlan<op::ReduceScatter> plan) {
   const std::int64_t count = plan.op(0).out.elements();
   std::vector<Slice> slices;
   slices.reserve(plan.members());
   for (std::int64_t member = 0; member < plan.members(); ++member) {
     slices.push_back({member * count, count, plan.own_output(member)});
   }
-  reduce_slices(route, plan, slices);
+  reduce_slices(context, plan, slices);
 }
 
-void queue(const Route& /*route*/, Plan<op::Broadcast> plan) {
+/// One round, in which the root sends its input to every other rank: (P - 1) S bytes.
+void queue(const CommContext& /*context*/, CollectivePlan<op::Broadcast> plan) {
   const op::Broadcast& first = plan.op(0);
-  for (const Place& out : plan.shared_outputs()) {
+  for (const DeviceBuffer& out : plan.shared_outputs()) {
     plan.send(plan.input(first.root), out, first.x.size_bytes());
   }
-  plan.move();
+  plan.exchange();
 }
 
-void queue(const Route& /*route*/, Plan<op::AllToAll> plan) {
+/// One round, with one message for each pair of ranks. Both the input and the output hold their
+/// rows in the order of the peers' indices.
+void queue(const CommContext& /*context*/, CollectivePlan<op::AllToAll> plan) {
   const std::int64_t row_bytes = plan.op(0).row_bytes();
   std::vector<std::int64_t> sent_bytes(plan.members());
   for (std::int64_t to = 0; to < plan.members(); ++to) {
-    const Place out = plan.own_output(to);
+    const DeviceBuffer out = plan.own_output(to);
     std::int64_t received_bytes = 0;
     for (std::int64_t from = 0; from < plan.members(); ++from) {
       const std::int64_t size_bytes = plan.op(to).receive_rows[from] * row_bytes;
@@ -170,24 +185,25 @@ void queue(const Route& /*route*/, Plan<op::AllToAll> plan) {
       received_bytes += size_bytes;
     }
   }
-  plan.move();
+  plan.exchange();
 }
 
 }  // namespace
 
-Place Route::place_of(int rank, const internal::Operand& operand) const {
+DeviceBuffer CommContext::buffer_of(int rank, const internal::Operand& operand) const {
   const int gpu = placement.gpu_of(rank);
   return {gpu, devices.is_local(gpu) ? operand.storage() : Storage()};
 }
 
-Place Route::allocate(int gpu, std::int64_t size_bytes) const {
+DeviceBuffer CommContext::allocate(int gpu, std::int64_t size_bytes) const {
   if (!devices.is_local(gpu)) return {gpu};
-  return {gpu, devices.allocate(gpu, size_bytes, channel.ports.at(gpu).stream, activity)};
+  return {gpu, devices.allocate(gpu, size_bytes, comm.endpoints.at(gpu).stream, activity)};
 }
 
-void queue_collective(const Route& route, const MatchedCollective& collective) {
-  std::visit([&]<typename Op>(const Op&) { queue(route, Plan<Op>(route, collective)); },
-             std::get<op::Collective>(collective.front()->operation));
+void queue_collective(const CommContext& context, const MatchedCollective& collective) {
+  std::visit(
+      [&]<typename Op>(const Op&) { queue(context, CollectivePlan<Op>(context, collective)); },
+      std::get<op::Collective>(collective.front()->operation));
 }
 
 }  // namespace twinrank::cuda

@@ -5,24 +5,24 @@
 
 namespace twinrank::cuda {
 
-/// One channel's memory and messages, on behalf of one step.
-struct Route {
-  /// The operand of a rank, which may be another process's.
-  Place place_of(int rank, const internal::Operand& operand) const;
-  /// Memory for the channel to fill, if that GPU is local.
-  Place allocate(int gpu, std::int64_t size_bytes) const;
-  void move(std::span<const Message> messages) const {
-    transport.move(channel, messages, activity);
+/// What one communication step needs to allocate buffers and exchange messages within its group.
+struct CommContext {
+  /// The buffer of a rank's operand. The rank may belong to another process.
+  DeviceBuffer buffer_of(int rank, const internal::Operand& operand) const;
+  /// Allocates a receive buffer on the group's stream, if `gpu` belongs to this process.
+  DeviceBuffer allocate(int gpu, std::int64_t size_bytes) const;
+  void exchange(std::span<const Message> messages) const {
+    transport.exchange(comm, messages, activity);
   }
 
   Devices& devices;
   Transport& transport;
   const Placement& placement;
-  const Channel& channel;
+  const GroupComm& comm;
   Activity activity;
 };
 
-/// Queues a collective as messages, and gives the local members' outputs their memory.
-void queue_collective(const Route& route, const internal::MatchedCollective& collective);
+/// Allocates the local members' outputs, and queues the collective as point-to-point messages.
+void queue_collective(const CommContext& context, const internal::MatchedCollective& collective);
 
 }  // namespace twinrank::cuda

@@ -1,9 +1,11 @@
 #pragma once
 
-// Moves bytes between ranks: by NCCL from one GPU to another, and by a copy within one.
+// Moves bytes between ranks: with ncclSend and ncclRecv between GPUs, and with a device copy
+// between ranks on the same GPU.
 //
-// Every process is given every message in the same order, and queues its own part of them. So all
-// GPUs launch NCCL's kernels in one order, and a send is never queued without its receive.
+// Every process sees every message in the same order, and queues only its own ends of them. All
+// GPUs therefore launch NCCL's kernels in the same order, and no send is queued without its
+// receive.
 
 #include <compare>
 #include <cstdint>
@@ -20,9 +22,9 @@
 
 namespace twinrank::cuda {
 
-/// Where a message starts or ends. On another process's GPU it has no memory.
-struct Place {
-  Place at(std::int64_t offset_bytes) const {
+/// The source or destination of a message. `memory` is null if the GPU belongs to another process.
+struct DeviceBuffer {
+  DeviceBuffer at(std::int64_t offset_bytes) const {
     return {gpu, memory ? Storage(memory, memory.get() + offset_bytes) : Storage()};
   }
 
@@ -31,40 +33,41 @@ struct Place {
 };
 
 struct Message {
-  Place from, to;
+  DeviceBuffer from, to;
   std::int64_t size_bytes = 0;
 };
 
-/// What a group communicates through. NCCL's ranks are the group's GPUs, not its members.
-struct Channel {
-  struct Port {
+/// The NCCL communicator and the streams of one group of ranks. Several ranks can share a GPU, so
+/// the communicator's NCCL ranks are the group's GPUs and not its members.
+struct GroupComm {
+  struct Endpoint {
     cudaStream_t stream = nullptr;
-    /// Null where the whole group is on one GPU.
+    /// Null if the whole group is on one GPU.
     ncclComm_t communicator = nullptr;
   };
 
-  /// In ascending order.
+  /// The group's GPUs in ascending order. A GPU's index here is its NCCL rank.
   std::vector<int> gpus;
-  /// For the local ones.
-  std::map<int, Port> ports;
+  /// One endpoint for each of this process's GPUs in the group.
+  std::map<int, Endpoint> endpoints;
 };
 
 class Transport {
  public:
-  Transport(Devices& devices, Team& team, Watch& watch, std::string nccl_path);
+  Transport(Devices& devices, ProcessSet& processes, Watchdog& watchdog, std::string nccl_path);
   ~Transport() { abort(); }
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;
 
-  /// It is made at its first use, and lasts for later runs.
-  Channel& channel_for(const internal::GroupIdentity& group, const Placement& placement);
+  /// Creates the group's communicator at its first use, and keeps it for later runs.
+  GroupComm& comm_for(const internal::GroupIdentity& group, const Placement& placement);
 
-  /// Queues the messages on the channel's streams, as one NCCL group.
-  void move(const Channel& channel, std::span<const Message> messages, const Activity& activity);
+  /// Queues the messages on the group's streams, as one NCCL group.
+  void exchange(const GroupComm& comm, std::span<const Message> messages, const Activity& activity);
 
-  /// Ends the communicators once nothing is queued.
+  /// Destroys the communicators. No work may still be queued on them.
   void close();
-  /// Ends them whatever they wait for, which lets their streams go on.
+  /// Aborts the communicators, which ends any NCCL kernel that is waiting for a peer.
   void abort() noexcept;
 
  private:
@@ -77,21 +80,22 @@ class Transport {
   };
 
   const Nccl& nccl();
-  void make_room_for_nccl(const Channel& channel);
-  void connect(Channel& channel);
-  void copy(const Channel& channel, const Message& message);
-  ncclResult_t post(const Channel& channel, const Message& message);
-  void end_group(const Channel& channel, ncclResult_t first_failure, const Activity& activity);
+  void drain_and_trim(const GroupComm& comm);
+  void connect(GroupComm& comm);
+  void copy(const GroupComm& comm, const Message& message);
+  ncclResult_t post(const GroupComm& comm, const Message& message);
+  void end_group(const GroupComm& comm, ncclResult_t first_failure, const Activity& activity);
   bool is_ready(ncclComm_t communicator, const Activity& activity);
 
   Devices* devices_;
-  Team* team_;
-  Watch* watch_;
+  ProcessSet* processes_;
+  Watchdog* watchdog_;
   std::string nccl_path_;
   std::optional<Nccl> nccl_;
-  std::map<Key, Channel> channels_;
+  std::map<Key, GroupComm> comms_;
   std::vector<ncclComm_t> communicators_;
-  std::set<std::tuple<const Channel*, int, int>> connected_pairs_;
+  /// The (group, source GPU, destination GPU) triples that have carried a message.
+  std::set<std::tuple<const GroupComm*, int, int>> connected_pairs_;
 };
 
 }  // namespace twinrank::cuda

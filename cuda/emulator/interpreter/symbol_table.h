@@ -6,18 +6,19 @@
 
 namespace twinrank::emulator {
 
-/// Lays out a kernel's parameters and variables, and gives every name and number in it a register.
-/// All that cannot be resolved throws Violation.
-class Names {
+/// Lays out a kernel's parameters and variables, and assigns a register to every name and constant
+/// in the kernel. A name that cannot be resolved throws Violation.
+class SymbolTable {
  public:
-  explicit Names(Program& program) : program_(&program) {}
+  explicit SymbolTable(Program& program) : program_(&program) {}
 
-  /// `.param`, `.shared` and `.local`. Dynamic shared memory must come after all that is static.
+  /// Takes a `.param`, `.shared` or `.local` declaration. Dynamic shared memory must be declared
+  /// after all static shared memory.
   void declare_variable(std::span<const std::string_view> tokens);
 
   void open_scope() { scopes_.emplace_back(); }
   void close_scope() { scopes_.pop_back(); }
-  /// `.reg`
+  /// Takes a `.reg` declaration.
   void declare_registers(std::span<const std::string_view> tokens);
 
   Register resolve(std::string_view word);
@@ -26,13 +27,14 @@ class Names {
  private:
   Program* program_;
   std::unordered_map<std::string_view, Bits> addresses_;
-  /// Registers that were declared singly, and the first of each family such as `%r<9>`.
+  /// The registers that were declared by name, for each open scope.
   std::vector<std::unordered_map<std::string_view, Register>> scopes_{1};
+  /// The first register of each numbered range, such as `%r<9>`.
   std::unordered_map<std::string_view, Register> families_;
   std::unordered_map<Bits, Register> constants_;
 };
 
-/// An integer, or a float32 given by its bits.
+/// Parses an integer, or a float32 in PTX's hexadecimal form, such as 0f3F800000.
 Bits parse_number(std::string_view word);
 
 }  // namespace twinrank::emulator

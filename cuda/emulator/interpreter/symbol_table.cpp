@@ -1,4 +1,4 @@
-#include "interpreter/names.h"
+#include "interpreter/symbol_table.h"
 
 #include <fmt/format.h>
 
@@ -21,7 +21,7 @@ struct Variable {
   std::size_t size_bytes = 0;
 };
 
-/// ".shared .align 4 .b8 name[256]", where an empty pair of brackets gives no size.
+/// Parses a declaration such as ".shared .align 4 .b8 name[256]". Empty brackets give a size of 0.
 Variable parse_variable(std::span<const std::string_view> tokens) {
   Variable variable;
   for (std::size_t i = 0; i < tokens.size(); ++i) {
@@ -42,6 +42,7 @@ Variable parse_variable(std::span<const std::string_view> tokens) {
   return variable;
 }
 
+/// Returns the variable's aligned offset, and advances `used_bytes` past the variable.
 std::size_t place(const Variable& variable, std::size_t& used_bytes) {
   const std::size_t step = variable.alignment_bytes;
   const std::size_t offset = (used_bytes + step - 1) / step * step;
@@ -66,7 +67,7 @@ Bits parse_number(std::string_view word) {
   return value;
 }
 
-void Names::declare_variable(std::span<const std::string_view> tokens) {
+void SymbolTable::declare_variable(std::span<const std::string_view> tokens) {
   const Variable variable = parse_variable(tokens);
   Bits& address = addresses_[variable.name];
   if (tokens.front() == ".param") {
@@ -78,7 +79,7 @@ void Names::declare_variable(std::span<const std::string_view> tokens) {
   }
 }
 
-void Names::declare_registers(std::span<const std::string_view> tokens) {
+void SymbolTable::declare_registers(std::span<const std::string_view> tokens) {
   if (tokens.size() == 6 && tokens[3] == "<") {
     families_[tokens[2]] = program_->registers;
     program_->registers += parse_number(tokens[4]);
@@ -89,7 +90,7 @@ void Names::declare_registers(std::span<const std::string_view> tokens) {
   }
 }
 
-Register Names::resolve(std::string_view word) {
+Register SymbolTable::resolve(std::string_view word) {
   if (word == "_") return kSink;
   if (word == "WARP_SZ") return constant(kWarpLanes);
   if (is_digit(word.front())) return constant(parse_number(word));
@@ -103,12 +104,13 @@ Register Names::resolve(std::string_view word) {
   if (const auto address = addresses_.find(word); address != addresses_.end()) {
     return constant(address->second);
   }
+  // Any other name that starts with % is a special register, which the grid runner fills.
   if (!word.starts_with('%')) throw Violation(fmt::format("the name {} is not emulated", word));
-  program_->specials.emplace_back(program_->registers, word);
+  program_->special_registers.emplace_back(program_->registers, word);
   return scopes_.front()[word] = program_->registers++;
 }
 
-Register Names::constant(Bits value) {
+Register SymbolTable::constant(Bits value) {
   const auto [entry, is_new] = constants_.try_emplace(value, program_->registers);
   if (is_new) program_->constants.emplace_back(program_->registers++, value);
   return entry->second;

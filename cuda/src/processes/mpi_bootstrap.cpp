@@ -1,4 +1,5 @@
-// A plug-in of its own, so that the CUDA back end loads where there is no MPI.
+// A Bootstrap through MPI. This file is a separate plug-in, so that the CUDA back end still loads
+// on a machine without MPI.
 
 #include <mpi.h>
 
@@ -7,13 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "processes/link.h"
+#include "processes/bootstrap.h"
 
 namespace twinrank::cuda {
 namespace {
 
-/// MPI counts in int.
-constexpr std::size_t kMostMessageBytes = std::size_t{1} << 30;
+/// MPI's counts are ints, so a larger buffer is sent in pieces.
+constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 30;
 
 void check_mpi(int status) {
   if (status == MPI_SUCCESS) return;
@@ -21,37 +22,37 @@ void check_mpi(int status) {
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
   throw ResourceError("MPI failed (" + std::string(text.data(), length) +
-                      "); look at the other processes' output");
+                      "); check the other processes' output");
 }
 
-bool mpi_says(int (*query)(int*)) {
+bool mpi_flag(int (*query)(int*)) {
   int answer = 0;
   check_mpi(query(&answer));
   return answer != 0;
 }
 
-/// Point-to-point messages, since a collective could not tell which process is late.
-class MpiLink final : public Link {
+/// Uses point-to-point messages, because a timeout in a collective could not name the late process.
+class MpiBootstrap final : public Bootstrap {
  public:
-  MpiLink() : started_mpi_(!mpi_says(MPI_Initialized)) {
-    if (mpi_says(MPI_Finalized)) {
+  MpiBootstrap() : started_mpi_(!mpi_flag(MPI_Initialized)) {
+    if (mpi_flag(MPI_Finalized)) {
       throw ResourceError(
-          "MPI has ended in this process; keep one cuda::Backend, or call MPI_Init "
+          "MPI has been finalised in this process; keep one cuda::Backend, or call MPI_Init "
           "and MPI_Finalize yourself");
     }
     int threading = 0;
     if (started_mpi_)
       check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));
-    check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &processes_));
-    check_mpi(MPI_Comm_set_errhandler(processes_, MPI_ERRORS_RETURN));
-    check_mpi(MPI_Comm_rank(processes_, &index_));
-    check_mpi(MPI_Comm_size(processes_, &size_));
+    check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &communicator_));
+    check_mpi(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN));
+    check_mpi(MPI_Comm_rank(communicator_, &index_));
+    check_mpi(MPI_Comm_size(communicator_, &size_));
   }
 
   int index() const override { return index_; }
   int size() const override { return size_; }
 
-  void all_gather(Parts parts, const std::function<void(int)>& idle) override {
+  void all_gather(Parts parts, const std::function<void(int)>& on_wait) override {
     std::vector<Request> requests;
     for (int other = 0; other < size_; ++other) {
       if (other == index_) continue;
@@ -59,12 +60,12 @@ class MpiLink final : public Link {
       post(MPI_Isend, parts[index_], other, requests);
     }
     for (Request& request : requests) {
-      while (!has_finished(request)) idle(request.peer);
+      while (!has_finished(request)) on_wait(request.peer);
     }
   }
 
   void close() override {
-    check_mpi(MPI_Comm_free(&processes_));
+    check_mpi(MPI_Comm_free(&communicator_));
     if (started_mpi_) check_mpi(MPI_Finalize());
   }
 
@@ -77,10 +78,10 @@ class MpiLink final : public Link {
   template <typename Start>
   void post(Start start, std::span<std::byte> bytes, int peer, std::vector<Request>& requests) {
     while (!bytes.empty()) {
-      const std::size_t count = std::min(bytes.size(), kMostMessageBytes);
+      const std::size_t count = std::min(bytes.size(), kMaxMessageBytes);
       requests.push_back({peer});
-      check_mpi(start(bytes.data(), static_cast<int>(count), MPI_BYTE, peer, /*tag=*/0, processes_,
-                      &requests.back().handle));
+      check_mpi(start(bytes.data(), static_cast<int>(count), MPI_BYTE, peer, /*tag=*/0,
+                      communicator_, &requests.back().handle));
       bytes = bytes.subspan(count);
     }
   }
@@ -92,13 +93,13 @@ class MpiLink final : public Link {
   }
 
   bool started_mpi_;
-  MPI_Comm processes_ = MPI_COMM_NULL;
+  MPI_Comm communicator_ = MPI_COMM_NULL;
   int index_ = 0;
   int size_ = 1;
 };
 
 }  // namespace
 
-Link* twinrank_link_through_mpi() { return new MpiLink(); }
+Bootstrap* twinrank_open_mpi_bootstrap() { return new MpiBootstrap(); }
 
 }  // namespace twinrank::cuda

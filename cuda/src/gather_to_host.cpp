@@ -1,13 +1,13 @@
-#include "fetch.h"
+#include "gather_to_host.h"
 
 namespace twinrank::cuda {
 
-// A process's tensors share one buffer, which is then its one message to each of the others.
-std::vector<Array> fetch(Machine& machine, std::span<const Held> tensors,
-                         const Activity& activity) {
+// Each process packs its tensors into one host buffer, so a single all-gather exchanges them all.
+std::vector<Array> gather_to_host(Runtime& runtime, std::span<const GpuTensor> tensors,
+                                  const Activity& activity) {
   constexpr std::int64_t kAlignmentBytes = 64;
-  Devices& devices = machine.devices;
-  std::vector<std::int64_t> total_bytes(machine.team.size());
+  Devices& devices = runtime.devices;
+  std::vector<std::int64_t> total_bytes(runtime.processes.size());
   std::vector<std::int64_t> offsets_bytes;
   for (const auto& [gpu, tensor] : tensors) {
     std::int64_t& total = total_bytes[devices.process_of(gpu)];
@@ -28,11 +28,11 @@ std::vector<Array> fetch(Machine& machine, std::span<const Held> tensors,
     const int process = devices.process_of(gpu);
     const std::span<std::byte> bytes =
         parts[process].subspan(offsets_bytes[i], tensor.size_bytes());
-    machine.watch.note(activity);
+    runtime.watchdog.note_progress(activity);
     if (devices.is_local(gpu)) devices.download(gpu, bytes, tensor.data());
     arrays.emplace_back(tensor.type(), Storage(buffers[process], bytes.data()));
   }
-  machine.team.all_gather(parts, activity);
+  runtime.processes.all_gather(parts, activity);
   return arrays;
 }
 

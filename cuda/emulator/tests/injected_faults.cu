@@ -1,4 +1,5 @@
-// planted-faults NAME [mended]: small programs that each have one mistake, and the same without it.
+// injected-faults NAME [fixed]: small CUDA programs that each have one bug, which the emulator must
+// report. With a second argument, the same program runs without the bug.
 
 #include <nccl.h>
 
@@ -34,8 +35,8 @@ __global__ void reverse(int* values, bool waits) {
   values[threadIdx.x] = tile[kCount - 1 - threadIdx.x];
 }
 
-/// Each thread takes its neighbour's first value.
-__global__ void copy_and_swap(int* values, bool waits, bool meets) {
+/// Each thread copies 4 values with cp.async, and then reads its neighbour's first value.
+__global__ void copy_and_swap(int* values, bool waits, bool synchronizes) {
   __shared__ std::array<int4, kCount / 4> tile;
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(&tile[threadIdx.x]));
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to),
@@ -43,11 +44,11 @@ __global__ void copy_and_swap(int* values, bool waits, bool meets) {
                : "memory");
   asm volatile("cp.async.commit_group;" ::: "memory");
   if (waits) asm volatile("cp.async.wait_group 0;" ::: "memory");
-  if (meets) __syncthreads();
+  if (synchronizes) __syncthreads();
   values[threadIdx.x] = tile[threadIdx.x ^ 1].x;
 }
 
-/// Sums 16 products of ones, in the first `lanes` lanes.
+/// Runs an mma of all ones in only the first `lanes` lanes. 0x3c00 is 1 in float16.
 __global__ void multiply_ones(int* out, unsigned lanes) {
   if (threadIdx.x >= lanes) return;
   float4 sums{};  // NOLINT(misc-const-correctness): the instruction writes it.
@@ -62,7 +63,8 @@ __global__ void multiply_ones(int* out, unsigned lanes) {
 __global__ void approximate(float* x) { *x = __sinf(*x); }
 __global__ void take_root(float* x) { *x = __fsqrt_rn(*x); }
 
-/// A GPU with a stream, and the numbers from 0 up.
+/// A GPU with one stream, an array `values` that holds 0, 1, 2 and so on, and an uninitialised
+/// `spare`.
 struct Gpu {
   explicit Gpu(int number) : device(number) {
     check(cudaSetDevice(device));
@@ -99,71 +101,71 @@ void join(cudaStream_t later, cudaStream_t earlier) {
   check(cudaEventDestroy(event));
 }
 
-void missing_barrier(bool mended) {
+void missing_barrier(bool fixed) {
   const Gpu gpu(0);
-  reverse<<<1, kCount, 0, gpu.stream>>>(gpu.values, mended);
+  reverse<<<1, kCount, 0, gpu.stream>>>(gpu.values, fixed);
   gpu.require_first(gpu.values, kCount - 1);
 }
 
-void unawaited_copy(bool mended) {
+void unawaited_copy(bool fixed) {
   const Gpu gpu(0);
-  copy_and_swap<<<1, kCount / 4, 0, gpu.stream>>>(gpu.values, mended, true);
+  copy_and_swap<<<1, kCount / 4, 0, gpu.stream>>>(gpu.values, fixed, true);
   gpu.require_first(gpu.values, 4);
 }
 
-void copy_without_barrier(bool mended) {
+void copy_without_barrier(bool fixed) {
   const Gpu gpu(0);
-  copy_and_swap<<<1, kCount / 4, 0, gpu.stream>>>(gpu.values, true, mended);
+  copy_and_swap<<<1, kCount / 4, 0, gpu.stream>>>(gpu.values, true, fixed);
   gpu.require_first(gpu.values, 4);
 }
 
-void mma_in_half_a_warp(bool mended) {
+void mma_in_half_a_warp(bool fixed) {
   const Gpu gpu(0);
-  multiply_ones<<<1, 32, 0, gpu.stream>>>(gpu.values, mended ? 32 : 16);
+  multiply_ones<<<1, 32, 0, gpu.stream>>>(gpu.values, fixed ? 32 : 16);
   gpu.require_first(gpu.values, 1);
 }
 
-void missing_event(bool mended) {
+void missing_event(bool fixed) {
   const Gpu gpu(0);
   cudaStream_t other = Gpu::new_stream();
-  if (mended) join(other, gpu.stream);
+  if (fixed) join(other, gpu.stream);
   reverse<<<1, kCount, 0, other>>>(gpu.values, true);
   join(gpu.stream, other);
   gpu.require_first(gpu.values, kCount - 1);
 }
 
-void write_out_of_bounds(bool mended) {
+void write_out_of_bounds(bool fixed) {
   const Gpu gpu(0);
-  count_up<<<1, mended ? kCount : kCount + 1, 0, gpu.stream>>>(gpu.spare);
+  count_up<<<1, fixed ? kCount : kCount + 1, 0, gpu.stream>>>(gpu.spare);
   gpu.require_first(gpu.spare, 0);
 }
 
-void other_devices_pointer(bool mended) {
+void other_devices_pointer(bool fixed) {
   const Gpu other(0);
   const Gpu gpu(1);
-  count_up<<<1, kCount, 0, gpu.stream>>>(mended ? gpu.spare : other.spare);
+  count_up<<<1, kCount, 0, gpu.stream>>>(fixed ? gpu.spare : other.spare);
   gpu.require_first(gpu.spare, 0);
 }
 
-void use_after_free(bool mended) {
+void use_after_free(bool fixed) {
   const Gpu gpu(0);
-  check(cudaFreeAsync(mended ? gpu.spare : gpu.values, gpu.stream));
+  check(cudaFreeAsync(fixed ? gpu.spare : gpu.values, gpu.stream));
   gpu.require_first(gpu.values, 0);
 }
 
-void fresh_memory(bool mended) {
+void fresh_memory(bool fixed) {
   const Gpu gpu(0);
-  if (mended) check(cudaMemsetAsync(gpu.spare, 0, kBytes, gpu.stream));
+  if (fixed) check(cudaMemsetAsync(gpu.spare, 0, kBytes, gpu.stream));
   gpu.require_first(gpu.spare, 0);
 }
 
-void unknown_opcode(bool mended) {
+void unknown_opcode(bool fixed) {
   const Gpu gpu(0);
-  (mended ? take_root : approximate)<<<1, 1, 0, gpu.stream>>>(reinterpret_cast<float*>(gpu.values));
+  (fixed ? take_root : approximate)<<<1, 1, 0, gpu.stream>>>(reinterpret_cast<float*>(gpu.values));
   gpu.require_first(gpu.values, 0);
 }
 
-/// Two ranks of one communicator, which each send their values to the other's spare array.
+/// Two ranks of one communicator. Each rank can send its `values` to the other rank's `spare`.
 class Pair {
  public:
   explicit Pair(bool blocking = true) {
@@ -202,50 +204,50 @@ class Pair {
   std::array<ncclComm_t, 2> communicators_{};
 };
 
-void count_mismatch(bool mended) {
+void count_mismatch(bool fixed) {
   const Pair pair;
-  pair.send(0, mended ? kCount : kCount - 1);
+  pair.send(0, fixed ? kCount : kCount - 1);
   pair.receive(1);
   pair.require_received(1);
 }
 
-void ungrouped_send_and_receive(bool mended) {
+void ungrouped_send_and_receive(bool fixed) {
   const Pair pair;
   for (int rank = 0; rank < 2; ++rank) {
-    if (mended) check(ncclGroupStart());
+    if (fixed) check(ncclGroupStart());
     pair.send(rank);
     pair.receive(rank);
-    if (mended) check(ncclGroupEnd());
+    if (fixed) check(ncclGroupEnd());
   }
   pair.require_received(0);
 }
 
-void communicators_out_of_order(bool mended) {
+void communicators_out_of_order(bool fixed) {
   const Pair first;
   const Pair second;
   first.send(0);
   second.send(0);
-  (mended ? first : second).receive(1);
-  (mended ? second : first).receive(1);
+  (fixed ? first : second).receive(1);
+  (fixed ? second : first).receive(1);
   first.require_received(1);
   second.require_received(1);
 }
 
-void unpolled_group(bool mended) {
+void unpolled_group(bool fixed) {
   const Pair pair(/*blocking=*/false);
   pair.send(0);
   pair.receive(1);
-  if (mended) pair.poll();
+  if (fixed) pair.poll();
   pair.require_received(1);
 }
 
-void malloc_beside_nccl(bool mended) {
+void malloc_beside_nccl(bool fixed) {
   const Pair pair;
   pair.receive(1);
-  if (mended) pair.send(0);
+  if (fixed) pair.send(0);
   void* block = nullptr;
   check(cudaMalloc(&block, kBytes));
-  if (!mended) pair.send(0);
+  if (!fixed) pair.send(0);
   pair.require_received(1);
 }
 
@@ -268,6 +270,6 @@ int main(int argc, char** argv) {
       {"communicators_out_of_order", communicators_out_of_order},
       {"unpolled_group", unpolled_group},
       {"malloc_beside_nccl", malloc_beside_nccl}};
-  require(argc > 1 && programs.contains(argv[1]), "name a planted fault");
+  require(argc > 1 && programs.contains(argv[1]), "name an injected fault");
   programs.at(argv[1])(argc > 2);
 }

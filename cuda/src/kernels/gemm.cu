@@ -1,0 +1,94 @@
+// The `portable` grouped GEMM, on CUDA cores. A block computes a 128 x 128 tile of the output, and
+// each thread 8 x 8 elements of that tile. A thread keeps two sets of 64 registers: the partial
+// sums of the current chain (256 values of K), and the accumulators that each finished chain is
+// added to.
+
+#include "kernels/simt_tile.cuh"
+#include "kernels/tile_scheduler.cuh"
+
+namespace twinrank::cuda::kernels {
+namespace {
+
+constexpr int kTileSide = 128;
+
+using Accumulators = ThreadTile<kTileSide, kTileSide>;
+using Scheduler = TileScheduler<kTileSide, kTileSide>;
+
+/// The rows of A, or the columns of B, from index `first` on. `mn_size` is the whole M or N.
+template <Major kMajor>
+TWINRANK_DEVICE OperandView operand_view(TypedPointer matrix, Index first, Index mn_size,
+                                         Index k_size) {
+  if constexpr (kMajor == Major::k) {
+    return {offset_by(matrix, first * k_size), k_size, mn_size - first, k_size};
+  } else {
+    return {offset_by(matrix, first), mn_size, mn_size - first, k_size};
+  }
+}
+
+/// Calls `body(accumulator, index in the output, column)` for the thread's in-bounds elements.
+///
+/// The loop over rows is not unrolled, because 8 copies of the body, each with a branch for every
+/// dtype, would be most of the kernel. Registers cannot be indexed at run time, so each iteration
+/// works on the first row and then rotates the rows.
+template <typename Body>
+TWINRANK_DEVICE void for_each_in_bounds(Accumulators& accumulators, const OutputTile& tile,
+                                        const Body& body) {
+  const GemmProblem& problem = tile.problem;
+#pragma unroll 1
+  for (int i = 0; i < Accumulators::kRows; ++i) {
+    auto values = accumulators.values.front();
+    const Index row = tile.row + tile_row(i);
+    unrolled_for<Accumulators::kColumns>([&](int j) {
+      const Index column = tile.column + tile_column(j);
+      if (row < problem.m && column < problem.n) {
+        body(values[j], problem.out_start + (row * problem.n) + column, column);
+      }
+    });
+    unrolled_for<Accumulators::kRows - 1>(
+        [&](int next) { accumulators.values[next] = accumulators.values[next + 1]; });
+    accumulators.values.back() = values;
+  }
+}
+
+template <Major kMajorA, Major kMajorB>
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    gemm_kernel(GemmOperands op, Scheduler scheduler) {
+  __shared__ DoubleBuffer<kTileSide, kTileSide> buffers;
+  const OutputTile tile = scheduler.tile_of_this_block();
+  const GemmProblem& problem = tile.problem;
+  Accumulators accumulators;
+  if (op.accumulator.data != nullptr) {
+    for_each_in_bounds(accumulators, tile, [&](float& accumulator, Index element, Index) {
+      accumulator = load(op.accumulator, element);
+    });
+  }
+  gemm_main_loop<kMajorA, kMajorB>(
+      accumulators,
+      operand_view<kMajorA>(offset_by(op.a, problem.a_start), tile.row, problem.m, problem.k),
+      operand_view<kMajorB>(offset_by(op.b, problem.b_start), tile.column, problem.n, problem.k),
+      buffers);
+  // The epilogue adds the bias last, in float32, and rounds once to the output's type.
+  for_each_in_bounds(accumulators, tile, [&](float accumulator, Index element, Index column) {
+    if (op.bias.data != nullptr) accumulator += load(op.bias, problem.bias_start + column);
+    store(op.out, element, accumulator);
+  });
+}
+
+/// Row-major A is K-major, and row-major B is N-major. Transposing an operand swaps its axes.
+template <Major kMajorA>
+auto kernel_for(bool transpose_b) {
+  return transpose_b ? gemm_kernel<kMajorA, Major::k> : gemm_kernel<kMajorA, Major::mn>;
+}
+
+}  // namespace
+
+void gemm(LaunchContext& context, const GemmOperands& operands,
+          const std::vector<GemmProblem>& problems) {
+  const Scheduler scheduler(context, problems);
+  launch(context,
+         operands.transpose_a ? kernel_for<Major::mn>(operands.transpose_b)
+                              : kernel_for<Major::k>(operands.transpose_b),
+         scheduler.grid(context), kBlockThreads, 0, operands, scheduler);
+}
+
+}  // namespace twinrank::cuda::kernels

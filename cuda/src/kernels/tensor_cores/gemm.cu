@@ -1,0 +1,266 @@
+// The grouped GEMM on tensor cores. A block computes a 128 x 256 tile of the output with 2 x 4
+// warps, and each warp computes 64 x 64, or 4 x 4 fragments. A and B pass through shared memory in
+// K-tiles of depth 32, in a 4-stage cp.async pipeline: three K-tiles load while one is multiplied.
+//
+// One warp owns each output element for all of K, and there is no split-K. The mma instructions
+// therefore accumulate in ascending K, which is the order that the simulator reproduces.
+
+#include "kernels/tensor_cores/shared_tile.cuh"
+#include "kernels/tile_scheduler.cuh"
+
+namespace twinrank::cuda::kernels {
+namespace {
+
+constexpr int kTileM = 128;
+constexpr int kTileN = 256;
+constexpr int kStageK = 2 * kFragmentSide;
+/// Four stages take 96 KiB, which fits the 99 KiB that every supported GPU gives a block.
+constexpr int kStages = 4;
+constexpr int kWarpFragments = 4;
+constexpr int kWarpSide = kWarpFragments * kFragmentSide;
+
+using MmaScheduler = TileScheduler<kTileM, kTileN>;
+using WarpAccumulators =
+    std::array<std::array<AccumulatorFragment, kWarpFragments>, kWarpFragments>;
+
+/// The first row and the first column of this warp's part of the block's tile.
+TWINRANK_DEVICE int warp_row() { return warp_index() / (kTileN / kWarpSide) * kWarpSide; }
+TWINRANK_DEVICE int warp_column() { return warp_index() % (kTileN / kWarpSide) * kWarpSide; }
+
+/// Steps along K through the rows of A, or the columns of B, that one block needs.
+template <int kSizeMN, Major kMajor>
+struct TileIterator {
+  using KTile = std::conditional_t<kMajor == Major::k, SharedTile<kSizeMN, kStageK>,
+                                   SharedTile<kStageK, kSizeMN>>;
+
+  TWINRANK_DEVICE TileIterator(TypedPointer matrix, Index first, Index mn_size, Index k_size)
+      : next(
+            kMajor == Major::k
+                ? GlobalTile{elements_from(matrix, first * k_size), k_size, mn_size - first, k_size}
+                : GlobalTile{elements_from(matrix, first), mn_size, k_size, mn_size - first}) {}
+
+  TWINRANK_DEVICE void start_next_copy(KTile& to) {
+    to.start_copy(next);
+    next.data += kStageK * (kMajor == Major::k ? 1 : next.stride);
+    (kMajor == Major::k ? next.columns : next.rows) -= kStageK;
+  }
+
+  GlobalTile next;
+};
+
+template <typename Format, Major kMajorA, Major kMajorB>
+class MainLoop {
+ public:
+  using IteratorA = TileIterator<kTileM, kMajorA>;
+  using IteratorB = TileIterator<kTileN, kMajorB>;
+
+  struct Stage {
+    typename IteratorA::KTile a;
+    typename IteratorB::KTile b;
+  };
+  using Stages = std::array<Stage, kStages>;
+
+  TWINRANK_DEVICE MainLoop(const GemmOperands& op, const OutputTile& tile)
+      : a_(offset_by(op.a, tile.problem.a_start), tile.row, tile.problem.m, tile.problem.k),
+        b_(offset_by(op.b, tile.problem.b_start), tile.column, tile.problem.n, tile.problem.k),
+        // K = 0 still runs one K-tile of zeros, as docs/arithmetic.md defines.
+        k_tiles_(max_index(divide_up(tile.problem.k, kStageK), 1)),
+        has_work_(tile.row + warp_row() < tile.problem.m &&
+                  tile.column + warp_column() < tile.problem.n) {}
+
+  /// Each K-tile takes two mma steps of depth 16. A step's fragments are loaded one step ahead, so
+  /// the tensor cores have work on both sides of the barrier.
+  TWINRANK_DEVICE void run(WarpAccumulators& accumulators) {
+#pragma unroll 1
+    for (int k_tile = 0; k_tile < kStages - 1; ++k_tile) start_copies(k_tile);
+    wait_for_copies<kStages - 2>();
+    Fragments first = load_fragments(0, 0);
+#pragma unroll 1
+    for (Index k_tile = 0; k_tile < k_tiles_; ++k_tile) {
+      const Fragments second = load_fragments(k_tile, kFragmentSide);
+      multiply_fragments(accumulators, first);
+      // This copy overwrites the previous K-tile, which every warp read before the last barrier.
+      start_copies(k_tile + kStages - 1);
+      wait_for_copies<kStages - 2>();
+      first = load_fragments(k_tile + 1, 0);
+      multiply_fragments(accumulators, second);
+    }
+    // The epilogue reuses the stages' memory, so every warp must have finished reading them.
+    wait_for_copies();
+  }
+
+ private:
+  struct Fragments {
+    std::array<OperandFragment, kWarpFragments> a, b;
+  };
+
+  static TWINRANK_DEVICE Stage& stage_of(Index k_tile) {
+    return dynamic_shared_memory<Stages>()[static_cast<unsigned>(k_tile) % kStages];
+  }
+
+  /// Commits a group even past the last K-tile, so that the count in `wait_for_copies` stays right.
+  TWINRANK_DEVICE void start_copies(Index k_tile) {
+    if (k_tile < k_tiles_) {
+      a_.start_next_copy(stage_of(k_tile).a);
+      b_.start_next_copy(stage_of(k_tile).b);
+    }
+    commit_copies();
+  }
+
+  static TWINRANK_DEVICE Fragments load_fragments(Index k_tile, int k) {
+    Stage& stage = stage_of(k_tile);
+    Fragments step{};
+    unrolled_for<kWarpFragments>([&](int i) {
+      step.a[i] = stage.a.template load_a<kMajorA>(warp_row() + (i * kFragmentSide), k);
+      step.b[i] = stage.b.template load_b<kMajorB>(warp_column() + (i * kFragmentSide), k);
+    });
+    return step;
+  }
+
+  TWINRANK_DEVICE void multiply_fragments(WarpAccumulators& accumulators,
+                                          const Fragments& step) const {
+    if (!has_work_) return;
+    unrolled_for<kWarpFragments>([&](int i) {
+      unrolled_for<kWarpFragments>(
+          [&](int j) { mma_16x16<Format>(accumulators[i][j], step.a[i], step.b[j]); });
+    });
+  }
+
+  IteratorA a_;
+  IteratorB b_;
+  Index k_tiles_;
+  /// False for a warp whose part of the tile is outside the output. Such a warp still copies
+  /// operands and joins the barriers.
+  bool has_work_;
+};
+
+/// The epilogue passes a warp's accumulators through shared memory, 16 rows at a time. Adjacent
+/// lanes then store adjacent columns, which coalesces, and the stores can be a loop, so the kernel
+/// has few copies of the code that converts to each dtype.
+class EpilogueStaging {
+ public:
+  TWINRANK_DEVICE EpilogueStaging(const OutputTile& tile, int fragment)
+      : problem_(tile.problem),
+        row_(tile.row + warp_row() + (Index{fragment} * kFragmentSide)),
+        column_(tile.column + warp_column()) {}
+
+  TWINRANK_DEVICE bool in_bounds() const { return row_ < problem_.m && column_ < problem_.n; }
+
+  static TWINRANK_DEVICE void write(
+      const std::array<AccumulatorFragment, kWarpFragments>& accumulators) {
+    unrolled_for<kWarpFragments * 8>([&](int n) {
+      staged(fragment_row(n % 8), (n / 8 * kFragmentSide) + fragment_column(n % 8)) =
+          accumulators[n / 8][n % 8];
+    });
+    __syncwarp();
+  }
+
+  /// Calls `body(value, index in the output, column)` for each in-bounds element.
+  template <typename Body>
+  TWINRANK_DEVICE void for_each_staged(const Body& body) const {
+    const auto rows = static_cast<int>(min_index(problem_.m - row_, kFragmentSide));
+#pragma unroll 1
+    for (int j = lane_index(); j < min_index(problem_.n - column_, kWarpSide); j += kWarpLanes) {
+      Index element = problem_.out_start + (row_ * problem_.n) + column_ + j;
+#pragma unroll 1
+      for (int i = 0; i < rows; ++i, element += problem_.n)
+        body(staged(i, j), element, column_ + j);
+    }
+    __syncwarp();
+  }
+
+ private:
+  static TWINRANK_DEVICE float& staged(int row, int column) {
+    // The 8 floats of padding start successive rows in different banks.
+    using Rows = std::array<std::array<float, kWarpSide + 8>, kFragmentSide>;
+    using Warps = std::array<Rows, kBlockThreads / kWarpLanes>;
+    return dynamic_shared_memory<Warps>()[warp_index()][row][column];
+  }
+
+  const GemmProblem& problem_;
+  Index row_;
+  Index column_;
+};
+
+/// Loads the starting values straight into the fragments' registers, so that all loads are in
+/// flight at once.
+TWINRANK_DEVICE void load_accumulator(const float* accumulator, const OutputTile& tile,
+                                      WarpAccumulators& accumulators) {
+  const GemmProblem& problem = tile.problem;
+  const Index first_column = tile.column + warp_column();
+  const auto columns = static_cast<int>(min_index(problem.n - first_column, kWarpSide));
+  unrolled_for<2 * kWarpFragments>([&](int lane_row) {
+    const Index row = tile.row + warp_row() + row_of_half(lane_row);
+    if (row >= problem.m) return;
+    const float* values = accumulator + problem.out_start + (row * problem.n) + first_column;
+    unrolled_for<kWarpFragments * 8>([&](int n) {
+      const int column = (n / 8 * kFragmentSide) + fragment_column(n % 8);
+      if (row_half_of(n) == lane_row % 2 && column < columns)
+        accumulators[lane_row / 2][n / 8][n % 8] = values[column];
+    });
+  });
+}
+
+/// The epilogue adds the bias last, in float32, and rounds once to the output's type.
+TWINRANK_DEVICE void store_result(const GemmOperands& op, const OutputTile& tile,
+                                  WarpAccumulators& accumulators) {
+  unrolled_for<kWarpFragments>([&](int i) {
+    const EpilogueStaging staging(tile, i);
+    if (!staging.in_bounds()) return;
+    EpilogueStaging::write(accumulators[i]);
+    staging.for_each_staged([&](float sum, Index element, Index column) {
+      if (op.bias.data != nullptr) sum += load(op.bias, tile.problem.bias_start + column);
+      store(op.out, element, sum);
+    });
+  });
+}
+
+template <typename Format, Major kMajorA, Major kMajorB>
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    gemm_kernel_on_tensor_cores(GemmOperands op, MmaScheduler scheduler) {
+  const OutputTile tile = scheduler.tile_of_this_block();
+  WarpAccumulators accumulators{};
+  if (op.accumulator.data != nullptr)
+    load_accumulator(static_cast<const float*>(op.accumulator.data), tile, accumulators);
+  MainLoop<Format, kMajorA, kMajorB>(op, tile).run(accumulators);
+  store_result(op, tile, accumulators);
+}
+
+/// Row-major A is K-major, and row-major B is N-major. Transposing an operand swaps its axes.
+template <typename Format>
+auto mma_kernel_for(const GemmOperands& op) {
+  using enum Major;
+  if (op.transpose_a) {
+    return op.transpose_b ? gemm_kernel_on_tensor_cores<Format, mn, k>
+                          : gemm_kernel_on_tensor_cores<Format, mn, mn>;
+  }
+  return op.transpose_b ? gemm_kernel_on_tensor_cores<Format, k, k>
+                        : gemm_kernel_on_tensor_cores<Format, k, mn>;
+}
+
+/// The kernel reads only a float32 accumulator, so any other type is first converted, exactly.
+GemmOperands with_float32_accumulator(LaunchContext& context, GemmOperands op,
+                                      const std::vector<GemmProblem>& problems) {
+  if (op.accumulator.data == nullptr || op.accumulator.dtype == DType::float32) return op;
+  Index elements = 0;
+  for (const GemmProblem& problem : problems)
+    elements = max_index(elements, problem.out_start + (problem.m * problem.n));
+  const TypedPointer widened{context.scratch<float>(elements)};
+  convert(context, elements, op.accumulator, widened);
+  op.accumulator = widened;
+  return op;
+}
+
+}  // namespace
+
+void gemm_on_tensor_cores(LaunchContext& context, const GemmOperands& operands,
+                          const std::vector<GemmProblem>& problems) {
+  const MmaScheduler scheduler(context, problems);
+  visit_mma_format(operands.a.dtype, [&]<typename Format>(Format) {
+    using Stages = typename MainLoop<Format, Major::k, Major::k>::Stages;
+    launch(context, mma_kernel_for<Format>(operands), scheduler.grid(context), kBlockThreads,
+           sizeof(Stages), with_float32_accumulator(context, operands, problems), scheduler);
+  });
+}
+
+}  // namespace twinrank::cuda::kernels
