@@ -164,9 +164,10 @@ TEST(Flows, AreApproximatedWithinTheBoundThatIsReported) {
   internal::Random random(0);
   Scenario scenario{std::vector<double>(std::size_t{2} * kRanks, 1e3)};
   for (simulate::LinkId from = 0; from < kRanks; ++from) {
-    for (simulate::LinkId to = 0; to < kRanks; ++to)
+    for (simulate::LinkId to = 0; to < kRanks; ++to) {
       scenario.flows.push_back(
           {{{from}, {kRanks + to}}, static_cast<double>(1 + random.below(127))});
+    }
   }
   const Solution exact = solve(scenario);
   const Solution approximate = solve(scenario, false);

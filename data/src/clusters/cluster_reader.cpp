@@ -109,10 +109,11 @@ class ClusterReader {
       const std::vector<std::string> names = internal::source_names();
       const auto name =
           sourced.size() == 1 ? std::ranges::find(names, sourced.front().last_name()) : names.end();
-      if (name == names.end())
+      if (name == names.end()) {
         entry.refuse(
             "give one value, as `key = value` or as `key.data_sheet`, `key.fitted` or "
             "`key.assumed`");
+      }
       source = static_cast<Source>(name - names.begin());
       node = &sourced.front().node;
     }

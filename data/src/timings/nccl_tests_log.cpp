@@ -70,9 +70,10 @@ std::string why_unusable(const LoggedTest& test) {
   if (!test.unusable_reason.empty()) return test.unusable_reason;
   if (test.rows.empty() && !test.failure.empty())
     return "the test failed: " + internal::in_quotes(test.failure);
-  if (test.rows.empty())
+  if (test.rows.empty()) {
     return test.wrong_rows > 0 ? "the test's results were wrong"
                                : "the test ends before its first timing";
+  }
   if (test.hosts.size() == 1) return "the test has one rank, which sends nothing";
   try {
     if (!test.program.empty()) parse_collective(test.program);

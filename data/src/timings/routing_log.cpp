@@ -65,9 +65,10 @@ class RoutingCounter {
     counts.resize(experts_);
     for (const std::int64_t expert : chosen) {
       counts[expert] += count;
-      if (counts[expert] > kMaxTokenCount)
+      if (counts[expert] > kMaxTokenCount) {
         table_->refuse(row, "count",
                        "keep an expert's total within 2^40, by scaling all counts down");
+      }
     }
   }
 

@@ -226,9 +226,10 @@ Solver Flows::summary() const {
   for (const Approximation& approximation : std::span(approximations_).subspan(1)) {
     solver.sharing = Solver::Sharing::approximate;
     const double seconds = in_seconds(approximation.end - approximation.start);
-    if (seconds > 0)
+    if (seconds > 0) {
       solver.error_bound =
           std::max(solver.error_bound, 1 - (approximation.lower_bound_seconds / seconds));
+    }
   }
   return solver;
 }
