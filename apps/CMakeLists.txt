@@ -41,7 +41,8 @@ endif()
 
 twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
                SOURCES tests/command_test.cpp tests/cost_command_test.cpp tests/file_safety_test.cpp
-                       tests/plan_command_test.cpp tests/resource_limits_test.cpp)
+                       tests/plan_command_test.cpp tests/resource_limits_test.cpp
+                       tests/trace_command_test.cpp)
 if(TWINRANK_BUILD_TESTS)
   target_compile_definitions(apps_tests PRIVATE TWINRANK_MEASURED="${TWINRANK_MEASURED}")
   add_dependencies(apps_tests twinrank)

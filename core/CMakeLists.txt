@@ -29,11 +29,12 @@ twinrank_library(core
   src/engine/fault_text.cpp
   src/engine/fibers.cpp
   src/engine/hosted.cpp
+  src/engine/memory_tracker.cpp
   src/engine/mismatch.cpp
-  src/engine/past_run.cpp
   src/engine/rank_queue.cpp
   src/engine/run.cpp
   src/engine/thread_scheduler.cpp
+  src/engine/workload_of_run.cpp
   src/engine/world.cpp
   src/format.cpp
   src/memory.cpp
@@ -55,6 +56,13 @@ twinrank_library(core
   src/parameters.cpp
   src/shape.cpp
   src/timing.cpp
+  src/trace/diagnose.cpp
+  src/trace/kernel.cpp
+  src/trace/memory_use.cpp
+  src/trace/program_builder.cpp
+  src/trace/record_description.cpp
+  src/trace/trace.cpp
+  src/trace/trace_recorder.cpp
   src/units.cpp)
 target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context PkgConfig::xxhash)
 # Public, since a compiler that fuses a multiplication and an addition changes the bits.

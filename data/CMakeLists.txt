@@ -24,9 +24,15 @@ twinrank_library(data
   src/timings/nccl_tests_lines.cpp
   src/timings/nccl_tests_log.cpp
   src/timings/routing_log.cpp
-  src/timings/timings.cpp)
+  src/timings/timings.cpp
+  src/traces/gzip_lines.cpp
+  src/traces/json_field.cpp
+  src/traces/program_reader.cpp
+  src/traces/trace_reader.cpp
+  src/traces/trace_writer.cpp)
 target_link_libraries(twinrank_data PUBLIC twinrank::core
-                      PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus ${TWINRANK_LIBCSV})
+                      PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus ${TWINRANK_LIBCSV}
+                              ZLIB::ZLIB)
 
 # The presets and models are compiled in.
 foreach(name dgx-a100 dgx-h100 dgx-h200 dgx-b200 gb200-nvl72 aws-p5)
@@ -39,9 +45,10 @@ file(READ models.json models_text)
 configure_file(src/preset_texts.h.in generated/preset_texts.h @ONLY)
 target_include_directories(twinrank_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 SOURCES
+twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 ZLIB::ZLIB SOURCES
   tests/cluster_test.cpp
   tests/fixture_test.cpp
   tests/models_test.cpp
   tests/text_reader_test.cpp
-  tests/timings_test.cpp)
+  tests/timings_test.cpp
+  tests/trace_file_test.cpp)

@@ -8,15 +8,14 @@ twinrank_library(simulate
   src/cost/network/group_layout.cpp
   src/cost/network/max_min.cpp
   src/cost/network/topology.cpp
-  src/cost/prices/compute.cpp
+  src/cost/prices/attention.cpp
+  src/cost/prices/gemm.cpp
   src/cost/prices/kernels.cpp
   src/cost/prices/nccl.cpp
   src/cost/replay/clocks.cpp
   src/cost/replay/communicators.cpp
   src/cost/replay/explain.cpp
   src/cost/replay/folding.cpp
-  src/cost/replay/program_writer.cpp
-  src/cost/replay/recording.cpp
   src/cost/replay/replay.cpp
   src/cost/replay/traffic.cpp
   src/cost/usage.cpp
@@ -81,6 +80,7 @@ twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_ope
   tests/published_steps_test.cpp
   tests/report_test.cpp
   tests/same_bits_test.cpp
+  tests/trace_test.cpp
   tests/variants.cpp)
 
 if(NOT simgrid_FOUND)

@@ -1,8 +1,11 @@
+#include <filesystem>
+
 #include "command.h"
 #include "common_flags.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/data/timings.h"
+#include "twinrank/data/traces.h"
 #include "twinrank/simulate/backend.h"
 #include "twinrank/simulate/report.h"
 
@@ -10,13 +13,13 @@ namespace twinrank::apps {
 namespace {
 
 simulate::EstimateOptions estimate_options(const Arguments& arguments) {
-  constexpr int kTracedRanks = 16;
+  constexpr int kTimelineRanks = 16;
   simulate::EstimateOptions options{.exact = arguments.has("exact")};
   if (const auto folding = arguments.choice("folding", {"none", "programs", "clocks"}))
     options.folding = static_cast<simulate::Folding>(*folding);
   if (arguments.has("trace")) {
-    options.trace_ranks =
-        static_cast<int>(arguments.number("trace-ranks", 1, kMaxWorldSize).value_or(kTracedRanks));
+    options.trace_ranks = static_cast<int>(
+        arguments.number("trace-ranks", 1, kMaxWorldSize).value_or(kTimelineRanks));
   } else if (arguments.has("trace-ranks")) {
     arguments.required("trace", "trace.json");
   }
@@ -35,33 +38,80 @@ Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm)
     internal::placed(*path, [&] { route_as_logged(workload, log.counts); });
     if (const std::int64_t top_k = workload.parameters.integer("top_k");
         log.top_k.value_or(top_k) != top_k) {
-      internal::refuse("{0}: its tokens have {1} choices, but top_k is {2}; add `--set top_k={1}`",
-                       *path, log.top_k.value_or(0), top_k);
+      internal::refuse(
+          "{0}: each logged token chooses {1} experts, but top_k is {2}; add `--set top_k={1}`",
+          *path, log.top_k.value_or(0), top_k);
     }
   }
   return workload;
 }
 
-Report estimate(const Arguments& arguments) {
-  const Algorithm& algorithm = find_algorithm(arguments.operands().front());
-  const Cluster cluster = cluster_from(arguments);
-  const ProgressLine progress("Estimating");
-  const Workload workload = routed_workload(arguments, algorithm);
-  const Prediction prediction =
-      simulate::estimate(algorithm, workload, cluster, estimate_options(arguments));
+/// An algorithm's name wins over a file of the same name, which "./moe" can still reach.
+bool names_saved_trace(const std::string& operand) {
+  if (std::ranges::count(catalogue(), operand, &Algorithm::name) > 0) return false;
+  std::error_code ignored;
+  return operand.find_first_of("./") != std::string::npos ||
+         std::filesystem::exists(operand, ignored);
+}
 
-  Report report = heading(algorithm.name, workload.world_size, workload.parameters);
+Trace trace_from(const Arguments& arguments, simulate::Folding folding) {
+  const std::string& operand = arguments.operands().front();
+  if (!names_saved_trace(operand)) {
+    const Algorithm& algorithm = find_algorithm(operand);
+    return record_trace(
+        algorithm, routed_workload(arguments, algorithm),
+        folding == simulate::Folding::none ? ProgramSharing::one_per_rank : ProgramSharing::shared);
+  }
+  const Trace trace = data::read_trace(operand);
+  for (const char* flag : {"world", "set", "routing"}) {
+    if (arguments.has(flag)) {
+      internal::refuse("{} is a saved trace, whose ranks and sizes are fixed; leave out --{}",
+                       operand, flag);
+    }
+  }
+  return trace;
+}
+
+Report heading_of(const Trace& trace) {
+  Report report = heading(trace.name(), trace.world_size(), trace.parameters());
   report.json["inputs"] = Json::object();
-  for (const auto& [name, type] : workload.input_types(0)) {
-    report.text += fmt::format("  {:18}{} a rank\n", name, type);
+  for (const auto& [name, type] : trace.input_types()) {
+    report.text += fmt::format("  {:18}{} per rank\n", name, type);
     report.json["inputs"][name] = to_string(type);
   }
+  return report;
+}
+
+void add_prediction(const Prediction& prediction, const Cluster& cluster,
+                    const Arguments& arguments, Report& report) {
   report.text += simulate::prediction_text(prediction, cluster);
   report.json.update(Json::parse(simulate::prediction_json(prediction, cluster)));
-  if (const auto trace = arguments.text("trace")) {
-    data::write_text(*trace, simulate::perfetto_timeline(prediction));
-    report.text += fmt::format("Wrote {}, which ui.perfetto.dev opens.\n", *trace);
-    report.json["trace"] = *trace;
+  if (const auto timeline = arguments.text("trace")) {
+    data::write_text(*timeline, simulate::perfetto_timeline(prediction));
+    report.text += fmt::format("Wrote {}, which ui.perfetto.dev opens.\n", *timeline);
+    report.json["trace"] = *timeline;
+  }
+}
+
+Report estimate(const Arguments& arguments) {
+  const std::optional<std::string> saved = arguments.text("save-trace");
+  // Saving a trace needs no cluster.
+  const bool only_saves = saved && !arguments.has("cluster") && !arguments.has("trace");
+  const std::optional<Cluster> cluster =
+      only_saves ? std::nullopt : std::optional(cluster_from(arguments));
+  const simulate::EstimateOptions options = estimate_options(arguments);
+  const ProgressLine progress("Estimating");
+  const Trace trace = trace_from(arguments, options.folding);
+  // The trace is saved before it is priced, so that it is kept even if its ranks deadlock.
+  if (saved) data::write_trace(*saved, trace);
+
+  Report report = heading_of(trace);
+  if (cluster)
+    add_prediction(simulate::estimate_trace(trace, *cluster, options), *cluster, arguments, report);
+  if (saved) {
+    report.text += fmt::format(
+        "Wrote {0}, which `twinrank estimate {0} --cluster C` prices on any cluster.\n", *saved);
+    report.json["saved_trace"] = *saved;
   }
   return report;
 }
@@ -71,23 +121,28 @@ Report estimate(const Arguments& arguments) {
 Command estimate_command() {
   return {.name = "estimate",
           .summary = "Predict time and memory on a cluster, without computing any value",
-          .usage = "ALGORITHM --world N --cluster C [--set K=V...]",
+          .usage = "(ALGORITHM --world N [--set K=V...] | TRACE) --cluster C",
           .example =
               "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 intermediate=2048 "
               "dtype=bfloat16 skew=0.5",
-          .operands = {.least = 1, .most = 1},
+          .operands = {.least = 1, .most = 1, .file = reads(FileKind::trace)},
           .flags = {kWorldFlag,
                     kClusterFlag,
                     kSetFlag,
-                    {"routing", "LOG.csv", "moe: route as these logged choices or counts do",
+                    {"routing", "LOG.csv", "for moe: route tokens to experts as this log did",
                      reads(FileKind::routing_log)},
-                    {"trace", "OUT.json", "write a timeline that Perfetto opens",
+                    {"save-trace", "TRACE",
+                     "save the unpriced trace, to price it again on other clusters",
+                     writes(FileKind::trace)},
+                    {"trace", "OUT.json", "write the predicted timeline, for Perfetto",
                      writes(FileKind::timeline)},
-                    {"trace-ranks", "N", "how many of the first ranks it has; the default is 16"},
+                    {"trace-ranks", "N",
+                     "how many of the first ranks the timeline shows; the default is 16"},
                     {"exact", nullptr,
-                     "never approximate the sharing of links, however long that takes"},
+                     "never approximate how flows share links, however long that takes"},
                     {"folding", "LEVEL",
-                     "what like ranks share: clocks, the default; programs; or none"}},
+                     "simulate identical ranks once (clocks, the default), only record them once "
+                     "(programs), or neither (none)"}},
           .run = estimate};
 }
 

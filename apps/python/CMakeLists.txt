@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/computing.cpp native/hosting.cpp
-                    native/module.cpp native/storage.cpp)
+                    native/module.cpp native/storage.cpp native/tracing.cpp)
 target_link_libraries(_native PRIVATE twinrank::simulate twinrank::validate twinrank::cuda)
 target_compile_options(_native PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
 # With a RUNPATH, it would load the system's libstdc++ in place of a conda environment's newer one,
@@ -46,7 +46,8 @@ if(TWINRANK_BUILD_TESTS)
                   "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
                   RESULT_VARIABLE lacks_torch)
   find_program(TWINRANK_CHROMIUM chromium)
-  foreach(name IN ITEMS package importing file_safety manual report torch torch_calls torch_faults torch_runs study)
+  foreach(name IN ITEMS package importing file_safety manual report traces torch torch_calls torch_faults torch_runs
+                    torch_traces study)
     if(lacks_torch AND name MATCHES "torch|study")
       twinrank_skipped_test(python.${name} "${Python_EXECUTABLE} has no torch")
       continue()

@@ -10,11 +10,11 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "twinrank/core/parameters.h"
-#include "twinrank/simulate/report.h"
 
 namespace twinrank::apps {
 
@@ -25,20 +25,15 @@ using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
 
 /// Arrays, fixtures, and the checks on output files.
 void bind_storage(nb::module_& module);
-/// Generating, running, validating and estimating.
+/// Generating, running and validating.
 void bind_computing(nb::module_& module);
+/// Traces and estimates.
+void bind_tracing(nb::module_& module);
 /// Ranks that are Python's threads.
 void bind_hosting(nb::module_& module);
 
 /// Finds any number format by name, including those that no fixture holds. Throws InputError.
 DType dtype_named(std::string_view name);
 Parameters parameters_of(const Named<ParameterValue>& values);
-
-/// The text and the JSON from which Python makes an `Estimate`.
-inline std::pair<std::string, std::string> prediction_report(const Prediction& prediction,
-                                                             const Cluster& cluster) {
-  return {simulate::prediction_text(prediction, cluster),
-          simulate::prediction_json(prediction, cluster)};
-}
 
 }  // namespace twinrank::apps

@@ -3,7 +3,6 @@
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report_text.h"
 #include "twinrank/cuda/backend.h"
-#include "twinrank/data/clusters.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/simulate/backend.h"
 #include "twinrank/validate/report.h"
@@ -45,22 +44,6 @@ ValidationReport validated(const data::Fixture& fixture, const std::string& name
   return {name, fixture, validate::assess(fixture, simulate::Backend(), options)};
 }
 
-auto estimate_sizes(std::string_view name, int world_size, const Settings& settings,
-                    const std::string& cluster_name) {
-  const Algorithm& algorithm = find_algorithm(name);
-  const Cluster cluster = data::load_cluster(cluster_name);
-  const Workload workload = make_workload(algorithm, world_size, parameters_of(settings));
-  return prediction_report(simulate::estimate(algorithm, workload, cluster), cluster);
-}
-
-auto estimate_values(const data::Fixture& fixture, const std::string& cluster_name) {
-  const Cluster cluster = data::load_cluster(cluster_name);
-  const Results results = simulate::Backend({.cluster = cluster})
-                              .run(find_algorithm(fixture.algorithm), fixture.problem);
-  if (!results.prediction) throw Fault("the simulator gave no prediction");
-  return prediction_report(*results.prediction, cluster);
-}
-
 }  // namespace
 
 void bind_computing(nb::module_& module) {
@@ -78,8 +61,6 @@ void bind_computing(nb::module_& module) {
   module.def("run", &outputs_of, WithoutLock());
   module.def("validate", &validated, WithoutLock(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none());
-  module.def("estimate_sizes", &estimate_sizes, WithoutLock());
-  module.def("estimate_values", &estimate_values, WithoutLock());
   module.def(
       "check_outputs",
       [](const data::Fixture& fixture) { validate::check_outputs(fixture, simulate::Backend()); },

@@ -1,25 +1,16 @@
-#include <nanobind/stl/tuple.h>
+// The engine's side of `twinrank.torch`: ranks that are Python's threads.
 
 #include "bindings.h"
-#include "twinrank/data/clusters.h"
-#include "twinrank/data/text_file.h"
 #include "twinrank/simulate/internal/hosted.h"
 
 namespace twinrank::apps {
 namespace {
 
 using internal::HostedRank;
+using simulate::HostedRun;
 using Count = std::int64_t;
 
-struct NamedRun {
-  NamedRun(int world_size, std::uint64_t seed, const std::optional<std::string>& cluster_name)
-      : cluster(cluster_name ? std::optional(data::load_cluster(*cluster_name)) : std::nullopt),
-        run(world_size, seed, cluster) {}
-
-  std::optional<Cluster> cluster;
-  simulate::HostedRun run;
-};
-
+/// Each receive is a peer, a type and a count of elements.
 internal::Pending exchange_vectors(
     const HostedRank& rank, const Group& group, const std::vector<std::pair<int, Array>>& sends,
     const std::vector<std::tuple<int, std::string_view, Count>>& receives) {
@@ -30,21 +21,16 @@ internal::Pending exchange_vectors(
   return rank.exchange(group, sends, typed);
 }
 
-void note_kernel(const HostedRank& rank, std::string_view dtype, double flops, double bytes) {
-  rank.note(op::Work{.flops = flops, .memory_traffic_bytes = bytes, .dtype = dtype_named(dtype)});
+/// The kinds of kernel that the torch layer makes.
+using TorchKernel = std::variant<trace::Elementwise, trace::Gather, trace::Scatter, trace::Gemm,
+                                 trace::Attention, trace::Convolution, trace::Fused>;
+
+void record_kernel(const HostedRank& rank, const TorchKernel& kernel) {
+  std::visit([&](const auto& kind) { rank.record_kernel(kind); }, kernel);
 }
 
-void note_products(const HostedRank& rank, std::string_view dtype, Count count, Count m, Count n,
-                   Count k) {
-  rank.note(simulate::priced_products({dtype_named(dtype), m, n, k}, count));
-}
-
-/// The shapes are [batch, heads, tokens, head_dim].
-void note_attention(const HostedRank& rank, std::string_view dtype, const std::vector<Count>& q,
-                    const std::vector<Count>& k, bool causal, bool backward) {
-  rank.note(simulate::priced_attention(
-      {dtype_named(dtype), q.at(0), q.at(2), k.at(2), q.at(1), k.at(1), q.at(3), backward},
-      causal));
+trace::Index record_allocation(const HostedRank& rank, std::string_view dtype, Count elements) {
+  return rank.record_allocation(dtype_named(dtype), elements);
 }
 
 void bind_hosted_rank(nb::module_& module) {
@@ -65,47 +51,42 @@ void bind_hosted_rank(nb::module_& module) {
       .def("broadcast", &HostedRank::broadcast)
       .def("all_to_all", &HostedRank::all_to_all)
       .def("exchange", &exchange_vectors)
-      .def("note_kernel", &note_kernel)
-      .def("note_products", &note_products)
-      .def("note_attention", &note_attention)
+      .def("record_kernel", &record_kernel)
+      .def("record_allocation", &record_allocation)
+      .def("record_allocation_step", &HostedRank::record_allocation_step)
+      .def("record_free", &HostedRank::record_free)
       .def("wait", &HostedRank::wait, WithoutLock())
       .def("peek", &HostedRank::peek, WithoutLock());
 }
 
-/// The rank's handle keeps the run alive, since a user's objects may outlive it.
-void host_rank(nb::pointer_and_handle<NamedRun> self, int rank, const nb::callable& body) {
+/// The rank's handle keeps the run alive, since a user's objects can hold the handle after the run.
+void host_rank(nb::pointer_and_handle<HostedRun> self, int rank, const nb::callable& body) {
   const nb::gil_scoped_release while_waiting;
-  self.p->run.world().host(rank, [&](HostedRank& hosted) {
+  self.p->world().host(rank, [&](HostedRank& hosted) {
     const nb::gil_scoped_acquire while_running;
     body(nb::cast(&hosted, nb::rv_policy::reference_internal, self.h));
   });
 }
 
-std::pair<std::string, std::string> predict_run(NamedRun& self, Count peak_memory_bytes,
-                                                const std::vector<std::string>& warnings,
-                                                const std::optional<std::filesystem::path>& trace) {
-  constexpr int kTracedRanks = 64;
-  Prediction prediction = self.run.predict(peak_memory_bytes, trace ? kTracedRanks : 0);
-  prediction.warnings.insert(prediction.warnings.end(), warnings.begin(), warnings.end());
-  if (trace) data::write_text(*trace, simulate::perfetto_timeline(prediction));
-  return prediction_report(prediction, self.cluster.value_or(Cluster{}));
+Trace finish_trace(HostedRun& self, std::string name, std::vector<std::string> warnings) {
+  return self.world().finish_trace(std::move(name), std::move(warnings));
 }
 
 }  // namespace
 
 void bind_hosting(nb::module_& module) {
-  // Not an Exception, so that a rank's `except Exception` lets it pass.
+  // Stopped does not derive from Exception, so that a script's `except Exception` cannot swallow
+  // it.
   const nb::exception<internal::Stopped> stopped(module, "Stopped", PyExc_BaseException);
   bind_hosted_rank(module);
-  nb::class_<NamedRun>(module, "HostedRun")
-      .def(nb::init<int, std::uint64_t, const std::optional<std::string>&>(), nb::arg(), nb::arg(),
-           nb::arg().none())
+  nb::class_<HostedRun>(module, "HostedRun")
+      .def(nb::init<int, std::uint64_t, bool>())
       .def("host", &host_rank)
       .def(
-          "run", [](NamedRun& self) { self.run.world().run(); }, WithoutLock())
-      .def("stop", [](NamedRun& self) { self.run.world().stop(); })
-      .def("abandon", [](NamedRun& self, int rank) { self.run.world().abandon(rank); })
-      .def("predict", &predict_run, WithoutLock(), nb::arg(), nb::arg(), nb::arg().none());
+          "run", [](HostedRun& self) { self.world().run(); }, WithoutLock())
+      .def("stop", [](HostedRun& self) { self.world().stop(); })
+      .def("abandon", [](HostedRun& self, int rank) { self.world().abandon(rank); })
+      .def("finish_trace", &finish_trace);
 }
 
 }  // namespace twinrank::apps

@@ -66,12 +66,15 @@ void bind_fixture(nb::module_& module) {
       .def_rw("operations", &Fixture::operations, nb::rv_policy::copy);
 }
 
-/// Applies the rule in data/internal/file_uses.h to one output. Each input is a kind and a path.
-void check_output_file(const std::string& named_by, std::string_view kind,
-                       const std::filesystem::path& path,
-                       const std::vector<std::pair<std::string, std::filesystem::path>>& inputs) {
-  std::vector<data::FileUse> uses{
-      {data::FileAccess::write, data::file_kind_named(kind), path, named_by}};
+/// Applies the rule in data/internal/file_uses.h. Each output is the argument that names it, a kind
+/// and a path. Each input is a kind and a path.
+void check_output_files(
+    const std::vector<std::tuple<std::string, std::string, std::filesystem::path>>& outputs,
+    const std::vector<std::pair<std::string, std::filesystem::path>>& inputs) {
+  std::vector<data::FileUse> uses;
+  uses.reserve(outputs.size() + inputs.size());
+  for (const auto& [named_by, kind, path] : outputs)
+    uses.push_back({data::FileAccess::write, data::file_kind_named(kind), path, named_by});
   for (const auto& [input_kind, input_path] : inputs)
     uses.push_back({data::FileAccess::read, data::file_kind_named(input_kind), input_path});
   data::check_file_uses(uses);
@@ -82,6 +85,7 @@ void check_output_file(const std::string& named_by, std::string_view kind,
 void bind_storage(nb::module_& module) {
   bind_array(module);
   bind_fixture(module);
+  module.def("all_dtypes", [] { return internal::names_of(internal::kNumberFormats); });
   module.def("fixture_dtypes", [] {
     std::vector<std::string> names = internal::names_of(internal::kNumberFormats);
     std::erase_if(names, [](const std::string& name) { return !parse_dtype(name); });
@@ -92,7 +96,7 @@ void bind_storage(nb::module_& module) {
     return data::read_fixture(path, {.exact = exact});
   });
   module.def("write_fixture", &data::write_fixture);
-  module.def("check_output_file", &check_output_file);
+  module.def("check_output_files", &check_output_files);
   module.def("require_writable", &data::require_writable);
 }
 

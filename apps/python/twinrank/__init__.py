@@ -8,7 +8,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import _native
-from ._computing import Estimate, estimate, generate, run
+from ._computing import generate, run
+from ._estimating import Estimate, estimate
 from ._fixture import Fixture, read_fixture, write_fixture
 from ._native import Error, Fault, InputError, ResourceError, algorithms
 from ._saving import save_rank

@@ -120,7 +120,7 @@ def save_rank(
     paths = {role: Path(folder) / f"rank_{rank}.{role}s.safetensors" for role, _, _ in roles}
     # Saving inputs also removes the outputs of an earlier run.
     for path in paths.values() if inputs is not None else [paths["output"]]:
-        _native.check_output_file("save_rank", "tensors", path, [])
+        _native.check_output_files([("save_rank", "tensors", path)], [])
     if inputs is not None:
         _write(paths["input"], files["input"], metadata)
         paths["output"].unlink(missing_ok=True)

@@ -42,12 +42,12 @@ class Validation:
         return self._text.rstrip()
 
     def write_html(self, path: FilePath) -> None:
-        _native.check_output_file("write_html", "validation_html", path, self._files)
+        _native.check_output_files([("write_html", "validation_html", path)], self._files)
         self._native.write_html(path)
         self._files.append(("validation_html", Path(path).absolute()))
 
     def write_junit(self, path: FilePath) -> None:
-        _native.check_output_file("write_junit", "junit", path, self._files)
+        _native.check_output_files([("write_junit", "junit", path)], self._files)
         self._native.write_junit(path)
         self._files.append(("junit", Path(path).absolute()))
 

@@ -8,8 +8,8 @@ namespace twinrank::internal {
 
 Call::Call(const char* name, RankQueue* queue, int stream, Site site)
     : queue_(queue), step_{.name = name, .site = site} {
-  if (queue_ == nullptr) fail("its first operand holds no tensor of this run; was it moved from?");
-  if (queue_->name_of_calls() != nullptr) step_.name = queue_->name_of_calls();
+  if (queue_ == nullptr) fail("the first operand holds no tensor of this run; was it moved from?");
+  if (queue_->call_name_override() != nullptr) step_.name = queue_->call_name_override();
   queue_->wait_for_room();
   step_.rank = queue_->rank();
   step_.end = queue_->next_step(stream);
@@ -26,7 +26,8 @@ Call::Call(const char* name, const Group& group, Site site)
   step_.communicator = group.communicator_;
   step_.group = group.communicator_->identity;
   step_.index = group.index_;
-  // Otherwise a ring would race ahead of its compute, and hold the whole sequence at once.
+  // As in PyTorch, communication waits for the compute that was queued before it. Otherwise a ring
+  // would run ahead of its compute, and hold the whole sequence at once.
   wait_for({kComputeStream, queue_->next_step(kComputeStream).steps - 1});
 }
 
@@ -74,7 +75,8 @@ std::int64_t Call::total_rows(std::string_view role, std::span<const std::int64_
   std::int64_t total = 0;
   for (const std::int64_t length : lengths) {
     require(length >= 0 && length <= Shape::kMaxElements - total,
-            "{} holds {}, which is not a possible length", role, length);
+            "{} holds {}, which is not a possible length; use 0 or more, and at most 2^52 in all",
+            role, length);
     total += length;
   }
   return total;
@@ -86,12 +88,11 @@ void Call::require_partition(std::string_view role, std::span<const std::int64_t
   require(total == rows, "{} adds up to {}, but there are {} rows", role, total, rows);
 }
 
-Tensor Call::allocate(const TensorType& type, const Tensor& spent) {
-  if (spent) {
-    Value& owner = spent.value_->owner();
-    if (owner.tensors == 1 && owner.counted_bytes == type.size_bytes()) {
-      owner.memory->held_bytes -= std::exchange(owner.counted_bytes, 0);
-    }
+Tensor Call::allocate(const TensorType& type, const Tensor& reusable) {
+  if (reusable) {
+    Value& owner = reusable.value_->owner();
+    if (owner.tensors == 1 && owner.type.size_bytes() == type.size_bytes())
+      owner.memory->free(owner);
   }
   Tensor out = adopt(*queue_, type, nullptr);
   out.value_->ready = step_.end;
@@ -107,6 +108,8 @@ Operand Call::use(const Tensor& x) {
   return operand_of(x);
 }
 
+// A stream runs in order, so a step needs no wait on its own stream, and only the latest event of
+// each other stream.
 void Call::wait_for(const StreamEvent& event) {
   if (event.stream == step_.end.stream || event.steps == 0) return;
   const auto known = std::ranges::find(step_.waits, event.stream, &StreamEvent::stream);
@@ -138,17 +141,10 @@ Tensor Call::view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes
 }
 
 Tensor Call::adopt(RankQueue& queue, const TensorType& type, Storage storage) {
-  constexpr std::int64_t kMostHeldBytes = std::int64_t{1} << 62;
-  MemoryTracker& memory = *queue.memory();
-  const std::int64_t size_bytes = type.size_bytes();
-  memory.held_bytes += size_bytes;
-  memory.peak_bytes = std::max(memory.peak_bytes, memory.held_bytes);
-  memory.most_elements = std::max(memory.most_elements, type.shape.elements());
-  if (memory.held_bytes > kMostHeldBytes) refuse("it holds over 2^62 bytes; use smaller sizes");
-  return Tensor(std::make_shared<Value>(Value{.type = type,
-                                              .storage = std::move(storage),
-                                              .memory = queue.memory(),
-                                              .counted_bytes = size_bytes}));
+  auto value = std::make_shared<Value>(
+      Value{.type = type, .storage = std::move(storage), .memory = queue.memory()});
+  value->memory->allocate(*value);
+  return Tensor(std::move(value));
 }
 
 }  // namespace twinrank::internal

@@ -9,14 +9,15 @@
 
 namespace twinrank::internal {
 
-/// One call from a description, on its way to becoming a step: it checks the operands, makes the
-/// outputs, and notes what the step must wait for. Every check throws Fault.
+/// Builds the step for one call of an operation. The operation's function makes a Call, checks its
+/// operands with it, allocates its outputs, and submits. Meanwhile the Call collects what the step
+/// must wait for. A failed check throws Fault, with the operation's name and the caller's line.
 class Call {
  public:
-  /// Compute, on the rank that holds `operand`.
+  /// A step on the compute stream of the rank that holds `operand`, or of `rank`.
   Call(const char* name, const Tensor& operand, Site site);
   Call(const char* name, const Rank& rank, Site site);
-  /// Communication.
+  /// A step on the group's communication stream.
   Call(const char* name, const Group& group, Site site);
 
   [[noreturn]] void fail(std::string_view problem) const;
@@ -24,33 +25,36 @@ class Call {
   void require(bool holds, fmt::format_string<Args...> problem, Args&&... args) const {
     if (!holds) fail(fmt::format(problem, std::forward<Args>(args)...));
   }
+  // In the checks below, `role` is what the message calls the operand, such as "q".
   void require_given(std::string_view role, const Tensor& x) const;
   void require_axes(std::string_view role, const Tensor& x, int axes) const;
   void require_float(std::string_view role, const Tensor& x) const;
-  /// A floating tensor of that shape.
+  /// `x` must be a floating-point tensor of that shape.
   void require_float(std::string_view role, const Tensor& x, const Shape& shape) const;
   void require_type(std::string_view role, const Tensor& x, const TensorType& type) const;
-  /// A vector of int32 or int64.
+  /// `x` must be a vector of int32 or int64.
   void require_integers(std::string_view role, const Tensor& x) const;
   void require_float_result(DType dtype) const;
-  /// Lengths that are not negative and add up to `rows`.
+  /// The lengths must not be negative, and must add up to `rows`.
   void require_partition(std::string_view role, std::span<const std::int64_t> lengths,
                          std::int64_t rows) const;
-  /// Their sum, for lengths that are not negative.
+  /// The sum of the lengths, none of which may be negative.
   std::int64_t total_rows(std::string_view role, std::span<const std::int64_t> lengths) const;
 
-  /// An output. It takes over the memory of `spent` if that is the last handle to it.
-  Tensor allocate(const TensorType& type, const Tensor& spent = {});
-  /// An input or an output, as the operation holds it. No tensor gives no operand.
+  /// Makes an output. If `reusable` is the last handle to a tensor of the same size, the operation
+  /// counts as in place, and takes no more memory.
+  Tensor allocate(const TensorType& type, const Tensor& reusable = {});
+  /// Turns an input or an output into an operand, and makes the step wait until it is ready. An
+  /// empty Tensor gives an empty Operand.
   Operand use(const Tensor& x);
   void wait_for(const StreamEvent& event);
   void submit(op::Operation&& operation);
   /// Blocks the description until its compute stream is empty.
   void wait_for_compute();
 
-  /// Part of `x`, which needs no step.
+  /// A contiguous part of `x` that shares its memory, and so needs no step.
   static Tensor view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes);
-  /// A tensor that no step has to produce.
+  /// Makes a tensor that is ready from the start, such as an input.
   static Tensor adopt(RankQueue& queue, const TensorType& type, Storage storage);
   static Operand operand_of(const Tensor& x) { return Operand(x.value_); }
   /// The end of the latest step on the group's stream.

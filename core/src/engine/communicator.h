@@ -7,10 +7,11 @@
 
 namespace twinrank::internal {
 
-/// Where a group's members meet. A group uses one stream a rank, so each member has at most one
-/// step posted at a time.
+/// The rendezvous point of one group. A group uses one stream on each rank, so each member has at
+/// most one step posted at a time, and one slot for each member is enough.
 struct Communicator {
-  struct Seat {
+  struct Slot {
+    /// The step with which the member waits for its peers, or null.
     const Step* posted = nullptr;
     /// For an exchange: which of its messages have been matched, and how many have not.
     boost::container::small_vector<bool, 4> sent;
@@ -19,8 +20,9 @@ struct Communicator {
   };
 
   const GroupIdentity* identity = nullptr;
-  std::vector<Seat> seats;
-  /// How many members wait in a collective.
+  /// By index in the group.
+  std::vector<Slot> slots;
+  /// How many members have posted the next collective.
   int arrivals = 0;
 };
 

@@ -1,3 +1,6 @@
+// Explains a deadlock from the wait-for graph, in which each blocked rank points at a rank that it
+// waits for. Following the edges leads either into a cycle or to a rank that has already returned.
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -9,17 +12,17 @@
 namespace twinrank::internal {
 namespace {
 
-/// A posted step, and one rank that it cannot finish without.
-struct Wait {
+/// An edge of the graph: a posted step, and one of the ranks that the step is waiting for.
+struct WaitEdge {
   const Step* step = nullptr;
   int awaited_rank = 0;
   std::string action;
 };
 
-Wait wait_in_exchange(const Step& step, const op::Exchange& exchange) {
-  const Communicator::Seat& seat = step.communicator->seats[step.index];
-  const auto send = std::ranges::find(seat.sent, false) - seat.sent.begin();
-  const auto receive = std::ranges::find(seat.received, false) - seat.received.begin();
+WaitEdge wait_in_exchange(const Step& step, const op::Exchange& exchange) {
+  const Communicator::Slot& slot = step.communicator->slots[step.index];
+  const auto send = std::ranges::find(slot.sent, false) - slot.sent.begin();
+  const auto receive = std::ranges::find(slot.received, false) - slot.received.begin();
   const bool sending = send < std::ssize(exchange.sends);
   const op::Message& message = sending ? exchange.sends[send] : exchange.receives[receive];
   return {
@@ -31,31 +34,32 @@ class WaitFinder {
  public:
   explicit WaitFinder(const World& world) : world_(&world) {}
 
-  /// One for each of the rank's streams that waits for a peer; none if it has returned.
-  std::vector<Wait> waits_of(int rank) {
-    std::vector<Wait> waits;
+  /// An edge for each of the rank's streams that is blocked. A rank that has returned has none.
+  std::vector<WaitEdge> waits_of(int rank) {
+    std::vector<WaitEdge> waits;
     for (const Stream& stream : world_->queue(rank).streams()) {
       if (!stream.posted) continue;
       const Step& step = stream.pending.front();
       const auto* exchange = std::get_if<op::Exchange>(&step.operation);
-      waits.push_back(exchange != nullptr
-                          ? wait_in_exchange(step, *exchange)
-                          : Wait{&step, first_absent(*step.communicator), collective_text(step)});
+      waits.push_back(exchange != nullptr ? wait_in_exchange(step, *exchange)
+                                          : WaitEdge{&step, first_absent(*step.communicator),
+                                                     collective_text(step)});
     }
     return waits;
   }
 
  private:
-  /// Remembered, since thousands of members may ask.
+  /// The first member that has not posted the collective. The answer is cached, since thousands of
+  /// waiting members may each ask for it.
   int first_absent(const Communicator& communicator) {
     const auto [entry, is_new] = first_absent_.try_emplace(&communicator);
     if (is_new) {
-      const auto absent = std::ranges::find_if(communicator.seats, [](const auto& seat) {
-        return seat.posted == nullptr ||
-               !std::holds_alternative<op::Collective>(seat.posted->operation);
+      const auto absent = std::ranges::find_if(communicator.slots, [](const auto& slot) {
+        return slot.posted == nullptr ||
+               !std::holds_alternative<op::Collective>(slot.posted->operation);
       });
       entry->second =
-          communicator.identity->members[static_cast<int>(absent - communicator.seats.begin())];
+          communicator.identity->members[static_cast<int>(absent - communicator.slots.begin())];
     }
     return entry->second;
   }
@@ -64,11 +68,11 @@ class WaitFinder {
   std::map<const Communicator*, int> first_absent_;
 };
 
-using Waits = std::vector<std::vector<Wait>>;
+using WaitGraph = std::vector<std::vector<WaitEdge>>;
 
 /// Follows waits from the lowest waiting rank. The result is a cycle, with its first rank again at
 /// the end, or else a path to a rank that has returned.
-std::vector<int> follow_waits(const Waits& waits) {
+std::vector<int> follow_waits(const WaitGraph& waits) {
   const auto start = std::ranges::find_if(waits, [](const auto& some) { return !some.empty(); });
   std::vector<int> path{static_cast<int>(start - waits.begin())};
   std::vector<bool> seen(waits.size());
@@ -80,11 +84,12 @@ std::vector<int> follow_waits(const Waits& waits) {
   return path;
 }
 
-std::string arrows(std::span<const int> path) {
-  constexpr std::size_t kEnd = 4;
-  if (path.size() <= 3 * kEnd) return fmt::to_string(fmt::join(path, " -> "));
-  return fmt::format("{} -> ... -> {}", fmt::join(path.first(kEnd), " -> "),
-                     fmt::join(path.last(kEnd), " -> "));
+/// "0 -> 1 -> 0". Of a long path, only the two ends are shown.
+std::string path_text(std::span<const int> path) {
+  constexpr std::size_t kShownAtEachEnd = 4;
+  if (path.size() <= 3 * kShownAtEachEnd) return fmt::to_string(fmt::join(path, " -> "));
+  return fmt::format("{} -> ... -> {}", fmt::join(path.first(kShownAtEachEnd), " -> "),
+                     fmt::join(path.last(kShownAtEachEnd), " -> "));
 }
 
 bool has_member(const GroupIdentity& group, int rank) {
@@ -94,8 +99,9 @@ bool has_member(const GroupIdentity& group, int rank) {
   return false;
 }
 
-/// Two ranks that could meet, but wait on different groups, are the likeliest cause.
-std::string remedy(const Waits& waits, std::span<const int> path) {
+/// The likeliest cause is two ranks that wait for each other on different groups, so that is looked
+/// for first.
+std::string remedy(const WaitGraph& waits, std::span<const int> path) {
   for (std::size_t i = 0; i + 1 < path.size() && !waits[path[i + 1]].empty(); ++i) {
     const Step& ours = *waits[path[i]].front().step;
     const Step& theirs = *waits[path[i + 1]].front().step;
@@ -116,12 +122,12 @@ std::string remedy(const Waits& waits, std::span<const int> path) {
 
 void report_deadlock(const World& world) {
   WaitFinder finder(world);
-  Waits waits(world.size());
+  WaitGraph waits(world.size());
   std::vector<std::pair<int, std::string>> states;
   for (int rank = 0; rank < world.size(); ++rank) {
     waits[rank] = finder.waits_of(rank);
     if (waits[rank].empty()) states.emplace_back(rank, "returned");
-    for (const Wait& wait : waits[rank]) {
+    for (const WaitEdge& wait : waits[rank]) {
       states.emplace_back(rank,
                           fmt::format("waiting in {} on group {} at {}", wait.action,
                                       in_quotes(wait.step->group->name), to_text(wait.step->site)));
@@ -132,7 +138,7 @@ void report_deadlock(const World& world) {
       waits[path.back()].empty()
           ? fmt::format("rank {} waits for rank {}, which has returned", path[path.size() - 2],
                         path.back())
-          : fmt::format("ranks wait for each other in the cycle {}", arrows(path));
+          : fmt::format("ranks wait for each other in the cycle {}", path_text(path));
   throw Fault(fmt::format("deadlock: {}{}\n{}", cause, lines_by_state(std::move(states)),
                           remedy(waits, path)));
 }

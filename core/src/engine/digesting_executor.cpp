@@ -6,6 +6,7 @@
 
 namespace twinrank::internal {
 
+// Each round runs one step of every chain, after hashing the outputs of the round before.
 void DigestingExecutor::compute(std::span<Chain> chains) {
   for (;;) {
     hash_expected();
@@ -55,7 +56,7 @@ void DigestingExecutor::expect_results(const Step& step) {
   for (std::int64_t i = 0; i < std::ssize(step.results); ++i) expect(step, step.results[i], i);
 }
 
-// Hashes are added, since an exchange's messages arrive in any order.
+// A step's hashes are summed, so that the order in which its messages arrive does not matter.
 void DigestingExecutor::hash_expected() {
   if (expected_.empty()) return;
   const std::vector<Array> values = inner_->to_host(expected_);

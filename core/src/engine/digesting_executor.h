@@ -9,8 +9,9 @@
 
 namespace twinrank::internal {
 
-/// Passes steps on to another executor, and hashes each one's results before the next can overwrite
-/// them. It then lets go of them, so that kernels work in place just as they do without it.
+/// Wraps another executor, and hashes each step's outputs before the next step can overwrite them.
+/// Comparing two runs' hashes finds the first operation at which they differ. The outputs are
+/// released once hashed, so that kernels work in place exactly as they do without this wrapper.
 class DigestingExecutor final : public Executor {
  public:
   DigestingExecutor(Executor& inner, int world_size) : inner_(&inner), by_number_(world_size) {}
@@ -22,13 +23,13 @@ class DigestingExecutor final : public Executor {
   void run_collectives(std::span<const MatchedCollective> collectives) override;
   void transfer(const Transfer& transfer) override;
 
-  /// One entry a rank. For after the last step.
+  /// The digests of each rank. Call it after the last step.
   std::vector<OperationDigests> finish();
 
  private:
   struct Destination {
     OperationDigest* operation;
-    /// Which of its results this is.
+    /// The output's position among the step's outputs, which seeds its hash.
     std::uint64_t seed;
   };
 
@@ -37,7 +38,9 @@ class DigestingExecutor final : public Executor {
   void hash_expected();
 
   Executor* inner_;
+  /// For each rank, by `Step::number`.
   std::vector<std::map<std::int64_t, OperationDigest>> by_number_;
+  /// The outputs that have not been hashed yet, and where each one's hash goes.
   std::vector<RankTensor> expected_;
   std::vector<Destination> destinations_;
 };

@@ -15,18 +15,20 @@ std::string reduction_text(Reduction reduction, const Operand& x) {
   return fmt::format("({}) of {}", kNames.at(static_cast<std::size_t>(reduction)), x.type());
 }
 
-std::string terms(const op::AllGather& op) { return fmt::format("of {}", op.x.type()); }
-std::string terms(const op::ReduceScatter& op) { return reduction_text(op.reduction, op.x); }
+std::string arguments_text(const op::AllGather& op) { return fmt::format("of {}", op.x.type()); }
+std::string arguments_text(const op::ReduceScatter& op) {
+  return reduction_text(op.reduction, op.x);
+}
 
-std::string terms(const op::AllReduce& op) {
+std::string arguments_text(const op::AllReduce& op) {
   return reduction_text(op.reduction, op.x) + (op.root ? fmt::format(" to root {}", *op.root) : "");
 }
 
-std::string terms(const op::Broadcast& op) {
+std::string arguments_text(const op::Broadcast& op) {
   return fmt::format("of {} from root {}", op.x.type(), op.root);
 }
 
-std::string terms(const op::AllToAll& op) {
+std::string arguments_text(const op::AllToAll& op) {
   if (op.x.shape().axes() == 1) return fmt::format("of {} elements", op.x.dtype());
   return fmt::format("of {}{} rows", op.x.dtype(), op.x.shape().without_leading());
 }
@@ -35,7 +37,7 @@ std::string terms(const op::AllToAll& op) {
 
 std::string collective_text(const Step& step) {
   return fmt::format("{} {}", step.name,
-                     std::visit([](const auto& op) { return terms(op); },
+                     std::visit([](const auto& op) { return arguments_text(op); },
                                 std::get<op::Collective>(step.operation)));
 }
 
@@ -55,6 +57,7 @@ std::string group_text(const GroupIdentity& group) {
                      group.own_stream ? ", on its own stream" : "");
 }
 
+// Grouping ranks by state keeps the report of a hang on thousands of ranks to a few lines.
 std::string lines_by_state(std::vector<std::pair<int, std::string>> states_by_rank) {
   constexpr std::size_t kMostLines = 12;
   std::ranges::sort(states_by_rank);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finds and words the faults that involve more than one rank.
+// Detects and describes the faults that involve more than one rank: mismatches and deadlocks.
 
 #include <string>
 #include <utility>
@@ -12,14 +12,14 @@ namespace twinrank::internal {
 
 class World;
 
-/// Each throws Fault, with both sides' values and source lines.
+/// Each throws Fault if the ranks disagree, with every side's arguments and source line.
 void check_agreement(const MatchedCollective& collective);
 void check_agreement(const Transfer& transfer);
 
-/// For a world in which nothing can move: who waits for whom, and in which call.
+/// Throws Fault for a world in which nothing can move, saying who waits for whom and in which call.
 [[noreturn]] void report_deadlock(const World& world);
 
-/// "all_reduce (sum) of float32[10]": all that the members of a collective must agree on.
+/// "all_reduce (sum) of float32[10]": everything that a collective's members must agree on.
 std::string collective_text(const Step& step);
 
 /// "group 'cp' (ranks 0-3)"

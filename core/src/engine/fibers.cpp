@@ -9,7 +9,8 @@
 
 #include "twinrank/core/internal/format.h"
 
-// Null unless their sanitizer is linked in. It must be told whenever the stack changes.
+// AddressSanitizer and ThreadSanitizer must be told of every switch of stacks. These weak symbols
+// are null unless the sanitizer is linked in.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** save, const void* bottom,
@@ -29,10 +30,12 @@ namespace {
 
 namespace context = boost::context;
 
-constexpr std::size_t kSlabBudgetBytes = std::size_t{1} << 30;
+/// The stacks share this much address space, but each stays within the two bounds below.
+constexpr std::size_t kAllStacksBytes = std::size_t{1} << 30;
 constexpr std::size_t kSmallestStackBytes = std::size_t{64} << 10;
 constexpr std::size_t kLargestStackBytes = std::size_t{1} << 20;
-/// Each guard page splits the mapping. Ranks run the same code, so guarding some finds an overflow.
+/// Each guard page splits the mapping in two, and so counts against the limit on mappings. All
+/// ranks run the same code, so guarding only some of the stacks still catches an overflow.
 constexpr int kGuardedStacks = 4096;
 
 std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
@@ -46,6 +49,7 @@ std::byte* map_stacks(std::size_t size_bytes) {
                     "or use fewer ranks",
                     byte_size(static_cast<double>(size_bytes))));
   }
+  // A stack touches a few pages, and a huge page would commit 2 MiB of them.
   madvise(base, size_bytes, MADV_NOHUGEPAGE);
   return static_cast<std::byte*>(base);
 }
@@ -55,13 +59,13 @@ struct BorrowedStack {
   static void deallocate(context::stack_context& /*stack*/) noexcept {}
 };
 
-/// `save` is null when the present stack is left for good.
+/// Tells AddressSanitizer of a coming switch. `save` is null if this fiber will never run again.
 void announce_switch(void** save, std::span<const std::byte> next_stack) {
   if (__sanitizer_start_switch_fiber == nullptr) return;
   __sanitizer_start_switch_fiber(save, next_stack.data(), next_stack.size());
 }
 
-/// Returns the stack that was left.
+/// Tells AddressSanitizer that the switch is done, and returns the stack that was left.
 std::span<const std::byte> confirm_switch(void* saved) {
   const void* bottom = nullptr;
   std::size_t size = 0;
@@ -74,7 +78,7 @@ std::span<const std::byte> confirm_switch(void* saved) {
 }  // namespace
 
 StackSlab::StackSlab(int stacks)
-    : slot_bytes_(std::clamp(std::bit_floor(kSlabBudgetBytes / stacks), kSmallestStackBytes,
+    : slot_bytes_(std::clamp(std::bit_floor(kAllStacksBytes / stacks), kSmallestStackBytes,
                              kLargestStackBytes) +
                   page_bytes()),
       total_bytes_(slot_bytes_ * stacks),
@@ -95,7 +99,7 @@ std::span<std::byte> StackSlab::stack(int index) const {
 
 Fibers::Fibers(int count, std::function<void(int)> body)
     : body_(std::move(body)), stacks_(count), ranks_(count) {
-  if (__tsan_create_fiber != nullptr) race_checks_.resize(count);
+  if (__tsan_create_fiber != nullptr) tsan_fibers_.resize(count);
 }
 
 Fibers::~Fibers() {
@@ -127,17 +131,17 @@ context::fiber Fibers::start(int rank) {
 void Fibers::enter(int rank) {
   void* saved = nullptr;
   announce_switch(&saved, stacks_.stack(rank));
-  if (race_checks_.empty()) {
+  if (tsan_fibers_.empty()) {
     ranks_[rank] = std::move(ranks_[rank]).resume();
   } else {
-    resume_checking_races(rank);
+    resume_under_tsan(rank);
   }
   confirm_switch(saved);
 }
 
-void Fibers::resume_checking_races(int rank) {
+void Fibers::resume_under_tsan(int rank) {
   void* const scheduler = __tsan_get_current_fiber();
-  void*& own = race_checks_[rank];
+  void*& own = tsan_fibers_[rank];
   if (own == nullptr) own = __tsan_create_fiber(0);
   __tsan_switch_to_fiber(own, 0);
   ranks_[rank] = std::move(ranks_[rank]).resume();

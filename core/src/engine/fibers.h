@@ -10,8 +10,9 @@
 
 namespace twinrank::internal {
 
-/// Every rank's stack, in one mapping whose pages cost nothing until they are touched. A mapping
-/// a stack would exhaust the kernel's limit on their number at about 32,000 ranks.
+/// Every rank's stack, in one mmap whose pages take no memory until they are touched. With an mmap
+/// for each stack, Linux's limit on mappings (vm.max_map_count) would allow only about 32,000
+/// ranks.
 class StackSlab {
  public:
   explicit StackSlab(int stacks);
@@ -27,7 +28,7 @@ class StackSlab {
   std::byte* base_;
 };
 
-/// Carries each rank on a fiber of the calling thread, so descriptions need no locks.
+/// Runs each rank on a fiber of the calling thread, so descriptions need no locks.
 class Fibers final : public Driver {
  public:
   Fibers(int count, std::function<void(int rank)> body);
@@ -42,21 +43,22 @@ class Fibers final : public Driver {
  private:
   boost::context::fiber start(int rank);
   void enter(int rank);
-  void resume_checking_races(int rank);
+  void resume_under_tsan(int rank);
 
   std::function<void(int)> body_;
   StackSlab stacks_;
   std::vector<boost::context::fiber> ranks_;
-  /// ThreadSanitizer's record of each, if it is linked in.
-  std::vector<void*> race_checks_;
-  /// Where the running rank goes back to.
+  /// ThreadSanitizer's handle for each fiber. Empty unless ThreadSanitizer is linked in.
+  std::vector<void*> tsan_fibers_;
+  /// The context that the running rank returns to when it suspends.
   boost::context::fiber scheduler_;
   std::span<const std::byte> scheduler_stack_;
   std::exception_ptr failure_;
   bool unwinding_ = false;
 };
 
-/// Thrown through a rank to unwind it. It is no std::exception, so descriptions let it pass.
+/// Thrown inside a rank to unwind its stack. It does not derive from std::exception, so that a
+/// description's own handlers do not catch it.
 struct Unwind {};
 
 }  // namespace twinrank::internal

@@ -3,25 +3,11 @@
 #include "call.h"
 #include "ops/collective.h"
 #include "thread_scheduler.h"
+#include "trace/trace_recorder.h"
 #include "world.h"
 
 namespace twinrank::internal {
 namespace {
-
-constexpr const char* kUntimedWait = "peek";
-
-/// A peek keeps its place in the stream, by which other steps count, but waits for nothing.
-void show_step(const HostedWorld::Observer& observer, const Step& step,
-               const MemoryTracker& memory) {
-  const auto* work = std::get_if<op::Work>(std::get_if<op::Compute>(&step.operation));
-  if (work == nullptr || work->name != kUntimedWait) {
-    observer(step, memory);
-    return;
-  }
-  Step untimed = step;
-  untimed.waits.clear();
-  observer(untimed, memory);
-}
 
 Pending pending_on(const Group& group, std::vector<Tensor> tensors) {
   return {std::move(tensors), Call::last_step(group)};
@@ -37,7 +23,8 @@ std::vector<Array> Pending::values() const {
 }
 
 void HostedRank::locate(std::string_view call, std::string_view file, std::uint32_t line) {
-  queue_->name_calls(interned(call));
+  call_name_ = interned(call);
+  queue_->override_call_name(call_name_);
   site_ = {interned(file), line};
 }
 
@@ -92,42 +79,74 @@ Pending HostedRank::exchange(const Group& group, const std::vector<std::pair<int
   return pending_on(group, group.exchange(adopted, receives, site_));
 }
 
-void HostedRank::note(op::Compute operation) const {
-  Call("compute", Rank(*queue_), site_).submit(std::move(operation));
+void HostedRank::wait(const Pending& pending) const { block_on(pending, trace::Step::Kind::wait); }
+
+void HostedRank::peek(const Pending& pending) const {
+  block_on(pending, trace::Step::Kind::untimed_wait);
 }
 
-void HostedRank::wait(const Pending& pending) const { block_on(pending, "wait"); }
-
-void HostedRank::peek(const Pending& pending) const { block_on(pending, kUntimedWait); }
-
-void HostedRank::block_on(const Pending& pending, const char* kind) const {
-  Call call(kind, Rank(*queue_), site_);
+// An empty step on the compute stream waits for the call, and the rank waits for that stream.
+void HostedRank::block_on(const Pending& pending, trace::Step::Kind kind) const {
+  if (recorder_ != nullptr)
+    recorder_->add_wait(queue_->rank(), call_name_, site_, pending.end, kind);
+  Call call("wait", Rank(*queue_), site_);
   call.wait_for(pending.end);
-  call.submit(op::Work{.name = kind, .seconds = 0});
+  call.submit(op::Work{});
   call.wait_for_compute();
 }
 
-HostedWorld::HostedWorld(int size, Executor& executor, std::uint64_t seed, Observer observer)
-    : world_(std::make_unique<World>(size, executor, seed)),
+// The engine gets an empty step in the kernel's place, since communication refers to the compute
+// that it follows by counting that stream's steps.
+void HostedRank::record_kernel(trace::Kernel kernel) const {
+  recorder().add_kernel(queue_->rank(), call_name_, site_, std::move(kernel));
+  Call("compute", Rank(*queue_), site_).submit(op::Work{});
+}
+
+trace::Index HostedRank::record_allocation(DType dtype, std::int64_t elements) const {
+  return recorder().builder(queue_->rank()).allocate(dtype, elements);
+}
+
+void HostedRank::record_allocation_step(std::string_view call, std::string_view file,
+                                        std::uint32_t line) {
+  recorder().add_allocation_step(queue_->rank(), interned(call), {interned(file), line});
+}
+
+void HostedRank::record_free(trace::Index allocation) const {
+  recorder().builder(queue_->rank()).free(allocation);
+}
+
+trace::TraceRecorder& HostedRank::recorder() const {
+  if (recorder_ == nullptr) refuse("the run is not traced, so a rank cannot record its work");
+  return *recorder_;
+}
+
+HostedWorld::HostedWorld(int size, Executor& executor, std::uint64_t seed, bool is_traced)
+    : recorder_(is_traced ? std::make_unique<trace::TraceRecorder>() : nullptr),
+      world_(std::make_unique<World>(size, executor, seed)),
       scheduler_(std::make_unique<ThreadScheduler>(size)) {
-  world_->never_hold_back();
-  if (observer) {
-    world_->observe([this, observer = std::move(observer)](const Step& step) {
-      show_step(observer, step, *world_->queue(step.rank).memory());
-    });
-  }
+  // Switching threads is slow, so a rank keeps running until it has to wait.
+  world_->disable_backpressure();
   ranks_.reserve(size);
-  for (int rank = 0; rank < size; ++rank) ranks_.emplace_back(world_->queue(rank), names_);
+  for (int rank = 0; rank < size; ++rank) {
+    ranks_.emplace_back(world_->queue(rank), names_, recorder_.get());
+    // A script can tell ranks apart in ways that cannot be observed, so none share a program.
+    if (is_traced) recorder_->trace()->program_of_rank.push_back(recorder_->add_program(rank));
+  }
+  if (!is_traced) return;
+  // HostedRank records the compute stream itself, as those steps are empty.
+  world_->observe([this](const Step& step) {
+    if (step.group != nullptr) recorder_->add_step(step.rank, step);
+  });
 }
 
 HostedWorld::~HostedWorld() = default;
 
 void HostedWorld::host(int rank, const std::function<void(HostedRank&)>& body) {
   try {
-    scheduler_->await_first(rank);
+    scheduler_->wait_to_start(rank);
     body(ranks_.at(rank));
     world_->queue(rank).mark_returned();
-    scheduler_->leave(rank);
+    scheduler_->mark_finished(rank);
   } catch (...) {
     abandon(rank);
     throw;
@@ -147,7 +166,15 @@ void HostedWorld::stop() { scheduler_->stop(); }
 
 void HostedWorld::abandon(int rank) {
   scheduler_->stop();
-  scheduler_->leave(rank);
+  scheduler_->mark_finished(rank);
+}
+
+Trace HostedWorld::finish_trace(std::string name, std::vector<std::string> warnings) {
+  if (!recorder_) refuse("the run was not traced, so it has no trace");
+  const std::shared_ptr<TraceData>& data = recorder_->trace();
+  data->name = std::move(name);
+  data->warnings = std::move(warnings);
+  return Trace(data);
 }
 
 }  // namespace twinrank::internal

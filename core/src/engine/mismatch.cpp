@@ -1,3 +1,6 @@
+// Checks that ranks agree about their communication. NCCL checks none of this, and a mismatch there
+// gives a hang or wrong values.
+
 #include <algorithm>
 
 #include "faults.h"
@@ -20,6 +23,7 @@ bool agree(const op::Broadcast& a, const op::Broadcast& b) {
   return a.x.type() == b.x.type() && a.root == b.root;
 }
 
+/// Members may send different numbers of rows, which `check_row_counts` checks pair by pair.
 bool agree(const op::AllToAll& a, const op::AllToAll& b) {
   return a.x.dtype() == b.x.dtype() &&
          std::ranges::equal(a.x.shape().sizes().subspan(1), b.x.shape().sizes().subspan(1));
@@ -35,7 +39,7 @@ bool all_agree(const MatchedCollective& collective) {
   return std::visit(agrees_with_all, std::get<op::Collective>(collective.front()->operation));
 }
 
-/// Words a disagreement about what goes from one rank to another.
+/// Throws Fault for a sender and a receiver that disagree about what passes between them.
 [[noreturn]] void report_pair(const Step& sender, const std::string& sent, const Step& receiver,
                               const std::string& expected) {
   throw Fault(fmt::format(

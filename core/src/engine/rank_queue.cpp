@@ -8,6 +8,12 @@ namespace twinrank::internal {
 RankQueue::RankQueue(RankHost& host, int rank)
     : host_(&host), rank_(rank), memory_(std::make_shared<MemoryTracker>(MemoryTracker{this})) {}
 
+// Tensors that outlive the run keep the tracker alive, and must not reach the run through it.
+RankQueue::~RankQueue() {
+  memory_->queue = nullptr;
+  memory_->recorder = nullptr;
+}
+
 Group RankQueue::join(GroupIdentity identity, int index) {
   Communicator& communicator = host_->communicator(std::move(identity));
   return {*this, communicator, index, stream_for(communicator)};
@@ -21,7 +27,7 @@ int RankQueue::stream_for(const Communicator& communicator) {
 }
 
 void RankQueue::wait_for_room() {
-  if (pending_steps() >= host_->lookahead_steps()) suspend_as(State::far_ahead);
+  if (pending_steps() >= host_->lookahead_steps()) suspend_as(State::queue_full);
 }
 
 void RankQueue::submit(Step&& step) {
@@ -45,7 +51,8 @@ bool RankQueue::can_continue() const {
       return true;
     case State::reading:
       return streams_[kComputeStream].pending.empty();
-    case State::far_ahead:
+    case State::queue_full:
+      // Waiting until the queue is half empty saves a fiber switch for every step.
       return pending_steps() <= host_->lookahead_steps() / 2;
     case State::returned:
       break;

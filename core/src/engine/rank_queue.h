@@ -13,40 +13,44 @@ namespace twinrank::internal {
 
 struct Stream;
 
-/// What a rank's queue belongs to: a whole world, or a recording of that rank alone.
+/// The owner of a rank's queue: a whole World, or a host that records that rank alone.
 class RankHost {
  public:
   virtual ~RankHost() = default;
 
   virtual int size() const = 0;
   virtual Communicator& communicator(GroupIdentity identity) = 0;
+  /// How many unfinished steps a rank may have before it yields to other ranks.
   virtual std::int64_t lookahead_steps() const = 0;
   virtual void suspend(int rank) = 0;
-  /// Has the step carried out, at once or from the stream's pending ones.
+  /// Takes a submitted step, either to finish it at once or to add it to `stream.pending`.
   virtual void accept(Step&& step, Stream& stream) = 0;
   virtual bool wants_results() const { return false; }
-  /// The description has learnt this digit of its rank.
-  virtual void note_question(Axis /*axis*/) {}
+  /// The description has asked for its index on this axis.
+  virtual void note_index_query(Axis /*axis*/) {}
 };
 
+/// Like a CUDA stream: its steps run one after another.
 struct Stream {
-  /// Submitted and not yet finished, in program order.
+  /// The steps that are submitted and not yet finished, in program order.
   std::list<Step> pending;
   std::int64_t submitted = 0;
   std::int64_t finished = 0;
-  /// Whether the first pending step waits for its peers.
+  /// Whether the first pending step has been posted to its communicator, and waits for peers.
   bool posted = false;
-  /// The one group that uses the stream, unless it is one of the two that every rank has.
+  /// The group that has this stream to itself. Null for the compute stream and the shared
+  /// communication stream.
   const Communicator* owner = nullptr;
 };
 
-/// One rank's side of the push interface: a description submits steps, and waits only to read.
+/// One rank's streams. The description submits steps without waiting for them, as a host launches
+/// kernels, and the World takes them off. The description blocks only to read a tensor.
 class RankQueue {
  public:
-  enum class State : std::uint8_t { runnable, reading, far_ahead, returned };
+  enum class State : std::uint8_t { runnable, reading, queue_full, returned };
 
   RankQueue(RankHost& host, int rank);
-  ~RankQueue() { memory_->queue = nullptr; }
+  ~RankQueue();
   RankQueue(const RankQueue&) = delete;
   RankQueue& operator=(const RankQueue&) = delete;
 
@@ -54,28 +58,31 @@ class RankQueue {
   RankHost& host() const { return *host_; }
   const std::shared_ptr<MemoryTracker>& memory() const { return memory_; }
 
-  // For the description.
+  // Called by the description.
 
   Group join(GroupIdentity identity, int index);
-  /// Gives way to the other ranks if many steps are pending, which bounds the queues' memory.
+  /// Yields to the other ranks if many steps are pending, which bounds the queues' memory.
   void wait_for_room();
-  /// The event that the next step on `stream` will reach.
+  /// The event that will mark the end of the next step on `stream`.
   StreamEvent next_step(int stream) const { return {stream, streams_[stream].submitted + 1}; }
   void submit(Step&& step);
   void wait_for_compute();
-  void note_question(Axis axis) { host_->note_question(axis); }
+  void note_index_query(Axis axis) { host_->note_index_query(axis); }
   void mark_returned() { state_ = State::returned; }
-  /// Steps and faults then bear this name, in place of that of the function that queues them.
-  void name_calls(const char* name) { name_of_calls_ = name; }
-  const char* name_of_calls() const { return name_of_calls_; }
+  /// Later steps and faults get this name, in place of the name of the C++ function that queues
+  /// them. A PyTorch user then sees `isend` and not `exchange`.
+  void override_call_name(const char* name) { call_name_override_ = name; }
+  const char* call_name_override() const { return call_name_override_; }
 
-  // For the world.
+  // Called by the World.
 
   State state() const { return state_; }
+  /// Whether resuming the description would let it make progress.
   bool can_continue() const;
   bool is_done() const { return state_ == State::returned && pending_steps() == 0; }
   std::vector<Stream>& streams() { return streams_; }
   const std::vector<Stream>& streams() const { return streams_; }
+  /// Whether everything that the step waits for on other streams has finished.
   bool is_ready(const Step& step) const;
 
  private:
@@ -87,7 +94,7 @@ class RankQueue {
   int rank_;
   State state_ = State::runnable;
   std::int64_t submitted_ = 0;
-  const char* name_of_calls_ = nullptr;
+  const char* call_name_override_ = nullptr;
   std::vector<Stream> streams_{2};
   std::shared_ptr<MemoryTracker> memory_;
 };

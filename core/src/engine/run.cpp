@@ -25,7 +25,7 @@ Named<Operand> describe_with(const Algorithm& algorithm, const RunRequest& reque
   return outputs;
 }
 
-/// Throws the current exception again, as one of ours that names the rank.
+/// Rethrows the current exception as one of twinrank's errors, with the rank in its message.
 [[noreturn]] void rethrow_for_rank(int rank) {
   const auto placed = [&](std::string_view what) { return fmt::format("rank {}: {}", rank, what); };
   try {
@@ -54,11 +54,14 @@ Named<Operand> describe_rank(const Algorithm& algorithm, const RunRequest& reque
   }
 }
 
-/// Hands each step over as it is queued, so the rank never waits.
-class LoneRank final : public RankHost {
+/// Hosts one rank with no peers. Each step counts as finished as soon as the recorder has seen it,
+/// so the rank never waits, and needs no fiber.
+class SingleRankHost final : public RankHost {
  public:
-  LoneRank(int world_size, int rank, Recorder& recorder)
-      : world_size_(world_size), recorder_(&recorder), queue_(*this, rank) {}
+  SingleRankHost(int world_size, int rank, Recorder& recorder)
+      : world_size_(world_size), recorder_(&recorder), queue_(*this, rank) {
+    queue_.memory()->recorder = &recorder;
+  }
 
   RankQueue& queue() { return queue_; }
 
@@ -72,9 +75,9 @@ class LoneRank final : public RankHost {
   void suspend(int /*rank*/) override {}
   void accept(Step&& step, Stream& stream) override {
     ++stream.finished;
-    recorder_->take(step, *queue_.memory());
+    recorder_->note_step(step);
   }
-  void note_question(Axis axis) override { recorder_->note_question(axis); }
+  void note_index_query(Axis axis) override { recorder_->note_index_query(axis); }
 
  private:
   int world_size_;
@@ -85,11 +88,10 @@ class LoneRank final : public RankHost {
 
 }  // namespace
 
-RecordedRank record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
-                         Recorder& recorder) {
-  LoneRank lone(request.world_size, rank, recorder);
-  Named<Operand> outputs = describe_rank(algorithm, request, lone.queue());
-  return {lone.queue().memory()->peak_bytes, std::move(outputs)};
+Named<Operand> record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
+                           Recorder& recorder) {
+  SingleRankHost host(request.world_size, rank, recorder);
+  return describe_rank(algorithm, request, host.queue());
 }
 
 RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,

@@ -6,26 +6,26 @@ namespace twinrank::internal {
 
 void ThreadScheduler::resume(int rank) {
   Lock lock(mutex_);
-  if (!is_stopped_) lend(lock, rank);
+  if (!is_stopped_) run_rank(lock, rank);
   if (is_stopped_) throw Stopped();
 }
 
 void ThreadScheduler::suspend(int rank) {
   Lock lock(mutex_);
   if (is_stopped_) throw Stopped();
-  hand_back();
-  await(lock, rank);
+  yield_to_scheduler();
+  wait_until_scheduled(lock, rank);
 }
 
-void ThreadScheduler::await_first(int rank) {
+void ThreadScheduler::wait_to_start(int rank) {
   Lock lock(mutex_);
-  await(lock, rank);
+  wait_until_scheduled(lock, rank);
 }
 
-void ThreadScheduler::leave(int rank) {
+void ThreadScheduler::mark_finished(int rank) {
   const Lock lock(mutex_);
-  has_left_[rank] = true;
-  if (holder_ == rank) hand_back();
+  has_finished_[rank] = true;
+  if (running_ == rank) yield_to_scheduler();
 }
 
 void ThreadScheduler::stop() {
@@ -36,25 +36,25 @@ void ThreadScheduler::stop() {
 void ThreadScheduler::drain() {
   Lock lock(mutex_);
   is_stopped_ = true;
-  for (int rank = 0; rank < std::ssize(has_left_); ++rank) {
-    if (!has_left_[rank]) lend(lock, rank);
+  for (int rank = 0; rank < std::ssize(has_finished_); ++rank) {
+    if (!has_finished_[rank]) run_rank(lock, rank);
   }
 }
 
-void ThreadScheduler::lend(Lock& lock, int rank) {
-  holder_ = rank;
-  rank_wakers_[rank].notify_one();
-  scheduler_waker_.wait(lock, [&] { return holder_ == kScheduler; });
+void ThreadScheduler::run_rank(Lock& lock, int rank) {
+  running_ = rank;
+  rank_conditions_[rank].notify_one();
+  scheduler_condition_.wait(lock, [&] { return running_ == kScheduler; });
 }
 
-void ThreadScheduler::await(Lock& lock, int rank) {
-  rank_wakers_[rank].wait(lock, [&] { return holder_ == rank; });
+void ThreadScheduler::wait_until_scheduled(Lock& lock, int rank) {
+  rank_conditions_[rank].wait(lock, [&] { return running_ == rank; });
   if (is_stopped_) throw Stopped();
 }
 
-void ThreadScheduler::hand_back() {
-  holder_ = kScheduler;
-  scheduler_waker_.notify_one();
+void ThreadScheduler::yield_to_scheduler() {
+  running_ = kScheduler;
+  scheduler_condition_.notify_one();
 }
 
 }  // namespace twinrank::internal

@@ -9,23 +9,25 @@
 namespace twinrank::internal {
 namespace {
 
-/// Enough for a rank's compute to be handed over in long chains.
+/// How far a rank runs ahead of the executor. This is enough to give the executor long chains.
 constexpr std::int64_t kLookaheadSteps = 16;
-/// Enough to balance a thread's load. With more, a wave of a large world falls out of the caches.
+/// Enough ranks to balance the threads' load. With more, a wave no longer fits in the caches.
 constexpr std::int64_t kWaveRanksPerThread = 8;
 
-const op::Exchange* exchange_at(const Communicator::Seat& seat) {
-  return seat.posted == nullptr ? nullptr : std::get_if<op::Exchange>(&seat.posted->operation);
+const op::Exchange* exchange_at(const Communicator::Slot& slot) {
+  return slot.posted == nullptr ? nullptr : std::get_if<op::Exchange>(&slot.posted->operation);
 }
 
-/// The positions, in a sorted list, of the messages for one peer that are still unmatched.
+/// The range of positions of the messages for `peer` that are still unmatched. `messages` is sorted
+/// by peer, and `matched` has a flag for each message.
 template <typename Flags>
 std::pair<std::size_t, std::size_t> unmatched_for(int peer, const op::Messages& messages,
                                                   const Flags& matched) {
   const auto range = std::ranges::equal_range(messages, peer, {}, &op::Message::peer);
   const auto flags = matched.begin() + (range.begin() - messages.begin());
   const auto end = flags + std::ssize(range);
-  // They match in order. A scan would be quadratic, since every message asks.
+  // Messages to one peer match in order, so the matched ones come first. This runs once for each
+  // message, so a linear scan would make a large exchange quadratic.
   const auto first = std::partition_point(flags, end, std::identity());
   return {static_cast<std::size_t>(first - matched.begin()),
           static_cast<std::size_t>(end - matched.begin())};
@@ -50,7 +52,7 @@ Communicator& World::communicator(GroupIdentity identity) {
   const auto [entry, is_new] = communicators_.try_emplace(std::move(identity));
   if (is_new) {
     entry->second.identity = &entry->first;
-    entry->second.seats.resize(entry->first.members.size());
+    entry->second.slots.resize(entry->first.members.size());
   }
   return entry->second;
 }
@@ -66,8 +68,8 @@ void World::accept(Step&& step, Stream& stream) {
   stream.pending.push_back(std::move(step));
 }
 
-// More than memory could hold, with room to double.
-void World::never_hold_back() { lookahead_steps_ = std::int64_t{1} << 48; }
+// 2^48 is more steps than memory could hold, and `extend_lookahead` can still double it.
+void World::disable_backpressure() { lookahead_steps_ = std::int64_t{1} << 48; }
 
 void World::activate(int rank) {
   if (is_active_[rank]) return;
@@ -88,11 +90,11 @@ std::vector<int> World::take_active_ranks() {
   return ranks;
 }
 
-/// Queues are unbounded as far as a description can tell: when nothing else can move, ranks that
-/// were only held back go on. Returns whether there were any.
+/// The limit on queued steps must never cause a deadlock. So when nothing else can move, it is
+/// doubled, and the ranks that were waiting for room go on. Returns whether there were any.
 bool World::extend_lookahead() {
   for (int rank = size() - 1; rank >= 0; --rank) {
-    if (queue(rank).state() == RankQueue::State::far_ahead) activate(rank);
+    if (queue(rank).state() == RankQueue::State::queue_full) activate(rank);
   }
   lookahead_steps_ *= 2;
   return !active_.empty();
@@ -122,7 +124,7 @@ void World::run_wave(std::span<const int> ranks) {
   if (!chains.empty()) executor_->compute(chains);
 }
 
-/// Counts the steps as finished, which they are before any rank looks again.
+/// The steps are counted as finished already, since the executor runs them before the wave ends.
 Chain World::take_ready_chain(RankQueue& queue) {
   Stream& stream = queue.streams()[kComputeStream];
   Chain chain;
@@ -139,7 +141,7 @@ void World::post_communication(RankQueue& queue) {
     while (!stream.posted && !stream.pending.empty() && queue.is_ready(stream.pending.front())) {
       const Step& step = stream.pending.front();
       stream.posted = true;
-      step.communicator->seats[step.index].posted = &step;
+      step.communicator->slots[step.index].posted = &step;
       if (std::holds_alternative<op::Exchange>(step.operation)) {
         post_exchange(step);
       } else {
@@ -151,32 +153,34 @@ void World::post_communication(RankQueue& queue) {
 
 void World::post_collective(const Step& step) {
   Communicator& communicator = *step.communicator;
-  if (++communicator.arrivals < std::ssize(communicator.seats)) return;
+  if (++communicator.arrivals < std::ssize(communicator.slots)) return;
   communicator.arrivals = 0;
   MatchedCollective& collective = matched_collectives_.emplace_back();
-  for (const Communicator::Seat& seat : communicator.seats) collective.push_back(seat.posted);
+  for (const Communicator::Slot& slot : communicator.slots) collective.push_back(slot.posted);
   check_agreement(collective);
 }
 
 void World::post_exchange(const Step& step) {
   Communicator& communicator = *step.communicator;
   const int index = step.index;
-  Communicator::Seat& seat = communicator.seats[index];
+  Communicator::Slot& slot = communicator.slots[index];
   const auto& exchange = std::get<op::Exchange>(step.operation);
-  seat.sent.assign(exchange.sends.size(), false);
-  seat.received.assign(exchange.receives.size(), false);
-  // One more than its messages, so that the step outlives these loops over it.
-  seat.unmatched = static_cast<int>(exchange.sends.size() + exchange.receives.size()) + 1;
+  slot.sent.assign(exchange.sends.size(), false);
+  slot.received.assign(exchange.receives.size(), false);
+  // The step is destroyed when the count reaches 0. The extra 1 keeps it alive during these loops.
+  slot.unmatched = static_cast<int>(exchange.sends.size() + exchange.receives.size()) + 1;
   for (const op::Message& send : exchange.sends) match_messages(communicator, index, send.peer);
   for (const op::Message& receive : exchange.receives) {
     match_messages(communicator, receive.peer, index);
   }
-  if (--seat.unmatched == 0) finish_communication(communicator, index);
+  if (--slot.unmatched == 0) finish_communication(communicator, index);
 }
 
+/// As in NCCL, the nth send from one rank to another matches the nth receive there: there are no
+/// tags, and a send does not finish until it has been received.
 void World::match_messages(Communicator& communicator, int sender, int receiver) {
-  Communicator::Seat& from = communicator.seats[sender];
-  Communicator::Seat& to = communicator.seats[receiver];
+  Communicator::Slot& from = communicator.slots[sender];
+  Communicator::Slot& to = communicator.slots[receiver];
   const op::Exchange* sending = exchange_at(from);
   const op::Exchange* receiving = exchange_at(to);
   if (sending == nullptr || receiving == nullptr) return;
@@ -198,7 +202,7 @@ void World::match_messages(Communicator& communicator, int sender, int receiver)
 }
 
 void World::finish_communication(Communicator& communicator, int index) {
-  const Step* step = std::exchange(communicator.seats[index].posted, nullptr);
+  const Step* step = std::exchange(communicator.slots[index].posted, nullptr);
   activate(step->rank);
   Stream& stream = queue(step->rank).streams()[step->end.stream];
   stream.pending.pop_front();

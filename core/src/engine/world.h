@@ -15,19 +15,21 @@
 
 namespace twinrank::internal {
 
-/// Whatever carries the ranks' descriptions: fibers, or threads that take turns.
+/// Runs the ranks' host code, one rank at a time: descriptions on fibers, PyTorch programs on
+/// threads, or the programs of a trace.
 class Driver {
  public:
   virtual ~Driver() = default;
 
   /// Runs a rank until it is suspended or returns, and rethrows what it throws.
   virtual void resume(int rank) = 0;
-  /// Called from within a rank: goes back to whoever resumed it.
+  /// Called from within a rank, to return control to the caller of `resume`.
   virtual void suspend(int rank) = 0;
 };
 
-/// Moves all ranks forward in waves. A wave resumes some descriptions, matches the communication
-/// that has become ready, and hands the executor everything that can then run side by side.
+/// The engine's scheduler. It advances the ranks in waves: a wave resumes a few ranks, matches the
+/// communication that has become ready, and gives the executor everything that can then run in
+/// parallel. Messages match as in NCCL, so the order of waves never changes a result.
 class World final : public RankHost {
  public:
   World(int size, Executor& executor, std::optional<std::uint64_t> schedule_seed);
@@ -44,9 +46,9 @@ class World final : public RankHost {
   void suspend(int rank) override { driver_->suspend(rank); }
   void accept(Step&& step, Stream& stream) override;
 
-  /// Ranks then give way only to read, however many steps they have queued.
-  void never_hold_back();
-  /// Shows it each step as it is queued.
+  /// From now on, ranks yield only to read, however many steps they have queued.
+  void disable_backpressure();
+  /// `observer` is called with each step as it is queued.
   void observe(std::function<void(const Step&)> observer) { observer_ = std::move(observer); }
 
  private:
@@ -65,11 +67,13 @@ class World final : public RankHost {
   Executor* executor_;
   Driver* driver_ = nullptr;
   std::function<void(const Step&)> observer_;
+  /// Set if the schedule is randomised.
   std::optional<Random> shuffler_;
   std::int64_t lookahead_steps_;
   std::vector<std::unique_ptr<RankQueue>> queues_;
   std::map<GroupIdentity, Communicator> communicators_;
-  /// Ranks for which something has changed, the most recent last.
+  /// The ranks that may be able to make progress. The most recently activated is taken first,
+  /// since its tensors are the likeliest to be in the cache.
   std::vector<int> active_;
   std::vector<bool> is_active_;
   std::vector<MatchedCollective> matched_collectives_;

@@ -47,7 +47,7 @@ int Group::index() const {
   const internal::Members& members = communicator_->identity->members;
   // Tells an estimate that this rank's program may depend on its position along the axis. A group
   // that is not a mesh axis came from Rank::group, which has already reported the whole rank.
-  if (members.is_axis()) queue_->note_question(members.axis());
+  if (members.is_axis()) queue_->note_index_query(members.axis());
   return index_;
 }
 

@@ -18,7 +18,7 @@ using internal::Members;
 
 int Rank::index() const {
   // Tells an estimate that this rank's program may differ from every other rank's.
-  queue_->note_question({1, world_size()});
+  queue_->note_index_query({1, world_size()});
   return queue_->rank();
 }
 

@@ -25,7 +25,7 @@ Tensor& Tensor::operator=(Tensor other) noexcept {
 Tensor::~Tensor() {
   if (!value_) return;
   internal::Value& owner = value_->owner();
-  if (--owner.tensors == 0) owner.memory->held_bytes -= owner.counted_bytes;
+  if (--owner.tensors == 0) owner.memory->free(owner);
 }
 
 const TensorType& Tensor::type() const {

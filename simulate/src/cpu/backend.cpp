@@ -53,6 +53,27 @@ std::vector<Arrays> to_arrays(const std::vector<Named<internal::Operand>>& outpu
   return arrays;
 }
 
+/// If `reads` is not null, it gets the values that the ranks read.
+Results run_on_cpu(const Algorithm& algorithm, const Problem& problem, const Options& options,
+                   internal::Reads* reads) {
+  const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),
+                                     [&](int rank) { return borrow(problem.inputs[rank]); },
+                                     options.schedule_seed, options.digests};
+  const Forecast forecast = forecast_run(algorithm, request);
+  internal::require_memory("the run needs at least", forecast.least_memory_bytes,
+                           internal::kEstimateInstead);
+  CpuExecutor cpu(primitives_for(options.simd_target), problem.arithmetic, reads);
+  if (options.progress && forecast.compute_steps > 0) {
+    cpu.on_computed([&, done = 0.0](std::int64_t steps) mutable {
+      done += static_cast<double>(steps);
+      options.progress(std::min(done / forecast.compute_steps, 1.0));
+    });
+  }
+  internal::RunOutcome outcome;
+  with_threads(options.threads, [&] { outcome = run_description(algorithm, request, cpu); });
+  return {.outputs = to_arrays(outcome.outputs), .operations = std::move(outcome.operations)};
+}
+
 }  // namespace
 
 void check_thread_count(int threads) {
@@ -75,31 +96,20 @@ Backend::Backend(Options options) : options_(std::move(options)) {
 }
 
 Results Backend::run(const Algorithm& algorithm, const Problem& problem) const {
-  const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),
-                                     [&](int rank) { return borrow(problem.inputs[rank]); },
-                                     options_.schedule_seed, options_.digests};
-  const Forecast forecast = forecast_run(algorithm, request);
-  internal::require_memory("the run needs at least", forecast.least_memory_bytes,
-                           internal::kEstimateInstead);
   internal::Reads reads;
-  CpuExecutor cpu(primitives_for(options_.simd_target), problem.arithmetic,
-                  options_.cluster ? &reads : nullptr);
-  if (options_.progress && forecast.compute_steps > 0) {
-    cpu.on_computed([&, done = 0.0](std::int64_t steps) mutable {
-      done += static_cast<double>(steps);
-      options_.progress(std::min(done / forecast.compute_steps, 1.0));
-    });
-  }
-  internal::RunOutcome outcome;
-  with_threads(options_.threads, [&] { outcome = run_description(algorithm, request, cpu); });
-  Results results{.outputs = to_arrays(outcome.outputs),
-                  .operations = std::move(outcome.operations)};
+  Results results = run_on_cpu(algorithm, problem, options_, options_.cluster ? &reads : nullptr);
   // The estimate replays the run's own `read` results, so data-dependent sizes are the real ones.
   if (options_.cluster) {
     results.prediction =
         estimate(algorithm, internal::workload_of(problem, std::move(reads)), *options_.cluster);
   }
   return results;
+}
+
+Trace Backend::record_trace(const Algorithm& algorithm, const Problem& problem) const {
+  internal::Reads reads;
+  run_on_cpu(algorithm, problem, options_, &reads);
+  return twinrank::record_trace(algorithm, internal::workload_of(problem, std::move(reads)));
 }
 
 }  // namespace twinrank::simulate

@@ -18,12 +18,11 @@ struct RankForecast {
 /// Counts a rank's compute steps. It stops at a `read`, whose result is not known before the run.
 class StepCounter final : public internal::Recorder {
  public:
-  void take(const internal::Step& step, const internal::MemoryTracker& /*memory*/) override {
+  void note_step(const internal::Step& step) override {
     const auto* compute = std::get_if<op::Compute>(&step.operation);
     if (std::get_if<op::Read>(compute) != nullptr) throw Fault("the rest depends on the data");
     if (compute != nullptr) ++compute_steps_;
   }
-  void note_question(internal::Axis /*axis*/) override {}
 
   double compute_steps() const { return compute_steps_; }
 
@@ -51,8 +50,7 @@ double computed_bytes(const Named<internal::Operand>& outputs) {
 RankForecast forecast_rank(const Algorithm& algorithm, const internal::RunRequest& request,
                            int rank) try {
   StepCounter counter;
-  const double output_bytes =
-      computed_bytes(record_rank(algorithm, request, rank, counter).outputs);
+  const double output_bytes = computed_bytes(record_rank(algorithm, request, rank, counter));
   return {output_bytes, counter.compute_steps()};
 } catch (const Error&) {
   return {};

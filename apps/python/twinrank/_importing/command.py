@@ -99,7 +99,7 @@ def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
             f"{path}: the path does not contain a rank; if all ranks share the file, use --shared"
         )
     inputs = [("tensors", source.path) for source in shared + ranked]
-    _native.check_output_file("--output", "fixture", flags.output, inputs)
+    _native.check_output_files([("--output", "fixture", flags.output)], inputs)
     target = flags.output.resolve()
     ranked.sort(key=lambda source: source.rank or 0)
     return shared + ranked, [path for path in unranked if path.resolve() != target]

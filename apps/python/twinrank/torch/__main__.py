@@ -28,6 +28,7 @@ def _parser() -> Parser:
     add(*ranks, dest="world", metavar="N", type=int, required=True, help="how many ranks")
     add("--cluster", metavar="NAME", help="predict the time on this preset or TOML file")
     add("--trace", metavar="F.json", help="write the predicted timeline, for Perfetto")
+    add("--save-trace", metavar="T", help="save the unpriced trace, for `twinrank estimate T`")
     add("--seed", metavar="N", type=int, default=0, help="decides the order of the ranks' turns")
     add(
         "--per-rank",
@@ -104,7 +105,15 @@ def main(words: Sequence[str]) -> int:
         return _report(error)
     try:
         script = _module_file(flags.script) if flags.module else flags.script
-        job = Job(flags.world, flags.cluster, flags.trace, flags.seed, flags.per_rank, script)
+        job = Job(
+            flags.world,
+            flags.cluster,
+            flags.trace,
+            flags.seed,
+            flags.per_rank,
+            script,
+            flags.save_trace,
+        )
         sys.argv = [flags.script, *flags.arguments]
         estimate = job.launch(_program(flags.script, flags.module)).estimate
     except KeyboardInterrupt as error:

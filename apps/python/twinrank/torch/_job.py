@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from .. import _native
-from .._computing import Estimate
+from .._estimating import Estimate
 from .._fixture import FilePath
 from .._native import InputError, ResourceError
 from .._parameters import whole_number
@@ -27,6 +28,11 @@ def _require_tested_torch() -> None:
         raise ResourceError("this torch was built without torch.distributed; install one with it")
 
 
+def _absolute(path: FilePath | None) -> Path | None:
+    """Outputs are written after the run, and a rank may change the working directory."""
+    return None if path is None else Path(path).absolute()
+
+
 class Results(list[Any]):
     """What each rank returned."""
 
@@ -39,30 +45,42 @@ class Job:
         self,
         world: int,
         cluster: FilePath | None,
-        trace: FilePath | None,
+        timeline: FilePath | None,
         seed: int,
         per_rank: Sequence[str],
         script: FilePath | None,
+        save_trace: FilePath | None,
     ) -> None:
         self.world = whole_number("world", world, 1, MOST_RANKS)
-        self.cluster = None if cluster is None else os.fspath(cluster)
-        # A rank may change the working directory.
-        self.trace = None if trace is None else os.path.abspath(trace)  # noqa: PTH100
         self.seed = whole_number("seed", seed, 0, 2**64 - 1)
         self.per_rank = frozenset([per_rank] if isinstance(per_rank, str) else per_rank)
-        if self.trace is not None:
-            if cluster is None:
-                raise InputError("a trace shows predicted times, so give a cluster too")
-            named = (("cluster", cluster), ("script", script))
-            inputs = [(kind, path) for kind, path in named if path is not None]
-            _native.check_output_file("the trace", "timeline", self.trace, inputs)
-            _native.require_writable(self.trace)
+        self.name = (
+            "PyTorch code"
+            if script is None
+            else Path(script).name.encode(errors="backslashreplace").decode()
+        )
+        self.timeline, self.save_trace = _absolute(timeline), _absolute(save_trace)
+        if timeline is not None and cluster is None:
+            raise InputError("a trace shows predicted times, so give a cluster too")
+        self._check_outputs({"cluster": cluster, "script": script})
+        self.cluster = None if cluster is None else _native.load_cluster(os.fspath(cluster))
+        self.is_traced = cluster is not None or save_trace is not None
+
+    def _check_outputs(self, inputs: dict[str, FilePath | None]) -> None:
+        named = (
+            ("the trace", "timeline", self.timeline),
+            ("the saved trace", "trace", self.save_trace),
+        )
+        outputs = [(name, kind, path) for name, kind, path in named if path is not None]
+        _native.check_output_files(outputs, [(kind, path) for kind, path in inputs.items() if path])
+        for _, _, path in outputs:
+            _native.require_writable(path)
 
     def launch(
         self, program: Callable[[int], Any], function: Callable[..., Any] | None = None
     ) -> Results:
         """`function` is the user's, if `program` calls one. A script sets up its own group."""
-        native = _native.HostedRun(self.world, self.seed, self.cluster)
+        native = _native.HostedRun(self.world, self.seed, self.is_traced)
         _require_tested_torch()
         from ._world import World
 

@@ -11,8 +11,8 @@ import torch.distributed as dist
 
 from .._native import Group, HostedRank, Pending, Stopped
 from ._buffers import Buffer
-from ._compute import Recorder
 from ._private import defer_to_end_of_backward, unsupported
+from ._recorder import Recorder
 from ._sites import find_site
 
 

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._computing import Estimate, estimate_from_report
-from .._native import HostedRank, HostedRun, InputError, Stopped
+from .._estimating import estimate_trace
+from .._native import Fault, HostedRank, HostedRun, InputError, Stopped, Trace, write_trace
 from . import _private
-from ._compute import Recorder
 from ._fusion import pricing
 from ._globals import Globals, Namespace
 from ._group import SimulatedGroup
@@ -22,6 +21,7 @@ from ._loggers import Loggers
 from ._modules import import_settings, users_namespaces
 from ._process import as_process, process_calls_replaced
 from ._rank import Rank
+from ._recorder import Recorder
 from ._settings import Setting, Switch, environment, patched, process_settings
 from ._threads import Threads, add_note
 
@@ -57,9 +57,25 @@ class World:
         self._results = Results([None] * job.world)
         self._recorders: list[Recorder] = []
         self._running: _Host | None = None
+        self._has_rank_failed = False
         self._init_process_group = dist.init_process_group
 
     def run(self, program: Callable[[int], Any]) -> Results:
+        try:
+            self._run_ranks(program)
+        except Fault:
+            # A deadlock or a mismatch is in the trace, but a rank's own exception is not.
+            if self._job.save_trace is not None and not self._has_rank_failed:
+                write_trace(self._job.save_trace, self._finish_trace())
+            raise
+        if self._job.save_trace is not None:
+            write_trace(self._job.save_trace, self._finish_trace())
+        if self._job.cluster is not None:
+            trace = self._finish_trace()
+            self._results.estimate = estimate_trace(trace, self._job.cluster, self._job.timeline)
+        return self._results
+
+    def _run_ranks(self, program: Callable[[int], Any]) -> None:
         with self._in_force() as switch:
 
             def body(index: int, native: HostedRank) -> None:
@@ -67,9 +83,6 @@ class World:
 
             threads = Threads(self._native, self._job.world, body)
             threads.run(lambda: self._running.thread if self._running else None)
-        if self._job.cluster is not None:
-            self._results.estimate = self._estimate()
-        return self._results
 
     @contextlib.contextmanager
     def _in_force(self) -> Iterator[Switch]:
@@ -123,7 +136,7 @@ class World:
             switch.hand_to(index)
             self._running = host
 
-        recorder = None if self._job.cluster is None else Recorder(native)
+        recorder = Recorder(native) if self._job.is_traced else None
         host = _Host(index, self._job.world, Rank(native, recorder, take_turn))
         try:
             take_turn()
@@ -131,6 +144,7 @@ class World:
         except BaseException as error:
             if host.rank.was_stopped or isinstance(error, Stopped):
                 raise Stopped from None
+            self._has_rank_failed = True
             add_note(error, f"Raised on rank {index} of {self._job.world}.")
             raise
         finally:
@@ -156,12 +170,10 @@ class World:
         host.rank.finish_calls()
         return _private.awaited(result)
 
-    def _estimate(self) -> Estimate:
-        peak_bytes = max(recorder.memory.peak_bytes for recorder in self._recorders)
+    def _finish_trace(self) -> Trace:
         unfused = max(recorder.unfused_operations for recorder in self._recorders)
         warning = (
-            f"it priced unfused code: each of up to {unfused:,} operations a rank is a kernel of "
-            "its own. Mark what production fuses with twinrank.torch.fused()"
+            f"twinrank priced unfused code: each of up to {unfused:,} operations a rank is a "
+            "kernel of its own. Mark what production fuses with twinrank.torch.fused()"
         )
-        warnings = [warning] if unfused else []
-        return estimate_from_report(*self._native.predict(peak_bytes, warnings, self._job.trace))
+        return self._native.finish_trace(self._job.name, [warning] if unfused else [])

@@ -8,10 +8,10 @@
 
 namespace twinrank {
 
-/// Whole numbers, so that sums of times do not depend on their order.
+/// Times are integers, so that their sums do not depend on the order of adding.
 using Picoseconds = std::chrono::duration<std::int64_t, std::pico>;
 
-/// The steps that one line of a description has on the critical path.
+/// One source line's share of the critical path: how many of its steps lie on it, and their time.
 struct PathPart {
   std::string operation;
   /// "moe.cpp:41"
@@ -25,10 +25,10 @@ struct PathPart {
 };
 
 struct LinkLoad {
-  /// "NIC 3 of node 7, in". It is empty if nothing was sent.
+  /// Such as "NIC 3 of node 7, in". Empty if nothing was sent.
   std::string name;
   double bytes = 0;
-  /// The share of the whole time that it would take to carry them.
+  /// The time that the link needs to carry those bytes, as a fraction of the predicted time.
   double utilisation = 0;
 
   bool operator==(const LinkLoad&) const = default;
@@ -36,22 +36,24 @@ struct LinkLoad {
 
 /// How the prediction was computed.
 struct Solver {
+  /// How the bandwidth of links was divided among flows. `none` means that no link was shared.
   enum class Sharing : std::uint8_t { none, exact, approximate };
 
-  /// How many ranks' descriptions were run, and how many ranks were timed. The rest were proved
-  /// to be like them.
+  /// How many distinct programs the ranks have, and how many ranks were simulated in time. Every
+  /// other rank was proved to behave like one of those.
   int programs = 0;
   int clocks = 0;
-  /// Those of the ranks that were timed. An even collective counts as one.
+  /// The network flows of the simulated ranks. A collective with equal parts is one flow.
   std::int64_t flows = 0;
   Sharing sharing = Sharing::none;
-  /// No exact solution ends any approximated set of flows sooner by more than this share.
+  /// Where sharing was approximated, the exact solution is faster by at most this fraction.
   double error_bound = 0;
 
   bool operator==(const Solver&) const = default;
 };
 
-/// One step of one rank. For communication it starts when the rank is ready, not its peers.
+/// One step of one rank on the predicted timeline. A communication step starts when this rank
+/// posts it, even if its peers come later.
 struct TraceEvent {
   int rank = 0;
   /// 0 is the compute stream.
@@ -67,34 +69,35 @@ struct TraceEvent {
 
 /// What the cost model expects of production kernels and NCCL on a cluster. It is not measured.
 struct Prediction {
-  /// Until the last rank is done.
+  /// From the start until the last rank has finished.
   Picoseconds time{};
   /// The lowest of the ranks that finish last.
   int slowest_rank = 0;
-  /// That rank's `time`: computing, only communicating, and only waiting for peers to be ready.
+  /// These three add up to `time`, on the slowest rank: computing, communicating with no compute to
+  /// overlap it, and waiting for peers that have not yet posted their side.
   Picoseconds compute_time{};
   Picoseconds exposed_communication_time{};
   Picoseconds idle_time{};
   /// The chain of steps, across ranks, that makes up `time`. The longest part comes first.
   std::vector<PathPart> critical_path;
 
-  /// On the rank that holds the most, inputs included.
+  /// The most that any rank holds at once, inputs included.
   std::int64_t peak_memory_bytes = 0;
-  /// The same during a description's last step.
+  /// The most that any rank holds during its last step.
   std::int64_t final_memory_bytes = 0;
-  /// Summed over all ranks. The spine's are among the network's.
+  /// Summed over all ranks. Bytes that cross the spine switches also count as network traffic.
   double nvlink_traffic_bytes = 0;
   double network_traffic_bytes = 0;
   double spine_traffic_bytes = 0;
   LinkLoad busiest_link;
-  /// The same for each of "NVLink", "NIC" and "uplinks" that carries anything.
+  /// The busiest link of each kind that carries traffic, under "NVLink", "NIC" or "uplinks".
   std::map<std::string, LinkLoad> busiest_by_kind;
 
   Solver solver;
-  /// Where it goes beyond what the cluster was calibrated on.
+  /// The collectives, sizes and kernels that lie outside what the cluster was calibrated on.
   std::vector<std::string> extrapolations;
   std::vector<std::string> warnings;
-  /// Empty unless it was asked for.
+  /// The predicted timeline, which is empty unless `EstimateOptions::trace_ranks` asked for it.
   std::vector<TraceEvent> trace;
 
   bool operator==(const Prediction&) const = default;

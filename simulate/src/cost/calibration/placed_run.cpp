@@ -35,21 +35,21 @@ CollectivePlan plan_for(const CollectiveRun& run, const GroupLayout& layout,
 }
 
 double kernel_seconds(const GemmRun& run, const Cluster& cluster) {
-  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
-  const double elements =
-      (real(run.m) * real(run.k)) + (real(run.k) * real(run.n)) + (real(run.m) * real(run.n));
-  return gemm_seconds(cluster, std::array{op::Matmul::Product{run.m, run.n, run.k}}, run.dtype,
-                      elements * real(element_bytes(run.dtype)));
+  return gemm_seconds({{{run.m, run.n, run.k}}, run.dtype, run.dtype, run.dtype}, cluster);
 }
 
 double kernel_seconds(const AttentionRun& run, const Cluster& cluster) {
-  const auto real = [](std::int64_t count) { return static_cast<double>(count); };
-  const double end_query = real(std::max(run.queries, run.keys));
-  const AttentionWork work{run.dtype,          real(run.batch),    real(run.heads),
-                           real(run.kv_heads), real(run.head_dim), end_query - real(run.queries),
-                           end_query,          real(run.keys),     /*causal=*/true};
-  return run.backward ? attention_backward_seconds(cluster, work)
-                      : attention_seconds(cluster, work);
+  return attention_seconds({.dtype = run.dtype,
+                            .batch = run.batch,
+                            .heads = run.heads,
+                            .kv_heads = run.kv_heads,
+                            .head_dim = run.head_dim,
+                            .first_query = std::max(run.queries, run.keys) - run.queries,
+                            .queries = run.queries,
+                            .keys = run.keys,
+                            .causal = true,
+                            .backward = run.backward},
+                           cluster);
 }
 
 }  // namespace

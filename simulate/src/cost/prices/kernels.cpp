@@ -1,151 +1,151 @@
+// The roofline model, which prices every kernel but GEMMs and attention, and the choice of model.
+
 #include "cost/prices/kernels.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank::simulate {
 namespace {
 
-struct Tile {
-  double rows, columns;
+/// What a kernel needs of the GPU. The three overlap, so the slowest one sets the kernel's time.
+struct Demand {
+  double memory_bytes = 0;
+  /// Only multiply-adds of GEMMs, attention and convolutions count. Elementwise arithmetic is
+  /// hidden behind its own memory traffic.
+  double flops = 0;
+  DType dtype = DType::float32;
+  double pcie_bytes = 0;
+  bool synchronizes_host = false;
 };
 
-/// A library has kernels of about these shapes, and picks the fastest.
-constexpr std::array<Tile, 8> kTiles = {
-    {{256, 128}, {128, 256}, {128, 128}, {128, 64}, {64, 128}, {64, 64}, {16, 64}, {64, 16}}};
-constexpr int kMostSplits = 16;
-constexpr double kTermsAStep = 64;
-/// About where the measured rates of H100s, H200s and B200s fall.
-constexpr double kLongSeconds = 1e-3;
-constexpr double kAttentionTileTokens = 128;
-
-/// Two limits that overlap, but not perfectly: equal ones take 19% longer than either.
-double overlapped(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
-
-struct RepeatedProduct {
-  op::Matmul::Product sizes;
-  double copies = 1;
-};
-
-/// Experts and heads mostly have equal products, which each tiling then looks at once.
-std::vector<RepeatedProduct> runs_of(std::span<const op::Matmul::Product> products) {
-  std::vector<RepeatedProduct> runs;
-  for (const op::Matmul::Product& product : products) {
-    const op::Matmul::Product* last = runs.empty() ? nullptr : &runs.back().sizes;
-    if (last != nullptr && last->m == product.m && last->n == product.n && last->k == product.k) {
-      ++runs.back().copies;
-    } else {
-      runs.push_back({product});
-    }
+/// Each of the m x n outputs takes k multiply-adds, of two FLOPs each.
+double flops_of(const trace::Gemm& gemm) {
+  double flops = 0;
+  for (const auto& [m, n, k, count] : gemm.problems) {
+    flops += 2 * static_cast<double>(count) * static_cast<double>(m) * static_cast<double>(n) *
+             static_cast<double>(k);
   }
-  return runs;
+  return flops;
 }
 
-/// The multiprocessors' time, with each product's terms cut in `splits` parts.
-double tiled_seconds(const Cluster& cluster, std::span<const RepeatedProduct> products, DType dtype,
-                     Tile tile, double splits) {
-  const GemmModel& model = cluster.gemm;
-  double tiles = 0;
-  double all_terms = 0;
-  double most_terms = 0;
-  for (const auto& [product, copies] : products) {
-    const double count = copies * std::ceil(static_cast<double>(product.m) / tile.rows) *
-                         std::ceil(static_cast<double>(product.n) / tile.columns) * splits;
-    if (count == 0) continue;
-    const double terms =
-        (std::ceil(static_cast<double>(product.k) / splits / kTermsAStep) * kTermsAStep) +
-        model.tile_overhead_terms;
-    tiles += count;
-    all_terms += count * terms;
-    most_terms = std::max(most_terms, terms);
+/// The forward pass has two GEMMs and the backward pass five, each of 2 x head_dim FLOPs for a pair
+/// of a query and a key. A causal mask hides half of the pairs.
+double flops_of(const trace::Attention& attention) {
+  const double pairs = static_cast<double>(attention.batch) * static_cast<double>(attention.heads) *
+                       static_cast<double>(attention.queries) * static_cast<double>(attention.keys);
+  return (attention.backward ? 5 : 2) * 2 * static_cast<double>(attention.head_dim) * pairs /
+         (attention.causal ? 2 : 1);
+}
+
+/// In each pass, an element of the activation takes a multiply-add for each weight of its filter.
+double flops_of(const trace::Convolution& convolution) {
+  const Shape& weight = convolution.weight_shape;
+  return 2 * static_cast<double>(convolution.passes) *
+         static_cast<double>(convolution.activation_shape.elements()) *
+         static_cast<double>(weight.elements_between(1, weight.axes()));
+}
+
+DType math_dtype(const trace::Gemm& gemm) { return gemm.a_dtype; }
+DType math_dtype(const trace::Attention& attention) { return attention.dtype; }
+DType math_dtype(const trace::Convolution& convolution) { return convolution.dtype; }
+
+Demand demand_of(const trace::Elementwise& kernel) {
+  return {total_bytes(kernel.inputs) + total_bytes(kernel.outputs)};
+}
+
+/// Each output element is read from the table once, and written once.
+Demand demand_of(const trace::Gather& kernel) {
+  return {total_bytes(kernel.indices) + (2 * total_bytes(kernel.outputs))};
+}
+
+/// The part of the destination that is read and written back is taken to be as large as the largest
+/// input, which is usually the new values.
+Demand demand_of(const trace::Scatter& kernel) {
+  double largest_bytes = 0;
+  for (const TensorType& input : kernel.inputs) {
+    largest_bytes = std::max(largest_bytes, static_cast<double>(input.size_bytes()));
   }
-  if (tiles == 0) return 0;
-  const double multiprocessors = cluster.gpu.multiprocessors;
-  const double full_waves = tiles / multiprocessors;
-  const double waves = std::lerp(full_waves, std::ceil(full_waves), model.wave_loss);
-  const double seconds_a_term =
-      std::max(2 * tile.rows * tile.columns * multiprocessors /
-                   (peak_flops_per_second(cluster.gpu, dtype) * model.efficiency),
-               (tile.rows + tile.columns) * static_cast<double>(element_bytes(dtype)) /
-                   model.tile_bytes_per_second);
-  return std::max(most_terms, waves * all_terms / tiles) * seconds_a_term;
+  return {total_bytes(kernel.inputs) +
+          (2 * std::min(largest_bytes, total_bytes(kernel.destinations)))};
 }
 
-double visible_pairs(const AttentionWork& work) {
-  const auto pairs_before = [&](double queries) {
-    const double growing = work.causal ? std::min(queries, work.keys) : 0;
-    return (growing * (growing + 1) / 2) + ((queries - growing) * work.keys);
-  };
-  return pairs_before(work.end_query) - pairs_before(work.first_query);
+Demand demand_of(const trace::Convolution& kernel) {
+  return {total_bytes(kernel.inputs) + total_bytes(kernel.outputs), flops_of(kernel), kernel.dtype};
 }
 
-/// A tile is 128 queries of one head, which one multiprocessor takes through all their keys.
-double forward_body_seconds(const Cluster& cluster, const AttentionWork& work) {
-  const AttentionModel& model = cluster.attention;
-  const double queries = work.end_query - work.first_query;
-  const double heads = work.batch * work.heads;
-  if (queries * heads * work.keys == 0) return 0;
-  const double seconds_a_pair =
-      4 * work.head_dim / (peak_flops_per_second(cluster.gpu, work.dtype) * model.efficiency);
-  // A tile on the diagonal also computes the half that is masked.
-  const double wasted_pairs =
-      work.causal ? queries * std::min(work.keys, kAttentionTileTokens) / 2 : 0;
-  const double tiles = heads * std::ceil(queries / kAttentionTileTokens);
-  const double multiprocessors = cluster.gpu.multiprocessors;
-  const double longest_tile_seconds = kAttentionTileTokens *
-                                      std::max(work.keys, kAttentionTileTokens) * seconds_a_pair *
-                                      multiprocessors;
-  const double vectors = 2 * work.batch *
-                         ((model.query_passes * queries * work.heads) +
-                          (model.key_passes * work.keys * work.kv_heads));
-  const double vector_bytes = work.head_dim * static_cast<double>(element_bytes(work.dtype));
-  return (heads * (visible_pairs(work) + wasted_pairs) * seconds_a_pair) +
-         (tiles * model.tile_seconds / multiprocessors) + (model.tail * longest_tile_seconds) +
-         (vectors * vector_bytes / cluster.gpu.memory_bytes_per_second);
+/// A region rarely mixes types, so all of its FLOPs are priced in the type of its last part.
+Demand demand_of(const trace::Fused& kernel) {
+  Demand demand{total_bytes(kernel.inputs) + total_bytes(kernel.outputs)};
+  for (const trace::MathKernel& part : kernel.parts) {
+    const double flops = std::visit([](const auto& kind) { return flops_of(kind); }, part);
+    if (flops == 0) continue;
+    demand.flops += flops;
+    demand.dtype = std::visit([](const auto& kind) { return math_dtype(kind); }, part);
+  }
+  return demand;
+}
+
+Demand demand_of(const trace::HostCopy& kernel) {
+  return {.pcie_bytes = static_cast<double>(kernel.tensor.size_bytes()),
+          .synchronizes_host = kernel.to_host};
+}
+
+Demand demand_of(const trace::Declared& kernel) {
+  return {kernel.memory_traffic_bytes, kernel.flops, kernel.dtype};
+}
+
+double gpu_seconds(const auto& kernel, const Cluster& cluster) {
+  const Demand demand = demand_of(kernel);
+  const Gpu& gpu = cluster.gpu;
+  const double flops_per_second =
+      peak_flops_per_second(gpu, demand.dtype) * cluster.gemm.efficiency;
+  return (demand.synchronizes_host ? gpu.host_read_seconds : gpu.kernel_seconds) +
+         std::max({demand.flops / flops_per_second, streaming_seconds(gpu, demand.memory_bytes),
+                   demand.pcie_bytes / gpu.host_bytes_per_second});
+}
+
+double gpu_seconds(const trace::Gemm& gemm, const Cluster& cluster) {
+  return gemm_seconds(gemm, cluster);
+}
+
+double gpu_seconds(const trace::Attention& attention, const Cluster& cluster) {
+  return attention_seconds(attention, cluster);
 }
 
 }  // namespace
 
+// The host launches a kernel while the one before it runs. So the launch costs nothing, except that
+// a stream cannot start kernels faster than the host launches them.
+double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster) {
+  const auto* declared = std::get_if<trace::Declared>(&kernel);
+  if (declared != nullptr && declared->seconds) return *declared->seconds;
+  return std::max(cluster.gpu.launch_seconds,
+                  std::visit([&](const auto& kind) { return gpu_seconds(kind, cluster); }, kernel));
+}
+
+// A cluster has two peak rates: that of tensor cores in 16 bits, and that of float32 without them
+// (TF32 is not modelled). Only `Rank::work` can name a type that is not a working float.
+bool uses_tensor_cores(DType dtype) {
+  return is_working_float(dtype) &&
+         internal::visit_float(
+             dtype, [](internal::Float32) { return false; },
+             [](internal::BFloat16) { return true; }, [](internal::Float16) { return true; });
+}
+
 double peak_flops_per_second(const Gpu& gpu, DType dtype) {
-  return element_bytes(dtype) == 2 ? gpu.tensor_flops_per_second : gpu.float32_flops_per_second;
+  return uses_tensor_cores(dtype) ? gpu.tensor_flops_per_second : gpu.float32_flops_per_second;
 }
 
 double streaming_seconds(const Gpu& gpu, double memory_bytes) {
   return memory_bytes / (gpu.memory_bytes_per_second * gpu.memory_efficiency);
 }
 
-double gemm_seconds(const Cluster& cluster, std::span<const op::Matmul::Product> products,
-                    DType dtype, double memory_bytes) {
-  double outputs = 0;
-  for (const op::Matmul::Product& product : products)
-    outputs += static_cast<double>(product.m * product.n);
-  const std::vector<RepeatedProduct> runs = runs_of(products);
-  double best = kUnlimited;
-  for (int splits = 1; splits <= kMostSplits; splits *= 2) {
-    double tiled = kUnlimited;
-    for (const Tile tile : kTiles)
-      tiled = std::min(tiled, tiled_seconds(cluster, runs, dtype, tile, splits));
-    // The parts' sums are written and read back in float32.
-    const double joining = splits == 1
-                               ? 0
-                               : cluster.gemm.split_seconds +
-                                     (8 * splits * outputs / cluster.gpu.memory_bytes_per_second);
-    best =
-        std::min(best, overlapped(tiled, streaming_seconds(cluster.gpu, memory_bytes)) + joining);
-  }
-  const double longness = best * best / ((best * best) + (kLongSeconds * kLongSeconds));
-  return cluster.gpu.kernel_seconds + (best * std::lerp(1, cluster.gemm.long_factor, longness));
-}
-
-double attention_seconds(const Cluster& cluster, const AttentionWork& work) {
-  return cluster.attention.kernel_seconds + forward_body_seconds(cluster, work);
-}
-
-// It has five products to the forward pass's two.
-double attention_backward_seconds(const Cluster& cluster, const AttentionWork& work) {
-  return cluster.attention.kernel_seconds +
-         (2.5 * forward_body_seconds(cluster, work) / cluster.attention.backward_efficiency);
+double total_bytes(const trace::Types& types) {
+  double bytes = 0;
+  for (const TensorType& type : types) bytes += static_cast<double>(type.size_bytes());
+  return bytes;
 }
 
 }  // namespace twinrank::simulate

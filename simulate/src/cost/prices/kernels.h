@@ -1,32 +1,28 @@
 #pragma once
 
-// The time on the GPU of production matrix products and attention.
-
-#include <span>
+// How long production kernels (cuBLAS, FlashAttention, PyTorch's own) take on a cluster's GPU.
+// Every kernel's cost formula is in this folder, for descriptions, plans and PyTorch code alike.
 
 #include "twinrank/core/cluster.h"
-#include "twinrank/core/internal/operation.h"
+#include "twinrank/core/internal/trace/kernel.h"
 
 namespace twinrank::simulate {
 
+/// How long the kernel occupies the compute stream, including the host's time to launch it.
+double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster);
+
+// The time on the GPU alone, as a profiler measures it. Calibration fits these.
+
+double gemm_seconds(const trace::Gemm& gemm, const Cluster& cluster);
+double attention_seconds(const trace::Attention& attention, const Cluster& cluster);
+
+/// Whether GEMMs and attention in this type are priced on tensor cores.
+bool uses_tensor_cores(DType dtype);
 double peak_flops_per_second(const Gpu& gpu, DType dtype);
 
-/// For a kernel that only memory limits.
+/// The time of a kernel that is limited only by the bandwidth of the GPU's memory.
 double streaming_seconds(const Gpu& gpu, double memory_bytes);
 
-/// One launch of any number of products.
-double gemm_seconds(const Cluster& cluster, std::span<const op::Matmul::Product> products,
-                    DType dtype, double memory_bytes);
-
-struct AttentionWork {
-  DType dtype = DType::bfloat16;
-  double batch = 0, heads = 0, kv_heads = 0, head_dim = 0;
-  /// Only the keys below `keys` are seen, by the queries from `first_query` up to `end_query`.
-  double first_query = 0, end_query = 0, keys = 0;
-  bool causal = false;
-};
-
-double attention_seconds(const Cluster& cluster, const AttentionWork& work);
-double attention_backward_seconds(const Cluster& cluster, const AttentionWork& work);
+double total_bytes(const trace::Types& types);
 
 }  // namespace twinrank::simulate

@@ -7,18 +7,22 @@
 namespace twinrank::simulate {
 namespace {
 
-// Facts of NCCL's design, from its source.
+// These constants are facts of NCCL's design, from its source, and are not fitted.
 
-/// The shares of the bytes on a link that are data and not flags.
+/// The fraction of a link's rate that carries data. LL sends 4 bytes of flags with every 4 bytes of
+/// data. LL128 sends 8 with every 120, which NCCL's tuner (graph/tuning.cc) counts as 0.92.
 constexpr double kLlPayload = 0.5;
 constexpr double kLl128Payload = 0.92;
+/// The tuner gives PAT (parallel aggregated trees) this fraction of a ring's bandwidth.
 constexpr double kPatEfficiency = 0.75;
+/// Sends and receives share this many channels, each of which is one thread block.
 constexpr double kSendChannels = 32;
-/// A message on NVLink is spread over channels in parts between these sizes.
+/// A message on NVLink is spread over channels, in parts whose sizes lie between these two.
 constexpr double kLeastChannelBytes = 64 << 10;
 constexpr double kMostChannelBytes = 16 << 20;
 
-/// One protocol's figures on one group's links.
+/// The latencies and rates of one of NCCL's protocols on one group's links. LL has the lowest
+/// latency and the lowest bandwidth, Simple the highest of both, and LL128 lies between.
 struct Protocol {
   const char* name;
   double start_seconds, nvlink_hop_seconds, network_hop_seconds;
@@ -26,33 +30,38 @@ struct Protocol {
 };
 
 std::array<Protocol, 3> protocols_for(const Cluster& cluster, const GroupLayout& layout) {
-  const NcclOnNvlink& near = cluster.nvlink;
-  const NcclOnNetwork& far = cluster.network;
-  const double nvlink =
-      layout.most_in_a_domain > 1 ? layout.port_bytes_per_second * near.efficiency : kUnlimited;
-  const double network = layout.network_bytes_per_second * far.efficiency;
+  const NcclOnNvlink& on_nvlink = cluster.nvlink;
+  const NcclOnNetwork& on_network = cluster.network;
+  const double nvlink = layout.most_in_a_domain > 1
+                            ? layout.port_bytes_per_second * on_nvlink.efficiency
+                            : kUnlimited;
+  const double network = layout.network_bytes_per_second * on_network.efficiency;
   const double ll_nvlink = layout.most_in_a_domain > 1
-                               ? std::min(nvlink * kLlPayload, near.ll_bytes_per_second)
+                               ? std::min(nvlink * kLlPayload, on_nvlink.ll_bytes_per_second)
                                : kUnlimited;
   const auto ll128 = [](const ProtocolSeconds& time) { return time.ll + time.ll128_extra; };
   const auto simple = [&](const ProtocolSeconds& time) { return ll128(time) + time.simple_extra; };
-  return {{{"LL", near.start.ll, near.hop.ll, far.hop.ll, ll_nvlink,
-            network * std::min(far.ll_efficiency, kLlPayload)},
-           {"LL128", ll128(near.start), ll128(near.hop), ll128(far.hop), nvlink * kLl128Payload,
-            network * kLl128Payload},
-           {"Simple", simple(near.start), simple(near.hop), simple(far.hop), nvlink, network}}};
+  return {{{"LL", on_nvlink.start.ll, on_nvlink.hop.ll, on_network.hop.ll, ll_nvlink,
+            network * std::min(on_network.ll_efficiency, kLlPayload)},
+           {"LL128", ll128(on_nvlink.start), ll128(on_nvlink.hop), ll128(on_network.hop),
+            nvlink * kLl128Payload, network * kLl128Payload},
+           {"Simple", simple(on_nvlink.start), simple(on_nvlink.hop), simple(on_network.hop),
+            nvlink, network}}};
 }
 
-/// Larger chunks have less overhead and take longer to fill a pipeline. At the best size, the loss
-/// grows as the root of the transfer's time.
+/// NCCL pipelines a transfer in chunks. With n chunks, their overhead grows as n, and the time to
+/// fill the pipeline falls as transfer / n. At the best n, the sum of the two is proportional to
+/// the square root of the transfer's time.
 double pipeline_loss_seconds(double transfer_seconds, double pipeline_seconds) {
   return std::sqrt(transfer_seconds * pipeline_seconds);
 }
 
-class Planner {
+/// Like NCCL's tuner, this times each algorithm and protocol that can run the collective. Below, P
+/// is the number of members, and a domain is a set of GPUs that NVLink joins.
+class AlgorithmChooser {
  public:
-  Planner(const Cluster& cluster, const GroupLayout& layout, Collective collective,
-          double size_bytes)
+  AlgorithmChooser(const Cluster& cluster, const GroupLayout& layout, Collective collective,
+                   double size_bytes)
       : cluster_(cluster), layout_(layout), collective_(collective), size_bytes_(size_bytes) {}
 
   CollectivePlan fastest() const {
@@ -80,9 +89,10 @@ class Planner {
   }
   double members() const { return layout_.members; }
   double tree_levels() const { return std::log2(layout_.domains); }
+  /// A ring's pass brings each member every part of the data but its own.
   double others_bytes() const { return size_bytes_ * (members() - 1) / members(); }
 
-  /// Adds the time of its hops, and of filling its pipeline.
+  /// Adds the latency of the plan's hops, and the time lost to filling its pipeline.
   CollectivePlan with_hops(CollectivePlan plan, double hop_seconds,
                            double network_pipeline_seconds) const {
     const double ramp = cluster_.nvlink.ramp;
@@ -93,7 +103,9 @@ class Planner {
     return plan;
   }
 
-  /// A pass has P - 1 hops, and every member takes in all but its own part.
+  /// A pass round the ring has P - 1 hops, of which one for each domain but the last crosses the
+  /// network. An all-reduce is two passes: a reduce-scatter and an all-gather. A broadcast or a
+  /// reduce moves all of the data over each link.
   CollectivePlan ring(const Protocol& protocol) const {
     const double passes = collective_ == Collective::all_reduce ? 2 : 1;
     const double mean_bytes = passes * others_bytes();
@@ -109,7 +121,8 @@ class Planner {
         passes * hops, cluster_.network.ring_pipeline_seconds);
   }
 
-  /// Up and down a chain in each domain, and a double binary tree between them.
+  /// The data is reduced up and then broadcast down, so it crosses each link twice. Within a domain
+  /// the members form a chain, and a double binary tree joins the domains.
   CollectivePlan tree(const Protocol& protocol) const {
     const double bytes = 2 * size_bytes_;
     const double rate =
@@ -123,8 +136,9 @@ class Planner {
         cluster_.network.tree_pipeline_seconds);
   }
 
-  /// The switches reduce within a domain, and a tree joins the domains. In a tree of two, each
-  /// sends the data once.
+  /// NVLink SHARP: the NVLink switches reduce within a domain, and a tree joins the domains. A
+  /// GPU's port carries the data once, plus the GPU's own share of the result. Each of two domains
+  /// sends the data once, and in a larger tree a domain sends it twice.
   CollectivePlan nvls(const Protocol& simple) const {
     const NcclOnNvlink& model = cluster_.nvlink;
     const double port_bytes = size_bytes_ * (1 + (1.0 / layout_.most_in_a_domain));
@@ -138,7 +152,7 @@ class Planner {
                      cluster_.network.tree_pipeline_seconds);
   }
 
-  /// A ring's bytes in a logarithmic number of hops.
+  /// PAT moves as many bytes as a ring, but in a logarithmic number of hops.
   CollectivePlan pat(const Protocol& simple) const {
     const double transfer = others_bytes() / (simple.network_bytes_per_second * kPatEfficiency);
     return with_hops({"PAT", "", transfer, simple.start_seconds, others_bytes(), others_bytes()},
@@ -152,7 +166,8 @@ class Planner {
   double size_bytes_;
 };
 
-/// Equal messages, to the next member or to all.
+/// Each member sends a message of one size to the next member, or to all others. NVLink and the
+/// network work in parallel, so the slower of the two sets the time.
 CollectivePlan plan_sends(const Cluster& cluster, const GroupLayout& layout, double message_bytes,
                           bool to_all) {
   const int peers = to_all ? layout.members - 1 : 1;
@@ -166,14 +181,14 @@ CollectivePlan plan_sends(const Cluster& cluster, const GroupLayout& layout, dou
                           message_bytes, message_bytes};
   };
   CollectivePlan slowest;
-  if (const int near_peers = std::min(peers, layout.most_in_a_domain - 1); near_peers > 0) {
+  if (const int nvlink_peers = std::min(peers, layout.most_in_a_domain - 1); nvlink_peers > 0) {
     slowest =
-        plan_tier(false, layout.port_bytes_per_second * cluster.nvlink.efficiency / near_peers);
+        plan_tier(false, layout.port_bytes_per_second * cluster.nvlink.efficiency / nvlink_peers);
   }
   if (layout.domains == 1) return slowest;
-  const CollectivePlan far =
+  const CollectivePlan on_network =
       plan_tier(true, layout.network_bytes_per_second * cluster.network.efficiency);
-  return far.seconds() > slowest.seconds() ? far : slowest;
+  return on_network.seconds() > slowest.seconds() ? on_network : slowest;
 }
 
 }  // namespace
@@ -183,10 +198,12 @@ CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout
   if (collective == Collective::send_recv) return plan_sends(cluster, layout, size_bytes, false);
   if (collective == Collective::all_to_all)
     return plan_sends(cluster, layout, size_bytes / layout.members, true);
-  return Planner(cluster, layout, collective, size_bytes).fastest();
+  return AlgorithmChooser(cluster, layout, collective, size_bytes).fastest();
 }
 
-// Within one domain, a message gets its peer's share of the channels, and more only if it is huge.
+// On NVLink a message's rate is that of its channels. A group within one domain divides the
+// channels among its members, and a message gets more than that share only if it is huge. That is
+// why a ring of mid-sized sends runs far below NVLink's rate.
 double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
                              const Posting& posting) {
   if (posting.crosses_network) {
@@ -201,6 +218,8 @@ double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
   return std::clamp(channels, 1.0, kSendChannels) * cluster.nvlink.channel_bytes_per_second;
 }
 
+// The launch, the link's own latency, the change from LL to Simple as messages grow, a cost for
+// each further peer of the group call, and the filling of the pipeline.
 double send_latency_seconds(const Cluster& cluster, const Posting& posting,
                             double transfer_seconds) {
   const NcclOnNvlink& model = cluster.nvlink;

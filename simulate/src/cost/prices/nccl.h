@@ -1,6 +1,7 @@
 #pragma once
 
-// How long NCCL takes, with no other traffic on its links.
+// How long NCCL's collectives and sends take when nothing else uses their links. The replay slows
+// the transfers down where links are shared.
 
 #include <string>
 
@@ -8,7 +9,8 @@
 
 namespace twinrank::simulate {
 
-/// A transfer, which other traffic can slow, and then a latency.
+/// How a collective runs. Its time has two parts: the transfer, which other traffic can slow down,
+/// and a latency, which other traffic leaves alone.
 struct CollectivePlan {
   double seconds() const { return transfer_seconds + latency_seconds; }
   /// "ring LL128"
@@ -20,23 +22,25 @@ struct CollectivePlan {
   const char* protocol = "";
   double transfer_seconds = 0;
   double latency_seconds = 0;
-  /// Of the layout's pattern, on each tier.
+  /// What a member moves over NVLink and over the network, in the unit that the layout's Pattern
+  /// defines. The layout turns these into each link's load.
   double nvlink_bytes = 0;
   double network_bytes = 0;
 };
 
-/// The fastest of the ways in which NCCL can run it. `size_bytes` is as in CollectiveRun.
+/// The fastest of NCCL's algorithms and protocols for this collective. `size_bytes` is nccl-tests'
+/// size: the larger of a rank's input and output.
 CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout,
                                Collective collective, double size_bytes);
 
-/// A message, and the group of sends that it is in.
+/// One message of an NCCL group call, in which its rank communicates with `peers` ranks.
 struct Posting {
   double size_bytes = 0;
   bool crosses_network = false;
   int peers = 1;
 };
 
-/// The most that one message gets of idle links.
+/// The highest rate that one message reaches, on idle links.
 double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
                              const Posting& posting);
 double send_latency_seconds(const Cluster& cluster, const Posting& posting,

@@ -9,14 +9,20 @@
 namespace twinrank::simulate {
 namespace {
 
-void require_room_for(std::int64_t steps, int ranks) {
+void require_room_for(const internal::TraceData& trace, int ranks, std::int64_t steps) {
   constexpr std::string_view kRemedy =
-      "use fewer ranks, or whole pods of a cluster with no jitter or slow parts";
+      "use fewer ranks, or whole pods of a cluster with no jitter or stragglers";
+  // About what Clocks and Traffic keep for each stream and each group of a rank.
+  constexpr double kStreamBytes = 128;
   const std::string need =
-      fmt::format("{} ranks need a clock each, and their {} steps", ranks, steps);
-  internal::require_memory(need + " take",
-                           static_cast<double>(steps) * (sizeof(EndedStep) + sizeof(Picoseconds)),
-                           kRemedy);
+      fmt::format("{} ranks must each be simulated, and their {} steps", ranks, steps);
+  double size_bytes = static_cast<double>(steps) * (sizeof(EndedStep) + sizeof(Picoseconds));
+  for (int rank = 0; rank < ranks; ++rank) {
+    const trace::Program& program = trace.program_of(rank);
+    size_bytes +=
+        kStreamBytes * static_cast<double>(program.streams.size() + program.groups.size());
+  }
+  internal::require_memory(need + " take", size_bytes, kRemedy);
   if (steps >= std::numeric_limits<StepId>::max()) {
     throw ResourceError(fmt::format("{} pass the limit of {}; {}", need,
                                     std::numeric_limits<StepId>::max(), kRemedy));
@@ -25,55 +31,58 @@ void require_room_for(std::int64_t steps, int ranks) {
 
 }  // namespace
 
-Clocks::Clocks(const Recording& recording, const Cluster& cluster, int ranks, bool keeps_starts,
-               EventQueue& events)
-    : cluster_(&cluster), events_(&events), starts_(keeps_starts ? 1 : 0) {
+Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
+               const Cluster& cluster, int ranks, bool keeps_starts, EventQueue& events)
+    : kernel_times_(kernel_times),
+      cluster_(&cluster),
+      events_(&events),
+      starts_(keeps_starts ? 1 : 0) {
   std::int64_t steps = 0;
+  for (int rank = 0; rank < ranks; ++rank) steps += std::ssize(trace.program_of(rank).steps);
+  require_room_for(trace, ranks, steps);
+  history_.reserve(steps + 1);
   ranks_.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Program& program = recording.program_of(rank);
+    const trace::Program& program = trace.program_of(rank);
     const auto first = static_cast<StreamId>(streams_.size());
-    for (const std::vector<Instruction>& stream : program.streams) {
-      streams_.push_back(
-          {.next = stream.data(), .end = stream.data() + stream.size(), .rank = rank});
-      steps += std::ssize(stream);
+    for (const trace::Stream& stream : program.streams) {
+      streams_.push_back({.next = program.first_step_of(stream), .rank = rank});
     }
     ranks_.push_back({.program = &program,
                       .first_stream = first,
                       .end_stream = static_cast<StreamId>(streams_.size()),
                       .jitter = internal::Random(cluster.seed, "jitter", rank)});
   }
-  require_room_for(steps, ranks);
-  history_.reserve(steps + 1);
   for (const SlowPart& part : cluster.slow_parts) {
     if (part.kind == SlowPart::Kind::gpu && part.rank < ranks)
-      ranks_[part.rank].slowness /= part.speed;
+      ranks_[part.rank].time_factor /= part.speed;
   }
   for (Rank& rank : ranks_) start_ready_steps(rank);
 }
 
+/// Adds the time since the last call to the rank's compute or exposed communication. It must be
+/// called before any change to what the rank's streams are doing.
 void Clocks::account(Rank& rank) {
   const Picoseconds elapsed = events_->now() - std::exchange(rank.accounted, events_->now());
   if (streams_[rank.first_stream].is_busy) {
     rank.compute += elapsed;
     if (rank.posted > 0) rank.overlap += elapsed;
-  } else if (rank.under_way > 0) {
+  } else if (rank.transferring > 0) {
     rank.exposed_communication += elapsed;
   }
 }
 
-bool Clocks::is_ready(const Rank& rank, const Instruction& instruction) const {
-  return std::ranges::all_of(
-      std::span(rank.program->waits).subspan(instruction.first_wait, instruction.waits),
-      [&](const Wait& wait) {
-        return streams_[rank.first_stream + wait.stream].steps_ended >= wait.steps;
-      });
+bool Clocks::is_ready(const Rank& rank, const trace::Step& step) const {
+  if (step.kind == trace::Step::Kind::untimed_wait) return true;
+  return std::ranges::all_of(rank.program->waits_of(step), [&](const trace::Wait& wait) {
+    return streams_[rank.first_stream + wait.stream].steps_ended >= wait.steps;
+  });
 }
 
 void Clocks::start_ready_steps(Rank& rank) {
   for (StreamId id = rank.first_stream; id < rank.end_stream; ++id) {
     Stream& stream = streams_[id];
-    if (stream.is_busy || stream.next == stream.end || !is_ready(rank, *stream.next)) continue;
+    if (stream.is_busy || stream.next == nullptr || !is_ready(rank, *stream.next)) continue;
     stream.is_busy = true;
     stream.cause = rank.last_step;
     stream.started = events_->now();
@@ -86,12 +95,14 @@ void Clocks::start_ready_steps(Rank& rank) {
   }
 }
 
-void Clocks::start_compute(Rank& rank, const Instruction& instruction) {
-  double factor = rank.slowness;
+void Clocks::start_compute(Rank& rank, const trace::Step& step) {
+  double factor = rank.time_factor;
   if (cluster_->jitter > 0) factor *= 1 + (cluster_->jitter * rank.jitter.bell());
   rank.overlap = {};
-  events_->push({after(events_->now(), in_seconds(Picoseconds(instruction.detail)) * factor),
-                 rank.first_stream, Event::Kind::compute_ends});
+  const bool is_kernel = step.kind == trace::Step::Kind::kernel;
+  const Picoseconds price = is_kernel ? kernel_times_[step.detail] : Picoseconds{};
+  events_->push({after(events_->now(), in_seconds(price) * factor), rank.first_stream,
+                 Event::Kind::compute_ends});
 }
 
 std::optional<StreamId> Clocks::take_posted() {
@@ -101,11 +112,11 @@ std::optional<StreamId> Clocks::take_posted() {
   return id;
 }
 
-void Clocks::note_under_way(StreamId id) {
-  if (std::exchange(streams_[id].is_under_way, true)) return;
+void Clocks::note_matched(StreamId id) {
+  if (std::exchange(streams_[id].is_matched, true)) return;
   Rank& rank = ranks_[streams_[id].rank];
   account(rank);
-  ++rank.under_way;
+  ++rank.transferring;
 }
 
 void Clocks::end_at(StreamId id, Picoseconds time, StepId cause) {
@@ -119,10 +130,12 @@ void Clocks::handle(const Event& event) {
   account(rank);
   if (event.kind == Event::Kind::communication_ends) {
     --rank.posted;
-    --rank.under_way;
-  } else if (!stream.is_under_way && rank.overlap.count() > 0) {
-    // NCCL's kernel holds its multiprocessors from its launch, whether or not its peers are there.
-    stream.is_under_way = true;
+    --rank.transferring;
+  } else if (!stream.is_lengthened && rank.overlap.count() > 0) {
+    // NCCL's kernel takes SMs from compute as soon as it is launched, even while it waits for
+    // peers. So a kernel is lengthened, once, in proportion to the time that communication was
+    // posted.
+    stream.is_lengthened = true;
     events_->push({after(event.time, in_seconds(rank.overlap) * cluster_->gpu.overlap_slowdown),
                    event.subject, event.kind});
     return;
@@ -133,17 +146,16 @@ void Clocks::handle(const Event& event) {
 void Clocks::end_step(Rank& rank, StreamId id) {
   Stream& stream = streams_[id];
   rank.last_step = history_.size();
-  history_.push_back({events_->now(), stream.cause, id, stream.next->label});
+  history_.push_back({events_->now(), stream.cause, id, stream.next->call_site});
   if (!starts_.empty()) starts_.push_back(stream.started);
-  ++stream.next;
+  stream.next = stream.next->next_on_stream();
   ++stream.steps_ended;
-  stream.is_busy = stream.is_under_way = false;
+  stream.is_busy = stream.is_lengthened = stream.is_matched = false;
   start_ready_steps(rank);
 }
 
 bool Clocks::all_done() const {
-  return std::ranges::all_of(streams_,
-                             [](const Stream& stream) { return stream.next == stream.end; });
+  return std::ranges::all_of(streams_, [](const Stream& stream) { return stream.next == nullptr; });
 }
 
 }  // namespace twinrank::simulate

@@ -1,88 +1,96 @@
 #pragma once
 
-// The ranks' streams in time. It starts each step when what it waits for has ended, and times
-// compute itself. Communication is posted, and ends when an event says so.
+// The simulated time of each rank's streams. A step starts when its stream is free and the steps
+// that it waits for have ended. A kernel then takes its price. A communication step is posted for
+// Traffic to match, and Traffic later says when it ends.
 
+#include <span>
 #include <vector>
 
 #include "cost/event_queue.h"
 #include "cost/large_vector.h"
-#include "cost/replay/program.h"
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/random.h"
+#include "twinrank/core/internal/trace/program.h"
 
 namespace twinrank::simulate {
 
-/// Counts the streams of all ranks.
+/// Numbers the streams of all ranks consecutively.
 using StreamId = std::uint32_t;
-/// Counts the steps in the order in which they end. 0 stands for the start.
+/// Numbers the steps of all ranks in the order in which they end. 0 stands for the start of time.
 using StepId = std::uint32_t;
 
 struct EndedStep {
   Picoseconds end{};
-  /// The step, on any rank, whose end let it go on.
+  /// The step, on any rank, whose end allowed this one to proceed. Following these links back from
+  /// the last step gives the critical path.
   StepId cause = 0;
   StreamId stream = 0;
-  std::uint32_t label = 0;
+  trace::Index call_site = 0;
 };
 
 class Clocks {
  public:
   struct Stream {
-    const Instruction* next = nullptr;
-    const Instruction* end = nullptr;
+    /// The step that is running or will run next. Null once the stream has finished.
+    const trace::Step* next = nullptr;
     std::uint32_t steps_ended = 0;
     int rank = 0;
     StepId cause = 0;
     bool is_busy = false;
-    /// Compute has had its slowdown added. Communication has met a peer.
-    bool is_under_way = false;
+    /// For the compute stream: whether the running kernel has been lengthened for its overlap.
+    bool is_lengthened = false;
+    /// For a communication stream: whether the posted step has been matched with a peer.
+    bool is_matched = false;
     Picoseconds started{};
   };
 
   struct Rank {
-    const Program* program = nullptr;
+    const trace::Program* program = nullptr;
     StreamId first_stream = 0;
     StreamId end_stream = 0;
-    /// Of its communication steps.
+    /// How many of the rank's communication steps are posted, and how many of those are matched.
     int posted = 0;
-    int under_way = 0;
+    int transferring = 0;
     StepId last_step = 0;
-    /// These three count up to here.
+    /// The three durations below cover the time up to this instant.
     Picoseconds accounted{};
     Picoseconds compute{};
     Picoseconds exposed_communication{};
-    /// Of the present compute step.
+    /// How long communication has been posted during the running kernel.
     Picoseconds overlap{};
-    double slowness = 1;
+    /// Above 1 for a straggler.
+    double time_factor = 1;
     internal::Random jitter{0};
   };
 
-  /// Starts the first `ranks` ranks. Throws ResourceError if their steps would not fit in memory.
-  Clocks(const Recording& recording, const Cluster& cluster, int ranks, bool keeps_starts,
-         EventQueue& events);
+  /// Starts the first `ranks` ranks. `kernel_times` has the price of each of the trace's kernels.
+  /// Throws ResourceError if the ranks' steps would not fit in memory.
+  Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
+         const Cluster& cluster, int ranks, bool keeps_starts, EventQueue& events);
 
   void handle(const Event& event);
-  /// A stream whose communication has become ready.
+  /// Takes one of the streams whose communication step has just become ready.
   std::optional<StreamId> take_posted();
-  void note_under_way(StreamId id);
-  /// Queues the end of a stream's communication.
+  void note_matched(StreamId id);
+  /// Schedules the end of a stream's communication step.
   void end_at(StreamId id, Picoseconds time, StepId cause);
 
   bool all_done() const;
   const LargeVector<Stream>& streams() const { return streams_; }
   const LargeVector<Rank>& ranks() const { return ranks_; }
   const LargeVector<EndedStep>& history() const { return history_; }
-  /// Beside the history, if they are kept.
+  /// When each step of the history started. Empty unless `keeps_starts` was set.
   const std::vector<Picoseconds>& starts() const { return starts_; }
 
  private:
   void account(Rank& rank);
   void start_ready_steps(Rank& rank);
-  bool is_ready(const Rank& rank, const Instruction& instruction) const;
-  void start_compute(Rank& rank, const Instruction& instruction);
+  bool is_ready(const Rank& rank, const trace::Step& step) const;
+  void start_compute(Rank& rank, const trace::Step& step);
   void end_step(Rank& rank, StreamId id);
 
+  std::span<const Picoseconds> kernel_times_;
   const Cluster* cluster_;
   EventQueue* events_;
   LargeVector<Rank> ranks_;

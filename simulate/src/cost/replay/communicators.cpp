@@ -17,17 +17,12 @@ Communicators::Communicators(const Topology& topology, const Clocks& clocks) {
   for (int rank = 0; rank < std::ssize(clocks.ranks()); ++rank) {
     const Clocks::Rank& clock = clocks.ranks()[rank];
     first_membership_.push_back(memberships_.size());
-    for (RecordedGroup group : clock.program->groups) {
-      internal::Members& members = group.identity.members;
-      if (members.is_axis()) {
-        const internal::Axis axis = members.axis();
-        group.index = axis.index_of(rank);
-        members = {rank - (group.index * axis.stride), axis.stride, axis.size};
-      }
+    for (const trace::Group& group : clock.program->groups) {
+      const auto [identity, index] = group.seen_from(rank);
       Communicator& communicator =
-          communicators_.try_emplace(group.identity, topology, members).first->second;
-      communicator.streams[group.index] = clock.first_stream + group.stream;
-      memberships_.push_back({&communicator, group.index});
+          communicators_.try_emplace(identity, topology, identity.members).first->second;
+      communicator.streams[index] = clock.first_stream + group.stream;
+      memberships_.push_back({&communicator, index});
     }
   }
 }

@@ -12,20 +12,23 @@ namespace twinrank::simulate {
 
 constexpr StreamId kNoStream = ~StreamId{0};
 
-/// One group, as far as its members have clocks. The others are like those that do.
+/// One process group in the replay. If ranks are folded, only the members within the first period
+/// are simulated, and each of the others is represented by the member that it rotates onto.
 class Communicator {
  public:
   Communicator(const Topology& topology, internal::Members ranks);
 
-  /// The stream of a member or of its like, which is kNoStream if it never uses the group.
+  /// The stream of a member, or of its representative. kNoStream if it never uses the group.
   StreamId stream_of(int index) const {
     return streams[index < std::ssize(streams) ? index : index % streams.size()];
   }
+  /// Computed on first use, and then cached.
   const GroupLayout& layout(Pattern pattern);
 
   internal::Members members;
+  /// One for each simulated member.
   std::vector<StreamId> streams;
-  /// How many wait in a collective.
+  /// How many members have posted the next collective.
   int arrivals = 0;
 
  private:
@@ -38,7 +41,8 @@ struct Membership {
   int index = 0;
 };
 
-/// Finds the group that each rank means by each of its program's.
+/// Maps each simulated rank's groups to communicators. Ranks that share a program can be in
+/// different communicators, such as each in its own tensor-parallel group.
 class Communicators {
  public:
   Communicators(const Topology& topology, const Clocks& clocks);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "cost/prices/kernels.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/trace/memory_use.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -20,7 +22,7 @@ void add_slowest_rank(const Clocks& clocks, Prediction& prediction) {
   prediction.idle_time = prediction.time - slowest->compute - slowest->exposed_communication;
 }
 
-/// From the last to the first.
+/// The critical path, from its last step back to its first.
 std::vector<StepId> critical_steps(const Clocks& clocks, int slowest_rank) {
   std::vector<StepId> steps;
   for (StepId step = clocks.ranks()[slowest_rank].last_step; step != 0;
@@ -29,26 +31,27 @@ std::vector<StepId> critical_steps(const Clocks& clocks, int slowest_rank) {
   return steps;
 }
 
+/// Sums the critical path's time by call site. A step is charged from the end of its cause.
 std::vector<PathPart> summary_of(const Replayed& run, const std::vector<StepId>& steps) {
   std::vector<PathPart> parts;
-  parts.reserve(run.recording.labels.size());
-  for (const Label& label : run.recording.labels)
-    parts.push_back({label.operation, internal::to_text(label.site)});
-  for (const auto& [label, method] : run.traffic.methods()) parts[label].method = method;
+  parts.reserve(run.trace.call_sites.size());
+  for (const trace::CallSite& call : run.trace.call_sites)
+    parts.push_back({call.function, call.place()});
+  for (const auto& [call_site, method] : run.traffic.methods()) parts[call_site].method = method;
   for (const StepId id : steps) {
     const EndedStep& step = run.clocks.history()[id];
-    ++parts[step.label].steps;
-    parts[step.label].time += step.end - run.clocks.history()[step.cause].end;
+    ++parts[step.call_site].steps;
+    parts[step.call_site].time += step.end - run.clocks.history()[step.cause].end;
   }
   std::erase_if(parts, [](const PathPart& part) { return part.steps == 0; });
   std::ranges::stable_sort(parts, std::greater(), &PathPart::time);
   return parts;
 }
 
-/// The first ranks, the slowest, and the critical path wherever it goes.
-std::vector<TraceEvent> trace_of(const Replayed& run, const std::vector<StepId>& critical,
-                                 int first_ranks, int slowest_rank) {
-  std::vector<TraceEvent> trace;
+/// The steps of the first ranks and of the slowest rank, and the critical path's steps on any rank.
+std::vector<TraceEvent> timeline_of(const Replayed& run, const std::vector<StepId>& critical,
+                                    int first_ranks, int slowest_rank) {
+  std::vector<TraceEvent> timeline;
   auto next_critical = critical.rbegin();
   for (StepId id = 1; id < run.clocks.history().size(); ++id) {
     const EndedStep& step = run.clocks.history()[id];
@@ -56,12 +59,12 @@ std::vector<TraceEvent> trace_of(const Replayed& run, const std::vector<StepId>&
     const bool is_critical = next_critical != critical.rend() && *next_critical == id;
     if (is_critical) ++next_critical;
     if (!is_critical && rank >= first_ranks && rank != slowest_rank) continue;
-    const Label& label = run.recording.labels[step.label];
-    trace.push_back({rank, static_cast<int>(step.stream - run.clocks.ranks()[rank].first_stream),
-                     label.operation, internal::to_text(label.site), run.clocks.starts()[id],
-                     step.end, is_critical});
+    const trace::CallSite& call = run.trace.call_sites[step.call_site];
+    timeline.push_back({rank, static_cast<int>(step.stream - run.clocks.ranks()[rank].first_stream),
+                        call.function, call.place(), run.clocks.starts()[id], step.end,
+                        is_critical});
   }
-  return trace;
+  return timeline;
 }
 
 LinkLoad busiest_link(const Replayed& run, Picoseconds time, std::size_t first, std::size_t end) {
@@ -71,7 +74,7 @@ LinkLoad busiest_link(const Replayed& run, Picoseconds time, std::size_t first, 
   };
   const double most_seconds = busy_seconds(*std::ranges::max_element(links, {}, busy_seconds));
   if (most_seconds == 0) return {};
-  // The first of those that only rounding separates.
+  // Symmetric links differ only by rounding. Naming the first of them keeps the answer stable.
   const auto busiest = std::ranges::find_if(
       links, [&](const auto& link) { return busy_seconds(link) > most_seconds * (1 - 1e-6); });
   return {run.topology.name_of(first + (busiest - links.begin())), busiest->carried_bytes,
@@ -90,36 +93,61 @@ void add_busiest_links(const Replayed& run, Prediction& prediction) {
   add("uplinks", run.topology.first_uplink(), links);
 }
 
+/// The kinds of kernel that calibration can tell apart.
+struct KernelKinds {
+  explicit KernelKinds(const std::vector<trace::Kernel>& kernels) {
+    // The only head size in the published timings.
+    constexpr std::int64_t kMeasuredHeadDim = 128;
+    for (const trace::Kernel& kernel : kernels) {
+      if (const auto* found = std::get_if<trace::Gemm>(&kernel)) {
+        gemm = true;
+        without_tensor_cores |= !uses_tensor_cores(found->a_dtype);
+      }
+      if (const auto* found = std::get_if<trace::Attention>(&kernel)) {
+        attention = true;
+        attention_backward |= found->backward;
+        without_tensor_cores |= !uses_tensor_cores(found->dtype);
+        other_head_dim |= found->head_dim != kMeasuredHeadDim;
+      }
+    }
+  }
+
+  bool gemm = false;
+  bool attention = false;
+  bool attention_backward = false;
+  bool without_tensor_cores = false;
+  bool other_head_dim = false;
+};
+
 std::vector<std::string> extrapolations_of(const Replayed& run) {
   const Cluster& cluster = run.topology.cluster();
-  const auto& has = run.recording.has;
+  const KernelKinds has(run.trace.kernels);
   std::vector<std::string> gaps = run.traffic.usage().beyond(cluster);
   const auto unless_fitted = [&](bool is_used, const char* key, const char* what) {
     if (is_used && internal::source_of(cluster, key) != Source::fitted)
       gaps.push_back(fmt::format("{}: not measured", what));
   };
-  unless_fitted(has.gemm, "gemm.efficiency", "matrix products");
+  unless_fitted(has.gemm, "gemm.efficiency", "GEMMs");
   unless_fitted(has.attention, "attention.efficiency", "attention");
   unless_fitted(has.attention_backward, "attention.backward_efficiency",
                 "attention's backward pass");
-  if (has.float32_products) {
-    gaps.emplace_back(
-        "float32 products: priced without tensor cores, at the efficiency of bfloat16");
+  if (has.without_tensor_cores) {
+    gaps.emplace_back("float32 GEMMs: priced without tensor cores, at the efficiency of bfloat16");
   }
-  if (has.unusual_attention)
-    gaps.emplace_back("attention: the presets were measured with heads of 128 only");
+  if (has.other_head_dim)
+    gaps.emplace_back("attention: the presets were measured only with a head_dim of 128");
   return gaps;
 }
 
-std::vector<std::string> warnings_of(const Replayed& run) {
+std::vector<std::string> warnings_of(const Replayed& run, const trace::MemoryUse::Tensor& largest) {
   const Cluster& cluster = run.topology.cluster();
   std::vector<std::string> warnings;
-  if (const auto& largest = run.recording.largest; largest.elements > std::int64_t{1} << 31) {
-    const Label& label = run.recording.labels[largest.label];
+  if (largest.elements > std::int64_t{1} << 31) {
+    const trace::CallSite& call = run.trace.call_sites[largest.call_site];
     warnings.push_back(fmt::format(
-        "offsets pass 2^31: by its {} at {}, rank {} has a tensor of {} elements, which overflows "
+        "offsets pass 2^31: in {} at {}, rank {} holds a tensor of {} elements, which overflows "
         "kernels with 32-bit indices",
-        label.operation, internal::to_text(label.site), largest.rank, largest.elements));
+        call.function, call.place(), largest.rank, largest.elements));
   }
   if (run.topology.spine_can_limit() && run.traffic.bytes().spine == 0 &&
       run.traffic.bytes().network > 0) {
@@ -129,33 +157,37 @@ std::vector<std::string> warnings_of(const Replayed& run) {
                     cluster.nodes_per_leaf));
   }
   for (const SlowPart& part : cluster.slow_parts) {
-    if (part.rank >= run.recording.world_size())
-      warnings.push_back(fmt::format("the slow part of rank {} is outside this world", part.rank));
+    if (part.rank >= run.trace.world_size())
+      warnings.push_back(fmt::format(
+          "the cluster names rank {} as a straggler, but this world has no such rank", part.rank));
   }
+  warnings.insert(warnings.end(), run.trace.warnings.begin(), run.trace.warnings.end());
   return warnings;
 }
 
 }  // namespace
 
 Prediction explain(const Replayed& replayed, int trace_ranks) {
-  const auto& [recording, topology, clocks, flows, traffic] = replayed;
-  const int copies = recording.world_size() / topology.period();
-  Prediction prediction{.peak_memory_bytes = recording.peak_memory_bytes,
-                        .final_memory_bytes = recording.final_memory_bytes,
+  const auto& [trace, topology, clocks, flows, traffic] = replayed;
+  const trace::MemoryUse memory = trace::memory_use_of(trace);
+  // Each simulated rank stands for this many.
+  const int copies = trace.world_size() / topology.period();
+  Prediction prediction{.peak_memory_bytes = memory.peak_bytes,
+                        .final_memory_bytes = memory.last_step_bytes,
                         .nvlink_traffic_bytes = traffic.bytes().nvlink * copies,
                         .network_traffic_bytes = traffic.bytes().network * copies,
                         .spine_traffic_bytes = traffic.bytes().spine * copies,
                         .solver = flows.summary(),
                         .extrapolations = extrapolations_of(replayed),
-                        .warnings = warnings_of(replayed)};
-  prediction.solver.programs = static_cast<int>(recording.programs.size());
+                        .warnings = warnings_of(replayed, memory.largest)};
+  prediction.solver.programs = static_cast<int>(trace.programs.size());
   prediction.solver.clocks = topology.period();
   add_slowest_rank(clocks, prediction);
   add_busiest_links(replayed, prediction);
   const std::vector<StepId> critical = critical_steps(clocks, prediction.slowest_rank);
   prediction.critical_path = summary_of(replayed, critical);
   if (trace_ranks > 0)
-    prediction.trace = trace_of(replayed, critical, trace_ranks, prediction.slowest_rank);
+    prediction.trace = timeline_of(replayed, critical, trace_ranks, prediction.slowest_rank);
   return prediction;
 }
 

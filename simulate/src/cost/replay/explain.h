@@ -4,16 +4,16 @@
 
 namespace twinrank::simulate {
 
-/// A replay that has ended.
+/// The final state of a replay in which every step has ended.
 struct Replayed {
-  const Recording& recording;
+  const internal::TraceData& trace;
   const Topology& topology;
   const Clocks& clocks;
   const Flows& flows;
   const Traffic& traffic;
 };
 
-/// Its time, and the reasons for it.
+/// The predicted time and memory, with the critical path, the busiest links and any warnings.
 Prediction explain(const Replayed& replayed, int trace_ranks);
 
 }  // namespace twinrank::simulate

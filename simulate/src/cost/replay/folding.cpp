@@ -8,8 +8,9 @@
 namespace twinrank::simulate {
 namespace {
 
-/// The ranks after which the network repeats. Within one pod, the pods matter only if messages
-/// between rails have to share its uplinks.
+/// The number of ranks after which the network repeats. That is a whole pod, the nodes under one
+/// set of leaf switches, if any traffic can be limited by the leaves' uplinks: traffic between
+/// pods, or between rails without PXN. Otherwise it is one NVLink domain.
 std::int64_t network_period(const Cluster& cluster, int world_size) {
   const std::int64_t per_node = ranks_per_node(cluster);
   const bool shares_uplinks =
@@ -19,35 +20,37 @@ std::int64_t network_period(const Cluster& cluster, int world_size) {
   return per_node * std::lcm<std::int64_t>(cluster.nodes_per_nvlink_domain, pod_nodes);
 }
 
-/// A group either lies within a period, or is the outermost axis, which a turn maps onto itself.
-bool survives_turn(const RecordedGroup& group, int period, int world_size) {
+/// Rotation maps a group that lies within one period onto the same group of the next period. It
+/// maps the mesh's outermost axis onto itself, which is harmless if no member has a special role.
+bool survives_rotation(const trace::Group& group, int period, int world_size) {
   if (!group.identity.members.is_axis()) return false;
   const auto [stride, size] = group.identity.members.axis();
   if (period % (stride * size) == 0) return true;
-  return group.is_cyclic && stride * size == world_size && period % stride == 0;
+  return group.is_rotation_invariant && stride * size == world_size && period % stride == 0;
 }
 
-bool is_period(const Recording& recording, int period) {
-  const int world_size = recording.world_size();
-  const std::vector<int>& programs = recording.program_of_rank;
+bool is_period(const internal::TraceData& trace, int period) {
+  const int world_size = trace.world_size();
+  const std::vector<int>& programs = trace.program_of_rank;
   return world_size % period == 0 &&
          std::equal(programs.begin() + period, programs.end(), programs.begin()) &&
-         std::ranges::all_of(recording.programs, [&](const Program& program) {
-           return std::ranges::all_of(program.groups, [&](const RecordedGroup& group) {
-             return survives_turn(group, period, world_size);
+         std::ranges::all_of(trace.programs, [&](const trace::Program& program) {
+           return std::ranges::all_of(program.groups, [&](const trace::Group& group) {
+             return survives_rotation(group, period, world_size);
            });
          });
 }
 
 }  // namespace
 
-int folding_period(const Recording& recording, const Cluster& cluster) {
-  const int world_size = recording.world_size();
+int folding_period(const internal::TraceData& trace, const Cluster& cluster) {
+  const int world_size = trace.world_size();
+  // Each of these makes ranks differ in ways that their programs do not show.
   if (cluster.jitter > 0 || !cluster.slow_parts.empty() || cluster.placement != RankOrder::packed)
     return world_size;
   const std::int64_t step = network_period(cluster, world_size);
   for (std::int64_t period = step; period < world_size; period += step) {
-    if (is_period(recording, static_cast<int>(period))) return static_cast<int>(period);
+    if (is_period(trace, static_cast<int>(period))) return static_cast<int>(period);
   }
   return world_size;
 }

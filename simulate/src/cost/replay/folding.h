@@ -1,13 +1,14 @@
 #pragma once
 
-#include "cost/replay/program.h"
 #include "twinrank/core/cluster.h"
+#include "twinrank/core/internal/trace/program.h"
 
 namespace twinrank::simulate {
 
-/// The least number of ranks by which the world can be turned, round its end, with no change to any
-/// rank's program, its groups or its place in the network. Only that many need a clock. It is the
-/// world's size if there is no such symmetry.
-int folding_period(const Recording& recording, const Cluster& cluster);
+/// The smallest p such that rotating the rank ids, from r to (r + p) modulo the world size, changes
+/// no rank's program, no group, and no rank's position in the network. Ranks r and r + p then have
+/// the same timeline, so only the first p ranks need to be simulated. It is the world size if there
+/// is no such symmetry.
+int folding_period(const internal::TraceData& trace, const Cluster& cluster);
 
 }  // namespace twinrank::simulate

@@ -1,5 +1,6 @@
 #include "cost/replay/replay.h"
 
+#include "cost/prices/kernels.h"
 #include "cost/replay/explain.h"
 #include "cost/replay/folding.h"
 #include "cost/replay/traffic.h"
@@ -7,7 +8,8 @@
 namespace twinrank::simulate {
 namespace {
 
-/// Ranks that are not in step have their events in no order, and each would wait for memory.
+/// Prefetches the state that an upcoming event will touch. With jitter, consecutive events belong
+/// to unrelated ranks, and in a large world each of them would otherwise miss the cache.
 void prefetch_for(const Event& event, const Clocks& clocks, const Flows& flows,
                   const Traffic& traffic) {
   if (event.kind == Event::Kind::flow_ends) {
@@ -17,20 +19,24 @@ void prefetch_for(const Event& event, const Clocks& clocks, const Flows& flows,
   } else if (event.kind != Event::Kind::rates_expire) {
     const Clocks::Stream& stream = clocks.streams()[event.subject];
     prefetch(clocks.ranks()[stream.rank]);
-    // Most ranks have two streams, and a step's end may start either.
+    // Most ranks have two streams, with ids 2n and 2n + 1, and a step's end may start either one.
     const StreamId last = clocks.streams().size() - 1;
     prefetch(clocks.streams()[std::min(event.subject ^ 1, last)]);
     traffic.prefetch_post(stream.rank, std::min(event.subject | 1, last));
   }
 }
 
+/// The event loop. All events of one instant are handled before the flows' rates are solved again,
+/// so ranks that start their transfers together cost one solution and not one each.
 void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traffic) {
   const auto post_all = [&] {
     while (const std::optional<StreamId> stream = clocks.take_posted()) traffic.post(*stream);
   };
-  const auto foresee = [&](const Event& event) { prefetch_for(event, clocks, flows, traffic); };
+  const auto prefetch_event = [&](const Event& event) {
+    prefetch_for(event, clocks, flows, traffic);
+  };
   post_all();
-  for (flows.settle(); events.advance(foresee); flows.settle()) {
+  for (flows.settle(); events.advance(prefetch_event); flows.settle()) {
     while (const std::optional<Event> event = events.take()) {
       if (event->kind == Event::Kind::compute_ends ||
           event->kind == Event::Kind::communication_ends) {
@@ -43,21 +49,42 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
   }
 }
 
-}  // namespace
+std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const Cluster& cluster) {
+  std::vector<Picoseconds> times;
+  times.reserve(trace.kernels.size());
+  for (const trace::Kernel& kernel : trace.kernels) {
+    times.push_back(after({}, stream_seconds(kernel, cluster)));
+  }
+  return times;
+}
 
-std::optional<Prediction> replay(const Recording& recording, const Cluster& cluster,
-                                 const EstimateOptions& options) {
-  const int world_size = recording.world_size();
+/// Gives nothing if some step never ends.
+std::optional<Prediction> try_replay(const internal::TraceData& trace, const Cluster& cluster,
+                                     const EstimateOptions& options) {
+  const int world_size = trace.world_size();
   const int period =
-      options.folding == Folding::clocks ? folding_period(recording, cluster) : world_size;
+      options.folding == Folding::clocks ? folding_period(trace, cluster) : world_size;
   const Topology topology(cluster, world_size, period);
+  const std::vector<Picoseconds> kernel_times = price_kernels(trace, cluster);
   EventQueue events;
-  Clocks clocks(recording, cluster, period, options.trace_ranks > 0, events);
+  Clocks clocks(trace, kernel_times, cluster, period, options.trace_ranks > 0, events);
   Flows flows(topology.usable_bytes_per_second(), events, options.exact);
-  Traffic traffic(topology, clocks, flows, events);
+  Traffic traffic(trace, topology, clocks, flows, events);
   run_events(events, clocks, flows, traffic);
   if (!clocks.all_done()) return std::nullopt;
-  return explain({recording, topology, clocks, flows, traffic}, options.trace_ranks);
+  return explain({trace, topology, clocks, flows, traffic}, options.trace_ranks);
+}
+
+}  // namespace
+
+Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
+                            const EstimateOptions& options) {
+  if (std::optional<Prediction> prediction = try_replay(trace.data(), cluster, options)) {
+    return *std::move(prediction);
+  }
+  // The replay is built for speed, and knows only that it is stuck. The diagnosis says why.
+  trace.diagnose();
+  throw Fault("the replay is stuck, though the ranks' communication matches; please report this");
 }
 
 }  // namespace twinrank::simulate

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <optional>
-
-#include "cost/replay/program.h"
+#include "twinrank/core/trace.h"
 #include "twinrank/simulate/backend.h"
 
 namespace twinrank::simulate {
 
-/// Times the programs. Nothing if ranks deadlock or disagree.
-std::optional<Prediction> replay(const Recording& recording, const Cluster& cluster,
-                                 const EstimateOptions& options);
+/// Prices the trace's kernels on the cluster, which must have been checked, and then replays the
+/// programs as a discrete-event simulation. Throws Fault if the ranks deadlock or disagree.
+Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
+                            const EstimateOptions& options);
 
 }  // namespace twinrank::simulate

@@ -1,142 +1,152 @@
 #include "cost/replay/traffic.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace twinrank::simulate {
 namespace {
 
-/// The places, among a step's messages, of those in [first, end) that are for the peer and
-/// unmatched.
-std::pair<std::size_t, std::size_t> unmatched_among(const auto& port, std::size_t first,
+/// The range of the unmatched messages for `peer`, within positions [first, end) of a posted step.
+/// The messages are sorted by peer, and a binary search pays only if there are more than a few.
+std::pair<std::size_t, std::size_t> unmatched_among(const auto& posted, std::size_t first,
                                                     std::size_t end, int peer) {
   constexpr std::size_t kMostScanned = 4;
   if (end - first > kMostScanned) {
-    const auto range = std::ranges::equal_range(port.messages + first, port.messages + end, peer,
-                                                {}, &RecordedMessage::peer);
-    first = range.begin() - port.messages;
-    end = range.end() - port.messages;
+    const auto range = std::ranges::equal_range(posted.messages + first, posted.messages + end,
+                                                peer, {}, &trace::Message::peer);
+    first = range.begin() - posted.messages;
+    end = range.end() - posted.messages;
   }
-  while (first < end && (port.messages[first].peer != peer || port.matched[first])) ++first;
+  while (first < end && (posted.messages[first].peer != peer || posted.matched[first])) ++first;
   std::size_t last = first;
-  while (last < end && port.messages[last].peer == peer) ++last;
+  while (last < end && posted.messages[last].peer == peer) ++last;
   return {first, last};
 }
 
-int round_the_ring(int index, int size) {
+bool is_same_call(const trace::Collective& a, const trace::Collective& b) {
+  return a.kind == b.kind && a.type == b.type && a.reduction == b.reduction && a.root == b.root;
+}
+
+/// `index` modulo `size`, for an index that is less than `size` outside the range. It avoids a
+/// division in the replay's innermost loop.
+int wrap_around(int index, int size) {
   if (index < 0) return index + size;
   return index >= size ? index - size : index;
 }
 
 }  // namespace
 
-Traffic::Traffic(const Topology& topology, Clocks& clocks, Flows& flows, EventQueue& events)
+Traffic::Traffic(const internal::TraceData& trace, const Topology& topology, Clocks& clocks,
+                 Flows& flows, EventQueue& events)
     : topology_(&topology),
       clocks_(&clocks),
       flows_(&flows),
       events_(&events),
       communicators_(topology, clocks),
-      ports_(clocks.streams().size()) {}
+      posted_(clocks.streams().size()) {
+  for (const TensorType& type : trace.types) type_bytes_.push_back(type.size_bytes());
+}
 
 void Traffic::post(StreamId stream) {
   const Clocks::Stream& clock = clocks_->streams()[stream];
-  const Program& program = *clocks_->ranks()[clock.rank].program;
-  Port& port = ports_[stream];
-  port.end = Picoseconds(-1);
+  const trace::Program& program = *clocks_->ranks()[clock.rank].program;
+  PostedStep& posted = posted_[stream];
+  posted.end = Picoseconds(-1);
   const auto join = [&](std::uint32_t group) {
-    if (std::exchange(port.group_in_program, group) != group)
-      port.group = communicators_.of(clock.rank, group);
+    if (std::exchange(posted.group_in_program, group) != group)
+      posted.group = communicators_.of(clock.rank, group);
   };
-  if (clock.next->kind == Instruction::Kind::exchange) {
-    port.exchange = &program.exchanges[clock.next->detail];
-    port.messages = &program.messages[port.exchange->first_message];
-    join(port.exchange->group);
+  if (clock.next->kind == trace::Step::Kind::exchange) {
+    posted.exchange = &program.exchanges[clock.next->detail];
+    posted.messages = &program.messages[posted.exchange->first_message];
+    join(posted.exchange->group);
     post_exchange(stream);
   } else {
-    port.collective = &program.collectives[clock.next->detail];
-    join(port.collective->group);
+    posted.collective = &program.collectives[clock.next->detail];
+    join(posted.collective->group);
     post_collective(stream);
   }
 }
 
-// The likeliest peers are the ranks on either side, which mostly have two streams.
+// In a ring, the peers are the neighbouring ranks. Most ranks have two streams, so the peers'
+// streams are likely to be two ids away.
 void Traffic::prefetch_post(int rank, StreamId stream) const {
   for (const StreamId each : {stream - 2, stream, stream + 2}) {
-    if (each < ports_.size()) prefetch(ports_[each]);
+    if (each < posted_.size()) prefetch(posted_[each]);
   }
   prefetch(topology_->seat(rank));
-  if (const Communicator* group = ports_[stream].group.communicator) {
+  if (const Communicator* group = posted_[stream].group.communicator) {
     prefetch(group->members);
-    prefetch(group->streams[ports_[stream].group.index]);
+    prefetch(group->streams[posted_[stream].group.index]);
   }
 }
 
 void Traffic::prefetch_delivery(std::uint32_t tag) const {
-  prefetch(ports_[deliveries_[tag].from]);
-  prefetch(ports_[deliveries_[tag].to]);
+  prefetch(posted_[deliveries_[tag].from]);
+  prefetch(posted_[deliveries_[tag].to]);
 }
 
 void Traffic::post_exchange(StreamId stream) {
-  Port& port = ports_[stream];
-  const RecordedExchange& exchange = *port.exchange;
+  PostedStep& posted = posted_[stream];
+  const trace::Exchange& exchange = *posted.exchange;
   const StepId cause = clocks_->streams()[stream].cause;
-  const auto [group, index] = port.group;
+  const auto [group, index] = posted.group;
   const int size = group->members.size();
-  const std::uint32_t count = port.awaited = exchange.sends + exchange.receives;
-  port.matched.assign(count, false);
+  const std::uint32_t count = posted.awaited = exchange.send_count + exchange.receive_count;
+  posted.matched.assign(count, false);
   for (std::uint32_t i = 0; i < count; ++i) {
-    if (port.matched[i]) continue;
-    const int peer = port.messages[i].peer;
-    if (i < exchange.sends) {
-      match(*group, index, exchange.is_shift ? round_the_ring(index + peer, size) : peer, cause);
+    if (posted.matched[i]) continue;
+    const int peer = posted.messages[i].peer;
+    if (i < exchange.send_count) {
+      match(*group, index, exchange.is_shift ? wrap_around(index + peer, size) : peer, cause);
     } else {
-      match(*group, exchange.is_shift ? round_the_ring(index - peer, size) : peer, index, cause);
+      match(*group, exchange.is_shift ? wrap_around(index - peer, size) : peer, index, cause);
     }
   }
 }
 
-// Messages between two ranks take turns on one connection, so those that match together are one
-// flow.
+// Matches what `sender` has posted for `receiver` with what `receiver` has posted for `sender`.
+// Messages between two ranks go one after another over one connection, so all that match at once
+// make a single flow.
 void Traffic::match(Communicator& group, int sender, int receiver, StepId cause) {
   Delivery delivery{group.stream_of(sender), group.stream_of(receiver), 0, cause};
   const auto has_posted = [&](StreamId stream) {
-    return stream != kNoStream && ports_[stream].exchange != nullptr &&
-           ports_[stream].group.communicator == &group;
+    return stream != kNoStream && posted_[stream].exchange != nullptr &&
+           posted_[stream].group.communicator == &group;
   };
   if (!has_posted(delivery.from) || !has_posted(delivery.to)) return;
-  Port& from = ports_[delivery.from];
-  Port& to = ports_[delivery.to];
-  const int distance = round_the_ring(receiver - sender, group.members.size());
-  auto [sent, sends_end] =
-      unmatched_among(from, 0, from.exchange->sends, from.exchange->is_shift ? distance : receiver);
-  auto [received, receives_end] = unmatched_among(to, to.exchange->sends, to.matched.size(),
+  PostedStep& from = posted_[delivery.from];
+  PostedStep& to = posted_[delivery.to];
+  const int distance = wrap_around(receiver - sender, group.members.size());
+  auto [sent, sends_end] = unmatched_among(from, 0, from.exchange->send_count,
+                                           from.exchange->is_shift ? distance : receiver);
+  auto [received, receives_end] = unmatched_among(to, to.exchange->send_count, to.matched.size(),
                                                   to.exchange->is_shift ? distance : sender);
   double size_bytes = 0;
   for (; sent < sends_end && received < receives_end; ++sent, ++received) {
-    const RecordedMessage& message = from.messages[sent];
-    if (message.size_bytes != to.messages[received].size_bytes ||
-        message.type_hash != to.messages[received].type_hash)
-      break;
+    const trace::Message& message = from.messages[sent];
+    if (message.type != to.messages[received].type) break;
     from.matched[sent] = to.matched[received] = true;
-    size_bytes += static_cast<double>(message.size_bytes);
+    size_bytes += static_cast<double>(type_bytes_[message.type]);
     ++delivery.messages;
   }
   if (delivery.messages == 0) return;
   delivery.posting = {.size_bytes = size_bytes / delivery.messages,
-                      .peers = std::max(from.exchange->peers, to.exchange->peers)};
-  clocks_->note_under_way(delivery.from);
-  clocks_->note_under_way(delivery.to);
+                      .peers = std::max(from.exchange->peer_count, to.exchange->peer_count)};
+  clocks_->note_matched(delivery.from);
+  clocks_->note_matched(delivery.to);
   if (sender != receiver)
     usage_.note_message(crosses_network(group, sender, receiver), delivery.posting.size_bytes);
   send(group, sender, receiver, size_bytes, delivery);
 }
 
 void Traffic::post_collective(StreamId stream) {
-  Communicator& group = *ports_[stream].group.communicator;
+  Communicator& group = *posted_[stream].group.communicator;
   if (++group.arrivals < std::ssize(group.streams) || !members_agree(group)) return;
   group.arrivals = 0;
   for (const StreamId member : group.streams) {
-    clocks_->note_under_way(member);
-    ports_[member].awaited = 1;
+    clocks_->note_matched(member);
+    posted_[member].awaited = 1;
   }
   const StepId cause = clocks_->streams()[stream].cause;
   if (is_even(group)) {
@@ -147,20 +157,19 @@ void Traffic::post_collective(StreamId stream) {
 }
 
 bool Traffic::is_even(const Communicator& group) const {
-  return std::ranges::all_of(group.streams,
-                             [&](StreamId member) { return ports_[member].collective->is_even(); });
+  return std::ranges::all_of(
+      group.streams, [&](StreamId member) { return posted_[member].collective->is_even(); });
 }
 
 bool Traffic::members_agree(const Communicator& group) const {
-  const auto step_of = [&](int index) -> const RecordedCollective& {
-    return *ports_[group.streams[index]].collective;
+  const auto step_of = [&](int index) -> const trace::Collective& {
+    return *posted_[group.streams[index]].collective;
   };
   const auto members = static_cast<int>(group.streams.size());
-  // Even counts need be compared with only one member's.
+  // If every member's counts are even, comparing each with the first member's is enough.
   const int receivers = is_even(group) ? 1 : members;
   for (int from = 0; from < members; ++from) {
-    if (step_of(from).kind != step_of(0).kind || step_of(from).signature != step_of(0).signature)
-      return false;
+    if (!is_same_call(step_of(from), step_of(0))) return false;
     for (int to = 0; to < receivers; ++to) {
       if (step_of(from).rows_to(to) != step_of(to).rows_from(from)) return false;
     }
@@ -168,22 +177,39 @@ bool Traffic::members_agree(const Communicator& group) const {
   return true;
 }
 
-// All its parts move in step, so it is one flow over all its links.
+/// The size as nccl-tests counts it: the larger of a rank's input and output. For an all-to-all, it
+/// is what the rank sends.
+double Traffic::size_bytes_of(const trace::Collective& collective, int members) const {
+  const auto type_bytes = static_cast<double>(type_bytes_[collective.type]);
+  if (collective.kind == Collective::all_gather) return type_bytes * members;
+  if (collective.kind != Collective::all_to_all) return type_bytes;
+  const std::int64_t rows =
+      collective.is_even() ? collective.even_rows * members
+                           : std::reduce(collective.send_rows.begin(), collective.send_rows.end());
+  return type_bytes * static_cast<double>(rows);
+}
+
+// The members of a ring or a tree advance in lockstep, at the pace of the slowest link. So the
+// whole collective is one flow, which loads all of its links in fixed proportions.
 void Traffic::start_even_collective(StreamId last, StepId cause) {
-  const RecordedCollective& collective = *ports_[last].collective;
-  const GroupLayout& layout = ports_[last].group.communicator->layout(pattern_of(collective.kind));
+  const trace::Collective& collective = *posted_[last].collective;
+  Communicator& group = *posted_[last].group.communicator;
+  const GroupLayout& layout = group.layout(pattern_of(collective.kind));
+  const double collective_bytes = size_bytes_of(collective, group.members.size());
   const CollectivePlan plan =
-      plan_collective(topology_->cluster(), layout, collective.kind, collective.size_bytes);
-  methods_[clocks_->streams()[last].next->label] = plan.method();
-  usage_.note(collective.kind, layout, collective.size_bytes);
+      plan_collective(topology_->cluster(), layout, collective.kind, collective_bytes);
+  methods_[clocks_->streams()[last].next->call_site] = plan.method();
+  usage_.note(collective.kind, layout, collective_bytes);
   bytes_.add({.nvlink = layout.traffic.nvlink}, plan.nvlink_bytes);
   bytes_.add({.network = layout.traffic.network, .spine = layout.traffic.spine},
              plan.network_bytes);
 
-  // It counts as one flow on a NIC, or else on a port.
-  const bool is_near = layout.network_uses.empty();
-  const double size_bytes = is_near ? plan.nvlink_bytes * layout.nvlink_uses.front().share
-                                    : plan.network_bytes * layout.network_uses.front().share;
+  // Links are shared equally among flows, so the flow's size must be that of one connection: the
+  // bytes through one NIC, or through one NVLink port if the group stays within a domain.
+  const bool is_within_domain = layout.network_uses.empty();
+  const double size_bytes = is_within_domain
+                                ? plan.nvlink_bytes * layout.nvlink_uses.front().share
+                                : plan.network_bytes * layout.network_uses.front().share;
   std::vector<LinkUse> path;
   const auto add_tier = [&](const std::vector<LinkUse>& uses, double tier_bytes) {
     for (const auto& [link, share] : uses)
@@ -195,22 +221,24 @@ void Traffic::start_even_collective(StreamId last, StepId cause) {
              {.from = last, .cause = cause, .collective_latency_seconds = plan.latency_seconds});
 }
 
-// Each member goes on once its own messages have arrived.
+// NCCL runs an all-to-all as grouped sends and receives. With uneven sizes each message is a flow
+// of its own, and each member finishes as soon as its own messages have arrived.
 void Traffic::start_uneven_all_to_all(Communicator& group, StepId cause) {
   const int members = group.members.size();
   for (int from = 0; from < members; ++from) {
-    const RecordedCollective& step = *ports_[group.streams[from]].collective;
-    usage_.note(step.kind, group.layout(Pattern::rings), step.size_bytes);
+    const trace::Collective& step = *posted_[group.streams[from]].collective;
+    usage_.note(step.kind, group.layout(Pattern::rings), size_bytes_of(step, members));
     for (int to = 0; to < members; ++to) {
-      const auto size_bytes = static_cast<double>(step.rows_to(to) * step.row_bytes);
+      const auto size_bytes = static_cast<double>(step.rows_to(to) * type_bytes_[step.type]);
       if (size_bytes == 0 || to == from) continue;
-      ++ports_[group.streams[from]].awaited;
-      ++ports_[group.streams[to]].awaited;
+      ++posted_[group.streams[from]].awaited;
+      ++posted_[group.streams[to]].awaited;
       send(
           group, from, to, size_bytes,
           {group.streams[from], group.streams[to], 1, cause, {}, {size_bytes, false, members - 1}});
     }
   }
+  // Even a member with nothing to send or receive takes the time of NCCL's launch.
   const Picoseconds launched = after(events_->now(), topology_->cluster().nvlink.start.ll);
   for (const StreamId member : group.streams) arrive(member, 1, launched, cause);
 }
@@ -257,13 +285,14 @@ void Traffic::deliver(std::uint32_t tag) {
   free_deliveries_.push_back(tag);
 }
 
-// Latency follows the transfer. That gives the same ends, and lets an all-to-all's flows start
-// together.
+// The latency is added after the transfer and not before it. On idle links the message ends at the
+// same time either way, and an all-to-all's flows all start at one instant, which is cheaper to
+// solve.
 void Traffic::complete(const Delivery& delivery) {
   const Picoseconds now = events_->now();
   if (delivery.messages == 0) {
     const Picoseconds end = after(now, delivery.collective_latency_seconds);
-    for (const StreamId member : ports_[delivery.from].group.communicator->streams)
+    for (const StreamId member : posted_[delivery.from].group.communicator->streams)
       arrive(member, 1, end, delivery.cause);
     return;
   }
@@ -274,15 +303,15 @@ void Traffic::complete(const Delivery& delivery) {
 }
 
 void Traffic::arrive(StreamId stream, std::uint32_t messages, Picoseconds time, StepId cause) {
-  Port& port = ports_[stream];
-  if (time > port.end) {
-    port.end = time;
-    port.cause = cause;
+  PostedStep& posted = posted_[stream];
+  if (time > posted.end) {
+    posted.end = time;
+    posted.cause = cause;
   }
-  port.awaited -= messages;
-  if (port.awaited > 0) return;
-  port.exchange = nullptr;
-  clocks_->end_at(stream, port.end, port.cause);
+  posted.awaited -= messages;
+  if (posted.awaited > 0) return;
+  posted.exchange = nullptr;
+  clocks_->end_at(stream, posted.end, posted.cause);
 }
 
 }  // namespace twinrank::simulate

@@ -1,6 +1,7 @@
 #pragma once
 
-// Matches the communication that ranks post, and turns it into flows.
+// Matches the communication steps that ranks post, and turns them into flows on the network's
+// links. When a step's flows have ended, it tells Clocks when the step ends.
 
 #include <boost/container/small_vector.hpp>
 #include <map>
@@ -15,43 +16,47 @@ namespace twinrank::simulate {
 
 class Traffic {
  public:
-  Traffic(const Topology& topology, Clocks& clocks, Flows& flows, EventQueue& events);
+  Traffic(const internal::TraceData& trace, const Topology& topology, Clocks& clocks, Flows& flows,
+          EventQueue& events);
 
-  /// A step that disagrees with its peers' is never matched, and so never ends.
+  /// Posts the stream's next step. If it disagrees with its peers' steps, it is never matched, and
+  /// so never ends.
   void post(StreamId stream);
-  /// For the tag of a flow that has ended.
+  /// Handles the end of the flow that has this tag.
   void deliver(std::uint32_t tag);
 
-  /// These ask memory for what `post` and `deliver` will need.
+  /// These prefetch the state that `post` and `deliver` will need.
   void prefetch_post(int rank, StreamId stream) const;
   void prefetch_delivery(std::uint32_t tag) const;
 
-  /// Of the ranks that have clocks.
+  /// The bytes that the simulated ranks have sent.
   const TierBytes& bytes() const { return bytes_; }
   const Usage& usage() const { return usage_; }
-  /// By label, for collectives.
+  /// NCCL's algorithm and protocol, such as "ring LL128", for each call site of a collective.
   const std::map<std::uint32_t, std::string>& methods() const { return methods_; }
 
  private:
   /// The step that a stream has posted.
-  struct Port {
-    /// Of its last step, which is mostly that of its next.
+  struct PostedStep {
+    /// The step's group. It is kept from step to step, as a stream seldom changes groups.
     Membership group;
     std::uint32_t group_in_program = ~std::uint32_t{0};
-    const RecordedExchange* exchange = nullptr;
-    const RecordedMessage* messages = nullptr;
-    const RecordedCollective* collective = nullptr;
-    /// Messages that have yet to arrive.
+    const trace::Exchange* exchange = nullptr;
+    const trace::Message* messages = nullptr;
+    const trace::Collective* collective = nullptr;
+    /// How many of the step's messages have yet to arrive.
     std::uint32_t awaited = 0;
+    /// The cause and the time of the latest arrival so far.
     StepId cause = 0;
     Picoseconds end{};
+    /// A flag for each send, and then for each receive.
     boost::container::small_vector<bool, 8> matched;
   };
 
-  /// What a flow's end brings about.
+  /// What arrives when a flow ends.
   struct Delivery {
     StreamId from = 0, to = 0;
-    /// 0 for a whole collective, which `from` has a part in.
+    /// How many messages the flow carries. 0 marks a whole collective, of which `from` is a member.
     std::uint32_t messages = 0;
     StepId cause = 0;
     Picoseconds start{};
@@ -62,6 +67,7 @@ class Traffic {
   void post_exchange(StreamId stream);
   void match(Communicator& group, int sender, int receiver, StepId cause);
   void post_collective(StreamId stream);
+  double size_bytes_of(const trace::Collective& collective, int members) const;
   bool is_even(const Communicator& group) const;
   bool members_agree(const Communicator& group) const;
   void start_even_collective(StreamId last, StepId cause);
@@ -74,12 +80,16 @@ class Traffic {
   void complete(const Delivery& delivery);
   void arrive(StreamId stream, std::uint32_t messages, Picoseconds time, StepId cause);
 
+  /// The size of each of the trace's types.
+  std::vector<std::int64_t> type_bytes_;
   const Topology* topology_;
   Clocks* clocks_;
   Flows* flows_;
   EventQueue* events_;
   Communicators communicators_;
-  LargeVector<Port> ports_;
+  /// By StreamId.
+  LargeVector<PostedStep> posted_;
+  /// By the flow's tag. Tags are reused once their flows have ended.
   LargeVector<Delivery> deliveries_;
   std::vector<std::uint32_t> free_deliveries_;
 

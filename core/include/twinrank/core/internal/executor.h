@@ -1,8 +1,8 @@
 #pragma once
 
-// What a back end implements. Core runs the descriptions, matches their communication and finds
-// their faults. It hands an executor each step once everything that the step waits for has been
-// handed over, so an executor needs no scheduling of its own.
+// The interface that a back end implements. The engine runs the descriptions, matches their
+// communication and finds their faults. It gives the executor a step only after every step that the
+// step depends on, so an executor needs no scheduler of its own.
 
 #include <boost/container/small_vector.hpp>
 #include <compare>
@@ -16,7 +16,8 @@
 
 namespace twinrank::internal {
 
-/// One digit of a rank's number, as a mesh has it.
+/// One dimension of a device mesh: `size` ranks that are `stride` apart. A rank's coordinate on it
+/// is `index_of(rank)`.
 struct Axis {
   int index_of(int rank) const { return rank / stride % size; }
   bool operator==(const Axis&) const = default;
@@ -25,7 +26,8 @@ struct Axis {
   int size = 1;
 };
 
-/// A group's ranks in order. An even spacing, as every mesh axis has, takes no list.
+/// A group's ranks, by their index in the group. Evenly spaced ranks, as on every mesh axis, are
+/// stored as three numbers and not as a list.
 class Members {
  public:
   Members(int first, int stride, int size);
@@ -35,7 +37,8 @@ class Members {
   int operator[](int index) const {
     return irregular_.empty() ? first_ + (index * stride_) : irregular_[index];
   }
-  /// Whether they are all the ranks that differ in one digit alone.
+  /// Whether the group is a whole line of a device mesh: all the ranks that differ only in their
+  /// coordinate on `axis()`.
   bool is_axis() const { return irregular_.empty() && stride_ > 0 && axis().index_of(first_) == 0; }
   Axis axis() const { return {stride_, size_}; }
   std::strong_ordering operator<=>(const Members&) const = default;
@@ -44,10 +47,11 @@ class Members {
   int first_ = 0;
   int stride_ = 1;
   int size_ = 0;
+  /// Empty if the ranks are evenly spaced.
   std::vector<int> irregular_;
 };
 
-/// What makes two ranks' handles the same group.
+/// Two ranks' Group handles refer to the same communicator if all of these fields are equal.
 struct GroupIdentity {
   std::string name;
   Members members;
@@ -56,35 +60,36 @@ struct GroupIdentity {
   std::strong_ordering operator<=>(const GroupIdentity&) const = default;
 };
 
-/// An operation in its place on one rank.
+/// One queued operation on one rank.
 struct Step {
   op::Operation operation;
-  /// The name of the function that queued it.
+  /// The function that queued the step, and the line that called it.
   const char* name = "";
   Site site;
   int rank = 0;
-  /// Its stream, and its own number there, from 1.
+  /// The step's stream, and its position there, counted from 1.
   StreamEvent end;
-  /// What it waits for on the rank's other streams.
+  /// What the step waits for on the rank's other streams.
   boost::container::small_vector<StreamEvent, 2> waits;
   /// For communication: the group, and the rank's index in it.
   const GroupIdentity* group = nullptr;
   int index = 0;
-  /// Core's own record of the group.
+  /// The engine's state for the group, which executors do not use.
   Communicator* communicator = nullptr;
-  /// Its place among all the rank's steps, from 0.
+  /// The step's position among the rank's steps on all streams, counted from 0.
   std::int64_t number = 0;
-  /// Its outputs, only for an executor that `wants_results`.
+  /// The step's outputs, which are listed only for an executor that `wants_results`.
   std::vector<Operand> results;
 };
 
-/// Consecutive compute steps of one rank.
+/// Consecutive steps of one rank's compute stream, all of which are ready to run in order.
 using Chain = std::list<Step>;
 
-/// One collective: every member's step, by group index. They are known to agree.
+/// One collective that every member has reached: each member's step, by its index in the group.
+/// The engine has checked that their kinds, types and shapes agree.
 using MatchedCollective = std::vector<const Step*>;
 
-/// A send and the receive that it matched, whose types are known to agree.
+/// A send and its matching receive. The engine has checked that their types and shapes agree.
 struct Transfer {
   const Step* sender = nullptr;
   const op::Message* sent = nullptr;
@@ -101,23 +106,25 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  /// How many chains it can usefully run at once.
+  /// How many chains the executor can usefully run at once.
   virtual int threads() const { return 1; }
 
-  /// Chains do not depend on each other. An executor may drop each step that it has carried out,
+  /// The chains do not depend on each other. The executor may erase each step that it has run,
   /// which frees the operands that nothing else needs.
   virtual void compute(std::span<Chain> chains) = 0;
-  /// Nor do collectives.
+  /// The collectives do not depend on each other.
   virtual void run_collectives(std::span<const MatchedCollective> collectives) = 0;
-  /// An exchange is finished once all its messages have been handed over.
+  /// Moves one message. An exchange has finished once all its messages have been passed here.
   virtual void transfer(const Transfer& transfer) = 0;
 
+  /// Whether each step must list its outputs in `Step::results`.
   virtual bool wants_results() const { return false; }
-  /// Waits for all that was handed over, and gives these values. The default suits host memory.
+  /// Waits for all steps so far, and copies these tensors to the host. The default is for executors
+  /// whose tensors are already in host memory.
   virtual std::vector<Array> to_host(std::span<const RankTensor> tensors);
 };
 
-/// The operation of one member of a collective whose kind is known.
+/// The operation of one member of a collective, whose kind the caller knows to be `Op`.
 template <typename Op>
 const Op& member_op(const MatchedCollective& collective, std::int64_t index) {
   return std::get<Op>(std::get<op::Collective>(collective[index]->operation));

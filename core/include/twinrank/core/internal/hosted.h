@@ -1,7 +1,8 @@
 #pragma once
 
-// Ranks that are threads of another language, such as Python. They compute for themselves, and push
-// their communication here, where it is matched, carried out and checked as a description's is.
+// Hosted ranks are threads that run a program in another language, such as a PyTorch script. They
+// compute their own values, and pass only their communication to the engine, which matches, checks
+// and runs it as it does a description's. They can also write a trace.
 
 #include <cstdint>
 #include <functional>
@@ -15,43 +16,53 @@
 
 #include "twinrank/core/error.h"
 #include "twinrank/core/internal/executor.h"
+#include "twinrank/core/internal/trace/program.h"
 #include "twinrank/core/rank.h"
+#include "twinrank/core/trace.h"
+
+namespace twinrank::trace {
+class TraceRecorder;
+}  // namespace twinrank::trace
 
 namespace twinrank::internal {
 
 class ThreadScheduler;
 class World;
 
-/// Ends a rank whose run is over, because of another rank or of `stop`.
+/// Thrown inside a rank to end it, after another rank has failed or `stop` was called.
 class Stopped : public Error {
  public:
   Stopped() : Error("the run was stopped") {}
 };
 
-/// What a call will deliver.
+/// The future result of a communication call, like PyTorch's `Work`.
 struct Pending {
   std::vector<Tensor> tensors;
-  /// The end of this call and of the group's earlier ones.
+  /// The end of this call on the group's stream, by which the group's earlier calls have ended too.
   StreamEvent end;
 
-  /// Only once the rank has waited for this call, or for a later one on the same group.
+  /// Valid only after the rank has waited for this call, or for a later one on the same group.
   std::vector<Array> values() const;
 };
 
-/// Only the rank's own thread may call it, and only `wait` and `peek` give way to other ranks.
-/// Peers and roots are indices in the group. Results have the shapes that Group's have.
+/// One rank's handle to the engine. Only that rank's thread may use it, and only `wait` and `peek`
+/// yield to other ranks. Peers and roots are indices in the group, and results have the same shapes
+/// as those of the Group class.
 class HostedRank {
  public:
+  /// Owns the function and file names that steps point to.
   using Names = std::set<std::string, std::less<>>;
 
-  HostedRank(RankQueue& queue, Names& names) : queue_(&queue), names_(&names) {}
+  /// `recorder` is null if the run is not traced.
+  HostedRank(RankQueue& queue, Names& names, trace::TraceRecorder* recorder)
+      : queue_(&queue), names_(&names), recorder_(recorder) {}
 
-  /// Says what the user called, and where, for the calls that follow.
+  /// Sets the function name and source line that the following calls are reported under.
   void locate(std::string_view call, std::string_view file, std::uint32_t line);
 
   Group group(std::string name, const std::vector<int>& members) const;
 
-  /// Unlike a description's, these two take every type.
+  /// Unlike a description's reductions, these two accept every type. With a root, it is a reduce.
   Pending all_reduce(const Group& group, const Array& x, Reduction reduction,
                      std::optional<int> root) const;
   Pending reduce_scatter(const Group& group, const Array& x, Reduction reduction) const;
@@ -62,47 +73,60 @@ class HostedRank {
   Pending exchange(const Group& group, const std::vector<std::pair<int, Array>>& sends,
                    const std::vector<Receive>& receives) const;
 
-  /// Notes compute that the rank has done itself. Its operands have no values.
-  void note(op::Compute operation) const;
-  /// What the rank does next is timed after it.
+  /// Blocks until the call has finished. In the trace, the rank's later kernels wait for it too.
   void wait(const Pending& pending) const;
-  /// For values that are needed here sooner than a GPU would wait for them. It is not timed.
+  /// Blocks like `wait`, but delays nothing in the trace. It is for values that the simulation
+  /// needs earlier than a GPU would wait for them.
   void peek(const Pending& pending) const;
+
+  // These describe, for the trace, the work that the rank does itself. The run must be traced.
+
+  void record_kernel(trace::Kernel kernel) const;
+  /// The allocation belongs to the next step. Returns the number that `record_free` takes.
+  trace::Index record_allocation(DType dtype, std::int64_t elements) const;
+  /// A step for a call that allocates and launches no kernel.
+  void record_allocation_step(std::string_view call, std::string_view file, std::uint32_t line);
+  void record_free(trace::Index allocation) const;
 
  private:
   const char* interned(std::string_view name);
+  trace::TraceRecorder& recorder() const;
   Tensor adopt(const Array& x) const;
-  void block_on(const Pending& pending, const char* kind) const;
+  void block_on(const Pending& pending, trace::Step::Kind kind) const;
 
   RankQueue* queue_;
   Names* names_;
+  trace::TraceRecorder* recorder_;
+  const char* call_name_ = "";
   Site site_;
 };
 
 class HostedWorld {
  public:
-  /// Sees each step that is to be timed, in its rank's order.
-  using Observer = std::function<void(const Step&, const MemoryTracker&)>;
-
-  /// The executor must pass over compute. The seed decides the order of the ranks' turns.
-  HostedWorld(int size, Executor& executor, std::uint64_t seed, Observer observer);
+  /// The executor must ignore compute steps. The seed decides the order in which ranks run.
+  HostedWorld(int size, Executor& executor, std::uint64_t seed, bool is_traced);
   ~HostedWorld();
   HostedWorld(const HostedWorld&) = delete;
   HostedWorld& operator=(const HostedWorld&) = delete;
 
-  /// On the rank's own thread: runs `body` in that rank's turns, unless the run has stopped.
-  /// If it throws, the run stops.
+  /// Call it on each rank's own thread. It runs `body` whenever that rank is scheduled. If `body`
+  /// throws, the whole run stops.
   void host(int rank, const std::function<void(HostedRank&)>& body);
-  /// On one more thread: gives out turns, and returns once every call of `host` is over. Throws
-  /// Fault for a deadlock or a mismatch.
+  /// Call it on a further thread. It schedules the ranks, and returns once every call of `host` has
+  /// ended. Throws Fault for a deadlock or a mismatch.
   void run();
-  /// On any thread. Each rank's `wait` throws Stopped, in a last turn.
+  /// Any thread may call it. Each rank is resumed once more, and its `wait` throws Stopped.
   void stop();
-  /// For a rank that will never be hosted. It stops the run.
+  /// Stops the run because this rank will never call `host`.
   void abandon(int rank);
+
+  /// The trace of a traced run, after `run` has returned or thrown. After a Fault it ends where
+  /// each rank was blocked, and diagnosing it finds the same fault.
+  Trace finish_trace(std::string name, std::vector<std::string> warnings);
 
  private:
   HostedRank::Names names_;
+  std::unique_ptr<trace::TraceRecorder> recorder_;
   std::unique_ptr<World> world_;
   std::unique_ptr<ThreadScheduler> scheduler_;
   std::vector<HostedRank> ranks_;

@@ -14,42 +14,57 @@ namespace twinrank::internal {
 constexpr int kComputeStream = 0;
 constexpr int kSharedCommunicationStream = 1;
 
-/// A point in one of a rank's streams, reached once that many of its steps have finished.
+/// A position in one of a rank's streams, like a CUDA event: it has happened once `steps` steps of
+/// that stream have finished.
 struct StreamEvent {
   int stream = kComputeStream;
   std::int64_t steps = 0;
 };
 
 class RankQueue;
+class Recorder;
+struct Value;
 
-/// A rank's memory, counted in program order. Tensors that outlive their run keep it alive.
+/// The most that a rank may hold, which leaves room to add byte counts in 64 bits.
+constexpr std::int64_t kMostHeldBytes = std::int64_t{1} << 62;
+
+/// Follows one rank's allocations in program order, and reports them to a trace's recorder if there
+/// is one. Tensors share ownership of the tracker, because they can outlive their run.
 struct MemoryTracker {
-  /// Null once the run is over.
+  /// Throws InputError past kMostHeldBytes.
+  void allocate(Value& value);
+  /// Does nothing for a value that has already been freed.
+  void free(Value& value);
+
+  /// Both are null once the run is over.
   RankQueue* queue = nullptr;
+  Recorder* recorder = nullptr;
   std::int64_t held_bytes = 0;
-  std::int64_t peak_bytes = 0;
-  /// Of the largest tensor so far.
-  std::int64_t most_elements = 0;
 };
 
+/// The state behind a Tensor, which its handles and the steps that use it share.
 struct Value {
   TensorType type;
+  /// The end of the step that produces the value.
   StreamEvent ready;
-  /// Set for a view, whose bytes are part of another value's.
+  /// For a view: the value whose memory it is part of, and where in that memory the view starts.
   std::shared_ptr<Value> whole;
   std::int64_t offset_bytes = 0;
-  /// Bound by the executor that produces the value, so a run without values has none.
+  /// The executor that produces the value allocates this, so a run without values leaves it null.
   Storage storage;
 
-  // For a whole value: where its memory is counted, for as long as Tensors refer to it.
+  // Views leave these empty. The memory counts as held for as long as a Tensor refers to it.
   std::shared_ptr<MemoryTracker> memory;
-  std::int64_t counted_bytes = 0;
+  /// The recorder's number for the allocation.
+  std::uint32_t allocation = 0;
   int tensors = 0;
+  bool is_held = false;
 
   Value& owner() { return whole ? *whole : *this; }
 };
 
-/// A tensor as operations hold it. Unlike a Tensor, it does not count as memory in use.
+/// A queued operation's reference to a tensor. Unlike a Tensor, an Operand does not count towards
+/// the rank's predicted memory: PyTorch too frees a tensor while its kernels are still queued.
 class Operand {
  public:
   Operand() = default;
@@ -61,7 +76,7 @@ class Operand {
   const Shape& shape() const { return type().shape; }
   std::int64_t dim(int axis) const { return shape()[axis]; }
   std::int64_t elements() const { return shape().elements(); }
-  /// 0 for an operand that is left out.
+  /// 0 for an optional operand that was left out.
   std::int64_t size_bytes() const { return value_ ? type().size_bytes() : 0; }
 
   /// Gives an operation's output its memory.
@@ -71,18 +86,19 @@ class Operand {
   T* data_as() const {
     return reinterpret_cast<T*>(data());
   }
-  /// A share in the memory, from this operand's first byte.
+  /// Shared ownership of the memory, pointing at this operand's first byte.
   Storage storage() const { return {value_->owner().storage, data()}; }
-  /// Whether nothing else can reach the memory, which may then be overwritten.
+  /// Whether nothing else can reach the memory, so that a kernel may overwrite it in place.
   bool is_last_reference() const {
     if (value_.use_count() > 1 || value_->whole || value_->storage.use_count() != 1) return false;
-    // Another thread may have just dropped its share. Taking one puts its reads before our writes.
+    // Another thread may have just dropped its reference, and `use_count` does not synchronise.
+    // Copying the pointers does, which orders that thread's reads before our writes.
     const auto shares = std::pair(value_, value_->storage);
     return shares.first != nullptr;
   }
-  /// The value that this is, or is a view of.
+  /// The value that owns the memory: this operand's own, unless it is a view.
   const Value& whole() const { return value_->owner(); }
-  /// For operands in host memory.
+  /// Only for operands in host memory.
   Array to_array() const { return {type(), storage()}; }
 
  private:

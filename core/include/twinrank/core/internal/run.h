@@ -1,5 +1,7 @@
 #pragma once
 
+// How back ends run a description: on all ranks together, or on one rank alone.
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -22,10 +24,10 @@ struct Input {
 
 struct RunRequest {
   int world_size = 1;
-  /// As `check_problem` or `check_workload` returned them.
+  /// The checked parameters, as `check_problem` or `check_workload` returned them.
   Parameters parameters;
   std::function<Named<Input>(int rank)> inputs;
-  /// Shuffles the order in which ranks and their steps are taken.
+  /// If set, ranks and their steps are scheduled in a random order that this seed replays.
   std::optional<std::uint64_t> schedule_seed;
   /// Records every operation's digest, which makes the executor take one step at a time.
   bool digests = false;
@@ -37,33 +39,33 @@ struct RunOutcome {
 };
 
 /// Runs the description on every rank, as fibers of the calling thread, until `executor` has been
-/// handed every step.
+/// given every step.
 RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request,
                            Executor& executor);
 
-/// Is told all that one rank's description does, and all that it learns about which rank it is.
+/// Observes one rank's description as it runs alone, without values or peers.
 class Recorder {
  public:
   virtual ~Recorder() = default;
 
-  /// It must give a read its result. The memory already counts the step's outputs.
-  virtual void take(const Step& step, const MemoryTracker& memory) = 0;
-  virtual void note_question(Axis axis) = 0;
+  /// Called for each step as it is queued. If the step is a read, this must set its result.
+  virtual void note_step(const Step& step) = 0;
+  /// The description has asked for its index on this axis, so its later steps may depend on that.
+  virtual void note_index_query(Axis /*axis*/) {}
+  /// Returns the number by which `note_free` will refer to the tensor.
+  virtual std::uint32_t note_allocation(const TensorType& /*type*/) { return 0; }
+  virtual void note_free(std::uint32_t /*allocation*/) {}
 };
 
-struct RecordedRank {
-  std::int64_t peak_bytes = 0;
-  Named<Operand> outputs;
-};
+/// Runs one rank's description to its end, with no values and no peers, and returns its outputs.
+Named<Operand> record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
+                           Recorder& recorder);
 
-/// Runs one rank's description to its end, with no values and no peers.
-RecordedRank record_rank(const Algorithm& algorithm, const RunRequest& request, int rank,
-                         Recorder& recorder);
-
-/// What ranks read, by rank and name, in program order.
+/// The values that ranks copied to the host with `read`, by rank and name, in program order.
 using Reads = std::map<std::pair<int, std::string>, std::vector<Array>>;
 
-/// A run that has been made, by its sizes and its reads.
+/// Describes a finished run by its inputs' types and the values that it read, which is all that is
+/// needed to record it again without values.
 Workload workload_of(const Problem& problem, Reads reads);
 
 }  // namespace twinrank::internal

@@ -1,38 +1,27 @@
 #pragma once
 
-// For bindings to other languages.
-
 #include <cstdint>
 #include <memory>
-#include <optional>
 
-#include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/hosted.h"
-#include "twinrank/core/prediction.h"
-#include "twinrank/core/timing.h"
 
 namespace twinrank::simulate {
 
-/// Carries out the communication of hosted ranks on the CPU, and records it for the cost model.
+/// A world of hosted ranks whose communication runs on the CPU. The Python bindings use it.
 class HostedRun {
  public:
-  HostedRun(int world_size, std::uint64_t seed, std::optional<Cluster> cluster);
+  HostedRun(int world_size, std::uint64_t seed, bool is_traced);
   ~HostedRun();
   HostedRun(const HostedRun&) = delete;
   HostedRun& operator=(const HostedRun&) = delete;
 
-  internal::HostedWorld& world();
-  /// After a run with a cluster. Only the host knows how much memory its ranks held.
-  Prediction predict(std::int64_t peak_memory_bytes, int trace_ranks);
+  internal::HostedWorld& world() { return world_; }
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  class CommunicationOnly;
+
+  std::unique_ptr<CommunicationOnly> executor_;
+  internal::HostedWorld world_;
 };
-
-// Operations without values, for `HostedRank::note`.
-
-op::Compute priced_products(const GemmRun& each, std::int64_t count);
-op::Compute priced_attention(const AttentionRun& run, bool causal);
 
 }  // namespace twinrank::simulate

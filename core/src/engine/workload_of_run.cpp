@@ -10,12 +10,13 @@ Workload workload_of(const Problem& problem, Reads reads) {
   for (int rank = 0; rank < problem.world_size(); ++rank) {
     for (const auto& [name, array] : problem.inputs[rank]) types[rank].emplace(name, array.type());
   }
-  // Each answer goes to the back of its line, so the workload can be estimated again.
-  const auto next_read = [lines = std::make_shared<Reads>(std::move(reads))](std::string_view name,
-                                                                             int rank) {
-    std::vector<Array>& line = lines->at({rank, std::string(name)});
-    std::ranges::rotate(line, line.begin() + 1);
-    return line.back();
+  // A rank may read one name several times. Each value is rotated to the back of its queue once it
+  // has been given, so that the workload can be recorded any number of times.
+  const auto next_read = [queues = std::make_shared<Reads>(std::move(reads))](std::string_view name,
+                                                                              int rank) {
+    std::vector<Array>& queue = queues->at({rank, std::string(name)});
+    std::ranges::rotate(queue, queue.begin() + 1);
+    return queue.back();
   };
   return {.world_size = problem.world_size(),
           .parameters = problem.parameters,

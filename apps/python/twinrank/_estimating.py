@@ -1,0 +1,84 @@
+"""Predicts time and memory, from an algorithm or from a saved trace."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._fixture import FilePath, native_problem
+from ._native import InputError
+from ._parameters import to_values, whole_number
+from ._tensors import Ranks
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A prediction for production code, not a measurement. Printing it gives the explanation."""
+
+    time_us: float
+    peak_memory_bytes: int
+    #: The prediction, as `twinrank estimate --json` gives it.
+    details: dict[str, Any] = field(repr=False)
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def estimate_trace(
+    trace: _native.Trace, cluster: _native.Cluster, timeline: FilePath | None = None
+) -> Estimate:
+    text, encoded = _native.estimate(trace, cluster, timeline)
+    details = json.loads(encoded)
+    return Estimate(details["time_us"], details["peak_memory_bytes"], details, text.rstrip())
+
+
+def _names_saved_trace(subject: FilePath) -> bool:
+    """An algorithm's name wins over a file of the same name, which "./moe" can still reach."""
+    if not isinstance(subject, str):
+        return True
+    looks_like_file = "." in subject or "/" in subject or Path(subject).exists()
+    return looks_like_file and subject not in _native.algorithms()
+
+
+def _trace_of(
+    subject: FilePath, inputs: Ranks | None, world: int | None, settings: dict[str, Any]
+) -> _native.Trace:
+    if _names_saved_trace(subject):
+        if inputs is not None or world is not None or settings:
+            raise InputError(
+                f"{subject} is a saved trace, whose ranks and sizes are fixed; give only cluster="
+            )
+        return _native.read_trace(subject)
+    algorithm = _native.find_algorithm(str(subject)).name
+    if (inputs is None) == (world is None):
+        raise InputError("give either the inputs, or world= and sizes")
+    if inputs is not None:
+        return _native.trace_of_values(native_problem(algorithm, inputs, [], settings))
+    return _native.trace_of_sizes(algorithm, whole_number("world", world, 1), to_values(settings))
+
+
+def estimate(
+    algorithm: FilePath,
+    inputs: Ranks | None = None,
+    *,
+    cluster: FilePath,
+    world: int | None = None,
+    save_trace: FilePath | None = None,
+    **settings: Any,
+) -> Estimate:
+    """Predicts time and memory on a cluster, which is a preset's name or a TOML file.
+
+    With `world` and sizes, no value is computed. With `inputs`, the algorithm is run, so that its
+    routing and lengths are those of the data. `save_trace` names a file for the unpriced trace.
+    Giving that file in place of the algorithm prices the trace again, on any cluster.
+    """
+    if save_trace is not None:
+        _native.check_output_files([("save_trace", "trace", save_trace)], [("cluster", cluster)])
+    loaded_cluster = _native.load_cluster(os.fspath(cluster))
+    trace = _trace_of(algorithm, inputs, world, settings)
+    if save_trace is not None:
+        _native.write_trace(save_trace, trace)
+    return estimate_trace(trace, loaded_cluster)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "twinrank/core/internal/trace/program.h"
+
+namespace twinrank::trace {
+
+/// Memory is counted in program order, as PyTorch's allocator counts it: the host allocates and
+/// frees as it issues steps, without waiting for the GPU to run them.
+struct MemoryUse {
+  struct Tensor {
+    std::int64_t elements = 0;
+    int rank = 0;
+    /// The first step during which the rank holds the tensor.
+    Index call_site = 0;
+  };
+
+  /// Each is the most of any rank.
+  std::int64_t peak_bytes = 0;
+  std::int64_t last_step_bytes = 0;
+  /// The tensor with the most elements.
+  Tensor largest;
+};
+
+/// Throws InputError if a rank holds more than kMostHeldBytes.
+MemoryUse memory_use_of(const internal::TraceData& trace);
+
+}  // namespace twinrank::trace

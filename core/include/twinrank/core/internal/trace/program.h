@@ -1,0 +1,192 @@
+#pragma once
+
+// What a Trace holds. A program is the steps of one rank in the order in which its host issued
+// them, and ranks that do the same share one. Steps refer by index to the trace's tables of call
+// sites, tensor types and kernels, each of which holds a value once however often it is used.
+
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "twinrank/core/internal/executor.h"
+#include "twinrank/core/internal/trace/kernel.h"
+#include "twinrank/core/parameters.h"
+#include "twinrank/core/timing.h"
+
+namespace twinrank::trace {
+
+/// An index in one of the tables below.
+using Index = std::uint32_t;
+constexpr Index kNone = std::numeric_limits<Index>::max();
+
+/// A function that the traced code called, and the source line of the call.
+struct CallSite {
+  /// "moe.cpp:41"
+  std::string place() const { return file + ":" + std::to_string(line); }
+
+  std::string function;
+  /// The file's name, without its folder.
+  std::string file;
+  std::uint32_t line = 0;
+};
+
+/// As cudaStreamWaitEvent: a step starts only once `steps` steps of `stream` have finished.
+struct Wait {
+  std::uint32_t stream = 0;
+  std::uint32_t steps = 0;
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    kernel,
+    collective,
+    /// Sends and receives that progress together, as in one NCCL group call.
+    exchange,
+    /// The compute stream waits for communication, as in PyTorch's `Work.wait`.
+    wait,
+    /// A wait that the simulator needed to get values, where a GPU would have gone on. It can take
+    /// part in a deadlock, but delays nothing.
+    untimed_wait,
+    /// A call that only allocates, such as `torch.empty`. It is on no stream.
+    allocation
+  };
+
+  /// The next step on the same stream, or null.
+  const Step* next_on_stream() const {
+    return distance_to_next == 0 ? nullptr : this + distance_to_next;
+  }
+
+  /// Its index among the trace's kernels, or among the program's collectives or exchanges.
+  Index detail = 0;
+  Index call_site = 0;
+  /// Its waits are consecutive in the program's list.
+  Index first_wait = 0;
+  std::uint32_t distance_to_next = 0;
+  std::uint16_t wait_count = 0;
+  Kind kind = Kind::kernel;
+};
+
+/// Where a stream's steps are in the program. Stream 0 is the compute stream.
+struct Stream {
+  Index first_step = kNone;
+  Index last_step = kNone;
+  std::uint32_t step_count = 0;
+};
+
+/// A process group, as the first rank that has the program saw it.
+struct Group {
+  /// The group that `rank` means, and its index there. Ranks that share a program may use
+  /// different groups of one mesh axis, such as each its own tensor-parallel group.
+  std::pair<internal::GroupIdentity, int> seen_from(int rank) const;
+
+  internal::GroupIdentity identity;
+  int index = 0;
+  int stream = 0;
+  /// Whether its steps would be the same if every member's index were rotated by the same amount,
+  /// which holds for shifts and for collectives with equal parts.
+  bool is_rotation_invariant = true;
+};
+
+struct Message {
+  bool operator==(const Message&) const = default;
+
+  /// An index in the group. In a shift, it is the receiver's index less the sender's, modulo the
+  /// group's size, which is the same for all ranks that share the program.
+  int peer = 0;
+  Index type = 0;
+};
+
+/// Its sends and then its receives are consecutive in the program's messages, each sorted by peer.
+struct Exchange {
+  Index group = 0;
+  Index first_message = 0;
+  std::uint32_t send_count = 0;
+  std::uint32_t receive_count = 0;
+  /// How many ranks it sends to, or receives from if that is more.
+  int peer_count = 0;
+  bool is_shift = false;
+};
+
+struct Collective {
+  /// Whether an all-to-all has the same number of rows for every peer. Other kinds always do.
+  bool is_even() const { return send_rows.empty(); }
+  std::int64_t rows_to(int index) const { return is_even() ? even_rows : send_rows[index]; }
+  std::int64_t rows_from(int index) const { return is_even() ? even_rows : receive_rows[index]; }
+
+  Index group = 0;
+  twinrank::Collective kind = twinrank::Collective::all_reduce;
+  Reduction reduction = Reduction::sum;
+  /// The type of this rank's input, or for an all-to-all, of one row of it.
+  Index type = 0;
+  /// An index in the group, for a broadcast or a reduce.
+  int root = 0;
+  std::int64_t even_rows = 0;
+  std::vector<std::int64_t> send_rows, receive_rows;
+};
+
+/// A tensor's memory, which is held during the steps from `first_step` up to but not including
+/// `end_step`. The fields are packed, as a program has more allocations than steps.
+struct Allocation {
+  std::int64_t size_bytes() const { return elements * element_bytes(dtype); }
+
+  std::int64_t elements : 56 = 0;
+  DType dtype : 8 = DType::uint8;
+  Index first_step = 0;
+  /// kNone if the tensor is never freed.
+  Index end_step = kNone;
+};
+
+struct Program {
+  std::span<const Wait> waits_of(const Step& step) const {
+    return {waits.data() + step.first_wait, step.wait_count};
+  }
+  std::span<const Message> sends_of(const Exchange& exchange) const {
+    return {messages.data() + exchange.first_message, exchange.send_count};
+  }
+  std::span<const Message> receives_of(const Exchange& exchange) const {
+    return {messages.data() + exchange.first_message + exchange.send_count, exchange.receive_count};
+  }
+  /// Null for a stream that has no steps.
+  const Step* first_step_of(const Stream& stream) const {
+    return stream.step_count == 0 ? nullptr : &steps[stream.first_step];
+  }
+
+  /// The lowest rank that has this program.
+  int first_rank = 0;
+  std::vector<Step> steps;
+  /// Every rank has a compute stream and a shared communication stream, used or not.
+  std::vector<Stream> streams = std::vector<Stream>(internal::kSharedCommunicationStream + 1);
+  std::vector<Wait> waits;
+  std::vector<Group> groups;
+  std::vector<Collective> collectives;
+  std::vector<Exchange> exchanges;
+  std::vector<Message> messages;
+  /// In the order in which they were made.
+  std::vector<Allocation> allocations;
+};
+
+}  // namespace twinrank::trace
+
+namespace twinrank::internal {
+
+struct TraceData {
+  int world_size() const { return static_cast<int>(program_of_rank.size()); }
+  const trace::Program& program_of(int rank) const { return programs[program_of_rank[rank]]; }
+
+  std::string name;
+  Parameters parameters;
+  TensorTypes input_types;
+  /// Caveats about how the trace was made, which every prediction from it repeats.
+  std::vector<std::string> warnings;
+
+  std::vector<trace::CallSite> call_sites;
+  std::vector<TensorType> types;
+  std::vector<trace::Kernel> kernels;
+  std::vector<trace::Program> programs;
+  std::vector<int> program_of_rank;
+};
+
+}  // namespace twinrank::internal

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "twinrank/core/internal/trace/program.h"
+
+namespace twinrank::trace {
+
+/// Appends to a program, and keeps its derived fields up to date: the links between a stream's
+/// steps, an exchange's count of peers, and whether a group is invariant under rotation. Both the
+/// recorder and the file reader build through it. It checks nothing.
+class ProgramBuilder {
+ public:
+  /// The call that a step comes from, and what the step waits for on other streams.
+  struct Origin {
+    Index call_site = 0;
+    std::span<const Wait> waits;
+  };
+
+  explicit ProgramBuilder(Program& program) : program_(&program) {}
+
+  Index add_group(const internal::GroupIdentity& identity, int index, int stream);
+
+  void add_kernel(const Origin& origin, Index kernel);
+  /// `kind` is `wait` or `untimed_wait`.
+  void add_wait(const Origin& origin, Step::Kind kind);
+  void add_collective(const Origin& origin, Collective collective);
+  void add_exchange(const Origin& origin, Index group, bool is_shift,
+                    std::span<const Message> sends, std::span<const Message> receives);
+  void add_allocation_step(Index call_site);
+
+  /// The memory is held from the next step on.
+  Index allocate(DType dtype, std::int64_t elements);
+  /// The memory is free from the next step on, but is held for at least one step.
+  void free(Index allocation);
+
+ private:
+  void append(const Origin& origin, Step::Kind kind, Index detail, int stream);
+  Index find_or_add(Exchange exchange, std::span<const Message> sends,
+                    std::span<const Message> receives);
+
+  Program* program_;
+};
+
+}  // namespace twinrank::trace

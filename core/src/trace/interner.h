@@ -1,0 +1,74 @@
+#pragma once
+
+#include <boost/container_hash/hash.hpp>
+#include <cstddef>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "twinrank/core/internal/trace/program.h"
+
+namespace twinrank::trace {
+
+/// Hashes a tensor type, or a kernel through its `each_field`.
+class FieldHasher {
+ public:
+  std::size_t hash() const { return hash_; }
+
+  template <typename T>
+  void add(const T& value) {
+    if constexpr (std::is_scalar_v<T>) {
+      boost::hash_combine(hash_, value);
+    } else {
+      T::each_field(value, [this](const char* /*name*/, const auto& field) { this->add(field); });
+    }
+  }
+  void add(const Shape& shape) {
+    for (const std::int64_t size : shape.sizes()) add(size);
+  }
+  void add(const TensorType& type) {
+    add(type.dtype);
+    add(type.shape);
+  }
+  void add(const std::optional<double>& value) { add(value.value_or(-1)); }
+  template <typename T>
+  void add(const std::vector<T>& values) {
+    for (const T& value : values) add(value);
+  }
+  template <typename... Kinds>
+  void add(const std::variant<Kinds...>& value) {
+    add(value.index());
+    std::visit([this](const auto& kind) { this->add(kind); }, value);
+  }
+
+ private:
+  std::size_t hash_ = 0;
+};
+
+/// Keeps each distinct value once in a table, and gives its index there.
+template <typename T>
+class Interner {
+ public:
+  explicit Interner(std::vector<T>& table) : table_(&table) {}
+
+  template <typename Value>
+  Index index_of(Value&& value) {
+    FieldHasher hasher;
+    hasher.add(value);
+    const auto [first, end] = indices_by_hash_.equal_range(hasher.hash());
+    for (auto entry = first; entry != end; ++entry) {
+      if ((*table_)[entry->second] == value) return entry->second;
+    }
+    table_->push_back(std::forward<Value>(value));
+    return indices_by_hash_.emplace(hasher.hash(), table_->size() - 1)->second;
+  }
+
+ private:
+  std::vector<T>* table_;
+  /// Keyed by hash and not by value, so that each value is stored only in the table.
+  std::unordered_multimap<std::size_t, Index> indices_by_hash_;
+};
+
+}  // namespace twinrank::trace

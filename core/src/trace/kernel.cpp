@@ -1,0 +1,157 @@
+// The kernel that production code launches for each operation. This file says only which tensors a
+// kernel touches; what that costs is the cost model's business.
+
+#include "twinrank/core/internal/trace/kernel.h"
+
+namespace twinrank::trace {
+namespace {
+
+using internal::Operand;
+
+/// Optional operands that were left out are skipped.
+template <typename... Operands>
+Types types_of(const Operands&... operands) {
+  Types types;
+  types.reserve(sizeof...(operands));
+  for (const Operand* operand : {&operands...}) {
+    if (*operand) types.push_back(operand->type());
+  }
+  return types;
+}
+
+Kernel kernel_for(const op::Fill& op) { return Elementwise{{}, types_of(op.out)}; }
+Kernel kernel_for(const op::Upload& op) { return HostCopy{op.out.type(), /*to_host=*/false}; }
+Kernel kernel_for(const op::Read& op) { return HostCopy{op.x.type(), /*to_host=*/true}; }
+
+/// A copy reads only the parts of its sources that it writes.
+Kernel kernel_for(const op::Copy& op) { return Elementwise{types_of(op.out), types_of(op.out)}; }
+
+Kernel kernel_for(const op::Convert& op) { return Elementwise{types_of(op.x), types_of(op.out)}; }
+Kernel kernel_for(const op::Scale& op) { return Elementwise{types_of(op.x), types_of(op.out)}; }
+
+/// Production code adds in place, and so touches only the part of `a` that `b` covers.
+Kernel kernel_for(const op::Add& op) {
+  const TensorType covered{op.a.dtype(), op.b.shape()};
+  return Elementwise{{covered, op.b.type()}, {covered}};
+}
+
+Kernel kernel_for(const op::Swiglu& op) {
+  return Elementwise{types_of(op.gate, op.up), types_of(op.out)};
+}
+
+Kernel kernel_for(const op::SwigluBackward& op) {
+  return Elementwise{types_of(op.grad_out, op.gate, op.up), types_of(op.grad_gate, op.grad_up)};
+}
+
+/// Consecutive GEMMs of one size, as experts and heads mostly have, become one problem.
+Kernel kernel_for(const op::Matmul& op) {
+  Gemm gemm{.a_dtype = op.a.dtype(),
+            .b_dtype = op.b.dtype(),
+            .out_dtype = op.out.dtype(),
+            .addends = types_of(op.bias, op.accumulator)};
+  for (const op::Matmul::Product& product : op.products) {
+    GemmProblem* last = gemm.problems.empty() ? nullptr : &gemm.problems.back();
+    if (last != nullptr && last->m == product.m && last->n == product.n && last->k == product.k) {
+      ++last->count;
+    } else {
+      gemm.problems.push_back({product.m, product.n, product.k});
+    }
+  }
+  return gemm;
+}
+
+/// q is [batch, queries, heads, head_dim], and k is [batch, keys, kv_heads, head_dim].
+Attention attention_for(const op::AttentionBlock& block, bool backward, bool accumulates) {
+  const AttentionMask& mask = block.options.mask;
+  return {.dtype = block.q.dtype(),
+          .batch = block.q.dim(0),
+          .heads = block.q.dim(2),
+          .kv_heads = block.k.dim(2),
+          .head_dim = block.q.dim(3),
+          .first_query = mask.first_query,
+          .queries = block.q.dim(1) - mask.first_query,
+          .keys = mask.key_limit,
+          .causal = mask.causal,
+          .backward = backward,
+          .accumulates = accumulates};
+}
+
+Kernel kernel_for(const op::Attend& op) {
+  return attention_for(op.block, /*backward=*/false, static_cast<bool>(op.before.max));
+}
+
+Kernel kernel_for(const op::AttendBackward& op) {
+  return attention_for(op.block, /*backward=*/true, static_cast<bool>(op.dq_before));
+}
+
+Kernel kernel_for(const op::FinishAttention& op) {
+  return Elementwise{types_of(op.state.weighted_values, op.state.max, op.state.sum),
+                     types_of(op.out, op.softmax_lse)};
+}
+
+Kernel kernel_for(const op::AttentionDelta& op) {
+  return Elementwise{types_of(op.dout, op.out), types_of(op.delta)};
+}
+
+Kernel kernel_for(const op::Route& op) {
+  return Elementwise{types_of(op.logits), types_of(op.probabilities, op.experts, op.weights)};
+}
+
+Kernel kernel_for(const op::RouteBackward& op) {
+  return Elementwise{types_of(op.probabilities, op.experts, op.grad_weights),
+                     types_of(op.grad_logits)};
+}
+
+Kernel kernel_for(const op::PlaceByKey& op) {
+  return Elementwise{types_of(op.keys), types_of(op.positions, op.counts)};
+}
+
+Kernel kernel_for(const op::Dispatch& op) {
+  return Elementwise{types_of(op.tokens, op.positions), types_of(op.rows)};
+}
+
+Kernel kernel_for(const op::Combine& op) {
+  return Elementwise{types_of(op.rows, op.positions, op.weights), types_of(op.out)};
+}
+
+Kernel kernel_for(const op::CombineBackward& op) {
+  return Elementwise{types_of(op.grad_out, op.rows, op.positions, op.weights),
+                     types_of(op.grad_rows, op.grad_weights)};
+}
+
+Kernel kernel_for(const op::SumSegments& op) {
+  return Elementwise{types_of(op.x), types_of(op.sums)};
+}
+
+// A depthwise convolution cannot use tensor cores, so its arithmetic is float32 whatever its type.
+Kernel kernel_for(const op::CausalConv& op) {
+  const op::ConvInputs& in = op.in;
+  return Convolution{.dtype = DType::float32,
+                     .activation_shape = in.x.shape(),
+                     .weight_shape = in.weight.shape(),
+                     .inputs = types_of(in.halo, in.x, in.weight, in.bias),
+                     .outputs = types_of(op.y)};
+}
+
+// SiLU's slope needs the forward pass's result, which is computed again in a third pass.
+Kernel kernel_for(const op::CausalConvBackward& op) {
+  const op::ConvInputs& in = op.in;
+  return Convolution{.dtype = DType::float32,
+                     .activation_shape = in.x.shape(),
+                     .weight_shape = in.weight.shape(),
+                     .passes = in.silu ? 3 : 2,
+                     .inputs = types_of(in.halo, in.x, in.weight, in.bias, op.grad_y),
+                     .outputs = types_of(op.grad_halo, op.grad_x, op.grad_weight, op.grad_bias)};
+}
+
+Kernel kernel_for(const op::Work& op) {
+  return Declared{op.dtype, op.flops, op.memory_traffic_bytes, op.seconds};
+}
+
+}  // namespace
+
+Kernel kernel_of(const op::Compute& operation) {
+  return std::visit([](const auto& op) { return kernel_for(op); }, operation);
+}
+
+}  // namespace twinrank::trace

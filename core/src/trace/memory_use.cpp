@@ -1,0 +1,56 @@
+#include "twinrank/core/internal/trace/memory_use.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::trace {
+namespace {
+
+/// `freed_bytes` is scratch space, which is passed in so that all programs reuse it.
+void add_held_bytes(const Program& program, std::vector<std::int64_t>& freed_bytes,
+                    MemoryUse& use) {
+  // One position past the last step, for a rank that holds its inputs and does nothing.
+  const std::size_t positions = program.steps.size() + 1;
+  freed_bytes.assign(positions, 0);
+  std::int64_t held_bytes = 0;
+  auto next = program.allocations.begin();
+  for (std::size_t step = 0; step < positions; ++step) {
+    held_bytes -= freed_bytes[step];
+    for (; next != program.allocations.end() && next->first_step == step; ++next) {
+      held_bytes += next->size_bytes();
+      if (held_bytes > internal::kMostHeldBytes) {
+        internal::refuse("rank {} holds over 2^62 bytes; use smaller sizes", program.first_rank);
+      }
+      if (next->end_step < positions) freed_bytes[next->end_step] += next->size_bytes();
+    }
+    use.peak_bytes = std::max(use.peak_bytes, held_bytes);
+    if (step + 1 == program.steps.size()) {
+      use.last_step_bytes = std::max(use.last_step_bytes, held_bytes);
+    }
+  }
+}
+
+void add_largest_tensor(const Program& program, MemoryUse::Tensor& largest) {
+  for (const Allocation& allocation : program.allocations) {
+    if (allocation.elements > largest.elements && allocation.first_step < program.steps.size()) {
+      largest = {allocation.elements, program.first_rank,
+                 program.steps[allocation.first_step].call_site};
+    }
+  }
+}
+
+}  // namespace
+
+MemoryUse memory_use_of(const internal::TraceData& trace) {
+  MemoryUse use;
+  std::vector<std::int64_t> freed_bytes;
+  for (const Program& program : trace.programs) {
+    add_held_bytes(program, freed_bytes, use);
+    add_largest_tensor(program, use.largest);
+  }
+  return use;
+}
+
+}  // namespace twinrank::trace

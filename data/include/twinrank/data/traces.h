@@ -1,0 +1,19 @@
+#pragma once
+
+// Trace files. docs/traces.md gives the format and its limits.
+
+#include <filesystem>
+
+#include "twinrank/core/trace.h"
+
+namespace twinrank::data {
+
+/// Throws InputError for a file that is not a trace, is damaged, is past a limit, or was written in
+/// a later version of the format.
+Trace read_trace(const std::filesystem::path& path);
+
+/// An existing file is replaced in one step, or else left as it is. Throws InputError for a trace
+/// that is past a limit of the format.
+void write_trace(const std::filesystem::path& path, const Trace& trace);
+
+}  // namespace twinrank::data

@@ -1,0 +1,69 @@
+#pragma once
+
+// Lines of text in a gzip file. gzip's checksums cover every byte, so they also detect damage.
+
+#include <zlib.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "files/replacement_file.h"
+
+namespace twinrank::data {
+
+/// Limits on the text before compression. Writing enforces them too, so that whatever is written
+/// can be read.
+constexpr std::int64_t kMostLineBytes = std::int64_t{16} << 20;
+constexpr std::int64_t kMostUnpackedBytes = std::int64_t{4} << 30;
+
+/// Its errors are InputErrors that leave out the file's name.
+class GzipLineReader {
+ public:
+  explicit GzipLineReader(const std::filesystem::path& path);
+  ~GzipLineReader() { inflateEnd(&stream_); }
+  GzipLineReader(const GzipLineReader&) = delete;
+  GzipLineReader& operator=(const GzipLineReader&) = delete;
+
+  /// The next line, which is valid until the next call. Gives nothing after the last line, once the
+  /// checksum has been verified.
+  std::optional<std::string_view> next_line();
+
+ private:
+  void unpack_more();
+
+  std::ifstream file_;
+  z_stream stream_{};
+  std::string packed_;
+  std::string text_;
+  /// Where the next line starts in `text_`.
+  std::size_t position_ = 0;
+  bool has_ended_ = false;
+};
+
+class GzipLineWriter {
+ public:
+  explicit GzipLineWriter(const std::filesystem::path& path);
+  ~GzipLineWriter() { deflateEnd(&stream_); }
+  GzipLineWriter(const GzipLineWriter&) = delete;
+  GzipLineWriter& operator=(const GzipLineWriter&) = delete;
+
+  void write_line(std::string_view line);
+  /// Until this is called, the destination is unchanged.
+  void commit();
+
+ private:
+  void pack(int flush);
+
+  std::filesystem::path path_;
+  ReplacementFile replacement_;
+  std::ofstream file_;
+  z_stream stream_{};
+  gz_header header_{};
+  std::string text_;
+};
+
+}  // namespace twinrank::data

@@ -1,0 +1,191 @@
+#include "traces/program_reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "traces/trace_format.h"
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::data {
+namespace {
+
+Reduction reduction_in(const JsonField& field) {
+  const auto* const found = std::ranges::find(kReductionNames, field.text());
+  if (found == kReductionNames.end()) field.refuse("sum, avg, max, min or product");
+  return static_cast<Reduction>(found - kReductionNames.begin());
+}
+
+/// An all-to-all's rows for each member. Together they must fit in one tensor.
+std::vector<std::int64_t> rows_in(const JsonField& field, int members, std::int64_t most_rows) {
+  std::vector<std::int64_t> rows;
+  for (const JsonField& item : field.items(members)) {
+    rows.push_back(item.integer(0, most_rows));
+    most_rows -= rows.back();
+  }
+  return rows;
+}
+
+void read_rows(const JsonField& record, const TensorType& row, int members,
+               trace::Collective& all_to_all) {
+  const std::int64_t most_rows =
+      Shape::kMaxElements / std::max<std::int64_t>(row.shape.with_leading(1).elements(), 1);
+  if (record.has("rows")) {
+    all_to_all.even_rows = record["rows"].integer(0, most_rows / members);
+  } else {
+    all_to_all.send_rows = rows_in(record["send_rows"], members, most_rows);
+    all_to_all.receive_rows = rows_in(record["receive_rows"], members, most_rows);
+  }
+}
+
+}  // namespace
+
+void ProgramReader::read_group(const JsonField& record) {
+  const auto stream = static_cast<int>(
+      record["stream"].integer(internal::kSharedCommunicationStream, kMostTraceStreams - 1));
+  const bool has_own_stream = stream != internal::kSharedCommunicationStream;
+  if (has_own_stream && !own_streams_.insert(stream).second) {
+    record["stream"].refuse("1, or a stream that no other group uses");
+  }
+  const internal::GroupIdentity identity{record["name"].text(), members_of(record), has_own_stream};
+  if (!groups_.insert(identity).second) {
+    internal::refuse("group {} is listed twice", internal::in_quotes(identity.name));
+  }
+  const internal::Members& members = identity.members;
+  if (is_shared_ && !(members.is_axis() &&
+                      trace_->world_size() % (members.axis().stride * members.size()) == 0)) {
+    internal::refuse("several ranks share this program, but group {} is not an axis of a mesh",
+                     internal::in_quotes(identity.name));
+  }
+  builder_.add_group(identity, own_index_in(members), stream);
+}
+
+internal::Members ProgramReader::members_of(const JsonField& record) const {
+  const int world_size = trace_->world_size();
+  if (record.has("ranks")) {
+    std::vector<int> ranks;
+    for (const JsonField& rank : record["ranks"].items())
+      ranks.push_back(static_cast<int>(rank.index(world_size)));
+    if (ranks.empty() || std::set(ranks.begin(), ranks.end()).size() != ranks.size()) {
+      record["ranks"].refuse("a list of distinct ranks");
+    }
+    return internal::Members(ranks);
+  }
+  const std::int64_t first = record["first_rank"].index(world_size);
+  const std::int64_t stride = record["stride"].integer(-world_size, world_size);
+  const std::int64_t size = record["size"].integer(1, world_size);
+  const std::int64_t last = first + ((size - 1) * stride);
+  if (stride == 0 || last < 0 || last >= world_size) {
+    record["stride"].refuse(
+        fmt::format("such that the group is {} distinct ranks of the world", size));
+  }
+  return {static_cast<int>(first), static_cast<int>(stride), static_cast<int>(size)};
+}
+
+int ProgramReader::own_index_in(const internal::Members& members) const {
+  const int rank = program_->first_rank;
+  if (members.is_axis() && members[members.axis().index_of(rank)] == rank)
+    return members.axis().index_of(rank);
+  for (int index = 0; index < members.size(); ++index) {
+    if (members[index] == rank) return index;
+  }
+  internal::refuse("the group does not hold rank {}, whose program this is", rank);
+}
+
+void ProgramReader::read_allocation(const JsonField& record) {
+  builder_.allocate(record["dtype"].dtype(), record["elements"].count());
+  if (!record.has("steps")) return;
+  trace::Allocation& allocation = program_->allocations.back();
+  allocation.end_step = allocation.first_step + record["steps"].index(kMostTraceRecords);
+  if (allocation.end_step == allocation.first_step) record["steps"].refuse("1 or more");
+}
+
+void ProgramReader::read_step(const JsonField& record) {
+  const std::string& kind = record["kind"].text();
+  const bool communicates = kind == "collective" || kind == "exchange" || kind == "shift";
+  const trace::Index group = communicates ? record["group"].index(program_->groups.size()) : 0;
+  const std::vector<trace::Wait> waits =
+      waits_of(record, communicates ? program_->groups[group].stream : internal::kComputeStream);
+  const Origin origin{record["call_site"].index(trace_->call_sites.size()), waits};
+  if (kind == "kernel") {
+    builder_.add_kernel(origin, record["kernel"].index(trace_->kernels.size()));
+  } else if (kind == "collective") {
+    read_collective(record, origin, group);
+  } else if (kind == "exchange") {
+    read_exchange(record, origin, group);
+  } else if (kind == "shift") {
+    read_shift(record, origin, group);
+  } else if (kind == "wait") {
+    builder_.add_wait(origin, trace::Step::Kind::wait);
+  } else if (kind == "untimed_wait") {
+    builder_.add_wait(origin, trace::Step::Kind::untimed_wait);
+  } else if (kind == "allocation") {
+    builder_.add_allocation_step(origin.call_site);
+  } else {
+    record["kind"].refuse("a known kind of step");
+  }
+}
+
+// A step can wait only for steps that were issued before it. That rules out a deadlock within one
+// rank, so every deadlock involves communication, which the report can name.
+std::vector<trace::Wait> ProgramReader::waits_of(const JsonField& record, int stream) const {
+  std::vector<trace::Wait> waits;
+  if (!record.has("waits")) return waits;
+  const std::vector<trace::Stream>& streams = program_->streams;
+  for (const JsonField& item : record["waits"].items()) {
+    const std::vector<JsonField> pair = item.items(2);
+    const std::uint32_t other = pair[0].index(streams.size());
+    if (std::cmp_equal(other, stream)) pair[0].refuse("another stream than the step's own");
+    waits.push_back(
+        {other, static_cast<std::uint32_t>(pair[1].integer(1, streams[other].step_count))});
+  }
+  if (waits.size() >= streams.size()) record["waits"].refuse("at most one for each other stream");
+  return waits;
+}
+
+void ProgramReader::read_collective(const JsonField& record, const Origin& origin,
+                                    trace::Index group) {
+  using enum Collective;
+  const int members = size_of(group);
+  if (members < 2) record["group"].refuse("a group of 2 or more ranks");
+  const Collective kind = parse_collective(record["collective"].text());
+  if (kind == send_recv) record["collective"].refuse("a collective, and not a send");
+  trace::Collective collective{
+      .group = group, .kind = kind, .type = record["type"].index(trace_->types.size())};
+  if (kind == all_reduce || kind == reduce || kind == reduce_scatter) {
+    collective.reduction = reduction_in(record["op"]);
+  }
+  if (kind == broadcast || kind == reduce)
+    collective.root = static_cast<int>(record["root"].index(members));
+  if (kind == all_to_all) read_rows(record, trace_->types[collective.type], members, collective);
+  builder_.add_collective(origin, std::move(collective));
+}
+
+std::vector<trace::Message> ProgramReader::messages_of(const JsonField& list,
+                                                       int group_size) const {
+  std::vector<trace::Message> messages;
+  for (const JsonField& item : list.items()) {
+    const std::vector<JsonField> pair = item.items(2);
+    messages.push_back(
+        {static_cast<int>(pair[0].index(group_size)), pair[1].index(trace_->types.size())});
+  }
+  if (!std::ranges::is_sorted(messages, {}, &trace::Message::peer)) list.refuse("sorted by peer");
+  return messages;
+}
+
+void ProgramReader::read_exchange(const JsonField& record, const Origin& origin,
+                                  trace::Index group) {
+  const std::vector<trace::Message> sends = messages_of(record["sends"], size_of(group));
+  const std::vector<trace::Message> receives = messages_of(record["receives"], size_of(group));
+  if (sends.empty() && receives.empty()) internal::refuse("the exchange has no message");
+  builder_.add_exchange(origin, group, /*is_shift=*/false, sends, receives);
+}
+
+void ProgramReader::read_shift(const JsonField& record, const Origin& origin, trace::Index group) {
+  const std::vector<trace::Message> sends = messages_of(record["sends"], size_of(group));
+  if (sends.empty() || sends.front().peer == 0 || sends.front().peer != sends.back().peer) {
+    record["sends"].refuse("one or more messages, all over the same distance of 1 or more");
+  }
+  builder_.add_exchange(origin, group, /*is_shift=*/true, sends, sends);
+}
+
+}  // namespace twinrank::data

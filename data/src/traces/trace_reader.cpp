@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <cctype>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "traces/gzip_lines.h"
+#include "traces/program_reader.h"
+#include "traces/trace_format.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/data/traces.h"
+
+namespace twinrank::data {
+namespace {
+
+constexpr int kNoProgram = -1;
+
+/// Reports print these names, so their control characters must not reach a terminal.
+std::string printable_name(std::string name) {
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, '?');
+  return name;
+}
+
+ParameterValue parameter_in(const JsonField& field) {
+  const auto any_integer = [](const JsonField& item) {
+    return item.integer(std::numeric_limits<std::int64_t>::min(),
+                        std::numeric_limits<std::int64_t>::max());
+  };
+  if (field.json().is_string()) return printable_name(field.text());
+  if (field.json().is_number_float()) return field.json().get<double>();
+  if (!field.json().is_array()) return any_integer(field);
+  std::vector<std::int64_t> integers;
+  for (const JsonField& item : field.items()) integers.push_back(any_integer(item));
+  return integers;
+}
+
+/// These come before any other check, as their remedies differ from that for damage.
+void require_readable_format(const nlohmann::json& header) {
+  if (!header.contains("format") || header["format"] != kTraceFormat) {
+    internal::refuse(
+        "the file is not a trace, as it has no trace's header; give a file that --save-trace "
+        "wrote");
+  }
+  const auto exceeds = [&](const char* key, std::int64_t most) {
+    return header.contains(key) && header[key].is_number() &&
+           header[key].get<double>() > static_cast<double>(most);
+  };
+  if (exceeds("version", kTraceVersion)) {
+    internal::refuse(
+        "the trace has format version {}, and this twinrank reads up to version {}; upgrade "
+        "twinrank",
+        header["version"].dump(), kTraceVersion);
+  }
+  if (exceeds("records", kMostTraceRecords)) {
+    internal::refuse(
+        "the trace has {} records, and the limit is {}; trace fewer steps, or fewer ranks that "
+        "differ",
+        header["records"].dump(), kMostTraceRecords);
+  }
+}
+
+class TraceReader {
+ public:
+  explicit TraceReader(const std::filesystem::path& path) : file_(path) {}
+
+  Trace read_all() {
+    const nlohmann::json header = parse(file_.next_line().value_or(""));
+    require_readable_format(header);
+    at_line(1, [&] { read_header({header, "the header"}); });
+    std::int64_t line_number = 1;
+    while (const std::optional<std::string_view> line = file_.next_line()) {
+      at_line(++line_number, [&] {
+        if (line_number - 1 > records_)
+          internal::refuse("the header promises only {} records", records_);
+        const nlohmann::json record = parse(*line);
+        if (!record.is_object()) internal::refuse("the line is not a JSON object");
+        read_record({record, "record"});
+      });
+    }
+    at_line(line_number, [&] { require_complete(line_number - 1); });
+    return Trace(trace_);
+  }
+
+ private:
+  static nlohmann::json parse(std::string_view line) {
+    return nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  }
+
+  static void at_line(std::int64_t line_number, const auto& read) {
+    try {
+      read();
+    } catch (const InputError& error) {
+      internal::refuse(
+          "the trace is damaged at line {}: {}; copy the file again, or save the trace again",
+          line_number, error.what());
+    }
+  }
+
+  void read_header(const JsonField& header) {
+    header["version"].integer(1, kTraceVersion);
+    records_ = header["records"].integer(0, kMostTraceRecords);
+    trace_->name = printable_name(header["name"].text());
+    trace_->program_of_rank.assign(header["world_size"].integer(1, kMaxWorldSize), kNoProgram);
+    for (const auto& [name, value] : header["parameters"].members()) {
+      trace_->parameters.set(printable_name(name), parameter_in(value));
+    }
+    for (const auto& [name, type] : header["input_types"].members()) {
+      trace_->input_types.emplace(printable_name(name), type.tensor_type());
+    }
+    for (const JsonField& warning : header["warnings"].items()) {
+      trace_->warnings.push_back(printable_name(warning.text()));
+    }
+  }
+
+  void read_record(const JsonField& record) {
+    const std::string& kind = record["record"].text();
+    if (kind == "step") {
+      program().read_step(record);
+    } else if (kind == "allocation") {
+      program().read_allocation(record);
+    } else if (kind == "group") {
+      program().read_group(record);
+    } else if (kind == "program") {
+      begin_program(record["ranks"]);
+    } else if (kind == "kernel") {
+      trace_->kernels.push_back(record.kernel());
+    } else if (kind == "type") {
+      add_type(record.tensor_type());
+    } else if (kind == "call_site") {
+      trace_->call_sites.push_back({printable_name(record["function"].text()),
+                                    printable_name(record["file"].text()),
+                                    record["line"].index(std::size_t{1} << 32)});
+    } else {
+      record["record"].refuse("a known kind of record");
+    }
+  }
+
+  /// The replay compares types by their numbers, so equal types must have one number.
+  void add_type(const TensorType& type) {
+    if (!type_names_.insert(to_string(type)).second)
+      internal::refuse("type {} is listed twice", type);
+    trace_->types.push_back(type);
+  }
+
+  void begin_program(const JsonField& ranks) {
+    const std::vector<JsonField> items = ranks.items();
+    if (items.empty()) ranks.refuse("one or more ranks");
+    int first_rank = trace_->world_size();
+    for (const JsonField& item : items) {
+      const auto rank = static_cast<int>(item.index(trace_->world_size()));
+      int& program = trace_->program_of_rank[rank];
+      if (program != kNoProgram) internal::refuse("rank {} has two programs", rank);
+      program = static_cast<int>(trace_->programs.size());
+      first_rank = std::min(first_rank, rank);
+    }
+    trace_->programs.push_back({.first_rank = first_rank});
+    program_.emplace(*trace_, items.size() > 1);
+  }
+
+  ProgramReader& program() {
+    if (!program_) internal::refuse("the record comes before the first program");
+    return *program_;
+  }
+
+  void require_complete(std::int64_t records) const {
+    if (records < records_)
+      internal::refuse("the file ends after {} of its {} records", records, records_);
+    const std::vector<int>& programs = trace_->program_of_rank;
+    if (const auto missing = std::ranges::find(programs, kNoProgram); missing != programs.end()) {
+      internal::refuse("rank {} has no program", missing - programs.begin());
+    }
+  }
+
+  GzipLineReader file_;
+  std::shared_ptr<internal::TraceData> trace_ = std::make_shared<internal::TraceData>();
+  std::int64_t records_ = 0;
+  std::set<std::string> type_names_;
+  std::optional<ProgramReader> program_;
+};
+
+}  // namespace
+
+Trace read_trace(const std::filesystem::path& path) {
+  return internal::placed(path.string(), [&] { return TraceReader(path).read_all(); });
+}
+
+}  // namespace twinrank::data

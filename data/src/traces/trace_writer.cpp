@@ -1,0 +1,235 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "traces/gzip_lines.h"
+#include "traces/trace_format.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/trace/program.h"
+#include "twinrank/data/traces.h"
+
+namespace twinrank::data {
+namespace {
+
+using Record = nlohmann::ordered_json;
+
+/// Converts the fields of kernels, and everything else that has a type or a shape, to JSON.
+struct FieldWriter {
+  template <typename T>
+  static Record to_json(const T& value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      return value;
+    } else {
+      Record object = Record::object();
+      if constexpr (requires { T::kKind; }) object["kind"] = T::kKind;
+      T::each_field(value,
+                    [&](const char* name, const auto& field) { object[name] = to_json(field); });
+      return object;
+    }
+  }
+  static Record to_json(DType dtype) { return to_string(dtype); }
+  static Record to_json(const Shape& shape) {
+    return std::vector<std::int64_t>(shape.sizes().begin(), shape.sizes().end());
+  }
+  static Record to_json(const TensorType& type) {
+    return {{"dtype", to_json(type.dtype)}, {"shape", to_json(type.shape)}};
+  }
+  static Record to_json(const std::optional<double>& value) {
+    return value ? Record(*value) : Record();
+  }
+  template <typename T>
+  static Record to_json(const std::vector<T>& values) {
+    Record array = Record::array();
+    for (const T& value : values) array.push_back(to_json(value));
+    return array;
+  }
+  template <typename... Kinds>
+  static Record to_json(const std::variant<Kinds...>& kernel) {
+    return std::visit([](const auto& kind) { return to_json(kind); }, kernel);
+  }
+};
+
+std::int64_t count_records(const internal::TraceData& trace) {
+  std::size_t records = trace.call_sites.size() + trace.types.size() + trace.kernels.size();
+  for (const trace::Program& program : trace.programs) {
+    records += 1 + program.groups.size() + program.steps.size() + program.allocations.size();
+  }
+  return static_cast<std::int64_t>(records);
+}
+
+/// JSON has no infinity, so that is written as text.
+Record parameter_json(const ParameterValue& value) {
+  const auto* number = std::get_if<double>(&value);
+  if (number != nullptr && !std::isfinite(*number)) return to_string(value);
+  return std::visit([](const auto& held) { return Record(held); }, value);
+}
+
+Record header_of(const internal::TraceData& trace) {
+  Record header = {{"format", kTraceFormat},           {"version", kTraceVersion},
+                   {"records", count_records(trace)},  {"name", trace.name},
+                   {"world_size", trace.world_size()}, {"parameters", Record::object()},
+                   {"input_types", Record::object()},  {"warnings", trace.warnings}};
+  for (const auto& [name, value] : trace.parameters.values()) {
+    header["parameters"][name] = parameter_json(value);
+  }
+  for (const auto& [name, type] : trace.input_types) {
+    header["input_types"][name] = FieldWriter::to_json(type);
+  }
+  return header;
+}
+
+Record group_record(const trace::Group& group) {
+  const internal::Members& members = group.identity.members;
+  Record record = {{"record", "group"}, {"name", group.identity.name}, {"stream", group.stream}};
+  const int stride = members.size() > 1 ? members[1] - members[0] : 1;
+  if (members == internal::Members(members[0], stride, members.size())) {
+    record.update({{"first_rank", members[0]}, {"stride", stride}, {"size", members.size()}});
+  } else {
+    for (int index = 0; index < members.size(); ++index) record["ranks"].push_back(members[index]);
+  }
+  return record;
+}
+
+void add_collective_fields(const trace::Collective& collective, Record& record) {
+  using enum Collective;
+  const Collective kind = collective.kind;
+  record["collective"] = to_string(kind);
+  record["group"] = collective.group;
+  record["type"] = collective.type;
+  if (kind == all_reduce || kind == reduce || kind == reduce_scatter) {
+    record["op"] = kReductionNames.at(static_cast<std::size_t>(collective.reduction));
+  }
+  if (kind == broadcast || kind == reduce) record["root"] = collective.root;
+  if (kind == all_to_all && collective.is_even()) record["rows"] = collective.even_rows;
+  if (!collective.is_even()) {
+    record["send_rows"] = collective.send_rows;
+    record["receive_rows"] = collective.receive_rows;
+  }
+}
+
+Record messages_json(std::span<const trace::Message> messages) {
+  Record pairs = Record::array();
+  for (const auto& [peer, type] : messages) pairs.push_back(Record::array({peer, type}));
+  return pairs;
+}
+
+void add_exchange_fields(const trace::Program& program, const trace::Exchange& exchange,
+                         Record& record) {
+  record["group"] = exchange.group;
+  record["sends"] = messages_json(program.sends_of(exchange));
+  // A shift receives the same types as it sends.
+  if (!exchange.is_shift) record["receives"] = messages_json(program.receives_of(exchange));
+}
+
+Record step_record(const trace::Program& program, const trace::Step& step) {
+  using enum trace::Step::Kind;
+  Record record = {{"record", "step"}, {"kind", nullptr}, {"call_site", step.call_site}};
+  switch (step.kind) {
+    case kernel:
+      record["kind"] = "kernel";
+      record["kernel"] = step.detail;
+      break;
+    case collective:
+      record["kind"] = "collective";
+      add_collective_fields(program.collectives[step.detail], record);
+      break;
+    case exchange:
+      record["kind"] = program.exchanges[step.detail].is_shift ? "shift" : "exchange";
+      add_exchange_fields(program, program.exchanges[step.detail], record);
+      break;
+    case wait:
+      record["kind"] = "wait";
+      break;
+    case untimed_wait:
+      record["kind"] = "untimed_wait";
+      break;
+    case allocation:
+      record["kind"] = "allocation";
+      break;
+  }
+  for (const auto& [stream, steps] : program.waits_of(step)) {
+    record["waits"].push_back(Record::array({stream, steps}));
+  }
+  return record;
+}
+
+Record allocation_record(const trace::Allocation& allocation) {
+  Record record = {{"record", "allocation"},
+                   {"dtype", to_string(allocation.dtype)},
+                   {"elements", std::int64_t{allocation.elements}}};
+  if (allocation.end_step != trace::kNone)
+    record["steps"] = allocation.end_step - allocation.first_step;
+  return record;
+}
+
+class TraceWriter {
+ public:
+  explicit TraceWriter(const std::filesystem::path& path) : file_(path) {}
+
+  void write_all(const internal::TraceData& trace) {
+    write(header_of(trace));
+    for (const auto& [function, file, line] : trace.call_sites) {
+      write({{"record", "call_site"}, {"function", function}, {"file", file}, {"line", line}});
+    }
+    for (const TensorType& type : trace.types) write_as("type", FieldWriter::to_json(type));
+    for (const trace::Kernel& kernel : trace.kernels)
+      write_as("kernel", FieldWriter::to_json(kernel));
+    std::vector<std::vector<int>> ranks(trace.programs.size());
+    for (int rank = 0; rank < trace.world_size(); ++rank)
+      ranks[trace.program_of_rank[rank]].push_back(rank);
+    for (std::size_t i = 0; i < ranks.size(); ++i) write_program(trace.programs[i], ranks[i]);
+    file_.commit();
+  }
+
+ private:
+  /// Bytes that are not UTF-8, which a file's name can hold, become U+FFFD.
+  void write(const Record& record) {
+    file_.write_line(record.dump(-1, ' ', false, Record::error_handler_t::replace));
+  }
+
+  void write_as(const char* kind, const Record& fields) {
+    Record record = {{"record", kind}};
+    record.update(fields);
+    write(record);
+  }
+
+  /// Each allocation comes just before the first step during which it is held.
+  void write_program(const trace::Program& program, const std::vector<int>& ranks) {
+    write({{"record", "program"}, {"ranks", ranks}});
+    for (const trace::Group& group : program.groups) write(group_record(group));
+    auto allocation = program.allocations.begin();
+    for (std::size_t step = 0; step <= program.steps.size(); ++step) {
+      for (; allocation != program.allocations.end() && allocation->first_step == step;
+           ++allocation) {
+        write(allocation_record(*allocation));
+      }
+      if (step < program.steps.size()) write(step_record(program, program.steps[step]));
+    }
+  }
+
+  GzipLineWriter file_;
+};
+
+void require_within_limits(const internal::TraceData& trace) {
+  if (const std::int64_t records = count_records(trace); records > kMostTraceRecords) {
+    internal::refuse(
+        "the trace has {} records, and a file holds at most {}; trace fewer steps, or fewer ranks "
+        "that differ",
+        records, kMostTraceRecords);
+  }
+  for (const trace::Program& program : trace.programs) {
+    if (std::ssize(program.streams) > kMostTraceStreams) {
+      internal::refuse(
+          "rank {} has {} streams, and a file holds at most {}; use fewer groups or tags",
+          program.first_rank, program.streams.size(), kMostTraceStreams);
+    }
+  }
+}
+
+}  // namespace
+
+void write_trace(const std::filesystem::path& path, const Trace& trace) {
+  internal::placed(path.string(), [&] { require_within_limits(trace.data()); });
+  TraceWriter(path).write_all(trace.data());
+}
+
+}  // namespace twinrank::data
