@@ -5,6 +5,7 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -20,6 +21,8 @@
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/models.h"
 #include "twinrank/data/timings.h"
+#include "twinrank/data/traces.h"
+#include "twinrank/simulate/backend.h"
 #include "twinrank/validate/rounding.h"
 
 namespace twinrank {
@@ -107,20 +110,42 @@ void fuzz_rounding(std::string_view text) {
          "parsing a rounding's names gives the same rounding");
 }
 
+/// The text is compressed here, since no mutation of a compressed file gets past its checksum. The
+/// replay and the diagnosis trust what the reader accepts, so both are run on it.
+void fuzz_trace(std::string_view text) {
+  const std::string path = file_with("");
+  gzFile file = gzopen(path.c_str(), "wb0");
+  gzwrite(file, text.data(), text.size());
+  gzclose(file);
+  const Trace trace = data::read_trace(path);
+  const auto is_faulty = [](const auto& work) {
+    try {
+      work();
+    } catch (const Fault&) {
+      return true;
+    }
+    return false;
+  };
+  expect(is_faulty([&] { trace.diagnose(); }) ==
+             is_faulty([&] { simulate::estimate_trace(trace, data::find_cluster("dgx-h100")); }),
+         "the replay gets stuck exactly when the diagnosis finds a fault");
+}
+
 struct FuzzedParser {
   std::string_view name;
   void (*fuzz)(std::string_view text);
 };
 
 /// Each parser has a folder of seed inputs with the same name in seeds/.
-constexpr std::array<FuzzedParser, 8> kFuzzedParsers = {{{"cluster", fuzz_cluster},
+constexpr std::array<FuzzedParser, 9> kFuzzedParsers = {{{"cluster", fuzz_cluster},
                                                          {"model", fuzz_model},
                                                          {"nccl-log", fuzz_nccl_log},
                                                          {"parameter", fuzz_parameter},
                                                          {"quantity", fuzz_quantity},
                                                          {"rounding", fuzz_rounding},
                                                          {"routing", fuzz_routing},
-                                                         {"timings", fuzz_timings}}};
+                                                         {"timings", fuzz_timings},
+                                                         {"trace", fuzz_trace}}};
 
 const FuzzedParser& chosen_parser() {
   const char* name = std::getenv("TWINRANK_PARSER");
