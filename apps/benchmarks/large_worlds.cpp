@@ -68,5 +68,29 @@ BENCHMARK_CAPTURE(estimate, ring, "", kRing)->Apply(once);
 BENCHMARK_CAPTURE(estimate, ring_with_jitter, "jitter = 0.02", kRing)->Apply(once);
 BENCHMARK_CAPTURE(estimate, moe, "", kMoe)->Apply(once);
 
+/// Times pricing a saved trace, and gives that time and the time to save as ratios to a direct
+/// estimate.
+void saved_trace(benchmark::State& state, const std::string& arguments) {
+  const std::string path = temporary_path(".trace");
+  const auto seconds_of = [&](const std::string& command) {
+    return best_seconds([&] {
+      if (!peak_megabytes_of(words_in(command))) state.SkipWithError("twinrank estimate failed");
+    });
+  };
+  while (state.KeepRunning()) {
+    const double direct = seconds_of(fmt::format("estimate {} --cluster dgx-h100", arguments));
+    const double saving = seconds_of(fmt::format("estimate {} --save-trace {}", arguments, path));
+    const double pricing = seconds_of(fmt::format("estimate {} --cluster dgx-h100", path));
+    state.SetIterationTime(pricing);
+    state.counters["saving_ratio"] = saving / direct;
+    state.counters["pricing_ratio"] = pricing / direct;
+    state.counters["file_MB"] = static_cast<double>(std::filesystem::file_size(path)) / 1e6;
+  }
+  std::filesystem::remove(path);
+}
+
+BENCHMARK_CAPTURE(saved_trace, ring, kRing)->Apply(once);
+BENCHMARK_CAPTURE(saved_trace, moe, kMoe)->Apply(once);
+
 }  // namespace
 }  // namespace twinrank::benchmarks
