@@ -64,6 +64,7 @@ if(TWINRANK_BUILD_TESTS)
 endif()
 
 add_subdirectory(fuzz)
+add_subdirectory(tests/formats)
 
 if(TWINRANK_PYTHON)
   add_subdirectory(python)
