@@ -77,7 +77,7 @@ void GzipLineReader::unpack_more() {
   has_ended_ = status == Z_STREAM_END;
 
   // With room for output, zlib can be stuck only for lack of input.
-  if (status == Z_BUF_ERROR) refuse_damaged_gzip("its end is missing");
+  if (status == Z_BUF_ERROR) refuse_damaged_gzip("the end is missing");
   if (status != Z_OK && !has_ended_)
     refuse_damaged_gzip(stream_.msg != nullptr ? stream_.msg : zError(status));
   if (has_ended_ && (stream_.avail_in > 0 || file_.peek() != EOF)) {
