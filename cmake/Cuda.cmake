@@ -1,12 +1,13 @@
-# Finds what the GPU back end needs. TWINRANK_CUDA_MISSING then says why it is not built, or is empty.
+# Finds what the GPU back end needs. Afterwards TWINRANK_CUDA_MISSING says why the back end cannot
+# be built, or is empty if it can.
 
 set(usual_choice OFF)
 if(PROJECT_IS_TOP_LEVEL)
   set(usual_choice AUTO)
 endif()
-set(TWINRANK_CUDA ${usual_choice} CACHE STRING "Build the GPU back end: ON, OFF, or AUTO for where it can be")
+set(TWINRANK_CUDA ${usual_choice} CACHE STRING "Build the GPU back end: ON, OFF, or AUTO to build it if nvcc and NCCL are found")
 set(TWINRANK_CUDA_ARCHITECTURES "" CACHE STRING
-    "Such as 80;90. Empty is 80, 90 and, where the toolkit has it, 100")
+    "Compute capabilities, such as 80;90. The default is 80, 90 and, with CUDA 12.8 or newer, 100")
 
 set(TWINRANK_CUDA_MISSING "")
 if(NOT TWINRANK_CUDA)
@@ -17,7 +18,7 @@ else()
   if(NOT CUDAToolkit_FOUND)
     set(TWINRANK_CUDA_MISSING "no nvcc of 12.4 or newer is on the PATH")
   elseif(NOT TWINRANK_NCCL_INCLUDE_DIR)
-    set(TWINRANK_CUDA_MISSING "nccl.h was not found, and NCCL_HOME can say where it is")
+    set(TWINRANK_CUDA_MISSING "nccl.h was not found; set NCCL_HOME to NCCL's folder")
   endif()
 endif()
 
@@ -37,7 +38,8 @@ if(NOT architectures)
     list(APPEND architectures 100)
   endif()
 endif()
-# All are assembled from one PTX, so the code that is audited and emulated is the code that ships.
+# Every architecture is assembled from the same PTX, so the code that the tests audit and emulate is
+# the code that ships.
 list(TRANSFORM architectures PREPEND sm_)
 list(JOIN architectures "," codes)
 set(TWINRANK_CUDA_CODES "--generate-code=arch=compute_80,code=[${codes},compute_80]")
@@ -67,7 +69,8 @@ add_library(twinrank_cuda_headers INTERFACE)
 target_include_directories(twinrank_cuda_headers SYSTEM INTERFACE
                            ${CUDAToolkit_INCLUDE_DIRS} ${TWINRANK_NCCL_INCLUDE_DIR})
 
-# For `./dev lint`. Clang 19 includes one header that CUDA 13 no longer has, and uses none of it.
+# The flags with which `./dev lint` has Clang read CUDA files. Clang 19 includes a header that CUDA 13
+# no longer has, but uses nothing from it, so an empty file stands in.
 file(WRITE ${PROJECT_BINARY_DIR}/clang-cuda/texture_fetch_functions.h "")
 cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
 string(JOIN "\n" clang_flags -xcuda -std=c++20 --cuda-host-only --cuda-gpu-arch=sm_80
@@ -76,7 +79,8 @@ string(JOIN "\n" clang_flags -xcuda -std=c++20 --cuda-host-only --cuda-gpu-arch=
   -I${PROJECT_SOURCE_DIR}/cuda/src -I${PROJECT_SOURCE_DIR}/core/include)
 file(WRITE ${PROJECT_BINARY_DIR}/clang-cuda-flags.txt "${clang_flags}\n")
 
-# twinrank_nvcc_options(TARGET FLAG...): its PTX is left readable, for the audit and the emulator.
+# twinrank_nvcc_options(TARGET FLAG...) sets a CUDA target's flags. The PTX is left uncompressed, so
+# that the PTX audit and the emulator can read it.
 function(twinrank_nvcc_options target)
   set(options --extended-lambda --expt-relaxed-constexpr --no-compress -Xcompiler=-Wall,-Wextra ${ARGN})
   if(TWINRANK_WARNINGS_AS_ERRORS)

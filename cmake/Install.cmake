@@ -10,11 +10,20 @@ foreach(name IN ITEMS core simulate cuda data validate)
   install(DIRECTORY ${name}/include/ TYPE INCLUDE COMPONENT libraries PATTERN internal EXCLUDE)
 endforeach()
 
-# The command looks for its plug-ins in ../lib/twinrank. All keep the paths of their libraries.
+# The command looks for its plug-ins in ../lib/twinrank. Each installed binary keeps the run-time
+# paths of the libraries that it was linked with, such as CUDA's.
 foreach(target IN ITEMS twinrank twinrank-cuda twinrank-mpi)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS ${target} LIBRARY DESTINATION lib/twinrank)
+  endif()
+endforeach()
+
+# What `./dev build` makes: all that is installed and the emulator, but no tests or benchmarks.
+add_custom_target(programs)
+foreach(target IN ITEMS twinrank twinrank-cuda twinrank-mpi twinrank-emulate twinrank-audit-ptx)
+  if(TARGET ${target})
+    add_dependencies(programs ${target})
   endif()
 endforeach()
 

@@ -9,7 +9,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# A unity build, which CI, pip and the slow checks use, makes one file of a whole target.
+# The presets and pip use a unity build, which compiles a whole target as one file. Most of a file's
+# compile time goes to the libraries' headers, and a unity build reads them once.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -18,12 +19,12 @@ if(TWINRANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${TWINRANK_CCACHE})
 endif()
 
-# nvcc takes other flags.
+# Adds flags for the C++ compiler only, since nvcc would refuse them.
 function(add_host_options)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
 endfunction()
 
-# Plug-ins link the libraries too.
+# The static libraries are also linked into shared objects: the plug-ins and the Python module.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_host_options(-fno-semantic-interposition)
 
@@ -48,12 +49,12 @@ if(TWINRANK_SANITIZERS)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TWINRANK_SANITIZERS})
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    # Instrumented code draws false alarms, as in GCC's own AVX-512 header.
+    # With sanitizers, GCC gives this warning falsely, even in its own AVX-512 header.
     add_host_options(-Wno-maybe-uninitialized)
   endif()
 endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  # Clang blames us for what libstdc++ 12 uses inside std::stable_sort.
+  # libstdc++ 12 calls a deprecated function inside std::stable_sort, and Clang warns at our call.
   add_host_options(-Wno-deprecated-declarations)
 endif()

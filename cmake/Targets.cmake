@@ -42,6 +42,12 @@ function(twinrank_tests name)
                        NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()
 
+# twinrank_test_needs(TEST TARGET...) names the targets that a test uses besides those on its command
+# line, so that `./dev test PATTERN` and `./dev check` build them.
+function(twinrank_test_needs test)
+  set_property(TEST ${test} APPEND PROPERTY NEEDS_TARGETS ${ARGN})
+endfunction()
+
 # twinrank_skipped_test(NAME REASON) stands for tests that cannot be built, so that CTest lists them.
 function(twinrank_skipped_test name reason)
   if(TWINRANK_BUILD_TESTS)

@@ -6,7 +6,8 @@ if(TWINRANK_BUILD_TESTS)
   find_package(GTest CONFIG REQUIRED)
 endif()
 
-# An independent solver, which the cost model's flows are checked against and raced with.
+# SimGrid is an independent network simulator. The tests compare the cost model's flow times with
+# SimGrid's, and the benchmarks compare the two solvers' speed.
 if(TWINRANK_BUILD_TESTS OR TWINRANK_BUILD_BENCHMARKS)
   pkg_check_modules(simgrid QUIET IMPORTED_TARGET simgrid)
 endif()

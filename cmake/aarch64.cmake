@@ -4,7 +4,7 @@ set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
-# It would note that pairs of floats were passed otherwise before GCC 10.
+# Silences GCC's note that the calling convention for pairs of floats changed in GCC 10.
 set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)
 list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES AARCH64_ROOT)
 

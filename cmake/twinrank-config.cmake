@@ -1,5 +1,5 @@
-# Gives twinrank::core, simulate, cuda, data and validate. They are static, so a program that uses
-# them links their libraries too.
+# Gives twinrank::core, simulate, cuda, data and validate. These are static libraries, so their own
+# dependencies must be found too.
 
 # FindHDF5 probes the library with C.
 if(NOT CMAKE_C_COMPILER_LOADED)

@@ -60,5 +60,7 @@ if(TWINRANK_BUILD_TESTS)
              COMMAND ${Python_EXECUTABLE} -B -m pytest -q apps/python/tests/test_${name}.py)
     set_tests_properties(python.${name} PROPERTIES TIMEOUT 600 ENVIRONMENT_MODIFICATION
       "PYTHONPATH=set:${site};PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+    twinrank_test_needs(python.${name} twinrank _native)
   endforeach()
+  twinrank_test_needs(python.manual programs)
 endif()

@@ -8,5 +8,6 @@ elseif(TWINRANK_BUILD_TESTS)
              COMMAND ${Python_EXECUTABLE} -B -m pytest -q apps/tests/release/test_${name}.py)
     set_tests_properties(release.${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
       "PYTHONPATH=${PROJECT_BINARY_DIR}/python;TWINRANK_BUILD=${PROJECT_BINARY_DIR}")
+    twinrank_test_needs(release.${name} twinrank _native)
   endforeach()
 endif()
