@@ -28,6 +28,23 @@ TEST_P(EachAlgorithm, AgreesWithItsReferenceAndRefusesOnlyWhatHasNoAnswer) {
   EXPECT_EQ(result.refused_with_an_answer, 0);
 }
 
+// Users' references often give no variances. The variances that the judge then assumes must cover
+// real algorithms, with their softmaxes, cancellation and 16-bit intermediate results.
+TEST_P(EachAlgorithm, PassesWithAReferenceThatGivesOnlyValues) {
+  Subject subject = catalogue_subject(GetParam());
+  subject.reference = [full = subject.reference](const Problem& problem) {
+    Answer answer = full(problem);
+    for (Named<Expected>& rank : answer) {
+      for (auto& [name, expected] : rank) {
+        expected = {expected.type, expected.values, expected.may_round};
+      }
+    }
+    return answer;
+  };
+  const SweepResult result = sweep(subject, simulate::Backend(), {.seed = 8, .cases_per_world = 8});
+  EXPECT_TRUE(result.ok()) << (result.failure ? result.failure->reason : "");
+}
+
 TEST_P(EachAlgorithm, IsGeneratedAndEstimatedWithAndWithoutItsFlags) {
   const Algorithm& algorithm = find_algorithm(GetParam());
   const Cluster& cluster = data::find_cluster("dgx-a100");

@@ -48,8 +48,7 @@ Roundoff Roundoff::of(DType dtype) {
       [](BFloat16 format) {
         return Roundoff{square(rms_relative_error(format)), square(kFlushThreshold)};
       },
-      // Subnormal float16 values are 2^-24 apart, and a uniform error of width w has variance
-      // w^2/12.
+      // Subnormal float16 values are w = 2^-24 apart, and a uniform error has variance w^2 / 12.
       [](Float16 format) {
         return Roundoff{square(rms_relative_error(format)), square(0x1p-24) / 12};
       },

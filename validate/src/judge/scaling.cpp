@@ -24,7 +24,7 @@ double mean_square_residual(std::span<const Row> rows, double factor) {
   double count = 0;
   for_each_element(rows, [&](const Shard& shard, std::int64_t i) {
     const double gap = (shard.claimed(i) / factor) - shard.expected(i);
-    // The tiny second term keeps the variance above 0 for integers.
+    // The tiny second term avoids a division by 0 for integers, which have no roundoff.
     const Roundoff roundoff = Roundoff::of(shard.dtype()) + Roundoff{0x1p-80};
     if (gap != 0) {
       squares += square(gap) / (square(shard.deviation(i)) +

@@ -107,6 +107,7 @@ struct AttentionVariant {
 };
 
 AttentionVariant ring_variant(const Request& request, bool runs_forward) {
+  // A generator calls the reference before the parameters' defaults are filled in.
   const Parameters& parameters = request.parameters;
   return {runs_forward, parameters.contains("layout") && parameters.text("layout") == "zigzag",
           std::ssize(request.inputs)};

@@ -216,8 +216,9 @@ class MoeReference {
     owner.up.add_weight_gradients(x, with_routing_error(grad_up), parts, local);
   }
 
-  /// The softmax's backward pass. The gradient of routing weight p[e] is g[e] = grad_out .
-  /// output[e], and the gradient of logit e is p[e] (g[e] - sum over j of g[j] p[j]).
+  /// The softmax's backward pass. The gradient g[e] of routing weight p[e] is the dot product of
+  /// grad_out and expert e's output. The gradient of logit e is p[e] (g[e] - sum over j of g[j]
+  /// p[j]).
   Matrix logit_gradients(const MoeRank& rank) const {
     const Matrix& p = rank.probabilities;
     const SumError over_hidden = precision_.dot(hidden_, round_layer_ * 2);
