@@ -21,6 +21,8 @@ std::string long_name(const Flag& flag) {
   return name.substr(0, name.find(','));
 }
 
+/// Every value is declared as a string. The getters of Arguments convert the values, so that their
+/// errors can give the flag, the value and the remedy.
 po::options_description declare(std::span<const Flag> flags) {
   constexpr unsigned kLineLength = 100;
   po::options_description options("Options", kLineLength);
@@ -35,6 +37,7 @@ po::options_description declare(std::span<const Flag> flags) {
   return options;
 }
 
+/// Returns the flags and operands in the order typed. An operand has an empty `string_key`.
 std::vector<po::option> parse(std::span<const Flag> flags, const std::vector<std::string>& words) {
   const po::options_description options = declare(flags);
   // Abbreviated flags are refused, because adding a flag could change what an abbreviation means.

@@ -13,6 +13,7 @@ namespace {
 
 using internal::refuse;
 
+// A flag's help starts with the back end that takes the flag.
 constexpr std::array kSimulatorFlags = {
     Flag{"threads", "N", "sim: number of CPU threads; the default is one per core"},
     Flag{"simd", "NAME", "sim: avx512, avx2, neon or scalar; the default is the fastest"}};
@@ -57,6 +58,7 @@ ChosenBackend simulator_backend_from(const Arguments& arguments, const BackendNe
               .progress = needs.progress})};
 }
 
+/// The three flags go together. Without them, the back end runs alone or under an MPI launcher.
 std::optional<cuda::Rendezvous> rendezvous_from(const Arguments& arguments) {
   if (!arguments.has("rendezvous") && !arguments.has("process") && !arguments.has("processes")) {
     return std::nullopt;

@@ -60,6 +60,7 @@ Report check(const Arguments& arguments) {
                            static_cast<double>(subjects.size()));
     const validate::SweepResult result = validate::sweep_with_layouts(
         subject, validate::catalogue_layouts(subject.algorithm.name), *chosen.backend, options);
+    // Every process takes part in the sweep, but only the first records the result.
     if (!chosen.is_first_process) continue;
     Report row = result_row(subject.algorithm.name, result);
     if (result.failure) add_failure(*result.failure, arguments.text("output").value_or("."), row);
@@ -74,22 +75,21 @@ Report check(const Arguments& arguments) {
 }  // namespace
 
 Command check_command() {
-  return {
-      .name = "check",
-      .summary = "Test algorithms on awkward shapes against an unsharded float64 reference",
-      .usage = "[ALGORITHM...] [--seed S]",
-      .details =
-          "Without an algorithm's name, every algorithm is tested. A problem that fails is shrunk\n"
-          "to a small one, and saved as the fixture ALGORITHM-failure.h5.",
-      .example = "causal-conv1d all-to-all --cases 5",
-      .operands = {.least = 0, .most = Operands::kAnyNumber},
-      .flags = with_backend_flags(
-          {kSeedFlag,
-           kArithmeticFlag,
-           {"cases", "N", "number of random problems for each world size; the default is 30"},
-           {"output,o", "FOLDER",
-            "where to save failing problems; the default is the current folder"}}),
-      .run = check};
+  return {.name = "check",
+          .summary = "Test algorithms on awkward shapes against an unsharded float64 reference",
+          .usage = "[ALGORITHM...] [--seed S]",
+          .details =
+              "Without an algorithm's name, every algorithm is tested. A problem that fails is\n"
+              "shrunk to a small one, and saved as the fixture ALGORITHM-failure.h5.",
+          .example = "causal-conv1d all-to-all --cases 5",
+          .operands = {.least = 0, .most = Operands::kAnyNumber},
+          .flags = with_backend_flags(
+              {kSeedFlag,
+               kArithmeticFlag,
+               {"cases", "N", "number of random problems for each world size; the default is 30"},
+               {"output,o", "FOLDER",
+                "where to save failing problems; the default is the current folder"}}),
+          .run = check};
 }
 
 }  // namespace twinrank::apps

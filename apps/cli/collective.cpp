@@ -34,6 +34,7 @@ std::optional<double> size_from(const Arguments& arguments, const char* flag) {
   return std::floor(size_bytes);
 }
 
+/// The sizes from --minbytes to --maxbytes, in geometric or arithmetic steps.
 std::vector<std::int64_t> sizes_from(const Arguments& arguments) {
   constexpr double kDefaultFirstBytes = 8;
   constexpr double kDefaultLastBytes = 0x1p33;  // 8 GiB
@@ -55,6 +56,8 @@ std::vector<std::int64_t> sizes_from(const Arguments& arguments) {
   return sizes;
 }
 
+/// algbw is the size over the time. busbw scales algbw by the traffic that the collective needs, so
+/// that busbw can be compared with a link's bandwidth at any world size.
 Report sweep_row(const CollectiveRun& run, const simulate::RunPrediction& prediction) {
   // nccl-tests' `count` is in floats, and is per rank where the buffer has a part for each rank.
   const std::int64_t count = run.size_bytes / element_bytes(DType::float32) /
@@ -103,6 +106,7 @@ Report sweep_collective(const Arguments& arguments) {
     const Report row = sweep_row(run, prediction);
     report.text += row.text;
     report.json["rows"].push_back(row.json);
+    // Every extrapolated row has a star, and the footnote explains the first such row.
     if (extrapolations.empty()) extrapolations = prediction.extrapolations;
   }
   for (const std::string& extrapolation : extrapolations)
@@ -119,9 +123,9 @@ Command collective_command() {
       .usage = "NAME --world N --cluster C [-b SIZE] [-e SIZE] [-f FACTOR]",
       .details =
           "NAME is all-reduce, all-gather, reduce-scatter, broadcast, reduce, all-to-all or\n"
-          "send-recv, or the name of an nccl-tests program, such as all_reduce_perf. Each row has "
-          "the\n"
-          "predicted time, algbw and busbw, and the algorithm and protocol that NCCL would choose.",
+          "send-recv, or the name of an nccl-tests program, such as all_reduce_perf. Each\n"
+          "row has the predicted time, algbw and busbw, and the algorithm and protocol that\n"
+          "NCCL would choose.",
       .example = "all-reduce --world 64 --cluster dgx-h100 -b 8 -e 8G -f 2",
       .operands = {.least = 1, .most = 1},
       .flags = {kWorldFlag,

@@ -24,7 +24,8 @@ Command compare_command() {
           .summary = "Compare two fixtures bit for bit, and name the first operation that differs",
           .usage = "A.h5 B.h5",
           .details =
-              "Naming the operation needs fixtures that were written by `twinrank run --digests`.",
+              "Naming the operation needs fixtures that were written by `twinrank run\n"
+              "--digests`.",
           .example = "ring-out.h5 ring-elsewhere.h5",
           .operands = {.least = 2, .most = 2, .file = reads(FileKind::fixture)},
           .run = compare};

@@ -23,6 +23,7 @@ Report generate_fixture(const Arguments& arguments) {
   progress.begin_stage("Writing");
   data::write_fixture(path, fixture);
 
+  // With the digest, two machines can confirm that they generated the same inputs.
   const std::string digest = validate::digest(fixture.problem.inputs);
   Report report = heading(algorithm.name, workload.world_size, workload.parameters);
   report.text += fmt::format("  inputs' digest {}\n  wrote {}\n", digest, path);

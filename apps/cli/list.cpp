@@ -87,6 +87,7 @@ Report rounding_report() {
   return report;
 }
 
+/// Everything that is built in. The JSON has each algorithm's details too.
 Report overview() {
   Report report{"Algorithms (`twinrank list ALGORITHM` shows their parameters and sizes):\n"};
   for (const Algorithm& algorithm : catalogue()) {

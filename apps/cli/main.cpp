@@ -16,6 +16,7 @@ namespace {
 using internal::in_quotes;
 using internal::refuse;
 
+/// In the order in which the help lists them. Every command takes --json and --help.
 std::vector<Command> all_commands() {
   std::vector<Command> commands = {list_command(),       generate_command(),  run_command(),
                                    compare_command(),    validate_command(),  check_command(),
@@ -117,6 +118,7 @@ Report dispatch_catching_errors(const std::vector<std::string>& words) {
                    "out of memory; use smaller sizes or fewer ranks, or predict the run with "
                    "`twinrank estimate`, which allocates no tensors");
   } catch (const std::exception& error) {
+    // This is usually a Fault: a deadlock or a mismatch in the algorithm.
     return failure(ExitStatus::differs_or_faulty, error.what());
   }
 }

@@ -29,35 +29,33 @@ Report plan(const Arguments& arguments) {
 }  // namespace
 
 Command plan_command() {
-  return {
-      .name = "plan",
-      .summary = "Find how many GPUs a model needs to train, and the best parallel layout",
-      .usage =
-          "CONFIG.json|MODEL --cluster C --seq N --tokens-per-step N "
-          "[--step-budget 30s] [-o R.html]",
-      .details =
-          "The search covers tensor, context, pipeline, data and expert parallelism (tp, cp, pp,\n"
-          "dp, ep), micro-batch size, activation checkpointing (recompute=selective or full), "
-          "ZeRO-1\n"
-          "(sharding=optimizer) and FSDP or ZeRO-3 (sharding=parameters).\n\n"
-          "Throughput in tokens/s is --tokens-per-step divided by the step time. MFU is the model\n"
-          "FLOP/s per GPU (gpu_flops_per_second in --json) divided by the GPU's peak.",
-      .example =
-          "llama-3-8b --cluster dgx-h100 --seq 128K --tokens-per-step 1M "
-          "--step-budget 10s --layout tp=8 -o plan.html",
-      .operands = {.least = 1, .most = 1, .file = reads(FileKind::model)},
-      .flags = with_plan_flags(
-          {{"seq", "N", "the sequence length; K is 1,024, and M is 1,048,576"},
-           {"tokens-per-step", "N", "the global batch size, in tokens"},
-           {"layout",
-            "K=V[,K=V...]",
-            "fix keys of the layout, which `twinrank list layout` shows; pp=4/8 allows either "
-            "value",
-            {},
-            /*repeatable=*/true},
-           {"max-gpus", "N", "the largest GPU count to try; the default is 16384"},
-           {"top", "N", "number of layouts to keep for each GPU count; the default is 4"}}),
-      .run = plan};
+  return {.name = "plan",
+          .summary = "Find how many GPUs a model needs to train, and the best parallel layout",
+          .usage =
+              "CONFIG.json|MODEL --cluster C --seq N --tokens-per-step N "
+              "[--step-budget 30s] [-o R.html]",
+          .details =
+              "The search covers tensor, context, pipeline, data and expert parallelism (tp,\n"
+              "cp, pp, dp, ep), micro-batch size, activation checkpointing (recompute=selective\n"
+              "or full), ZeRO-1 (sharding=optimizer) and FSDP or ZeRO-3 (sharding=parameters).\n\n"
+              "Throughput in tokens/s is --tokens-per-step divided by the step time. MFU is the\n"
+              "model FLOP/s per GPU (gpu_flops_per_second in --json) divided by the GPU's peak.",
+          .example =
+              "llama-3-8b --cluster dgx-h100 --seq 128K --tokens-per-step 1M "
+              "--step-budget 10s --layout tp=8 -o plan.html",
+          .operands = {.least = 1, .most = 1, .file = reads(FileKind::model)},
+          .flags = with_plan_flags(
+              {{"seq", "N", "the sequence length; K is 1,024, and M is 1,048,576"},
+               {"tokens-per-step", "N", "the global batch size, in tokens"},
+               {"layout",
+                "K=V[,K=V...]",
+                "fix keys of the layout, which `twinrank list layout` shows; pp=4/8 allows either "
+                "value",
+                {},
+                /*repeatable=*/true},
+               {"max-gpus", "N", "the largest GPU count to try; the default is 16384"},
+               {"top", "N", "number of layouts to keep for each GPU count; the default is 4"}}),
+          .run = plan};
 }
 
 }  // namespace twinrank::apps

@@ -93,6 +93,7 @@ simulate::PlanOptions plan_options_from(const Arguments& arguments) {
   if (const auto budget = arguments.duration("step-budget"))
     options.budget_seconds = budget->count();
   if (const auto size = arguments.text("reserve")) {
+    // A size needs a unit, except for 0. A value that cannot be parsed becomes -1, and is refused.
     options.reserved_bytes =
         *size == "0" ? 0 : parse_quantity(*size, internal::Unit::bytes).value_or(-1);
     if (options.reserved_bytes < 0)

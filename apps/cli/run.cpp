@@ -20,6 +20,7 @@
 namespace twinrank::apps {
 namespace {
 
+/// Reports the outputs' names and digest. Two runs with the same digest computed the same bits.
 void add_outputs(const std::vector<Arrays>& outputs, Arithmetic arithmetic, Report& report) {
   const std::string digest = validate::digest(outputs);
   const std::set<std::string> names = validate::tensor_names(outputs);
@@ -29,7 +30,7 @@ void add_outputs(const std::vector<Arrays>& outputs, Arithmetic arithmetic, Repo
       {{"arithmetic", to_string(arithmetic)}, {"outputs", names}, {"digest", digest}});
 }
 
-/// Warns that `--arithmetic hopper` or `ampere` made no difference to this problem.
+/// Warns that the hopper or ampere arithmetic made no difference to this problem.
 std::string unused_tensor_cores_note(const Problem& problem) {
   const auto uses_tensor_cores = [&](const auto& input) {
     const DType dtype = input.second.dtype();
@@ -38,14 +39,14 @@ std::string unused_tensor_cores_note(const Problem& problem) {
   if (problem.arithmetic == Arithmetic::portable ||
       std::ranges::any_of(problem.inputs.front(), uses_tensor_cores))
     return "";
-  return "  note         no input has a type that tensor cores take, so --arithmetic had no "
-         "effect\n";
+  return "  note         tensor cores take no input's type, so the arithmetic had no effect\n";
 }
 
 /// Moves the outputs and the operations' digests from `results` into the fixture that is written.
 void write_outputs(const std::string& path, data::Fixture fixture, Results& results,
                    Report& report) {
   fixture.producer = internal::producer();
+  // A fixture that names its arithmetic is later validated bit for bit.
   fixture.arithmetic = to_string(fixture.problem.arithmetic);
   fixture.outputs = std::exchange(results.outputs, {});
   fixture.operations = std::exchange(results.operations, {});
@@ -86,6 +87,7 @@ Report run(const Arguments& arguments) {
     internal::refuse("--cluster predicts a timed run, and --timed-runs is 0; use 1 or more");
   }
   const std::optional<Arithmetic> arithmetic = arithmetic_from(arguments);
+  // The operations' digests are only ever written to a file, so asking for them needs -o.
   if (arguments.has("digests")) arguments.required("output", "out.h5");
   ProgressLine progress("Reading");
   ChosenBackend chosen = backend_from(arguments, {cluster, /*is_timed=*/true, progress.listener()});
@@ -130,9 +132,8 @@ Command run_command() {
       .summary = "Compute a fixture's outputs, and print their digest",
       .usage = "F.h5 [--backend sim|cuda] [--cluster C] [-o OUT.h5]",
       .details =
-          "The digest is a hash of every output's bits. With --cluster, the run's time and memory "
-          "on\n"
-          "that cluster are predicted too.",
+          "The digest is a hash of every output's bits. With --cluster, the run's time and\n"
+          "memory on that cluster are predicted too.",
       .example = "ring.h5 --cluster dgx-h100 -o ring-out.h5",
       .operands = {.least = 1, .most = 1, .file = reads(FileKind::fixture)},
       .flags = with_backend_flags(

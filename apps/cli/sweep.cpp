@@ -11,6 +11,7 @@
 namespace twinrank::apps {
 namespace {
 
+/// In ascending order, without repeats.
 std::vector<int> world_sizes_from(const Arguments& arguments) {
   std::set<int> sizes;
   for (const std::string& word : split_list(arguments.required("world", "8,16,32"), ",/")) {
@@ -24,6 +25,7 @@ std::vector<int> world_sizes_from(const Arguments& arguments) {
 
 /// The Cartesian product of the values that --set lists for each name.
 std::vector<Parameters> problems_from(const Arguments& arguments, const Algorithm& algorithm) {
+  // Each problem is estimated at every world size on every cluster, so the product is capped.
   constexpr std::size_t kMostProblems = 1024;
   std::vector<Option> options = algorithm.parameters;
   options.insert(options.end(), algorithm.sizes.begin(), algorithm.sizes.end());

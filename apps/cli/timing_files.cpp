@@ -53,6 +53,7 @@ std::vector<data::TimingFile> timing_files_from(const Arguments& arguments) {
   std::vector<data::TimingFile> files;
   for (const std::string& path : arguments.operands())
     files.push_back(data::read_timings(path, facts));
+  // A file without timings always has a note that says why, so the notes make the message.
   if (std::ranges::all_of(files,
                           [](const data::TimingFile& file) { return file.timings.empty(); })) {
     internal::refuse("{}; give the output of a test that ran",

@@ -29,7 +29,7 @@ void bind_storage(nb::module_& module);
 void bind_computing(nb::module_& module);
 /// Traces and estimates.
 void bind_tracing(nb::module_& module);
-/// Ranks that are Python's threads.
+/// The ranks of `twinrank.torch`, each of which is a Python thread.
 void bind_hosting(nb::module_& module);
 
 /// Finds any number format by name, including those that no fixture holds. Throws InputError.

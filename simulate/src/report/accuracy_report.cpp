@@ -91,9 +91,10 @@ TextAndJson series_summary(const std::string& name, const std::vector<double>& e
 TextAndJson summary_table(const std::vector<PredictedTiming>& rows) {
   Named<std::vector<double>> errors_by_series;
   std::vector<double> all_errors;
-  for (const PredictedTiming& row : rows)
+  for (const PredictedTiming& row : rows) {
     errors_by_series[row_label(row).series].push_back(
         all_errors.emplace_back(row.relative_error()));
+  }
   TextAndJson table{
       fmt::format("{:48}{:>6}{:>10}{:>10}\n", "absolute error", "rows", "median", "90th")};
   for (const auto& [series, errors] : errors_by_series) {

@@ -115,6 +115,7 @@ class Scale {
   double least_ = 0, most_ = 0;
 };
 
+/// The grid lines, tick labels, axis lines and axis titles.
 std::string axes_svg(const Chart& chart, const Scale& x, const Scale& y) {
   std::string svg;
   for (const double tick : x.ticks()) {
@@ -136,6 +137,7 @@ std::string axes_svg(const Chart& chart, const Scale& x, const Scale& y) {
              escaped(chart.y.title));
 }
 
+/// A dot for each point, whose <title> a browser shows as a tooltip, and the line through the dots.
 std::string series_svg(const ChartSeries& series, const char* colour, const Scale& x,
                        const Scale& y) {
   std::string line;

@@ -19,6 +19,7 @@ constexpr double kGibibyte = 1 << 30;
 /// A run with no work takes 0 s, which a logarithmic axis cannot show, so times start at 0.1 us.
 double seconds_of(const Candidate& candidate) { return std::max(candidate.seconds, 1e-7); }
 
+/// Builds the charts of one plan, all in the unit of time that suits the chosen layout.
 class PlanCharts {
  public:
   explicit PlanCharts(const Planned& planned) : planned_(planned), unit_(planned.best().seconds) {}
@@ -53,12 +54,12 @@ class PlanCharts {
         {"Time", gpus_axis(), time_axis(), scaling_series(time()), budget()},
         {"Efficiency",
          gpus_axis(),
-         {planned_.best().flops_per_second ? "Model TFLOP/s per GPU" : "Compute (% of step time)",
-          false},
+         {.title = planned_.is_training() ? "Model TFLOP/s per GPU" : "Compute (% of step time)",
+          .is_logarithmic = false},
          scaling_series(compute)},
         {"Memory",
          gpus_axis(),
-         {"Peak memory per GPU (GiB)", false},
+         {.title = "Peak memory per GPU (GiB)", .is_logarithmic = false},
          scaling_series(memory),
          usable}};
   }
@@ -70,7 +71,7 @@ class PlanCharts {
   Metric time() const {
     return [this](const Candidate& each) { return seconds_of(each) * unit_.per_second; };
   }
-  static ChartAxis gpus_axis() { return {"GPUs (count)", true, true}; }
+  static ChartAxis gpus_axis() { return {.title = "GPUs (count)", .counts_gpus = true}; }
   ChartAxis time_axis() const { return {fmt::format("Step time ({})", unit_.name)}; }
 
   std::optional<Chart::Limit> budget() const {
@@ -83,7 +84,7 @@ class PlanCharts {
     return {x(each), y(each),
             fmt::format("{} GPUs of {}, {} {}", each.gpus, planned_.cluster_of(each).name,
                         seconds_text(each.seconds), brief_layout(each)),
-            !each.fits_in_memory, &each == &planned_.best()};
+            /*is_hollow=*/!each.fits_in_memory, /*is_ringed=*/&each == &planned_.best()};
   }
 
   /// Two series: the candidates that fit in memory and that no other beats on both axes, and the
@@ -93,10 +94,11 @@ class PlanCharts {
     for (const Candidate& each : planned_.plan.candidates) {
       if (each.problem == planned_.best().problem) points.push_back(point_of(each, x, y));
     }
+    // In order of x, a point is on the front if its y is below that of every earlier point there.
     std::ranges::sort(points, {},
                       [](const ChartPoint& point) { return std::pair(point.x, point.y); });
     ChartSeries front{"the Pareto front"};
-    ChartSeries rest{"others", {}, false};
+    ChartSeries rest{.name = "others", .is_joined = false};
     for (const ChartPoint& point : points) {
       const bool is_better = front.points.empty() || point.y < front.points.back().y;
       (is_better && !point.is_hollow ? front : rest).points.push_back(point);
@@ -107,7 +109,7 @@ class PlanCharts {
   /// A model can shard so badly over a count that is not a power of two that fewer GPUs are faster.
   /// The scaling curves skip such a count, though the Pareto charts show it.
   bool is_poor_gpu_count(const Candidate& each, const Candidate& smaller) const {
-    return each.flops_per_second && &each != &planned_.best() && each.seconds > smaller.seconds &&
+    return planned_.is_training() && &each != &planned_.best() && each.seconds > smaller.seconds &&
            !std::has_single_bit(static_cast<unsigned>(each.gpus));
   }
 

@@ -46,6 +46,7 @@ headings.forEach((heading, column) => heading.addEventListener("click", () => {
 </script>
 )";
 
+/// The answer as the headline, followed by a sweep's other answers and any warnings.
 std::string opening_html(const Planned& planned) {
   std::string html = fmt::format(
       "<h1>{}</h1>\n<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not measured.</p>\n",
@@ -69,11 +70,12 @@ std::string charts_html(const char* title, const std::vector<Chart>& charts) {
 }
 
 std::string mfu_note_html(const Planned& planned) {
-  if (!planned.best().flops_per_second) return "";
+  if (!planned.is_training()) return "";
   return "<p class=\"note\">Model TFLOP/s leaves out recomputation and masked attention scores. "
          "Divided by the GPU's peak, it is the MFU.</p>\n";
 }
 
+/// Bar charts of the chosen layout's step time and peak memory.
 std::string breakdown_html(const Planned& planned) {
   const Candidate& best = planned.best();
   return fmt::format(
@@ -111,15 +113,16 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
       {"GPUs", number(each.gpus, with_commas(each.gpus))},
       {"Step", number(each.seconds, seconds_text(each.seconds))},
       {"Memory", number(each.peak_memory_bytes, internal::byte_size(each.peak_memory_bytes))}};
-  if (each.cost_per_step)
+  if (each.cost_per_step) {
     cells.emplace_back("Cost per step",
                        number(*each.cost_per_step, cost_text(*each.cost_per_step)));
+  }
   if (const auto rate = each.flops_per_second)
     cells.emplace_back("Model TFLOP/s per GPU", number(*rate, fmt::format("{:.0f}", *rate / 1e12)));
   cells.emplace_back("Feasible",
                      fmt::format(R"(<td class="{}">{})", each.is_feasible() ? "good" : "bad",
                                  feasibility_text(each)));
-  if (each.flops_per_second) cells.emplace_back("Layout", "<td>" + brief_layout(each));
+  if (planned.is_training()) cells.emplace_back("Layout", "<td>" + brief_layout(each));
   if (planned.plan.answers.size() > 1)
     cells.emplace_back("Sizes", "<td>" + escaped(problem_text(planned, each.problem)));
   return cells;
@@ -147,6 +150,7 @@ std::string list_html(const std::vector<std::string>& sentences) {
   return "<ul>\n" + items + "</ul>\n";
 }
 
+/// The assumptions, the known error, and how to reproduce the plan.
 std::string closing_html(const Planned& planned) {
   std::vector<std::string> assumptions = planned.plan.assumptions;
   for (const auto& [cluster, price] : planned.options.offers) {
@@ -161,7 +165,7 @@ std::string closing_html(const Planned& planned) {
     html += "<p>The choice goes beyond what was measured:</p>\n" + list_html(best.extrapolations);
   if (!planned.command.empty())
     html += fmt::format("<h2>To reproduce this</h2>\n<pre>{}</pre>\n", escaped(planned.command));
-  if (best.flops_per_second) {
+  if (planned.is_training()) {
     html +=
         fmt::format("<p>This flag selects exactly the chosen layout:</p>\n<pre>--layout {}</pre>\n",
                     layout_text(best.layout));

@@ -45,6 +45,7 @@ std::shared_ptr<const report::Planned> checked(report::Planned planned) {
 PlanReport::PlanReport(const TrainingJob& job, PlanOptions options, Plan plan,
                        std::string command) {
   using internal::with_commas;
+
   const std::int64_t parameters = parameter_count(job.model);
   planned_ =
       checked({.subject = job.model.name,

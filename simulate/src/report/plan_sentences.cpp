@@ -8,12 +8,12 @@
 namespace twinrank::simulate::report {
 namespace {
 
+using internal::byte_size;
 using internal::duration_text;
 using internal::setting_text;
 using internal::with_commas;
 
-using internal::byte_size;
-
+/// "64 H100 GPUs", followed by the cluster's name if several clusters are compared.
 std::string gpus_text(const Planned& planned, const Candidate& candidate) {
   const Cluster& cluster = planned.cluster_of(candidate);
   const std::string where =
@@ -27,6 +27,7 @@ std::string with_layout_text(const Candidate& candidate) {
   return layout.empty() ? "" : " with " + layout;
 }
 
+/// The peak memory, the largest contributor to that peak, and the memory that is available.
 std::string memory_shortfall(const Planned& planned, const Candidate& candidate) {
   const Part& largest = std::ranges::max_element(candidate.memory_parts, {}, &Part::amount)[0];
   return fmt::format("{} per GPU ({} for {}), where only {} is usable",
@@ -110,7 +111,7 @@ std::string answer_sentence(const Planned& planned, const Answer& answer) {
 std::string fewer_gpus_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
   if (!best.is_feasible()) {
-    if (!best.flops_per_second) return "No world size or cluster that was tried does better.";
+    if (!planned.is_training()) return "No world size or cluster that was tried does better.";
     return best.fits_in_memory
                ? "Allow more time, other GPUs, or a smaller global batch."
                : "Allow more GPUs or GPUs with more memory, or fix fewer keys with --layout.";
@@ -129,6 +130,7 @@ std::string fewer_gpus_sentence(const Planned& planned, const Answer& answer) {
         seconds_text(smaller.seconds),
         std::ceil(100 * ((smaller.seconds / planned.options.budget_seconds.value_or(1)) - 1)));
   }
+  // The smaller count is feasible, so it can only have lost on price.
   return fmt::format("{} a step takes {} and costs more: {}.", start, seconds_text(smaller.seconds),
                      cost_text(smaller.cost_per_step.value_or(0)));
 }
@@ -142,7 +144,7 @@ std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
       best.seconds > 0 ? 100 * ((answer.seconds_on_weaker_links / best.seconds) - 1) : 0);
   if (!planned.options.budget_seconds || !best.is_feasible()) return effect + ".";
   if (answer.survivor == answer.best) return effect + ", so the choice still meets the budget.";
-  if (!answer.survivor) return effect + ", so no layout meets the budget.";
+  if (!answer.survivor) return effect + ", so no candidate meets the budget.";
   const Candidate& survivor = planned.plan.candidates[*answer.survivor];
   return fmt::format(
       "{}, so the choice misses the budget. The best that still meets the budget is {}{}.", effect,

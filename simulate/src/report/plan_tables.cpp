@@ -27,6 +27,7 @@ std::string key_for(std::string name, const char* unit) {
   return name + unit;
 }
 
+/// A flat object, apart from two lists, so that the same fields can serve as CSV columns.
 Json candidate_json(const Planned& planned, const Candidate& candidate) {
   Json json{{"cluster", planned.cluster_of(candidate).name},
             {"gpus", candidate.gpus},
@@ -54,6 +55,7 @@ Json candidate_json(const Planned& planned, const Candidate& candidate) {
   return json;
 }
 
+/// "best", "smaller" and "weaker_links_survivor" are indices into "layouts".
 Json answer_json(const Planned& planned, const Answer& answer) {
   return {{"text", answer_sentence(planned, answer)},
           {"feasible", planned.plan.candidates[answer.best].is_feasible()},
@@ -116,7 +118,7 @@ std::string table_text(const Planned& planned) {
     return text.erase(text.find_last_not_of(' ') + 1) + "\n";
   };
   std::string text = line(' ', "cluster", "GPUs", "step", "memory", "cost", "feasible",
-                          planned.best().flops_per_second ? "layout" : "");
+                          planned.is_training() ? "layout" : "");
   for (const Candidate* row : neighbours_of_best(planned)) {
     text +=
         line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,

@@ -19,6 +19,9 @@ struct Planned {
   double usable_memory_bytes(const Candidate& candidate) const {
     return cluster_of(candidate).gpu.memory_bytes - options.reserved_bytes;
   }
+  /// True for `plan_training`, whose candidates have layouts and model FLOPs, and false for a
+  /// sweep.
+  bool is_training() const { return best().flops_per_second.has_value(); }
   /// A sweep has an answer for each problem, and the report explains the last answer in full.
   const Answer& featured_answer() const { return plan.answers.back(); }
   const Candidate& best() const { return plan.candidates[featured_answer().best]; }

@@ -10,13 +10,12 @@
 namespace twinrank::simulate {
 namespace {
 
+using internal::byte_size;
 using internal::counted;
 using internal::duration_text;
 using internal::Json;
 using internal::labelled;
 using internal::TextAndJson;
-
-using internal::byte_size;
 
 double microseconds(Picoseconds time) {
   return std::chrono::duration<double, std::micro>(time).count();

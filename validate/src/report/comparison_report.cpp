@@ -18,6 +18,7 @@ struct FileNames {
   std::string_view right;
 };
 
+/// A type is null on the side that lacks the tensor. Elements are compared only if the types match.
 Json difference_json(const Difference& difference) {
   const auto type_json = [](const std::optional<TensorType>& type) {
     return type ? Json(to_string(*type)) : Json();
@@ -61,6 +62,7 @@ TextAndJson settings_section(std::span<const SettingDifference> settings, FileNa
   return section;
 }
 
+/// A label is empty if that side's rank had already finished.
 TextAndJson operation_section(const OperationDifference& operation, FileNames files) {
   const auto shown = [](const std::string& label) {
     return label.empty() ? "absent" : internal::in_quotes(label);

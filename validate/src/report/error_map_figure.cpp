@@ -74,6 +74,8 @@ std::string map_axes(const ErrorMap& map, double height) {
                            kMapTop + (height / 2));
 }
 
+/// A rectangle for each cell, with a tooltip. A cell is empty, and is left blank, where a rank's
+/// tensor is shorter than the longest.
 std::string map_cells(const OutputAssessment& output, double height) {
   const ErrorMap& map = output.map;
   const double cell_height = height / static_cast<double>(map.cells.size());

@@ -24,6 +24,7 @@ std::string verdict_html(Verdict verdict) {
                      to_string(verdict));
 }
 
+/// A table with a row for each output, followed by the notes on the fixture.
 std::string overview_html(const Assessment& assessment) {
   std::string html = "<div class=\"wide\"><table>\n<tr><th>Output<th>Verdict<th>Error\n";
   for (const OutputAssessment& output : assessment.outputs) {
@@ -37,6 +38,7 @@ std::string overview_html(const Assessment& assessment) {
   return html;
 }
 
+/// One output's findings and error map.
 std::string output_html(const OutputAssessment& output) {
   std::string rows;
   for (const auto& [label, detail] : details_of(output)) {

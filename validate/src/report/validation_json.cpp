@@ -13,6 +13,7 @@ Json location_json(const std::optional<Location>& location) {
   return location ? Json{{"rank", location->rank}, {"index", location->index}} : Json();
 }
 
+/// The values are strings, because a JSON number cannot hold NaN, infinity or every int64.
 Json mismatch_json(const std::optional<Mismatch>& mismatch) {
   if (!mismatch) return nullptr;
   Json json = location_json(mismatch->location);
@@ -32,6 +33,7 @@ Json finding_json(const Finding& finding) {
           {"rounding", finding.rounding}};
 }
 
+/// One table for each field of the cells, indexed as [row of ranks][column of positions].
 Json map_json(const ErrorMap& map) {
   if (map.cells.empty()) return nullptr;
   const auto table_of = [&](auto ErrorMap::Cell::* field) {
@@ -50,6 +52,7 @@ Json map_json(const ErrorMap& map) {
           {"error_ratio", table_of(&ErrorMap::Cell::error_ratio)}};
 }
 
+/// The error ratio is null for an output whose every bit must match, since no rounding is expected.
 Json output_json(const OutputAssessment& output) {
   Json findings = Json::array();
   for (const Finding& finding : output.findings) findings.push_back(finding_json(finding));
@@ -67,6 +70,7 @@ Json output_json(const OutputAssessment& output) {
           {"map", map_json(output.map)}};
 }
 
+/// One element of "files", which is also `Validation.details` in Python.
 Json file_json(const Validation& validation) {
   const Assessment& assessment = validation.assessment;
   Json json{{"file", validation.name},

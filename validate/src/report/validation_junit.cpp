@@ -13,6 +13,7 @@ namespace {
 
 using internal::escaped;
 
+/// A wrong output is a failure. Any other output passes, with its verdict as the test's output.
 std::string test_case_body(const OutputAssessment& output) {
   const std::string summary = escaped(summary_of(output));
   if (output.verdict != Verdict::wrong) {

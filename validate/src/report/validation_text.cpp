@@ -13,6 +13,7 @@ namespace {
 
 using internal::counted;
 
+/// "rank 1 [0, 3] is 0.5 and should be 0.25", with the distance in ulps if both values are finite.
 std::string mismatch_text(const Mismatch& mismatch) {
   return fmt::format("{} is {} and should be {}{}", to_string(mismatch.location), mismatch.value,
                      mismatch.expected,
@@ -99,6 +100,7 @@ std::vector<std::string> notes_on(const Assessment& assessment) {
     notes.push_back(fmt::format("skipped, since the fixture lacks these outputs: {}",
                                 fmt::join(assessment.skipped, ", ")));
   }
+  // The remaining notes explain differences, so identical outputs need none.
   if (assessment.verdict == Verdict::identical) return notes;
   notes.insert(notes.end(), assessment.hints.begin(), assessment.hints.end());
   if (assessment.rounding) {
