@@ -48,7 +48,7 @@ TEST_F(CostCommand, EstimateRoutesTokensAsARoutingLogSays) {
   expect_refusal(moe + " --routing three.csv", {"top_k=3"});
   expect_refusal(moe + " skew=1 --routing hot.csv", {"leave one out"});
   expect_refusal("estimate all-reduce --world 8 --cluster dgx-h100 --routing hot.csv",
-                 {"only moe"});
+                 {"only to the moe"});
 }
 
 TEST_F(CostCommand, CollectiveSweepsAsNcclTestsDoes) {

@@ -60,7 +60,7 @@ Solution solve(const Scenario& scenario, bool always_exact = true) {
         ends[*tag] = simulate::in_seconds(events.now());
       }
     }
-    flows.settle();
+    flows.update_rates();
     expect_links_within_their_rates(flows.graph());
   }
   return {ends, flows.summary()};

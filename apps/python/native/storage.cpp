@@ -86,6 +86,7 @@ void bind_storage(nb::module_& module) {
   bind_array(module);
   bind_fixture(module);
   module.def("all_dtypes", [] { return internal::names_of(internal::kNumberFormats); });
+  module.def("working_floats", &internal::working_float_names);
   module.def("fixture_dtypes", [] {
     std::vector<std::string> names = internal::names_of(internal::kNumberFormats);
     std::erase_if(names, [](const std::string& name) { return !parse_dtype(name); });

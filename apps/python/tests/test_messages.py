@@ -8,8 +8,6 @@ import pytest
 ROOT = Path(__file__).parents[3]
 FOLDERS = ("core", "simulate", "cuda", "data", "validate", "apps")
 SUFFIXES = (".h", ".cpp", ".cuh", ".cu", ".py")
-#: Tests quote fragments of messages. The planner and the torch layer do not follow the rule yet.
-UNCHECKED_FOLDERS = {"tests", "planning", "torch"}
 
 #: A pronoun at the start of a string, or after a leading place such as "{}:{}: " or "rank {}: ".
 PRONOUN_FIRST = re.compile(r'(?<!")"(?:[^"\n;,]*\}[^" \n]*: )?its? [a-z{][^"\n]*')
@@ -47,7 +45,7 @@ def test_every_message_names_its_subject():
     found = [
         f"{path}: {message}"
         for path in sources
-        if not UNCHECKED_FOLDERS & set(path.parts)
+        if "tests" not in path.parts  # Tests quote fragments of messages.
         for message in messages_starting_with_a_pronoun((ROOT / path).read_text())
     ]
     assert found == []

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rank_queue.h"
+#include "twinrank/core/internal/number_format.h"
 
 namespace twinrank::internal {
 
@@ -47,8 +48,8 @@ void Call::require_axes(std::string_view role, const Tensor& x, int axes) const 
 
 void Call::require_float(std::string_view role, const Tensor& x) const {
   require_given(role, x);
-  require(is_working_float(x.dtype()), "{} is {}, but must be float32, bfloat16 or float16", role,
-          x.type());
+  if (is_working_float(x.dtype())) return;
+  fail(fmt::format("{} is {}, but must be {}", role, x.type(), working_float_list()));
 }
 
 void Call::require_float(std::string_view role, const Tensor& x, const Shape& shape) const {
@@ -67,8 +68,8 @@ void Call::require_integers(std::string_view role, const Tensor& x) const {
 }
 
 void Call::require_float_result(DType dtype) const {
-  require(is_working_float(dtype), "the result cannot be {}; use float32, bfloat16 or float16",
-          dtype);
+  if (is_working_float(dtype)) return;
+  fail(fmt::format("the result cannot be {}; use {}", dtype, working_float_list()));
 }
 
 std::int64_t Call::total_rows(std::string_view role, std::span<const std::int64_t> lengths) const {

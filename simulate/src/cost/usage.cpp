@@ -24,7 +24,7 @@ void add_extrapolations(const std::string& label, const Coverage& used, const Co
 
 }  // namespace
 
-std::vector<std::string> Usage::beyond(const Cluster& cluster) const {
+std::vector<std::string> Usage::extrapolations(const Cluster& cluster) const {
   std::vector<std::string> extrapolations;
   for (std::size_t tier = 0; tier < seen_.size(); ++tier) {
     const Named<Coverage>& measured =

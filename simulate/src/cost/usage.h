@@ -24,7 +24,7 @@ class Usage {
 
   /// One line of text for each way in which the recorded range exceeds the cluster's calibrated
   /// range.
-  std::vector<std::string> beyond(const Cluster& cluster) const;
+  std::vector<std::string> extrapolations(const Cluster& cluster) const;
   /// Widens the cluster's calibrated range, for the network or for NVLink, to cover the recorded
   /// range.
   void add_to(Cluster& cluster, bool network_tier) const;

@@ -31,7 +31,7 @@ Timeline timeline_of_ranks(const Prediction& prediction, int ranks) {
   Timeline timeline;
   for (int rank = 0; rank < ranks; ++rank) {
     timeline.rows.push_back(fmt::format("rank {}", rank));
-    timeline.rows.emplace_back("its links");
+    timeline.rows.emplace_back("links");
   }
   for (const TraceEvent& event : prediction.trace) {
     if (event.rank >= ranks) continue;

@@ -35,8 +35,10 @@ void check_model(const Model& model) {
   within("the list of layers with experts", std::ssize(model.has_experts),
          for_experts * model.layers, for_experts * model.layers);
   if (model.heads % model.kv_heads != 0) {
-    refuse("it has {} heads and {} key heads; make the first a multiple of the second", model.heads,
-           model.kv_heads);
+    refuse(
+        "the model has {} attention heads and {} key-value heads; make the first a multiple of the "
+        "second",
+        model.heads, model.kv_heads);
   }
 }
 
@@ -79,16 +81,15 @@ std::vector<std::string> warnings_for(const TrainingJob& job) {
   const Model& model = job.model;
   std::vector<std::string> warnings = model.unmodelled;
   if (model.sliding_window_tokens > 0 && model.sliding_window_tokens < job.sequence_tokens) {
-    warnings.push_back(
-        fmt::format("Its sliding window of {} tokens is not modelled. Attention is priced over the "
-                    "whole sequence, so times are too long.",
-                    model.sliding_window_tokens));
+    warnings.push_back(fmt::format(
+        "The model's sliding window of {} tokens is not modelled. Attention is priced over the "
+        "whole sequence, so times are too long.",
+        model.sliding_window_tokens));
   }
   if (model.published_context_tokens > 0 && model.published_context_tokens < job.sequence_tokens) {
-    warnings.push_back(
-        fmt::format("It is published for {} tokens of context, and is planned for longer sequences "
-                    "all the same.",
-                    model.published_context_tokens));
+    warnings.push_back(fmt::format(
+        "The model is published with a context of {} tokens, but this plan uses longer sequences.",
+        model.published_context_tokens));
   }
   return warnings;
 }

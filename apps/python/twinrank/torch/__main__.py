@@ -44,7 +44,7 @@ def _parser() -> Parser:
     add("-m", "--module", action="store_true", help="SCRIPT is a module's name")
     add("--version", action="version", version=PRODUCER)
     add("script", metavar="SCRIPT", help="the Python file that each rank runs")
-    add("arguments", metavar="...", nargs=argparse.REMAINDER, help="its arguments")
+    add("arguments", metavar="...", nargs=argparse.REMAINDER, help="the script's arguments")
     return parser
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from .._native import Array, InputError
+from ._kernels import TRACE_DTYPES
 from ._private import awaited, is_wrapper, unrecorded, unsupported
 
-_KNOWN = ("float32", "bfloat16", "float16", "float64", "int32", "int64", "int8", "uint8")
 #: The types that the simulator can add. Any other moves as bytes.
-_ELEMENTS = {getattr(torch, name): getattr(torch, name) for name in _KNOWN} | {
+_ELEMENTS = {dtype: dtype for dtype in TRACE_DTYPES} | {
     torch.bool: torch.uint8,
     torch.complex64: torch.float32,
     torch.complex128: torch.float64,

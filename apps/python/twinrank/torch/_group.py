@@ -94,7 +94,7 @@ class SimulatedGroup(GroupBase):
     def _require_one_each(self, call: str, tensors: Tensors) -> None:
         if len(tensors) != self.size():
             raise InputError(
-                f"{call}: its list has {len(tensors)} tensors, but the group has {self.size()} "
+                f"{call}: the list has {len(tensors)} tensors, but the group has {self.size()} "
                 "ranks; give one for each"
             )
 

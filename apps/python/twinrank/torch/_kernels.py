@@ -22,6 +22,7 @@ from .._native import (
     Scatter,
     TensorType,
     all_dtypes,
+    working_floats,
 )
 
 MathKernel = Gemm | Attention | Convolution
@@ -34,8 +35,8 @@ def _names(text: str) -> frozenset[str]:
 
 #: The types that a trace can name. It holds a tensor of any other type as bytes.
 TRACE_DTYPES = {getattr(torch, name): name for name in all_dtypes() if hasattr(torch, name)}
-#: GEMMs, attention and convolutions in any other type are recorded as float32.
-_TENSOR_CORE_DTYPES = (torch.bfloat16, torch.float16)
+#: The cost model has a rate for each of these. Arithmetic in any other type is priced as float32.
+_WORKING_FLOATS = frozenset(working_floats())
 _MOST_AXES = 8
 
 #: For each GEMM, the position of its left operand among the arguments. The right one follows it.
@@ -96,8 +97,8 @@ def _types_of(tensors: Sequence[Any]) -> list[TensorType]:
 
 
 def _math_dtype(call: Call) -> str:
-    dtype = call.inputs[0].dtype
-    return TRACE_DTYPES[dtype if dtype in _TENSOR_CORE_DTYPES else torch.float32]
+    name = str(call.inputs[0].dtype).removeprefix("torch.")
+    return name if name in _WORKING_FLOATS else "float32"
 
 
 def _gemm(call: Call) -> Gemm | None:

@@ -16,7 +16,7 @@ from ._sites import find_site
 #: Between attempts to interrupt a rank, which may catch anything or be busy inside a kernel.
 _PATIENCE_SECONDS = 1.0
 _SIGNAL_CHECK_SECONDS = 0.1
-_STILL_BUSY = "It has not stopped yet; press Ctrl-C again to abandon it."
+_STILL_BUSY = "That rank has not stopped yet; press Ctrl-C again to abandon it."
 
 _raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)

@@ -100,7 +100,7 @@ std::vector<RunPrediction> predict_sizes(CollectiveRun run,
     const CollectivePlan plan = plan_for(run, layout, cluster);
     Usage usage;
     usage.note(run.collective, layout, static_cast<double>(size_bytes));
-    predictions.push_back({plan.seconds(), plan.method(), usage.beyond(cluster)});
+    predictions.push_back({plan.seconds(), plan.method(), usage.extrapolations(cluster)});
   }
   return predictions;
 }

@@ -69,7 +69,7 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_b
   if (is_alone) {
     schedule_end(id, size_bytes / flow.bytes_per_second);
   } else {
-    // Any one link of the path leads `settle` to the whole component.
+    // Any one link of the path leads `update_rates` to the whole component.
     changed_links_.push_back(path.front().link);
   }
 }
@@ -116,7 +116,7 @@ void Flows::drop_ended_entries(FlowGraph::Link& link) {
   link.entries.erase(ended.begin(), ended.end());
 }
 
-void Flows::settle() {
+void Flows::update_rates() {
   const std::uint32_t earlier_solves = solve_count_;
   for (const LinkId id : changed_links_) {
     const FlowGraph::Link& link = graph_.links[id];

@@ -32,7 +32,7 @@ class Flows {
   std::optional<std::uint32_t> handle(const Event& event);
   /// Solves the sets of flows whose rates are out of date. Call this after the last event of each
   /// timestamp, so that flows that start together cost one solve.
-  void settle();
+  void update_rates();
 
   const FlowGraph& graph() const { return graph_; }
   /// Fills in the fields `flows`, `sharing` and `error_bound`.
@@ -63,7 +63,7 @@ class Flows {
   bool always_exact_;
   FlowGraph graph_;
   std::vector<FlowId> free_flows_;
-  /// One or more links of each component that `settle` must solve.
+  /// One or more links of each component that `update_rates` must solve.
   std::vector<LinkId> changed_links_;
   /// The links of each solve whose `rates_expire` event is still queued, by the solve's number.
   std::map<std::uint32_t, std::vector<LinkId>> links_by_solve_;

@@ -12,14 +12,15 @@ namespace {
 struct MemberCounts {
   MemberCounts(const Topology& topology, const internal::Members& group) {
     for (int index = 0; index < group.size(); ++index) {
-      const Seat& seat = topology.seat(group[index]);
-      ++by_node[seat.node];
-      if (by_domain[seat.domain]++ == 0) pod_by_domain.emplace(seat.domain, seat.pod);
-      if (by_node_and_rail[{seat.node, seat.rail}]++ == 0) ++nics_by_domain[seat.domain];
-      ++by_pod[seat.pod];
-      ++by_rail[seat.rail];
-      ++by_pod_and_rail[{seat.pod, seat.rail}];
-      ++by_domain_and_rail[{seat.domain, seat.rail}];
+      const RankLocation& location = topology.location_of(group[index]);
+      ++by_node[location.node];
+      if (by_domain[location.domain]++ == 0) pod_by_domain.emplace(location.domain, location.pod);
+      if (by_node_and_rail[{location.node, location.rail}]++ == 0)
+        ++nics_by_domain[location.domain];
+      ++by_pod[location.pod];
+      ++by_rail[location.rail];
+      ++by_pod_and_rail[{location.pod, location.rail}];
+      ++by_domain_and_rail[{location.domain, location.rail}];
     }
   }
 
@@ -45,52 +46,53 @@ struct MemberLoad {
 /// Each ring passes through all n members of a domain: n - 1 of them send over NVLink, and the last
 /// sends over the network. Averaged over the rings, a member sends 1 - 1/n of the bytes over
 /// NVLink. A ring stays on one rail, so it crosses the spine only between pods.
-MemberLoad ring_load(const MemberCounts& counts, const Seat& seat) {
-  const double in_domain = counts.by_domain.at(seat.domain);
+MemberLoad ring_load(const MemberCounts& counts, const RankLocation& location) {
+  const double in_domain = counts.by_domain.at(location.domain);
   if (counts.by_domain.size() == 1) return {.nvlink = 1};
   const auto& ring = counts.pod_by_domain;
-  const auto current = ring.find(seat.domain);
+  const auto current = ring.find(location.domain);
   const auto next = std::next(current) == ring.end() ? ring.begin() : std::next(current);
   const auto previous = std::prev(current == ring.begin() ? ring.end() : current);
   // The rings are spread evenly over the domain's NICs, and a NIC's load over the members that use
   // it.
-  const double share = 1.0 / counts.nics_by_domain.at(seat.domain) /
-                       counts.by_node_and_rail.at({seat.node, seat.rail});
+  const double share = 1.0 / counts.nics_by_domain.at(location.domain) /
+                       counts.by_node_and_rail.at({location.node, location.rail});
   return {1 - (1 / in_domain), share, next->second != current->second ? share : 0,
           previous->second != current->second ? share : 0};
 }
 
 /// A member sends one byte to each peer, so each tier's load is the number of peers reached through
 /// it.
-MemberLoad all_pairs_load(const Topology& topology, const MemberCounts& counts, const Seat& seat,
-                          int members) {
-  const int in_domain = counts.by_domain.at(seat.domain);
+MemberLoad all_pairs_load(const Topology& topology, const MemberCounts& counts,
+                          const RankLocation& location, int members) {
+  const int in_domain = counts.by_domain.at(location.domain);
   const int in_other_domains = members - in_domain;
-  const int under_same_leaf = topology.avoids_spine_within_pod()
-                                  ? counts.by_pod.at(seat.pod) - in_domain
-                                  : counts.by_pod_and_rail.at({seat.pod, seat.rail}) -
-                                        counts.by_domain_and_rail.at({seat.domain, seat.rail});
+  const int under_same_leaf =
+      topology.avoids_spine_within_pod()
+          ? counts.by_pod.at(location.pod) - in_domain
+          : counts.by_pod_and_rail.at({location.pod, location.rail}) -
+                counts.by_domain_and_rail.at({location.domain, location.rail});
   const double spine = in_other_domains - std::max(under_same_leaf, 0);
   // With PXN, messages for other rails cross NVLink first.
   const int relayed =
       topology.cluster().pxn
-          ? in_other_domains - (counts.by_rail.at(seat.rail) -
-                                counts.by_domain_and_rail.at({seat.domain, seat.rail}))
+          ? in_other_domains - (counts.by_rail.at(location.rail) -
+                                counts.by_domain_and_rail.at({location.domain, location.rail}))
           : 0;
   return {static_cast<double>(in_domain - 1 + relayed), static_cast<double>(in_other_domains),
           spine, spine};
 }
 
-void add_member(const Topology& topology, const Seat& seat, const MemberLoad& load,
+void add_member(const Topology& topology, const RankLocation& location, const MemberLoad& load,
                 GroupLayout& layout) {
   const auto use = [](std::vector<LinkUse>& uses, LinkId out, double sent, double received) {
     if (sent > 0) uses.push_back({out, static_cast<float>(sent)});
     if (received > 0) uses.push_back({out + 1, static_cast<float>(received)});
   };
-  use(layout.nvlink_uses, seat.port, load.nvlink, load.nvlink);
-  use(layout.network_uses, seat.nic, load.network, load.network);
+  use(layout.nvlink_uses, location.port, load.nvlink, load.nvlink);
+  use(layout.network_uses, location.nic, load.network, load.network);
   if (topology.spine_can_limit())
-    use(layout.network_uses, seat.uplink, load.spine_out, load.spine_in);
+    use(layout.network_uses, location.uplink, load.spine_out, load.spine_in);
   layout.traffic.add({load.nvlink, load.network, load.spine_out}, 1);
 }
 
@@ -128,18 +130,18 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
   nodes = static_cast<int>(counts.by_node.size());
   domains = static_cast<int>(counts.by_domain.size());
   for (int index = 0; index < members && members > 1; ++index) {
-    const Seat& seat = topology.seat(group[index]);
-    most_in_a_domain = std::max(most_in_a_domain, counts.by_domain.at(seat.domain));
+    const RankLocation& location = topology.location_of(group[index]);
+    max_members_per_domain = std::max(max_members_per_domain, counts.by_domain.at(location.domain));
     port_bytes_per_second =
-        std::min(port_bytes_per_second, topology.peak_bytes_per_second(seat.port));
+        std::min(port_bytes_per_second, topology.peak_bytes_per_second(location.port));
     // Folded ranks share the links of the first period, and must not load them a second time.
     if (group[index] >= topology.period()) continue;
     if (pattern == Pattern::neighbours) {
       add_message(topology, group[index], group[(index + 1) % members], *this);
     } else {
-      add_member(topology, seat,
-                 pattern == Pattern::rings ? ring_load(counts, seat)
-                                           : all_pairs_load(topology, counts, seat, members),
+      add_member(topology, location,
+                 pattern == Pattern::rings ? ring_load(counts, location)
+                                           : all_pairs_load(topology, counts, location, members),
                  *this);
     }
   }

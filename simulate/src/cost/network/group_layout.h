@@ -35,7 +35,7 @@ struct GroupLayout {
   int nodes = 0;
   int domains = 0;
   /// The largest number of members in one NVLink domain.
-  int most_in_a_domain = 0;
+  int max_members_per_domain = 0;
   /// The line rate of the slowest NVLink port among the members.
   double port_bytes_per_second = kUnlimited;
   /// The pattern's highest possible rate in units per second, which the most loaded NIC or uplink

@@ -53,7 +53,7 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
 
   const std::vector<int> order = order_of_nodes(cluster, nodes);
   const bool is_round_robin = cluster.placement == RankOrder::round_robin;
-  seats_.reserve(world_size);
+  locations_.reserve(world_size);
   for (int rank = 0; rank < world_size; ++rank) {
     const int node = order[is_round_robin ? rank % nodes : rank / per_node];
     const int gpu = is_round_robin ? rank / nodes : rank % per_node;
@@ -62,7 +62,7 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
     const int folded_node = node % folded_nodes;
     const int leaf =
         (folded_node / cluster.nodes_per_leaf * leaves_per_pod_) + (rail % leaves_per_pod_);
-    seats_.push_back(
+    locations_.push_back(
         {node, node / cluster.nodes_per_nvlink_domain, node / cluster.nodes_per_leaf, gpu, rail,
          static_cast<LinkId>(2 * ((folded_node * cluster.gpus_per_node) + gpu)),
          first_nic_ + (2 * ((folded_node * rails_) + rail)), first_uplink_ + (2 * leaf)});
@@ -73,10 +73,10 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
 }
 
 void Topology::apply_straggler(const SlowPart& part) {
-  const Seat& seat = seats_[part.rank];
-  LinkId out = part.kind == SlowPart::Kind::nvlink ? seat.port : seat.nic;
+  const RankLocation& location = locations_[part.rank];
+  LinkId out = part.kind == SlowPart::Kind::nvlink ? location.port : location.nic;
   if (part.kind == SlowPart::Kind::leaf) {
-    out = seat.uplink;
+    out = location.uplink;
     spine_can_limit_ = true;
   }
   peak_rates_[out] *= part.speed;
@@ -84,8 +84,8 @@ void Topology::apply_straggler(const SlowPart& part) {
 }
 
 Route Topology::route(int from_rank, int to_rank) const {
-  Seat from = seats_[from_rank];
-  const Seat& to = seats_[to_rank];
+  RankLocation from = locations_[from_rank];
+  const RankLocation& to = locations_[to_rank];
   Route route;
   // Both arguments are outbound links. The receiver's inbound link is the next LinkId.
   const auto cross = [&](LinkId out, LinkId other_end) {

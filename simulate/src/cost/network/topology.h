@@ -62,7 +62,7 @@ struct Route {
 };
 
 /// A rank's location in the cluster.
-struct Seat {
+struct RankLocation {
   int node = 0;
   /// The NVLink domain.
   int domain = 0;
@@ -89,7 +89,7 @@ class Topology {
 
   const Cluster& cluster() const { return *cluster_; }
   int period() const { return period_; }
-  const Seat& seat(int rank) const { return seats_[rank]; }
+  const RankLocation& location_of(int rank) const { return locations_[rank]; }
 
   /// Whether a leaf is oversubscribed or a straggler. Otherwise the uplinks can never be the
   /// bottleneck, and paths omit them to save solver time.
@@ -120,7 +120,7 @@ class Topology {
   LinkId first_nic_ = 0;
   LinkId first_uplink_ = 0;
   bool spine_can_limit_;
-  std::vector<Seat> seats_;
+  std::vector<RankLocation> locations_;
   std::vector<double> peak_rates_;
 };
 

@@ -32,11 +32,11 @@ struct Protocol {
 std::array<Protocol, 3> protocols_for(const Cluster& cluster, const GroupLayout& layout) {
   const NcclOnNvlink& on_nvlink = cluster.nvlink;
   const NcclOnNetwork& on_network = cluster.network;
-  const double nvlink = layout.most_in_a_domain > 1
+  const double nvlink = layout.max_members_per_domain > 1
                             ? layout.port_bytes_per_second * on_nvlink.efficiency
                             : kUnlimited;
   const double network = layout.network_bytes_per_second * on_network.efficiency;
-  const double ll_nvlink = layout.most_in_a_domain > 1
+  const double ll_nvlink = layout.max_members_per_domain > 1
                                ? std::min(nvlink * kLlPayload, on_nvlink.ll_bytes_per_second)
                                : kUnlimited;
   const auto ll128 = [](const ProtocolSeconds& time) { return time.ll + time.ll128_extra; };
@@ -75,7 +75,7 @@ class AlgorithmChooser {
       consider(ring(protocol));
       if (all_reduces && spans_domains()) consider(tree(protocol));
     }
-    if (all_reduces && cluster_.nvls && layout_.most_in_a_domain > 2)
+    if (all_reduces && cluster_.nvls && layout_.max_members_per_domain > 2)
       consider(nvls(protocols.back()));
     if (!all_reduces && !is_rooted() && layout_.nodes == layout_.members && spans_domains())
       consider(pat(protocols.back()));
@@ -128,7 +128,7 @@ class AlgorithmChooser {
     const double rate =
         std::min(protocol.nvlink_bytes_per_second, protocol.network_bytes_per_second) *
         cluster_.network.tree_efficiency;
-    const double hops = ((layout_.most_in_a_domain - 1) * protocol.nvlink_hop_seconds) +
+    const double hops = ((layout_.max_members_per_domain - 1) * protocol.nvlink_hop_seconds) +
                         (tree_levels() * protocol.network_hop_seconds);
     const double mean_bytes = bytes * (layout_.domains - 1) / layout_.domains;
     return with_hops(
@@ -141,7 +141,7 @@ class AlgorithmChooser {
   /// sends the data once, and in a larger tree a domain sends it twice.
   CollectivePlan nvls(const Protocol& simple) const {
     const NcclOnNvlink& model = cluster_.nvlink;
-    const double port_bytes = size_bytes_ * (1 + (1.0 / layout_.most_in_a_domain));
+    const double port_bytes = size_bytes_ * (1 + (1.0 / layout_.max_members_per_domain));
     const double network_bytes = size_bytes_ * std::min(layout_.domains - 1, 2);
     const double transfer =
         std::max(port_bytes / (simple.nvlink_bytes_per_second * model.nvls_efficiency),
@@ -181,7 +181,8 @@ CollectivePlan plan_sends(const Cluster& cluster, const GroupLayout& layout, dou
                           message_bytes, message_bytes};
   };
   CollectivePlan slowest;
-  if (const int nvlink_peers = std::min(peers, layout.most_in_a_domain - 1); nvlink_peers > 0) {
+  if (const int nvlink_peers = std::min(peers, layout.max_members_per_domain - 1);
+      nvlink_peers > 0) {
     slowest =
         plan_tier(false, layout.port_bytes_per_second * cluster.nvlink.efficiency / nvlink_peers);
   }

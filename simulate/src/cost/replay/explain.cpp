@@ -122,7 +122,7 @@ struct KernelKinds {
 std::vector<std::string> extrapolations_of(const Replayed& run) {
   const Cluster& cluster = run.topology.cluster();
   const KernelKinds has(run.trace.kernels);
-  std::vector<std::string> gaps = run.traffic.usage().beyond(cluster);
+  std::vector<std::string> gaps = run.traffic.usage().extrapolations(cluster);
   const auto unless_fitted = [&](bool is_used, const char* key, const char* what) {
     if (is_used && internal::source_of(cluster, key) != Source::fitted)
       gaps.push_back(fmt::format("{}: not measured", what));

@@ -36,7 +36,7 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
     prefetch_for(event, clocks, flows, traffic);
   };
   post_all();
-  for (flows.settle(); events.advance(prefetch_event); flows.settle()) {
+  for (flows.update_rates(); events.advance(prefetch_event); flows.update_rates()) {
     while (const std::optional<Event> event = events.take()) {
       if (event->kind == Event::Kind::compute_ends ||
           event->kind == Event::Kind::communication_ends) {

@@ -74,7 +74,7 @@ void Traffic::prefetch_post(int rank, StreamId stream) const {
   for (const StreamId each : {stream - 2, stream, stream + 2}) {
     if (each < posted_.size()) prefetch(posted_[each]);
   }
-  prefetch(topology_->seat(rank));
+  prefetch(topology_->location_of(rank));
   if (const Communicator* group = posted_[stream].group.communicator) {
     prefetch(group->members);
     prefetch(group->streams[posted_[stream].group.index]);
@@ -244,8 +244,8 @@ void Traffic::start_uneven_all_to_all(Communicator& group, StepId cause) {
 }
 
 bool Traffic::crosses_network(const Communicator& group, int sender, int receiver) const {
-  return topology_->seat(group.members[sender]).domain !=
-         topology_->seat(group.members[receiver]).domain;
+  return topology_->location_of(group.members[sender]).domain !=
+         topology_->location_of(group.members[receiver]).domain;
 }
 
 void Traffic::send(Communicator& group, int sender, int receiver, double size_bytes,
