@@ -34,8 +34,7 @@ void Watchdog::pause_or_time_out(std::string_view awaited) const {
   if (waited > timeout_) {
     throw ResourceError(
         fmt::format("{} has not finished after {:g} s, so {} may have died or be stuck; check the "
-                    "peer's output, or "
-                    "raise --timeout if the work is only slow",
+                    "peer's output, or raise --timeout if the work is only slow",
                     activity_.text(), timeout_.count(), awaited));
   }
   // Sleeping for at most 1% of the wait so far adds at most about 1% to a measured time.

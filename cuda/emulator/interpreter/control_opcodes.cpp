@@ -25,6 +25,7 @@ std::optional<int> source_lane(Shuffle mode, int lane, Bits operand, Bits packed
   return source <= limit ? std::optional(source) : std::nullopt;
 }
 
+/// shfl.sync. The source values are copied first, because the destination may be the same register.
 void shuffle(Warp& warp, const Instruction& in, Mask active) {
   const Lanes values = warp.operand(in, 1);
   for_each_lane(active, [&](int lane) {
@@ -54,6 +55,7 @@ void pass_warp_barrier(Warp& warp, const Instruction& /*instruction*/, Mask /*ac
   warp.shared->pass_warp_barrier(warp.index);
 }
 
+/// Marks an instruction as waiting for the lanes in its member mask, if its mode was recognised.
 std::optional<Semantics> warp_wide(Instruction& instruction, std::optional<int> variant,
                                    Semantics semantics) {
   if (!variant) return std::nullopt;

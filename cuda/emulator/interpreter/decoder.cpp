@@ -106,6 +106,8 @@ class Decoder {
     return instruction;
   }
 
+  /// Flattens the operand list. In an address such as [%rd1+8], the register becomes an operand and
+  /// the constant becomes the instruction's offset.
   void read_operands(TokenSpan tokens, Instruction& instruction) {
     bool in_address = false;
     for (auto token = tokens.begin(); token != tokens.end(); ++token) {
@@ -127,6 +129,8 @@ class Decoder {
     }
   }
 
+  /// Asks each family of opcodes in turn. The family that knows the opcode must also account for
+  /// every modifier and operand, or else the instruction is rejected.
   static void set_handler(Opcode& opcode, Instruction& instruction) {
     for (const auto family :
          {decode_matrix, decode_integer, decode_memory, decode_control, decode_floating}) {

@@ -11,8 +11,10 @@ using In = const Instruction&;
 
 std::int64_t as_signed(Bits x) { return static_cast<std::int64_t>(x); }
 Bits low_ones(Bits count) { return count >= 64 ? ~Bits{0} : (Bits{1} << count) - 1; }
+/// A shift amount is a 32-bit operand, whatever the width of the shifted value.
 Bits shift_amount(Bits x) { return x & 0xffffffff; }
 
+/// mul.hi: the upper half of the double-width product.
 Bits multiply_high(In in, Bits a, Bits b) {
   const auto wide = [&](Bits x) -> __uint128_t {
     return in.type.sign != 0 ? __int128_t{as_signed(in.type.widen(x))} : x & in.type.mask;

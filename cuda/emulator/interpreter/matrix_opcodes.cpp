@@ -14,6 +14,7 @@ constexpr int kMmaRows = 16;
 constexpr int kMmaColumns = 8;
 constexpr int kMmaK = 16;
 
+/// The field widths of a float type.
 struct Format {
   int fraction_bits;
   int exponent_bits;
@@ -25,8 +26,11 @@ constexpr std::array<Format, 2> kOperandFormats = {{{10, 5}, {7, 8}}};
 
 /// The model's parameters, for Ampere or for Hopper.
 struct Generation {
+  /// How many products the hardware sums before it rounds.
   int products_per_block;
+  /// How many bits each addend keeps below the block's largest exponent.
   int kept_fraction_bits;
+  /// The block's largest exponent is raised to at least this value.
   int lowest_exponent;
 };
 
@@ -139,7 +143,8 @@ Bits fused_sum(const MmaVector& a, const MmaVector& b, int first, Bits start, Fo
   return truncate_to_float32(total, max_exponent - model.kept_fraction_bits);
 }
 
-/// The operands are four registers of D, four of A, two of B and four of C.
+/// D = A B + C. The operands are four registers of D, four of A, two of B and four of C. The lanes'
+/// fragments are first gathered into whole rows of A and columns of B.
 void multiply_matrices(Warp& warp, const Instruction& in, Mask active) {
   require_whole_warp(active);
   const Format format = kOperandFormats.at(in.variant);
@@ -161,6 +166,7 @@ void multiply_matrices(Warp& warp, const Instruction& in, Mask active) {
       const MmaVector& row = a[(lane / 4) + (i / 2 * 8)];
       const MmaVector& column = b[(lane % 4 * 2) + (i % 2)];
       Bits sum = c[i][lane];
+      // Hopper sums all 16 products as one block, and Ampere as two blocks of 8.
       if (model.products_per_block == kMmaK) {
         sum = fused_sum<kMmaK>(row, column, 0, sum, format, model);
       } else {

@@ -54,6 +54,7 @@ Space space_of_generic(Address address) {
   }
 }
 
+/// ld and st, of one element or of a .v2 or .v4 vector. A vector must be aligned to its whole size.
 template <typename Element>
 struct LoadStore {
   static void load(Warp& warp, const Instruction& in, Mask active) {
@@ -92,6 +93,7 @@ Handler load_store_handler(unsigned width, bool stores) {
 
 enum class Atomic : std::uint8_t { add, exchange, compare_and_swap };
 
+/// atom, for one lane after another. Each lane's result is the value before its own update.
 void update_atomically(Warp& warp, const Instruction& in, Mask active) {
   const unsigned size_bytes = in.type.width / 8;
   for_each_lane(active, [&](int lane) {
@@ -145,6 +147,7 @@ void start_copy(Warp& warp, const Instruction& in, Mask active) {
   });
 }
 
+/// cp.async.commit_group.
 void commit_copy_group(Warp& warp, const Instruction& /*in*/, Mask active) {
   for_each_lane(active, [&](int lane) { ++warp.committed_groups[lane]; });
 }

@@ -33,6 +33,8 @@ using Register = std::uint32_t;
 constexpr Register kZero = 0;
 constexpr Register kSink = 1;
 
+/// A PTX scalar type, such as .u32 or .f16. `width` is in bits, and `mask` has that many low bits
+/// set.
 struct Type {
   /// Extends a value to 64 bits, with its sign if the type is signed.
   Bits widen(Bits x) const { return ((x & mask) ^ sign) - sign; }
@@ -46,6 +48,7 @@ struct Type {
   Bits sign = 0;
 };
 
+/// A PTX state space. A generic address can point into global, shared or local memory.
 enum class Space : std::uint8_t { generic, global, shared, local, param };
 
 /// How an instruction affects control flow.
@@ -64,6 +67,7 @@ enum class Flow : std::uint8_t {
 
 struct Warp;
 struct Instruction;
+/// Executes one instruction for the `active` lanes of a warp.
 using Handler = void (*)(Warp& warp, const Instruction& instruction, Mask active);
 
 struct Instruction {
@@ -91,6 +95,7 @@ struct Instruction {
   std::string_view text;
 };
 
+/// The position of one kernel argument in the launch's parameter buffer.
 struct Parameter {
   std::size_t offset_bytes = 0;
   std::size_t size_bytes = 0;
@@ -107,7 +112,9 @@ struct Program {
   unsigned max_threads = kMaxBlockThreads;
 
   std::vector<Instruction> instructions;
+  /// The number of registers that a thread needs, which starts with kZero and kSink.
   Register registers = 2;
+  /// The registers that hold constants, with their values.
   std::vector<std::pair<Register, Bits>> constants;
   /// The special registers that the kernel reads, such as "%tid.x".
   std::vector<std::pair<Register, std::string_view>> special_registers;

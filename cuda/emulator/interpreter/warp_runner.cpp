@@ -70,6 +70,7 @@ void WarpRunner::advance(std::size_t path_index) {
   }
 }
 
+// Drops the paths that have no lanes left, and merges the paths that have the same program counter.
 void WarpRunner::join_paths() {
   std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
   if (paths_.size() < 2) return;

@@ -170,6 +170,7 @@ ncclResult_t Communicator::poll() {
   return ncclSuccess;
 }
 
+// Queues the group's kernel on its stream, behind the device's previous NCCL kernel.
 void Communicator::launch() {
   const auto kernel = std::make_shared<Kernel>(*this);
   Work work{"an NCCL kernel",
@@ -181,6 +182,7 @@ void Communicator::launch() {
   group_.clear();
 }
 
+// The nth send from one rank to another and the nth matching receive compute the same name.
 Mailbox Communicator::next_mailbox(const Transfer& transfer) {
   const std::uint64_t number = messages_so_far_[{transfer.sends, transfer.peer}]++;
   return {fmt::format("{}-{}-{}-{}", id_, transfer.sends ? rank_ : transfer.peer,

@@ -21,6 +21,7 @@ struct ncclComm : Communicator {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
+/// ncclGroupStart can nest, and only the outermost ncclGroupEnd launches the work.
 thread_local int group_depth = 0;
 /// The communicators in the open group, in the order of their first use.
 thread_local std::vector<ncclComm_t> group_members;
@@ -55,7 +56,7 @@ ncclResult_t end_group() {
   return status;
 }
 
-/// A call outside a group is a group of its own.
+/// A call outside ncclGroupStart and ncclGroupEnd forms a group by itself.
 ncclResult_t add_to_group(ncclComm_t communicator) {
   if (std::ranges::count(group_members, communicator) == 0) group_members.push_back(communicator);
   return group_depth == 0 ? end_group() : ncclSuccess;

@@ -19,6 +19,7 @@ struct ErrorText {
   const char* meaning;
 };
 
+/// An error that is not in the table gets the last entry.
 const ErrorText& text_of(cudaError_t error) {
   static constexpr std::array<ErrorText, 8> kTexts{
       {{cudaSuccess, "cudaSuccess", "no error"},

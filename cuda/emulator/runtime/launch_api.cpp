@@ -89,6 +89,7 @@ Kernel& load_kernel(Machine& emulated, const void* stub) {
   return kernel->second;
 }
 
+/// Returns the error that CUDA gives for an invalid grid or block, or for too much shared memory.
 cudaError_t check_limits(Kernel& kernel, const Launch& launch) {
   constexpr std::uint32_t kMaxGridX = std::numeric_limits<std::int32_t>::max();
   constexpr std::uint32_t kMaxGridYZ = 65535;
@@ -104,6 +105,7 @@ cudaError_t check_limits(Kernel& kernel, const Launch& launch) {
   return launch.dynamic_shared_bytes <= allowed_bytes ? cudaSuccess : cudaErrorInvalidValue;
 }
 
+/// The values in <<<...>>>, which nvcc's code pushes before it calls a kernel's host stub.
 struct Configuration {
   dim3 grid, block;
   std::size_t shared_bytes;

@@ -67,6 +67,7 @@ VectorClock Scheduler::position_of_device(int device) const {
 
 StreamPoint Scheduler::enqueue(Stream& stream, Work work) {
   StreamOp stream_op{work.name, stream.device, stream.id, position_of(stream)};
+  // The work must wait for every operation that it is ordered after and that has not finished yet.
   for (int other = 0; other < std::ssize(stream_op.clock); ++other) {
     if (stream_op.clock[other] > streams_[other].finished)
       work.after.push_back({other, stream_op.clock[other]});

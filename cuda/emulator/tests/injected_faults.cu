@@ -222,6 +222,7 @@ void ungrouped_send_and_receive(bool fixed) {
   pair.require_received(0);
 }
 
+// Each rank's first NCCL kernel waits for a kernel that is queued second on the other rank.
 void communicators_out_of_order(bool fixed) {
   const Pair first;
   const Pair second;
@@ -241,6 +242,7 @@ void unpolled_group(bool fixed) {
   pair.require_received(1);
 }
 
+// cudaMalloc waits for the receive, whose send the host would queue only after cudaMalloc returns.
 void malloc_beside_nccl(bool fixed) {
   const Pair pair;
   pair.receive(1);

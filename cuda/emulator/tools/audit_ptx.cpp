@@ -65,6 +65,7 @@ struct Counts {
   int refused = 0;
 };
 
+/// Counts a function's floating-point instructions, and prints each opcode that is not allowed.
 void audit(const Function& function, Counts& counts) {
   std::map<std::string_view, int> refused;
   const bool is_tensor_core_kernel =

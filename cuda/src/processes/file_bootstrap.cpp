@@ -65,9 +65,10 @@ class FileBootstrap final : public Bootstrap {
     // The marker is checked first, because a sender may write its last message and then exit.
     const bool has_left = fs::exists(exit_marker(sender), error);
     if (fs::exists(path, error)) return true;
-    if (has_left)
+    if (has_left) {
       throw ResourceError(
           fmt::format("process {} has left the run; check that process's output", sender));
+    }
     return false;
   }
 
@@ -102,6 +103,7 @@ class FileBootstrap final : public Bootstrap {
   }
 
   Rendezvous rendezvous_;
+  /// The number of all-gathers so far, which gives each one's files distinct names.
   std::int64_t round_ = 0;
 };
 
