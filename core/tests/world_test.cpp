@@ -18,9 +18,9 @@ using testing::ElementsAre;
 
 class RecordingExecutor final : public Executor {
  public:
-  void compute(std::span<Chain> chains) override {
-    for (const Chain& chain : chains) {
-      for (const Step& step : chain) notes_[step.rank].emplace_back(step.name);
+  void compute(std::span<ComputeTask> tasks) override {
+    for (const ComputeTask& task : tasks) {
+      for (const Step& step : task) notes_[step.rank].emplace_back(step.name);
     }
   }
   void run_collectives(std::span<const MatchedCollective> collectives) override {

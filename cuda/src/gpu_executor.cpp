@@ -25,13 +25,13 @@ GpuExecutor::GpuExecutor(Runtime& runtime, const Placement& placement, Arithmeti
       checks_(runtime.devices),
       end_events_(placement.world_size) {}
 
-void GpuExecutor::compute(std::span<internal::Chain> chains) {
+void GpuExecutor::compute(std::span<internal::ComputeTask> tasks) {
   queue_batches();
   std::vector<Step> reads;
-  for (internal::Chain& chain : chains) {
-    for (; !chain.empty(); chain.pop_front()) {
-      queue_step(chain.front());
-      if (as_read(chain.front()) != nullptr) reads.push_back(std::move(chain.front()));
+  for (internal::ComputeTask& task : tasks) {
+    for (; !task.empty(); task.pop_front()) {
+      queue_step(task.front());
+      if (as_read(task.front()) != nullptr) reads.push_back(std::move(task.front()));
     }
   }
   if (!reads.empty()) answer_reads(reads);

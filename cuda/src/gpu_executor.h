@@ -24,7 +24,7 @@ class GpuExecutor final : public internal::Executor {
   /// Asks core to advance all ranks together, so that a ring's messages form one NCCL group.
   int threads() const override { return placement_.world_size; }
 
-  void compute(std::span<internal::Chain> chains) override;
+  void compute(std::span<internal::ComputeTask> tasks) override;
   void run_collectives(std::span<const internal::MatchedCollective> collectives) override;
   void transfer(const internal::Transfer& transfer) override;
 

@@ -7,7 +7,7 @@ namespace twinrank::simulate {
 /// Hosted ranks compute their own values, so their compute steps are empty.
 class HostedRun::CommunicationOnly final : public internal::Executor {
  public:
-  void compute(std::span<internal::Chain> /*chains*/) override {}
+  void compute(std::span<internal::ComputeTask> /*tasks*/) override {}
   void run_collectives(std::span<const internal::MatchedCollective> collectives) override {
     cpu_.run_collectives(collectives);
   }

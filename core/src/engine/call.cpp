@@ -26,7 +26,7 @@ Call::Call(const char* name, const Group& group, Site site)
     : Call(name, group.queue_, group.stream_, site) {
   step_.communicator = group.communicator_;
   step_.group = group.communicator_->identity;
-  step_.index = group.index_;
+  step_.group_rank = group.index_;
   // As in PyTorch, communication waits for the compute that was queued before it. Otherwise a ring
   // would run ahead of its compute, and hold the whole sequence at once.
   wait_for({kComputeStream, queue_->next_step(kComputeStream).steps - 1});

@@ -20,7 +20,7 @@ struct WaitEdge {
 };
 
 WaitEdge wait_in_exchange(const Step& step, const op::Exchange& exchange) {
-  const Communicator::Slot& slot = step.communicator->slots[step.index];
+  const Communicator::Slot& slot = step.communicator->slots[step.group_rank];
   const auto send = std::ranges::find(slot.sent, false) - slot.sent.begin();
   const auto receive = std::ranges::find(slot.received, false) - slot.received.begin();
   const bool sending = send < std::ssize(exchange.sends);

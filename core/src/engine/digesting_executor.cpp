@@ -6,16 +6,16 @@
 
 namespace twinrank::internal {
 
-// Each round runs one step of every chain, after hashing the outputs of the round before.
-void DigestingExecutor::compute(std::span<Chain> chains) {
+// Each round runs one step of every task, after hashing the outputs of the round before.
+void DigestingExecutor::compute(std::span<ComputeTask> tasks) {
   for (;;) {
     hash_expected();
-    std::vector<Chain> firsts;
-    for (Chain& chain : chains) {
-      if (chain.empty()) continue;
-      expect_results(chain.front());
-      Chain& first = firsts.emplace_back();
-      first.splice(first.end(), chain, chain.begin());
+    std::vector<ComputeTask> firsts;
+    for (ComputeTask& task : tasks) {
+      if (task.empty()) continue;
+      expect_results(task.front());
+      ComputeTask& first = firsts.emplace_back();
+      first.splice(first.end(), task, task.begin());
     }
     if (firsts.empty()) return;
     inner_->compute(firsts);

@@ -19,7 +19,7 @@ class DigestingExecutor final : public Executor {
   int threads() const override { return inner_->threads(); }
   bool wants_results() const override { return true; }
 
-  void compute(std::span<Chain> chains) override;
+  void compute(std::span<ComputeTask> tasks) override;
   void run_collectives(std::span<const MatchedCollective> collectives) override;
   void transfer(const Transfer& transfer) override;
 

@@ -125,7 +125,7 @@ HostedWorld::HostedWorld(int size, Executor& executor, std::uint64_t seed, bool 
       world_(std::make_unique<World>(size, executor, seed)),
       scheduler_(std::make_unique<ThreadScheduler>(size)) {
   // Switching threads is slow, so a rank keeps running until it has to wait.
-  world_->disable_backpressure();
+  world_->remove_lookahead_limit();
   ranks_.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
     ranks_.emplace_back(world_->queue(rank), names_, recorder_.get());

@@ -1,3 +1,15 @@
+// The scheduler's loop, and the matching of communication.
+//
+// - A step is one queued operation. Ranks queue steps on their streams, as a host launches kernels.
+// - A communication step is posted once it is first on its stream and its inputs are ready. It then
+//   waits in its communicator for the peers' steps.
+// - A rank is active if something has changed that may let it make progress.
+// - A wave is one iteration of the loop, in which a few active ranks advance.
+// - The lookahead is how many unfinished steps a rank may have before it must yield.
+//
+// With a schedule seed, the lookahead, the choice of ranks and the length of compute tasks are all
+// random. Tests use that to show that no result depends on the schedule.
+
 #include "world.h"
 
 #include <algorithm>
@@ -9,7 +21,7 @@
 namespace twinrank::internal {
 namespace {
 
-/// How far a rank runs ahead of the executor. This is enough to give the executor long chains.
+/// Enough to give the executor several compute steps of a rank at a time.
 constexpr std::int64_t kLookaheadSteps = 16;
 /// Enough ranks to balance the threads' load. With more, a wave no longer fits in the caches.
 constexpr std::int64_t kWaveRanksPerThread = 8;
@@ -45,6 +57,7 @@ World::World(int size, Executor& executor, std::optional<std::uint64_t> schedule
   for (int rank = 0; rank < size; ++rank) {
     queues_.push_back(std::make_unique<RankQueue>(*this, rank));
   }
+  // The active ranks are a stack, so this order makes rank 0 run first.
   for (int rank = size - 1; rank >= 0; --rank) activate(rank);
 }
 
@@ -69,7 +82,7 @@ void World::accept(Step&& step, Stream& stream) {
 }
 
 // 2^48 is more steps than memory could hold, and `extend_lookahead` can still double it.
-void World::disable_backpressure() { lookahead_steps_ = std::int64_t{1} << 48; }
+void World::remove_lookahead_limit() { lookahead_steps_ = std::int64_t{1} << 48; }
 
 void World::activate(int rank) {
   if (is_active_[rank]) return;
@@ -90,7 +103,7 @@ std::vector<int> World::take_active_ranks() {
   return ranks;
 }
 
-/// The limit on queued steps must never cause a deadlock. So when nothing else can move, it is
+/// The lookahead must never cause a deadlock. So when nothing else can move, it is
 /// doubled, and the ranks that were waiting for room go on. Returns whether there were any.
 bool World::extend_lookahead() {
   for (int rank = size() - 1; rank >= 0; --rank) {
@@ -100,12 +113,16 @@ bool World::extend_lookahead() {
   return !active_.empty();
 }
 
+/// Communication comes before compute, so that the compute which waited for it runs in the same
+/// wave.
 void World::run_wave(std::span<const int> ranks) {
+  // Let the ranks queue more steps. Sends and receives are transferred as soon as they match.
   for (const int rank : ranks) {
     if (queue(rank).can_continue()) driver_->resume(rank);
     post_communication(queue(rank));
   }
 
+  // Run the collectives that all members have now posted.
   if (!matched_collectives_.empty()) executor_->run_collectives(matched_collectives_);
   for (const MatchedCollective& collective : std::exchange(matched_collectives_, {})) {
     Communicator& communicator = *collective.front()->communicator;
@@ -114,34 +131,37 @@ void World::run_wave(std::span<const int> ranks) {
     }
   }
 
-  std::vector<Chain> chains;
+  // Run the compute steps that are ready, for all of the wave's ranks in parallel.
+  std::vector<ComputeTask> tasks;
   for (const int rank : ranks) {
-    if (Chain chain = take_ready_chain(queue(rank)); !chain.empty()) {
-      chains.push_back(std::move(chain));
+    if (ComputeTask task = take_ready_task(queue(rank)); !task.empty()) {
+      tasks.push_back(std::move(task));
       activate(rank);
     }
   }
-  if (!chains.empty()) executor_->compute(chains);
+  if (!tasks.empty()) executor_->compute(tasks);
 }
 
-/// The steps are counted as finished already, since the executor runs them before the wave ends.
-Chain World::take_ready_chain(RankQueue& queue) {
+/// Takes the leading steps of the rank's compute stream whose inputs are ready. They are counted as
+/// finished already, since the executor runs them before the wave ends.
+ComputeTask World::take_ready_task(RankQueue& queue) {
   Stream& stream = queue.streams()[kComputeStream];
-  Chain chain;
+  ComputeTask task;
   while (!stream.pending.empty() && queue.is_ready(stream.pending.front())) {
-    chain.splice(chain.end(), stream.pending, stream.pending.begin());
+    task.splice(task.end(), stream.pending, stream.pending.begin());
     ++stream.finished;
     if (shuffler_ && shuffler_->below(2) == 0) break;
   }
-  return chain;
+  return task;
 }
 
 void World::post_communication(RankQueue& queue) {
+  // Every stream after the compute stream is a communication stream.
   for (Stream& stream : std::span(queue.streams()).subspan(kSharedCommunicationStream)) {
     while (!stream.posted && !stream.pending.empty() && queue.is_ready(stream.pending.front())) {
       const Step& step = stream.pending.front();
       stream.posted = true;
-      step.communicator->slots[step.index].posted = &step;
+      step.communicator->slots[step.group_rank].posted = &step;
       if (std::holds_alternative<op::Exchange>(step.operation)) {
         post_exchange(step);
       } else {
@@ -162,7 +182,7 @@ void World::post_collective(const Step& step) {
 
 void World::post_exchange(const Step& step) {
   Communicator& communicator = *step.communicator;
-  const int index = step.index;
+  const int index = step.group_rank;
   Communicator::Slot& slot = communicator.slots[index];
   const auto& exchange = std::get<op::Exchange>(step.operation);
   slot.sent.assign(exchange.sends.size(), false);
@@ -204,6 +224,7 @@ void World::match_messages(Communicator& communicator, int sender, int receiver)
 void World::finish_communication(Communicator& communicator, int index) {
   const Step* step = std::exchange(communicator.slots[index].posted, nullptr);
   activate(step->rank);
+  // `end` is the step's completion event, which names its stream.
   Stream& stream = queue(step->rank).streams()[step->end.stream];
   stream.pending.pop_front();
   stream.posted = false;

@@ -47,7 +47,7 @@ class World final : public RankHost {
   void accept(Step&& step, Stream& stream) override;
 
   /// From now on, ranks yield only to read, however many steps they have queued.
-  void disable_backpressure();
+  void remove_lookahead_limit();
   /// `observer` is called with each step as it is queued.
   void observe(std::function<void(const Step&)> observer) { observer_ = std::move(observer); }
 
@@ -58,7 +58,7 @@ class World final : public RankHost {
   void run_wave(std::span<const int> ranks);
 
   void post_communication(RankQueue& queue);
-  Chain take_ready_chain(RankQueue& queue);
+  ComputeTask take_ready_task(RankQueue& queue);
   void post_collective(const Step& step);
   void post_exchange(const Step& step);
   void match_messages(Communicator& communicator, int sender, int receiver);

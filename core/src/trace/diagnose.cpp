@@ -17,7 +17,7 @@ using internal::Operand;
 
 class NoValues final : public internal::Executor {
  public:
-  void compute(std::span<internal::Chain> /*chains*/) override {}
+  void compute(std::span<internal::ComputeTask> /*tasks*/) override {}
   void run_collectives(std::span<const internal::MatchedCollective> /*collectives*/) override {}
   void transfer(const internal::Transfer& /*transfer*/) override {}
 };
@@ -140,7 +140,7 @@ class ProgramFeeder final : public internal::Driver {
     const Membership& membership = ranks_[step.rank].groups[group];
     step.communicator = membership.communicator;
     step.group = membership.communicator->identity;
-    step.index = membership.index;
+    step.group_rank = membership.index;
   }
 
   /// A shift stores distances, which point forward for sends (`direction` is 1) and backward for
@@ -150,8 +150,9 @@ class ProgramFeeder final : public internal::Driver {
     const int size = step.group->members.size();
     op::Messages messages;
     for (const auto& [peer, type] : recorded) {
-      messages.push_back({direction == 0 ? peer : (step.index + size + (direction * peer)) % size,
-                          operands_[type]});
+      messages.push_back(
+          {direction == 0 ? peer : (step.group_rank + size + (direction * peer)) % size,
+           operands_[type]});
     }
     return messages;
   }

@@ -115,7 +115,7 @@ Index TraceRecorder::group_of(int program, const internal::Step& step) {
   const auto found = std::ranges::find(known, step.group);
   if (found != known.end()) return found - known.begin();
   known.push_back(step.group);
-  return builder(program).add_group(*step.group, step.index, step.end.stream);
+  return builder(program).add_group(*step.group, step.group_rank, step.end.stream);
 }
 
 void TraceRecorder::add(int program, const internal::Step& /*step*/, const Origin& origin,
@@ -136,7 +136,7 @@ void TraceRecorder::add(int program, const internal::Step& step, const Origin& o
                         const op::Exchange& operation) {
   const auto& [sends, receives, is_shift] = operation;
   const int size = step.group->members.size();
-  const int distance = is_shift ? (sends.front().peer + size - step.index) % size : 0;
+  const int distance = is_shift ? (sends.front().peer + size - step.group_rank) % size : 0;
   boost::container::small_vector<Message, 4> messages;
   for (const op::Messages* list : {&sends, &receives}) {
     for (const auto& [peer, payload] : *list) {

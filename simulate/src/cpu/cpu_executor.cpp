@@ -8,21 +8,21 @@ namespace twinrank::simulate {
 
 int CpuExecutor::threads() const { return available_threads(); }
 
-// A chain is one rank's consecutive compute steps. Chains run in parallel, and each chain in order.
-void CpuExecutor::compute(std::span<internal::Chain> chains) {
+// A task is one rank's consecutive compute steps. Chains run in parallel, and each task in order.
+void CpuExecutor::compute(std::span<internal::ComputeTask> tasks) {
   std::int64_t steps = 0;
-  for (const internal::Chain& chain : chains) steps += std::ssize(chain);
-  parallel_each(std::ssize(chains), kTaskCost, [&](std::int64_t index) {
-    for (internal::Chain& chain = chains[index]; !chain.empty(); chain.pop_front()) {
+  for (const internal::ComputeTask& task : tasks) steps += std::ssize(task);
+  parallel_each(std::ssize(tasks), kTaskCost, [&](std::int64_t index) {
+    for (internal::ComputeTask& task = tasks[index]; !task.empty(); task.pop_front()) {
       try {
         std::visit([&](const auto& op) { execute(cpu_, op); },
-                   std::get<op::Compute>(chain.front().operation));
-        if (reads_ != nullptr) keep_read(chain.front());
+                   std::get<op::Compute>(task.front().operation));
+        if (reads_ != nullptr) keep_read(task.front());
       } catch (const KernelRefusal& refusal) {
-        internal::reject_step(chain.front(), refusal.what());
+        internal::reject_step(task.front(), refusal.what());
       } catch (const ResourceError& error) {
         throw ResourceError(
-            fmt::format("rank {}: {}: {}", chain.front().rank, chain.front().name, error.what()));
+            fmt::format("rank {}: {}: {}", task.front().rank, task.front().name, error.what()));
       }
     }
   });

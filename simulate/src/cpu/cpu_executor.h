@@ -18,7 +18,7 @@ class CpuExecutor final : public internal::Executor {
       : cpu_{simd, arithmetic}, reads_(reads) {}
 
   int threads() const override;
-  void compute(std::span<internal::Chain> chains) override;
+  void compute(std::span<internal::ComputeTask> tasks) override;
   void run_collectives(std::span<const internal::MatchedCollective> collectives) override;
   void transfer(const internal::Transfer& transfer) override;
 

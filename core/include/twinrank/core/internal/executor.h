@@ -71,9 +71,9 @@ struct Step {
   StreamEvent end;
   /// What the step waits for on the rank's other streams.
   boost::container::small_vector<StreamEvent, 2> waits;
-  /// For communication: the group, and the rank's index in it.
+  /// For communication: the group, and this rank's index in it.
   const GroupIdentity* group = nullptr;
-  int index = 0;
+  int group_rank = 0;
   /// The engine's state for the group, which executors do not use.
   Communicator* communicator = nullptr;
   /// The step's position among the rank's steps on all streams, counted from 0.
@@ -83,7 +83,7 @@ struct Step {
 };
 
 /// Consecutive steps of one rank's compute stream, all of which are ready to run in order.
-using Chain = std::list<Step>;
+using ComputeTask = std::list<Step>;
 
 /// One collective that every member has reached: each member's step, by its index in the group.
 /// The engine has checked that their kinds, types and shapes agree.
@@ -106,12 +106,12 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  /// How many chains the executor can usefully run at once.
+  /// How many tasks the executor can usefully run at once.
   virtual int threads() const { return 1; }
 
-  /// The chains do not depend on each other. The executor may erase each step that it has run,
+  /// The tasks do not depend on each other. The executor may erase each step that it has run,
   /// which frees the operands that nothing else needs.
-  virtual void compute(std::span<Chain> chains) = 0;
+  virtual void compute(std::span<ComputeTask> tasks) = 0;
   /// The collectives do not depend on each other.
   virtual void run_collectives(std::span<const MatchedCollective> collectives) = 0;
   /// Moves one message. An exchange has finished once all its messages have been passed here.
