@@ -1,4 +1,5 @@
-// The scalar functions of the `portable` arithmetic, against the C++ library in float64.
+// twinrank's own float32 exp, log, SiLU and 16-bit conversions, against the C++ library in float64.
+// They are in the namespace `portable` because they give the same bits on CPUs and GPUs.
 
 #include "twinrank/core/internal/arithmetic.h"
 
@@ -16,7 +17,7 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 double ulps_from(float got, double exact) {
   int exponent = 0;
   std::frexp(exact, &exponent);
-  return std::abs(got - exact) / std::ldexp(1.0, exponent - 24);
+  return std::abs(got - exact) / std::ldexp(1.0, exponent - std::numeric_limits<float>::digits);
 }
 
 /// The worst error over every `stride`-th float32 in a range. A NaN counts as infinitely wrong.
@@ -38,16 +39,17 @@ double worst_exp_ulps(std::uint64_t stride) {
 }
 
 double worst_log_ulps(std::uint64_t stride) {
-  return worst_ulps(log, [](double x) { return std::log(x); }, 1e-45F, 3.4e38F, stride);
+  return worst_ulps(
+      log, [](double x) { return std::log(x); }, /*lowest=*/1e-45F, /*highest=*/3.4e38F, stride);
 }
 
-TEST(Exp, IsWithinAnUlp) { EXPECT_LT(worst_exp_ulps(1009), 1); }
+TEST(Exp, IsWithinAnUlp) { EXPECT_LT(worst_exp_ulps(/*stride=*/1009), 1); }
 
-TEST(Log, IsWithinAnUlp) { EXPECT_LT(worst_log_ulps(1009), 1); }
+TEST(Log, IsWithinAnUlp) { EXPECT_LT(worst_log_ulps(/*stride=*/1009), 1); }
 
-// `./dev test --full` runs these.
-TEST(Exp, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_exp_ulps(1), 1); }
-TEST(Log, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_log_ulps(1), 1); }
+// `./dev test --full` runs the next two tests, which try every float32 in the range.
+TEST(Exp, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_exp_ulps(/*stride=*/1), 1); }
+TEST(Log, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_log_ulps(/*stride=*/1), 1); }
 
 TEST(Exp, HandlesSpecialValuesAndTheEndsOfItsRange) {
   EXPECT_EQ(exp(0), 1);
@@ -68,11 +70,13 @@ TEST(Log, HandlesSpecialValues) {
   EXPECT_TRUE(is_nan(log(kNan)));
 }
 
-/// Every finite value must survive a round trip, and a tie must round to the even neighbour.
+/// Every finite value must survive a round trip, and a tie must round to the even neighbour. The
+/// bit patterns below `infinity_bits` are the finite values from +0 up, in ascending order.
 void expect_rounds_to_nearest_even(float (*widen)(std::uint16_t), std::uint16_t (*narrow)(float),
                                    int infinity_bits) {
   for (int magnitude = 0; magnitude < infinity_bits; ++magnitude) {
     const float below = widen(magnitude);
+    // The gap to the next value. The largest finite value reuses the gap below it.
     const float step =
         magnitude + 1 < infinity_bits ? widen(magnitude + 1) - below : below - widen(magnitude - 1);
     const float half = below + (step / 2);
@@ -90,7 +94,7 @@ void expect_rounds_to_nearest_even(float (*widen)(std::uint16_t), std::uint16_t 
 
 TEST(Bfloat16, RoundsToNearestEven) {
   EXPECT_EQ(from_bfloat16(0xc049), -3.140625F);
-  expect_rounds_to_nearest_even(from_bfloat16, to_bfloat16, 0x7f80);
+  expect_rounds_to_nearest_even(from_bfloat16, to_bfloat16, /*infinity_bits=*/0x7f80);
 }
 
 TEST(Float16, RoundsToNearestEven) {
@@ -98,7 +102,7 @@ TEST(Float16, RoundsToNearestEven) {
   EXPECT_EQ(from_float16(0x7bff), 65504);
   EXPECT_EQ(from_float16(0x8001), -0x1p-24F);
   EXPECT_EQ(to_float16(1e30F), 0x7c00);
-  expect_rounds_to_nearest_even(from_float16, to_float16, 0x7c00);
+  expect_rounds_to_nearest_even(from_float16, to_float16, /*infinity_bits=*/0x7c00);
 }
 
 TEST(MaxAndMin, FollowPtx) {
@@ -114,6 +118,7 @@ TEST(Silu, SlopeIsItsDerivative) {
   for (const double x : {-20.0, -1.5, 0.0, 0.3, 4.0, 100.0}) {
     const auto exact = [](double at) { return at / (1 + std::exp(-at)); };
     EXPECT_NEAR(silu(static_cast<float>(x)), exact(x), 1e-6);
+    // A central difference approximates the derivative.
     EXPECT_NEAR(silu_slope(static_cast<float>(x)), (exact(x + 1e-5) - exact(x - 1e-5)) / 2e-5,
                 1e-6);
   }

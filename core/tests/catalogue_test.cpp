@@ -1,4 +1,5 @@
-// The catalogue's input checks, and the token counts of the MoE's synthetic workload.
+// The input checks of the catalogue (the built-in algorithms), and the token counts of the MoE's
+// synthetic workload. A workload gives a problem by its shapes, without values.
 
 #include "twinrank/core/catalogue.h"
 
@@ -30,7 +31,7 @@ auto checking_with(const char* algorithm_name, const std::string& name,
 }
 
 /// Returns a callable that builds a workload from `settings`.
-auto sizing(const char* algorithm, int world_size, const Parameters& settings) {
+auto making_workload(const char* algorithm, int world_size, const Parameters& settings) {
   return [=] { make_workload(find_algorithm(algorithm), world_size, settings); };
 }
 
@@ -60,13 +61,15 @@ TEST(RingInputs, AreRefusedWithRankNameValueAndRemedy) {
 
 TEST(RingSizes, MustFitTheRing) {
   const char* ring = "ring-attention-forward";
-  EXPECT_THAT(sizing(ring, 4, {{"seq", 9}}), throws_saying<InputError>("seq is 9", "pad to 12"));
-  EXPECT_THAT(sizing("ulysses-attention", 4, {{"heads", 6}}),
+  EXPECT_THAT(making_workload(ring, 4, {{"seq", 9}}),
+              throws_saying<InputError>("seq is 9", "pad to 12"));
+  EXPECT_THAT(making_workload("ulysses-attention", 4, {{"heads", 6}}),
               throws_saying<InputError>("6 heads", "among 4 ranks"));
-  EXPECT_THAT(sizing(ring, 4, {{"heads", 4}, {"kv_heads", 3}}),
+  EXPECT_THAT(making_workload(ring, 4, {{"heads", 4}, {"kv_heads", 3}}),
               throws_saying<InputError>("3 kv_heads must divide the 4 heads"));
-  EXPECT_THAT(sizing(ring, 4, {{"dp", 3}}), throws_saying<InputError>("'dp' is 3", "divisor of 4"));
-  EXPECT_THAT(sizing(ring, 0, {}), throws_saying<InputError>("0 ranks"));
+  EXPECT_THAT(making_workload(ring, 4, {{"dp", 3}}),
+              throws_saying<InputError>("'dp' is 3", "divisor of 4"));
+  EXPECT_THAT(making_workload(ring, 0, {}), throws_saying<InputError>("0 ranks"));
 }
 
 TEST(MoeInputs, AreRefusedWithRankNameValueAndRemedy) {
@@ -87,20 +90,22 @@ TEST(MoeInputs, AreRefusedWithRankNameValueAndRemedy) {
 }
 
 TEST(MoeSizes, MustFitTheGroup) {
-  EXPECT_THAT(sizing("moe", 4, {{"num_experts", 6}}),
+  EXPECT_THAT(making_workload("moe", 4, {{"num_experts", 6}}),
               throws_saying<InputError>("'num_experts' is 6", "among 4 ranks", "such as 8"));
-  EXPECT_THAT(sizing("moe", 4, {{"top_k", 9}}),
+  EXPECT_THAT(making_workload("moe", 4, {{"top_k", 9}}),
               throws_saying<InputError>("'top_k' is 9", "1 to 8"));
   EXPECT_THAT([] { check_problem(find_algorithm("moe"), {.inputs = {{}}}); },
               throws_saying<InputError>("'num_experts' is missing"));
 }
 
+/// The tokens that each rank sends to each expert in an estimate, as row-major [ranks, experts].
 std::vector<std::int64_t> expert_counts(int world_size, const Parameters& settings) {
   return make_workload(find_algorithm("moe"), world_size, settings)
       .host_read("expert_counts", 0)
       .integers();
 }
 
+// By default, 2 ranks have 4 experts, and each token chooses 2 of them.
 TEST(MoeWorkload, SpreadsUniformChoicesEvenly) {
   EXPECT_THAT(expert_counts(2, {{"tokens", 10}}), Each(5));
   EXPECT_THAT(expert_counts(2, {{"tokens", 1}}), ElementsAre(1, 1, 0, 0, 0, 0, 1, 1));

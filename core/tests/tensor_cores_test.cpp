@@ -1,4 +1,6 @@
-// The scalar model of tensor cores, against real GPUs' results and against sums worked by hand.
+// The scalar model of tensor cores, against real GPUs' results and against sums worked by hand. A
+// tensor core adds a block of 8 (Ampere) or 16 (Hopper) products at once, after aligning them to
+// the largest exponent and truncating them. docs/arithmetic.md has the details.
 
 #include "twinrank/core/internal/tensor_cores.h"
 
@@ -13,6 +15,7 @@ using Arithmetic::ampere;
 using Arithmetic::hopper;
 using Terms = std::vector<float>;
 
+/// c + dot(a, b), as the tensor cores of `arithmetic` compute it.
 float model_dot(Arithmetic arithmetic, std::span<const float> a, std::span<const float> b, float c,
                 DType dtype) {
   const auto cores = internal::TensorCores::of(arithmetic, dtype, dtype);
@@ -37,6 +40,7 @@ TEST(TensorCoreModel, GivesEveryMeasuredResult) {
       }
     }
   }
+  // 5,000 cases for each of 3 GPUs and 2 types.
   EXPECT_EQ(matches, 30'000);
 }
 
@@ -54,6 +58,8 @@ TEST(TensorCoreModel, TruncatesEachTermAndThenTheSum) {
 }
 
 TEST(TensorCoreModel, StartsANewBlockEvery8Or16Terms) {
+  // On Ampere the final 1 is in a second block, after the large terms have cancelled. On Hopper it
+  // shares their block, and is truncated away.
   const Terms a = {0x1p30F, -0x1p30F, 0, 0, 0, 0, 0, 0, 1};
   EXPECT_EQ(model_dot(ampere, a, Terms(9, 1)), 1);
   EXPECT_EQ(model_dot(hopper, a, Terms(9, 1)), 0);

@@ -31,6 +31,7 @@ TEST(Shape, RefusesNegativeAndOversizedShapes) {
 }
 
 TEST(Array, RoundsToItsType) {
+  // 1 + 2^-8 is a tie in bfloat16 and exact in float16. 70,000 is beyond float16's range.
   EXPECT_THAT(floats({2}, {1.00390625F, 70000}, DType::bfloat16).numbers(), ElementsAre(1, 70144));
   EXPECT_THAT(floats({2}, {1.00390625F, 70000}, DType::float16).numbers(),
               ElementsAre(1.00390625, INFINITY));
@@ -46,6 +47,7 @@ TEST(Array, ComparesBits) {
   EXPECT_NE(floats({1}, {1}), floats({}, {1}));
 }
 
+// A working float is a type that the kernels compute with.
 TEST(NumberFormats, MessagesListEveryWorkingFloat) {
   EXPECT_EQ(internal::working_float_list(), "float32, bfloat16 or float16");
 }
@@ -62,6 +64,7 @@ TEST(Random, IsSplitMix64WithUnitVariance) {
   EXPECT_NEAR(squares / 1e5, 1, 0.02);
 }
 
+/// Parses and checks `given` against options of every kind, and adds the defaults.
 Parameters resolved(const Parameters& given) {
   const std::vector<Option> options = {
       {.name = "size", .fallback = 4, .minimum = 1},

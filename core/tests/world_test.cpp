@@ -1,5 +1,6 @@
-// The engine without a back end: an executor that only records the steps it is given, with ranks
-// driven by fibers and by threads.
+// The engine that schedules the ranks, tested without a back end. The executor only records the
+// names of the steps (queued operations) that it is given. The ranks run on fibers in one test, and
+// on threads in the other.
 
 #include "engine/world.h"
 
@@ -20,33 +21,34 @@ class RecordingExecutor final : public Executor {
  public:
   void compute(std::span<ComputeTask> tasks) override {
     for (const ComputeTask& task : tasks) {
-      for (const Step& step : task) notes_[step.rank].emplace_back(step.name);
+      for (const Step& step : task) step_names_[step.rank].emplace_back(step.name);
     }
   }
   void run_collectives(std::span<const MatchedCollective> collectives) override {
     for (const MatchedCollective& collective : collectives) {
-      for (const Step* step : collective) notes_[step->rank].emplace_back(step->name);
+      for (const Step* step : collective) step_names_[step->rank].emplace_back(step->name);
     }
   }
   void transfer(const Transfer& transfer) override {
-    notes_[transfer.receiver->rank].push_back("from " + std::to_string(transfer.sender->rank));
+    step_names_[transfer.receiver->rank].push_back("from " + std::to_string(transfer.sender->rank));
   }
 
-  const std::vector<std::string>& notes(int rank) const { return notes_.at(rank); }
+  const std::vector<std::string>& step_names(int rank) const { return step_names_.at(rank); }
 
  private:
-  std::map<int, std::vector<std::string>> notes_;
+  std::map<int, std::vector<std::string>> step_names_;
 };
 
+/// What each rank runs. Every operation needs the result of the one before it.
 void describe(const Rank& rank) {
   const Tensor x = rank.zeros({DType::float32, {4}});
   read(rank.world().all_reduce(add(rank.world().shift(x, 1), x)), "total");
 }
 
 /// Runs each rank on its own thread, with only one thread running at a time.
-class Threads final : public Driver {
+class ThreadDriver final : public Driver {
  public:
-  explicit Threads(World& world) {
+  explicit ThreadDriver(World& world) {
     for (int rank = 0; rank < world.size(); ++rank) {
       threads_.emplace_back([this, &world, rank] {
         await_turn(rank);
@@ -93,15 +95,16 @@ TEST(World, RunsEachStepAfterItsDependencies) {
   }};
   run_description(algorithm, {.world_size = 3, .inputs = [](int) { return Named<Input>{}; }},
                   executor);
-  EXPECT_THAT(executor.notes(0), ElementsAre("full", "from 2", "add", "all_reduce", "read"));
+  // `zeros` is recorded as "full", and the shift as a transfer from the previous rank.
+  EXPECT_THAT(executor.step_names(0), ElementsAre("full", "from 2", "add", "all_reduce", "read"));
 }
 
 TEST(World, CanBeDrivenByThreads) {
   RecordingExecutor executor;
-  World world(3, executor, std::nullopt);
-  Threads threads(world);
+  World world(/*size=*/3, executor, /*schedule_seed=*/std::nullopt);
+  ThreadDriver threads(world);
   world.run(threads);
-  EXPECT_THAT(executor.notes(1), ElementsAre("full", "from 0", "add", "all_reduce", "read"));
+  EXPECT_THAT(executor.step_names(1), ElementsAre("full", "from 0", "add", "all_reduce", "read"));
 }
 
 }  // namespace

@@ -1,3 +1,6 @@
+// Context-parallel causal conv1d. Each rank needs the width - 1 tokens before its shard (its halo),
+// and gets them from the preceding ranks by point-to-point messages.
+
 #include "twinrank/core/algorithms/causal_conv1d.h"
 
 #include <algorithm>
@@ -9,8 +12,9 @@
 namespace twinrank {
 namespace {
 
-/// Entry i is how many of its last tokens a rank sends to the rank i + 1 places after it. There are
-/// several entries only if a shard has fewer than width - 1 tokens.
+/// Entry i is how many of its last tokens a rank sends to the rank i + 1 places after it. `tokens`
+/// is the size of a shard. There are several entries only if a shard has fewer than width - 1
+/// tokens.
 std::vector<std::int64_t> halo_sizes(const Group& group, std::int64_t tokens,
                                      const ConvLayer& layer) {
   std::vector<std::int64_t> sizes;
@@ -40,8 +44,11 @@ CausalConv1dForward causal_conv1d_forward(const Group& group, const Tensor& x,
     }
   }
   const std::vector<Tensor> halo_parts = group.exchange(sends, receives);
-  ConvShard shard{x, group.index() * tokens,
-                  halo_parts.empty() ? slice(x, 0, 0, 0) : concat(halo_parts, 0), cu_seqlens};
+  ConvShard shard{.x = x,
+                  .first_token = group.index() * tokens,
+                  .halo = halo_parts.empty() ? slice(x, /*axis=*/0, /*begin=*/0, /*length=*/0)
+                                             : concat(halo_parts, /*axis=*/0),
+                  .cu_seqlens = cu_seqlens};
   Tensor y = convolve(shard, layer);
   return {std::move(y), std::move(shard)};
 }
@@ -53,12 +60,14 @@ CausalConv1dGradients causal_conv1d_backward(const Group& group, const Tensor& g
   ConvGradients grads = convolve_backward(grad_y, saved, layer);
   std::vector<Send> sends;
   std::vector<Receive> receives;
-  // The forward exchange in reverse: each part of the halo's gradient goes back to its owner.
+  // The forward exchange in reverse: each part of the halo's gradient goes back to its owner. The
+  // nearest rank owns the halo's last tokens, so the parts are cut from the end.
   std::int64_t unsent = grads.halo.dim(0);
   for (int distance = 1; distance <= std::ssize(sizes); ++distance) {
     const std::int64_t count = sizes[distance - 1];
     if (distance <= group.index()) {
-      sends.push_back({group.index() - distance, slice(grads.halo, 0, unsent -= count, count)});
+      unsent -= count;
+      sends.push_back({group.index() - distance, slice(grads.halo, 0, unsent, count)});
     }
     if (group.index() + distance < group.size()) {
       receives.push_back(

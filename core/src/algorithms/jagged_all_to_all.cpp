@@ -1,3 +1,7 @@
+// The all-to-all of TorchRec's KeyedJaggedTensor, which sends each key (sparse feature) to the rank
+// that owns it. The ranks first exchange sizes, then exchange the lengths, values and weights, and
+// finally permute what arrived from sender order into key order.
+
 #include "twinrank/core/algorithms/jagged_all_to_all.h"
 
 #include <numeric>
@@ -18,22 +22,26 @@ struct KeySizes {
 };
 
 /// The sizes that this rank learns from the metadata all-to-all.
-struct Arrivals {
+struct IncomingSizes {
   /// Row-major [senders, own keys].
   KeySizes keys;
   /// Each sender's batch size.
   Counts batch_sizes;
 };
 
-/// Bit 0 is a variable stride, and bit 1 is weights. All ranks must have the same flags, because
-/// the flags decide which all-to-alls follow and how their results are read.
+constexpr std::int64_t kVariableStrideFlag = 1;
+constexpr std::int64_t kWeightsFlag = 2;
+
+/// All ranks must have the same flags, because the flags decide which all-to-alls follow and how
+/// their results are read.
 std::int64_t flags_of(const JaggedBatch& batch, const JaggedLayout& layout) {
-  return (layout.variable_stride ? 1 : 0) + (batch.weights ? 2 : 0);
+  return (layout.variable_stride ? kVariableStrideFlag : 0) + (batch.weights ? kWeightsFlag : 0);
 }
 
 std::string flags_text(std::int64_t flags) {
-  return fmt::format("a {} stride and {}weights", flags % 2 == 1 ? "variable" : "fixed",
-                     flags >= 2 ? "" : "no ");
+  return fmt::format("a {} stride and {}weights",
+                     (flags & kVariableStrideFlag) != 0 ? "variable" : "fixed",
+                     (flags & kWeightsFlag) != 0 ? "" : "no ");
 }
 
 void check_layout(const Group& group, const JaggedLayout& layout, std::int64_t keys) {
@@ -52,8 +60,8 @@ void check_layout(const Group& group, const JaggedLayout& layout, std::int64_t k
 
 /// Tells each rank how much data to expect. Each receiver gets a header row (batch size, flags),
 /// and then a row (examples, values) for each key that the receiver owns.
-Arrivals exchange_metadata(const Rank& rank, const Group& group, const JaggedLayout& layout,
-                           const KeySizes& sent, std::int64_t flags) {
+IncomingSizes exchange_metadata(const Rank& rank, const Group& group, const JaggedLayout& layout,
+                                const KeySizes& sent, std::int64_t flags) {
   Counts table;
   Counts send_rows;
   std::int64_t key = 0;
@@ -66,29 +74,32 @@ Arrivals exchange_metadata(const Rank& rank, const Group& group, const JaggedLay
   }
   const Tensor outgoing =
       rank.upload(Array::from_integers({DType::int64, {std::ssize(table) / 2, 2}}, table));
-  const std::int64_t rows = send_rows[group.index()];
+  const std::int64_t rows_per_sender = send_rows[group.index()];
   const Counts received =
-      read(group.all_to_all(outgoing, send_rows, Counts(group.size(), rows)), "metadata")
+      read(group.all_to_all(outgoing, send_rows, Counts(group.size(), rows_per_sender)), "metadata")
           .integers();
 
-  Arrivals arrivals;
+  IncomingSizes incoming;
   for (std::int64_t row = 0; row < std::ssize(received) / 2; ++row) {
-    const bool is_header = row % rows == 0;
-    (is_header ? arrivals.batch_sizes : arrivals.keys.examples).push_back(received[2 * row]);
-    if (!is_header) {
-      arrivals.keys.values.push_back(received[(2 * row) + 1]);
-    } else if (received[(2 * row) + 1] != flags) {
-      throw Fault(
-          fmt::format("the ranks disagree about the metadata: this rank has {}, and member {} has "
-                      "{}; give every rank the same kind of batch",
-                      flags_text(flags), row / rows, flags_text(received[(2 * row) + 1])));
+    if (row % rows_per_sender != 0) {
+      incoming.keys.examples.push_back(received[2 * row]);
+      incoming.keys.values.push_back(received[(2 * row) + 1]);
+      continue;
+    }
+    // This is a sender's header row.
+    incoming.batch_sizes.push_back(received[2 * row]);
+    if (received[(2 * row) + 1] != flags) {
+      throw Fault(fmt::format(
+          "the ranks disagree about the metadata: this rank has {}, and member {} has "
+          "{}; give every rank the same kind of batch",
+          flags_text(flags), row / rows_per_sender, flags_text(received[(2 * row) + 1])));
     }
   }
-  return arrivals;
+  return incoming;
 }
 
 /// Cuts `sizes` into consecutive runs of the given lengths, and returns the sum of each run.
-Counts totals(const Counts& sizes, const Counts& runs) {
+Counts run_sums(const Counts& sizes, const Counts& runs) {
   Counts sums;
   auto next = sizes.begin();
   for (const std::int64_t run : runs) {
@@ -99,8 +110,9 @@ Counts totals(const Counts& sizes, const Counts& runs) {
 }
 
 /// Data arrives sender by sender. This is the permutation of the [senders, own keys] segments that
-/// orders them key by key, with the senders of each key in staggered order.
-Counts arrival_order(std::int64_t senders, std::int64_t own_keys, std::int64_t stagger) {
+/// orders them key by key. Within a key, the senders are cut into `stagger` blocks and interleaved:
+/// 4 senders with a stagger of 2 have the order 0, 2, 1, 3.
+Counts key_major_order(std::int64_t senders, std::int64_t own_keys, std::int64_t stagger) {
   const Counts staggered = column_order(stagger, senders / stagger);
   Counts order;
   for (std::int64_t key = 0; key < own_keys; ++key) {
@@ -117,28 +129,30 @@ JaggedResult jagged_all_to_all(const Rank& rank, const Group& group, const Jagge
   check_layout(group, layout, keys);
   KeySizes sent{layout.variable_stride ? layout.stride_per_key : Counts(keys, layout.batch_size)};
   sent.values = read(sum_segments(batch.lengths, sent.examples), "values_per_key").integers();
-  const Arrivals arrivals = exchange_metadata(rank, group, layout, sent, flags_of(batch, layout));
+  const IncomingSizes incoming =
+      exchange_metadata(rank, group, layout, sent, flags_of(batch, layout));
 
   const std::int64_t own_keys = layout.key_splits[group.index()];
-  // `sizes` selects the unit of `x`: examples for the lengths, and values for the other two.
+  // `sizes` selects the unit of `x`: examples for the lengths, and values for values and weights.
   const auto send = [&](const Tensor& x, Counts KeySizes::* sizes) {
-    return group.all_to_all(x, totals(sent.*sizes, layout.key_splits),
-                            totals(arrivals.keys.*sizes, Counts(group.size(), own_keys)));
+    return group.all_to_all(x, run_sums(sent.*sizes, layout.key_splits),
+                            run_sums(incoming.keys.*sizes, Counts(group.size(), own_keys)));
   };
   // All transfers are queued before any permutation, so each permutation overlaps the next
   // transfer.
   JaggedBatch received{send(batch.lengths, &KeySizes::examples),
                        send(batch.values, &KeySizes::values),
                        batch.weights ? send(batch.weights, &KeySizes::values) : Tensor{}};
-  const Counts order = arrival_order(group.size(), own_keys, layout.stagger);
-  received.lengths = gather_segments(received.lengths, arrivals.keys.examples, order);
-  received.values = gather_segments(received.values, arrivals.keys.values, order);
-  if (received.weights)
-    received.weights = gather_segments(received.weights, arrivals.keys.values, order);
+  const Counts order = key_major_order(group.size(), own_keys, layout.stagger);
+  received.lengths = gather_segments(received.lengths, incoming.keys.examples, order);
+  received.values = gather_segments(received.values, incoming.keys.values, order);
+  if (received.weights) {
+    received.weights = gather_segments(received.weights, incoming.keys.values, order);
+  }
 
-  JaggedResult result{received, arrivals.batch_sizes};
-  for (const std::int64_t cell : order) {
-    result.stride_per_key_per_rank.push_back(arrivals.keys.examples[cell]);
+  JaggedResult result{received, incoming.batch_sizes};
+  for (const std::int64_t segment : order) {
+    result.stride_per_key_per_rank.push_back(incoming.keys.examples[segment]);
   }
   return result;
 }

@@ -1,3 +1,6 @@
+// Linear layers: a local one, and a column-parallel one that all-gathers its input along the
+// sequence, as in Megatron's sequence parallelism. n is the group's size.
+
 #include "twinrank/core/algorithms/linear.h"
 
 #include "twinrank/core/ops.h"
@@ -35,7 +38,7 @@ AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tenso
   // The earlier ranks' shards and the later ranks' shards then take one GEMM each.
   const int self = group.index();
   std::vector<Tensor> parts = {apply(reshape(x, x.shape().with_leading(1)))};
-  if (self > 0) parts.insert(parts.begin(), apply(slice(gathered, 0, 0, self)));
+  if (self > 0) parts.insert(parts.begin(), apply(slice(gathered, /*axis=*/0, /*begin=*/0, self)));
   if (self + 1 < group.size()) {
     parts.push_back(apply(slice(gathered, 0, self + 1, group.size() - self - 1)));
   }
@@ -48,6 +51,8 @@ AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tenso
 
 AllGatherLinearGradients all_gather_linear_backward(const Group& group, const Tensor& grad_y,
                                                     const Linear& layer, const Tensor& gathered) {
+  // Transposes grad_y from [batch, n, seq, outputs] to [n, batch, seq, outputs], which is the order
+  // of `gathered` and the order that the reduce-scatter splits.
   const Shape by_batch{gathered.dim(1), group.size(), gathered.dim(2), grad_y.dim(-1)};
   const Tensor grad_rows = as_rows(swap_leading_axes(reshape(grad_y, by_batch)));
   // The reduce-scatter is queued before the weight gradients, so that the two overlap.

@@ -1,3 +1,10 @@
+// The expert-parallel MoE layer: route, all-to-all to the experts (dispatch), SwiGLU MLPs as
+// grouped GEMMs, all-to-all back, and a weighted sum (combine). A "row" is one copy of a token,
+// bound for one expert.
+//
+// `std::exchange(tensor, {})` passes on a tensor's last handle, so that its memory is freed
+// straight after the call.
+
 #include "twinrank/core/algorithms/moe.h"
 
 #include <utility>
@@ -19,16 +26,21 @@ MoeTraffic exchange_counts(const Group& group, const Tensor& counts, bool expert
     internal::refuse("{} experts do not divide among {} ranks; use a multiple of {}", experts,
                      group.size(), group.size());
   }
-  const std::int64_t local = experts / group.size();
-  const Array chosen = read(group.all_gather(counts), "expert_counts");
+  const std::int64_t local_experts = experts / group.size();
+  // Row-major [ranks, experts]. Rank r holds the experts from r x local_experts on.
+  const Array all_counts = read(group.all_gather(counts), "expert_counts");
 
-  MoeTraffic traffic{Counts(group.size()), Counts(group.size()), Counts(experts), Counts(local)};
+  MoeTraffic traffic{.send_rows = Counts(group.size()),
+                     .receive_rows = Counts(group.size()),
+                     .arriving_rows = Counts(experts),
+                     .expert_rows = Counts(local_experts)};
   for (std::int64_t peer = 0; peer < group.size(); ++peer) {
-    for (std::int64_t e = 0; e < local; ++e) {
-      traffic.send_rows[peer] += chosen.integer_at((group.index() * experts) + (peer * local) + e);
+    for (std::int64_t e = 0; e < local_experts; ++e) {
+      traffic.send_rows[peer] +=
+          all_counts.integer_at((group.index() * experts) + (peer * local_experts) + e);
       const std::int64_t arriving =
-          chosen.integer_at((peer * experts) + (group.index() * local) + e);
-      traffic.arriving_rows[(peer * local) + e] = arriving;
+          all_counts.integer_at((peer * experts) + (group.index() * local_experts) + e);
+      traffic.arriving_rows[(peer * local_experts) + e] = arriving;
       traffic.receive_rows[peer] += arriving;
       traffic.expert_rows[e] += arriving;
     }
@@ -54,10 +66,12 @@ Tensor send_to_experts(const Group& group, const Tensor& rows, const MoeTraffic&
 /// The inverse of `send_to_experts`: the combine all-to-all.
 Tensor return_from_experts(const Group& group, Tensor rows, const MoeTraffic& traffic) {
   if (needs_regrouping(traffic)) {
-    const std::int64_t local = std::ssize(traffic.expert_rows);
-    Counts lengths = column_order(group.size(), local);
-    for (std::int64_t& cell : lengths) cell = traffic.arriving_rows[cell];
-    rows = gather_segments(rows, lengths, column_order(local, group.size()));
+    const std::int64_t local_experts = std::ssize(traffic.expert_rows);
+    // The rows are now in [local expert, sender] order, so their segments' lengths are the
+    // transpose of `arriving_rows`.
+    Counts lengths = column_order(group.size(), local_experts);
+    for (std::int64_t& entry : lengths) entry = traffic.arriving_rows[entry];
+    rows = gather_segments(rows, lengths, column_order(local_experts, group.size()));
   }
   return group.all_to_all(rows, traffic.receive_rows, traffic.send_rows);
 }
@@ -79,8 +93,8 @@ MoeForward moe_forward(const Group& group, const Tensor& tokens, const MoeWeight
             options.top_k);
   const Placement placement = place_by_key(saved.routing.experts, weights.router.weight.dim(0));
   saved.positions = placement.positions;
-  saved.traffic =
-      exchange_counts(group, placement.counts, weights.gate_proj.weight.shape().axes() == 2);
+  const bool experts_share_weights = weights.gate_proj.weight.shape().axes() == 2;
+  saved.traffic = exchange_counts(group, placement.counts, experts_share_weights);
 
   const Counts& expert_rows = saved.traffic.expert_rows;
   saved.expert_input = send_to_experts(group, dispatch(tokens, saved.positions), saved.traffic);
@@ -117,12 +131,13 @@ MoeGradients moe_backward(const Group& group, const Tensor& grad_out, const MoeW
   // The gradients below need nothing from other ranks, so they overlap the all-to-all above.
   const Tensor grad_logits = route_backward(saved.routing, combined.weights);
   MoeWeights grad_weights{
-      linear_weight_gradients(weights.router, saved.tokens, grad_logits, {}),
+      linear_weight_gradients(weights.router, saved.tokens, grad_logits, /*group_rows=*/{}),
       linear_weight_gradients(weights.gate_proj, saved.expert_input, grad.gate, expert_rows),
       linear_weight_gradients(weights.up_proj, saved.expert_input, grad.up, expert_rows),
       linear_weight_gradients(weights.down_proj, saved.activated, grad_output, expert_rows)};
 
-  Tensor through_experts = combine(grad_rows, saved.positions, {}, DType::float32);
+  // A token's gradient is the sum over its top_k rows, plus the gradient through the router.
+  Tensor through_experts = combine(grad_rows, saved.positions, /*weights=*/{}, DType::float32);
   return {matmul(grad_logits, weights.router.weight,
                  {.accumulator = std::move(through_experts), .dtype = dtype}),
           std::move(grad_weights)};

@@ -1,3 +1,7 @@
+// Ring attention (context parallelism). A ring of n ranks takes n steps. In each step, a rank's
+// queries attend to one shard (block) of keys and values, while the next block is in transit. In
+// the zigzag layout the sequence has 2n chunks, and rank i holds chunks i and 2n-1-i.
+
 #include "twinrank/core/algorithms/ring_attention.h"
 
 #include <utility>
@@ -39,7 +43,7 @@ struct KeysAndValues {
 /// Sends a block to the next rank, and returns the block from the previous rank.
 KeysAndValues send_to_next(const Group& ring, const KeysAndValues& block,
                            Site site = Site::current()) {
-  std::vector<Tensor> arrived = ring.shift_all({block.k, block.v}, +1, site);
+  std::vector<Tensor> arrived = ring.shift_all({block.k, block.v}, /*distance=*/1, site);
   return {std::move(arrived[0]), std::move(arrived[1])};
 }
 

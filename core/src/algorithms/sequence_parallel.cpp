@@ -1,3 +1,7 @@
+// Splits, all-gathers and all-to-alls along any axis of a tensor. The collectives work only on the
+// first axis, so these functions reshape and transpose around them. A "pad" is the number of zeros
+// appended to an axis so that the group's size divides it.
+
 #include "twinrank/core/algorithms/sequence_parallel.h"
 
 #include <algorithm>
@@ -25,6 +29,7 @@ Shape shard_shape(const Shape& whole, int ranks, int axis, std::int64_t pad_size
 
 /// The shape of all ranks' shards concatenated along `axis`, after dropping the pad.
 Shape gathered_shape(const Shape& part, int ranks, int axis, std::int64_t pad_size) {
+  // Multiplying through Shape checks the product for overflow.
   const std::int64_t size = Shape{part[axis], ranks}.elements();
   if (pad_size < 0 || pad_size > size) {
     refuse("a pad of {} exceeds the total size {} that {} ranks hold of axis {}; use 0 to {}",
@@ -53,6 +58,7 @@ Tensor join_along(const Tensor& stacked, const Shape& part, int ranks, int axis,
 
 std::int64_t pad_for(std::int64_t size, int ranks) { return (ranks - (size % ranks)) % ranks; }
 
+// In a group of one rank, a split or a gather returns its input, so the pad is ignored.
 Shape split_sequence_shape(const Shape& x, int ranks, int axis, std::int64_t pad_size) {
   return shard_shape(x, ranks, axis, ranks == 1 ? 0 : pad_size);
 }
@@ -88,12 +94,12 @@ Tensor gather_sequence(const Group& group, const Tensor& x, int axis, std::int64
 Tensor reshard(const Group& group, const Tensor& x, const Reshard& how) {
   const int ranks = group.size();
   const Shape part = shard_shape(x.shape(), ranks, how.scatter_axis, how.scatter_pad);
-  const Shape cut = flatten_around(part, how.scatter_axis);
-  const std::vector<std::int64_t> one_each(ranks, 1);
+  const Shape flat_part = flatten_around(part, how.scatter_axis);
+  const std::vector<std::int64_t> one_row_each(ranks, 1);
   // The all-to-all splits its first axis, so each receiver's part is moved to the front.
   Tensor parts = swap_leading_axes(
-      reshape(pad(x, how.scatter_axis, how.scatter_pad), {cut[0], ranks, cut[1]}));
-  parts = group.all_to_all(parts, one_each, one_each);
+      reshape(pad(x, how.scatter_axis, how.scatter_pad), {flat_part[0], ranks, flat_part[1]}));
+  parts = group.all_to_all(parts, one_row_each, one_row_each);
   return join_along(parts, part, ranks, how.gather_axis, how.gather_pad);
 }
 

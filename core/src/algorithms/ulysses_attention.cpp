@@ -1,3 +1,7 @@
+// Ulysses attention on n ranks. All-to-alls turn sequence shards of q, k and v into head shards,
+// each rank runs attention on the whole sequence for its heads, and an all-to-all turns the output
+// back into sequence shards.
+
 #include "twinrank/core/algorithms/ulysses_attention.h"
 
 #include <numeric>
@@ -24,6 +28,7 @@ Tensor return_gradient(const Group& group, const Tensor& grad, std::int64_t repe
   if (repeats == 1) return reshard(group, convert(grad, dtype), kToHeads.inverse());
   const std::int64_t head_dim = grad.dim(3);
   Tensor copies = reshard(group, grad, kToHeads.inverse());
+  // A head's repeats are adjacent, so this shape lays them side by side along the last axis.
   copies =
       reshape(copies, copies.shape().with(2, copies.dim(2) / repeats).with(3, repeats * head_dim));
   Tensor sum = slice(copies, 3, 0, head_dim);
@@ -60,7 +65,7 @@ AttentionGradients ulysses_attention_backward(const Group& group, const Tensor& 
                                  attention_delta(dout, saved.result.out)};
   const AttentionGradients grads = attend_backward(queries, saved.k, saved.v, saved.options);
   const DType dtype = saved.q.dtype();
-  return {return_gradient(group, grads.dq, 1, dtype),
+  return {return_gradient(group, grads.dq, /*repeats=*/1, dtype),
           return_gradient(group, grads.dk, saved.kv_repeats, dtype),
           return_gradient(group, grads.dv, saved.kv_repeats, dtype)};
 }

@@ -1,4 +1,6 @@
-// The catalogue entries of ring attention, forward and backward, and of Ulysses attention.
+// The catalogue entries of ring attention, forward and backward, and of Ulysses attention. An entry
+// makes an algorithm available by name: `describe_*` is what one rank runs, `check_*` refuses
+// inputs that do not fit, and `size_*` derives input shapes from settings such as `seq`.
 
 #include <functional>
 #include <optional>
@@ -29,11 +31,13 @@ std::vector<Option> ring_parameters() {
 
 std::vector<Option> attention_sizes(bool with_backward) {
   std::vector<Option> options = {
-      count_option("batch", "sequences in the batch", 1, 0),
+      count_option("batch", "sequences in the batch", /*fallback=*/1, /*minimum=*/0),
       seq_option(),
-      count_option("heads", "query heads; the default is 4, or 2 per rank for Ulysses", {}),
-      count_option("kv_heads", "key and value heads, a divisor of heads; the default is heads", {}),
-      count_option("head_dim", "size of each head", 32),
+      count_option("heads", "query heads; the default is 4, or 2 per rank for Ulysses",
+                   /*fallback=*/std::nullopt),
+      count_option("kv_heads", "key and value heads, a divisor of heads; the default is heads",
+                   /*fallback=*/std::nullopt),
+      count_option("head_dim", "size of each head", /*fallback=*/32),
       dtype_option()};
   if (with_backward) options.push_back(backward_option());
   return options;
@@ -49,8 +53,9 @@ std::optional<float> softmax_scale_of(const Parameters& parameters) {
 }
 
 RingAttentionOptions ring_options(const Parameters& parameters) {
-  return {parameters.flag("causal"), softmax_scale_of(parameters),
-          is_zigzag(parameters) ? RingLayout::zigzag : RingLayout::contiguous};
+  return {.causal = parameters.flag("causal"),
+          .softmax_scale = softmax_scale_of(parameters),
+          .layout = is_zigzag(parameters) ? RingLayout::zigzag : RingLayout::contiguous};
 }
 
 /// The forward pass, followed by the backward pass if `grad_out` is among the inputs.
@@ -82,8 +87,9 @@ Tensors describe_backward(const Rank& rank, const Parameters& parameters, const 
 
 Tensors describe_ulysses(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = mesh_with_dp("sp", rank, parameters).along("sp");
-  const UlyssesOptions options{parameters.flag("causal"), softmax_scale_of(parameters),
-                               in.contains("grad_out")};
+  const UlyssesOptions options{.causal = parameters.flag("causal"),
+                               .softmax_scale = softmax_scale_of(parameters),
+                               .save_for_backward = in.contains("grad_out")};
   const UlyssesForward forward =
       ulysses_attention_forward(group, in.at("q"), in.at("k"), in.at("v"), options);
   if (!in.contains("grad_out")) return {{"out", forward.out}};
@@ -124,6 +130,7 @@ void check_forward(const Parameters& parameters, const WorldTypes& inputs) {
 void check_ulysses(const Parameters& parameters, const WorldTypes& inputs) {
   check_forward(parameters, inputs);
   const int ranks = group_size(parameters, std::ssize(inputs));
+  // A group's ranks agree on their shapes by now, so each group's first rank stands for the rest.
   for (int rank = 0; rank < inputs.listed(); rank += ranks) {
     const TensorType& q = inputs[rank].at("q");
     if (q.shape[2] % ranks != 0) {
@@ -158,7 +165,7 @@ TensorTypes attention_inputs(const Parameters& settings, int world_size,
                              std::int64_t default_heads) {
   const TensorType q{dtype_setting(settings),
                      {settings.integer("batch"),
-                      tokens_per_rank(settings, world_size, is_zigzag(settings) ? 2 : 1),
+                      tokens_per_rank(settings, world_size, /*pieces=*/is_zigzag(settings) ? 2 : 1),
                       settings.integer_or("heads", default_heads), settings.integer("head_dim")}};
   const TensorType k{q.dtype, q.shape.with(2, settings.integer_or("kv_heads", q.shape[2]))};
   TensorTypes types{{"q", q}, {"k", k}, {"v", k}};
@@ -174,7 +181,7 @@ void size_forward(const Parameters& settings, Workload& workload) {
 void size_ulysses(const Parameters& settings, Workload& workload) {
   const std::int64_t ranks = group_size(settings, workload.world_size);
   workload.input_types =
-      SameOnEveryRank{attention_inputs(settings, workload.world_size, 2 * ranks)};
+      SameOnEveryRank{attention_inputs(settings, workload.world_size, /*default_heads=*/2 * ranks)};
 }
 
 /// Generates q, k, v and dout from `random_inputs`, and runs the forward pass to get an `out` and a
@@ -207,44 +214,42 @@ void size_backward(const Parameters& settings, Workload& workload) {
 }  // namespace
 
 Algorithm ring_attention_forward() {
-  return {"ring-attention-forward",
-          "Attention over a sequence sharded round a ring: q, k, v -> out, softmax_lse",
-          ring_parameters(),
-          attention_sizes(true),
-          describe_forward,
-          check_forward,
-          size_forward,
-          {},
-          {"q", "k", "v", "grad_out"},
-          {"out", "softmax_lse", "grad_q", "grad_k", "grad_v"}};
+  return {.name = "ring-attention-forward",
+          .summary = "Attention over a sequence sharded round a ring: q, k, v -> out, softmax_lse",
+          .parameters = ring_parameters(),
+          .sizes = attention_sizes(/*with_backward=*/true),
+          .describe = describe_forward,
+          .check = check_forward,
+          .size = size_forward,
+          .inputs = {"q", "k", "v", "grad_out"},
+          .outputs = {"out", "softmax_lse", "grad_q", "grad_k", "grad_v"}};
 }
 
 Algorithm ring_attention_backward() {
-  return {
-      "ring-attention-backward",
-      "Ring attention's gradients, averaged over dp: dout, q, k, v, out, softmax_lse -> dq, dk, "
-      "dv",
-      ring_parameters(),
-      attention_sizes(false),
-      describe_backward,
-      check_backward,
-      size_backward,
-      {},
-      {"dout", "q", "k", "v", "out", "softmax_lse"},
-      {"dq", "dk", "dv"}};
+  return {.name = "ring-attention-backward",
+          .summary =
+              "Ring attention's gradients, averaged over dp: dout, q, k, v, out, softmax_lse -> "
+              "dq, dk, dv",
+          .parameters = ring_parameters(),
+          .sizes = attention_sizes(/*with_backward=*/false),
+          .describe = describe_backward,
+          .check = check_backward,
+          .size = size_backward,
+          .inputs = {"dout", "q", "k", "v", "out", "softmax_lse"},
+          .outputs = {"dq", "dk", "dv"}};
 }
 
 Algorithm ulysses_attention() {
-  return {"ulysses-attention",
-          "Attention with all-to-alls between sequence and head sharding: q, k, v -> out",
-          attention_parameters(),
-          attention_sizes(true),
-          describe_ulysses,
-          check_ulysses,
-          size_ulysses,
-          {},
-          {"q", "k", "v", "grad_out"},
-          {"out", "grad_q", "grad_k", "grad_v"}};
+  return {
+      .name = "ulysses-attention",
+      .summary = "Attention with all-to-alls between sequence and head sharding: q, k, v -> out",
+      .parameters = attention_parameters(),
+      .sizes = attention_sizes(/*with_backward=*/true),
+      .describe = describe_ulysses,
+      .check = check_ulysses,
+      .size = size_ulysses,
+      .inputs = {"q", "k", "v", "grad_out"},
+      .outputs = {"out", "grad_q", "grad_k", "grad_v"}};
 }
 
 }  // namespace twinrank::entries

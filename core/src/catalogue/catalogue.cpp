@@ -1,3 +1,5 @@
+// The list of built-in algorithms.
+
 #include "twinrank/core/catalogue.h"
 
 #include <algorithm>

@@ -1,4 +1,6 @@
-// The catalogue entry of the context-parallel causal conv1d.
+// The catalogue entry of the context-parallel causal conv1d. An entry makes an algorithm available
+// by name: `describe_*` is what one rank runs, `check_*` refuses inputs that do not fit, and
+// `size_*` derives input shapes from settings such as `seq`.
 
 #include <algorithm>
 
@@ -53,11 +55,11 @@ void check_conv(const Parameters& parameters, const WorldTypes& inputs) {
 /// Checks that one rank's cu_seqlens ascends from 0 to the whole group's number of tokens.
 void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std::int64_t tokens,
                       int ranks) {
-  if (const auto fall = std::ranges::is_sorted_until(boundaries); fall != boundaries.end()) {
+  if (const auto descent = std::ranges::is_sorted_until(boundaries); descent != boundaries.end()) {
     refuse(
         "rank {}: input 'cu_seqlens' falls from {} to {} at index {}; give running totals of the "
         "sequences' lengths",
-        rank, *(fall - 1), *fall, fall - boundaries.begin());
+        rank, *(descent - 1), *descent, descent - boundaries.begin());
   }
   if (boundaries.front() != 0 || boundaries.back() != tokens * ranks) {
     refuse(
@@ -106,35 +108,39 @@ void size_conv(const Parameters& settings, Workload& workload) {
   if (settings.flag("bias")) types.emplace("bias", TensorType{x.dtype, {x.shape[2]}});
   if (settings.flag("backward")) types.emplace("grad_y", x);
   workload.input_types = SameOnEveryRank{types};
-  workload.draw_inputs = generate_each_input(workload, [=](std::uint64_t seed,
-                                                           const std::string& name,
-                                                           const TensorType& type, int rank) {
-    // A group shares its boundaries, all ranks share the layer, and each rank has its own tokens.
-    if (name == "cu_seqlens") {
-      return generate_boundaries({seed, name, rank / ranks}, type, x.shape[1] * ranks);
-    }
-    return internal::Random(seed, name, name == "weight" || name == "bias" ? 0 : rank).array(type);
-  });
+  workload.draw_inputs = generate_each_input(
+      workload, [=](std::uint64_t seed, const std::string& name, const TensorType& type, int rank) {
+        // The boundaries are seeded per group, the layer once for all, and the tokens per rank.
+        if (name == "cu_seqlens") {
+          return generate_boundaries({seed, name, rank / ranks}, type, x.shape[1] * ranks);
+        }
+        const bool is_layer = name == "weight" || name == "bias";
+        return internal::Random(seed, name, is_layer ? 0 : rank).array(type);
+      });
 }
 
 }  // namespace
 
 Algorithm causal_conv1d() {
-  return {"causal-conv1d",
-          "Causal conv1d over packed, sharded sequences: x, weight, bias, cu_seqlens -> y",
-          {dp_option(),
-           choice_option("activation", "applied after the bias; swish is another name for silu",
-                         {"none", "silu", "swish"})},
-          {seq_option(), count_option("sequences", "sequences of random length packed into seq", 1),
-           count_option("channels", "channels per token", 64),
-           count_option("width", "kernel size, in tokens", 4), dtype_option(),
-           flag_option("bias", "give the layer a bias"), backward_option()},
-          describe_conv,
-          check_conv,
-          size_conv,
-          check_conv_values,
-          {"x", "weight", "bias", "cu_seqlens", "grad_y"},
-          {"y", "grad_x", "grad_weight", "grad_bias"}};
+  return {
+      .name = "causal-conv1d",
+      .summary = "Causal conv1d over packed, sharded sequences: x, weight, bias, cu_seqlens -> y",
+      .parameters = {dp_option(),
+                     choice_option("activation",
+                                   "applied after the bias; swish is another name for silu",
+                                   {"none", "silu", "swish"})},
+      .sizes = {seq_option(),
+                count_option("sequences", "sequences of random length packed into seq",
+                             /*fallback=*/1),
+                count_option("channels", "channels per token", /*fallback=*/64),
+                count_option("width", "kernel size, in tokens", /*fallback=*/4), dtype_option(),
+                flag_option("bias", "give the layer a bias"), backward_option()},
+      .describe = describe_conv,
+      .check = check_conv,
+      .size = size_conv,
+      .check_values = check_conv_values,
+      .inputs = {"x", "weight", "bias", "cu_seqlens", "grad_y"},
+      .outputs = {"y", "grad_x", "grad_weight", "grad_bias"}};
 }
 
 }  // namespace twinrank::entries

@@ -1,3 +1,6 @@
+// The options and helpers that the catalogue's entries (the built-in algorithms) share. A group is
+// the ranks of one data-parallel replica.
+
 #include "entries.h"
 
 #include <utility>
@@ -9,7 +12,8 @@
 namespace twinrank::entries {
 
 Option dp_option() {
-  return count_option("dp", "data-parallel size; each replica has world / dp consecutive ranks", 1);
+  return count_option("dp", "data-parallel size; each replica has world / dp consecutive ranks",
+                      /*fallback=*/1);
 }
 
 Option dtype_option() {
@@ -21,7 +25,8 @@ Option backward_option() {
 }
 
 Option seq_option() {
-  return count_option("seq", "tokens in the whole sequence; the default is 64 per rank", {}, 0);
+  return count_option("seq", "tokens in the whole sequence; the default is 64 per rank",
+                      /*fallback=*/std::nullopt, /*minimum=*/0);
 }
 
 Option flag_option(std::string name, std::string help, bool fallback) {
@@ -91,7 +96,8 @@ void check_each_group(const Parameters& parameters, const WorldTypes& inputs,
   const int ranks = group_size(parameters, std::ssize(inputs));
   InputCheck check;
   for (int rank = 0; rank < inputs.listed(); ++rank) {
-    if (rank % ranks == 0) check = {};
+    // Each replica starts with no expected sizes.
+    if (rank % ranks == 0) check = InputCheck();
     check.begin_rank(rank, inputs[rank]);
     check_rank(check);
   }

@@ -1,8 +1,9 @@
 #pragma once
 
-// A catalogue entry wraps a description as an Algorithm that fixtures and the command can use. The
-// entry names the inputs and outputs, checks the inputs, and derives input shapes and random inputs
-// from sizes such as `seq`.
+// The catalogue lists the built-in algorithms. Each entry wraps the function that one rank runs as
+// an Algorithm, which the `twinrank` command and fixture files refer to by name. The entry names
+// the inputs and outputs, checks the inputs, and derives input shapes and random inputs from sizes
+// such as `seq`.
 
 #include <cstdint>
 #include <string>
@@ -32,7 +33,7 @@ Option seq_option();
 Option flag_option(std::string name, std::string help, bool fallback = false);
 /// The first choice is the default.
 Option choice_option(std::string name, std::string help, std::vector<std::string> choices);
-/// An integer of at least `minimum`, with an optional default.
+/// An integer of at least `minimum`. `fallback` is the default value, if there is one.
 Option count_option(std::string name, std::string help, std::optional<std::int64_t> fallback,
                     std::int64_t minimum = 1);
 

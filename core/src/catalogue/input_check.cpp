@@ -1,3 +1,6 @@
+// Checks the types and shapes of an algorithm's inputs across ranks. The first input to show a size
+// or a dtype sets what is expected, and an error message names that input as the value's origin.
+
 #include "input_check.h"
 
 #include <fmt/ranges.h>

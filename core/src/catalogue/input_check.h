@@ -35,7 +35,7 @@ class InputCheck {
   /// Like `floats`, but also accepts float32, in which models often keep small weights while their
   /// activations have 16 bits.
   void floats_or_float32(std::string_view name, AxisList axes);
-  /// Requires a working float, the same one for every input that is checked this way.
+  /// Requires float32, bfloat16 or float16, and the same one for every input checked this way.
   void shared_float_type(std::string_view name);
   void dtype(std::string_view name, DType dtype) const;
   void shape(std::string_view name, Axes axes);

@@ -1,4 +1,6 @@
-// The catalogue entry of the jagged all-to-all. jagged_workload.cpp has its sizes and generators.
+// The catalogue entry of the all-to-all of TorchRec's KeyedJaggedTensor: what one rank runs, and
+// the checks of its inputs. A key is a sparse feature, and a key's stride is its number of
+// examples. jagged_workload.cpp has the entry's sizes and generators.
 
 #include <numeric>
 
@@ -30,15 +32,16 @@ Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Te
 
   Tensors outputs{{"lengths", result.batch.lengths}, {"values", result.batch.values}};
   if (result.batch.weights) outputs.emplace("weights", result.batch.weights);
-  const auto add = [&](const char* name, const Shape& shape, const Counts& values) {
+  const auto add_output = [&](const char* name, const Shape& shape, const Counts& values) {
     outputs.emplace(name, rank.upload(Array::from_integers({DType::int64, shape}, values)));
   };
   if (layout.variable_stride) {
-    add("stride_per_key_per_rank", {layout.key_splits[group.index()], group.size()},
-        result.stride_per_key_per_rank);
+    add_output("stride_per_key_per_rank", {layout.key_splits[group.index()], group.size()},
+               result.stride_per_key_per_rank);
   } else {
-    add("stride_per_rank", {group.size()}, result.stride_per_rank);
-    add("stride", {}, {std::reduce(result.stride_per_rank.begin(), result.stride_per_rank.end())});
+    add_output("stride_per_rank", {group.size()}, result.stride_per_rank);
+    add_output("stride", Shape{},
+               {std::reduce(result.stride_per_rank.begin(), result.stride_per_rank.end())});
   }
   return outputs;
 }
@@ -48,7 +51,7 @@ void check_batch(InputCheck& check, std::int64_t keys) {
   check.forget_size("examples");
   check.forget_size("values");
   check.set_size("keys", keys, "in parameter 'key_splits'");
-  check.integers("batch_size", {});
+  check.integers("batch_size", /*axes=*/{});
   check.integers("lengths", {"examples"});
   check.same_dtype("lengths");
   check.shape("values", {"values"});
@@ -73,8 +76,10 @@ std::int64_t total_of(const Arrays& inputs, const char* name, int rank) {
   for (std::int64_t i = 0; i < std::ssize(counts); ++i) {
     const std::int64_t count = counts[i];
     if (count < 0 || count > Shape::kMaxElements - total) {
-      refuse("rank {}: input '{}' holds {} at index {}, which is {}; correct that element", rank,
-             name, count, i, count < 0 ? "negative" : "more than any tensor has");
+      refuse(
+          "rank {}: input '{}' holds {} at index {}, which is {}; give counts of 0 or more that "
+          "sum to at most 2^52",
+          rank, name, count, i, count < 0 ? "negative" : "more than any tensor has");
     }
     total += count;
   }
@@ -93,7 +98,12 @@ void check_examples(const Arrays& inputs, std::int64_t keys, int rank) {
           "agree",
           rank, strides, examples);
     }
-  } else if (keys == 0 ? examples != 0 : examples % keys != 0 || examples / keys != batch_size) {
+    return;
+  }
+  // This tests examples == keys x batch_size by division, because the product could overflow.
+  const bool matches =
+      keys == 0 ? examples == 0 : examples % keys == 0 && examples / keys == batch_size;
+  if (!matches) {
     refuse(
         "rank {}: input 'lengths' has {} elements, not {} keys x a batch_size of {}; make them "
         "agree",
@@ -118,22 +128,26 @@ void check_jagged_values(const Parameters& parameters, std::span<const Arrays> i
 
 Algorithm jagged_all_to_all() {
   return {
-      "jagged-all-to-all",
-      "Sends each key of a jagged batch to its owner: lengths, values, weights",
-      {dp_option(),
-       Option{.name = "key_splits",
-              .kind = Option::Kind::integers,
-              .help = "keys that each rank owns; generate and estimate default to keys_per_rank",
-              .required = true,
-              .minimum = 0},
-       count_option("stagger", "interleaves the senders from this many blocks of ranks", 1)},
-      jagged_sizes(),
-      describe_jagged,
-      check_jagged,
-      size_jagged,
-      check_jagged_values,
-      {"batch_size", "lengths", "values", "weights", "stride_per_key"},
-      {"lengths", "values", "weights", "stride", "stride_per_rank", "stride_per_key_per_rank"}};
+      .name = "jagged-all-to-all",
+      .summary = "Sends each key of a jagged batch to its owner: lengths, values, weights",
+      .parameters =
+          {dp_option(),
+           Option{
+               .name = "key_splits",
+               .kind = Option::Kind::integers,
+               .help = "keys that each rank owns; generate and estimate default to keys_per_rank",
+               .required = true,
+               .minimum = 0},
+           count_option("stagger", "interleaves the senders from this many blocks of ranks",
+                        /*fallback=*/1)},
+      .sizes = jagged_sizes(),
+      .describe = describe_jagged,
+      .check = check_jagged,
+      .size = size_jagged,
+      .check_values = check_jagged_values,
+      .inputs = {"batch_size", "lengths", "values", "weights", "stride_per_key"},
+      .outputs = {"lengths", "values", "weights", "stride", "stride_per_rank",
+                  "stride_per_key_per_rank"}};
 }
 
 }  // namespace twinrank::entries

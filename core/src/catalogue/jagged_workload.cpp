@@ -1,3 +1,7 @@
+// Synthetic inputs for the jagged all-to-all: shapes from settings such as `batch`, random values,
+// and the sizes that an estimate assumes. A key is a sparse feature, and a key's stride is its
+// number of examples.
+
 #include "jagged_workload.h"
 
 #include <functional>
@@ -37,17 +41,20 @@ Array generate_ids(Random& random, const TensorType& type) {
   return Array::from_integers(type, ids);
 }
 
-/// The result of each `read` during an estimate, which takes every key to have the mean stride and
-/// the mean lengths. jagged_all_to_all.h gives the arrays' layouts.
+/// An estimate computes no values, so this supplies the result of each `read` (a copy to the host).
+/// Every key is taken to have the mean stride and the mean lengths. jagged_all_to_all.h gives the
+/// arrays' layouts.
 Array expected_read(const Parameters& settings, const Counts& splits, std::int64_t keys,
                     std::string_view name, int rank) {
   const std::int64_t batch = settings.integer("batch");
   const std::int64_t values = batch * settings.integer("mean_length");
   if (name == "batch_size") return Array::from_integers({DType::int64, {}}, Counts{batch});
+  // The other two reads, "stride_per_key" and "values_per_key", have an entry for each key.
   if (name != "metadata") {
     return Array::from_integers({DType::int64, {keys}},
                                 Counts(keys, name == "stride_per_key" ? batch : values));
   }
+  // Each sender has a header row (batch size, flags), and a row for each key that this rank owns.
   const std::int64_t flags =
       settings.integer("variable_stride") + (2 * settings.integer("weights"));
   Counts table;
@@ -87,9 +94,11 @@ std::int64_t jagged_keys(const Parameters& parameters, int ranks) {
 }
 
 std::vector<Option> jagged_sizes() {
-  return {count_option("keys_per_rank", "keys that each rank owns, if key_splits is not set", 2, 0),
-          count_option("batch", "examples on each rank", 16, 0),
-          count_option("mean_length", "mean number of values per key and example", 4, 0),
+  return {count_option("keys_per_rank", "keys that each rank owns, if key_splits is not set",
+                       /*fallback=*/2, /*minimum=*/0),
+          count_option("batch", "examples on each rank", /*fallback=*/16, /*minimum=*/0),
+          count_option("mean_length", "mean number of values per key and example", /*fallback=*/4,
+                       /*minimum=*/0),
           flag_option("weights", "give each value a float32 weight"),
           flag_option("variable_stride", "give each key its own number of examples")};
 }
@@ -102,6 +111,7 @@ void size_jagged(const Parameters& settings, Workload& workload) {
   const std::int64_t keys = jagged_keys(workload.parameters, ranks);
   const std::int64_t batch = settings.integer("batch");
   const std::int64_t mean_length = settings.integer("mean_length");
+  // Multiplying through Shape checks the product for overflow.
   const Shape values{Shape{keys, batch, mean_length}.elements()};
   TensorTypes types{{"batch_size", {DType::int64, {}}},
                     {"lengths", {DType::int32, {keys * batch}}},
@@ -119,6 +129,7 @@ void size_jagged(const Parameters& settings, Workload& workload) {
         Random random(seed, name, rank);
         if (name == "weights") return random.array(type);
         if (name == "values") return generate_ids(random, type);
+        // "stride_per_key" has the mean `batch`, and the scalar "batch_size" equals that mean.
         return generate_counts(random, type, name == "lengths" ? mean_length : batch);
       });
 }

@@ -1,4 +1,6 @@
-// The catalogue entry of the column-parallel linear layer that all-gathers its input.
+// The catalogue entry of the column-parallel linear layer that all-gathers its input. An entry
+// makes an algorithm available by name: `describe_*` is what one rank runs, `check_*` refuses
+// inputs that do not fit, and `size_*` derives input shapes from settings such as `seq`.
 
 #include "entries.h"
 #include "twinrank/core/algorithms/linear.h"
@@ -52,19 +54,19 @@ void size_linear(const Parameters& settings, Workload& workload) {
 }  // namespace
 
 Algorithm all_gather_linear() {
-  return {"all-gather-linear",
-          "Column-parallel linear layer on the all-gathered sequence: x, weight, bias -> y",
-          {dp_option()},
-          {count_option("batch", "sequences in the batch", 1, 0), seq_option(),
-           count_option("hidden", "input features per token", 64),
-           count_option("features", "output features on each rank", 32), dtype_option(),
-           flag_option("bias", "give the layer a bias"), backward_option()},
-          describe_linear,
-          check_linear,
-          size_linear,
-          {},
-          {"x", "weight", "bias", "grad_y"},
-          {"y", "grad_x", "grad_weight", "grad_bias"}};
+  return {
+      .name = "all-gather-linear",
+      .summary = "Column-parallel linear layer on the all-gathered sequence: x, weight, bias -> y",
+      .parameters = {dp_option()},
+      .sizes = {count_option("batch", "sequences in the batch", /*fallback=*/1, /*minimum=*/0),
+                seq_option(), count_option("hidden", "input features per token", /*fallback=*/64),
+                count_option("features", "output features on each rank", /*fallback=*/32),
+                dtype_option(), flag_option("bias", "give the layer a bias"), backward_option()},
+      .describe = describe_linear,
+      .check = check_linear,
+      .size = size_linear,
+      .inputs = {"x", "weight", "bias", "grad_y"},
+      .outputs = {"y", "grad_x", "grad_weight", "grad_bias"}};
 }
 
 }  // namespace twinrank::entries

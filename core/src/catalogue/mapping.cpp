@@ -1,3 +1,6 @@
+// Builds a full catalogue entry from a Mapping, which is a function from one tensor x to one tensor
+// y, such as a collective. A workload is a problem given by its shapes.
+
 #include "mapping.h"
 
 #include <functional>
@@ -26,8 +29,8 @@ void check_mapping(const Mapping& mapping, const Parameters& parameters, const W
     check.same_type("x");
     const TensorType y = output_type(mapping, check, ranks, parameters);
     const bool backward = check.all_have("grad_y");
-    // Data movement accepts any type, but sums need a working float or an integer, and gradients
-    // need a working float.
+    // Data movement accepts any type. Gradients need float32, bfloat16 or float16, and sums need
+    // one of those or an integer.
     if (backward || (mapping.input == Mapping::Input::summed && !is_integer(y.dtype))) {
       check.shared_float_type("x");
     }
@@ -60,7 +63,7 @@ void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& 
   TensorTypes types{{"x", x}};
   if (settings.integer_or("backward", 0) != 0) {
     InputCheck check;
-    check.begin_rank(0, types);
+    check.begin_rank(/*rank=*/0, types);
     types.emplace("grad_y", output_type(mapping, check, static_cast<int>(ranks), settings));
   }
   workload.input_types = SameOnEveryRank{types};
@@ -77,14 +80,14 @@ void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& 
 
 Algorithm to_algorithm(const Mapping& mapping) {
   Algorithm algorithm{
-      mapping.name,
-      mapping.summary,
-      mapping.parameters,
-      {Option{.name = "shape",
-              .kind = Option::Kind::integers,
-              .help = "shape of x on each rank; the default is a small shape that fits",
-              .minimum = 0},
-       dtype_option()}};
+      .name = mapping.name,
+      .summary = mapping.summary,
+      .parameters = mapping.parameters,
+      .sizes = {Option{.name = "shape",
+                       .kind = Option::Kind::integers,
+                       .help = "shape of x on each rank; the default is a small shape that fits",
+                       .minimum = 0},
+                dtype_option()}};
   algorithm.parameters.insert(algorithm.parameters.begin(), dp_option());
   algorithm.inputs = {"x"};
   algorithm.outputs = {"y"};

@@ -10,11 +10,12 @@ namespace twinrank::entries {
 /// A compact way to declare an entry with one input, x, and one output, y, like the functions in
 /// Megatron's tensor_parallel/mappings.py.
 struct Mapping {
+  /// A forward or a backward pass on one rank.
   using Pass = Tensor (*)(const Group& group, const Parameters& parameters, const Tensor& x);
 
   enum class Input : std::uint8_t {
     any,
-    /// x is summed over the ranks, so x must be a working float or an integer.
+    /// x is summed over the ranks, so x must be float32, bfloat16, float16 or an integer.
     summed,
     /// All ranks of a group start with the same x.
     replicated,

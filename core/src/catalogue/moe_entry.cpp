@@ -1,4 +1,6 @@
-// The catalogue entry of the MoE layer. moe_workload.cpp has its sizes and generators.
+// The catalogue entry of the MoE layer: what one rank runs, and the checks of its inputs.
+// `gate_weight` is the router's weight, whereas `gate_proj_weight` belongs to the experts' SwiGLU.
+// moe_workload.cpp has the entry's sizes and generators.
 
 #include <array>
 #include <utility>
@@ -44,8 +46,9 @@ Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tenso
   const Tensor& hidden_states = in.at("hidden_states");
   const Shape rows = as_rows(hidden_states.shape());
   const bool backward = in.contains("grad_out");
-  const MoeForward forward = moe_forward(group, reshape(hidden_states, rows), weights,
-                                         {parameters.integer("top_k"), backward});
+  const MoeForward forward =
+      moe_forward(group, reshape(hidden_states, rows), weights,
+                  {.top_k = parameters.integer("top_k"), .save_for_backward = backward});
   Tensors outputs{{"out", forward.out}};
   if (!backward) return outputs;
 
@@ -61,13 +64,13 @@ Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tenso
 
 void check_experts(InputCheck& check) {
   // Experts that share one MLP have no leading "local_experts" axis.
-  const std::size_t skipped = check.type_of("gate_proj_weight").shape.axes() >= 3 ? 0 : 1;
+  const std::size_t first_axis = check.type_of("gate_proj_weight").shape.axes() >= 3 ? 0 : 1;
   // Each rank's experts may have their own intermediate size.
   check.forget_size("intermediate");
   for (const Layer& layer : std::span(kLayers).subspan(1)) {
     const std::array<std::string_view, 3> axes = {"local_experts", layer.outputs_axis,
                                                   layer.inputs_axis};
-    const InputCheck::Axes weight_axes = std::span(axes).subspan(skipped);
+    const InputCheck::Axes weight_axes = std::span(axes).subspan(first_axis);
     check.floats(layer.weight, weight_axes);
     if (check.has(layer.bias)) check.floats(layer.bias, weight_axes.first(weight_axes.size() - 1));
   }
@@ -98,7 +101,7 @@ void check_moe(const Parameters& parameters, const WorldTypes& inputs) {
 }
 
 Option required_count(std::string name, std::string help) {
-  Option option = count_option(std::move(name), std::move(help), {});
+  Option option = count_option(std::move(name), std::move(help), /*fallback=*/std::nullopt);
   option.required = true;
   return option;
 }
@@ -107,18 +110,19 @@ Option required_count(std::string name, std::string help) {
 
 Algorithm moe() {
   Algorithm algorithm{
-      "moe",
-      "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
-      {dp_option(),
-       required_count("num_experts", "experts in a group; generate and estimate use 2 per rank"),
-       required_count("top_k", "experts chosen per token; generate and estimate use 2")},
-      moe_sizes(),
-      describe_moe,
-      check_moe,
-      size_moe,
-      {},
-      {"hidden_states", "grad_out"},
-      {"out", "grad_hidden_states"}};
+      .name = "moe",
+      .summary = "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
+      .parameters = {dp_option(),
+                     required_count("num_experts",
+                                    "experts in a group; generate and estimate use 2 per rank"),
+                     required_count("top_k",
+                                    "experts chosen per token; generate and estimate use 2")},
+      .sizes = moe_sizes(),
+      .describe = describe_moe,
+      .check = check_moe,
+      .size = size_moe,
+      .inputs = {"hidden_states", "grad_out"},
+      .outputs = {"out", "grad_hidden_states"}};
   for (const Layer& layer : kLayers) {
     for (const std::string_view name : {layer.weight, layer.bias}) {
       algorithm.inputs.emplace_back(name);

@@ -22,21 +22,22 @@ void apportion(std::span<const std::int64_t> logged, std::int64_t tokens, std::i
   std::ranges::stable_sort(order, std::greater(),
                            [&](std::size_t expert) { return logged[expert]; });
   double logged_left = std::accumulate(logged.begin(), logged.end(), 0.0);
-  std::int64_t left = tokens * top_k;
+  std::int64_t unassigned = tokens * top_k;
   // The busiest experts go first, so that what their cap cuts off is shared among the rest.
   for (const std::size_t expert : order) {
     if (logged[expert] == 0) break;
     const auto popularity = static_cast<double>(logged[expert]);
-    const std::int64_t share = std::llround(static_cast<double>(left) * popularity / logged_left);
-    counts[expert] = std::min({share, tokens, left});
-    left -= counts[expert];
+    const std::int64_t proportional =
+        std::llround(static_cast<double>(unassigned) * popularity / logged_left);
+    counts[expert] = std::min({proportional, tokens, unassigned});
+    unassigned -= counts[expert];
     logged_left -= popularity;
   }
   // Anything left over goes to the experts that still have room.
   for (const std::size_t expert : order) {
-    const std::int64_t more = std::min(left, tokens - counts[expert]);
+    const std::int64_t more = std::min(unassigned, tokens - counts[expert]);
     counts[expert] += more;
-    left -= more;
+    unassigned -= more;
   }
 }
 
@@ -65,10 +66,10 @@ void route_as_logged(Workload& workload, const Array& counts) {
   const std::int64_t experts = workload.parameters.integer("num_experts");
   const std::int64_t top_k = workload.parameters.integer("top_k");
   const std::int64_t ranks = entries::group_size(workload.parameters, workload.world_size);
-  const std::int64_t width = counts.shape()[1];
-  if (width > experts) {
+  const std::int64_t logged_experts = counts.shape()[1];
+  if (logged_experts > experts) {
     refuse("the log has expert {}, and num_experts is {}; set num_experts to the model's",
-           width - 1, experts);
+           logged_experts - 1, experts);
   }
   if (counts.shape()[0] > ranks) {
     refuse("the log has {} ranks, and a group has {}; log one group, or leave the ranks out",
@@ -77,11 +78,14 @@ void route_as_logged(Workload& workload, const Array& counts) {
   const std::int64_t tokens = workload.input_types(0).at("hidden_states").shape[0];
   const std::vector<std::int64_t> logged = counts.integers();
   std::vector<std::int64_t> table(ranks * experts);
+  // A log with fewer rows than the group has ranks is repeated.
   for (std::int64_t rank = 0; rank < ranks; ++rank) {
-    const auto row = std::span(logged).subspan(rank % counts.shape()[0] * width, width);
+    const auto row =
+        std::span(logged).subspan(rank % counts.shape()[0] * logged_experts, logged_experts);
     check_logged_row(row, rank, top_k);
-    apportion(row, tokens, top_k, std::span(table).subspan(rank * experts, width));
+    apportion(row, tokens, top_k, std::span(table).subspan(rank * experts, logged_experts));
   }
+  // An estimate computes no values, so it reads the [ranks, experts] counts from this function.
   workload.host_read = [traffic = Array::from_integers({DType::int64, {ranks, experts}}, table)](
                            std::string_view /*name*/, int /*rank*/) { return traffic; };
 }

@@ -1,6 +1,6 @@
-// Synthetic inputs for the MoE. With `skew` s, expert e's popularity follows Zipf's law, (e +
-// 1)^-s. An estimate uses the expected token counts. Generated inputs put the skew in the router's
-// bias.
+// Synthetic inputs for the MoE. With `skew` s, expert e has the popularity (e + 1)^-s, which is
+// Zipf's law. An estimate computes no values, and uses the expected token counts. Generated inputs
+// put the skew in the router's bias.
 
 #include "moe_workload.h"
 
@@ -42,10 +42,13 @@ std::vector<std::int64_t> expected_counts(std::int64_t experts, std::int64_t tok
     tail[e] += tail[e + 1] * portable::exp(zipf_logit(e + 1, skew) - zipf_logit(e, skew));
   }
   std::vector<std::int64_t> counts(experts);
-  std::int64_t left = tokens * top_k;
-  for (std::int64_t e = 0; e < experts; left -= counts[e++]) {
-    const auto share = static_cast<std::int64_t>(std::ceil(static_cast<double>(left) / tail[e]));
-    counts[e] = std::min({share, tokens, left});
+  std::int64_t unassigned = tokens * top_k;
+  // Each expert takes its fraction, 1 / tail[e], of the choices that earlier experts have left.
+  for (std::int64_t e = 0; e < experts; ++e) {
+    const auto proportional =
+        static_cast<std::int64_t>(std::ceil(static_cast<double>(unassigned) / tail[e]));
+    counts[e] = std::min({proportional, tokens, unassigned});
+    unassigned -= counts[e];
   }
   return counts;
 }
@@ -63,14 +66,14 @@ Array expected_traffic(const Parameters& settings, const Parameters& parameters,
   return Array::build({DType::int64, {ranks, experts}}, [&](std::span<std::byte> bytes) {
     auto* table = reinterpret_cast<std::int64_t*>(bytes.data());
     for (std::int64_t rank = 0; rank < ranks; ++rank) {
-      const std::int64_t turn = skew == 0 ? rank * (choices % experts) % experts : 0;
-      std::ranges::rotate_copy(counts, counts.end() - turn, table + (rank * experts));
+      const std::int64_t rotation = skew == 0 ? rank * (choices % experts) % experts : 0;
+      std::ranges::rotate_copy(counts, counts.end() - rotation, table + (rank * experts));
     }
   });
 }
 
-/// The table can be large, so it is built on first use, and then shared by all ranks, threads and
-/// copies of the workload.
+/// The result of `expected_traffic` can be large, so it is built on first use, and then shared by
+/// all ranks, threads and copies of the workload.
 struct LazyTraffic {
   std::mutex mutex;
   std::optional<Array> table;
@@ -118,9 +121,9 @@ Array generate_moe_input(int ranks, double skew, std::uint64_t seed, const std::
   using internal::Random;
   const auto fan_in_scale = static_cast<float>(1 / std::sqrt(type.shape[-1]));
   if (name == "hidden_states" || name == "grad_out") return Random(seed, name, rank).array(type);
-  if (name == "gate_bias") return generate_router_bias(Random(seed, name, 0), type, skew);
+  if (name == "gate_bias") return generate_router_bias(Random(seed, name, /*owner=*/0), type, skew);
   if (name == "gate_weight") {
-    return Random(seed, name, 0).array(type, kLogitDeviation * fan_in_scale);
+    return Random(seed, name, /*owner=*/0).array(type, kLogitDeviation * fan_in_scale);
   }
   return Random(seed, name, rank % ranks)
       .array(type, name.ends_with("_bias") ? kBiasDeviation : fan_in_scale);
@@ -151,9 +154,9 @@ std::int64_t local_experts(const Parameters& parameters, int ranks) {
 }
 
 std::vector<Option> moe_sizes() {
-  return {count_option("tokens", "tokens on each rank", 64, 0),
-          count_option("hidden", "hidden size", 64),
-          count_option("intermediate", "intermediate (FFN) size of each expert", 128),
+  return {count_option("tokens", "tokens on each rank", /*fallback=*/64, /*minimum=*/0),
+          count_option("hidden", "hidden size", /*fallback=*/64),
+          count_option("intermediate", "intermediate (FFN) size of each expert", /*fallback=*/128),
           dtype_option(),
           Option{.name = "skew",
                  .kind = Option::Kind::number,

@@ -15,11 +15,11 @@ using internal::Call;
 TensorType in_float32(const Tensor& x) { return {DType::float32, x.shape()}; }
 
 /// The type of a softmax statistic for the queries `q`: float32 [batch, heads, queries].
-TensorType statistic_of(const Tensor& q) {
+TensorType statistic_type(const Tensor& q) {
   return {DType::float32, {q.dim(0), q.dim(2), q.dim(1)}};
 }
 
-void require_heads(const Call& call, std::string_view role, const Tensor& x) {
+void require_float_4d(const Call& call, std::string_view role, const Tensor& x) {
   call.require_float(role, x);
   call.require_axes(role, x, 4);
 }
@@ -28,8 +28,8 @@ void require_heads(const Call& call, std::string_view role, const Tensor& x) {
 /// to handle a limit outside its tensors.
 op::AttentionBlock use_block(Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
                              AttentionOptions options) {
-  require_heads(call, "q", q);
-  require_heads(call, "k", k);
+  require_float_4d(call, "q", q);
+  require_float_4d(call, "k", k);
   call.require_type("k", k, {q.dtype(), {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}});
   call.require_type("v", v, k.type());
   call.require(k.dim(2) > 0 && q.dim(2) % k.dim(2) == 0,
@@ -46,8 +46,8 @@ op::SoftmaxState use_state(Call& call, const AttentionState& state) {
 /// Checks that the state's shapes match the queries `q`.
 void require_state(const Call& call, const AttentionState& state, const Tensor& q) {
   call.require_type("the state's weighted_values", state.weighted_values, in_float32(q));
-  call.require_type("the state's max", state.max, statistic_of(q));
-  call.require_type("the state's sum", state.sum, statistic_of(q));
+  call.require_type("the state's max", state.max, statistic_type(q));
+  call.require_type("the state's sum", state.sum, statistic_type(q));
 }
 
 }  // namespace
@@ -65,8 +65,8 @@ AttentionState attend(const Tensor& q, const Tensor& k, const Tensor& v,
   if (state.weighted_values || state.max || state.sum) require_state(call, state, q);
   // Each output reuses the old state's memory if the caller moved the state in.
   AttentionState after{call.allocate(in_float32(q), state.weighted_values),
-                       call.allocate(statistic_of(q), state.max),
-                       call.allocate(statistic_of(q), state.sum)};
+                       call.allocate(statistic_type(q), state.max),
+                       call.allocate(statistic_type(q), state.sum)};
   call.submit(op::Attend{std::move(block), use_state(call, state), use_state(call, after)});
   return after;
 }
@@ -78,8 +78,8 @@ AttentionGradients attend_backward(const AttentionQueries& queries, const Tensor
   Call call("attend_backward", q, site);
   op::AttentionBlock block = use_block(call, q, k, v, options);
   call.require_type("dout", queries.dout, q.type());
-  call.require_type("softmax_lse", queries.softmax_lse, statistic_of(q));
-  call.require_type("delta", queries.delta, statistic_of(q));
+  call.require_type("softmax_lse", queries.softmax_lse, statistic_type(q));
+  call.require_type("delta", queries.delta, statistic_type(q));
   if (dq) call.require_type("dq", dq, in_float32(q));
   AttentionGradients grads{call.allocate(in_float32(q), dq), call.allocate(in_float32(k)),
                            call.allocate(in_float32(v))};
@@ -95,11 +95,11 @@ AttentionGradients attend_backward(const AttentionQueries& queries, const Tensor
 AttentionResult finish_attention(const AttentionState& state, DType dtype, Site site) {
   const Tensor& values = state.weighted_values;
   Call call("finish_attention", values, site);
-  require_heads(call, "the state's weighted_values", values);
+  require_float_4d(call, "the state's weighted_values", values);
   require_state(call, state, values);
   call.require_float_result(dtype);
   AttentionResult result{call.allocate({dtype, values.shape()}),
-                         call.allocate(statistic_of(values))};
+                         call.allocate(statistic_type(values))};
   call.submit(op::FinishAttention{use_state(call, state), call.use(result.out),
                                   call.use(result.softmax_lse)});
   return result;
@@ -107,9 +107,9 @@ AttentionResult finish_attention(const AttentionState& state, DType dtype, Site 
 
 Tensor attention_delta(const Tensor& dout, const Tensor& out, Site site) {
   Call call("attention_delta", dout, site);
-  require_heads(call, "dout", dout);
+  require_float_4d(call, "dout", dout);
   call.require_float("out", out, dout.shape());
-  Tensor delta = call.allocate(statistic_of(dout));
+  Tensor delta = call.allocate(statistic_type(dout));
   call.submit(op::AttentionDelta{call.use(dout), call.use(out), call.use(delta)});
   return delta;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// What Group's collectives share with the collectives of hosted (PyTorch) ranks.
+// The checks and the queueing that Group's collectives share with the collectives that PyTorch
+// scripts call (internal/hosted.h).
 
 #include <string_view>
 #include <utility>
@@ -21,7 +22,7 @@ template <typename Op>
 Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
                          const Shape& shape) {
   op.x = call.use(x);
-  if (group.size() == 1) return Call::view(x, shape, 0);
+  if (group.size() == 1) return Call::view(x, shape, /*offset_bytes=*/0);
   Tensor out = call.allocate({x.dtype(), shape});
   op.out = call.use(out);
   call.submit(op::Collective(std::move(op)));

@@ -24,14 +24,18 @@ op::ConvInputs use_inputs(Call& call, const ConvShard& shard, const ConvLayer& l
   call.require(width >= 1, "the weight is {}, but needs a width of 1 or more", layer.weight.type());
   call.require(shard.first_token >= 0 && shard.first_token <= Shape::kMaxElements,
                "first_token is {}; use 0 to 2^52", shard.first_token);
+  // The halo is the width - 1 tokens before the shard, or fewer if fewer tokens precede the shard.
   call.require_type("the halo", shard.halo,
                     {shard.x.dtype(), {std::min(width - 1, shard.first_token), channels}});
   if (layer.bias) call.require_float("the bias", layer.bias, {channels});
   call.require_integers("cu_seqlens", shard.cu_seqlens);
-  return {shard.first_token,         layer.activation == Activation::silu,
-          call.use(shard.halo),      call.use(shard.x),
-          call.use(layer.weight),    call.use(layer.bias),
-          call.use(shard.cu_seqlens)};
+  return {.first_token = shard.first_token,
+          .silu = layer.activation == Activation::silu,
+          .halo = call.use(shard.halo),
+          .x = call.use(shard.x),
+          .weight = call.use(layer.weight),
+          .bias = call.use(layer.bias),
+          .cu_seqlens = call.use(shard.cu_seqlens)};
 }
 
 }  // namespace

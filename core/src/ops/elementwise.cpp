@@ -40,7 +40,7 @@ Tensor convert(const Tensor& x, DType dtype, Site site) {
 Tensor add(Tensor a, const Tensor& b, Site site) {
   Call call("add", a, site);
   call.require_float("b", b, a.shape());
-  return submit_add(call, a, 0, b);
+  return submit_add(call, a, /*first_element=*/0, b);
 }
 
 Tensor add_to_rows(Tensor a, std::int64_t first_row, const Tensor& b, Site site) {

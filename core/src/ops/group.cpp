@@ -15,7 +15,7 @@ namespace {
 
 using internal::Call;
 
-/// Working floats allow every reduction, and integers every reduction but the mean.
+/// float32, bfloat16 and float16 allow every reduction. Integers allow all but the mean.
 void require_reducible(const Call& call, const Tensor& x, Reduction reduction) {
   call.require_given("x", x);
   if (!is_integer(x.dtype()) || reduction == Reduction::mean) call.require_float("x", x);
@@ -45,8 +45,9 @@ int Group::size() const { return communicator_->identity->members.size(); }
 
 int Group::index() const {
   const internal::Members& members = communicator_->identity->members;
-  // Tells an estimate that this rank's program may depend on its position along the axis. A group
-  // that is not a mesh axis came from Rank::group, which has already reported the whole rank.
+  // An estimate records one program for all ranks that behave alike, so it must learn that this
+  // rank's program may depend on its index along the mesh axis. A group that is not a mesh axis
+  // came from Rank::group, which has already reported a dependence on the global rank.
   if (members.is_axis()) queue_->note_index_query(members.axis());
   return index_;
 }

@@ -12,7 +12,7 @@ using internal::Call;
 using Product = op::Matmul::Product;
 
 /// The GEMMs of one call, and the shapes that its output and its bias must have.
-struct Plan {
+struct GemmList {
   std::vector<Product> products;
   Shape out;
   Shape bias;
@@ -38,33 +38,47 @@ Product ungrouped_sizes(const Call& call, const Tensor& a, const Tensor& b,
 
 /// Groups along M: each group of rows of `a` is multiplied by its own matrix of `b`, as in the
 /// experts' forward pass.
-Plan group_along_m(const Product& whole, std::span<const std::int64_t> group_rows) {
-  Plan plan{.out = {whole.m, whole.n}, .bias = {std::ssize(group_rows), whole.n}};
+GemmList group_along_m(const Product& whole, std::span<const std::int64_t> group_rows) {
+  GemmList gemms{.out = {whole.m, whole.n}, .bias = {std::ssize(group_rows), whole.n}};
   std::int64_t row = 0;
-  for (std::int64_t group = 0; group < std::ssize(group_rows); row += group_rows[group++]) {
-    // m, n, k, and then the offsets into a, b, the bias and the output.
-    plan.products.push_back({group_rows[group], whole.n, whole.k, row * whole.k,
-                             group * whole.n * whole.k, group * whole.n, row * whole.n});
+  for (std::int64_t group = 0; group < std::ssize(group_rows); ++group) {
+    gemms.products.push_back({.m = group_rows[group],
+                              .n = whole.n,
+                              .k = whole.k,
+                              .a_start = row * whole.k,
+                              .b_start = group * whole.n * whole.k,
+                              .bias_start = group * whole.n,
+                              .out_start = row * whole.n});
+    row += group_rows[group];
   }
-  return plan;
+  return gemms;
 }
 
 /// Groups along K: each group of rows of `a` and `b` gives its own output matrix, as in the
 /// experts' weight gradients.
-Plan group_along_k(const Product& whole, std::span<const std::int64_t> group_rows) {
+GemmList group_along_k(const Product& whole, std::span<const std::int64_t> group_rows) {
   const std::int64_t groups = std::ssize(group_rows);
-  Plan plan{.out = {groups, whole.m, whole.n}, .bias = {groups, whole.n}};
+  GemmList gemms{.out = {groups, whole.m, whole.n}, .bias = {groups, whole.n}};
   std::int64_t row = 0;
-  for (std::int64_t group = 0; group < groups; row += group_rows[group++]) {
-    plan.products.push_back({whole.m, whole.n, group_rows[group], row * whole.m, row * whole.n,
-                             group * whole.n, group * whole.m * whole.n});
+  for (std::int64_t group = 0; group < groups; ++group) {
+    gemms.products.push_back({.m = whole.m,
+                              .n = whole.n,
+                              .k = group_rows[group],
+                              .a_start = row * whole.m,
+                              .b_start = row * whole.n,
+                              .bias_start = group * whole.n,
+                              .out_start = group * whole.m * whole.n});
+    row += group_rows[group];
   }
-  return plan;
+  return gemms;
 }
 
-Plan make_plan(const Call& call, const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+GemmList list_gemms(const Call& call, const Tensor& a, const Tensor& b,
+                    const MatmulOptions& options) {
   const Product whole = ungrouped_sizes(call, a, b, options);
-  if (options.group_rows.empty()) return {{whole}, {whole.m, whole.n}, {whole.n}};
+  if (options.group_rows.empty()) {
+    return {.products = {whole}, .out = {whole.m, whole.n}, .bias = {whole.n}};
+  }
   call.require_partition("group_rows", options.group_rows, a.dim(0));
   if (options.transpose_a) {
     call.require(!options.transpose_b, "a grouped GEMM cannot transpose both operands");
@@ -81,15 +95,15 @@ Plan make_plan(const Call& call, const Tensor& a, const Tensor& b, const MatmulO
 // NOLINTNEXTLINE(performance-unnecessary-value-param): an accumulator taken by value can be reused.
 Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options, Site site) {
   Call call("matmul", a, site);
-  Plan plan = make_plan(call, a, b, options);
+  GemmList gemms = list_gemms(call, a, b, options);
   const Tensor& accumulator = options.accumulator;
-  if (options.bias) call.require_float("the bias", options.bias, plan.bias);
-  if (accumulator) call.require_float("the accumulator", accumulator, plan.out);
+  if (options.bias) call.require_float("the bias", options.bias, gemms.bias);
+  if (accumulator) call.require_float("the accumulator", accumulator, gemms.out);
   const DType dtype = options.dtype.value_or(accumulator ? accumulator.dtype() : a.dtype());
   call.require_float_result(dtype);
 
-  Tensor out = call.allocate({dtype, plan.out}, accumulator);
-  call.submit(op::Matmul{options.transpose_a, options.transpose_b, std::move(plan.products),
+  Tensor out = call.allocate({dtype, gemms.out}, accumulator);
+  call.submit(op::Matmul{options.transpose_a, options.transpose_b, std::move(gemms.products),
                          call.use(a), call.use(b), call.use(options.bias), call.use(accumulator),
                          call.use(out)});
   return out;
@@ -103,7 +117,7 @@ Tensor sum_rows(const Tensor& x, std::vector<std::int64_t> group_rows, Site site
   const Shape shape =
       group_rows.empty() ? Shape{x.dim(1)} : Shape{std::ssize(group_rows), x.dim(1)};
   const Tensor ones = call.allocate({x.dtype(), {x.dim(0), 1}});
-  call.submit(op::Fill{1, call.use(ones)});
+  call.submit(op::Fill{.value = 1, .out = call.use(ones)});
   const MatmulOptions options{.transpose_a = true, .group_rows = std::move(group_rows)};
   return reshape(matmul(ones, x, options, site), shape, site);
 }

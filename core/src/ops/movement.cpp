@@ -1,5 +1,6 @@
 // The operations in ops.h that only rearrange elements. Each returns a view where it can, and
-// otherwise queues one op::Copy.
+// otherwise queues one op::Copy. A copy is a list of pieces, each like a cudaMemcpy2D: `runs`
+// contiguous runs of bytes, whose starts are a pitch apart.
 
 #include <algorithm>
 #include <numeric>
@@ -15,13 +16,13 @@ namespace {
 using internal::Call;
 
 /// A tensor viewed as [outer, size, inner], where `size` is the length of one chosen axis.
-/// `step_bytes` is the distance between consecutive indices of that axis.
+/// `stride_bytes` is the distance between consecutive indices of that axis.
 struct AxisLayout {
   std::int64_t outer;
   std::int64_t size;
-  std::int64_t step_bytes;
+  std::int64_t stride_bytes;
 
-  std::int64_t run_bytes() const { return size * step_bytes; }
+  std::int64_t run_bytes() const { return size * stride_bytes; }
 };
 
 AxisLayout layout_along(const Call& call, const TensorType& type, int axis) {
@@ -45,7 +46,7 @@ Tensor reshape(const Tensor& x, const Shape& shape, Site site) {
   const Call call("reshape", x, site);
   call.require(shape.elements() == x.shape().elements(), "{} has {} elements, but {} has {}",
                x.type(), x.shape().elements(), shape, shape.elements());
-  return Call::view(x, shape, 0);
+  return Call::view(x, shape, /*offset_bytes=*/0);
 }
 
 Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length, Site site) {
@@ -55,14 +56,16 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length,
                "{} elements from index {} do not lie within axis {} of {}", length, begin, axis,
                x.type());
   const Shape shape = x.shape().with(axis, length);
-  if (shape.elements() == 0) return Call::view(x, shape, 0);
+  if (shape.elements() == 0) return Call::view(x, shape, /*offset_bytes=*/0);
   // The slice is contiguous if the axes before `axis` have size 1, or if the whole axis is taken.
-  if (from.outer == 1 || length == from.size) return Call::view(x, shape, begin * from.step_bytes);
-  const op::Copy::Piece piece{.from_bytes = begin * from.step_bytes,
-                              .run_bytes = length * from.step_bytes,
+  if (from.outer == 1 || length == from.size) {
+    return Call::view(x, shape, begin * from.stride_bytes);
+  }
+  const op::Copy::Piece piece{.from_bytes = begin * from.stride_bytes,
+                              .run_bytes = length * from.stride_bytes,
                               .runs = from.outer,
                               .from_pitch_bytes = from.run_bytes(),
-                              .to_pitch_bytes = length * from.step_bytes};
+                              .to_pitch_bytes = length * from.stride_bytes};
   return submit_copy(call, {.sources = {call.use(x)}, .pieces = {piece}}, {x.dtype(), shape});
 }
 
@@ -76,7 +79,7 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Site site) {
     const AxisLayout from = layout_along(call, part.type(), axis);
     call.require_type("a part", part, {first.dtype, first.shape.with(axis, from.size)});
     copy.pieces.push_back({.source = static_cast<int>(copy.sources.size()),
-                           .to_bytes = size * from.step_bytes,
+                           .to_bytes = size * from.stride_bytes,
                            .run_bytes = from.run_bytes(),
                            .runs = from.outer,
                            .from_pitch_bytes = from.run_bytes()});
@@ -93,17 +96,32 @@ Tensor concat(const std::vector<Tensor>& parts, int axis, Site site) {
 
 Tensor swap_leading_axes(const Tensor& x, Site site) {
   Call call("swap_leading_axes", x, site);
+  // x is treated as a [rows, columns] matrix, whose cells hold all the remaining axes.
   const auto [rows, columns, cell_bytes] = layout_along(call, x.type(), 1);
   const Shape shape = x.shape().without_leading().with(0, rows).with_leading(columns);
-  if (rows == 1 || columns == 1 || shape.elements() == 0) return Call::view(x, shape, 0);
+  if (rows == 1 || columns == 1 || shape.elements() == 0) {
+    return Call::view(x, shape, /*offset_bytes=*/0);
+  }
   // Each piece copies one row or one column. Choosing the shorter side gives the fewest pieces.
   op::Copy copy{.sources = {call.use(x)}};
   for (std::int64_t i = 0; i < std::min(rows, columns); ++i) {
-    copy.pieces.push_back(
-        rows < columns ? op::Copy::Piece{0, i * columns * cell_bytes, i * cell_bytes, cell_bytes,
-                                         columns, cell_bytes, rows * cell_bytes}
-                       : op::Copy::Piece{0, i * cell_bytes, i * rows * cell_bytes, cell_bytes, rows,
-                                         columns * cell_bytes, cell_bytes});
+    if (rows < columns) {
+      // Row i of x becomes column i of the result.
+      copy.pieces.push_back({.from_bytes = i * columns * cell_bytes,
+                             .to_bytes = i * cell_bytes,
+                             .run_bytes = cell_bytes,
+                             .runs = columns,
+                             .from_pitch_bytes = cell_bytes,
+                             .to_pitch_bytes = rows * cell_bytes});
+    } else {
+      // Column i of x becomes row i of the result.
+      copy.pieces.push_back({.from_bytes = i * cell_bytes,
+                             .to_bytes = i * rows * cell_bytes,
+                             .run_bytes = cell_bytes,
+                             .runs = rows,
+                             .from_pitch_bytes = columns * cell_bytes,
+                             .to_pitch_bytes = cell_bytes});
+    }
   }
   return submit_copy(call, std::move(copy), {x.dtype(), shape});
 }
@@ -115,7 +133,7 @@ Tensor pad(const Tensor& x, int axis, std::int64_t count, Site site) {
   if (count == 0) return x;
   require_fillable(call, x.type());
   const Tensor zeros = call.allocate({x.dtype(), x.shape().with(axis, count)});
-  call.submit(op::Fill{0, call.use(zeros)});
+  call.submit(op::Fill{.value = 0, .out = call.use(zeros)});
   return concat({x, zeros}, axis, site);
 }
 
@@ -133,9 +151,9 @@ Tensor gather_segments(const Tensor& x, std::span<const std::int64_t> lengths,
     call.require(segment >= 0 && segment < std::ssize(lengths),
                  "order names segment {}, but there are only {} segments", segment, lengths.size());
     if (lengths[segment] == 0) continue;
-    copy.pieces.push_back({.from_bytes = starts[segment] * from.step_bytes,
-                           .to_bytes = rows * from.step_bytes,
-                           .run_bytes = lengths[segment] * from.step_bytes});
+    copy.pieces.push_back({.from_bytes = starts[segment] * from.stride_bytes,
+                           .to_bytes = rows * from.stride_bytes,
+                           .run_bytes = lengths[segment] * from.stride_bytes});
     rows += lengths[segment];
   }
   return submit_copy(call, std::move(copy), {x.dtype(), x.shape().with(0, rows)});

@@ -17,15 +17,16 @@ using internal::Call;
 using internal::Members;
 
 int Rank::index() const {
-  // Tells an estimate that this rank's program may differ from every other rank's.
-  queue_->note_index_query({1, world_size()});
+  // An estimate records one program for all ranks that behave alike, so it must learn that this
+  // rank's program may differ from every other rank's.
+  queue_->note_index_query({.stride = 1, .size = world_size()});
   return queue_->rank();
 }
 
 int Rank::world_size() const { return queue_->host().size(); }
 
 Group Rank::world() const {
-  return queue_->join({"world", Members(0, 1, world_size())}, queue_->rank());
+  return queue_->join({"world", Members(/*first=*/0, /*stride=*/1, world_size())}, queue_->rank());
 }
 
 Group Rank::group(std::string name, const std::vector<int>& members, GroupStream stream,
@@ -52,9 +53,10 @@ Tensor Rank::full(const TensorType& type, float value, Site site) const {
   Call call("full", *this, site);
   require_fillable(call, type);
   // Beyond 2^24, a float cannot hold every integer, so the caller's value may already be rounded.
-  call.require(
-      !is_integer(type.dtype) || (value == std::trunc(value) && std::abs(value) <= 0x1p24F),
-      "{} cannot be filled with {}; use a whole number up to 2^24", type, value);
+  constexpr float kLargestExactInteger = 0x1p24F;
+  call.require(!is_integer(type.dtype) ||
+                   (value == std::trunc(value) && std::abs(value) <= kLargestExactInteger),
+               "{} cannot be filled with {}; use a whole number up to 2^24", type, value);
   Tensor out = call.allocate(type);
   call.submit(op::Fill{value, call.use(out)});
   return out;
@@ -81,7 +83,7 @@ std::vector<Tensor> Rank::work(const Work& work, Site site) const {
                work.memory_traffic_bytes);
   call.require(work.seconds.value_or(0) >= 0, "'{}' takes {} s; give 0 or more", work.name,
                work.seconds.value_or(0));
-  // Using an input makes the step wait for that input.
+  // Using an input makes the work wait for that input.
   for (const Tensor& input : work.inputs) call.use(input);
   std::vector<Tensor> outputs;
   outputs.reserve(work.outputs.size());

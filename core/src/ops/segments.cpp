@@ -1,3 +1,5 @@
+// Checks the operands of `sum_segments`, and queues it.
+
 #include <utility>
 
 #include "engine/call.h"

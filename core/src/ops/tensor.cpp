@@ -1,6 +1,9 @@
-// Tensor handles are counted separately from the shared_ptr, which queued operations also hold. A
-// rank's predicted memory then follows the description's own handles, in program order, however far
-// behind the executor is.
+// Tensor, the handle to a rank's GPU memory, and `read`, which copies a tensor to the host.
+//
+// Handles are counted separately from the shared_ptr, which queued operations also hold. In a
+// rank's predicted memory, a tensor is then freed when the algorithm's code drops its last handle,
+// however many queued operations have yet to run. A view counts as a handle to its `owner()`, the
+// tensor whose memory it shares.
 
 #include "twinrank/core/tensor.h"
 

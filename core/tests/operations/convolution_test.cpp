@@ -1,4 +1,5 @@
-// The causal conv1d kernels against their scalar twins.
+// The causal conv1d kernels against their twins. A twin is a naive scalar implementation that a
+// kernel must match bit for bit.
 
 #include "twinrank/core/convolution.h"
 
@@ -15,8 +16,11 @@ struct ConvCase {
   /// [tokens, channels]
   Shape x;
   std::int64_t width;
+  /// The position of this shard's first token among the tokens of all shards.
   std::int64_t first_token;
+  /// cu_seqlens: the positions at which sequences start.
   std::vector<std::int64_t> starts;
+  /// How many elements of x, grad_y and the weight are special values, such as infinities and NaN.
   int edge_cases = 0;
 };
 
@@ -51,28 +55,33 @@ void expect_twins(const ConvCase& c, DType dtype, bool silu_and_bias) {
 }
 
 TEST(Convolution, EqualsItsTwins) {
-  const std::vector<ConvCase> cases = {{{1, 1}, 1, 0, {0}},
-                                       {{0, 3}, 4, 9, {0}},
-                                       {{2, 17}, 7, 4, {0, 1, 40}},
-                                       {{530, 19}, 4, 100, {0, 98, 98, 355, 356, 358, 612}},
-                                       {{270, 2}, 300, 280, {0, 5}},
-                                       {{9, 600}, 3, 9, {0, 12}},
-                                       {{30, 70}, 4, 0, {0, 7, 8, 20}, 27}};
+  const std::vector<ConvCase> cases = {
+      {.x = {1, 1}, .width = 1, .first_token = 0, .starts = {0}},
+      {.x = {0, 3}, .width = 4, .first_token = 9, .starts = {0}},
+      {.x = {2, 17}, .width = 7, .first_token = 4, .starts = {0, 1, 40}},
+      {.x = {530, 19}, .width = 4, .first_token = 100, .starts = {0, 98, 98, 355, 356, 358, 612}},
+      {.x = {270, 2}, .width = 300, .first_token = 280, .starts = {0, 5}},
+      {.x = {9, 600}, .width = 3, .first_token = 9, .starts = {0, 12}},
+      {.x = {30, 70}, .width = 4, .first_token = 0, .starts = {0, 7, 8, 20}, .edge_cases = 27}};
   for (const ConvCase& c : cases) {
     for (const DType dtype : kFloatTypes) {
-      expect_twins(c, dtype, false);
-      expect_twins(c, dtype, true);
+      expect_twins(c, dtype, /*silu_and_bias=*/false);
+      expect_twins(c, dtype, /*silu_and_bias=*/true);
     }
   }
 }
 
+// The NaN is a sequence of its own, so the next token must not read it.
 TEST(Convolution, LetsNothingLeakBetweenSequences) {
   const Arrays in{{"x", floats({3, 1}, {NAN, 2, 3})},
                   {"weight", floats({1, 2}, {10, 1})},
                   {"starts", integers({3}, {0, 1, 3})}};
   const Description description = [](const Rank&, const Tensors& t) {
-    return Tensors{{"y", convolve({t.at("x"), 0, slice(t.at("x"), 0, 0, 0), t.at("starts")},
-                                  {t.at("weight")})}};
+    const ConvShard shard{.x = t.at("x"),
+                          .first_token = 0,
+                          .halo = slice(t.at("x"), /*axis=*/0, /*begin=*/0, /*length=*/0),
+                          .cu_seqlens = t.at("starts")};
+    return Tensors{{"y", convolve(shard, {.weight = t.at("weight")})}};
   };
   EXPECT_THAT(run({in}, description).front().at("y").numbers(),
               testing::ElementsAre(testing::IsNan(), 2, 23));

@@ -1,5 +1,5 @@
-// The elementwise kernels against their scalar twins, and the data-movement kernels against values
-// worked by hand.
+// The elementwise kernels against their twins, and the data-movement kernels against values worked
+// by hand. A twin is a naive scalar implementation that a kernel must match bit for bit.
 
 #include <cstring>
 #include <numeric>
@@ -30,12 +30,15 @@ void expect_converts(const Array& x) {
 }
 
 TEST(Convert, EqualsItsTwinOnEvery16BitValue) {
+  // The 3 extra elements leave a partial SIMD vector at the end.
   expect_converts(bit_patterns<std::uint16_t>(DType::bfloat16, 65536 + 3, 1));
   expect_converts(bit_patterns<std::uint16_t>(DType::float16, 65536 + 3, 1));
 }
 
 TEST(Convert, EqualsItsTwinOnTiesAndBetweenThem) {
+  // Bit patterns that are multiples of 2^12 include every value halfway between two 16-bit floats.
   expect_converts(bit_patterns<std::uint32_t>(DType::float32, 1 << 20, 1U << 12));
+  // count x stride is about 2^32, so these patterns sample the whole range of float32.
   expect_converts(bit_patterns<std::uint32_t>(DType::float32, 100'003, 42'947));
 }
 
@@ -59,13 +62,14 @@ void expect_arithmetic(const Array& a, const Array& b) {
 TEST(Elementwise, EqualsItsTwins) {
   for (const DType dtype : kFloatTypes) {
     for (const std::int64_t count : {0, 1, 31, 40'007}) {
-      expect_arithmetic(edge_case_array("a", {dtype, {count}}, 18),
-                        edge_case_array("b", {dtype, {count}}, 18));
+      expect_arithmetic(edge_case_array("a", {dtype, {count}}, /*count=*/18),
+                        edge_case_array("b", {dtype, {count}}, /*count=*/18));
     }
   }
 }
 
 TEST(Elementwise, EqualsItsTwinsOverTheWholeRangeOfExp) {
+  // count x stride is about 2^32, so these patterns sample the whole range of float32.
   const Array x = bit_patterns<std::uint32_t>(DType::float32, 200'003, 21'473);
   expect_arithmetic(x, random_array("b", x.type()));
 }
@@ -85,14 +89,16 @@ TEST(Movement, SlicesJoinsAndGathers) {
                       {"gathered", integers({4, 2}, {2, 3, 4, 5, 0, 1, 0, 1})}};
   expect_kernels_give(wanted, {{"x", counting({6})}}, [](const Tensors& in) {
     const Tensor x = reshape(in.at("x"), {3, 2});
+    // The arguments of `slice` are the axis, the first index and the length.
     const Tensor columns = slice(x, -1, 1, 1);
     const Tensor none = slice(x, 1, 2, 0);
-    return Tensors{{"row", slice(slice(x, 0, 1, 2), 0, 1, 1)},
-                   {"columns", columns},
-                   {"none", none},
-                   {"joined", concat({columns, none, x}, 1)},
-                   {"gathered", gather_segments(x, std::array<std::int64_t, 3>{1, 0, 2},
-                                                std::array<std::int64_t, 4>{2, 1, 0, 0})}};
+    return Tensors{
+        {"row", slice(slice(x, 0, 1, 2), 0, 1, 1)},
+        {"columns", columns},
+        {"none", none},
+        {"joined", concat({columns, none, x}, 1)},
+        {"gathered", gather_segments(x, /*lengths=*/std::array<std::int64_t, 3>{1, 0, 2},
+                                     /*order=*/std::array<std::int64_t, 4>{2, 1, 0, 0})}};
   });
 }
 
@@ -105,11 +111,12 @@ TEST(Movement, SwapsPadsAndSums) {
     const Tensor wide = reshape(in.at("x"), {2, 3});
     return Tensors{{"wide", swap_leading_axes(wide)},
                    {"tall", swap_leading_axes(reshape(wide, {3, 2}))},
-                   {"padded", pad(wide, 1, 1)},
-                   {"sums", sum_segments(in.at("x"), {2, 0, 4})}};
+                   {"padded", pad(wide, /*axis=*/1, /*count=*/1)},
+                   {"sums", sum_segments(in.at("x"), /*lengths=*/{2, 0, 4})}};
   });
 }
 
+// The inner call must copy, because x is still in use. The outer call can add in place.
 TEST(Elementwise, AddsToSomeRowsInPlaceOrNot) {
   const Arrays in{{"x", floats({3, 1}, {1, 2, 3}, DType::bfloat16)}, {"row", floats({1, 1}, {10})}};
   expect_kernels_give(
@@ -118,6 +125,7 @@ TEST(Elementwise, AddsToSomeRowsInPlaceOrNot) {
       });
 }
 
+// The intermediate sums are freed, so their memory may be reused, but `first` must stay intact.
 TEST(Memory, LargeBlocksAreReusedOnlyOnceFree) {
   const Arrays in{{"x", random_array("x", {DType::float32, {600'000}})}};
   const Arrays wanted{{"first", twin::multiply(in.at("x"), 2)},
@@ -138,7 +146,7 @@ TEST(Movement, PutsALargeTensorBackTogether) {
 }
 
 TEST(Movement, FillsUploadsAndReads) {
-  const Arrays out = run({{}}, [](const Rank& rank, const Tensors&) {
+  const Arrays out = run(std::vector<Arrays>(1), [](const Rank& rank, const Tensors&) {
                        const std::int64_t size =
                            read(rank.upload(integers({}, {3})), "size").integer_at(0);
                        return Tensors{{"halves", rank.full({DType::float16, {size}}, 1.5)},

@@ -25,16 +25,16 @@ TEST(Deadlock, SendBeforeReceiveIsACycle) {
       if (grouped) {
         rank.world().exchange({send}, {receive});
       } else {
-        rank.world().exchange({send}, {});
-        rank.world().exchange({}, {receive});
+        rank.world().exchange({send}, /*receives=*/{});
+        rank.world().exchange(/*sends=*/{}, {receive});
       }
     });
   };
-  EXPECT_THAT(swap(false),
+  EXPECT_THAT(swap(/*grouped=*/false),
               throws_saying<Fault>("cycle 0 -> 1 -> 0",
                                    "ranks 0-1: waiting in exchange, to send float32[4]",
                                    "faults_test.cpp:", "one exchange"));
-  EXPECT_NO_THROW(swap(true)());
+  EXPECT_NO_THROW(swap(/*grouped=*/true)());
 }
 
 TEST(Deadlock, ARankWithNoTokensSkipsTheAllToAll) {
@@ -47,15 +47,16 @@ TEST(Deadlock, ARankWithNoTokensSkipsTheAllToAll) {
                               rows);
     });
   };
-  EXPECT_THAT(exchange_rows(true),
+  EXPECT_THAT(exchange_rows(/*skip_if_empty=*/true),
               throws_saying<Fault>("waits for rank 2, which has returned",
                                    "ranks 0-1, 3: waiting in all_to_all of float32[8] rows",
                                    "rank 2: returned"));
-  EXPECT_NO_THROW(exchange_rows(false)());
+  EXPECT_NO_THROW(exchange_rows(/*skip_if_empty=*/false)());
 }
 
 TEST(Deadlock, AnOddRingPicksItsGroupByParity) {
-  // Even ranks send first, on one group, and odd ranks receive first, on the same one.
+  // Even ranks send on group 'even' and receive on group 'odd', and odd ranks do the opposite. In a
+  // ring of odd size the last rank and rank 0 are both even, so they pick different groups.
   const auto ring_of = [](int size) {
     return running(size, [=](const Rank& rank) {
       std::vector<int> members(size);
@@ -63,8 +64,10 @@ TEST(Deadlock, AnOddRingPicksItsGroupByParity) {
       const Group even = rank.group("even", members, GroupStream::own);
       const Group odd = rank.group("odd", members, GroupStream::own);
       const bool is_even = rank.index() % 2 == 0;
-      (is_even ? even : odd).exchange({{(rank.index() + 1) % size, rank.zeros(vector_of(4))}}, {});
-      (is_even ? odd : even).exchange({}, {{(rank.index() + size - 1) % size, vector_of(4)}});
+      (is_even ? even : odd)
+          .exchange({{(rank.index() + 1) % size, rank.zeros(vector_of(4))}}, /*receives=*/{});
+      (is_even ? odd : even)
+          .exchange(/*sends=*/{}, {{(rank.index() + size - 1) % size, vector_of(4)}});
     });
   };
   EXPECT_THAT(ring_of(3), throws_saying<Fault>(
@@ -85,9 +88,10 @@ TEST(Deadlock, GroupsOfOneNameShowTheirMembers) {
 
 TEST(Deadlock, ThousandsOfRanksInTheSameStateShareOneLine) {
   const auto body = [](const Rank& rank) {
-    read(
-        rank.world().exchange({}, {{(rank.index() + 1) % rank.world_size(), vector_of(1)}}).front(),
-        "x");
+    read(rank.world()
+             .exchange(/*sends=*/{}, {{(rank.index() + 1) % rank.world_size(), vector_of(1)}})
+             .front(),
+         "x");
   };
   EXPECT_THAT(running(4096, body), ThrowsMessage<Fault>(testing::MatchesRegex(
                                        "[^\n]*0 -> 1 -> 2 -> 3 -> ... -> 4093 -> 4094 -> "
@@ -101,8 +105,9 @@ TEST(Mismatch, CountsShowBothCallSites) {
       if (rank.index() == 1) rank.world().all_reduce(rank.zeros(vector_of(second_count)));
     });
   };
-  const std::string first_line = std::to_string(__LINE__ - 4);
-  const std::string second_line = std::to_string(__LINE__ - 4);
+  // The source lines of the two all_reduce calls above.
+  const std::string first_line = std::to_string(__LINE__ - 5);
+  const std::string second_line = std::to_string(__LINE__ - 5);
   EXPECT_THAT(reduce(8),
               throws_saying<Fault>(
                   "rank 0: all_reduce (sum) of float32[10] at faults_test.cpp:" + first_line,
@@ -110,6 +115,7 @@ TEST(Mismatch, CountsShowBothCallSites) {
   EXPECT_NO_THROW(reduce(10)());
 }
 
+// The odd ranks stand for ranks whose batch is empty, and whose tensor has another integer type.
 TEST(Mismatch, RanksWithNoIdsSendAnotherType) {
   const auto send_lengths = [](DType empty_ranks_type) {
     return running(4, [=](const Rank& rank) {
@@ -136,6 +142,7 @@ TEST(Mismatch, UnevenShardsEnterAnEqualSizeCollective) {
   EXPECT_NO_THROW(gather(8)());
 }
 
+// In a jagged batch, a key's stride is its number of examples.
 TEST(Mismatch, OneRankHasAVariableStride) {
   const auto exchange_keys = [](bool on_rank_1_only) {
     return running(2, [=](const Rank& rank) {
@@ -147,9 +154,10 @@ TEST(Mismatch, OneRankHasAVariableStride) {
                          .stride_per_key = {1, 1}});
     });
   };
-  EXPECT_THAT(exchange_keys(true), throws_saying<Fault>("disagree about the metadata",
-                                                        "a fixed stride", "a variable stride"));
-  EXPECT_NO_THROW(exchange_keys(false)());
+  EXPECT_THAT(
+      exchange_keys(/*on_rank_1_only=*/true),
+      throws_saying<Fault>("disagree about the metadata", "a fixed stride", "a variable stride"));
+  EXPECT_NO_THROW(exchange_keys(/*on_rank_1_only=*/false)());
 }
 
 TEST(Misuse, AZigzagSequenceDoesNotDivide) {
@@ -168,7 +176,8 @@ TEST(Mismatch, KindsRootsAndReductions) {
     return running(2, [=](const Rank& rank) { call(rank.world(), rank.zeros(vector_of(2))); });
   };
   EXPECT_THAT(with([](const Group& g, const Tensor& x) {
-                g.index() == 0 ? g.all_gather(x) : g.all_reduce(x);
+                if (g.index() == 0) g.all_gather(x);
+                if (g.index() == 1) g.all_reduce(x);
               }),
               throws_saying<Fault>("rank 0: all_gather", "rank 1: all_reduce"));
   EXPECT_THAT(with([](const Group& g, const Tensor& x) { g.broadcast(x, g.index()); }),
@@ -177,10 +186,11 @@ TEST(Mismatch, KindsRootsAndReductions) {
                 g.reduce_scatter(x, g.index() == 0 ? Reduction::sum : Reduction::max);
               }),
               throws_saying<Fault>("(sum)", "(max)"));
-  EXPECT_THAT(
-      with([](const Group& g, const Tensor& x) { g.all_to_all(x, {1, 1}, {1 + g.index(), 1}); }),
-      throws_saying<Fault>("rank 0: sends 1 elements to rank 1",
-                           "rank 1: expects 2 elements from rank 0"));
+  EXPECT_THAT(with([](const Group& g, const Tensor& x) {
+                g.all_to_all(x, /*send_rows=*/{1, 1}, /*receive_rows=*/{1 + g.index(), 1});
+              }),
+              throws_saying<Fault>("rank 0: sends 1 elements to rank 1",
+                                   "rank 1: expects 2 elements from rank 0"));
   EXPECT_THAT(with([](const Group& g, const Tensor& x) {
                 g.exchange({{1 - g.index(), x}}, {{1 - g.index(), vector_of(2 + g.index())}});
               }),
@@ -195,9 +205,10 @@ TEST(Misuse, AGlobalRankIsUsedAsAGroupIndex) {
       pair.broadcast(rank.zeros(vector_of(1)), by_rank ? rank.index() - pair.index() : 0);
     });
   };
-  EXPECT_THAT(broadcast(true), throws_saying<Fault>("rank 2: broadcast at faults_test.cpp:",
-                                                    "root 2 is outside a group of 2"));
-  EXPECT_NO_THROW(broadcast(false)());
+  EXPECT_THAT(broadcast(/*by_rank=*/true),
+              throws_saying<Fault>("rank 2: broadcast at faults_test.cpp:",
+                                   "root 2 is outside a group of 2"));
+  EXPECT_NO_THROW(broadcast(/*by_rank=*/false)());
 }
 
 TEST(Misuse, ShapeRulesNameTheCallAndTheValues) {
@@ -210,11 +221,12 @@ TEST(Misuse, ShapeRulesNameTheCallAndTheValues) {
           R"(rank 0: matmul at faults_test.cpp:[0-9]+: float32\[2, 3\] does not multiply float32\[2, 3\])")));
   EXPECT_THAT(with([](const Rank&, const Tensor& x) { reshape(x, {5}); }),
               throws_saying<Fault>("6 elements"));
-  EXPECT_THAT(with([](const Rank&, const Tensor& x) { slice(x, 1, 2, 2); }),
-              throws_saying<Fault>("2 elements from index 2"));
+  EXPECT_THAT(
+      with([](const Rank&, const Tensor& x) { slice(x, /*axis=*/1, /*begin=*/2, /*length=*/2); }),
+      throws_saying<Fault>("2 elements from index 2"));
   EXPECT_THAT(with([](const Rank&, const Tensor& x) { add(x, {}); }),
               throws_saying<Fault>("b holds no tensor"));
-  EXPECT_THAT(with([](const Rank&, const Tensor& x) { sum_rows(x, {1, 2}); }),
+  EXPECT_THAT(with([](const Rank&, const Tensor& x) { sum_rows(x, /*group_rows=*/{1, 2}); }),
               throws_saying<Fault>("adds up to 3, but there are 2 rows"));
   EXPECT_THAT(with([](const Rank& rank, const Tensor&) { Mesh(rank, {{"dp", 2}}); }),
               throws_saying<Fault>("multiply to 2"));
@@ -236,6 +248,8 @@ TEST(Misuse, TensorsStayWithTheirRankAndRun) {
 }
 
 TEST(Exception, NamesItsRankAndUnwindsTheOthers) {
+  // Each rank holds a copy of `token` on its stack, so the use count returns to 1 only if every
+  // stack has been unwound.
   const auto token = std::make_shared<int>();
   const auto body = [&](const Rank& rank) {
     const std::vector held(1, token);

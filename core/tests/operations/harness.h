@@ -1,7 +1,7 @@
 #pragma once
 
-// The tests in this folder define what every back end must do. They are linked into each back end's
-// test program, which supplies the back ends to run on.
+// The tests in this folder define what every back end (the CPU simulator or CUDA) must do. They are
+// linked into each back end's test program, which supplies the back ends to run on.
 
 #include <cstdint>
 #include <functional>
@@ -23,14 +23,17 @@ struct Variant {
 
 // Each back end's test program defines these four functions.
 
+/// A `schedule_seed` shuffles the order in which the ranks run, which must not change any result.
 std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> schedule_seed = {});
 /// The configurations that use different compute kernels.
 std::vector<Variant> kernel_variants();
 /// The configurations that use different code for communication between ranks.
 std::vector<Variant> world_variants();
-/// The arithmetics that the back end supports, other than `portable`.
+/// The tensor-core arithmetics that the back end supports. The default arithmetic, `portable`, uses
+/// only IEEE float32 operations, and is not listed.
 std::vector<Arithmetic> tensor_core_arithmetics();
 
+/// The function that each rank runs, from its inputs to its outputs.
 using Description = std::function<Tensors(const Rank& rank, const Tensors& in)>;
 
 inline Algorithm algorithm_of(const Description& description) {
@@ -39,13 +42,14 @@ inline Algorithm algorithm_of(const Description& description) {
   }};
 }
 
+/// Runs one rank for each entry of `inputs`, and returns each rank's outputs.
 inline std::vector<Arrays> run(const std::vector<Arrays>& inputs, const Description& description,
                                const Backend& backend = *default_backend()) {
   return backend.run(algorithm_of(description), {.inputs = inputs}).outputs;
 }
 
-/// Returns a callable that runs a description without inputs or outputs, for use with matchers such
-/// as `throws_saying`.
+/// Returns a callable that runs `body` on every rank, for use with matchers such as
+/// `throws_saying`.
 inline auto running(int world_size, const std::function<void(const Rank&)>& body) {
   return [=] {
     run(std::vector<Arrays>(world_size), [&](const Rank& rank, const Tensors&) {

@@ -1,5 +1,6 @@
-// The GEMM kernels in the `portable` arithmetic, against their scalar twin and values worked by
-// hand.
+// The GEMM kernels against their twin, and against values worked by hand. A twin is a naive scalar
+// implementation that a kernel must match bit for bit. These tests use the default arithmetic,
+// `portable`, which sums along K in chains of 256 float32 fused multiply-adds.
 
 #include "operations/harness.h"
 #include "support/twins.h"
@@ -11,11 +12,13 @@ struct Sizes {
   std::int64_t m, n, k;
 };
 
+/// Everything about a GEMM but its sizes.
 struct Form {
   DType dtype = DType::float32;
   bool transpose_a = false;
   bool transpose_b = false;
   bool with_bias_and_accumulator = false;
+  /// How many elements of each input are special values, such as infinities, NaN and subnormals.
   int edge_cases = 0;
 };
 
@@ -35,15 +38,20 @@ void expect_twin(Sizes sizes, Form form) {
       {{"out", twin::matmul(in, form.transpose_a, form.transpose_b, form.dtype)}}, in,
       [&](const Tensors& t) {
         return Tensors{{"out", matmul(t.at("a"), t.at("b"),
-                                      {form.transpose_a, form.transpose_b, find_tensor(t, "bias"),
-                                       find_tensor(t, "accumulator")})}};
+                                      {.transpose_a = form.transpose_a,
+                                       .transpose_b = form.transpose_b,
+                                       .bias = find_tensor(t, "bias"),
+                                       .accumulator = find_tensor(t, "accumulator")})}};
       });
 }
 
 TEST(Matmul, EqualsItsTwinInEveryForm) {
   for (const DType dtype : kFloatTypes) {
     for (int flags = 0; flags < 8; ++flags) {
-      expect_twin({17, 83, 261}, {dtype, (flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0});
+      expect_twin({17, 83, 261}, {.dtype = dtype,
+                                  .transpose_a = (flags & 1) != 0,
+                                  .transpose_b = (flags & 2) != 0,
+                                  .with_bias_and_accumulator = (flags & 4) != 0});
     }
   }
 }
@@ -56,10 +64,11 @@ TEST(Matmul, EqualsItsTwinAtEveryEdgeOfATile) {
   }
 }
 
+// The CPU kernel cuts the output into blocks of at most 144 x 1,024, and K into slabs of 1,024.
 TEST(Matmul, EqualsItsTwinAcrossBlocksAndSlabs) {
   expect_twin({301, 20, 256}, {.transpose_a = true});
   expect_twin({3, 1100, 1030}, {.transpose_b = true, .with_bias_and_accumulator = true});
-  expect_twin({150, 70, 2049}, {DType::bfloat16});
+  expect_twin({150, 70, 2049}, {.dtype = DType::bfloat16});
 }
 
 TEST(Matmul, EqualsItsTwinOverSeveralTilesEachWay) {
@@ -67,10 +76,15 @@ TEST(Matmul, EqualsItsTwinOverSeveralTilesEachWay) {
     const bool transpose_a = (flags & 1) != 0;
     const bool transpose_b = (flags & 2) != 0;
     // With sizes that are multiples of 4, the GPU kernel uses its vectorised loads.
-    expect_twin({132, 260, 36}, {kFloatTypes.at(flags % 3), transpose_a, transpose_b, true, 9});
-    expect_twin({259, 131, 19}, {DType::float32, transpose_a, transpose_b, false, 9});
+    expect_twin({132, 260, 36}, {.dtype = kFloatTypes.at(flags % 3),
+                                 .transpose_a = transpose_a,
+                                 .transpose_b = transpose_b,
+                                 .with_bias_and_accumulator = true,
+                                 .edge_cases = 9});
+    expect_twin({259, 131, 19},
+                {.transpose_a = transpose_a, .transpose_b = transpose_b, .edge_cases = 9});
   }
-  expect_twin({1160, 130, 2}, {});
+  expect_twin({1160, 130, 2}, Form{});
 }
 
 TEST(Matmul, KeepsASumOfMinusZero) {
@@ -94,7 +108,7 @@ TEST(Matmul, EqualsItsTwinOnEdgeCases) {
 
 TEST(Matmul, TakesEmptyOperands) {
   for (const Sizes sizes : {Sizes{0, 3, 4}, Sizes{3, 0, 4}, Sizes{3, 4, 0}}) {
-    expect_twin(sizes, {});
+    expect_twin(sizes, Form{});
     expect_twin(sizes,
                 {.transpose_a = true, .transpose_b = true, .with_bias_and_accumulator = true});
   }

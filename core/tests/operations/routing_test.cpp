@@ -1,4 +1,5 @@
-// The MoE routing kernels against their scalar twins.
+// The MoE routing kernels against their twins. A twin is a naive scalar implementation that a
+// kernel must match bit for bit.
 
 #include "twinrank/core/routing.h"
 
@@ -12,7 +13,8 @@ namespace twinrank::test {
 namespace {
 
 void expect_routes(const Array& logits, std::int64_t top_k) {
-  const Array grad = edge_case_array("grad", {DType::float32, {logits.shape()[0], top_k}}, 2);
+  const Array grad =
+      edge_case_array("grad", {DType::float32, {logits.shape()[0], top_k}}, /*count=*/2);
   Arrays wanted = twin::route(logits, top_k);
   wanted.emplace("grad_logits", twin::route_backward(wanted, grad));
   wanted.merge(twin::place_by_key(wanted.at("experts"), logits.shape()[1]));
@@ -29,11 +31,11 @@ void expect_routes(const Array& logits, std::int64_t top_k) {
 }
 
 TEST(Routing, EqualsItsTwins) {
-  expect_routes(random_array("logits", {DType::float32, {1, 1}}), 1);
-  expect_routes(random_array("logits", {DType::float32, {0, 4}}), 2);
-  expect_routes(random_array("logits", {DType::float32, {9, 5}}, 60), 5);
-  expect_routes(random_array("logits", {DType::float32, {70, 300}}, 3), 8);
-  expect_routes(edge_case_array("logits", {DType::float32, {40, 19}}, 36), 3);
+  expect_routes(random_array("logits", {DType::float32, {1, 1}}), /*top_k=*/1);
+  expect_routes(random_array("logits", {DType::float32, {0, 4}}), /*top_k=*/2);
+  expect_routes(random_array("logits", {DType::float32, {9, 5}}, /*deviation=*/60), /*top_k=*/5);
+  expect_routes(random_array("logits", {DType::float32, {70, 300}}, /*deviation=*/3), /*top_k=*/8);
+  expect_routes(edge_case_array("logits", {DType::float32, {40, 19}}, /*count=*/36), /*top_k=*/3);
 }
 
 TEST(Routing, GivesTiesToTheLowestIndex) {
@@ -46,7 +48,7 @@ TEST(Routing, GivesTiesToTheLowestIndex) {
 TEST(Routing, PlacesAndSumsAcrossSeveralGpuThreadBlocks) {
   constexpr std::int64_t kCount = 20'011;
   constexpr std::int64_t kKeys = 700;
-  internal::Random random(0, "keys", 0);
+  internal::Random random(/*seed=*/0, "keys", /*owner=*/0);
   std::vector<std::int64_t> values(kCount);
   for (std::int64_t& value : values) value = random.below(kKeys);
   const Array keys = integers({kCount}, values, DType::int32);
@@ -62,37 +64,40 @@ TEST(Routing, PlacesAndSumsAcrossSeveralGpuThreadBlocks) {
 }
 
 void expect_moves_rows(DType dtype, std::int64_t tokens, std::int64_t width) {
-  const Arrays routing = twin::route(random_array("logits", {DType::float32, {tokens, 7}}), 3);
-  const Array positions = twin::place_by_key(routing.at("experts"), 7).at("positions");
+  constexpr std::int64_t kExperts = 7;
+  constexpr std::int64_t kTopK = 3;
+  const Arrays routing =
+      twin::route(random_array("logits", {DType::float32, {tokens, kExperts}}), kTopK);
+  const Array positions = twin::place_by_key(routing.at("experts"), kExperts).at("positions");
   const Array& weights = routing.at("weights");
-  const Array x = edge_case_array("x", {dtype, {tokens, width}}, 9);
-  const Array rows = edge_case_array("rows", {dtype, {tokens * 3, width}}, 9);
+  const Array x = edge_case_array("x", {dtype, {tokens, width}}, /*count=*/9);
+  const Array rows = edge_case_array("rows", {dtype, {tokens * kTopK, width}}, /*count=*/9);
 
   Arrays wanted = twin::combine_backward(x, rows, positions, weights);
   wanted.insert(
       {{"dispatched", twin::dispatch(x, positions)},
        {"combined", twin::combine(rows, positions, weights)},
        {"summed", twin::combine(rows, positions,
-                                floats(weights.shape(), std::vector<float>(tokens * 3, 1)))}});
-  expect_kernels_give(wanted,
-                      {{"x", x}, {"rows", rows}, {"positions", positions}, {"weights", weights}},
-                      [](const Tensors& in) {
-                        const Tensor& at = in.at("positions");
-                        const CombineGradients grad =
-                            combine_backward(in.at("x"), in.at("rows"), at, in.at("weights"));
-                        return Tensors{{"rows", grad.rows},
-                                       {"weights", grad.weights},
-                                       {"dispatched", dispatch(in.at("x"), at)},
-                                       {"combined", combine(in.at("rows"), at, in.at("weights"))},
-                                       {"summed", combine(in.at("rows"), at, {})}};
-                      });
+                                floats(weights.shape(), std::vector<float>(tokens * kTopK, 1)))}});
+  expect_kernels_give(
+      wanted, {{"x", x}, {"rows", rows}, {"positions", positions}, {"weights", weights}},
+      [](const Tensors& in) {
+        const Tensor& row_of = in.at("positions");
+        const CombineGradients grad =
+            combine_backward(in.at("x"), in.at("rows"), row_of, in.at("weights"));
+        return Tensors{{"rows", grad.rows},
+                       {"weights", grad.weights},
+                       {"dispatched", dispatch(in.at("x"), row_of)},
+                       {"combined", combine(in.at("rows"), row_of, in.at("weights"))},
+                       {"summed", combine(in.at("rows"), row_of, /*weights=*/{})}};
+      });
 }
 
 TEST(DispatchAndCombine, EqualTheirTwins) {
   for (const DType dtype : kFloatTypes) {
-    expect_moves_rows(dtype, 0, 4);
-    expect_moves_rows(dtype, 5, 1);
-    expect_moves_rows(dtype, 90, 275);
+    expect_moves_rows(dtype, /*tokens=*/0, /*width=*/4);
+    expect_moves_rows(dtype, /*tokens=*/5, /*width=*/1);
+    expect_moves_rows(dtype, /*tokens=*/90, /*width=*/275);
   }
 }
 

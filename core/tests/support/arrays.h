@@ -20,7 +20,8 @@ void PrintTo(const Array& array, std::ostream* out);
 
 namespace test {
 
-/// Every working float, taken from the table of formats, so that tests cover a new format at once.
+/// Every floating-point type that the kernels compute with (a "working float"). The list comes from
+/// the table of formats, so that the tests cover a new format at once.
 inline constexpr auto kFloatTypes = [] {
   const auto is_working = [](const auto& format) { return is_working_float(format.dtype); };
   std::array<DType, std::ranges::count_if(internal::kNumberFormats, is_working)> types{};

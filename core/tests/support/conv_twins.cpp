@@ -1,4 +1,6 @@
-// The scalar reference implementations (twins) of the causal conv1d.
+// The twins of the causal conv1d. A twin is a naive scalar implementation that every back end must
+// match bit for bit, so the order of each sum below is part of the contract. docs/arithmetic.md
+// defines that order.
 
 #include "support/twin_steps.h"
 #include "support/twins.h"
@@ -6,7 +8,8 @@
 namespace twinrank::twin {
 namespace {
 
-/// The inputs of one shard. Token indices count from the shard's start, so the halo's are negative.
+/// The inputs of one shard. Token indices count from the shard's start, so the halo (the tokens
+/// just before the shard) has negative indices. `d` is a channel.
 class Conv {
  public:
   Conv(const Arrays& in, std::int64_t first_token)
@@ -18,7 +21,7 @@ class Conv {
         starts_(in.at("cu_seqlens").integers()),
         x_(values_of(in.at("halo"))),
         weight_(values_of(in.at("weight"))),
-        bias_(values_or(in, "bias", 0, 0)) {
+        bias_(values_if_given(in, "bias")) {
     const Values own = values_of(in.at("x"));
     x_.insert(x_.end(), own.begin(), own.end());
   }
@@ -38,9 +41,8 @@ class Conv {
     return source;
   }
 
-  /// The pre-activation value.
-  float sum(std::int64_t token, std::int64_t d) const {
-    const float taps = chain(first_source(token), token + 1, [&](std::int64_t s) {
+  float pre_activation(std::int64_t token, std::int64_t d) const {
+    const float taps = fma_chain(first_source(token), token + 1, [&](std::int64_t s) {
       return std::pair(weight(token, s, d), x(s, d));
     });
     return bias_.empty() ? taps : taps + bias_[d];
@@ -60,10 +62,10 @@ Array convolve(const Arrays& in, std::int64_t first_token, bool silu) {
   const Conv conv(in, first_token);
   Values y(conv.tokens * conv.channels);
   for (std::int64_t i = 0; i < std::ssize(y); ++i) {
-    const float sum = conv.sum(i / conv.channels, i % conv.channels);
+    const float sum = conv.pre_activation(i / conv.channels, i % conv.channels);
     y[i] = silu ? portable::silu(sum) : sum;
   }
-  return stored(in.at("x").type(), y);
+  return rounded_array(in.at("x").type(), y);
 }
 
 Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu) {
@@ -73,31 +75,36 @@ Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu) 
   Values grad_weight(conv.channels * conv.width);
   Values grad_bias(conv.channels);
   for (std::int64_t d = 0; d < conv.channels; ++d) {
-    for (std::int64_t first = 0; first < conv.tokens; first += 256) {
-      Values weight_chains(conv.width);
-      float bias_chain = 0;
-      for (std::int64_t t = first; t < std::min(first + 256, conv.tokens); ++t) {
-        const float grad =
-            grad_y[(t * conv.channels) + d] * (silu ? portable::silu_slope(conv.sum(t, d)) : 1);
-        bias_chain += grad;
+    // The weight and bias gradients are dot products over the tokens, so they start a new partial
+    // sum every kTermsPerChain tokens. Each token's own gradient is one unbroken sum.
+    for (std::int64_t first = 0; first < conv.tokens; first += kTermsPerChain) {
+      Values weight_partials(conv.width);
+      float bias_partial = 0;
+      for (std::int64_t t = first; t < std::min(first + kTermsPerChain, conv.tokens); ++t) {
+        // The gradient of the pre-activation. `silu_slope` is the derivative of SiLU.
+        const float grad = grad_y[(t * conv.channels) + d] *
+                           (silu ? portable::silu_slope(conv.pre_activation(t, d)) : 1);
+        bias_partial += grad;
         for (std::int64_t s = conv.first_source(t); s <= t; ++s) {
-          float& of_weight = weight_chains[conv.width - 1 - (t - s)];
-          float& of_source = grad_x[((s + conv.halo) * conv.channels) + d];
-          of_weight = std::fma(conv.x(s, d), grad, of_weight);
-          of_source = std::fma(conv.weight(t, s, d), grad, of_source);
+          float& weight_grad = weight_partials[conv.width - 1 - (t - s)];
+          float& source_grad = grad_x[((s + conv.halo) * conv.channels) + d];
+          weight_grad = std::fma(conv.x(s, d), grad, weight_grad);
+          source_grad = std::fma(conv.weight(t, s, d), grad, source_grad);
         }
       }
       for (std::int64_t k = 0; k < conv.width; ++k) {
-        grad_weight[(d * conv.width) + k] += weight_chains[k];
+        grad_weight[(d * conv.width) + k] += weight_partials[k];
       }
-      grad_bias[d] += bias_chain;
+      grad_bias[d] += bias_partial;
     }
   }
+  // `grad_x` holds the halo's tokens, and then the shard's own.
   const auto own = grad_x.begin() + (conv.halo * conv.channels);
-  Arrays grads{{"halo", stored({DType::float32, in.at("halo").shape()}, {grad_x.begin(), own})},
-               {"x", stored(in.at("x").type(), {own, grad_x.end()})},
-               {"weight", stored(in.at("weight").type(), grad_weight)}};
-  if (in.contains("bias")) grads.emplace("bias", stored(in.at("bias").type(), grad_bias));
+  Arrays grads{
+      {"halo", rounded_array({DType::float32, in.at("halo").shape()}, {grad_x.begin(), own})},
+      {"x", rounded_array(in.at("x").type(), {own, grad_x.end()})},
+      {"weight", rounded_array(in.at("weight").type(), grad_weight)}};
+  if (in.contains("bias")) grads.emplace("bias", rounded_array(in.at("bias").type(), grad_bias));
   return grads;
 }
 

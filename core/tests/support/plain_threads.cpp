@@ -1,5 +1,5 @@
-// Replaces oneTBB under ThreadSanitizer, which cannot see that library's synchronisation and would
-// report false races.
+// Implements threads.h with std::async. This file replaces oneTBB under ThreadSanitizer, which
+// cannot see that library's synchronisation and would report false races.
 
 #include <algorithm>
 #include <future>
@@ -10,10 +10,10 @@
 namespace twinrank::internal {
 namespace {
 
-constexpr int kUsualThreads = 3;
+constexpr int kDefaultThreads = 3;
 
 int& thread_count() {
-  thread_local int count = kUsualThreads;
+  thread_local int count = kDefaultThreads;
   return count;
 }
 
@@ -21,7 +21,7 @@ int& thread_count() {
 
 void with_threads(int threads, const std::function<void()>& body) {
   std::async(std::launch::async, [&] {
-    thread_count() = threads == 0 ? kUsualThreads : threads;
+    thread_count() = threads == 0 ? kDefaultThreads : threads;
     body();
   }).get();
 }

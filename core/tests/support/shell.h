@@ -9,6 +9,7 @@
 
 namespace twinrank::test {
 
+/// A command's exit status, standard output and standard error.
 struct Outcome {
   int status = 0;
   std::string out;

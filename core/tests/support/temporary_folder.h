@@ -11,7 +11,7 @@
 
 namespace twinrank::test {
 
-/// An empty folder, which is removed with its contents.
+/// A new, empty folder. The destructor removes the folder and its contents.
 class TemporaryFolder {
  public:
   TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "twinrank-test-XXXXXX") {

@@ -10,8 +10,8 @@
 
 namespace twinrank::test {
 
-/// Measured cases of d = c + dot(a, b), each of one block. `c` and `d` have one entry per case, and
-/// `a` and `b` have a block of entries per case.
+/// Measured cases of d = c + dot(a, b). Each case is one block: the 8 or 16 products that a tensor
+/// core adds at once. `c` and `d` have one entry per case, and `a` and `b` have a block per case.
 struct MeasuredBlocks {
   std::vector<float> a, b, c, d;
 };

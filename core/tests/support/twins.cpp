@@ -1,3 +1,8 @@
+// The twins of the elementwise operations, the GEMM and the reductions. A twin is a naive scalar
+// implementation that every back end must match bit for bit, so the order of each sum below is part
+// of the contract. docs/arithmetic.md defines that order. The `portable::` functions are the scalar
+// float32 functions that the kernels use too.
+
 #include "support/twins.h"
 
 #include "support/twin_steps.h"
@@ -13,13 +18,21 @@ Array elementwise(const TensorType& type, const Element& element) {
   for (std::int64_t i = 0; i < std::ssize(out); ++i) {
     out[i] = element([i](const Array& x) { return static_cast<float>(x.number_at(i)); });
   }
-  return stored(type, out);
+  return rounded_array(type, out);
+}
+
+float reduce_pair(float a, float b, Reduction reduction) {
+  if (reduction == Reduction::product) return a * b;
+  if (reduction == Reduction::max) return portable::max(a, b);
+  if (reduction == Reduction::min) return portable::min(a, b);
+  // A mean is a sum until the final division.
+  return a + b;
 }
 
 }  // namespace
 
 Array convert(const Array& x, DType dtype) {
-  return dtype == x.dtype() ? x : stored({dtype, x.shape()}, values_of(x));
+  return dtype == x.dtype() ? x : rounded_array({dtype, x.shape()}, values_of(x));
 }
 
 Array add(const Array& a, const Array& b) {
@@ -39,12 +52,12 @@ Array swiglu(const Array& gate, const Array& up) {
 }
 
 Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up) {
-  return {{"gate", elementwise(gate.type(),
-                               [&](auto at) {
-                                 return at(grad_out) * at(up) * portable::silu_slope(at(gate));
-                               })},
-          {"up", elementwise(gate.type(),
-                             [&](auto at) { return at(grad_out) * portable::silu(at(gate)); })}};
+  // The product rule on silu(gate) * up. `silu_slope` is the derivative of SiLU.
+  const Array grad_gate = elementwise(
+      gate.type(), [&](auto at) { return at(grad_out) * at(up) * portable::silu_slope(at(gate)); });
+  const Array grad_up =
+      elementwise(gate.type(), [&](auto at) { return at(grad_out) * portable::silu(at(gate)); });
+  return {{"gate", grad_gate}, {"up", grad_up}};
 }
 
 Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
@@ -56,33 +69,28 @@ Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
   const std::int64_t n = in.at("b").shape()[transpose_b ? 0 : 1];
   const Values a = values_of(in.at("a"));
   const Values b = values_of(in.at("b"));
-  const Values bias = values_or(in, "bias", 0, 0);
-  Values out = values_or(in, "accumulator", m * n, 0);
+  const Values bias = values_if_given(in, "bias");
+  Values out = values_or(in, "accumulator", m * n, /*fallback=*/0);
   for (std::int64_t row = 0; row < m; ++row) {
     for (std::int64_t column = 0; column < n; ++column) {
       const auto term = [&](std::int64_t i) {
         return std::pair(a[transpose_a ? (i * m) + row : (row * k) + i],
                          b[transpose_b ? (column * k) + i : (i * n) + column]);
       };
+      // The sum along K starts from the accumulator, and the bias is added last.
       float& sum = out[(row * n) + column];
-      sum = dot_in(tensor_cores, k, term, sum);
+      sum = dot_product(tensor_cores, k, term, sum);
       if (!bias.empty()) sum += bias[column];
     }
   }
-  return stored({dtype, {m, n}}, out);
+  return rounded_array({dtype, {m, n}}, out);
 }
 
 Array reduce(const std::vector<Array>& members, Reduction reduction) {
   return elementwise(members.front().type(), [&](auto at) {
     float total = at(members.front());
     for (const Array& member : std::span(members).subspan(1)) {
-      if (reduction == Reduction::product) {
-        total *= at(member);
-      } else if (reduction == Reduction::max) {
-        total = portable::max(total, at(member));
-      } else {
-        total = reduction == Reduction::min ? portable::min(total, at(member)) : total + at(member);
-      }
+      total = reduce_pair(total, at(member), reduction);
     }
     return reduction == Reduction::mean ? total / static_cast<float>(members.size()) : total;
   });

@@ -51,6 +51,7 @@ Array convolve(const Arrays& in, std::int64_t first_token, bool silu);
 /// Takes the inputs of `convolve`, and grad_y. Returns halo, x, weight, bias?.
 Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu);
 
+/// The result of an all-reduce, given each group member's array. Members are reduced in order.
 Array reduce(const std::vector<Array>& members, Reduction reduction);
 
 }  // namespace twinrank::twin
