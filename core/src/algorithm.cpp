@@ -1,3 +1,6 @@
+// Checks an algorithm's parameters and inputs before any rank runs, builds a Workload (shapes only)
+// from settings, and generates a Problem (shapes and values) from a Workload.
+
 #include "twinrank/core/algorithm.h"
 
 #include "twinrank/core/internal/format.h"
@@ -26,8 +29,9 @@ void check_input_names(std::span<const std::string> known, const WorldTypes& inp
   }
 }
 
-/// The checks that need only types. Returns the parameters with their defaults added.
-Parameters check(const Algorithm& algorithm, const Parameters& given, const WorldTypes& inputs) {
+/// Runs the checks that need no tensor values. Returns the parameters with their defaults added.
+Parameters check_types(const Algorithm& algorithm, const Parameters& given,
+                       const WorldTypes& inputs) {
   Parameters parameters = resolve(algorithm.parameters, given);
   for (const Option& option : algorithm.parameters) {
     if (option.required && !parameters.contains(option.name)) {
@@ -58,21 +62,23 @@ Parameters check_problem(const Algorithm& algorithm, const Problem& problem) {
   for (std::size_t rank = 0; rank < types.size(); ++rank) {
     for (const auto& [name, array] : problem.inputs[rank]) types[rank].emplace(name, array.type());
   }
-  Parameters parameters = check(algorithm, problem.parameters, WorldTypes(std::move(types)));
+  Parameters parameters = check_types(algorithm, problem.parameters, WorldTypes(std::move(types)));
   if (algorithm.check_values) algorithm.check_values(parameters, problem.inputs);
   return parameters;
 }
 
 Parameters check_workload(const Algorithm& algorithm, const Workload& workload) {
   check_world_size(workload.world_size);
+  // If all ranks have the same input types, one copy of the types is checked, whatever the world
+  // size.
   if (const auto* same = workload.input_types.target<SameOnEveryRank>()) {
-    return check(algorithm, workload.parameters, WorldTypes(workload.world_size, *same));
+    return check_types(algorithm, workload.parameters, WorldTypes(workload.world_size, *same));
   }
   std::vector<TensorTypes> types(workload.world_size);
   for (int rank = 0; workload.input_types && rank < workload.world_size; ++rank) {
     types[rank] = workload.input_types(rank);
   }
-  return check(algorithm, workload.parameters, WorldTypes(std::move(types)));
+  return check_types(algorithm, workload.parameters, WorldTypes(std::move(types)));
 }
 
 Workload make_workload(const Algorithm& algorithm, int world_size, const Parameters& settings) {

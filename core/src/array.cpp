@@ -1,3 +1,6 @@
+// Array, an immutable tensor in host memory: building one from numbers, and reading its elements
+// back, for every dtype.
+
 #include "twinrank/core/array.h"
 
 #include <cstring>
@@ -25,6 +28,7 @@ T load(const Array& array, std::int64_t index) {
   return value;
 }
 
+/// The elements of an array of `Integer`, as int64.
 template <typename Integer>
 std::vector<std::int64_t> widened(const Array& array) {
   const auto* first = reinterpret_cast<const Integer*>(array.storage().get());
@@ -45,6 +49,7 @@ Array converted(const TensorType& type, std::span<const From> values, Convert co
   });
 }
 
+/// An array of `Integer` with these values. Throws InputError if one does not fit.
 template <typename Integer>
 Array narrowed(const TensorType& type, std::span<const std::int64_t> values) {
   return converted(type, values, [&](std::int64_t x) {

@@ -1,3 +1,6 @@
+// The table of a cluster's settings, and the check of their ranges. cluster.h says what each
+// setting means.
+
 #include "twinrank/core/internal/cluster_settings.h"
 
 #include <cmath>
@@ -11,15 +14,23 @@ namespace {
 using enum Unit;
 using Settings = std::vector<Setting>;
 
-constexpr Range kPositive{0, kUnlimited, false};
-constexpr Range kEfficiency{0, 1, false};
-constexpr Range kFraction{0, 1};
-constexpr Range kCount{1, kMaxWorldSize};
+constexpr Range kPositive{.least = 0, .most = kUnlimited, .least_is_allowed = false};
+constexpr Range kNonNegative{.least = 0, .most = kUnlimited};
+constexpr Range kEfficiency{.least = 0, .most = 1, .least_is_allowed = false};
+/// One efficiency as a multiple of another.
+constexpr Range kEfficiencyRatio{.least = 0, .most = 2, .least_is_allowed = false};
+constexpr Range kFraction{.least = 0, .most = 1};
+constexpr Range kCount{.least = 1, .most = kMaxWorldSize};
+/// In bytes. The limit lets the size be converted to a 64-bit integer.
+constexpr Range kMemorySize{.least = 0, .most = 0x1p62};
 /// In seconds.
-constexpr Range kLatency{0, 1};
+constexpr Range kLatency{.least = 0, .most = 1};
 constexpr double kMicro = 1e-6;
 
-// Each row is: key, field, unit, valid range, and the prior if calibration fits the setting.
+// Each row is: key, field, unit, valid range as {least, most}, and a prior if calibration fits the
+// setting. A prior is {family, centre, shared spread, own spread}. A spread is a standard deviation
+// of the constant's logarithm, so 0.1 means about 10%, and 0.7 about a factor of 2. The shared
+// spread is between GPU architectures or fabrics, and the own spread between clusters of one kind.
 
 Settings layout_settings(Cluster& c) {
   return {{"gpus_per_node", &c.gpus_per_node, none, {1, 1024}},
@@ -47,7 +58,7 @@ Settings gpu_settings(Gpu& g) {
       {"gpu.multiprocessors", &g.multiprocessors, none, kCount},
       {"gpu.tensor_rate", &g.tensor_flops_per_second, flops_per_second, kPositive},
       {"gpu.float32_rate", &g.float32_flops_per_second, flops_per_second, kPositive},
-      {"gpu.memory", &g.memory_bytes, bytes, {0, 0x1p62}},
+      {"gpu.memory", &g.memory_bytes, bytes, kMemorySize},
       {"gpu.memory_bandwidth", &g.memory_bytes_per_second, bytes_per_second, kPositive},
       {"gpu.host_bandwidth", &g.host_bytes_per_second, bytes_per_second, kPositive},
       {"gpu.memory_efficiency", &g.memory_efficiency, none, kEfficiency,
@@ -64,21 +75,18 @@ Settings kernel_settings(GemmModel& g, AttentionModel& a) {
   return {
       {"gemm.efficiency", &g.efficiency, none, kEfficiency, gemm(0.7)},
       {"gemm.tile_bandwidth", &g.tile_bytes_per_second, bytes_per_second, kPositive, gemm(100e9)},
-      {"gemm.tile_overhead_terms", &g.tile_overhead_terms, none, {}, gemm(64)},
+      {"gemm.tile_overhead_terms", &g.tile_overhead_terms, none, kNonNegative, gemm(64)},
       {"gemm.wave_loss", &g.wave_loss, none, kFraction, gemm(0.5)},
       {"gemm.split_time", &g.split_seconds, seconds, kLatency, gemm(2 * kMicro)},
       {"gemm.long_factor", &g.long_factor, none, {0.5, 2}, Prior{Family::gemm, 1, 0.2, 0.05}},
       {"attention.efficiency", &a.efficiency, none, kEfficiency, attention(0.6)},
-      {"attention.backward_efficiency",
-       &a.backward_efficiency,
-       none,
-       {0, 2, false},
+      {"attention.backward_efficiency", &a.backward_efficiency, none, kEfficiencyRatio,
        attention(0.85)},
       {"attention.kernel_time", &a.kernel_seconds, seconds, kLatency, attention(10 * kMicro)},
       {"attention.tile_time", &a.tile_seconds, seconds, kLatency, attention(2 * kMicro)},
-      {"attention.tail", &a.tail, none, {}, attention(0.5)},
-      {"attention.query_passes", &a.query_passes, none, {}, attention(1)},
-      {"attention.key_passes", &a.key_passes, none, {}, attention(2)}};
+      {"attention.tail", &a.tail, none, kNonNegative, attention(0.5)},
+      {"attention.query_passes", &a.query_passes, none, kNonNegative, attention(1)},
+      {"attention.key_passes", &a.key_passes, none, kNonNegative, attention(2)}};
 }
 
 // The priors of the protocols' latencies and efficiencies are centred on the values that NCCL's own
@@ -90,29 +98,30 @@ Settings nvlink_settings(NcclOnNvlink& n) {
     return Setting{key, &field, seconds, kLatency,
                    Prior{Family::nvlink, microseconds * kMicro, 0.6, own_spread}};
   };
-  const auto loose_prior = [](double value, double spread) {
-    return Prior{Family::nvlink, value, 0.6, spread};
+  const auto loose_prior = [](double value, double own_spread) {
+    return Prior{Family::nvlink, value, 0.6, own_spread};
   };
   const auto tight_prior = [](double value) { return Prior{Family::nvlink, value, 0.1, 0.1}; };
   return {{"nvlink.efficiency", &n.efficiency, none, kEfficiency, tight_prior(0.8)},
-          time("nvlink.start_time", n.start.ll, 6.6, 0.5),
+          time("nvlink.start_time", n.start.ll, 6.6, /*own_spread=*/0.5),
           time("nvlink.ll128_start_extra", n.start.ll128_extra, 7.4),
           time("nvlink.simple_start_extra", n.start.simple_extra, 1.8),
           time("nvlink.hop_time", n.hop.ll, 0.6),
           time("nvlink.ll128_hop_extra", n.hop.ll128_extra, 1.3),
           time("nvlink.simple_hop_extra", n.hop.simple_extra, 1.5),
           {"nvlink.ll_bandwidth", &n.ll_bytes_per_second, bytes_per_second, kPositive,
-           loose_prior(100e9, 0.5)},
-          {"nvlink.ramp", &n.ramp, none, {}, loose_prior(0.5, 0.3)},
-          {"nvlink.local_copy", &n.local_copy, none, {}, loose_prior(0.5, 0.2)},
+           loose_prior(100e9, /*own_spread=*/0.5)},
+          {"nvlink.ramp", &n.ramp, none, kNonNegative, loose_prior(0.5, /*own_spread=*/0.3)},
+          {"nvlink.local_copy", &n.local_copy, none, kNonNegative,
+           loose_prior(0.5, /*own_spread=*/0.2)},
           {"nvlink.nvls_efficiency", &n.nvls_efficiency, none, kEfficiency, tight_prior(0.85)},
-          time("nvlink.nvls_time", n.nvls_seconds, 18.4, 0.5),
+          time("nvlink.nvls_time", n.nvls_seconds, 18.4, /*own_spread=*/0.5),
           {"nvlink.channel_bandwidth", &n.channel_bytes_per_second, bytes_per_second, kPositive,
-           loose_prior(20e9, 0.3)},
+           loose_prior(20e9, /*own_spread=*/0.3)},
           time("nvlink.send_time", n.send_seconds, 2),
           time("nvlink.large_send_extra", n.large_send_seconds, 2),
           time("nvlink.peer_time", n.peer_seconds, 0.2),
-          time("nvlink.send_pipeline_time", n.send_pipeline_seconds, 10, 0.6)};
+          time("nvlink.send_pipeline_time", n.send_pipeline_seconds, 10, /*own_spread=*/0.6)};
 }
 
 Settings network_settings(NcclOnNetwork& n) {
@@ -126,13 +135,13 @@ Settings network_settings(NcclOnNetwork& n) {
   return {efficiency("network.efficiency", n.efficiency, 0.9),
           time("network.hop_time", n.hop.ll, 2.7),
           time("network.ll128_hop_extra", n.hop.ll128_extra, 1.3),
-          time("network.simple_hop_extra", n.hop.simple_extra, 10, 0.7),
-          efficiency("network.ll_efficiency", n.ll_efficiency, 0.25, 0.7),
+          time("network.simple_hop_extra", n.hop.simple_extra, 10, /*spread=*/0.7),
+          efficiency("network.ll_efficiency", n.ll_efficiency, 0.25, /*spread=*/0.7),
           efficiency("network.tree_efficiency", n.tree_efficiency, 0.92),
           time("network.ring_pipeline_time", n.ring_pipeline_seconds, 10),
           time("network.tree_pipeline_time", n.tree_pipeline_seconds, 50),
-          efficiency("network.send_efficiency", n.send_efficiency, 0.9, 0.5),
-          time("network.send_time", n.send_seconds, 10, 0.3)};
+          efficiency("network.send_efficiency", n.send_efficiency, 0.9, /*spread=*/0.5),
+          time("network.send_time", n.send_seconds, 10, /*spread=*/0.3)};
 }
 
 /// Prints a setting's value, whichever type the setting has.
@@ -184,6 +193,7 @@ std::vector<Setting> settings_of(Cluster& cluster) {
 
 void check_cluster(const Cluster& cluster) {
   const std::string name = in_quotes(cluster.name);
+  // `settings_of` needs a cluster that it could modify.
   Cluster copy = cluster;
   for (const Setting& setting : settings_of(copy)) {
     if (const auto remedy = setting.complaint()) {

@@ -1,3 +1,6 @@
+// Formats the pieces of error messages: source lines, lists of ranks, quoted names, suggestions for
+// misspelt names, and sizes.
+
 #include "twinrank/core/internal/format.h"
 
 #include <fmt/ranges.h>
@@ -39,6 +42,7 @@ std::string rank_list(std::span<const int> ranks) {
   constexpr std::size_t kMaxRanges = 6;
   if (ranks.size() == 1) return fmt::format("rank {}", ranks[0]);
   std::vector<std::string> ranges;
+  // Each iteration prints one run of consecutive ranks, from ranks[first] to ranks[last].
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
     if (ranges.size() == kMaxRanges) {
       return fmt::format("ranks {}, ... ({} in all)", fmt::join(ranges, ", "), ranks.size());
@@ -55,7 +59,8 @@ std::string in_quotes(std::string_view text) {
   std::string safe = "'";
   for (const char letter : text.substr(0, kMaxBytes)) {
     const auto code = static_cast<unsigned char>(letter);
-    safe += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
+    const bool is_control = code < 0x20 || code == 0x7f;
+    safe += is_control ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
   }
   return safe + (text.size() > kMaxBytes ? "...'" : "'");
 }

@@ -1,3 +1,5 @@
+// Allocates host memory for tensors: small blocks from the heap, and large ones on huge pages.
+
 #include "twinrank/core/internal/memory.h"
 
 #include <sys/mman.h>
@@ -22,6 +24,7 @@ Storage allocate_small(std::int64_t size_bytes) {
   return {std::move(block), static_cast<std::byte*>(first)};
 }
 
+/// Returns null if the block does not fit in the memory that this process may use.
 void* allocate_huge(std::int64_t size_bytes) {
   // Linux overcommits: the allocation would succeed, and the process be killed when it used the
   // pages.

@@ -1,3 +1,6 @@
+// Finds how much memory this process may use on Linux, from the machine's RAM, the process's
+// cgroups and its resource limits.
+
 #include "twinrank/core/internal/memory_limit.h"
 
 #include <sys/resource.h>

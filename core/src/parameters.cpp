@@ -1,5 +1,6 @@
-// Parameters arrive as text from the command line, and as typed values from fixtures and Python.
-// The `as_` functions accept either form, and return nullopt for a value that does not convert.
+// Converts and checks an algorithm's parameters. They arrive as text from the command line, and as
+// typed values from files and Python. The `as_` functions accept either form, and return nullopt
+// for a value that does not convert.
 
 #include "twinrank/core/parameters.h"
 
@@ -193,12 +194,10 @@ Parameters resolve(std::span<const Option> options, const Parameters& given) {
     }
     std::optional<ParameterValue> coerced = coerce(*option, value);
     if (!coerced) {
+      const bool is_too_large = option->kind == Option::Kind::integer &&
+                                std::abs(as_number(value).value_or(0)) >= kExactIntegerLimit;
       refuse("parameter '{}' is {}; set it to {}{}", name, to_string(value),
-             accepted_values(*option),
-             option->kind == Option::Kind::integer &&
-                     std::abs(as_number(value).value_or(0)) >= kExactIntegerLimit
-                 ? ", below 2^53"
-                 : "");
+             accepted_values(*option), is_too_large ? ", below 2^53" : "");
     }
     resolved.set(name, std::move(*coerced));
   }

@@ -1,3 +1,5 @@
+// Shape: the limits on a tensor's sizes, shapes derived from others, and their text.
+
 #include "twinrank/core/shape.h"
 
 #include <fmt/ranges.h>
@@ -46,6 +48,7 @@ Shape Shape::with_leading(std::int64_t size) const {
   return Shape(std::span(longer).first(axes_ + 1));
 }
 
+// `from_front` throws for a scalar, which has no axis to remove.
 Shape Shape::without_leading() const { return Shape(sizes().subspan(from_front(0) + 1)); }
 
 std::string to_string(const Shape& shape) {

@@ -1,3 +1,5 @@
+// Parallel loops on the host's cores, as a thin layer over oneTBB.
+
 #include "twinrank/core/internal/threads.h"
 
 #include <oneapi/tbb/blocked_range.h>

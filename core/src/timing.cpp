@@ -1,3 +1,5 @@
+// The names of the collectives, and nccl-tests' definition of their bus bandwidth.
+
 #include "twinrank/core/timing.h"
 
 #include <array>
@@ -9,6 +11,7 @@
 namespace twinrank {
 namespace {
 
+/// In the order of Collective.
 constexpr std::array<std::string_view, 7> kCollectiveNames = {
     "all-reduce", "all-gather", "reduce-scatter", "broadcast", "reduce", "all-to-all", "send-recv"};
 
@@ -19,7 +22,8 @@ std::string bare_name(std::string_view name) {
   for (const unsigned char c : name) {
     if (c != '-' && c != '_' && c != ' ') bare += static_cast<char>(std::tolower(c));
   }
-  return bare.ends_with("perf") ? bare.substr(0, bare.size() - 4) : bare;
+  constexpr std::string_view kSuffix = "perf";
+  return bare.ends_with(kSuffix) ? bare.substr(0, bare.size() - kSuffix.size()) : bare;
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// Parses and prints quantities with units, such as "200 Gb/s" and "5 us".
+
 #include "twinrank/core/internal/units.h"
 
 #include <fmt/format.h>
@@ -14,7 +16,8 @@ namespace {
 /// Maps each spelling of a unit to the unit's size in base units: "GB" -> 1e9.
 using Factors = Named<double>;
 
-/// Each stem alone, with the decimal prefixes k and K to P, and optionally with Ki to Pi.
+/// All spellings of a unit whose size is `factor`. Each stem, such as "B", appears alone, with the
+/// decimal prefixes k, K, M, G, T and P, and if `binary_too` also with Ki, Mi, Gi, Ti and Pi.
 Factors prefixed(std::initializer_list<std::string_view> stems, double factor, bool binary_too) {
   Factors factors;
   for (const std::string_view stem : stems) {
@@ -32,25 +35,26 @@ Factors prefixed(std::initializer_list<std::string_view> stems, double factor, b
 }
 
 Factors rate_factors() {
-  Factors factors = prefixed({"B/s", "Bps"}, 1, true);
-  factors.merge(prefixed({"b/s", "bps", "bit/s"}, 1.0 / 8, false));
+  Factors factors = prefixed({"B/s", "Bps"}, /*factor=*/1, /*binary_too=*/true);
+  factors.merge(prefixed({"b/s", "bps", "bit/s"}, /*factor=*/1.0 / 8, /*binary_too=*/false));
   return factors;
 }
 
 const Factors& factors_of(Unit unit) {
   // In the order of Unit. Microseconds can be written with the micro sign or with the Greek mu.
-  static const std::array<Factors, 5> kFactors = {Factors{{"", 1}},
-                                                  Factors{{"ns", 1e-9},
-                                                          {"us", 1e-6},
-                                                          {"\u00b5s", 1e-6},
-                                                          {"\u03bcs", 1e-6},
-                                                          {"ms", 1e-3},
-                                                          {"s", 1},
-                                                          {"m", 60},
-                                                          {"min", 60},
-                                                          {"h", 3600}},
-                                                  prefixed({"B"}, 1, true), rate_factors(),
-                                                  prefixed({"FLOP/s", "FLOPS", "FLOPs"}, 1, false)};
+  static const std::array<Factors, 5> kFactors = {
+      Factors{{"", 1}},
+      Factors{{"ns", 1e-9},
+              {"us", 1e-6},
+              {"\u00b5s", 1e-6},
+              {"\u03bcs", 1e-6},
+              {"ms", 1e-3},
+              {"s", 1},
+              {"m", 60},
+              {"min", 60},
+              {"h", 3600}},
+      prefixed({"B"}, /*factor=*/1, /*binary_too=*/true), rate_factors(),
+      prefixed({"FLOP/s", "FLOPS", "FLOPs"}, /*factor=*/1, /*binary_too=*/false)};
   return kFactors.at(static_cast<std::size_t>(unit));
 }
 
@@ -99,7 +103,10 @@ std::optional<double> parse_count(std::string_view text) {
       text.empty() ? std::string_view::npos : std::string_view("KMGkmg").find(text.back());
   if (suffix == std::string_view::npos) return parse_quantity(text, Unit::none);
   const std::optional<double> count = parse_quantity(text.substr(0, text.size() - 1), Unit::none);
-  return count ? std::optional(std::ldexp(*count, 10 * static_cast<int>(1 + (suffix % 3)))) : count;
+  if (!count) return std::nullopt;
+  // K, M and G, in either case, multiply by 2^10, 2^20 and 2^30.
+  const int power_of_1024 = 1 + static_cast<int>(suffix % 3);
+  return std::ldexp(*count, 10 * power_of_1024);
 }
 
 std::string quantity_text(double value, Unit unit, int digits) {
@@ -109,6 +116,7 @@ std::string quantity_text(double value, Unit unit, int digits) {
 }
 
 std::string_view quantity_examples(Unit unit) {
+  // In the order of Unit.
   constexpr std::array<std::string_view, 5> kExamples = {
       "such as 0.1 or 3", R"(such as "5 us")", R"(such as "80 GiB")",
       R"(such as "200 Gb/s" (bits) or "25 GB/s" (bytes))", R"(such as "989 TFLOP/s")"};

@@ -1,3 +1,6 @@
+// Call: the checks, allocation and dependency tracking that every operation goes through when it
+// is queued as a step on one of a rank's streams.
+
 #include "call.h"
 
 #include <algorithm>
@@ -16,6 +19,8 @@ Call::Call(const char* name, RankQueue* queue, int stream, Site site)
   step_.end = queue_->next_step(stream);
 }
 
+// A tensor reaches its rank's queue through the rank's memory tracker. The queue is null if the
+// handle is empty or the tensor's run is over.
 Call::Call(const char* name, const Tensor& operand, Site site)
     : Call(name, operand ? operand.value_->owner().memory->queue : nullptr, kComputeStream, site) {}
 
@@ -27,8 +32,9 @@ Call::Call(const char* name, const Group& group, Site site)
   step_.communicator = group.communicator_;
   step_.group = group.communicator_->identity;
   step_.group_rank = group.index_;
-  // As in PyTorch, communication waits for the compute that was queued before it. Otherwise a ring
-  // would run ahead of its compute, and hold the whole sequence at once.
+  // As in PyTorch, communication waits for the compute that was queued before it. Otherwise the
+  // transfers of ring attention would run ahead of its compute, and a rank would hold the keys and
+  // values of the whole sequence at once.
   wait_for({kComputeStream, queue_->next_step(kComputeStream).steps - 1});
 }
 
@@ -92,10 +98,12 @@ void Call::require_partition(std::string_view role, std::span<const std::int64_t
 Tensor Call::allocate(const TensorType& type, const Tensor& reusable) {
   if (reusable) {
     Value& owner = reusable.value_->owner();
-    if (owner.tensors == 1 && owner.type.size_bytes() == type.size_bytes())
-      owner.memory->free(owner);
+    // Only the accounting is in place: the input is counted as freed before the output is
+    // allocated. The executor decides for itself whether a kernel overwrites its input.
+    const bool is_last_handle = owner.tensors == 1;
+    if (is_last_handle && owner.type.size_bytes() == type.size_bytes()) owner.memory->free(owner);
   }
-  Tensor out = adopt(*queue_, type, nullptr);
+  Tensor out = adopt(*queue_, type, /*storage=*/nullptr);
   out.value_->ready = step_.end;
   if (queue_->host().wants_results()) step_.results.push_back(operand_of(out));
   return out;

@@ -9,9 +9,10 @@
 
 namespace twinrank::internal {
 
-/// Builds the step for one call of an operation. The operation's function makes a Call, checks its
-/// operands with it, allocates its outputs, and submits. Meanwhile the Call collects what the step
-/// must wait for. A failed check throws Fault, with the operation's name and the caller's line.
+/// Builds the step (the entry in a rank's stream) for one call of an operation, such as `matmul`.
+/// The operation's function makes a Call, checks its operands with it, allocates its outputs, and
+/// submits. Meanwhile the Call collects the events that the step must wait for. A failed check
+/// throws Fault, with the operation's name and the caller's line.
 class Call {
  public:
   /// A step on the compute stream of the rank that holds `operand`, or of `rank`.
@@ -28,12 +29,14 @@ class Call {
   // In the checks below, `role` is what the message calls the operand, such as "q".
   void require_given(std::string_view role, const Tensor& x) const;
   void require_axes(std::string_view role, const Tensor& x, int axes) const;
+  /// `x` must be a working float, which is float32, bfloat16 or float16.
   void require_float(std::string_view role, const Tensor& x) const;
-  /// `x` must be a floating-point tensor of that shape.
+  /// `x` must be a working float of that shape.
   void require_float(std::string_view role, const Tensor& x, const Shape& shape) const;
   void require_type(std::string_view role, const Tensor& x, const TensorType& type) const;
   /// `x` must be a vector of int32 or int64.
   void require_integers(std::string_view role, const Tensor& x) const;
+  /// The type that the caller chose for the output must be a working float.
   void require_float_result(DType dtype) const;
   /// The lengths must not be negative, and must add up to `rows`.
   void require_partition(std::string_view role, std::span<const std::int64_t> lengths,
@@ -49,7 +52,7 @@ class Call {
   Operand use(const Tensor& x);
   void wait_for(const StreamEvent& event);
   void submit(op::Operation&& operation);
-  /// Blocks the description until its compute stream is empty.
+  /// Blocks the rank's host code until its compute stream is empty, like cudaStreamSynchronize.
   void wait_for_compute();
 
   /// A contiguous part of `x` that shares its memory, and so needs no step.

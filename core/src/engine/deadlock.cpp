@@ -12,13 +12,16 @@
 namespace twinrank::internal {
 namespace {
 
-/// An edge of the graph: a posted step, and one of the ranks that the step is waiting for.
+/// An edge of the graph: a communication step that is waiting for its peers (it is "posted"), and
+/// one of the ranks that the step is waiting for.
 struct WaitEdge {
   const Step* step = nullptr;
   int awaited_rank = 0;
+  /// For the report, such as "all_reduce (sum) of float32[10]".
   std::string action;
 };
 
+/// The edge to the peer of the first unmatched send, or else of the first unmatched receive.
 WaitEdge wait_in_exchange(const Step& step, const op::Exchange& exchange) {
   const Communicator::Slot& slot = step.communicator->slots[step.group_rank];
   const auto send = std::ranges::find(slot.sent, false) - slot.sent.begin();
@@ -40,17 +43,18 @@ class WaitFinder {
     for (const Stream& stream : world_->queue(rank).streams()) {
       if (!stream.posted) continue;
       const Step& step = stream.pending.front();
-      const auto* exchange = std::get_if<op::Exchange>(&step.operation);
-      waits.push_back(exchange != nullptr ? wait_in_exchange(step, *exchange)
-                                          : WaitEdge{&step, first_absent(*step.communicator),
-                                                     collective_text(step)});
+      if (const auto* exchange = std::get_if<op::Exchange>(&step.operation)) {
+        waits.push_back(wait_in_exchange(step, *exchange));
+      } else {
+        waits.push_back({&step, first_absent(*step.communicator), collective_text(step)});
+      }
     }
     return waits;
   }
 
  private:
-  /// The first member that has not posted the collective. The answer is cached, since thousands of
-  /// waiting members may each ask for it.
+  /// The global rank of the first member that has not posted the collective. The answer is cached,
+  /// since thousands of waiting members may each ask for it.
   int first_absent(const Communicator& communicator) {
     const auto [entry, is_new] = first_absent_.try_emplace(&communicator);
     if (is_new) {
@@ -68,18 +72,20 @@ class WaitFinder {
   std::map<const Communicator*, int> first_absent_;
 };
 
+/// The edges that leave each rank.
 using WaitGraph = std::vector<std::vector<WaitEdge>>;
 
 /// Follows waits from the lowest waiting rank. The result is a cycle, with its first rank again at
 /// the end, or else a path to a rank that has returned.
 std::vector<int> follow_waits(const WaitGraph& waits) {
-  const auto start = std::ranges::find_if(waits, [](const auto& some) { return !some.empty(); });
+  const auto start = std::ranges::find_if(waits, [](const auto& edges) { return !edges.empty(); });
   std::vector<int> path{static_cast<int>(start - waits.begin())};
   std::vector<bool> seen(waits.size());
   while (!seen[path.back()] && !waits[path.back()].empty()) {
     seen[path.back()] = true;
     path.push_back(waits[path.back()].front().awaited_rank);
   }
+  // Drop the ranks that only lead into the cycle.
   if (seen[path.back()]) path.erase(path.begin(), std::ranges::find(path, path.back()));
   return path;
 }
@@ -99,23 +105,26 @@ bool has_member(const GroupIdentity& group, int rank) {
   return false;
 }
 
-/// The likeliest cause is two ranks that wait for each other on different groups, so that is looked
-/// for first.
+/// The advice that ends the report. The likeliest cause is two ranks that wait for each other on
+/// different groups, so that is looked for first.
 std::string remedy(const WaitGraph& waits, std::span<const int> path) {
   for (std::size_t i = 0; i + 1 < path.size() && !waits[path[i + 1]].empty(); ++i) {
-    const Step& ours = *waits[path[i]].front().step;
-    const Step& theirs = *waits[path[i + 1]].front().step;
-    if (ours.group != theirs.group && has_member(*theirs.group, ours.rank)) {
+    const Step& waiter = *waits[path[i]].front().step;
+    const Step& awaited = *waits[path[i + 1]].front().step;
+    if (waiter.group != awaited.group && has_member(*awaited.group, waiter.rank)) {
       return fmt::format(
           "Rank {} waits for rank {} on {}, but rank {} is on {}. Use the same groups, in the same "
           "order, on both.",
-          ours.rank, theirs.rank, group_text(*ours.group), theirs.rank, group_text(*theirs.group));
+          waiter.rank, awaited.rank, group_text(*waiter.group), awaited.rank,
+          group_text(*awaited.group));
     }
   }
-  return waits[path.back()].empty()
-             ? "Every rank must take part in each call, even if it has no data."
-             : "Put sends and receives that must progress together in one exchange (in PyTorch, "
-               "one batch_isend_irecv), and make collective calls in one order on every rank.";
+  const bool ends_at_returned_rank = waits[path.back()].empty();
+  if (ends_at_returned_rank) {
+    return "Every rank must take part in each call, even if it has no data.";
+  }
+  return "Put sends and receives that must progress together in one exchange (in PyTorch, "
+         "one batch_isend_irecv), and make collective calls in one order on every rank.";
 }
 
 }  // namespace

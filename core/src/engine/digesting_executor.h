@@ -9,9 +9,10 @@
 
 namespace twinrank::internal {
 
-/// Wraps another executor, and hashes each step's outputs before the next step can overwrite them.
-/// Comparing two runs' hashes finds the first operation at which they differ. The outputs are
-/// released once hashed, so that kernels work in place exactly as they do without this wrapper.
+/// Wraps another executor, and hashes the outputs of each step (one queued operation) before the
+/// next step can overwrite them. Comparing two runs' hashes, or digests, finds the first operation
+/// at which they differ. The outputs are released once hashed, so that kernels work in place
+/// exactly as they do without this wrapper.
 class DigestingExecutor final : public Executor {
  public:
   DigestingExecutor(Executor& inner, int world_size) : inner_(&inner), by_number_(world_size) {}
@@ -33,15 +34,17 @@ class DigestingExecutor final : public Executor {
     std::uint64_t seed;
   };
 
-  void expect(const Step& step, const Operand& result, std::int64_t index);
-  void expect_results(const Step& step);
-  void hash_expected();
+  // These note outputs that the inner executor is about to compute, for `hash_noted_outputs` to
+  // hash once it has.
+  void note_output(const Step& step, const Operand& result, std::int64_t index);
+  void note_outputs(const Step& step);
+  void hash_noted_outputs();
 
   Executor* inner_;
   /// For each rank, by `Step::number`.
   std::vector<std::map<std::int64_t, OperationDigest>> by_number_;
   /// The outputs that have not been hashed yet, and where each one's hash goes.
-  std::vector<RankTensor> expected_;
+  std::vector<RankTensor> unhashed_;
   std::vector<Destination> destinations_;
 };
 

@@ -1,12 +1,16 @@
+// The parts of executor.h that are not inline.
+
 #include "twinrank/core/internal/executor.h"
 
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::internal {
 
+// A group of one rank always gets stride 1, so that it compares equal however it was made.
 Members::Members(int first, int stride, int size)
     : first_(first), stride_(size > 1 ? stride : 1), size_(size) {}
 
+// The first two ranks suggest a stride. The list is kept only if a later rank breaks that stride.
 Members::Members(const std::vector<int>& ranks)
     : Members(ranks.front(), ranks.size() > 1 ? ranks[1] - ranks[0] : 1,
               static_cast<int>(ranks.size())) {

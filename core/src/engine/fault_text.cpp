@@ -1,3 +1,5 @@
+// The wording that the reports of deadlocks and of mismatched calls share.
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -11,6 +13,7 @@ namespace twinrank::internal {
 namespace {
 
 std::string reduction_text(Reduction reduction, const Operand& x) {
+  // In the order of Reduction.
   constexpr std::array<std::string_view, 5> kNames = {"sum", "mean", "max", "min", "product"};
   return fmt::format("({}) of {}", kNames.at(static_cast<std::size_t>(reduction)), x.type());
 }
@@ -33,6 +36,17 @@ std::string arguments_text(const op::AllToAll& op) {
   return fmt::format("of {}{} rows", op.x.dtype(), op.x.shape().without_leading());
 }
 
+/// Ascending ranks are shown as ranges. Others are listed one by one, since their order is part of
+/// the group's identity.
+std::string members_text(const Members& members) {
+  constexpr std::size_t kMostListed = 16;
+  std::vector<int> ranks(members.size());
+  for (int index = 0; index < members.size(); ++index) ranks[index] = members[index];
+  if (std::ranges::is_sorted(ranks)) return rank_list(ranks);
+  if (ranks.size() <= kMostListed) return fmt::format("ranks {}", fmt::join(ranks, ", "));
+  return fmt::format("ranks {}, ...", fmt::join(std::span(ranks).first(kMostListed), ", "));
+}
+
 }  // namespace
 
 std::string collective_text(const Step& step) {
@@ -42,18 +56,7 @@ std::string collective_text(const Step& step) {
 }
 
 std::string group_text(const GroupIdentity& group) {
-  constexpr int kMostListed = 16;
-  std::vector<int> ranks(group.members.size());
-  for (int index = 0; index < group.members.size(); ++index) ranks[index] = group.members[index];
-  const std::string members =
-      std::ranges::is_sorted(ranks)
-          ? rank_list(ranks)
-          : fmt::format(
-                "ranks {}{}",
-                fmt::join(std::span(ranks).first(std::min(group.members.size(), kMostListed)),
-                          ", "),
-                group.members.size() > kMostListed ? ", ..." : "");
-  return fmt::format("group {} ({}{})", in_quotes(group.name), members,
+  return fmt::format("group {} ({}{})", in_quotes(group.name), members_text(group.members),
                      group.own_stream ? ", on its own stream" : "");
 }
 

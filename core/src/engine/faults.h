@@ -25,7 +25,8 @@ std::string collective_text(const Step& step);
 /// "group 'cp' (ranks 0-3)"
 std::string group_text(const GroupIdentity& group);
 
-/// A line for each distinct state, such as "  ranks 0-4095: STATE", in order of the lowest rank.
+/// Takes pairs of a rank and its state, such as "returned". Gives a line for each distinct state,
+/// such as "  ranks 0-4095: returned", in order of the lowest rank.
 std::string lines_by_state(std::vector<std::pair<int, std::string>> states_by_rank);
 
 }  // namespace twinrank::internal

@@ -1,3 +1,5 @@
+// Runs every rank as a Boost.Context fiber on one thread, with all the stacks in one mapping.
+
 #include "fibers.h"
 
 #include <sys/mman.h>
@@ -34,15 +36,16 @@ namespace context = boost::context;
 constexpr std::size_t kAllStacksBytes = std::size_t{1} << 30;
 constexpr std::size_t kSmallestStackBytes = std::size_t{64} << 10;
 constexpr std::size_t kLargestStackBytes = std::size_t{1} << 20;
-/// Each guard page splits the mapping in two, and so counts against the limit on mappings. All
+/// Each guard page splits the mapping, and so counts against Linux's vm.max_map_count. All
 /// ranks run the same code, so guarding only some of the stacks still catches an overflow.
 constexpr int kGuardedStacks = 4096;
 
 std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
 std::byte* map_stacks(std::size_t size_bytes) {
-  void* base = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  void* base =
+      mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE,
+           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, /*fd=*/-1, /*offset=*/0);
   if (base == MAP_FAILED) {
     throw ResourceError(
         fmt::format("cannot reserve {} of address space for the ranks' stacks; raise `ulimit -v`, "
@@ -89,6 +92,8 @@ StackSlab::StackSlab(int stacks)
 }
 
 StackSlab::~StackSlab() {
+  // Otherwise AddressSanitizer's marks for the stacks would outlive them, and cause false reports
+  // once the addresses are reused.
   if (__asan_unpoison_memory_region != nullptr) __asan_unpoison_memory_region(base_, total_bytes_);
   munmap(base_, total_bytes_);
 }
@@ -113,17 +118,18 @@ context::fiber Fibers::start(int rank) {
   const std::span<std::byte> stack = stacks_.stack(rank);
   context::stack_context bounds;
   bounds.size = stack.size();
+  // A stack grows downwards, so its pointer starts at the top.
   bounds.sp = stack.data() + stack.size();
   return {std::allocator_arg, context::preallocated(bounds.sp, bounds.size, bounds),
           BorrowedStack{}, [this, rank](context::fiber&& scheduler) {
-            scheduler_stack_ = confirm_switch(nullptr);
+            scheduler_stack_ = confirm_switch(/*saved=*/nullptr);
             scheduler_ = std::move(scheduler);
             try {
               body_(rank);
             } catch (...) {
               failure_ = std::current_exception();
             }
-            announce_switch(nullptr, scheduler_stack_);
+            announce_switch(/*save=*/nullptr, scheduler_stack_);
             return std::move(scheduler_);
           }};
 }
@@ -142,10 +148,10 @@ void Fibers::enter(int rank) {
 void Fibers::resume_under_tsan(int rank) {
   void* const scheduler = __tsan_get_current_fiber();
   void*& own = tsan_fibers_[rank];
-  if (own == nullptr) own = __tsan_create_fiber(0);
-  __tsan_switch_to_fiber(own, 0);
+  if (own == nullptr) own = __tsan_create_fiber(/*flags=*/0);
+  __tsan_switch_to_fiber(own, /*flags=*/0);
   ranks_[rank] = std::move(ranks_[rank]).resume();
-  __tsan_switch_to_fiber(scheduler, 0);
+  __tsan_switch_to_fiber(scheduler, /*flags=*/0);
   if (!ranks_[rank]) __tsan_destroy_fiber(own);
 }
 
@@ -162,6 +168,7 @@ void Fibers::suspend(int /*rank*/) {
     scheduler_ = std::move(scheduler_).resume();
     scheduler_stack_ = confirm_switch(saved);
   }
+  // The destructor resumes a suspended rank only to have it throw from here.
   if (unwinding_) throw Unwind{};
 }
 

@@ -1,3 +1,6 @@
+// Hosted ranks are threads that run a program in another language, such as a PyTorch script. This
+// file queues their communication as steps on the engine's streams, and records their trace.
+
 #include "twinrank/core/internal/hosted.h"
 
 #include "call.h"
@@ -85,18 +88,20 @@ void HostedRank::peek(const Pending& pending) const {
   block_on(pending, trace::Step::Kind::untimed_wait);
 }
 
-// An empty step on the compute stream waits for the call, and the rank waits for that stream.
+// A rank can block only on its compute stream. So an empty step on that stream waits for the
+// communication call, and the rank then waits for the stream.
 void HostedRank::block_on(const Pending& pending, trace::Step::Kind kind) const {
-  if (recorder_ != nullptr)
+  if (recorder_ != nullptr) {
     recorder_->add_wait(queue_->rank(), call_name_, site_, pending.end, kind);
+  }
   Call call("wait", Rank(*queue_), site_);
   call.wait_for(pending.end);
   call.submit(op::Work{});
   call.wait_for_compute();
 }
 
-// The engine gets an empty step in the kernel's place, since communication refers to the compute
-// that it follows by counting that stream's steps.
+// The engine gets an empty step in the kernel's place. A communication step waits for "the first N
+// steps of the compute stream", so the engine and the trace must count the same steps there.
 void HostedRank::record_kernel(trace::Kernel kernel) const {
   recorder().add_kernel(queue_->rank(), call_name_, site_, std::move(kernel));
   Call("compute", Rank(*queue_), site_).submit(op::Work{});
@@ -129,11 +134,13 @@ HostedWorld::HostedWorld(int size, Executor& executor, std::uint64_t seed, bool 
   ranks_.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
     ranks_.emplace_back(world_->queue(rank), names_, recorder_.get());
-    // A script can tell ranks apart in ways that cannot be observed, so none share a program.
+    // A script can tell ranks apart in ways that twinrank cannot observe, so each rank gets its own
+    // program (list of steps) in the trace, and a program's index is the rank.
     if (is_traced) recorder_->trace()->program_of_rank.push_back(recorder_->add_program(rank));
   }
   if (!is_traced) return;
-  // HostedRank records the compute stream itself, as those steps are empty.
+  // Only communication is recorded here. The engine's compute steps are empty placeholders, so
+  // HostedRank records the real kernels and waits itself.
   world_->observe([this](const Step& step) {
     if (step.group != nullptr) recorder_->add_step(step.rank, step);
   });

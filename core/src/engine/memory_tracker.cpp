@@ -1,3 +1,6 @@
+// Counts the bytes of GPU memory that one rank's live tensors would take. Nothing is allocated
+// here.
+
 #include <utility>
 
 #include "twinrank/core/internal/format.h"

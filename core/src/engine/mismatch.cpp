@@ -29,6 +29,7 @@ bool agree(const op::AllToAll& a, const op::AllToAll& b) {
          std::ranges::equal(a.x.shape().sizes().subspan(1), b.x.shape().sizes().subspan(1));
 }
 
+/// Whether every member calls the same kind of collective as the first, with matching arguments.
 bool all_agree(const MatchedCollective& collective) {
   const auto agrees_with_all = [&]<typename Op>(const Op& first) {
     return std::ranges::all_of(collective, [&](const Step* step) {
@@ -51,6 +52,7 @@ bool all_agree(const MatchedCollective& collective) {
       receiver.rank, expected, receiver.name, to_text(receiver.site)));
 }
 
+/// In an all-to-all, what each member sends to a peer must be what that peer expects from it.
 void check_row_counts(const MatchedCollective& collective) {
   const char* unit =
       member_op<op::AllToAll>(collective, 0).x.shape().axes() == 1 ? "elements" : "rows";

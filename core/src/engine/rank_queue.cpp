@@ -1,3 +1,5 @@
+// One rank's streams of steps (queued operations), and when the rank's host code blocks on them.
+
 #include "rank_queue.h"
 
 #include <algorithm>
@@ -6,7 +8,9 @@
 namespace twinrank::internal {
 
 RankQueue::RankQueue(RankHost& host, int rank)
-    : host_(&host), rank_(rank), memory_(std::make_shared<MemoryTracker>(MemoryTracker{this})) {}
+    : host_(&host),
+      rank_(rank),
+      memory_(std::make_shared<MemoryTracker>(MemoryTracker{.queue = this})) {}
 
 // Tensors that outlive the run keep the tracker alive, and must not reach the run through it.
 RankQueue::~RankQueue() {
@@ -21,6 +25,7 @@ Group RankQueue::join(GroupIdentity identity, int index) {
 
 int RankQueue::stream_for(const Communicator& communicator) {
   if (!communicator.identity->own_stream) return kSharedCommunicationStream;
+  // A group with its own stream gets it the first time that this rank joins the group.
   const auto index = std::ranges::find(streams_, &communicator, &Stream::owner) - streams_.begin();
   if (index == std::ssize(streams_)) streams_.push_back({.owner = &communicator});
   return static_cast<int>(index);
@@ -37,7 +42,7 @@ void RankQueue::submit(Step&& step) {
   host_->accept(std::move(step), stream);
 }
 
-void RankQueue::wait_for_compute() { suspend_as(State::reading); }
+void RankQueue::wait_for_compute() { suspend_as(State::awaiting_compute); }
 
 void RankQueue::suspend_as(State state) {
   state_ = state;
@@ -49,7 +54,7 @@ bool RankQueue::can_continue() const {
   switch (state_) {
     case State::runnable:
       return true;
-    case State::reading:
+    case State::awaiting_compute:
       return streams_[kComputeStream].pending.empty();
     case State::queue_full:
       // Waiting until the queue is half empty saves a fiber switch for every step.

@@ -1,5 +1,8 @@
 #pragma once
 
+// A rank's streams, and the interface to whatever runs them. A step is one queued operation. The
+// description is the rank's host code, which queues the steps.
+
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -13,11 +16,13 @@ namespace twinrank::internal {
 
 struct Stream;
 
-/// The owner of a rank's queue: a whole World, or a host that records that rank alone.
+/// The owner of a rank's queue: the World that schedules all ranks, or an object that runs this
+/// rank alone in order to record it.
 class RankHost {
  public:
   virtual ~RankHost() = default;
 
+  /// The world size.
   virtual int size() const = 0;
   virtual Communicator& communicator(GroupIdentity identity) = 0;
   /// How many unfinished steps a rank may have before it yields to other ranks.
@@ -25,8 +30,10 @@ class RankHost {
   virtual void suspend(int rank) = 0;
   /// Takes a submitted step, either to finish it at once or to add it to `stream.pending`.
   virtual void accept(Step&& step, Stream& stream) = 0;
+  /// Whether each step must list its outputs in `Step::results`.
   virtual bool wants_results() const { return false; }
-  /// The description has asked for its index on this axis.
+  /// The description has asked for its index on this mesh axis, so its later steps may differ from
+  /// those of the other ranks on the axis.
   virtual void note_index_query(Axis /*axis*/) {}
 };
 
@@ -47,7 +54,15 @@ struct Stream {
 /// kernels, and the World takes them off. The description blocks only to read a tensor.
 class RankQueue {
  public:
-  enum class State : std::uint8_t { runnable, reading, queue_full, returned };
+  enum class State : std::uint8_t {
+    runnable,
+    /// Blocked until the compute stream is empty, as when it reads a tensor.
+    awaiting_compute,
+    /// Blocked because it has too many unfinished steps.
+    queue_full,
+    /// The description has returned, but its steps may still be pending.
+    returned
+  };
 
   RankQueue(RankHost& host, int rank);
   ~RankQueue();
@@ -60,6 +75,7 @@ class RankQueue {
 
   // Called by the description.
 
+  /// This rank's handle to a group, in which it has the given index.
   Group join(GroupIdentity identity, int index);
   /// Yields to the other ranks if many steps are pending, which bounds the queues' memory.
   void wait_for_room();
@@ -95,7 +111,8 @@ class RankQueue {
   State state_ = State::runnable;
   std::int64_t submitted_ = 0;
   const char* call_name_override_ = nullptr;
-  std::vector<Stream> streams_{2};
+  /// The compute stream, the shared communication stream, and then any that groups own.
+  std::vector<Stream> streams_ = std::vector<Stream>(kSharedCommunicationStream + 1);
   std::shared_ptr<MemoryTracker> memory_;
 };
 

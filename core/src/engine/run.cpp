@@ -1,3 +1,6 @@
+// Runs an algorithm's description, which is the function that each rank runs: on all ranks together
+// to compute values, or on one rank alone to record the steps (operations) that it queues.
+
 #include "twinrank/core/internal/run.h"
 
 #include <new>
@@ -11,8 +14,9 @@
 namespace twinrank::internal {
 namespace {
 
-Named<Operand> describe_with(const Algorithm& algorithm, const RunRequest& request,
-                             RankQueue& queue) {
+/// Wraps the rank's inputs as tensors, calls the description, and returns its outputs.
+Named<Operand> call_description(const Algorithm& algorithm, const RunRequest& request,
+                                RankQueue& queue) {
   Tensors inputs;
   for (const auto& [name, input] : request.inputs(queue.rank())) {
     inputs.emplace(name, Call::adopt(queue, input.type, input.storage));
@@ -27,28 +31,31 @@ Named<Operand> describe_with(const Algorithm& algorithm, const RunRequest& reque
 
 /// Rethrows the current exception as one of twinrank's errors, with the rank in its message.
 [[noreturn]] void rethrow_for_rank(int rank) {
-  const auto placed = [&](std::string_view what) { return fmt::format("rank {}: {}", rank, what); };
+  const auto with_rank = [&](std::string_view what) {
+    return fmt::format("rank {}: {}", rank, what);
+  };
   try {
     throw;
   } catch (const Unwind&) {
+    // Not an error of this rank: its fiber is being destroyed.
     throw;
   } catch (const InputError& error) {
-    throw InputError(placed(error.what()));
+    throw InputError(with_rank(error.what()));
   } catch (const ResourceError& error) {
-    throw ResourceError(placed(error.what()));
+    throw ResourceError(with_rank(error.what()));
   } catch (const std::bad_alloc&) {
-    throw ResourceError(placed("out of memory; use smaller sizes or fewer ranks"));
+    throw ResourceError(with_rank("out of memory; use smaller sizes or fewer ranks"));
   } catch (const std::exception& error) {
-    throw Fault(placed(error.what()));
+    throw Fault(with_rank(error.what()));
   } catch (...) {
-    throw Fault(placed("the description threw something that is not a std::exception"));
+    throw Fault(with_rank("the description threw something that is not a std::exception"));
   }
 }
 
 Named<Operand> describe_rank(const Algorithm& algorithm, const RunRequest& request,
                              RankQueue& queue) {
   try {
-    return describe_with(algorithm, request, queue);
+    return call_description(algorithm, request, queue);
   } catch (...) {
     rethrow_for_rank(queue.rank());
   }
@@ -71,6 +78,7 @@ class SingleRankHost final : public RankHost {
     communicator.identity = &key;
     return communicator;
   }
+  /// No step is ever unfinished, so any positive limit would do.
   std::int64_t lookahead_steps() const override { return 1; }
   void suspend(int /*rank*/) override {}
   void accept(Step&& step, Stream& stream) override {
@@ -98,9 +106,8 @@ RunOutcome run_description(const Algorithm& algorithm, const RunRequest& request
                            Executor& executor) {
   RunOutcome outcome{.outputs = std::vector<Named<Operand>>(request.world_size)};
   std::optional<DigestingExecutor> digesting;
-  World world(request.world_size,
-              request.digests ? digesting.emplace(executor, request.world_size) : executor,
-              request.schedule_seed);
+  if (request.digests) digesting.emplace(executor, request.world_size);
+  World world(request.world_size, digesting ? *digesting : executor, request.schedule_seed);
   Fibers fibers(request.world_size, [&](int rank) {
     RankQueue& queue = world.queue(rank);
     outcome.outputs[rank] = describe_rank(algorithm, request, queue);

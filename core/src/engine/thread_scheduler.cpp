@@ -1,3 +1,6 @@
+// Lets the ranks' threads run one at a time. `running_` says whose turn it is, and every other
+// thread waits on its own condition variable, so a switch wakes exactly one thread.
+
 #include "thread_scheduler.h"
 
 #include "twinrank/core/internal/hosted.h"
@@ -7,6 +10,7 @@ namespace twinrank::internal {
 void ThreadScheduler::resume(int rank) {
   Lock lock(mutex_);
   if (!is_stopped_) run_rank(lock, rank);
+  // The run may also have been stopped while the rank ran.
   if (is_stopped_) throw Stopped();
 }
 

@@ -1,3 +1,6 @@
+// Turns a finished run into a Workload: the inputs' shapes, and the values that the ranks read back
+// to the host. That is enough to record the same run again without values, and predict its time.
+
 #include <algorithm>
 #include <memory>
 

@@ -1,10 +1,11 @@
-// The scheduler's loop, and the matching of communication.
+// The scheduler's loop, and the matching of communication. It uses these terms:
 //
 // - A step is one queued operation. Ranks queue steps on their streams, as a host launches kernels.
 // - A communication step is posted once it is first on its stream and its inputs are ready. It then
 //   waits in its communicator for the peers' steps.
 // - A rank is active if something has changed that may let it make progress.
 // - A wave is one iteration of the loop, in which a few active ranks advance.
+// - A compute task is consecutive compute steps of one rank, which the executor gets together.
 // - The lookahead is how many unfinished steps a rank may have before it must yield.
 //
 // With a schedule seed, the lookahead, the choice of ranks and the length of compute tasks are all
@@ -23,6 +24,8 @@ namespace {
 
 /// Enough to give the executor several compute steps of a rank at a time.
 constexpr std::int64_t kLookaheadSteps = 16;
+/// More steps than memory could hold, yet `extend_lookahead` can double it without overflow.
+constexpr std::int64_t kUnlimitedLookaheadSteps = std::int64_t{1} << 48;
 /// Enough ranks to balance the threads' load. With more, a wave no longer fits in the caches.
 constexpr std::int64_t kWaveRanksPerThread = 8;
 
@@ -81,8 +84,7 @@ void World::accept(Step&& step, Stream& stream) {
   stream.pending.push_back(std::move(step));
 }
 
-// 2^48 is more steps than memory could hold, and `extend_lookahead` can still double it.
-void World::remove_lookahead_limit() { lookahead_steps_ = std::int64_t{1} << 48; }
+void World::remove_lookahead_limit() { lookahead_steps_ = kUnlimitedLookaheadSteps; }
 
 void World::activate(int rank) {
   if (is_active_[rank]) return;
@@ -103,8 +105,8 @@ std::vector<int> World::take_active_ranks() {
   return ranks;
 }
 
-/// The lookahead must never cause a deadlock. So when nothing else can move, it is
-/// doubled, and the ranks that were waiting for room go on. Returns whether there were any.
+/// The lookahead must never cause a deadlock. So when nothing else can move, it is doubled, and the
+/// ranks that were waiting for room go on. Returns whether any rank was waiting for room.
 bool World::extend_lookahead() {
   for (int rank = size() - 1; rank >= 0; --rank) {
     if (queue(rank).state() == RankQueue::State::queue_full) activate(rank);
@@ -136,6 +138,7 @@ void World::run_wave(std::span<const int> ranks) {
   for (const int rank : ranks) {
     if (ComputeTask task = take_ready_task(queue(rank)); !task.empty()) {
       tasks.push_back(std::move(task));
+      // Finishing this compute may unblock the rank's host code or its communication.
       activate(rank);
     }
   }
@@ -171,6 +174,7 @@ void World::post_communication(RankQueue& queue) {
   }
 }
 
+/// The last member to arrive completes the match, and `run_wave` then runs the collective.
 void World::post_collective(const Step& step) {
   Communicator& communicator = *step.communicator;
   if (++communicator.arrivals < std::ssize(communicator.slots)) return;
@@ -187,7 +191,7 @@ void World::post_exchange(const Step& step) {
   const auto& exchange = std::get<op::Exchange>(step.operation);
   slot.sent.assign(exchange.sends.size(), false);
   slot.received.assign(exchange.receives.size(), false);
-  // The step is destroyed when the count reaches 0. The extra 1 keeps it alive during these loops.
+  // The step is destroyed when `unmatched` reaches 0. The extra 1 keeps it alive during the loops.
   slot.unmatched = static_cast<int>(exchange.sends.size() + exchange.receives.size()) + 1;
   for (const op::Message& send : exchange.sends) match_messages(communicator, index, send.peer);
   for (const op::Message& receive : exchange.receives) {
@@ -221,6 +225,7 @@ void World::match_messages(Communicator& communicator, int sender, int receiver)
   if (to.unmatched == 0) finish_communication(communicator, receiver);
 }
 
+/// Retires the step that member `index` has posted, which lets its stream go on.
 void World::finish_communication(Communicator& communicator, int index) {
   const Step* step = std::exchange(communicator.slots[index].posted, nullptr);
   activate(step->rank);

@@ -15,8 +15,8 @@
 
 namespace twinrank::internal {
 
-/// Runs the ranks' host code, one rank at a time: descriptions on fibers, PyTorch programs on
-/// threads, or the programs of a trace.
+/// Runs the ranks' host code, one rank at a time: twinrank's own algorithms on fibers, PyTorch
+/// scripts on threads, or the recorded steps of a trace.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -46,7 +46,8 @@ class World final : public RankHost {
   void suspend(int rank) override { driver_->suspend(rank); }
   void accept(Step&& step, Stream& stream) override;
 
-  /// From now on, ranks yield only to read, however many steps they have queued.
+  /// The lookahead is how many unfinished steps (queued operations) a rank may have before it must
+  /// yield. After this call there is no such limit, and a rank yields only to wait for a result.
   void remove_lookahead_limit();
   /// `observer` is called with each step as it is queued.
   void observe(std::function<void(const Step&)> observer) { observer_ = std::move(observer); }

@@ -1,3 +1,5 @@
+// The names of the arithmetic modes, which decide how GEMMs and attention round (see arithmetic.h).
+
 #include "twinrank/core/arithmetic.h"
 
 #include "twinrank/core/internal/format.h"

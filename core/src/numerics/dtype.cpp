@@ -1,3 +1,6 @@
+// The names of the dtypes. The working floats are the dtypes that operations compute on: float32,
+// bfloat16 and float16.
+
 #include "twinrank/core/dtype.h"
 
 #include <fmt/ranges.h>
@@ -10,6 +13,7 @@ std::string_view to_string(DType dtype) { return internal::format_of(dtype).name
 
 std::optional<DType> parse_dtype(std::string_view name) {
   const std::optional<DType> dtype = internal::find_dtype(name);
+  // int8 and uint8 exist only to carry PyTorch's messages, so users cannot name them.
   if (dtype && internal::format_of(*dtype).use == internal::NumberUse::message_byte) {
     return std::nullopt;
   }

@@ -1,3 +1,5 @@
+// Random numbers that are the same on every machine, so that a seed reproduces a run's inputs.
+
 #include "twinrank/core/internal/random.h"
 
 #include <numbers>
@@ -5,12 +7,14 @@
 
 namespace twinrank::internal {
 
+// The name and the owner are mixed into the seed, with a round of the generator between any two.
 Random::Random(std::uint64_t seed, std::string_view name, std::int64_t owner) : state_(seed) {
   for (const char letter : name) state_ = next() ^ static_cast<unsigned char>(letter);
   state_ = next() ^ static_cast<std::uint64_t>(owner);
   state_ = next();
 }
 
+// The constants and shifts are SplitMix64's.
 std::uint64_t Random::next() {
   std::uint64_t mixed = state_ += 0x9e3779b97f4a7c15;
   mixed = (mixed ^ (mixed >> 30)) * 0xbf58476d1ce4e5b9;

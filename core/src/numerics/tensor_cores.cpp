@@ -1,3 +1,6 @@
+// A scalar model of how tensor cores accumulate a dot product, exact to the bit. tensor_cores.h
+// gives its source.
+
 #include "twinrank/core/internal/tensor_cores.h"
 
 #include <algorithm>
@@ -15,9 +18,11 @@ constexpr int kLeastFloat32Exponent = -126;
 /// The exponent of `x` in an operand format whose smallest normal exponent is `least`. A subnormal
 /// of that format has the exponent `least`.
 int stored_exponent(float x, int least) {
+  // A float32 has 8 exponent bits, with a bias of 127, above 23 mantissa bits.
   return std::max(static_cast<int>((portable::to_bits(x) >> 23) & 0xff) - 127, least);
 }
 
+/// 2^power, built from a double's fields: an exponent with a bias of 1023, above 52 mantissa bits.
 double two_to_the(int power) {
   return std::bit_cast<double>(static_cast<std::uint64_t>(power + 1023) << 52);
 }
@@ -27,7 +32,7 @@ float toward_zero(double x) {
   if (std::abs(x) >= 0x1p128) return x > 0 ? portable::infinity() : -portable::infinity();
   const auto nearest = static_cast<float>(x);
   const bool overshoots = std::abs(nearest) > std::abs(x);
-  // Adding 0 turns -0 into +0.
+  // Subtracting 1 from a float's bits moves it one ulp toward zero. Adding 0 turns -0 into +0.
   return portable::from_bits(portable::to_bits(nearest) - (overshoots ? 1 : 0)) + 0.0F;
 }
 
@@ -35,9 +40,12 @@ float toward_zero(double x) {
 
 std::optional<TensorCores> TensorCores::of(Arithmetic arithmetic, DType a, DType b) {
   if (arithmetic == Arithmetic::portable || a != b) return std::nullopt;
-  // The paper's parameters, which are the same for bfloat16 and float16.
-  const std::optional sixteen_bit =
-      arithmetic == Arithmetic::ampere ? TensorCores{a, 8, 24, -132} : TensorCores{a, 16, 25, -133};
+  // Khattak and Mikaitis's parameters, which are the same for bfloat16 and float16.
+  const TensorCores ampere{
+      .operands = a, .block_terms = 8, .fraction_bits = 24, .least_block_exponent = -132};
+  const TensorCores hopper{
+      .operands = a, .block_terms = 16, .fraction_bits = 25, .least_block_exponent = -133};
+  const std::optional sixteen_bit = arithmetic == Arithmetic::ampere ? ampere : hopper;
   return visit_float(
       a, [](Float32) { return std::optional<TensorCores>(); },
       [&](BFloat16) { return sixteen_bit; }, [&](Float16) { return sixteen_bit; });
@@ -47,6 +55,7 @@ std::optional<TensorCores> TensorCores::of(Arithmetic arithmetic, DType a, DType
 // truncates each to `fraction_bits`, adds them exactly, and truncates the sum to float32. A double
 // holds every product and every such sum exactly.
 float TensorCores::add_block(std::span<const float> a, std::span<const float> b, float c) const {
+  // Find the largest exponent. `plain_sum` serves only to detect infinities and NaNs.
   const int least = least_operand_exponent();
   int largest = c == 0 ? least_block_exponent : stored_exponent(c, kLeastFloat32Exponent);
   double plain_sum = c;
@@ -57,6 +66,7 @@ float TensorCores::add_block(std::span<const float> a, std::span<const float> b,
   }
   if (!std::isfinite(plain_sum)) return portable::canonical(static_cast<float>(plain_sum));
 
+  // Sum in fixed point, in units of the last bit that is kept. Each cast truncates one term.
   const double to_units = two_to_the(fraction_bits - largest);
   auto units = static_cast<std::int64_t>(c * to_units);
   for (std::size_t k = 0; k < a.size(); ++k) {

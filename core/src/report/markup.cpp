@@ -1,3 +1,5 @@
+// Escaping for the HTML and XML reports, and the page and style sheet that all HTML reports use.
+
 #include "twinrank/core/internal/markup.h"
 
 #include <fmt/format.h>
@@ -38,7 +40,8 @@ std::string escaped(std::string_view text) {
       safe += fmt::format("&#{};", static_cast<int>(byte));
     } else {
       // XML forbids most control characters, even as character references.
-      safe += static_cast<unsigned char>(byte) < ' ' && byte != '\n' ? '?' : byte;
+      const bool is_control = static_cast<unsigned char>(byte) < ' ' && byte != '\n';
+      safe += is_control ? '?' : byte;
     }
   }
   return safe;

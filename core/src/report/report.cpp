@@ -1,3 +1,5 @@
+// The JSON helpers that all reports share.
+
 #include "twinrank/core/internal/report.h"
 
 namespace twinrank::internal {

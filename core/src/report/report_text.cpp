@@ -1,9 +1,10 @@
+// Formats the numbers, durations and settings that appear in several text reports.
+
 #include "twinrank/core/internal/report_text.h"
 
 #include <fmt/ranges.h>
 
 #include <span>
-#include <utility>
 
 namespace twinrank::internal {
 
@@ -35,17 +36,21 @@ std::string duration_text(std::chrono::duration<double> duration) {
 }
 
 std::string links_text(const Cluster& cluster) {
-  return fmt::format(
-      "{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network per GPU",
-      cluster.gpus_per_node * cluster.nodes_per_nvlink_domain, cluster.gpu.name,
-      cluster.nvlink_bytes_per_second / 1e9,
-      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node * 8 / 1e9);
+  constexpr int kBitsPerByte = 8;
+  const double network_bytes_per_second_per_gpu =
+      cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
+  return fmt::format("{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network per GPU",
+                     cluster.gpus_per_node * cluster.nodes_per_nvlink_domain, cluster.gpu.name,
+                     cluster.nvlink_bytes_per_second / 1e9,
+                     network_bytes_per_second_per_gpu * kBitsPerByte / 1e9);
 }
 
 std::string labelled(std::string_view label, const std::vector<std::string>& texts) {
   std::string lines;
-  for (const std::string& text : texts)
-    lines += fmt::format("  {:15}{}\n", std::exchange(label, ""), text);
+  for (const std::string& text : texts) {
+    lines += fmt::format("  {:15}{}\n", label, text);
+    label = "";
+  }
   return lines;
 }
 

@@ -1,5 +1,6 @@
-// Finds a trace's deadlocks and mismatches. The programs are fed to the same World that matches a
-// live run's communication, so a saved fault gets the live run's report, word for word.
+// Finds the deadlocks and mismatched calls in a recorded trace. Each rank's recorded steps (its
+// program) are fed to World, the scheduler that also matches a live run's communication. A fault
+// in a saved trace therefore gets the same report as in the live run.
 
 #include <memory>
 #include <numeric>
@@ -15,7 +16,8 @@ namespace {
 
 using internal::Operand;
 
-class NoValues final : public internal::Executor {
+/// An executor that does nothing, since matching communication needs no tensor values.
+class NoOpExecutor final : public internal::Executor {
  public:
   void compute(std::span<internal::ComputeTask> /*tasks*/) override {}
   void run_collectives(std::span<const internal::MatchedCollective> /*collectives*/) override {}
@@ -26,6 +28,7 @@ Operand operand_without_values(const TensorType& type) {
   return Operand(std::make_shared<internal::Value>(internal::Value{type}));
 }
 
+/// `row` is the type of one row of the input, which is all that a trace stores of its shape.
 op::AllToAll all_to_all_of(const trace::Collective& collective, const TensorType& row,
                            int members) {
   op::AllToAll all_to_all;
@@ -38,6 +41,7 @@ op::AllToAll all_to_all_of(const trace::Collective& collective, const TensorType
   return all_to_all;
 }
 
+/// Turns a recorded collective back into the engine's operation, for a group of `members` ranks.
 /// Outputs are left out, since members need to agree only about their inputs.
 op::Collective operation_of(const trace::Collective& collective, const Operand& x, int members) {
   switch (collective.kind) {
@@ -52,20 +56,21 @@ op::Collective operation_of(const trace::Collective& collective, const Operand& 
     case Collective::broadcast:
       return op::Broadcast{collective.root, x};
     case Collective::all_to_all:
-    case Collective::send_recv:  // A trace has exchanges in its place.
+    case Collective::send_recv:  // Never occurs: a trace stores sends as exchanges.
       break;
   }
   return all_to_all_of(collective, x.type(), members);
 }
 
-/// Submits a stream's next step only once its last one has finished, so a rank holds at most one
-/// step a stream however long its program is. The steps' waits keep the order between streams.
+/// Plays the part of every rank's host, by submitting the rank's recorded steps to the World. It
+/// submits a stream's next step only once the previous one has finished, so at most one step per
+/// stream is in memory, however long the program is. The steps' waits keep the streams in order.
 class ProgramFeeder final : public internal::Driver {
  public:
   ProgramFeeder(const internal::TraceData& trace, internal::World& world)
       : trace_(&trace), world_(&world), ranks_(trace.world_size()) {
     for (const TensorType& type : trace.types) operands_.push_back(operand_without_values(type));
-    for (int rank = 0; rank < trace.world_size(); ++rank) start(rank);
+    for (int rank = 0; rank < trace.world_size(); ++rank) set_up_rank(rank);
   }
 
   void resume(int rank) override {
@@ -83,23 +88,27 @@ class ProgramFeeder final : public internal::Driver {
     if (!has_more) queue.mark_returned();
   }
 
-  /// Nothing here ever waits inside `resume`.
+  /// Never called, because `resume` returns instead of blocking.
   void suspend(int /*rank*/) override {}
 
  private:
+  /// Directions round a ring. A shift sends forward, and receives from behind.
+  static constexpr int kForward = 1;
+  static constexpr int kBackward = -1;
+
   struct Membership {
     internal::Communicator* communicator;
     int index;
   };
 
   struct RankState {
-    /// One for each stream.
+    /// For each stream, the next step to submit, or null if none is left.
     std::vector<const trace::Step*> next_steps;
     /// One for each of the program's groups.
     std::vector<Membership> groups;
   };
 
-  void start(int rank) {
+  void set_up_rank(int rank) {
     const trace::Program& program = trace_->program_of(rank);
     world_->queue(rank).streams().resize(program.streams.size());
     for (const trace::Stream& stream : program.streams) {
@@ -111,6 +120,8 @@ class ProgramFeeder final : public internal::Driver {
     }
   }
 
+  /// The engine's form of a recorded step, whose completion event is `end`. A kernel or a wait
+  /// keeps the default operation, which the executor ignores: only its place in the order matters.
   internal::Step step_of(const trace::Step& recorded, int rank, internal::StreamEvent end) const {
     const trace::Program& program = trace_->program_of(rank);
     const trace::CallSite& call = trace_->call_sites[recorded.call_site];
@@ -123,36 +134,36 @@ class ProgramFeeder final : public internal::Driver {
     }
     if (recorded.kind == trace::Step::Kind::collective) {
       const trace::Collective& collective = program.collectives[recorded.detail];
-      join(step, collective.group);
+      set_group(step, collective.group);
       step.operation =
           operation_of(collective, operands_[collective.type], step.group->members.size());
     } else if (recorded.kind == trace::Step::Kind::exchange) {
       const trace::Exchange& exchange = program.exchanges[recorded.detail];
-      join(step, exchange.group);
+      set_group(step, exchange.group);
       step.operation = op::Exchange{
-          messages_of(program.sends_of(exchange), exchange.is_shift ? 1 : 0, step),
-          messages_of(program.receives_of(exchange), exchange.is_shift ? -1 : 0, step)};
+          .sends = messages_of(program.sends_of(exchange), exchange.is_shift, kForward, step),
+          .receives =
+              messages_of(program.receives_of(exchange), exchange.is_shift, kBackward, step)};
     }
     return step;
   }
 
-  void join(internal::Step& step, trace::Index group) const {
+  void set_group(internal::Step& step, trace::Index group) const {
     const Membership& membership = ranks_[step.rank].groups[group];
     step.communicator = membership.communicator;
     step.group = membership.communicator->identity;
     step.group_rank = membership.index;
   }
 
-  /// A shift stores distances, which point forward for sends (`direction` is 1) and backward for
-  /// receives (-1). Other exchanges store the peers themselves (0).
-  op::Messages messages_of(std::span<const trace::Message> recorded, int direction,
+  /// A ring shift stores each peer as a distance from this rank, to be taken in `direction`. Other
+  /// exchanges store the peer's index in the group.
+  op::Messages messages_of(std::span<const trace::Message> recorded, bool is_shift, int direction,
                            const internal::Step& step) const {
     const int size = step.group->members.size();
     op::Messages messages;
     for (const auto& [peer, type] : recorded) {
-      messages.push_back(
-          {direction == 0 ? peer : (step.group_rank + size + (direction * peer)) % size,
-           operands_[type]});
+      const int index = is_shift ? (step.group_rank + size + (direction * peer)) % size : peer;
+      messages.push_back({index, operands_[type]});
     }
     return messages;
   }
@@ -164,6 +175,8 @@ class ProgramFeeder final : public internal::Driver {
   std::vector<RankState> ranks_;
 };
 
+/// A rough forecast of the memory needed: one pending step for each stream of each rank, and as
+/// much again for each of the rank's groups, where it has a slot in the communicator.
 void require_room_to_diagnose(const internal::TraceData& trace) {
   double streams_and_groups = 0;
   for (int rank = 0; rank < trace.world_size(); ++rank) {
@@ -178,8 +191,8 @@ void require_room_to_diagnose(const internal::TraceData& trace) {
 
 void Trace::diagnose() const {
   require_room_to_diagnose(*data_);
-  NoValues executor;
-  internal::World world(world_size(), executor, std::nullopt);
+  NoOpExecutor executor;
+  internal::World world(world_size(), executor, /*schedule_seed=*/std::nullopt);
   ProgramFeeder feeder(*data_, world);
   world.run(feeder);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Deduplicates a trace's tensor types and kernels, so that a step can refer to one by its index.
+
 #include <boost/container_hash/hash.hpp>
 #include <cstddef>
 #include <optional>
@@ -32,6 +34,7 @@ class FieldHasher {
     add(type.dtype);
     add(type.shape);
   }
+  /// The only optional field is a time, which is never negative, so -1 can stand for "absent".
   void add(const std::optional<double>& value) { add(value.value_or(-1)); }
   template <typename T>
   void add(const std::vector<T>& values) {

@@ -1,5 +1,6 @@
-// The kernel that production code launches for each operation. This file says only which tensors a
-// kernel touches; what that costs is the cost model's business.
+// Maps each of twinrank's compute operations to the kernel that production code would launch for
+// it. This file gives only the kernel's kind and shapes, from which the cost model computes a time.
+// An Elementwise kernel is written as {inputs, outputs}.
 
 #include "twinrank/core/internal/trace/kernel.h"
 
@@ -8,7 +9,7 @@ namespace {
 
 using internal::Operand;
 
-/// Optional operands that were left out are skipped.
+/// The operands' types. Optional operands that were left out are skipped.
 template <typename... Operands>
 Types types_of(const Operands&... operands) {
   Types types;
@@ -19,11 +20,12 @@ Types types_of(const Operands&... operands) {
   return types;
 }
 
-Kernel kernel_for(const op::Fill& op) { return Elementwise{{}, types_of(op.out)}; }
+Kernel kernel_for(const op::Fill& op) { return Elementwise{.outputs = types_of(op.out)}; }
 Kernel kernel_for(const op::Upload& op) { return HostCopy{op.out.type(), /*to_host=*/false}; }
 Kernel kernel_for(const op::Read& op) { return HostCopy{op.x.type(), /*to_host=*/true}; }
 
-/// A copy reads only the parts of its sources that it writes.
+/// A copy reads as many bytes as it writes, however large its sources are, so the output's type
+/// stands in for the input's.
 Kernel kernel_for(const op::Copy& op) { return Elementwise{types_of(op.out), types_of(op.out)}; }
 
 Kernel kernel_for(const op::Convert& op) { return Elementwise{types_of(op.x), types_of(op.out)}; }
@@ -32,7 +34,7 @@ Kernel kernel_for(const op::Scale& op) { return Elementwise{types_of(op.x), type
 /// Production code adds in place, and so touches only the part of `a` that `b` covers.
 Kernel kernel_for(const op::Add& op) {
   const TensorType covered{op.a.dtype(), op.b.shape()};
-  return Elementwise{{covered, op.b.type()}, {covered}};
+  return Elementwise{.inputs = {covered, op.b.type()}, .outputs = {covered}};
 }
 
 Kernel kernel_for(const op::Swiglu& op) {
@@ -43,7 +45,7 @@ Kernel kernel_for(const op::SwigluBackward& op) {
   return Elementwise{types_of(op.grad_out, op.gate, op.up), types_of(op.grad_gate, op.grad_up)};
 }
 
-/// Consecutive GEMMs of one size, as experts and heads mostly have, become one problem.
+/// In a grouped GEMM, consecutive GEMMs of the same size become one GemmProblem with a count.
 Kernel kernel_for(const op::Matmul& op) {
   Gemm gemm{.a_dtype = op.a.dtype(),
             .b_dtype = op.b.dtype(),
@@ -77,11 +79,13 @@ Attention attention_for(const op::AttentionBlock& block, bool backward, bool acc
 }
 
 Kernel kernel_for(const op::Attend& op) {
-  return attention_for(op.block, /*backward=*/false, static_cast<bool>(op.before.max));
+  const bool has_earlier_state = static_cast<bool>(op.before.max);
+  return attention_for(op.block, /*backward=*/false, /*accumulates=*/has_earlier_state);
 }
 
 Kernel kernel_for(const op::AttendBackward& op) {
-  return attention_for(op.block, /*backward=*/true, static_cast<bool>(op.dq_before));
+  const bool has_earlier_dq = static_cast<bool>(op.dq_before);
+  return attention_for(op.block, /*backward=*/true, /*accumulates=*/has_earlier_dq);
 }
 
 Kernel kernel_for(const op::FinishAttention& op) {
@@ -133,7 +137,8 @@ Kernel kernel_for(const op::CausalConv& op) {
                      .outputs = types_of(op.y)};
 }
 
-// SiLU's slope needs the forward pass's result, which is computed again in a third pass.
+// Two passes give the gradients of the input and the weight. SiLU's derivative needs the
+// convolution's output before the activation, which a third pass computes again.
 Kernel kernel_for(const op::CausalConvBackward& op) {
   const op::ConvInputs& in = op.in;
   return Convolution{.dtype = DType::float32,

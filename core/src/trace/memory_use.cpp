@@ -1,3 +1,6 @@
+// Finds a trace's peak memory, by sweeping through each program (one rank's steps) with a running
+// total of the bytes allocated.
+
 #include "twinrank/core/internal/trace/memory_use.h"
 
 #include <algorithm>
@@ -8,13 +11,16 @@
 namespace twinrank::trace {
 namespace {
 
-/// `freed_bytes` is scratch space, which is passed in so that all programs reuse it.
-void add_held_bytes(const Program& program, std::vector<std::int64_t>& freed_bytes,
-                    MemoryUse& use) {
-  // One position past the last step, for a rank that holds its inputs and does nothing.
+/// Raises `use.peak_bytes` and `use.last_step_bytes` to this program's, where those are higher.
+/// `freed_bytes[i]` is the memory freed just before step i. The vector is scratch space, which is
+/// passed in so that all programs reuse it.
+void update_peak_bytes(const Program& program, std::vector<std::int64_t>& freed_bytes,
+                       MemoryUse& use) {
+  // The sweep goes one past the last step, so that it counts the inputs of a rank with no steps.
   const std::size_t positions = program.steps.size() + 1;
   freed_bytes.assign(positions, 0);
   std::int64_t held_bytes = 0;
+  // Allocations are in order of their first step, so one pass over them is enough.
   auto next = program.allocations.begin();
   for (std::size_t step = 0; step < positions; ++step) {
     held_bytes -= freed_bytes[step];
@@ -32,7 +38,7 @@ void add_held_bytes(const Program& program, std::vector<std::int64_t>& freed_byt
   }
 }
 
-void add_largest_tensor(const Program& program, MemoryUse::Tensor& largest) {
+void update_largest_tensor(const Program& program, MemoryUse::Tensor& largest) {
   for (const Allocation& allocation : program.allocations) {
     if (allocation.elements > largest.elements && allocation.first_step < program.steps.size()) {
       largest = {allocation.elements, program.first_rank,
@@ -47,8 +53,8 @@ MemoryUse memory_use_of(const internal::TraceData& trace) {
   MemoryUse use;
   std::vector<std::int64_t> freed_bytes;
   for (const Program& program : trace.programs) {
-    add_held_bytes(program, freed_bytes, use);
-    add_largest_tensor(program, use.largest);
+    update_peak_bytes(program, freed_bytes, use);
+    update_largest_tensor(program, use.largest);
   }
   return use;
 }

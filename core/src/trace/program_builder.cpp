@@ -1,3 +1,5 @@
+// Appends steps and allocations to a program, which is the record of what one rank does.
+
 #include "twinrank/core/internal/trace/program_builder.h"
 
 #include <algorithm>
@@ -6,7 +8,7 @@
 namespace twinrank::trace {
 namespace {
 
-/// The messages are sorted by peer.
+/// The number of distinct peers in `messages`, which must be sorted by peer.
 int count_peers(std::span<const Message> messages) {
   int peers = 0;
   for (std::size_t i = 0; i < messages.size(); ++i) {
@@ -28,7 +30,7 @@ void ProgramBuilder::add_kernel(const Origin& origin, Index kernel) {
 }
 
 void ProgramBuilder::add_wait(const Origin& origin, Step::Kind kind) {
-  append(origin, kind, 0, internal::kComputeStream);
+  append(origin, kind, /*detail=*/0, internal::kComputeStream);
 }
 
 void ProgramBuilder::add_collective(const Origin& origin, Collective collective) {
@@ -46,8 +48,9 @@ void ProgramBuilder::add_exchange(const Origin& origin, Index group, bool is_shi
   append(origin, Step::Kind::exchange, exchange, program_->groups[group].stream);
 }
 
-// A ring repeats the same one or two exchanges for each of its steps, so looking at the latest few
-// saves most of the memory of a large ring's trace.
+// Returns the index of an equal exchange if a recent one exists, and otherwise adds this one. A
+// ring algorithm repeats the same one or two exchanges in every round, so comparing with only the
+// latest few saves most of the memory of a large ring's trace.
 Index ProgramBuilder::find_or_add(Exchange exchange, std::span<const Message> sends,
                                   std::span<const Message> receives) {
   constexpr std::size_t kMostCompared = 4;
@@ -85,17 +88,21 @@ void ProgramBuilder::append(const Origin& origin, Step::Kind kind, Index detail,
                    .kind = kind});
   for (const Wait& wait : origin.waits) program_->waits.push_back(wait);
 
-  Stream& on = program_->streams[stream];
-  if (on.step_count++ == 0) {
-    on.first_step = position;
+  // Link the step to the end of its stream's list.
+  Stream& list = program_->streams[stream];
+  if (list.step_count == 0) {
+    list.first_step = position;
   } else {
-    steps[on.last_step].distance_to_next = position - on.last_step;
+    steps[list.last_step].distance_to_next = position - list.last_step;
   }
-  on.last_step = position;
+  list.last_step = position;
+  ++list.step_count;
 }
 
 Index ProgramBuilder::allocate(DType dtype, std::int64_t elements) {
-  program_->allocations.push_back({elements, dtype, static_cast<Index>(program_->steps.size())});
+  program_->allocations.push_back({.elements = elements,
+                                   .dtype = dtype,
+                                   .first_step = static_cast<Index>(program_->steps.size())});
   return program_->allocations.size() - 1;
 }
 

@@ -1,10 +1,12 @@
-// Records a description on as few ranks as possible.
+// Records the trace of an algorithm, while running its description (the function that each rank
+// runs) on as few ranks as possible. The steps that one rank queues are its program.
 //
 // A description can tell ranks apart in only three ways: by its inputs' types, by asking for its
-// index in a group, and by the values that it reads. Call each of those a question. A rank that
-// would give the same answer to every question that a recorded rank asked must run the same steps,
-// and so shares that rank's program. The questions and answers form a decision tree, whose leaves
-// are programs. Each rank walks down it, and is recorded only if it falls off.
+// index in a group, and by the values that it reads back to the host. Call each of those a
+// question. A rank that would give the same answer to every question that a recorded rank asked
+// must run the same steps, and so shares that rank's program. The questions and answers form a
+// decision tree, whose leaves are programs. Each rank walks down the tree, and is run and recorded
+// only if one of its answers has no branch yet.
 
 #include <algorithm>
 #include <boost/container_hash/hash.hpp>
@@ -31,21 +33,23 @@ struct Leaf {
   int program = 0;
 };
 
-/// An Axis stands for the question of the rank's index on it. A new node holds nothing yet.
+/// What a node of the tree holds. An Axis asks for the rank's index on that mesh axis. A new node
+/// holds std::monostate until the rank that is being recorded asks its next question or returns.
 using Question = std::variant<std::monostate, InputTypesQuestion, Axis, ReadQuestion, Leaf>;
-using Reply = std::variant<int, Array, TensorTypes>;
+/// The answer to an Axis, a ReadQuestion or an InputTypesQuestion, in that order.
+using Answer = std::variant<int, Array, TensorTypes>;
 
-struct ReplyHash {
-  std::size_t operator()(const Reply& reply) const { return std::visit(*this, reply); }
+struct AnswerHash {
+  std::size_t operator()(const Answer& answer) const { return std::visit(*this, answer); }
   std::size_t operator()(int index) const { return index; }
   /// Every rank hashes what it reads, and arrays can be large, so only a sample of bytes is used.
   std::size_t operator()(const Array& values) const {
     constexpr std::size_t kSampledBytes = 256;
     const std::span<const std::byte> bytes = values.bytes();
     std::size_t hash = bytes.size();
-    // The stride is odd, so that it visits every byte position within an element.
-    for (std::size_t i = 0; i < bytes.size(); i += (bytes.size() / kSampledBytes) | 1)
-      boost::hash_combine(hash, bytes[i]);
+    // The stride is made odd, so that the sample is not always the same byte of each element.
+    const std::size_t stride = (bytes.size() / kSampledBytes) | 1;
+    for (std::size_t i = 0; i < bytes.size(); i += stride) boost::hash_combine(hash, bytes[i]);
     return hash;
   }
   std::size_t operator()(const TensorTypes& types) const {
@@ -57,7 +61,7 @@ struct ReplyHash {
 
 struct DecisionNode {
   Question question;
-  std::unordered_map<Reply, DecisionNode*, ReplyHash> children;
+  std::unordered_map<Answer, DecisionNode*, AnswerHash> children;
 };
 
 Named<internal::Input> inputs_without_values(const Workload& workload, int rank) {
@@ -92,13 +96,16 @@ class DescriptionRecorder final : public internal::Recorder {
 
   void note_step(const internal::Step& step) override {
     recorder_.add_step(program_, step);
-    if (const auto* read = std::get_if<op::Read>(std::get_if<op::Compute>(&step.operation))) {
+    const auto* compute = std::get_if<op::Compute>(&step.operation);
+    if (compute == nullptr) return;
+    if (const auto* read = std::get_if<op::Read>(compute)) {
       *read->result = value_for(step, *read);
       descend(ReadQuestion{read->name}, *read->result);
     }
   }
 
   void note_index_query(Axis axis) override {
+    // Asking about the same axis again tells the rank nothing new.
     if (std::ranges::count(queried_axes_, axis) > 0) return;
     queried_axes_.push_back(axis);
     descend(axis, axis.index_of(rank_));
@@ -119,19 +126,21 @@ class DescriptionRecorder final : public internal::Recorder {
     for (const DecisionNode* node = &nodes_.front();;) {
       if (const auto* leaf = std::get_if<Leaf>(&node->question)) return leaf->program;
       if (std::holds_alternative<std::monostate>(node->question)) return std::nullopt;
-      const auto child = node->children.find(reply_to(node->question, rank));
+      const auto child = node->children.find(answer_to(node->question, rank));
       if (child == node->children.end()) return std::nullopt;
       node = child->second;
     }
   }
 
-  Reply reply_to(const Question& question, int rank) {
+  Answer answer_to(const Question& question, int rank) {
     if (const auto* axis = std::get_if<Axis>(&question)) return axis->index_of(rank);
-    if (const auto* read = std::get_if<ReadQuestion>(&question))
+    if (const auto* read = std::get_if<ReadQuestion>(&question)) {
       return looked_up_reads_.emplace_back(workload_.host_read(read->name, rank));
+    }
     return workload_.input_types(rank);
   }
 
+  /// Runs the description for `rank`, adds its path to the tree, and returns its program's index.
   int record(int rank) {
     rank_ = rank;
     node_ = &nodes_.front();
@@ -146,15 +155,15 @@ class DescriptionRecorder final : public internal::Recorder {
   }
 
   /// Moves down the tree, adding the branch if it is new.
-  void descend(Question question, Reply reply) {
+  void descend(Question question, Answer answer) {
     node_->question = std::move(question);
-    DecisionNode*& child = node_->children[std::move(reply)];
+    DecisionNode*& child = node_->children[std::move(answer)];
     if (child == nullptr) child = &nodes_.emplace_back();
     node_ = child;
   }
 
-  /// A workload may answer each call differently, so a read that `look_up` has already asked for
-  /// is not asked for again.
+  /// The result of a `read`, which the workload supplies. `host_read` may return a different array
+  /// on each call, so the arrays that `look_up` has already fetched are used first, in order.
   Array value_for(const internal::Step& step, const op::Read& read) {
     if (!workload_.host_read) {
       reject_step(step, fmt::format("an estimate has no values, so the workload's host_read must "
@@ -171,16 +180,17 @@ class DescriptionRecorder final : public internal::Recorder {
     return values;
   }
 
-  /// Refuses early a world whose programs cannot fit. A description that asks for its index on an
-  /// axis needs at least a program for each index. One rank may be unusually long, so the forecast
-  /// takes the shorter of the last two programs.
+  /// Throws ResourceError as soon as a forecast shows that all the programs cannot fit in memory. A
+  /// description that asks for its index on an axis needs at least one program for each index. One
+  /// rank's program may be unusually long, so the forecast takes the shorter of the last two.
   void require_room_for_other_programs(std::int64_t program_bytes) {
     int least_programs = shares_programs_ ? 1 : workload_.world_size;
     for (const Axis& axis : queried_axes_) least_programs = std::max(least_programs, axis.size);
-    const std::int64_t usual_bytes =
-        std::min(program_bytes, std::exchange(last_program_bytes_, program_bytes));
+    const std::int64_t usual_bytes = std::min(program_bytes, last_program_bytes_);
+    last_program_bytes_ = program_bytes;
     const double all_bytes = std::max(static_cast<double>(recorder_.recorded_bytes()),
                                       static_cast<double>(usual_bytes) * least_programs);
+    // `require_memory` makes system calls, so the cached limit is compared first.
     if (all_bytes < usable_bytes_) return;
     internal::require_memory("the steps of the ranks that differ take about", all_bytes,
                              "use fewer ranks, or smaller groups with a larger dp");
@@ -194,7 +204,7 @@ class DescriptionRecorder final : public internal::Recorder {
   trace::TraceRecorder recorder_;
   double usable_bytes_ = static_cast<double>(internal::usable_memory_bytes());
   std::int64_t last_program_bytes_ = 0;
-  /// The first is the root.
+  /// The decision tree, root first. A deque never moves its elements, so pointers to them last.
   std::deque<DecisionNode> nodes_{1};
 
   // The state of the rank that is being recorded.
@@ -202,6 +212,7 @@ class DescriptionRecorder final : public internal::Recorder {
   int program_ = 0;
   DecisionNode* node_ = nullptr;
   std::vector<Axis> queried_axes_;
+  /// The results of `read` that `look_up` fetched for this rank, oldest first.
   std::deque<Array> looked_up_reads_;
 };
 

@@ -1,3 +1,6 @@
+// Converts the engine's steps, which refer to live tensors, into a trace's compact records, which
+// refer to tensor types, kernels and call sites by index.
+
 #include "trace/trace_recorder.h"
 
 #include <algorithm>
@@ -10,10 +13,12 @@ namespace {
 
 using Kind = twinrank::Collective;
 
-/// About what a step takes: its record, waits and allocations, and its entry in a replay's history.
+/// Roughly the memory that one step costs: its record, its waits and its allocations, plus what the
+/// cost model keeps about it while it replays the trace to predict a time.
 constexpr std::int64_t kBytesPerStep = 128;
 
-/// Ranks' programs are mostly about as long as each other, so this avoids regrowing each list.
+/// Ranks' programs mostly have similar lengths, so reserving as much as an earlier program needed
+/// avoids regrowing each list.
 void reserve_like(Program& program, const Program& earlier) {
   program.steps.reserve(earlier.steps.size());
   program.waits.reserve(earlier.waits.size());
@@ -49,8 +54,11 @@ Collective collective_of(const op::Broadcast& op, Interner<TensorType>& types) {
 Collective collective_of(const op::AllToAll& op, Interner<TensorType>& types) {
   const TensorType row{op.x.dtype(), op.x.shape().without_leading()};
   Collective all_to_all{.kind = Kind::all_to_all, .type = types.index_of(row)};
-  if (op.send_rows == op.receive_rows &&
-      std::ranges::count(op.send_rows, op.send_rows.front()) == std::ssize(op.send_rows)) {
+  // Equal split sizes are stored as one number, and not as two lists of the group's size.
+  const bool is_even =
+      op.send_rows == op.receive_rows &&
+      std::ranges::count(op.send_rows, op.send_rows.front()) == std::ssize(op.send_rows);
+  if (is_even) {
     all_to_all.even_rows = op.send_rows.front();
   } else {
     all_to_all.send_rows = op.send_rows;
@@ -69,7 +77,7 @@ TraceRecorder::TraceRecorder()
 int TraceRecorder::add_program(int first_rank) {
   std::vector<Program>& programs = trace_->programs;
   programs.push_back({.first_rank = first_rank});
-  if (programs.size() > 1) reserve_like(programs.back(), programs.end()[-2]);
+  if (programs.size() > 1) reserve_like(programs.back(), programs[programs.size() - 2]);
   groups_.emplace_back();
   return static_cast<int>(programs.size()) - 1;
 }
@@ -128,6 +136,7 @@ void TraceRecorder::add(int program, const internal::Step& step, const Origin& o
   Collective collective =
       std::visit([&](const auto& op) { return collective_of(op, types_); }, operation);
   collective.group = group_of(program, step);
+  // An uneven all-to-all also stores two lists of split sizes.
   recorded_bytes_ += 2 * std::ssize(collective.send_rows) * std::int64_t{sizeof(std::int64_t)};
   builder(program).add_collective(origin, std::move(collective));
 }
@@ -136,6 +145,8 @@ void TraceRecorder::add(int program, const internal::Step& step, const Origin& o
                         const op::Exchange& operation) {
   const auto& [sends, receives, is_shift] = operation;
   const int size = step.group->members.size();
+  // A ring shift is stored as its distance, which is the same on every rank, so that ranks with
+  // different peers can share the program.
   const int distance = is_shift ? (sends.front().peer + size - step.group_rank) % size : 0;
   boost::container::small_vector<Message, 4> messages;
   for (const op::Messages* list : {&sends, &receives}) {
@@ -144,8 +155,9 @@ void TraceRecorder::add(int program, const internal::Step& step, const Origin& o
     }
   }
   const std::span<const Message> all(messages.data(), messages.size());
-  builder(program).add_exchange(origin, group_of(program, step), is_shift, all.first(sends.size()),
-                                all.subspan(sends.size()));
+  builder(program).add_exchange(origin, group_of(program, step), is_shift,
+                                /*sends=*/all.first(sends.size()),
+                                /*receives=*/all.subspan(sends.size()));
 }
 
 }  // namespace twinrank::trace

@@ -12,8 +12,9 @@
 
 namespace twinrank::trace {
 
-/// Turns the steps that ranks queue into a trace's programs, and fills its tables. Descriptions
-/// are recorded one program after another, and PyTorch's ranks side by side.
+/// Builds a trace from the steps (kernels, communication calls and waits) that ranks queue. The
+/// steps of one rank form a program. Each call names its program, because the ranks of a PyTorch
+/// script take turns, and so their steps arrive interleaved.
 class TraceRecorder {
  public:
   TraceRecorder();
@@ -22,22 +23,26 @@ class TraceRecorder {
 
   /// Starts a program, and returns its index.
   int add_program(int first_rank);
-  /// For a program's allocations.
+  /// Use this to record a program's allocations and frees.
   ProgramBuilder builder(int program) { return ProgramBuilder(trace_->programs[program]); }
 
   void add_step(int program, const internal::Step& step);
-  // For PyTorch's ranks, whose compute is not one of a description's operations.
+
+  // The next three are for PyTorch's ranks, whose compute does not go through twinrank's own
+  // operations, and so has no internal::Step that describes it.
   void add_kernel(int program, const char* function, Site site, Kernel kernel);
   void add_wait(int program, const char* function, Site site, const internal::StreamEvent& event,
                 Step::Kind kind);
   void add_allocation_step(int program, const char* function, Site site);
 
-  /// About how much memory the steps so far take, here and again in a replay.
+  /// Roughly how much memory the steps from `add_step` need, both in the trace and while the cost
+  /// model replays it.
   std::int64_t recorded_bytes() const { return recorded_bytes_; }
 
  private:
   using Origin = ProgramBuilder::Origin;
 
+  // Each returns an index into its table, after adding the entry if it is new.
   Index call_site_of(const char* function, Site site);
   Index group_of(int program, const internal::Step& step);
 
@@ -51,9 +56,10 @@ class TraceRecorder {
   std::shared_ptr<internal::TraceData> trace_;
   Interner<TensorType> types_;
   Interner<Kernel> kernels_;
-  /// The names are string literals or interned strings, so their addresses identify them.
+  /// Keyed by function, file and line. The names are string literals or interned strings, so their
+  /// addresses identify them.
   std::map<std::tuple<const char*, const char*, std::uint32_t>, Index> call_sites_;
-  /// For each program, the engine's record of each of its groups.
+  /// For each program, the engine's identity of each group, in the order of `Program::groups`.
   std::vector<std::vector<const internal::GroupIdentity*>> groups_;
   std::int64_t recorded_bytes_ = 0;
 };

@@ -1,8 +1,8 @@
 #pragma once
 
 // An Algorithm wraps a description, which is the function that one rank runs. A back end runs an
-// Algorithm on a Problem, which has tensor values. An estimate needs only a Workload, which has
-// shapes.
+// Algorithm on a Problem, which has tensor values. An estimate, which predicts time and memory,
+// needs only a Workload, which has shapes.
 
 #include <algorithm>
 #include <cstdint>

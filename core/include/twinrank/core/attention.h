@@ -17,8 +17,9 @@ namespace twinrank {
 /// Query i attends to key j if i >= first_query, j < key_limit and, when causal, j <= i. Both
 /// indices count from the start of the tensors that the call is given.
 ///
-/// In the `portable` arithmetic, a masked key or value has no effect, even if it is infinite or
-/// NaN. On tensor cores, such a value can spread to the other tokens of its aligned group of 16.
+/// In the `portable` arithmetic (plain IEEE float32, see arithmetic.h), a masked key or value has
+/// no effect, even if it is infinite or NaN. On tensor cores, such a value can reach the other
+/// tokens of its aligned group of 16.
 struct AttentionMask {
   bool causal = false;
   std::int64_t first_query = 0;

@@ -42,7 +42,7 @@ class Backend {
   virtual ~Backend() = default;
 
   /// Throws InputError for inputs that the algorithm's checks refuse, and Fault for a bug in the
-  /// description, such as a deadlock.
+  /// algorithm itself, such as a deadlock.
   virtual Results run(const Algorithm& algorithm, const Problem& problem) const = 0;
 };
 

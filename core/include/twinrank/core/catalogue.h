@@ -7,7 +7,8 @@
 
 namespace twinrank {
 
-/// The built-in algorithms, which fixtures and the command refer to by name.
+/// The built-in algorithms, which the `twinrank` command and fixtures (files of inputs and expected
+/// outputs) refer to by name.
 std::span<const Algorithm> catalogue();
 
 /// Throws InputError for a name that is not in the catalogue.

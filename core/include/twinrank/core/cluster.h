@@ -35,7 +35,8 @@ struct Gpu {
   double kernel_seconds = 0;
   /// The CPU time to launch one kernel.
   double launch_seconds = 0;
-  /// The fixed cost of a `read`, which synchronises the host with the GPU. The copy is extra.
+  /// The fixed cost of reading a tensor back to the host, which synchronises the host with the GPU.
+  /// The time of the copy is extra.
   double host_read_seconds = 0;
   /// Seconds that compute loses for each second that an NCCL kernel runs at the same time.
   double overlap_slowdown = 0;
@@ -187,7 +188,7 @@ struct Cluster {
   RankOrder placement = RankOrder::packed;
   /// The stragglers.
   std::vector<SlowPart> slow_parts;
-  /// The relative standard deviation of each compute step's time.
+  /// The relative standard deviation of each compute kernel's time.
   double jitter = 0;
   /// Seeds the jitter and the `scattered` placement.
   int seed = 0;

@@ -10,7 +10,7 @@ namespace twinrank {
 
 /// The type of a tensor's elements. float64 holds reference results: it can be stored and sent, but
 /// no operation computes with it. int8 and uint8 carry PyTorch's messages: they can be sent, but no
-/// fixture holds them.
+/// fixture (a file of inputs and expected outputs) holds them.
 enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int32, int64, int8, uint8 };
 
 namespace internal {

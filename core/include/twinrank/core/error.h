@@ -16,8 +16,8 @@ class InputError : public Error {
   using Error::Error;
 };
 
-/// A bug in a description: a deadlock, mismatched collectives, or a misused operation. The command
-/// exits with status 1.
+/// A bug in the code that the ranks run: a deadlock, mismatched collectives, or a misused
+/// operation. The command exits with status 1.
 class Fault : public Error {
  public:
   using Error::Error;

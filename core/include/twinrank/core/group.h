@@ -37,8 +37,9 @@ struct Receive {
 class Group {
  public:
   int size() const;
-  /// This rank's index in the group, from 0. Estimates are faster if a description does not call
-  /// this, because ranks that never learn their index can share one recorded program.
+  /// This rank's index in the group, from 0. Predicting time is faster if an algorithm does not
+  /// call this, because ranks that never learn their index act alike, and only one needs to be
+  /// recorded.
   int index() const;
 
   /// Sends and receives that progress together, as between ncclGroupStart and ncclGroupEnd.

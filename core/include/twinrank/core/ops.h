@@ -1,8 +1,8 @@
 #pragma once
 
-// The general tensor operations that a description can call. Like a CUDA kernel launch, each call
-// checks shapes, queues work on the rank that holds its operands, and returns at once. Only `read`
-// waits. A misuse throws Fault. docs/arithmetic.md defines every result to the bit.
+// The general tensor operations that an algorithm's ranks can call. Like a CUDA kernel launch, each
+// call checks shapes, queues work on the rank that holds its operands, and returns at once. Only
+// `read` waits. A misuse throws Fault. docs/arithmetic.md defines every result to the bit.
 //
 // A "view" shares its input's memory, and takes no time.
 
@@ -95,7 +95,8 @@ Tensor sum_rows(const Tensor& x, std::vector<std::int64_t> group_rows = {},
                 Site site = Site::current());
 
 /// Waits for `x` and copies it to the host, like `.cpu()` in PyTorch. Use this when a shape depends
-/// on data. An estimate has no values, so it gets the result from `Workload::host_read`, by `name`.
+/// on data. An estimate of time computes no values, so it gets the result from
+/// `Workload::host_read`, by `name`.
 Array read(const Tensor& x, std::string name, Site site = Site::current());
 
 }  // namespace twinrank

@@ -1,5 +1,8 @@
 #pragma once
 
+// The predicted time and memory of a run. A step is one operation on one rank: a kernel or a
+// communication call.
+
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -24,6 +27,7 @@ struct PathPart {
   bool operator==(const PathPart&) const = default;
 };
 
+/// The traffic on one link, such as a NIC or an NVLink port.
 struct LinkLoad {
   /// Such as "NIC 3 of node 7, in". Empty if nothing was sent.
   std::string name;
@@ -39,11 +43,12 @@ struct Solver {
   /// How the bandwidth of links was divided among flows. `none` means that no link was shared.
   enum class Sharing : std::uint8_t { none, exact, approximate };
 
-  /// How many distinct programs the ranks have, and how many ranks were simulated in time. Every
-  /// other rank was proved to behave like one of those.
+  /// How many distinct sequences of steps the ranks have.
   int programs = 0;
+  /// How many ranks had their timeline simulated. Every other rank was proved to have the same
+  /// timeline as one of these ranks.
   int clocks = 0;
-  /// The network flows of the simulated ranks. A collective with equal parts is one flow.
+  /// The network flows of the simulated ranks. A collective with equal split sizes is one flow.
   std::int64_t flows = 0;
   Sharing sharing = Sharing::none;
   /// Where sharing was approximated, the exact solution is faster by at most this fraction.
@@ -81,7 +86,7 @@ struct Prediction {
   /// The chain of steps, across ranks, that makes up `time`. The longest part comes first.
   std::vector<PathPart> critical_path;
 
-  /// The most that any rank holds at once, inputs included.
+  /// The most memory that any rank holds at once, inputs included.
   std::int64_t peak_memory_bytes = 0;
   /// The most that any rank holds during its last step.
   std::int64_t final_memory_bytes = 0;

@@ -16,7 +16,7 @@ namespace twinrank {
 enum class GroupStream : std::uint8_t { shared, own };
 
 /// A kernel given only by its cost, for compute that twinrank has no operation for, such as a norm
-/// or an optimiser step. Work can be estimated, but has no values.
+/// or an optimiser step. Its time can be predicted, but it computes no values.
 struct Work {
   std::string name;
   double flops = 0;
@@ -30,14 +30,15 @@ struct Work {
   std::optional<double> seconds;
 };
 
-/// A description's handle to the rank that it runs on. A Rank creates groups and new tensors. The
-/// Rank and its groups are valid only until the description returns.
+/// The handle that a description (the function that each rank of an algorithm runs) has to its
+/// rank. A Rank creates groups and new tensors. The Rank and its groups are valid only until the
+/// description returns.
 class Rank {
  public:
   explicit Rank(internal::RankQueue& queue) : queue_(&queue) {}
 
-  /// The global rank. Estimates are faster if a description does not call this, because ranks that
-  /// never learn their index can share one recorded program.
+  /// The global rank. Predicting time is faster if a description does not call this, because ranks
+  /// that never learn their index act alike, and only one needs to be recorded.
   int index() const;
   int world_size() const;
 

@@ -14,7 +14,7 @@ class Call;
 struct Value;
 }  // namespace internal
 
-/// The source file and line of a call in a description. Every operation takes a Site as a
+/// The source file and line of a call in an algorithm. Every operation takes a Site as a
 /// defaulted last argument, so that errors and predictions can point to the user's own code.
 class Site {
  public:

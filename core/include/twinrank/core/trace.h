@@ -14,7 +14,8 @@ struct TraceData;
 
 /// What every rank of a job does, with no values and no times: its kernels by kind, shape and type,
 /// its messages and collectives, its streams and their waits, its allocations, and the source line
-/// of each. A trace knows no cluster, so `simulate::estimate_trace` can price it on any.
+/// of each. A trace knows no cluster, so `simulate::estimate_trace` can predict its time on any
+/// cluster.
 ///
 /// A trace is immutable, and copies share their data.
 class Trace {
@@ -42,12 +43,13 @@ class Trace {
   std::shared_ptr<const internal::TraceData> data_;
 };
 
-/// Whether ranks that are proved to do the same share one recorded program. Sharing changes no
-/// prediction, and makes the trace of a large world far smaller.
+/// Whether ranks that are proved to do the same share one recorded list of operations, called a
+/// program. Sharing changes no prediction, and makes the trace of a large world far smaller.
 enum class ProgramSharing : std::uint8_t { shared, one_per_rank };
 
-/// Runs the description without values. A description that deadlocks still gives a trace. Throws
-/// InputError for a workload that the algorithm refuses, and Fault for a misused operation.
+/// Runs the algorithm's per-rank function, `describe`, on shapes without values. An algorithm that
+/// deadlocks still gives a trace. Throws InputError for a workload that the algorithm refuses, and
+/// Fault for a misused operation.
 Trace record_trace(const Algorithm& algorithm, const Workload& workload,
                    ProgramSharing sharing = ProgramSharing::shared);
 

@@ -39,6 +39,7 @@ struct MoeTraffic {
 struct MoeSaved {
   Tensor tokens;
   Routing routing;
+  /// [tokens, top_k]: the row to which each of a token's copies was dispatched.
   Tensor positions;
   MoeTraffic traffic;
   Tensor expert_input;

@@ -1,9 +1,10 @@
 #pragma once
 
-// The scalar functions of the `portable` arithmetic, for host and device. They use only integer
-// operations and correctly rounded IEEE operations, so every machine gives the same bits, provided
-// that the compiler does not fuse a multiply and an add by itself (-ffp-contract=off, -fmad=false).
-// docs/arithmetic.md defines every operation in terms of these functions.
+// The scalar functions of the `portable` arithmetic, the mode in which CPUs and GPUs compute the
+// same bits. They compile for host and device, and use only integer operations and correctly
+// rounded IEEE operations, so every machine gives the same bits, provided that the compiler does
+// not fuse a multiply and an add by itself (-ffp-contract=off, -fmad=false). docs/arithmetic.md
+// defines every operation in terms of these functions.
 
 #include <cmath>
 #include <cstdint>
@@ -25,7 +26,7 @@ constexpr int kChainTerms = 256;
 constexpr int kAttentionBlock = 128;
 
 /// Every NaN result is stored with these bits. GPUs produce this pattern, so their kernels need no
-/// extra step.
+/// extra instruction.
 constexpr std::uint32_t kNanBits = 0x7fffffff;
 constexpr std::uint16_t kNanBits16 = 0x7fff;
 constexpr std::uint32_t kInfinityBits = 0x7f800000;
@@ -72,6 +73,7 @@ TWINRANK_HOST_DEVICE inline float max(float a, float b) {
   asm("{ .reg .pred intended; max.f32 %0, %1, %2; }" : "=f"(a) : "f"(a), "f"(b));
   return a;
 #else
+  // Equal numbers have equal bits, except for +0 and -0, where the AND clears the sign.
   if (a == b) return from_bits(to_bits(a) & to_bits(b));
   return a > b || is_nan(b) ? a : b;
 #endif
@@ -98,7 +100,8 @@ constexpr std::uint32_t kFloat16Rebias = (127 - 15) << 23;
 TWINRANK_HOST_DEVICE inline float from_float16(std::uint16_t bits) {
   const std::uint32_t sign = (bits & 0x8000U) << 16;
   const std::uint32_t magnitude = bits & 0x7fffU;
-  // Infinities and NaNs, then normal numbers, then subnormals, which are multiples of 2^-24.
+  // Infinities and NaNs, then normal numbers, then subnormals, which are multiples of 2^-24. The
+  // shift by 13 turns float16's 10 mantissa bits into float32's 23.
   if (magnitude >= 0x7c00) return from_bits(sign | kInfinityBits | (magnitude << 13));
   if (magnitude >= 0x0400) return from_bits(sign | ((magnitude << 13) + kFloat16Rebias));
   return from_bits(sign | to_bits(static_cast<float>(magnitude) * 0x1p-24F));
@@ -107,6 +110,7 @@ TWINRANK_HOST_DEVICE inline float from_float16(std::uint16_t bits) {
 TWINRANK_HOST_DEVICE inline std::uint16_t to_float16(float x) {
   if (is_nan(x)) return kNanBits16;
   const float magnitude = from_bits(to_bits(x) & ~kSignBit);
+  // Infinity, unless one of the cases below applies.
   std::uint32_t bits = 0x7c00;
   if (magnitude < 0x1p-14F) {
     // At 0.5, one float32 ulp is 2^-24, the spacing of float16's subnormals. So the addition
@@ -127,7 +131,7 @@ constexpr float kRoundingShift = 0x1.8p23F;
 /// The range of arguments whose exponential is a normal float32.
 constexpr float kExpLowest = -0x1.5d589ep6F;
 constexpr float kExpHighest = 0x1.62e42ep6F;
-/// A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
+/// A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2. kExpN multiplies r^N in e^r.
 constexpr float kExp2 = 0x1.fffffcp-2F;
 constexpr float kExp3 = 0x1.55549p-3F;
 constexpr float kExp4 = 0x1.5558f4p-5F;
@@ -139,6 +143,7 @@ constexpr float kExp6 = 0x1.6a2352p-10F;
 /// subnormals.
 TWINRANK_HOST_DEVICE inline float exp(float x) {
   if (x < kExpLowest) return 0;
+  // An overflow gives infinity, and a NaN stays a NaN.
   if (!(x <= kExpHighest)) return x + infinity();
   const float shifted = fma(x, kLog2E, kRoundingShift);
   const float power = shifted - kRoundingShift;
@@ -149,6 +154,7 @@ TWINRANK_HOST_DEVICE inline float exp(float x) {
   series = fma(series, r, kExp2);
   series = fma(series, r, 1.0F);
   series = fma(series, r, 1.0F);
+  // The low bits of `shifted` hold `power`. Adding them to the exponent multiplies by 2^power.
   return from_bits(to_bits(series) + (to_bits(shifted) << 23));
 }
 
@@ -157,13 +163,15 @@ TWINRANK_HOST_DEVICE inline float log(float x) {
   if (x == 0) return -infinity();
   if (!(x > 0)) return from_bits(kNanBits);
   if (x == infinity()) return x;
-  // x = 2^power (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+  // x = 2^power (1 + f), with 1 + f between sqrt(1/2), which is 0x1.6a09e6p-1, and sqrt(2). A
+  // subnormal is first scaled by 2^23 to make it normal.
   const bool subnormal = x < 0x1p-126F;
   const std::uint32_t bits = to_bits(subnormal ? x * 0x1p23F : x);
   const std::int32_t exponent = static_cast<std::int32_t>(bits - to_bits(0x1.6a09e6p-1F)) >> 23;
   const float f = from_bits(bits - (static_cast<std::uint32_t>(exponent) << 23)) - 1;
   const auto power = static_cast<float>(subnormal ? exponent - 23 : exponent);
-  // log(1 + f) = 2 atanh(s) = f - s (f - tail), where tail = 2s^2/3 + 2s^4/5 + ...
+  // With s = f / (2 + f), log(1 + f) = 2 atanh(s) = f - s (f - tail), where
+  // tail = 2s^2/3 + 2s^4/5 + ...
   const float s = f / (2 + f);
   const float z = s * s;
   float series = fma(2.0F / 11, z, 2.0F / 9);

@@ -18,12 +18,13 @@ namespace twinrank::internal {
 /// order.
 enum class Family : std::uint8_t { gemm, attention, nvlink, network };
 
-/// The log-normal prior of a fitted constant, centred on `value`.
+/// The log-normal prior of a constant that calibration fits to measurements, centred on `value`.
 struct Prior {
   Family family;
   double value;
-  /// Standard deviations of the constant's logarithm. The first is for the offset that clusters of
-  /// one GPU architecture or fabric share, and the second for one cluster's own offset.
+  /// A spread is a standard deviation of the constant's logarithm. `shared_spread` is for the
+  /// offset from `value` that all clusters of one GPU architecture or fabric share, and
+  /// `own_spread` is for one cluster's further offset.
   double shared_spread;
   double own_spread;
 };
@@ -61,6 +62,7 @@ std::vector<std::string> rank_order_names();
 std::vector<std::string> slow_part_names();
 std::vector<std::string> source_names();
 
+/// Where a setting's value came from. A key that the cluster does not list counts as `given`.
 Source source_of(const Cluster& cluster, std::string_view key);
 
 }  // namespace twinrank::internal

@@ -1,8 +1,9 @@
 #pragma once
 
-// The interface that a back end implements. The engine runs the descriptions, matches their
-// communication and finds their faults. It gives the executor a step only after every step that the
-// step depends on, so an executor needs no scheduler of its own.
+// The interface that a back end implements. The engine runs every rank's host code, which queues
+// operations, called steps, on the rank's streams. The engine also matches the ranks' communication
+// and finds their deadlocks. It gives the executor a step only after every step that the step
+// depends on, so an executor needs no scheduler of its own.
 
 #include <boost/container/small_vector.hpp>
 #include <compare>
@@ -55,6 +56,7 @@ class Members {
 struct GroupIdentity {
   std::string name;
   Members members;
+  /// Whether the group has a stream to itself, instead of the shared communication stream.
   bool own_stream = false;
 
   std::strong_ordering operator<=>(const GroupIdentity&) const = default;
@@ -67,7 +69,7 @@ struct Step {
   const char* name = "";
   Site site;
   int rank = 0;
-  /// The step's stream, and its position there, counted from 1.
+  /// The event that marks the step's completion: its stream, and its position there from 1.
   StreamEvent end;
   /// What the step waits for on the rank's other streams.
   boost::container::small_vector<StreamEvent, 2> waits;

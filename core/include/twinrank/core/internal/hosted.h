@@ -2,7 +2,8 @@
 
 // Hosted ranks are threads that run a program in another language, such as a PyTorch script. They
 // compute their own values, and pass only their communication to the engine, which matches, checks
-// and runs it as it does a description's. They can also write a trace.
+// and runs it as it does for twinrank's own algorithms. They can also record a trace, from which
+// their time is predicted.
 
 #include <cstdint>
 #include <functional>
@@ -62,7 +63,8 @@ class HostedRank {
 
   Group group(std::string name, const std::vector<int>& members) const;
 
-  /// Unlike a description's reductions, these two accept every type. With a root, it is a reduce.
+  /// Unlike Group's reductions, these two accept every dtype. With a root, `all_reduce` is a
+  /// reduce.
   Pending all_reduce(const Group& group, const Array& x, Reduction reduction,
                      std::optional<int> root) const;
   Pending reduce_scatter(const Group& group, const Array& x, Reduction reduction) const;
@@ -75,14 +77,15 @@ class HostedRank {
 
   /// Blocks until the call has finished. In the trace, the rank's later kernels wait for it too.
   void wait(const Pending& pending) const;
-  /// Blocks like `wait`, but delays nothing in the trace. It is for values that the simulation
-  /// needs earlier than a GPU would wait for them.
+  /// Blocks like `wait`, but delays nothing in the trace. Use it where the simulation needs the
+  /// values now, although a run on GPUs would have gone on without waiting.
   void peek(const Pending& pending) const;
 
   // These describe, for the trace, the work that the rank does itself. The run must be traced.
 
   void record_kernel(trace::Kernel kernel) const;
-  /// The allocation belongs to the next step. Returns the number that `record_free` takes.
+  /// The memory is held from the next recorded step on. Returns the number that `record_free`
+  /// takes.
   trace::Index record_allocation(DType dtype, std::int64_t elements) const;
   /// A step for a call that allocates and launches no kernel.
   void record_allocation_step(std::string_view call, std::string_view file, std::uint32_t line);
@@ -101,6 +104,7 @@ class HostedRank {
   Site site_;
 };
 
+/// One run of hosted ranks, which lets their threads run one at a time.
 class HostedWorld {
  public:
   /// The executor must ignore compute steps. The seed decides the order in which ranks run.

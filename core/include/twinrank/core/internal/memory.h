@@ -1,5 +1,7 @@
 #pragma once
 
+// Host memory for tensors' values.
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>

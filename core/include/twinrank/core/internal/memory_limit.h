@@ -1,5 +1,8 @@
 #pragma once
 
+// How much host memory this process may use, so that a run that cannot fit fails with a message
+// instead of being killed by the kernel.
+
 #include <cstdint>
 #include <string_view>
 

@@ -73,7 +73,8 @@ constexpr auto visit_dtype(DType dtype, const Handlers&... handlers) {
   std::abort();
 }
 
-/// Like `visit_dtype`, but only the working floats need handlers. The caller must have checked
+/// Like `visit_dtype`, but only the working floats (float32, bfloat16 and float16, the types that
+/// operations compute on) need handlers. The caller must have checked
 /// `is_working_float`: any other type is a broken invariant, and aborts.
 template <typename... Handlers>
 constexpr auto visit_float(DType dtype, const Handlers&... handlers) {
@@ -109,7 +110,7 @@ std::vector<std::string> working_float_names();
 /// The same names as a phrase for messages: "float32, bfloat16 or float16".
 std::string working_float_list();
 
-/// Like `parse_dtype`, but also finds the types that no fixture holds.
+/// Like `parse_dtype`, but also finds int8 and uint8.
 constexpr std::optional<DType> find_dtype(std::string_view name) {
   for (const NumberFormat& format : kNumberFormats) {
     if (format.name == name) return format.dtype;

@@ -1,5 +1,8 @@
 #pragma once
 
+// How the engine holds tensors. A Value is the shared state. User code refers to it with a Tensor,
+// and a step (one queued operation) refers to it with an Operand.
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -53,10 +56,12 @@ struct Value {
   /// The executor that produces the value allocates this, so a run without values leaves it null.
   Storage storage;
 
-  // Views leave these empty. The memory counts as held for as long as a Tensor refers to it.
+  // The accounting of the rank's memory, which views leave empty. The memory counts as held for as
+  // long as a Tensor refers to it.
   std::shared_ptr<MemoryTracker> memory;
   /// The recorder's number for the allocation.
   std::uint32_t allocation = 0;
+  /// How many Tensor handles refer to this value, or to a view of it.
   int tensors = 0;
   bool is_held = false;
 
@@ -93,8 +98,9 @@ class Operand {
     if (value_.use_count() > 1 || value_->whole || value_->storage.use_count() != 1) return false;
     // Another thread may have just dropped its reference, and `use_count` does not synchronise.
     // Copying the pointers does, which orders that thread's reads before our writes.
-    const auto shares = std::pair(value_, value_->storage);
-    return shares.first != nullptr;
+    // The comparison below is always true, and only gives the copies a use.
+    const auto copies = std::pair(value_, value_->storage);
+    return copies.first != nullptr;
   }
   /// The value that owns the memory: this operand's own, unless it is a view.
   const Value& whole() const { return value_->owner(); }

@@ -1,9 +1,10 @@
 #pragma once
 
-// The closed set of operations that a description can queue. Back ends visit these variants with
-// no catch-all, so a back end that lacks a kernel does not compile. The public function that queues
-// an operation has already checked the shapes, and its header (ops.h, attention.h, routing.h,
-// convolution.h, group.h or rank.h) says what the operation computes.
+// The closed set of operations that a description (the function that each rank runs) can queue.
+// Back ends visit these variants with no catch-all, so a back end that lacks a kernel does not
+// compile. The public function that queues an operation has already checked the shapes, and its
+// header (ops.h, attention.h, routing.h, convolution.h, group.h or rank.h) says what the operation
+// computes.
 
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
@@ -29,6 +30,7 @@ struct Fill {
   Array element() const;
 };
 
+/// A copy from the host.
 struct Upload {
   Array values;
   Operand out;
@@ -37,8 +39,10 @@ struct Upload {
 /// A copy to the host. It runs on the compute stream, so everything that the rank queues later
 /// starts after it.
 struct Read {
+  /// An estimate, which has no values, asks `Workload::host_read` for the result by this name.
   std::string name;
   Operand x;
+  /// Where the executor stores the values for the rank that waits for them.
   std::shared_ptr<Array> result;
 };
 
@@ -109,13 +113,14 @@ struct AttentionBlock {
   Operand q, k, v;
 };
 
+/// The accumulators of the online softmax: see AttentionState in attention.h.
 struct SoftmaxState {
   Operand weighted_values, max, sum;
 };
 
 struct Attend {
   AttentionBlock block;
-  /// `before` is optional.
+  /// The state without and with this block of keys. `before` is empty for the first block.
   SoftmaxState before, after;
 };
 
@@ -130,7 +135,7 @@ struct AttentionDelta {
 
 struct AttendBackward {
   AttentionBlock block;
-  /// `dq_before` is optional.
+  /// `dq_before` is optional: the gradient from earlier blocks of keys, which `dq` then includes.
   Operand dout, softmax_lse, delta, dq_before, dq, dk, dv;
 };
 
@@ -164,6 +169,7 @@ struct SumSegments {
   Operand x, sums;
 };
 
+/// See ConvShard and ConvLayer in convolution.h. The halo is the tokens that precede `x`.
 struct ConvInputs {
   std::int64_t first_token = 0;
   bool silu = false;
@@ -229,7 +235,9 @@ struct AllToAll {
 /// The operations that all members of a group run together.
 using Collective = std::variant<AllGather, AllReduce, ReduceScatter, Broadcast, AllToAll>;
 
+/// One send or receive.
 struct Message {
+  /// An index in the group, and not a global rank.
   int peer = 0;
   Operand payload;
 };
@@ -240,7 +248,8 @@ using Messages = boost::container::small_vector<Message, 2>;
 /// program order.
 struct Exchange {
   Messages sends, receives;
-  /// Whether this came from Group::shift, whose peers are at the same distance from every rank.
+  /// Whether this came from Group::shift, in which every member sends the same distance round the
+  /// ring.
   bool is_shift = false;
 };
 

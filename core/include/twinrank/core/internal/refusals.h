@@ -11,6 +11,7 @@
 
 namespace twinrank::internal::refusal {
 
+/// `role` is the operand's name, such as "positions".
 inline std::string out_of_range(std::string_view role, std::int64_t index, std::int64_t limit) {
   return fmt::format("{} holds {}, which is outside [0, {})", role, index, limit);
 }

@@ -16,7 +16,7 @@ namespace twinrank::internal {
 /// "0.1.0"
 std::string_view version();
 
-/// "twinrank 0.1.0", with which reports are signed and fixtures name their producer.
+/// "twinrank 0.1.0", which reports and fixture files record as the program that wrote them.
 std::string producer();
 
 /// The value as `--set` takes it, except that a long list is shortened to "1,2,...,9".

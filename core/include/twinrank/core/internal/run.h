@@ -1,6 +1,7 @@
 #pragma once
 
-// How back ends run a description: on all ranks together, or on one rank alone.
+// How back ends run a description, which is the function that each rank of an algorithm runs: on
+// all ranks together, or on one rank alone. A step is one operation that the description queues.
 
 #include <cstdint>
 #include <functional>
@@ -29,10 +30,11 @@ struct RunRequest {
   std::function<Named<Input>(int rank)> inputs;
   /// If set, ranks and their steps are scheduled in a random order that this seed replays.
   std::optional<std::uint64_t> schedule_seed;
-  /// Records every operation's digest, which makes the executor take one step at a time.
+  /// Records a hash of every operation's outputs, which makes the executor take one step at a time.
   bool digests = false;
 };
 
+/// Both lists have an entry for each rank. `operations` is empty unless digests were requested.
 struct RunOutcome {
   std::vector<Named<Operand>> outputs;
   std::vector<OperationDigests> operations;
@@ -50,7 +52,8 @@ class Recorder {
 
   /// Called for each step as it is queued. If the step is a read, this must set its result.
   virtual void note_step(const Step& step) = 0;
-  /// The description has asked for its index on this axis, so its later steps may depend on that.
+  /// The description has asked for its index on this mesh axis, so its later steps may depend on
+  /// that index.
   virtual void note_index_query(Axis /*axis*/) {}
   /// Returns the number by which `note_free` will refer to the tensor.
   virtual std::uint32_t note_allocation(const TensorType& /*type*/) { return 0; }

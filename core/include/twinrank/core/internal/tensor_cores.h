@@ -11,8 +11,8 @@
 
 namespace twinrank::internal {
 
-/// The K of one MMA instruction, which the hardware sums in one block or two. Causal attention
-/// skips masked query-key pairs in squares of this side.
+/// The K of one MMA (matrix multiply-accumulate) instruction, which the hardware sums in one block
+/// or two. Causal attention skips masked query-key pairs in squares of this side.
 constexpr int kMmaTerms = 16;
 
 /// In an MMA fragment, four threads share a row of the probabilities P, and hold two consecutive
@@ -20,8 +20,9 @@ constexpr int kMmaTerms = 16;
 constexpr int kRowSumChains = 4;
 
 struct TensorCores {
-  /// The model for a GEMM of two working floats. Returns nullopt if the GEMM uses the `portable`
-  /// arithmetic instead, as it does for float32 and for operands of different types.
+  /// The model for a GEMM whose operands are float32, bfloat16 or float16. Returns nullopt if the
+  /// GEMM uses plain IEEE float32 operations instead: in the `portable` arithmetic, for float32
+  /// operands, and for operands of different types.
   static std::optional<TensorCores> of(Arithmetic arithmetic, DType a, DType b);
 
   /// The exponent of the smallest normal operand, which is 1 - bias. The hardware aligns subnormal

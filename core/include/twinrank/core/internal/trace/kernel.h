@@ -1,7 +1,8 @@
 #pragma once
 
 // The GPU kernels of a trace, by kind, shape and type. They hold no FLOPs, traffic or times: the
-// formulas for those are in the cost model alone, so a saved trace gains from a better model.
+// formulas for those are in the cost model alone, so a saved trace can be priced again after the
+// model has improved. A trace is the record of what every rank does (see trace.h).
 //
 // Each kind lists its fields in `each_field`, which both hashing and the trace file use. The names
 // there are those of the file, and must not change.
@@ -140,12 +141,13 @@ struct Convolution {
   Shape activation_shape;
   /// As PyTorch lays it out, with the activation's channels first.
   Shape weight_shape;
-  /// How many of the output, the input's gradient and the weight's gradient it computes.
+  /// How many of these three it computes: the output, the input's gradient, and the weight's
+  /// gradient. Each pass counts as the same number of FLOPs.
   std::int64_t passes = 1;
   Types inputs, outputs;
 };
 
-/// The kinds of kernel whose arithmetic takes time of its own.
+/// The kinds of kernel whose FLOPs the cost model counts, in addition to their memory traffic.
 using MathKernel = std::variant<Gemm, Attention, Convolution>;
 
 /// Several operators that production code runs as one kernel, whose temporaries never reach memory.
@@ -158,8 +160,9 @@ struct Fused {
   }
   bool operator==(const Fused&) const = default;
 
+  /// The GEMMs, attentions and convolutions among the operators.
   std::vector<MathKernel> parts;
-  /// What it reads from outside the region, and what outlives the region.
+  /// The tensors that the operators read from outside, and the results that outlive the kernel.
   Types inputs, outputs;
 };
 
@@ -197,7 +200,7 @@ struct Declared {
 using Kernel = std::variant<Elementwise, Gather, Scatter, Gemm, Attention, Convolution, Fused,
                             HostCopy, Declared>;
 
-/// The kernel that production code would launch for one of a description's operations.
+/// The kernel that production code would launch for one of twinrank's own compute operations.
 Kernel kernel_of(const op::Compute& operation);
 
 }  // namespace twinrank::trace

@@ -1,8 +1,12 @@
 #pragma once
 
-// What a Trace holds. A program is the steps of one rank in the order in which its host issued
-// them, and ranks that do the same share one. Steps refer by index to the trace's tables of call
-// sites, tensor types and kernels, each of which holds a value once however often it is used.
+// What a Trace holds. A step is one thing that a rank's host issues: a kernel, a communication call
+// or a wait. A program is the steps of one rank in the order of issue, and ranks that do the same
+// share one program. Steps refer by index to the trace's tables of call sites, tensor types and
+// kernels, each of which holds a value once however often it is used.
+//
+// A shift is an exchange in which every member of a group sends to the member a fixed distance
+// ahead of it, as in ring attention.
 
 #include <cstdint>
 #include <limits>
@@ -59,11 +63,12 @@ struct Step {
     return distance_to_next == 0 ? nullptr : this + distance_to_next;
   }
 
-  /// Its index among the trace's kernels, or among the program's collectives or exchanges.
+  /// By `kind`, an index into the trace's kernels, or the program's collectives or exchanges.
   Index detail = 0;
   Index call_site = 0;
-  /// Its waits are consecutive in the program's list.
+  /// The step's waits are the `wait_count` entries of `Program::waits` that start here.
   Index first_wait = 0;
+  /// How many entries later in `Program::steps` the stream's next step is, or 0 if there is none.
   std::uint32_t distance_to_next = 0;
   std::uint16_t wait_count = 0;
   Kind kind = Kind::kernel;
@@ -78,28 +83,35 @@ struct Stream {
 
 /// A process group, as the first rank that has the program saw it.
 struct Group {
-  /// The group that `rank` means, and its index there. Ranks that share a program may use
-  /// different groups of one mesh axis, such as each its own tensor-parallel group.
+  /// The group that `rank` uses at this place in the program, and the rank's index in that group.
+  /// Ranks that share a program may use different groups along one mesh axis: for example, each
+  /// uses its own tensor-parallel group.
   std::pair<internal::GroupIdentity, int> seen_from(int rank) const;
 
   internal::GroupIdentity identity;
+  /// The index in the group of the program's first rank.
   int index = 0;
+  /// The stream that the group's communication runs on.
   int stream = 0;
-  /// Whether its steps would be the same if every member's index were rotated by the same amount,
-  /// which holds for shifts and for collectives with equal parts.
+  /// Whether the group's steps would cost the same if every member's index were rotated by the same
+  /// amount. That holds for shifts, and for every collective but an uneven all-to-all. It includes
+  /// broadcasts and reduces only because the cost model ignores which member is the root.
   bool is_rotation_invariant = true;
 };
 
+/// One send or receive of an exchange.
 struct Message {
   bool operator==(const Message&) const = default;
 
   /// An index in the group. In a shift, it is the receiver's index less the sender's, modulo the
   /// group's size, which is the same for all ranks that share the program.
   int peer = 0;
+  /// The payload's index in `TraceData::types`.
   Index type = 0;
 };
 
-/// Its sends and then its receives are consecutive in the program's messages, each sorted by peer.
+/// Sends and receives that progress together. In `Program::messages`, the sends start at
+/// `first_message` and the receives follow them. Both lists are sorted by peer.
 struct Exchange {
   Index group = 0;
   Index first_message = 0;
@@ -123,12 +135,14 @@ struct Collective {
   Index type = 0;
   /// An index in the group, for a broadcast or a reduce.
   int root = 0;
+  /// For an even all-to-all: the rows that go to each peer, and that come from each.
   std::int64_t even_rows = 0;
+  /// For an uneven all-to-all: the split sizes, by index in the group. Otherwise both are empty.
   std::vector<std::int64_t> send_rows, receive_rows;
 };
 
 /// A tensor's memory, which is held during the steps from `first_step` up to but not including
-/// `end_step`. The fields are packed, as a program has more allocations than steps.
+/// `end_step`. The bit-fields save memory, since a program has more allocations than steps.
 struct Allocation {
   std::int64_t size_bytes() const { return elements * element_bytes(dtype); }
 
@@ -186,6 +200,7 @@ struct TraceData {
   std::vector<TensorType> types;
   std::vector<trace::Kernel> kernels;
   std::vector<trace::Program> programs;
+  /// For each rank, an index into `programs`.
   std::vector<int> program_of_rank;
 };
 

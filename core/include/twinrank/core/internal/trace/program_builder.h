@@ -7,9 +7,10 @@
 
 namespace twinrank::trace {
 
-/// Appends to a program, and keeps its derived fields up to date: the links between a stream's
-/// steps, an exchange's count of peers, and whether a group is invariant under rotation. Both the
-/// recorder and the file reader build through it. It checks nothing.
+/// Appends to a program, which is one rank's list of steps (see program.h), and keeps the derived
+/// fields up to date: `Step::distance_to_next`, `Exchange::peer_count`,
+/// `Group::is_rotation_invariant` and the streams. Both the recorder and the reader of trace files
+/// build programs with this class. It does not validate its arguments.
 class ProgramBuilder {
  public:
   /// The call that a step comes from, and what the step waits for on other streams.
@@ -20,6 +21,7 @@ class ProgramBuilder {
 
   explicit ProgramBuilder(Program& program) : program_(&program) {}
 
+  /// `index` is the rank's index in the group. Returns the group's position in `Program::groups`.
   Index add_group(const internal::GroupIdentity& identity, int index, int stream);
 
   void add_kernel(const Origin& origin, Index kernel);
@@ -28,9 +30,10 @@ class ProgramBuilder {
   void add_collective(const Origin& origin, Collective collective);
   void add_exchange(const Origin& origin, Index group, bool is_shift,
                     std::span<const Message> sends, std::span<const Message> receives);
+  /// A step for a call that allocates and launches no kernel, such as `torch.empty`.
   void add_allocation_step(Index call_site);
 
-  /// The memory is held from the next step on.
+  /// The memory is held from the next step on. Returns the number that `free` takes.
   Index allocate(DType dtype, std::int64_t elements);
   /// The memory is free from the next step on, but is held for at least one step.
   void free(Index allocation);
