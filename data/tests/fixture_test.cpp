@@ -1,4 +1,5 @@
-// Each test writes a valid fixture, changes it through HDF5's C interface, and reads it back.
+// Tests the reading and writing of fixtures, the HDF5 files that each hold one test case. Each test
+// writes a valid fixture, changes it through HDF5's C interface, and reads it back.
 
 #include "twinrank/data/fixture.h"
 
@@ -18,25 +19,30 @@ using hdf5::checked;
 using hdf5::Handle;
 using namespace twinrank::test;
 
+/// Two ranks, with every kind of parameter. Rank 0 has inputs of many dtypes and two operation
+/// digests, and rank 1 has only an output.
 Fixture sample() {
-  const Arrays every_type{{"f32", edge_case_array("a", {DType::float32, {2, 9}}, 9)},
-                          {"bf16", edge_case_array("b", {DType::bfloat16, {18}}, 9)},
-                          {"f16", edge_case_array("c", {DType::float16, {3, 1, 6}}, 9)},
+  const Arrays every_type{{"f32", edge_case_array("a", {DType::float32, {2, 9}}, /*count=*/9)},
+                          {"bf16", edge_case_array("b", {DType::bfloat16, {18}}, /*count=*/9)},
+                          {"f16", edge_case_array("c", {DType::float16, {3, 1, 6}}, /*count=*/9)},
                           {"i32", integers({2}, {-1, 7}, DType::int32)},
                           {"scalar", integers({}, {1LL << 60})},
                           {"empty", floats({0, 4}, {})}};
+  const OperationDigests digests{
+      {.label = "add at a.cpp:1", .communicates = false, .digest = ~0ULL},
+      {.label = "exchange at b.cpp:2", .communicates = true, .digest = 7}};
   return {.algorithm = "mine",
           .producer = "naïve test",
           .arithmetic = "portable",
-          .problem = {{{"count", 3},
-                       {"scale", 0.1},
-                       {"layout", "zigzag"},
-                       {"splits", std::vector<std::int64_t>{2}},
-                       {"none", std::vector<std::int64_t>{}}},
-                      {every_type, {}}},
+          .problem = {.parameters = {{"count", 3},
+                                     {"scale", 0.1},
+                                     {"layout", "zigzag"},
+                                     {"splits", std::vector<std::int64_t>{2}},
+                                     {"none", std::vector<std::int64_t>{}}},
+                      .inputs = {every_type, {}}},
           .outputs = {{}, {{"y", floats({1}, {2})}}},
           .exact = {{}, {{"y", floats({1}, {2}, DType::float64)}}},
-          .operations = {{{"add at a.cpp:1", false, ~0ULL}, {"exchange at b.cpp:2", true, 7}}, {}}};
+          .operations = {digests, {}}};
 }
 
 class FixtureOnDisk : public testing::Test {
@@ -45,6 +51,7 @@ class FixtureOnDisk : public testing::Test {
 
   const TemporaryFolder& folder() const { return folder_; }
   std::string path() const { return folder_ / "f.h5"; }
+  /// A function that reads the fixture, for matchers that expect an exception.
   auto reading() const {
     return [this] { read_fixture(path()); };
   }
@@ -156,7 +163,8 @@ TEST_F(FixtureOnDisk, MustHoldTheBytesThatItClaims) {
 
 TEST_F(FixtureOnDisk, MustFitInMemoryAsAWhole) {
   constexpr hsize_t kDatasetBytes = 64 << 20;
-  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {kDatasetBytes / 4}, {1 << 20});
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, /*sizes=*/{kDatasetBytes / sizeof(float)},
+                    /*chunk=*/{1 << 20});
   {
     // Each hard link to the dataset is one more tensor to load, at no cost in file size.
     const Handle file = open();
@@ -170,11 +178,12 @@ TEST_F(FixtureOnDisk, MustFitInMemoryAsAWhole) {
 }
 
 TEST_F(FixtureOnDisk, HasLimitsOnItsChunks) {
-  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {hsize_t{1} << 40}, {1 << 20});
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, /*sizes=*/{hsize_t{1} << 40},
+                    /*chunk=*/{1 << 20});
   expect_refusal("4.00 TiB");
-  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {1 << 24}, {1});
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, /*sizes=*/{1 << 24}, /*chunk=*/{1});
   expect_refusal("16777216 chunks");
-  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, {2}, {1 << 29});
+  declare_unwritten("ranks/1/inputs/x", H5T_NATIVE_FLOAT, /*sizes=*/{2}, /*chunk=*/{1 << 29});
   expect_refusal("chunks of 2.00 GiB");
 }
 
@@ -237,7 +246,8 @@ TEST_F(FixtureOnDisk, TakesRawBitsOnlyForTheFormatThatTheyAreLabelledWith) {
   EXPECT_EQ(read_fixture(path()).problem.inputs[1].at("x"), floats({2}, {1.5, -2}));
 }
 
-TEST_F(FixtureOnDisk, HoldsEveryNumberFormatButMessageBytes) {
+// int8 and uint8 are only sent between ranks, so no fixture holds them.
+TEST_F(FixtureOnDisk, HoldsEveryDTypeButInt8AndUint8) {
   for (const internal::NumberFormat& format : internal::kNumberFormats) {
     SCOPED_TRACE(format.name);
     const Array x = Array::build({format.dtype, {3}}, [](std::span<std::byte> bytes) {
@@ -257,15 +267,15 @@ TEST_F(FixtureOnDisk, HoldsEveryNumberFormatButMessageBytes) {
 
 TEST_F(FixtureOnDisk, CannotKeepValuesInOtherFiles) {
   const Handle external(H5Pcreate(H5P_DATASET_CREATE));
-  checked(H5Pset_external(external, (folder() / "raw").c_str(), 0, 8));
-  put_input(H5T_NATIVE_FLOAT, external, false);
+  checked(H5Pset_external(external, (folder() / "raw").c_str(), /*offset=*/0, /*size=*/8));
+  put_input(H5T_NATIVE_FLOAT, external, /*write=*/false);
   expect_refusal("'x' in inputs: the dataset keeps its values in another file");
 
   const Handle mapped(H5Pcreate(H5P_DATASET_CREATE));
   const hsize_t size = 2;
   const Handle space(H5Screate_simple(1, &size, nullptr));
   checked(H5Pset_virtual(mapped, space, (folder() / "other.h5").c_str(), "x", space));
-  put_input(H5T_NATIVE_FLOAT, mapped, false);
+  put_input(H5T_NATIVE_FLOAT, mapped, /*write=*/false);
   expect_refusal("'x' in inputs: the dataset keeps its values in another file");
 }
 

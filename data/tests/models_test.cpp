@@ -1,3 +1,6 @@
+// Tests the reading of Hugging Face config.json files: each model type's defaults, which layers
+// have experts, and the warnings and errors for what the planner cannot model.
+
 #include "twinrank/data/models.h"
 
 #include "support/arrays.h"
@@ -16,7 +19,8 @@ Model model_of(const std::string& text) {
   return load_model(folder / "");
 }
 
-/// `more` is extra JSON members, with a leading comma. A repeated key overrides the default here.
+/// Loads a 4-layer model of this `model_type`. `more` is extra JSON members, with a leading comma,
+/// which override the sizes below if they repeat a key.
 Model small_model(const std::string& type, const std::string& more = "") {
   return model_of(R"({"num_hidden_layers": 4, "hidden_size": 64, "num_attention_heads": 16,
       "intermediate_size": 96, "vocab_size": 100, "model_type": ")" +
@@ -34,6 +38,7 @@ TEST(ModelConfig, UsesEachModelTypesDefaults) {
   const Model qwen = small_model("qwen2", R"(, "sliding_window": 32, "use_sliding_window": false)");
   EXPECT_EQ(std::tuple(qwen.qkv_bias, qwen.attention_output_bias, qwen.sliding_window_tokens),
             std::tuple(true, false, 0));
+  // This file also has a byte-order mark, a CRLF and an integer written as a float.
   const Model gpt = model_of(
       "\xef\xbb\xbf{\"model_type\": \"gpt2\",\r\n\"n_layer\": 2, \"n_embd\": 8.0, \"n_head\": 2, "
       "\"n_inner\": null}");
@@ -54,6 +59,8 @@ TEST(ModelConfig, IsRefusedIfDeeplyNestedOrTooLarge) {
   const auto nested = [](std::size_t depth) {
     return R"(, "_a": )" + std::string(depth, '[') + std::string(depth, ']');
   };
+  // With the outer object, this is exactly the limit of 64 levels. Braces in a comment do not
+  // count.
   EXPECT_EQ(small_model("llama", nested(63) + " // " + std::string(99, '{') + '\n').layers, 4);
   EXPECT_THAT([&] { small_model("llama", nested(500'000)); },
               test::throws_saying<InputError>("config.json:2:", "more than 64 levels"));
@@ -67,6 +74,7 @@ TEST(ModelConfig, NamesUnsupportedFeatures) {
   EXPECT_THAT(
       small_model("llama", R"(, "architectures": ["LlamaForSequenceClassification"])").unmodelled,
       ElementsAre(HasSubstr("SequenceClassification")));
+  // Each case is a model type, extra JSON members, and words that the error must contain.
   for (const auto& [type, more, words] :
        {std::tuple("deepseek_v3", R"(, "kv_lora_rank": 512)", "latent attention"),
         {"gemma2", "", "'gemma2'"},

@@ -1,3 +1,6 @@
+// Tests the readers of users' measurements, on untidy input: nccl-tests logs, CSV files of timings
+// and MoE routing logs.
+
 #include "twinrank/data/timings.h"
 
 #include <cmath>
@@ -40,6 +43,9 @@ constexpr const char* kDevices = R"(# nThread 1 nGpus 1 minBytes 8 maxBytes 2048
 constexpr const char* kHeader =
     "#  size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n";
 
+// In order, the rows are: a size of 0, NCCL's own output, a row behind a launcher's prefix, a row
+// whose results were not checked, a row with 7 wrong values, and a row that is cut short. The
+// second test in the log fails before it prints a row.
 TEST(NcclLog, IsReadThroughPrefixesAndNoise) {
   const data::TimingFile file = timings_in(
       std::string("# Collective test starting: all_gather_perf\n") + kDevices + kHeader + R"(
@@ -60,6 +66,8 @@ alpha: Test NCCL failure common.cu:401 'remote process exited'
   EXPECT_EQ(file.gpu_name, "NVIDIA H100 80GB HBM3");
 }
 
+// Older logs do not name the collective. Here busbw / algbw is 1.5, which for P = 4 ranks is an
+// all-reduce's 2(P - 1) / P.
 TEST(NcclLog, InAnOlderFormatNeedsTheCollectiveFlag) {
   for (const char* table :
        {"# size count type redop time algbw busbw error\n 1024 256 float sum 12.5 80.0 120.0 "
@@ -80,6 +88,7 @@ TEST(NcclLog, SurvivesGarbledLines) {
   const std::string start = std::string("# Collective test starting: reduce_perf\r") + kDevices;
   EXPECT_THAT(timings_in(start + "Te[1,0]<stdout>:st NCCL failure \r\n").notes,
               ElementsAre(testing::EndsWith("'Test NCCL failure'")));
+  // The first row's size overflows, and the second row's time underflows to 0 seconds.
   const data::TimingFile file =
       timings_in(start + kHeader + std::string(400, '9') + " 2 float sum 0 9.0 0.0 0.0 0\n" +
                  "8 2 float sum 0 1e-320 0.0 0.0 0\n8 2 float sum 0 9.0 0.0 0.0 0\n");
@@ -91,7 +100,8 @@ TEST(NcclLog, WithoutADeviceListNeedsTheNodeAndRankCounts) {
   const std::string log = std::string(kHeader) + "8 2 float sum -1 9.0 0.0 0.0 0\n";
   EXPECT_THAT([&] { timings_in(log); },
               throws_saying<InputError>("--nodes", "--ranks-per-node", "--collective"));
-  EXPECT_THAT(rows_of(timings_in(log, {Collective::all_reduce, 2, 8})),
+  EXPECT_THAT(rows_of(timings_in(
+                  log, {.collective = Collective::all_reduce, .nodes = 2, .ranks_per_node = 8})),
               ElementsAre("all-reduce 16/8 8 90"));
   EXPECT_THAT(timings_in("hello").notes, ElementsAre(HasSubstr("neither")));
 }
@@ -164,6 +174,8 @@ TEST(RoutingLog, TakesARowPerTokenOrARowPerCount) {
     std::ofstream(folder / "r.csv") << text;
     return data::read_routing(folder / "r.csv").counts;
   };
+  // The first rank sends 2, 1 and 1 tokens to the three experts, and the second sends 0, 0 and 1.
+  // An expert of -1 marks a dropped token.
   const Array expected = integers({2, 3}, {2, 1, 1, 0, 0, 1});
   EXPECT_EQ(counts_in("rank,token,expert_0,expert_1\n8,0,0,1\n8,1,2,0\n9,0,2,-1\n"), expected);
   EXPECT_EQ(counts_in("expert,count,rank\n2,1,1\n0,2,0\n1,1,0\n2,1,0\n"), expected);

@@ -1,4 +1,6 @@
-// The trace file: version 1 keeps opening, and damage of any kind is refused with its place.
+// Tests trace files: a file of format version 1 must always open and be written back unchanged, and
+// a damaged file must be refused with a message that says where the damage is. docs/traces.md gives
+// the format.
 
 #include <zlib.h>
 
@@ -12,7 +14,8 @@
 namespace twinrank::test {
 namespace {
 
-/// Every kind of record, kernel and step, as version 1 has them. It must never change.
+/// A sample with every kind of record, kernel and step. It stands for the files that users have
+/// already saved, so this text must never change.
 constexpr std::string_view kVersion1 =
     R"({"format":"twinrank-trace","version":1,"records":26,"name":"sample","world_size":4,"parameters":{"causal":1,"layout":"zigzag","scale":0.5,"splits":[1,2]},"input_types":{"x":{"dtype":"float32","shape":[4,8]}},"warnings":["a caveat"]}
 {"record":"call_site","function":"step","file":"train.py","line":7}
@@ -51,7 +54,7 @@ class TraceFile : public testing::Test {
     gzclose(file);
   }
 
-  std::string unpacked_text() const {
+  std::string decompressed_text() const {
     std::string text(2 * kVersion1.size(), '\0');
     gzFile file = gzopen(path_.c_str(), "rb");
     text.resize(gzread(file, text.data(), text.size()));
@@ -59,10 +62,15 @@ class TraceFile : public testing::Test {
     return text;
   }
 
-  /// The sample, with the first `from` replaced.
-  auto reading_with(std::string_view from, std::string_view to) const {
+  /// Writes the sample, with the first `from` replaced by `to`.
+  void write_sample_with(std::string_view from, std::string_view to) const {
     std::string text(kVersion1);
     write_gzip(text.replace(text.find(from), from.size(), to));
+  }
+
+  /// Writes the changed sample, and returns a function that reads it.
+  auto reading_with(std::string_view from, std::string_view to) const {
+    write_sample_with(from, to);
     return [this] { read(); };
   }
 
@@ -80,31 +88,34 @@ TEST_F(TraceFile, Version1OpensWholeAndIsWrittenBackTheSame) {
   EXPECT_EQ(trace.name(), "sample");
   EXPECT_EQ(trace.world_size(), 4);
   EXPECT_EQ(trace.parameters().number("scale"), 0.5);
-  // The 150 bytes are allocated after the 200 have been freed.
+  // 32 float32 values (128 bytes) are held throughout, and 100 bfloat16 values (200 bytes) for two
+  // steps. The 150 uint8 values are allocated only after those steps.
   EXPECT_EQ(trace.peak_memory_bytes(), 128 + 200);
   EXPECT_NO_THROW(trace.diagnose());
   data::write_trace(path(), trace);
-  EXPECT_EQ(unpacked_text(), kVersion1);
+  EXPECT_EQ(decompressed_text(), kVersion1);
 }
 
 TEST_F(TraceFile, EveryTruncationAndEveryChangedByteIsRefused) {
+  // The file is rewritten by `write_trace`, which unlike gzopen also checksums the gzip header.
   write_gzip(kVersion1);
   data::write_trace(path(), read());
   const std::string whole = contents_of(path());
-  const auto expect_refused = [&](const std::string& bytes, std::size_t place) {
+  const auto expect_refused = [&](const std::string& bytes, std::size_t offset) {
     std::ofstream(path(), std::ios::binary) << bytes;
-    EXPECT_THAT([&] { read(); }, throws_saying<InputError>("t.trace: ")) << "at byte " << place;
+    EXPECT_THAT([&] { read(); }, throws_saying<InputError>("t.trace: ")) << "at byte " << offset;
   };
-  for (std::size_t place = 0; place < whole.size(); ++place) {
-    expect_refused(whole.substr(0, place), place);
+  for (std::size_t offset = 0; offset < whole.size(); ++offset) {
+    expect_refused(whole.substr(0, offset), offset);
     std::string changed = whole;
-    changed[place] = static_cast<char>(~changed[place]);
-    expect_refused(changed, place);
+    changed[offset] = static_cast<char>(~changed[offset]);
+    expect_refused(changed, offset);
   }
   expect_refused(whole + "more", whole.size());
 }
 
 TEST_F(TraceFile, RefusesWhatNoRankCouldHaveRecorded) {
+  // Each case is a piece of the sample, its replacement, and words that the error must contain.
   const std::vector<std::array<std::string_view, 3>> cases = {
       {R"("kernel":7)", R"("kernel":8)",
        "line 17: 'kernel' is 8, but must be a whole number from 0 to 7"},
@@ -152,13 +163,14 @@ TEST_F(TraceFile, RefusesWhatIsPastALimit) {
               throws_saying<InputError>("33554433 records", "limit is 33554432"));
   EXPECT_THAT(reading_with("sample", std::string(std::size_t{16} << 20, 'x')),
               throws_saying<InputError>("longer than the limit of 16"));
+  // Deep nesting must not overflow the stack, even while the error message is made.
   const std::string nested = std::string(100'000, '[') + std::string(100'000, ']');
   EXPECT_THAT(reading_with("[4,8]", nested),
               throws_saying<InputError>("'shape' is an array of 1 item"));
 }
 
 TEST_F(TraceFile, KeepsControlCharactersFromTheTerminal) {
-  reading_with("train.py", R"(\u001b[2Jtrain.py)");
+  write_sample_with("train.py", R"(\u001b[2Jtrain.py)");
   EXPECT_EQ(read().data().call_sites.front().file, "?[2Jtrain.py");
 }
 

@@ -1,4 +1,4 @@
-"""`forked.py N SCRIPT` runs N gloo ranks.
+"""`forked.py N SCRIPT` runs a torch.distributed script on N processes, as a gloo baseline.
 
 Importing torch once and then forking starts the ranks much faster than torchrun does.
 """

@@ -35,7 +35,9 @@ def main() -> int:
     our_seconds, our_digest = runs["twinrank.torch"]
     for name, (seconds, digest) in runs.items():
         print(f"{name:20}{seconds:6.1f} s {seconds / our_seconds:6.1f} times   {digest[:16]}")
-    return int(not our_digest or any(digest != our_digest for _, digest in runs.values()))
+    all_agree = all(digest == our_digest for _, digest in runs.values())
+    # The hash is empty if the script failed before printing it.
+    return 0 if our_digest and all_agree else 1
 
 
 if __name__ == "__main__":

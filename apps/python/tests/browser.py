@@ -7,7 +7,8 @@ import subprocess
 
 class Browser:
     def __init__(self, profile):
-        (child_stdin, self._out), (self._in, child_stdout) = os.pipe(), os.pipe()
+        child_stdin, self._commands = os.pipe()
+        self._replies, child_stdout = os.pipe()
         flags = ["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe"]
         flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
         # Chromium reads commands from descriptor 3, and writes replies to descriptor 4.
@@ -25,13 +26,13 @@ class Browser:
             self.call(f"{domain}.enable")
 
     def close(self):
-        os.close(self._out)
+        os.close(self._commands)
         self._process.wait()
-        os.close(self._in)
+        os.close(self._replies)
 
     def _receive(self):
         while b"\0" not in self._unread:
-            data = os.read(self._in, 1 << 16)
+            data = os.read(self._replies, 1 << 16)
             assert data, "Chromium has ended"
             self._unread += data
         text, self._unread = self._unread.split(b"\0", 1)
@@ -39,13 +40,15 @@ class Browser:
         return self.events[-1]
 
     def call(self, method, **parameters):
+        """Sends one command, and returns its result. A reply has an id, and an event has none."""
         message = {"id": 1, "method": method, "params": parameters, **self._session}
-        os.write(self._out, json.dumps(message).encode() + b"\0")
+        os.write(self._commands, json.dumps(message).encode() + b"\0")
         while "id" not in (reply := self._receive()):
             pass
         return reply["result"]
 
     def open(self, path, width):
+        """Loads a local file in a window `width` pixels wide, and waits until it has loaded."""
         screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **screen)
         self.events.clear()

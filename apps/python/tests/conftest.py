@@ -1,3 +1,5 @@
+"""The `importer` fixture, with which tests run `twinrank-import` in a temporary folder."""
+
 import contextlib
 import io
 import json

@@ -1,4 +1,4 @@
-"""Runs a function on real gloo, with a process a rank."""
+"""Runs a function on real gloo, with one process for each rank, as a reference for tests."""
 
 import multiprocessing
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 def _rank_main(fn, rank, world, folder):
@@ -27,13 +27,14 @@ def _rank_main(fn, rank, world, folder):
 
 
 def on_gloo(fn, world):
+    """Calls `fn(rank)` on `world` forked processes, and returns the results in rank order."""
     with tempfile.TemporaryDirectory() as folder:
         process = multiprocessing.get_context("fork").Process
         ranks = [process(target=_rank_main, args=(fn, r, world, folder)) for r in range(world)]
         for rank in ranks:
             rank.start()
         for rank in ranks:
-            rank.join(PATIENCE_SECONDS)
+            rank.join(TIMEOUT_SECONDS)
             rank.kill()
         assert [rank.exitcode for rank in ranks] == [0] * world
         return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(world)]

@@ -1,4 +1,4 @@
-"""No output replaces an input of another kind, another output, or a read-only file."""
+"""Tests that no output replaces an input of another kind, another output or a read-only file."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from twinrank.torch.__main__ import main as torch_main
 
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Runs each test in a temporary folder that holds one read-only file, "locked"."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     Path("locked").write_text("kept")
@@ -33,7 +34,9 @@ def save_one_rank() -> None:
 
 
 @pytest.mark.parametrize("output", ["dump/../dump/rank_0.inputs.safetensors", "soft", "hard"])
-def test_importing_keeps_its_sources(output: str, capsys: pytest.CaptureFixture[str]) -> None:
+def test_importing_does_not_overwrite_its_sources(
+    output: str, capsys: pytest.CaptureFixture[str]
+) -> None:
     save_one_rank()
     source = "dump/rank_0.inputs.safetensors"
     Path("soft").symlink_to(source)
@@ -43,7 +46,7 @@ def test_importing_keeps_its_sources(output: str, capsys: pytest.CaptureFixture[
     assert f"{output} would write a fixture over the tensor file" in capsys.readouterr().err
 
 
-def test_importing_keeps_a_read_only_file(capsys: pytest.CaptureFixture[str]) -> None:
+def test_importing_does_not_overwrite_a_read_only_file(capsys: pytest.CaptureFixture[str]) -> None:
     save_one_rank()
     with unchanged("locked"):
         assert import_main(["all-reduce", "dump", "-o", "locked"]) == 2
@@ -60,7 +63,7 @@ def test_importing_keeps_a_read_only_file(capsys: pytest.CaptureFixture[str]) ->
         ("locked", "job/train.py", "is read-only"),
     ],
 )
-def test_a_timeline_keeps_the_jobs_files(
+def test_a_timeline_does_not_overwrite_the_jobs_files(
     trace: str, program: str, message: str, capsys: pytest.CaptureFixture[str]
 ) -> None:
     Path("job").mkdir()
@@ -75,14 +78,14 @@ def test_a_timeline_keeps_the_jobs_files(
     assert printed.out == ""
 
 
-def test_a_timeline_keeps_the_functions_source() -> None:
+def test_a_timeline_does_not_overwrite_the_functions_source() -> None:
     Path("own_step.py").write_text("def step():\n    return 1\n")
     step = __import__("own_step").step
     with unchanged("own_step.py"), pytest.raises(twinrank.InputError, match="over the script"):
         twinrank.torch.run(step, 2, cluster="dgx-h100", trace="own_step.py")
 
 
-def test_reports_keep_their_fixture_and_each_other() -> None:
+def test_reports_do_not_overwrite_their_fixture_or_each_other() -> None:
     fixture = twinrank.generate("all-reduce", world=2)
     fixture.outputs = twinrank.run("all-reduce", fixture.inputs, **fixture.parameters)
     twinrank.write_fixture("fixture", fixture)
@@ -91,19 +94,20 @@ def test_reports_keep_their_fixture_and_each_other() -> None:
         for name, message in (("fixture", "over the fixture"), ("locked", "read-only")):
             with unchanged(name), pytest.raises(twinrank.InputError, match=message):
                 write(name)
+    # A report may replace one of its own kind, but not one of another kind.
     validation.write_html("report")
     validation.write_html("report")
     with unchanged("report"), pytest.raises(twinrank.InputError, match="over the report"):
         validation.write_junit("./report")
 
 
-def test_write_fixture_keeps_a_read_only_file() -> None:
+def test_write_fixture_does_not_overwrite_a_read_only_file() -> None:
     with unchanged("locked"), pytest.raises(twinrank.InputError, match="read-only"):
         twinrank.write_fixture("locked", twinrank.generate("all-reduce", world=2))
 
 
 @pytest.mark.parametrize("role", ["inputs", "outputs"])
-def test_save_rank_keeps_read_only_files(role: str) -> None:
+def test_save_rank_does_not_overwrite_read_only_files(role: str) -> None:
     Path("dump").mkdir()
     name = f"dump/rank_0.{role}.safetensors"
     Path("locked").rename(name)

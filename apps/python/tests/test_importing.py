@@ -1,4 +1,7 @@
-"""twinrank-import on every file format but .pt, which test_torch.py covers."""
+"""Tests twinrank-import, which makes a fixture from the tensors that each rank of a job saved.
+
+Every file format is covered here but .pt, which is in test_torch.py. `importer` is in conftest.py.
+"""
 
 import sys
 from pathlib import Path
@@ -72,6 +75,7 @@ def test_reads_bfloat16_as_raw_bits_and_as_an_hdf5_float_type(importer):
     assert importer("all-gather dump --bfloat16 *").inputs[0]["x"].tobytes() == x.tobytes()
 
     hdf5_type = h5py.h5t.IEEE_F32LE.copy()
+    # The sign's position, the exponent's position and bits, and the mantissa's position and bits.
     hdf5_type.set_fields(15, 7, 8, 0, 7)
     hdf5_type.set_size(2)
     with h5py.File("rank0.h5", "w") as file:
@@ -81,7 +85,7 @@ def test_reads_bfloat16_as_raw_bits_and_as_an_hdf5_float_type(importer):
 
 
 def save_hdf5_float8(path):
-    """h5py would read this type as float16."""
+    """Saves floats with 3 exponent bits and 4 mantissa bits, which h5py would read as float16."""
     hdf5_type = h5py.h5t.IEEE_F32LE.copy()
     hdf5_type.set_fields(7, 4, 3, 0, 4)
     hdf5_type.set_size(1)
@@ -181,8 +185,8 @@ def test_maps_ignores_and_shares(importer):
 
 
 def test_saved_outputs_accumulate_until_new_inputs_are_saved(importer):
-    def save(**sides):
-        twinrank.save_rank("dump", "all-reduce", **sides, rank=0, world=1)
+    def save(**tensors):
+        twinrank.save_rank("dump", "all-reduce", **tensors, rank=0, world=1)
 
     x = X.astype(BFLOAT16)
     save(inputs={"x": x, "grad_y": x}, outputs={"y": x})
@@ -220,12 +224,15 @@ def test_names_a_missing_rank(importer):
     importer.refuses("all-reduce dump --world 2", "dump/rank_03.npy", "2 ranks")
 
 
-@pytest.mark.parametrize("odd_rank", [0, 2])
+@pytest.mark.parametrize("bad_rank", [0, 2])
 @pytest.mark.parametrize("name", ["x", "y"])
-def test_names_the_file_whose_shape_disagrees(importer, name, odd_rank):
+def test_names_the_file_whose_shape_disagrees(importer, name, bad_rank):
     for rank in range(3):
-        np.savez(f"dump/rank{rank}", **{"x": X, "y": X} | ({name: X.T} if rank == odd_rank else {}))
-    importer.refuses("all-reduce dump", f"dump/rank{odd_rank}.npz", "[4, 3]")
+        tensors = {"x": X, "y": X}
+        if rank == bad_rank:
+            tensors[name] = X.T
+        np.savez(f"dump/rank{rank}", **tensors)
+    importer.refuses("all-reduce dump", f"dump/rank{bad_rank}.npz", "[4, 3]")
 
 
 @pytest.mark.parametrize("kept_fraction", [0, 0.05, 0.5, 0.99])
@@ -242,6 +249,7 @@ def test_names_a_truncated_file(importer, writer, kept_fraction):
 def test_names_a_file_whose_header_has_the_wrong_size(importer, writer, header, rows):
     WRITERS[writer]("dump/rank0", random_bits(0, "float32"))
     path = next(Path("dump").iterdir())
+    # The array is [20, 30], and its header is changed to claim fewer or more rows.
     path.write_bytes(path.read_bytes().replace(header % b"20", header % rows))
     importer.refuses("all-gather dump", str(path))
 

@@ -53,9 +53,11 @@ def synthetic_nccl_log(name, operation):
     lines.append("# (B) (elements)" + " (us) (GB/s) (GB/s)" * 2)
     for size in (1 << power for power in range(10, 32, 3)):
         time_us = 30 + size / 1e5
+        # On P ranks, busbw is algbw x 2(P - 1) / P for an all-reduce, and half that for an
+        # all-to-all, whose count of 4-byte floats is per peer.
         passes, parts = (2, 1) if operation == "sum" else (1, 16)
-        rate = size / time_us / 1e3
-        results = f"{time_us:.2f} {rate:.2f} {rate * passes * 15 / 16:.2f} 0"
+        algbw = size / time_us / 1e3
+        results = f"{time_us:.2f} {algbw:.2f} {algbw * passes * 15 / 16:.2f} 0"
         lines.append(f"{size} {size // 4 // parts} float {operation} -1 {results} {results}")
     return "\n".join(lines)
 

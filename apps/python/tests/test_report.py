@@ -1,4 +1,4 @@
-"""The planning report in a real browser, and the progress bar on a real terminal."""
+"""Tests the HTML reports of `plan` and `sweep` in Chromium, and the progress bar on a terminal."""
 
 import os
 import pty
@@ -46,13 +46,15 @@ def test_the_page_is_self_contained_and_its_table_sorts(browser, tmp_path, comma
         assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert browser.evaluate(OVERLAPS) == []
 
-    def sorted_memory():
+    def sort_by_memory():
+        """Clicks the memory column's header, and returns that column's values."""
         return browser.evaluate("""document.querySelectorAll("th button")[3].click();
             [...table.tBodies[0].rows].map(row => Number(row.cells[3].dataset.value))""")
 
-    ascending = sorted_memory()
-    assert ascending == sorted(ascending) != []
-    assert sorted_memory() == ascending[::-1]
+    ascending = sort_by_memory()
+    assert ascending
+    assert ascending == sorted(ascending)
+    assert sort_by_memory() == ascending[::-1]
     requests = browser.events_of("Network.requestWillBeSent")
     assert [request["request"]["url"] for request in requests] == [page.as_uri()]
     error_events = ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
@@ -69,6 +71,7 @@ def test_the_page_is_self_contained_and_its_table_sorts(browser, tmp_path, comma
     ],
 )
 def test_long_work_shows_progress_on_a_terminal(long_work, tmp_path):
+    # A ring of 2,048 ranks runs long enough to show a bar. Its outputs need only the right shape.
     ring = twinrank.generate("ring-attention-forward", world=2048, heads=1, head_dim=4, seq=2048)
     ring.outputs = [{"out": rank["q"]} for rank in ring.inputs]
     twinrank.write_fixture(tmp_path / "ring.h5", ring)
@@ -77,7 +80,7 @@ def test_long_work_shows_progress_on_a_terminal(long_work, tmp_path):
         ["twinrank", *long_work.split()], stderr=child_terminal, cwd=tmp_path
     ) as process:
         os.close(child_terminal)
-        # Reading fails if the command ends first.
+        # Wait for a percentage. If the command ends without one, the read raises OSError.
         while b"%" not in os.read(terminal, 4096):
             pass
         process.kill()

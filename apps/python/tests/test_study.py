@@ -1,3 +1,9 @@
+"""Tests the validator's verdicts on apps/python/study, a set of correct and buggy PyTorch code.
+
+Each trial runs one implementation of an algorithm, and validates its outputs. A validation is falsy
+if it finds an output wrong.
+"""
+
 import twinrank
 from study.trials import DTYPES, run_trials
 
@@ -6,11 +12,11 @@ def test_rejects_no_correct_code_and_catches_nearly_every_bug():
     trials = list(run_trials(seed=1000))
     correct = [trial for trial in trials if not trial.code.bug]
     buggy = [trial for trial in trials if trial.code.bug]
-    every = {(algorithm, dtype) for algorithm in twinrank.algorithms() for dtype in DTYPES}
+    every_case = {(algorithm, dtype) for algorithm in twinrank.algorithms() for dtype in DTYPES}
     for group in (correct, buggy):
         assert len(group) >= 300
-        assert {(trial.algorithm, trial.dtype) for trial in group} == every
-    long_rings = {t.dtype for t in correct if t.ranks == 64 and t.code.style == "ring"}
-    assert long_rings >= {"bfloat16", "float16"}
+        assert {(trial.algorithm, trial.dtype) for trial in group} == every_case
+    dtypes_of_64_rank_rings = {t.dtype for t in correct if t.ranks == 64 and t.code.style == "ring"}
+    assert dtypes_of_64_rank_rings >= {"bfloat16", "float16"}
     assert [trial for trial in correct if not trial.validation] == []
     assert sum(not trial.validation for trial in buggy) >= 0.98 * len(buggy)

@@ -1,3 +1,8 @@
+"""Tests the Python API on torch tensors, and twinrank-import on the files that PyTorch writes.
+
+The test_torch_*.py files cover `twinrank.torch`, which runs PyTorch code on simulated ranks.
+"""
+
 import os
 import subprocess
 import sys
@@ -13,7 +18,7 @@ import twinrank
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int32, torch.int64]
 
 
-def any_bits(dtype):
+def random_bits(dtype):
     generator = torch.Generator().manual_seed(0)
     return torch.randint(256, (20, 120), generator=generator, dtype=torch.uint8).view(dtype)
 
@@ -23,6 +28,7 @@ def same_bits(a, b):
 
 
 def rewrite_pickle(path, old, new):
+    """Replaces bytes in the pickle inside a .pt file, and keeps the zip's checksums valid."""
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     with zipfile.ZipFile(path, "w") as archive:
@@ -33,19 +39,19 @@ def rewrite_pickle(path, old, new):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_runs_on_tensors_and_gives_tensors(dtype):
-    x = any_bits(dtype).T[::2].requires_grad_(dtype.is_floating_point)
+    x = random_bits(dtype).T[::2].requires_grad_(dtype.is_floating_point)
     assert same_bits(twinrank.run("all-gather", [{"x": x}] * 2)[0]["y"][1], x.detach())
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_imports_what_torch_wrote(importer, dtype):
-    x = any_bits(dtype)
+    x = random_bits(dtype)
     torch.save(x, "dump/rank_0.pt")
     torch.save({"x": x.T.contiguous().T, "grad_y": None, "step": 7}, "dump/rank_1.pt")
     torch.save({"inputs": {"x": torch.cat([x, x], 1)[:, x.shape[1] :]}}, "dump/rank_2.pt")
     torch.save(x, "dump/rank_3.pt", _use_new_zipfile_serialization=False)
     safetensors.torch.save_file({"x": x}, "dump/rank_4.safetensors")
-    # A tensor from a GPU differs only in this name.
+    # A file saved from a GPU differs only in the device's name, which follows its 4-byte length.
     torch.save(x, "dump/rank_5.pt")
     rewrite_pickle("dump/rank_5.pt", b"\x03\0\0\0cpu", b"\x06\0\0\0cuda:5")
     inputs = importer("all-gather dump", as_torch=True).inputs
@@ -66,6 +72,8 @@ def test_reads_pytorchs_name_for_a_parameter(importer):
 
 
 class MakesAFolder:
+    """Unpickling this object calls `os.mkdir`."""
+
     def __reduce__(self):
         return os.mkdir, ("made",)
 
@@ -78,6 +86,8 @@ def test_never_runs_a_files_code(importer):
 
 def test_names_a_damaged_file(importer):
     path = Path("dump/rank0.pt")
+    # In a pickle, K is a one-byte integer and \x85 makes a 1-tuple. The first change makes the
+    # shape (99,), and the second also makes the storage claim 99 elements. The file holds 7.
     for old, new in ((b"K\x07\x85", b"K\x63\x85"), (b"K\x07", b"K\x63")):
         torch.save(torch.ones(7), path)
         rewrite_pickle(path, old, new)
@@ -87,6 +97,7 @@ def test_names_a_damaged_file(importer):
         path.write_bytes(path.read_bytes()[:kept])
         importer.refuses("all-gather dump", str(path))
     torch.save(torch.ones(7), path)
+    # These bytes are 1.0 in float32. One bit of each value changes, and the checksum does not.
     path.write_bytes(path.read_bytes().replace(b"\0\0\x80?" * 7, b"\0\1\x80?" * 7))
     importer.refuses("all-gather dump", str(path), "checksum")
     torch.save(torch.ones(7, dtype=torch.float16), path)
@@ -97,13 +108,13 @@ def test_names_a_damaged_file(importer):
 
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
-    ("name", "odd"),
+    ("name", "non_finite"),
     [("q", torch.nan), ("k", torch.nan), ("v", torch.inf), ("grad_out", torch.inf)],
 )
-def test_accepts_what_torch_makes_of_a_non_finite_input(name, odd, causal):
+def test_accepts_what_torch_makes_of_a_non_finite_input(name, non_finite, causal):
     torch.manual_seed(0)
     inputs = {x: torch.randn(1, 100, 2, 16).bfloat16() for x in ("q", "k", "v", "grad_out")}
-    inputs[name][0, 70, 1, 3] = odd
+    inputs[name][0, 70, 1, 3] = non_finite
     qkv = [inputs[x].transpose(1, 2).requires_grad_() for x in "qkv"]
     out = torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=causal)
     grads = torch.autograd.grad(out, qkv, inputs["grad_out"].transpose(1, 2))

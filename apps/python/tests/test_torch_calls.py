@@ -1,3 +1,9 @@
+"""Tests each torch.distributed call under `twinrank.torch.run`, which simulates the ranks.
+
+Results must equal those of real gloo processes bit for bit, and a call that is wrong or unsupported
+must raise an error that says so.
+"""
+
 import functools
 import threading
 
@@ -15,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
 def bits(tensor):
+    """A tensor's dtype, shape and bytes, in a form that `==` compares exactly."""
     flat = tensor.detach().flatten().clone(memory_format=torch.contiguous_format)
     return tensor.dtype, tuple(tensor.shape), flat.view(torch.uint8).tolist()
 
@@ -30,12 +37,13 @@ def from_gloo():
 
 @pytest.mark.parametrize(("seed", "cluster"), [(0, None), (1, None), (2, "dgx-h100")])
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
-def test_gives_gloos_bits(from_gloo, program, seed, cluster):
+def test_gives_the_same_bits_as_gloo(from_gloo, program, seed, cluster):
+    # The seed changes the order in which ranks run, and a cluster turns on tracing.
     results = run(functools.partial(bits_from, program), WORLD, seed=seed, cluster=cluster)
     assert results == [rank[program.__name__] for rank in from_gloo]
 
 
-def test_sums_as_the_catalogue_does_in_any_schedule():
+def test_sums_as_the_built_in_all_reduce_does_in_any_schedule():
     inputs = twinrank.generate("all-reduce", world=7, dtype="bfloat16", as_torch=True).inputs
 
     def all_reduce(rank):
@@ -63,15 +71,15 @@ def test_moves_any_type_through_strided_buffers(dtype):
 
 def test_takes_uneven_lists_as_nccl_does():
     def uneven(rank):
-        parts, share = [torch.empty(size) for size in range(3)], torch.empty(rank)
+        parts, shard = [torch.empty(size) for size in range(3)], torch.empty(rank)
         dist.all_gather(parts, torch.full([rank], float(rank)))
-        dist.reduce_scatter(share, parts)
-        return torch.cat(parts).tolist(), share.tolist()
+        dist.reduce_scatter(shard, parts)
+        return torch.cat(parts).tolist(), shard.tolist()
 
-    assert run(uneven, 3) == [([1, 2, 2], share) for share in ([], [3], [6, 6])]
+    assert run(uneven, 3) == [([1, 2, 2], shard) for shard in ([], [3], [6, 6])]
 
 
-def test_copies_in_at_the_call_and_out_at_the_wait():
+def test_reads_the_input_at_the_call_and_writes_the_result_at_the_wait():
     def reuse(_rank):
         x = torch.ones(1)
         work = dist.all_reduce(x, async_op=True)
@@ -92,10 +100,11 @@ def test_writes_parameters_without_disturbing_autograd():
         y.backward()
         return x.grad.sum().item()
 
+    # The broadcast makes all four elements 1 before the backward pass, so each gradient 2x is 2.
     assert run(differentiate, 2) == [8, 8]
 
 
-def freed():
+def free_before_waiting():
     x = torch.ones(4)
     work = dist.all_reduce(x, async_op=True)
     x.untyped_storage().resize_(0)
@@ -105,7 +114,7 @@ def freed():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (freed, "has been freed"),
+        (free_before_waiting, "has been freed"),
         (lambda: dist.all_gather([torch.ones(2)], torch.ones(2)), "1 tensors, but the group has 2"),
         (lambda: dist.all_gather_single(torch.ones(5), torch.ones(2)), r"float32\[4\].*\[5\]"),
         (lambda: dist.reduce_scatter_single(torch.ones(2), torch.ones(5)), "pad to 6"),

@@ -1,3 +1,9 @@
+"""Tests `twinrank.torch`, which runs each rank of a PyTorch program on a thread of one process.
+
+The tests cover, in order: that each rank has its own copy of the state that a real process would
+own, the predictions of time and memory, and the command `python -m twinrank.torch`.
+"""
+
 import argparse
 import atexit
 import functools
@@ -23,6 +29,7 @@ import twinrank
 from twinrank.torch import fused, run
 from twinrank.torch.__main__ import main
 
+# Module-level state, of which each rank must get its own copy.
 counter = 0
 history = []
 weights = torch.zeros(2)
@@ -47,6 +54,8 @@ def test_globals_are_each_ranks_own():
 
 
 class Parallel:
+    """Keeps the rank in a class, in objects and in a cache, as training frameworks do."""
+
     rank = None
 
     def join(self, options, rank):
@@ -130,7 +139,7 @@ def test_each_rank_may_set_up_its_process(tmp_path, monkeypatch):
     assert sorted(map(str, Path().glob("*/*"))) == ["0/left by 0", "1/left by 1"]
 
 
-def draw():
+def draw_from_each_generator():
     return torch.rand(1).item(), random.random(), np.random.rand()
 
 
@@ -141,15 +150,15 @@ def seed_all(seed):
 
 def test_generators_are_each_ranks_own():
     def seeded():
-        unseeded = draw()
+        unseeded = draw_from_each_generator()
         seed_all(7)
         dist.barrier()
-        return unseeded, draw()
+        return unseeded, draw_from_each_generator()
 
     seed_all(7)
     unseeded, after_seeding = zip(*run(seeded, 3), strict=True)
     assert len({value for values in unseeded for value in values}) == 9
-    assert after_seeding == (draw(),) * 3
+    assert after_seeding == (draw_from_each_generator(),) * 3
 
 
 def test_a_rank_starts_no_pool_of_threads():
@@ -184,13 +193,14 @@ def test_a_function_may_set_up_its_own_group():
     assert run(as_for_spawn, 3) == [3, 3, 3]
 
 
-def test_the_seed_decides_the_order_of_turns():
+def test_the_seed_decides_the_order_in_which_ranks_run():
     def order(seed):
         turns = []
         run(lambda rank: turns.append(rank), 8, seed=seed)
         return turns
 
-    assert order(1) == order(1) != order(2)
+    assert order(1) == order(1)
+    assert order(1) != order(2)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +222,7 @@ def predicted(fn, world=1, **options):
     return run(fn, world, cluster="dgx-h100", **options).estimate
 
 
-def test_communication_takes_the_catalogues_time():
+def test_communication_takes_as_long_as_the_built_in_all_reduce():
     inputs = [{"x": torch.ones(1 << 18)} for _ in range(16)]
     estimate = predicted(lambda rank: dist.all_reduce(inputs[rank]["x"]), 16)
     assert estimate.time_us == twinrank.estimate("all-reduce", inputs, cluster="dgx-h100").time_us
@@ -221,27 +231,31 @@ def test_communication_takes_the_catalogues_time():
 def test_waiting_late_hides_communication():
     x = torch.ones(1 << 20)
 
+    def compute():
+        for _ in range(20):
+            x + 1
+
     def step(overlaps):
         work = dist.all_reduce(x, async_op=True)
         if not overlaps:
             work.wait()
-        for _ in range(20):
-            x + 1
+        compute()
         work.wait()
 
-    alone = predicted(lambda: [x + 1 for _ in range(20)] and None).time_us
-    late, early = (predicted(lambda o=o: step(o), 2).time_us - alone for o in (True, False))
+    compute_us = predicted(compute).time_us
+    exposed_us_if_late = predicted(lambda: step(overlaps=True), world=2).time_us - compute_us
+    exposed_us_if_early = predicted(lambda: step(overlaps=False), world=2).time_us - compute_us
     # The transfer still slows the kernels beside it a little.
-    assert 0 <= late < 0.3 * early
+    assert 0 <= exposed_us_if_late < 0.3 * exposed_us_if_early
 
 
 def test_a_fused_region_is_one_kernel_without_temporaries():
     x = torch.ones(1 << 22)
 
-    def chain():
+    def three_kernels():
         return ((x + 1) * 2).view(2, -1).neg()
 
-    single, unfused, marked = map(predicted, (x.neg, chain, fused()(chain)))
+    single, unfused, marked = map(predicted, (x.neg, three_kernels, fused()(three_kernels)))
     assert unfused.time_us == pytest.approx(3 * single.time_us, rel=1e-3)
     assert marked.time_us == single.time_us
     assert (unfused.peak_memory_bytes, marked.peak_memory_bytes) == (3 * x.nbytes, 2 * x.nbytes)
@@ -258,7 +272,7 @@ def test_inference_mode_is_priced_as_no_grad_is():
     assert inferring.time_us == predicted(torch.no_grad()(layer)).time_us
 
 
-def test_the_trace_has_products_attention_and_their_lines(tmp_path):
+def test_the_timeline_has_gemms_attention_and_their_source_lines(tmp_path):
     def layer():
         x = torch.ones(1, 2, 8, 4, requires_grad=True)
         y = torch.nn.functional.scaled_dot_product_attention(x, x, x @ x[0, 0, :4], is_causal=True)
@@ -276,6 +290,8 @@ def test_the_trace_has_products_attention_and_their_lines(tmp_path):
 
 @pytest.fixture
 def launch(tmp_path, monkeypatch):
+    """Runs a script under `python -m twinrank.torch`, with "-n x" as the script's own arguments."""
+
     def run_script(source, *flags):
         Path("script.py").write_text(textwrap.dedent(source))
         command = [sys.executable, "-B", "-m", "twinrank.torch", *flags, "script.py", "-n", "x"]
@@ -287,7 +303,7 @@ def launch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def launch_here(tmp_path, monkeypatch, capsys):
-    """It saves the seconds that a new process takes to import torch."""
+    """Like `launch`, but in this process, which saves the seconds that importing torch takes."""
 
     def run_script(source, *flags):
         Path("script.py").write_text(textwrap.dedent(source))

@@ -1,3 +1,9 @@
+"""Tests the traces that `twinrank.torch.run` saves from PyTorch code.
+
+A trace records every rank's kernels, communication and allocations. Loading one must give the same
+prediction, or the same deadlock or mismatch report, as the live run.
+"""
+
 import gzip
 import json
 
@@ -17,6 +23,7 @@ def records_in(path, kind):
 
 
 def every_kind_of_work(rank, world):
+    """Runs each kind of kernel that PyTorch code can record, and several of communication."""
     model = DistributedDataParallel(
         torch.nn.Sequential(torch.nn.Embedding(50, 32), torch.nn.Linear(32, 32))
     )
@@ -29,6 +36,7 @@ def every_kind_of_work(rank, world):
     z.index_add_(0, torch.tensor([0]), torch.ones(1, 16))
     (z > 0).any()
     dist.reduce(z, 1)
+    # An uneven all-to-all, in which every rank sends r elements to rank r.
     dist.all_to_all_single(
         torch.empty(rank * world), torch.ones(sum(range(world))), [rank] * world, list(range(world))
     )
@@ -109,6 +117,7 @@ def test_a_ranks_own_exception_saves_no_trace(tmp_path):
 
 def test_memory_that_no_kernel_touches_counts_where_it_is_held():
     def allocate():
+        # Each tensor is freed at once, so the peak is the larger one and not their sum.
         torch.empty(1000, dtype=torch.uint8)
         torch.ones(600, dtype=torch.uint8)
 

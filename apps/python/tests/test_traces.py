@@ -1,3 +1,8 @@
+"""Tests saving a trace with `twinrank.estimate`, and predicting its time again from the file.
+
+A trace records every rank's kernels, communication and allocations, and knows no cluster.
+"""
+
 import pytest
 
 import twinrank
@@ -30,6 +35,7 @@ def test_bad_traces_and_arguments_are_refused(tmp_path):
     twinrank.estimate("all-reduce", world=8, cluster="dgx-h100", save_trace=path)
     with pytest.raises(twinrank.InputError, match="give only cluster="):
         twinrank.estimate(path, world=8, cluster="dgx-h100")
+    # This cuts off gzip's 8-byte trailer and the last byte of the compressed data.
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(twinrank.InputError, match=r"t\.trace: the file is damaged"):
         twinrank.estimate(path, cluster="dgx-h100")

@@ -1,4 +1,7 @@
-"""Programs that run on gloo and on simulated ranks. Their sums are exact in any order."""
+"""Programs that test_torch_calls.py runs on gloo and on simulated ranks, to compare the results.
+
+Each takes its rank. The values are small integers, so that sums are exact in any order.
+"""
 
 import torch
 import torch.distributed as dist
@@ -9,16 +12,24 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 WORLD = 4
-ADDABLE = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int8, torch.uint8)
+FLOAT_AND_BYTE_DTYPES = (
+    torch.float32,
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.int8,
+    torch.uint8,
+)
 
 
 def numbers(seed, *shape, dtype=torch.float32):
+    """A seeded tensor of integers from 0 to 3."""
     return torch.randint(4, shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
 
 
 def reductions(rank):
     results = []
-    for dtype in (*ADDABLE, torch.int32, torch.int64, torch.bool):
+    for dtype in (*FLOAT_AND_BYTE_DTYPES, torch.int32, torch.int64, torch.bool):
         for op in ("SUM", "MAX", "MIN", "PRODUCT"):
             results.append(numbers(rank, 3, 5, dtype=dtype))
             dist.all_reduce(results[-1], getattr(dist.ReduceOp, op))
@@ -31,14 +42,14 @@ def reductions(rank):
     return [*results, mean, at_root if rank == 2 else None]
 
 
-def scattered_sums(rank):
+def reduce_scatters(rank):
     from_list, from_tensor = torch.empty(3), torch.empty(2, 3)
     dist.reduce_scatter(from_list, list(numbers(rank, WORLD, 3)))
     dist.reduce_scatter_single(from_tensor, numbers(rank, 2 * WORLD, 3), dist.ReduceOp.MAX)
     return from_list, from_tensor
 
 
-def rooted_moves(rank):
+def collectives_with_a_root(rank):
     x, piece = numbers(rank, 2, 3), torch.empty(5)
     gathered = [torch.empty(2, 3) for _ in range(WORLD)] if rank == 1 else None
     dist.gather(x, gathered, dst=1)
@@ -117,7 +128,10 @@ def objects(rank):
     dist.broadcast_object_list(shared, src=3)
     dist.gather_object({rank}, at_root)
     dist.scatter_object_list(piece, [[r] * r for r in range(WORLD)] if rank == 1 else None, src=1)
-    (dist.recv_object_list if rank % 2 else dist.send_object_list)(passed, rank ^ 1)
+    if rank % 2:
+        dist.recv_object_list(passed, src=rank - 1)
+    else:
+        dist.send_object_list(passed, dst=rank + 1)
     return repr([everyone, shared, at_root, piece, passed])
 
 
@@ -141,6 +155,7 @@ def functional_collectives(rank):
         functional.broadcast(x, 1, dist.group.WORLD),
         *functional.all_reduce_coalesced([x, x[0] + 1], "max", dist.group.WORLD),
     ]
+    # Adding 0 waits for each asynchronous result, and gives a plain tensor.
     return [result + 0 for result in results], mesh.get_local_rank("dp")
 
 
@@ -173,7 +188,19 @@ def collectives_in_backward(rank):
 
 
 PROGRAMS = (
-    *(reductions, scattered_sums, rooted_moves, gathers, all_to_alls, pipeline, tagged_messages),
-    *(overlapped_ring, asynchronous, objects, subgroups, functional_collectives),
-    *(distributed_tensors, data_parallel, collectives_in_backward),
+    reductions,
+    reduce_scatters,
+    collectives_with_a_root,
+    gathers,
+    all_to_alls,
+    pipeline,
+    tagged_messages,
+    overlapped_ring,
+    asynchronous,
+    objects,
+    subgroups,
+    functional_collectives,
+    distributed_tensors,
+    data_parallel,
+    collectives_in_backward,
 )

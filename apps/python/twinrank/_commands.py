@@ -15,4 +15,6 @@ class Parser(argparse.ArgumentParser):
 
 def exit_status_for(error: BaseException) -> int:
     """As in the `twinrank` command: 2 for bad input, 3 for a lack of resources, and otherwise 1."""
-    return 2 if isinstance(error, InputError) else 3 if isinstance(error, ResourceError) else 1
+    if isinstance(error, InputError):
+        return 2
+    return 3 if isinstance(error, ResourceError) else 1

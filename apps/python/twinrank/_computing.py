@@ -1,3 +1,5 @@
+"""Generates an algorithm's inputs, and runs the algorithm on simulated ranks or on GPUs."""
+
 import contextlib
 import importlib.metadata
 import os
@@ -49,9 +51,13 @@ def run(
     """Runs the algorithm, and returns each rank's outputs.
 
     The outputs are torch tensors on the CPU if any input is a torch tensor, and else NumPy arrays.
+    `arithmetic` is "portable", for IEEE float32 operations in a fixed order, or "ampere" or
+    "hopper" for GEMMs that round as those GPUs' tensor cores do. Other keywords are the algorithm's
+    parameters.
     """
-    problem = native_problem(algorithm, inputs, [], parameters)
+    problem = native_problem(algorithm, inputs, outputs=[], parameters=parameters)
     if backend == "cuda":
         _point_to_plugins()
     outputs = _native.run(problem, backend, whole_number("threads", threads, 0), str(arithmetic))
-    return ranks_from_native(outputs, any(is_torch(x) for rank in inputs for x in rank.values()))
+    as_torch = any(is_torch(x) for rank in inputs for x in rank.values())
+    return ranks_from_native(outputs, as_torch)

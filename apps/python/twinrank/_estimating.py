@@ -1,4 +1,7 @@
-"""Predicts time and memory, from an algorithm or from a saved trace."""
+"""Predicts time and memory, from an algorithm or from a saved trace.
+
+A trace records every rank's kernels, communication and allocations, without values or times.
+"""
 
 import json
 import os
@@ -30,33 +33,38 @@ class Estimate:
 def estimate_trace(
     trace: _native.Trace, cluster: _native.Cluster, timeline: FilePath | None = None
 ) -> Estimate:
+    """Predicts the trace's time on the cluster. `timeline` names a file to write for Perfetto."""
     text, encoded = _native.estimate(trace, cluster, timeline)
     details = json.loads(encoded)
     return Estimate(details["time_us"], details["peak_memory_bytes"], details, text.rstrip())
 
 
-def _names_saved_trace(subject: FilePath) -> bool:
+def _names_saved_trace(name_or_path: FilePath) -> bool:
     """An algorithm's name wins over a file of the same name, which "./moe" can still reach."""
-    if not isinstance(subject, str):
+    if not isinstance(name_or_path, str):
         return True
-    looks_like_file = "." in subject or "/" in subject or Path(subject).exists()
-    return looks_like_file and subject not in _native.algorithms()
+    looks_like_file = "." in name_or_path or "/" in name_or_path or Path(name_or_path).exists()
+    return looks_like_file and name_or_path not in _native.algorithms()
 
 
 def _trace_of(
-    subject: FilePath, inputs: Ranks | None, world: int | None, settings: dict[str, Any]
+    name_or_path: FilePath, inputs: Ranks | None, world: int | None, settings: dict[str, Any]
 ) -> _native.Trace:
-    if _names_saved_trace(subject):
+    """Reads a saved trace, or records an algorithm's from its inputs or from sizes alone."""
+    if _names_saved_trace(name_or_path):
         if inputs is not None or world is not None or settings:
             raise InputError(
-                f"{subject} is a saved trace, whose ranks and sizes are fixed; give only cluster="
+                f"{name_or_path} is a saved trace, whose ranks and sizes are fixed; "
+                "give only cluster="
             )
-        return _native.read_trace(subject)
-    algorithm = _native.find_algorithm(str(subject)).name
+        return _native.read_trace(name_or_path)
+    algorithm = _native.find_algorithm(str(name_or_path)).name
     if (inputs is None) == (world is None):
         raise InputError("give either the inputs, or world= and sizes")
     if inputs is not None:
-        return _native.trace_of_values(native_problem(algorithm, inputs, [], settings))
+        return _native.trace_of_values(
+            native_problem(algorithm, inputs, outputs=[], parameters=settings)
+        )
     return _native.trace_of_sizes(algorithm, whole_number("world", world, 1), to_values(settings))
 
 
@@ -72,10 +80,12 @@ def estimate(
     """Predicts time and memory on a cluster, which is a preset's name or a TOML file.
 
     With `world` and sizes, no value is computed. With `inputs`, the algorithm is run, so that its
-    routing and lengths are those of the data. `save_trace` names a file for the unpriced trace.
-    Giving that file in place of the algorithm prices the trace again, on any cluster.
+    routing and lengths are those of the data. `save_trace` names a file for the trace, which
+    does not depend on the cluster. Give that file in place of the algorithm to predict its time on
+    any other cluster.
     """
     if save_trace is not None:
+        # Before any work, make sure that the trace would not overwrite the cluster file.
         _native.check_output_files([("save_trace", "trace", save_trace)], [("cluster", cluster)])
     loaded_cluster = _native.load_cluster(os.fspath(cluster))
     trace = _trace_of(algorithm, inputs, world, settings)

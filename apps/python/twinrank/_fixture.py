@@ -1,4 +1,4 @@
-"""Fixtures in Python, and their conversion to and from the C++ library's."""
+"""Fixtures, which each hold one test case, and their conversion to and from the C++ library's."""
 
 from dataclasses import dataclass, field
 from os import PathLike
@@ -9,6 +9,7 @@ from ._parameters import to_values
 from ._tensors import Ranks, Tensor, ranks_from_native, ranks_to_native
 
 FilePath: TypeAlias = str | PathLike[str]
+#: How sums are rounded: by IEEE float32 operations in a fixed order, or as on a GPU's tensor cores.
 Arithmetic: TypeAlias = Literal["portable", "ampere", "hopper"]
 
 PRODUCER = f"twinrank {_native.version}"
@@ -78,7 +79,8 @@ def read_fixture(path: FilePath, *, as_torch: bool = False) -> Fixture:
 
     NumPy arrays of bfloat16 have the dtype `ml_dtypes.bfloat16`.
     """
-    return from_native_fixture(_native.read_fixture(path, True), as_torch)
+    with_exact_results = True
+    return from_native_fixture(_native.read_fixture(path, with_exact_results), as_torch)
 
 
 def write_fixture(path: FilePath, fixture: Fixture) -> None:

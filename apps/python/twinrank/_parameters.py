@@ -20,6 +20,7 @@ def to_value(name: str, value: Any) -> Value:
     """A dtype becomes its name, a bool becomes 0 or 1, and a tensor becomes a number or a list."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name
+    # This recognises a torch.dtype without importing torch.
     if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
         return str(value).removeprefix("torch.")
     if is_torch(value):

@@ -45,6 +45,7 @@ def _rank_and_world_size() -> tuple[int, int]:
 
 
 def _to_arrays(tensors: Mapping[str, Tensor], role: str, known: list[str]) -> dict[str, Any]:
+    """Converts a rank's inputs or outputs, as `role` says. `known` lists the valid names."""
     arrays = {}
     for name, tensor in without_none(tensors, role).items():
         if name not in known:
@@ -110,20 +111,23 @@ def save_rank(
     world = whole_number("world", world, 1)
     rank = whole_number("rank", rank, 0, world - 1)
     values = to_values(parameters)
-    for name in sorted(values.keys() - set(entry.parameters)):
+    if unknown := values.keys() - set(entry.parameters):
+        name = min(unknown)
         raise InputError(f"unknown parameter {name!r}; {_native.suggest(name, entry.parameters)}")
     metadata = {"algorithm": algorithm, "world_size": world, "parameters": values}
+    # Convert every tensor before writing any file, so that a bad one leaves the folder unchanged.
     roles = (("input", inputs, entry.inputs), ("output", outputs, entry.outputs))
-    files = {
+    arrays = {
         role: _to_arrays(given, role, known) for role, given, known in roles if given is not None
     }
     paths = {role: Path(folder) / f"rank_{rank}.{role}s.safetensors" for role, _, _ in roles}
-    # Saving inputs also removes the outputs of an earlier run.
-    for path in paths.values() if inputs is not None else [paths["output"]]:
+    # Saving inputs also removes the outputs of an earlier run, so neither file may be read-only.
+    changed_paths = [paths["output"]] if inputs is None else list(paths.values())
+    for path in changed_paths:
         _native.check_output_files([("save_rank", "tensors", path)], [])
     if inputs is not None:
-        _write(paths["input"], files["input"], metadata)
+        _write(paths["input"], arrays["input"], metadata)
         paths["output"].unlink(missing_ok=True)
     if outputs is not None:
         earlier, recorded = _earlier_outputs(paths["output"], metadata)
-        _write(paths["output"], earlier | files["output"], recorded)
+        _write(paths["output"], earlier | arrays["output"], recorded)

@@ -49,6 +49,7 @@ def _torch_to_numpy(tensor: Any) -> Any:
         if not needs_ml_dtypes(name):
             return tensor.numpy(force=True)
         raw_bits = getattr(sys.modules["torch"], raw_bits_name(name))
+        # torch cannot hand bfloat16 to NumPy, so the values cross as integers of the same width.
         return tensor.detach().cpu().resolve_neg().view(raw_bits).numpy().view(numpy_dtype(name))
     except (RuntimeError, TypeError) as error:
         reason = str(error).splitlines()[0]
@@ -63,6 +64,7 @@ def to_numpy(tensor: Tensor) -> NDArray[Any]:
     try:
         array = np.asarray(_torch_to_numpy(tensor) if is_torch(tensor) else tensor)
     except ValueError as error:
+        # InputError is a ValueError too. NumPy raises a plain one for ragged lists.
         if isinstance(error, InputError):
             raise
         raise InputError("the nested lists differ in length; give an array or a tensor") from None

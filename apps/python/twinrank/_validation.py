@@ -59,6 +59,8 @@ def _validate(
     rounding: str | Iterable[str] | None,
     arithmetic: Arithmetic | None,
 ) -> Validation:
+    """`source` is the file that the fixture was read from, or None if it was never a file."""
+    # The library takes `rounding` as the command does: names joined by commas, or "none".
     if rounding is not None and not isinstance(rounding, str):
         names = list(rounding) if isinstance(rounding, Iterable) else [rounding]
         rounding = ",".join(str(to_value("rounding", name)) for name in names) or "none"
@@ -99,6 +101,8 @@ def validate_fixture(
     """Validates the outputs in a fixture, given as a path or an object. See `validate`."""
     if isinstance(fixture, Fixture):
         return _validate(to_native_fixture(fixture), None, bitwise, rounding, arithmetic)
-    native = _native.read_fixture(fixture, False)
+    # Validation computes its own float64 reference, so the fixture's is not read.
+    with_exact_results = False
+    native = _native.read_fixture(fixture, with_exact_results)
     with error_context(os.fspath(fixture)):
         return _validate(native, fixture, bitwise, rounding, arithmetic)

@@ -1,3 +1,6 @@
+// Reads a cluster's TOML file. A setting is a single value of the cluster, and `settings_of` lists
+// them all, each with its key, unit and range. docs/clusters.md explains the keys.
+
 #include "clusters/cluster_reader.h"
 
 #include <algorithm>
@@ -24,13 +27,14 @@ constexpr std::array kHardwareKeys = {
     "gpu.memory_bandwidth", "gpu.host_bandwidth"};
 
 /// The starting point for a file without `base`. Each constant that calibration can fit starts at
-/// its prior, and every value's source is `assumed`.
+/// the centre of its prior distribution, and every value is marked as `assumed`.
 Cluster default_cluster() {
   Cluster cluster{.fabric = "InfiniBand", .gpu = {.name = "GPU"}};
   for (const Setting& setting : internal::settings_of(cluster)) {
     if (setting.prior) *std::get<double*>(setting.field) = setting.prior->value;
     cluster.sources.emplace(setting.key, Source::assumed);
   }
+  // Calibration does not fit these three, so they have no prior. The presets assume the same times.
   cluster.gpu.launch_seconds = 3e-6;
   cluster.gpu.host_read_seconds = 15e-6;
   // NCCL's kernels occupy 16 to 24 of a GPU's 108 to 148 SMs, which is about 15%.
@@ -41,7 +45,7 @@ Cluster default_cluster() {
 class ClusterReader {
  public:
   ClusterReader(const toml::table& file, const std::string& path, std::span<const Cluster> bases)
-      : root_{path, "", file}, bases_(bases) {}
+      : root_{.path = path, .key = "", .node = file}, bases_(bases) {}
 
   Cluster read() && {
     const std::vector<TomlEntry> entries = root_.children();
@@ -76,9 +80,10 @@ class ClusterReader {
       cluster_.name = entry.text();
     } else if (entry.key == "slow") {
       read_stragglers(entry);
-    } else if (entry.key == "measured_on_nvlink" || entry.key == "measured_on_network") {
-      (entry.key == "measured_on_nvlink" ? cluster_.measured_on_nvlink
-                                         : cluster_.measured_on_network) = read_coverage(entry);
+    } else if (entry.key == "measured_on_nvlink") {
+      cluster_.measured_on_nvlink = read_coverage(entry);
+    } else if (entry.key == "measured_on_network") {
+      cluster_.measured_on_network = read_coverage(entry);
     } else if (std::ranges::any_of(settings_, is_in_this_table)) {
       for (const TomlEntry& child : entry.children()) read_setting(child);
     } else {
@@ -98,6 +103,7 @@ class ClusterReader {
   }
 
   /// Reads `key = value`, or `key.SOURCE = value`, which TOML parses as a table with one entry.
+  /// SOURCE says where the value comes from, such as `data_sheet` or `fitted`.
   void read_setting(const TomlEntry& entry) {
     const auto known = std::ranges::find(settings_, entry.key, &Setting::key);
     if (known == settings_.end()) refuse_unknown(entry);
@@ -117,6 +123,8 @@ class ClusterReader {
       source = static_cast<Source>(name - names.begin());
       node = &sourced.front().node;
     }
+    // `setting.field` points into `cluster_`, and the pointer's type decides how the value is
+    // parsed.
     const TomlEntry value{entry.path, entry.key, *node};
     if (const auto* number = std::get_if<double*>(&setting.field))
       **number = value.quantity(setting.unit);
@@ -135,8 +143,9 @@ class ClusterReader {
     for (const toml::node& node : *entry.node.as_array()) {
       const std::vector<TomlEntry> fields =
           TomlEntry{entry.path, entry.key, node}.fields(std::array{"part", "rank", "speed"});
-      const SlowPart part{fields[0].choice<SlowPart::Kind>(internal::slow_part_names()),
-                          fields[1].count(), fields[2].quantity(Unit::none)};
+      const SlowPart part{.kind = fields[0].choice<SlowPart::Kind>(internal::slow_part_names()),
+                          .rank = fields[1].count(),
+                          .speed = fields[2].quantity(Unit::none)};
       if (part.rank < 0) fields[1].refuse("count ranks from 0");
       if (part.speed <= 0 || part.speed > 1)
         fields[2].refuse("use a fraction of the full speed, above 0 and up to 1");
@@ -151,7 +160,8 @@ class ClusterReader {
       const Collective collective =
           internal::placed(entry.place(), [&] { return parse_collective(entry.last_name()); });
       const std::vector<TomlEntry> fields = entry.fields(std::array{"most_nodes", "least_size"});
-      const Coverage range{fields[0].count(), fields[1].quantity(Unit::bytes)};
+      const Coverage range{.most_nodes = fields[0].count(),
+                           .least_bytes = fields[1].quantity(Unit::bytes)};
       if (range.most_nodes < 1) fields[0].refuse("use 1 or more");
       if (range.least_bytes < 0) fields[1].refuse("use 0 or more");
       coverage.emplace(to_string(collective), range);

@@ -80,6 +80,7 @@ std::string settings_text(Cluster cluster) {
   return text;
 }
 
+/// A table with the node counts and message sizes that calibration saw for each collective.
 std::string coverage_text(const char* table, const Named<Coverage>& measured) {
   std::string text = table_header(table);
   for (const auto& [name, range] : measured) {

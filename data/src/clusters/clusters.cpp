@@ -1,3 +1,6 @@
+// Finds a cluster by a preset's name or a file's path. The presets are the TOML files in
+// data/clusters/, which are compiled in and parsed on first use.
+
 #include "twinrank/data/clusters.h"
 
 #include <algorithm>
@@ -14,7 +17,9 @@ std::span<const Cluster> cluster_presets() {
   static const std::vector<Cluster> kPresets = [] {
     std::vector<Cluster> presets;
     presets.reserve(kPresetTexts.size());
-    for (const char* text : kPresetTexts) presets.push_back(parse_cluster(text, "preset", {}));
+    for (const char* text : kPresetTexts) {
+      presets.push_back(parse_cluster(text, /*path=*/"preset", /*bases=*/{}));
+    }
     return presets;
   }();
   return kPresets;
@@ -36,9 +41,9 @@ Cluster load_cluster(const std::string& name_or_path) {
   }
   const bool is_path = name_or_path.find_first_of("./") != std::string::npos ||
                        std::filesystem::is_regular_file(name_or_path, ignored);
-  return is_path && !is_preset ? parse_cluster(read_text(name_or_path, kMostSettingsBytes),
-                                               name_or_path, cluster_presets())
-                               : find_cluster(name_or_path);
+  if (is_preset || !is_path) return find_cluster(name_or_path);
+  return parse_cluster(read_text(name_or_path, kMostSettingsBytes), name_or_path,
+                       cluster_presets());
 }
 
 }  // namespace twinrank::data

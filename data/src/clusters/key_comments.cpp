@@ -1,3 +1,6 @@
+// The comment that follows each key in the cluster files that twinrank writes. The presets in
+// data/clusters/ hold the same text, and a test compares them.
+
 #include "clusters/key_comments.h"
 
 #include <array>

@@ -32,6 +32,7 @@ struct TomlEntry {
     internal::refuse("{}: unknown key {}; {}", place(), internal::in_quotes(key),
                      internal::suggest(key, known));
   }
+  /// The location for messages, such as "ours.toml:12".
   std::string place() const { return fmt::format("{}:{}", path, node.source().begin.line); }
 
   std::string text() const {
@@ -43,8 +44,10 @@ struct TomlEntry {
     return node.value_or(false);
   }
   int count() const {
+    constexpr double kIntLimit = 0x1p31;
+    // NaN is unequal to its own truncation, so anything that is not a number is refused too.
     const double value = node.is_number() ? node.value<double>().value_or(NAN) : NAN;
-    if (value != std::trunc(value) || std::abs(value) >= 0x1p31)
+    if (value != std::trunc(value) || std::abs(value) >= kIntLimit)
       refuse("use a whole number below 2^31, without quotes");
     return static_cast<int>(value);
   }

@@ -1,3 +1,5 @@
+// Adapts libcsv, which calls back for each cell and each row end, to a reader that returns rows.
+
 #include "files/csv_rows.h"
 
 #include <algorithm>
@@ -14,6 +16,7 @@ bool is_comment(const CsvRow& row) {
 }  // namespace
 
 CsvRows::CsvRows(std::string_view text, char separator) : text_(text) {
+  // CSV_REPALL_NL reports empty lines as rows too, which keeps the rows' line numbers right.
   csv_init(&parser_, CSV_REPALL_NL);
   csv_set_delim(&parser_, separator);
   // By default libcsv also trims tabs, which may be the separator.
@@ -36,6 +39,8 @@ const CsvRow* CsvRows::next() {
 
 void CsvRows::end_cell(void* bytes, std::size_t size, void* rows) {
   std::vector<std::string>& cells = static_cast<CsvRows*>(rows)->row_.cells;
+  // Past the limit, the last cell is reused. It stays empty, and so is dropped, only if all the
+  // further cells are empty.
   if (cells.size() <= kMaxCells) cells.emplace_back();
   if (size > 0) cells.back().assign(static_cast<const char*>(bytes), size);
 }

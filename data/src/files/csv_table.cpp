@@ -1,3 +1,7 @@
+// Finds a CSV file's separator and header, and parses its numbers. Spreadsheets write either a
+// point or a comma as the decimal mark, so a cell such as "1,024" is refused where it could mean
+// either.
+
 #include "files/csv_table.h"
 
 #include <algorithm>
@@ -20,6 +24,7 @@ std::string column_name(std::string_view cell) {
       name += static_cast<char>(std::tolower(character));
     } else if (cell.starts_with("\u00b5") || cell.starts_with("\u03bc")) {
       name += 'u';
+      // Both letters take two bytes in UTF-8, and the loop removes only one.
       cell.remove_prefix(1);
     } else if (!name.empty() && !name.ends_with('_')) {
       name += '_';
@@ -58,6 +63,7 @@ bool may_have_thousands_separator(std::string_view cell) {
   cell.remove_prefix(std::min(cell.find_first_not_of(" +-"), cell.size()));
   cell = cell.substr(0, cell.find_last_not_of(' ') + 1);
   const std::size_t mark = cell.find_first_of(".,");
+  // One to three digits come before the mark, exactly three follow it, and there is no exponent.
   return mark >= 1 && mark <= 3 && cell.size() == mark + 4 && !cell.starts_with('0') &&
          cell.find_first_of("eE") == std::string_view::npos;
 }

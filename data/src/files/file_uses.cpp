@@ -1,3 +1,6 @@
+// Checks, before a command starts work, that none of its outputs would overwrite an input of
+// another kind, another output or a read-only file.
+
 #include "twinrank/data/internal/file_uses.h"
 
 #include <algorithm>
@@ -33,11 +36,11 @@ constexpr auto kFileKinds = std::to_array<FileKindInfo>({
     {FileKind::tensors, "tensors", "tensor file"},
     {FileKind::script, "script", "script"},
     {FileKind::shared_library, "shared_library", "shared library"},
-    {FileKind::validation_html, "validation_html", "report", true},
-    {FileKind::junit, "junit", "JUnit report", true},
-    {FileKind::plan_html, "plan_html", "report", true},
-    {FileKind::plan_csv, "plan_csv", "CSV report", true},
-    {FileKind::timeline, "timeline", "timeline", true},
+    {FileKind::validation_html, "validation_html", "report", /*is_report=*/true},
+    {FileKind::junit, "junit", "JUnit report", /*is_report=*/true},
+    {FileKind::plan_html, "plan_html", "report", /*is_report=*/true},
+    {FileKind::plan_csv, "plan_csv", "CSV report", /*is_report=*/true},
+    {FileKind::timeline, "timeline", "timeline", /*is_report=*/true},
 });
 static_assert(
     [] {
@@ -141,6 +144,7 @@ void check_file_uses(std::span<const FileUse> uses) {
       if (other.access == FileAccess::read) {
         refuse_replacing_input(output, other);
       } else if (&other > &output) {
+        // Only later outputs are compared, so that each pair is checked once.
         refuse_shared_output(output, other);
       }
     }

@@ -1,3 +1,6 @@
+// Measures how deeply a JSON or TOML text nests without parsing it, by counting the brackets and
+// dots that are outside strings and comments.
+
 #include "files/nesting.h"
 
 #include <algorithm>
@@ -17,9 +20,13 @@ struct Delimiters {
 };
 
 constexpr std::array<Delimiters, 3> kJsonDelimiters = {
-    {{"\"", "\"", true}, {"//", "\n"}, {"/*", "*/"}}};
-constexpr std::array<Delimiters, 5> kTomlDelimiters = {
-    {{R"(""")", R"(""")", true}, {"'''", "'''"}, {"\"", "\"", true}, {"'", "'"}, {"#", "\n"}}};
+    {{"\"", "\"", /*has_escapes=*/true}, {"//", "\n"}, {"/*", "*/"}}};
+/// The first match wins, so triple quotes come before single ones.
+constexpr std::array<Delimiters, 5> kTomlDelimiters = {{{R"(""")", R"(""")", /*has_escapes=*/true},
+                                                        {"'''", "'''"},
+                                                        {"\"", "\"", /*has_escapes=*/true},
+                                                        {"'", "'"},
+                                                        {"#", "\n"}}};
 
 /// The length of the string or comment that `text` starts with, or 1 if it starts with neither.
 std::size_t token_length(std::string_view text, std::span<const Delimiters> delimiters) {

@@ -1,3 +1,6 @@
+// Replaces a file atomically: the new contents go to a temporary file in the same folder, which is
+// then renamed over the destination.
+
 #include "files/replacement_file.h"
 
 #include <fcntl.h>
@@ -67,7 +70,7 @@ ReplacementFile::ReplacementFile(const fs::path& destination) : name_(destinatio
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0 && errno != EEXIST) fail(errno);
   }
-  swap_unfinished_path(nullptr, temporary_.c_str());
+  swap_unfinished_path(/*from=*/nullptr, /*to=*/temporary_.c_str());
   // The new file keeps the permissions of the file that it replaces.
   if (fs::exists(existing)) fs::permissions(temporary_, existing.permissions(), error);
 }
@@ -76,7 +79,7 @@ ReplacementFile::~ReplacementFile() {
   close(descriptor_);
   std::error_code ignored;
   if (!is_committed_) fs::remove(temporary_, ignored);
-  swap_unfinished_path(temporary_.c_str(), nullptr);
+  swap_unfinished_path(/*from=*/temporary_.c_str(), /*to=*/nullptr);
 }
 
 void ReplacementFile::commit() {

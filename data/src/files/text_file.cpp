@@ -1,3 +1,5 @@
+// Writes a text file atomically. text_reader.cpp has the header's other function, `read_text`.
+
 #include "twinrank/data/text_file.h"
 
 #include <cerrno>

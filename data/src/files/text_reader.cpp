@@ -51,7 +51,8 @@ void unify_line_ends(std::string& text) {
   std::size_t length = 0;
   bool follows_cr = false;
   for (const char character : text) {
-    if (character != '\n' || !follows_cr) text[length++] = character == '\r' ? '\n' : character;
+    const bool ends_crlf = follows_cr && character == '\n';
+    if (!ends_crlf) text[length++] = character == '\r' ? '\n' : character;
     follows_cr = character == '\r';
   }
   text.resize(length);

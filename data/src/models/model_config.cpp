@@ -1,3 +1,5 @@
+// Reads the values of a Hugging Face config.json, and checks the type of each.
+
 #include "models/model_config.h"
 
 #include <cmath>
@@ -10,7 +12,8 @@ namespace {
 /// A value as JSON text for messages, with the contents of a list or an object left out.
 std::string brief_text(const nlohmann::json& value) {
   if (value.is_structured()) return value.is_array() ? "[...]" : "{...}";
-  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return value.dump(/*indent=*/-1, /*indent_char=*/' ', /*ensure_ascii=*/false,
+                    nlohmann::json::error_handler_t::replace);
 }
 
 [[noreturn]] void refuse_value(const std::string& key, const nlohmann::json& value,
@@ -19,8 +22,10 @@ std::string brief_text(const nlohmann::json& value) {
 }
 
 std::int64_t count_in(const std::string& key, const nlohmann::json& value) {
+  // No model has a size near this limit, which keeps the conversion to an integer in range.
+  constexpr double kMaxCount = 0x1p31;
   const double number = value.is_number() ? value.get<double>() : -1;
-  if (number < 0 || number > 0x1p31 || number != std::floor(number))
+  if (number < 0 || number > kMaxCount || number != std::floor(number))
     refuse_value(key, value, "a whole number up to 2^31, without quotes");
   return static_cast<std::int64_t>(number);
 }
@@ -48,7 +53,7 @@ const nlohmann::json* ModelConfig::find(const std::string& key) {
 std::int64_t ModelConfig::count(const std::string& key) {
   if (!has(key)) internal::refuse("{} is missing; add it", key);
   const std::int64_t value = count_or(key, 0);
-  if (value == 0) refuse_value(key, 0, "a whole number from 1");
+  if (value == 0) refuse_value(key, /*value=*/0, "a whole number from 1");
   return value;
 }
 

@@ -189,15 +189,23 @@ void note_unmodelled_keys(ModelConfig& config, Model& model) {
 Model model_from(ModelConfig config, const std::string& name) {
   Model model{.name = name};
   const std::string type = model_type_of(config);
-  type == "gpt2" ? read_gpt2(config, model) : read_llama_like(config, type, model);
+  if (type == "gpt2") {
+    read_gpt2(config, model);
+  } else {
+    read_llama_like(config, type, model);
+  }
   if (type == "mixtral" || type.ends_with("_moe")) read_experts(config, type, model);
+  // A head_dim of 0 means that the file gives none, so the heads split the hidden size evenly.
   if (model.head_dim == 0) {
     if (model.hidden % model.heads != 0) {
-      refuse("{} heads do not divide a hidden size of {}; correct either number, or give head_dim",
-             model.heads, model.hidden);
+      refuse(
+          "{} heads do not divide a hidden size of {}; make the hidden size a multiple of the "
+          "heads, or give head_dim",
+          model.heads, model.hidden);
     }
     model.head_dim = model.hidden / model.heads;
   }
+  // This comes last, because it warns about the keys that nothing above has read.
   note_unmodelled_keys(config, model);
   return model;
 }

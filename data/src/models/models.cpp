@@ -1,3 +1,6 @@
+// Finds a model by a built-in name or by the path of its Hugging Face config.json. The built-in
+// models are the configs in data/models.json, which is compiled in.
+
 #include "twinrank/data/models.h"
 
 #include "files/nesting.h"
@@ -12,15 +15,16 @@ namespace {
 /// "Llama-3.1-8B" for Llama-3.1-8B/config.json, and "mine" for mine.json.
 std::string name_for(const std::filesystem::path& path) {
   const std::string folder = path.parent_path().filename();
-  return path.filename() == "config.json" && folder.find_first_not_of('.') != std::string::npos
-             ? folder
-             : path.stem().string();
+  // The folder may be "", "." or "..", none of which names a model.
+  const bool folder_has_name = folder.find_first_not_of('.') != std::string::npos;
+  return path.filename() == "config.json" && folder_has_name ? folder : path.stem().string();
 }
 
 /// Users' files are not parsed as `ordered_json`, whose time is quadratic in an object's keys.
 nlohmann::json parse_json(const std::string& text) {
   try {
-    return nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true);
+    return nlohmann::json::parse(text, /*cb=*/nullptr, /*allow_exceptions=*/true,
+                                 /*ignore_comments=*/true);
   } catch (const nlohmann::json::exception& error) {
     // Drop the library's "[json.exception...] " prefix, and its quotation of the raw input.
     const std::string_view what = error.what();
@@ -57,6 +61,7 @@ Model load_model(const std::string& name_or_path) {
     return read_model(path / "config.json");
   const bool is_path = name_or_path.find('/') != std::string::npos || path.extension() == ".json" ||
                        std::filesystem::is_regular_file(path, ignored);
+  // A Hugging Face name, such as "meta-llama/Llama-3.1-8B", looks like a path that does not exist.
   if (is_path && path.extension() != ".json" && !std::filesystem::exists(path, ignored)) {
     internal::refuse(
         "{}: there is no such file, and nothing is downloaded; give the model's config.json, or a "

@@ -59,21 +59,29 @@ std::string word_after(const Words& words, std::string_view name) {
 ///   size count type [redop] [root] time algbw busbw errors, and the last four again for in-place.
 void read_result_row(std::span<const std::string> words, int line, LoggedTest& test) {
   const double size_bytes = number_in(words.front());
+  // Skip size, count and type, and then redop and root if the row has them.
   words = words.subspan(3);
   if (!words.empty() && starts_with_letter(words.front())) words = words.subspan(1);
   // Without a header, a root column shows as a ninth word beside the two groups of four.
   const bool has_root = test.has_header ? test.has_root_column : words.size() > 8;
   if (!words.empty() && has_root) words = words.subspan(1);
   if (size_bytes == 0) return;
+  // The words now start with time (in us), algbw, busbw and errors.
   const double seconds = words.size() < 3 ? NAN : number_in(words[0]) * 1e-6;
-  const bool is_complete = seconds > 0 && size_bytes < 0x1p62 && !std::isnan(number_in(words[1]));
+  // A larger size comes from a garbled line, and might not fit in int64.
+  constexpr double kMaxSizeBytes = 0x1p62;
+  const bool is_complete =
+      seconds > 0 && size_bytes < kMaxSizeBytes && !std::isnan(number_in(words[1]));
   if (!is_complete) {
     ++test.truncated_rows;
   } else if (test.has_wrong_column && words.size() > 3 && number_in(words[3]) >= 1) {
     ++test.wrong_rows;
   } else {
-    test.rows.push_back({line, static_cast<std::int64_t>(size_bytes), seconds, number_in(words[1]),
-                         number_in(words[2])});
+    test.rows.push_back({.line = line,
+                         .size_bytes = static_cast<std::int64_t>(size_bytes),
+                         .seconds = seconds,
+                         .algbw = number_in(words[1]),
+                         .busbw = number_in(words[2])});
   }
 }
 
@@ -102,6 +110,7 @@ void read_device_line(const Words& words, NcclLog& log) {
   if (const std::string group = word_after(words, "Group"); !group.empty() && group != "0") {
     log.tests.back().unusable_reason = "the ranks are split into groups that share the links";
   }
+  // The GPU's name is everything after the PCI bus ID, which is the last word in brackets.
   const auto bus_id = std::ranges::find_if(
       words.rbegin(), words.rend(), [](const std::string& word) { return word.ends_with(']'); });
   if (bus_id != words.rend())
@@ -114,14 +123,14 @@ bool read_heading(const Words& words, int line, NcclLog& log) {
   const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
   std::vector<LoggedTest>& tests = log.tests;
   if (has("starting:") && has("Collective")) {
-    tests.push_back({line, word_after(words, "starting:")});
+    tests.push_back({.line = line, .program = word_after(words, "starting:")});
   } else if (has("nThread")) {
     if (tests.back().has_header || !tests.back().hosts.empty() || !tests.back().rows.empty())
-      tests.push_back({line});
+      tests.push_back({.line = line});
   } else if (has("Rank") && has("Pid") && has("device")) {
     read_device_line(words, log);
   } else if (has("size") && has("count") && has("algbw")) {
-    if (tests.back().has_header) tests.push_back({line});
+    if (tests.back().has_header) tests.push_back({.line = line});
     tests.back().has_header = true;
     tests.back().has_root_column = has("root");
     tests.back().has_wrong_column = has("#wrong");

@@ -1,3 +1,7 @@
+// Turns the tests that nccl_tests_lines.cpp found in a log into timings. Each test needs its
+// collective, node count and ranks per node. If the log lacks one, it comes from `LogFacts`, which
+// holds the user's flags. A test that cannot be used gives a note with the reason.
+
 #include "timings/nccl_tests_log.h"
 
 #include <fmt/ranges.h>
@@ -35,11 +39,14 @@ std::pair<int, int> nodes_and_ranks_per_node(const LoggedTest& test, const std::
 /// The collectives that could have produced the log, going by busbw / algbw, which differs by
 /// collective. Both are rounded to 0.01 GB/s, so the fastest row gives the most precise ratio.
 std::vector<std::string_view> collectives_matching_busbw(const LoggedTest& test, int ranks) {
+  // In GB/s. Each figure is off by up to 0.005, and busbw / algbw is below 2, so the two sides of
+  // the comparison differ by less than 0.015.
+  constexpr double kTolerance = 0.02;
   const LogRow fastest = std::ranges::max(test.rows, {}, &LogRow::algbw);
   std::vector<std::string_view> names;
   for (int kind = 0; kind <= static_cast<int>(Collective::send_recv); ++kind) {
     const auto collective = static_cast<Collective>(kind);
-    if (std::abs((fastest.algbw * bus_factor(collective, ranks)) - fastest.busbw) < 0.02)
+    if (std::abs((fastest.algbw * bus_factor(collective, ranks)) - fastest.busbw) < kTolerance)
       names.push_back(to_string(collective));
   }
   return names;
@@ -99,10 +106,12 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
                     place, to_string(collective), nodes, per_node));
   }
   for (const LogRow& row : test.rows) {
-    file.timings.push_back(
-        {.run = CollectiveRun{collective, nodes * per_node, per_node, row.size_bytes},
-         .seconds = row.seconds,
-         .place = fmt::format("{}:{}", path, row.line)});
+    file.timings.push_back({.run = CollectiveRun{.collective = collective,
+                                                 .ranks = nodes * per_node,
+                                                 .ranks_per_node = per_node,
+                                                 .size_bytes = row.size_bytes},
+                            .seconds = row.seconds,
+                            .place = fmt::format("{}:{}", path, row.line)});
   }
   if (test.wrong_rows + test.truncated_rows > 0) {
     file.notes.push_back(

@@ -56,8 +56,8 @@ class RoutingCounter {
   bool empty() const { return counts_by_rank_.empty(); }
 
   void add(const CsvRow& row) {
-    const std::int64_t rank = integer_or(row, "rank", kMaxWorldSize, 0);
-    const std::int64_t count = integer_or(row, "count", kMaxTokenCount, 1);
+    const std::int64_t rank = integer_or(row, "rank", kMaxWorldSize, /*fallback=*/0);
+    const std::int64_t count = integer_or(row, "count", kMaxTokenCount, /*fallback=*/1);
     std::vector<std::int64_t>& counts = counts_by_rank_[rank];
     const std::vector<std::int64_t> chosen = experts_in(row);
     for (const std::int64_t expert : chosen) experts_ = std::max(experts_, expert + 1);
@@ -87,14 +87,14 @@ class RoutingCounter {
  private:
   std::int64_t integer_or(const CsvRow& row, std::string_view column, std::int64_t max,
                           std::int64_t fallback) const {
-    return table_->has(column) ? table_->integer(row, column, 0, max) : fallback;
+    return table_->has(column) ? table_->integer(row, column, /*min=*/0, max) : fallback;
   }
 
   std::vector<std::int64_t> experts_in(const CsvRow& row) const {
     std::vector<std::int64_t> chosen;
     for (const std::string& column : expert_columns_) {
       // Routers write -1 for a token that was dropped.
-      const std::int64_t expert = table_->integer(row, column, -1, kMaxExpertIndex);
+      const std::int64_t expert = table_->integer(row, column, /*min=*/-1, kMaxExpertIndex);
       if (expert < 0) continue;
       if (std::ranges::count(chosen, expert) > 0) {
         table_->refuse(row, column,
@@ -118,6 +118,7 @@ class RoutingCounter {
   const CsvTable* table_;
   std::vector<std::string> expert_columns_;
   std::map<std::int64_t, std::vector<std::int64_t>> counts_by_rank_;
+  /// One more than the highest expert index so far.
   std::int64_t experts_ = 0;
 };
 
@@ -138,8 +139,9 @@ RoutingLog read_routing(const std::filesystem::path& path) {
   if (counter.expert_columns() == 1 && !table->has("count")) refuse_unknown_columns(*table, path);
   table->for_each_row([&](const CsvRow& row) { counter.add(row); });
   if (counter.empty()) refuse_empty_log(path);
-  return {counter.counts(),
-          counter.expert_columns() > 1 ? std::optional(counter.expert_columns()) : std::nullopt};
+  return {.counts = counter.counts(),
+          .top_k = counter.expert_columns() > 1 ? std::optional(counter.expert_columns())
+                                                : std::nullopt};
 }
 
 }  // namespace twinrank::data

@@ -15,6 +15,7 @@
 namespace twinrank::data {
 namespace {
 
+/// The limit on each size of a GEMM or of attention.
 constexpr std::int64_t kMaxDimension = std::int64_t{1} << 31;
 /// Cells are parsed as doubles, which hold integers exactly up to 2^53.
 constexpr std::int64_t kMaxCollectiveBytes = std::int64_t{1} << 53;
@@ -31,8 +32,8 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-/// Takes any float format that operations compute with, by PyTorch's name or by the usual short
-/// one: "fp16" for float16, and "bf16" for bfloat16.
+/// Takes float32, bfloat16 or float16 (the "working floats"), by PyTorch's name or by the usual
+/// short one: "fp16" for float16, and "bf16" for bfloat16.
 DType dtype_in(const CsvTable& table, const CsvRow& row) {
   std::string name = lower_case(table.text(row, "dtype"));
   if (name.starts_with("fp")) name.replace(0, 2, "float");
@@ -54,6 +55,7 @@ CollectiveRun collective_in(const CsvTable& table, const CsvRow& row) {
   return run;
 }
 
+/// What a row timed: a collective, a GEMM or attention, according to the file's columns.
 Run run_in(const CsvTable& table, const CsvRow& row) {
   if (table.has("collective")) return collective_in(table, row);
   const auto size = [&](const char* column) {
@@ -63,8 +65,14 @@ Run run_in(const CsvTable& table, const CsvRow& row) {
   const std::string pass = lower_case(table.text_or_empty(row, "pass"));
   if (!pass.empty() && pass != "forward" && pass != "backward")
     table.refuse(row, "pass", "use forward or backward");
-  return AttentionRun{dtype_in(table, row), size("batch"),    size("q_len"),    size("kv_len"),
-                      size("heads"),        size("kv_heads"), size("head_dim"), pass == "backward"};
+  return AttentionRun{.dtype = dtype_in(table, row),
+                      .batch = size("batch"),
+                      .queries = size("q_len"),
+                      .keys = size("kv_len"),
+                      .heads = size("heads"),
+                      .kv_heads = size("kv_heads"),
+                      .head_dim = size("head_dim"),
+                      .backward = pass == "backward"};
 }
 
 std::vector<Timing> timings_in(const CsvTable& table) {
@@ -75,9 +83,11 @@ std::vector<Timing> timings_in(const CsvTable& table) {
       internal::refuse("{}: the file has more than {} timings; split the file or shorten it",
                        table.place(row), kMostTimings);
     }
-    timings.push_back({run_in(table, row), table.positive_number(row, "time_us", mark) * 1e-6,
-                       table.text_or_empty(row, "site"), table.text_or_empty(row, "cluster"),
-                       table.place(row)});
+    timings.push_back({.run = run_in(table, row),
+                       .seconds = table.positive_number(row, "time_us", mark) * 1e-6,
+                       .site = table.text_or_empty(row, "site"),
+                       .cluster = table.text_or_empty(row, "cluster"),
+                       .place = table.place(row)});
     // A tiny positive time can underflow to 0 when it is converted to seconds.
     if (timings.back().seconds == 0) table.refuse(row, "time_us", "use a longer time");
   });

@@ -18,9 +18,10 @@ namespace twinrank::data {
 /// Limits on the text before compression. Writing enforces them too, so that whatever is written
 /// can be read.
 constexpr std::int64_t kMostLineBytes = std::int64_t{16} << 20;
-constexpr std::int64_t kMostUnpackedBytes = std::int64_t{4} << 30;
+constexpr std::int64_t kMostUncompressedBytes = std::int64_t{4} << 30;
 
-/// Its errors are InputErrors that leave out the file's name.
+/// Decompresses a file one line at a time. It throws InputError for a file that is unreadable,
+/// damaged or past a limit, and the caller adds the file's name to the message.
 class GzipLineReader {
  public:
   explicit GzipLineReader(const std::filesystem::path& path);
@@ -33,17 +34,21 @@ class GzipLineReader {
   std::optional<std::string_view> next_line();
 
  private:
-  void unpack_more();
+  /// Appends the next block of decompressed text to `text_`.
+  void decompress_more();
 
   std::ifstream file_;
   z_stream stream_{};
-  std::string packed_;
+  /// The block of the file that zlib is reading.
+  std::string compressed_;
   std::string text_;
   /// Where the next line starts in `text_`.
-  std::size_t position_ = 0;
+  std::size_t line_start_ = 0;
+  /// Whether zlib has reached the end of the file, so that `text_` holds all the remaining lines.
   bool has_ended_ = false;
 };
 
+/// Compresses lines into a temporary file, which `commit` renames to `path`.
 class GzipLineWriter {
  public:
   explicit GzipLineWriter(const std::filesystem::path& path);
@@ -56,13 +61,15 @@ class GzipLineWriter {
   void commit();
 
  private:
-  void pack(int flush);
+  /// Compresses and writes the lines in `text_`. `flush` is zlib's Z_NO_FLUSH or Z_FINISH.
+  void compress_text(int flush);
 
   std::filesystem::path path_;
   ReplacementFile replacement_;
   std::ofstream file_;
   z_stream stream_{};
   gz_header header_{};
+  /// The lines that have not been compressed yet.
   std::string text_;
 };
 

@@ -1,3 +1,5 @@
+// Checks the type and range of each JSON value in a trace file as the value is read.
+
 #include "traces/json_field.h"
 
 #include <cmath>
@@ -9,30 +11,33 @@
 namespace twinrank::data {
 namespace {
 
-/// Reads the fields of a kernel, whose names its `each_field` gives.
+/// Reads a kernel, with one overload for each type of field. Each struct in trace/kernel.h lists
+/// its fields and their JSON keys in `each_field`. The overloads are members of a struct so that
+/// they can call each other in any order.
 struct FieldReader {
   static void read(const JsonField& field, bool& value) { value = field.flag(); }
   static void read(const JsonField& field, std::int64_t& value) { value = field.count(); }
-  static void read(const JsonField& field, double& value) { value = field.amount(); }
+  static void read(const JsonField& field, double& value) { value = field.non_negative_number(); }
   static void read(const JsonField& field, DType& value) { value = field.dtype(); }
   static void read(const JsonField& field, Shape& value) { value = field.shape(); }
   static void read(const JsonField& field, TensorType& value) { value = field.tensor_type(); }
   static void read(const JsonField& field, std::optional<double>& value) {
-    if (!field.json().is_null()) value = field.amount();
+    if (!field.json().is_null()) value = field.non_negative_number();
   }
   template <typename T>
   static void read(const JsonField& field, std::vector<T>& values) {
     for (const JsonField& item : field.items()) read(item, values.emplace_back());
   }
+  /// Reads the variant's alternative whose `kKind` equals the value of the key "kind".
   template <typename... Kinds>
   static void read(const JsonField& field, std::variant<Kinds...>& kernel) {
     const JsonField kind = field["kind"];
-    const auto read_if_named = [&]<typename Kind>(Kind empty) {
+    const auto read_if_kind_matches = [&]<typename Kind>(Kind empty) {
       if (kind.text() != Kind::kKind) return false;
       read(field, kernel.template emplace<Kind>(std::move(empty)));
       return true;
     };
-    if (!(read_if_named(Kinds{}) || ...)) kind.refuse("a known kind of kernel");
+    if (!(read_if_kind_matches(Kinds{}) || ...)) kind.refuse("a known kind of kernel");
   }
   template <typename T>
   static void read(const JsonField& field, T& value) {
@@ -67,6 +72,7 @@ std::vector<JsonField> JsonField::items(std::optional<std::size_t> count) const 
 }
 
 std::int64_t JsonField::integer(std::int64_t least, std::int64_t most) const {
+  // The JSON library holds a non-negative integer as uint64, which may be too large for int64.
   const bool fits = value_->is_number_unsigned()
                         ? std::in_range<std::int64_t>(value_->get<std::uint64_t>())
                         : value_->is_number_integer();
@@ -82,8 +88,8 @@ std::uint32_t JsonField::index(std::size_t size) const {
   return integer(0, static_cast<std::int64_t>(size) - 1);
 }
 
-double JsonField::amount() const {
-  const double value = value_->is_number() ? value_->get<double>() : -1;
+double JsonField::non_negative_number() const {
+  const double value = value_->is_number() ? value_->get<double>() : NAN;
   if (!std::isfinite(value) || value < 0) refuse("a number of 0 or more");
   return value;
 }
@@ -116,7 +122,8 @@ trace::Kernel JsonField::kernel() const {
   return kernel;
 }
 
-// An array or an object is not printed, as it can be nested deeply enough to overflow the stack.
+// The contents of an array or an object are left out of the message. Printing them is recursive, so
+// deep nesting would overflow the stack.
 void JsonField::refuse(std::string_view expected) const {
   std::string value = "an object";
   if (value_->is_array()) value = "an array of " + internal::counted(value_->size(), "item");

@@ -20,17 +20,19 @@ class JsonField {
   bool has(std::string_view key) const { return value_->contains(key); }
   /// A member of an object.
   JsonField operator[](std::string_view key) const;
+  /// Each key of an object, with its value.
   std::vector<std::pair<std::string, JsonField>> members() const;
   /// The items of an array, of which there must be `count` if that is given.
   std::vector<JsonField> items(std::optional<std::size_t> count = std::nullopt) const;
 
+  /// `least` and `most` are inclusive.
   std::int64_t integer(std::int64_t least, std::int64_t most) const;
   /// A size or a count of elements: from 0 to the most that a tensor can have.
   std::int64_t count() const { return integer(0, Shape::kMaxElements); }
-  /// A position in a table that has `size` entries so far.
+  /// An integer from 0 to `size` - 1, such as the number of one of `size` earlier records.
   std::uint32_t index(std::size_t size) const;
-  /// Finite, and not negative.
-  double amount() const;
+  /// A finite number of 0 or more.
+  double non_negative_number() const;
   bool flag() const;
   const std::string& text() const;
   DType dtype() const;
@@ -39,7 +41,7 @@ class JsonField {
   trace::Kernel kernel() const;
 
   const nlohmann::json& json() const { return *value_; }
-  /// Throws InputError. `expected` completes "but must be".
+  /// Throws InputError. The message is "'NAME' is VALUE, but must be EXPECTED".
   [[noreturn]] void refuse(std::string_view expected) const;
 
  private:

@@ -1,3 +1,6 @@
+// Checks the group, allocation and step records of a trace file, and builds one rank's program from
+// them. docs/traces.md lists each record's keys.
+
 #include "traces/program_reader.h"
 
 #include <algorithm>
@@ -15,31 +18,37 @@ Reduction reduction_in(const JsonField& field) {
   return static_cast<Reduction>(found - kReductionNames.begin());
 }
 
-/// An all-to-all's rows for each member. Together they must fit in one tensor.
-std::vector<std::int64_t> rows_in(const JsonField& field, int members, std::int64_t most_rows) {
+/// How many rows an all-to-all sends to, or receives from, each rank of its group. The rows form
+/// one tensor, so their sum may not exceed `most_rows`.
+std::vector<std::int64_t> split_sizes_in(const JsonField& field, int group_size,
+                                         std::int64_t most_rows) {
   std::vector<std::int64_t> rows;
-  for (const JsonField& item : field.items(members)) {
+  for (const JsonField& item : field.items(group_size)) {
     rows.push_back(item.integer(0, most_rows));
     most_rows -= rows.back();
   }
   return rows;
 }
 
-void read_rows(const JsonField& record, const TensorType& row, int members,
-               trace::Collective& all_to_all) {
+/// `row` is the type of one row. The key "rows" gives one count for every peer, and an uneven
+/// all-to-all has two lists in its place.
+void read_split_sizes(const JsonField& record, const TensorType& row, int group_size,
+                      trace::Collective& all_to_all) {
+  // `with_leading` also refuses a row that has too many axes to be part of a tensor.
   const std::int64_t most_rows =
       Shape::kMaxElements / std::max<std::int64_t>(row.shape.with_leading(1).elements(), 1);
   if (record.has("rows")) {
-    all_to_all.even_rows = record["rows"].integer(0, most_rows / members);
+    all_to_all.even_rows = record["rows"].integer(0, most_rows / group_size);
   } else {
-    all_to_all.send_rows = rows_in(record["send_rows"], members, most_rows);
-    all_to_all.receive_rows = rows_in(record["receive_rows"], members, most_rows);
+    all_to_all.send_rows = split_sizes_in(record["send_rows"], group_size, most_rows);
+    all_to_all.receive_rows = split_sizes_in(record["receive_rows"], group_size, most_rows);
   }
 }
 
 }  // namespace
 
 void ProgramReader::read_group(const JsonField& record) {
+  // Stream 0 is the compute stream. Groups share stream 1, and any higher one belongs to one group.
   const auto stream = static_cast<int>(
       record["stream"].integer(internal::kSharedCommunicationStream, kMostTraceStreams - 1));
   const bool has_own_stream = stream != internal::kSharedCommunicationStream;
@@ -51,14 +60,18 @@ void ProgramReader::read_group(const JsonField& record) {
     internal::refuse("group {} is listed twice", internal::in_quotes(identity.name));
   }
   const internal::Members& members = identity.members;
-  if (is_shared_ && !(members.is_axis() &&
-                      trace_->world_size() % (members.axis().stride * members.size()) == 0)) {
+  // A shared program lists only its lowest rank's groups. Each other rank's group is derived along
+  // the same axis of the device mesh, which works only if such groups tile the whole world.
+  const bool tiles_world =
+      members.is_axis() && trace_->world_size() % (members.axis().stride * members.size()) == 0;
+  if (is_shared_ && !tiles_world) {
     internal::refuse("several ranks share this program, but group {} is not an axis of a mesh",
                      internal::in_quotes(identity.name));
   }
-  builder_.add_group(identity, own_index_in(members), stream);
+  builder_.add_group(identity, group_rank_in(members), stream);
 }
 
+// A group is either a list of ranks or, if its ranks are evenly spaced, three numbers.
 internal::Members ProgramReader::members_of(const JsonField& record) const {
   const int world_size = trace_->world_size();
   if (record.has("ranks")) {
@@ -81,8 +94,9 @@ internal::Members ProgramReader::members_of(const JsonField& record) const {
   return {static_cast<int>(first), static_cast<int>(stride), static_cast<int>(size)};
 }
 
-int ProgramReader::own_index_in(const internal::Members& members) const {
+int ProgramReader::group_rank_in(const internal::Members& members) const {
   const int rank = program_->first_rank;
+  // A mesh axis gives the index by arithmetic, which saves searching a large group.
   if (members.is_axis() && members[members.axis().index_of(rank)] == rank)
     return members.axis().index_of(rank);
   for (int index = 0; index < members.size(); ++index) {
@@ -93,6 +107,7 @@ int ProgramReader::own_index_in(const internal::Members& members) const {
 
 void ProgramReader::read_allocation(const JsonField& record) {
   builder_.allocate(record["dtype"].dtype(), record["elements"].count());
+  // "steps" is how many steps the memory is held for. Without that key, it is never freed.
   if (!record.has("steps")) return;
   trace::Allocation& allocation = program_->allocations.back();
   allocation.end_step = allocation.first_step + record["steps"].index(kMostTraceRecords);
@@ -103,8 +118,8 @@ void ProgramReader::read_step(const JsonField& record) {
   const std::string& kind = record["kind"].text();
   const bool communicates = kind == "collective" || kind == "exchange" || kind == "shift";
   const trace::Index group = communicates ? record["group"].index(program_->groups.size()) : 0;
-  const std::vector<trace::Wait> waits =
-      waits_of(record, communicates ? program_->groups[group].stream : internal::kComputeStream);
+  const int stream = communicates ? program_->groups[group].stream : internal::kComputeStream;
+  const std::vector<trace::Wait> waits = waits_of(record, stream);
   const Origin origin{record["call_site"].index(trace_->call_sites.size()), waits};
   if (kind == "kernel") {
     builder_.add_kernel(origin, record["kernel"].index(trace_->kernels.size()));
@@ -125,8 +140,9 @@ void ProgramReader::read_step(const JsonField& record) {
   }
 }
 
-// A step can wait only for steps that were issued before it. That rules out a deadlock within one
-// rank, so every deadlock involves communication, which the report can name.
+// Each wait is a pair [stream, n]: the step starts once n steps of that stream have finished. A
+// step can wait only for steps that were issued before it. That rules out a deadlock within one
+// rank, so every deadlock involves communication, which the deadlock report can name.
 std::vector<trace::Wait> ProgramReader::waits_of(const JsonField& record, int stream) const {
   std::vector<trace::Wait> waits;
   if (!record.has("waits")) return waits;
@@ -135,8 +151,8 @@ std::vector<trace::Wait> ProgramReader::waits_of(const JsonField& record, int st
     const std::vector<JsonField> pair = item.items(2);
     const std::uint32_t other = pair[0].index(streams.size());
     if (std::cmp_equal(other, stream)) pair[0].refuse("another stream than the step's own");
-    waits.push_back(
-        {other, static_cast<std::uint32_t>(pair[1].integer(1, streams[other].step_count))});
+    const auto steps = static_cast<std::uint32_t>(pair[1].integer(1, streams[other].step_count));
+    waits.push_back({.stream = other, .steps = steps});
   }
   if (waits.size() >= streams.size()) record["waits"].refuse("at most one for each other stream");
   return waits;
@@ -145,8 +161,9 @@ std::vector<trace::Wait> ProgramReader::waits_of(const JsonField& record, int st
 void ProgramReader::read_collective(const JsonField& record, const Origin& origin,
                                     trace::Index group) {
   using enum Collective;
-  const int members = size_of(group);
-  if (members < 2) record["group"].refuse("a group of 2 or more ranks");
+  const int group_size = group_size_of(group);
+  // A collective on one rank moves nothing and is never recorded.
+  if (group_size < 2) record["group"].refuse("a group of 2 or more ranks");
   const Collective kind = parse_collective(record["collective"].text());
   if (kind == send_recv) record["collective"].refuse("a collective, and not a send");
   trace::Collective collective{
@@ -155,37 +172,44 @@ void ProgramReader::read_collective(const JsonField& record, const Origin& origi
     collective.reduction = reduction_in(record["op"]);
   }
   if (kind == broadcast || kind == reduce)
-    collective.root = static_cast<int>(record["root"].index(members));
-  if (kind == all_to_all) read_rows(record, trace_->types[collective.type], members, collective);
+    collective.root = static_cast<int>(record["root"].index(group_size));
+  if (kind == all_to_all) {
+    read_split_sizes(record, trace_->types[collective.type], group_size, collective);
+  }
   builder_.add_collective(origin, std::move(collective));
 }
 
+// Each message is a pair [peer, type]: an index in the group, and the number of a "type" record.
 std::vector<trace::Message> ProgramReader::messages_of(const JsonField& list,
                                                        int group_size) const {
   std::vector<trace::Message> messages;
   for (const JsonField& item : list.items()) {
     const std::vector<JsonField> pair = item.items(2);
-    messages.push_back(
-        {static_cast<int>(pair[0].index(group_size)), pair[1].index(trace_->types.size())});
+    messages.push_back({.peer = static_cast<int>(pair[0].index(group_size)),
+                        .type = pair[1].index(trace_->types.size())});
   }
   if (!std::ranges::is_sorted(messages, {}, &trace::Message::peer)) list.refuse("sorted by peer");
   return messages;
 }
 
+// An exchange is a batch of sends and receives, as in one NCCL group call.
 void ProgramReader::read_exchange(const JsonField& record, const Origin& origin,
                                   trace::Index group) {
-  const std::vector<trace::Message> sends = messages_of(record["sends"], size_of(group));
-  const std::vector<trace::Message> receives = messages_of(record["receives"], size_of(group));
+  const std::vector<trace::Message> sends = messages_of(record["sends"], group_size_of(group));
+  const std::vector<trace::Message> receives =
+      messages_of(record["receives"], group_size_of(group));
   if (sends.empty() && receives.empty()) internal::refuse("the exchange has no message");
   builder_.add_exchange(origin, group, /*is_shift=*/false, sends, receives);
 }
 
+// In a shift, every rank sends the same distance round the group's ring, and receives the same
+// types from that far back. So `peer` holds the distance, and the file lists only the sends.
 void ProgramReader::read_shift(const JsonField& record, const Origin& origin, trace::Index group) {
-  const std::vector<trace::Message> sends = messages_of(record["sends"], size_of(group));
+  const std::vector<trace::Message> sends = messages_of(record["sends"], group_size_of(group));
   if (sends.empty() || sends.front().peer == 0 || sends.front().peer != sends.back().peer) {
     record["sends"].refuse("one or more messages, all over the same distance of 1 or more");
   }
-  builder_.add_exchange(origin, group, /*is_shift=*/true, sends, sends);
+  builder_.add_exchange(origin, group, /*is_shift=*/true, sends, /*receives=*/sends);
 }
 
 }  // namespace twinrank::data

@@ -8,12 +8,15 @@
 
 namespace twinrank::data {
 
-/// Reads the records of one program. The replay and the diagnosis check nothing, so this refuses
-/// whatever a running rank could not have recorded. Ranks that disagree with each other are no
-/// damage, but a fault for the diagnosis to report.
+/// Reads the records of one program in a trace file. A program is one rank's process groups,
+/// allocations and steps (kernels, communication and waits), and ranks that do the same share one.
+///
+/// The code that predicts a trace's time and `Trace::diagnose` both trust a program's indices and
+/// sizes, so this class checks them, and throws InputError. It does not compare ranks: if they
+/// disagree, the traced code has a bug, which `Trace::diagnose` reports.
 class ProgramReader {
  public:
-  /// Reads into the trace's last program. `is_shared` says whether several ranks run it.
+  /// Reads into the trace's last program. `is_shared` says whether several ranks run that program.
   ProgramReader(internal::TraceData& trace, bool is_shared)
       : trace_(&trace),
         program_(&trace.programs.back()),
@@ -28,20 +31,23 @@ class ProgramReader {
   using Origin = trace::ProgramBuilder::Origin;
 
   internal::Members members_of(const JsonField& record) const;
-  int own_index_in(const internal::Members& members) const;
+  /// The index in `members` of the program's lowest rank, from whose view the groups are listed.
+  int group_rank_in(const internal::Members& members) const;
   std::vector<trace::Wait> waits_of(const JsonField& record, int stream) const;
   std::vector<trace::Message> messages_of(const JsonField& list, int group_size) const;
   void read_collective(const JsonField& record, const Origin& origin, trace::Index group);
   void read_exchange(const JsonField& record, const Origin& origin, trace::Index group);
   void read_shift(const JsonField& record, const Origin& origin, trace::Index group);
-  int size_of(trace::Index group) const { return program_->groups[group].identity.members.size(); }
+  int group_size_of(trace::Index group) const {
+    return program_->groups[group].identity.members.size();
+  }
 
   const internal::TraceData* trace_;
   trace::Program* program_;
   trace::ProgramBuilder builder_;
   bool is_shared_;
+  // These two sets detect a group that is listed twice, and two groups that claim one stream.
   std::set<internal::GroupIdentity> groups_;
-  /// The streams that a group has to itself.
   std::set<int> own_streams_;
 };
 

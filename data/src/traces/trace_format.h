@@ -11,13 +11,15 @@ namespace twinrank::data {
 constexpr std::string_view kTraceFormat = "twinrank-trace";
 constexpr std::int64_t kTraceVersion = 1;
 
-/// The lines after the header. The header states their number, so a trace past the limit is refused
-/// before it is read.
+/// A record is any line after the header. The header states the number of records, so a trace past
+/// this limit is refused before it is read.
 constexpr std::int64_t kMostTraceRecords = std::int64_t{1} << 25;
-/// Of one rank.
+/// The limit on one rank's streams. A step can wait for every other stream, and trace::Step counts
+/// its waits in 16 bits.
 constexpr std::int64_t kMostTraceStreams = (1 << 16) - 1;
 
-/// In the order of Reduction, as PyTorch's ReduceOp names them.
+/// The values of a collective's "op" key, indexed by Reduction. The names are those of PyTorch's
+/// ReduceOp.
 constexpr std::array<std::string_view, 5> kReductionNames = {"sum", "avg", "max", "min", "product"};
 
 }  // namespace twinrank::data

@@ -1,3 +1,8 @@
+// Reads a trace file: gzip-compressed JSON Lines, with a header and then one record on each line.
+// This file reads the header and the tables that all ranks share: call sites, tensor types and
+// kernels. program_reader.cpp reads the programs, each of which is what one or more ranks do.
+// docs/traces.md gives the format.
+
 #include <algorithm>
 #include <cctype>
 #include <limits>
@@ -16,7 +21,8 @@ namespace {
 
 constexpr int kNoProgram = -1;
 
-/// Reports print these names, so their control characters must not reach a terminal.
+/// Replaces control characters with '?'. Reports print text from the file, which must not be able
+/// to send escape sequences to a terminal.
 std::string printable_name(std::string name) {
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, '?');
@@ -36,7 +42,8 @@ ParameterValue parameter_in(const JsonField& field) {
   return integers;
 }
 
-/// These come before any other check, as their remedies differ from that for damage.
+/// Refuses a file that is not a trace, is of a later version, or has too many records. These checks
+/// come first, because any later error calls the file damaged and advises copying it again.
 void require_readable_format(const nlohmann::json& header) {
   if (!header.contains("format") || header["format"] != kTraceFormat) {
     internal::refuse(
@@ -68,15 +75,16 @@ class TraceReader {
   Trace read_all() {
     const nlohmann::json header = parse(file_.next_line().value_or(""));
     require_readable_format(header);
-    at_line(1, [&] { read_header({header, "the header"}); });
+    at_line(1, [&] { read_header(JsonField(header, "the header")); });
+    // The header is line 1, so `line_number - 1` counts the records so far.
     std::int64_t line_number = 1;
     while (const std::optional<std::string_view> line = file_.next_line()) {
       at_line(++line_number, [&] {
-        if (line_number - 1 > records_)
-          internal::refuse("the header promises only {} records", records_);
+        if (line_number - 1 > promised_records_)
+          internal::refuse("the header promises only {} records", promised_records_);
         const nlohmann::json record = parse(*line);
         if (!record.is_object()) internal::refuse("the line is not a JSON object");
-        read_record({record, "record"});
+        read_record(JsonField(record, "record"));
       });
     }
     at_line(line_number, [&] { require_complete(line_number - 1); });
@@ -84,10 +92,12 @@ class TraceReader {
   }
 
  private:
+  /// Invalid JSON gives a value that is not an object, which the callers refuse.
   static nlohmann::json parse(std::string_view line) {
-    return nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    return nlohmann::json::parse(line, /*cb=*/nullptr, /*allow_exceptions=*/false);
   }
 
+  /// Calls `read`, and rewords any InputError as damage at that line of the file.
   static void at_line(std::int64_t line_number, const auto& read) {
     try {
       read();
@@ -99,8 +109,9 @@ class TraceReader {
   }
 
   void read_header(const JsonField& header) {
+    // This only checks the value: there is one version so far, so nothing depends on it.
     header["version"].integer(1, kTraceVersion);
-    records_ = header["records"].integer(0, kMostTraceRecords);
+    promised_records_ = header["records"].integer(0, kMostTraceRecords);
     trace_->name = printable_name(header["name"].text());
     trace_->program_of_rank.assign(header["world_size"].integer(1, kMaxWorldSize), kNoProgram);
     for (const auto& [name, value] : header["parameters"].members()) {
@@ -129,21 +140,24 @@ class TraceReader {
     } else if (kind == "type") {
       add_type(record.tensor_type());
     } else if (kind == "call_site") {
-      trace_->call_sites.push_back({printable_name(record["function"].text()),
-                                    printable_name(record["file"].text()),
-                                    record["line"].index(std::size_t{1} << 32)});
+      constexpr std::size_t kUint32Values = std::size_t{1} << 32;
+      trace_->call_sites.push_back({.function = printable_name(record["function"].text()),
+                                    .file = printable_name(record["file"].text()),
+                                    .line = record["line"].index(kUint32Values)});
     } else {
       record["record"].refuse("a known kind of record");
     }
   }
 
-  /// The replay compares types by their numbers, so equal types must have one number.
+  /// The prediction matches ranks' messages by their types' indices in this table, so no type may
+  /// be listed twice.
   void add_type(const TensorType& type) {
     if (!type_names_.insert(to_string(type)).second)
       internal::refuse("type {} is listed twice", type);
     trace_->types.push_back(type);
   }
 
+  /// Starts the program of `ranks`, to which the records up to the next program belong.
   void begin_program(const JsonField& ranks) {
     const std::vector<JsonField> items = ranks.items();
     if (items.empty()) ranks.refuse("one or more ranks");
@@ -156,7 +170,7 @@ class TraceReader {
       first_rank = std::min(first_rank, rank);
     }
     trace_->programs.push_back({.first_rank = first_rank});
-    program_.emplace(*trace_, items.size() > 1);
+    program_.emplace(*trace_, /*is_shared=*/items.size() > 1);
   }
 
   ProgramReader& program() {
@@ -165,8 +179,8 @@ class TraceReader {
   }
 
   void require_complete(std::int64_t records) const {
-    if (records < records_)
-      internal::refuse("the file ends after {} of its {} records", records, records_);
+    if (records < promised_records_)
+      internal::refuse("the file ends after {} of its {} records", records, promised_records_);
     const std::vector<int>& programs = trace_->program_of_rank;
     if (const auto missing = std::ranges::find(programs, kNoProgram); missing != programs.end()) {
       internal::refuse("rank {} has no program", missing - programs.begin());
@@ -175,7 +189,7 @@ class TraceReader {
 
   GzipLineReader file_;
   std::shared_ptr<internal::TraceData> trace_ = std::make_shared<internal::TraceData>();
-  std::int64_t records_ = 0;
+  std::int64_t promised_records_ = 0;
   std::set<std::string> type_names_;
   std::optional<ProgramReader> program_;
 };

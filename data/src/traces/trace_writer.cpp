@@ -1,3 +1,7 @@
+// Writes a trace file: gzip-compressed JSON Lines, with a header and then one record on each line.
+// A program is what one rank does, as a list of steps (kernels, communication and waits), and ranks
+// that do the same share one. docs/traces.md gives the format.
+
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -12,7 +16,9 @@ namespace {
 
 using Record = nlohmann::ordered_json;
 
-/// Converts the fields of kernels, and everything else that has a type or a shape, to JSON.
+/// Converts kernels and tensor types to JSON, with one overload for each type of field. Each struct
+/// in trace/kernel.h lists its fields and their JSON keys in `each_field`. The overloads are
+/// members of a struct so that they can call each other in any order.
 struct FieldWriter {
   template <typename T>
   static Record to_json(const T& value) {
@@ -34,7 +40,7 @@ struct FieldWriter {
     return {{"dtype", to_json(type.dtype)}, {"shape", to_json(type.shape)}};
   }
   static Record to_json(const std::optional<double>& value) {
-    return value ? Record(*value) : Record();
+    return value ? Record(*value) : Record(nullptr);
   }
   template <typename T>
   static Record to_json(const std::vector<T>& values) {
@@ -51,12 +57,13 @@ struct FieldWriter {
 std::int64_t count_records(const internal::TraceData& trace) {
   std::size_t records = trace.call_sites.size() + trace.types.size() + trace.kernels.size();
   for (const trace::Program& program : trace.programs) {
+    // The 1 is the record that starts the program and lists its ranks.
     records += 1 + program.groups.size() + program.steps.size() + program.allocations.size();
   }
   return static_cast<std::int64_t>(records);
 }
 
-/// JSON has no infinity, so that is written as text.
+/// JSON has no infinity or NaN, so such a value is written as a string.
 Record parameter_json(const ParameterValue& value) {
   const auto* number = std::get_if<double>(&value);
   if (number != nullptr && !std::isfinite(*number)) return to_string(value);
@@ -77,6 +84,7 @@ Record header_of(const internal::TraceData& trace) {
   return header;
 }
 
+/// Evenly spaced ranks are written as three numbers, and any other group as a list.
 Record group_record(const trace::Group& group) {
   const internal::Members& members = group.identity.members;
   Record record = {{"record", "group"}, {"name", group.identity.name}, {"stream", group.stream}};
@@ -116,12 +124,14 @@ void add_exchange_fields(const trace::Program& program, const trace::Exchange& e
                          Record& record) {
   record["group"] = exchange.group;
   record["sends"] = messages_json(program.sends_of(exchange));
-  // A shift receives the same types as it sends.
+  // In a shift, all ranks send the same distance round a ring, so the receives mirror the sends.
   if (!exchange.is_shift) record["receives"] = messages_json(program.receives_of(exchange));
 }
 
 Record step_record(const trace::Program& program, const trace::Step& step) {
   using enum trace::Step::Kind;
+  // "kind" is a placeholder here, which puts that key second on the line. `step.detail` is an index
+  // among the trace's kernels, or among the program's collectives or exchanges.
   Record record = {{"record", "step"}, {"kind", nullptr}, {"call_site", step.call_site}};
   switch (step.kind) {
     case kernel:
@@ -152,6 +162,7 @@ Record step_record(const trace::Program& program, const trace::Step& step) {
   return record;
 }
 
+/// "steps" is how many steps the memory is held for. Memory that is never freed has no such key.
 Record allocation_record(const trace::Allocation& allocation) {
   Record record = {{"record", "allocation"},
                    {"dtype", to_string(allocation.dtype)},
@@ -165,6 +176,7 @@ class TraceWriter {
  public:
   explicit TraceWriter(const std::filesystem::path& path) : file_(path) {}
 
+  /// Records refer only to earlier records, so the shared tables come before the programs.
   void write_all(const internal::TraceData& trace) {
     write(header_of(trace));
     for (const auto& [function, file, line] : trace.call_sites) {
@@ -173,17 +185,21 @@ class TraceWriter {
     for (const TensorType& type : trace.types) write_as("type", FieldWriter::to_json(type));
     for (const trace::Kernel& kernel : trace.kernels)
       write_as("kernel", FieldWriter::to_json(kernel));
-    std::vector<std::vector<int>> ranks(trace.programs.size());
-    for (int rank = 0; rank < trace.world_size(); ++rank)
-      ranks[trace.program_of_rank[rank]].push_back(rank);
-    for (std::size_t i = 0; i < ranks.size(); ++i) write_program(trace.programs[i], ranks[i]);
+    std::vector<std::vector<int>> ranks_by_program(trace.programs.size());
+    for (int rank = 0; rank < trace.world_size(); ++rank) {
+      ranks_by_program[trace.program_of_rank[rank]].push_back(rank);
+    }
+    for (std::size_t i = 0; i < trace.programs.size(); ++i) {
+      write_program(trace.programs[i], ranks_by_program[i]);
+    }
     file_.commit();
   }
 
  private:
-  /// Bytes that are not UTF-8, which a file's name can hold, become U+FFFD.
+  /// Writes one line. A source file's name can hold bytes that are not UTF-8, which become U+FFFD.
   void write(const Record& record) {
-    file_.write_line(record.dump(-1, ' ', false, Record::error_handler_t::replace));
+    file_.write_line(record.dump(/*indent=*/-1, /*indent_char=*/' ', /*ensure_ascii=*/false,
+                                 Record::error_handler_t::replace));
   }
 
   void write_as(const char* kind, const Record& fields) {
@@ -197,6 +213,7 @@ class TraceWriter {
     write({{"record", "program"}, {"ranks", ranks}});
     for (const trace::Group& group : program.groups) write(group_record(group));
     auto allocation = program.allocations.begin();
+    // The loop goes one past the last step, for allocations that no step follows.
     for (std::size_t step = 0; step <= program.steps.size(); ++step) {
       for (; allocation != program.allocations.end() && allocation->first_step == step;
            ++allocation) {

@@ -1,3 +1,5 @@
+"""Runs `twinrank-import` as `python -m twinrank._importing`."""
+
 import sys
 
 from .command import main

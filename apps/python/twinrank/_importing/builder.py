@@ -58,6 +58,7 @@ def _matches(patterns: list[str], *names: str) -> bool:
 
 
 def _is_tensor(value: Any) -> bool:
+    """NumPy's arrays of strings, whose kinds are S and U, are parameters and not tensors."""
     return is_torch(value) or (isinstance(value, np.ndarray) and value.dtype.kind not in "SU")
 
 
@@ -107,7 +108,9 @@ class FixtureBuilder:
     def _add_world_size(self, world_size: int | None, source: Source) -> None:
         if world_size is None:
             return
-        first = self._world_size = self._world_size or SourcedValue(world_size, source.path)
+        if self._world_size is None:
+            self._world_size = SourcedValue(world_size, source.path)
+        first = self._world_size
         if first.value != world_size:
             raise InputError(
                 f"the file's world size is {world_size}, but {first.path} has {first.value}; "
@@ -134,19 +137,21 @@ class FixtureBuilder:
                 f"choose with --set {name}=VALUE"
             )
 
-    def _rename(self, stored: str, role: str | None) -> tuple[str, str | None]:
-        """The algorithm's name for the key `stored`, and the role that the key or path gives."""
-        name, role = _split_role(stored, role)
-        for key in (stored, f"{role}s.{name}", name):
+    def _rename(self, file_key: str, role: str | None) -> tuple[str, str | None]:
+        """The algorithm's name for the key `file_key`, and the role that the key or path gives."""
+        name, role = _split_role(file_key, role)
+        for key in (file_key, f"{role}s.{name}", name):
             if key in self._naming.renamed:
                 self._unmatched_renames.discard(key)
                 return _split_role(self._naming.renamed[key], role)
-        # A tensor that has no name at all is the algorithm's main input or output.
+        # `add` calls a tensor with no name "tensor". It is the algorithm's main input or output.
         if name == "tensor" and role == "output" and "y" in self._algorithm.outputs:
             return "y", role
         if name == "tensor" and role == "output" and "out" in self._algorithm.outputs:
             return "out", role
-        return "x" if name == "tensor" and "x" in self._algorithm.inputs else name, role
+        if name == "tensor" and "x" in self._algorithm.inputs:
+            return "x", role
+        return name, role
 
     def _role_of(self, name: str, stated_role: str | None) -> str | None:
         """The algorithm's role for `name`, or None if the algorithm has no such tensor.
@@ -156,19 +161,22 @@ class FixtureBuilder:
         roles = [role for role, names in self._names_by_role.items() if name in names]
         return stated_role if stated_role in roles else next(iter(roles), None)
 
-    def _add_value(self, stored: str, value: Any, source: Source) -> None:
-        """Sorts one value. `stored` is the value's key in the file, before --map."""
-        name, stated_role = self._rename(stored, source.role)
+    def _add_value(self, file_key: str, value: Any, source: Source) -> None:
+        """Takes one value as a tensor, a parameter, a rank or a world size, or else ignores it.
+
+        `file_key` is the value's key in the file, before --map.
+        """
+        name, stated_role = self._rename(file_key, source.role)
         role = self._role_of(name, stated_role)
         # A parameter may be nested, as in "config.causal".
         short_name = name.rpartition(".")[2]
         short_name = _PARAMETER_ALIASES.get(short_name, short_name)
-        if _matches(self._naming.ignored, stored, name):
-            self.ignored.add(stored)
+        if _matches(self._naming.ignored, file_key, name):
+            self.ignored.add(file_key)
         elif role:
-            with error_context(repr(stored)):
-                is_bits = _matches(self._naming.bfloat16, stored, name)
-                self._add_tensor(role, name, _tensor_of(value, is_bits), source)
+            with error_context(repr(file_key)):
+                is_bfloat16_bits = _matches(self._naming.bfloat16, file_key, name)
+                self._add_tensor(role, name, _tensor_of(value, is_bfloat16_bits), source)
         elif short_name in self._algorithm.parameters:
             self._add_parameter(short_name, value, source)
         elif (
@@ -176,17 +184,17 @@ class FixtureBuilder:
         ):
             self._add_rank_or_world_size(short_name, number, source)
         elif _is_tensor(value) or isinstance(value, UnsupportedTensor):
-            raise self._unknown_tensor(stored, name, stated_role)
+            raise self._unknown_tensor(file_key, name, stated_role)
         else:
-            self.ignored.add(stored)
+            self.ignored.add(file_key)
 
-    def _unknown_tensor(self, stored: str, name: str, stated_role: str | None) -> InputError:
+    def _unknown_tensor(self, file_key: str, name: str, stated_role: str | None) -> InputError:
         roles = [stated_role] if stated_role else ["input", "output"]
         known = dict.fromkeys(each for role in roles for each in self._names_by_role[role])
         return InputError(
             f"{self._algorithm.name} has no tensor {name!r} "
             f"({_native.suggest(name, list(known))}); "
-            f"rename it with --map {stored}=NAME, or leave it out with --ignore {stored}"
+            f"rename it with --map {file_key}=NAME, or leave it out with --ignore {file_key}"
         )
 
     def _add_tensor(self, role: str, name: str, array: _native.Array, source: Source) -> None:
@@ -213,14 +221,15 @@ class FixtureBuilder:
         ranks: list[dict[str, _native.Array]] = [{} for _ in range(world_size)]
         for (rank, tensor_role, name), found in self._tensors.items():
             if tensor_role == role:
-                for tensors in ranks if rank is None else [ranks[rank]]:
+                owners = ranks if rank is None else [ranks[rank]]
+                for tensors in owners:
                     tensors[name] = found.value
         return ranks if role == "input" or any(ranks) else []
 
     def _resolved_parameters(self) -> dict[str, Value]:
-        stored = {name: found.value for name, found in self._parameters.items()}
+        from_files = {name: found.value for name, found in self._parameters.items()}
         try:
-            return self._algorithm.resolve(stored | self._overrides)
+            return self._algorithm.resolve(from_files | self._overrides)
         except InputError as error:
             # If the message names a parameter that came from a file, blame that file.
             for name, found in self._parameters.items():
@@ -234,7 +243,8 @@ class FixtureBuilder:
         The shapes are checked here, as `validate` would check them, because only the importer can
         name the file at fault.
         """
-        for name in sorted(self._unmatched_renames):
+        if self._unmatched_renames:
+            name = min(self._unmatched_renames)
             raise InputError(f"--map renames {name!r}, which is in no file; check its spelling")
         if world_size is None:
             last_rank = max(source.rank or 0 for source in self._sources)
@@ -262,6 +272,8 @@ class FixtureBuilder:
 
     def _file_for(self, rank: int, role: str, name: str) -> str:
         """The file that holds a rank's tensor or, if the tensor is missing, that should hold it."""
+        # In order of preference: the tensor's own file, a file with this rank's other inputs or
+        # outputs, a path guessed from another rank's file, and any file of this rank.
         paths = {key: found.path for key, found in self._tensors.items()}
         candidates = [
             paths[key] for key in ((rank, role, name), (None, role, name)) if key in paths

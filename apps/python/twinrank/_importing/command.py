@@ -89,8 +89,8 @@ def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
         new = [source for path, source in found.items() if path not in seen]
         seen |= found.keys()
         ranked += with_ranks(new)
-        read = {source.path for source in ranked}
-        unranked += [source.path for source in new if source.path not in read]
+        ranked_paths = {source.path for source in ranked}
+        unranked += [source.path for source in new if source.path not in ranked_paths]
     if not ranked:
         raise InputError("no files to import; give their folder after the algorithm's name")
     # A file without a rank is skipped if it was found in a folder, but refused if it was named.
@@ -100,12 +100,14 @@ def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
         )
     inputs = [("tensors", source.path) for source in shared + ranked]
     _native.check_output_files([("--output", "fixture", flags.output)], inputs)
+    # The fixture of an earlier import may lie in the folder, and is not reported as unread.
     target = flags.output.resolve()
     ranked.sort(key=lambda source: source.rank or 0)
     return shared + ranked, [path for path in unranked if path.resolve() != target]
 
 
 def _import(flags: argparse.Namespace) -> dict[str, Any]:
+    """Writes the fixture, and returns the summary that --json prints."""
     algorithm = _native.find_algorithm(flags.algorithm)
     naming = NameFlags(_pairs("--map", flags.map), flags.ignore, flags.bfloat16)
     builder = FixtureBuilder(algorithm, naming, _pairs("--set", flags.set))
@@ -136,7 +138,7 @@ def _printable(text: str) -> str:
 
 def _text(report: dict[str, Any]) -> str:
     settings = " ".join(f"{name}={value}" for name, value in report["parameters"].items())
-    ranks = f"{report['world_size']} rank{'s' * (report['world_size'] != 1)}"
+    ranks = "1 rank" if report["world_size"] == 1 else f"{report['world_size']} ranks"
     lines = [f"{report['algorithm']} on {ranks}: {settings}"]
     for label, names, remark in (
         ("inputs", report["inputs"], ""),
@@ -154,6 +156,7 @@ def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     try:
         flags = _parser().parse_intermixed_args(words)
+        # Python keeps bytes that are not UTF-8 as surrogates, which the C++ library cannot take.
         for word in (flags.algorithm, *flags.set, *flags.map):
             if os.fsencode(word).decode(errors="replace") != word:
                 raise InputError(f"{word!r} is not UTF-8; type it again")

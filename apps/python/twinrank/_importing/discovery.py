@@ -96,6 +96,7 @@ def find_sources(paths: Sequence[Path], role: str | None = None) -> list[Source]
 
 
 def _with_rank(source: Source, match: re.Match[str]) -> Source:
+    """`match` has the rank in group 1, and in group 2 the world size, if the path gives one."""
     label = source.label[: match.start()] + source.label[match.end() :]
     world_size = int(match[2]) if match[2] else None
     return replace(source, label=label, rank=int(match[1]), world_size=world_size)
@@ -111,6 +112,7 @@ def _assign_ranks(sources: list[Source], pattern: re.Pattern[str]) -> list[Sourc
     found = [(source, matches) for source, matches in found if matches]
     if not found:
         return []
+    # A position is an index among the numbers of a path: in step100/gpu3.pt, 100 is at position 0.
     positions = range(min(len(matches) for _, matches in found))
     varying = [i for i in positions if len({int(matches[i][1]) for _, matches in found}) > 1]
     # Several numbers may vary if they always agree, as in rank3/x_rank3.npy.
@@ -146,11 +148,14 @@ def path_for_rank(path: Path, path_rank: int, rank: int) -> str:
     if not numbers:
         return text
     last = numbers[-1]
+    # Keep any zero padding, as in rank_03.
     digits = str(rank).zfill(len(last[0]) if last[0][0] == "0" else 1)
     return text[: last.start()] + digits + text[last.end() :]
 
 
 def require_every_rank(sources: list[Source], world_size: int) -> None:
+    """Raises InputError unless the files' ranks are exactly 0 to `world_size` - 1."""
+    # Reversing the sources keeps each rank's first file.
     paths = {source.rank: source.path for source in reversed(sources) if source.rank is not None}
     if min(paths) == 1 and max(paths) == world_size == len(paths):
         raise InputError(f"{paths[1]}: the files' ranks count from 1; number them from 0")

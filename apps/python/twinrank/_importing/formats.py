@@ -88,7 +88,8 @@ def _parse_npy(data: bytes) -> NDArray[Any]:
             f"{stored_bytes} follow; copy or save the file again"
         )
     array = np.load(io.BytesIO(data), allow_pickle=False)
-    # NumPy records the byte order of opaque values in the header, but ignores it when loading.
+    # "V2" is how bfloat16 is saved. NumPy records the byte order of such opaque values in the
+    # header, but ignores it when loading.
     if dtype == np.dtype("V2") and b"'>V2'" in data[: stream.tell()]:
         array = array.view(np.uint16).byteswap().view(dtype)
     return _restore_bfloat16(array)
@@ -128,6 +129,7 @@ def _read_safetensors(path: Path) -> Contents:
 
 
 def _add(values: dict[str, Any], name: str, value: Any) -> None:
+    """Adds one value. A path such as "outputs/y" becomes "outputs.y", as for a nested dict."""
     name = name.replace("/", ".")
     if name in values:
         raise InputError(f"the file has two values called {name!r}; rename one of them")
@@ -174,6 +176,7 @@ def _read_pt(path: Path) -> Contents:
     try:
         loaded = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        # PyTorch's message names the function or class that `weights_only` refused to load.
         forbidden = re.search(r"GLOBAL (\S+)", str(error))
         if not forbidden:
             raise ValueError("PyTorch finds no plain tensors in the file") from None
@@ -234,6 +237,7 @@ def _read_dataset(dataset: Any) -> Any:
     label = label.decode(errors="replace") if isinstance(label, bytes) else label
     if isinstance(label, str) and needs_ml_dtypes(label):
         return view_raw_bits(array, label)
+    # Bytes that are labelled as another format are the raw bits of an 8-bit type, such as FP8.
     if isinstance(label, str) and array.dtype == np.uint8 and "uint8" not in label:
         return UnsupportedTensor(label)
     is_one_string = array.dtype.kind in "OS" and array.ndim == 0
@@ -267,6 +271,7 @@ def view_raw_bits(value: Any, name: str) -> NDArray[Any]:
     """Reinterprets integers, or opaque bytes, as the number format `name` of the same width."""
     if not is_torch(value):
         value = np.asarray(value)
+    # For bfloat16, `signed` is "int16", and the bits may come as int16, uint16 or void16.
     actual, dtype, signed = dtype_name(value), numpy_dtype(name), raw_bits_name(name)
     if actual == name:
         return to_numpy(value)
@@ -303,6 +308,7 @@ def read_file(path: Path) -> Contents:
             raise InputError(f"{error.strerror}; make the file readable") from None
         # Each library raises many exception types for a damaged file, and documents none of them.
         except Exception as error:
+            # Keep the message's first sentence, cut to a length that suits a one-line error.
             reason = (str(error).splitlines() or [type(error).__name__])[0].split(". ")[0][:160]
             raise InputError(
                 f"the file is cut short, damaged or not a {suffix} file ({reason}); copy or save "

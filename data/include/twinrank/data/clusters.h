@@ -20,7 +20,8 @@ const Cluster& find_cluster(std::string_view name);
 /// Loads a preset by name, or a TOML file by path. Throws InputError, with the file's line number.
 Cluster load_cluster(const std::string& name_or_path);
 
-/// The cluster as a TOML file, with every value, its source, and a comment that explains its key.
+/// The cluster as a TOML file, with every value, where the value comes from (a data sheet, a fit or
+/// an assumption), and a comment that explains its key.
 std::string cluster_text(const Cluster& cluster);
 
 /// Writes `cluster_text`. An existing file is replaced atomically, and survives a failed write.

@@ -19,8 +19,9 @@ struct Fixture {
   std::string algorithm;
   /// The program that wrote the fixture, in free text.
   std::string producer;
-  /// "portable", "ampere" or "hopper" if twinrank computed the outputs, and otherwise empty. The
-  /// file stores this name. `read_fixture` sets `problem.arithmetic` from it, if the name is known.
+  /// How twinrank rounded the outputs' sums: "portable" for IEEE float32 operations in a fixed
+  /// order, or "ampere" or "hopper" for those GPUs' tensor cores. It is empty if another program
+  /// computed the outputs. `read_fixture` sets `problem.arithmetic` from it, if the name is known.
   std::string arithmetic;
   Problem problem;
   // Each of the three vectors below is either empty or has one entry for each rank.

@@ -1,6 +1,7 @@
 #pragma once
 
-// Trace files. docs/traces.md gives the format and its limits.
+// Trace files. A trace records every rank's kernels, communication and allocations, without values
+// or times, so that its time can be predicted on any cluster. docs/traces.md gives the format.
 
 #include <filesystem>
 
@@ -12,8 +13,8 @@ namespace twinrank::data {
 /// a later version of the format.
 Trace read_trace(const std::filesystem::path& path);
 
-/// An existing file is replaced in one step, or else left as it is. Throws InputError for a trace
-/// that is past a limit of the format.
+/// An existing file is replaced atomically, and survives a failed write. Throws InputError for a
+/// trace that is past a limit of the format.
 void write_trace(const std::filesystem::path& path, const Trace& trace);
 
 }  // namespace twinrank::data

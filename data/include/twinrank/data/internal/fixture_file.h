@@ -27,6 +27,7 @@ struct StoredTensor {
   std::function<void(std::int64_t first_element, std::span<std::byte> bytes)> read;
 };
 
+/// One rank's part of a fixture. `exact` holds the reference results in float64.
 struct StoredRank {
   Named<StoredTensor> inputs, outputs, exact;
   OperationDigests operations;
