@@ -1,3 +1,5 @@
+// Reads the emulator's settings from the environment, and ends the process after a fault.
+
 #include "settings.h"
 
 #include <cstdio>
@@ -7,7 +9,9 @@
 namespace twinrank::emulator {
 namespace {
 
-const char* variable(const char* name) {
+constexpr std::uint64_t kBytesPerMib = std::uint64_t{1} << 20;
+
+const char* required_variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr)
     report_fault("the emulated CUDA and NCCL libraries work only under twinrank-emulate");
@@ -18,11 +22,13 @@ const char* variable(const char* name) {
 
 const Settings& settings() {
   // Never destroyed, since programs call CUDA from their own static destructors.
-  static const Settings& read = *new Settings{
-      std::stoi(variable(kGpusVariable)), std::stoull(variable(kMemoryVariable)) << 20,
-      std::stoull(variable(kSeedVariable)), variable(kFolderVariable),
-      std::stoi(variable(kCapabilityVariable))};
-  return read;
+  static const Settings& from_environment =
+      *new Settings{.gpus = std::stoi(required_variable(kGpusVariable)),
+                    .memory_bytes = std::stoull(required_variable(kMemoryVariable)) * kBytesPerMib,
+                    .seed = std::stoull(required_variable(kSeedVariable)),
+                    .folder = required_variable(kFolderVariable),
+                    .compute_capability = std::stoi(required_variable(kCapabilityVariable))};
+  return from_environment;
 }
 
 void report_fault(const char* message) {

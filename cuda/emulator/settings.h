@@ -19,11 +19,14 @@ constexpr const char* kFolderVariable = "TWINRANK_EMULATOR_FOLDER";
 /// A fault creates this file in the shared folder, so that a script that ignores an exit status
 /// cannot hide the fault.
 constexpr const char* kFaultFile = "fault";
+/// The exit status of a process in which the emulator found a fault.
 constexpr int kFaultStatus = 70;
 
 struct Settings {
   int gpus = 0;
+  /// The memory of each GPU.
   std::uint64_t memory_bytes = 0;
+  /// Seeds the random order in which streams run.
   std::uint64_t seed = 0;
   std::string folder;
   /// For example, 90 for compute capability 9.0.

@@ -1,3 +1,5 @@
+// Copies tensors from the GPUs of all processes to host memory in every process.
+
 #include "gather_to_host.h"
 
 namespace twinrank::cuda {
@@ -6,6 +8,7 @@ namespace twinrank::cuda {
 std::vector<Array> gather_to_host(Runtime& runtime, std::span<const GpuTensor> tensors,
                                   const Activity& activity) {
   constexpr std::int64_t kAlignmentBytes = 64;
+  // Every process knows all the sizes, so each computes the same layout for every buffer.
   Devices& devices = runtime.devices;
   std::vector<std::int64_t> total_bytes(runtime.processes.size());
   std::vector<std::int64_t> offsets_bytes;
@@ -22,6 +25,8 @@ std::vector<Array> gather_to_host(Runtime& runtime, std::span<const GpuTensor> t
                        size_bytes);
   }
 
+  // Each array is a view of its owner's buffer. This process fills its own buffer here, and the
+  // all-gather then fills the others.
   std::vector<Array> arrays;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const auto& [gpu, tensor] = tensors[i];

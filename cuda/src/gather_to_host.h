@@ -16,6 +16,7 @@ struct GpuTensor {
 
 /// Copies tensors from any process's GPUs to host memory in every process. All processes must call
 /// this function together. The local tensors must be complete, and their compute streams idle.
+/// `activity` names the work in progress, for error messages.
 std::vector<Array> gather_to_host(Runtime& runtime, std::span<const GpuTensor> tensors,
                                   const Activity& activity);
 

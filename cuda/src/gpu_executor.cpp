@@ -1,3 +1,7 @@
+// Queues a run's steps on this process's GPUs, and orders them across streams with CUDA events. A
+// step is one operation on one rank. The core library produces the steps by running each rank's
+// description, which is the function that defines the algorithm.
+
 #include "gpu_executor.h"
 
 #include <algorithm>
@@ -25,8 +29,10 @@ GpuExecutor::GpuExecutor(Runtime& runtime, const Placement& placement, Arithmeti
       checks_(runtime.devices),
       end_events_(placement.world_size) {}
 
+// Batched messages are launched first, here and in `run_collectives`, because the new steps may
+// wait for them. Reads are answered last, so that all ranks share one wait for each GPU.
 void GpuExecutor::compute(std::span<internal::ComputeTask> tasks) {
-  queue_batches();
+  flush_batches();
   std::vector<Step> reads;
   for (internal::ComputeTask& task : tasks) {
     for (; !task.empty(); task.pop_front()) {
@@ -73,7 +79,7 @@ void GpuExecutor::answer_reads(std::span<const Step> steps) {
 }
 
 void GpuExecutor::run_collectives(std::span<const internal::MatchedCollective> collectives) {
-  queue_batches();
+  flush_batches();
   for (const internal::MatchedCollective& collective : collectives) {
     std::vector<StepInfo> steps;
     steps.reserve(collective.size());
@@ -83,17 +89,19 @@ void GpuExecutor::run_collectives(std::span<const internal::MatchedCollective> c
   }
 }
 
-// Core delivers matched messages one at a time. They are batched until a later step may depend on
-// them, so that an exchange's sends and receives run concurrently, in one NCCL group.
+// The core library delivers matched messages one at a time. They are batched until a later step may
+// depend on them, so that the sends and receives of one step (an exchange) run concurrently, in one
+// NCCL group.
 void GpuExecutor::transfer(const internal::Transfer& transfer) {
   const auto& [sender, sent, receiver, received] = transfer;
-  if (follows_a_batched_step(*sender) || follows_a_batched_step(*receiver)) queue_batches();
+  if (follows_a_batched_step(*sender) || follows_a_batched_step(*receiver)) flush_batches();
   const GroupComm& comm = comm_of(*sender);
   const auto known = std::ranges::find(batches_, &comm, &Batch::comm);
   Batch& batch = known != batches_.end() ? *known : batches_.emplace_back(Batch{&comm});
   for (const Step* step : {sender, receiver}) {
     if (batched_steps_.emplace(step->rank, step->end).second) batch.steps.emplace_back(*step);
   }
+  // The receiver's tensor gets its memory now, although the message is launched later.
   const CommContext context = context_for(comm, Activity::of(*receiver));
   const std::int64_t size_bytes = sent->payload.size_bytes();
   const DeviceBuffer to = context.allocate(placement_.gpu_of(receiver->rank), size_bytes);
@@ -108,7 +116,7 @@ bool GpuExecutor::follows_a_batched_step(const Step& step) const {
          (batched->second.stream != step.end.stream || batched->second.steps != step.end.steps);
 }
 
-void GpuExecutor::queue_batches() {
+void GpuExecutor::flush_batches() {
   batched_steps_.clear();
   for (const Batch& batch : std::exchange(batches_, {})) {
     communicate(*batch.comm, batch.steps,
@@ -128,6 +136,7 @@ void GpuExecutor::communicate(const GroupComm& comm, std::span<const StepInfo> s
   }
   if (steps_by_gpu.empty()) return;
   queue(context_for(comm, steps_by_gpu.begin()->second.front()->activity));
+  // The steps on one GPU run on the same stream, so they share one end event.
   for (const auto& [gpu, on_gpu] : steps_by_gpu) {
     const EventId id = runtime_.devices.events().record(
         runtime_.devices.use(gpu), comm.endpoints.at(gpu).stream, on_gpu.front()->activity);
@@ -146,6 +155,7 @@ CommContext GpuExecutor::context_for(const GroupComm& comm, const Activity& acti
   return {runtime_.devices, runtime_.transport, placement_, comm, activity};
 }
 
+// `wait.steps` is the awaited step's number on its stream, counted from 1.
 void GpuExecutor::stream_wait(cudaStream_t stream, const StepInfo& info) {
   for (const internal::StreamEvent& wait : info.waits) {
     runtime_.devices.events().stream_wait(
@@ -171,7 +181,7 @@ std::vector<Array> GpuExecutor::to_host(std::span<const internal::RankTensor> te
 }
 
 void GpuExecutor::finish() {
-  queue_batches();
+  flush_batches();
   runtime_.devices.events().drain();
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-// The GPU back end's Executor. Core runs each rank's description (the function that defines the
-// algorithm), matches the ranks' communication, and passes the resulting steps to this class. A
-// step is one operation on one rank.
+// The GPU back end's Executor. The core library runs each rank's description (the function that
+// defines the algorithm), matches the ranks' communication, and passes the resulting steps to this
+// class. A step is one operation on one rank.
 
 #include <map>
 #include <vector>
@@ -35,6 +35,7 @@ class GpuExecutor final : public internal::Executor {
   /// Throws Fault if a kernel found an invalid index. Call `finish` first.
   void raise_failed_checks();
 
+  /// The values that the ranks have copied to the host with `read`.
   const internal::Reads& reads() const { return reads_; }
 
  private:
@@ -48,8 +49,8 @@ class GpuExecutor final : public internal::Executor {
     decltype(internal::Step::waits) waits;
   };
 
-  /// Independent point-to-point messages of one group, which are launched as one NCCL group, and
-  /// the steps that they belong to.
+  /// Independent point-to-point messages within one group of ranks, and the steps that they belong
+  /// to. The messages are launched together, between one ncclGroupStart and ncclGroupEnd.
   struct Batch {
     const GroupComm* comm;
     std::vector<StepInfo> steps;
@@ -63,12 +64,14 @@ class GpuExecutor final : public internal::Executor {
   void answer_reads(std::span<const internal::Step> steps);
 
   bool follows_a_batched_step(const internal::Step& step) const;
-  void queue_batches();
+  /// Launches every batch in `batches_`, and empties the list.
+  void flush_batches();
   /// Makes the group's streams wait for the steps' dependencies, calls `queue(context)` to launch
   /// the communication, and records the steps' end events.
   template <typename Queue>
   void communicate(const GroupComm& comm, std::span<const StepInfo> steps, const Queue& queue);
 
+  /// Makes `stream` wait for the steps that this step depends on, on its rank's other streams.
   void stream_wait(cudaStream_t stream, const StepInfo& info);
   void set_end_event(const StepInfo& info, EventId id);
 

@@ -1,3 +1,6 @@
+// Runs one problem on the GPUs: uploads the inputs, runs the algorithm once as a warm-up and then
+// for each timed run, and downloads the outputs.
+
 #include "job.h"
 
 #include <algorithm>
@@ -13,8 +16,8 @@ namespace {
 
 using Inputs = std::vector<Named<internal::Input>>;
 
-/// Compares a hash of the job across processes. Processes with different steps would match the
-/// wrong messages, and processes with different inputs would silently mix their results.
+/// Compares a hash of the job across processes. Processes that queued different operations would
+/// match the wrong messages, and processes with different inputs would silently mix their results.
 void require_same_job(ProcessSet& processes, const Options& options, const Algorithm& algorithm,
                       const Problem& problem) {
   std::string text = fmt::format(
@@ -57,11 +60,13 @@ Inputs upload_inputs(Devices& devices, const Placement& placement, const Problem
     Gpu& device = devices.use(gpu);
     devices.events().record(device, device.compute_stream(), kUploading);
   }
-  // Steps do not wait for inputs, so the uploads must finish before any stream starts.
+  // Operations do not wait for the inputs, so the uploads must finish before any stream starts.
   devices.events().drain();
   return inputs;
 }
 
+/// One run's outputs, which are still on the GPUs, the values that its ranks copied to the host
+/// with `read`, and its wall-clock time.
 struct RunResult {
   internal::RunOutcome outcome;
   internal::Reads reads;
@@ -107,13 +112,16 @@ Results run_job(Runtime& runtime, const Options& options, const Algorithm& algor
     require_same_job(runtime.processes, options, algorithm, problem);
   const Placement placement(problem.world_size(), runtime.devices.count());
   const Inputs inputs = upload_inputs(runtime.devices, placement, problem);
-  internal::RunRequest request{problem.world_size(), parameters,
-                               [&](int rank) { return inputs[rank]; }, options.schedule_seed,
-                               options.digests};
+  internal::RunRequest request{.world_size = problem.world_size(),
+                               .parameters = parameters,
+                               .inputs = [&](int rank) { return inputs[rank]; },
+                               .schedule_seed = options.schedule_seed,
+                               .digests = options.digests};
   // The first run is not timed, because it creates the communicators and fills the memory pools.
   RunResult result = run_once(runtime, placement, algorithm, problem.arithmetic, request);
   Results results{.operations = std::move(result.outcome.operations)};
-  // The outputs must come from the same run as the digests.
+  // Digests, the hashes of each operation's outputs, synchronise after every operation, so only the
+  // untimed run records them. The outputs must come from that same run.
   if (options.digests) results.outputs = fetch_outputs(runtime, placement, result.outcome.outputs);
   request.digests = false;
   auto fastest = Watchdog::Seconds::max();

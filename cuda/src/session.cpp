@@ -1,5 +1,7 @@
-// The plug-in's entry point. A Session opens the Runtime, decides whether the Runtime can be used
-// again after a failed run, and closes it.
+// The entry point of the CUDA plug-in, libtwinrank-cuda.so. A Session opens the Runtime (the
+// processes, GPUs and NCCL communicators), decides whether the Runtime can be used again after a
+// failed run, and closes it. Each `exit_guard` ends the process if a call into CUDA, NCCL or MPI
+// stays blocked past the timeout.
 
 #include <exception>
 #include <mutex>
@@ -12,7 +14,9 @@
 namespace twinrank::cuda {
 namespace {
 
-/// Runs before any work is queued, so after a refusal the caller can try another arithmetic.
+/// Throws ResourceError if the problem asks for the rounding of tensor cores that the GPUs do not
+/// have. The `portable` arithmetic uses no tensor cores. This check runs before any work is queued,
+/// so after a refusal the caller can try another arithmetic.
 void require_arithmetic(Devices& devices, const Problem& problem) {
   if (problem.arithmetic == Arithmetic::portable) return;
   for (int gpu = 0; gpu < Placement(problem.world_size(), devices.count()).gpus; ++gpu) {
@@ -56,9 +60,9 @@ class Session final : public Plugin {
       abort_runtime();
       throw;
     } catch (...) {
-      // The error is in the description, and core queues no unmatched message. A single process can
-      // finish the queued work and stay usable. Several processes may have stopped at different
-      // steps.
+      // The error is in the algorithm's own code, and the core library never queues a send without
+      // its receive. A single process can therefore finish the queued work and stay usable. Several
+      // processes may have stopped at different operations, so they must abort.
       if (runtime_->processes.size() > 1 || !try_drain(*runtime_)) abort_runtime();
       throw;
     }

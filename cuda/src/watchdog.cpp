@@ -1,3 +1,6 @@
+// The GPU back end's timeouts. A polling loop throws once nothing has progressed for the timeout.
+// If the thread is blocked inside a library and cannot poll, a guard thread exits the process.
+
 #include "watchdog.h"
 
 #include <algorithm>
@@ -12,9 +15,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Gives a polling loop time to throw first, and to abort the NCCL communicators.
+/// How long after the timeout the guard thread exits the process. The delay gives a polling loop
+/// time to throw first, and to abort the NCCL communicators.
 constexpr Watchdog::Seconds kExitGrace = 10s;
-/// The command's exit status for a ResourceError.
+/// The exit status that the `twinrank` command gives for a ResourceError.
 constexpr int kResourceErrorStatus = 3;
 
 }  // namespace

@@ -12,8 +12,8 @@
 
 namespace twinrank::cuda {
 
-/// What the back end is doing, for error messages: either a rank's step, or, with rank -1, the back
-/// end's own work, which `name` describes.
+/// What the back end is doing, for error messages: either a step (one operation on one rank), or,
+/// with rank -1, the back end's own work, which `name` describes.
 struct Activity {
   static Activity of(const internal::Step& step) { return {step.name, step.site, step.rank}; }
 
@@ -21,10 +21,12 @@ struct Activity {
   std::string text() const;
 
   const char* name = "";
+  /// The source line that queued the step.
   Site site;
   int rank = -1;
 };
 
+/// Fails a run in which nothing has progressed for as long as the timeout, Options::timeout.
 class Watchdog {
  public:
   using Seconds = std::chrono::duration<double>;

@@ -1,5 +1,6 @@
-// Tests of what is specific to the GPU back end. The operations' tests are shared with the
-// simulator, and variants.cpp sets them up.
+// Tests of what is specific to the GPU back end: its options, its timing, its recovery from errors,
+// and its limits. The operations' tests are shared with the simulator, and variants.cpp sets them
+// up. A Description is the function that each rank runs.
 
 #include "twinrank/cuda/backend.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 using testing::ElementsAre;
 
+/// All-reduces the ranks' indices, and passes the sum through the host with a `read` named "sum".
 Tensors sum_of_ranks(const Rank& rank, const Tensors& /*in*/) {
   const Tensor sum = rank.world().all_reduce(rank.full({DType::int64, {1}}, rank.index()));
   return {{"sum", rank.upload(read(sum, "sum"))}};
@@ -21,12 +23,18 @@ Tensors sum_of_ranks(const Rank& rank, const Tensors& /*in*/) {
 TEST(GpuOptions, AreChecked) {
   EXPECT_THAT([] { cuda::Backend({.gpus = -1}); }, throws_saying<InputError>("gpus is -1"));
   EXPECT_THAT([] { cuda::Backend({.timeout = {}}); }, throws_saying<InputError>("timeout is 0"));
-  EXPECT_THAT([] { cuda::Backend({.rendezvous = cuda::Rendezvous{".", 2, 2}}); },
-              throws_saying<InputError>("process 2 of 2"));
+  EXPECT_THAT(
+      [] {
+        cuda::Backend(
+            {.rendezvous = cuda::Rendezvous{.folder = ".", .process = 2, .processes = 2}});
+      },
+      throws_saying<InputError>("process 2 of 2"));
   EXPECT_THAT([] { cuda::Backend({.gpus = 9999}); },
               throws_saying<ResourceError>("9999 GPUs", "ask for fewer"));
 }
 
+// A timed run returns a Workload, from which the same run's time can be predicted. A prediction
+// computes no values, so the Workload must replay what each rank read, as often as it is asked.
 TEST(GpuMeasurement, ComesWithAWorkloadThatRepeatsTheReads) {
   const Problem problem{.inputs = std::vector<Arrays>(3)};
   EXPECT_FALSE(cuda::Backend().run(algorithm_of(sum_of_ranks), problem).measurement);
@@ -37,23 +45,26 @@ TEST(GpuMeasurement, ComesWithAWorkloadThatRepeatsTheReads) {
   EXPECT_GT(measurement.time.count(), 0);
   EXPECT_EQ(measurement.device_count, 1);
   for (int again = 0; again < 2; ++again) {
+    // Rank 2 read the sum 0 + 1 + 2.
     EXPECT_THAT(measurement.workload.host_read("sum", 2).integers(), ElementsAre(3));
   }
 }
 
 TEST(GpuBackend, StaysUsableAfterAFaultAndAcrossWorldSizes) {
+  // Each rank gives the all-gather a different shape, which is a Fault.
   const Description mismatch = [](const Rank& rank, const Tensors& in) {
     sum_of_ranks(rank, in);
     return Tensors{{"y", rank.world().all_gather(rank.zeros({DType::float32, {rank.index()}}))}};
   };
   const cuda::Backend backend;
-  EXPECT_THROW(run({{}, {}}, mismatch, backend), Fault);
+  EXPECT_THROW(run(std::vector<Arrays>(2), mismatch, backend), Fault);
   for (const int ranks : {2, 5, 2}) {
     EXPECT_THAT(run(std::vector<Arrays>(ranks), sum_of_ranks, backend).back().at("sum").integers(),
                 ElementsAre(ranks * (ranks - 1) / 2));
   }
 }
 
+// The host may run 128 operations ahead of each GPU, and each rank here queues about 1,200.
 TEST(GpuBackend, RunsMoreStepsThanTheEventQueueHolds) {
   const Description description = [](const Rank& rank, const Tensors&) {
     Tensor total = rank.zeros({DType::float32, {1}});
@@ -63,16 +74,19 @@ TEST(GpuBackend, RunsMoreStepsThanTheEventQueueHolds) {
     return Tensors{{"total", total}};
   };
   for (const auto& [name, backend] : world_variants()) {
-    EXPECT_THAT(run({{}, {}}, description, *backend)[1].at("total").numbers(), ElementsAre(400))
+    EXPECT_THAT(run(std::vector<Arrays>(2), description, *backend)[1].at("total").numbers(),
+                ElementsAre(400))
         << name;
   }
 }
 
+// The tensor has 10 MB, and the pinned staging buffer has 4 MiB.
 TEST(GpuBackend, UploadsMoreThanItsStagingBufferHolds) {
   const Array x = random_array("x", {DType::float32, {2'500'000}});
   expect_kernels_give({{"x", x}}, {{"x", x}}, [](const Tensors& in) { return in; });
 }
 
+// The copy kernels use the widest word that fits, which for these rows is a single byte.
 TEST(GpuBackend, MovesRowsOfAnOddNumberOfBytes) {
   const auto bytes = [](const Shape& shape, const std::vector<int>& values) {
     return Array::build({DType::uint8, shape}, [&](std::span<std::byte> out) {
@@ -93,6 +107,8 @@ TEST(LargeTensors, DISABLED_HaveOffsetsBeyond32Bits) {
   constexpr std::int64_t kSide = 46'400;
   static_assert(kSide * kSide > std::int64_t{1} << 31);
   const Description description = [](const Rank& rank, const Tensors&) {
+    // The outer product of (1, ..., 1, 2) with itself ends in the corner (1 2; 2 4), which is then
+    // multiplied by 3.
     const Tensor two = rank.full({DType::bfloat16, {1, 1}}, 2);
     const Tensor edge = concat({rank.full({DType::bfloat16, {kSide - 1, 1}}, 1), two}, 0);
     const Tensor square = multiply(matmul(edge, edge, {.transpose_b = true}), 3);
@@ -102,8 +118,8 @@ TEST(LargeTensors, DISABLED_HaveOffsetsBeyond32Bits) {
   std::vector<Arithmetic> arithmetics = tensor_core_arithmetics();
   arithmetics.push_back(Arithmetic::portable);
   for (const Arithmetic arithmetic : arithmetics) {
-    const Results results =
-        cuda::Backend().run(algorithm_of(description), {{}, std::vector<Arrays>(1), arithmetic});
+    const Results results = cuda::Backend().run(
+        algorithm_of(description), {.inputs = std::vector<Arrays>(1), .arithmetic = arithmetic});
     EXPECT_THAT(results.outputs.front().at("corner").numbers(), ElementsAre(3, 6, 6, 12));
   }
 }

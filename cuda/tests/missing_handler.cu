@@ -1,5 +1,7 @@
-// This file must not compile: the visitor below has no handler for float16. A new row in the table
-// of number formats breaks each of the kernels' visitors in the same way, until it is handled.
+// This file must not compile, which the test cuda.AFormatWithoutAHandlerDoesNotCompile checks.
+// `visit_working_float` needs a handler for float32, bfloat16 and float16, and the call below has
+// none for float16. A new row in the table of number formats breaks each of the kernels' visitors
+// in the same way, until it is handled.
 
 #include "kernels/formats.cuh"
 

@@ -1,5 +1,6 @@
-// The GPU configurations on which the shared tests of operations run. They adapt to any number of
-// GPUs, real or emulated.
+// The GPU configurations (variants) on which the tests in core/tests/operations run. This file
+// defines the functions that harness.h declares, and adapts to any number of GPUs, real or
+// emulated.
 
 #include <cuda_runtime_api.h>
 
@@ -22,8 +23,8 @@ std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> sche
 
 std::vector<Variant> kernel_variants() { return {on_gpus(1)}; }
 
-/// One GPU uses only device copies, two GPUs mix copies with NCCL, and all GPUs give each rank its
-/// own where there are enough.
+/// The variants that differ in how ranks communicate. One GPU uses only device copies, two GPUs mix
+/// copies with NCCL, and all GPUs give each rank its own where there are enough.
 std::vector<Variant> world_variants() {
   std::vector<Variant> variants{on_gpus(1)};
   int visible = 0;
@@ -33,6 +34,8 @@ std::vector<Variant> world_variants() {
   return variants;
 }
 
+/// The arithmetic that rounds as GPU 0's tensor cores do. twinrank models none above compute
+/// capability 10.x.
 std::vector<Arithmetic> tensor_core_arithmetics() {
   cudaDeviceProp properties{};
   EXPECT_EQ(cudaGetDeviceProperties(&properties, 0), cudaSuccess);

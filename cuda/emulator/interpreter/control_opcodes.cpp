@@ -1,4 +1,4 @@
-// Branches, barriers, and the warp-level shuffles and votes.
+// The PTX interpreter's branches, barriers, and warp-level shuffles and votes.
 
 #include "interpreter/opcodes.h"
 
@@ -7,6 +7,7 @@ namespace {
 
 void do_nothing(Warp& /*warp*/, const Instruction& /*instruction*/, Mask /*active*/) {}
 
+/// The modes of shfl, in the order in which `decode_control` lists their modifiers.
 enum class Shuffle : std::uint8_t { up, down, butterfly, index };
 
 /// The lane that `lane` reads, or nothing if that lane is out of range. `packed_limits` is shfl's
@@ -25,21 +26,26 @@ std::optional<int> source_lane(Shuffle mode, int lane, Bits operand, Bits packed
   return source <= limit ? std::optional(source) : std::nullopt;
 }
 
-/// shfl.sync. The source values are copied first, because the destination may be the same register.
+/// shfl.sync d|p, a, b, c, membermask. The predicate p says whether the source lane was in range,
+/// and a lane whose source is out of range reads its own value. The values of `a` are copied first,
+/// because `d` may be the same register.
 void shuffle(Warp& warp, const Instruction& in, Mask active) {
   const Lanes values = warp.operand(in, 1);
   for_each_lane(active, [&](int lane) {
     const std::optional<int> source = source_lane(
         Shuffle{in.variant}, lane, warp.operand(in, 2)[lane], warp.operand(in, 3)[lane]);
     const int from = source.value_or(lane);
-    // Reading from an inactive lane is undefined, so the result is poison.
+    // Reading from an inactive lane is undefined, so the result is all ones, which reads as NaN or
+    // -1 and is likely to fail a test.
     warp.operand(in, 0)[lane] = ((active >> from) & 1) != 0 ? values[from] : ~Bits{0};
     warp.registers[in.second_result][lane] = source ? 1 : 0;
   });
 }
 
+/// The modes of vote, in the order in which `decode_control` lists their modifiers.
 enum class Vote : std::uint8_t { ballot, any, all };
 
+/// vote.sync d, predicate, membermask.
 void vote(Warp& warp, const Instruction& in, Mask active) {
   const Mask true_lanes = lanes_where(warp.operand(in, 1));
   for_each_lane(active, [&](int lane) {
@@ -66,36 +72,42 @@ std::optional<Semantics> warp_wide(Instruction& instruction, std::optional<int> 
 
 /// Supports __syncwarp and the barrier of the whole block, but not a barrier with a thread count.
 std::optional<Semantics> decode_barrier(Opcode& op, Instruction& instruction) {
-  if (op.consume("warp"))
-    return warp_wide(instruction, op.consume_one_of({"sync"}), {pass_warp_barrier, 1});
+  if (op.consume("warp")) {
+    return warp_wide(instruction, op.consume_one_of({"sync"}),
+                     {.run = pass_warp_barrier, .operands = 1});
+  }
+  // A block barrier needs no handler, because grid.cpp passes the barrier for all warps together.
   instruction.flow = Flow::barrier;
-  if (op.consume("sync")) return Semantics{do_nothing, 1};
+  if (op.consume("sync")) return Semantics{.run = do_nothing, .operands = 1};
   const std::optional<int> combination = op.consume_one_of({"or", "and"});
   if (!op.consume("red") || !combination) return std::nullopt;
+  // The variant is a BarrierVote: `any` for bar.red.or, and `all` for bar.red.and.
   instruction.variant = *combination + 1;
-  return Semantics{do_nothing, 3};
+  return Semantics{.run = do_nothing, .operands = 3};
 }
 
 }  // namespace
 
 std::optional<Semantics> decode_control(Opcode& opcode, Instruction& instruction) {
   if (opcode.is("bra") || opcode.is("ret") || opcode.is("exit")) {
+    // WarpRunner carries out a branch or an exit, so neither needs a handler.
     opcode.consume("uni");
     instruction.flow = opcode.is("bra") ? Flow::branch : Flow::exit;
-    return Semantics{do_nothing, 0};
+    return Semantics{.run = do_nothing, .operands = 0};
   }
   if (opcode.is("bar")) return decode_barrier(opcode, instruction);
   if (opcode.is("shfl") && opcode.consume("sync")) {
     return warp_wide(instruction, opcode.consume_one_of({"up", "down", "bfly", "idx"}),
-                     {shuffle, 5});
+                     {.run = shuffle, .operands = 5});
   }
   if (opcode.is("vote") && opcode.consume("sync")) {
-    return warp_wide(instruction, opcode.consume_one_of({"ballot", "any", "all"}), {vote, 3});
+    return warp_wide(instruction, opcode.consume_one_of({"ballot", "any", "all"}),
+                     {.run = vote, .operands = 3});
   }
   // Threads run one at a time, so memory fences have nothing to do.
   if (opcode.is("membar") && opcode.consume_one_of({"cta", "gl", "sys"}))
-    return Semantics{do_nothing, 0};
-  if (opcode.is("nanosleep")) return Semantics{do_nothing, 1};
+    return Semantics{.run = do_nothing, .operands = 0};
+  if (opcode.is("nanosleep")) return Semantics{.run = do_nothing, .operands = 1};
   return std::nullopt;
 }
 

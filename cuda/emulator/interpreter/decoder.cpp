@@ -1,5 +1,6 @@
-// Turns a PTX function into a Program. A first pass finds the labels and variables, and a second
-// pass resolves each instruction's operands and picks its handler.
+// Turns a PTX function into a Program, which the interpreter can run. A first pass finds the labels
+// and variables, since a branch may jump forward. A second pass resolves each instruction's
+// operands, and picks the function that executes the instruction (its handler).
 
 #include <fmt/format.h>
 
@@ -21,6 +22,8 @@ class Decoder {
     program_.name = ptx::readable_name(function.name);
     read_header(function.header);
     find_labels_and_variables();
+    // Dynamic shared memory is declared at module scope. It is laid out last, so that it starts
+    // after the function's own static shared memory.
     for (const ptx::Statement& variable : module.variables) {
       if (std::ranges::count(variable.tokens, ".shared") > 0)
         symbols_.declare_variable(variable.tokens);
@@ -50,6 +53,7 @@ class Decoder {
         const auto ends = [](std::string_view next) { return next == "," || next == ")"; };
         symbols_.declare_variable({token, std::find_if(token, tokens.end(), ends)});
       } else if (*token == ".maxntid") {
+        // The bound has up to three dimensions, and their product limits the block.
         program_.max_threads = parse_number(*++token);
         for (; token + 1 != tokens.end() && token[1] == ","; token += 2) {
           program_.max_threads *= parse_number(token[2]);
@@ -58,6 +62,7 @@ class Decoder {
     }
   }
 
+  /// The first pass. A label maps to the index of the instruction that follows it.
   void find_labels_and_variables() {
     std::int64_t instructions = 0;
     for (const ptx::Statement& statement : statements_) {
@@ -88,18 +93,19 @@ class Decoder {
 
   Instruction instruction_for(const ptx::Statement& statement) {
     const TokenSpan tokens = statement.tokens;
-    const std::size_t at = statement.opcode_index();
+    const std::size_t opcode_index = statement.opcode_index();
     Instruction instruction{.text = statement.text};
-    if (at > 0) {
-      instruction.guard = symbols_.resolve(tokens[at - 1]);
+    // Any tokens before the opcode are a guard predicate, `@p` or `@!p`.
+    if (opcode_index > 0) {
+      instruction.guard = symbols_.resolve(tokens[opcode_index - 1]);
       instruction.guard_is_negated = tokens[1] == "!";
     }
-    Opcode opcode(tokens[at]);
+    Opcode opcode(tokens[opcode_index]);
     if (!opcode.types().empty()) instruction.type = opcode.types().back();
     if (opcode.is("bra")) {
       instruction.offset = labels_.at(tokens.back());
     } else {
-      read_operands(tokens.subspan(at + 1), instruction);
+      read_operands(tokens.subspan(opcode_index + 1), instruction);
     }
     set_handler(opcode, instruction);
     update_shared_cell_size(opcode, instruction);
@@ -136,10 +142,12 @@ class Decoder {
          {decode_matrix, decode_integer, decode_memory, decode_control, decode_floating}) {
       const std::optional<Semantics> semantics = family(opcode, instruction);
       if (!semantics) continue;
+      // Only shfl's handler writes the second destination of `d|p`.
       const bool drops_a_result = instruction.second_result != kSink && !opcode.is("shfl");
       if (!opcode.is_fully_consumed() || semantics->operands != instruction.operand_count ||
-          drops_a_result)
+          drops_a_result) {
         break;
+      }
       instruction.run = semantics->run;
       return;
     }
@@ -150,10 +158,12 @@ class Decoder {
     throw Violation("an instruction that is not emulated");
   }
 
+  /// The detector of races in shared memory tracks cells as small as the kernel's smallest access.
   /// A generic address may point to shared memory, so generic accesses count too.
   void update_shared_cell_size(const Opcode& opcode, const Instruction& instruction) {
     if ((opcode.is("ld") || opcode.is("st")) &&
         (instruction.space == Space::shared || instruction.space == Space::generic)) {
+      // Every operand but the address is one element of the vector that is loaded or stored.
       const unsigned size_bytes = instruction.type.width / 8 * (instruction.operand_count - 1);
       program_.shared_cell_bytes = std::min(program_.shared_cell_bytes, size_bytes);
     }

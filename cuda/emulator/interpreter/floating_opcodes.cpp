@@ -1,5 +1,6 @@
-// float32 arithmetic, computed with the host's IEEE operations, and conversions. Instructions that
-// approximate, flush subnormals or use another rounding mode are rejected as unknown.
+// The PTX interpreter's float32 arithmetic, which uses the host's IEEE operations, and its
+// conversions. Instructions that approximate, flush subnormals or round other than to nearest even
+// are rejected as unknown.
 
 #include <algorithm>
 #include <cmath>
@@ -10,6 +11,7 @@
 namespace twinrank::emulator {
 namespace {
 
+/// The first parameter of every function that `lanewise` applies to each lane.
 using In = const Instruction&;
 
 float as_float(Bits bits) { return std::bit_cast<float>(static_cast<std::uint32_t>(bits)); }
@@ -23,27 +25,33 @@ Bits ptx_max(float a, float b) {
   return to_register(std::fmax(a, b));
 }
 
+// float16 (half) has a sign bit, 5 exponent bits with a bias of 15, and 10 fraction bits.
 constexpr int kHalfFractionBits = 10;
 constexpr int kHalfMinExponent = -14;
 constexpr Bits kHalfInfinity = 0x7c00;
+constexpr Bits kHalfSignBit = 0x8000;
+/// The canonical NaN of both float16 and bfloat16.
+constexpr Bits k16BitNan = 0x7fff;
 
+/// Converts exactly. An exponent field of 0 is a subnormal, which lacks the implicit leading 1
+/// (worth 1024 units of the fraction), and a field of 31 is an infinity or a NaN.
 float from_half(Bits bits) {
-  const auto field = static_cast<int>((bits >> kHalfFractionBits) & 31);
+  const auto exponent_field = static_cast<int>((bits >> kHalfFractionBits) & 31);
   const auto fraction = static_cast<float>(bits & 1023);
-  float magnitude = std::ldexp(field == 0 ? fraction : 1024 + fraction,
-                               std::max(field - 15, kHalfMinExponent) - kHalfFractionBits);
-  if (field == 31) {
+  float magnitude = std::ldexp(exponent_field == 0 ? fraction : 1024 + fraction,
+                               std::max(exponent_field - 15, kHalfMinExponent) - kHalfFractionBits);
+  if (exponent_field == 31) {
     magnitude = fraction == 0 ? std::numeric_limits<float>::infinity()
                               : std::numeric_limits<float>::quiet_NaN();
   }
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+  return (bits & kHalfSignBit) != 0 ? -magnitude : magnitude;
 }
 
 /// Rounds to nearest even, by counting the value in float16 ulps of its own exponent. A count that
 /// rounds up to 2048 carries into the exponent field.
 Bits to_half(float x) {
-  if (std::isnan(x)) return 0x7fff;
-  const Bits sign = std::signbit(x) ? 0x8000 : 0;
+  if (std::isnan(x)) return k16BitNan;
+  const Bits sign = std::signbit(x) ? kHalfSignBit : 0;
   if (std::isinf(x)) return sign | kHalfInfinity;
   const int exponent = x == 0 ? kHalfMinExponent : std::max(std::ilogb(x), kHalfMinExponent);
   const auto ulps =
@@ -52,13 +60,16 @@ Bits to_half(float x) {
   return sign | std::min((binades << kHalfFractionBits) + ulps, kHalfInfinity);
 }
 
-/// Rounds to nearest even. A carry out of the largest finite number gives infinity.
+/// Keeps the upper 16 bits of the float32, and rounds to nearest even. A carry out of the largest
+/// finite number gives infinity.
 Bits to_bfloat16(float x) {
-  if (std::isnan(x)) return 0x7fff;
+  if (std::isnan(x)) return k16BitNan;
   const Bits bits = std::bit_cast<std::uint32_t>(x);
   const Bits kept = bits >> 16;
   const Bits dropped = bits & 0xffff;
-  return dropped > 0x8000 || (dropped == 0x8000 && kept % 2 == 1) ? kept + 1 : kept;
+  constexpr Bits kHalfway = 0x8000;
+  const bool rounds_up = dropped > kHalfway || (dropped == kHalfway && kept % 2 == 1);
+  return rounds_up ? kept + 1 : kept;
 }
 
 /// cvt to f16x2 or bf16x2, which puts the first source in the upper half of the result.
@@ -74,6 +85,7 @@ std::optional<Semantics> decode_pair_conversion(Opcode& op) {
   });
 }
 
+/// cvt from float16 to float32, from float32 to float16, or from an integer to float32.
 std::optional<Semantics> decode_floating_conversion(Opcode& op, const Type& to, const Type& from) {
   if (!to.is_floating) return std::nullopt;
   if (from.is_floating && from.width == 16 && to.width == 32) {
@@ -91,8 +103,9 @@ std::optional<Semantics> decode_floating_conversion(Opcode& op, const Type& to, 
   });
 }
 
-/// The variant has one bit for each outcome that makes the comparison true: 1 for less, 2 for
-/// equal, 4 for greater and 8 for unordered. The list below is in the order of those masks, from 1.
+/// setp. `instruction.variant` has one bit for each outcome that makes the comparison true: 1 for
+/// less, 2 for equal, 4 for greater and 8 for unordered. The list below is in the order of those
+/// masks, from 1.
 std::optional<Semantics> decode_floating_comparison(Opcode& op, Instruction& instruction) {
   const std::optional<int> relation = op.consume_one_of(
       {"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu", "geu"});
@@ -101,6 +114,7 @@ std::optional<Semantics> decode_floating_comparison(Opcode& op, Instruction& ins
   return lanewise([](In in, Bits a, Bits b) {
     const float x = as_float(a);
     const float y = as_float(b);
+    // Shifts the outcome's bit down to bit 0, which is the only bit of a predicate that is read.
     return Bits{in.variant} >> (std::isunordered(x, y) ? 3 : Bits{x >= y} + Bits{x > y});
   });
 }

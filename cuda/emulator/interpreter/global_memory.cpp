@@ -1,3 +1,6 @@
+// The emulated GPUs' allocations, the checks of each access's bounds, and the detector of races
+// between streams.
+
 #include "interpreter/global_memory.h"
 
 #include <fmt/format.h>
@@ -19,13 +22,13 @@ const char* verb(bool writes) { return writes ? "writes" : "reads"; }
 void Allocation::record_use(const StreamOp& stream_op, Interval interval, bool writes) {
   if (interval.empty()) return;
   for (const Use& use : uses_) {
-    const Interval both{std::max(use.interval.first, interval.first),
-                        std::min(use.interval.end, interval.end)};
-    if (!both.empty() && (writes || use.writes) && !stream_op.follows(use.stream, use.item)) {
+    const Interval overlap{std::max(use.interval.first, interval.first),
+                           std::min(use.interval.end, interval.end)};
+    if (!overlap.empty() && (writes || use.writes) && !stream_op.follows(use.stream, use.item)) {
       throw Violation(fmt::format(
           "a race between streams: {} on stream {} {} bytes {} to {} of an allocation of {}, which "
           "{} on stream {} {}, and no event orders them",
-          stream_op.name, stream_op.stream, verb(writes), both.first, both.end, bytes.size(),
+          stream_op.name, stream_op.stream, verb(writes), overlap.first, overlap.end, bytes.size(),
           use.name, use.stream, verb(use.writes)));
     }
   }
@@ -35,8 +38,11 @@ void Allocation::record_use(const StreamOp& stream_op, Interval interval, bool w
     return (writes || !use.writes) && stream_op.follows(use.stream, use.item) &&
            use.interval.first >= interval.first && use.interval.end <= interval.end;
   });
-  uses_.push_back(
-      {stream_op.name, stream_op.stream, stream_op.clock[stream_op.stream], interval, writes});
+  uses_.push_back({.name = stream_op.name,
+                   .stream = stream_op.stream,
+                   .item = stream_op.clock[stream_op.stream],
+                   .interval = interval,
+                   .writes = writes});
 }
 
 Address GlobalMemory::allocate(int device, std::size_t size_bytes) {
@@ -49,7 +55,7 @@ Address GlobalMemory::allocate(int device, std::size_t size_bytes) {
 
 void GlobalMemory::free(const StreamOp& stream_op, Address base) {
   Allocation& allocation = find_base(stream_op.device, base);
-  allocation.record_use(stream_op, {0, allocation.bytes.size()}, true);
+  allocation.record_use(stream_op, {0, allocation.bytes.size()}, /*writes=*/true);
   used_bytes_[stream_op.device] -= allocation.bytes.size();
   allocations_.erase(base);
 }
@@ -79,7 +85,7 @@ Allocation& GlobalMemory::find(int device, Address address, std::size_t size_byt
 }
 
 Allocation& GlobalMemory::find_base(int device, Address base) {
-  Allocation& allocation = find(device, base, 0);
+  Allocation& allocation = find(device, base, /*size_bytes=*/0);
   if (allocation.base != base)
     throw Violation("a pointer into the middle of an allocation is freed");
   return allocation;
@@ -101,8 +107,8 @@ void KernelMemory::look_up(Address address, std::size_t size_bytes) {
 
 void KernelMemory::record_uses() const {
   for (const auto& [base, footprint] : footprints_) {
-    footprint.allocation->record_use(*stream_op_, footprint.read, false);
-    footprint.allocation->record_use(*stream_op_, footprint.written, true);
+    footprint.allocation->record_use(*stream_op_, footprint.read, /*writes=*/false);
+    footprint.allocation->record_use(*stream_op_, footprint.written, /*writes=*/true);
   }
 }
 

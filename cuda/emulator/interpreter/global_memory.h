@@ -21,8 +21,8 @@ using Address = std::uint64_t;
 /// signed integer type.
 constexpr std::byte kPoison{0xff};
 
-/// A happens-before position: for each stream, the number of that stream's operations that are
-/// known to have come earlier.
+/// A position in the happens-before order: for each stream, the number of that stream's operations
+/// that are known to have come earlier.
 using VectorClock = std::vector<std::uint32_t>;
 
 /// One operation on one stream, such as a kernel, a copy or an allocation, as the race detector
@@ -48,6 +48,7 @@ struct Interval {
   std::uint64_t end = 0;
 };
 
+/// One block of device memory, and the accesses to it that a later operation could race with.
 class Allocation {
  public:
   Allocation(int on_device, Address start, std::size_t size_bytes)
@@ -62,6 +63,7 @@ class Allocation {
   std::vector<std::byte> bytes;
 
  private:
+  /// One access, by the operation called `name`, which is operation number `item` of `stream`.
   struct Use {
     std::string_view name;
     int stream;
@@ -73,6 +75,7 @@ class Allocation {
   std::vector<Use> uses_;
 };
 
+/// The allocations of all of this process's emulated GPUs.
 class GlobalMemory {
  public:
   Address allocate(int device, std::size_t size_bytes);
@@ -80,8 +83,10 @@ class GlobalMemory {
   void free(const StreamOp& stream_op, Address base);
   std::uint64_t used_bytes(int device) { return used_bytes_[device]; }
 
-  /// Both functions throw Violation unless the bytes lie within one allocation of `device`.
+  /// Returns the allocation that holds the bytes. Throws Violation unless the bytes lie within one
+  /// allocation of `device`.
   Allocation& find(int device, Address address, std::size_t size_bytes);
+  /// Returns the allocation that starts at `base`, and throws Violation if `device` has none.
   Allocation& find_base(int device, Address base);
   /// Checks and records an access, and returns the bytes' location on the host.
   std::byte* use(const StreamOp& stream_op, Address address, std::size_t size_bytes, bool writes);
@@ -101,6 +106,7 @@ class KernelMemory {
   KernelMemory(GlobalMemory& memory, const StreamOp& stream_op)
       : memory_(&memory), stream_op_(&stream_op) {}
 
+  /// Checks an access's bounds, notes the access, and returns the bytes' location on the host.
   std::byte* at(Address address, std::size_t size_bytes, bool writes) {
     if (last_ == nullptr || !last_->holds(address, size_bytes)) look_up(address, size_bytes);
     const std::uint64_t offset = address - last_->allocation->base;
@@ -113,6 +119,7 @@ class KernelMemory {
   void record_uses() const;
 
  private:
+  /// The ranges of one allocation that the kernel has read and written.
   struct Footprint {
     bool holds(Address address, std::size_t size_bytes) const {
       const std::uint64_t offset = address - allocation->base;
@@ -123,11 +130,13 @@ class KernelMemory {
     Interval read, written;
   };
 
+  /// Points `last_` at the footprint of the allocation that holds the bytes.
   void look_up(Address address, std::size_t size_bytes);
 
   GlobalMemory* memory_;
   const StreamOp* stream_op_;
   std::map<Address, Footprint> footprints_;
+  /// The footprint of the latest access, which saves a search if the next access is nearby.
   Footprint* last_ = nullptr;
 };
 

@@ -1,5 +1,5 @@
-// Runs a kernel's grid. Within a block, each warp runs in turn up to the next __syncthreads, and
-// then all warps pass that barrier together.
+// Runs a kernel's grid in the PTX interpreter, one block at a time. Within a block, each warp runs
+// in turn up to the next __syncthreads, and then all warps pass that barrier together.
 
 #include "interpreter/grid.h"
 
@@ -14,12 +14,14 @@
 namespace twinrank::emulator {
 namespace {
 
-Dimensions position_of(std::uint64_t index, const Dimensions& sizes) {
+/// Splits a linear index into x, y and z, with x varying fastest.
+Dimensions coordinates_of(std::uint64_t index, const Dimensions& sizes) {
   return {static_cast<std::uint32_t>(index % sizes[0]),
           static_cast<std::uint32_t>(index / sizes[0] % sizes[1]),
           static_cast<std::uint32_t>(index / sizes[0] / sizes[1])};
 }
 
+/// The value of a special register that depends only on the lane.
 Bits lane_register_value(std::string_view name, int lane) {
   const Bits below = (Bits{1} << lane) - 1;
   if (name == "%laneid") return lane;
@@ -43,29 +45,37 @@ class GridRunner {
     static std::vector<Lanes>& registers = *new std::vector<Lanes>;
     registers.resize(std::max(registers.size(), warps * program_.registers));
     for (std::uint64_t index = 0; index < warps; ++index) {
-      Warp warp{&registers[index * program_.registers], static_cast<int>(index), &global, &shared_,
-                launch.parameters};
-      for (const auto& [where, value] : program_.constants) warp.registers[where].fill(value);
-      set_specials(warp, [](std::string_view name) { return !is_block_index(name); });
+      Warp warp{.registers = &registers[index * program_.registers],
+                .index = static_cast<int>(index),
+                .global = &global,
+                .shared = &shared_,
+                .parameters = launch.parameters};
+      // Constants, and all special registers but blockIdx, are the same in every block, so they are
+      // set only once.
+      for (const auto& [register_index, value] : program_.constants)
+        warp.registers[register_index].fill(value);
+      set_special_registers(warp, [](std::string_view name) { return !is_block_index(name); });
       warps_.emplace_back(program_, std::move(warp));
     }
   }
 
   void run_block(std::uint64_t index) {
-    block_ = position_of(index, launch_.grid);
+    block_ = coordinates_of(index, launch_.grid);
     shared_.start_block();
     for (WarpRunner& runner : warps_) start(runner);
-    while (const Instruction* barrier = run_to_barrier()) pass(*barrier);
+    while (const Instruction* barrier = run_to_barrier()) pass_barrier(*barrier);
   }
 
  private:
   static bool is_block_index(std::string_view special) { return special.starts_with("%ctaid."); }
 
   /// Fills those special registers, such as %tid.x, that `is_wanted` selects.
-  void set_specials(Warp& warp, bool (*is_wanted)(std::string_view)) const {
-    for (const auto& [where, name] : program_.special_registers) {
+  void set_special_registers(Warp& warp, bool (*is_wanted)(std::string_view)) const {
+    for (const auto& [register_index, name] : program_.special_registers) {
       if (!is_wanted(name)) continue;
-      Lanes& lanes = warp.registers[where];
+      Lanes& lanes = warp.registers[register_index];
+      // A name such as %tid.y ends in its axis. %ctaid is blockIdx, %ntid is blockDim, %nctaid is
+      // gridDim, and %tid is threadIdx.
       const std::size_t axis = name.back() - 'x';
       if (is_block_index(name)) {
         lanes.fill(block_.at(axis));
@@ -74,16 +84,17 @@ class GridRunner {
       } else {
         for_each_lane(kAllLanes, [&, special = name](int lane) {
           lanes[lane] = special.starts_with("%tid.")
-                            ? position_of(warp.thread(lane), launch_.block).at(axis)
+                            ? coordinates_of(warp.thread(lane), launch_.block).at(axis)
                             : lane_register_value(special, lane);
         });
       }
     }
   }
 
+  /// Resets a warp for a new block. The block's last warp may have fewer than 32 threads.
   void start(WarpRunner& runner) const {
     Warp& warp = runner.warp();
-    set_specials(warp, is_block_index);
+    set_special_registers(warp, is_block_index);
     warp.local.assign(program_.local_bytes * kWarpLanes, kPoison);
     warp.copies.clear();
     const std::uint64_t threads = volume(launch_.block) - warp.thread(0);
@@ -110,7 +121,7 @@ class GridRunner {
     return barrier;
   }
 
-  void pass(const Instruction& barrier) {
+  void pass_barrier(const Instruction& barrier) {
     if (BarrierVote{barrier.variant} != BarrierVote::none) count_votes(barrier);
     shared_.pass_barrier();
     for (WarpRunner& runner : warps_) {
@@ -118,7 +129,8 @@ class GridRunner {
     }
   }
 
-  /// Computes the result of __syncthreads_or or __syncthreads_and.
+  /// Computes the result of __syncthreads_or or __syncthreads_and. The instruction's operands are
+  /// the destination, the barrier's number and the predicate.
   void count_votes(const Instruction& barrier) {
     bool any = false;
     bool all = true;

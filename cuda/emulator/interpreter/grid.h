@@ -1,9 +1,12 @@
 #pragma once
 
+// The PTX interpreter's entry point, which runs one kernel launch to its end.
+
 #include "interpreter/program.h"
 
 namespace twinrank::emulator {
 
+/// x, y and z, as in CUDA's dim3.
 using Dimensions = std::array<std::uint32_t, 3>;
 
 inline std::uint64_t volume(const Dimensions& sizes) {

@@ -1,4 +1,9 @@
-// Integer, bitwise and predicate instructions, and the mov and selp of every type.
+// The PTX interpreter's integer, bitwise and predicate instructions, and its mov and selp of every
+// type.
+//
+// Every register has 64 bits, and the bits above a value's width may hold anything. An instruction
+// such as add can ignore them. An instruction whose result depends on them, such as div, first
+// extends its operands with `Type::widen`.
 
 #include <algorithm>
 
@@ -7,6 +12,7 @@
 namespace twinrank::emulator {
 namespace {
 
+/// The first parameter of every function that `lanewise` applies to each lane.
 using In = const Instruction&;
 
 std::int64_t as_signed(Bits x) { return static_cast<std::int64_t>(x); }
@@ -32,18 +38,20 @@ Bits quotient(In in, Bits a, Bits b) {
   return as_signed(b) == -1 ? -a : as_signed(a) / as_signed(b);
 }
 
+/// mul and mad. They keep the product's lower half (.lo), its upper half (.hi) or all of it
+/// (.wide).
 std::optional<Semantics> decode_multiply(Opcode& op) {
   const bool adds = op.is("mad");
   if (op.consume("lo")) {
-    return adds ? lanewise([](In, Bits a, Bits b, Bits c) { return (a * b) + c; })
-                : lanewise([](In, Bits a, Bits b) { return a * b; });
+    if (!adds) return lanewise([](In, Bits a, Bits b) { return a * b; });
+    return lanewise([](In, Bits a, Bits b, Bits c) { return (a * b) + c; });
   }
   if (op.consume("wide")) {
-    return adds ? lanewise([](In in, Bits a, Bits b, Bits c) {
-      return (in.type.widen(a) * in.type.widen(b)) + c;
-    })
-                : lanewise(
-                      [](In in, Bits a, Bits b) { return in.type.widen(a) * in.type.widen(b); });
+    if (!adds) {
+      return lanewise([](In in, Bits a, Bits b) { return in.type.widen(a) * in.type.widen(b); });
+    }
+    return lanewise(
+        [](In in, Bits a, Bits b, Bits c) { return (in.type.widen(a) * in.type.widen(b)) + c; });
   }
   if (!adds && op.consume("hi")) {
     return lanewise([](In in, Bits a, Bits b) { return multiply_high(in, a, b); });
@@ -69,12 +77,14 @@ std::optional<Semantics> decode_arithmetic(Opcode& op) {
   return std::nullopt;
 }
 
+/// An arithmetic shift for a signed type, and otherwise a logical shift. PTX allows a shift by more
+/// than the width, which C++ does not.
 Bits shift_right(In in, Bits a, Bits by) {
   if (in.type.sign != 0) return as_signed(in.type.widen(a)) >> std::min<Bits>(shift_amount(by), 63);
   return shift_amount(by) >= 64 ? 0 : (a & in.type.mask) >> shift_amount(by);
 }
 
-Bits reversed(In in, Bits a) {
+Bits reverse_bits(In in, Bits a) {
   Bits result = 0;
   for (unsigned bit = 0; bit < in.type.width; ++bit) result = (result << 1) | ((a >> bit) & 1);
   return result;
@@ -84,6 +94,8 @@ Bits field_mask(Bits position, Bits length) {
   return position >= 64 ? 0 : low_ones(length) << position;
 }
 
+/// Bit-field insert (bfi), extract (bfe) and mask (bmsk), and the instructions that count or
+/// reverse bits. bfi and bfe use only the low 8 bits of the position and of the length.
 std::optional<Semantics> decode_bit_field(Opcode& op, const Type& type) {
   if (op.is("bfi")) {
     return lanewise([](In, Bits field, Bits into, Bits position, Bits length) {
@@ -108,7 +120,7 @@ std::optional<Semantics> decode_bit_field(Opcode& op, const Type& type) {
     return lanewise(
         [](In in, Bits a) -> Bits { return in.type.width - std::bit_width(a & in.type.mask); });
   }
-  if (op.is("brev")) return lanewise([](In in, Bits a) { return reversed(in, a); });
+  if (op.is("brev")) return lanewise([](In in, Bits a) { return reverse_bits(in, a); });
   return std::nullopt;
 }
 
@@ -125,19 +137,22 @@ std::optional<Semantics> decode_logic(Opcode& op) {
   return std::nullopt;
 }
 
-/// The variant has one bit for each outcome that makes the comparison true: 1 for less, 2 for equal
-/// and 4 for greater. The list below is in the order of those masks, from 1.
+/// setp. `instruction.variant` has one bit for each outcome that makes the comparison true: 1 for
+/// less, 2 for equal and 4 for greater. The list below is in the order of those masks, from 1.
 std::optional<Semantics> decode_comparison(Opcode& op, Instruction& instruction) {
   const std::optional<int> relation = op.consume_one_of({"lt", "eq", "le", "gt", "ne", "ge"});
   if (!relation) return std::nullopt;
   instruction.variant = *relation + 1;
   return lanewise([](In in, Bits a, Bits b) {
+    // The outcome is 0 for less, 1 for equal and 2 for greater. The shift brings its bit down to
+    // bit 0, which is the only bit of a predicate that is read.
     const Bits outcome =
         Bits{in.type.key(a) >= in.type.key(b)} + Bits{in.type.key(a) > in.type.key(b)};
     return Bits{in.variant} >> outcome;
   });
 }
 
+/// mov {low, high}, whole.
 void unpack_halves(Warp& warp, const Instruction& in, Mask active) {
   for_each_lane(active, [&](int lane) {
     const Bits whole = warp.operand(in, 2)[lane];
@@ -149,14 +164,15 @@ void unpack_halves(Warp& warp, const Instruction& in, Mask active) {
 /// A mov with three operands packs or unpacks a pair of halves, which is written in braces.
 Semantics decode_move(const Instruction& instruction) {
   if (instruction.operand_count != 3) return lanewise([](In, Bits a) { return a; });
+  // A brace before the first comma means that the pair is the destination.
   if (instruction.text.find('{') < instruction.text.find(',')) return {unpack_halves, 3};
   return lanewise([](In in, Bits low, Bits high) {
     return (low & low_ones(in.type.width / 2)) | (high << (in.type.width / 2));
   });
 }
 
-/// Extends from the narrower of the two types, since the destination register may be wider than the
-/// destination type.
+/// cvt between integer types. It extends from the narrower of the two types, since the destination
+/// register may be wider than the destination type.
 Semantics decode_conversion(const Type& to, Instruction& instruction) {
   if (to.width <= instruction.type.width) instruction.type = to;
   return lanewise([](In in, Bits a) { return in.type.widen(a); });

@@ -1,4 +1,5 @@
-// Loads, stores, copies and atomics. Each access is checked for its bounds and its alignment.
+// The PTX interpreter's loads, stores, asynchronous copies and atomics. Each access is checked for
+// its bounds and its alignment.
 
 #include <fmt/format.h>
 
@@ -13,10 +14,13 @@ namespace {
 /// The base addresses of shared and local memory in the generic address space.
 constexpr Address kSharedWindow = Address{1} << 56;
 constexpr Address kLocalWindow = Address{2} << 56;
-constexpr Address kOffsetBits = 0xffffffff;
+/// The bits of a generic address that give the offset in shared or local memory.
+constexpr Address kWindowOffsetMask = 0xffffffff;
 
-std::byte* within(std::span<std::byte> bytes, Address offset, unsigned size_bytes,
-                  const char* what) {
+/// Returns `&bytes[offset]`, or throws a Violation that calls the memory `what` if the access
+/// overruns it.
+std::byte* checked_address(std::span<std::byte> bytes, Address offset, unsigned size_bytes,
+                           const char* what) {
   if (offset + size_bytes > bytes.size()) {
     throw Violation(fmt::format("out of bounds: {} bytes at offset {} of {} bytes of {}",
                                 size_bytes, offset, bytes.size(), what));
@@ -25,8 +29,8 @@ std::byte* within(std::span<std::byte> bytes, Address offset, unsigned size_byte
 }
 
 Space space_of_generic(Address address) {
-  if ((address & ~kOffsetBits) == kSharedWindow) return Space::shared;
-  return (address & ~kOffsetBits) == kLocalWindow ? Space::local : Space::global;
+  if ((address & ~kWindowOffsetMask) == kSharedWindow) return Space::shared;
+  return (address & ~kWindowOffsetMask) == kLocalWindow ? Space::local : Space::global;
 }
 
 [[noreturn]] void report_misaligned(Address address, unsigned size_bytes) {
@@ -42,12 +46,14 @@ Space space_of_generic(Address address) {
   const auto offset = static_cast<std::uint32_t>(address);
   switch (in.space == Space::generic ? space_of_generic(address) : in.space) {
     case Space::shared:
-      return warp.shared->at(offset, size_bytes, warp.thread(lane), {writes, in.strong});
+      return warp.shared->at(offset, size_bytes, warp.thread(lane),
+                             {.writes = writes, .strong = in.strong});
     case Space::param:
-      return within(warp.parameters, offset, size_bytes, "parameters");
+      return checked_address(warp.parameters, offset, size_bytes, "parameters");
     case Space::local: {
-      const std::size_t each = warp.local.size() / kWarpLanes;
-      return within(std::span(warp.local).subspan(lane * each, each), offset, size_bytes, "stack");
+      const std::size_t lane_bytes = warp.local.size() / kWarpLanes;
+      return checked_address(std::span(warp.local).subspan(lane * lane_bytes, lane_bytes), offset,
+                             size_bytes, "stack");
     }
     default:
       return warp.global->at(address, size_bytes, writes);
@@ -55,13 +61,14 @@ Space space_of_generic(Address address) {
 }
 
 /// ld and st, of one element or of a .v2 or .v4 vector. A vector must be aligned to its whole size.
+/// A load's address is its last operand, and a store's is its first.
 template <typename Element>
 struct LoadStore {
   static void load(Warp& warp, const Instruction& in, Mask active) {
     const int count = in.operand_count - 1;
     for_each_lane(active, [&](int lane) {
-      const std::byte* from =
-          resolve(warp, in, lane, warp.operand(in, count)[lane], count * sizeof(Element), false);
+      const std::byte* from = resolve(warp, in, lane, warp.operand(in, count)[lane],
+                                      count * sizeof(Element), /*writes=*/false);
       for (int i = 0; i < count; ++i) {
         Element value;
         std::memcpy(&value, from + (i * sizeof value), sizeof value);
@@ -73,8 +80,8 @@ struct LoadStore {
   static void store(Warp& warp, const Instruction& in, Mask active) {
     const int count = in.operand_count - 1;
     for_each_lane(active, [&](int lane) {
-      std::byte* to =
-          resolve(warp, in, lane, warp.operand(in, 0)[lane], count * sizeof(Element), true);
+      std::byte* to = resolve(warp, in, lane, warp.operand(in, 0)[lane], count * sizeof(Element),
+                              /*writes=*/true);
       for (int i = 0; i < count; ++i) {
         std::memcpy(to + (i * sizeof(Element)), &warp.operand(in, i + 1)[lane], sizeof(Element));
       }
@@ -91,21 +98,24 @@ Handler load_store_handler(unsigned width, bool stores) {
                      : LoadStore<std::uint64_t>::handler(stores);
 }
 
+/// The kinds of atom, in the order in which `decode_memory` lists their modifiers.
 enum class Atomic : std::uint8_t { add, exchange, compare_and_swap };
 
-/// atom, for one lane after another. Each lane's result is the value before its own update.
+/// atom d, [address], b, for one lane after another. Each lane's `d` is the value before its own
+/// update. atom.cas compares with b, and has the new value as a fourth operand.
 void update_atomically(Warp& warp, const Instruction& in, Mask active) {
   const unsigned size_bytes = in.type.width / 8;
   for_each_lane(active, [&](int lane) {
-    std::byte* place = resolve(warp, in, lane, warp.operand(in, 1)[lane], size_bytes, true);
+    std::byte* target =
+        resolve(warp, in, lane, warp.operand(in, 1)[lane], size_bytes, /*writes=*/true);
     Bits before = 0;
-    std::memcpy(&before, place, size_bytes);
+    std::memcpy(&before, target, size_bytes);
     Bits after = warp.operand(in, 2)[lane];
     if (Atomic{in.variant} == Atomic::add) after += before;
     if (Atomic{in.variant} == Atomic::compare_and_swap) {
       after = before == (after & in.type.mask) ? warp.operand(in, 3)[lane] : before;
     }
-    std::memcpy(place, &after, size_bytes);
+    std::memcpy(target, &after, size_bytes);
     warp.operand(in, 0)[lane] = before;
   });
 }
@@ -115,34 +125,41 @@ void update_atomically(Warp& warp, const Instruction& in, Mask active) {
 void load_matrices(Warp& warp, const Instruction& in, Mask active) {
   require_whole_warp(active);
   std::array<std::array<std::uint16_t, 8>, kWarpLanes> rows{};
+  constexpr unsigned kRowBytes = sizeof rows[0];
   for (int lane = 0; lane < kWarpLanes; ++lane) {
-    std::memcpy(&rows[lane], resolve(warp, in, lane, warp.operand(in, 4)[lane], 16, false), 16);
+    std::memcpy(&rows[lane],
+                resolve(warp, in, lane, warp.operand(in, 4)[lane], kRowBytes, /*writes=*/false),
+                kRowBytes);
   }
   for (int matrix = 0; matrix < 4; ++matrix) {
-    const auto element = [&](int line, int place) -> Bits {
-      return in.variant != 0 ? rows[(8 * matrix) + place][line] : rows[(8 * matrix) + line][place];
+    // A line is a row, or with .trans (variant 1) a column.
+    const auto element = [&](int line, int along_line) -> Bits {
+      return in.variant != 0 ? rows[(8 * matrix) + along_line][line]
+                             : rows[(8 * matrix) + line][along_line];
     };
     for (int lane = 0; lane < kWarpLanes; ++lane) {
-      const int place = lane % 4 * 2;
+      const int first = lane % 4 * 2;
       warp.operand(in, matrix)[lane] =
-          element(lane / 4, place) | (element(lane / 4, place + 1) << 16);
+          element(lane / 4, first) | (element(lane / 4, first + 1) << 16);
     }
   }
 }
 
-/// cp.async. The copy may land at any time before its wait. So the race detector sees a write both
-/// here and at the wait, and the destination holds poison in between.
+/// cp.async [shared], [global], size. The copy may land at any time before its wait. So the race
+/// detector sees a write both here and at the wait, and in between the destination holds poison
+/// (0xff bytes, which read as NaN).
 void start_copy(Warp& warp, const Instruction& in, Mask active) {
   for_each_lane(active, [&](int lane) {
-    PendingCopy copy{lane, warp.committed_groups[lane],
-                     static_cast<std::uint32_t>(warp.operand(in, 0)[lane])};
+    PendingCopy copy{.lane = lane,
+                     .group = warp.committed_groups[lane],
+                     .address = static_cast<std::uint32_t>(warp.operand(in, 0)[lane])};
     constexpr unsigned kBytes = sizeof copy.bytes;
-    std::fill_n(resolve(warp, in, lane, copy.address, kBytes, true), kBytes, kPoison);
+    std::fill_n(resolve(warp, in, lane, copy.address, kBytes, /*writes=*/true), kBytes, kPoison);
     const Address source = warp.operand(in, 1)[lane];
     if (source % kBytes != 0) report_misaligned(source, kBytes);
     if (warp.operand(in, 2)[lane] != kBytes)
       throw Violation("a copy of a size that is not emulated");
-    std::copy_n(warp.global->at(source, kBytes, false), kBytes, copy.bytes.begin());
+    std::copy_n(warp.global->at(source, kBytes, /*writes=*/false), kBytes, copy.bytes.begin());
     warp.copies.push_back(copy);
   });
 }
@@ -167,15 +184,15 @@ void wait_for_copies(Warp& warp, const Instruction& in, Mask active) {
 }
 
 std::optional<Semantics> decode_copy(Opcode& op, Instruction& instruction) {
-  if (op.consume("commit_group")) return Semantics{commit_copy_group, 0};
-  if (op.consume("wait_group")) return Semantics{wait_for_copies, 1};
+  if (op.consume("commit_group")) return Semantics{.run = commit_copy_group, .operands = 0};
+  if (op.consume("wait_group")) return Semantics{.run = wait_for_copies, .operands = 1};
   // An Instruction stores one address offset, and cp.async has two addresses, so neither may have
   // an offset.
   if (!op.consume_all({"cg", "shared", "global"}) || instruction.offset != 0) {
     return std::nullopt;
   }
   instruction.space = Space::shared;
-  return Semantics{start_copy, 3};
+  return Semantics{.run = start_copy, .operands = 3};
 }
 
 std::optional<Semantics> decode_matrix_load(Opcode& op, Instruction& instruction) {
@@ -186,11 +203,12 @@ std::optional<Semantics> decode_matrix_load(Opcode& op, Instruction& instruction
   instruction.space = Space::shared;
   instruction.flow = Flow::whole_warp;
   instruction.variant = op.consume("trans") ? 1 : 0;
-  return Semantics{load_matrices, 5};
+  return Semantics{.run = load_matrices, .operands = 5};
 }
 
 void consume_space_and_order(Opcode& op, Instruction& instruction) {
   const std::optional<int> space = op.consume_one_of({"global", "shared", "local", "param"});
+  // The list follows the order of Space, after Space::generic, which has no modifier.
   instruction.space = static_cast<Space>(space.value_or(-1) + 1);
   // Threads run one at a time, so every memory order and scope is already satisfied.
   instruction.strong = op.consume_one_of({"volatile", "relaxed", "acquire", "release"}).has_value();
@@ -202,9 +220,12 @@ std::optional<Semantics> decode_address_conversion(Opcode& op, Instruction& inst
   const bool to_generic = !op.consume("to");
   const std::optional<int> space = op.consume_one_of({"global", "shared", "local"});
   if (!space) return std::nullopt;
+  // A global address (space 0) is its own generic address. A shared (1) or local (2) address gains
+  // or loses its window's base.
   if (*space == 0) return lanewise([](const Instruction&, Bits a) { return a; });
   if (to_generic) instruction.offset = *space == 1 ? kSharedWindow : kLocalWindow;
-  return lanewise([](const Instruction& in, Bits a) { return (a & kOffsetBits) + in.offset; });
+  return lanewise(
+      [](const Instruction& in, Bits a) { return (a & kWindowOffsetMask) + in.offset; });
 }
 
 }  // namespace
@@ -216,7 +237,9 @@ std::optional<Semantics> decode_memory(Opcode& opcode, Instruction& instruction)
   if (opcode.is("cvta")) return decode_address_conversion(opcode, instruction);
   if (opcode.is("ld") || opcode.is("st")) {
     consume_space_and_order(opcode, instruction);
+    // The non-coherent load, from __ldg, differs only in the cache that it uses.
     opcode.consume("nc");
+    // The access has 1 element, or 2 with .v2, or 4 with .v4.
     const int elements = 1 << (opcode.consume_one_of({"v2", "v4"}).value_or(-1) + 1);
     return Semantics{load_store_handler(instruction.type.width, opcode.is("st")), elements + 1};
   }

@@ -1,3 +1,5 @@
+// Splits a PTX opcode, such as ld.global.f32, into its name, its types and its other modifiers.
+
 #include "interpreter/opcodes.h"
 
 #include <algorithm>
@@ -9,6 +11,8 @@ namespace twinrank::emulator {
 
 std::optional<Type> type_named(std::string_view name) {
   if (name == "pred") return Type{.width = 1, .mask = 1};
+  // Any other type is a letter and a width in bits: b for untyped bits, u for unsigned, s for
+  // signed or f for floating point.
   if (name.empty() || std::string_view("busf").find(name.front()) == std::string_view::npos) {
     return std::nullopt;
   }

@@ -20,6 +20,7 @@ class Opcode {
   bool is(std::string_view name) const { return name_ == name; }
   /// Removes the modifier, and returns whether the opcode had it.
   bool consume(std::string_view modifier);
+  /// Consumes the modifiers in order, and returns false at the first that the opcode lacks.
   bool consume_all(std::initializer_list<std::string_view> modifiers);
   /// Consumes the first of `modifiers` that the opcode has, and returns its index in the list.
   std::optional<int> consume_one_of(std::initializer_list<std::string_view> modifiers);
@@ -64,11 +65,13 @@ enum class BarrierVote : std::uint8_t { none, any, all };
 template <typename Function>
 Semantics lanewise(Function /*function*/) {
   using Source = const Instruction&;
+  // The number of source operands, from 1 to 4, is the number of Bits that `Function` takes.
   constexpr int kSources = 1 + (std::is_invocable_v<Function, Source, Bits, Bits> ? 1 : 0) +
                            (std::is_invocable_v<Function, Source, Bits, Bits, Bits> ? 2 : 0) +
                            (std::is_invocable_v<Function, Source, Bits, Bits, Bits, Bits> ? 3 : 0);
   const Handler run = [](Warp& warp, const Instruction& instruction, Mask active) {
     [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+      // Operand 0 is the destination, and the sources follow it.
       const std::array<const Lanes*, kSources> sources{&warp.operand(instruction, kIndex + 1)...};
       Lanes result;
       for (int lane = 0; lane < kWarpLanes; ++lane) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// A decoded kernel. Each instruction becomes one function call that executes all lanes of a warp.
+// A kernel's PTX, decoded for the emulator's interpreter. Each instruction becomes one call of a
+// handler, which is a function that executes all lanes of a warp.
 
 #include <array>
 #include <bit>
@@ -38,7 +39,8 @@ constexpr Register kSink = 1;
 struct Type {
   /// Extends a value to 64 bits, with its sign if the type is signed.
   Bits widen(Bits x) const { return ((x & mask) ^ sign) - sign; }
-  /// Maps a value to an unsigned number with the same ordering, for comparisons.
+  /// Maps a value to an unsigned number with the same ordering, for comparisons. Flipping the sign
+  /// bit moves the negative numbers below the others.
   Bits key(Bits x) const { return (x & mask) ^ sign; }
 
   bool is_floating = false;
@@ -70,7 +72,9 @@ struct Instruction;
 /// Executes one instruction for the `active` lanes of a warp.
 using Handler = void (*)(Warp& warp, const Instruction& instruction, Mask active);
 
+/// One decoded PTX instruction.
 struct Instruction {
+  /// mma.m16n8k16 has the most operands: 4 registers of D, 4 of A, 2 of B and 4 of C.
   static constexpr int kMaxOperands = 14;
 
   Handler run = nullptr;
@@ -92,6 +96,7 @@ struct Instruction {
   bool strong = false;
   /// Selects among the forms of an opcode. Each handler defines its own values.
   std::uint8_t variant = 0;
+  /// The instruction as it is written in the PTX.
   std::string_view text;
 };
 
@@ -101,14 +106,17 @@ struct Parameter {
   std::size_t size_bytes = 0;
 };
 
+/// One decoded kernel, with the memory and the registers that a launch of it needs.
 struct Program {
   std::string name;
   std::vector<Parameter> parameters;
   std::size_t parameter_bytes = 0;
   std::size_t static_shared_bytes = 0;
+  /// The local memory of each thread.
   std::size_t local_bytes = 0;
   /// The granularity of race detection: the kernel's smallest shared-memory access, up to 4 bytes.
   unsigned shared_cell_bytes = 4;
+  /// The largest block that the kernel's __launch_bounds__ allow.
   unsigned max_threads = kMaxBlockThreads;
 
   std::vector<Instruction> instructions;
@@ -134,12 +142,14 @@ struct PendingCopy {
 
 /// The state that an instruction can read and write.
 struct Warp {
-  Lanes& operand(const Instruction& instruction, int place) const {
-    return registers[instruction.operands[place]];
+  Lanes& operand(const Instruction& instruction, int operand_index) const {
+    return registers[instruction.operands[operand_index]];
   }
+  /// The lane's thread index in the block.
   int thread(int lane) const { return (index * kWarpLanes) + lane; }
 
   Lanes* registers = nullptr;
+  /// The warp's index in the block.
   int index = 0;
   KernelMemory* global = nullptr;
   SharedMemory* shared = nullptr;
@@ -147,11 +157,13 @@ struct Warp {
   /// The lanes' local memory, one lane after another.
   std::vector<std::byte> local;
   std::vector<PendingCopy> copies;
+  /// For each lane, the number of cp.async groups that the lane has committed.
   std::array<int, kWarpLanes> committed_groups{};
   /// The last lane that accessed memory, for error messages.
   int last_lane = 0;
 };
 
+/// Calls `body(lane)` for each lane in the mask, in ascending order.
 template <typename Body>
 void for_each_lane(Mask lanes, const Body& body) {
   for (; lanes != 0; lanes &= lanes - 1) body(std::countr_zero(lanes));

@@ -1,3 +1,5 @@
+// The rarely run parts of an emulated block's shared memory: its set-up, and its error reports.
+
 #include "interpreter/shared_memory.h"
 
 #include <fmt/format.h>
@@ -16,6 +18,7 @@ SharedMemory::SharedMemory(std::size_t size_bytes, unsigned cell_bytes)
       cells_(size_bytes / cell_bytes) {}
 
 void SharedMemory::start_block() {
+  // A block must not rely on what the previous block left, and cannot race with that block.
   std::ranges::fill(bytes_, kPoison);
   pass_barrier();
 }

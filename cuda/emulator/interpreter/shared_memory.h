@@ -16,16 +16,23 @@ struct Access {
   bool strong = false;
 };
 
-/// A block's shared memory, with a race detector. Each cell records its last write and its last
-/// reads. Two accesses race if one writes and no barrier orders them, so a race is found whichever
-/// thread happened to run first.
+/// An emulated thread block's shared memory, with a race detector. The memory is divided into cells
+/// of a few bytes, and each cell records its last write and its last reads. Two accesses race if
+/// one writes and no barrier orders them, so a race is found whichever thread happened to run
+/// first.
 class SharedMemory {
  public:
   /// `cell_bytes` is a power of two, and no access may be smaller.
   SharedMemory(std::size_t size_bytes, unsigned cell_bytes);
 
+  /// Fills the memory with 0xff bytes, which read as NaN, and orders all earlier accesses.
   void start_block();
-  void pass_barrier() { warp_barrier_time_.fill(barrier_time_ = ++time_); }
+  /// Records a __syncthreads, which also counts as a __syncwarp in every warp.
+  void pass_barrier() {
+    barrier_time_ = ++time_;
+    warp_barrier_time_.fill(barrier_time_);
+  }
+  /// Records a __syncwarp.
   void pass_warp_barrier(int warp) { warp_barrier_time_[warp] = ++time_; }
 
   /// Records an access and returns its bytes. Throws Violation for an overrun or a race.
@@ -34,9 +41,10 @@ class SharedMemory {
     const AccessRecord now{time_, static_cast<std::int16_t>(thread), access.strong};
     for (unsigned i = address >> cell_shift_; i < (address + size_bytes) >> cell_shift_; ++i) {
       Cell& cell = cells_[i];
-      if (conflict(cell.write, now)) report_race(i, now, access.writes, cell.write, true);
+      if (conflict(cell.write, now)) report_race(i, now, access.writes, cell.write, /*wrote=*/true);
       if (access.writes) {
-        if (conflict(cell.read, now)) report_race(i, now, true, cell.read, false);
+        if (conflict(cell.read, now))
+          report_race(i, now, /*writes=*/true, cell.read, /*wrote=*/false);
         cell.write = now;
       } else {
         cell.read = happens_before(cell.read, now) ? now : merged(cell.read, now);
@@ -73,9 +81,13 @@ class SharedMemory {
   bool conflict(AccessRecord earlier, AccessRecord now) const {
     return !happens_before(earlier, now) && !(earlier.strong && now.strong);
   }
+  /// One record that stands for two reads that nothing orders.
   static AccessRecord merged(AccessRecord earlier, AccessRecord now) {
-    return {now.time, earlier.thread, earlier.strong && now.strong, true,
-            earlier.other_warps || earlier.warp() != now.warp()};
+    return {.time = now.time,
+            .thread = earlier.thread,
+            .strong = earlier.strong && now.strong,
+            .other_lanes = true,
+            .other_warps = earlier.other_warps || earlier.warp() != now.warp()};
   }
 
   [[noreturn]] void report_overrun(std::uint32_t address, unsigned size_bytes) const;
@@ -87,6 +99,7 @@ class SharedMemory {
   std::vector<Cell> cells_;
   /// A logical clock, which advances at each __syncthreads and __syncwarp.
   std::uint32_t time_ = 0;
+  /// The time of the latest __syncthreads, and of each warp's latest barrier of either kind.
   std::uint32_t barrier_time_ = 0;
   std::array<std::uint32_t, kMaxBlockThreads / kWarpLanes> warp_barrier_time_{};
 };

@@ -1,3 +1,6 @@
+// Resolves the names and numbers in a kernel's PTX to registers of the interpreter, and gives each
+// variable and parameter its address.
+
 #include "interpreter/symbol_table.h"
 
 #include <fmt/format.h>
@@ -43,9 +46,9 @@ Variable parse_variable(std::span<const std::string_view> tokens) {
 }
 
 /// Returns the variable's aligned offset, and advances `used_bytes` past the variable.
-std::size_t place(const Variable& variable, std::size_t& used_bytes) {
-  const std::size_t step = variable.alignment_bytes;
-  const std::size_t offset = (used_bytes + step - 1) / step * step;
+std::size_t lay_out(const Variable& variable, std::size_t& used_bytes) {
+  const std::size_t alignment = variable.alignment_bytes;
+  const std::size_t offset = (used_bytes + alignment - 1) / alignment * alignment;
   used_bytes = offset + variable.size_bytes;
   return offset;
 }
@@ -71,17 +74,18 @@ void SymbolTable::declare_variable(std::span<const std::string_view> tokens) {
   const Variable variable = parse_variable(tokens);
   Bits& address = addresses_[variable.name];
   if (tokens.front() == ".param") {
-    address = place(variable, program_->parameter_bytes);
+    address = lay_out(variable, program_->parameter_bytes);
     program_->parameters.push_back({address, variable.size_bytes});
   } else {
-    address = place(variable, tokens.front() == ".local" ? program_->local_bytes
-                                                         : program_->static_shared_bytes);
+    address = lay_out(variable, tokens.front() == ".local" ? program_->local_bytes
+                                                           : program_->static_shared_bytes);
   }
 }
 
 void SymbolTable::declare_registers(std::span<const std::string_view> tokens) {
+  // `.reg .b32 %r<9>` has 6 tokens, and declares %r0 to %r8. Any other form lists the names.
   if (tokens.size() == 6 && tokens[3] == "<") {
-    families_[tokens[2]] = program_->registers;
+    numbered_ranges_[tokens[2]] = program_->registers;
     program_->registers += parse_number(tokens[4]);
     return;
   }
@@ -97,9 +101,11 @@ Register SymbolTable::resolve(std::string_view word) {
   for (const auto& scope : std::views::reverse(scopes_)) {
     if (const auto single = scope.find(word); single != scope.end()) return single->second;
   }
+  // A numbered register, such as %r5, is an offset from the first register of its range.
   const std::size_t stem = word.find_last_not_of("0123456789") + 1;
-  if (const auto family = families_.find(word.substr(0, stem)); family != families_.end()) {
-    return family->second + parse_number(word.substr(stem));
+  if (const auto range = numbered_ranges_.find(word.substr(0, stem));
+      range != numbered_ranges_.end()) {
+    return range->second + parse_number(word.substr(stem));
   }
   if (const auto address = addresses_.find(word); address != addresses_.end()) {
     return constant(address->second);

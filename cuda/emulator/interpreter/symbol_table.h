@@ -6,8 +6,8 @@
 
 namespace twinrank::emulator {
 
-/// Lays out a kernel's parameters and variables, and assigns a register to every name and constant
-/// in the kernel. A name that cannot be resolved throws Violation.
+/// Lays out a PTX kernel's parameters and variables, and assigns one of the interpreter's registers
+/// to every name and constant in the kernel. A name that cannot be resolved throws Violation.
 class SymbolTable {
  public:
   explicit SymbolTable(Program& program) : program_(&program) {}
@@ -21,16 +21,20 @@ class SymbolTable {
   /// Takes a `.reg` declaration.
   void declare_registers(std::span<const std::string_view> tokens);
 
+  /// The register that holds an operand, which may be a register's name, a number, or a variable's
+  /// name, which stands for the variable's address.
   Register resolve(std::string_view word);
+  /// The register that holds `value` in every lane. Equal constants share a register.
   Register constant(Bits value);
 
  private:
   Program* program_;
+  /// Each variable's offset in its own state space: parameters, shared memory or local memory.
   std::unordered_map<std::string_view, Bits> addresses_;
   /// The registers that were declared by name, for each open scope.
   std::vector<std::unordered_map<std::string_view, Register>> scopes_{1};
   /// The first register of each numbered range, such as `%r<9>`.
-  std::unordered_map<std::string_view, Register> families_;
+  std::unordered_map<std::string_view, Register> numbered_ranges_;
   std::unordered_map<Bits, Register> constants_;
 };
 

@@ -1,3 +1,6 @@
+// Runs one warp of the PTX interpreter, with divergence and reconvergence. A *path* is a set of the
+// warp's lanes that share a program counter.
+
 #include "interpreter/warp_runner.h"
 
 #include <algorithm>
@@ -17,6 +20,8 @@ const Instruction* WarpRunner::run_to_barrier() {
     const auto path =
         std::ranges::find_if(paths_, [&](const Path& each) { return can_move(each); });
     if (path == paths_.end()) {
+      // No path can move. That is legal only if all live lanes are at one unconditional
+      // __syncthreads.
       current_ = &program_->instructions[paths_.front().next];
       if (paths_.size() == 1 && current_->guard == kZero) return current_;
       throw Violation("the lanes of a warp wait for each other at different instructions");
@@ -40,6 +45,7 @@ bool WarpRunner::can_move(const Path& path) const {
   const Instruction& instruction = program_->instructions[path.next];
   if (instruction.flow == Flow::whole_warp) return path.lanes == live_lanes();
   if (instruction.flow != Flow::warp_wide) return instruction.flow != Flow::barrier;
+  // The last operand of shfl, vote and __syncwarp is the mask of the lanes that take part.
   const Lanes& members = warp_.operand(instruction, instruction.operand_count - 1);
   Mask awaited = 0;
   for_each_lane(enabled(instruction, path.lanes),
@@ -56,6 +62,7 @@ void WarpRunner::advance(std::size_t path_index) {
     const Mask active = enabled(*current_, path.lanes);
     ++path.next;
     if (current_->flow == Flow::exit || current_->flow == Flow::branch) {
+      // The lanes that exit or take the branch leave this path, and the others fall through.
       path.lanes &= ~active;
       if (current_->flow == Flow::branch) paths_.push_back({current_->offset, active});
       return;

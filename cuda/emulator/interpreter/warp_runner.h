@@ -4,8 +4,9 @@
 
 namespace twinrank::emulator {
 
-/// Runs one warp. Lanes that diverge form separate paths. The path with the lowest program counter
-/// runs first, so that it catches up with the others and the paths reconverge.
+/// Runs one warp of the PTX interpreter. Lanes that diverge form separate paths. The path with the
+/// lowest program counter runs first, so that it catches up with the others and the paths
+/// reconverge.
 class WarpRunner {
  public:
   WarpRunner(const Program& program, Warp warp) : program_(&program), warp_(std::move(warp)) {}
@@ -14,9 +15,11 @@ class WarpRunner {
   /// The lanes that have not exited.
   Mask live_lanes() const;
 
-  void start(Mask lanes) { paths_.assign(1, {0, lanes}); }
+  /// Puts `lanes` at the kernel's first instruction.
+  void start(Mask lanes) { paths_.assign(1, {.next = 0, .lanes = lanes}); }
   /// Returns the block barrier at which all live lanes wait, or null once every lane has exited.
   const Instruction* run_to_barrier();
+  /// Steps past the barrier that `run_to_barrier` returned.
   void pass_barrier() { ++paths_.front().next; }
 
   /// The instruction that ran last, for error messages.

@@ -1,3 +1,6 @@
+// One rank of an emulated NCCL communicator: joining the other ranks, checking NCCL's rules for
+// groups, and moving each message through a Mailbox, which is a named slot in memory or in a file.
+
 #include "nccl/communicator.h"
 
 #include <fmt/format.h>
@@ -19,10 +22,13 @@ struct PeerInfo {
   std::size_t host;
 };
 
+/// As in NCCL, processes with different values of NCCL_HOSTID count as being on different hosts.
 PeerInfo own_info(int size, int device) {
   const char* host = std::getenv("NCCL_HOSTID");
-  return {getpid(), size, machine().devices[device],
-          std::hash<std::string_view>()(host != nullptr ? host : "")};
+  return {.process = getpid(),
+          .size = size,
+          .gpu = machine().devices[device],
+          .host = std::hash<std::string_view>()(host != nullptr ? host : "")};
 }
 
 /// The last NCCL kernel queued on each device. NCCL does not promise that two of its kernels can
@@ -44,18 +50,22 @@ class Communicator::Kernel {
     ++owner.running_kernels_;
   }
 
+  /// The scheduler calls this function until it returns `finished`. The first call posts every
+  /// send. Each call then takes the messages that have arrived, and retires each send whose mailbox
+  /// the receiver has emptied.
   Progress attempt(const StreamOp& stream_op) {
     if (owner_->has_ended_) return Progress::finished;
-    const bool starts = !std::exchange(has_started_, true);
+    const bool is_first_attempt = !std::exchange(has_started_, true);
     for (const auto& [transfer, mailbox] : pending_) {
-      if (!starts || !transfer.sends) continue;
-      mailbox.put({machine().memory.use(stream_op, transfer.buffer, transfer.size_bytes, false),
-                   transfer.size_bytes});
+      if (!is_first_attempt || !transfer.sends) continue;
+      mailbox.put(
+          {machine().memory.use(stream_op, transfer.buffer, transfer.size_bytes, /*writes=*/false),
+           transfer.size_bytes});
     }
     const std::size_t done = std::erase_if(pending_, [&](const PendingTransfer& each) {
       return each.transfer.sends ? !each.mailbox.has_message() : receive(each, stream_op);
     });
-    if (!pending_.empty()) return starts || done > 0 ? Progress::some : Progress::none;
+    if (!pending_.empty()) return is_first_attempt || done > 0 ? Progress::some : Progress::none;
     --owner_->running_kernels_;
     return Progress::finished;
   }
@@ -73,6 +83,7 @@ class Communicator::Kernel {
     Mailbox mailbox;
   };
 
+  /// Copies the message to the receive buffer, or returns false if the message has not arrived.
   bool receive(const PendingTransfer& pending, const StreamOp& stream_op) const {
     const auto& [transfer, mailbox] = pending;
     if (!mailbox.has_message()) return false;
@@ -82,7 +93,8 @@ class Communicator::Kernel {
           fmt::format("a count mismatch: rank {} sends {} bytes, and rank {} expects {}",
                       transfer.peer, bytes.size(), owner_->rank_, transfer.size_bytes));
     }
-    std::ranges::copy(bytes, machine().memory.use(stream_op, transfer.buffer, bytes.size(), true));
+    std::ranges::copy(
+        bytes, machine().memory.use(stream_op, transfer.buffer, bytes.size(), /*writes=*/true));
     mailbox.clear();
     return true;
   }
@@ -100,8 +112,10 @@ Communicator::Communicator(std::string id, int size, int rank, bool is_blocking)
   info_mailbox(rank).put(std::as_bytes(std::span(&own, 1)));
 }
 
+// The mailbox that holds a rank's PeerInfo. It is always a file, because which ranks are in this
+// process is not yet known.
 Mailbox Communicator::info_mailbox(int rank) const {
-  return {fmt::format("{}-seat-{}", id_, rank), true};
+  return {fmt::format("{}-seat-{}", id_, rank), /*crosses_processes=*/true};
 }
 
 // Returns whether every rank has joined. As in NCCL, two ranks on the same GPU of the same host are
@@ -143,17 +157,18 @@ void Communicator::add(const Transfer& transfer, Stream& stream) {
 
 void Communicator::end_group() {
   if (group_.empty()) return;
-  const auto with_self = [&](bool sends) {
+  const auto count_with_self = [&](bool sends) {
     return std::ranges::count_if(
         group_, [&](const Transfer& each) { return each.peer == rank_ && each.sends == sends; });
   };
-  if (with_self(true) != with_self(false)) {
+  if (count_with_self(true) != count_with_self(false)) {
     throw Violation(
         fmt::format("rank {} sends to itself, and the receive is not in the same group", rank_));
   }
   if (is_blocking_) {
     launch();
   } else {
+    // A random 1 to 3 polls pass before the launch, so a program cannot rely on a single poll.
     polls_until_launch_ = 1 + machine().scheduler.random_below(3);
     ++group_stream_->pending_nccl_launches;
   }
@@ -185,9 +200,9 @@ void Communicator::launch() {
 // The nth send from one rank to another and the nth matching receive compute the same name.
 Mailbox Communicator::next_mailbox(const Transfer& transfer) {
   const std::uint64_t number = messages_so_far_[{transfer.sends, transfer.peer}]++;
-  return {fmt::format("{}-{}-{}-{}", id_, transfer.sends ? rank_ : transfer.peer,
-                      transfer.sends ? transfer.peer : rank_, number),
-          is_remote_[transfer.peer]};
+  const int sender = transfer.sends ? rank_ : transfer.peer;
+  const int receiver = transfer.sends ? transfer.peer : rank_;
+  return {fmt::format("{}-{}-{}-{}", id_, sender, receiver, number), is_remote_[transfer.peer]};
 }
 
 void Communicator::abort() {

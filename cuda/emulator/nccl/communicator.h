@@ -1,6 +1,7 @@
 #pragma once
 
-// One rank of an emulated NCCL communicator. Each NCCL group becomes one kernel on a stream.
+// One rank of an emulated NCCL communicator. A *group* is the calls between ncclGroupStart and
+// ncclGroupEnd, and each group becomes one kernel on a stream.
 
 #include <nccl.h>
 
@@ -63,9 +64,12 @@ class Communicator {
   /// For each rank that has joined so far, whether it is in another process.
   std::vector<bool> is_remote_;
 
+  /// The open group's transfers, and the stream that they were given.
   std::vector<Transfer> group_;
   Stream* group_stream_ = nullptr;
+  /// Above 0 while a non-blocking group has ended and its kernel is not yet queued.
   int polls_until_launch_ = 0;
+  /// The kernels that are queued and have not finished.
   int running_kernels_ = 0;
   /// Message counts by direction and peer. NCCL has no tags, so sends and receives match in order.
   std::map<std::pair<bool, int>, std::uint64_t> messages_so_far_;

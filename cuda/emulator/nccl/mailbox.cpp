@@ -1,3 +1,6 @@
+// Carries the emulated NCCL's messages: in a map within one process, and as files between
+// processes.
+
 #include "nccl/mailbox.h"
 
 #include <filesystem>

@@ -7,8 +7,9 @@
 
 namespace twinrank::emulator {
 
-/// Holds one named message until it is received. The message stays in memory if both ends are in
-/// this process, and otherwise goes in a file of the folder that the command's processes share.
+/// Holds one named message of the emulated NCCL until it is received. The message stays in memory
+/// if both ends are in this process, and otherwise goes in a file of the temporary folder that
+/// twinrank-emulate creates for its processes.
 class Mailbox {
  public:
   Mailbox(std::string name, bool crosses_processes)

@@ -1,5 +1,6 @@
-// NCCL's point-to-point API. The collectives are left out, because their order of reduction is not
-// defined and so cannot be emulated. A program that uses a collective fails to load.
+// The emulator's implementation of NCCL's point-to-point API. The collectives are left out, because
+// their order of reduction is not defined and so cannot be emulated. A program that uses a
+// collective fails to load.
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -24,7 +25,8 @@ namespace {
 /// ncclGroupStart can nest, and only the outermost ncclGroupEnd launches the work.
 thread_local int group_depth = 0;
 /// The communicators in the open group, in the order of their first use.
-thread_local std::vector<ncclComm_t> group_members;
+thread_local std::vector<ncclComm_t> group_communicators;
+/// The text that ncclGetLastError returns.
 thread_local std::string last_failure;
 
 ncclResult_t poll(Communicator& communicator) {
@@ -34,7 +36,7 @@ ncclResult_t poll(Communicator& communicator) {
 }
 
 /// Waits for the other ranks to join.
-ncclResult_t await(Communicator& communicator) {
+ncclResult_t wait_for_peers(Communicator& communicator) {
   using namespace std::chrono_literals;
   const auto deadline = std::chrono::steady_clock::now() + 60s;
   while (poll(communicator) == ncclInProgress) {
@@ -46,11 +48,14 @@ ncclResult_t await(Communicator& communicator) {
   return poll(communicator);
 }
 
+/// Ends the open group on each of its communicators. As in NCCL, a non-blocking communicator
+/// returns ncclInProgress, and the program must then poll it.
 ncclResult_t end_group() {
   ncclResult_t status = ncclSuccess;
-  for (ncclComm_t communicator : std::exchange(group_members, {})) {
+  for (ncclComm_t communicator : std::exchange(group_communicators, {})) {
     communicator->end_group();
-    const ncclResult_t own = communicator->is_blocking() ? await(*communicator) : ncclInProgress;
+    const ncclResult_t own =
+        communicator->is_blocking() ? wait_for_peers(*communicator) : ncclInProgress;
     if (own != ncclSuccess) status = own;
   }
   return status;
@@ -58,7 +63,8 @@ ncclResult_t end_group() {
 
 /// A call outside ncclGroupStart and ncclGroupEnd forms a group by itself.
 ncclResult_t add_to_group(ncclComm_t communicator) {
-  if (std::ranges::count(group_members, communicator) == 0) group_members.push_back(communicator);
+  if (std::ranges::count(group_communicators, communicator) == 0)
+    group_communicators.push_back(communicator);
   return group_depth == 0 ? end_group() : ncclSuccess;
 }
 
@@ -70,8 +76,8 @@ std::size_t bytes_of(ncclDataType_t type) {
   throw Violation("this ncclDataType_t is not emulated");
 }
 
-ncclResult_t transfer(bool sends, const void* buffer, std::size_t count, ncclDataType_t type,
-                      int peer, ncclComm_t communicator, cudaStream_t stream) {
+ncclResult_t add_transfer(bool sends, const void* buffer, std::size_t count, ncclDataType_t type,
+                          int peer, ncclComm_t communicator, cudaStream_t stream) {
   return api_call([&](Machine& emulated) {
     if (communicator == nullptr || peer < 0 || peer >= communicator->size())
       return ncclInvalidArgument;
@@ -97,9 +103,9 @@ const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_failure.c_str();
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return api_call([&](Machine&) {
-    static int made = 0;
+    static int ids_made = 0;
     *id = {};
-    fmt::format_to(id->internal, "nccl-{}-{}", getpid(), made++);
+    fmt::format_to(id->internal, "nccl-{}-{}", getpid(), ids_made++);
     return ncclSuccess;
   });
 }
@@ -111,9 +117,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId i
     if (!std::string_view(id.internal, sizeof id.internal).starts_with("nccl-")) {
       throw Violation("a communicator's id does not come from ncclGetUniqueId");
     }
-    static auto& all = *new std::deque<ncclComm>;
-    *comm =
-        &all.emplace_back(id.internal, nranks, rank, config == nullptr || config->blocking != 0);
+    static auto& communicators = *new std::deque<ncclComm>;
+    const bool is_blocking = config == nullptr || config->blocking != 0;
+    *comm = &communicators.emplace_back(id.internal, nranks, rank, is_blocking);
     return add_to_group(*comm);
   });
 }
@@ -154,10 +160,10 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclSend(const void* sendbuff, std::size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return transfer(true, sendbuff, count, datatype, peer, comm, stream);
+  return add_transfer(/*sends=*/true, sendbuff, count, datatype, peer, comm, stream);
 }
 
 ncclResult_t ncclRecv(void* recvbuff, std::size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return transfer(false, recvbuff, count, datatype, peer, comm, stream);
+  return add_transfer(/*sends=*/false, recvbuff, count, datatype, peer, comm, stream);
 }

@@ -8,6 +8,7 @@
 
 namespace twinrank::ptx {
 
+/// One translation unit's PTX for one architecture.
 struct Image {
   /// For example, 80 for compute_80.
   int architecture = 0;

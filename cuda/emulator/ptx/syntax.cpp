@@ -1,3 +1,6 @@
+// A lexer and a parser that split PTX text into functions, statements and tokens, for the emulator
+// and for twinrank-audit-ptx.
+
 #include "ptx/syntax.h"
 
 #include <cxxabi.h>
@@ -29,6 +32,8 @@ class Lexer {
     return rest_.empty();
   }
 
+  /// Returns the next token: a word, a quoted string, or one character of punctuation. A word may
+  /// contain dots and "::", so a whole opcode such as ld.global.L2::128B.f32 is one token.
   std::string_view next() {
     if (at_end()) throw std::runtime_error("the PTX ends in the middle of a statement");
     std::size_t length = 0;
@@ -118,6 +123,8 @@ Module parse_module(std::string_view text) {
   Tokens tokens;
   for (Lexer lexer(text); !lexer.at_end();) {
     const std::string_view token = lexer.next();
+    // Tokens collect until a function's body opens or a semicolon ends the statement. A function
+    // that is only declared, with no body, is dropped.
     if (tokens.empty() && is_line_directive(token)) {
       lexer.skip_line();
     } else if (token == "{" && declares_function(tokens)) {
@@ -139,6 +146,7 @@ std::vector<Statement> parse_body(std::string_view body) {
     Statement statement{{lexer.next()}};
     if (is_line_directive(statement.tokens.front())) lexer.skip_line();
     if (is_line_directive(statement.tokens.front()) || statement.tokens.front() == ";") continue;
+    // A brace or a label is a whole statement, with no semicolon.
     while (!statement.opens_scope() && !statement.closes_scope() && !statement.is_label()) {
       const std::string_view token = lexer.next();
       if (token == ";") break;
@@ -164,6 +172,8 @@ std::string readable_name(std::string_view mangled) {
   const std::unique_ptr<char, void (*)(void*)> demangled(
       abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
   const std::string text = demangled ? demangled.get() : name;
+  // The parameter list starts at the parenthesis that matches the last one. An earlier parenthesis
+  // may be part of the name, as in "(anonymous namespace)".
   std::size_t end = text.size();
   for (int depth = 0; text.ends_with(')') && end > 0;) {
     const char c = text[--end];
@@ -177,7 +187,11 @@ std::string readable_name(std::string_view mangled) {
 std::string one_line(std::string_view text) {
   std::string line;
   for (const char c : text) {
-    if (!is_space(c) || !line.ends_with(' ')) line += is_space(c) ? ' ' : c;
+    if (!is_space(c)) {
+      line += c;
+    } else if (!line.ends_with(' ')) {
+      line += ' ';
+    }
   }
   return line;
 }

@@ -11,6 +11,7 @@ namespace twinrank::ptx {
 
 using Tokens = std::vector<std::string_view>;
 
+/// An instruction, a directive, a label, or a brace that opens or closes a scope.
 struct Statement {
   bool is_label() const { return tokens.size() == 2 && tokens[1] == ":"; }
   bool is_directive() const { return tokens.front().starts_with('.'); }
@@ -35,6 +36,7 @@ struct Function {
   std::string_view body;
 };
 
+/// One translation unit's PTX. `variables` are the declarations outside any function.
 struct Module {
   std::vector<Statement> variables;
   std::vector<Function> functions;

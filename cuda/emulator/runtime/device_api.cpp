@@ -1,4 +1,4 @@
-// The CUDA runtime's device and error API.
+// The emulator's implementation of the CUDA runtime's device and error API.
 
 #include <fmt/format.h>
 

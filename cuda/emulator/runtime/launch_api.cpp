@@ -1,5 +1,5 @@
-// The CUDA runtime's kernel API. The functions whose names start with __cuda are private to
-// NVIDIA's toolkit, and nvcc generates the calls to them.
+// The emulator's implementation of the CUDA runtime's kernel API. The functions whose names start
+// with __cuda are private to NVIDIA's toolkit, and nvcc generates the calls to them.
 
 #include <fmt/format.h>
 
@@ -58,6 +58,7 @@ class LoadedModule {
   std::optional<ptx::Module> syntax_;
 };
 
+/// A __global__ function that the program has registered. It is decoded at its first use.
 struct Kernel {
   const Program& program() { return decoded ? *decoded : decoded.emplace(module->decoded(name)); }
 
@@ -98,6 +99,8 @@ cudaError_t check_limits(Kernel& kernel, const Launch& launch) {
       volume(launch.block) > launch.program->max_threads) {
     return cudaErrorInvalidConfiguration;
   }
+  // Unless cudaFuncSetAttribute has raised the limit, static and dynamic shared memory together get
+  // 48 KiB.
   const std::size_t allowed_bytes =
       kernel.max_dynamic_shared_bytes
           .try_emplace(current_device(), kDefaultSharedBytes - launch.program->static_shared_bytes)
@@ -173,13 +176,14 @@ cudaError_t cudaLaunchKernel(const void* func, dim3 grid, dim3 block, void** arg
   return runtime_call([&](Machine& emulated) {
     Kernel& kernel = load_kernel(emulated, func);
     const Program& program = kernel.program();
-    Launch launch{&program,
-                  {grid.x, grid.y, grid.z},
-                  {block.x, block.y, block.z},
-                  shared_bytes,
-                  std::vector<std::byte>(program.parameter_bytes)};
+    Launch launch{.program = &program,
+                  .grid = {grid.x, grid.y, grid.z},
+                  .block = {block.x, block.y, block.z},
+                  .dynamic_shared_bytes = shared_bytes,
+                  .parameters = std::vector<std::byte>(program.parameter_bytes)};
     if (const cudaError_t status = check_limits(kernel, launch); status != cudaSuccess)
       return status;
+    // The arguments are copied now, because the kernel runs only after this call has returned.
     for (std::size_t i = 0; i < program.parameters.size(); ++i) {
       const auto [offset_bytes, size_bytes] = program.parameters[i];
       std::memcpy(&launch.parameters[offset_bytes], args[i], size_bytes);
@@ -222,6 +226,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
                                                                    unsigned /*flags*/) {
   return runtime_call([&](Machine& emulated) {
     load_kernel(emulated, func);
+    // The interpreter runs one block at a time.
     *blocks = 1;
   });
 }

@@ -1,3 +1,6 @@
+// The state of one process's emulated GPUs: which are visible, their streams, and the ways in which
+// the host waits for them.
+
 #include "runtime/machine.h"
 
 #include <fmt/format.h>
@@ -74,6 +77,8 @@ void Machine::work_in_background() {
       try {
         for (;; std::this_thread::sleep_for(2ms)) {
           const std::scoped_lock lock(mutex);
+          // While the host keeps making calls, it runs the work itself, in the order that the seed
+          // gives.
           if (std::chrono::steady_clock::now() - last_call < 2ms) continue;
           while (scheduler.step()) continue;
         }

@@ -17,6 +17,7 @@ namespace twinrank::emulator {
 /// The number of SMs that the device reports. CUB sizes some grids by it, so a small number is
 /// fast.
 constexpr int kSmCount = 4;
+/// The shared memory that a block may use without opting in to more.
 constexpr std::size_t kDefaultSharedBytes = std::size_t{48} << 10;
 /// The opt-in limit for a block, on the supported GPUs that have the least shared memory.
 constexpr std::size_t kMaxSharedBytes = std::size_t{99} << 10;
@@ -32,8 +33,9 @@ struct Machine {
 
   /// Queues work that runs to completion in one call, which is everything except NCCL's kernels.
   void enqueue(Stream& stream, std::string_view name, std::function<void(const StreamOp&)> body);
-  /// For a call that is defined to wait: runs the work up to `position`, and orders all later work
-  /// after that position.
+  /// For a call that is defined to wait: runs the work up to `position`, which counts operations on
+  /// each stream, and orders all later work after that position. `call` names the API call in a
+  /// deadlock report.
   void synchronize(const VectorClock& position, std::string_view call);
   /// For a call such as cudaMalloc, which may wait for the whole device but does not promise to.
   /// The call can deadlock, yet it orders nothing for the race detector.
@@ -47,9 +49,12 @@ struct Machine {
   std::vector<int> devices;
   Scheduler scheduler{settings().seed};
   GlobalMemory memory;
+  /// The streams that the program has created and not yet destroyed.
   std::set<Stream*> live_streams;
 
+  /// Held during each API call, and while the background thread runs work.
   std::mutex mutex;
+  /// When the latest API call returned.
   std::chrono::steady_clock::time_point last_call;
 };
 

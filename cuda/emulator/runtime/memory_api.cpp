@@ -1,4 +1,5 @@
-// The CUDA runtime's memory API: allocation, stream-ordered pools, copies and memsets.
+// The emulator's implementation of the CUDA runtime's memory API: allocation, stream-ordered pools,
+// copies and memsets.
 
 #include <algorithm>
 #include <cstring>
@@ -16,6 +17,7 @@ struct CUmemPoolHandle_st {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
+/// The host memory from cudaHostAlloc, by its start address.
 using PinnedBlocks = std::map<Address, std::vector<std::byte>>;
 
 PinnedBlocks& pinned_blocks() {
@@ -62,11 +64,14 @@ void queue_copy(Machine& emulated, Stream& stream, void* to, const void* from,
       stream, "a copy", [=, snapshot = std::move(snapshot)](const StreamOp& stream_op) {
         GlobalMemory& memory = machine().memory;
         const void* host_source = snapshot.empty() ? from : snapshot.data();
-        std::memcpy(
-            to_device ? memory.use(stream_op, address_of(to), size_bytes, true) : to,
-            from_device ? memory.use(stream_op, address_of(from), size_bytes, false) : host_source,
-            size_bytes);
+        void* destination =
+            to_device ? memory.use(stream_op, address_of(to), size_bytes, /*writes=*/true) : to;
+        const void* source =
+            from_device ? memory.use(stream_op, address_of(from), size_bytes, /*writes=*/false)
+                        : host_source;
+        std::memcpy(destination, source, size_bytes);
       });
+  // As in CUDA, a copy to pageable host memory has finished when the call returns.
   if (!to_device && !is_pinned(to)) {
     emulated.synchronize(emulated.scheduler.position_of(stream), "a copy to pageable memory");
   }
@@ -90,6 +95,8 @@ cudaError_t cudaMalloc(void** pointer, std::size_t size) {
 
 cudaError_t cudaFree(void* pointer) {
   return runtime_call([&](Machine& emulated) {
+    // cudaFree waits for the device's earlier work. The free is then queued on the default stream,
+    // so that the race detector sees it, and is run at once.
     emulated.synchronize(emulated.scheduler.position_of_device(current_device()), "cudaFree");
     queue_free(emulated, emulated.stream(nullptr), "cudaFree", pointer);
     emulated.implicit_sync("cudaFree");
@@ -107,6 +114,7 @@ cudaError_t cudaHostAlloc(void** pointer, std::size_t size, unsigned /*flags*/) 
 
 cudaError_t cudaFreeHost(void* pointer) {
   return runtime_call([&](Machine& emulated) {
+    // A queued copy on any device may still use the block, so all queued work runs first.
     for (int device = 0; device < std::ssize(emulated.devices); ++device) {
       emulated.scheduler.run_until(emulated.scheduler.position_of_device(device), "cudaFreeHost");
     }
@@ -149,7 +157,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t size, cudaMemPoo
     if (status != cudaSuccess) return status;
     emulated.enqueue(emulated.stream(stream), "an allocation",
                      [address = address_of(*pointer), size](const StreamOp& stream_op) {
-                       machine().memory.use(stream_op, address, size, true);
+                       machine().memory.use(stream_op, address, size, /*writes=*/true);
                      });
     return cudaSuccess;
   });
@@ -171,8 +179,8 @@ cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t count, cudaStr
   return runtime_call([&](Machine& emulated) {
     emulated.enqueue(
         emulated.stream_of_current_device(stream), "a memset", [=](const StreamOp& stream_op) {
-          std::fill_n(machine().memory.use(stream_op, address_of(pointer), count, true), count,
-                      static_cast<std::byte>(value));
+          std::fill_n(machine().memory.use(stream_op, address_of(pointer), count, /*writes=*/true),
+                      count, static_cast<std::byte>(value));
         });
   });
 }

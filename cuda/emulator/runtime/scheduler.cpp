@@ -1,3 +1,6 @@
+// Runs the work that is queued on the emulated streams, in a seeded random order. A *position* is a
+// vector clock: for each stream, the number of its operations that come before that point.
+
 #include "runtime/scheduler.h"
 
 #include <fmt/format.h>
@@ -33,7 +36,7 @@ Stream& Scheduler::default_stream(int device) {
   for (Stream& stream : streams_) {
     if (stream.is_default && stream.device == device) return stream;
   }
-  Stream& stream = add_stream(device, true);
+  Stream& stream = add_stream(device, /*is_blocking=*/true);
   stream.is_default = true;
   return stream;
 }
@@ -70,7 +73,7 @@ StreamPoint Scheduler::enqueue(Stream& stream, Work work) {
   // The work must wait for every operation that it is ordered after and that has not finished yet.
   for (int other = 0; other < std::ssize(stream_op.clock); ++other) {
     if (stream_op.clock[other] > streams_[other].finished)
-      work.after.push_back({other, stream_op.clock[other]});
+      work.after.push_back({.stream = other, .item = stream_op.clock[other]});
   }
   const StreamPoint point{stream.id, ++stream.clock[stream.id]};
   stream_op.clock[stream.id] = point.item;
@@ -93,6 +96,7 @@ bool Scheduler::can_start(const Stream& stream) const {
 }
 
 bool Scheduler::step() {
+  // Tries the busy streams in turn, from a random one, until one of them makes progress.
   const std::size_t start = busy_.empty() ? 0 : random_() % busy_.size();
   for (std::size_t i = 0; i < busy_.size(); ++i) {
     Stream& stream = *busy_[(start + i) % busy_.size()];

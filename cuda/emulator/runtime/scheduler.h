@@ -1,8 +1,11 @@
 #pragma once
 
-// Schedules the work on streams. Nothing runs until the host waits for a result. Work then runs in
-// a seeded random order that respects only the program's own synchronisation, so a missing
-// dependency shows up.
+// Schedules the work on the emulator's streams. Nothing runs until the host waits for a result.
+// Work then runs in a seeded random order that respects only the program's own synchronisation, so
+// a missing dependency shows up.
+//
+// A *position* is a VectorClock: for each stream, the number of its operations that come before
+// that point.
 
 #include <deque>
 #include <functional>
@@ -14,6 +17,7 @@
 
 namespace twinrank::emulator {
 
+/// How far one attempt advanced a piece of work.
 enum class Progress : std::uint8_t { none, some, finished };
 
 /// Operation number `item` of stream `stream`, counted from 1.
@@ -22,6 +26,7 @@ struct StreamPoint {
   std::uint32_t item = 0;
 };
 
+/// One queued operation, such as a kernel, a copy or a free.
 struct Work {
   /// The race detector keeps this view, so it must be a string literal or a kernel's name.
   std::string_view name;
@@ -51,7 +56,9 @@ struct Stream {
   int pending_nccl_launches = 0;
   /// Everything that the stream's next operation will be ordered after.
   VectorClock clock;
+  /// The unfinished operations, oldest first.
   std::deque<Item> items;
+  /// The number of operations that have finished.
   std::uint32_t finished = 0;
 };
 
@@ -68,6 +75,7 @@ class Scheduler {
   StreamPoint enqueue(Stream& stream, Work work);
   /// Everything that the next operation on `stream` would be ordered after.
   VectorClock position_of(Stream& stream);
+  /// The position after all work that has been queued on the device.
   VectorClock position_of_device(int device) const;
 
   bool has_reached(const VectorClock& position) const;
@@ -93,6 +101,7 @@ class Scheduler {
   std::deque<Stream> streams_;
   /// The streams that have unfinished work.
   std::vector<Stream*> busy_;
+  /// Everything that the host has waited for.
   VectorClock host_clock_;
   bool has_other_processes_ = false;
 };

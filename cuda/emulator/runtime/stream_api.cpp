@@ -1,5 +1,6 @@
-// The CUDA runtime's stream and event API. An event is a vector clock: recording copies the
-// stream's clock, and waiting merges the copy into another stream's clock.
+// The emulator's implementation of the CUDA runtime's stream and event API. An event is a vector
+// clock, which counts for each stream the operations that come before the event. Recording copies
+// the stream's clock, and waiting merges the copy into another stream's clock.
 
 #include <fmt/format.h>
 

@@ -28,6 +28,7 @@ void check(ncclResult_t status) {
 
 __global__ void count_up(int* out) { out[threadIdx.x] = static_cast<int>(threadIdx.x); }
 
+/// Reverses `values` through shared memory, which is a race unless `waits` adds the barrier.
 __global__ void reverse(int* values, bool waits) {
   __shared__ std::array<int, kCount> tile;
   tile[threadIdx.x] = values[threadIdx.x];
@@ -35,7 +36,8 @@ __global__ void reverse(int* values, bool waits) {
   values[threadIdx.x] = tile[kCount - 1 - threadIdx.x];
 }
 
-/// Each thread copies 4 values with cp.async, and then reads its neighbour's first value.
+/// Each thread copies 4 values with cp.async, and then reads its neighbour's first value. That is
+/// correct only if the thread `waits` for its copy and the block then `synchronizes`.
 __global__ void copy_and_swap(int* values, bool waits, bool synchronizes) {
   __shared__ std::array<int4, kCount / 4> tile;
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(&tile[threadIdx.x]));
@@ -48,7 +50,8 @@ __global__ void copy_and_swap(int* values, bool waits, bool synchronizes) {
   values[threadIdx.x] = tile[threadIdx.x ^ 1].x;
 }
 
-/// Runs an mma of all ones in only the first `lanes` lanes. 0x3c00 is 1 in float16.
+/// Runs an mma of all ones in only the first `lanes` lanes. 0x3c00 is 1 in float16. Each sum has 16
+/// products, so a lane writes 1 if its sum is 16.
 __global__ void multiply_ones(int* out, unsigned lanes) {
   if (threadIdx.x >= lanes) return;
   float4 sums{};  // NOLINT(misc-const-correctness): the instruction writes it.
@@ -60,6 +63,7 @@ __global__ void multiply_ones(int* out, unsigned lanes) {
   out[threadIdx.x] = sums.x == 16 ? 1 : 0;
 }
 
+// The emulator rejects the sin.approx of the first kernel, and accepts the sqrt.rn of the second.
 __global__ void approximate(float* x) { *x = __sinf(*x); }
 __global__ void take_root(float* x) { *x = __fsqrt_rn(*x); }
 
@@ -80,6 +84,7 @@ struct Gpu {
     return made;
   }
 
+  /// Waits for the stream, and exits with status 1 unless `array[0]` is `wanted`.
   void require_first(const int* array, int wanted) const {
     int first = 0;
     check(cudaMemcpyAsync(&first, array, sizeof first, cudaMemcpyDeviceToHost, stream));
@@ -93,6 +98,7 @@ struct Gpu {
   int* spare = nullptr;
 };
 
+/// Makes the `later` stream wait for the work that is queued so far on the `earlier` stream.
 void join(cudaStream_t later, cudaStream_t earlier) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
@@ -153,6 +159,7 @@ void use_after_free(bool fixed) {
   gpu.require_first(gpu.values, 0);
 }
 
+// Reads memory that nothing has written.
 void fresh_memory(bool fixed) {
   const Gpu gpu(0);
   if (fixed) check(cudaMemsetAsync(gpu.spare, 0, kBytes, gpu.stream));
@@ -197,6 +204,7 @@ class Pair {
       }
     }
   }
+  /// Checks one element of the received array, which should be 0, 1, 2 and so on.
   void require_received(int rank) const { gpus_[rank].require_first(gpus_[rank].spare + 5, 5); }
 
  private:
@@ -211,6 +219,7 @@ void count_mismatch(bool fixed) {
   pair.require_received(1);
 }
 
+// Outside a group, each rank's send blocks its stream, and the receives behind them never start.
 void ungrouped_send_and_receive(bool fixed) {
   const Pair pair;
   for (int rank = 0; rank < 2; ++rank) {
@@ -234,6 +243,7 @@ void communicators_out_of_order(bool fixed) {
   second.require_received(1);
 }
 
+// A non-blocking communicator has not queued its kernel until a poll returns ncclSuccess.
 void unpolled_group(bool fixed) {
   const Pair pair(/*blocking=*/false);
   pair.send(0);

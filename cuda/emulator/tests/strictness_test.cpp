@@ -1,5 +1,5 @@
-// Tests that the emulator and the PTX audit report each injected fault, and pass the fixed
-// programs.
+// Tests that the GPU emulator reports each bug in injected_faults.cu and passes the fixed programs,
+// and that twinrank-audit-ptx refuses the floating-point instructions that it should.
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -12,8 +12,10 @@ namespace {
 using testing::ContainsRegex;
 using testing::HasSubstr;
 
+/// twinrank-emulate's exit status when it finds a fault.
 constexpr int kFaultStatus = 70;
 
+/// A program in injected_faults.cu, with a regular expression for its stderr, and its exit status.
 struct FaultCase {
   const char* name;
   const char* report;
@@ -43,9 +45,10 @@ INSTANTIATE_TEST_SUITE_P(
                   "out of bounds: 4 bytes at offset 256.*thread 64.*count_up"},
         FaultCase{"other_devices_pointer", "GPU 1 uses memory of GPU 0"},
         FaultCase{"use_after_free", "the memory was freed"},
-        // These two programs read poison, which shows as a wrong result and not as a report.
-        FaultCase{"fresh_memory", "the result is wrong", 1},
-        FaultCase{"unawaited_copy", "the result is wrong", 1},
+        // These two programs read the 0xff bytes with which the emulator fills unwritten memory.
+        // That shows as a wrong result and not as a report.
+        FaultCase{"fresh_memory", "the result is wrong", /*status=*/1},
+        FaultCase{"unawaited_copy", "the result is wrong", /*status=*/1},
         FaultCase{"copy_without_barrier", "a race in shared memory.*copy_and_swap"},
         FaultCase{"mma_in_half_a_warp", "only some lanes.*mma.sync"},
         FaultCase{"unknown_opcode", "not emulated, in `sin.approx"},

@@ -24,15 +24,16 @@ using namespace std::string_view_literals;
 
 /// These instructions are correctly rounded and keep subnormals. ptxas never fuses instructions
 /// that have an explicit rounding mode.
-constexpr std::array kExact = {
+constexpr std::array kCorrectlyRounded = {
     "add.rn.f32"sv,     "sub.rn.f32"sv,     "mul.rn.f32"sv,       "div.rn.f32"sv,
     "rcp.rn.f32"sv,     "sqrt.rn.f32"sv,    "neg.f32"sv,          "abs.f32"sv,
     "cvt.f32.f16"sv,    "cvt.rn.f16.f32"sv, "cvt.rn.f32.s32"sv,   "cvt.rn.f32.u32"sv,
     "cvt.rn.f32.s64"sv, "cvt.rn.f32.u64"sv, "cvt.rn.f16x2.f32"sv, "cvt.rn.bf16x2.f32"sv};
 
 /// The compiler can also generate these two by itself, from a multiply and an add, or from a
-/// compare and a select, which would change the bits. portable::fma and portable::max mark their
-/// uses by first declaring a register named "intended", since nvcc strips comments.
+/// compare and a select, which would change the bits. The kernels write them only through
+/// portable::fma and portable::max, in core's arithmetic.h. Those functions mark each use by first
+/// declaring a register named "intended", since nvcc strips comments.
 constexpr std::array kOnlyWhereIntended = {"fma.rn.f32"sv, "max.f32"sv};
 constexpr std::string_view kIntended = "intended";
 
@@ -55,7 +56,8 @@ bool is_floating_type(std::string_view part) {
 }
 
 bool is_allowed(std::string_view opcode, const Tokens& parts, bool is_marked) {
-  return is_among(opcode, kExact) || (is_among(opcode, kOnlyWhereIntended) && is_marked) ||
+  return is_among(opcode, kCorrectlyRounded) ||
+         (is_among(opcode, kOnlyWhereIntended) && is_marked) ||
          (is_among(parts.front(), kNonArithmetic) && !is_among("ftz", parts));
 }
 
@@ -72,6 +74,7 @@ void audit(const Function& function, Counts& counts) {
       readable_name(function.name).find(kTensorCoreSuffix) != std::string::npos;
   bool marks_next = false;
   for (const Statement& statement : parse_body(function.body)) {
+    // The mark applies only to the statement directly after the declaration.
     const bool is_marked =
         std::exchange(marks_next, statement.is_directive() && statement.tokens.back() == kIntended);
     if (!statement.is_instruction()) continue;
@@ -80,7 +83,11 @@ void audit(const Function& function, Counts& counts) {
     if (std::ranges::none_of(parts, is_floating_type)) continue;
     const bool allowed = is_allowed(opcode, parts, is_marked) ||
                          (is_tensor_core_kernel && is_among(opcode, kMmaOpcodes));
-    ++(allowed ? counts.allowed : refused[opcode]);
+    if (allowed) {
+      ++counts.allowed;
+    } else {
+      ++refused[opcode];
+    }
   }
   ++counts.functions;
   for (const auto& [opcode, count] : refused) {
@@ -91,7 +98,8 @@ void audit(const Function& function, Counts& counts) {
   }
 }
 
-bool passes(const char* path) {
+/// Audits every function in a program or library, and prints a summary.
+bool file_passes(const char* path) {
   const std::ifstream file(path, std::ios::binary);
   std::ostringstream buffer;
   if (!(buffer << file.rdbuf())) throw std::runtime_error(fmt::format("cannot read {}", path));
@@ -108,9 +116,10 @@ bool passes(const char* path) {
 }  // namespace
 }  // namespace twinrank::ptx
 
+// The exit status is 0 if every file passes, 1 if any instruction is refused, and 2 for an error.
 int main(int argc, char** argv) try {
   if (argc < 2) throw std::runtime_error("name a program or library that nvcc built");
-  return std::count_if(argv + 1, argv + argc, twinrank::ptx::passes) == argc - 1 ? 0 : 1;
+  return std::count_if(argv + 1, argv + argc, twinrank::ptx::file_passes) == argc - 1 ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "twinrank-audit-ptx: %s\n", error.what());
   return 2;

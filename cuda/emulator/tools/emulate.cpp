@@ -35,6 +35,8 @@ Usage: twinrank-emulate [OPTIONS] -- COMMAND...
 The exit status is the command's, or 70 if the emulator found a fault in any of its processes.
 )";
 
+/// The environment variable that carries a flag to the emulated libraries, and the flag's value,
+/// which starts as its default.
 struct Option {
   const char* variable;
   std::uint32_t value;
@@ -66,6 +68,7 @@ std::span<char*> apply_options(std::span<char*> words) {
   return words.subspan(1);
 }
 
+/// Puts ../lib/emulator, relative to this program's folder, first on LD_LIBRARY_PATH.
 void prepend_emulated_libraries() {
   const fs::path libraries =
       fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "emulator";
@@ -80,7 +83,8 @@ void prepend_emulated_libraries() {
 }
 
 /// Runs the command and returns its exit status. Signals are forwarded to the command, so that this
-/// process survives to remove the temporary folder.
+/// process survives to remove the temporary folder. As in a shell, the status is 127 if the command
+/// cannot start, and 128 + N if signal N ends it.
 int run_to_end(std::span<char*> command) {
   static pid_t child = 0;
   if (const int error =
@@ -104,6 +108,8 @@ int emulate(std::span<char*> words) {
   }
   const std::span<char*> command = apply_options(words);
   prepend_emulated_libraries();
+  // The command's processes pass NCCL messages through this folder, and leave a file in it to
+  // report a fault.
   std::string folder = fs::temp_directory_path() / "twinrank-emulate-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make " + folder);
   setenv(kFolderVariable, folder.c_str(), 1);
@@ -120,5 +126,6 @@ int main(int argc, char** argv) try {
   return twinrank::emulator::emulate({argv + 1, argv + argc});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "twinrank-emulate: %s\n", error.what());
+  // The status is 2 for bad usage, and 3 for any other error.
   return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 3;
 }

@@ -1,3 +1,5 @@
+// Chooses the GPUs that a job uses, allocates their memory, and copies between them and the host.
+
 #include "device/devices.h"
 
 #include <algorithm>
@@ -10,10 +12,12 @@ namespace {
 int visible_gpus() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  check(status == cudaSuccess && count == 0 ? cudaErrorNoDevice : status, "looking for GPUs");
+  const bool found_none = status == cudaSuccess && count == 0;
+  check(found_none ? cudaErrorNoDevice : status, "looking for GPUs");
   return count;
 }
 
+/// The number of GPUs in the whole job. `wanted` is Options::gpus, where 0 means every visible GPU.
 int gpus_to_use(int wanted, const ProcessSet& processes) {
   const int visible = visible_gpus();
   if (processes.size() > 1) {
@@ -102,6 +106,7 @@ void Devices::download(int gpu, std::span<std::byte> to, const std::byte* from) 
   check(
       cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, device.compute_stream()),
       "copying from a GPU");
+  // This wait also covers every earlier upload, so the staging buffer is free afterwards.
   check(cudaStreamSynchronize(device.compute_stream()), "copying from a GPU");
   device.reuse_staging();
 }

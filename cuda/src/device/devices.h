@@ -11,7 +11,8 @@
 namespace twinrank::cuda {
 
 /// The GPUs of all processes, numbered from 0, with access to this process's own. A single process
-/// owns every GPU. With several processes, process i owns GPU i.
+/// owns every GPU. With several processes, process i owns GPU i. An `activity` parameter names the
+/// work in progress, for error messages.
 class Devices {
  public:
   /// `wanted` is Options::gpus. Throws ResourceError if there is no driver, or too few GPUs.

@@ -1,10 +1,13 @@
+// Tracks the work that is queued on this process's GPUs with CUDA events. The host waits by polling
+// those events, so that a wait can time out.
+
 #include "device/event_queue.h"
 
 namespace twinrank::cuda {
 namespace {
 
-/// How many steps the host may run ahead, which is enough to keep a GPU busy. Without a limit the
-/// driver's launch queue could fill up behind a dead peer, and a launch would block with no
+/// How many operations the host may run ahead, which is enough to keep a GPU busy. Without a limit
+/// the driver's launch queue could fill up behind a dead peer, and a launch would block with no
 /// timeout.
 constexpr std::size_t kMaxPendingPerGpu = 128;
 
@@ -30,6 +33,8 @@ void EventQueue::stream_wait(cudaStream_t stream, EventId id) const {
 }
 
 void EventQueue::wait(EventId id) {
+  // Each older event that finishes restarts the timeout, so a long queue that is still moving does
+  // not time out.
   if (id >= oldest_) watchdog_->note_progress(pending_.front().activity);
   while (!has_finished(id)) {
     if (oldest_ < id && has_finished(oldest_)) {
@@ -55,7 +60,7 @@ bool EventQueue::has_finished(EventId id) const {
   const cudaError_t status = cudaEventQuery(entry.event.get());
   if (status == cudaErrorNotReady) return false;
   // CUDA reports a kernel's error asynchronously, so the message reads "failed in or after" the
-  // oldest unfinished step.
+  // oldest unfinished operation.
   if (status != cudaSuccess) check(status, "or after " + pending_.front().activity.text());
   return true;
 }

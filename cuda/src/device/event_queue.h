@@ -19,18 +19,19 @@ class EventQueue {
  public:
   EventQueue(Watchdog& watchdog, int gpus);
 
-  /// Runs while the host waits, and throws if a peer is known to have failed.
+  /// Runs while the host waits, and throws if a peer is known to have failed. `oldest` names the
+  /// oldest unfinished work.
   using HealthCheck = std::function<void(const Activity& oldest)>;
   void set_health_check(HealthCheck check) { check_health_ = std::move(check); }
 
   /// Records an event after the work queued so far on `stream`. Blocks if the host is too far
-  /// ahead.
+  /// ahead. `activity` names that work in error messages.
   EventId record(Gpu& gpu, cudaStream_t stream, const Activity& activity);
   /// As cudaStreamWaitEvent: later work on `stream` waits for the event, and the host does not.
   void stream_wait(cudaStream_t stream, EventId id) const;
 
   /// These two functions block the host until one event, or every event, has finished. They throw
-  /// ResourceError at the timeout.
+  /// ResourceError if nothing finishes for as long as Options::timeout.
   void wait(EventId id);
   void drain();
 

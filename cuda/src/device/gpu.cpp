@@ -1,3 +1,5 @@
+// Opens one CUDA device, with its streams, its memory pool and a pinned buffer for uploads.
+
 #include "device/gpu.h"
 
 #include <fmt/format.h>
@@ -14,7 +16,8 @@ constexpr std::size_t kStagingBytes = std::size_t{4} << 20;
 /// The kernels use cp.async and bfloat16 mma, which came with Ampere.
 constexpr int kMinMajorCapability = 8;
 
-/// Empty above compute capability 10.x, where twinrank has no model of the tensor cores' rounding.
+/// The Arithmetic that rounds as this generation's tensor cores do. Empty above compute capability
+/// 10.x, where twinrank has no model of that rounding.
 std::optional<Arithmetic> tensor_core_arithmetic(int major_capability) {
   if (major_capability > 10) return std::nullopt;
   return major_capability == 8 ? Arithmetic::ampere : Arithmetic::hopper;

@@ -21,12 +21,13 @@ class Gpu {
   int device() const { return device_; }
   const std::string& name() const { return name_; }
   void make_current() const;
-  /// Throws ResourceError unless this GPU's tensor cores implement `arithmetic`.
+  /// Throws ResourceError unless this GPU's tensor cores round as `arithmetic` (ampere or hopper)
+  /// says.
   void require_tensor_cores(Arithmetic arithmetic) const;
 
   cudaStream_t compute_stream() const { return compute_stream_.get(); }
   cudaStream_t communication_stream() const { return communication_stream_.get(); }
-  /// Creates a stream for a group that does not use the shared communication stream.
+  /// Creates a stream for a group of ranks that does not use the shared communication stream.
   cudaStream_t add_stream();
 
   MemoryPool& pool() const { return *pool_; }

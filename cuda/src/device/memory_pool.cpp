@@ -1,3 +1,6 @@
+// One GPU's stream-ordered memory pool. A block is freed only after every stream that used it has
+// finished with it.
+
 #include "device/memory_pool.h"
 
 #include <algorithm>
@@ -41,7 +44,9 @@ std::optional<Storage> MemoryPool::try_allocate(std::int64_t size_bytes, cudaStr
     return std::nullopt;
   }
   check(status, "allocating memory");
-  Storage memory(static_cast<std::byte*>(block), Release{weak_from_this(), compute_stream_, {}});
+  Storage memory(
+      static_cast<std::byte*>(block),
+      Release{.pool = weak_from_this(), .compute_stream = compute_stream_, .other_streams = {}});
   record_stream(memory, stream);
   return memory;
 }
@@ -50,40 +55,44 @@ void MemoryPool::trim() {
   for (cudaStream_t stream : {compute_stream_, reclaim_stream_.get()}) {
     check(cudaStreamSynchronize(stream), "freeing memory");
   }
-  check(cudaMemPoolTrimTo(pool_.get(), 0), "freeing memory");
+  check(cudaMemPoolTrimTo(pool_.get(), /*minBytesToKeep=*/0), "freeing memory");
 }
 
 void MemoryPool::record_stream(const Storage& memory, cudaStream_t stream) {
-  auto* use = std::get_deleter<Release>(memory);
-  if (use != nullptr && stream != use->compute_stream &&
-      std::ranges::count(use->other_streams, stream) == 0) {
-    use->other_streams.push_back(stream);
+  auto* deleter = std::get_deleter<Release>(memory);
+  if (deleter != nullptr && stream != deleter->compute_stream &&
+      std::ranges::count(deleter->other_streams, stream) == 0) {
+    deleter->other_streams.push_back(stream);
   }
 }
 
 bool MemoryPool::is_compute_only(const Storage& memory) {
-  const auto* use = std::get_deleter<Release>(memory);
-  return use != nullptr && use->other_streams.empty();
+  const auto* deleter = std::get_deleter<Release>(memory);
+  return deleter != nullptr && deleter->other_streams.empty();
 }
 
 void MemoryPool::release(std::byte* block, std::span<const cudaStream_t> other_streams) noexcept {
-  const auto expect = [](cudaError_t status) { warn_unless_success(status, "freeing memory"); };
+  const auto warn_on_error = [](cudaError_t status) {
+    warn_unless_success(status, "freeing memory");
+  };
   const auto wait_for = [&](cudaStream_t user) {
-    expect(cudaEventRecord(last_use_.get(), user));
-    expect(cudaStreamWaitEvent(reclaim_stream_.get(), last_use_.get()));
+    warn_on_error(cudaEventRecord(last_use_.get(), user));
+    warn_on_error(cudaStreamWaitEvent(reclaim_stream_.get(), last_use_.get()));
   };
   // The last reference to a block can be dropped while another GPU is the current device.
   int current = device_;
-  expect(cudaGetDevice(&current));
-  expect(cudaSetDevice(device_));
+  warn_on_error(cudaGetDevice(&current));
+  warn_on_error(cudaSetDevice(device_));
+  // Stream order protects a block that only the compute stream used. Any other block is freed on
+  // the reclaim stream, once that stream has waited for each of the block's users.
   if (other_streams.empty()) {
-    expect(cudaFreeAsync(block, compute_stream_));
+    warn_on_error(cudaFreeAsync(block, compute_stream_));
   } else {
     wait_for(compute_stream_);
     std::ranges::for_each(other_streams, wait_for);
-    expect(cudaFreeAsync(block, reclaim_stream_.get()));
+    warn_on_error(cudaFreeAsync(block, reclaim_stream_.get()));
   }
-  expect(cudaSetDevice(current));
+  warn_on_error(cudaSetDevice(current));
 }
 
 }  // namespace twinrank::cuda

@@ -42,6 +42,8 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   /// Frees the blocks that several streams used. This stream waits for all of a block's users, so
   /// that the users never wait for each other.
   Stream reclaim_stream_ = make_stream();
+  /// The event through which `reclaim_stream_` waits for each user. It can be recorded again at
+  /// once, because a wait refers to the recording that came before it.
   Event last_use_ = make_event();
   Handle<cudaMemPool_t, cudaMemPoolDestroy> pool_;
 };

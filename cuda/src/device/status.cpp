@@ -1,3 +1,6 @@
+// Turns CUDA's error codes into exceptions or warnings that say what to do, and creates streams and
+// events.
+
 #include "device/status.h"
 
 #include <fmt/format.h>

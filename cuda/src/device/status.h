@@ -25,6 +25,7 @@ struct Destroyer {
   }
 };
 
+/// Owns a CUDA handle of type `Pointer`, and releases it with the function `kDestroy`.
 template <typename Pointer, auto kDestroy>
 using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroyer<kDestroy>>;
 

@@ -1,4 +1,6 @@
-// The `portable` attention backward pass. With S = scale Q K^T:
+// The attention backward pass on CUDA cores, in the `portable` arithmetic: IEEE float32 operations
+// in the fixed order of docs/arithmetic.md. LSE is the forward pass's log-sum-exp of each row, and
+// delta is rowsum(dO * O). With S = scale Q K^T:
 //
 //   P = exp(S - LSE)    dS = scale P * (dO V^T - delta)
 //   dQ = dS K           dK = dS^T Q          dV = P^T dO
@@ -6,6 +8,9 @@
 // One kernel owns tiles of queries and computes dQ. A second kernel owns tiles of keys and computes
 // dK and dV. Both recompute S and dO V^T, which makes 7 GEMMs where 5 would do. In return, one
 // thread owns each sum, so no atomics are needed and the order of addition is fixed.
+//
+// The *weights* are the tile of P or dS in shared memory, and a *slice* is the part of head_dim
+// that one block computes. attention_tile.cuh describes both.
 
 #include "kernels/attention_tile.cuh"
 

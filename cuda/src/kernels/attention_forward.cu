@@ -1,5 +1,10 @@
-// The `portable` attention forward pass, with an online softmax as in FlashAttention. A block owns
-// 64 queries and loops over the keys in tiles of 128. attention_tile.cuh describes the tiling.
+// The attention forward pass on CUDA cores, with an online softmax as in FlashAttention. A block
+// owns 64 queries and loops over the keys in tiles of 128. It computes one *slice* of head_dim, of
+// 64 or 128 dimensions. attention_tile.cuh describes the tiling.
+//
+// `portable` is the default arithmetic: IEEE float32 operations in the fixed order of
+// docs/arithmetic.md, which gives the same bits on a CPU and on any GPU. A *chain* is a sum that
+// one thread adds up term by term.
 
 #include "kernels/attention_tile.cuh"
 
@@ -50,6 +55,7 @@ struct OnlineSoftmax {
     set_weights(scores, unmasked,
                 [&](int i, int, float score) { return portable::exp(score - shift[i]); });
     const auto chains = weighted_chains<kSliceDims>(values, unmasked);
+    // output = output * rescale + P V, where `chains` holds this tile's P V.
     output.for_each([&](int i, int j, float& accumulator) {
       if (unmasked[i].any())
         accumulator = portable::fma(accumulator, rescale[i], chains.values[i][j]);

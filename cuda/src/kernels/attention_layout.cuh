@@ -1,7 +1,8 @@
 #pragma once
 
 // Addressing and work assignment for all attention kernels: where a head lies in memory, and which
-// tokens and dimensions each thread block computes.
+// tokens and dimensions each thread block computes. An AttentionBlock is not a thread block: it
+// holds the operands of one attention call.
 
 #include "kernels/launch.cuh"
 
@@ -22,6 +23,8 @@ TWINRANK_DEVICE HeadView query_head(const AttentionSizes& sizes, Index sequence,
           sizes.heads * sizes.head_dim, sizes.queries, sizes.head_dim};
 }
 
+/// K and V have the same layout as Q, with their own numbers of tokens and heads. The batch size
+/// does not affect an address.
 TWINRANK_DEVICE HeadView key_head(const AttentionBlock& block, Index sequence, Index kv_head) {
   return query_head({0, block.keys, block.kv_heads, block.sizes.head_dim}, sequence, kv_head);
 }
@@ -62,6 +65,7 @@ struct BlockWork {
   Index sequence, head, first_token, first_dim;
 };
 
+/// Splits a block's index. The slice varies fastest, then the tile, the head and the sequence.
 TWINRANK_DEVICE BlockWork work_of_block(const Tiling& tiling, Index block) {
   const Index tile = block / tiling.slices;
   const Index head = tile / tiling.tiles;

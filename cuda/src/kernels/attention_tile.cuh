@@ -1,6 +1,7 @@
 #pragma once
 
-// The steps that the `portable` attention kernels share, on CUDA cores.
+// The code that the attention kernels on CUDA cores share. They follow the `portable` arithmetic:
+// IEEE float32 operations in the fixed order of docs/arithmetic.md.
 //
 // As in FlashAttention, the scores never reach global memory. A block owns 64 tokens of one head,
 // which are the rows of its score tile, and loops over the columns in tiles of 128. Rows are
@@ -114,8 +115,9 @@ TWINRANK_DEVICE void set_weights(Scores& values, const PerRow<ColumnRange>& unma
   });
 }
 
-/// The second GEMM: weights x vectors, as one FMA chain for each output element, over the row's
-/// unmasked columns in ascending order. The first barrier makes all threads' weights visible.
+/// The second GEMM: weights x vectors. Each output element is one *chain*: sequential FMAs from +0,
+/// over the row's unmasked columns in ascending order. The first barrier makes all threads' weights
+/// visible.
 template <int kSliceDims>
 TWINRANK_DEVICE ThreadTile<kBlockM, kSliceDims> weighted_chains(
     const OperandView& vectors, const PerRow<ColumnRange>& unmasked) {

@@ -20,6 +20,8 @@ void check_in_range(LaunchContext& context, TypedPointer indices, Index count, I
   });
 }
 
+// Each position sets a flag, and a flag that was already set shows a repeat. Positions out of range
+// are left to `check_in_range`.
 void check_distinct(LaunchContext& context, const Index* positions, Index count, Check check) {
   auto* taken = zeroed_scratch<unsigned>(context, count);
   for_each_index(context, count, [=] __device__(Index i) {

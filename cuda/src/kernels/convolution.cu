@@ -2,8 +2,12 @@
 // element. Adjacent threads take adjacent channels, so accesses coalesce, and the caches serve the
 // inputs that nearby tokens share.
 //
-// Token indices count from the shard's first token, so the halo's indices are negative. The lag of
-// a filter tap is how many tokens back it reads: 0 for the current token, up to width - 1.
+// A rank holds a shard of the tokens, and a halo of the tokens just before its shard. Token indices
+// count from the shard's first token, so the halo's indices are negative. The lag of a filter tap
+// is how many tokens back it reads: 0 for the current token, up to width - 1.
+//
+// A *chain* is a sum by sequential FMAs that starts from +0. docs/arithmetic.md fixes the order of
+// each sum, and the `portable::` functions give the same bits on a CPU and on a GPU.
 
 #include "kernels/launch.cuh"
 
@@ -30,6 +34,7 @@ TWINRANK_DEVICE float input_at(const ConvInputs& in, Index token, Index channel)
                    : load(in.x, (token * in.channels) + channel);
 }
 
+/// The weight is [channels, width], and its last tap multiplies the current token.
 TWINRANK_DEVICE Index weight_index(const ConvInputs& in, Index lag, Index channel) {
   return (channel * in.width) + in.width - 1 - lag;
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// Helpers for all kernels: loading and storing single elements of any type, and dot products in the
-// order of the `portable` arithmetic.
+// Helpers for all kernels: loading and storing single elements of any type, and dot products.
+// `portable` is the default arithmetic: IEEE float32 operations in the fixed order of
+// docs/arithmetic.md, which gives the same bits on a CPU and on any GPU.
 
 #include <cuda_fp16.h>
 
@@ -114,7 +115,7 @@ TWINRANK_DEVICE void store(TypedPointer out, Index i, float value) {
       });
 }
 
-/// The two values that one step of a dot product multiplies.
+/// The two factors of one term of a dot product.
 struct Factors {
   float a, b;
 };

@@ -1,5 +1,6 @@
 // Elementwise kernels, and the local reduction step of all-reduce and reduce-scatter. Floats are
-// loaded as float32, and each result is rounded once, when it is stored.
+// loaded as float32, and each result is rounded once, when it is stored. The `portable::` functions
+// give the same bits on a CPU and on a GPU.
 
 #include <cstdlib>
 #include <type_traits>
@@ -9,6 +10,7 @@
 namespace twinrank::cuda::kernels {
 namespace {
 
+/// A mean adds like a sum, and its caller divides at the end.
 TWINRANK_DEVICE float reduce_pair(ReduceOp reduce_op, float a, float b) {
   if (reduce_op == ReduceOp::max) return portable::max(a, b);
   if (reduce_op == ReduceOp::product) return a * b;
@@ -19,7 +21,8 @@ TWINRANK_DEVICE float reduce_pair(ReduceOp reduce_op, float a, float b) {
 constexpr std::int32_t integer_of(Int32) { return 0; }
 constexpr std::int64_t integer_of(Int64) { return 0; }
 
-/// Sums and products are computed as unsigned, so that overflow wraps and is not undefined.
+/// `inputs` has one row for each rank. Sums and products are computed as unsigned, so that overflow
+/// wraps and is not undefined.
 template <typename Integer>
 void reduce_integers(LaunchContext& context, MatrixShape shape, const Integer* inputs,
                      ReduceOp reduce_op, Integer* out) {
@@ -33,6 +36,7 @@ void reduce_integers(LaunchContext& context, MatrixShape shape, const Integer* i
       } else if (reduce_op == ReduceOp::product) {
         total = static_cast<Integer>(static_cast<Unsigned>(total) * static_cast<Unsigned>(next));
       } else if ((next > total) == (reduce_op == ReduceOp::max)) {
+        // `next` is the new maximum, or for a minimum, is no larger than the total.
         total = next;
       }
     }
@@ -91,6 +95,7 @@ void swiglu_backward(LaunchContext& context, Index count, TypedPointer grad_out,
 void reduce(LaunchContext& context, MatrixShape shape, TypedPointer inputs, ReduceOp reduce_op,
             void* out) {
   internal::visit_dtype(inputs.dtype, [&]<typename Format>(Format format) {
+    // The working floats are float32, bfloat16 and float16.
     if constexpr (is_working_float(Format::kDType)) {
       reduce_floats(context, shape, inputs, reduce_op, {out, inputs.dtype});
     } else if constexpr (is_integer(Format::kDType)) {
@@ -98,7 +103,7 @@ void reduce(LaunchContext& context, MatrixShape shape, TypedPointer inputs, Redu
       reduce_integers(context, shape, static_cast<const Integer*>(inputs.data), reduce_op,
                       static_cast<Integer*>(out));
     } else {
-      // Only the torch layer reduces the other types, and it never runs on this back end.
+      // Only twinrank.torch reduces the other types, and it never runs on this back end.
       std::abort();
     }
   });

@@ -2,11 +2,14 @@
 
 // Exhaustive dispatch on a number format in device code.
 //
-// Core's visitors switch over every DType and abort on an unexpected type, which would add a jump
-// table and a trap to each load in a kernel. The visitors here expand at compile time into one
-// comparison for each candidate row of the same table, except the last. They need no check at run
-// time, because core has checked each operand's type before an operation reaches the back end. A
-// candidate row that has no handler does not compile.
+// The core library lists the formats in one table, kNumberFormats, with a row for each DType. Its
+// visitors switch over every DType and abort on an unexpected type, which would add a jump table
+// and a trap to each load in a kernel. The visitors here expand at compile time into one comparison
+// for each row that the operand may have (a *candidate*), except the last. They need no check at
+// run time, because core has checked each operand's type before an operation reaches the back end.
+// A candidate that has no handler does not compile.
+//
+// A *working float* is a format that operations load and store: float32, bfloat16 or float16.
 
 #include <cstddef>
 #include <cstdint>
@@ -48,7 +51,7 @@ TWINRANK_DEVICE auto visit_candidates(DType dtype, const Handler& handle) {
   }
 }
 
-/// Takes one handler for each float format that operations compute with.
+/// Takes one handler for each working float.
 template <typename... Handlers>
 TWINRANK_DEVICE auto visit_working_float(DType dtype, const Handlers&... handlers) {
   return visit_candidates<is_working_float>(dtype, internal::Overloaded<Handlers...>{handlers...});

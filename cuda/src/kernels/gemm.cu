@@ -1,7 +1,12 @@
-// The `portable` grouped GEMM, on CUDA cores. A block computes a 128 x 128 tile of the output, and
-// each thread 8 x 8 elements of that tile. A thread keeps two sets of 64 registers: the partial
-// sums of the current chain (256 values of K), and the accumulators that each finished chain is
-// added to.
+// The grouped GEMM on CUDA cores, in the `portable` arithmetic: IEEE float32 operations in the
+// fixed order of docs/arithmetic.md, which gives the same bits on a CPU and on any GPU.
+//
+// That order cuts K into *chains* of 256 sequential FMAs, and adds the chains' sums in ascending
+// order. One chain over all of K would lose too much accuracy from about K = 4,096.
+//
+// A block computes a 128 x 128 tile of the output, and each thread 8 x 8 elements of that tile. A
+// thread keeps two sets of 64 registers: the partial sums of the current chain, and the
+// accumulators that each finished chain is added to.
 
 #include "kernels/simt_tile.cuh"
 #include "kernels/tile_scheduler.cuh"
@@ -15,6 +20,7 @@ using Accumulators = ThreadTile<kTileSide, kTileSide>;
 using Scheduler = TileScheduler<kTileSide, kTileSide>;
 
 /// The rows of A, or the columns of B, from index `first` on. `mn_size` is the whole M or N.
+/// `kMajor` says whether the operand is contiguous along K, or along M or N.
 template <Major kMajor>
 TWINRANK_DEVICE OperandView operand_view(TypedPointer matrix, Index first, Index mn_size,
                                          Index k_size) {
@@ -57,6 +63,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   const OutputTile tile = scheduler.tile_of_this_block();
   const GemmProblem& problem = tile.problem;
   Accumulators accumulators;
+  // `op.accumulator` is the optional C in A B + C. The sums start from C, or else from 0.
   if (op.accumulator.data != nullptr) {
     for_each_in_bounds(accumulators, tile, [&](float& accumulator, Index element, Index) {
       accumulator = load(op.accumulator, element);

@@ -4,9 +4,10 @@
 // stream and returns without waiting. docs/arithmetic.md defines every result, bit for bit.
 //
 // Functions named `*_on_tensor_cores` take operands of one 16-bit type and sum as this GPU's tensor
-// cores do. The others follow the `portable` arithmetic. Pointers are device pointers, and may be
-// null for a tensor with no elements. nvcc sees no other part of the back end, so this header
-// avoids heavy includes.
+// cores do. The others follow the `portable` arithmetic: IEEE float32 operations in a fixed order,
+// which gives the same bits on a CPU and on any GPU. Pointers are device pointers, and may be null
+// for a tensor with no elements. nvcc sees no other part of the back end, so this header avoids
+// heavy includes.
 
 #include <cuda_runtime_api.h>
 
@@ -84,9 +85,11 @@ void dispatch(LaunchContext& context, const void* tokens, const Index* positions
 // elementwise.cu. These kernels can work in place: an output may alias an input.
 
 void convert(LaunchContext& context, Index count, TypedPointer x, TypedPointer out);
+/// out = x * operand, or x / operand if `divides`.
 void scale(LaunchContext& context, Index count, TypedPointer x, float operand, bool divides,
            TypedPointer out);
 void add(LaunchContext& context, Index count, TypedPointer a, TypedPointer b, TypedPointer out);
+/// out = silu(gate) * up.
 void swiglu(LaunchContext& context, Index count, TypedPointer gate, TypedPointer up,
             TypedPointer out);
 void swiglu_backward(LaunchContext& context, Index count, TypedPointer grad_out, TypedPointer gate,
@@ -95,7 +98,7 @@ void swiglu_backward(LaunchContext& context, Index count, TypedPointer grad_out,
 enum class ReduceOp : std::uint8_t { sum, mean, max, min, product };
 
 /// Combines the rows of `inputs`, one row for each rank, into one row of the same type. Rows are
-/// taken in ascending order. The elements are working floats or integers.
+/// taken in ascending order. The elements are float32, bfloat16, float16, int32 or int64.
 void reduce(LaunchContext& context, MatrixShape shape, TypedPointer inputs, ReduceOp reduce_op,
             void* out);
 
@@ -128,9 +131,9 @@ struct AttentionSizes {
   Index batch = 0, queries = 0, heads = 0, head_dim = 0;
 };
 
-/// Attention of q to one block of keys and values, such as one step of a ring brings. k and v are
-/// [batch, keys, kv_heads, head_dim]. Query i sees key j if i >= first_query, j < key_limit and,
-/// when causal, j <= i.
+/// Attention of q to one block of keys and values, such as the shard that arrives in one step of
+/// ring attention. k and v are [batch, keys, kv_heads, head_dim]. Query i sees key j if i >=
+/// first_query, j < key_limit and, when causal, j <= i.
 struct AttentionBlock {
   AttentionSizes sizes;
   Index keys = 0, kv_heads = 0;
@@ -219,7 +222,8 @@ void sum_segments(LaunchContext& context, TypedPointer x, const std::vector<Inde
 
 /// One rank's shard of a causal depthwise conv1d. `x` is [tokens, channels] and starts at
 /// `first_token` of the whole sequence. `halo` holds the `halo_tokens` tokens before `x`, and
-/// `weight` is [channels, width].
+/// `weight` is [channels, width]. `cu_seqlens` has the offsets at which the packed sequences start,
+/// as in FlashAttention.
 struct ConvInputs {
   Index tokens = 0, channels = 0, width = 0;
   Index first_token = 0, halo_tokens = 0, cu_seqlens_size = 0;
@@ -251,9 +255,12 @@ struct Check {
   unsigned long long number = 0;
 };
 
+/// Fails unless every index is in [0, limit).
 void check_in_range(LaunchContext& context, TypedPointer indices, Index count, Index limit,
                     Check check);
+/// Fails if a position in [0, count) occurs twice.
 void check_distinct(LaunchContext& context, const Index* positions, Index count, Check check);
+/// Fails if a value is less than the one before it.
 void check_ascending(LaunchContext& context, TypedPointer values, Index count, Check check);
 
 }  // namespace twinrank::cuda::kernels

@@ -38,6 +38,7 @@ inline dim3 grid_of_tiles(const LaunchContext& context, Index tiles) {
   return {static_cast<unsigned>(tiles)};
 }
 
+/// The blocks that cover `count` items, up to the limit. A grid-stride loop takes the rest.
 inline unsigned blocks_for(Index count, Index per_block) {
   return static_cast<unsigned>(min_index(divide_up(count, per_block), kMaxGridBlocks));
 }
@@ -58,6 +59,8 @@ __global__ void __launch_bounds__(kBlockThreads, kMinBlocksPerSm)
 /// coalesce. The grid is 2D, so no thread needs a 64-bit division to find its row.
 template <typename Body>
 void for_each_element(LaunchContext& context, MatrixShape shape, const Body& body) {
+  // A block is as wide as the matrix, rounded up to a power of two and at most 256. A narrow matrix
+  // thus gets several rows in each block.
   unsigned width = 1;
   while (width < min_index(shape.columns, kBlockThreads)) width *= 2;
   const dim3 block(width, kBlockThreads / width);
@@ -80,6 +83,7 @@ __global__ void __launch_bounds__(kBlockThreads, kMinBlocksPerSm)
   }
 }
 
+/// Calls `body(i)` on the GPU for each i in [0, count).
 template <typename Body>
 void for_each_index(LaunchContext& context, Index count, const Body& body) {
   launch(context, index_kernel<Body>, blocks_for(count, kBlockThreads), kBlockThreads, 0, count,

@@ -43,7 +43,8 @@ struct ScheduledCopy {
   Index bytes_before;
 };
 
-/// Each thread moves one word, and finds the copy that its word belongs to by binary search.
+/// Each thread moves one word, and finds the copy that its word belongs to by binary search. A
+/// *run* is one contiguous row of a 2D copy.
 template <typename Word>
 void copy_words(LaunchContext& context, const ScheduledCopy* copies, Index count,
                 Index total_bytes) {
@@ -60,7 +61,8 @@ void copy_words(LaunchContext& context, const ScheduledCopy* copies, Index count
   });
 }
 
-/// Each thread reads one word of a token, and writes that word to the token's top_k rows.
+/// Each thread reads one word of a token, and writes that word to the token's top_k rows. `choices`
+/// is the shape of `positions`, [tokens, top_k].
 template <typename Word>
 void dispatch_words(LaunchContext& context, const Word* tokens, const Index* positions,
                     MatrixShape choices, Index row_words, Word* rows) {

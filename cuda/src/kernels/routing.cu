@@ -1,10 +1,15 @@
 // The MoE's router (softmax and top-k) and its weighted combine, with their backward passes.
+//
+// A *choice* is one of a token's top-k experts. A *chain* is a sum by sequential FMAs that starts
+// from +0. docs/arithmetic.md fixes the order of each sum, and the `portable::` functions give the
+// same bits on a CPU and on a GPU.
 
 #include "kernels/launch.cuh"
 
 namespace twinrank::cuda::kernels {
 namespace {
 
+/// An expert that top-k might choose.
 struct Candidate {
   float logit;
   /// Negative if there is no candidate.
@@ -23,7 +28,8 @@ TWINRANK_DEVICE Candidate better(Candidate a, Candidate b) {
 }
 
 /// The best expert that ranks below `previous`. Each lane scans every 32nd expert, and a butterfly
-/// shuffle gives all lanes the warp's best. Top-k is k calls of this function.
+/// shuffle gives all lanes the warp's best. Top-k is k calls of this function. A `previous` with no
+/// expert gives the best of all.
 TWINRANK_DEVICE Candidate next_best(const float* logits, Index experts, Index lane,
                                     Candidate previous) {
   Candidate best{0, -1};
@@ -77,6 +83,7 @@ void route(LaunchContext& context, const float* logits, Routing routing, float* 
   for_each_row_by_warp(context, routing.tokens, [=] __device__(Index token, Index lane) {
     const float* row = logits + (token * routing.experts);
     float* probabilities = routing.probabilities + (token * routing.experts);
+    // The top expert has the largest logit, which the softmax subtracts to avoid overflow.
     Candidate best = next_best(row, routing.experts, lane, {0, -1});
     const float shift = best.logit;
     for (Index e = lane; e < routing.experts; e += kWarpLanes) {
@@ -90,6 +97,8 @@ void route(LaunchContext& context, const float* logits, Routing routing, float* 
     for (Index e = lane; e < routing.experts; e += kWarpLanes) {
       store(probabilities, e, probabilities[e] / sum);
     }
+    // A chosen expert's weight is its probability. Computing that again gives the same bits, and
+    // needs no barrier after the stores above.
     for (Index choice = 0; choice < routing.top_k; ++choice) {
       if (choice > 0) best = next_best(row, routing.experts, lane, best);
       if (lane != 0) continue;
@@ -105,6 +114,7 @@ void route_backward(LaunchContext& context, Routing routing, const float* grad_w
       centered_gradients(context, routing, scatter_gradients(context, routing, grad_weights));
   for_each_element(
       context, {routing.tokens, routing.experts}, [=] __device__(Index token, Index expert) {
+        // The expert's slot is its index among the token's choices, or top_k if it was not chosen.
         Index slot = 0;
         while (slot < routing.top_k && routing.chosen[(token * routing.top_k) + slot] != expert)
           ++slot;

@@ -1,6 +1,8 @@
 #pragma once
 
-// The tiled GEMM main loop on CUDA cores (SIMT), which the `portable` GEMM and attention share.
+// The tiled GEMM main loop on CUDA cores (SIMT), which GEMM and attention share. `portable` is the
+// default arithmetic: IEEE float32 operations in the fixed order of docs/arithmetic.md, which gives
+// the same bits on a CPU and on any GPU.
 //
 // A block's 256 threads form a 16 x 16 grid, and each thread accumulates its part of the output
 // tile in registers. A and B pass through shared memory as float32, in K-tiles of depth 16. Shared
@@ -8,7 +10,8 @@
 //
 // One thread owns each output element for all of K, and there is no split-K. The thread sums in the
 // order of docs/arithmetic.md, whatever the tile size: each 256 values of K form a *chain* of
-// sequential FMAs, and the chains' sums are added in ascending order.
+// sequential FMAs, and the chains' sums are added in ascending order. One long chain would lose too
+// much accuracy.
 
 #include <array>
 

@@ -40,6 +40,8 @@ void with_thrust(LaunchContext& context, const Use& use) {
 
 }  // namespace
 
+// Sorts the keys together with their original indices, and inverts that permutation to give each
+// key's position.
 void place_by_key(LaunchContext& context, const std::int32_t* keys, Index count, Index key_count,
                   Index* positions, Index* counts) {
   auto* sorted = context.scratch<std::int32_t>(count);

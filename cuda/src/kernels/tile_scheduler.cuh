@@ -7,6 +7,7 @@
 
 namespace twinrank::cuda::kernels {
 
+/// One GEMM of the group, and where its tiles start in the grid.
 struct ScheduledProblem {
   GemmProblem problem;
   /// The number of tiles in all earlier problems.
@@ -48,6 +49,7 @@ class TileScheduler {
     const Index tile = blockIdx.x - scheduled.tiles_before;
     const Index tiles_per_group = kGroupHeight * divide_up(scheduled.problem.n, kTileColumns);
     const Index first_tile_row = tile / tiles_per_group * kGroupHeight;
+    // The last group of tile rows may have fewer than 8.
     const Index height =
         min_index(divide_up(scheduled.problem.m, kTileRows) - first_tile_row, kGroupHeight);
     const Index index_in_group = tile % tiles_per_group;

@@ -1,5 +1,5 @@
-// cuda::Backend, which checks its options, loads the plug-in, and forwards each call to the
-// plug-in.
+// cuda::Backend, which checks its options, loads the plug-in (libtwinrank-cuda.so), and forwards
+// each call to the plug-in. The loader does not link CUDA, so a program starts without it.
 
 #include "twinrank/cuda/backend.h"
 
@@ -17,6 +17,7 @@ using internal::refuse;
 void check_options(const Options& options) {
   if (options.gpus < 0) refuse("gpus is {}; use 1 or more, or 0 for all", options.gpus);
   if (options.timed_runs < 0) refuse("timed_runs is {}; use 0 or more", options.timed_runs);
+  // The negated comparison also refuses NaN.
   if (!(options.timeout.count() > 0)) {
     refuse("the timeout is {} s; use more than 0", options.timeout.count());
   }

@@ -10,6 +10,7 @@ namespace twinrank::cuda {
 
 class Plugin : public twinrank::Backend {
  public:
+  /// This process's index in the job.
   virtual int process() const = 0;
 };
 

@@ -1,3 +1,5 @@
+// Loads NCCL and twinrank's CUDA and MPI plug-ins with dlopen, with errors that say what to do.
+
 #include "loader/shared_library.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,5 @@
+// Gives one operation's kernels their stream, their scratch memory and their outputs.
+
 #include "operations/launcher.h"
 
 namespace twinrank::cuda {

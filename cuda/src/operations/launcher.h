@@ -8,8 +8,9 @@
 
 namespace twinrank::cuda {
 
-/// The launch context of one step. The constructor makes the step's GPU the current device, and the
-/// destructor frees the step's scratch memory, in stream order.
+/// The launch context of one operation on one rank, which `activity` names in error messages. The
+/// constructor makes the rank's GPU the current device, and the destructor frees the operation's
+/// scratch memory, in stream order.
 class Launcher final : public kernels::LaunchContext {
  public:
   Launcher(Devices& devices, int gpu, cudaStream_t stream, const Activity& activity);

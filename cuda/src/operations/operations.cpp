@@ -1,5 +1,5 @@
-// Translates each of core's operations into kernel launches: allocates the outputs, and passes the
-// operands to kernels.h as raw pointers and sizes.
+// Translates each of the core library's compute operations into kernel launches: allocates the
+// outputs, and passes the operands to kernels.h as raw pointers and sizes.
 
 #include "operations/operations.h"
 
@@ -15,6 +15,7 @@ using internal::Operand;
 using kernels::Index;
 using kernels::TypedPointer;
 
+/// This function and `typed` give a null pointer for an optional operand that is absent.
 template <typename T>
 T* data_of(const Operand& x) {
   return x ? x.data_as<T>() : nullptr;
@@ -25,13 +26,21 @@ TypedPointer typed(const Operand& x) {
 }
 
 kernels::AttentionSizes sizes_of(const Operand& q) {
-  return {q.dim(0), q.dim(1), q.dim(2), q.dim(3)};
+  return {.batch = q.dim(0), .queries = q.dim(1), .heads = q.dim(2), .head_dim = q.dim(3)};
 }
 
 kernels::AttentionBlock block_of(const op::AttentionBlock& block) {
   const AttentionMask& mask = block.options.mask;
-  return {sizes_of(block.q), block.k.dim(1),      block.k.dim(2), mask.first_query, mask.key_limit,
-          mask.causal,       block.options.scale, typed(block.q), typed(block.k),   typed(block.v)};
+  return {.sizes = sizes_of(block.q),
+          .keys = block.k.dim(1),
+          .kv_heads = block.k.dim(2),
+          .first_query = mask.first_query,
+          .key_limit = mask.key_limit,
+          .causal = mask.causal,
+          .scale = block.options.scale,
+          .q = typed(block.q),
+          .k = typed(block.k),
+          .v = typed(block.v)};
 }
 
 kernels::SoftmaxState state_of(const op::SoftmaxState& state) {
@@ -40,14 +49,21 @@ kernels::SoftmaxState state_of(const op::SoftmaxState& state) {
 }
 
 kernels::Routing routing_of(const Operand& probabilities, const Operand& experts) {
-  return {probabilities.dim(0), probabilities.dim(1), experts.dim(1), data_of<float>(probabilities),
-          data_of<std::int32_t>(experts)};
+  return {.tokens = probabilities.dim(0),
+          .experts = probabilities.dim(1),
+          .top_k = experts.dim(1),
+          .probabilities = data_of<float>(probabilities),
+          .chosen = data_of<std::int32_t>(experts)};
 }
 
 kernels::CombineInputs combine_inputs_of(const Operand& rows, const Operand& positions,
                                          const Operand& weights) {
-  return {positions.dim(0), positions.dim(1),          rows.dim(1),
-          typed(rows),      data_of<Index>(positions), data_of<float>(weights)};
+  return {.tokens = positions.dim(0),
+          .top_k = positions.dim(1),
+          .width = rows.dim(1),
+          .rows = typed(rows),
+          .positions = data_of<Index>(positions),
+          .weights = data_of<float>(weights)};
 }
 
 /// Has one overload for each operation and no catch-all, so a missing operation does not compile.
@@ -95,7 +111,7 @@ class OperationVisitor {
 
   void operator()(const op::Add& op) {
     launcher_.allocate_in_place(op.out, op.a);
-    // `b` covers only part of `a`. Unless the add is in place, the rest of `a` must be copied.
+    // `b` may cover only part of `a`. Unless the add is in place, the rest of `a` must be copied.
     if (op.b.elements() < op.a.elements() && op.out.data() != op.a.data()) {
       launcher_.check(cudaMemcpyAsync(op.out.data(), op.a.data(), op.a.size_bytes(),
                                       cudaMemcpyDeviceToDevice, launcher_.stream()));
@@ -215,12 +231,14 @@ class OperationVisitor {
                                 allocate(op.grad_weight), allocate(op.grad_bias)});
   }
 
-  /// Work has only a cost, for estimates, so there is nothing to compute.
+  /// An op::Work stands for a kernel that has a cost but no implementation. It serves only to
+  /// predict time, so running it is an error.
   void operator()(const op::Work& op) {
     reject(launcher_.activity(), internal::refusal::work_without_values(op.name));
   }
 
  private:
+  /// True if the arithmetic is ampere or hopper, and both operands have the same 16-bit type.
   bool uses_tensor_cores(const Operand& a, const Operand& b) const {
     return internal::TensorCores::of(arithmetic_, a.dtype(), b.dtype()).has_value();
   }
@@ -238,6 +256,8 @@ class OperationVisitor {
     return typed(out);
   }
 
+  /// Queues a kernel that checks that every index is in [0, limit). As with the checks below, a
+  /// failure is thrown later, when the host next waits. `role` names the operand in the message.
   void require_in_range(const char* role, const Operand& indices, Index limit) {
     kernels::check_in_range(launcher_, typed(indices), indices.elements(), limit,
                             checks_.add(launcher_, [=](Index value) {
@@ -251,6 +271,7 @@ class OperationVisitor {
                             checks_.add(launcher_, internal::refusal::repeated_position));
   }
 
+  /// Queues a check that cu_seqlens never decreases, and returns the convolution's operands.
   kernels::ConvInputs checked_convolution(const op::ConvInputs& in) {
     kernels::check_ascending(
         launcher_, typed(in.cu_seqlens), in.cu_seqlens.elements(),

@@ -7,7 +7,9 @@
 
 namespace twinrank::cuda {
 
-/// Allocates the operation's outputs, and launches the kernels that compute them.
+/// Allocates the operation's outputs, and launches the kernels that compute them. Checks of index
+/// values are registered with `checks`. `arithmetic` selects between the kernels on CUDA cores and
+/// those on tensor cores.
 void queue_operation(Launcher& launcher, ValueChecks& checks, const op::Compute& operation,
                      Arithmetic arithmetic);
 

@@ -1,3 +1,6 @@
+// The host's side of the checks that run on the GPU, such as of index ranges. Each GPU has one
+// record in device memory, in which a kernel notes the number of the first check that failed.
+
 #include "operations/value_checks.h"
 
 #include <utility>

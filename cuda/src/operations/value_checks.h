@@ -36,7 +36,8 @@ class ValueChecks {
   std::vector<QueuedCheck> checks_;
 };
 
-/// Throws Fault for a step that cannot run, with the same message as the simulator gives.
+/// Throws Fault for an operation that cannot run, with the same message as the CPU simulator gives.
+/// `step` names the operation and its rank.
 [[noreturn]] void reject(const Activity& step, const std::string& reason);
 
 }  // namespace twinrank::cuda

@@ -10,14 +10,16 @@
 namespace twinrank::cuda {
 
 /// The out-of-band connection between processes, like NCCL's bootstrap network. It carries host
-/// memory only, such as NCCL's unique ids and results that are already on the host.
+/// memory only, such as NCCL's unique ids and output tensors that are already on the host.
 class Bootstrap {
  public:
+  /// One buffer for each process, in process order.
   using Parts = std::span<const std::span<std::byte>>;
 
   /// Destroying a Bootstrap without `close` does not wait for the other processes.
   virtual ~Bootstrap() = default;
 
+  /// This process's index from 0, and the number of processes.
   virtual int index() const = 0;
   virtual int size() const = 0;
 
@@ -30,6 +32,7 @@ class Bootstrap {
   virtual void close() = 0;
 };
 
+/// Connects the processes through files in a folder that they share.
 std::unique_ptr<Bootstrap> open_file_bootstrap(const Rendezvous& rendezvous);
 
 /// The entry point of libtwinrank-mpi.so. The caller owns the result.

@@ -1,6 +1,6 @@
-// A Bootstrap through a shared folder, like PyTorch's FileStore. Each message is one file, which
-// the receiver deletes. The sender writes under a temporary name and then renames the file, so a
-// receiver never sees half of a message.
+// A Bootstrap (the out-of-band connection between processes) through a shared folder, like
+// PyTorch's FileStore. Each message is one file, which the receiver deletes. The sender writes
+// under a temporary name and then renames the file, so a receiver never sees half of a message.
 
 #include <filesystem>
 #include <fstream>
@@ -29,7 +29,7 @@ class FileBootstrap final : public Bootstrap {
           "the rendezvous {} was already used by a process {}; give each run an empty folder",
           in_quotes(rendezvous_.folder), index());
     }
-    write(marker, {});
+    write(marker, /*bytes=*/{});
   }
 
   /// Leaves an exit marker, so that the peers of a failed process need not wait for their timeout.
@@ -41,13 +41,15 @@ class FileBootstrap final : public Bootstrap {
   int size() const override { return rendezvous_.processes; }
 
   void all_gather(Parts parts, const std::function<void(int)>& on_wait) override {
+    // All sends come before any receive, so no two processes can wait for each other. Every process
+    // knows all the sizes, so both ends skip an empty part.
     ++round_;
     for (int other = 0; other < size() && !parts[index()].empty(); ++other) {
-      if (other != index()) write(message(index(), other), parts[index()]);
+      if (other != index()) write(message_path(index(), other), parts[index()]);
     }
     for (int other = 0; other < size(); ++other) {
       if (other == index() || parts[other].empty()) continue;
-      const fs::path path = message(other, index());
+      const fs::path path = message_path(other, index());
       while (!has_arrived(path, other)) on_wait(other);
       read_and_delete(path, parts[other]);
     }
@@ -72,7 +74,7 @@ class FileBootstrap final : public Bootstrap {
     return false;
   }
 
-  fs::path message(int from, int to) const {
+  fs::path message_path(int from, int to) const {
     return fs::path(rendezvous_.folder) / fmt::format("{}-from-{}-to-{}", round_, from, to);
   }
 
@@ -96,8 +98,7 @@ class FileBootstrap final : public Bootstrap {
     if (!file || file.peek() != std::ifstream::traits_type::eof() || !fs::remove(path, error)) {
       throw ResourceError(
           fmt::format("cannot read a message of {} bytes from {}; give every process the same "
-                      "command, and the run an "
-                      "empty folder",
+                      "command, and the run an empty folder",
                       bytes.size(), in_quotes(path.string())));
     }
   }

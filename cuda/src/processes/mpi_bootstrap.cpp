@@ -1,5 +1,5 @@
-// A Bootstrap through MPI. This file is a separate plug-in, so that the CUDA back end still loads
-// on a machine without MPI.
+// A Bootstrap (the out-of-band connection between processes) through MPI. This file is a separate
+// plug-in, so that the CUDA back end still loads on a machine without MPI.
 
 #include <mpi.h>
 
@@ -43,6 +43,7 @@ class MpiBootstrap final : public Bootstrap {
     int threading = 0;
     if (started_mpi_)
       check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));
+    // A duplicate communicator keeps these messages apart from the program's own.
     check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &communicator_));
     check_mpi(MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN));
     check_mpi(MPI_Comm_rank(communicator_, &index_));
@@ -75,6 +76,8 @@ class MpiBootstrap final : public Bootstrap {
     MPI_Request handle = MPI_REQUEST_NULL;
   };
 
+  /// Calls `start`, which is MPI_Isend or MPI_Irecv, for each piece of `bytes`, and appends the
+  /// requests.
   template <typename Start>
   void post(Start start, std::span<std::byte> bytes, int peer, std::vector<Request>& requests) {
     while (!bytes.empty()) {
@@ -92,6 +95,7 @@ class MpiBootstrap final : public Bootstrap {
     return finished != 0;
   }
 
+  /// Whether this object initialised MPI, and so must finalise it.
   bool started_mpi_;
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int index_ = 0;

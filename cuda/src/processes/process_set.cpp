@@ -1,3 +1,6 @@
+// Finds the other processes of a job, through a shared folder or MPI, and exchanges host data with
+// them under a timeout.
+
 #include "processes/process_set.h"
 
 #include <fmt/format.h>
@@ -23,6 +26,7 @@ int launched_processes() {
   return 1;
 }
 
+/// Returns null for a single process, which needs no connection.
 std::unique_ptr<Bootstrap> open_bootstrap(const std::optional<Rendezvous>& rendezvous) {
   if (rendezvous) return open_file_bootstrap(*rendezvous);
   const int launched = launched_processes();
@@ -45,6 +49,7 @@ std::unique_ptr<Bootstrap> open_bootstrap(const std::optional<Rendezvous>& rende
 
 ProcessSet::ProcessSet(const std::optional<Rendezvous>& rendezvous, Watchdog& watchdog)
     : watchdog_(&watchdog), bootstrap_(open_bootstrap(rendezvous)) {
+  // The local index is the number of earlier processes that have the same host name.
   std::array<char, 256> host{};
   if (gethostname(host.data(), host.size() - 1) != 0) {
     throw ResourceError(

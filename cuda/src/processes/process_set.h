@@ -14,7 +14,8 @@ namespace twinrank::cuda {
 class ProcessSet {
  public:
   /// Connects through the rendezvous folder if there is one, or else through MPI if a launcher
-  /// started several processes.
+  /// started several processes. `watchdog` enforces Options::timeout on the all-gathers, and must
+  /// outlive this object.
   ProcessSet(const std::optional<Rendezvous>& rendezvous, Watchdog& watchdog);
 
   int index() const { return bootstrap_ ? bootstrap_->index() : 0; }
@@ -22,7 +23,9 @@ class ProcessSet {
   /// This process's index among the processes on its host, like torchrun's LOCAL_RANK.
   int local_index() const { return local_index_; }
 
-  /// As Bootstrap::all_gather, but throws ResourceError at the timeout.
+  /// Sends `parts[index()]` to every other process, and receives the other parts. Throws
+  /// ResourceError if that takes longer than the watchdog's timeout. `activity` says what the
+  /// caller is doing, such as "gathering the outputs", and the error quotes it.
   void all_gather(Bootstrap::Parts parts, const Activity& activity);
 
   /// Gathers one value from each process, in process order. The call is also a barrier.
@@ -37,6 +40,7 @@ class ProcessSet {
     return values;
   }
 
+  /// Shuts the connection down in an orderly way, which may wait for the other processes.
   void close();
 
  private:

@@ -1,6 +1,7 @@
 // The collectives, built from sends and receives. NCCL's own reductions add in an order that
 // depends on the algorithm and the topology, so NCCL only moves the data, and twinrank's kernel
-// reduces in rank order. An output that is the same on every member is stored once for each GPU.
+// reduces in rank order. An output that is the same on every member is stored once for each GPU. A
+// *member* is a rank of the collective's group, numbered by its index in the group.
 //
 // The byte counts below are for P ranks with one GPU each, and an input of S bytes on each rank.
 
@@ -49,6 +50,7 @@ class CollectivePlan {
     return context_.buffer_of(collective_[member]->rank, op(member).x);
   }
 
+  /// Allocates an output for one member alone, and binds the member's result to it.
   DeviceBuffer own_output(std::int64_t member) const {
     DeviceBuffer out = context_.allocate(gpu_of(member), op(member).out.size_bytes());
     op(member).out.bind(out.memory);
@@ -63,8 +65,8 @@ class CollectivePlan {
     outs.reserve(gpus.size());
     for (const int gpu : gpus) outs.push_back(context_.allocate(gpu, op(0).out.size_bytes()));
     for (std::int64_t member = 0; member < members(); ++member) {
-      op(member).out.bind(
-          outs[std::ranges::lower_bound(gpus, gpu_of(member)) - gpus.begin()].memory);
+      const auto gpu_index = std::ranges::lower_bound(gpus, gpu_of(member)) - gpus.begin();
+      op(member).out.bind(outs[gpu_index].memory);
     }
     return outs;
   }
@@ -73,6 +75,7 @@ class CollectivePlan {
     messages_.push_back({from, to, size_bytes});
   }
 
+  /// Launches the collected messages as one NCCL group, which is one round of the collective.
   void exchange() { context_.exchange(std::exchange(messages_, {})); }
 
  private:
@@ -81,7 +84,8 @@ class CollectivePlan {
   std::vector<Message> messages_;
 };
 
-/// The range of the members' inputs that one GPU reduces, and the buffer for the result.
+/// The range of elements, the same in every member's input, that one GPU reduces, and the buffer
+/// for the result.
 struct Slice {
   std::int64_t first = 0;
   std::int64_t count = 0;
@@ -109,13 +113,14 @@ void reduce_slices(const CommContext& context, CollectivePlan<Op>& plan,
     if (!context.devices.is_local(gpu)) continue;
     Launcher launcher(context.devices, gpu, context.comm.endpoints.at(gpu).stream,
                       context.activity);
-    kernels::reduce(launcher, {plan.members(), slices[i].count}, {gathered[i].memory.get(), dtype},
-                    reduce_op_for(plan.op(0).reduction), out.get());
+    kernels::reduce(launcher, {.rows = plan.members(), .columns = slices[i].count},
+                    {gathered[i].memory.get(), dtype}, reduce_op_for(plan.op(0).reduction),
+                    out.get());
   }
 }
 
 /// One round, in which each rank sends its input to every other rank: (P - 1) S bytes.
-void queue(const CommContext& /*context*/, CollectivePlan<op::AllGather> plan) {
+void queue_plan(const CommContext& /*context*/, CollectivePlan<op::AllGather> plan) {
   const std::int64_t part_bytes = plan.op(0).x.size_bytes();
   for (const DeviceBuffer& out : plan.shared_outputs()) {
     for (std::int64_t member = 0; member < plan.members(); ++member) {
@@ -127,7 +132,7 @@ void queue(const CommContext& /*context*/, CollectivePlan<op::AllGather> plan) {
 
 /// Two rounds: a reduce-scatter over the GPUs, and an all-gather of the reduced slices. Each rank
 /// sends 2 S (P - 1) / P bytes, as in a ring.
-void queue(const CommContext& context, CollectivePlan<op::AllReduce> plan) {
+void queue_plan(const CommContext& context, CollectivePlan<op::AllReduce> plan) {
   const std::vector<DeviceBuffer> outs = plan.shared_outputs();
   const std::int64_t elements = plan.op(0).x.elements();
   const std::int64_t bytes_per_element = element_bytes(plan.op(0).x.dtype());
@@ -151,7 +156,7 @@ void queue(const CommContext& context, CollectivePlan<op::AllReduce> plan) {
 }
 
 /// One round, in which each rank sends slice i of its input to rank i: S (P - 1) / P bytes.
-void queue(const CommContext& context, CollectivePlan<op::ReduceScatter> plan) {
+void queue_plan(const CommContext& context, CollectivePlan<op::ReduceScatter> plan) {
   const std::int64_t count = plan.op(0).out.elements();
   std::vector<Slice> slices;
   slices.reserve(plan.members());
@@ -162,7 +167,7 @@ void queue(const CommContext& context, CollectivePlan<op::ReduceScatter> plan) {
 }
 
 /// One round, in which the root sends its input to every other rank: (P - 1) S bytes.
-void queue(const CommContext& /*context*/, CollectivePlan<op::Broadcast> plan) {
+void queue_plan(const CommContext& /*context*/, CollectivePlan<op::Broadcast> plan) {
   const op::Broadcast& first = plan.op(0);
   for (const DeviceBuffer& out : plan.shared_outputs()) {
     plan.send(plan.input(first.root), out, first.x.size_bytes());
@@ -172,7 +177,7 @@ void queue(const CommContext& /*context*/, CollectivePlan<op::Broadcast> plan) {
 
 /// One round, with one message for each pair of ranks. Both the input and the output hold their
 /// rows in the order of the peers' indices.
-void queue(const CommContext& /*context*/, CollectivePlan<op::AllToAll> plan) {
+void queue_plan(const CommContext& /*context*/, CollectivePlan<op::AllToAll> plan) {
   const std::int64_t row_bytes = plan.op(0).row_bytes();
   std::vector<std::int64_t> sent_bytes(plan.members());
   for (std::int64_t to = 0; to < plan.members(); ++to) {
@@ -202,7 +207,7 @@ DeviceBuffer CommContext::allocate(int gpu, std::int64_t size_bytes) const {
 
 void queue_collective(const CommContext& context, const MatchedCollective& collective) {
   std::visit(
-      [&]<typename Op>(const Op&) { queue(context, CollectivePlan<Op>(context, collective)); },
+      [&]<typename Op>(const Op&) { queue_plan(context, CollectivePlan<Op>(context, collective)); },
       std::get<op::Collective>(collective.front()->operation));
 }
 

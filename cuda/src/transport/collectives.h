@@ -5,7 +5,8 @@
 
 namespace twinrank::cuda {
 
-/// What one communication step needs to allocate buffers and exchange messages within its group.
+/// What one collective, or one batch of point-to-point messages, needs to allocate buffers and
+/// exchange messages within its group of ranks.
 struct CommContext {
   /// The buffer of a rank's operand. The rank may belong to another process.
   DeviceBuffer buffer_of(int rank, const internal::Operand& operand) const;
@@ -19,10 +20,12 @@ struct CommContext {
   Transport& transport;
   const Placement& placement;
   const GroupComm& comm;
+  /// Names the operation in error messages.
   Activity activity;
 };
 
-/// Allocates the local members' outputs, and queues the collective as point-to-point messages.
+/// Allocates the outputs of this process's ranks, and queues the collective as point-to-point
+/// messages.
 void queue_collective(const CommContext& context, const internal::MatchedCollective& collective);
 
 }  // namespace twinrank::cuda

@@ -1,3 +1,5 @@
+// Loads NCCL at run time, checks its version, and turns its error codes into exceptions.
+
 #include "transport/nccl.h"
 
 #include <fmt/format.h>

@@ -15,7 +15,7 @@ struct Nccl {
   /// `path` is Options::nccl_path. Throws ResourceError if the library is missing or too old.
   explicit Nccl(const std::string& path);
 
-  /// Throws ResourceError unless the call succeeded or is in progress.
+  /// Throws a ResourceError that names `activity`, unless the call succeeded or is in progress.
   void check(ncclResult_t status, const Activity& activity) const;
 
   SharedLibrary library;

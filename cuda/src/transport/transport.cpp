@@ -1,3 +1,6 @@
+// Creates NCCL communicators for groups of ranks, and queues the ranks' messages on them. The
+// communicators are non-blocking, so that a wait for a peer can time out.
+
 #include "transport/transport.h"
 
 #include <algorithm>
@@ -27,6 +30,7 @@ Transport::Transport(Devices& devices, ProcessSet& processes, Watchdog& watchdog
       processes_(&processes),
       watchdog_(&watchdog),
       nccl_path_(std::move(nccl_path)) {
+  // `is_ready` throws if NCCL has seen an error, so a wait for the GPU can fail before its timeout.
   devices.events().set_health_check([this](const Activity& oldest) {
     for (ncclComm_t communicator : communicators_) is_ready(communicator, oldest);
   });
@@ -39,6 +43,8 @@ GroupComm& Transport::comm_for(const internal::GroupIdentity& group, const Place
   for (int index = 0; index < group.members.size(); ++index) {
     gpus.insert(placement.gpu_of(group.members[index]));
   }
+  // Groups that have the same name and the same GPUs share a communicator, even if their ranks
+  // differ.
   Key key{group.name, group.own_stream, {gpus.begin(), gpus.end()}};
   if (const auto known = comms_.find(key); known != comms_.end()) return known->second;
 
@@ -64,6 +70,8 @@ void Transport::drain_and_trim(const GroupComm& comm) {
 void Transport::connect(GroupComm& comm) {
   const Nccl& library = nccl();
   drain_and_trim(comm);
+  // The process that owns the group's first GPU creates the id. Every process joins the all-gather
+  // that distributes the id, even a process with no GPU in this group.
   const int root = comm.gpus.front();
   ncclUniqueId id{};
   if (devices_->is_local(root)) library.check(library.get_unique_id(&id), kConnecting);
@@ -87,6 +95,8 @@ void Transport::connect(GroupComm& comm) {
 
 void Transport::exchange(const GroupComm& comm, std::span<const Message> messages,
                          const Activity& activity) {
+  // A message within one GPU is queued at once, as a copy. The others are collected for NCCL. Each
+  // local buffer is recorded on the group's stream, so that it is not freed while in use.
   std::vector<const Message*> between_gpus;
   for (const Message& message : messages) {
     // The sender and the receiver both know the size, so both skip an empty message.
@@ -125,6 +135,7 @@ void Transport::copy(const GroupComm& comm, const Message& message) {
         "copying between ranks");
 }
 
+// Calls ncclSend, ncclRecv or both, for whichever ends of the message are in this process.
 ncclResult_t Transport::post(const GroupComm& comm, const Message& message) {
   const auto& [from, to, size_bytes] = message;
   ncclResult_t first_failure = ncclSuccess;
@@ -155,6 +166,8 @@ void Transport::end_group(const GroupComm& comm, ncclResult_t first_failure,
   }
 }
 
+// Whether the communicator's last call has completed. Throws ResourceError if NCCL reports an
+// error.
 bool Transport::is_ready(ncclComm_t communicator, const Activity& activity) {
   ncclResult_t state = ncclSuccess;
   nccl().check(nccl().comm_get_async_error(communicator, &state), activity);

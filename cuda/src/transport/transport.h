@@ -52,6 +52,7 @@ struct GroupComm {
   std::map<int, Endpoint> endpoints;
 };
 
+/// Owns this process's NCCL communicators. Its destructor aborts any that were not closed.
 class Transport {
  public:
   Transport(Devices& devices, ProcessSet& processes, Watchdog& watchdog, std::string nccl_path);
@@ -62,7 +63,8 @@ class Transport {
   /// Creates the group's communicator at its first use, and keeps it for later runs.
   GroupComm& comm_for(const internal::GroupIdentity& group, const Placement& placement);
 
-  /// Queues the messages on the group's streams, as one NCCL group.
+  /// Queues the messages on the group's streams, as one NCCL group. `activity` names the work in
+  /// progress, for error messages.
   void exchange(const GroupComm& comm, std::span<const Message> messages, const Activity& activity);
 
   /// Destroys the communicators. No work may still be queued on them.
@@ -71,6 +73,8 @@ class Transport {
   void abort() noexcept;
 
  private:
+  /// Identifies a communicator. `own_stream` is true for a group that has its own stream, and does
+  /// not use its GPUs' shared communication stream.
   struct Key {
     std::string group_name;
     bool own_stream;

@@ -39,7 +39,7 @@ struct Options {
   /// the library path.
   std::string nccl_path;
   std::optional<Rendezvous> rendezvous;
-  /// Shuffles the order in which ranks and their steps are queued. The same seed gives the same
+  /// Shuffles the order in which the ranks' operations are queued. The same seed gives the same
   /// order.
   std::optional<std::uint64_t> schedule_seed;
   /// Also records a hash of every operation's outputs. This happens in the untimed first run, which

@@ -1,6 +1,7 @@
 #pragma once
 
-// The steps that the tensor-core attention kernels share.
+// The code that the tensor-core attention kernels share. A *fragment* is a 16 x 16 matrix in a
+// warp's registers, of which each lane holds 8 values in two rows: see mma.cuh.
 //
 // A block owns 128 tokens of one head, which are the rows of its score tile, and each of its 8
 // warps owns 16 of those rows. Rows are queries and columns are keys, except in the dK/dV kernel,
@@ -126,7 +127,7 @@ struct WarpMask {
 };
 
 /// scores += the warp's 16 rows of `own` x `columns`^T, over the first `dims` dimensions of a
-/// slice.
+/// slice. `own` holds the block's own 128 tokens.
 template <typename Format, int kColumns>
 TWINRANK_DEVICE void add_scores(std::array<AccumulatorFragment, kColumns / kFragmentSide>& scores,
                                 TokenTile<kTileTokens>& own, TokenTile<kColumns>& columns,

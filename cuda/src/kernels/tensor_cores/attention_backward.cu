@@ -6,6 +6,9 @@
 // tensors stream through in steps of 32 tokens, double-buffered, so that the next step loads while
 // the current step is multiplied. `main_loop` serves both kernels, and its `Owner` supplies the
 // parts that differ.
+//
+// A *slice* is up to 128 dimensions of a head, and a block computes the gradients of one slice. A
+// *fragment* is a 16 x 16 matrix in a warp's registers, with 8 values in each lane.
 
 #include "kernels/tensor_cores/attention.cuh"
 
@@ -71,6 +74,8 @@ struct StepWeights {
   std::array<AccumulatorFragment, kStepFragments> p{}, ds{};
 };
 
+/// Starts loading a step's tiles, for the slice that starts at `dim`, into streamed buffer
+/// `buffer`. `with_own` also loads that slice of the block's own tokens.
 template <typename Owner>
 TWINRANK_DEVICE void start_step_copies(const Owner& owner, Step step, unsigned buffer, Index dim,
                                        bool with_own) {
@@ -166,6 +171,7 @@ struct QueryOwner {
 
   const AttentionBackward& op;
   BlockWork work;
+  /// The statistics of the two queries whose rows this lane holds.
   std::array<QueryStatistics, 2> rows{};
   SliceAccumulators dq{};
 };
@@ -243,6 +249,7 @@ struct KeyOwner {
 
   const AttentionBackward& op;
   BlockWork work;
+  /// The query heads [first_head, end_head) that share this block's key and value head.
   Index first_head, end_head;
   SliceAccumulators dk{}, dv{};
 };

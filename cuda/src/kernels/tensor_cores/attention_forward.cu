@@ -1,6 +1,9 @@
 // The attention forward pass on tensor cores, with an online softmax. A block owns 128 queries and
 // loops over the keys in tiles of 128. Copies overlap the GEMMs: V loads during Q K^T, and the next
 // K loads during the softmax and P V. attention.cuh describes the tiling.
+//
+// A *slice* is up to 128 dimensions of a head, and a block computes the output of one slice. A
+// *fragment* is a 16 x 16 matrix in a warp's registers, with 8 values in each lane.
 
 #include "kernels/tensor_cores/attention.cuh"
 
@@ -15,8 +18,8 @@ struct ForwardTiles {
   TokenTile<kTileTokens> q, k, v;
 };
 
-/// Combines the values of the 4 adjacent lanes that share a row, as (x0, x1) with (x2, x3). The
-/// simulator adds a row's four partial sums in this same order.
+/// Combines the values of the 4 adjacent lanes that share a row, as (x0, x1) with (x2, x3). The CPU
+/// simulator adds a row's four partial sums in this same order, and so gets the same bits.
 template <typename Combine>
 TWINRANK_DEVICE float reduce_over_row(float x, const Combine& combine) {
   static_assert(internal::kRowSumChains == 4);
@@ -89,6 +92,7 @@ class ForwardBlock {
       if (key + kTileTokens < end_key) start_qk_copies(key + kTileTokens, 0);
       if (mask.touches(0)) advance(scores, mask, rows, output);
     }
+    // A query that sees no key keeps the output and the statistics that it had before.
     store_accumulators(after.weighted_values, before.weighted_values, output, queries_, work_);
     unrolled_for<2>([&](int half) {
       store_statistics(
@@ -131,6 +135,9 @@ class ForwardBlock {
     commit_copies();
   }
 
+  /// Q K^T for the tile of keys that starts at `key`, over all slices of the head. A warp whose
+  /// rows are all masked (`is_needed` is false) skips the mmas, but still copies tiles and joins
+  /// the barriers.
   TWINRANK_DEVICE BlockScores compute_scores(Index key, bool is_needed) const {
     BlockScores scores{};
     // After this barrier K has landed, and every warp has finished with the previous V.
@@ -149,6 +156,7 @@ class ForwardBlock {
     return scores;
   }
 
+  /// One step of the online softmax: turns the scores into P, rescales the output, and adds P V.
   TWINRANK_DEVICE void advance(BlockScores& scores, const WarpMask& mask,
                                std::array<RowStatistics, 2>& rows,
                                SliceAccumulators& output) const {

@@ -2,8 +2,9 @@
 // warps, and each warp computes 64 x 64, or 4 x 4 fragments. A and B pass through shared memory in
 // K-tiles of depth 32, in a 4-stage cp.async pipeline: three K-tiles load while one is multiplied.
 //
-// One warp owns each output element for all of K, and there is no split-K. The mma instructions
-// therefore accumulate in ascending K, which is the order that the simulator reproduces.
+// A fragment is a 16 x 16 matrix in a warp's registers: see mma.cuh. One warp owns each output
+// element for all of K, and there is no split-K. The mma instructions therefore accumulate in
+// ascending K, which is the order that the CPU simulator reproduces.
 
 #include "kernels/tensor_cores/shared_tile.cuh"
 #include "kernels/tile_scheduler.cuh"
@@ -42,6 +43,7 @@ struct TileIterator {
   TWINRANK_DEVICE void start_next_copy(KTile& to) {
     to.start_copy(next);
     next.data += kStageK * (kMajor == Major::k ? 1 : next.stride);
+    // Less of K remains. K runs along a K-major operand's columns, and otherwise down its rows.
     (kMajor == Major::k ? next.columns : next.rows) -= kStageK;
   }
 
@@ -182,8 +184,8 @@ class EpilogueStaging {
   Index column_;
 };
 
-/// Loads the starting values straight into the fragments' registers, so that all loads are in
-/// flight at once.
+/// Loads `accumulator`, the C in A B + C, straight into the fragments' registers, so that all loads
+/// are in flight at once. Each lane holds two rows of each fragment.
 TWINRANK_DEVICE void load_accumulator(const float* accumulator, const OutputTile& tile,
                                       WarpAccumulators& accumulators) {
   const GemmProblem& problem = tile.problem;
@@ -238,7 +240,8 @@ auto mma_kernel_for(const GemmOperands& op) {
                         : gemm_kernel_on_tensor_cores<Format, k, mn>;
 }
 
-/// The kernel reads only a float32 accumulator, so any other type is first converted, exactly.
+/// The kernel reads only a float32 accumulator (the C in A B + C), so any other type is first
+/// converted, exactly.
 GemmOperands with_float32_accumulator(LaunchContext& context, GemmOperands op,
                                       const std::vector<GemmProblem>& problems) {
   if (op.accumulator.data == nullptr || op.accumulator.dtype == DType::float32) return op;

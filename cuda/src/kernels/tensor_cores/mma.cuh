@@ -20,6 +20,7 @@
 
 namespace twinrank::cuda::kernels {
 
+/// A fragment is 16 x 16, since one mma instruction sums 16 values of K.
 constexpr int kFragmentSide = internal::kMmaTerms;
 
 /// One lane's part of a 16 x 16 fragment of A or B, with two 16-bit values in each register.
@@ -40,13 +41,13 @@ TWINRANK_DEVICE int fragment_column(int i) {
   return (lane_index() % 4 * 2) + (i / 4 * 8) + (i % 2);
 }
 
-/// On the host, calls `use` with the tag of the operands' format, to choose a kernel. A new working
-/// float needs a handler here, and then overloads of the instructions below.
+/// On the host, calls `use` with the tag of the operands' format, to choose a kernel. A new float
+/// format needs a handler here, and then overloads of the instructions below.
 template <typename Use>
 void visit_mma_format(DType dtype, const Use& use) {
   internal::visit_float(
       dtype,
-      // TensorCores::of sends float32 operands to the portable kernels.
+      // float32 operands never get here, because they go to the kernels on CUDA cores.
       [](Float32) { std::abort(); }, [&](BFloat16 format) { use(format); },
       [&](Float16 format) { use(format); });
 }

@@ -46,6 +46,8 @@ class SharedTile {
   /// Starts filling the tile. All threads of the block must call this function, and then
   /// `commit_copies` and `wait_for_copies` before they read the tile.
   TWINRANK_DEVICE void start_copy(const GlobalTile& from) {
+    // Each thread copies one chunk of a row in each pass, and the block moves down the tile by
+    // kRowsPerPass rows from one pass to the next.
     const int column = static_cast<int>(threadIdx.x) % kChunksPerRow * kChunkElements;
     const int first = static_cast<int>(threadIdx.x) / kChunksPerRow;
     const std::uint16_t* source = from.data + (first * from.stride) + column;
@@ -69,7 +71,8 @@ class SharedTile {
     }
   }
 
-  /// The A fragment for the 16 rows from `first` on, and the 16 values of K from `k` on.
+  /// The A fragment for the 16 rows from `first` on, and the 16 values of K from `k` on. `kMajor`
+  /// says whether the tile's rows run along K. If they do not, ldmatrix transposes.
   template <Major kMajor>
   TWINRANK_DEVICE OperandFragment load_a(int first, int k) {
     if constexpr (kMajor == Major::k) return ldmatrix<false, true>(first, k);
