@@ -1,5 +1,6 @@
-// Tests of `assess`. Each starts from twinrank's own outputs and edits them to imitate other code.
-// The ReportedBug tests reproduce bugs that were reported in public distributed training code.
+// Tests of `assess`, which validates a fixture: the inputs and outputs of one run. Each test starts
+// from twinrank's own outputs and edits them to imitate other code. The ReportedBug tests reproduce
+// bugs that were reported in public distributed training code.
 
 #include "twinrank/validate/assess.h"
 
@@ -32,18 +33,19 @@ void edit(Array& array, const std::function<void(Values&)>& change) {
   array = Array::from_floats(array.type(), values);
 }
 
-/// A fixture with twinrank's outputs. It names no arithmetic, so `assess` allows rounding.
+/// A fixture with twinrank's outputs. Its `arithmetic` is left empty, as in a fixture from other
+/// code, so `assess` allows rounding.
 data::Fixture computed_fixture(const std::string& algorithm, const Problem& problem) {
   return {.algorithm = algorithm,
           .problem = problem,
           .outputs = simulate::Backend().run(find_algorithm(algorithm), problem).outputs};
 }
 
-/// The same for generated inputs.
+/// A fixture with random inputs of the sizes in `settings`, and twinrank's outputs.
 data::Fixture computed_fixture(const std::string& algorithm, int world_size,
                                const Parameters& settings) {
   const Workload workload = make_workload(find_algorithm(algorithm), world_size, settings);
-  return computed_fixture(algorithm, generate(workload, 0, simulate::Backend()));
+  return computed_fixture(algorithm, generate(workload, /*seed=*/0, simulate::Backend()));
 }
 
 data::Fixture fixture_with_random_x(const std::string& algorithm, int world_size,
@@ -55,6 +57,7 @@ data::Fixture fixture_with_random_x(const std::string& algorithm, int world_size
   return computed_fixture(algorithm, problem);
 }
 
+/// The assessment of the output called `name`.
 OutputAssessment judged(const data::Fixture& fixture, const std::string& name,
                         const AssessOptions& options = {}) {
   const Assessment assessment = assess(fixture, simulate::Backend(), options);
@@ -63,6 +66,7 @@ OutputAssessment judged(const data::Fixture& fixture, const std::string& name,
       assessment.outputs.begin());
 }
 
+/// Expects a wrong verdict with exactly one finding, of this kind, and returns that finding.
 Finding only_finding(const OutputAssessment& output, Kind kind) {
   EXPECT_EQ(output.verdict, Verdict::wrong);
   EXPECT_THAT(output.findings, ElementsAre(testing::Field(&Finding::kind, kind)));
@@ -71,7 +75,7 @@ Finding only_finding(const OutputAssessment& output, Kind kind) {
 
 TEST(ReportedBug, GradientsSummedAndNotAveraged) {
   data::Fixture fixture =
-      computed_fixture("ring-attention-backward", 6,
+      computed_fixture("ring-attention-backward", /*world_size=*/6,
                        {{"dp", 2}, {"seq", 24}, {"head_dim", 8}, {"dtype", "bfloat16"}});
   EXPECT_EQ(judged(fixture, "dk").verdict, Verdict::identical);
   for (Arrays& outputs : fixture.outputs) {
@@ -86,7 +90,8 @@ TEST(ReportedBug, GradientsSummedAndNotAveraged) {
 }
 
 TEST(ReportedBug, AllToAllWithBatchTwoAndAWrongReshape) {
-  data::Fixture fixture = fixture_with_random_x("all-to-all", 2, {DType::float32, {2, 3, 2, 4}});
+  data::Fixture fixture =
+      fixture_with_random_x("all-to-all", /*world_size=*/2, {DType::float32, {2, 3, 2, 4}});
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::identical);
   // The bug reads a buffer that arrived as [sender, batch, ...] as if it were [batch, sender, ...].
   for (Arrays& outputs : fixture.outputs) {
@@ -98,9 +103,10 @@ TEST(ReportedBug, AllToAllWithBatchTwoAndAWrongReshape) {
 }
 
 TEST(ReportedBug, APaddedSequenceLosesItsLastToken) {
-  data::Fixture fixture = fixture_with_random_x("split-sequence", 2, {DType::bfloat16, {1, 7, 4}},
-                                                {{"dim", 1}, {"pad", 3}});
+  data::Fixture fixture = fixture_with_random_x(
+      "split-sequence", /*world_size=*/2, {DType::bfloat16, {1, 7, 4}}, {{"dim", 1}, {"pad", 3}});
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::identical);
+  // Rank 1 holds tokens 5 and 6 and then the padding. This zeroes token 6, the last real one.
   edit(fixture.outputs[1].at("y"), [](Values& y) { std::fill_n(&y[4], 4, 0); });
   const OutputAssessment y = judged(fixture, "y");
   EXPECT_THAT(y.wrong_ranks, ElementsAre(1));
@@ -119,7 +125,9 @@ void merge_blocks_in(DType running, data::Fixture& fixture) {
     for (Arrays block : inputs) {
       block.at("q") = inputs[rank].at("q");
       const Arrays part =
-          computed_fixture("ring-attention-forward", Problem{{}, {block}}).outputs[0];
+          computed_fixture("ring-attention-forward", Problem{.inputs = {block}}).outputs[0];
+      // With one head, element i belongs to token i / head_dim. `out` is a running mean of the
+      // blocks' outputs, each weighted by exp(lse), and `total` is each token's sum of weights.
       edit(out, [&](Values& values) {
         for (std::int64_t i = 0; i < std::ssize(values); ++i) {
           const std::int64_t token = i / type.shape[3];
@@ -148,7 +156,8 @@ TEST(ReportedBug, ARingMergesItsBlocksInBfloat16) {
     EXPECT_THAT(out.findings.at(0).rounding, ElementsAre("merges"));
     EXPECT_THAT(out.findings.at(0).text, HasSubstr("`--rounding default,merges`"));
     EXPECT_THAT(out.wrong_ranks, testing::SizeIs(ranks));
-    EXPECT_GT(out.relative_error, std::exchange(error_of_smaller_ring, out.relative_error));
+    EXPECT_GT(out.relative_error, error_of_smaller_ring);
+    error_of_smaller_ring = out.relative_error;
     EXPECT_EQ(judged(fixture, "out", {.rounding = Rounding::parse("default, merges")}).verdict,
               Verdict::within_rounding);
   }
@@ -164,6 +173,7 @@ TEST(ReportedBug, AConvolutionLosesTheHaloOfASequenceWithOneTokenOnARank) {
     }
     return computed_fixture("causal-conv1d", problem);
   };
+  // Each rank has 512 tokens, so the first sequence ends with one token on rank 1.
   data::Fixture fixture = convolved({0, 513, 1024});
   // `assess` trusts twinrank's own values, so the judge compares them with float64 directly.
   const Subject subject = catalogue_subject("causal-conv1d");
@@ -183,7 +193,8 @@ TEST(ReportedBug, AConvolutionLosesTheHaloOfASequenceWithOneTokenOnARank) {
 
 TEST(Assess, GivesTheFirstAndTheWorstElement) {
   data::Fixture fixture = computed_fixture(
-      "all-reduce", Problem{{}, {{{"x", test::floats({2, 2}, {1, 2, 3, 4}, DType::bfloat16)}}}});
+      "all-reduce",
+      Problem{.inputs = {{{"x", test::floats({2, 2}, {1, 2, 3, 4}, DType::bfloat16)}}}});
   fixture.outputs[0].at("y") = test::floats({2, 2}, {1, 2.5, 3, 6}, DType::bfloat16);
   const OutputAssessment y = judged(fixture, "y");
   const Mismatch first = y.first.value_or(Mismatch{});
@@ -196,8 +207,10 @@ TEST(Assess, GivesTheFirstAndTheWorstElement) {
 }
 
 TEST(Assess, NamesRepeatedRowsAndNonFiniteValues) {
-  data::Fixture fixture = fixture_with_random_x("all-reduce", 3, {DType::float16, {5, 16}});
+  data::Fixture fixture =
+      fixture_with_random_x("all-reduce", /*world_size=*/3, {DType::float16, {5, 16}});
   const Array correct = fixture.outputs[2].at("y");
+  // Row 1 is copied over row 3.
   edit(fixture.outputs[2].at("y"), [](Values& y) { std::copy_n(&y[16], 16, &y[48]); });
   EXPECT_EQ(only_finding(judged(fixture, "y"), Kind::repeated).belongs_at, (Location{2, {1, 0}}));
   for (const float non_finite : {NAN, std::numeric_limits<float>::infinity()}) {
@@ -213,25 +226,31 @@ TEST(Assess, AllowsRoundingOnlyWhereOtherCodeComputed) {
     return fixture;
   };
   const TensorType x{DType::float32, {8}};
-  EXPECT_EQ(judged(nudged(fixture_with_random_x("all-gather", 2, x)), "y").verdict, Verdict::wrong);
+  EXPECT_EQ(judged(nudged(fixture_with_random_x("all-gather", /*world_size=*/2, x)), "y").verdict,
+            Verdict::wrong);
 
-  data::Fixture sum = nudged(fixture_with_random_x("all-reduce", 2, x));
+  data::Fixture sum = nudged(fixture_with_random_x("all-reduce", /*world_size=*/2, x));
   EXPECT_EQ(judged(sum, "y").verdict, Verdict::within_rounding);
   EXPECT_EQ(judged(sum, "y", {.bitwise = true}).verdict, Verdict::wrong);
+  // A fixture that names an arithmetic came from twinrank, so by default it is compared bitwise.
   sum.arithmetic = "portable";
   EXPECT_EQ(judged(sum, "y").verdict, Verdict::wrong);
   EXPECT_EQ(judged(sum, "y", {.rounding = Rounding()}).verdict, Verdict::within_rounding);
 }
 
 TEST(Assess, TrustsNoStoredExactResult) {
-  data::Fixture fixture = fixture_with_random_x("all-reduce", 2, {DType::float32, {8}});
+  data::Fixture fixture =
+      fixture_with_random_x("all-reduce", /*world_size=*/2, {DType::float32, {8}});
   edit(fixture.outputs[0].at("y"), [](Values& y) { y[0] += 1; });
+  // The fixture's stored float64 results now agree with the wrong output, which must not excuse it.
   fixture.exact = fixture.outputs;
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::wrong);
 }
 
 TEST(Assess, AllowsRoundingAtEveryHopUnlessToldOtherwise) {
-  data::Fixture fixture = fixture_with_random_x("all-reduce", 64, {DType::bfloat16, {256}});
+  data::Fixture fixture =
+      fixture_with_random_x("all-reduce", /*world_size=*/64, {DType::bfloat16, {256}});
+  // This imitates a ring, which rounds the partial sum to bfloat16 at every hop.
   Array sum = test::floats({256}, Values(256), DType::bfloat16);
   for (const Arrays& rank : fixture.problem.inputs) {
     edit(sum, [&](Values& y) {
@@ -249,19 +268,21 @@ TEST(Assess, AllowsNoHopErrorInASumOfSmallWholeNumbers) {
     return test::floats({8}, Values(8, value), DType::bfloat16);
   };
   data::Fixture fixture =
-      computed_fixture("all-reduce", {{}, std::vector<Arrays>(64, {{"x", full_of(1)}})});
+      computed_fixture("all-reduce", {.inputs = std::vector<Arrays>(64, {{"x", full_of(1)}})});
+  // Every partial sum of 64 ones is exact in bfloat16, so rounding cannot explain 63.
   for (Arrays& outputs : fixture.outputs) outputs.at("y") = full_of(63);
   EXPECT_EQ(judged(fixture, "y").verdict, Verdict::wrong);
 }
 
 TEST(Assess, FindsARepeatedChunkOfAFlatBuffer) {
-  data::Fixture fixture = fixture_with_random_x("all-reduce", 3, {DType::bfloat16, {300}});
+  data::Fixture fixture =
+      fixture_with_random_x("all-reduce", /*world_size=*/3, {DType::bfloat16, {300}});
   edit(fixture.outputs[1].at("y"), [](Values& y) { std::copy_n(&y[100], 100, &y[200]); });
   EXPECT_EQ(only_finding(judged(fixture, "y"), Kind::repeated).belongs_at, (Location{1, {100}}));
 }
 
 TEST(Assess, JudgesTheNumbersBeforeAMaskedNan) {
-  Problem problem = computed_fixture("ring-attention-forward", 1,
+  Problem problem = computed_fixture("ring-attention-forward", /*world_size=*/1,
                                      {{"seq", 8},
                                       {"heads", 2},
                                       {"kv_heads", 2},
@@ -269,22 +290,24 @@ TEST(Assess, JudgesTheNumbersBeforeAMaskedNan) {
                                       {"causal", 1},
                                       {"dtype", "bfloat16"}})
                         .problem;
+  // The last token's V is NaN in head 1. The causal mask hides it from token 0, but a kernel that
+  // masks by multiplying with 0 may still give NaN there, in that head only.
   edit(problem.inputs[0].at("v"), [](Values& v) { std::fill(v.end() - 4, v.end(), NAN); });
-  const auto with_row = [&](int head, float factor) {
+  const auto with_token_0_scaled = [&](int head, float factor) {
     data::Fixture fixture = computed_fixture("ring-attention-forward", problem);
     edit(fixture.outputs[0].at("out"), [&](Values& out) {
       for (int d = 0; d < 4; ++d) out[(4 * head) + d] *= factor;
     });
     return judged(fixture, "out");
   };
-  EXPECT_EQ(with_row(1, 1.1F).verdict, Verdict::wrong);
-  EXPECT_EQ(with_row(0, NAN).verdict, Verdict::wrong);
-  EXPECT_EQ(with_row(1, NAN).verdict, Verdict::within_rounding);
-  EXPECT_EQ(with_row(1, NAN).excused_nans, 4);
+  EXPECT_EQ(with_token_0_scaled(/*head=*/1, 1.1F).verdict, Verdict::wrong);
+  EXPECT_EQ(with_token_0_scaled(/*head=*/0, NAN).verdict, Verdict::wrong);
+  EXPECT_EQ(with_token_0_scaled(/*head=*/1, NAN).verdict, Verdict::within_rounding);
+  EXPECT_EQ(with_token_0_scaled(/*head=*/1, NAN).excused_nans, 4);
 }
 
 TEST(Assess, FindsAJaggedOutputOfTheWrongLength) {
-  data::Fixture fixture = computed_fixture("jagged-all-to-all", 2, {});
+  data::Fixture fixture = computed_fixture("jagged-all-to-all", /*world_size=*/2, {});
   Array& values = fixture.outputs[1].at("values");
   std::vector<std::int64_t> ids = values.integers();
   ids.erase(ids.begin() + 5);
@@ -303,6 +326,8 @@ TEST(Assess, AcceptsEitherExpertInANearTie) {
     }
     return computed_fixture("moe", Problem{{{"num_experts", 2}, {"top_k", 1}}, {inputs}});
   };
+  // The outputs come from the other expert. A lead of 0.001 on logits of 2 is below one bfloat16
+  // ulp.
   data::Fixture close = routed(0.001F);
   close.outputs = routed(-0.001F).outputs;
   const Assessment assessment = assess(close, simulate::Backend());
@@ -311,6 +336,8 @@ TEST(Assess, AcceptsEitherExpertInANearTie) {
   EXPECT_THAT(assessment.near_ties[0].experts, ElementsAre(1, 0));
   EXPECT_TRUE(assessment.near_ties[0].went_another_way);
 
+  // A near tie does not excuse an output that neither expert gives, and a clear lead excuses
+  // nothing.
   edit(close.outputs[0].at("out"), [](Values& out) { std::ranges::reverse(out); });
   EXPECT_EQ(judged(close, "out").verdict, Verdict::wrong);
   data::Fixture clear = routed(0.5F);

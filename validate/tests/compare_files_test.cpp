@@ -1,3 +1,6 @@
+// Tests of `compare_files`, which compares two fixture files (each the record of one run) bit for
+// bit.
+
 #include "twinrank/validate/compare_files.h"
 
 #include "support/arrays.h"
@@ -9,7 +12,7 @@
 namespace twinrank::validate {
 namespace {
 
-FileComparison stored_and_compared(const data::Fixture& left, const data::Fixture& right) {
+FileComparison write_and_compare(const data::Fixture& left, const data::Fixture& right) {
   const test::TemporaryFolder folder;
   data::write_fixture(folder / "left.h5", left);
   data::write_fixture(folder / "right.h5", right);
@@ -25,15 +28,17 @@ TEST(CompareFiles, CountsDifferencesAcrossBlocks) {
                          .problem = {.inputs = {{{"x", test::floats(shape, values)}}}}};
   };
   const data::Fixture left = fixture();
-  EXPECT_TRUE(stored_and_compared(left, left).identical());
+  EXPECT_TRUE(write_and_compare(left, left).identical());
+  // Two elements change: [1, 1, 5], which is in row 1001 + 1 of the flattened tensor, and the last.
   values[(1002 * 997) + 5] = values.back() = 2;
-  const std::vector<Difference> differences = stored_and_compared(left, fixture()).inputs;
+  const std::vector<Difference> differences = write_and_compare(left, fixture()).inputs;
   ASSERT_EQ(differences.size(), 1);
   EXPECT_EQ(differences[0].differing_elements, 2);
   EXPECT_THAT(differences[0].first_index, testing::ElementsAre(1, 1, 5));
 }
 
 TEST(CompareFiles, NamesTheOperationThatADifferenceComesFrom) {
+  // An operation's label ends with the source line that called it, which `line` records.
   static int line = 0;
   const auto run_with = [](float factor_on_rank_2) {
     const Algorithm algorithm{
@@ -50,12 +55,12 @@ TEST(CompareFiles, NamesTheOperationThatADifferenceComesFrom) {
                          .outputs = results.outputs,
                          .operations = results.operations};
   };
-  const FileComparison same = stored_and_compared(run_with(3), run_with(3));
+  const FileComparison same = write_and_compare(run_with(3), run_with(3));
   EXPECT_TRUE(same.identical());
-  EXPECT_EQ(same.operation_count, 4 * 3);
+  EXPECT_EQ(same.operation_count, 4 * 3);  // Four ranks run three operations each.
 
   // The second all-reduce spreads rank 2's difference to all four ranks.
-  const FileComparison other = stored_and_compared(run_with(3), run_with(5));
+  const FileComparison other = write_and_compare(run_with(3), run_with(5));
   EXPECT_EQ(other.outputs.size(), 4);
   const OperationDifference first = other.first_operation.value_or(OperationDifference{});
   EXPECT_EQ(first.rank, 2);

@@ -1,3 +1,5 @@
+// Tests of the bitwise comparison and the hash (digest) of each rank's named tensors.
+
 #include "twinrank/validate/compare.h"
 
 #include <algorithm>
@@ -10,9 +12,10 @@ namespace twinrank::validate {
 namespace {
 
 using test::floats;
+/// Each rank's tensors by name, so `{{}, {{"y", y}}}` has nothing on rank 0 and y on rank 1.
 using Ranks = std::vector<Arrays>;
 
-std::vector<std::string> lines(const Ranks& left, const Ranks& right) {
+std::vector<std::string> difference_lines(const Ranks& left, const Ranks& right) {
   std::vector<std::string> text;
   for (const Difference& difference : compare(left, right)) {
     text.push_back(describe(difference, "A", "B"));
@@ -23,8 +26,8 @@ std::vector<std::string> lines(const Ranks& left, const Ranks& right) {
 TEST(Compare, FindsTheFirstDifferingBit) {
   const Ranks left = {{}, {{"y", floats({2, 2}, {NAN, 1, 0.0F, 3})}}};
   const Ranks right = {{}, {{"y", floats({2, 2}, {NAN, 1, -0.0F, 4})}}};
-  EXPECT_THAT(lines(left, left), testing::IsEmpty());
-  EXPECT_THAT(lines(left, right),
+  EXPECT_THAT(difference_lines(left, left), testing::IsEmpty());
+  EXPECT_THAT(difference_lines(left, right),
               testing::ElementsAre("rank 1: 'y' differs in 2 of 4 elements, first at [1, 0]: 0 "
                                    "(0x00000000) in A and -0 (0x80000000) in B"));
 }
@@ -32,13 +35,14 @@ TEST(Compare, FindsTheFirstDifferingBit) {
 TEST(Compare, ReportsTypesAndMissingTensors) {
   const Ranks left = {{{"y", floats({1}, {1})}}};
   const Ranks right = {{{"y", floats({1}, {1}, DType::float16)}}, {{"z", floats({}, {1})}}};
-  EXPECT_THAT(lines(left, right),
+  EXPECT_THAT(difference_lines(left, right),
               testing::ElementsAre("rank 0: 'y' is float32[1] in A and float16[1] in B",
                                    "rank 1: 'z' is missing in A and float32[] in B"));
 }
 
 TEST(Digest, DependsOnRankNameTypeShapeAndBits) {
   const Array zero = floats({1}, {0});
+  // After the first entry, each differs from it in one way: rank, name, type, shape and bits.
   std::set<std::string> digests;
   for (const Ranks& ranks :
        {Ranks{{{"y", zero}}}, Ranks{{}, {{"y", zero}}}, Ranks{{{"z", zero}}},

@@ -1,4 +1,5 @@
-// The public judge, called directly on tensors.
+// Tests of `judge`, which compares the "claimed" tensors of the code under test with a reference's
+// "expected" values. A "deviation" is the standard deviation of an element's rounding error.
 
 #include "twinrank/validate/judge.h"
 
@@ -20,7 +21,10 @@ struct RandomOutput {
     for (int rank = 0; rank < ranks; ++rank) {
       const std::vector<double> values =
           test::random_array(std::to_string(rank), {DType::float32, type.shape}).numbers();
-      expected.push_back({type, values, true, std::vector<double>(values.size())});
+      expected.push_back({.type = type,
+                          .values = values,
+                          .may_round = true,
+                          .variances = std::vector<double>(values.size())});
       claimed.emplace_back();
       claim(rank, [](double value, std::int64_t) { return value; });
     }
@@ -41,7 +45,7 @@ struct RandomOutput {
 
 TEST(Judge, ScoresOneRoundingAsOneDeviation) {
   for (const DType dtype : {DType::bfloat16, DType::float16}) {
-    const RandomOutput output(2, {dtype, {64, 64}});
+    const RandomOutput output(/*ranks=*/2, {dtype, {64, 64}});
     const OutputAssessment result = judge(output.claimed, output.expected);
     EXPECT_EQ(result.verdict, Verdict::within_rounding);
     EXPECT_EQ(result.elements, 2 * 64 * 64);
@@ -50,8 +54,9 @@ TEST(Judge, ScoresOneRoundingAsOneDeviation) {
 }
 
 TEST(Judge, AllowsTheErrorThatTheVariancesDeclare) {
-  RandomOutput output(1, {DType::float32, {32, 32}});
-  output.claim(0, [](double value, std::int64_t i) { return value + (i % 2 == 0 ? 1e-3 : -1e-3); });
+  RandomOutput output(/*ranks=*/1, {DType::float32, {32, 32}});
+  output.claim(/*rank=*/0,
+               [](double value, std::int64_t i) { return value + (i % 2 == 0 ? 1e-3 : -1e-3); });
   const auto verdict_with = [&](double deviation) {
     std::ranges::fill(output.expected[0].variances, deviation * deviation);
     return judge(output.claimed, output.expected).verdict;
@@ -62,8 +67,8 @@ TEST(Judge, AllowsTheErrorThatTheVariancesDeclare) {
 }
 
 TEST(Judge, NamesTheGroupWhoseSizeIsTheFactor) {
-  RandomOutput output(6, {DType::bfloat16, {8, 16}});
-  output.claim(4, [](double value, std::int64_t) { return 2 * value; });
+  RandomOutput output(/*ranks=*/6, {DType::bfloat16, {8, 16}});
+  output.claim(/*rank=*/4, [](double value, std::int64_t) { return 2 * value; });
   const OutputAssessment result =
       judge(output.claimed, output.expected, OutputLayout().with_data_parallel_size(2));
   EXPECT_THAT(result.wrong_ranks, ElementsAre(4));
@@ -72,13 +77,14 @@ TEST(Judge, NamesTheGroupWhoseSizeIsTheFactor) {
 }
 
 TEST(Judge, MapsErrorsByTokenAndFindsShardBoundaries) {
-  RandomOutput output(2, {DType::float32, {16, 4}});
+  RandomOutput output(/*ranks=*/2, {DType::float32, {16, 4}});
   // Token 8 starts the second of a zigzag shard's two chunks.
-  output.claim(1, [](double value, std::int64_t i) { return i / 4 == 8 ? value + 1 : value; });
+  output.claim(/*rank=*/1,
+               [](double value, std::int64_t i) { return i / 4 == 8 ? value + 1 : value; });
   const auto judged_as = [&](const OutputLayout& layout) {
     return judge(output.claimed, output.expected, layout);
   };
-  const OutputAssessment zigzag = judged_as(OutputLayout().with_sequence_axis(0, 2));
+  const OutputAssessment zigzag = judged_as(OutputLayout().with_sequence_axis(0, /*chunks=*/2));
   EXPECT_THAT(zigzag.findings, ElementsAre(Field(&Finding::kind, Finding::Kind::shard_boundaries)));
   EXPECT_EQ(zigzag.map.axis, 0);
   EXPECT_EQ(zigzag.map.cells.at(1).at(8).wrong_elements, 4);
@@ -88,11 +94,11 @@ TEST(Judge, MapsErrorsByTokenAndFindsShardBoundaries) {
 }
 
 TEST(Judge, AssumesVariancesFromTheOptionsWhereNoneAreGiven) {
-  RandomOutput output(1, {DType::float32, {64, 16}});
+  RandomOutput output(/*ranks=*/1, {DType::float32, {64, 16}});
   output.expected[0].variances.clear();
-  output.claim(0, [](double value, std::int64_t) { return value + 1e-3; });
+  output.claim(/*rank=*/0, [](double value, std::int64_t) { return value + 1e-3; });
   const auto verdict_with = [&](const JudgeOptions& options) {
-    return judge(output.claimed, output.expected, {}, options).verdict;
+    return judge(output.claimed, output.expected, /*layout=*/{}, options).verdict;
   };
   EXPECT_EQ(verdict_with({}), Verdict::wrong);
   EXPECT_EQ(verdict_with(JudgeOptions().with_intermediate_type(DType::bfloat16)),
@@ -102,11 +108,13 @@ TEST(Judge, AssumesVariancesFromTheOptionsWhereNoneAreGiven) {
 
 TEST(Judge, ComparesExactOutputsByValueOrWithTrustedBits) {
   const std::vector<Array> claimed = {test::floats({3}, {-0.0F, NAN, 0.1F})};
-  std::vector<Expected> expected = {{claimed[0].type(), {0, NAN, 0.1F}, false}};
+  std::vector<Expected> expected = {
+      {.type = claimed[0].type(), .values = {0, NAN, 0.1F}, .may_round = false}};
   EXPECT_EQ(judge(claimed, expected).verdict, Verdict::identical);
 
+  // -0 equals the expected 0 in value, but differs from the trusted 0 in its bits.
   const auto trusting = JudgeOptions().with_trusted_results({test::floats({3}, {0, NAN, 0.1F})});
-  EXPECT_EQ(judge(claimed, expected, {}, trusting).wrong_elements, 1);
+  EXPECT_EQ(judge(claimed, expected, /*layout=*/{}, trusting).wrong_elements, 1);
 
   expected[0].values[2] = std::nextafter(0.1F, 1.0F);
   const Mismatch first = judge(claimed, expected).first.value_or(Mismatch{});
@@ -117,7 +125,7 @@ TEST(Judge, ComparesExactOutputsByValueOrWithTrustedBits) {
 TEST(Judge, AllowsIntegersNoRounding) {
   const std::vector<Array> claimed = {test::integers({2}, {1'000'000, 3})};
   const auto judged_against = [&](double first) {
-    return judge(claimed, std::vector<Expected>{{claimed[0].type(), {first, 3}}});
+    return judge(claimed, std::vector<Expected>{{.type = claimed[0].type(), .values = {first, 3}}});
   };
   EXPECT_EQ(judged_against(1'000'000).verdict, Verdict::identical);
   EXPECT_EQ(judged_against(1'000'002).first.value_or(Mismatch{}).ulps, 2);
@@ -127,11 +135,12 @@ TEST(Judge, AcceptsNonFiniteValuesOnlyWhereTheyCanOccur) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const auto is_accepted = [](float claimed, double expected) {
     return judge(std::vector{test::floats({}, {claimed}, DType::float16)},
-                 std::vector<Expected>{{{DType::float16, {}}, {expected}}})
+                 std::vector<Expected>{{.type = {DType::float16, {}}, .values = {expected}}})
                .verdict != Verdict::wrong;
   };
   EXPECT_TRUE(is_accepted(NAN, NAN));
   EXPECT_TRUE(is_accepted(kInfinity, kInfinity));
+  // The largest float16 is 65504, so rounding errors can make 65500 overflow, but not 60000.
   EXPECT_TRUE(is_accepted(kInfinity, 65500));
   EXPECT_FALSE(is_accepted(-kInfinity, kInfinity));
   EXPECT_FALSE(is_accepted(kInfinity, 60000));
@@ -141,7 +150,7 @@ TEST(Judge, AcceptsNonFiniteValuesOnlyWhereTheyCanOccur) {
 
 TEST(Judge, TreatsAWrongJaggedLengthAsAWrongResult) {
   const std::vector<Array> claimed = {test::floats({2}, {1, 2})};
-  const std::vector<Expected> expected = {{{DType::float32, {3}}, {1, 2, 3}}};
+  const std::vector<Expected> expected = {{.type = {DType::float32, {3}}, .values = {1, 2, 3}}};
   EXPECT_THAT(judge(claimed, expected, OutputLayout().with_jagged_length()).findings,
               ElementsAre(Field(&Finding::kind, Finding::Kind::missing)));
   EXPECT_THAT([&] { judge(claimed, expected); },
@@ -149,7 +158,7 @@ TEST(Judge, TreatsAWrongJaggedLengthAsAWrongResult) {
 }
 
 TEST(Judge, RefusesArgumentsThatDisagree) {
-  RandomOutput output(3, {DType::float32, {2, 2}});
+  RandomOutput output(/*ranks=*/3, {DType::float32, {2, 2}});
   const auto judging = [&](const OutputLayout& layout = {}, const JudgeOptions& options = {}) {
     return [&output, layout, options] { judge(output.claimed, output.expected, layout, options); };
   };
@@ -160,6 +169,7 @@ TEST(Judge, RefusesArgumentsThatDisagree) {
               throws_saying<InputError>("trusted results for 1 rank"));
   EXPECT_THAT(judging({}, JudgeOptions().with_trusted_results(std::vector<Array>(3))),
               throws_saying<InputError>("trusted result is float32[0]"));
+  // The faults accumulate. Each new one is checked before the earlier ones, and so is reported.
   output.expected[2].variances[1] = -1;
   EXPECT_THAT(judging(), throws_saying<InputError>("rank 2", "variances[1] is -1"));
   output.expected[1].values.pop_back();

@@ -1,4 +1,5 @@
-// Keeps validation's records in step with core's catalogue.
+// Each built-in algorithm has a record, which tells validation its reference, its generator and its
+// outputs. These tests keep the records in step with the algorithms in core's catalogue.
 
 #include "catalogue/record.h"
 
@@ -47,11 +48,13 @@ TEST(Records, FindTheAxisThatGrowsWithTheTokens) {
                                    {"all-gather-linear", "seq"}}) {
     const Algorithm& algorithm = find_algorithm(name);
     const auto problem_with = [&, size = size](std::int64_t tokens) {
-      Problem problem = generate(make_workload(algorithm, 2, {{size, tokens}, {"backward", 1}}), 0,
-                                 simulate::Backend());
+      Problem problem =
+          generate(make_workload(algorithm, /*world_size=*/2, {{size, tokens}, {"backward", 1}}),
+                   /*seed=*/0, simulate::Backend());
       problem.parameters = resolve(algorithm.parameters, problem.parameters);
       return problem;
     };
+    // Doubling the tokens must double each output's recorded token axis, and change no other axis.
     const Problem shorter = problem_with(8);
     const Arrays before = simulate::Backend().run(algorithm, shorter).outputs[0];
     const Arrays after = simulate::Backend().run(algorithm, problem_with(16)).outputs[0];

@@ -1,5 +1,5 @@
-// The reports as a program that links the library makes them. The command's tests check their
-// contents in more detail.
+// Tests the validation and comparison reports through the library's API. The command's tests check
+// the contents of the reports in more detail.
 
 #include "twinrank/validate/report.h"
 

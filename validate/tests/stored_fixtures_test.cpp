@@ -1,5 +1,7 @@
-// Tests on the fixtures in data/fixtures. PyTorch's fixtures show that twinrank's results are
-// correct, and twinrank's own fixtures show that its bits do not change.
+// Tests on the fixtures in data/fixtures, which are files that each store one run's inputs and
+// outputs. PyTorch's fixtures show that twinrank's outputs are correct, and twinrank's own fixtures
+// show that its bits do not change. The latter exist for each arithmetic: `portable` is plain
+// float32 in a fixed order, and `ampere` and `hopper` round as those GPUs' tensor cores do.
 
 #include <algorithm>
 #include <cmath>
@@ -56,7 +58,7 @@ Norms distance(const std::vector<Arrays>& from, const std::vector<Arrays>* to,
 }
 
 /// The relative error that is always allowed: half an ulp in 16 bits, and a whole ulp in float32.
-double rounding_step(DType dtype) {
+double allowed_relative_error(DType dtype) {
   return internal::visit_float(
       dtype, [](internal::Float32) { return 0x1p-23; }, [](internal::BFloat16) { return 0x1p-8; },
       [](internal::Float16) { return 0x1p-11; });
@@ -69,19 +71,23 @@ TEST_P(PyTorchCase, IsMatchedAsCloselyAsPyTorchMatchesFloat64) {
   const data::Fixture fixture = data::read_fixture(GetParam());
   const std::vector<Arrays> outputs =
       simulate::Backend().run(find_algorithm(fixture.algorithm), fixture.problem).outputs;
+  // Only the outputs that have a float64 result may round. All others must match PyTorch bit for
+  // bit.
   for (const Difference& difference : compare(outputs, fixture.outputs)) {
     const bool may_round =
         !fixture.exact.empty() && fixture.exact.front().contains(difference.name);
     ASSERT_TRUE(may_round && difference.left_type == difference.right_type)
         << describe(difference, "twinrank's", "PyTorch's");
   }
+  // twinrank's error may be a small multiple of PyTorch's. The second term of each limit covers
+  // outputs that PyTorch happens to compute almost exactly.
   for (const auto& [name, exact] : fixture.exact.empty() ? Arrays{} : fixture.exact.front()) {
     const Norms twinrank_error = distance(fixture.exact, &outputs, name);
     const Norms pytorch_error = distance(fixture.exact, &fixture.outputs, name);
-    const Norms size = distance(fixture.exact, nullptr, name);
-    const double step = rounding_step(outputs.front().at(name).dtype());
-    EXPECT_LE(twinrank_error.l2, (2 * pytorch_error.l2) + (step * size.l2)) << name;
-    EXPECT_LE(twinrank_error.largest, (3 * pytorch_error.largest) + (2 * step * size.largest))
+    const Norms size = distance(fixture.exact, /*to=*/nullptr, name);
+    const double allowed = allowed_relative_error(outputs.front().at(name).dtype());
+    EXPECT_LE(twinrank_error.l2, (2 * pytorch_error.l2) + (allowed * size.l2)) << name;
+    EXPECT_LE(twinrank_error.largest, (3 * pytorch_error.largest) + (2 * allowed * size.largest))
         << name;
   }
 }
@@ -157,9 +163,9 @@ TEST(Generate, StillGivesTheStoredInputs) {
     const data::Fixture fixture = data::read_fixture(fixture_path(name));
     const Workload workload =
         make_workload(find_algorithm(fixture.algorithm), fixture.problem.world_size(), settings);
-    EXPECT_EQ(digest(generate(workload, 0, simulate::Backend()).inputs),
+    EXPECT_EQ(digest(generate(workload, /*seed=*/0, simulate::Backend()).inputs),
               digest(fixture.problem.inputs));
-    EXPECT_NE(digest(generate(workload, 1, simulate::Backend()).inputs),
+    EXPECT_NE(digest(generate(workload, /*seed=*/1, simulate::Backend()).inputs),
               digest(fixture.problem.inputs));
   };
   expect_inputs(
@@ -176,8 +182,10 @@ TEST(Generate, StillGivesTheStoredInputs) {
 }
 
 TEST(Generate, GivesAGroupOneTensorToSplit) {
-  const Problem problem = generate(make_workload(find_algorithm("split-sequence"), 4, {{"dp", 2}}),
-                                   0, simulate::Backend());
+  const Problem problem =
+      generate(make_workload(find_algorithm("split-sequence"), /*world_size=*/4, {{"dp", 2}}),
+               /*seed=*/0, simulate::Backend());
+  // Ranks 0 and 1 form one data-parallel replica, and ranks 2 and 3 form the other.
   EXPECT_EQ(problem.inputs[0], problem.inputs[1]);
   EXPECT_NE(problem.inputs[1], problem.inputs[2]);
 }
@@ -190,6 +198,7 @@ TEST(Assess, NamesTheParametersThatWereForgotten) {
   EXPECT_THAT(assess(fixture, simulate::Backend()).hints,
               testing::ElementsAre(testing::HasSubstr("recomputed with causal=0"),
                                    testing::HasSubstr("`--set causal=1 layout=zigzag`")));
+  // No parameters explain swapped ranks, so only the hint that states the parameters remains.
   std::swap(fixture.outputs[0], fixture.outputs[1]);
   EXPECT_THAT(assess(fixture, simulate::Backend()).hints, testing::SizeIs(1));
 }

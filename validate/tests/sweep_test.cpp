@@ -1,4 +1,7 @@
-// Sweeps of the catalogue's algorithms, as they are and with injected faults.
+// Sweeps of the built-in algorithms, as they are and with injected faults. A sweep generates many
+// small problems, judges the outputs against a float64 reference, and shrinks the first failure. An
+// algorithm "refuses" a problem by throwing InputError, and a problem "has an answer" if the
+// reference accepts it.
 
 #include "twinrank/validate/sweep.h"
 
@@ -24,6 +27,7 @@ TEST_P(EachAlgorithm, AgreesWithItsReferenceAndRefusesOnlyWhatHasNoAnswer) {
       catalogue_subject(GetParam()), catalogue_layouts(GetParam()),
       simulate::Backend({.schedule_seed = 1}), {.seed = 7, .cases_per_world = 8});
   EXPECT_TRUE(result.ok()) << (result.failure ? result.failure->reason : "");
+  // Generators make some invalid problems on purpose, but most problems must test values.
   EXPECT_GT(result.passed, 3 * result.refused);
   EXPECT_EQ(result.refused_with_an_answer, 0);
 }
@@ -36,7 +40,8 @@ TEST_P(EachAlgorithm, PassesWithAReferenceThatGivesOnlyValues) {
     Answer answer = full(problem);
     for (Named<Expected>& rank : answer) {
       for (auto& [name, expected] : rank) {
-        expected = {expected.type, expected.values, expected.may_round};
+        expected = {
+            .type = expected.type, .values = expected.values, .may_round = expected.may_round};
       }
     }
     return answer;
@@ -53,8 +58,8 @@ TEST_P(EachAlgorithm, IsGeneratedAndEstimatedWithAndWithoutItsFlags) {
     for (const Option& size : algorithm.sizes) {
       if (size.kind == Option::Kind::flag) settings.set(size.name, flags);
     }
-    const Workload workload = make_workload(algorithm, 6, settings);
-    const Problem problem = generate(workload, 0, simulate::Backend());
+    const Workload workload = make_workload(algorithm, /*world_size=*/6, settings);
+    const Problem problem = generate(workload, /*seed=*/0, simulate::Backend());
     const Prediction from_values = simulate::Backend({.cluster = cluster})
                                        .run(algorithm, problem)
                                        .prediction.value_or(Prediction{});
@@ -102,6 +107,7 @@ TEST(Sweep, CatchesATinyErrorOnOneRankAndShrinksIt) {
       });
   EXPECT_THAT(failure.reason, HasSubstr("rank 2: output 'out' has"));
   EXPECT_THAT(failure.reason, HasSubstr("wrong in 1 of 3 elements, on rank 2"));
+  // Shrinking ends at the smallest world that has a rank 2, with one element on each rank.
   ASSERT_EQ(failure.fixture.problem.world_size(), 3);
   EXPECT_EQ(failure.fixture.problem.inputs[0].at("q").shape(), (Shape{1, 1, 1, 1}));
   EXPECT_EQ(failure.fixture.exact[2].at("out").dtype(), DType::float64);
@@ -148,6 +154,7 @@ TEST(Sweep, TellsRefusalsFromFaults) {
 
 TEST(Sweep, AllowsTheErrorThatAReferenceExpects) {
   const auto passes_with = [](double variance) {
+    // The reference is shifted by 0.001, which is one standard deviation if the variance is 1e-6.
     Subject subject = catalogue_subject("all-gather-linear");
     subject.reference = [=, exact = subject.reference](const Problem& problem) {
       Answer answer = exact(problem);
@@ -172,8 +179,8 @@ TEST(Sweep, FailsAnAlgorithmThatAcceptsWhatHasNoAnswer) {
 TEST(AttentionReference, SumsItsGradientsInOneOrderOnEveryRun) {
   const Subject subject = catalogue_subject("ring-attention-forward");
   const Parameters sizes{{"seq", 512}, {"heads", 1}, {"head_dim", 4}, {"backward", 1}};
-  const Problem problem =
-      generate(make_workload(subject.algorithm, 1, sizes), 0, simulate::Backend());
+  const Problem problem = generate(make_workload(subject.algorithm, /*world_size=*/1, sizes),
+                                   /*seed=*/0, simulate::Backend());
   const Expected first = subject.reference(problem).front().at("grad_k");
   for (int repeat = 0; repeat < 3; ++repeat) {
     EXPECT_EQ(subject.reference(problem).front().at("grad_k").values, first.values);

@@ -1,5 +1,6 @@
-// Sweeps of an algorithm that is not in the catalogue, as a user would write it: a row-parallel
-// linear layer, y = the sum over ranks of x w, whose partial sums travel around a ring.
+// Tests an algorithm that is not built in, as a user would write it: a row-parallel linear layer, y
+// = the sum over ranks of x w, whose partial sums travel around a ring. A sweep generates many
+// small problems, and judges the outputs against a float64 reference.
 
 #include <cmath>
 
@@ -25,13 +26,13 @@ Algorithm row_parallel_linear(RowParallelCode code) {
   return {.name = "row-parallel",
           .describe = [code](const Rank& rank, const Parameters&, const Tensors& in) {
             const Group ring = rank.world();
-            const DType stored = in.at("x").dtype();
-            const DType sent = code.sends_float32 ? DType::float32 : stored;
+            const DType input_type = in.at("x").dtype();
+            const DType sent = code.sends_float32 ? DType::float32 : input_type;
             const Tensor partial = matmul(in.at("x"), in.at("w"), {.dtype = sent});
             Tensor sum = partial;
             for (int hop = 1; hop < ring.size(); ++hop) sum = add(ring.shift(sum, 1), partial);
             if (ring.index() == 1) sum = multiply(sum, code.factor_on_rank_1);
-            return Tensors{{"y", convert(sum, stored)}};
+            return Tensors{{"y", convert(sum, input_type)}};
           }};
 }
 
@@ -51,17 +52,17 @@ Problem any_small_problem(Choices& choices) {
 }
 
 Problem bfloat16_problem(Choices& choices) {
-  return row_parallel_problem(choices, DType::bfloat16, 48, 8);
+  return row_parallel_problem(choices, DType::bfloat16, /*m=*/48, /*n=*/8);
 }
 
 /// The variances describe code that accumulates in float32. The result passes through k additions
-/// in the GEMM and one for each hop. Each errs by at most 2^-24 of the sum of the terms'
-/// magnitudes.
+/// in the GEMM and one for each hop. Each addition errs by at most float32's unit roundoff, 2^-24,
+/// times the sum of the terms' magnitudes.
 Answer reference_with_variances(const Problem& problem) {
   const Array& first_x = problem.inputs[0].at("x");
   const std::int64_t k = first_x.shape()[1];
   const std::int64_t n = problem.inputs[0].at("w").shape()[1];
-  Expected y{{first_x.dtype(), {first_x.shape()[0], n}}};
+  Expected y{.type = {first_x.dtype(), {first_x.shape()[0], n}}};
   for (std::int64_t i = 0; i < y.type.shape.elements(); ++i) {
     double sum = 0;
     double magnitudes = 0;

@@ -1,4 +1,8 @@
-"""Ring and Ulysses attention. Whole sequences are [batch, heads, tokens, head_dim] here."""
+"""Ring and Ulysses attention in PyTorch.
+
+`code.style` picks a correct way to round, and `code.bug` adds a bug for validation to catch. Whole
+sequences are [batch, heads, tokens, head_dim] here.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,7 +45,7 @@ class _Attention:
             return kv.repeat(1, copies, 1, 1)
         return kv.repeat_interleave(copies, 1)
 
-    def _stored(self, x: Tensor, like: Tensor) -> Tensor:
+    def _rounded(self, x: Tensor, like: Tensor) -> Tensor:
         """Rounds an intermediate result to the type of `like`, as FlashAttention does."""
         return x if self.code.style == "float32" else at_least_float32(x.to(like.dtype))
 
@@ -55,6 +59,7 @@ class _Attention:
             else:
                 scores = at_least_float32(q) @ at_least_float32(k[:, :, keys]).mT * self._scale(q)
             masked = (keys > queries + extra_keys) & self.causal
+            # A finite mask value keeps a fully masked block from giving NaN.
             yield keys, scores.masked_fill(masked, -1e30)
 
     def _uses_kernel(self) -> bool:
@@ -66,13 +71,15 @@ class _Attention:
         if self._uses_kernel():
             kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
             return dict(zip(("out", "softmax_lse"), kernel(q, k, v, 0, self.causal), strict=True))
+        # Each block's softmax is merged into the running result by its log-sum-exp (lse). The
+        # starting lse stands for -infinity.
         out = at_least_float32(torch.zeros_like(q))
         lse = torch.full_like(out[..., :1], -1e38)
         for keys, scores in self._scores(q, k):
             largest = scores.amax(-1, keepdim=True)
             p = (scores - largest).exp()
             total = p.sum(-1, keepdim=True)
-            block = self._stored(self._stored(p, q) @ at_least_float32(v[:, :, keys]) / total, q)
+            block = self._rounded(self._rounded(p, q) @ at_least_float32(v[:, :, keys]) / total, q)
             block_lse = largest + total.log()
             merged = torch.logaddexp(lse, block_lse)
             rescale = 1 if self.code.bug == "earlier blocks not rescaled" else (lse - merged).exp()
@@ -89,24 +96,27 @@ class _Attention:
             dq, dk, dv = kernel(x["dout"], q, k, v, x["out"], x["softmax_lse"], 0, self.causal)
         else:
             dq, dk, dv = self._backward_by_blocks(x, k, v)
+        # The query heads that share a key-value head add up their gradients.
         dk, dv = (grad.unflatten(1, (x["k"].shape[1], -1)).sum(2) for grad in (dk, dv))
         return {"dq": dq.to(q.dtype), "dk": dk.to(q.dtype), "dv": dv.to(q.dtype)}
 
     def _backward_by_blocks(self, x: Tensors, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
         q = x["q"]
         wide_q, wide_k, wide_v, dout, out = map(at_least_float32, (q, k, v, x["dout"], x["out"]))
-        delta = (dout * out).sum(-1, keepdim=True) * (self.code.bug != "delta left out")
+        # As in FlashAttention, dS = P (dP - delta), where delta = rowsum(dout * out).
+        delta_factor = 0 if self.code.bug == "delta left out" else 1
+        delta = (dout * out).sum(-1, keepdim=True) * delta_factor
         dq, dk, dv = (torch.zeros_like(wide_q) for _ in range(3))
         for keys, scores in self._scores(q, k):
             p = (scores - x["softmax_lse"][..., None]).exp()
-            ds = self._stored(p * (dout @ wide_v[:, :, keys].mT - delta), q) * self._scale(q)
-            dq += self._stored(ds @ wide_k[:, :, keys], q)
+            ds = self._rounded(p * (dout @ wide_v[:, :, keys].mT - delta), q) * self._scale(q)
+            dq += self._rounded(ds @ wide_k[:, :, keys], q)
             if self.code.bug == _NARROW_MERGES:
                 dq = _rounded_to_16_bits(dq, q)
             for queries in self.blocks:
-                narrow_p = self._stored(p[:, :, queries], q)
-                dk[:, :, keys] += self._stored(ds[:, :, queries].mT @ wide_q[:, :, queries], q)
-                dv[:, :, keys] += self._stored(narrow_p.mT @ dout[:, :, queries], q)
+                narrow_p = self._rounded(p[:, :, queries], q)
+                dk[:, :, keys] += self._rounded(ds[:, :, queries].mT @ wide_q[:, :, queries], q)
+                dv[:, :, keys] += self._rounded(narrow_p.mT @ dout[:, :, queries], q)
         return dq, dk, dv
 
 
@@ -115,6 +125,7 @@ def _rounded_to_16_bits(x: Tensor, like: Tensor) -> Tensor:
 
 
 def _tokens_by_rank(tokens: int, ranks: int, layout: str) -> list[Tensor]:
+    """Each rank's token indices. Zigzag gives rank i pieces i and 2 * ranks - 1 - i."""
     if layout == "contiguous":
         return list(torch.arange(tokens).view(ranks, -1))
     pieces = torch.arange(tokens).view(2 * ranks, -1)
@@ -143,18 +154,19 @@ def _gathered(shards: World, owned: list[Tensor]) -> Tensors:
 
 def _generate(sampler: Sampler, bug: str, *, is_ring: bool, backward_only: bool) -> Problem:
     # The error of 16-bit merges grows with the ring, and takes a long ring to stand out.
-    ranks = (
-        32 if bug == _NARROW_MERGES else sampler.pick(2, 3, 4, 8) if is_ring else sampler.pick(2, 4)
-    )
+    if bug == _NARROW_MERGES:
+        ranks = 32
+    else:
+        ranks = sampler.pick(2, 3, 4, 8) if is_ring else sampler.pick(2, 4)
     tokens = ranks * (4 if ranks == 32 else sampler.pick(4, 16, 64))
     heads, head_dim, std = 4, sampler.pick(16, 64), sampler.pick(0.5, 1, 1, 2)
     kv_heads = 2 if bug == "query heads grouped in turn" else sampler.pick(1, 2, 4)
     causal = bug == "mask off by one" or sampler.pick(False, True)
     layout = sampler.pick("contiguous", "zigzag") if is_ring else "contiguous"
-    groups = sampler.pick(1, 2) if backward_only and ranks < 32 else 1
+    replicas = sampler.pick(1, 2) if backward_only and ranks < 32 else 1
     owned = _tokens_by_rank(tokens, ranks, layout)
     inputs = []
-    for _ in range(groups):
+    for _ in range(replicas):
         whole = {
             "q": sampler.normal(1, heads, tokens, head_dim, std=std),
             "k": sampler.normal(1, kv_heads, tokens, head_dim, std=std),
@@ -166,38 +178,41 @@ def _generate(sampler: Sampler, bug: str, *, is_ring: bool, backward_only: bool)
         elif not is_ring:
             whole["grad_out"] = dout
         inputs += _sharded(whole, owned)
-    parameters = {"causal": causal, "dp": groups} | ({"layout": layout} if is_ring else {})
+    parameters = {"causal": causal, "dp": replicas} | ({"layout": layout} if is_ring else {})
     return Problem(inputs, parameters)
 
 
-def _gather_groups(problem: Problem, code: Code) -> tuple[_Attention, list[Tensors]]:
-    """The attention to apply, and each data-parallel group's whole tensors."""
-    groups: int = problem.parameters["dp"]
-    ranks = len(problem.inputs) // groups
+def _gather_replicas(problem: Problem, code: Code) -> tuple[_Attention, list[Tensors]]:
+    """The attention to apply, and each data-parallel replica's whole tensors."""
+    replicas: int = problem.parameters["dp"]
+    ranks = len(problem.inputs) // replicas
     tokens = ranks * problem.inputs[0]["q"].shape[1]
     owned = _tokens_by_rank(tokens, ranks, problem.parameters.get("layout", "contiguous"))
-    wholes = [_gathered(problem.inputs[i * ranks : (i + 1) * ranks], owned) for i in range(groups)]
+    wholes = [
+        _gathered(problem.inputs[i * ranks : (i + 1) * ranks], owned) for i in range(replicas)
+    ]
     return _Attention(owned, problem.parameters["causal"], code), wholes
 
 
 def _ring_forward(problem: Problem, code: Code) -> World:
-    attention, [whole] = _gather_groups(problem, code)
+    attention, [whole] = _gather_replicas(problem, code)
     return _sharded(attention.forward(whole), attention.blocks)
 
 
 def _ring_backward(problem: Problem, code: Code) -> World:
-    attention, wholes = _gather_groups(problem, code)
+    attention, wholes = _gather_replicas(problem, code)
     grads = [attention.backward(whole) for whole in wholes]
+    # This algorithm averages its gradients over the data-parallel replicas.
     sums = {name: sum_over_ranks([g[name] for g in grads], Code("ring")) for name in grads[0]}
     means = {name: total / len(wholes) for name, total in sums.items()}
     return _sharded(means, attention.blocks) * len(wholes)
 
 
 def _ulysses(problem: Problem, code: Code) -> World:
-    attention, [whole] = _gather_groups(problem, code)
+    attention, [whole] = _gather_replicas(problem, code)
     results = attention.forward(whole)
     gradients = attention.backward(whole | results | {"dout": whole["grad_out"]})
-    renamed = {f"grad_{name[1]}": gradient for name, gradient in gradients.items()}
+    renamed = {f"grad_{name.removeprefix('d')}": gradient for name, gradient in gradients.items()}
     return _sharded({"out": results["out"]} | renamed, attention.blocks)
 
 

@@ -1,4 +1,7 @@
-"""A causal convolution over packed sequences."""
+"""A depthwise causal convolution in PyTorch, over packed sequences that are split among ranks.
+
+`code.style` picks a correct way to round, and `code.bug` adds a bug for validation to catch.
+"""
 
 import itertools
 
@@ -47,11 +50,13 @@ def _convolve_shard(ranks: World, rank: int, code: Code) -> Tensor:
     tensors = ranks[rank]
     tokens = tensors["x"].shape[1]
     start, end = rank * tokens, (rank + 1) * tokens
+    # A correct halo needs width - 1 tokens, and the default of a whole shard covers that.
     halo = {"no halo": 0, "halo one short": tensors["weight"].shape[1] - 2}.get(code.bug, tokens)
     shards = [other["x"][0] for other in ranks]
     if code.bug == "halo's gradient lost":
         shards = [x if index == rank else x.detach() for index, x in enumerate(shards)]
     x = torch.cat(shards).T
+    # Each packed sequence is convolved alone, and the halo's own outputs are then dropped.
     first = max(0, start - halo)
     cuts = [] if code.bug == "sequences run together" else tensors["cu_seqlens"].tolist()
     edges = [first, *(cut for cut in cuts if first < cut < end), end]

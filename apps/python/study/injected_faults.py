@@ -17,6 +17,7 @@ INJECTED_FAULTS = (
 
 
 def with_fault(outputs: World, fault: str, sampler: Sampler) -> World:
+    """Copies the outputs, with the fault in a random floating output of a random rank."""
     rank = sampler.randrange(len(outputs))
     name = sampler.choice(sorted(n for n, x in outputs[rank].items() if x.is_floating_point()))
     tensor = outputs[rank][name].clone(memory_format=torch.contiguous_format)

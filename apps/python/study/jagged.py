@@ -1,4 +1,8 @@
-"""The all-to-all of a keyed jagged tensor, which sends each key to the rank that owns the key."""
+"""The all-to-all of a keyed jagged tensor, which sends each key to the rank that owns the key.
+
+Rank r owns `key_splits[r]` consecutive keys. The correct output is ordered by key and then by
+sender. The bugs, which validation should catch, leave it ordered by sender.
+"""
 
 import torch
 
@@ -6,9 +10,11 @@ from .problem import Code, Problem, Sampler, Subject, World
 
 
 def _generate(sampler: Sampler, _bug: str) -> Problem:
-    splits, batch = [sampler.pick(2, 3) for _ in range(sampler.pick(2, 4, 8))], sampler.pick(2, 16)
+    ranks = sampler.pick(2, 4, 8)
+    splits = [sampler.pick(2, 3) for _ in range(ranks)]
+    batch = sampler.pick(2, 16)
     inputs = []
-    for _ in splits:
+    for _ in range(ranks):
         lengths = [sampler.randrange(1, 6) for _ in range(sum(splits) * batch)]
         values = [sampler.getrandbits(40) for _ in range(sum(lengths))]
         numbers = {"batch_size": batch, "lengths": lengths, "values": values}
@@ -21,6 +27,7 @@ def _compute(problem: Problem, code: Code) -> World:
     splits = problem.parameters["key_splits"]
     outputs: World = [{} for _ in splits]
     for name in ("lengths", "values", "weights"):
+        # by_sender[sender][key] is the part of this tensor that belongs to the key.
         by_sender = []
         for sender in problem.inputs:
             lengths = sender["lengths"].view(sum(splits), -1)

@@ -1,4 +1,7 @@
-"""A column-parallel linear layer, applied to the all-gathered sequence."""
+"""A column-parallel linear layer in PyTorch, applied to the all-gathered sequence.
+
+`code.style` picks a correct order of summation, and `code.bug` adds a bug for validation to catch.
+"""
 
 import torch
 from torch.nn import functional
@@ -28,7 +31,7 @@ def _layer(x: Tensor, weight: Tensor, bias: Tensor, code: Code) -> Tensor:
     if code.style == "PyTorch's kernel" and not code.bug:
         return functional.linear(x, weight, bias)
     narrow = x.dtype if is_16_bit(x) else torch.float16
-    # The GEMM adds `step` columns of K to its accumulator at a time.
+    # The GEMM adds `step` columns of K to its accumulator at a time. "one chain" adds them singly.
     step = 1 if code.style == "one chain" else 128
     if code.bug == "accumulates in 16 bits":
         step = 16

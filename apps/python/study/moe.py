@@ -1,4 +1,8 @@
-"""A mixture of experts. The router's logits are random, so some tokens have near ties."""
+"""A mixture of experts in PyTorch.
+
+`code.style` picks a correct way to round, and `code.bug` adds a bug for validation to catch. The
+router's logits are random, so for some tokens they nearly tie and rounding decides the top-k.
+"""
 
 import torch
 from torch.nn import functional
@@ -18,17 +22,17 @@ from .problem import (
 
 
 def _generate(sampler: Sampler, _bug: str) -> Problem:
-    ranks, local = sampler.pick(2, 4), sampler.pick(2, 4)
+    ranks, local_experts = sampler.pick(2, 4), sampler.pick(2, 4)
     hidden, intermediate, has_bias = (
         sampler.pick(16, 64, 128),
         sampler.pick(16, 96),
         sampler.pick(False, True),
     )
     shapes = {
-        "gate": (ranks * local, hidden),
-        "gate_proj": (local, intermediate, hidden),
-        "up_proj": (local, intermediate, hidden),
-        "down_proj": (local, hidden, intermediate),
+        "gate": (ranks * local_experts, hidden),
+        "gate_proj": (local_experts, intermediate, hidden),
+        "up_proj": (local_experts, intermediate, hidden),
+        "down_proj": (local_experts, hidden, intermediate),
     }
     inputs = []
     for _ in range(ranks):
@@ -39,7 +43,7 @@ def _generate(sampler: Sampler, _bug: str) -> Problem:
             if has_bias:
                 tensors[f"{layer}_bias"] = sampler.normal(*shape[:-1], std=0.1)
         inputs.append(tensors)
-    return Problem(inputs, {"num_experts": ranks * local, "top_k": sampler.pick(1, 2, 3)})
+    return Problem(inputs, {"num_experts": ranks * local_experts, "top_k": sampler.pick(1, 2, 3)})
 
 
 def _route(tensors: Tensors, top_k: int, code: Code) -> tuple[Tensor, Tensor]:
@@ -57,6 +61,8 @@ def _route(tensors: Tensors, top_k: int, code: Code) -> tuple[Tensor, Tensor]:
 
 
 def _expert(owner: Tensors, local: int, x: Tensor, code: Code) -> Tensor:
+    """Applies expert number `local` of the rank whose tensors are `owner`."""
+
     def layer(name: str, rows: Tensor) -> Tensor:
         bias = owner.get(f"{name}_bias")
         return functional.linear(
@@ -81,6 +87,7 @@ def _compute(problem: Problem, code: Code) -> World:
     out = torch.zeros_like(x)
     for expert in reversed(range(experts)):
         owner, local = divmod(expert, experts // len(ranks))
+        # This bug assigns experts to ranks round-robin, and not in consecutive blocks.
         if code.bug == "experts dealt in turn":
             local, owner = divmod(expert, len(ranks))
         tokens, slots = torch.where(chosen == expert)

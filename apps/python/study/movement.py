@@ -1,4 +1,7 @@
-"""The collectives of sequence parallelism, which only move data and scale gradients."""
+"""The collectives of sequence parallelism in PyTorch, which only move data and scale gradients.
+
+`code.style` picks a correct way to scale, and `code.bug` adds a bug for validation to catch.
+"""
 
 from dataclasses import dataclass
 
@@ -34,6 +37,7 @@ def _all_to_all(
 
 
 def _scaled(xs: list[Tensor], up: bool, code: Code) -> list[Tensor]:
+    """Multiplies by the number of ranks if `up`, and otherwise divides by it."""
     ranks = len(xs)
     if up:
         return [x * ranks for x in xs]
@@ -83,12 +87,14 @@ def _generate_parameter(sampler: Sampler, _bug: str) -> Problem:
 
 def _shard_parameter(problem: Problem, code: Code) -> World:
     flat = [x.flatten() for x in _input(problem, "x")]
-    return [{"y": y} for y in _split(flat, 0, len(flat) - 1, code)]
+    return [{"y": y} for y in _split(flat, axis=0, pad=len(flat) - 1, code=code)]
 
 
 def _generate_all_to_all(sampler: Sampler, _bug: str) -> Problem:
     s = _Sizes.sample(sampler)
-    x, y = (s.batch, s.tokens, s.ranks * 2 - s.pad, s.width), (s.batch, s.whole_tokens, 2, s.width)
+    # As in Ulysses, x has all heads of a shard of tokens, and y has 2 heads of all tokens.
+    x = (s.batch, s.tokens, s.ranks * 2 - s.pad, s.width)
+    y = (s.batch, s.whole_tokens, 2, s.width)
     return Problem(s.inputs(sampler, x=x, grad_y=y), {"scatter_pad": s.pad, "gather_pad": s.pad})
 
 
@@ -126,6 +132,7 @@ class _SequenceCollective:
         if self.flattened:
             batch = problem.parameters["batch_size"]
             x, grad_y = ([t.unflatten(0, (batch, -1)) for t in side] for side in (x, grad_y))
+        # Flattened collectives have no `grad_scale`: a split scales down, and a gather scales up.
         up = not self.splits if self.flattened else problem.parameters["grad_scale"] == "up"
         grad_y = _scaled(grad_y, up, code)
         if self.splits:

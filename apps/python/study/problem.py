@@ -15,13 +15,19 @@ World: TypeAlias = list[Tensors]
 
 @dataclass
 class Problem:
+    """The inputs of one run, and the algorithm's parameters as `twinrank.validate` takes them."""
+
     inputs: World
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Code:
-    """One implementation of an algorithm: a correct style, and optionally a bug."""
+    """One implementation of an algorithm: a style, and optionally a bug.
+
+    A style is one correct way to compute the algorithm, with its own order of sums and roundings.
+    The repr seeds each trial, so renaming this class or a field changes the study's figures.
+    """
 
     style: str
     bug: str = ""
@@ -44,7 +50,7 @@ class Sampler(random.Random):
 
 @dataclass(frozen=True)
 class Subject:
-    """One algorithm of the catalogue, with its PyTorch implementations."""
+    """One of twinrank's built-in algorithms, with its PyTorch implementations."""
 
     algorithm: str
     styles: Sequence[str]

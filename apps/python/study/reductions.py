@@ -1,4 +1,7 @@
-"""All-reduce, reduce-scatter and all-gather, each with its backward pass."""
+"""All-reduce, reduce-scatter and all-gather in PyTorch, each with its backward pass.
+
+`code.style` picks a correct order of summation, and `code.bug` adds a bug for validation to catch.
+"""
 
 import functools
 import operator
@@ -14,6 +17,7 @@ def _ring_sum(terms: list[Tensor]) -> Tensor:
     """As in NCCL's ring, each chunk starts on a different rank and is rounded at every hop."""
     ranks = len(terms)
     stacked = torch.stack(terms).reshape(ranks, -1)
+    # Element i starts on rank first[i], and hops[h, i] is the term that hop h adds to it.
     first = torch.arange(stacked.shape[1]) * ranks // stacked.shape[1]
     hops = stacked.gather(0, (first + torch.arange(ranks)[:, None]) % ranks)
     return functools.reduce(operator.add, hops).reshape(terms[0].shape)

@@ -24,6 +24,8 @@ DTYPES = ("float32", "bfloat16", "float16")
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of one implementation, with the verdicts of twinrank and of `allclose`."""
+
     algorithm: str
     dtype: str
     ranks: int
@@ -32,7 +34,7 @@ class Trial:
     passes_allclose: bool
 
 
-def _same(a: World, b: World) -> bool:
+def _are_equal(a: World, b: World) -> bool:
     return all(torch.equal(x[name], y[name]) for x, y in zip(a, b, strict=True) for name in x)
 
 
@@ -42,6 +44,7 @@ def _is_allclose(subject: Subject, problem: Problem, outputs: World) -> bool:
         {name: x.double() if x.is_floating_point() else x for name, x in tensors.items()}
         for tensors in problem.inputs
     ]
+    # The "float32" style adds no 16-bit rounding, so float64 inputs stay in float64 throughout.
     exact = subject.compute(replace(problem, inputs=inputs), Code("float32"))
     return all(
         torch.allclose(x, truth[name].to(x.dtype), rtol=1e-2, atol=1e-2)
@@ -51,7 +54,10 @@ def _is_allclose(subject: Subject, problem: Problem, outputs: World) -> bool:
 
 
 def _problem_and_outputs(subject: Subject, code: Code, sampler: Sampler) -> tuple[Problem, World]:
-    """Generates another problem if the bug changes no bit, as when it doubles a row of zeros."""
+    """Generates a problem, and computes its outputs with `code`.
+
+    If the bug changes no value, as when it doubles a row of zeros, another problem is generated.
+    """
     while True:
         problem = subject.generate(sampler, code.bug)
         correct = subject.compute(problem, Code(code.style))
@@ -63,7 +69,7 @@ def _problem_and_outputs(subject: Subject, code: Code, sampler: Sampler) -> tupl
             if is_injected
             else subject.compute(problem, code)
         )
-        if not _same(outputs, correct):
+        if not _are_equal(outputs, correct):
             return problem, outputs
 
 
@@ -90,4 +96,5 @@ def run_trials(seed: int, repeats: int = 3) -> Iterator[Trial]:
         for style, repeat in itertools.product(subject.styles, range(repeats)):
             yield _trial(subject, dtype, Code(style), f"{seed}.{repeat}")
         for bug in (*subject.bugs, *INJECTED_FAULTS):
-            yield _trial(subject, dtype, Code("", bug), str(seed))
+            # `_trial` picks the style at random.
+            yield _trial(subject, dtype, Code(style="", bug=bug), str(seed))

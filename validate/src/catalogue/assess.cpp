@@ -1,3 +1,8 @@
+// Validates a fixture: the stored inputs and outputs of one run, often by other code. twinrank
+// recomputes the outputs from the inputs. A stored output with the same bits is identical. Any
+// other output goes to the judge, which compares it with the float64 reference, or with twinrank's
+// bits if no rounding is allowed.
+
 #include "twinrank/validate/assess.h"
 
 #include <deque>
@@ -50,6 +55,7 @@ class Assessor {
         if (stored.dtype() != recomputed_[rank].at(name).dtype()) retyped.insert(name);
       }
     }
+    // Only the reference knows which outputs must be exact, and `assess` throws for those.
     for (const std::string& name : retyped) assess(name);
   }
 
@@ -65,11 +71,12 @@ class Assessor {
       return JudgedOutput(stored, expected, layout, options);
     };
     if (!rounding_ || !holds_working_floats(name)) {
-      return judge_against(exactly(recomputed)).assessment();
+      return judge_against(bitwise_expectations(recomputed)).assessment();
     }
 
     const JudgedOutput judged = judge_against(expected_with(*rounding_).at(name));
     OutputAssessment output = judged.assessment();
+    // Noise with no other explanation may be rounding that the user did not declare.
     if (output.verdict == Verdict::wrong && output.findings.empty() && output.may_round &&
         judged.looks_like_noise()) {
       output.findings =
@@ -80,15 +87,16 @@ class Assessor {
     return output;
   }
 
-  /// Other types are never rounded, so they need no reference.
+  /// Whether the output is float32, bfloat16 or float16 on some rank. Other types are never
+  /// rounded, so they need no reference.
   bool holds_working_floats(const std::string& name) const {
     return std::ranges::any_of(recomputed_, [&](const Arrays& rank) {
       return rank.contains(name) && is_working_float(rank.at(name).dtype());
     });
   }
 
-  /// Asks the judge for the bits of the trusted results.
-  static std::vector<Expected> exactly(const std::vector<Array>& tensors) {
+  /// Expectations that make the judge compare bit for bit with the trusted results, twinrank's own.
+  static std::vector<Expected> bitwise_expectations(const std::vector<Array>& tensors) {
     std::vector<Expected> expected;
     expected.reserve(tensors.size());
     for (const Array& tensor : tensors) {
@@ -97,14 +105,18 @@ class Assessor {
     return expected;
   }
 
+  /// The reference's outputs by name, with the variances that `rounding` allows.
   const Named<std::vector<Expected>>& expected_with(const Rounding& rounding) {
     for (const auto& [known, expected] : reference_results_) {
       if (known == rounding) return expected;
     }
-    // Only the declared rounding reports its near ties.
-    const references::Request request{problem_.parameters, problem_.inputs, rounding,
-                                      fixture_->outputs,
-                                      rounding == rounding_ ? &near_ties_ : nullptr};
+    // Near ties in MoE routing are reported only for the declared rounding, and not for the looser
+    // ones that `find_low_precision` tries.
+    const references::Request request{.parameters = problem_.parameters,
+                                      .inputs = problem_.inputs,
+                                      .rounding = rounding,
+                                      .claimed = fixture_->outputs,
+                                      .near_ties = rounding == rounding_ ? &near_ties_ : nullptr};
     return reference_results_.emplace_back(rounding, by_output(record_->reference(request))).second;
   }
 
@@ -119,7 +131,8 @@ class Assessor {
   std::vector<NearTie> near_ties_;
 };
 
-/// Returns nothing for a bitwise comparison.
+/// The rounding to allow, or nothing for a bitwise comparison. A fixture that names an arithmetic
+/// (twinrank's order and rounding of sums) came from twinrank, so by default its bits must match.
 std::optional<Rounding> rounding_for(const data::Fixture& fixture, const AssessOptions& options) {
   if (options.bitwise && options.rounding) {
     internal::refuse("a bitwise comparison allows no rounding; ask for one of the two");

@@ -1,3 +1,7 @@
+// Checks whether wrong outputs come from wrong parameters, such as a forgotten `causal=1`. It
+// reruns the algorithm with every combination of its flags and choices, and reports the first
+// combination whose outputs are close to the stored ones.
+
 #include "catalogue/hints.h"
 
 #include <fmt/ranges.h>
@@ -24,6 +28,7 @@ std::vector<ParameterValue> alternatives_of(const Option& option) {
 std::vector<Parameters> variants_of(const Algorithm& algorithm, const Parameters& given) {
   std::vector<Parameters> variants = {given};
   for (const Option& option : algorithm.parameters) {
+    // The loop reads a copy, because it appends to `variants`.
     for (const Parameters& earlier : std::vector(variants)) {
       for (const ParameterValue& value : alternatives_of(option)) {
         if (value != given.values().at(option.name))
@@ -78,8 +83,10 @@ std::vector<std::string> parameter_hints(const Algorithm& algorithm, const Algor
                                          const Problem& problem, const std::vector<Arrays>& stored,
                                          const Backend& backend) {
   const Parameters given = resolve(algorithm.parameters, problem.parameters);
-  std::vector<std::string> hints = {"recomputed with " + settings_text(given, {})};
+  std::vector<std::string> hints = {"recomputed with " + settings_text(given, /*baseline=*/{})};
   if (record.convention) hints.front() += ", and " + record.convention(problem.inputs.front());
+  // The given parameters are tried first. If they come close too, other parameters are not the
+  // cause. With no other variant to suggest, nothing is rerun.
   const std::vector<Parameters> variants = variants_of(algorithm, given);
   const auto match = std::ranges::find_if(variants, [&](const Parameters& variant) {
     return variants.size() > 1 &&
@@ -89,8 +96,7 @@ std::vector<std::string> parameter_hints(const Algorithm& algorithm, const Algor
   if (match != variants.end() && *match != given) {
     hints.push_back(
         fmt::format("with {0}, twinrank's outputs come within {1:.0f}% of the stored outputs; if "
-                    "your code uses "
-                    "that setting, import the outputs again with `--set {0}`",
+                    "your code uses that setting, import the outputs again with `--set {0}`",
                     settings_text(*match, given), 100 * kCloseRelativeError));
   }
   return hints;

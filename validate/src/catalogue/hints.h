@@ -1,5 +1,7 @@
 #pragma once
 
+// Advice that follows a wrong verdict, in case the parameters are at fault and not the code.
+
 #include <string>
 #include <vector>
 

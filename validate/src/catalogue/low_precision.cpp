@@ -1,3 +1,7 @@
+// Explains errors that look like noise. The output is judged again with more rounding allowed, and
+// the smallest addition that makes it pass is reported. A "place" is a point in the computation
+// where code may round, as `--rounding` lists them.
+
 #include "catalogue/low_precision.h"
 
 #include <fmt/ranges.h>
@@ -26,16 +30,21 @@ std::vector<std::vector<Hypothesis>> hypothesis_tiers(const AlgorithmRecord& rec
   const bool is_float32 = std::ranges::none_of(problem.inputs.front(), [](const auto& input) {
     return is_narrow_float(input.second.dtype());
   });
-  // A place rounds to the narrow type, so with float32 inputs it matters only under autocast.
+  // A place rounds to a 16-bit type. With float32 inputs that happens only under autocast, so the
+  // hypothesis then includes computing in bfloat16.
   const auto rounds_at = [&](Rounding::Place place) {
     // `merges` also allows for a 16-bit softmax_lse. Few rings have one, and its error is by far
     // the largest, so a real ring can have much less error than this hypothesis predicts.
-    return Hypothesis{is_float32 ? std::vector{bfloat16, place} : std::vector{place},
-                      place == merges ? 0 : 0.4};
+    return Hypothesis{.places = is_float32 ? std::vector{bfloat16, place} : std::vector{place},
+                      .least_error_ratio = place == merges ? 0 : 0.4};
   };
-  // The first hypothesis adds only the default places.
+  // The tiers are: the default places alone; TF32 and then autocast, for float32 inputs; the places
+  // that are particular to this algorithm; and a 16-bit accumulator.
   std::vector<std::vector<Hypothesis>> tiers = {{Hypothesis{}}};
-  if (is_float32) tiers.insert(tiers.end(), {{Hypothesis{{tf32}}}, {Hypothesis{{bfloat16}}}});
+  if (is_float32) {
+    tiers.push_back({Hypothesis{.places = {tf32}}});
+    tiers.push_back({Hypothesis{.places = {bfloat16}}});
+  }
   std::ranges::transform(record.optional_rounding, std::back_inserter(tiers.emplace_back()),
                          rounds_at);
   tiers.push_back({rounds_at(accumulators)});

@@ -1,5 +1,8 @@
 #pragma once
 
+// Explains errors that look like noise by rounding that the user did not declare. rounding.h lists
+// the "places" where code may round.
+
 #include <functional>
 #include <vector>
 

@@ -1,3 +1,6 @@
+// Looks up an algorithm's record, which holds all that validation knows about the algorithm, and
+// converts the record to the forms that the judge and the sweep take.
+
 #include "catalogue/record.h"
 
 #include "twinrank/core/catalogue.h"
@@ -21,11 +24,11 @@ OutputLayout AlgorithmRecord::layout(std::string_view output_name, const Problem
   const auto axis = static_cast<int>(tokens->axis);
   switch (tokens->holds) {
     case TokenAxis::Holds::contiguous_shard:
-      return base.with_sequence_axis(axis, 1);
+      return base.with_sequence_axis(axis, /*chunks=*/1);
     case TokenAxis::Holds::zigzag_shard:
-      return base.with_sequence_axis(axis, 2);
+      return base.with_sequence_axis(axis, /*chunks=*/2);
     case TokenAxis::Holds::gathered_sequence:
-      return base.with_sequence_axis(axis, problem.world_size() / data_parallel_size);
+      return base.with_sequence_axis(axis, /*chunks=*/problem.world_size() / data_parallel_size);
     case TokenAxis::Holds::independent_tokens:
       break;
   }
@@ -39,7 +42,9 @@ const AlgorithmRecord& find_record(std::string_view algorithm) {
 Subject catalogue_subject(std::string_view name) {
   const Algorithm& algorithm = find_algorithm(name);
   const AlgorithmRecord& record = find_record(algorithm.name);
-  return {algorithm, record.generate, [&record](const Problem& problem) {
+  return {.algorithm = algorithm,
+          .draw = record.generate,
+          .reference = [&record](const Problem& problem) {
             return record.reference({problem.parameters, problem.inputs});
           }};
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// Everything that validation knows about an algorithm in the catalogue is in that algorithm's
-// record. No other code in validate/ looks at the name of an algorithm or of an output.
+// Everything that validation knows about an algorithm in the catalogue (the built-in algorithms) is
+// in that algorithm's record. No other code in validate/ looks at the name of an algorithm or of an
+// output.
 
 #include <cstdint>
 #include <functional>

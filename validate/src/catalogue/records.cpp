@@ -1,4 +1,5 @@
-// The record of each algorithm in the catalogue. docs/algorithms.md gives the outputs' shapes.
+// The record of each built-in algorithm: its float64 reference, its generator of test problems, and
+// the role and token axis of each output. docs/algorithms.md gives the outputs' shapes.
 
 #include <algorithm>
 #include <utility>
@@ -15,7 +16,7 @@ using Holds = TokenAxis::Holds;
 using Role = OutputRecord::Role;
 using TokenAxisRule = decltype(OutputRecord::token_axis);
 
-/// Turns a reference for one data-parallel group into a reference for the whole world.
+/// Turns a reference for one data-parallel replica into a reference for the whole world.
 auto per_group(references::GroupReference reference) {
   return std::bind_front(references::for_each_group, reference);
 }
@@ -137,7 +138,8 @@ std::vector<OutputRecord> layer_outputs(Holds y_holds) {
           {"grad_bias", Role::weight_gradient}};
 }
 
-/// A collective that maps x to y, and whose backward pass maps grad_y to grad_x.
+/// A collective that maps x to y, and whose backward pass maps grad_y to grad_x. The last two
+/// arguments give the token axes of y and of grad_x.
 AlgorithmRecord collective_record(const char* name, references::GroupReference reference,
                                   generators::Generator generate_x, TokenAxisRule y_axis = {},
                                   TokenAxisRule x_axis = {}) {
@@ -157,14 +159,18 @@ std::vector<AlgorithmRecord> make_records() {
       ulysses_attention_record(),
       moe_record(),
       jagged_all_to_all_record(),
-      {"causal-conv1d", per_group(references::causal_conv1d), generators::causal_conv1d,
-       layer_outputs(kShard)},
-      {"all-gather-linear", per_group(references::all_gather_linear), generators::all_gather_linear,
-       layer_outputs(kGathered)},
-      {"shard-parameters",
-       per_group(references::shard_parameters),
-       generators::any_tensor,
-       {{"y", Role::activation}}},
+      {.name = "causal-conv1d",
+       .reference = per_group(references::causal_conv1d),
+       .generate = generators::causal_conv1d,
+       .outputs = layer_outputs(kShard)},
+      {.name = "all-gather-linear",
+       .reference = per_group(references::all_gather_linear),
+       .generate = generators::all_gather_linear,
+       .outputs = layer_outputs(kGathered)},
+      {.name = "shard-parameters",
+       .reference = per_group(references::shard_parameters),
+       .generate = generators::any_tensor,
+       .outputs = {{"y", Role::activation}}},
       collective_record("all-gather", references::all_gather, generators::any_tensor),
       collective_record("reduce-scatter", references::reduce_scatter, generators::reduce_scatter),
       collective_record("all-reduce", references::all_reduce, generators::any_tensor),

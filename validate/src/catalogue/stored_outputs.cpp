@@ -1,3 +1,6 @@
+// Checks the names, shapes and types of the outputs "stored" in a fixture file against the outputs
+// that twinrank "computed" from the same inputs.
+
 #include "catalogue/stored_outputs.h"
 
 #include <set>
@@ -13,11 +16,13 @@ using internal::refuse;
 [[noreturn]] void refuse_output_type(int rank, const std::string& name, const TensorType& stored,
                                      const TensorType& computed) {
   refuse("rank {}: output '{}' is {}, but these inputs give {}; {}", rank, name, stored, computed,
-         stored.shape == computed.shape ? "store it in that type"
-                                        : "store it in that shape, or correct the parameters");
+         stored.shape == computed.shape
+             ? "store it in that type"
+             : "store it in that shape, or set the parameters that your code used");
 }
 
-/// A jagged output may have any length, and a floating output may have any floating type.
+/// A jagged output, whose length depends on the data, may have any length. A floating output may
+/// have any floating type.
 bool is_storable_as(const OutputRecord& output, const TensorType& stored,
                     const TensorType& computed) {
   const bool shape_fits = output.role == OutputRecord::Role::jagged_data

@@ -1,3 +1,6 @@
+// Estimates the variance of each element's rounding error from the output's magnitudes alone, for
+// references that give no variances. A "deviation" is one standard deviation of that error.
+
 #include "judge/assumed_variances.h"
 
 #include <algorithm>
@@ -14,7 +17,7 @@ namespace {
 
 /// Roundings in float32, which mostly come from dot products with hundreds of terms.
 constexpr double kFloat32Roundings = 600;
-/// Roundings to the narrow type, one for each intermediate tensor that is stored.
+/// Roundings to the coarsest type in use, one for each intermediate tensor that is stored.
 constexpr double kNarrowRoundings = 10;
 
 /// The mean square of the values, leaving out zeros (often padding) and non-finite values.
@@ -47,6 +50,8 @@ AssumedVariances::AssumedVariances(std::span<const Expected> expected, DType int
 }
 
 Expected AssumedVariances::added_to(Expected expected) const {
+  // `narrow` is one rounding to the coarser of the intermediate type and the output type. `local`
+  // is all the rounding within one rank.
   const Roundoff narrow =
       std::ranges::max({Roundoff::of(intermediate_type_), Roundoff::of(expected.type.dtype)}, {},
                        &Roundoff::relative);
@@ -55,19 +60,20 @@ Expected AssumedVariances::added_to(Expected expected) const {
   // A ring reduction rounds at each of its ranks - 1 hops, and the square of its partial sum is on
   // average half the square of the total.
   const Roundoff hops = narrow * ((ranks_ - 1) / 2);
-  // A sum of one independent term from each rank grows to this square, even if it then cancels.
+  // With one independent term of `least_magnitude_` from each rank, the square of a partial sum
+  // grows to about this value, even if the terms cancel in the end.
   const double least_sum_square = ranks_ * square(least_magnitude_);
 
   const Shape& shape = expected.type.shape;
   const std::int64_t row_length = shape.axes() < 2 ? 1 : shape[-1];
   for (std::int64_t first = 0; first < shape.elements(); first += row_length) {
     const auto row = std::span(expected.values).subspan(first, row_length);
-    MeanSquare row_size;
-    row_size.add(row);
+    MeanSquare row_mean_square;
+    row_mean_square.add(row);
     // An element may be small only because its terms cancel, and then its error is as large as the
     // error of the other elements in its row and in the output.
     const double typical_square =
-        std::max({row_size.result(), output_mean_square_, square(least_magnitude_)});
+        std::max({row_mean_square.result(), output_mean_square_, square(least_magnitude_)});
     for (const double value : row) {
       const double value_square = std::max(typical_square, square(value));
       expected.variances.push_back(

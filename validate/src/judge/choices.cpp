@@ -1,3 +1,6 @@
+// The seeded random decisions from which a sweep's generators build test problems. "Shrinking"
+// simplifies a failing problem by fixing one choice at a time to an earlier, simpler value.
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -11,10 +14,14 @@ namespace {
 
 using internal::Random;
 
+/// The owner of a choice's random stream. The streams of tensor values are owned by ranks.
+constexpr std::int64_t kNoRank = -1;
+
 /// The values of `Choices::float_type`. Any change to this list changes every seeded case.
 constexpr std::array kSweptFloatTypes = {DType::float32, DType::float32, DType::bfloat16,
                                          DType::float16};
 
+// Every type that kernels compute with (a "working float") must be in the list above.
 static_assert(std::ranges::all_of(internal::kNumberFormats,
                                   [](const internal::NumberFormat& format) {
                                     return !is_working_float(format.dtype) ||
@@ -34,7 +41,7 @@ std::int64_t Choices::below(std::string_view name, std::int64_t count) {
   // Each name has its own random stream, so shrinking one choice leaves the others as they were.
   // A decided index is clamped, because shrinking another choice may have shortened this list.
   const auto decided = decided_.find(name);
-  const std::int64_t index = decided == decided_.end() ? Random(seed_, name, -1).below(count)
+  const std::int64_t index = decided == decided_.end() ? Random(seed_, name, kNoRank).below(count)
                                                        : std::min(decided->second, count - 1);
   made_.insert_or_assign(std::string(name), index);
   return index;

@@ -1,3 +1,5 @@
+// Compares two runs' tensors bit for bit, in memory, and describes each difference in words.
+
 #include "twinrank/validate/compare.h"
 
 #include <fmt/ranges.h>
@@ -14,6 +16,7 @@
 namespace twinrank::validate {
 namespace {
 
+/// The unsigned integer type of 1, 2, 4 or 8 bytes. log2(kBytes) indexes the list of types.
 template <std::size_t kBytes>
 using UnsignedOfSize =
     std::tuple_element_t<std::countr_zero(kBytes),
@@ -44,9 +47,9 @@ void add_differences(const Array& left, const Array& right, const Shape& shape,
   if (left == right) return;
   const std::int64_t size_bytes = element_bytes(left.dtype());
   if (difference.differing_elements == 0) {
-    const std::int64_t index =
-        (std::ranges::mismatch(left.bytes(), right.bytes()).in1 - left.bytes().begin()) /
-        size_bytes;
+    const std::int64_t first_differing_byte =
+        std::ranges::mismatch(left.bytes(), right.bytes()).in1 - left.bytes().begin();
+    const std::int64_t index = first_differing_byte / size_bytes;
     difference.first_index = coordinates(shape, first_element + index);
     difference.left_value = text_with_bits(left, index);
     difference.right_value = text_with_bits(right, index);
@@ -56,7 +59,7 @@ void add_differences(const Array& left, const Array& right, const Shape& shape,
 
 std::vector<Difference> compare(std::span<const Arrays> left, std::span<const Arrays> right) {
   const auto compare_values = [](const Array& a, const Array& b, Difference& difference) {
-    add_differences(a, b, a.shape(), 0, difference);
+    add_differences(a, b, a.shape(), /*first_element=*/0, difference);
   };
   const Arrays none;
   std::vector<Difference> differences;

@@ -1,3 +1,7 @@
+// Compares two fixtures, which are files that each store one run: their settings, then each rank's
+// inputs, outputs and hashes of intermediate results. Tensors are read in blocks, so the files may
+// be larger than memory.
+
 #include "twinrank/validate/compare_files.h"
 
 #include <algorithm>
@@ -76,6 +80,7 @@ class FirstDifferingOperation {
     const auto [on_left, on_right] =
         std::ranges::mismatch(left, right, {}, &OperationDigest::digest, &OperationDigest::digest);
     if (on_left == left.end() && on_right == right.end()) return;
+    // A left rank that has run out of operations gets the same low priority as communication.
     const std::pair priority(on_left == left.end() || on_left->communicates,
                              on_left - left.begin());
     if (found_ && priority >= priority_) return;
@@ -92,6 +97,7 @@ class FirstDifferingOperation {
   std::optional<OperationDifference> found_;
 };
 
+/// A rank past the file's world size has no tensors. The stored float64 results are not read.
 data::StoredRank rank_or_nothing(const data::FixtureFile& file, int rank) {
   return rank < file.world_size() ? file.rank(rank, {.exact = false}) : data::StoredRank{};
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The steps of a bitwise comparison that `compare` and `compare_files` share.
+// The parts of a bitwise comparison that `compare` and `compare_files` share.
 
 #include <functional>
 #include <utility>

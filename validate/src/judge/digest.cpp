@@ -1,3 +1,5 @@
+// Hashes all the tensors of a run into one short string, so that two runs can be compared by eye.
+
 #include <xxhash.h>
 
 #include <bit>

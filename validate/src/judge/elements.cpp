@@ -1,3 +1,6 @@
+// Reads and prints single elements of arrays, and measures distances in units in the last place
+// (ulps).
+
 #include "judge/elements.h"
 
 #include <fmt/format.h>
@@ -62,7 +65,9 @@ std::optional<std::uint64_t> ulps_from(const Array& array, std::int64_t index, d
   const DType dtype = array.dtype();
   if (!is_float(dtype)) {
     const double distance = std::round(std::abs(array.number_at(index) - value));
-    if (distance < 0x1p64) return static_cast<std::uint64_t>(distance);
+    // A distance that is NaN, or too large for a uint64, cannot be reported.
+    constexpr double kUint64Limit = 0x1p64;
+    if (distance < kUint64Limit) return static_cast<std::uint64_t>(distance);
     return std::nullopt;
   }
   const Array rounded = fits_in_float32(dtype)
@@ -79,8 +84,9 @@ Array float64_array(const Shape& shape, std::span<const double> values) {
 
 std::vector<std::int64_t> coordinates(const Shape& shape, std::int64_t index) {
   std::vector<std::int64_t> indices(shape.axes());
-  for (int axis = shape.axes() - 1; axis >= 0; index /= shape[axis--]) {
+  for (int axis = shape.axes() - 1; axis >= 0; --axis) {
     indices[axis] = index % shape[axis];
+    index /= shape[axis];
   }
   return indices;
 }

@@ -1,3 +1,7 @@
+// Judges the outputs of one generated problem against `answer`, the float64 reference's result, and
+// puts the first failure into words. Names and types are checked first, because values can be
+// compared only once those match.
+
 #include "judge/first_failure.h"
 
 #include <fmt/ranges.h>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Decides whether one generated problem of a sweep (a property-based test) has failed.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,8 +10,9 @@
 
 namespace twinrank::validate {
 
-/// Judges all the outputs of one case in a sweep, and describes the first output that is wrong.
-/// The names and types must be exactly the reference's. `least_magnitude` is the Subject's.
+/// Judges all the outputs of one problem, and describes the first output that is wrong. The names
+/// and types must be exactly those in `answer`, the result of the reference. sweep.h explains
+/// `least_magnitude`.
 std::optional<std::string> first_failure(const Problem& problem, const std::vector<Arrays>& outputs,
                                          const Answer& answer, const OutputLayouts& layouts,
                                          double least_magnitude);

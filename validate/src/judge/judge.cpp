@@ -1,3 +1,7 @@
+// The entry point of the judge, which compares the "claimed" tensors of the code under test with a
+// float64 reference's "expected" values. This file checks the arguments and connects the stages:
+// shard.cpp marks the wrong elements, summary.cpp counts them, and patterns.cpp looks for a cause.
+
 #include "twinrank/validate/judge.h"
 
 #include <algorithm>
@@ -30,9 +34,9 @@ void require_complete(const Expected& expected, bool needs_values) {
     refuse("Expected::{} has size {}, but the type is {}; give one for each element", field,
            entries.size(), expected.type);
   };
-  require_size(expected.values, "values", !needs_values);
-  require_size(expected.variances, "variances", true);
-  require_size(expected.may_be_nan, "may_be_nan", true);
+  require_size(expected.values, "values", /*may_be_empty=*/!needs_values);
+  require_size(expected.variances, "variances", /*may_be_empty=*/true);
+  require_size(expected.may_be_nan, "may_be_nan", /*may_be_empty=*/true);
   const auto negative = std::ranges::find_if(expected.variances, [](double v) { return v < 0; });
   if (negative != expected.variances.end()) {
     refuse("Expected::variances[{}] is {}; give the square of the deviation",
@@ -56,7 +60,8 @@ void require_comparable(const Array& claimed, const Expected& expected, const Ar
     refuse("the trusted result is {}, but the expected type is {}; give both the same type",
            trusted->type(), type);
   }
-  require_complete(expected, allows_rounding(expected) || trusted == nullptr);
+  // An exact output is compared with the trusted result if there is one, and then needs no values.
+  require_complete(expected, /*needs_values=*/allows_rounding(expected) || trusted == nullptr);
 }
 
 }  // namespace
@@ -121,6 +126,8 @@ JudgedOutput::JudgedOutput(std::span<const Array> claimed, std::span<const Expec
   layout_ =
       Layout::of(expected, layout.data_parallel_size_, layout.token_axis_, layout.sequence_chunks_);
 
+  // Each Shard judges one rank as it is constructed. The variances that a reference leaves out are
+  // estimated from all ranks, which is done once and only if some rank needs it.
   std::optional<AssumedVariances> assumed;
   for (int rank = 0; rank < std::ssize(claimed); ++rank) {
     const Array* trusted_here = trusted.empty() ? nullptr : &trusted[rank];
@@ -157,7 +164,9 @@ Named<std::vector<Expected>> by_output(Answer answer) {
   Named<std::vector<Expected>> outputs;
   for (std::size_t rank = 0; rank < answer.size(); ++rank) {
     for (auto& [name, expected] : answer[rank]) {
-      outputs.try_emplace(name, answer.size(), absent).first->second[rank] = std::move(expected);
+      std::vector<Expected>& by_rank =
+          outputs.try_emplace(name, answer.size(), absent).first->second;
+      by_rank[rank] = std::move(expected);
     }
   }
   return outputs;

@@ -1,6 +1,7 @@
 #pragma once
 
-// The implementation of `judge`, in stages, for callers that need less or more than its result.
+// The implementation of `judge` (twinrank/validate/judge.h), in stages. `assess` uses the stages to
+// skip the search for patterns, and to ask whether the errors look like rounding noise.
 
 #include <deque>
 #include <span>
@@ -36,7 +37,7 @@ class JudgedOutput {
   Layout layout_;
 };
 
-/// Regroups an answer by output name. A rank that lacks an output gets an empty tensor.
+/// Regroups a reference's result by output name. A rank that lacks an output gets an empty tensor.
 Named<std::vector<Expected>> by_output(Answer answer);
 
 /// Each rank's tensor of that name. A rank that lacks the tensor gets an empty one.

@@ -1,3 +1,6 @@
+// Checks a user's OutputLayout against an output's shapes, and maps elements to positions. A
+// position is an element's index along the token axis, or its flat index if there is no such axis.
+
 #include "judge/layout.h"
 
 #include <algorithm>
@@ -11,10 +14,13 @@ Layout Layout::of(std::span<const Expected> expected, int data_parallel_size,
                   std::optional<int> token_axis, std::optional<int> sequence_chunks) {
   const auto ranks = static_cast<int>(expected.size());
   if (ranks % data_parallel_size != 0) {
-    internal::refuse("the layout's data-parallel size is {}, which does not divide {}; correct it",
-                     data_parallel_size, internal::counted(ranks, "rank"));
+    internal::refuse(
+        "the layout's data-parallel size is {}, which does not divide {}; use a divisor of {}",
+        data_parallel_size, internal::counted(ranks, "rank"), ranks);
   }
-  Layout layout{ranks / data_parallel_size, data_parallel_size, token_axis};
+  Layout layout{.group_size = ranks / data_parallel_size,
+                .data_parallel_size = data_parallel_size,
+                .token_axis = token_axis};
   if (!token_axis) return layout;
 
   std::optional<std::int64_t> most_tokens;
@@ -28,6 +34,9 @@ Layout Layout::of(std::span<const Expected> expected, int data_parallel_size,
     internal::refuse("the layout's token axis is {}, but the output is {}; give one of its axes",
                      *token_axis, expected.front().type);
   }
+  // A rank's tensor holds `sequence_chunks` equal runs of consecutive tokens, such as 2 in the
+  // zigzag layout. One chunk length serves all ranks. It comes from the longest tensor, because a
+  // shorter one may be a truncated last shard or an empty stand-in for a missing output.
   if (sequence_chunks) layout.chunk_tokens = internal::divide_up(*most_tokens, *sequence_chunks);
   return layout;
 }
@@ -35,7 +44,10 @@ Layout Layout::of(std::span<const Expected> expected, int data_parallel_size,
 std::int64_t Layout::position_of(const Shape& shape, std::int64_t element) const {
   if (!token_axis || !shape.has_axis(*token_axis)) return element;
   const int axis = shape.from_front(*token_axis);
-  return element / shape.elements_between(axis + 1, shape.axes()) % shape[axis];
+  // In row-major order, the token index advances once every `token_stride` elements, and wraps
+  // around when an outer axis advances.
+  const std::int64_t token_stride = shape.elements_between(axis + 1, shape.axes());
+  return element / token_stride % shape[axis];
 }
 
 std::int64_t Layout::positions_in(const Shape& shape) const {

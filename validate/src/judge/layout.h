@@ -1,5 +1,8 @@
 #pragma once
 
+// Says which token and which data-parallel replica each element of an output belongs to. The error
+// map and the search for error patterns both need this.
+
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -15,15 +18,18 @@ struct Layout {
   static Layout of(std::span<const Expected> expected, int data_parallel_size,
                    std::optional<int> token_axis, std::optional<int> sequence_chunks);
 
-  /// An element's index along the token axis. Without a token axis, the position is the flat index.
+  /// The position of the element with flat index `element`. A position is an index along the token
+  /// axis, or the flat index itself if the tensor has no token axis.
   std::int64_t position_of(const Shape& shape, std::int64_t element) const;
+  /// How many positions a tensor of this shape has.
   std::int64_t positions_in(const Shape& shape) const;
 
-  /// The number of ranks in each data-parallel group.
+  /// The number of ranks in each data-parallel replica.
   int group_size = 1;
   int data_parallel_size = 1;
   std::optional<int> token_axis;
-  /// The number of tokens from one shard boundary to the next, or 0 if the tokens are no sequence.
+  /// The length of a chunk, which is a run of consecutive tokens that one rank computes. 0 if the
+  /// tokens do not form a sequence.
   std::int64_t chunk_tokens = 0;
 };
 

@@ -1,6 +1,7 @@
 // Finds correct values in the wrong place, as a wrong reshape, offset or rank order leaves them.
 // The search tries whole rows first, and then single elements. A value's "origin" is where it
-// belongs.
+// belongs. "Claimed" values come from the code under test, and "expected" values from the
+// reference.
 
 #include <fmt/format.h>
 
@@ -16,10 +17,11 @@ namespace {
 /// This many consecutive elements do not match another place by chance.
 constexpr std::int64_t kConvincingRun = 16;
 
-/// Finds a row whose expected values match the claimed values of `row`. Replicas give several
-/// matches, so the search prefers a row that is itself wrong, and then a row on the same rank.
+/// Finds a row whose expected values match the claimed values of `row`. A replicated tensor gives
+/// several matches, so the search prefers a row that is itself wrong, and then a row on the same
+/// rank.
 std::optional<Row> find_origin(const Row& row, const Shards& shards) {
-  // A row that is nearly correct would match the same row of any replica.
+  // A row that is nearly correct would match its own copy on any other rank.
   if (row.all_of([&](std::int64_t i) { return row.shard->would_fit(i, *row.shard, i); }))
     return std::nullopt;
 
@@ -51,10 +53,11 @@ Finding misplacement_finding(Finding::Kind kind, const char* unit, const Locatio
           location, origin};
 }
 
-/// Each search for an origin reads the whole output, so only 16 evenly spaced wrong rows are tried.
-/// At least half of those rows must have an origin.
+/// Each search for an origin reads the whole output, so only a few evenly spaced wrong rows are
+/// tried. At least half of the tried rows must have an origin.
 std::vector<Finding> find_moved_rows(std::span<const Row> rows, const Shards& shards) {
-  const std::int64_t sampled = std::min<std::int64_t>(std::ssize(rows), 16);
+  constexpr std::int64_t kMostSampledRows = 16;
+  const std::int64_t sampled = std::min<std::int64_t>(std::ssize(rows), kMostSampledRows);
   std::map<Finding::Kind, Finding> first_of_kind;
   std::int64_t unexplained = 0;
   for (std::int64_t n = 0; n < sampled; ++n) {
@@ -92,6 +95,8 @@ bool are_permuted(const std::vector<Row>& elements) {
   std::vector<Row> expected = elements;
   std::ranges::sort(claimed, {}, [](const Row& at) { return at.shard->claimed(at.first); });
   std::ranges::sort(expected, {}, [](const Row& at) { return at.shard->expected(at.first); });
+  // Sorting pairs each claimed value with an expected value. A pair may differ by 6 standard
+  // deviations of rounding error, the same limit as in `Shard::would_fit`.
   double tolerance = 0;
   double magnitude_sum = 0;
   for (const Row& at : elements) {
@@ -129,6 +134,7 @@ std::vector<Finding> find_copied_run(const Row& first, const Shards& shards) {
     if (!first.shard->would_fit(i, *first.shard, i)) ++far_from_expected;
   }
   if (2 * far_from_expected < kConvincingRun) return {};
+  // The search starts on the run's own rank, so that a replicated tensor reports the local origin.
   for (std::size_t n = 0; n < shards.size(); ++n) {
     const Shard& shard = shards[(first.shard->rank() + n) % shards.size()];
     for (Row origin{&shard}; origin.first < shard.size(); ++origin.first) {
@@ -149,6 +155,9 @@ std::vector<Finding> find_misplacement(std::span<const Row> rows, const Shards& 
     if (std::vector<Finding> findings = find_moved_rows(rows, shards); !findings.empty())
       return findings;
   }
+  // No whole rows moved. If the wrong values are a permutation of the expected ones, the first
+  // wrong value belongs at another wrong element. Otherwise the values may be a copy of a correct
+  // run.
   const std::vector<Row> elements = wrong_elements_in(rows);
   if (elements.size() < 2) return {};
   if (!are_permuted(elements)) return find_copied_run(elements.front(), shards);

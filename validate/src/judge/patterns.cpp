@@ -1,3 +1,8 @@
+// Looks for the cause of a wrong output in the pattern of its errors: a wrong length, NaNs, zeros,
+// or errors only at shard boundaries. scaling.cpp and misplacement.cpp search for two more
+// patterns. A Shard is one rank's tensor, with the "claimed" values of the code under test and the
+// "expected" values of the reference.
+
 #include "judge/patterns.h"
 
 #include <cmath>
@@ -69,12 +74,15 @@ std::optional<Finding> extract_zero_rows(std::vector<Row>& rows) {
         [&](std::int64_t i) { return !row.shard->is_wrong(i) || row.shard->claimed(i) == 0; });
   };
   if (rows.empty()) return std::nullopt;
+  // If every wrong element is 0, zeros explain all the rows, even rows that are only partly zero.
+  // Otherwise they explain only the rows that are zero throughout.
   const bool only_zeros = std::ranges::all_of(rows, is_zero_where_wrong);
   // In a vector that has other errors too, a single zero may be chance.
   if (!only_zeros && rows.front().length == 1) return std::nullopt;
   const bool whole_rows = !only_zeros || std::ranges::all_of(rows, is_zero);
   const auto first = whole_rows ? std::ranges::find_if(rows, is_zero) : rows.begin();
   if (first == rows.end()) return std::nullopt;
+  // The finding points at the start of a zero row, or at the first wrong element of a partial one.
   std::int64_t index = first->first;
   while (!whole_rows && !first->shard->is_wrong(index)) ++index;
   const Location location = first->shard->location_of(index);
@@ -88,12 +96,15 @@ std::optional<Finding> extract_zero_rows(std::vector<Row>& rows) {
 }
 
 /// Finds errors that all lie near the ends of the sequence's chunks, as after a lost halo exchange.
+/// A chunk is a run of consecutive tokens that one rank computes.
 std::optional<Finding> find_shard_boundaries(const Shards& shards, const Layout& layout) {
   // Halos are a few tokens wide, so errors deeper in a chunk than this have another cause.
   constexpr std::int64_t kWidestMargin = 32;
   const std::int64_t chunk = layout.chunk_tokens;
   // In a shorter chunk every token is near an end, and a single rank has no boundaries.
   if (chunk < 4 || layout.group_size == 1) return std::nullopt;
+  // A token's depth is its distance from the nearer end of its chunk. The two margins are the
+  // greatest depths of an error from the start and from the end.
   std::int64_t start_margin = 0;
   std::int64_t end_margin = 0;
   std::int64_t least_depth = chunk;
@@ -110,7 +121,9 @@ std::optional<Finding> find_shard_boundaries(const Shards& shards, const Layout&
       margin = std::max(margin, depth);
       least_depth = std::min(least_depth, depth);
       // The start of the whole sequence is not a boundary between ranks.
-      reaches_a_real_boundary |= shard.rank() % layout.group_size > 0 || 2 * position >= chunk;
+      const bool starts_the_sequence =
+          shard.rank() % layout.group_size == 0 && 2 * position < chunk;
+      reaches_a_real_boundary |= !starts_the_sequence;
     }
   }
   // The errors must touch a boundary, and must leave at least half of each chunk correct.
@@ -141,6 +154,8 @@ std::vector<Finding> find_patterns(const Shards& shards, const Layout& layout) {
     return row.all_of(
         [&](std::int64_t i) { return row.shard->claimed(i) == row.shard->expected(i); });
   });
+  // Non-finite rows and rows of zeros are removed first, because they would spoil the fit of a
+  // factor and the search for misplaced values. A factor that fits explains all remaining rows.
   add(extract_non_finite_rows(rows));
   add(extract_zero_rows(rows));
   if (!rows.empty() && !add(find_scaling(rows, layout))) {
@@ -167,9 +182,10 @@ bool errors_look_like_noise(const Shards& shards) {
       dot_product += error * shard.expected(i);
     }
   }
-  // Over a tenth of the errors exceed 2 deviations, which under 5% of Gaussian errors do. The
-  // relative error is under 25%. The errors' correlation with the values is at most 0.7, whereas
-  // a wrong scale gives 1.
+  // Widespread means that over a tenth of the errors exceed 2 standard deviations of the allowed
+  // rounding, as under 5% of Gaussian errors do. Small means a relative L2 error under 25%.
+  // Correlated means a cosine over 0.7 between the errors and the values, where a wrong scale gives
+  // 1.
   const bool is_widespread = large_errors > elements / 10;
   const bool is_small = squared_errors < square(0.25) * squared_values;
   const bool is_correlated = square(dot_product) > square(0.7) * squared_errors * squared_values;

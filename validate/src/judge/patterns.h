@@ -34,11 +34,13 @@ struct Row {
   Location location() const { return shard->location_of(first); }
 };
 
+/// The `Row::length` of every row of the shard, which is one rank's tensor.
 inline std::int64_t row_length_of(const Shard& shard) {
   return shard.shape().axes() < 2 ? 1 : std::max<std::int64_t>(1, shard.shape()[-1]);
 }
 
-// These two take the wrong rows that remain once non-finite rows and rows of zeros are explained.
+// `find_scaling` and `find_misplacement` take the wrong rows that remain once non-finite rows and
+// rows of zeros are explained. `rows` must not be empty.
 
 std::optional<Finding> find_scaling(std::span<const Row> rows, const Layout& layout);
 std::vector<Finding> find_misplacement(std::span<const Row> rows, const Shards& shards);

@@ -1,3 +1,6 @@
+// The table of rounding places, and the parser of `--rounding`. A place is a point in a computation
+// where the code under test may round an intermediate result.
+
 #include "twinrank/validate/rounding.h"
 
 #include <algorithm>
@@ -10,6 +13,7 @@ namespace twinrank::validate {
 
 std::span<const RoundingPlace> rounding_places() {
   using enum Rounding::Place;
+  // The last column says whether "default" includes the place.
   static constexpr std::array<RoundingPlace, 13> kPlaces = {{
       {chains, "chains", "a dot product uses one float32 accumulator for all of K", true},
       {hops, "hops", "a sum over ranks or experts is rounded at every hop", true},
@@ -50,6 +54,7 @@ Rounding Rounding::parse(std::string_view list) {
       internal::refuse("unknown rounding place {}; {}", internal::in_quotes(name),
                        internal::suggest(name, known));
     }
+    // "default" and "none" follow the places in `known`, and "none" adds nothing.
     if (index < rounding_places().size()) rounding = rounding.with(rounding_places()[index].place);
     if (name == "default") rounding.places_ |= production().places_;
   }

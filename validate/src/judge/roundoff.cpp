@@ -1,3 +1,5 @@
+// The size of one rounding error in each floating type, and the value at which each type overflows.
+
 #include "judge/roundoff.h"
 
 #include <cstdint>
@@ -57,9 +59,12 @@ Roundoff Roundoff::of(DType dtype) {
 
 double overflow_threshold(DType dtype) {
   constexpr double kLargestFloat32 = std::numeric_limits<float>::max();
+  constexpr double kLargestBFloat16 = 0x1.fep127;
+  constexpr double kLargestFloat16 = 65504;
+  // An output that is stored as float64 was still computed in float32.
   return internal::visit_dtype(
       dtype, [](Float32) { return kLargestFloat32; }, [](Float64) { return kLargestFloat32; },
-      [](BFloat16) { return 0x1.fep127; }, [](Float16) { return 65504.0; },
+      [](BFloat16) { return kLargestBFloat16; }, [](Float16) { return kLargestFloat16; },
       [](IntegerFormat auto) { return std::numeric_limits<double>::infinity(); });
 }
 

@@ -34,7 +34,8 @@ struct Roundoff {
   /// One rounding to `dtype`. Integers have no error.
   static Roundoff of(DType dtype);
 
-  /// The underflow term is capped, because flushing a value to 0 loses no more than the value.
+  /// The variance of the error in rounding `value`. The underflow term is capped, because flushing
+  /// a value to 0 loses no more than the value.
   double variance_at(double value) const {
     return (relative * square(value)) + std::min(underflow, square(value));
   }
@@ -45,7 +46,7 @@ struct Roundoff {
   }
   Roundoff operator*(double times) const { return {relative * times, underflow * times}; }
 
-  /// The variance for a normal number, as a multiple of the value's square.
+  /// The variance for a normal (not subnormal) number, as a multiple of the value's square.
   double relative = 0;
   /// The absolute variance for a value that underflows.
   double underflow = 0;

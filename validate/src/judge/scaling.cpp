@@ -1,5 +1,6 @@
 // Finds values that are correct up to one common factor, as when gradients are summed and not
-// averaged.
+// averaged. "Claimed" values come from the code under test, and "expected" values from the
+// reference. A "deviation" is the standard deviation of an element's rounding error.
 
 #include <fmt/format.h>
 
@@ -25,7 +26,7 @@ double mean_square_residual(std::span<const Row> rows, double factor) {
   for_each_element(rows, [&](const Shard& shard, std::int64_t i) {
     const double gap = (shard.claimed(i) / factor) - shard.expected(i);
     // The tiny second term avoids a division by 0 for integers, which have no roundoff.
-    const Roundoff roundoff = Roundoff::of(shard.dtype()) + Roundoff{0x1p-80};
+    const Roundoff roundoff = Roundoff::of(shard.dtype()) + Roundoff{.relative = 0x1p-80};
     if (gap != 0) {
       squares += square(gap) / (square(shard.deviation(i)) +
                                 (roundoff.variance_at(shard.claimed(i)) / square(factor)));
@@ -75,12 +76,13 @@ Finding scaling_finding(double factor, const Layout& layout) {
 }  // namespace
 
 std::optional<Finding> find_scaling(std::span<const Row> rows, const Layout& layout) {
-  // The scaled values must be within 2 deviations, as a root mean square, and at least twice as
-  // close as the unscaled values.
+  // After division by the factor, the values must be within 2 deviations as a root mean square, and
+  // at least twice as close as before. The residuals are squares, so both limits appear as 4.
   constexpr double kLargestResidual = 4;
   const double factor = least_squares_factor(rows);
   const double residual = mean_square_residual(rows, factor);
-  const bool fits = residual <= kLargestResidual && 4 * residual < mean_square_residual(rows, 1);
+  const bool fits =
+      residual <= kLargestResidual && 4 * residual < mean_square_residual(rows, /*factor=*/1);
   if (!fits) return std::nullopt;
   Finding finding = scaling_finding(factor, layout);
   // One or two numbers fit some factor by chance, so they count only if the factor is a group size.

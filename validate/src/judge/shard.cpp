@@ -1,3 +1,7 @@
+// Marks the wrong elements in one rank's tensor. An error is the distance from the "claimed" value
+// of the code under test to the reference's "expected" value. It is measured in "deviations":
+// standard deviations of the rounding error that correct code has in that element.
+
 #include "judge/shard.h"
 
 #include <fmt/format.h>
@@ -58,6 +62,7 @@ class Shard::ErrorSample {
   /// elements should be marked wrong, which at least one element exceeds.
   std::optional<double> failure_threshold(double rms_limit) const {
     const auto passes_with = [&](double elements) {
+      // Elements that share one rounding error count as a single independent error.
       const double independent = std::max(1.0, elements / static_cast<double>(sharing_error_));
       return squares_ <= count_ * (square(rms_limit) + (square(kOutlier) / independent));
     };
@@ -102,11 +107,11 @@ Shard::Shard(int rank, Array claimed, const Expected& expected, const Array* tru
   // The tests go from single elements to rows to the whole tensor, so that a local error is marked
   // where it is and does not count against the larger samples.
   for (std::int64_t i = 0; i < size(); ++i) errors_[i] = static_cast<float>(error_at(i));
-  mark_errors_above(kElementLimit, 0, size());
+  mark_errors_above(kElementLimit, /*first=*/0, size());
   if (!may_round() || size() == 0) return;
-  const std::int64_t row = shape().axes() == 0 ? 1 : std::min(shape()[-1], size());
-  for (std::int64_t first = 0; first < size(); first += row) judge_range(first, row);
-  judge_range(0, size());
+  const std::int64_t row_length = shape().axes() == 0 ? 1 : std::min(shape()[-1], size());
+  for (std::int64_t first = 0; first < size(); first += row_length) judge_range(first, row_length);
+  judge_range(/*first=*/0, size());
 }
 
 double Shard::deviation(std::int64_t index) const {
@@ -144,6 +149,7 @@ double Shard::non_finite_error_at(std::int64_t index) const {
     const bool trusted_is_non_finite = trusted_ && !std::isfinite(trusted_->number_at(index));
     return !std::isfinite(exact) || trusted_is_non_finite || is_masked ? 0 : HUGE_VAL;
   }
+  // The claimed value is an infinity. It may stand for NaN, or for a value that could overflow.
   if (std::isnan(exact)) return 0;
   const bool may_overflow =
       std::abs(exact) + (kOutlier * deviation(index)) > overflow_threshold(dtype());
@@ -169,10 +175,10 @@ void Shard::judge_range(std::int64_t first, std::int64_t count) {
 void Shard::judge_together(std::span<Shard> shards) {
   ErrorSample sample;
   for (const Shard& shard : shards) {
-    if (shard.may_round()) sample.add(shard, 0, shard.size());
+    if (shard.may_round()) sample.add(shard, /*first=*/0, shard.size());
   }
   if (const auto threshold = sample.failure_threshold(kWholeLimit)) {
-    for (Shard& shard : shards) shard.mark_errors_above(*threshold, 0, shard.size());
+    for (Shard& shard : shards) shard.mark_errors_above(*threshold, /*first=*/0, shard.size());
   }
 }
 
@@ -199,6 +205,7 @@ Mismatch Shard::mismatch_at(std::int64_t index) const {
     mismatch.ulps = ulps_from(claimed_, index, expected(index));
     return mismatch;
   }
+  // An exact output with a trusted result is compared with that result's bits.
   mismatch.expected = number_text(*trusted_, index);
   mismatch.ulps = ulps_between(claimed_, index, *trusted_, index);
   // Two NaNs can differ in their bits and still print alike.

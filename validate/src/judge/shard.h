@@ -1,6 +1,11 @@
 #pragma once
 
-// Decides which elements of an output are wrong. The other files in judge/ describe those elements.
+// Decides which elements of an output are wrong. The other files in judge/ describe the wrong
+// elements.
+//
+// "Claimed" values come from the code under test, and "expected" values from the float64 reference.
+// "Trusted" values are optional, and come from code that is known to be correct. A "deviation" is
+// the standard deviation of the error that rounding gives an element.
 
 #include <cstdint>
 #include <optional>

@@ -1,3 +1,7 @@
+// Condenses the judged elements of one output into a verdict, error statistics and a heat map. A
+// Shard is one rank's tensor, and `Shard::error` is measured in standard deviations of the allowed
+// rounding error.
+
 #include "judge/summary.h"
 
 #include <algorithm>
@@ -11,7 +15,8 @@ namespace {
 /// The error map's largest height and width, which keeps reports small.
 constexpr std::int64_t kMostCells = 64;
 
-/// Cuts `count` items into equal cells, of which only the last may be shorter.
+/// Cuts `count` items into equal cells, of which only the last may be shorter. Returns the start of
+/// each cell, followed by `count`.
 std::vector<std::int64_t> cell_edges(std::int64_t count) {
   std::vector<std::int64_t> edges;
   for (std::int64_t edge = 0; edge < count; edge += internal::divide_up(count, kMostCells)) {
@@ -25,6 +30,7 @@ double root_mean(double squares, double count) {
   return count == 0 ? 0 : std::sqrt(squares / count);
 }
 
+/// The columns are positions: token indices, or flat indices if the output has no token axis.
 ErrorMap error_map_of(const Shards& shards, const Layout& layout) {
   std::int64_t positions = 1;
   for (const Shard& shard : shards)
@@ -32,11 +38,13 @@ ErrorMap error_map_of(const Shards& shards, const Layout& layout) {
   ErrorMap map{layout.token_axis, cell_edges(std::ssize(shards)), cell_edges(positions)};
   map.cells.assign(map.rank_edges.size() - 1,
                    std::vector<ErrorMap::Cell>(map.position_edges.size() - 1));
-  // Edge 1 is the size of a cell. Each cell's error_ratio holds a sum of squares until the end.
+  const std::int64_t ranks_per_cell = map.rank_edges[1];
+  const std::int64_t positions_per_cell = map.position_edges[1];
+  // Each cell's error_ratio holds a sum of squares, until the last loop takes the root mean.
   for (const Shard& shard : shards) {
-    std::vector<ErrorMap::Cell>& row = map.cells[shard.rank() / map.rank_edges[1]];
+    std::vector<ErrorMap::Cell>& row = map.cells[shard.rank() / ranks_per_cell];
     for (std::int64_t i = 0; i < shard.size(); ++i) {
-      ErrorMap::Cell& cell = row[layout.position_of(shard.shape(), i) / map.position_edges[1]];
+      ErrorMap::Cell& cell = row[layout.position_of(shard.shape(), i) / positions_per_cell];
       ++cell.elements;
       if (shard.is_wrong(i)) ++cell.wrong_elements;
       if (std::isfinite(shard.error(i))) cell.error_ratio += square(shard.error(i));
@@ -50,6 +58,7 @@ ErrorMap error_map_of(const Shards& shards, const Layout& layout) {
   return map;
 }
 
+/// Sets `error_ratio`, `relative_error` and `excused_nans`, which assess.h defines.
 void add_error_statistics(const Shards& shards, OutputAssessment& output) {
   double squared_ratios = 0;
   double ratio_count = 0;

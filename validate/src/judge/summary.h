@@ -1,5 +1,7 @@
 #pragma once
 
+// Turns the wrong elements that shard.h has marked into the figures of a report.
+
 #include "judge/layout.h"
 #include "judge/shard.h"
 

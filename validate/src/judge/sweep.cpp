@@ -1,3 +1,7 @@
+// A sweep is a property-based test. It generates random problems, runs the algorithm and its
+// float64 reference on each, and judges the outputs. The first failure is shrunk to a simpler
+// problem that still fails. To "refuse" a problem is to throw InputError.
+
 #include "twinrank/validate/sweep.h"
 
 #include <algorithm>
@@ -31,7 +35,7 @@ struct Trial {
   std::optional<std::string> failure;
 };
 
-/// Runs cases of one subject on one back end.
+/// Runs cases of one subject (an algorithm with its generator and reference) on one back end.
 struct TrialRunner {
   Trial run(const Case& wanted) const;
 
@@ -46,6 +50,8 @@ Trial TrialRunner::run(const Case& wanted) const {
   trial.generated.choices = choices.made();
   trial.problem.arithmetic = wanted.arithmetic;
 
+  // The reference runs even if the algorithm will refuse the problem, so that the sweep can count
+  // needless refusals. Unlike a back end, a reference needs the parameters' defaults filled in.
   Problem resolved{.inputs = trial.problem.inputs};
   std::string reference_error;
   try {
@@ -63,10 +69,13 @@ Trial TrialRunner::run(const Case& wanted) const {
     trial.failure = fault.what();
     return trial;
   }
-  trial.failure = trial.answer ? first_failure(resolved, trial.outputs, *trial.answer, *layouts,
-                                               subject->least_magnitude)
-                               : "the algorithm accepted a problem that the reference refuses: " +
-                                     reference_error;
+  if (trial.answer) {
+    trial.failure =
+        first_failure(resolved, trial.outputs, *trial.answer, *layouts, subject->least_magnitude);
+  } else {
+    trial.failure =
+        "the algorithm accepted a problem that the reference refuses: " + reference_error;
+  }
   return trial;
 }
 
@@ -116,6 +125,7 @@ Arrays exact_results(const Named<Expected>& answer) {
   return exact;
 }
 
+/// Packs a failed trial as a fixture, which can be saved and run again.
 SweepFailure failure_of(const Subject& subject, Trial trial) {
   SweepFailure failure{trial.failure.value_or(""),
                        {.algorithm = subject.algorithm.name,
@@ -148,8 +158,10 @@ SweepResult sweep_with_layouts(const Subject& subject, const OutputLayouts& layo
         if (trial.answer) ++result.refused_with_an_answer;
       } else if (!trial.failure) {
         ++result.passed;
-      } else if (result.wrong++ == 0) {
-        result.failure = failure_of(subject, shrink(runner, std::move(trial)));
+      } else {
+        ++result.wrong;
+        // Shrinking is slow, so only the first failure is shrunk and reported.
+        if (!result.failure) result.failure = failure_of(subject, shrink(runner, std::move(trial)));
       }
     }
   }

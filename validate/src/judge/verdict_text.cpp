@@ -1,4 +1,5 @@
-// The names of the judge's results. They are also values in the JSON reports, so they are fixed.
+// The names of verdicts and findings. They are also values in the JSON reports, so they are fixed.
+// Each list is in the order of its enum.
 
 #include <fmt/ranges.h>
 

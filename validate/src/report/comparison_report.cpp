@@ -1,5 +1,5 @@
 // The report of `twinrank compare`: the settings, inputs, outputs and first operation in which two
-// fixtures differ.
+// fixtures (files that each store one run) differ.
 
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"

@@ -1,3 +1,7 @@
+// Draws an output's error as an SVG heat map, for the HTML report. Rows are ranks, and columns are
+// positions: token indices, or flat indices if the output has no token axis. A cell's `error_ratio`
+// is its error as a multiple of the typical rounding error.
+
 #include "report/error_map_figure.h"
 
 #include <fmt/format.h>
@@ -35,7 +39,8 @@ const Shade& shade_of(const ErrorMap::Cell& cell) {
   if (10 * cell.wrong_elements >= cell.elements) return kShades[4];
   if (cell.wrong_elements > 0) return kShades[3];
   if (cell.error_ratio > 1) return kShades[2];
-  return kShades[cell.error_ratio > 0 ? 1 : 0];
+  if (cell.error_ratio > 0) return kShades[1];
+  return kShades[0];
 }
 
 /// "8-15", or "8" for a cell that covers a single index.
@@ -54,16 +59,17 @@ void for_each_tick(Edges edges, std::size_t most, const Label& label) {
   }
 }
 
+/// The tick labels and the two axis titles. The small offsets keep the text clear of the map.
 std::string map_axes(const ErrorMap& map, double height) {
   std::string svg;
   const auto text = [&](double x, double y, const char* anchor, const auto& words) {
     svg += fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" text-anchor=\"{}\">{}</text>\n", x, y,
                        anchor, words);
   };
-  for_each_tick(map.rank_edges, 8, [&](double fraction, std::int64_t rank) {
+  for_each_tick(map.rank_edges, /*most=*/8, [&](double fraction, std::int64_t rank) {
     text(kMapLeft - 6, kMapTop + (fraction * height) + 4, "end", rank);
   });
-  for_each_tick(map.position_edges, 8, [&](double fraction, std::int64_t position) {
+  for_each_tick(map.position_edges, /*most=*/8, [&](double fraction, std::int64_t position) {
     text(kMapLeft + (fraction * kMapWidth), kMapTop + height + 16, "middle", position);
   });
   text(kMapLeft + (kMapWidth / 2), kMapTop + height + 36, "middle",
@@ -80,6 +86,7 @@ std::string map_cells(const OutputAssessment& output, double height) {
   const ErrorMap& map = output.map;
   const double cell_height = height / static_cast<double>(map.cells.size());
   const double cell_width = kMapWidth / static_cast<double>(map.cells.front().size());
+  constexpr double kCellGap = 0.6;
   std::string svg;
   for (std::size_t row = 0; row < map.cells.size(); ++row) {
     for (std::size_t column = 0; column < map.cells[row].size(); ++column) {
@@ -89,8 +96,8 @@ std::string map_cells(const OutputAssessment& output, double height) {
           R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}">)"
           "<title>rank {}, at {}: {} of {} wrong{}</title></rect>\n",
           kMapLeft + (static_cast<double>(column) * cell_width),
-          kMapTop + (static_cast<double>(row) * cell_height), cell_width - 0.6, cell_height - 0.6,
-          shade_of(cell).colour, range_text(map.rank_edges, row),
+          kMapTop + (static_cast<double>(row) * cell_height), cell_width - kCellGap,
+          cell_height - kCellGap, shade_of(cell).colour, range_text(map.rank_edges, row),
           range_text(map.position_edges, column), cell.wrong_elements, cell.elements,
           output.may_round ? fmt::format("; {:.3g} times rounding", cell.error_ratio) : "");
     }

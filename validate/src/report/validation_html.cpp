@@ -74,11 +74,11 @@ std::string validation_html(Validations validations) {
                                 &OutputAssessment::verdict);
     files += file_html(*validation);
   }
-  const std::string answer =
+  const std::string headline =
       fmt::format("{} of {} {} wrong", wrong == 0 ? "None" : fmt::to_string(wrong),
                   counted(outputs, "output"), wrong > 1 ? "are" : "is");
-  return html_page(answer, fmt::format("<h1>{}</h1>\n{}<p class=\"note\">Validated by {}.</p>\n",
-                                       answer, files, producer()));
+  return html_page(headline, fmt::format("<h1>{}</h1>\n{}<p class=\"note\">Validated by {}.</p>\n",
+                                         headline, files, producer()));
 }
 
 }  // namespace twinrank::validate::report

@@ -1,3 +1,5 @@
+// ValidationReport collects the assessments of fixtures. Each output format has its own file.
+
 #include <algorithm>
 
 #include "report/validation.h"

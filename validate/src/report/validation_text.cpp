@@ -1,4 +1,5 @@
-// A validation as text, and the sentences that the other forms reuse.
+// The report of `twinrank validate` as plain text, and the sentences that the HTML and JUnit
+// reports reuse.
 
 #include "report/validation.h"
 
@@ -26,6 +27,7 @@ std::string near_ties_text(std::span<const NearTie> ties) {
   constexpr std::size_t kMostListed = 4;
   std::vector<NearTie> listed(ties.begin(), ties.end());
   const auto unchanged = std::ranges::stable_partition(listed, &NearTie::went_another_way);
+  const auto rerouted_count = unchanged.begin() - listed.begin();
   std::vector<std::string> places;
   for (const NearTie& tie : std::span(listed).first(std::min(kMostListed, ties.size()))) {
     places.push_back(fmt::format("rank {} token {} (experts {})", tie.rank, tie.token,
@@ -34,7 +36,7 @@ std::string near_ties_text(std::span<const NearTie> ties) {
   return fmt::format(
       "near ties in routing, which are not errors: {}, of which {} chose other experts than "
       "float64 does: {}{}",
-      counted(ties.size(), "token"), unchanged.begin() - listed.begin(), fmt::join(places, "; "),
+      counted(ties.size(), "token"), rerouted_count, fmt::join(places, "; "),
       ties.size() > kMostListed ? "; the JSON lists all" : "");
 }
 

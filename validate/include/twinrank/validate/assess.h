@@ -1,7 +1,9 @@
 #pragma once
 
-// Checks outputs that any code computed for an algorithm in the catalogue, and reports where and
-// why they are wrong. This is what `twinrank validate` runs. See docs/validation.md.
+// Checks outputs that any code computed for an algorithm in the catalogue (the built-in
+// algorithms), and reports where and why they are wrong. The inputs and outputs come as a fixture,
+// which is the stored record of one run. This is what `twinrank validate` runs. See
+// docs/validation.md.
 
 #include <cstdint>
 #include <optional>
@@ -56,16 +58,18 @@ struct Finding {
   std::optional<Location> location;
   /// For `misplaced` and `repeated`: where the values at `location` belong.
   std::optional<Location> belongs_at;
-  /// For `scaled`: the factor, and the groups ("group", "dp" or "world") whose size equals the
-  /// factor or its inverse.
+  /// For `scaled`: the factor, and the groups whose size equals the factor or its inverse. "group"
+  /// is the ranks of one data-parallel replica, "dp" is the data-parallel group, and "world" is all
+  /// ranks.
   std::optional<double> factor;
   std::vector<std::string> groups;
-  /// For `low_precision`: the undeclared rounding places that would explain the errors.
+  /// For `low_precision`: the names of the undeclared rounding places (see rounding.h) that would
+  /// explain the errors.
   std::vector<std::string> rounding;
 };
 
-/// A heat map of an output's error, with ranks as rows and positions as columns. It has at most
-/// 64 by 64 cells.
+/// A heat map of an output's error, with at most 64 by 64 cells. Each row covers a range of ranks,
+/// and each column covers a range of positions within a rank's tensor.
 struct ErrorMap {
   struct Cell {
     std::int64_t elements = 0;
@@ -74,7 +78,8 @@ struct ErrorMap {
     double error_ratio = 0;
   };
 
-  /// The token axis, along which positions count. If absent, positions are flat element indices.
+  /// The axis that counts tokens, in which case a position is a token index. If absent, a position
+  /// is a flat element index.
   std::optional<int> axis;
   /// The start of each row or column, followed by the end of the last row or column.
   std::vector<std::int64_t> rank_edges;
@@ -125,7 +130,7 @@ struct Assessment {
   Verdict verdict = Verdict::identical;
   /// The rounding that was allowed. Absent if the comparison was bitwise.
   std::optional<Rounding> rounding;
-  /// The arithmetic in which twinrank recomputed the outputs.
+  /// The arithmetic (the order and rounding of sums) in which twinrank recomputed the outputs.
   Arithmetic arithmetic = Arithmetic::portable;
   std::vector<OutputAssessment> outputs;
   /// The algorithm's outputs that the fixture does not hold.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Bitwise comparison and hashing of results that are in memory.
+// Bitwise comparison and hashing of each rank's named tensors, in memory.
 
 #include <cstdint>
 #include <optional>
@@ -13,7 +13,7 @@
 
 namespace twinrank::validate {
 
-/// How one rank's tensor differs between two sets of results.
+/// How one rank's tensor differs between two runs, called left and right.
 struct Difference {
   int rank = 0;
   std::string name;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Bitwise comparison of two fixture files. This is what `twinrank compare` runs.
+// Bitwise comparison of two fixture files, each of which stores the inputs and outputs of one run.
+// This is what `twinrank compare` runs.
 
 #include <cstdint>
 #include <filesystem>
@@ -20,7 +21,7 @@ struct SettingDifference {
   std::string right_value;
 };
 
-/// An operation whose results have different digests in the two files.
+/// An operation whose results have different digests (hashes) in the two files.
 struct OperationDifference {
   int rank = 0;
   /// The operation's index in the rank's `OperationDigests`.

@@ -1,8 +1,9 @@
 #pragma once
 
 // The judge decides whether one output is correct to within rounding, and describes the errors if
-// it is not. `assess` and `sweep` use this judge, and you can call it on your own tensors.
-// See docs/validation.md.
+// it is not. It compares the "claimed" values, from the code under test, with the "expected"
+// values, from a float64 reference. `assess` and `sweep` use this judge, and you can call it on
+// your own tensors. See docs/validation.md.
 
 #include <optional>
 #include <span>
@@ -17,15 +18,16 @@ namespace twinrank::validate {
 class JudgedOutput;
 
 /// How an output is distributed over the ranks. The judge uses the layout to draw the error map and
-/// to name patterns. By default all ranks form one group, and the output has no token axis.
+/// to name patterns. By default all ranks form one replica, and the output has no token axis.
 class OutputLayout {
  public:
-  /// The ranks form `size` data-parallel groups of consecutive ranks.
+  /// The ranks form `size` data-parallel replicas, each of consecutive ranks.
   OutputLayout with_data_parallel_size(int size) const;
   /// `axis` counts tokens that are computed independently, as in an MoE.
   OutputLayout with_token_axis(int axis) const;
   /// `axis` counts the tokens of a sequence that was split among the ranks. One rank's tensor holds
-  /// `chunks` equal chunks: 1 for a contiguous shard, 2 for zigzag, or all after an all-gather.
+  /// `chunks` equal runs of consecutive tokens: 1 for a contiguous shard, 2 for ring attention's
+  /// zigzag layout, or one for each rank of the replica after an all-gather.
   OutputLayout with_sequence_axis(int axis, int chunks = 1) const;
   /// The output is a vector whose length depends on the data, so a wrong length is a wrong result.
   OutputLayout with_jagged_length() const;

@@ -1,8 +1,9 @@
 #pragma once
 
-// Two back ends that run the same wrong description agree with each other. So each algorithm also
-// has a reference, which evaluates the algorithm's formulas on unsharded tensors in float64 and
-// shares no code with the description.
+// An algorithm's description is the code that each rank runs. If the description is wrong, the
+// simulator and the GPUs still agree with each other. So each algorithm also has a reference, which
+// evaluates the algorithm's formulas on unsharded tensors in float64 and shares no code with the
+// description.
 
 #include <functional>
 #include <vector>

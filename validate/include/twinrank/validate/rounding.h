@@ -11,11 +11,12 @@
 
 namespace twinrank::validate {
 
-/// A set of rounding places. Two kinds of rounding are always allowed and are not listed: that of
-/// each float32 operation, and the final rounding to the output's type.
+/// A set of rounding places, which are the points in a computation where code may round. Two kinds
+/// of rounding are always allowed and are not listed: that of each float32 operation, and the final
+/// rounding to the output's type.
 class Rounding {
  public:
-  /// `rounding_places()` explains each place.
+  /// `rounding_places()` and docs/validation.md explain each place.
   enum class Place : std::uint8_t {
     chains,
     hops,
@@ -51,6 +52,7 @@ class Rounding {
   std::uint32_t places_ = 0;
 };
 
+/// A place, with its name in `--rounding` and its meaning.
 struct RoundingPlace {
   Rounding::Place place;
   const char* name;

@@ -35,14 +35,15 @@ class Choices {
   T pick(std::string_view name, std::initializer_list<T> values) {
     return values.begin()[below(name, std::ssize(values))];
   }
+  /// `pick` for sizes, which converts plain integer literals to int64.
   std::int64_t size(std::string_view name, std::initializer_list<std::int64_t> sizes) {
     return pick(name, sizes);
   }
   /// Chooses a floating type. Half of the choices are float32, in which the smallest bugs show.
   DType float_type();
 
-  /// Random floats with mean 0 and standard deviation `spread`, or integers from 0 to `spread`.
-  /// These values are not choices, so shrinking does not simplify them.
+  /// Random floats with mean 0 and standard deviation `spread`, or random integers from 0 to
+  /// `spread` inclusive. These values are not choices, so shrinking does not simplify them.
   Array values(std::string_view name, int rank, const TensorType& type, double spread = 1) const;
 
   /// The choices made so far, in the form that the constructor's `decided` takes.
@@ -58,7 +59,7 @@ class Choices {
 /// An algorithm under test, with its generator of problems and its reference.
 struct Subject {
   Algorithm algorithm;
-  /// The generator.
+  /// The generator, which makes one random problem from `choices`.
   std::function<Problem(Choices& choices)> draw;
   Reference reference;
   /// For outputs whose reference gives no variances: the magnitude that intermediate results are
@@ -75,6 +76,7 @@ OutputLayouts catalogue_layouts(std::string_view name);
 
 struct SweepOptions {
   std::uint64_t seed = 0;
+  /// How many problems to generate for each world size.
   int cases_per_world = 30;
   std::vector<int> world_sizes = {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 64};
   Arithmetic arithmetic = Arithmetic::portable;
@@ -93,7 +95,8 @@ struct SweepResult {
   int refused = 0;
   /// Refused problems that the reference accepted.
   int refused_with_an_answer = 0;
-  /// Problems with a wrong output or a Fault, or that only the reference refused.
+  /// Problems that gave a wrong output or a Fault (a bug in the algorithm, such as a deadlock), or
+  /// that only the reference refused.
   int wrong = 0;
   /// The first wrong problem, after shrinking.
   std::optional<SweepFailure> failure;
@@ -101,6 +104,7 @@ struct SweepResult {
   bool ok() const { return wrong == 0 && passed > 0; }
 };
 
+/// Generates problems, runs the algorithm on `backend`, and judges each output.
 SweepResult sweep(const Subject& subject, const Backend& backend, const SweepOptions& options = {});
 
 /// Like `sweep`, with the same verdicts. The layouts let a failure's reason name more patterns,

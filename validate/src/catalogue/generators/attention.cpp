@@ -1,4 +1,6 @@
-// Generators for ring attention and Ulysses attention.
+// Generators of small random test problems for ring attention and Ulysses attention. Each choice
+// lists its simplest value first, and repeats a value to make it more likely. `injects`
+// occasionally makes a problem invalid on purpose.
 
 #include <algorithm>
 
@@ -17,6 +19,7 @@ TensorType add_qkv(CaseBuilder& builder, Choices& choices, std::int64_t tokens, 
   builder.set("causal", choices.below("causal", 2));
   if (choices.flag("scaled"))
     builder.set("softmax_scale", choices.pick("scale", {0.25, -0.5, 0.0}));
+  // q is [batch, tokens, heads, head_dim], and k and v have kv_heads in place of heads.
   const TensorType q{choices.float_type(),
                      {choices.size("batch", {1, 1, 1, 2, 2, 0}), tokens, heads,
                       choices.size("head_dim", {1, 3, 8, 17})}};
@@ -34,6 +37,7 @@ TensorType add_ring_inputs(CaseBuilder& builder, Choices& choices) {
                                  kMostTokens / builder.world_size());
   if (choices.flag("zigzag")) {
     builder.set("layout", "zigzag");
+    // A zigzag shard is two equal chunks, so its length must be even.
     if (!builder.injects("odd_zigzag")) tokens += tokens % 2;
   }
   const std::int64_t kv_heads = choices.size("kv_heads", {1, 2});

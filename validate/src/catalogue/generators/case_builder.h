@@ -1,5 +1,7 @@
 #pragma once
 
+// What all generators of test problems share. A sweep is the property-based test that calls them.
+
 #include <string>
 #include <utility>
 
@@ -13,7 +15,7 @@ class CaseBuilder {
  public:
   explicit CaseBuilder(Choices& choices);
 
-  /// The number of ranks in each data-parallel group.
+  /// The number of ranks in one data-parallel replica, which run the algorithm together.
   int group_size() const { return group_size_; }
   int world_size() const { return problem_.world_size(); }
   Problem& problem() { return problem_; }
@@ -21,13 +23,14 @@ class CaseBuilder {
   void set(const std::string& name, ParameterValue value) {
     problem_.parameters.set(name, std::move(value));
   }
-  /// Adds a random input. `Choices::values` explains `spread`.
-  void add(int rank, const std::string& name, const TensorType& type, double spread = 1);
+  /// Adds a random input. `scale` is the standard deviation of floats, or the largest integer.
+  void add(int rank, const std::string& name, const TensorType& type, double scale = 1);
   /// Adds the input on every rank, with different values on each.
-  void add_to_all(const std::string& name, const TensorType& type, double spread = 1);
+  void add_to_all(const std::string& name, const TensorType& type, double scale = 1);
 
-  /// Chooses whether to inject the named fault into the problem, which the algorithm must then
-  /// refuse. The fault is the choice's last value, so shrinking tries to remove it.
+  /// Chooses whether to make the problem invalid in the named way, so that the algorithm must
+  /// refuse it. A sweep simplifies a failing problem by trying earlier values of each choice, and
+  /// the fault is the last value, so that it is removed if possible.
   bool injects(const char* fault) const {
     return choices_->below(fault, kCasesPerFault) == kCasesPerFault - 1;
   }

@@ -1,4 +1,6 @@
-// Generators for the algorithms that only move data between ranks, or sum it.
+// Generators of small random test problems for the algorithms that only move data between ranks, or
+// sum it. Each choice lists its simplest value first, and repeats a value to make it more likely.
+// `injects` occasionally makes a problem invalid on purpose.
 
 #include <numeric>
 
@@ -48,6 +50,7 @@ std::int64_t choose_gather_pad(CaseBuilder& builder, Choices& choices, std::int6
   return builder.injects("long_pad") ? whole + 1 : choices.below("dropped", whole + 1);
 }
 
+/// Adds the input x on every rank, as int32 a quarter of the time, and returns the problem.
 Problem finish_with_x(CaseBuilder& builder, Choices& choices, const Shape& shape) {
   const DType dtype =
       choices.pick("integers", {false, false, false, true}) ? DType::int32 : choices.float_type();
@@ -55,19 +58,21 @@ Problem finish_with_x(CaseBuilder& builder, Choices& choices, const Shape& shape
   return builder.problem();
 }
 
+/// `choose_split_pad` or `choose_gather_pad`.
 using PadChooser = std::int64_t (*)(CaseBuilder&, Choices&, std::int64_t);
 
 Problem sequence_problem(Choices& choices, PadChooser pad) {
   CaseBuilder builder(choices);
-  const Shape shape = choose_shape(choices, 1);
+  const Shape shape = choose_shape(choices, /*least_axes=*/1);
   builder.set("pad", pad(builder, choices, shape[choose_axis(builder, choices, "dim", shape)]));
   builder.set("grad_scale", choices.pick("grad_scale", {"none", "up", "down"}));
   return finish_with_x(builder, choices, shape);
 }
 
+/// x is [batch_size * seq, ...], and the pad applies to seq.
 Problem second_dim_problem(Choices& choices, PadChooser pad) {
   CaseBuilder builder(choices);
-  const Shape shape = choose_shape(choices, 1);
+  const Shape shape = choose_shape(choices, /*least_axes=*/1);
   const std::int64_t batch = choices.size("batch", {1, 2, 3});
   builder.set("batch_size", batch);
   builder.set("pad", pad(builder, choices, shape[0]));
@@ -79,28 +84,27 @@ Problem second_dim_problem(Choices& choices, PadChooser pad) {
 
 Problem any_tensor(Choices& choices) {
   CaseBuilder builder(choices);
-  return finish_with_x(builder, choices, choose_shape(choices, 0));
+  return finish_with_x(builder, choices, choose_shape(choices, /*least_axes=*/0));
 }
 
 Problem reduce_scatter(Choices& choices) {
   CaseBuilder builder(choices);
   return finish_with_x(
       builder, choices,
-      choose_shape(choices, 0)
+      choose_shape(choices, /*least_axes=*/0)
           .with_leading(builder.group_size() + (builder.injects("odd_parts") ? 1 : 0)));
 }
 
 Problem all_to_all(Choices& choices) {
   CaseBuilder builder(choices);
-  const Shape shape = choose_shape(choices, 1);
+  const Shape shape = choose_shape(choices, /*least_axes=*/1);
   const int scatter = choose_axis(builder, choices, "scatter_dim", shape);
   const int gather = choose_axis(builder, choices, "gather_dim", shape);
   const std::int64_t pad = choose_split_pad(builder, choices, shape[scatter]);
   builder.set("scatter_pad", pad);
-  builder.set("gather_pad",
-              choose_gather_pad(
-                  builder, choices,
-                  shape.with(scatter, (shape[scatter] + pad) / builder.group_size())[gather]));
+  // The two axes may be the same, so the gathered length is read from the shape after the split.
+  const Shape sent = shape.with(scatter, (shape[scatter] + pad) / builder.group_size());
+  builder.set("gather_pad", choose_gather_pad(builder, choices, sent[gather]));
   return finish_with_x(builder, choices, shape);
 }
 
@@ -132,10 +136,14 @@ Problem with_grad_y(Generator generate_x, references::GroupReference reference, 
   }
 }
 
+/// As in TorchRec, `key_splits` gives the number of keys that each rank owns. A key's stride is its
+/// number of examples, and `lengths` gives each example's number of values.
 Problem jagged_all_to_all(Choices& choices) {
   CaseBuilder builder(choices);
-  const Array splits = choices.values("key_splits", 0, {DType::int64, {builder.group_size()}},
-                                      choices.pick("most_keys", {1.0, 3.0}));
+  const Array splits =
+      choices.values("key_splits", /*rank=*/0, {DType::int64, {builder.group_size()}},
+                     choices.pick("most_keys", {1.0, 3.0}));
+  // The stagger interleaves the senders, and must divide the group size.
   std::int64_t stagger = choices.size("stagger", {1, 2, 3, 4, 8});
   while (builder.group_size() % stagger != 0 && !builder.injects("odd_stagger")) --stagger;
   builder.set("key_splits", splits.integers());
@@ -152,7 +160,7 @@ Problem jagged_all_to_all(Choices& choices) {
                                    : usual_batch;
     inputs.emplace("batch_size", Array::from_integers({DType::int64, {}}, std::vector{batch}));
     if (choices.flag("variable_stride")) {
-      builder.add(rank, "stride_per_key", {DType::int64, {keys}}, 3);
+      builder.add(rank, "stride_per_key", {DType::int64, {keys}}, /*scale=*/3);
     }
     const std::int64_t examples =
         inputs.contains("stride_per_key") ? sum_of(inputs.at("stride_per_key")) : keys * batch;

@@ -4,7 +4,8 @@
 // tensors, sizes of 1, and sizes that no tile or vector width divides. Some problems are invalid on
 // purpose, to test that the algorithm refuses them.
 //
-// A choice's name seeds its random stream, so renaming a choice changes the cases of `check`.
+// A choice's name seeds its random stream, so renaming a choice changes the problems that
+// `twinrank check` generates.
 
 #include "catalogue/references/references.h"
 #include "twinrank/validate/sweep.h"

@@ -1,5 +1,6 @@
-// Generators for the algorithms that have weights. A weight's standard deviation is 1 / sqrt(K), so
-// that activations stay near 1.
+// Generators of small random test problems for the algorithms that have weights. A weight's
+// standard deviation is 1 / sqrt(K), so that activations stay near 1. Each choice lists its
+// simplest value first. `injects` occasionally makes a problem invalid on purpose.
 
 #include <algorithm>
 #include <cmath>
@@ -35,7 +36,7 @@ void add_experts(CaseBuilder& builder, Choices& choices, DType dtype, std::int64
     if (bias) {
       builder.add_to_all(name + "_bias",
                          {dtype, shared ? Shape{out_features} : Shape{local_experts, out_features}},
-                         0.3);
+                         /*scale=*/0.3);
     }
   };
   add("gate_proj", intermediate, hidden);
@@ -48,7 +49,8 @@ std::vector<std::int64_t> choose_cu_seqlens(CaseBuilder& builder, Choices& choic
                                             std::int64_t tokens) {
   const Shape inner{choices.size("more_sequences", {0, 1, 3, 12})};
   std::vector<std::int64_t> boundaries =
-      choices.values("starts", 0, {DType::int64, inner}, static_cast<double>(tokens)).integers();
+      choices.values("starts", /*rank=*/0, {DType::int64, inner}, static_cast<double>(tokens))
+          .integers();
   boundaries.insert(boundaries.end(), {0, tokens});
   std::ranges::sort(boundaries);
   if (builder.injects("unordered")) std::swap(boundaries[1], boundaries.back());
@@ -66,10 +68,13 @@ Problem moe(Choices& choices) {
   const std::int64_t experts = (local_experts * builder.group_size()) +
                                (builder.group_size() > 1 && builder.injects("odd_experts") ? 1 : 0);
   const std::int64_t hidden = choices.size("hidden", {1, 4, 19});
+  // Only small worlds get many tokens on each rank, which keeps the float64 reference fast.
   const std::int64_t most_tokens =
       choices.size("tokens", {1, 3, 9, builder.world_size() < 4 ? 300 : 20});
   // A large router bias sends nearly every token to the first few experts, and leaves others idle.
-  const std::vector<float> hot_expert_biases(choices.size("hot_experts", {0, 1, 3}), 8);
+  constexpr float kHotExpertBias = 8;
+  const std::vector<float> hot_expert_biases(choices.size("hot_experts", {0, 1, 3}),
+                                             kHotExpertBias);
   const bool backward = choices.flag("backward");
   builder.set("num_experts", experts);
   builder.set("top_k", std::min(choices.size("top_k", {1, 2, 3, 8}), experts));

@@ -1,5 +1,6 @@
-// The reference for a column-parallel linear layer with sequence parallelism. Each rank applies its
-// own weight to the gathered sequence, and the gradient of x is reduce-scattered.
+// The float64 reference for a column-parallel linear layer with sequence parallelism. Each rank
+// applies its own weight to the gathered sequence, and the gradient of x is reduce-scattered. Each
+// value comes with the variance of the rounding error that correct code has.
 
 #include "catalogue/references/linear_layer.h"
 
@@ -16,7 +17,8 @@ Answer all_gather_linear(const Request& request) {
   // offset of the token's first element in that rank's x.
   const auto rank_of = [&](std::int64_t token) { return token / seq % ranks; };
   const auto offset_of = [&](std::int64_t token) {
-    return ((token / seq / ranks * seq) + (token % seq)) * hidden;
+    const std::int64_t batch = token / seq / ranks;
+    return ((batch * seq) + (token % seq)) * hidden;
   };
   const Matrix x = Matrix::from(type.shape[0] * ranks * seq, hidden, [&](auto token, auto column) {
     return Noisy{inputs[rank_of(token)].at("x").number_at(offset_of(token) + column)};
@@ -26,12 +28,12 @@ Answer all_gather_linear(const Request& request) {
   std::vector<SumOverRanks> grad_x(backward ? x.values.size() : 0);
   Answer answer(ranks);
   for (std::int64_t rank = 0; rank < ranks; ++rank) {
-    LinearLayer layer(inputs[rank], "", precision);
+    LinearLayer layer(inputs[rank], /*prefix=*/"", precision);
     const Shape y{type.shape[0], ranks * seq, layer.out_features()};
     answer[rank].emplace("y", as_output({type.dtype, y}, layer.forward(x)));
     if (!backward) continue;
     const Matrix grad_y = Matrix::of(inputs[rank].at("grad_y"));
-    layer.add_weight_gradients(x, grad_y, ranks);
+    layer.add_weight_gradients(x, grad_y, /*parts=*/ranks);
     layer.export_gradients(answer[rank], /*tokens_share_errors=*/false);
     // A rank stores its partial gradient in the narrow type before the reduce-scatter.
     const Matrix partial_grad_x =
@@ -41,6 +43,7 @@ Answer all_gather_linear(const Request& request) {
     }
     answer[rank].emplace("grad_x", zeros(type));
   }
+  // The reduce-scatter gives each token's summed gradient to the rank that holds the token.
   for (std::int64_t i = 0; i < std::ssize(grad_x); ++i) {
     set_element(answer[rank_of(i / hidden)].at("grad_x"), offset_of(i / hidden) + (i % hidden),
                 grad_x[i].result(precision));

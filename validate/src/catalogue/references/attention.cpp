@@ -1,5 +1,6 @@
-// The references for ring attention and Ulysses attention. Both gather each head's whole sequence
-// from the shards, apply attention_head.h, and scatter the results back.
+// The float64 references for ring attention and Ulysses attention. Both gather each head's whole
+// sequence from the shards, apply attention_head.h, and scatter the outputs back. Each value comes
+// with the variance of the rounding error that correct code has.
 
 #include <array>
 #include <cmath>
@@ -109,22 +110,32 @@ struct AttentionVariant {
 AttentionVariant ring_variant(const Request& request, bool runs_forward) {
   // A generator calls the reference before the parameters' defaults are filled in.
   const Parameters& parameters = request.parameters;
-  return {runs_forward, parameters.contains("layout") && parameters.text("layout") == "zigzag",
-          std::ssize(request.inputs)};
+  return {.runs_forward = runs_forward,
+          .zigzag = parameters.contains("layout") && parameters.text("layout") == "zigzag",
+          .ring_size = std::ssize(request.inputs)};
 }
 
-/// The backward pass runs if the inputs include the gradient of out.
+/// q and k are [batch, seq, heads, head_dim].
+AttentionSettings attention_settings(const Request& request, const AttentionVariant& variant) {
+  const Parameters& parameters = request.parameters;
+  const Shape& q = request.inputs.front().at("q").shape();
+  const Shape& k = request.inputs.front().at("k").shape();
+  require(q[2] % k[2] == 0, "kv_heads does not divide heads");
+  return {.precision = request.precision_of("q"),
+          .causal = parameters.flag("causal"),
+          .scale = parameters.contains("softmax_scale") ? parameters.number("softmax_scale")
+                                                        : std::pow(q[3], -0.5),
+          .ring_size = variant.ring_size,
+          .heads_per_kv_head = q[2] / k[2]};
+}
+
+/// Computes one (batch, query head) pair at a time. The backward pass runs if the inputs include
+/// the gradient of out.
 Answer attention(const Request& request, const AttentionVariant& variant) {
   const Arrays& first = request.inputs.front();
-  const Parameters& parameters = request.parameters;
   const TensorType& q = first.at("q").type();
   const TensorType& k = first.at("k").type();
-  require(q.shape[2] % k.shape[2] == 0, "kv_heads does not divide heads");
-  const AttentionSettings settings{request.precision_of("q"), parameters.flag("causal"),
-                                   parameters.contains("softmax_scale")
-                                       ? parameters.number("softmax_scale")
-                                       : std::pow(q.shape[3], -0.5),
-                                   variant.ring_size, q.shape[2] / k.shape[2]};
+  const AttentionSettings settings = attention_settings(request, variant);
   const bool forward = variant.runs_forward;
   const char* dout = forward ? "grad_out" : "dout";
   const auto [dq, dk, dv] =
@@ -182,7 +193,8 @@ Answer ring_attention_forward(const Request& request) {
 Answer ulysses_attention(const Request& request) {
   require(request.inputs.front().at("q").shape()[2] % std::ssize(request.inputs) == 0,
           "the group size does not divide the heads");
-  Answer answer = attention(request, {});
+  // Ulysses gives each rank whole sequences, so it is plain attention with no blocks to merge.
+  Answer answer = attention(request, /*variant=*/{});
   for (Named<Expected>& rank : answer) rank.erase("softmax_lse");
   return answer;
 }
@@ -191,11 +203,12 @@ Answer ring_attention_backward(const Request& request) {
   Answer answer = for_each_group(ring_backward_of_group, request);
   const std::size_t data_parallel_size = request.parameters.integer("dp");
   if (data_parallel_size == 1) return answer;
-  // Each group stores its gradients in the narrow type, and an all-reduce then averages them. The
-  // averages are computed in the first group's outputs, and copied to the other groups.
+  // Each replica rounds its gradients to the type that it computes in, and a data-parallel
+  // all-reduce then averages them. The averages are computed in the first replica's outputs, and
+  // copied to the other replicas.
   const std::size_t group_size = answer.size() / data_parallel_size;
   const Precision precision = request.precision_of("q");
-  const Roundoff stored = Roundoff::of(precision.narrow_type());
+  const Roundoff round_gradient = Roundoff::of(precision.narrow_type());
   const Noisy inverse_size{1 / static_cast<double>(data_parallel_size)};
   for (std::size_t rank = 0; rank < group_size; ++rank) {
     for (auto& [name, average] : answer[rank]) {
@@ -203,7 +216,7 @@ Answer ring_attention_backward(const Request& request) {
       for (std::size_t peer = rank; peer < answer.size(); peer += group_size) {
         const Expected& term = answer[peer].at(name);
         for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
-          sums[i].add(stored(element_of(term, i)), precision);
+          sums[i].add(round_gradient(element_of(term, i)), precision);
           if (!term.may_be_nan.empty() && term.may_be_nan[i]) allow_nan(average, i);
         }
       }

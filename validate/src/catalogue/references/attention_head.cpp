@@ -1,3 +1,8 @@
+// The forward and backward passes of one attention head in float64, in FlashAttention's notation.
+// Each value is a Noisy, which also holds the variance of the rounding error that correct code has.
+// `precision.at(place)` is one rounding if the user has declared that the code rounds at that
+// place, and otherwise no error. The "narrow" type is the one that such places round to.
+
 #include "catalogue/references/attention_head.h"
 
 #include <utility>
@@ -153,6 +158,7 @@ Noisy delta_of(const Matrix& dout, const Matrix& out, std::int64_t query,
   return sum.result(precision.dot(out.columns, precision.at(Rounding::Place::scores) * 2));
 }
 
+/// The errors of the sums over keys, which give dQ, and over queries, which give dK and dV.
 struct GradientErrors {
   SumError over_keys;
   SumError over_queries;
@@ -164,19 +170,20 @@ HeadGradients block_gradients(const QueryBlock& block, const Head& head, const H
                               const GradientErrors& errors) {
   const Precision& precision = settings.precision;
   // dS may be stored before it is scaled, and then the scale multiplies the underflow error.
-  Roundoff stored = precision.at(Rounding::Place::probabilities);
-  stored.underflow *= std::max(1.0, square(settings.scale));
+  Roundoff round_p_or_ds = precision.at(Rounding::Place::probabilities);
+  round_p_or_ds.underflow *= std::max(1.0, square(settings.scale));
 
   const Matrix p = probabilities_of(query_key_gemm(head.q, head.k, block, precision),
                                     forward.softmax_lse, block, settings)
-                       .rounded(stored);
+                       .rounded(round_p_or_ds);
   const Matrix delta = Matrix::from(block.queries, 1, [&](std::int64_t query, auto) {
     return delta_of(dout, forward.out, block.first + query, precision);
   });
   const Matrix ds =
       query_key_gemm(dout, head.v, block, precision).map([&](Noisy dp, auto query, auto key) {
         if (!block.sees(query, key)) return Noisy{};
-        return stored(p(query, key) * (dp - Noisy{delta.values[query]}) * Noisy{settings.scale});
+        return round_p_or_ds(p(query, key) * (dp - Noisy{delta.values[query]}) *
+                             Noisy{settings.scale});
       });
   // The errors of a query's delta and lse are the same for all keys, so they do not average out
   // over keys. They are added after the sum over keys, but before the sums over queries. By the
@@ -188,7 +195,7 @@ HeadGradients block_gradients(const QueryBlock& block, const Head& head, const H
     return with_lse_error(x, query) +
            Noisy{0, square(settings.scale * sensitivity) * delta.variances[query]};
   };
-  const Matrix p_times_k = sums_over_keys(p, head.k, block, {});
+  const Matrix p_times_k = sums_over_keys(p, head.k, block, /*error=*/{});
   Matrix dq =
       sums_over_keys(ds, head.k, block, errors.over_keys).map([&](Noisy x, auto query, auto d) {
         return with_query_errors(x, query, p_times_k(query, d).value);
@@ -210,6 +217,7 @@ HeadResults attend(const Head& head, const AttentionSettings& settings) {
   HeadResults results{Matrix(head.q.rows, head.v.columns), Matrix(head.q.rows, 1)};
   Matrix& lse = results.softmax_lse;
   in_parallel(query_block_count(head), [&](std::int64_t index) {
+    // The order is the exact lse, then P, then the variance of lse, which needs P, and then out.
     const QueryBlock block = query_block_at(index, head, settings);
     const Matrix qk = query_key_gemm(head.q, head.k, block, precision);
     for (std::int64_t query = 0; query < block.queries; ++query) {
@@ -217,7 +225,7 @@ HeadResults attend(const Head& head, const AttentionSettings& settings) {
           log_sum_exp(qk, query, block.keys_seen_by(query), settings.scale);
     }
     const Matrix p = probabilities_of(qk, lse, block, settings);
-    const Matrix stored_p = p.rounded(precision.at(Rounding::Place::probabilities));
+    const Matrix rounded_p = p.rounded(precision.at(Rounding::Place::probabilities));
     for (std::int64_t query = 0, row = block.first; query < block.queries; ++query, ++row) {
       // Each ring step rounds lse. The 1 stands for the relative error of the sum under the log.
       const Roundoff merges =
@@ -226,7 +234,7 @@ HeadResults attend(const Head& head, const AttentionSettings& settings) {
       lse.variances[row] =
           row_sum_variance(p, query, precision) + merges.variance_at(1 + std::abs(lse.values[row]));
     }
-    const Matrix out = sums_over_keys(stored_p, head.v, block, over_keys);
+    const Matrix out = sums_over_keys(rounded_p, head.v, block, over_keys);
     // An absolute error in lse is a relative error in the whole row of out.
     results.out.add_to_rows(block.first, out.map([&](Noisy x, std::int64_t query, auto) {
       return x * Noisy{1, lse.variances[block.first + query]};
@@ -234,7 +242,7 @@ HeadResults attend(const Head& head, const AttentionSettings& settings) {
     // A kernel may sum the rounded P, which adds P's rounding errors to lse. They are added last,
     // because normalising by that sum does not make `out` less accurate.
     for (std::int64_t i = 0; i < std::ssize(p.values); ++i) {
-      lse.variances[block.first + (i / p.columns)] += stored_p.variances[i] - p.variances[i];
+      lse.variances[block.first + (i / p.columns)] += rounded_p.variances[i] - p.variances[i];
     }
   });
   return results;
@@ -243,16 +251,17 @@ HeadResults attend(const Head& head, const AttentionSettings& settings) {
 HeadGradients attend_backward(const Head& head, const HeadResults& forward, const Matrix& dout,
                               const AttentionSettings& settings) {
   const std::int64_t tokens = head.q.rows;
-  const auto group = static_cast<double>(settings.heads_per_kv_head);
+  const auto heads_per_kv_head = static_cast<double>(settings.heads_per_kv_head);
   // PyTorch's CPU kernel rounds dQ after each tile of 512 keys. dK and dV also sum over all the
   // query heads that share a key-value head.
   const GradientErrors errors{
       gradient_error(tokens, static_cast<double>(internal::divide_up(tokens, 512)), settings),
-      gradient_error(tokens * settings.heads_per_kv_head, group * pytorch_query_tiles(tokens),
-                     settings)};
+      gradient_error(tokens * settings.heads_per_kv_head,
+                     heads_per_kv_head * pytorch_query_tiles(tokens), settings)};
 
   const Matrix zero(tokens, head.q.columns);
   HeadGradients grads{zero, zero, zero};
+  // Every block adds to the same rows of dK and dV, so those additions run in a fixed order.
   in_parallel_then_in_order(query_block_count(head), [&](std::int64_t index) -> SerialStep {
     const QueryBlock block = query_block_at(index, head, settings);
     return [&grads, block, part = block_gradients(block, head, forward, dout, settings, errors)] {

@@ -1,7 +1,8 @@
 #pragma once
 
-// The reference for one attention head on a whole sequence. Each matrix has one row for each token.
-// The notation is FlashAttention's: S = scale Q K^T, P = softmax(S), and out = P V.
+// The float64 reference for one attention head on a whole sequence. Each matrix has one row for
+// each token, and carries the variances of its rounding errors. The notation is FlashAttention's: S
+// = scale Q K^T, P = softmax(S), and out = P V.
 
 #include "catalogue/references/matrix.h"
 

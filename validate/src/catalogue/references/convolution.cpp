@@ -1,5 +1,6 @@
-// The reference for the depthwise causal convolution over packed sequences. It gathers all tokens,
-// so it needs no halo exchange.
+// The float64 reference for the depthwise causal convolution over packed sequences. It gathers all
+// tokens, so it needs no halo exchange. Each Noisy or Sum also holds the variance of the rounding
+// error that correct code has.
 
 #include <algorithm>
 
@@ -27,6 +28,7 @@ WholeSequence gather_tokens(RankTensors inputs) {
               starts.back() == std::ssize(inputs) * inputs.front().at("x").shape()[1],
           "cu_seqlens does not cover the tokens in order");
   for (std::int64_t sequence = 0; sequence + 1 < std::ssize(starts); ++sequence) {
+    // Growing the vector to the sequence's end labels that sequence's tokens.
     whole.sequence_of.resize(starts[sequence + 1], sequence);
   }
   return whole;
@@ -43,7 +45,7 @@ Expected finish_output(const TensorType& type, std::span<const Sum> sums, const 
 Named<Expected> convolve_shard(const Request& request, std::int64_t rank, WholeSequence& whole) {
   const Arrays& in = request.inputs[rank];
   const Precision precision = request.precision_of("x");
-  const Roundoff layer = precision.float32_then(Rounding::Place::layers);
+  const Roundoff round_layer = precision.float32_then(Rounding::Place::layers);
   const bool has_activation = request.parameters.text("activation") != "none";
   const std::vector<double> weight = in.at("weight").numbers();
   const std::int64_t tokens = in.at("x").shape()[1];
@@ -52,8 +54,8 @@ Named<Expected> convolve_shard(const Request& request, std::int64_t rank, WholeS
   const std::vector<double> bias =
       in.contains("bias") ? in.at("bias").numbers() : std::vector<double>(channels);
   const Array* grad_y = in.contains("grad_y") ? &in.at("grad_y") : nullptr;
-  // The bias is one more term, and adding the bias may be a separate layer.
-  const SumError over_taps = precision.dot(width + 1, layer);
+  // The bias is one more term, and adding the bias may be a separate operation that rounds.
+  const SumError over_taps = precision.dot(width + 1, round_layer);
 
   Expected y = zeros(in.at("x").type());
   std::vector<Sum> grad_weight(weight.size());
@@ -73,10 +75,10 @@ Named<Expected> convolve_shard(const Request& request, std::int64_t rank, WholeS
     taps.add({bias[channel]});
     for_each_tap([&](auto tap, auto source) { taps.add({weight[tap] * whole.x[source]}); });
     const Noisy sum = taps.result(over_taps);
-    set_element(y, i, has_activation ? silu(layer(sum)) : sum);
+    set_element(y, i, has_activation ? silu(round_layer(sum)) : sum);
     if (grad_y == nullptr) continue;
     Noisy grad{grad_y->number_at(i)};
-    if (has_activation) grad = layer(grad * silu_derivative(layer(sum)));
+    if (has_activation) grad = round_layer(grad * silu_derivative(round_layer(sum)));
     grad_bias[channel].add(grad);
     for_each_tap([&](std::int64_t tap, std::int64_t source) {
       grad_weight[tap].add(grad * Noisy{whole.x[source]});
@@ -85,7 +87,7 @@ Named<Expected> convolve_shard(const Request& request, std::int64_t rank, WholeS
   }
   Named<Expected> outputs{{"y", y}};
   // Two more roundings are allowed, for partial gradients that are stored and then added.
-  const SumError over_tokens = precision.dot(tokens, layer * 2);
+  const SumError over_tokens = precision.dot(tokens, round_layer * 2);
   for (const auto& [name, sums] : {std::pair("weight", &grad_weight), {"bias", &grad_bias}}) {
     if (grad_y == nullptr || !in.contains(name)) continue;
     outputs.emplace(std::string("grad_") + name,

@@ -1,3 +1,7 @@
+// Gives the variance of the rounding error in dot products, reductions over ranks and SiLU. A Noisy
+// is an exact value with such a variance, and a Roundoff is the error of one or more roundings. A
+// "place" is a point where the user has declared that the code under test may round.
+
 #include "catalogue/references/error_model.h"
 
 #include <algorithm>
@@ -9,7 +13,8 @@
 namespace twinrank::validate::references {
 namespace {
 
-/// Always returns a type that kernels compute with.
+/// The "narrow" type, to which intermediate results are rounded: the storage type if it has 16
+/// bits, or else autocast's type if one is declared, or else float32.
 DType narrow_type_for(const Rounding& rounding, DType storage) {
   if (!is_working_float(storage)) return DType::float32;
   if (is_narrow_float(storage)) return storage;
@@ -64,14 +69,15 @@ Precision::Precision(const Rounding& rounding, DType storage)
   } else if (rounding.has(Place::tf32)) {
     // TF32 has float16's 10 mantissa bits. Truncating errs by up to a whole ulp and not by half of
     // one, which doubles the root mean square and so gives 4 times the variance.
-    operand_roundoff_ = {4 * Roundoff::of(DType::float16).relative};
+    operand_roundoff_ = {.relative = 4 * Roundoff::of(DType::float16).relative};
   }
 }
 
 SumError Precision::dot(std::int64_t k, Roundoff extra) const {
   const auto length = static_cast<double>(k);
-  // The number of float32 additions that one term passes through. Unless a single accumulator is
-  // declared, the sum is split as twinrank's is: into chains of kChainTerms, which are then added.
+  // The number of float32 additions that one term passes through. The place `chains` declares a
+  // single accumulator for all of K. Otherwise K is split as in twinrank's own GEMM, into runs of
+  // kChainTerms terms whose sums are then added.
   const double additions =
       has(Place::chains)
           ? length
@@ -80,10 +86,12 @@ SumError Precision::dot(std::int64_t k, Roundoff extra) const {
   const Roundoff operands = operand_roundoff_ * 4;
   // Tensor cores truncate the accumulator towards 0 after about every 16 terms (see
   // docs/arithmetic.md). Each truncation loses half an ulp on average, or up to 2^-24 of the sum.
-  const double bias = 0x1p-24 * additions / 16;
-  return {(Roundoff::of(DType::float32) * (additions + 1)) + (at(Place::accumulators) * length) +
-              operands + extra,
-          bias};
+  constexpr double kLossPerTruncation = 0x1p-24;
+  constexpr double kTermsPerTruncation = 16;
+  const double bias = kLossPerTruncation * additions / kTermsPerTruncation;
+  return {.partial_sums = (Roundoff::of(DType::float32) * (additions + 1)) +
+                          (at(Place::accumulators) * length) + operands + extra,
+          .bias = bias};
 }
 
 void SumOverRanks::add(Noisy term, const Precision& precision) {
@@ -98,12 +106,13 @@ Noisy SumOverRanks::result(const Precision& precision) const {
   // Tests often sum small integers. If every possible partial sum is a small multiple of the common
   // unit, no order of summation rounds at all.
   if (magnitude_sum_ / common_unit_ <= exact_integer_limit(type_between_hops(precision))) {
-    return sum_.result({});
+    return sum_.result(/*error=*/{});
   }
   const auto hops = static_cast<double>(terms_ - 1);
   Noisy sum = sum_.result({precision.float32_then(Rounding::Place::hops) * hops});
   // If the ranks hold similar values, every hop rounds the same way, and the errors are not
-  // independent. So if a real ring is off by over 2 deviations, its error becomes the deviation.
+  // independent. So if the ring in `ring_sum_` is off by over 2 standard deviations (4 variances),
+  // its error becomes the standard deviation.
   const double ring_error_squared = square(ring_sum_ - sum.value);
   if (terms_ > 2 && std::isfinite(ring_error_squared) && ring_error_squared > 4 * sum.variance) {
     sum.variance = ring_error_squared;
@@ -117,18 +126,20 @@ Noisy silu(Noisy x) {
   const double s = sigmoid(x.value);
   const Noisy noisy_s{s, square(s * (1 - s)) * variance_as_exponent({x.value})};
   const Noisy y = (Roundoff::of(DType::float32) * 2)(Noisy{x.value} * noisy_s);
+  // The error that x already had passes through silu'.
   return y + Noisy{0, square(silu_derivative({x.value}).value) * x.variance};
 }
 
 Noisy silu_derivative(Noisy x) {
   // With s = sigmoid(x) and s' = s (1 - s): silu' = s + x s', and silu'' = s' (2 + x (1 - 2 s)).
   const double s = sigmoid(x.value);
-  const double s_slope = s * (1 - s);
-  const double second_derivative = s_slope * (2 + (x.value * (1 - (2 * s))));
+  const double s_derivative = s * (1 - s);
+  const double second_derivative = s_derivative * (2 + (x.value * (1 - (2 * s))));
   // The two terms of silu' can cancel, so the rounding error follows a bound on their magnitudes.
   const double magnitudes = s * (1 + std::abs(x.value));
-  return {s + (x.value * s_slope), (square(second_derivative) * variance_as_exponent(x)) +
-                                       (Roundoff::of(DType::float32) * 2).variance_at(magnitudes)};
+  return {s + (x.value * s_derivative),
+          (square(second_derivative) * variance_as_exponent(x)) +
+              (Roundoff::of(DType::float32) * 2).variance_at(magnitudes)};
 }
 
 }  // namespace twinrank::validate::references

@@ -2,7 +2,8 @@
 
 // The rounding errors of sums, dot products and activations, built on judge/roundoff.h.
 //
-// A reference computes with Noisy values, and adds variance wherever the code under test may round.
+// A reference computes with Noisy values, which pair an exact value with the variance of its error.
+// It adds variance at each "place" where the user has declared that the code under test may round.
 // Errors are propagated to first order: f(x) gets the variance f'(x)^2 Var(x).
 
 #include <cmath>

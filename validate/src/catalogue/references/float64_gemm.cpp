@@ -1,5 +1,6 @@
-// The references' GEMM. It packs b into panels of 128 rows by two SIMD vectors, and multiplies each
-// panel by tiles of 6 rows of a. Highway compiles this file once for each instruction set.
+// The float64 GEMM of the references that results are validated against. It packs b into panels of
+// 128 rows by two SIMD vectors, and multiplies each panel by tiles of 6 rows of a. The SIMD library
+// Highway compiles this file once for each instruction set.
 
 #include "catalogue/references/float64_gemm.h"
 
@@ -46,6 +47,7 @@ struct Panel {
   alignas(64) std::array<std::array<double, kPanelColumns>, kPanelK> values;
   std::int64_t first_k;
   std::int64_t first_column;
+  /// How many rows (values of K) and columns of b the panel really holds.
   std::int64_t depth;
   std::int64_t columns;
 };
@@ -68,6 +70,7 @@ void add_tile(const Float64Gemm& gemm, const Panel& panel, std::int64_t first_ro
       }
     }
   }
+  // The tile goes through a buffer, because out may have fewer columns left than a panel has.
   alignas(64) std::array<std::array<double, kPanelColumns>, kRows> tile;
   for (std::int64_t r = 0; r < kRows; ++r) {
     for (std::int64_t v = 0; v < kTileVectors; ++v)

@@ -1,5 +1,7 @@
 #pragma once
 
+// A plain float64 GEMM on the CPU, for the references that results are validated against.
+
 #include <cstdint>
 
 namespace twinrank::validate::references {

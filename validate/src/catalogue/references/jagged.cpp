@@ -11,12 +11,12 @@ namespace {
 /// The "lengths", "values" and "weights" of one key on one sender.
 using KeyData = Named<std::vector<double>>;
 
-std::vector<KeyData> split_by_key(const Arrays& inputs, std::int64_t count) {
+std::vector<KeyData> split_by_key(const Arrays& inputs, std::int64_t key_count) {
   const Array& lengths = inputs.at("lengths");
-  std::vector<KeyData> keys(count);
+  std::vector<KeyData> keys(key_count);
   std::int64_t example = 0;
   std::int64_t value = 0;
-  for (std::int64_t key = 0; key < count; ++key) {
+  for (std::int64_t key = 0; key < key_count; ++key) {
     std::int64_t stride = inputs.contains("stride_per_key")
                               ? inputs.at("stride_per_key").integer_at(key)
                               : inputs.at("batch_size").integer_at(0);
@@ -38,7 +38,7 @@ std::vector<KeyData> split_by_key(const Arrays& inputs, std::int64_t count) {
 }
 
 Expected exact_int64(const Shape& shape, std::vector<double> values) {
-  return {{DType::int64, shape}, std::move(values), false};
+  return {.type = {DType::int64, shape}, .values = std::move(values), .may_round = false};
 }
 
 void add_batch_sizes(RankTensors inputs, Named<Expected>& outputs) {
@@ -66,12 +66,13 @@ Answer jagged_all_to_all(const Request& request) {
   for (std::int64_t rank = 0, first_key = 0; rank < ranks; first_key += splits[rank++]) {
     KeyData received;
     std::vector<double> strides;
-    // A rank receives its keys in order, and for each key one piece from every sender. The senders
-    // are cut into `stagger` runs, and consecutive slots take a sender from each run in turn.
+    // A rank owns `splits[rank]` consecutive keys. It receives them in order, and for each key one
+    // piece from every sender. The senders are cut into `stagger` runs, and consecutive slots take
+    // a sender from each run in turn: 0, 2, 1, 3 for 4 ranks and a stagger of 2.
     for (std::int64_t piece = 0; piece < splits[rank] * ranks; ++piece) {
       const std::int64_t slot = piece % ranks;
-      KeyData& key = sent[(slot % stagger * (ranks / stagger)) + (slot / stagger)]
-                         [first_key + (piece / ranks)];
+      const std::int64_t sender = (slot % stagger * (ranks / stagger)) + (slot / stagger);
+      KeyData& key = sent[sender][first_key + (piece / ranks)];
       strides.push_back(static_cast<double>(key["lengths"].size()));
       for (const auto& [name, values] : key) {
         received[name].insert(received[name].end(), values.begin(), values.end());
@@ -79,10 +80,10 @@ Answer jagged_all_to_all(const Request& request) {
     }
     for (const char* name : {"lengths", "values", "weights"}) {
       if (!inputs[rank].contains(name)) continue;
-      answer[rank].emplace(name,
-                           Expected{{inputs[rank].at(name).dtype(), {std::ssize(received[name])}},
-                                    received[name],
-                                    false});
+      answer[rank].emplace(
+          name, Expected{.type = {inputs[rank].at(name).dtype(), {std::ssize(received[name])}},
+                         .values = received[name],
+                         .may_round = false});
     }
     if (inputs[rank].contains("stride_per_key")) {
       answer[rank].emplace("stride_per_key_per_rank", exact_int64({splits[rank], ranks}, strides));

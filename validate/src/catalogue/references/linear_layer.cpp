@@ -1,3 +1,6 @@
+// The forward and backward passes of a linear layer in float64. Each result also gets the variance
+// of the rounding error that correct code would have.
+
 #include "catalogue/references/linear_layer.h"
 
 namespace twinrank::validate::references {
@@ -42,6 +45,7 @@ void LinearLayer::add_weight_gradients(const Matrix& x, const Matrix& grad_y, st
     grad_bias_ = Matrix(rows, 1);
   }
   tokens_ += x.rows;
+  // Adding up `parts` partial gradients rounds parts - 1 times, as a ring does at its hops.
   const Roundoff between_parts =
       precision_.at(Rounding::Place::hops) * static_cast<double>(parts - 1);
   const SumError error = precision_.dot(x.rows * parts, roundoff_ + between_parts);

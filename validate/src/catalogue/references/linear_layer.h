@@ -1,5 +1,8 @@
 #pragma once
 
+// A linear layer in float64, shared by the references of the MoE and of all-gather-linear. Each
+// Matrix carries the variances of its rounding errors along with its values.
+
 #include <string>
 
 #include "catalogue/references/matrix.h"
@@ -18,7 +21,7 @@ class LinearLayer {
 
   std::int64_t out_features() const { return weight_.shape()[-2]; }
 
-  /// Both leave the final rounding of the result to the caller.
+  /// `forward` and `input_gradient` leave the final rounding of the result to the caller.
   Matrix forward(const Matrix& x, std::int64_t expert = 0) const;
   Matrix input_gradient(const Matrix& grad_y, std::int64_t expert = 0) const;
   /// Accumulates the gradients of W and b. The code under test may compute them as `parts` partial

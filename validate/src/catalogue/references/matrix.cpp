@@ -1,3 +1,6 @@
+// Matrix operations for the float64 references. Beside each exact value, they carry the variance of
+// the rounding error that correct code has in that value.
+
 #include "catalogue/references/matrix.h"
 
 #include <algorithm>
@@ -18,8 +21,12 @@ void accumulate_gemm(const Matrix& a, const std::vector<double>& a_elements, con
   in_parallel(internal::divide_up(a.rows, kRowsPerTask), [&](std::int64_t task) {
     const std::int64_t first = task * kRowsPerTask;
     const std::int64_t rows = std::min(kRowsPerTask, a.rows - first);
-    accumulate_float64_gemm({a_elements.data() + (first * a.columns), b_elements.data(),
-                             out.data() + (first * b.columns), rows, b.columns, a.columns});
+    accumulate_float64_gemm({.a = a_elements.data() + (first * a.columns),
+                             .b = b_elements.data(),
+                             .out = out.data() + (first * b.columns),
+                             .m = rows,
+                             .n = b.columns,
+                             .k = a.columns});
   });
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Matrices for the float64 references. Each element is a Noisy: an exact value, with the variance
+// of the rounding error that correct code has in that element.
+
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -69,9 +72,14 @@ inline Matrix gemm(const Matrix& a, const Matrix& b, const SumError& error) {
   return finish_sums(partial_gemm(a, b, error), error);
 }
 
-/// `sharing_error` is `Expected::elements_sharing_error`.
+/// Converts a matrix to an output that may round. `sharing_error` consecutive elements may get
+/// their errors from the same rounding.
 inline Expected as_output(const TensorType& type, Matrix matrix, std::int64_t sharing_error = 1) {
-  return {type, std::move(matrix.values), true, std::move(matrix.variances), sharing_error};
+  return {.type = type,
+          .values = std::move(matrix.values),
+          .may_round = true,
+          .variances = std::move(matrix.variances),
+          .elements_sharing_error = sharing_error};
 }
 
 }  // namespace twinrank::validate::references

@@ -1,6 +1,10 @@
-// The reference for the mixture of experts. It has no dispatch or combine: each expert reads its
-// tokens directly from their ranks. An expert also computes the tokens that only a near tie could
-// send to it, so that either routing can be judged (see routing.h).
+// The float64 reference for the mixture of experts. It has no dispatch or combine: each expert
+// reads its tokens directly from their ranks. When router logits nearly tie, rounding can change
+// the top-k. So an expert also computes the tokens that only such a tie could send to it, and
+// either routing can be judged (see routing.h).
+//
+// Each value is a Noisy, which also holds the variance of the rounding error that correct code has.
+// Applying a Roundoff, such as `round_layer_`, adds variance and leaves the value exact.
 
 #include "catalogue/references/linear_layer.h"
 #include "catalogue/references/routing.h"
@@ -60,6 +64,8 @@ class MoeReference {
       route_tokens(ranks_.emplace_back(inputs, precision_));
   }
 
+  /// Near ties are resolved after the experts run, since that needs their outputs, and before the
+  /// combine and the backward pass, which depend on the choice.
   Answer answer() {
     Answer answer(ranks_.size());
     const auto ranks = static_cast<int>(ranks_.size());
@@ -68,7 +74,7 @@ class MoeReference {
       resolve_near_ties(rank);
       const DType dtype = request_->inputs[rank].at("hidden_states").dtype();
       answer[rank].emplace("out", as_output({dtype, {ranks_[rank].x.rows, hidden_}},
-                                            combined(ranks_[rank]), hidden_));
+                                            combined(ranks_[rank]), /*sharing_error=*/hidden_));
     }
     if (!request_->inputs.front().contains("grad_out")) return answer;
 
@@ -77,7 +83,7 @@ class MoeReference {
       MoeRank& state = ranks_[rank];
       answer[rank].emplace("grad_hidden_states",
                            as_output(request_->inputs[rank].at("hidden_states").type(),
-                                     token_gradients(state), hidden_));
+                                     token_gradients(state), /*sharing_error=*/hidden_));
       for (const LinearLayer* layer : {&state.router, &state.gate, &state.up, &state.down}) {
         layer->export_gradients(answer[rank], /*tokens_share_errors=*/true);
       }
@@ -159,8 +165,9 @@ class MoeReference {
             (terms_each * static_cast<double>(top_k_))};
   }
 
+  /// Each token's output: the weighted sum of its chosen experts' outputs.
   Matrix combined(const MoeRank& rank) const {
-    const SumError error = over_experts(1);
+    const SumError error = over_experts(/*terms_each=*/1);
     return rank.x.map([&](Noisy /*x*/, std::int64_t token, std::int64_t column) {
       Sum sum;
       for (const Route& route : rank.routes[token]) {
@@ -170,6 +177,7 @@ class MoeReference {
     });
   }
 
+  /// Sets the expert's `grad_x`, and accumulates the gradients of its three projections.
   void run_expert_backward(std::int64_t index) {
     Expert& expert = experts_[index];
     if (expert.tokens.empty()) return;
@@ -217,8 +225,8 @@ class MoeReference {
   }
 
   /// The softmax's backward pass. The gradient g[e] of routing weight p[e] is the dot product of
-  /// grad_out and expert e's output. The gradient of logit e is p[e] (g[e] - sum over j of g[j]
-  /// p[j]).
+  /// grad_out and expert e's output. The gradient of logit e is p[e] (g[e] - mean), where mean is
+  /// the sum over j of g[j] p[j].
   Matrix logit_gradients(const MoeRank& rank) const {
     const Matrix& p = rank.probabilities;
     const SumError over_hidden = precision_.dot(hidden_, round_layer_ * 2);
@@ -243,8 +251,8 @@ class MoeReference {
   /// two terms, from its gate and up projections. This also accumulates the router's gradients.
   Matrix token_gradients(MoeRank& rank) {
     const Matrix grad_logits = logit_gradients(rank);
-    rank.router.add_weight_gradients(rank.x, grad_logits, 1);
-    const SumError error = over_experts(2);
+    rank.router.add_weight_gradients(rank.x, grad_logits, /*parts=*/1);
+    const SumError error = over_experts(/*terms_each=*/2);
     return rank.router.input_gradient(grad_logits).map([&](Noisy routed, auto token, auto column) {
       Sum sum;
       sum.add(round_layer_(routed));
@@ -257,7 +265,7 @@ class MoeReference {
 
   const Request* request_;
   Precision precision_;
-  /// The error of one step in an expert, and of one step in the router.
+  /// The rounding error of one operation in an expert, and of one operation in the router.
   Roundoff round_layer_;
   Roundoff round_router_;
   std::int64_t top_k_;

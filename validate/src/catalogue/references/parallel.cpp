@@ -1,3 +1,6 @@
+// Parallel loops on CPU threads, for the float64 references. No result depends on the number of
+// threads.
+
 #include "catalogue/references/parallel.h"
 
 #include <algorithm>
@@ -12,7 +15,7 @@ void in_parallel(std::int64_t count, const std::function<void(std::int64_t)>& wo
     work(0);
     return;
   }
-  internal::split_among_threads(count, 1, [&](std::int64_t first, std::int64_t end) {
+  internal::split_among_threads(count, /*grain=*/1, [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t item = first; item < end; ++item) work(item);
   });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Parallel loops on CPU threads, for the float64 references.
+
 #include <cstdint>
 #include <functional>
 

@@ -1,3 +1,6 @@
+// Runs a float64 reference on each data-parallel replica. A replica is a group of consecutive
+// ranks, and the parameter `dp` is the number of replicas.
+
 #include "catalogue/references/references.h"
 
 #include <utility>

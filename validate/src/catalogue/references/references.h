@@ -13,13 +13,13 @@
 
 namespace twinrank::validate::references {
 
-/// A reference for one data-parallel group.
+/// A reference for one group: the consecutive ranks that form one data-parallel replica.
 using GroupReference = Answer (*)(const Request& request);
 
-/// Applies `reference` to each data-parallel group of the world in turn.
+/// Applies `reference` to each data-parallel replica of the world in turn.
 Answer for_each_group(GroupReference reference, const Request& request);
 
-/// This reference takes the whole world, because it averages over the data-parallel groups.
+/// This reference takes the whole world, because it averages over the data-parallel replicas.
 Answer ring_attention_backward(const Request& request);
 
 // Each of these is a GroupReference.
@@ -48,13 +48,15 @@ inline void require(bool condition, const char* message) {
 /// An output that may round, whose values and variances are all 0.
 inline Expected zeros(const TensorType& type) {
   const std::vector<double> zeros(type.shape.elements());
-  return {type, zeros, true, zeros};
+  return {.type = type, .values = zeros, .may_round = true, .variances = zeros};
 }
 
 /// An output that must equal `array` exactly.
-inline Expected exact_copy(const Array& array) { return {array.type(), array.numbers(), false}; }
+inline Expected exact_copy(const Array& array) {
+  return {.type = array.type(), .values = array.numbers(), .may_round = false};
+}
 
-// These two also accept exact tensors, which have no variances.
+// `element_of` and `set_element` also accept exact tensors, which have no variances.
 
 inline Noisy element_of(const Expected& tensor, std::int64_t index) {
   return {tensor.values[index], tensor.variances.empty() ? 0 : tensor.variances[index]};

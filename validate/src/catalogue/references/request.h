@@ -1,5 +1,7 @@
 #pragma once
 
+// What the float64 reference of a built-in algorithm receives.
+
 #include <span>
 #include <vector>
 
@@ -12,7 +14,7 @@ namespace twinrank::validate::references {
 /// Tensors by name, with one entry for each rank.
 using RankTensors = std::span<const Arrays>;
 
-/// The arguments of a reference, for the whole world or for one data-parallel group.
+/// The arguments of a reference, for the whole world or for one data-parallel replica.
 struct Request {
   /// The error model for tensors that have the type of the named input.
   Precision precision_of(const char* input) const {
@@ -24,7 +26,8 @@ struct Request {
   RankTensors inputs;
   /// Where the code under test rounds. This decides the variances, and not the values.
   Rounding rounding = Rounding::production();
-  /// The outputs under test, if known. They show which way the code resolved a near tie in routing.
+  /// The outputs under test, if known. In an MoE, they show which experts the code chose for a
+  /// token whose router logits nearly tie.
   RankTensors claimed;
   /// If not null, the reference appends each near tie here.
   std::vector<NearTie>* near_ties = nullptr;

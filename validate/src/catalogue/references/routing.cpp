@@ -1,3 +1,8 @@
+// The float64 reference for an MoE router: the softmax, the top-k, and near ties, in which rounding
+// could change the top-k. A near tie is resolved by swapping experts until their weighted outputs
+// add up to the "claimed" output of the code under test. Each value comes with the variance of its
+// rounding error, and a "deviation" is a standard deviation.
+
 #include "catalogue/references/routing.h"
 
 #include <algorithm>
@@ -30,7 +35,7 @@ class OutputFit {
     return sum;
   }
 
-  /// The squared L2 distance for the present choice.
+  /// The squared L2 distance for the present choice. Swapping a route with itself changes nothing.
   double distance() const { return distance_after_swap(0, 0); }
 
   /// Whether rounding can account for the distance. The limit is generous, because this test only
@@ -69,6 +74,7 @@ bool apply_best_swap(std::span<Route> routes, const OutputFit& fit) {
       nearest = distance;
     }
   });
+  // If no swap gained enough, `best` still swaps route 0 with itself.
   std::swap(routes[best.first].is_chosen, routes[best.second].is_chosen);
   return best.first != best.second;
 }
@@ -126,13 +132,16 @@ std::vector<Route> candidate_routes(const Matrix& logits, std::int64_t token, st
     return std::isfinite(gap.value) &&
            square(gap.value) <= square(kDeviations) * (gap.variance + (2 * roundoff.relative));
   };
+  // A chosen expert is uncertain if the best unchosen expert could overtake it. An unchosen expert
+  // is a candidate if it could overtake the worst chosen expert.
   std::vector<Route> routes;
   for (std::int64_t position = 0; position < logits.columns; ++position) {
     if (position < top_k) {
-      routes.push_back(
-          {order[position], true, top_k == logits.columns || !may_swap(position, top_k)});
+      routes.push_back({.expert = order[position],
+                        .is_chosen = true,
+                        .is_certain = top_k == logits.columns || !may_swap(position, top_k)});
     } else if (may_swap(top_k - 1, position)) {
-      routes.push_back({order[position], false, false});
+      routes.push_back({.expert = order[position], .is_chosen = false, .is_certain = false});
     }
   }
   return routes;
@@ -140,6 +149,8 @@ std::vector<Route> candidate_routes(const Matrix& logits, std::int64_t token, st
 
 void resolve_near_tie(std::span<Route> routes, const Matrix& contributions,
                       std::span<const double> claimed) {
+  // The greedy search works on a copy. If no choice fits, the float64 choice stays and counts as
+  // certain, so that the output is judged against that choice.
   std::vector<Route> trial(routes.begin(), routes.end());
   while (apply_best_swap(trial, OutputFit(trial, contributions, claimed))) {
   }

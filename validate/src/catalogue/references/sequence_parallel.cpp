@@ -1,5 +1,6 @@
-// The references for the collectives of sequence parallelism. All the data movement is built from
-// two element-by-element steps: `pad_and_chunk` and `concatenate`.
+// The float64 references for the collectives of sequence parallelism. All the data movement is
+// built from two element-by-element functions, `pad_and_chunk` and `concatenate`. A tensor that is
+// only moved must be exact. One that is summed or scaled gets the variances of its rounding errors.
 
 #include <functional>
 
@@ -38,17 +39,19 @@ template <typename Source>
 Expected select_along(const Expected& like, std::int64_t axis, std::int64_t size,
                       const Source& source) {
   const Shape& shape = like.type.shape;
-  const int front = shape.from_front(static_cast<int>(axis));
-  const std::int64_t inner = shape.elements_between(front + 1, shape.axes());
-  Expected out = zeros({like.type.dtype, shape.with(front, size)});
+  const int axis_index = shape.from_front(static_cast<int>(axis));
+  const std::int64_t inner = shape.elements_between(axis_index + 1, shape.axes());
+  Expected out = zeros({like.type.dtype, shape.with(axis_index, size)});
   out.may_round = like.may_round;
   if (like.variances.empty()) out.variances = {};
   for (std::int64_t i = 0; i < std::ssize(out.values); ++i) {
+    // Both tensors are viewed as [outer, position, inner].
+    const std::int64_t outer = i / inner / size;
     const auto [from, position] = source(i / inner % size);
-    if (position < shape[front]) {
-      set_element(out, i,
-                  element_of(*from, (((i / inner / size * shape[front]) + position) * inner) +
-                                        (i % inner)));
+    if (position < shape[axis_index]) {
+      const std::int64_t source_index =
+          (((outer * shape[axis_index]) + position) * inner) + (i % inner);
+      set_element(out, i, element_of(*from, source_index));
     }
   }
   return out;
@@ -91,6 +94,7 @@ PerRank split(PerRank x, std::int64_t axis, std::int64_t pad) {
   return x;
 }
 
+/// Every rank gets its own copy of the concatenated shards.
 PerRank gather(const PerRank& x, std::int64_t axis, std::int64_t pad) {
   return {x.size(), concatenate(x, axis, x.size() > 1 ? pad : 0)};
 }
@@ -131,12 +135,13 @@ PerRank all_reduced(const PerRank& x, const Request& request) {
 }
 
 PerRank all_gathered(const PerRank& x) {
-  return gather(reshaped(x, x.front().type.shape.with_leading(1)), 0, 0);
+  return gather(reshaped(x, x.front().type.shape.with_leading(1)), /*axis=*/0, /*pad=*/0);
 }
 
 PerRank reduce_scattered(const PerRank& x, const Request& request) {
   require(size_along(x.front(), 0) == std::ssize(x), "the first axis is not the group's size");
-  return reshaped(split(all_reduced(x, request), 0, 0), x.front().type.shape.without_leading());
+  return reshaped(split(all_reduced(x, request), /*axis=*/0, /*pad=*/0),
+                  x.front().type.shape.without_leading());
 }
 
 /// `split_side` and `gather_side` are "scatter" and "gather", the prefixes of the parameters to
@@ -163,8 +168,8 @@ PerRank in_second_dim(const PerRank& x, const Parameters& parameters,
   const Shape& shape = x.front().type.shape;
   const std::int64_t batch = parameters.integer("batch_size");
   require(shape[0] % batch == 0, "batch_size does not divide the first axis");
-  const PerRank y = collective(reshaped(x, shape.with(0, shape[0] / batch).with_leading(batch)), 1,
-                               parameters.integer("pad"));
+  const PerRank y = collective(reshaped(x, shape.with(0, shape[0] / batch).with_leading(batch)),
+                               /*axis=*/1, parameters.integer("pad"));
   return reshaped(y, shape.with(0, batch * size_along(y.front(), 1)));
 }
 
@@ -181,6 +186,7 @@ Answer sequence_reference(const Request& request, const Forward& forward,
       });
 }
 
+/// These algorithms have no `grad_scale` parameter, so `direction` fixes how gradients are scaled.
 template <typename Forward, typename Backward>
 Answer second_dim_reference(const Request& request, const Forward& forward,
                             const Backward& backward, std::string_view direction) {
@@ -199,8 +205,8 @@ Answer shard_parameters(const Request& request) {
   std::int64_t pad = 0;
   while ((size + pad) % std::ssize(request.inputs) != 0) ++pad;
   return forward_and_backward(
-      request.inputs, [&](const PerRank& x) { return split(reshaped(x, {size}), 0, pad); },
-      nullptr);
+      request.inputs, [&](const PerRank& x) { return split(reshaped(x, {size}), /*axis=*/0, pad); },
+      /*backward=*/nullptr);
 }
 
 Answer all_gather(const Request& request) {
