@@ -24,6 +24,7 @@ class Target:
 def read_targets() -> dict[str, Target]:
     """Reads the reply of CMake's file API, which `configure` in the dev script asks for."""
     reply = BUILD / ".cmake/api/v1/reply"
+    # The newest index has the name that sorts last.
     index = json.loads(max(reply.glob("index-*.json")).read_text())
     model = json.loads((reply / index["reply"]["codemodel-v2"]["jsonFile"]).read_text())
     entries = model["configurations"][0]["targets"]
@@ -49,6 +50,7 @@ def objects_compiled_from(files: Iterable[str]) -> dict[str, set[Path]]:
     for paragraph in listing.strip().split("\n\n"):
         heading, *lines = paragraph.split("\n")
         for line in lines:
+            # Comparing the bare file name first avoids resolving most paths, which is slow.
             if line.rpartition("/")[2] in names and (
                 file := wanted.get((BUILD / line.strip()).resolve())
             ):

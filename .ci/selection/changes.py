@@ -1,7 +1,7 @@
-"""The tests of `./dev check`: those that a change can affect, by relevance, while time lasts.
+"""Chooses the tests for `./dev check`: those that a change can affect, the most relevant first.
 
 Nearly every test links core, so running all that a change can affect would take as long as
-`./dev test`.
+`./dev test`. Tests are therefore taken only until a time budget is spent.
 """
 
 import re
@@ -14,7 +14,7 @@ import running
 from build_graph import BUILD, Target, objects_compiled_from, target_of, with_dependents
 from inventory import Test, without_parameters
 
-#: The build and the tests aim to end by then, which leaves a margin below three minutes.
+#: The time budget for the build and the tests together, which leaves a margin below three minutes.
 _TOTAL_SECONDS = 140
 #: The tests get at least this long, however long the build took.
 _LEAST_TEST_SECONDS = 30
@@ -25,8 +25,11 @@ _UNTIMED_CASE_SECONDS, _UNTIMED_PROGRAM_SECONDS = 0.4, 10.0
 class Relevance(IntEnum):
     #: Edited tests, and the release tests, which take seconds and cover every command.
     ALWAYS_RUN = 0
+    #: The test's path shares a word, such as `attention`, with a changed file's path.
     SAME_SUBJECT = 1
+    #: The test's name starts with a changed file's first or second folder, such as `core`.
     SAME_FOLDER = 2
+    #: Any other affected test.
     DEPENDENT = 3
 
 
@@ -52,21 +55,22 @@ def _affected(
     """The targets that the change makes stale, and the tests whose results it can change."""
     objects = objects_compiled_from(changed)
     stale: set[str] = set()
-    scripts: set[Test] = set()
+    python_tests: set[Test] = set()
     for file in changed:
         owners = {name for name, target in targets.items() if file in target.sources}
         owners |= set(map(target_of, objects.get(file, ()))) & targets.keys()
         if owners:
             stale |= owners
         elif file.endswith(".md"):
-            scripts |= {test for test in tests if test.ctest_name == "python.manual"}
+            python_tests |= {test for test in tests if test.ctest_name == "python.manual"}
         elif file.endswith((".py", ".pyi")):
-            scripts |= {test for test in tests if test.function}
+            # Only pytest's tests have a function.
+            python_tests |= {test for test in tests if test.function}
         else:
             # Build rules, fixtures, presets and headers not yet compiled can affect anything.
             stale |= targets.keys()
     stale = with_dependents(stale, targets)
-    return stale, [test for test in tests if test in scripts or test.needs & stale]
+    return stale, [test for test in tests if test in python_tests or test.needs & stale]
 
 
 def _choose(
@@ -97,7 +101,10 @@ def _report_left_out(chosen: set[str], seconds: dict[str, float]) -> None:
 
 
 def _build_without_warnings(needs: set[str], changed: list[str], jobs: int) -> bool:
-    """CI makes warnings errors. Doing the same here would change every command, and rebuild all."""
+    """Builds the targets, and returns False if the compiler warned.
+
+    CI uses -Werror. Adding that flag here would rebuild everything, so the output is searched.
+    """
     if not re.search(r": warning\b", running.build(needs, jobs)):
         return True
     # Without its objects, the next check compiles the change and sees the warning again.
@@ -110,10 +117,12 @@ def _build_without_warnings(needs: set[str], changed: list[str], jobs: int) -> b
 def test_changes(
     changed: list[str], tests: list[Test], targets: dict[str, Target], jobs: int
 ) -> int:
+    """Builds what the changed files affect, runs the chosen tests, and returns an exit status."""
     started = time.monotonic()
     stale, affected = _affected(changed, tests, targets)
     if not _build_without_warnings(stale.union(*(test.needs for test in affected)), changed, jobs):
         return 1
+    # CTest knows the GoogleTest cases only after the build, so they are ranked and timed now.
     numbers, recorded = running.ctest_numbers(), running.recorded_seconds()
     by_name = {test.ctest_name: test for test in affected}
     relevance, seconds = {}, {}

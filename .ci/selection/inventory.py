@@ -47,12 +47,14 @@ def _added_tests(targets: dict[str, Target], folder: Path = BUILD) -> Iterator[T
     text = (folder / "CTestTestfile.cmake").read_text()
     pattern = r"^add_test\((\S+) (.*)\)\nset_tests_properties\((.*)\)$"
     for quoted_name, command, properties in re.findall(pattern, text, re.MULTILINE):
+        # A test needs the targets in its NEEDS_TARGETS property, and those that its command names.
         declared = ";".join(re.findall(r'NEEDS_TARGETS "(.*?)"', properties)).split(";")
         needs = frozenset(
             name
             for name, target in targets.items()
             if name in declared or any(f'/{path}"' in command for path in target.artifacts)
         )
+        # CMake quotes a name as [=[NAME]=].
         name = quoted_name.strip("[=]")
         if script := re.search(r'"pytest".*"([^"]+\.py)"', command):
             for function in re.findall(r"^ *def (test_\w+)", Path(script[1]).read_text(), re.M):

@@ -38,6 +38,8 @@ def ctest_numbers() -> dict[str, int]:
 
 
 def recorded_seconds() -> dict[str, float]:
+    """The average time of each test that has run in this build folder."""
+    # After "---", the file lists the tests that failed last time.
     lines = _TIMES.read_text().partition("---")[0].splitlines() if _TIMES.exists() else []
     rows = (line.rsplit(" ", 2) for line in lines)
     return {name: float(seconds) for name, runs, seconds in rows if int(runs) > 0}

@@ -16,14 +16,15 @@ def _refuse(message: str) -> int:
 
 
 def test_matching(pattern: str, tests: list[Test], jobs: int) -> int:
+    """Builds and runs the tests whose name or file matches, and returns an exit status."""
     try:
         matches = re.compile(pattern, re.IGNORECASE).search
     except re.error as error:
         return _refuse(f"'{pattern}' is not a regular expression ({error}); try part of a name.")
     matched = [test for test in tests if matches(test.name) or matches(test.file)]
     names = {test.ctest_name for test in matched}
-    # CTest prints a test's name with its parameters, which the sources do not show. Such a name
-    # finds the test without them, and picks among the parameters after the build.
+    # The pattern may be a name that CTest printed, with parameters that the sources do not show.
+    # The name without its parameters says what to build, and the full name then says what to run.
     matched += [test for test in tests if test.name == without_parameters(pattern)]
     running.build(set().union(*(test.needs for test in matched)), jobs)
     numbers = [
@@ -36,9 +37,10 @@ def test_matching(pattern: str, tests: list[Test], jobs: int) -> int:
             f"No test's name or file matches '{pattern}'. "
             "Names look like core.Suite.Case and python.torch.test_function."
         )
+    # CTest runs a pytest file as one test, so pytest needs a filter unless every function matched.
     functions = {test.function for test in matched if test.function}
-    is_whole = functions == {test.function for test in tests if test.ctest_name in names} - {""}
-    return running.run(numbers, jobs, () if is_whole else sorted(functions))
+    all_functions = {test.function for test in tests if test.ctest_name in names and test.function}
+    return running.run(numbers, jobs, () if functions == all_functions else sorted(functions))
 
 
 def main() -> int:

@@ -1,4 +1,5 @@
-// Times `twinrank compare` on two large fixtures. The baseline only reads the files' bytes.
+// Times `twinrank compare` on two large fixtures (HDF5 files of every rank's tensors). The baseline
+// only reads the files' bytes.
 
 #include <benchmark/benchmark.h>
 

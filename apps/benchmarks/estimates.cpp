@@ -21,8 +21,10 @@ namespace {
 constexpr double kLinkBytesPerSecond = 50e9;
 constexpr double kLatencySeconds = 2e-6;
 
+constexpr std::int64_t kFloatBytes = 4;
+
 /// A cluster that SMPI can model identically: one GPU per node, all on one switch, with links that
-/// reach their full rate.
+/// reach their full rate. NVLink is never used, so its rate is a placeholder.
 Cluster one_switch() {
   return {.name = "switch",
           .nvlink_bytes_per_second = 1,
@@ -39,27 +41,29 @@ void shift_around_ring(const Rank& rank, const Tensor& block) {
 }
 
 /// The all-to-all's send or receive splits for one rank, in float32 elements.
-std::vector<std::int64_t> uneven_rows(int rank, int ranks, bool sends) {
+std::vector<std::int64_t> uneven_splits(int rank, int ranks, bool sends) {
   std::vector<std::int64_t> rows(ranks);
   for (int peer = 0; peer < ranks; ++peer)
-    rows[peer] = (sends ? uneven_bytes(rank, peer) : uneven_bytes(peer, rank)) / 4;
+    rows[peer] = (sends ? uneven_bytes(rank, peer) : uneven_bytes(peer, rank)) / kFloatBytes;
   return rows;
 }
 
+/// Predicts the traffic that smpi_peer.cpp makes: a ring of shifts, or else one uneven all-to-all.
+/// `folding` says how far ranks that do the same work are simulated only once.
 Prediction predict_pattern(bool is_ring, int ranks, simulate::Folding folding) {
   const Algorithm algorithm{
       .describe = [=](const Rank& rank, const Parameters&, const Tensors& in) {
         if (is_ring) {
           shift_around_ring(rank, in.at("x"));
         } else {
-          rank.world().all_to_all(in.at("x"), uneven_rows(rank.index(), ranks, true),
-                                  uneven_rows(rank.index(), ranks, false));
+          rank.world().all_to_all(in.at("x"), uneven_splits(rank.index(), ranks, /*sends=*/true),
+                                  uneven_splits(rank.index(), ranks, /*sends=*/false));
         }
         return Tensors{};
       }};
   const auto input_types = [=](int rank) {
-    const std::vector<std::int64_t> rows =
-        is_ring ? std::vector{kRingBytes / 4} : uneven_rows(rank, ranks, true);
+    const std::vector<std::int64_t> rows = is_ring ? std::vector{kRingBytes / kFloatBytes}
+                                                   : uneven_splits(rank, ranks, /*sends=*/true);
     return TensorTypes{{"x", {DType::float32, {std::reduce(rows.begin(), rows.end())}}}};
   };
   return simulate::estimate(algorithm, {.world_size = ranks, .input_types = input_types},
@@ -122,6 +126,7 @@ void versus_smpi(benchmark::State& state) {
     state.counters["SMPI_s"] = theirs.wall_seconds;
     state.counters["speedup"] = theirs.wall_seconds / unfolded_seconds;
     state.counters["speedup_folded"] = theirs.wall_seconds / folded_seconds;
+    // How far twinrank's predicted time is from SMPI's.
     state.counters["finish_gap_%"] =
         100 * ((std::chrono::duration<double>(ours.time).count() / theirs.finish_seconds) - 1);
   }
@@ -146,8 +151,8 @@ BENCHMARK(versus_smpi)
 /// A million flows that all share links, which is the worst case for the max-min solver.
 void uneven_all_to_all(benchmark::State& state) {
   while (state.KeepRunning()) {
-    const Prediction prediction =
-        predict_pattern(false, static_cast<int>(state.range(0)), simulate::Folding::none);
+    const Prediction prediction = predict_pattern(
+        /*is_ring=*/false, static_cast<int>(state.range(0)), simulate::Folding::none);
     state.counters["error_bound_%"] = 100 * prediction.solver.error_bound;
   }
 }

@@ -1,6 +1,6 @@
 // The simulator's CPU GEMMs: float32 against OpenBLAS, and the tensor-core emulation against the
-// `portable` arithmetic. Each pair is timed alternately, so that both see the same load on the
-// host.
+// `portable` arithmetic, which is plain IEEE float32. Each pair is timed alternately, so that both
+// see the same load on the host.
 
 #include <benchmark/benchmark.h>
 #include <cblas.h>
@@ -43,7 +43,7 @@ void gemm(benchmark::State& state) {
   const auto n = static_cast<int>(state.range(1));
   const auto k = static_cast<int>(state.range(2));
   const auto threads = static_cast<int>(state.range(3));
-  internal::Random random(1);
+  internal::Random random(/*seed=*/1);
   const Array x = random.array({DType::float32, {m, k}});
   const Array w = random.array({DType::float32, {n, k}});
   const Algorithm linear = linear_layer();
@@ -51,16 +51,17 @@ void gemm(benchmark::State& state) {
   const simulate::Backend backend({.threads = threads, .simd_target = matching_target()});
   std::vector<float> y(static_cast<std::size_t>(m) * n);
   openblas_set_num_threads(threads);
+  const auto run_openblas = [&] {
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, /*alpha=*/1, floats_of(x), k,
+                floats_of(w), k, /*beta=*/0, y.data(), n);
+  };
 
   double twinrank_seconds = std::numeric_limits<double>::infinity();
   double openblas_seconds = twinrank_seconds;
   while (state.KeepRunning()) {
     twinrank_seconds =
         std::min(twinrank_seconds, best_seconds([&] { backend.run(linear, problem); }));
-    openblas_seconds = std::min(openblas_seconds, best_seconds([&] {
-                                  cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1,
-                                              floats_of(x), k, floats_of(w), k, 0, y.data(), n);
-                                }));
+    openblas_seconds = std::min(openblas_seconds, best_seconds(run_openblas));
     state.SetIterationTime(twinrank_seconds);
   }
   const double gigaflops = 2e-9 * m * n * k;
@@ -82,12 +83,13 @@ BENCHMARK(gemm)
 /// of the same operands.
 void tensor_core_gemm(benchmark::State& state, Arithmetic arithmetic, const std::string& target) {
   const std::int64_t side = state.range(0);
-  internal::Random random(1);
+  internal::Random random(/*seed=*/1);
   const TensorType type{DType::bfloat16, {side, side}};
   const Problem portable{.inputs = {{{"x", random.array(type)}, {"w", random.array(type)}}}};
   const Problem on_tensor_cores{.inputs = portable.inputs, .arithmetic = arithmetic};
   const Algorithm linear = linear_layer();
-  const simulate::Backend backend({static_cast<int>(state.range(1)), target});
+  const simulate::Backend backend(
+      {.threads = static_cast<int>(state.range(1)), .simd_target = target});
   double seconds = std::numeric_limits<double>::infinity();
   double portable_seconds = seconds;
   while (state.KeepRunning()) {

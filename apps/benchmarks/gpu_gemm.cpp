@@ -1,6 +1,7 @@
 // twinrank-gpu-gemm ARITHMETIC [SIZE]: times the GEMM x w^T with M = N = K = SIZE on one GPU, with
-// twinrank's kernel and with cuBLAS. `portable` is timed in float32. The tensor-core arithmetics
-// are timed in bfloat16, and attention is then timed too.
+// twinrank's kernel and with cuBLAS. ARITHMETIC is `portable`, which uses no tensor cores and is
+// timed in float32, or `ampere` or `hopper`, which use them and are timed in bfloat16. With those
+// two, attention is timed too.
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -30,7 +31,8 @@ struct Timed {
   Array result;
 };
 
-Timed time_ours(const Problem& problem, const std::function<Tensor(const Tensors&)>& work) {
+/// The fastest of kTimedRuns runs, each of which calls `work` kCallsPerRun times.
+Timed time_twinrank(const Problem& problem, const std::function<Tensor(const Tensors&)>& work) {
   const Algorithm repeated{.describe = [&](const Rank&, const Parameters&, const Tensors& in) {
     Tensors out;
     for (int i = 0; i < kCallsPerRun; ++i) out["y"] = work(in);
@@ -70,13 +72,14 @@ Timed time_cublas(const Array& x, const Array& w) {
   const auto size = static_cast<int>(x.shape()[0]);
   const void* gpu_x = on_gpu(x);
   const void* gpu_w = on_gpu(w);
-  void* gpu_y = on_gpu(x);
+  void* gpu_y = on_gpu(x);  // y has x's size, and the GEMM overwrites the contents.
   const cudaDataType type = cublas_type(x.dtype());
   cublasHandle_t cublas = nullptr;
   check(cublasCreate(&cublas));
   const float one = 1;
   const float zero = 0;
   Timed timed{Seconds::max()};
+  // One more run than kTimedRuns matches the warm-up that twinrank's back end makes.
   for (int run = 0; run <= kTimedRuns; ++run) {
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < kCallsPerRun; ++i) {
@@ -101,18 +104,22 @@ Timed time_cublas(const Array& x, const Array& w) {
 std::string attention_rates(Arithmetic arithmetic, int tokens) {
   constexpr int kHeads = 32;
   constexpr int kHeadDim = 128;
-  internal::Random random(0);
-  const Problem problem{{},
-                        {{{"x", random.array({DType::bfloat16, {1, tokens, kHeads, kHeadDim}})},
-                          {"statistic", random.array({DType::float32, {1, kHeads, tokens}})}}},
-                        arithmetic};
-  const AttentionOptions options{default_softmax_scale(kHeadDim)};
-  const Timed forward = time_ours(problem, [&](const Tensors& in) {
+  internal::Random random(/*seed=*/0);
+  // Only the time matters, so x serves as q, k, v and dout, and `statistic` as both the softmax's
+  // log-sum-exp and delta.
+  const Problem problem{
+      .inputs = {{{"x", random.array({DType::bfloat16, {1, tokens, kHeads, kHeadDim}})},
+                  {"statistic", random.array({DType::float32, {1, kHeads, tokens}})}}},
+      .arithmetic = arithmetic};
+  const AttentionOptions options{.scale = default_softmax_scale(kHeadDim)};
+  const Timed forward = time_twinrank(problem, [&](const Tensors& in) {
     return attend(in.at("x"), in.at("x"), in.at("x"), options).sum;
   });
-  const Timed backward = time_ours(problem, [&](const Tensors& in) {
+  const Timed backward = time_twinrank(problem, [&](const Tensors& in) {
     const Tensor& x = in.at("x");
-    return attend_backward({x, x, in.at("statistic"), in.at("statistic")}, x, x, options).dq;
+    const Tensor& statistic = in.at("statistic");
+    const AttentionQueries queries{.q = x, .dout = x, .softmax_lse = statistic, .delta = statistic};
+    return attend_backward(queries, /*k=*/x, /*v=*/x, options).dq;
   });
   const double gemm_flops = 2.0 * kHeads * kHeadDim * tokens * tokens;
   return fmt::format("; attention runs at {:.3g} TFLOP/s forward and {:.3g} backward",
@@ -123,14 +130,16 @@ std::string attention_rates(Arithmetic arithmetic, int tokens) {
 void compare_rates(Arithmetic arithmetic, int size) {
   const bool on_tensor_cores = arithmetic != Arithmetic::portable;
   const TensorType type{on_tensor_cores ? DType::bfloat16 : DType::float32, {size, size}};
-  const Array x = internal::Random(0, "x", 0).array(type, 1);
-  const Array w = internal::Random(0, "w", 0).array(type, 1);
-  const Timed ours = time_ours({{}, {{{"x", x}, {"w", w}}}, arithmetic}, [](const Tensors& in) {
+  const Array x = internal::Random(/*seed=*/0, "x", /*owner=*/0).array(type);
+  const Array w = internal::Random(/*seed=*/0, "w", /*owner=*/0).array(type);
+  const Problem problem{.inputs = {{{"x", x}, {"w", w}}}, .arithmetic = arithmetic};
+  const Timed ours = time_twinrank(problem, [](const Tensors& in) {
     return matmul(in.at("x"), in.at("w"), {.transpose_b = true});
   });
   const Timed cublas = time_cublas(x, w);
   // The elements are about sqrt(size). TF32 would be off by a thousandth of that, so this tolerance
-  // passes float32 rounding and fails TF32. A bfloat16 result may also differ by one ulp.
+  // passes float32 rounding and fails TF32. A bfloat16 result may also differ by one ulp,
+  // which is at most 2^-7 of its value.
   const auto is_close = [&](double a, double b) {
     return std::abs(a - b) <=
            (1e-4 * std::sqrt(size)) + (on_tensor_cores ? 0x1p-7 * std::abs(b) : 0);

@@ -13,9 +13,10 @@
 namespace twinrank::benchmarks {
 namespace {
 
-/// The commands are templates. {size} is the size that varies, {fixture} is a temporary fixture,
-/// and {cluster} is a cluster file with jitter. If the size is a number of ranks, {dp} makes rings
-/// of 64 ranks, and {seq} gives each rank of a single ring 16 tokens.
+/// The commands are templates. {size} is the size that varies, {fixture} is a temporary HDF5
+/// file of tensors, and {cluster} is a cluster file whose kernel times have random jitter. If the
+/// size is a number of ranks, {dp} makes rings of 64 ranks, and {seq} gives each rank of a single
+/// ring 16 tokens.
 struct ScalingCase {
   /// Commands that run first, untimed.
   std::vector<const char*> set_up;
@@ -86,25 +87,43 @@ constexpr const char* kRingEstimate =
     "estimate ring-attention-backward --world {size} --cluster {cluster} --set dp={dp} seq=524288 "
     "heads=32 kv_heads=8 head_dim=128 causal=1 layout=zigzag dtype=bfloat16";
 
-BENCHMARK_CAPTURE(growth, one_ring, ScalingCase{{kOneRing}, "run {fixture}", 324, 1024, 2})
+BENCHMARK_CAPTURE(
+    growth, one_ring,
+    ScalingCase{
+        .set_up = {kOneRing}, .timed = "run {fixture}", .small = 324, .large = 1024, .power = 2})
     ->Apply(once);
-BENCHMARK_CAPTURE(growth, many_rings, ScalingCase{{kManyRings}, "run {fixture}", 1664, 16384})
+BENCHMARK_CAPTURE(
+    growth, many_rings,
+    ScalingCase{.set_up = {kManyRings}, .timed = "run {fixture}", .small = 1664, .large = 16384})
     ->Apply(once);
-BENCHMARK_CAPTURE(growth, experts, ScalingCase{{kMoeFixture}, "run {fixture}", 205, 2048})
+BENCHMARK_CAPTURE(
+    growth, experts,
+    ScalingCase{.set_up = {kMoeFixture}, .timed = "run {fixture}", .small = 205, .large = 2048})
     ->Apply(once);
-BENCHMARK_CAPTURE(growth, jagged, ScalingCase{{kJagged}, "run {fixture}", 205, 2048})->Apply(once);
-BENCHMARK_CAPTURE(growth, generate, ScalingCase{{}, kManyRings, 1664, 16384})->Apply(once);
+BENCHMARK_CAPTURE(growth, jagged,
+                  ScalingCase{
+                      .set_up = {kJagged}, .timed = "run {fixture}", .small = 205, .large = 2048})
+    ->Apply(once);
+BENCHMARK_CAPTURE(growth, generate, ScalingCase{.timed = kManyRings, .small = 1664, .large = 16384})
+    ->Apply(once);
 BENCHMARK_CAPTURE(growth, compare,
-                  ScalingCase{{kManyRings}, "compare {fixture} {fixture}", 1664, 16384})
+                  ScalingCase{.set_up = {kManyRings},
+                              .timed = "compare {fixture} {fixture}",
+                              .small = 1664,
+                              .large = 16384})
     ->Apply(once);
+// The stored outputs round as tensor cores do, and are validated in plain float32 (`portable`).
+// Their bits then differ, so `validate` must also compute its float64 reference.
 BENCHMARK_CAPTURE(growth, validate,
-                  ScalingCase{{kLongRing, "run {fixture} --arithmetic hopper -o {fixture}"},
-                              "validate {fixture} --arithmetic portable --rounding default",
-                              1296,
-                              4096,
-                              2})
+                  ScalingCase{
+                      .set_up = {kLongRing, "run {fixture} --arithmetic hopper -o {fixture}"},
+                      .timed = "validate {fixture} --arithmetic portable --rounding default",
+                      .small = 1296,
+                      .large = 4096,
+                      .power = 2})
     ->Apply(once);
-BENCHMARK_CAPTURE(growth, estimate_with_jitter, ScalingCase{{}, kRingEstimate, 13056, 131072})
+BENCHMARK_CAPTURE(growth, estimate_with_jitter,
+                  ScalingCase{.timed = kRingEstimate, .small = 13056, .large = 131072})
     ->Apply(once);
 
 }  // namespace

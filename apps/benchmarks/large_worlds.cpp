@@ -68,8 +68,8 @@ BENCHMARK_CAPTURE(estimate, ring, "", kRing)->Apply(once);
 BENCHMARK_CAPTURE(estimate, ring_with_jitter, "jitter = 0.02", kRing)->Apply(once);
 BENCHMARK_CAPTURE(estimate, moe, "", kMoe)->Apply(once);
 
-/// Times pricing a saved trace, and gives that time and the time to save as ratios to a direct
-/// estimate.
+/// A trace lists every rank's kernels and messages. This times saving one, and "pricing" it, which
+/// is estimating from the saved file. Both times are given as ratios to a direct estimate.
 void saved_trace(benchmark::State& state, const std::string& arguments) {
   const std::string path = temporary_path(".trace");
   const auto seconds_of = [&](const std::string& command) {

@@ -23,7 +23,8 @@ namespace {
 constexpr int kRanks = 4;
 constexpr std::int64_t kTokens = 16384;
 constexpr std::int64_t kChannels = 1024;
-constexpr std::int64_t kTokenBytes = kChannels * 4;
+constexpr std::int64_t kTokenBytes = kChannels * sizeof(float);
+constexpr std::int64_t kConvWidth = 4;
 /// Each run repeats its operation, as an algorithm's steps would, so that most repeats reuse memory
 /// that is already mapped.
 constexpr int kRepeats = 8;
@@ -48,6 +49,8 @@ double memcpy_seconds(std::int64_t size_bytes, int threads) {
   });
 }
 
+/// The inputs of all the operations. `positions` is for the MoE dispatch. `grad`, `weight`, `bias`
+/// and `cu_seqlens`, which packs two sequences, are for the causal convolution.
 Problem make_problem(DType dtype) {
   Problem problem;
   // A narrower format gets more channels, so that every case moves the same number of bytes.
@@ -60,18 +63,18 @@ Problem make_problem(DType dtype) {
     problem.inputs.push_back(
         {{"x", random.array({dtype, {kTokens, channels}})},
          {"grad", random.array({dtype, {kTokens, channels}})},
-         {"weight", random.array({dtype, {channels, 4}})},
+         {"weight", random.array({dtype, {channels, kConvWidth}})},
          {"bias", random.array({dtype, {channels}})},
-         {"starts",
+         {"cu_seqlens",
           Array::from_integers({DType::int64, {3}}, std::array<std::int64_t, 3>{0, 5000, kTokens})},
          {"positions", Array::from_integers({DType::int64, {kTokens, 1}}, positions)}});
   }
   return problem;
 }
 
-/// `tensors` is the operation's minimum memory traffic, in multiples of the size of x. A memcpy
+/// `traffic` is the operation's minimum memory traffic, in multiples of the size of x. A memcpy
 /// reads once and writes once, so its traffic is 2.
-void movement(benchmark::State& state, DType dtype, double tensors, const Operation& operation) {
+void movement(benchmark::State& state, DType dtype, double traffic, const Operation& operation) {
   const Problem problem = make_problem(dtype);
   const Algorithm algorithm{
       .describe = [&](const Rank& rank, const Parameters&, const Tensors& in) {
@@ -89,8 +92,8 @@ void movement(benchmark::State& state, DType dtype, double tensors, const Operat
     copy_seconds = std::min(copy_seconds, memcpy_seconds(size_bytes, threads));
     state.SetIterationTime(operation_seconds);
   }
-  state.counters["GB/s"] = tensors * static_cast<double>(size_bytes) / operation_seconds / 1e9;
-  state.counters["fraction_of_memcpy"] = tensors / 2 * copy_seconds / operation_seconds;
+  state.counters["GB/s"] = traffic * static_cast<double>(size_bytes) / operation_seconds / 1e9;
+  state.counters["fraction_of_memcpy"] = traffic / 2 * copy_seconds / operation_seconds;
 }
 
 void all_to_all(const Rank& rank, const Tensors& in) {
@@ -109,8 +112,9 @@ void swap_axes(const Rank& /*rank*/, const Tensors& in) {
   swap_leading_axes(reshape(in.at("x"), {kTokens, 8, kChannels / 8}));
 }
 
-void segments(const Rank& /*rank*/, const Tensors& in) {
+void permute_segments(const Rank& /*rank*/, const Tensors& in) {
   constexpr std::int64_t kSegments = 1024;
+  // 33 is odd and kSegments is a power of two, so this is a permutation.
   std::vector<std::int64_t> order(kSegments);
   for (std::int64_t i = 0; i < kSegments; ++i) order[i] = i * 33 % kSegments;
   gather_segments(in.at("x"), std::vector(kSegments, kTokens / kSegments), order);
@@ -120,8 +124,12 @@ void dispatch_rows(const Rank& /*rank*/, const Tensors& in) {
   dispatch(in.at("x"), in.at("positions"));
 }
 
+/// The shard starts at token 0, so its halo, the tokens that precede it, is empty.
 ConvShard shard_of(const Tensors& in) {
-  return {in.at("x"), 0, slice(in.at("x"), 0, 0, 0), in.at("starts")};
+  return {.x = in.at("x"),
+          .first_token = 0,
+          .halo = slice(in.at("x"), /*axis=*/0, /*begin=*/0, /*length=*/0),
+          .cu_seqlens = in.at("cu_seqlens")};
 }
 
 ConvLayer layer_of(const Tensors& in) { return {in.at("weight"), in.at("bias"), Activation::silu}; }
@@ -136,12 +144,15 @@ void three_iterations(benchmark::internal::Benchmark* benchmark) {
   benchmark->Iterations(3)->UseManualTime()->Unit(benchmark::kMillisecond);
 }
 
+// The number after the dtype is `traffic`. Most operations read x and write as much. Reduce-scatter
+// writes only 1 / kRanks as much, and the convolution's backward pass also reads the gradient.
 BENCHMARK_CAPTURE(movement, all_to_all, DType::float32, 2, all_to_all)->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, all_gather, DType::float32, 2, all_gather)->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, reduce_scatter, DType::float32, 1 + (1.0 / kRanks), reduce_scatter)
     ->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, swap_axes, DType::float32, 2, swap_axes)->Apply(three_iterations);
-BENCHMARK_CAPTURE(movement, gather_segments, DType::float32, 2, segments)->Apply(three_iterations);
+BENCHMARK_CAPTURE(movement, gather_segments, DType::float32, 2, permute_segments)
+    ->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, dispatch, DType::float32, 2, dispatch_rows)->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, conv, DType::float32, 2, conv)->Apply(three_iterations);
 BENCHMARK_CAPTURE(movement, conv_backward, DType::float32, 3, conv_backward)

@@ -1,5 +1,7 @@
 #pragma once
 
+// Wall-clock timers for the benchmarks that report their own times to Google Benchmark.
+
 #include <algorithm>
 #include <chrono>
 #include <limits>

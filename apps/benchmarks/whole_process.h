@@ -35,8 +35,9 @@ inline void once(benchmark::internal::Benchmark* timed) {
 }
 
 /// Runs `twinrank` with these arguments, and returns its peak resident memory, or nullopt if it
-/// fails. Linux starts a child's peak at the parent's. So CMakeLists.txt lists the benchmarks that
-/// call this first, and they run before the others have grown this process.
+/// fails. On Linux, a child's recorded peak is at least its parent's at the time of the spawn. So
+/// CMakeLists.txt lists the files that use this function first, and their benchmarks run before the
+/// others have grown this process.
 inline std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
   words.insert(words.begin(), TWINRANK_COMMAND);
   std::vector<char*> arguments;
@@ -55,6 +56,7 @@ inline std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
   int status = 0;
   rusage usage{};
   if (error != 0 || wait4(child, &status, 0, &usage) != child || status != 0) return std::nullopt;
+  // ru_maxrss is in KiB.
   return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
 }
 

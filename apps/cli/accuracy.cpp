@@ -28,6 +28,7 @@ Report report_accuracy(const Arguments& arguments) {
     timings.insert(timings.end(), file.timings.begin(), file.timings.end());
 
   const ProgressLine progress("Predicting");
+  // Without --cluster, each row is predicted on the preset that its `cluster` column names.
   const simulate::Accuracy accuracy =
       cluster ? simulate::Accuracy(timings, *cluster, options)
               : simulate::Accuracy(timings, data::cluster_presets(), options);
@@ -56,9 +57,11 @@ Command accuracy_command() {
           {{"cluster", "C", "a preset or a TOML file; the default is each row's `cluster` column",
             reads(FileKind::cluster)},
            {"leave-out", "FOLD",
-            "cross-validate: predict each site (site), number of ranks (ranks) or fifth of the "
-            "rows (fifth) from a new fit to all the other rows"},
-           {"summary", nullptr, "print only the error of each series, and not every row"}}),
+            "cross-validate: hold out each value of the `site` column (site), each world size "
+            "(ranks) or every fifth row (fifth), and predict it from a new fit to the other rows"},
+           {"summary", kNoValue,
+            "print one error for each series (timings that differ only in size), not for each "
+            "row"}}),
       .run = report_accuracy};
 }
 

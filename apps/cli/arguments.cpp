@@ -1,3 +1,5 @@
+// Splits a command line with Boost.Program_options, and converts and checks the flags' values.
+
 #include "arguments.h"
 
 #include <algorithm>
@@ -27,7 +29,7 @@ po::options_description declare(std::span<const Flag> flags) {
   constexpr unsigned kLineLength = 100;
   po::options_description options("Options", kLineLength);
   for (const Flag& flag : flags) {
-    if (flag.value_name == nullptr) {
+    if (flag.value_name == kNoValue) {
       options.add_options()(flag.name, flag.help);
     } else {
       options.add_options()(flag.name, po::value<std::string>()->value_name(flag.value_name),
@@ -67,7 +69,11 @@ Arguments::Arguments(std::span<const Flag> flags, const Operands& operands,
       const std::string word = option.value.empty() ? "" : option.value.front();
       const bool is_another_value =
           last_flag != nullptr && last_flag->repeatable && word.find('=') != std::string::npos;
-      (is_another_value ? values_[long_name(*last_flag)] : operands_).push_back(word);
+      if (is_another_value) {
+        values_[long_name(*last_flag)].push_back(word);
+      } else {
+        operands_.push_back(word);
+      }
       continue;
     }
     last_flag = &*std::ranges::find(flags, option.string_key, long_name);
@@ -76,6 +82,7 @@ Arguments::Arguments(std::span<const Flag> flags, const Operands& operands,
     }
     values_[option.string_key].push_back(option.value.empty() ? "" : option.value.front());
   }
+  // With all the values known, list the files that they name.
   if (operands.file) add_files(*operands.file, "the argument", operands_);
   for (const Flag& flag : flags) {
     if (flag.file) add_files(*flag.file, "--" + long_name(flag), all(long_name(flag)));
@@ -115,7 +122,7 @@ std::optional<std::chrono::duration<double>> Arguments::duration(std::string_vie
   const std::optional<std::string> word = text(flag);
   if (!word) return std::nullopt;
   using internal::parse_quantity;
-  // A number without a unit is in seconds.
+  // A number without a unit is in seconds. Text that cannot be parsed becomes 0, and is refused.
   const double seconds = parse_quantity(*word, internal::Unit::seconds)
                              .value_or(parse_quantity(*word, internal::Unit::none).value_or(0));
   if (seconds <= 0) {
@@ -134,10 +141,13 @@ std::optional<std::size_t> Arguments::choice(std::string_view flag,
   return found - choices.begin();
 }
 
+void Arguments::require(std::string_view flag, std::string_view example) const {
+  if (!has(flag)) refuse("--{0} is missing; add the flag, as in `--{0} {1}`", flag, example);
+}
+
 std::string Arguments::required(std::string_view flag, std::string_view example) const {
-  const std::optional<std::string> word = text(flag);
-  if (!word) refuse("--{0} is missing; add the flag, as in `--{0} {1}`", flag, example);
-  return *word;
+  require(flag, example);
+  return all(flag).front();
 }
 
 std::string flag_help(std::span<const Flag> flags) {

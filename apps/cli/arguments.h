@@ -1,6 +1,6 @@
 #pragma once
 
-// Declaring a command's flags and operands, and reading their values.
+// Declaring a command's flags and operands (positional arguments), and reading their values.
 
 #include <chrono>
 #include <cstdint>
@@ -17,8 +17,9 @@ namespace twinrank::apps {
 
 using data::FileKind;
 
-/// Declares that a flag or an operand names a file. The declaration is all that is needed for the
-/// rule in data/internal/file_uses.h to cover the file.
+/// Declares that a flag or an operand names a file. Before the command runs, main.cpp checks every
+/// such file against the rule in data/internal/file_uses.h: no output replaces an input of another
+/// kind, another output, or a read-only file.
 struct NamedFile {
   data::FileAccess access;
   FileKind kind;
@@ -27,13 +28,18 @@ struct NamedFile {
 };
 
 constexpr NamedFile reads(FileKind kind) { return {data::FileAccess::read, kind}; }
-constexpr NamedFile reads_list_of(FileKind kind) { return {data::FileAccess::read, kind, true}; }
+constexpr NamedFile reads_list_of(FileKind kind) {
+  return {data::FileAccess::read, kind, /*is_list=*/true};
+}
 constexpr NamedFile writes(FileKind kind) { return {data::FileAccess::write, kind}; }
+
+/// The `value_name` of a flag that is only a switch, such as --json.
+constexpr const char* kNoValue = nullptr;
 
 struct Flag {
   /// The name without dashes. "output,o" declares both --output and -o.
   const char* name;
-  /// The placeholder for the flag's value in the help, or null if the flag takes no value.
+  /// The placeholder for the flag's value in the help, or kNoValue.
   const char* value_name;
   const char* help;
   std::optional<NamedFile> file;
@@ -73,15 +79,19 @@ class Arguments {
   /// The index of the flag's value in `choices`.
   std::optional<std::size_t> choice(std::string_view flag,
                                     const std::vector<std::string>& choices) const;
-  /// Throws if the flag is absent, with a message that suggests `example` as the value.
+  /// Throws if the flag is absent. `example` is not a default: only the message shows it.
+  void require(std::string_view flag, std::string_view example) const;
+  /// Like `require`, and returns the flag's value.
   std::string required(std::string_view flag, std::string_view example) const;
 
  private:
+  /// `named_by` is what an error calls the source of the paths, such as "--output".
   void add_files(const NamedFile& file, const std::string& named_by,
                  std::span<const std::string> values);
 
   std::vector<std::string> words_;
   std::vector<std::string> operands_;
+  /// The values of each flag that was given, by its long name. A switch has one empty value.
   Named<std::vector<std::string>> values_;
   std::vector<data::FileUse> files_;
 };

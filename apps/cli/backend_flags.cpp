@@ -1,3 +1,5 @@
+// Builds the CPU simulator or the CUDA back end from the flags, and refuses the other one's flags.
+
 #include "backend_flags.h"
 
 #include <array>
@@ -58,14 +60,15 @@ ChosenBackend simulator_backend_from(const Arguments& arguments, const BackendNe
               .progress = needs.progress})};
 }
 
-/// The three flags go together. Without them, the back end runs alone or under an MPI launcher.
+/// --rendezvous, --process and --processes must be given together. Without them, the back end runs
+/// as a single process or under an MPI launcher.
 std::optional<cuda::Rendezvous> rendezvous_from(const Arguments& arguments) {
   if (!arguments.has("rendezvous") && !arguments.has("process") && !arguments.has("processes")) {
     return std::nullopt;
   }
-  arguments.required("process", "0");
-  arguments.required("processes", "2");
-  return cuda::Rendezvous{arguments.required("rendezvous", "shared/run-1"),
+  arguments.require("process", /*example=*/"0");
+  arguments.require("processes", /*example=*/"2");
+  return cuda::Rendezvous{arguments.required("rendezvous", /*example=*/"shared/run-1"),
                           count_from(arguments, "process", 0).value_or(0),
                           count_from(arguments, "processes", 1).value_or(1)};
 }
@@ -85,6 +88,7 @@ ChosenBackend gpu_backend_from(const Arguments& arguments, const BackendNeeds& n
   options.timeout = arguments.duration("timeout").value_or(options.timeout);
   auto backend = std::make_unique<cuda::Backend>(options);
   const bool is_first = backend->process() == 0;
+  // Only the first process writes files, so the others need no writable folder.
   if (is_first) require_writable_outputs(arguments);
   return {"cuda", std::move(backend), is_first};
 }

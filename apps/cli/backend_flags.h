@@ -21,8 +21,8 @@ struct ChosenBackend {
   /// "sim" or "cuda".
   std::string name;
   std::unique_ptr<Backend> backend;
-  /// In a multi-process run every process gets all the results, but only the first process prints
-  /// a report and writes files.
+  /// In a multi-process run every process gets every rank's outputs, but only the first process
+  /// prints a report and writes files.
   bool is_first_process = true;
 };
 

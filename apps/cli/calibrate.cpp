@@ -1,4 +1,5 @@
-// `twinrank calibrate`: fits a cluster's constants to timings, and writes a cluster file.
+// `twinrank calibrate`: fits the cost model's constants for a cluster to measured timings, and
+// writes a cluster file.
 
 #include <algorithm>
 #include <filesystem>
@@ -16,8 +17,8 @@ namespace {
 /// that preset as its `base`, unless the file is a new version of the preset itself.
 Cluster named_after_file(Cluster cluster, const Arguments& arguments,
                          const std::filesystem::path& path) {
-  if (arguments.text("cluster") == cluster.name && cluster.name != path.stem())
-    cluster.base = cluster.name;
+  const bool started_from_preset = arguments.text("cluster") == cluster.name;
+  if (started_from_preset && cluster.name != path.stem()) cluster.base = cluster.name;
   cluster.name = path.stem();
   return cluster;
 }
@@ -29,6 +30,7 @@ Report calibrate_cluster(const Arguments& arguments) {
   std::ranges::transform(files, timings_by_file.begin(), &data::TimingFile::timings);
 
   const ProgressLine progress("Fitting");
+  // A CSV file may also have rows of other presets, which are fitted jointly with this cluster.
   const simulate::ClusterFit fit(
       start, timings_by_file,
       {.afresh = arguments.has("afresh"), .other_clusters = data::cluster_presets()});
@@ -58,7 +60,7 @@ Command calibrate_command() {
               {kClusterFlag,
                {"output,o", "FITTED.toml", "write the fitted cluster to this file",
                 writes(FileKind::cluster)},
-               {"afresh", nullptr, "reset the cluster's fitted constants before this fit"}}),
+               {"afresh", kNoValue, "reset the cluster's fitted constants before this fit"}}),
           .run = calibrate_cluster};
 }
 

@@ -11,7 +11,8 @@
 namespace twinrank::apps {
 namespace {
 
-/// Saves the smallest failing problem that the sweep found, as a fixture that `validate` takes.
+/// Saves the first failing problem, which the sweep has shrunk, as a fixture (an HDF5 file of every
+/// rank's tensors) that `validate` takes.
 void add_failure(const validate::SweepFailure& failure, const std::filesystem::path& folder,
                  Report& report) {
   const std::string path = folder / (failure.fixture.algorithm + "-failure.h5");
@@ -21,6 +22,7 @@ void add_failure(const validate::SweepFailure& failure, const std::filesystem::p
   report.json["failure"] = {{"reason", failure.reason}, {"fixture", path}};
 }
 
+/// A problem is "refused" if the algorithm rejects its inputs, which is not a failure.
 Report result_row(const std::string& algorithm, const validate::SweepResult& result) {
   Report row{
       fmt::format("{:25}{:8}{:9}{:7}\n", algorithm, result.passed, result.refused, result.wrong),
@@ -39,6 +41,7 @@ Report result_row(const std::string& algorithm, const validate::SweepResult& res
 
 Report check(const Arguments& arguments) {
   constexpr std::uint64_t kMostCases = 1'000'000;
+  // A subject is an algorithm together with its reference and its generator of random problems.
   std::vector<validate::Subject> subjects;
   for (const std::string& name :
        arguments.operands().empty() ? internal::names_of(catalogue()) : arguments.operands()) {
@@ -55,9 +58,11 @@ Report check(const Arguments& arguments) {
       fmt::format("{:25}{:>8}{:>9}{:>7}\n", "algorithm", "passed", "refused", "wrong"),
       {{"ok", true}, {"seed", options.seed}, {"arithmetic", to_string(options.arithmetic)}}};
   ProgressLine progress("Checking");
-  for (const validate::Subject& subject : subjects) {
-    progress.show_fraction(static_cast<double>(&subject - subjects.data()) /
-                           static_cast<double>(subjects.size()));
+  for (std::size_t i = 0; i < subjects.size(); ++i) {
+    const validate::Subject& subject = subjects[i];
+    progress.show_fraction(static_cast<double>(i) / static_cast<double>(subjects.size()));
+    // The outputs' layouts let a failure's reason name patterns, such as errors at shard
+    // boundaries.
     const validate::SweepResult result = validate::sweep_with_layouts(
         subject, validate::catalogue_layouts(subject.algorithm.name), *chosen.backend, options);
     // Every process takes part in the sweep, but only the first records the result.

@@ -16,10 +16,14 @@ using internal::refuse;
 /// Stops a tiny --stepbytes from printing rows almost for ever.
 constexpr std::size_t kMostSizes = 10'000;
 
+/// Sizes are parsed as doubles, which hold every whole number up to 2^53.
+constexpr double kMostSizeBytes = 0x1p53;
+
 /// A size in bytes. As in nccl-tests, the suffixes K, M and G mean KiB, MiB and GiB.
 std::optional<double> size_from(const Arguments& arguments, const char* flag) {
   const std::optional<std::string> word = arguments.text(flag);
   if (!word) return std::nullopt;
+  // Rewrite "64k" as "64KiB" and "8" as "8B", which parse_quantity takes.
   std::string text = *word;
   if (!text.empty() && std::string_view("KMGkmg").find(text.back()) != std::string_view::npos) {
     text.back() = static_cast<char>(std::toupper(text.back()));
@@ -28,8 +32,7 @@ std::optional<double> size_from(const Arguments& arguments, const char* flag) {
   const double size_bytes =
       internal::parse_quantity(text.ends_with('B') ? text : text + "B", internal::Unit::bytes)
           .value_or(0);
-  // A double holds every whole number up to 2^53.
-  if (size_bytes < 1 || size_bytes > 0x1p53)
+  if (size_bytes < 1 || size_bytes > kMostSizeBytes)
     refuse("--{} is {}; use a size such as 8, 64K, 128M or 8G", flag, internal::in_quotes(*word));
   return std::floor(size_bytes);
 }
@@ -38,13 +41,16 @@ std::optional<double> size_from(const Arguments& arguments, const char* flag) {
 std::vector<std::int64_t> sizes_from(const Arguments& arguments) {
   constexpr double kDefaultFirstBytes = 8;
   constexpr double kDefaultLastBytes = 0x1p33;  // 8 GiB
+  constexpr std::uint64_t kMostStepFactor = 1 << 20;
+  // If only one end is given, the other end's default moves so that the range is not empty.
   const std::optional<double> first = size_from(arguments, "minbytes");
   const double last =
       size_from(arguments, "maxbytes").value_or(std::max(first.value_or(0), kDefaultLastBytes));
   const std::optional<double> step = size_from(arguments, "stepbytes");
   if (step && arguments.has("stepfactor"))
     refuse("--stepbytes and --stepfactor are both given; leave one out");
-  const auto factor = static_cast<double>(arguments.number("stepfactor", 2, 1 << 20).value_or(2));
+  const auto factor =
+      static_cast<double>(arguments.number("stepfactor", 2, kMostStepFactor).value_or(2));
   std::vector<std::int64_t> sizes;
   for (double size = first.value_or(std::min(kDefaultFirstBytes, last)); size <= last;) {
     sizes.push_back(static_cast<std::int64_t>(size));
@@ -59,7 +65,7 @@ std::vector<std::int64_t> sizes_from(const Arguments& arguments) {
 /// algbw is the size over the time. busbw scales algbw by the traffic that the collective needs, so
 /// that busbw can be compared with a link's bandwidth at any world size.
 Report sweep_row(const CollectiveRun& run, const simulate::RunPrediction& prediction) {
-  // nccl-tests' `count` is in floats, and is per rank where the buffer has a part for each rank.
+  // nccl-tests' `count` is in floats, and is per rank if the buffer has a shard for each rank.
   const std::int64_t count = run.size_bytes / element_bytes(DType::float32) /
                              (is_in_parts(run.collective) ? run.ranks : 1);
   const bool reduces = run.collective == Collective::all_reduce ||
@@ -67,10 +73,11 @@ Report sweep_row(const CollectiveRun& run, const simulate::RunPrediction& predic
                        run.collective == Collective::reduce;
   const bool is_rooted =
       run.collective == Collective::broadcast || run.collective == Collective::reduce;
+  const int root = is_rooted ? 0 : -1;  // nccl-tests prints -1 for a collective without a root.
   const double algbw = static_cast<double>(run.size_bytes) / prediction.seconds;
   const double busbw = algbw * bus_factor(run.collective, run.ranks);
   return {fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}  {:10.2f}  {:7.2f}  {:7.2f}  {}{}\n",
-                      run.size_bytes, count, "float", reduces ? "sum" : "none", is_rooted ? 0 : -1,
+                      run.size_bytes, count, "float", reduces ? "sum" : "none", root,
                       prediction.seconds * 1e6, algbw / 1e9, busbw / 1e9, prediction.method,
                       prediction.extrapolations.empty() ? "" : " *"),
           {{"size_bytes", run.size_bytes},
@@ -83,9 +90,11 @@ Report sweep_row(const CollectiveRun& run, const simulate::RunPrediction& predic
 
 Report sweep_collective(const Arguments& arguments) {
   const Cluster cluster = cluster_from(arguments);
-  CollectiveRun run{
-      parse_collective(arguments.operands().front()), world_size_from(arguments),
-      static_cast<int>(arguments.number("ranks-per-node", 1, kMaxWorldSize).value_or(0))};
+  CollectiveRun run{.collective = parse_collective(arguments.operands().front()),
+                    .ranks = world_size_from(arguments),
+                    // 0 leaves the number to the cluster.
+                    .ranks_per_node = static_cast<int>(
+                        arguments.number("ranks-per-node", 1, kMaxWorldSize).value_or(0))};
   Report report{
       fmt::format(
           "# {} on {} of {}: predicted, not measured\n#\n"

@@ -1,3 +1,5 @@
+// Reads the flags that several commands take: --set, --seed, --arithmetic, --cluster and --world.
+
 #include "common_flags.h"
 
 #include <limits>
@@ -53,11 +55,11 @@ std::optional<Arithmetic> arithmetic_from(const Arguments& arguments) {
 }
 
 Cluster cluster_from(const Arguments& arguments) {
-  return data::load_cluster(arguments.required("cluster", "dgx-h100"));
+  return data::load_cluster(arguments.required("cluster", /*example=*/"dgx-h100"));
 }
 
 int world_size_from(const Arguments& arguments) {
-  arguments.required("world", "8");
+  arguments.require("world", /*example=*/"8");
   return static_cast<int>(arguments.number("world", 1, kMaxWorldSize).value_or(0));
 }
 

@@ -18,16 +18,15 @@ constexpr Flag kWorldFlag{"world", "N", "the world size, or number of ranks"};
 /// --world is required.
 int world_size_from(const Arguments& arguments);
 
-constexpr Flag kSetFlag{"set",
-                        "K=V...",
-                        "parameters and sizes, which `twinrank list ALGORITHM` shows",
-                        {},
-                        /*repeatable=*/true};
+constexpr Flag kSetFlag{.name = "set",
+                        .value_name = "K=V...",
+                        .help = "parameters and sizes, which `twinrank list ALGORITHM` shows",
+                        .repeatable = true};
 
-/// The values are still text, which `resolve` converts to each parameter's type.
+/// Reads --set. The values are still text, which `resolve` converts to each parameter's type.
 Parameters settings_from(const Arguments& arguments);
 
-/// Reads --world and --set.
+/// Reads --world and --set. A Workload is a problem given by its shapes, without any values.
 Workload workload_from(const Arguments& arguments, const Algorithm& algorithm);
 
 constexpr Flag kClusterFlag{"cluster", "C", "a preset from `twinrank list`, or a TOML cluster file",
@@ -40,10 +39,10 @@ constexpr Flag kSeedFlag{"seed", "S", "the seed of the random inputs; the defaul
 
 std::uint64_t seed_from(const Arguments& arguments);
 
-constexpr Flag kArithmeticFlag{"arithmetic", "NAME",
-                               "portable (IEEE float32 steps), or ampere or hopper to round 16-bit "
-                               "GEMMs as those GPUs' tensor "
-                               "cores do; the default is the fixture's, or else portable"};
+constexpr Flag kArithmeticFlag{
+    "arithmetic", "NAME",
+    "portable (IEEE float32 in a fixed order), or ampere or hopper to round 16-bit GEMMs as those "
+    "GPUs' tensor cores do; the default is the fixture's, or else portable"};
 
 std::optional<Arithmetic> arithmetic_from(const Arguments& arguments);
 

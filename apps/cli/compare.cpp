@@ -1,4 +1,4 @@
-// `twinrank compare`: compares two fixtures bit for bit.
+// `twinrank compare`: compares two fixtures (HDF5 files of every rank's tensors) bit for bit.
 
 #include "command.h"
 #include "twinrank/validate/report.h"

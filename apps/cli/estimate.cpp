@@ -1,3 +1,7 @@
+// `twinrank estimate`: predicts an algorithm's time and memory on a cluster. It first records or
+// reads a trace, which lists every rank's kernels and messages without values or times. The cost
+// model then "prices" the trace, which means that it predicts those times for one cluster.
+
 #include <filesystem>
 
 #include "command.h"
@@ -15,32 +19,35 @@ namespace {
 simulate::EstimateOptions estimate_options(const Arguments& arguments) {
   constexpr int kTimelineRanks = 16;
   simulate::EstimateOptions options{.exact = arguments.has("exact")};
+  // These names are in the order of simulate::Folding.
   if (const auto folding = arguments.choice("folding", {"none", "programs", "clocks"}))
     options.folding = static_cast<simulate::Folding>(*folding);
+  // --trace names the Perfetto timeline, which is not the trace that --save-trace writes.
   if (arguments.has("trace")) {
     options.trace_ranks = static_cast<int>(
         arguments.number("trace-ranks", 1, kMaxWorldSize).value_or(kTimelineRanks));
   } else if (arguments.has("trace-ranks")) {
-    arguments.required("trace", "trace.json");
+    arguments.require("trace", /*example=*/"trace.json");
   }
   return options;
 }
 
+/// The shapes from --world and --set. With --routing, an MoE's tokens go to the experts as they did
+/// in the logged run.
 Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm) {
   Workload workload = workload_from(arguments, algorithm);
   if (const auto path = arguments.text("routing")) {
-    if (std::ranges::any_of(arguments.all("set"), [](const std::string& setting) {
-          return setting.starts_with("skew=");
-        })) {
+    const auto sets_skew = [](const std::string& setting) { return setting.starts_with("skew="); };
+    if (std::ranges::any_of(arguments.all("set"), sets_skew))
       internal::refuse("--routing and skew both give the routing; leave one out");
-    }
     const data::RoutingLog log = data::read_routing(*path);
     internal::placed(*path, [&] { route_as_logged(workload, log.counts); });
-    if (const std::int64_t top_k = workload.parameters.integer("top_k");
-        log.top_k.value_or(top_k) != top_k) {
+    // Only a log with several expert columns reveals its top_k.
+    const std::int64_t top_k = workload.parameters.integer("top_k");
+    if (log.top_k && *log.top_k != top_k) {
       internal::refuse(
           "{0}: each logged token chooses {1} experts, but top_k is {2}; add `--set top_k={1}`",
-          *path, log.top_k.value_or(0), top_k);
+          *path, *log.top_k, top_k);
     }
   }
   return workload;
@@ -54,6 +61,8 @@ bool names_saved_trace(const std::string& operand) {
          std::filesystem::exists(operand, ignored);
 }
 
+/// Records the named algorithm's trace, or reads a saved one. Unless `folding` is `none`, ranks
+/// that do the same work share one recorded program.
 Trace trace_from(const Arguments& arguments, simulate::Folding folding) {
   const std::string& operand = arguments.operands().front();
   if (!names_saved_trace(operand)) {
@@ -94,24 +103,25 @@ void add_prediction(const Prediction& prediction, const Cluster& cluster,
 }
 
 Report estimate(const Arguments& arguments) {
-  const std::optional<std::string> saved = arguments.text("save-trace");
+  const std::optional<std::string> save_path = arguments.text("save-trace");
   // Saving a trace needs no cluster.
-  const bool only_saves = saved && !arguments.has("cluster") && !arguments.has("trace");
+  const bool only_saves = save_path && !arguments.has("cluster") && !arguments.has("trace");
   const std::optional<Cluster> cluster =
       only_saves ? std::nullopt : std::optional(cluster_from(arguments));
   const simulate::EstimateOptions options = estimate_options(arguments);
   const ProgressLine progress("Estimating");
   const Trace trace = trace_from(arguments, options.folding);
   // The trace is saved before it is priced, so that it is kept even if its ranks deadlock.
-  if (saved) data::write_trace(*saved, trace);
+  if (save_path) data::write_trace(*save_path, trace);
 
   Report report = heading_of(trace);
   if (cluster)
     add_prediction(simulate::estimate_trace(trace, *cluster, options), *cluster, arguments, report);
-  if (saved) {
-    report.text += fmt::format(
-        "Wrote {0}, which `twinrank estimate {0} --cluster C` prices on any cluster.\n", *saved);
-    report.json["saved_trace"] = *saved;
+  if (save_path) {
+    report.text +=
+        fmt::format("Wrote {0}, which `twinrank estimate {0} --cluster C` prices on any cluster.\n",
+                    *save_path);
+    report.json["saved_trace"] = *save_path;
   }
   return report;
 }
@@ -119,31 +129,32 @@ Report estimate(const Arguments& arguments) {
 }  // namespace
 
 Command estimate_command() {
-  return {.name = "estimate",
-          .summary = "Predict time and memory on a cluster, without computing any value",
-          .usage = "(ALGORITHM --world N [--set K=V...] | TRACE) --cluster C",
-          .example =
-              "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 intermediate=2048 "
-              "dtype=bfloat16 skew=0.5",
-          .operands = {.least = 1, .most = 1, .file = reads(FileKind::trace)},
-          .flags = {kWorldFlag,
-                    kClusterFlag,
-                    kSetFlag,
-                    {"routing", "LOG.csv", "for moe: route tokens to experts as this log did",
-                     reads(FileKind::routing_log)},
-                    {"save-trace", "TRACE",
-                     "save the unpriced trace, to price it again on other clusters",
-                     writes(FileKind::trace)},
-                    {"trace", "OUT.json", "write the predicted timeline, for Perfetto",
-                     writes(FileKind::timeline)},
-                    {"trace-ranks", "N",
-                     "how many of the first ranks the timeline shows; the default is 16"},
-                    {"exact", nullptr,
-                     "never approximate how flows share links, however long that takes"},
-                    {"folding", "LEVEL",
-                     "simulate identical ranks once (clocks, the default), only record them once "
-                     "(programs), or neither (none)"}},
-          .run = estimate};
+  return {
+      .name = "estimate",
+      .summary = "Predict time and memory on a cluster, without computing any value",
+      .usage = "(ALGORITHM --world N [--set K=V...] | TRACE) --cluster C",
+      .example =
+          "moe --world 64 --cluster dgx-h100 --set tokens=4096 hidden=4096 intermediate=2048 "
+          "dtype=bfloat16 skew=0.5",
+      .operands = {.least = 1, .most = 1, .file = reads(FileKind::trace)},
+      .flags = {kWorldFlag,
+                kClusterFlag,
+                kSetFlag,
+                {"routing", "LOG.csv", "for moe: route tokens to experts as this log did",
+                 reads(FileKind::routing_log)},
+                {"save-trace", "TRACE",
+                 "save every rank's kernels and messages, to estimate them later on any cluster",
+                 writes(FileKind::trace)},
+                {"trace", "OUT.json", "write the predicted timeline, for Perfetto",
+                 writes(FileKind::timeline)},
+                {"trace-ranks", "N",
+                 "how many of the first ranks the timeline shows; the default is 16"},
+                {"exact", kNoValue,
+                 "never approximate how flows share links, however long that takes"},
+                {"folding", "LEVEL",
+                 "record and time identical ranks once (clocks, the default), record them once but "
+                 "time each (programs), or record and time every rank (none)"}},
+      .run = estimate};
 }
 
 }  // namespace twinrank::apps

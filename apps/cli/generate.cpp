@@ -1,4 +1,5 @@
-// `twinrank generate`: writes a fixture of random inputs for an algorithm.
+// `twinrank generate`: writes random inputs for an algorithm to a fixture, which is an HDF5 file of
+// every rank's tensors.
 
 #include "command.h"
 #include "common_flags.h"
@@ -14,7 +15,7 @@ Report generate_fixture(const Arguments& arguments) {
   const Algorithm& algorithm = find_algorithm(arguments.operands().front());
   const Workload workload = workload_from(arguments, algorithm);
   const std::uint64_t seed = seed_from(arguments);
-  const std::string path = arguments.required("output", "inputs.h5");
+  const std::string path = arguments.required("output", /*example=*/"inputs.h5");
 
   ProgressLine progress("Generating");
   const data::Fixture fixture{.algorithm = algorithm.name,
@@ -23,7 +24,7 @@ Report generate_fixture(const Arguments& arguments) {
   progress.begin_stage("Writing");
   data::write_fixture(path, fixture);
 
-  // With the digest, two machines can confirm that they generated the same inputs.
+  // With this hash, two machines can confirm that they generated the same inputs.
   const std::string digest = validate::digest(fixture.problem.inputs);
   Report report = heading(algorithm.name, workload.world_size, workload.parameters);
   report.text += fmt::format("  inputs' digest {}\n  wrote {}\n", digest, path);

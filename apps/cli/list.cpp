@@ -49,6 +49,7 @@ Report algorithm_report(const Algorithm& algorithm) {
            {"sizes", sizes.json}}};
 }
 
+/// One line of text about the cluster's links, and its main figures as JSON.
 Report cluster_summary(const Cluster& cluster) {
   const int domain_gpus = cluster.gpus_per_node * cluster.nodes_per_nvlink_domain;
   const double network_bytes_per_second_per_gpu =
@@ -74,6 +75,7 @@ Report cluster_report(Cluster cluster) {
   return report;
 }
 
+/// The places at which `validate --rounding` can allow the code under test to round.
 Report rounding_report() {
   Report report{
       "Where the code under test may round, for `validate --rounding`. `default` means all the\n"
@@ -119,9 +121,9 @@ Report list(const Arguments& arguments) {
   const std::string& name = arguments.operands().front();
   if (name == "rounding") return rounding_report();
   if (name == "layout") {
-    const Report parts = options_report(simulate::layout_options());
-    return {"Keys of a parallel layout, for `plan --layout tp=8,pp=4/8`:\n" + parts.text,
-            {{"layout", parts.json}}};
+    const Report keys = options_report(simulate::layout_options());
+    return {"Keys of a parallel layout, for `plan --layout tp=8,pp=4/8`:\n" + keys.text,
+            {{"layout", keys.json}}};
   }
   if (std::ranges::count(data::built_in_models(), name, &Model::name) > 0) {
     internal::refuse("{0} is a model; try `twinrank plan {0}`", name);

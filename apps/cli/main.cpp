@@ -23,8 +23,8 @@ std::vector<Command> all_commands() {
                                    estimate_command(),   plan_command(),      sweep_command(),
                                    collective_command(), calibrate_command(), accuracy_command()};
   for (Command& command : commands) {
-    command.flags.push_back({"json", nullptr, "print one JSON object instead of text"});
-    command.flags.push_back({"help,h", nullptr, "show this help"});
+    command.flags.push_back({"json", kNoValue, "print one JSON object instead of text"});
+    command.flags.push_back({"help,h", kNoValue, "show this help"});
   }
   return commands;
 }
@@ -61,6 +61,8 @@ Report command_help(const Command& command) {
                                  flag_help(command.flags), command.name, command.example));
 }
 
+/// Checks the operands and the named files before the command starts, so that a mistake costs no
+/// long run.
 Report execute(const Command& command, const std::vector<std::string>& words) {
   const Arguments arguments(command.flags, command.operands, words);
   if (arguments.has("help")) return command_help(command);
@@ -77,6 +79,7 @@ Report execute(const Command& command, const std::vector<std::string>& words) {
   return command.run(arguments);
 }
 
+/// Runs the command that the first word names, or answers --help or --version.
 Report dispatch(std::vector<std::string> words) {
   const std::vector<Command> commands = all_commands();
   // `twinrank --json COMMAND` means `twinrank COMMAND --json`.
@@ -103,7 +106,8 @@ Report dispatch(std::vector<std::string> words) {
 /// Prints the message on standard error. With --json, standard output gets the message too.
 Report failure(ExitStatus status, const char* message) {
   fmt::print(stderr, "twinrank: {}\n", message);
-  return {"", {{"error", message}, {"exit_status", static_cast<int>(status)}}, status};
+  return {.json = {{"error", message}, {"exit_status", static_cast<int>(status)}},
+          .status = status};
 }
 
 Report dispatch_catching_errors(const std::vector<std::string>& words) {
@@ -126,8 +130,9 @@ Report dispatch_catching_errors(const std::vector<std::string>& words) {
 ExitStatus run_and_print(const std::vector<std::string>& words) {
   const Report report = dispatch_catching_errors(words);
   // The words are searched directly, so that --json also works when parsing has failed.
-  const std::string output = std::ranges::count(words, "--json") > 0 && !report.json.is_null()
-                                 ? internal::json_text(report.json, 2) + "\n"
+  const bool wants_json = std::ranges::count(words, "--json") > 0;
+  const std::string output = wants_json && !report.json.is_null()
+                                 ? internal::json_text(report.json, /*indent=*/2) + "\n"
                                  : report.text;
   if (std::fwrite(output.data(), 1, output.size(), stdout) != output.size() ||
       std::fflush(stdout) != 0) {

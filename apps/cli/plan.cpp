@@ -11,10 +11,11 @@ namespace {
 
 Report plan(const Arguments& arguments) {
   simulate::TrainingJob job{
-      data::load_model(arguments.operands().front()),
-      parse_count_flag(arguments.required("seq", "8192"), "seq"),
-      parse_count_flag(arguments.required("tokens-per-step", "4M"), "tokens-per-step"),
-      fmt::to_string(fmt::join(arguments.all("layout"), ","))};
+      .model = data::load_model(arguments.operands().front()),
+      .sequence_tokens = parse_count_flag(arguments.required("seq", /*example=*/"8192"), "seq"),
+      .tokens_per_step = parse_count_flag(arguments.required("tokens-per-step", /*example=*/"4M"),
+                                          "tokens-per-step"),
+      .layout = fmt::to_string(fmt::join(arguments.all("layout"), ","))};
   job.most_gpus =
       static_cast<int>(arguments.number("max-gpus", 1, kMaxWorldSize).value_or(job.most_gpus));
   job.layouts_per_count =
@@ -22,8 +23,9 @@ Report plan(const Arguments& arguments) {
   simulate::PlanOptions options = plan_options_from(arguments);
   ProgressLine progress("Searching");
   options.progress = progress.listener();
-  return write_plan_reports(arguments, {job, options, simulate::plan_training(job, options),
-                                        command_line("plan", arguments)});
+  const simulate::PlanReport report(job, options, simulate::plan_training(job, options),
+                                    command_line("plan", arguments));
+  return write_plan_reports(arguments, report);
 }
 
 }  // namespace
@@ -47,14 +49,14 @@ Command plan_command() {
           .flags = with_plan_flags(
               {{"seq", "N", "the sequence length; K is 1,024, and M is 1,048,576"},
                {"tokens-per-step", "N", "the global batch size, in tokens"},
-               {"layout",
-                "K=V[,K=V...]",
-                "fix keys of the layout, which `twinrank list layout` shows; pp=4/8 allows either "
-                "value",
-                {},
-                /*repeatable=*/true},
+               {.name = "layout",
+                .value_name = "K=V[,K=V...]",
+                .help = "fix keys of the layout, which `twinrank list layout` shows; pp=4/8 allows "
+                        "either value",
+                .repeatable = true},
                {"max-gpus", "N", "the largest GPU count to try; the default is 16384"},
-               {"top", "N", "number of layouts to keep for each GPU count; the default is 4"}}),
+               {"top", "N",
+                "how many of the fastest layouts to report for each GPU count; the default is 4"}}),
           .run = plan};
 }
 

@@ -1,3 +1,6 @@
+// The flags that `plan` and `sweep` share (clusters, prices, step-time budget and reserved memory),
+// and the reports that both commands write.
+
 #include "plan_flags.h"
 
 #include <cmath>
@@ -22,14 +25,17 @@ std::vector<std::string> list_items(const Arguments& arguments, const char* flag
   return items;
 }
 
-/// Pairs each cluster with its price.
+/// Pairs each cluster of --cluster with its price per GPU-hour, if --price is given.
 std::vector<simulate::Offer> offers_from(const Arguments& arguments) {
-  arguments.required("cluster", "dgx-h100");
+  arguments.require("cluster", /*example=*/"dgx-h100");
   const std::vector<std::string> names = list_items(arguments, "cluster");
   const std::vector<std::string> prices = list_items(arguments, "price");
   if (arguments.has("price") && prices.size() != names.size()) {
-    refuse("--price has {} for {}; give one price per cluster, with a decimal point, as in 2.50",
-           internal::counted(prices.size(), "value"), internal::counted(names.size(), "cluster"));
+    // A decimal comma also ends up here, because "2,50" is read as two prices.
+    refuse(
+        "--price has {} for {}; give one price per cluster, and since commas separate prices, use "
+        "a decimal point, as in 2.50",
+        internal::counted(prices.size(), "value"), internal::counted(names.size(), "cluster"));
   }
   std::vector<simulate::Offer> offers;
   for (std::size_t i = 0; i < names.size(); ++i) {
@@ -49,6 +55,7 @@ std::string shell_quoted(const std::string& word) {
            std::string_view("-_.,/:=+").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  // A quote cannot be escaped inside quotes, so '\'' closes them, adds one, and reopens them.
   std::string quoted = "'";
   for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
   return quoted + "'";
@@ -63,25 +70,26 @@ std::vector<Flag> with_plan_flags(std::vector<Flag> flags) {
         "the clusters to compare: presets from `twinrank list`, or TOML files",
         reads_list_of(FileKind::cluster), /*repeatable=*/true},
        {"step-budget", "TIME", "the longest acceptable step time, such as 30s"},
-       {"price",
-        "P[,P...]",
-        "the price of a GPU-hour on each cluster; the cheapest step then wins, instead of the "
-        "fewest GPUs",
-        {},
-        /*repeatable=*/true},
+       {.name = "price",
+        .value_name = "P[,P...]",
+        .help = "the price of a GPU-hour on each cluster; the lowest cost per step then wins, "
+                "instead of the fewest GPUs",
+        .repeatable = true},
        {"reserve", "SIZE",
         "memory per GPU to set aside for CUDA, NCCL's buffers and fragmentation; the default is "
         "4GiB"},
        {"threads", "N", "number of CPU threads for the search; the default is one per core"},
        {"output,o", "REPORT.html", "write a report with charts", writes(FileKind::plan_html)},
-       {"csv", "OUT.csv", "write one row of figures for each layout that is kept",
+       {"csv", "OUT.csv", "write a table with a row for each layout that --json lists",
         writes(FileKind::plan_csv)}});
   return flags;
 }
 
 std::int64_t parse_count_flag(const std::string& word, std::string_view flag) {
+  // This is far above any real count, and below 2^53, so a count converts exactly to an integer.
+  constexpr double kLargestCount = 0x1p50;
   const double count = internal::parse_count(word).value_or(0);
-  if (count < 1 || count > 0x1p50 || count != std::floor(count)) {
+  if (count < 1 || count > kLargestCount || count != std::floor(count)) {
     refuse("--{} has {}; use a whole number from 1, such as 8192, 128K or 1M", flag,
            in_quotes(word));
   }
@@ -89,7 +97,7 @@ std::int64_t parse_count_flag(const std::string& word, std::string_view flag) {
 }
 
 simulate::PlanOptions plan_options_from(const Arguments& arguments) {
-  simulate::PlanOptions options{offers_from(arguments)};
+  simulate::PlanOptions options{.offers = offers_from(arguments)};
   if (const auto budget = arguments.duration("step-budget"))
     options.budget_seconds = budget->count();
   if (const auto size = arguments.text("reserve")) {

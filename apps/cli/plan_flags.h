@@ -11,8 +11,8 @@ namespace twinrank::apps {
 /// Appends the flags that `plan_options_from` and `write_plan_reports` read.
 std::vector<Flag> with_plan_flags(std::vector<Flag> flags);
 
-/// Parses a count such as "8192", "128K" or "1M", where K, M and G are powers of 1,024. An error
-/// names `flag` as the place.
+/// Parses a count such as "8192", "128K" or "1M", where K, M and G are powers of 1,024. `flag` is
+/// only for the error message.
 std::int64_t parse_count_flag(const std::string& word, std::string_view flag);
 
 /// The clusters, prices, budget and limits of the search.

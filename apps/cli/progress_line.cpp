@@ -1,3 +1,5 @@
+// Draws the progress line, such as "Running  [#####     ]  50%  12 s", from a background thread.
+
 #include "progress_line.h"
 
 #include <fmt/format.h>

@@ -1,3 +1,5 @@
+// Builds the parts of a command's text and JSON output that several commands share.
+
 #include "report.h"
 
 #include <utility>

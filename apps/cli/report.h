@@ -30,7 +30,7 @@ struct Report {
   ExitStatus status = ExitStatus::success;
 };
 
-/// Wraps the two strings of a library's report, so that the command can add lines and keys.
+/// Wraps the text and the JSON that a library wrote, so that the command can add lines and keys.
 Report library_report(std::string text, const std::string& json);
 
 /// The first line of a report on a run: the algorithm, the world size and the parameters.

@@ -1,4 +1,5 @@
-// `twinrank run`: computes a fixture's outputs on the simulator or on GPUs.
+// `twinrank run`: computes a fixture's outputs on the simulator or on GPUs. A fixture is an HDF5
+// file with an algorithm's name and every rank's inputs.
 
 #include <fmt/ranges.h>
 
@@ -20,7 +21,7 @@
 namespace twinrank::apps {
 namespace {
 
-/// Reports the outputs' names and digest. Two runs with the same digest computed the same bits.
+/// Reports the outputs' names and their digest, a hash of all their bits.
 void add_outputs(const std::vector<Arrays>& outputs, Arithmetic arithmetic, Report& report) {
   const std::string digest = validate::digest(outputs);
   const std::set<std::string> names = validate::tensor_names(outputs);
@@ -30,7 +31,8 @@ void add_outputs(const std::vector<Arrays>& outputs, Arithmetic arithmetic, Repo
       {{"arithmetic", to_string(arithmetic)}, {"outputs", names}, {"digest", digest}});
 }
 
-/// Warns that the hopper or ampere arithmetic made no difference to this problem.
+/// The hopper and ampere arithmetics differ from the default, `portable`, only where tensor cores
+/// take 16-bit operands. Returns a warning if one was chosen for inputs that have no such type.
 std::string unused_tensor_cores_note(const Problem& problem) {
   const auto uses_tensor_cores = [&](const auto& input) {
     const DType dtype = input.second.dtype();
@@ -39,7 +41,7 @@ std::string unused_tensor_cores_note(const Problem& problem) {
   if (problem.arithmetic == Arithmetic::portable ||
       std::ranges::any_of(problem.inputs.front(), uses_tensor_cores))
     return "";
-  return "  note         tensor cores take no input's type, so the arithmetic had no effect\n";
+  return "  note         no input is bfloat16 or float16, so the arithmetic had no effect\n";
 }
 
 /// Moves the outputs and the operations' digests from `results` into the fixture that is written.
@@ -79,6 +81,7 @@ void add_times(const Algorithm& algorithm, Results results, const std::optional<
 }
 
 Report run(const Arguments& arguments) {
+  // The flags are checked and the back end is started first, since the fixture may be slow to read.
   const std::string& path = arguments.operands().front();
   const std::optional<std::string> output = arguments.text("output");
   std::optional<Cluster> cluster;
@@ -88,11 +91,13 @@ Report run(const Arguments& arguments) {
   }
   const std::optional<Arithmetic> arithmetic = arithmetic_from(arguments);
   // The operations' digests are only ever written to a file, so asking for them needs -o.
-  if (arguments.has("digests")) arguments.required("output", "out.h5");
+  if (arguments.has("digests")) arguments.require("output", /*example=*/"out.h5");
   ProgressLine progress("Reading");
-  ChosenBackend chosen = backend_from(arguments, {cluster, /*is_timed=*/true, progress.listener()});
+  ChosenBackend chosen = backend_from(
+      arguments, {.cluster = cluster, .is_timed = true, .progress = progress.listener()});
 
-  // The stored float64 results are read only if they are to be copied to the output file.
+  // `exact` is the fixture's float64 reference outputs, which are read only to be copied to -o.
+  // `placed` puts the file's name before the message of any InputError.
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
   const Algorithm& algorithm =
       *internal::placed(path, [&] { return &find_algorithm(fixture.algorithm); });
@@ -141,7 +146,7 @@ Command run_command() {
             "write the inputs and outputs to this fixture, which may be F.h5 itself",
             writes(FileKind::fixture)},
            kClusterFlag,
-           {"digests", nullptr, "also write a digest of every operation's result, for `compare`"},
+           {"digests", kNoValue, "also write a digest of every operation's result, for `compare`"},
            kArithmeticFlag,
            {"timed-runs", "N",
             "cuda: number of timed runs after the first run; the fastest is reported, and the "

@@ -1,5 +1,5 @@
 // `twinrank sweep`: estimates one algorithm over world sizes, problem sizes and clusters, and
-// reports the results as a plan.
+// reports the estimates in the same form as `twinrank plan`.
 
 #include <set>
 
@@ -14,7 +14,8 @@ namespace {
 /// In ascending order, without repeats.
 std::vector<int> world_sizes_from(const Arguments& arguments) {
   std::set<int> sizes;
-  for (const std::string& word : split_list(arguments.required("world", "8,16,32"), ",/")) {
+  const std::string list = arguments.required("world", /*example=*/"8,16,32");
+  for (const std::string& word : split_list(list, /*separators=*/",/")) {
     const std::int64_t size = parse_count_flag(word, "world");
     if (size > kMaxWorldSize)
       internal::refuse("--world has {}; use at most {}", size, kMaxWorldSize);
@@ -29,18 +30,21 @@ std::vector<Parameters> problems_from(const Arguments& arguments, const Algorith
   constexpr std::size_t kMostProblems = 1024;
   std::vector<Option> options = algorithm.parameters;
   options.insert(options.end(), algorithm.sizes.begin(), algorithm.sizes.end());
+  // Starting from one problem with no settings, each name multiplies the problems by its values.
   std::vector<Parameters> problems(1);
   const Parameters settings = settings_from(arguments);
   for (const auto& [name, list] : settings.values()) {
-    // Where one value is itself a list, as in shape=4,8/4,16, only a slash separates the values.
+    // Where one value is itself a list, only a slash separates the values: shape=4,8/4,16 gives the
+    // shapes [4, 8] and [4, 16].
     const Option::Kind kind = internal::find_named<Option>(options, name, "parameter").kind;
     const bool is_list = kind == Option::Kind::integers;
     std::vector<Parameters> combined;
     for (const Parameters& problem : problems) {
       for (const std::string& value :
            split_list(std::get<std::string>(list), is_list ? "/" : ",/")) {
-        combined.emplace_back(problem).set(name,
-                                           resolve(options, {{name, value}}).values().at(name));
+        // `resolve` checks the text, and converts it to the parameter's type.
+        const Parameters converted = resolve(options, {{name, value}});
+        combined.emplace_back(problem).set(name, converted.values().at(name));
       }
     }
     problems = std::move(combined);
@@ -57,10 +61,10 @@ Report sweep(const Arguments& arguments) {
   simulate::PlanOptions options = plan_options_from(arguments);
   ProgressLine progress("Searching");
   options.progress = progress.listener();
-  return write_plan_reports(arguments,
-                            {algorithm, world_sizes, options,
-                             simulate::plan_sweep(algorithm, world_sizes, problems, options),
-                             command_line("sweep", arguments)});
+  const simulate::PlanReport report(algorithm, world_sizes, options,
+                                    simulate::plan_sweep(algorithm, world_sizes, problems, options),
+                                    command_line("sweep", arguments));
+  return write_plan_reports(arguments, report);
 }
 
 }  // namespace
@@ -77,11 +81,11 @@ Command sweep_command() {
       .operands = {.least = 1, .most = 1},
       .flags = with_plan_flags(
           {{"world", "N,N...", "the world sizes to try"},
-           {"set",
-            "K=V,V...",
-            "parameters and sizes, each with one value or several; every combination is tried",
-            {},
-            /*repeatable=*/true}}),
+           {.name = "set",
+            .value_name = "K=V,V...",
+            .help =
+                "parameters and sizes, each with one value or several; every combination is tried",
+            .repeatable = true}}),
       .run = sweep};
 }
 

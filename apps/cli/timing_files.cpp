@@ -1,3 +1,6 @@
+// Reads the nccl-tests logs and CSV files of timings that `calibrate` and `accuracy` take, and
+// reports what was skipped or looks mismatched.
+
 #include "timing_files.h"
 
 #include <fmt/ranges.h>

@@ -1,4 +1,5 @@
-// `twinrank validate`: recomputes the outputs in fixtures, and judges the stored outputs.
+// `twinrank validate`: checks the outputs stored in fixtures (HDF5 files of every rank's tensors),
+// either bit for bit against a new run, or within rounding against a float64 reference.
 
 #include "backend_flags.h"
 #include "command.h"
@@ -23,37 +24,41 @@ validate::AssessOptions assess_options(const Arguments& arguments) {
 /// Holds one fixture's tensors at a time, however many files are given.
 void validate_file(const std::string& path, const Backend& backend,
                    const validate::AssessOptions& options, ProgressLine& progress,
-                   validate::ValidationReport& results) {
+                   validate::ValidationReport& validation) {
   progress.begin_stage("Reading");
+  // Any float64 reference outputs in the file (`exact`) are not needed, and are left unread.
   const data::Fixture fixture = data::read_fixture(path, {.exact = false});
   progress.begin_stage("Recomputing");
-  results.add(path, fixture,
-              internal::placed(path, [&] { return validate::assess(fixture, backend, options); }));
+  validation.add(path, fixture, internal::placed(path, [&] {
+                   return validate::assess(fixture, backend, options);
+                 }));
 }
 
 Report validate_files(const Arguments& arguments) {
   const validate::AssessOptions options = assess_options(arguments);
   ProgressLine progress("Starting");
   // The run reports its progress, but the float64 reference that follows the run does not.
-  const auto show_run = [&](double fraction) {
+  const auto show_run_progress = [&](double fraction) {
     if (fraction < 1) {
       progress.show_fraction(fraction);
     } else {
       progress.begin_stage("Judging");
     }
   };
-  const ChosenBackend chosen = backend_from(arguments, {.progress = show_run});
-  validate::ValidationReport results;
+  const ChosenBackend chosen = backend_from(arguments, {.progress = show_run_progress});
+  validate::ValidationReport validation;
   for (const std::string& path : arguments.operands())
-    validate_file(path, *chosen.backend, options, progress, results);
+    validate_file(path, *chosen.backend, options, progress, validation);
   if (!chosen.is_first_process) return empty_report();
 
-  Report report = library_report(results.text(), results.json());
-  if (results.verdict() == validate::Verdict::wrong) report.status = ExitStatus::differs_or_faulty;
+  Report report = library_report(validation.text(), validation.json());
+  if (validation.verdict() == validate::Verdict::wrong) {
+    report.status = ExitStatus::differs_or_faulty;
+  }
   if (const auto path = arguments.text("output"))
-    write_output("output", *path, results.html(), report);
+    write_output("output", *path, validation.html(), report);
   if (const auto path = arguments.text("junit"))
-    write_output("junit", *path, results.junit(), report);
+    write_output("junit", *path, validation.junit(), report);
   return report;
 }
 
@@ -67,7 +72,7 @@ Command validate_command() {
       .example = "ring-out.h5 --rounding default,scores -o report.html",
       .operands = {.least = 1, .most = Operands::kAnyNumber, .file = reads(FileKind::fixture)},
       .flags = with_backend_flags(
-          {{"bitwise", nullptr,
+          {{"bitwise", kNoValue,
             "require outputs that are bit-identical to twinrank's; this is the default if twinrank "
             "computed the stored outputs"},
            {"rounding", "LIST",

@@ -62,10 +62,13 @@ void check_timings(const data::TimingFile& file) {
 
 void fuzz_timings(std::string_view text) { check_timings(data::read_timings(file_with(text))); }
 
+/// Supplies the facts that a log may leave out, so that such a log is parsed instead of refused.
 void fuzz_nccl_log(std::string_view text) {
-  check_timings(data::read_timings(file_with(text), {Collective::all_reduce, 2, 8}));
+  const data::LogFacts facts{.collective = Collective::all_reduce, .nodes = 2, .ranks_per_node = 8};
+  check_timings(data::read_timings(file_with(text), facts));
 }
 
+/// A routing log is a CSV file of the experts that an MoE's tokens chose.
 void fuzz_routing(std::string_view text) {
   expect(data::read_routing(file_with(text)).counts.shape()[0] > 0,
          "a routing log has at least one rank");
@@ -76,6 +79,7 @@ void fuzz_model(std::string_view text) {
   expect(model.layers > 0 && model.heads > 0 && model.head_dim > 0, "a model's sizes are positive");
 }
 
+/// A quantity is a number with a unit, such as "50GB/s". An accepted one must also print.
 void fuzz_quantity(std::string_view text) {
   using enum internal::Unit;
   for (const internal::Unit unit : {none, seconds, bytes, bytes_per_second, flops_per_second}) {
@@ -102,6 +106,7 @@ void fuzz_parameter(std::string_view text) {
   expect(resolve(kOptions, resolved) == resolved, "resolving again changes nothing");
 }
 
+/// The text is the value of `validate --rounding`: the places where the code under test may round.
 void fuzz_rounding(std::string_view text) {
   const validate::Rounding rounding = validate::Rounding::parse(text);
   std::string list = "none";
@@ -110,11 +115,12 @@ void fuzz_rounding(std::string_view text) {
          "parsing a rounding's names gives the same rounding");
 }
 
-/// The text is compressed here, since no mutation of a compressed file gets past its checksum. The
-/// replay and the diagnosis trust what the reader accepts, so both are run on it.
+/// A saved trace is a gzip file. The text is wrapped in gzip here, since no mutation of a gzip file
+/// gets past its checksum. `estimate_trace`, which replays the trace in time, and `diagnose`, which
+/// looks for deadlocks and mismatches, trust what the reader accepts, so both are run on it.
 void fuzz_trace(std::string_view text) {
   const std::string path = file_with("");
-  gzFile file = gzopen(path.c_str(), "wb0");
+  gzFile file = gzopen(path.c_str(), "wb0");  // Level 0 stores the bytes uncompressed.
   gzwrite(file, text.data(), text.size());
   gzclose(file);
   const Trace trace = data::read_trace(path);
@@ -126,8 +132,10 @@ void fuzz_trace(std::string_view text) {
     }
     return false;
   };
-  expect(is_faulty([&] { trace.diagnose(); }) ==
-             is_faulty([&] { simulate::estimate_trace(trace, data::find_cluster("dgx-h100")); }),
+  const bool diagnosis_finds_fault = is_faulty([&] { trace.diagnose(); });
+  const bool replay_gets_stuck =
+      is_faulty([&] { simulate::estimate_trace(trace, data::find_cluster("dgx-h100")); });
+  expect(diagnosis_finds_fault == replay_gets_stuck,
          "the replay gets stuck exactly when the diagnosis finds a fault");
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// The GoogleTest base class of the tests that run the `twinrank` command. Elsewhere in these tests,
+// "fixture" means twinrank's HDF5 file of every rank's tensors.
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -8,6 +11,12 @@
 #include "twinrank/data/fixture.h"
 
 namespace twinrank::test {
+
+// The command's exit statuses.
+constexpr int kSuccess = 0;
+constexpr int kDiffersOrFaulty = 1;
+constexpr int kBadInput = 2;
+constexpr int kMissingResource = 3;
 
 /// Runs the built `twinrank` in a temporary folder, which each test has to itself.
 class Command : public testing::Test {
@@ -22,8 +31,9 @@ class Command : public testing::Test {
     return in_folder(prefix + " twinrank " + arguments);
   }
 
-  /// Runs the command with --json, expects that exit status, and returns the parsed output.
-  nlohmann::json json_of(const std::string& arguments, int status = 0,
+  /// Runs the command with --json, expects the exit status `status`, and returns the parsed output.
+  /// Tests also call it only to run a command that must succeed.
+  nlohmann::json json_of(const std::string& arguments, int status = kSuccess,
                          const std::string& prefix = "") const {
     const Outcome outcome = twinrank(arguments + " --json", prefix);
     EXPECT_EQ(outcome.status, status) << arguments << ": " << outcome.err;
@@ -33,7 +43,7 @@ class Command : public testing::Test {
   /// Expects the command to fail with one line on standard error that contains all of `parts`, and
   /// to leave no new file in the folder.
   void expect_refusal(const std::string& arguments, const std::vector<std::string>& parts,
-                      int status = 2, const std::string& prefix = "") const {
+                      int status = kBadInput, const std::string& prefix = "") const {
     const std::vector<std::string> files = folder_.file_names();
     const Outcome outcome = twinrank(arguments, prefix);
     EXPECT_EQ(outcome.status, status) << arguments;
@@ -44,8 +54,8 @@ class Command : public testing::Test {
   }
 
   /// Generates a valid fixture on 4 ranks, lets `corrupt` change it, and writes it as bad.h5.
-  void make_bad(const std::string& algorithm,
-                const std::function<void(data::Fixture&)>& corrupt) const {
+  void write_bad_fixture(const std::string& algorithm,
+                         const std::function<void(data::Fixture&)>& corrupt) const {
     json_of("generate " + algorithm + " --world 4 -o bad.h5");
     data::Fixture fixture = data::read_fixture(path("bad.h5"));
     corrupt(fixture);

@@ -13,6 +13,7 @@ using testing::HasSubstr;
 class CostCommand : public Command {};
 
 TEST_F(CostCommand, BreakdownCriticalPathAndTimelineEachAddUpToTheTotal) {
+  // Four nodes on two leaf switches, with 4:1 oversubscribed uplinks that become the busiest links.
   std::ofstream(path("ours.toml"))
       << "base = 'dgx-h100'\nnodes_per_leaf = 2\noversubscription = 4\n";
   const nlohmann::json report = json_of(
@@ -22,6 +23,7 @@ TEST_F(CostCommand, BreakdownCriticalPathAndTimelineEachAddUpToTheTotal) {
   const auto number = [&](const char* key) { return report.at(key).get<double>(); };
   EXPECT_NEAR(number("compute_us") + number("exposed_communication_us") + number("idle_us"),
               time_us, 1e-3);
+
   double path_us = 0;
   for (const nlohmann::json& part : report.at("critical_path"))
     path_us += part.at("time_us").get<double>();
@@ -29,6 +31,7 @@ TEST_F(CostCommand, BreakdownCriticalPathAndTimelineEachAddUpToTheTotal) {
   EXPECT_THAT(report.at("busiest_link").at("name").get<std::string>(), HasSubstr("uplinks"));
   EXPECT_EQ(report.at("solver").at("sharing"), "approximate");
 
+  // In the timeline's Chrome trace format, an "X" event has a start `ts` and a duration `dur`.
   double last_us = 0;
   const nlohmann::json trace = nlohmann::json::parse(contents_of(path("t.json")));
   for (const nlohmann::json& event : trace.at("traceEvents")) {
@@ -44,6 +47,7 @@ TEST_F(CostCommand, EstimateRoutesTokensAsARoutingLogSays) {
   const std::string moe = "estimate moe --world 8 --cluster dgx-h100 --set tokens=4096";
   EXPECT_GT(json_of(moe + " --routing hot.csv").at("peak_memory_bytes").get<double>(),
             4 * json_of(moe).at("peak_memory_bytes").get<double>());
+  // This log has three experts for each token, which the default top_k does not allow.
   std::ofstream(path("three.csv")) << "expert_0,expert_1,expert_2\n0,1,2\n";
   expect_refusal(moe + " --routing three.csv", {"top_k=3"});
   expect_refusal(moe + " skew=1 --routing hot.csv", {"leave one out"});
@@ -69,6 +73,7 @@ TEST_F(CostCommand, CollectiveSweepsAsNcclTestsDoes) {
 }
 
 TEST_F(CostCommand, CalibrateRefusesTimingsInTheWrongUnit) {
+  // The time_us column holds seconds: no network all-reduces 1 GB in 5 ns.
   std::ofstream(path("seconds.csv"))
       << "collective,nodes,ranks_per_node,bytes,time_us\nall-reduce,2,8,1e9,0.005\n";
   expect_refusal("calibrate seconds.csv --cluster dgx-h100 -o ours.toml", {"microseconds"});
@@ -83,25 +88,31 @@ class Published : public Command {
       GTEST_SKIP() << "TWINRANK_MEASURED names no folder of timings";
   }
 
+  /// The path of a file of published timings, quoted for the shell and followed by a space.
   static std::string file(const std::string& name) {
     return "'" TWINRANK_MEASURED "'/" + name + " ";
   }
-  double median_of(const std::string& arguments) const {
+  double median_error_percent(const std::string& arguments) const {
     return json_of("accuracy " + arguments).at("median_error_percent");
   }
 };
 
+// A site is one installation whose timings were published. "Unseen" timings are held out of the fit
+// that predicts them.
 TEST_F(Published, CollectivesOfAnUnseenSite) {
   const nlohmann::json report = json_of("accuracy " + file("collectives.csv") + "--leave-out site");
   EXPECT_LE(report.at("median_error_percent"), 6);
   EXPECT_LE(report.at("p90_error_percent"), 25);
-  EXPECT_GT(report.at("median_error_percent"), median_of(file("collectives.csv")));
+  // The presets were fitted to these rows, so an equal error would mean that nothing was held out.
+  EXPECT_GT(report.at("median_error_percent"), median_error_percent(file("collectives.csv")));
 }
 
-TEST_F(Published, UnseenGemms) { EXPECT_LE(median_of(file("gemm.csv") + "--leave-out fifth"), 7); }
+TEST_F(Published, UnseenGemms) {
+  EXPECT_LE(median_error_percent(file("gemm.csv") + "--leave-out fifth"), 7);
+}
 
 TEST_F(Published, UnseenAttention) {
-  EXPECT_LE(median_of(file("attention.csv") + "--leave-out fifth"), 10);
+  EXPECT_LE(median_error_percent(file("attention.csv") + "--leave-out fifth"), 10);
 }
 
 TEST_F(Published, PredictsSixteenNodesFromAFitToFour) {
@@ -110,7 +121,7 @@ TEST_F(Published, PredictsSixteenNodesFromAFitToFour) {
   in_folder("awk -F, 'NR == 1 || $4 <= 4' " + site + ">few.csv; awk -F, 'NR == 1 || $4 > 4' " +
             site + ">many.csv");
   json_of("calibrate few.csv --cluster dgx-a100 -o site.toml");
-  EXPECT_LE(median_of("many.csv --cluster site.toml"), 15);
+  EXPECT_LE(median_error_percent("many.csv --cluster site.toml"), 15);
 }
 
 TEST_F(Published, RefittingReproducesAPreset) {
@@ -118,18 +129,19 @@ TEST_F(Published, RefittingReproducesAPreset) {
   json_of("calibrate " + all + "--afresh --cluster dgx-h200 -o dgx-h200.toml");
   const nlohmann::json shipped =
       json_of("accuracy " + file("attention.csv") + "--cluster dgx-h200");
-  EXPECT_NEAR(median_of(file("attention.csv") + "--cluster dgx-h200.toml"),
+  EXPECT_NEAR(median_error_percent(file("attention.csv") + "--cluster dgx-h200.toml"),
               shipped.at("median_error_percent").get<double>(), 0.1);
   const std::string sweep = "collective all-reduce --world 64 --cluster dgx-h200";
-  const nlohmann::json ours = json_of(sweep).at("rows");
-  const nlohmann::json again = json_of(sweep + ".toml").at("rows");
-  for (std::size_t i = 0; i < ours.size(); ++i) {
-    EXPECT_NEAR(again[i].at("time_us").get<double>() / ours[i].at("time_us").get<double>(), 1,
+  const nlohmann::json preset = json_of(sweep).at("rows");
+  const nlohmann::json refitted = json_of(sweep + ".toml").at("rows");
+  for (std::size_t i = 0; i < preset.size(); ++i) {
+    EXPECT_NEAR(refitted[i].at("time_us").get<double>() / preset[i].at("time_us").get<double>(), 1,
                 0.01);
   }
 }
 
 TEST_F(Published, EveryNcclTestsLogIsReadOrRefusedWithARemedy) {
+  // Each log's file name starts with a two-digit number. `count` is the number of timings read.
   const auto calibrating = [](const std::string& number, const std::string& flags = "") {
     return "calibrate " + file("nccl-tests-logs/" + number + "-*") + "--cluster dgx-h100 " + flags;
   };
@@ -143,6 +155,7 @@ TEST_F(Published, EveryNcclTestsLogIsReadOrRefusedWithARemedy) {
     expect_refusal(calibrating(log), {"--collective", collective});
     EXPECT_GE(json_of(calibrating(log, "--collective " + collective)).at("count"), 20) << log;
   }
+  // Log 08 is of a test that failed, and log 10 does not list its devices.
   expect_refusal(calibrating("08"), {"the test failed"});
   expect_refusal(calibrating("10"), {"--nodes"});
   EXPECT_EQ(json_of(calibrating("10", "--collective all-reduce --nodes 2 --ranks-per-node 8"))

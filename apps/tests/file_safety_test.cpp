@@ -1,4 +1,6 @@
-// No output of any command replaces an input of another kind, another output, or a read-only file.
+// Tests that no output of any command replaces an input of another kind, another output, or a
+// read-only file. A file's kind is what it holds, such as a cluster, timings or a fixture (every
+// rank's tensors, in HDF5).
 
 #include <filesystem>
 
@@ -26,7 +28,8 @@ class FileSafety : public Command {
         << R"({"model_type": "gpt2", "n_layer": 2, "n_embd": 64, "n_head": 2})";
   }
 
-  /// The command is refused with all of `parts` in its message, and leaves `file` as it was.
+  /// Expects the command to be refused with all of `parts` in its message, and to leave `file` as
+  /// it was.
   void expect_kept(const std::string& file, const std::string& arguments,
                    const std::vector<std::string>& parts) const {
     const std::string before = contents_of(path(file));
@@ -37,6 +40,7 @@ class FileSafety : public Command {
 
 TEST_F(FileSafety, NoOutputReplacesAnInputOfAnotherKind) {
   std::ofstream(path("nccl.so")) << "a library";
+  // Each command ends with an output flag, which is then given one of the command's own inputs.
   const std::vector<std::pair<std::string, std::string>> commands_and_inputs = {
       {"run fixture --cluster c.toml --output", "c.toml"},
       {"run fixture --backend cuda --nccl nccl.so --output", "nccl.so"},
@@ -82,6 +86,7 @@ TEST_F(FileSafety, TwoOutputsNeverShareAFileEvenBeforeItExists) {
   expect_refusal(kPlan + "gpt2 -o dangling --csv new", {"the same file"});
   ASSERT_EQ(in_folder("echo kept >old && ln old hard").status, 0);
   expect_kept("old", "validate fixture -o old --junit hard", {"the same file"});
+  // The same name in another folder is a different file.
   json_of("validate fixture -o new --junit model/new");
 }
 

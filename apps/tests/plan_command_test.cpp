@@ -1,4 +1,5 @@
-// End-to-end tests of plan and sweep.
+// End-to-end tests of `twinrank plan`, which searches for a model's GPU count and parallel layout,
+// and of `twinrank sweep`, which estimates one algorithm over many sizes.
 
 #include "command_fixture.h"
 #include "twinrank/data/text_file.h"
@@ -21,6 +22,7 @@ TEST_F(Command, APrintedLayoutPassedToLayoutGivesTheSameResult) {
   const nlohmann::json pinned =
       json_of(plan_for("mixtral-8x7b --layout " + best.at("layout").get<std::string>()));
   EXPECT_EQ(pinned.at("layouts"), nlohmann::json::array({best}));
+  // `stages` gives each pipeline stage's number of layers, so three entries imply pp=3.
   EXPECT_EQ(json_of(plan_for("llama-3-8b --layout tp=1 cp=1 dp=1 stages=10:12:10"))
                 .at("layouts")
                 .at(0)
@@ -40,6 +42,7 @@ TEST_F(Command, SaysWhetherMemoryOrTimeIsTheLimit) {
 }
 
 TEST_F(Command, EscapesNamesInAPlansHtmlAndCsv) {
+  // The model's file name, a key of its config, the cluster's name and the GPU's name hold markup.
   data::write_text(
       path("=<i>\"m\".json"),
       R"({"model_type": "gpt2", "n_layer": 2, "n_embd": 64, "n_head": 2, "</script><b>": 1})");
@@ -52,6 +55,7 @@ TEST_F(Command, EscapesNamesInAPlansHtmlAndCsv) {
     EXPECT_THAT(page,
                 AllOf(Not(HasSubstr(tag)), HasSubstr(std::string("&#60;") + tag[1] + "&#62;")));
   }
+  // A spreadsheet would take a cell that starts with = or @ for a formula, so a ' comes first.
   EXPECT_THAT(data::read_text(path("r.csv")), HasSubstr(R"("'=<i>""m""","'@<u>,x",1,)"));
 }
 

@@ -1,5 +1,5 @@
-// The command under resource limits: sizes that are too large, too little memory or disk space, and
-// signals that arrive during a write.
+// Tests of the command under resource limits: sizes that are too large, too little memory or disk
+// space, and signals that arrive during a write.
 
 #include <fmt/format.h>
 
@@ -13,16 +13,17 @@ class ResourceLimits : public Command {};
 class CappedMemory : public Command {
  protected:
   void SetUp() override {
-    if (twinrank("--version", kCap).status != 0)
+    if (twinrank("--version", kMemoryCap).status != 0)
       GTEST_SKIP() << "sanitizers cannot run under a limit on address space";
   }
 
-  /// 1 GiB of address space. The 10 s of CPU time fails a command that starts the work before
-  /// refusing.
-  static constexpr const char* kCap = "ulimit -v 1048576; ulimit -t 10;";
+  /// Allows 1 GiB of address space. It also allows only 10 s of CPU time, which stops a command
+  /// that starts the work instead of refusing at once.
+  static constexpr const char* kMemoryCap = "ulimit -v 1048576; ulimit -t 10;";
 };
 
 TEST_F(ResourceLimits, RefusesWorldsAndShapesPastTheLimits) {
+  // The limits are 2^20 ranks, 8 axes and 2^52 elements.
   expect_refusal("generate moe --world 1048577 -o a.h5", {"1048576"});
   expect_refusal("generate all-reduce --world 1 --set shape=1,1,1,1,1,1,1,1,1 -o a.h5",
                  {"9 axes", "limit is 8"});
@@ -32,8 +33,9 @@ TEST_F(ResourceLimits, RefusesWorldsAndShapesPastTheLimits) {
 }
 
 TEST_F(CappedMemory, GenerateReportsTheMemoryNeededForTheInputs) {
+  // 8 ranks x 2^26 floats is 2 GiB.
   expect_refusal("generate all-reduce --world 8 --set shape=67108864 -o a.h5",
-                 {"2.00 GiB", "may use 1.00 GiB", "estimate"}, 3, kCap);
+                 {"2.00 GiB", "may use 1.00 GiB", "estimate"}, kMissingResource, kMemoryCap);
 }
 
 TEST_F(CappedMemory, RunReportsTheMemoryNeededForTheOutputs) {
@@ -45,12 +47,15 @@ TEST_F(CappedMemory, RunReportsTheMemoryNeededForTheOutputs) {
   };
   fixture.problem.inputs.assign(16, {{"x", ones({1, 1024, 1})}, {"weight", ones({8192, 1})}});
   data::write_fixture(path("a.h5"), fixture);
-  expect_refusal("run a.h5 --threads 1", {"at least 8.00 GiB", "estimate"}, 3, kCap);
+  expect_refusal("run a.h5 --threads 1", {"at least 8.00 GiB", "estimate"}, kMissingResource,
+                 kMemoryCap);
 }
 
-TEST_F(CappedMemory, EstimateReportsTheMemoryNeededForTheSteps) {
+TEST_F(CappedMemory, EstimateReportsTheMemoryNeededForTheTrace) {
+  // With a causal mask every rank does different work, so each rank's 16,384 ring steps must be
+  // recorded separately.
   expect_refusal("estimate ring-attention-forward --world 16384 --cluster dgx-h100 --set causal=1",
-                 {"ranks that differ", "GiB", "larger dp"}, 3, kCap);
+                 {"ranks that differ", "GiB", "larger dp"}, kMissingResource, kMemoryCap);
 }
 
 TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
@@ -68,6 +73,7 @@ TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
                                  signal))
         .out;
   };
+  // A shell reports death by a signal as 128 plus the signal's number.
   EXPECT_EQ(interrupt("INT"), "130 1\n");
   EXPECT_EQ(interrupt("TERM"), "143 1\n");
   // SIGKILL cannot be caught, so the temporary file stays behind.
@@ -78,14 +84,15 @@ TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
 TEST_F(ResourceLimits, AFailedWriteLeavesTheEarlierFileWhole) {
   json_of("generate moe --world 4 -o a.h5");
   const std::string before = contents_of(path("a.h5"));
+  // `ulimit -f` caps a file's size, so each value makes the write fail at a different point.
   // HDF5 leaks its own buffers when it cannot close a file, so leak detection is switched off.
   for (const char* blocks : {"1", "64", "1000"}) {
-    expect_refusal("run a.h5 -o a.h5", {"a.h5", "unchanged", "free some space"}, 3,
+    expect_refusal("run a.h5 -o a.h5", {"a.h5", "unchanged", "free some space"}, kMissingResource,
                    std::string("ulimit -f ") + blocks + "; ASAN_OPTIONS=detect_leaks=0");
     EXPECT_TRUE(contents_of(path("a.h5")) == before);
   }
-  expect_refusal("sweep moe --world 2 --cluster dgx-h100 -o a.html", {"a.html", "unchanged"}, 3,
-                 "ulimit -f 1;");
+  expect_refusal("sweep moe --world 2 --cluster dgx-h100 -o a.html", {"a.html", "unchanged"},
+                 kMissingResource, "ulimit -f 1;");
 }
 
 }  // namespace

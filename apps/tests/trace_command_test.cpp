@@ -1,4 +1,6 @@
-// `estimate --save-trace T`, and `estimate T`.
+// Tests of saving a trace with `estimate --save-trace T`, and of estimating from it with
+// `estimate T`. A trace lists every rank's kernels and messages, without values or times. To
+// "price" a trace is to predict those times on one cluster.
 
 #include <fstream>
 
@@ -11,7 +13,7 @@ namespace {
 
 constexpr const char* kSkewedMoe = "estimate moe --world 32 --set dp=2 skew=0.5 dtype=bfloat16";
 
-TEST_F(Command, PricesASavedTraceAsEstimatingThereDoes) {
+TEST_F(Command, ASavedTraceGivesTheSameEstimateAsTheAlgorithmOnAnyCluster) {
   const std::string moe = kSkewedMoe;
   EXPECT_EQ(json_of(moe + " --cluster dgx-h100 --save-trace moe.trace")["saved_trace"],
             "moe.trace");
@@ -28,7 +30,7 @@ TEST_F(Command, SavesTheSameTraceWithAnyClusterOrNone) {
   EXPECT_TRUE(json_of("estimate unpriced --cluster dgx-h100").contains("time_us"));
 }
 
-TEST_F(Command, RefusesADamagedTraceAndFlagsThatATraceFixes) {
+TEST_F(Command, RefusesADamagedTraceAndFlagsThatConflictWithATrace) {
   json_of(std::string(kSkewedMoe) + " --save-trace moe.trace");
   const std::string whole = contents_of(path("moe.trace"));
   std::ofstream(path("cut.trace"), std::ios::binary) << whole.substr(0, whole.size() / 2);
@@ -45,13 +47,15 @@ TEST_F(Command, RefusesADamagedTraceAndFlagsThatATraceFixes) {
 }
 
 TEST_F(Command, ReportsASavedDeadlockAsAFault) {
+  // Each of two ranks sends to the other and never receives. Sends are not buffered, so both hang.
   const Algorithm only_sends{.describe = [](const Rank& rank, const Parameters&, const Tensors&) {
-    rank.world().exchange({{1 - rank.index(), rank.zeros({DType::float32, {4}})}}, {});
+    const Send to_other_rank{.peer = 1 - rank.index(), .tensor = rank.zeros({DType::float32, {4}})};
+    rank.world().exchange({to_other_rank}, /*receives=*/{});
     return Tensors{};
   }};
   data::write_trace(path("hang.trace"), record_trace(only_sends, {.world_size = 2}));
   const Outcome outcome = twinrank("estimate hang.trace --cluster dgx-h100");
-  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(outcome.status, kDiffersOrFaulty);
   EXPECT_THAT(outcome.err, testing::HasSubstr("cycle 0 -> 1 -> 0"));
 }
 

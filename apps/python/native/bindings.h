@@ -23,11 +23,11 @@ namespace nb = nanobind;
 /// Releases the GIL during a call, so that Python's other threads can run.
 using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
 
-/// Arrays, fixtures, and the checks on output files.
+/// Arrays, fixtures (HDF5 files of every rank's tensors), and the checks on output files.
 void bind_storage(nb::module_& module);
 /// Generating, running and validating.
 void bind_computing(nb::module_& module);
-/// Traces and estimates.
+/// Traces, which list every rank's kernels and messages, and estimates of their time and memory.
 void bind_tracing(nb::module_& module);
 /// The ranks of `twinrank.torch`, each of which is a Python thread.
 void bind_hosting(nb::module_& module);

@@ -1,3 +1,6 @@
+// Bindings that generate inputs, run an algorithm, and validate outputs. They take or return a
+// Fixture, which holds an algorithm's name and every rank's tensors.
+
 #include "bindings.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
@@ -19,8 +22,8 @@ std::unique_ptr<Backend> backend_named(std::string_view name, int threads) {
   return std::make_unique<simulate::Backend>(simulate::Options{.threads = threads});
 }
 
-data::Fixture generated(const std::string& algorithm, int world_size, const Settings& settings,
-                        std::uint64_t seed) {
+data::Fixture generate_fixture(const std::string& algorithm, int world_size,
+                               const Settings& settings, std::uint64_t seed) {
   const Workload workload =
       make_workload(find_algorithm(algorithm), world_size, parameters_of(settings));
   return {.algorithm = algorithm,
@@ -28,16 +31,17 @@ data::Fixture generated(const std::string& algorithm, int world_size, const Sett
           .problem = generate(workload, seed, simulate::Backend())};
 }
 
-std::vector<Arrays> outputs_of(const data::Fixture& fixture, std::string_view backend, int threads,
-                               std::string_view arithmetic) {
+std::vector<Arrays> run_fixture(const data::Fixture& fixture, std::string_view backend, int threads,
+                                std::string_view arithmetic) {
   Problem problem = fixture.problem;
   problem.arithmetic = parse_arithmetic(arithmetic);
   return backend_named(backend, threads)->run(find_algorithm(fixture.algorithm), problem).outputs;
 }
 
-ValidationReport validated(const data::Fixture& fixture, const std::string& name, bool bitwise,
-                           const std::optional<std::string>& rounding,
-                           const std::optional<std::string>& arithmetic) {
+/// `name` is what the report calls the fixture.
+ValidationReport validate_fixture(const data::Fixture& fixture, const std::string& name,
+                                  bool bitwise, const std::optional<std::string>& rounding,
+                                  const std::optional<std::string>& arithmetic) {
   validate::AssessOptions options{.bitwise = bitwise};
   if (arithmetic) options.arithmetic = parse_arithmetic(*arithmetic);
   if (rounding) options.rounding = validate::Rounding::parse(*rounding);
@@ -57,9 +61,10 @@ void bind_computing(nb::module_& module) {
       .def("write_junit", [](const ValidationReport& self, const std::filesystem::path& path) {
         data::write_text(path, self.junit());
       });
-  module.def("generate", &generated, WithoutLock());
-  module.def("run", &outputs_of, WithoutLock());
-  module.def("validate", &validated, WithoutLock(), nb::arg(), nb::arg(), nb::arg(),
+  module.def("generate", &generate_fixture, WithoutLock());
+  module.def("run", &run_fixture, WithoutLock());
+  // `.none()` lets the last two arguments, `rounding` and `arithmetic`, be None.
+  module.def("validate", &validate_fixture, WithoutLock(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none());
   module.def(
       "check_outputs",

@@ -1,4 +1,6 @@
-// The engine's side of `twinrank.torch`: ranks that are Python's threads.
+// The C++ side of `twinrank.torch`. Each rank is "hosted": it is a Python thread that runs the
+// user's PyTorch code, and hands only its communication to twinrank. A rank can also record its
+// kernels and allocations in a trace, from which time and memory are predicted.
 
 #include "bindings.h"
 #include "twinrank/simulate/internal/hosted.h"
@@ -10,7 +12,8 @@ using internal::HostedRank;
 using simulate::HostedRun;
 using Count = std::int64_t;
 
-/// Each receive is a peer, a type and a count of elements.
+/// Sends and receives one-dimensional tensors. Each send is a peer and its data. Each receive is a
+/// peer, a dtype's name and a count of elements.
 internal::Pending exchange_vectors(
     const HostedRank& rank, const Group& group, const std::vector<std::pair<int, Array>>& sends,
     const std::vector<std::tuple<int, std::string_view, Count>>& receives) {
@@ -40,11 +43,13 @@ void bind_hosted_rank(nb::module_& module) {
       .value("max", Reduction::max)
       .value("min", Reduction::min)
       .value("product", Reduction::product);
+  // Python only passes a Group back to C++, so the class has no methods.
   const nb::class_<Group> group(module, "Group");
   nb::class_<internal::Pending>(module, "Pending").def("values", &internal::Pending::values);
   nb::class_<HostedRank>(module, "HostedRank")
       .def("locate", &HostedRank::locate)
       .def("group", &HostedRank::group)
+      // `.none()` lets the last argument, the root, be None. With a root, the call is a reduce.
       .def("all_reduce", &HostedRank::all_reduce, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("reduce_scatter", &HostedRank::reduce_scatter)
       .def("all_gather", &HostedRank::all_gather)
@@ -59,7 +64,9 @@ void bind_hosted_rank(nb::module_& module) {
       .def("peek", &HostedRank::peek, WithoutLock());
 }
 
-/// The rank's handle keeps the run alive, since a user's objects can hold the handle after the run.
+/// Runs `body` as this rank, on the calling thread. The GIL is released while the rank waits to be
+/// scheduled, so that other ranks can run. The HostedRank that `body` gets keeps the HostedRun
+/// alive (`reference_internal`), since a user's objects can hold the HostedRank after the run.
 void host_rank(nb::pointer_and_handle<HostedRun> self, int rank, const nb::callable& body) {
   const nb::gil_scoped_release while_waiting;
   self.p->world().host(rank, [&](HostedRank& hosted) {
@@ -80,7 +87,7 @@ void bind_hosting(nb::module_& module) {
   const nb::exception<internal::Stopped> stopped(module, "Stopped", PyExc_BaseException);
   bind_hosted_rank(module);
   nb::class_<HostedRun>(module, "HostedRun")
-      .def(nb::init<int, std::uint64_t, bool>())
+      .def(nb::init</*world_size*/ int, /*seed*/ std::uint64_t, /*is_traced*/ bool>())
       .def("host", &host_rank)
       .def(
           "run", [](HostedRun& self) { self.world().run(); }, WithoutLock())

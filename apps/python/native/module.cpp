@@ -1,4 +1,5 @@
-// The module's entry point, with its exceptions and the catalogue of algorithms.
+// The entry point of the Python module `twinrank._native`, with the bindings of its exceptions and
+// of the catalogue, which is the list of built-in algorithms.
 
 #include "bindings.h"
 #include "twinrank/core/catalogue.h"

@@ -1,5 +1,6 @@
-// Bindings for arrays and fixtures. Tensors cross the boundary as a dtype name, a shape and raw
-// bytes, because NumPy has no type of its own for bfloat16.
+// Bindings for arrays and for fixtures, which are HDF5 files of every rank's tensors. Tensors pass
+// between Python and C++ as a dtype name, a shape and raw bytes, because NumPy has no type of its
+// own for bfloat16.
 
 #include <nanobind/ndarray.h>
 
@@ -66,8 +67,9 @@ void bind_fixture(nb::module_& module) {
       .def_rw("operations", &Fixture::operations, nb::rv_policy::copy);
 }
 
-/// Applies the rule in data/internal/file_uses.h. Each output is the argument that names it, a kind
-/// and a path. Each input is a kind and a path.
+/// Throws if an output would replace an input of another kind, another output, or a read-only file.
+/// Each output is the name of the Python argument that gave it, a FileKind's name and a path. Each
+/// input is a FileKind's name and a path.
 void check_output_files(
     const std::vector<std::tuple<std::string, std::string, std::filesystem::path>>& outputs,
     const std::vector<std::pair<std::string, std::filesystem::path>>& inputs) {
@@ -86,9 +88,11 @@ void bind_storage(nb::module_& module) {
   bind_array(module);
   bind_fixture(module);
   module.def("all_dtypes", [] { return internal::names_of(internal::kNumberFormats); });
+  // The working floats are the types that operations load and store: float32, bfloat16 and float16.
   module.def("working_floats", &internal::working_float_names);
   module.def("fixture_dtypes", [] {
     std::vector<std::string> names = internal::names_of(internal::kNumberFormats);
+    // parse_dtype knows only the types that a fixture can hold.
     std::erase_if(names, [](const std::string& name) { return !parse_dtype(name); });
     return names;
   });

@@ -1,4 +1,6 @@
-// Traces: the kernels that PyTorch's ranks put in them, and recording, saving and pricing them.
+// Bindings for traces. A trace lists every rank's kernels and messages, without values or times.
+// Python builds the kernels for a PyTorch program's trace, records or saves a trace, and asks for a
+// trace's predicted time and memory on a cluster.
 
 #include "bindings.h"
 #include "twinrank/core/catalogue.h"
@@ -23,7 +25,10 @@ TensorType tensor_type_of(std::string_view dtype, const Sizes& shape) {
 trace::Gemm batched_gemm(std::string_view dtype_name, std::int64_t count, std::int64_t m,
                          std::int64_t n, std::int64_t k) {
   const DType dtype = dtype_named(dtype_name);
-  return {{{m, n, k, count}}, dtype, dtype, dtype};
+  return {.problems = {{.m = m, .n = n, .k = k, .count = count}},
+          .a_dtype = dtype,
+          .b_dtype = dtype,
+          .out_dtype = dtype};
 }
 
 /// `q` and `k` are the shapes [batch, heads, tokens, head_dim].
@@ -40,13 +45,19 @@ trace::Attention attention_over(std::string_view dtype, const Sizes& q, const Si
           .backward = backward};
 }
 
+/// `passes` is how many of the output, the input's gradient and the weight's gradient it computes.
 trace::Convolution convolution_over(std::string_view dtype, const Sizes& activation,
                                     const Sizes& weight, std::int64_t passes, Types inputs,
                                     Types outputs) {
-  return {dtype_named(dtype), Shape(activation), Shape(weight), passes,
-          std::move(inputs),  std::move(outputs)};
+  return {.dtype = dtype_named(dtype),
+          .activation_shape = Shape(activation),
+          .weight_shape = Shape(weight),
+          .passes = passes,
+          .inputs = std::move(inputs),
+          .outputs = std::move(outputs)};
 }
 
+/// Where a constructor takes two `Types`, they are the types of the kernel's inputs and outputs.
 void bind_kernels(nb::module_& module) {
   nb::class_<TensorType>(module, "TensorType").def(nb::new_(&tensor_type_of));
   nb::class_<trace::Elementwise>(module, "Elementwise").def(nb::init<Types, Types>());
@@ -59,11 +70,14 @@ void bind_kernels(nb::module_& module) {
       .def(nb::init<std::vector<trace::MathKernel>, Types, Types>());
 }
 
+/// Records a built-in algorithm from its sizes alone, without computing any value.
 Trace trace_of_sizes(std::string_view name, int world_size, const Named<ParameterValue>& settings) {
   const Algorithm& algorithm = find_algorithm(name);
   return record_trace(algorithm, make_workload(algorithm, world_size, parameters_of(settings)));
 }
 
+/// Records a run on the fixture's inputs, so that sizes which depend on the data, such as an MoE's
+/// routing, are the real ones.
 Trace trace_of_values(const data::Fixture& fixture) {
   return simulate::Backend().record_trace(find_algorithm(fixture.algorithm), fixture.problem);
 }
@@ -91,6 +105,7 @@ void bind_tracing(nb::module_& module) {
   module.def("trace_of_values", &trace_of_values, WithoutLock());
   module.def("read_trace", &data::read_trace, WithoutLock());
   module.def("write_trace", &data::write_trace, WithoutLock());
+  // `.none()` lets the last argument, the timeline's path, be None.
   module.def("estimate", &estimate_report, WithoutLock(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

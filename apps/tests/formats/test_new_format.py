@@ -18,11 +18,13 @@ from typing import NamedTuple
 import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
+#: The header with the DType enum and its table, and the header that switches on a DType.
 TABLE = "twinrank/core/dtype.h"
 VISITOR = "twinrank/core/internal/number_format.h"
 NEW_FORMAT = "float8_unhandled"
 
-#: The sources that must each handle a new working float themselves.
+#: The sources that must each handle a new "working float" themselves. That is a format which
+#: operations load and store, as they do bfloat16.
 PLACES = {
     "array": "core/src/array.cpp",
     "tensor_core_model": "core/src/numerics/tensor_cores.cpp",
@@ -44,6 +46,7 @@ class Edit(NamedTuple):
 
 
 ADD_ENUMERATOR = Edit(TABLE, r"enum class DType[^}]*\w", f", {NEW_FORMAT}")
+#: The row's numbers are the format's bytes, exponent bits and mantissa bits, as in FP8 E4M3.
 ADD_ROW = Edit(
     TABLE,
     r"kNumberFormats = [^;]*\},\n",
@@ -67,7 +70,7 @@ def write_overlay(folder: Path, edits: Sequence[Edit]) -> None:
 
 
 def host_command(library: str) -> list[str]:
-    """The compiler and flags with which the build compiles a library, changed to only check."""
+    """The compiler and flags with which the build compiles a library, plus -fsyntax-only."""
     database = Path(os.environ["TWINRANK_BUILD"]) / "compile_commands.json"
     commands = (entry["command"] for entry in json.loads(database.read_text()))
     words = shlex.split(next(line for line in commands if f"/twinrank_{library}.dir/" in line))

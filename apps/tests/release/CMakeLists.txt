@@ -1,4 +1,4 @@
-# The tests that hold twinrank to its releases. docs/releases.md describes them.
+# The tests that what worked with each past release still works. docs/releases.md describes them.
 
 if(NOT TWINRANK_PYTHON)
   twinrank_skipped_test(release.All "TWINRANK_PYTHON is OFF")

@@ -1,5 +1,6 @@
-// The checks that each release's program.cpp is written in. A changed name or type fails to
-// compile, a missing definition fails to link, and a changed value or order fails at run time.
+// The macros and helpers of each release's program.cpp, a generated program that uses every public
+// C++ name of that release. A changed name or type fails to compile, a missing definition fails to
+// link, and a changed value or order fails at run time.
 #pragma once
 
 #include <cstdio>
@@ -28,6 +29,7 @@ template <typename T>
 T argument() {
   __builtin_trap();
 }
+/// Being volatile, this keeps the compiler from removing the calls that CALLABLE guards.
 inline volatile bool never = false;
 
 }  // namespace release
@@ -48,4 +50,5 @@ inline volatile bool never = false;
 #define FIELD(name, ...)                        \
   SAME_TYPE(decltype(whole.name), __VA_ARGS__); \
   EXPECT(static_cast<const void*>(std::addressof(name)) == std::addressof(whole.name))
+/// After AGGREGATE: the field still has this default value.
 #define DEFAULT(name, ...) EXPECT(whole.name == decltype(whole.name){__VA_ARGS__})

@@ -19,12 +19,13 @@ _IGNORED = {"FriendDecl", "FullComment", "CXXDestructorDecl", "FinalAttr", "Stat
 
 
 def _children(node: Node, *kinds: str) -> list[Node]:
+    """The children that the source spells out. If `kinds` are given, only those of these kinds."""
     inner = [child for child in node.get("inner", []) if not child.get("isImplicit")]
     return [child for child in inner if not kinds or child["kind"] in kinds]
 
 
 def _fill_in_files(value: Any, last_file: list[str]) -> None:
-    """Clang names a location's file only where it differs from that of the location before."""
+    """Gives every source location its file. Clang omits a file that repeats the previous one."""
     if isinstance(value, dict):
         if "offset" in value:
             last_file[0] = value.setdefault("file", last_file[0])
@@ -39,6 +40,7 @@ def _declarations(include: Path) -> Iterator[tuple[str, str, Node]]:
     dump = ["-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=twinrank"]
     flags = ["-std=c++20", "-fsyntax-only", f"-I{include}", *includes, *dump]
     text = succeed("clang++-19", *flags, "-xc++", "/dev/null")
+    # Clang prints one JSON object for each match of the filter, so they are joined into a list.
     trees = json.loads("[" + text.replace("\n}\n{", "\n},\n{") + "]")
     _fill_in_files(trees, [""])
 
@@ -62,6 +64,7 @@ def _header_bytes(path: str) -> bytes:
 
 def _initializer(node: Node) -> str | None:
     """The source text of a field's default or of a constant's value, without outer braces."""
+    # In Clang's tree, only expressions have a value category.
     expressions = [child for child in _children(node) if "valueCategory" in child]
     if not expressions:
         return None
@@ -108,6 +111,7 @@ def _public_members(record: Node) -> Iterator[Node]:
 
 
 def _aggregate(name: str, fields: list[Node]) -> Iterator[str]:
+    """Checks the number, order, types and defaults of a plain struct's fields."""
     yield f"{{ AGGREGATE({name}, {', '.join(field['name'] for field in fields)});"
     for field in fields:
         value = _initializer(field)
@@ -124,6 +128,7 @@ def _subclass(name: str, methods: list[Node]) -> str:
 
 
 def _record(node: Node, name: str) -> Iterator[str]:
+    """Checks a class or struct, which Clang calls a record, with its bases and public members."""
     members = list(_public_members(node))
     fields = [member for member in members if member["kind"] == "FieldDecl"]
     if node["definitionData"].get("isAggregate"):
@@ -154,6 +159,7 @@ def _template(node: Node, owner: str) -> Iterator[str]:
 
 
 def _checks(node: Node, owner: str = "") -> Iterator[str]:
+    """The lines of C++ that check one declaration. `owner` is its class, if it is a member."""
     name = f"{owner}::{node['name']}" if owner else node["name"]
     match node["kind"]:
         case "CXXRecordDecl":
@@ -180,7 +186,10 @@ def _checks(node: Node, owner: str = "") -> Iterator[str]:
 
 
 def _program(include: Path) -> Iterator[str]:
-    """Each header's checks come before the next #include, so a name cannot move to a later one."""
+    """The lines of program.cpp.
+
+    Each header's checks come before the next #include, so moving a name to a later header fails.
+    """
     yield "// Written by `./dev record release`. Do not edit it.\n// clang-format off"
     yield '#include "../checks.h"\nusing release::argument, release::function, release::method;'
     functions = []
@@ -198,6 +207,7 @@ def _program(include: Path) -> Iterator[str]:
 
 
 def write_project(prefix: Path, version: str, folder: Path) -> None:
+    """Writes program.cpp and CMakeLists.txt into `folder`, for the install at `prefix`."""
     program = "\n".join(_program(prefix / "include")) + "\n"
     for header in (prefix / "include").rglob("*.h"):
         assert f"<{header.relative_to(prefix / 'include')}>" in program, f"{header} has no check"

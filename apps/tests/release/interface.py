@@ -1,6 +1,7 @@
 """Describes the commands, their JSON and the Python package as facts, one a line.
 
-A release's facts are stored. All must still be true, and new ones are welcome.
+A fact is a line such as "flag twinrank run --cluster VALUE". Each release's facts are stored in its
+interface.txt. A later build must still give all of them, and may give more.
 """
 
 import argparse
@@ -57,12 +58,14 @@ _COMMANDS = """
 0 accuracy files/gemm.csv --cluster dgx-h100 --leave-out fifth
 0 calibrate files/collectives.csv files/gemm.csv files/attention.csv --cluster dgx-h100 -o fit.toml
 """
-#: Scripts compare these keys' values, so the values are promised too.
+#: Users' scripts compare these keys' values, so the values must stay the same too. "ph" is an
+#: event's type in the Perfetto timeline.
 _FIXED_VALUES = {"verdict", "kind", "arithmetic", "backend", "digest", "inputs_digest", "ph"}
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "list"}
 
 
 def _json_facts(place: str, value: Any) -> Iterator[str]:
+    """The path and type of every part of a JSON value. Each fact starts with `place`."""
     yield place
     if type(value) in _JSON_TYPES:
         yield f"{place}: {_JSON_TYPES[type(value)]}"
@@ -77,7 +80,7 @@ def _json_facts(place: str, value: Any) -> Iterator[str]:
 
 
 def _write_wrong_fixtures(folder: Path) -> None:
-    """Outputs with injected faults, so that `validate` reports findings and near ties."""
+    """Outputs with injected faults, so that `validate` prints the keys that describe each fault."""
     faults: dict[str, Callable[[list[Any]], list[Any]]] = {
         "scaled": lambda ranks: [2 * y for y in ranks],
         "misplaced": lambda ranks: ranks[::-1],
@@ -98,6 +101,7 @@ def _write_wrong_fixtures(folder: Path) -> None:
 
 
 def _output_facts(folder: Path) -> Iterator[str]:
+    """The JSON keys and CSV columns that the command lines in _COMMANDS write."""
     _write_wrong_fixtures(folder)
     for line in _COMMANDS.strip().splitlines():
         status, command, *_ = line.split()
@@ -110,6 +114,7 @@ def _output_facts(folder: Path) -> Iterator[str]:
 
 
 def _flag_facts() -> Iterator[str]:
+    """Every flag in each command's help, and whether it takes a value."""
     for command in re.findall(r"^  ([a-z-]+)  ", twinrank_text("--help"), re.MULTILINE):
         # Boost prints "  -o [ --output ] FILE  help" or "  --json  help".
         pattern = r"^  (?:(-\w) \[ )?(--[\w-]+)(?: \])?( [A-Z])?"
@@ -153,6 +158,7 @@ def _run_main(main: Callable[[], object], line: str) -> str:
 
 
 def _python_command_facts(folder: Path) -> Iterator[str]:
+    """The flags of the Python package's commands, and the JSON of twinrank-import."""
     scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
     mains = {name: pkgutil.resolve_name(entry) for name, entry in scripts.items()}
     mains["twinrank.torch"] = lambda: runpy.run_module("twinrank.torch", run_name="__main__")
@@ -188,6 +194,7 @@ def _signature_facts(place: str, function: Any) -> Iterator[str]:
 
 
 def _python_facts(folder: Path) -> Iterator[str]:
+    """The package's public names and signatures, and the attributes of the objects it returns."""
     yield from _json_facts("python twinrank.__version__", twinrank.__version__)
     for module in (twinrank, twinrank.torch):
         for name in module.__all__:
@@ -202,17 +209,19 @@ def _python_facts(folder: Path) -> Iterator[str]:
     validation = twinrank.validate_fixture(folder / "scaled.h5")
     results = twinrank.torch.Results()
     for instance in (fixture, fixture.operations[0][0], estimate, validation, results):
+        # Results is a list, whose inherited methods are not twinrank's.
         for name in set(dir(instance)) - set(dir(list)):
             place, value = f"python {type(instance).__name__}.{name}", getattr(instance, name)
             if not name.startswith("_"):
                 yield place
-                yield from (f"{place}.{key}" for key in (value if name == "details" else ()))
+                if name == "details":
+                    yield from (f"{place}.{key}" for key in value)
                 if inspect.ismethod(value):
                     yield from _signature_facts(place, value)
 
 
 def _fixture_facts() -> Iterator[str]:
-    """Digests of each file and of what is read from it, so that no file is quietly rewritten."""
+    """Hashes of each HDF5 fixture's bytes and of what is read from it, so neither can change."""
     for path in (*ROOT.glob("data/fixtures/*/*.h5"), *HERE.glob("*/files/*.h5")):
         fixture = twinrank.read_fixture(path)
         content: list[Any] = [fixture.algorithm, fixture.producer, fixture.arithmetic]
@@ -238,6 +247,7 @@ def _fixture_facts() -> Iterator[str]:
 def facts(folder: Path) -> set[str]:
     """All that is true of the build under test. The commands write into the empty folder."""
     link_inputs(folder)
+    # The order matters: _python_facts reads a fixture that _output_facts writes.
     return {
         *_flag_facts(),
         *_name_facts(folder),

@@ -1,4 +1,4 @@
-"""The cases whose predicted numbers are kept in predictions.json."""
+"""The command lines whose predicted numbers are kept in predictions.json, to detect any change."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -61,16 +61,24 @@ sweep moe --world 8,16 --cluster aws-p5 --price 3 --set {_MOE} skew=0,1
 
 
 def command_lines() -> Iterator[str]:
-    """derived.toml has a straggler NIC, and every-key.toml has jitter and four stragglers."""
+    """Every case. Algorithms and collectives take the presets in turn, to cover all with few runs.
+
+    derived.toml has a straggler NIC, and every-key.toml has jitter and four stragglers.
+    """
     for index, (name, sizes) in enumerate(_SIZES.items()):
-        for cluster in (_PRESETS[index % 6], "files/derived.toml", "files/every-key.toml"):
+        for cluster in (
+            _PRESETS[index % len(_PRESETS)],
+            "files/derived.toml",
+            "files/every-key.toml",
+        ):
             yield f"estimate {name} --world 32 --cluster {cluster} --set {sizes}"
+    # By default, identical ranks are recorded and timed once. These levels do less of that.
     for name in ("ring-attention-backward", "moe", "causal-conv1d"):
         for folding in ("none", "programs"):
             flags = f"--world 16 --cluster dgx-h100 --folding {folding}"
             yield f"estimate {name} {flags} --set {_SIZES[name]}"
     for index, name in enumerate(_COLLECTIVES.split()):
-        for world, cluster in ((8, "dgx-h100"), (128, _PRESETS[index % 6])):
+        for world, cluster in ((8, "dgx-h100"), (128, _PRESETS[index % len(_PRESETS)])):
             yield f"collective {name} --world {world} --cluster {cluster} -b 1K -e 1G -f 32"
     yield from (" ".join(line.split()) for line in _OTHER_COMMANDS.strip().splitlines())
 
@@ -78,7 +86,8 @@ def command_lines() -> Iterator[str]:
 def numbers(report: dict[str, Any]) -> Numbers:
     """A report's numbers by key, without its prose and its measured wall time.
 
-    The critical path is added up by operation, since its rows follow source lines.
+    The critical path has a row for each source line, which an edit could move, so its rows are
+    added up by operation. The one string that is kept is a plan's layout.
     """
     found: Numbers = defaultdict(list)
 

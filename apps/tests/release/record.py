@@ -1,4 +1,7 @@
-"""`./dev record predictions` and `./dev record release`. docs/releases.md says when to run them."""
+"""Records what the release tests compare with: the predictions, or a new release's interface.
+
+`./dev record predictions` and `./dev record release` run this. docs/releases.md says when.
+"""
 
 import argparse
 import contextlib
@@ -23,6 +26,7 @@ def record_predictions(scratch: Path) -> None:
     cases = {line: predict_command(line, scratch) for line in command_lines()}
     with contextlib.chdir(scratch):
         cases |= {name: predict_torch(name) for name in CASES}
+    # [1:-1] drops the braces around each single case.
     lines = (json.dumps({name: case}, separators=(",", ":"))[1:-1] for name, case in cases.items())
     GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     print(f"Recorded {len(cases)} cases in {GOLDEN.relative_to(ROOT)}.")
@@ -37,6 +41,7 @@ def without_implied(facts: set[str]) -> list[str]:
 
 
 def record_release(scratch: Path) -> None:
+    """Writes this version's folder: its cluster presets, its C++ program and its interface.txt."""
     folder = HERE / twinrank.__version__
     if (folder / "interface.txt").exists():
         sys.exit(f"{twinrank.__version__} is recorded already; raise the version in CMakeLists.txt")

@@ -1,4 +1,7 @@
-"""Every release's flags, JSON keys, Python names, fixtures and cluster files must still work."""
+"""Every release's flags, JSON keys, Python names, fixtures and cluster files must still work.
+
+interface.py describes a build as "facts", one a line. Each release's interface.txt has its facts.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,6 +41,7 @@ def test_no_released_function_requires_a_new_argument(release: Path, facts: set[
 
 
 def settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Flattens parsed TOML into pairs of a dotted key and a value."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from settings(item, f"{key}.{name}")
@@ -48,8 +52,9 @@ def settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 @pytest.mark.parametrize(
     "path", sorted(HERE.glob("*/files/*.toml")), ids=lambda path: str(path.relative_to(HERE))
 )
-def test_a_released_cluster_file_opens_whole(path: Path) -> None:
+def test_a_released_cluster_file_keeps_every_setting(path: Path) -> None:
     stored = set(settings(tomllib.loads(path.read_text())))
+    # `twinrank list FILE` prints the cluster that it has read, as TOML.
     read = set(settings(tomllib.loads(twinrank_text("list", path))))
     assert stored
     assert {(key, value) for key, value in stored - read if key != ".version"} == set()

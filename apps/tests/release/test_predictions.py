@@ -12,7 +12,7 @@ EXPECTED: dict[str, Numbers] = json.loads(GOLDEN.read_text())
 
 
 def assert_golden(name: str, predicted: Numbers) -> None:
-    """Integers must be equal. Other numbers may differ as two C libraries' logarithms might."""
+    """Integers must be equal. Floats get a tolerance, since C libraries' logarithms differ."""
     expected = {
         key: [pytest.approx(x, rel=1e-9) if isinstance(x, float) else x for x in values]
         for key, values in EXPECTED[name].items()

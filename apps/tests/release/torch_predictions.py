@@ -56,7 +56,7 @@ def collectives() -> None:
     rank, world = dist.get_rank(), dist.get_world_size()
     x, gathered = torch.ones(1 << 16), torch.empty(world << 16)
     pending = dist.all_reduce(x, async_op=True)
-    torch.ones(1 << 18).mul_(rank)
+    torch.ones(1 << 18).mul_(rank)  # This overlaps the all-reduce.
     pending.wait()
     dist.all_gather_into_tensor(gathered, x)
     dist.reduce_scatter_tensor(x, gathered)
@@ -73,7 +73,7 @@ def collectives() -> None:
 
 
 #: Each case's program, world size and cluster. At these sizes a real GPU would wait for kernel
-#: launches, which would hide the kernels' prices, so slow-gpu.toml has a GPU 1,000 times slower.
+#: launches, which would hide the kernels' times, so slow-gpu.toml has a GPU 1,000 times slower.
 CASES: dict[str, tuple[Callable[[], None], int, str]] = {
     f"torch {program.__name__} on {cluster}": (program, world, cluster)
     for program, world in (
