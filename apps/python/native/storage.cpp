@@ -8,6 +8,7 @@
 
 #include "bindings.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/number_format.h"
 #include "twinrank/data/fixture.h"
 #include "twinrank/data/internal/file_uses.h"
 
