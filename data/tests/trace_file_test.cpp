@@ -5,6 +5,8 @@
 #include <zlib.h>
 
 #include <fstream>
+#include <limits>
+#include <memory>
 
 #include "support/arrays.h"
 #include "support/temporary_folder.h"
@@ -123,6 +125,8 @@ TEST_F(TraceFile, RefusesWhatNoRankCouldHaveRecorded) {
       {R"("op":"avg",)", "", "'op' is missing"},
       {"[[0,1]]", "[[0,2]]", "'waits' is 2"},
       {"[[0,1]]", "[[1,1]]", "another stream"},
+      {"[[1,3],[2,2]]", "[[1,3],[1,2]]", "at most one for each other stream"},
+      {R"("kind":"allocation")", R"("kind":"allocation","waits":[[1,1]])", "on no stream"},
       {"[0,1,2,3]", "[0,1,2]", "rank 3 has no program"},
       {"[0,1,2,3]", "[0,1,2,2]", "rank 2 has two programs"},
       {R"("stride":2,"size":2)", R"("stride":2,"size":3)", "distinct ranks"},
@@ -167,6 +171,35 @@ TEST_F(TraceFile, RefusesWhatIsPastALimit) {
   const std::string nested = std::string(100'000, '[') + std::string(100'000, ']');
   EXPECT_THAT(reading_with("[4,8]", nested),
               throws_saying<InputError>("'shape' is an array of 1 item"));
+}
+
+TEST_F(TraceFile, RefusesManyProgramsWithHighStreams) {
+  std::string text =
+      R"({"format":"twinrank-trace","version":1,"records":2000,"name":"","world_size":1000,)"
+      R"("parameters":{},"input_types":{},"warnings":[]})";
+  for (int rank = 0; rank < 1000; ++rank) {
+    const std::string ranks = R"("ranks":[)" + std::to_string(rank) + "]}";
+    text.append("\n").append(R"({"record":"program",)").append(ranks);
+    text.append("\n").append(R"({"record":"group","name":"g","stream":65534,)").append(ranks);
+  }
+  write_gzip(text);
+  EXPECT_THAT([&] { read(); }, throws_saying<InputError>("streams, and the limit is 16777216"));
+}
+
+TEST_F(TraceFile, KeepsAnInfiniteParameterAndRefusesInfiniteWork) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const auto save_work_of = [&](double seconds) {
+    const Algorithm algorithm{.describe = [=](const Rank& rank, const Parameters&, const Tensors&) {
+      rank.work({.seconds = seconds});
+      return Tensors{};
+    }};
+    auto data = std::make_shared<internal::TraceData>(record_trace(algorithm, {}).data());
+    data->parameters.set("cap", -kInfinity);
+    data::write_trace(path(), Trace(data));
+  };
+  save_work_of(1);
+  EXPECT_EQ(read().parameters().number("cap"), -kInfinity);
+  EXPECT_THAT([&] { save_work_of(kInfinity); }, throws_saying<InputError>("inf s", "finite"));
 }
 
 TEST_F(TraceFile, KeepsControlCharactersFromTheTerminal) {

@@ -134,6 +134,7 @@ void ProgramReader::read_step(const JsonField& record) {
   } else if (kind == "untimed_wait") {
     builder_.add_wait(origin, trace::Step::Kind::untimed_wait);
   } else if (kind == "allocation") {
+    if (!waits.empty()) record["waits"].refuse("absent, as this step is on no stream");
     builder_.add_allocation_step(origin.call_site);
   } else {
     record["kind"].refuse("a known kind of step");
@@ -147,14 +148,15 @@ std::vector<trace::Wait> ProgramReader::waits_of(const JsonField& record, int st
   std::vector<trace::Wait> waits;
   if (!record.has("waits")) return waits;
   const std::vector<trace::Stream>& streams = program_->streams;
+  std::set<std::uint32_t> awaited;
   for (const JsonField& item : record["waits"].items()) {
     const std::vector<JsonField> pair = item.items(2);
     const std::uint32_t other = pair[0].index(streams.size());
     if (std::cmp_equal(other, stream)) pair[0].refuse("another stream than the step's own");
+    if (!awaited.insert(other).second) record["waits"].refuse("at most one for each other stream");
     const auto steps = static_cast<std::uint32_t>(pair[1].integer(1, streams[other].step_count));
     waits.push_back({.stream = other, .steps = steps});
   }
-  if (waits.size() >= streams.size()) record["waits"].refuse("at most one for each other stream");
   return waits;
 }
 

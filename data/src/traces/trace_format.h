@@ -17,6 +17,9 @@ constexpr std::int64_t kMostTraceRecords = std::int64_t{1} << 25;
 /// The limit on one rank's streams. A step can wait for every other stream, and trace::Step counts
 /// its waits in 16 bits.
 constexpr std::int64_t kMostTraceStreams = (1 << 16) - 1;
+/// The limit on the streams of all programs together. One short record can name a high stream, so
+/// the limit on records alone would not bound their memory.
+constexpr std::int64_t kMostStreamsInAllPrograms = std::int64_t{1} << 24;
 
 /// The values of a collective's "op" key, indexed by Reduction. The names are those of PyTorch's
 /// ReduceOp.

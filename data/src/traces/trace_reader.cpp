@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -35,6 +36,7 @@ ParameterValue parameter_in(const JsonField& field) {
                         std::numeric_limits<std::int64_t>::max());
   };
   if (field.json().is_string()) return printable_name(field.text());
+  if (field.json().is_object()) return std::strtod(field["non_finite"].text().c_str(), nullptr);
   if (field.json().is_number_float()) return field.json().get<double>();
   if (!field.json().is_array()) return any_integer(field);
   std::vector<std::int64_t> integers;
@@ -169,6 +171,11 @@ class TraceReader {
       program = static_cast<int>(trace_->programs.size());
       first_rank = std::min(first_rank, rank);
     }
+    if (program_) earlier_streams_ += std::ssize(trace_->programs.back().streams);
+    if (earlier_streams_ > kMostStreamsInAllPrograms) {
+      internal::refuse("the programs so far have {} streams, and the limit is {}", earlier_streams_,
+                       kMostStreamsInAllPrograms);
+    }
     trace_->programs.push_back({.first_rank = first_rank});
     program_.emplace(*trace_, /*is_shared=*/items.size() > 1);
   }
@@ -190,6 +197,8 @@ class TraceReader {
   GzipLineReader file_;
   std::shared_ptr<internal::TraceData> trace_ = std::make_shared<internal::TraceData>();
   std::int64_t promised_records_ = 0;
+  /// The streams of the programs before the current one.
+  std::int64_t earlier_streams_ = 0;
   std::set<std::string> type_names_;
   std::optional<ProgramReader> program_;
 };

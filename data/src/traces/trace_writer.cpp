@@ -63,10 +63,11 @@ std::int64_t count_records(const internal::TraceData& trace) {
   return static_cast<std::int64_t>(records);
 }
 
-/// JSON has no infinity or NaN, so such a value is written as a string.
+/// JSON has no infinity or NaN, so such a value is written as text inside an object.
 Record parameter_json(const ParameterValue& value) {
   const auto* number = std::get_if<double>(&value);
-  if (number != nullptr && !std::isfinite(*number)) return to_string(value);
+  if (number != nullptr && !std::isfinite(*number))
+    return {{"non_finite", fmt::to_string(*number)}};
   return std::visit([](const auto& held) { return Record(held); }, value);
 }
 
@@ -233,11 +234,27 @@ void require_within_limits(const internal::TraceData& trace) {
         "that differ",
         records, kMostTraceRecords);
   }
+  std::int64_t all_streams = 0;
   for (const trace::Program& program : trace.programs) {
-    if (std::ssize(program.streams) > kMostTraceStreams) {
+    all_streams += std::ssize(program.streams);
+    if (std::ssize(program.streams) > kMostTraceStreams ||
+        all_streams > kMostStreamsInAllPrograms) {
       internal::refuse(
-          "rank {} has {} streams, and a file holds at most {}; use fewer groups or tags",
-          program.first_rank, program.streams.size(), kMostTraceStreams);
+          "rank {} has {} streams, and a file holds at most {} for one rank and {} in all; use "
+          "fewer groups or tags",
+          program.first_rank, program.streams.size(), kMostTraceStreams, kMostStreamsInAllPrograms);
+    }
+  }
+}
+
+/// `Rank::work` accepts infinite amounts, which JSON cannot hold and no cluster can price.
+void require_finite_work(const internal::TraceData& trace) {
+  for (const trace::Kernel& kernel : trace.kernels) {
+    const auto* work = std::get_if<trace::Declared>(&kernel);
+    if (work == nullptr) continue;
+    if (!std::isfinite(work->flops + work->memory_traffic_bytes + work->seconds.value_or(0))) {
+      internal::refuse("a call of Rank::work has {} flops, {} bytes and {} s; give finite amounts",
+                       work->flops, work->memory_traffic_bytes, work->seconds.value_or(0));
     }
   }
 }
@@ -245,7 +262,10 @@ void require_within_limits(const internal::TraceData& trace) {
 }  // namespace
 
 void write_trace(const std::filesystem::path& path, const Trace& trace) {
-  internal::placed(path.string(), [&] { require_within_limits(trace.data()); });
+  internal::placed(path.string(), [&] {
+    require_within_limits(trace.data());
+    require_finite_work(trace.data());
+  });
   TraceWriter(path).write_all(trace.data());
 }
 
