@@ -1,3 +1,6 @@
+// The entry points of prediction. An estimate records the ranks' kernels and communication as a
+// trace, without values, and then replays the trace on the cluster to find its time.
+
 #include "cost/replay/replay.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/simulate/backend.h"

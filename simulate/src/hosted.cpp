@@ -1,3 +1,6 @@
+// Runs the communication of hosted ranks on the CPU. A hosted rank is a thread that runs a program
+// in another language, such as a PyTorch script.
+
 #include "twinrank/simulate/internal/hosted.h"
 
 #include "cpu/cpu_executor.h"
@@ -14,7 +17,7 @@ class HostedRun::CommunicationOnly final : public internal::Executor {
   void transfer(const internal::Transfer& transfer) override { cpu_.transfer(transfer); }
 
  private:
-  CpuExecutor cpu_{*supported_primitives().front(), Arithmetic::portable, nullptr};
+  CpuExecutor cpu_{*supported_primitives().front(), Arithmetic::portable, /*reads=*/nullptr};
 };
 
 HostedRun::HostedRun(int world_size, std::uint64_t seed, bool is_traced)

@@ -1,3 +1,7 @@
+// Tests the reports of the cost model's error: percentiles, cross-validation, and the fit of one
+// cluster. The "measured" timings are the model's own predictions times a known factor, so the
+// expected errors are known exactly.
+
 #include "twinrank/simulate/accuracy.h"
 
 #include <array>
@@ -15,14 +19,20 @@ using simulate::ClusterFit;
 using simulate::LeaveOut;
 using testing::HasSubstr;
 
-/// All-reduce timings from 1 KiB to 1 GiB, each `slowdown` times the preset's prediction.
+/// Five all-reduce timings from 1 KiB to 1 GiB, each `slowdown` times the preset's prediction.
+/// `site` names the installation that is supposed to have measured them.
 std::vector<Timing> slowed_timings(const char* preset, int ranks, double slowdown,
                                    const char* site = "") {
   std::vector<Timing> timings;
   for (std::int64_t size_bytes = 1 << 10; size_bytes <= 1 << 30; size_bytes *= 32) {
-    const CollectiveRun run{Collective::all_reduce, ranks, 0, size_bytes};
+    const CollectiveRun run{
+        .collective = Collective::all_reduce, .ranks = ranks, .size_bytes = size_bytes};
     const double seconds = simulate::predict(run, data::find_cluster(preset)).seconds;
-    timings.push_back({run, slowdown * seconds, site, preset, "t.csv:2"});
+    timings.push_back({.run = run,
+                       .seconds = slowdown * seconds,
+                       .site = site,
+                       .cluster = preset,
+                       .place = "t.csv:2"});
   }
   return timings;
 }
@@ -33,7 +43,7 @@ std::vector<Timing> concatenated(std::vector<Timing> first, const std::vector<Ti
 }
 
 TEST(Accuracy, GivesPercentilesOfTheAbsoluteError) {
-  std::vector<Timing> timings = slowed_timings("dgx-h100", 8, 1);
+  std::vector<Timing> timings = slowed_timings("dgx-h100", /*ranks=*/8, /*slowdown=*/1);
   const std::array errors = {0.4, -0.1, 0.0, -0.3, 0.2};
   for (std::size_t i = 0; i < errors.size(); ++i) timings.at(i).seconds /= 1 + errors.at(i);
   const Accuracy accuracy(timings, data::find_cluster("dgx-h100"));
@@ -48,7 +58,8 @@ TEST(Accuracy, GivesPercentilesOfTheAbsoluteError) {
 
 TEST(Accuracy, PredictsEachTimingOnTheClusterThatItNames) {
   const std::vector<Timing> timings =
-      concatenated(slowed_timings("dgx-b200", 8, 1), slowed_timings("dgx-a100", 8, 1));
+      concatenated(slowed_timings("dgx-b200", /*ranks=*/8, /*slowdown=*/1),
+                   slowed_timings("dgx-a100", /*ranks=*/8, /*slowdown=*/1));
   EXPECT_EQ(Accuracy(timings, data::cluster_presets()).p90_error_percent(), 0);
   EXPECT_GT(Accuracy(timings, data::find_cluster("dgx-a100")).p90_error_percent(), 50);
 }
@@ -58,7 +69,10 @@ TEST(Accuracy, PredictsEachTimingOnTheClusterThatItNames) {
 TEST(Accuracy, CrossValidationNeverFitsToTheFoldThatItPredicts) {
   const Cluster& cluster = data::find_cluster("dgx-h100");
   const std::vector<Timing> timings =
-      concatenated(slowed_timings("dgx-h100", 8, 1, "a"), slowed_timings("dgx-h100", 16, 1, "b"));
+      concatenated(slowed_timings("dgx-h100", /*ranks=*/8, /*slowdown=*/1, "a"),
+                   slowed_timings("dgx-h100", /*ranks=*/16, /*slowdown=*/1, "b"));
+  // Each way of dividing the timings into folds, with the indices of the first fold's timings.
+  // Timing 6 is in none of those folds.
   const std::vector<std::pair<LeaveOut, std::vector<std::size_t>>> first_folds = {
       {LeaveOut::site, {0, 1, 2, 3, 4}},
       {LeaveOut::ranks, {0, 1, 2, 3, 4}},
@@ -76,7 +90,9 @@ TEST(Accuracy, CrossValidationNeverFitsToTheFoldThatItPredicts) {
 
 TEST(Accuracy, CrossValidationForgetsTheClustersEarlierFit) {
   const Cluster& cluster = data::find_cluster("dgx-h100");
-  const std::vector<Timing> one_site = slowed_timings("dgx-h100", 8, 1, "a");
+  const std::vector<Timing> one_site = slowed_timings("dgx-h100", /*ranks=*/8, /*slowdown=*/1, "a");
+  // Leaving out the only site leaves nothing to fit to, so the prediction must be the uncalibrated
+  // one.
   EXPECT_EQ(Accuracy(one_site, cluster, {LeaveOut::site}).predicted_seconds(0),
             simulate::predict(one_site[0].run, simulate::without_calibration(cluster)).seconds);
 }
@@ -87,18 +103,23 @@ TEST(Accuracy, RefusesTimingsThatItCannotUse) {
     EXPECT_THAT([&] { return Accuracy(timings, data::cluster_presets(), {leave_out}); },
                 throws_saying<InputError>(message));
   };
-  const GemmRun gemm{DType::bfloat16, 64, 64, 64};
-  expect_refusal({}, {}, "no timings");
-  expect_refusal({{gemm, 1, "", "", "t.csv:2"}}, {}, "t.csv:2: the timing names no cluster");
-  expect_refusal({{gemm, 1, "", "dgx-h10", "t.csv:2"}}, {}, "t.csv:2: unknown cluster 'dgx-h10'");
-  expect_refusal({{gemm, 0, "", "dgx-h100", "t.csv:2"}}, {}, "t.csv:2: the time is 0 s");
-  expect_refusal({{gemm, 1, "", "dgx-h100"}}, LeaveOut::site, "no site to leave out");
-  expect_refusal({{gemm, 1, "", "dgx-h100"}}, LeaveOut::ranks, "no ranks to leave out");
+  const GemmRun gemm{.dtype = DType::bfloat16, .m = 64, .n = 64, .k = 64};
+  expect_refusal(/*timings=*/{}, /*leave_out=*/{}, "no timings");
+  expect_refusal({{.run = gemm, .seconds = 1, .place = "t.csv:2"}}, /*leave_out=*/{},
+                 "t.csv:2: the timing names no cluster");
+  expect_refusal({{.run = gemm, .seconds = 1, .cluster = "dgx-h10", .place = "t.csv:2"}},
+                 /*leave_out=*/{}, "t.csv:2: unknown cluster 'dgx-h10'");
+  expect_refusal({{.run = gemm, .seconds = 0, .cluster = "dgx-h100", .place = "t.csv:2"}},
+                 /*leave_out=*/{}, "t.csv:2: the time is 0 s");
+  expect_refusal({{.run = gemm, .seconds = 1, .cluster = "dgx-h100"}}, LeaveOut::site,
+                 "no site to leave out");
+  expect_refusal({{.run = gemm, .seconds = 1, .cluster = "dgx-h100"}}, LeaveOut::ranks,
+                 "no ranks to leave out");
 }
 
 TEST(ClusterFit, ReportsTheErrorBeforeAndAfter) {
   const ClusterFit fit(data::find_cluster("dgx-h100"),
-                       std::array{slowed_timings("dgx-h100", 8, 1.25)});
+                       std::array{slowed_timings("dgx-h100", /*ranks=*/8, /*slowdown=*/1.25)});
   const auto median_of = [](const std::optional<Accuracy>& accuracy) {
     return accuracy ? accuracy->median_error_percent() : NAN;
   };
@@ -110,14 +131,16 @@ TEST(ClusterFit, ReportsTheErrorBeforeAndAfter) {
 }
 
 TEST(ClusterFit, UsesOtherClustersTimingsOnlyThroughSharedHardware) {
+  // No timing is of the H200. It has the H100's architecture, so the slow H100 timings slow it too.
   const Cluster& h200 = data::find_cluster("dgx-h200");
-  const ClusterFit fit(h200,
-                       std::array{concatenated(slowed_timings("dgx-h100", 8, 1.5),
-                                               slowed_timings("dgx-a100", 8, 1))},
-                       {.other_clusters = data::cluster_presets()});
+  const ClusterFit fit(
+      h200,
+      std::array{concatenated(slowed_timings("dgx-h100", /*ranks=*/8, /*slowdown=*/1.5),
+                              slowed_timings("dgx-a100", /*ranks=*/8, /*slowdown=*/1))},
+      {.other_clusters = data::cluster_presets()});
   EXPECT_FALSE(fit.after());
   EXPECT_THAT(fit.text(), HasSubstr("same GPU architecture"));
-  const CollectiveRun run{Collective::all_reduce, 8, 0, 1 << 30};
+  const CollectiveRun run{.collective = Collective::all_reduce, .ranks = 8, .size_bytes = 1 << 30};
   EXPECT_GT(simulate::predict(run, fit.cluster()).seconds,
             1.25 * simulate::predict(run, h200).seconds);
 }
@@ -125,9 +148,14 @@ TEST(ClusterFit, UsesOtherClustersTimingsOnlyThroughSharedHardware) {
 TEST(ClusterFit, RefusesAFitThatExplainsNothing) {
   const Cluster& cluster = data::find_cluster("dgx-h100");
   // These times are as if seconds had been read as microseconds.
-  EXPECT_THAT([&] { return ClusterFit(cluster, std::array{slowed_timings("dgx-h100", 8, 1e-6)}); },
-              throws_saying<InputError>("still off by", "microseconds"));
-  EXPECT_THAT([&] { return ClusterFit(cluster, {}); }, throws_saying<InputError>("no timings"));
+  EXPECT_THAT(
+      [&] {
+        return ClusterFit(cluster,
+                          std::array{slowed_timings("dgx-h100", /*ranks=*/8, /*slowdown=*/1e-6)});
+      },
+      throws_saying<InputError>("still off by", "microseconds"));
+  EXPECT_THAT([&] { return ClusterFit(cluster, /*files=*/{}); },
+              throws_saying<InputError>("no timings"));
 }
 
 }  // namespace

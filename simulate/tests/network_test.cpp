@@ -1,6 +1,9 @@
-// Links and collectives, against times worked out by hand. On the toy cluster, a node has two GPUs
-// and two NICs, and each rank's tensor is 1 MB. A send then takes 1 ms of latency plus 10 ms over
-// NVLink, or 5 ms plus 100 ms through a NIC.
+// Tests the predicted times of sends and collectives, against times worked out by hand. On the toy
+// cluster, a node has two GPUs and two NICs, and each rank's tensor is 1 MB. A send then takes 1 ms
+// of latency plus 10 ms over NVLink, or 5 ms plus 100 ms through a NIC.
+//
+// NIC i of every node is on rail i. A pod is `nodes_per_leaf` nodes, with one leaf switch for each
+// rail, and traffic between two leaves crosses the spine.
 
 #include "toy_cluster.h"
 #include "twinrank/core/internal/random.h"
@@ -12,6 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// Every rank r sends its tensor to rank r + distance, modulo the world size.
 Body shift_by(int distance) {
   return [=](const Rank& rank, const Tensor& x) { rank.world().shift(x, distance); };
 }
@@ -24,7 +28,7 @@ TEST(Links, AreNvlinkInsideANodeAndNicsBetween) {
   EXPECT_EQ(two_nodes.time, 105ms);
   EXPECT_EQ(two_nodes.nvlink_traffic_bytes, 2e6);
   EXPECT_EQ(two_nodes.network_traffic_bytes, 2e6);
-  // GPU 1 sends to GPU 0, which is on another rail.
+  // Each node's GPU 1 sends to the other node's GPU 0, which is on another rail.
   EXPECT_EQ(two_nodes.spine_traffic_bytes, 2e6);
   EXPECT_EQ(two_nodes.busiest_link.name, "NIC 0 of node 0, in");
   EXPECT_NEAR(two_nodes.busiest_link.utilisation, 100.0 / 105, 1e-9);
@@ -34,20 +38,27 @@ TEST(Links, AreNvlinkInsideANodeAndNicsBetween) {
 }
 
 TEST(Links, FollowTheClustersShape) {
-  const auto with = [](int world_size, int distance, const std::function<void(Cluster&)>& change) {
+  const auto shift_on = [](int world_size, int distance,
+                           const std::function<void(Cluster&)>& change) {
     Cluster cluster = toy_cluster();
     change(cluster);
     return predict(world_size, shift_by(distance), cluster);
   };
   // Each case gives the world size, the distance of the shift, and a change to the toy cluster.
-  EXPECT_EQ(with(4, 1, [](Cluster& c) { c.nodes_per_nvlink_domain = 2; }).time, 11ms);
-  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.nics_per_node = 1; }).time, 205ms);
-  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.nics_per_node = 8; }).time, 30ms);
-  EXPECT_EQ(with(2, 1, [](Cluster& c) { c.ranks_per_node = 1; }).time, 105ms);
-  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.placement = RankOrder::round_robin; }).time, 11ms);
-  EXPECT_EQ(with(4, 2, [](Cluster& c) { c.slow_parts = {{SlowPart::Kind::nic, 3, 0.25}}; }).time,
+  EXPECT_EQ(shift_on(4, 1, [](Cluster& c) { c.nodes_per_nvlink_domain = 2; }).time, 11ms);
+  // Two GPUs share one NIC, and then each GPU has four NICs.
+  EXPECT_EQ(shift_on(4, 2, [](Cluster& c) { c.nics_per_node = 1; }).time, 205ms);
+  EXPECT_EQ(shift_on(4, 2, [](Cluster& c) { c.nics_per_node = 8; }).time, 30ms);
+  EXPECT_EQ(shift_on(2, 1, [](Cluster& c) { c.ranks_per_node = 1; }).time, 105ms);
+  EXPECT_EQ(shift_on(4, 2, [](Cluster& c) { c.placement = RankOrder::round_robin; }).time, 11ms);
+  EXPECT_EQ(shift_on(4, 2,
+                     [](Cluster& c) {
+                       c.slow_parts = {{.kind = SlowPart::Kind::nic, .rank = 3, .speed = 0.25}};
+                     })
+                .time,
             405ms);
-  const Prediction relayed = with(4, 1, [](Cluster& c) { c.pxn = true; });
+  // With PXN, a message first crosses NVLink to the GPU that is on the receiver's rail.
+  const Prediction relayed = shift_on(4, 1, [](Cluster& c) { c.pxn = true; });
   EXPECT_EQ(relayed.spine_traffic_bytes, 0);
   EXPECT_EQ(relayed.nvlink_traffic_bytes, 4e6);
 }
@@ -67,7 +78,8 @@ TEST(Links, OfAnOversubscribedLeafLimitOnlyTrafficOverTheSpine) {
 }
 
 TEST(Links, AreSharedAcrossGroups) {
-  // Each all-reduce has two passes of 0.5 MB. With half of the NVLink port, a pass takes 10 ms.
+  // Each all-reduce is a reduce-scatter and an all-gather, of 0.5 MB each. With half of the NVLink
+  // port's bandwidth, each of the two takes 10 ms, plus a hop of 1 ms.
   const Body two_at_once = [](const Rank& rank, const Tensor& x) {
     for (const char* name : {"a", "b"}) rank.group(name, {0, 1}, GroupStream::own).all_reduce(x);
   };
@@ -75,6 +87,7 @@ TEST(Links, AreSharedAcrossGroups) {
 }
 
 TEST(Ring, HasOneHopPerPeerAndSendsAllButTheLocalShard) {
+  // A reduce-scatter and an all-gather, each with a hop of 1 ms and 0.5 MB over NVLink.
   EXPECT_THAT(predict(2, all_reduce_world).time, about_ms(2 * (1 + 5)));
   // 3 MB leave each node through two NICs, with two hops on NVLink and one on the network.
   EXPECT_THAT(
@@ -98,7 +111,9 @@ TEST(Ring, UsesEveryNicEqually) {
 }
 
 TEST(Tree, BeatsTheRingWhereLatencyDominates) {
-  // 64 nodes: 2 x (1 + 6 x 5) ms of hops, and 2 MB through two NICs. A ring has 2 x 379 ms of hops.
+  // The data goes up and down a tree of 64 nodes, each way with one hop of 1 ms within a node and
+  // six of 5 ms between nodes. 2 MB leave each node through two NICs. A ring's hops alone would
+  // take 2 x (64 x 1 + 63 x 5) ms.
   const Prediction prediction = predict(128, all_reduce_world);
   EXPECT_THAT(prediction.time, about_ms(62 + 100));
   EXPECT_EQ(prediction.critical_path.front().method, "tree Simple");
@@ -108,23 +123,32 @@ TEST(Nccl, ChoosesByShapeAndSize) {
   const auto method = [](const char* cluster, const CollectiveRun& run) {
     return simulate::predict(run, data::find_cluster(cluster)).method;
   };
-  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 8, 0, 8}), "ring LL");
-  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 8, 0, 1 << 22}), "ring LL128");
-  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 8, 0, 1 << 30}), "NVLS");
-  EXPECT_EQ(method("dgx-a100", {Collective::all_reduce, 8, 0, 1 << 30}), "ring Simple");
-  EXPECT_EQ(method("dgx-h100", {Collective::all_reduce, 512, 0, 8}), "tree LL");
-  EXPECT_EQ(method("dgx-h100", {Collective::all_gather, 64, 1, 1 << 16}), "PAT");
+  const auto all_reduce_method = [&](const char* cluster, int ranks, std::int64_t size_bytes) {
+    return method(cluster,
+                  {.collective = Collective::all_reduce, .ranks = ranks, .size_bytes = size_bytes});
+  };
+  EXPECT_EQ(all_reduce_method("dgx-h100", /*ranks=*/8, /*size_bytes=*/8), "ring LL");
+  EXPECT_EQ(all_reduce_method("dgx-h100", /*ranks=*/8, /*size_bytes=*/1 << 22), "ring LL128");
+  EXPECT_EQ(all_reduce_method("dgx-h100", /*ranks=*/8, /*size_bytes=*/1 << 30), "NVLS");
+  EXPECT_EQ(all_reduce_method("dgx-a100", /*ranks=*/8, /*size_bytes=*/1 << 30), "ring Simple");
+  EXPECT_EQ(all_reduce_method("dgx-h100", /*ranks=*/512, /*size_bytes=*/8), "tree LL");
+  EXPECT_EQ(method("dgx-h100", {.collective = Collective::all_gather,
+                                .ranks = 64,
+                                .ranks_per_node = 1,
+                                .size_bytes = 1 << 16}),
+            "PAT");
 }
 
 TEST(Nccl, ChoosesAnAlgorithmForEachSizeOfASweep) {
   const Cluster cluster = data::find_cluster("dgx-h100");
   const std::vector<std::int64_t> sizes_bytes = {8, 1 << 30};
-  const std::vector<simulate::RunPrediction> rows =
-      simulate::predict_sizes({Collective::all_reduce, 8}, sizes_bytes, cluster);
+  const std::vector<simulate::RunPrediction> rows = simulate::predict_sizes(
+      {.collective = Collective::all_reduce, .ranks = 8}, sizes_bytes, cluster);
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(rows[0].method, "ring LL");
   EXPECT_EQ(rows[1].method, "NVLS");
-  const CollectiveRun larger{Collective::all_reduce, 8, 0, 1 << 30};
+  const CollectiveRun larger{
+      .collective = Collective::all_reduce, .ranks = 8, .size_bytes = 1 << 30};
   EXPECT_EQ(rows[1].seconds, simulate::predict(larger, cluster).seconds);
 }
 
@@ -176,7 +200,10 @@ TEST(Collectives, TakeTheSameTimeInAnAlgorithmAsInABenchmark) {
     for (const auto& [collective, body] : bodies) {
       for (const int ranks : {2, 8, 20, 400}) {
         const double seconds =
-            simulate::predict(CollectiveRun{collective, ranks, 0, 1'000'000}, cluster).seconds;
+            simulate::predict(
+                CollectiveRun{.collective = collective, .ranks = ranks, .size_bytes = 1'000'000},
+                cluster)
+                .seconds;
         EXPECT_THAT(predict(ranks, body, cluster).time, about_ms(seconds * 1e3))
             << cluster.name << ' ' << to_string(collective) << ' ' << ranks;
       }
@@ -191,9 +218,10 @@ TEST(Collectives, AreNeverSlowedByMoreBandwidthOnEveryLink) {
     cluster.nics_per_node = 1 << random.below(4);
     cluster.nodes_per_leaf = 1 << random.below(4);
     cluster.oversubscription = static_cast<double>(1 + random.below(4));
-    const CollectiveRun run{static_cast<Collective>(random.below(7)),
-                            static_cast<int>(2 + random.below(100)),
-                            static_cast<int>(random.below(5)), std::int64_t{1} << random.below(35)};
+    const CollectiveRun run{.collective = static_cast<Collective>(random.below(7)),
+                            .ranks = static_cast<int>(2 + random.below(100)),
+                            .ranks_per_node = static_cast<int>(random.below(5)),
+                            .size_bytes = std::int64_t{1} << random.below(35)};
     const double before = simulate::predict(run, cluster).seconds;
     const double speedup = 1 + (static_cast<double>(random.below(100)) / 50);
     cluster.nic_bytes_per_second *= speedup;

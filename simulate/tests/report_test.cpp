@@ -1,5 +1,5 @@
-// The reports as a program that links the library makes them. The command's tests check their
-// contents in more detail.
+// Tests the reports through the library's own interface. The tests of the `twinrank` command check
+// the reports' contents in more detail.
 
 #include "twinrank/simulate/report.h"
 
@@ -18,9 +18,13 @@ using testing::HasSubstr;
 
 TEST(Reports, GiveAPredictionInMicroseconds) {
   using std::chrono::microseconds;
-  const Prediction prediction{
-      .time = microseconds(2500),
-      .trace = {{3, 1, "all_reduce", "a.cpp:7", microseconds(500), microseconds(2500)}}};
+  const Prediction prediction{.time = microseconds(2500),
+                              .trace = {{.rank = 3,
+                                         .stream = 1,
+                                         .operation = "all_reduce",
+                                         .site = "a.cpp:7",
+                                         .start = microseconds(500),
+                                         .end = microseconds(2500)}}};
   const Cluster& cluster = data::find_cluster("dgx-h100");
   EXPECT_THAT(simulate::prediction_text(prediction, cluster), HasSubstr("2.50 ms"));
   EXPECT_THAT(simulate::prediction_json(prediction, cluster), HasSubstr(R"("time_us":2500.0)"));
@@ -40,10 +44,11 @@ TEST(Reports, GiveATrainingPlanInEveryForm) {
   EXPECT_THAT(report.json(), HasSubstr(R"("sequence_tokens":64,"tokens_per_step":128)"));
   EXPECT_THAT(report.csv(), HasSubstr(R"("gpt2","dgx-h100",1,)"));
   EXPECT_THAT(report.html(), AllOf(HasSubstr("<svg"), testing::Not(HasSubstr("To reproduce"))));
-  EXPECT_THAT(simulate::PlanReport(job, options, plan, "./my-plan").html(), HasSubstr("./my-plan"));
-  EXPECT_THAT([&] { return simulate::PlanReport(job, {}, plan); },
+  EXPECT_THAT(simulate::PlanReport(job, options, plan, /*command=*/"./my-plan").html(),
+              HasSubstr("./my-plan"));
+  EXPECT_THAT([&] { return simulate::PlanReport(job, /*options=*/{}, plan); },
               throws_saying<InputError>("the plan's own options"));
-  EXPECT_THAT([&] { return simulate::PlanReport(job, options, {}); },
+  EXPECT_THAT([&] { return simulate::PlanReport(job, options, /*plan=*/{}); },
               throws_saying<InputError>("the plan is empty"));
 }
 

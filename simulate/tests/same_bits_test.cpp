@@ -1,4 +1,5 @@
-// Whole algorithms must give the same bits with any thread count, SIMD target and order of ranks.
+// Whole algorithms must give the same bits with any thread count, any SIMD target, and any order in
+// which the ranks are scheduled. Each is compared with a run on one thread.
 
 #include "operations/harness.h"
 #include "twinrank/core/catalogue.h"
@@ -75,7 +76,7 @@ class SameBits : public testing::TestWithParam<Case> {
  private:
   const Algorithm* algorithm_ = &find_algorithm(GetParam().algorithm);
   Problem problem_ =
-      generate(make_workload(*algorithm_, GetParam().world_size, GetParam().settings), 1,
+      generate(make_workload(*algorithm_, GetParam().world_size, GetParam().settings), /*seed=*/1,
                simulate::Backend());
   std::vector<Arrays> baseline_ =
       simulate::Backend({.threads = 1}).run(*algorithm_, problem_).outputs;
@@ -130,6 +131,7 @@ TEST(Options, AreChecked) {
               throws_saying<InputError>("threads is -1"));
   EXPECT_THAT([] { simulate::Backend({.simd_target = "sse9"}); },
               throws_saying<InputError>("'sse9'"));
+  // This target exists, but belongs to the other CPU architecture.
   const char* foreign = simulate::simd_targets().front() == "neon" ? "avx2" : "neon";
   EXPECT_THAT([&] { simulate::Backend({.simd_target = foreign}); },
               throws_saying<ResourceError>(foreign, "scalar"));

@@ -1,5 +1,6 @@
-// Compares flows' end times with SimGrid's. SimGrid solves max-min fairness exactly, and shares no
-// code with twinrank.
+// Compares the predicted end times of uneven all-to-alls with those of the network simulator
+// SimGrid, on several shapes of network. SimGrid shares links max-min fairly and exactly, and has
+// no code in common with twinrank.
 
 #include <fmt/format.h>
 
@@ -16,12 +17,15 @@ namespace {
 namespace s4u = simgrid::s4u;
 
 constexpr int kRanks = 32;
-constexpr int kGpus = 4;
+constexpr int kGpusPerNode = 4;
+/// A row of the tensor that `predict` gives each rank: 500 float32 elements.
 constexpr std::int64_t kRowBytes = 2000;
 /// The even ranks and the odd ranks each run an uneven all-to-all. The odd ranks start this much
 /// later, so that flows join links that are already busy.
 constexpr double kDelaySeconds = 0.02;
 
+/// A random count that depends only on the two ranks. At most 30 rows for each of a group's 16
+/// ranks fit in the tensor's 500.
 std::int64_t rows_between(int from, int to) { return internal::Random(from, "rows", to).below(31); }
 
 /// The time at which each rank finishes, according to twinrank.
@@ -55,13 +59,15 @@ class SimGridCluster {
     for (int from = 0; from < kRanks; ++from) {
       for (int to = from % 2; to < kRanks; to += 2) {
         if (to != from) {
-          zone.add_route(hosts_[from]->get_netpoint(), hosts_[to]->get_netpoint(), nullptr, nullptr,
-                         route(from, to), false);
+          zone.add_route(hosts_[from]->get_netpoint(), hosts_[to]->get_netpoint(),
+                         /*gw_src=*/nullptr, /*gw_dst=*/nullptr, route(from, to),
+                         /*symmetrical=*/false);
         }
       }
     }
   }
 
+  /// Starts the all-to-all of the even ranks (0) or of the odd ranks (1).
   void start(int parity) {
     for (int from = parity; from < kRanks; from += 2) {
       for (int to = parity; to < kRanks; to += 2) {
@@ -86,6 +92,7 @@ class SimGridCluster {
  private:
   std::vector<s4u::LinkInRoute> route(int from, int to) {
     std::vector<s4u::LinkInRoute> links;
+    // Adds the sender's outbound link and the receiver's inbound link of one kind.
     const auto cross = [&](const char* kind, int out, int in, double rate) {
       for (const std::string& name : {fmt::format("{} {} out {}", cluster_.name, kind, out),
                                       fmt::format("{} {} in {}", cluster_.name, kind, in)}) {
@@ -93,16 +100,21 @@ class SimGridCluster {
         links.emplace_back(links_[name]);
       }
     };
-    const int domain_gpus = kGpus * cluster_.nodes_per_nvlink_domain;
+    const int domain_gpus = kGpusPerNode * cluster_.nodes_per_nvlink_domain;
+    // NIC i of every node is on rail i, and each rail has a leaf switch for every `nodes_per_leaf`
+    // nodes.
     const int rails = cluster_.nics_per_node;
-    const auto rail = [&](int rank) { return rank % kGpus * rails / kGpus; };
-    const auto nic = [&](int rank) { return (rank / kGpus * rails) + rail(rank); };
+    const auto rail = [&](int rank) { return rank % kGpusPerNode * rails / kGpusPerNode; };
+    const auto nic = [&](int rank) { return (rank / kGpusPerNode * rails) + rail(rank); };
     const auto leaf = [&](int rank) {
-      return (rank / kGpus / cluster_.nodes_per_leaf * rails) + rail(rank);
+      return (rank / kGpusPerNode / cluster_.nodes_per_leaf * rails) + rail(rank);
     };
     const bool is_same_domain = from / domain_gpus == to / domain_gpus;
-    int relay =
-        cluster_.pxn && rail(from) != rail(to) ? from - (from % kGpus) + (to % kGpus) : from;
+    // The relay is the GPU to which NVLink takes the message: the receiver if it is in the same
+    // NVLink domain, or with PXN the GPU in the sender's node that has the receiver's index.
+    int relay = cluster_.pxn && rail(from) != rail(to)
+                    ? from - (from % kGpusPerNode) + (to % kGpusPerNode)
+                    : from;
     if (is_same_domain) relay = to;
     if (relay != from) cross("port", from, relay, cluster_.nvlink_bytes_per_second);
     if (is_same_domain) return links;
@@ -124,7 +136,7 @@ class SimGridCluster {
 Cluster cluster_with(const char* name, int nics, int domain_nodes, double oversubscription,
                      bool pxn) {
   return {.name = name,
-          .gpus_per_node = kGpus,
+          .gpus_per_node = kGpusPerNode,
           .nodes_per_nvlink_domain = domain_nodes,
           .nvlink_bytes_per_second = 2e7,
           .nics_per_node = nics,
@@ -143,16 +155,21 @@ TEST(SimGrid, AgreesOnEveryRanksEndTime) {
   s4u::NetZone* zone = s4u::create_full_zone("all");
   std::vector<SimGridCluster> models;
   for (const Cluster& cluster :
-       {cluster_with("flat", 4, 1, 1, false), cluster_with("shared NICs", 1, 1, 1, false),
-        cluster_with("oversubscribed", 1, 1, 3, false), cluster_with("PXN", 4, 1, 2, true),
-        cluster_with("racks", 2, 2, 4, true)}) {
+       {cluster_with("flat", /*nics=*/4, /*domain_nodes=*/1, /*oversubscription=*/1, /*pxn=*/false),
+        cluster_with("shared NICs", /*nics=*/1, /*domain_nodes=*/1, /*oversubscription=*/1,
+                     /*pxn=*/false),
+        cluster_with("oversubscribed", /*nics=*/1, /*domain_nodes=*/1, /*oversubscription=*/3,
+                     /*pxn=*/false),
+        cluster_with("PXN", /*nics=*/4, /*domain_nodes=*/1, /*oversubscription=*/2, /*pxn=*/true),
+        cluster_with("racks", /*nics=*/2, /*domain_nodes=*/2, /*oversubscription=*/4,
+                     /*pxn=*/true)}) {
     models.emplace_back(*zone, cluster);
   }
   zone->seal();
   engine.seal_platform();
-  for (SimGridCluster& model : models) model.start(0);
+  for (SimGridCluster& model : models) model.start(/*parity=*/0);
   engine.run_until(kDelaySeconds);
-  for (SimGridCluster& model : models) model.start(1);
+  for (SimGridCluster& model : models) model.start(/*parity=*/1);
   engine.run();
   for (const SimGridCluster& model : models) model.expect_same_end_times();
 }

@@ -1,13 +1,18 @@
 #pragma once
 
+// A cluster with round numbers, whose predictions can be worked out by hand, and helpers that
+// predict a few lines of per-rank code on it.
+
 #include "operations/harness.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/simulate/backend.h"
 
 namespace twinrank::test {
 
-/// Nodes of two, with round numbers: 1 MB takes 1 ms in memory, 10 ms on NVLink and 100 ms on a
-/// NIC.
+/// Each node has two GPUs and two NICs. Moving 1 MB takes 1 ms in GPU memory or to the host, 10 ms
+/// over NVLink and 100 ms through a NIC. A send, or one hop of a collective, adds a latency of 1 ms
+/// on NVLink and 5 ms on the network. A GPU has one SM, every efficiency is 1, and launches are
+/// free.
 inline Cluster toy_cluster() {
   return {.name = "toy",
           .gpus_per_node = 2,
@@ -23,9 +28,10 @@ inline Cluster toy_cluster() {
           .network = {.hop = {5e-3}, .send_seconds = 5e-3}};
 }
 
+/// The code that every rank runs.
 using Body = std::function<void(const Rank&, const Tensor& x)>;
 
-/// Each rank starts with "x", of one megabyte in 500 rows.
+/// Predicts `body` on `world_size` ranks. Each rank's `x` is float32[500, 500], which is 1 MB.
 inline Prediction predict(int world_size, const Body& body, const Cluster& cluster = toy_cluster(),
                           const simulate::EstimateOptions& options = {}) {
   const TensorType megabyte{DType::float32, {500, 500}};
@@ -40,6 +46,7 @@ inline Prediction predict(int world_size, const Body& body, const Cluster& clust
   return simulate::estimate(algorithm_of(description), workload, cluster, options);
 }
 
+/// Predicts the catalogue's algorithm called `name`.
 inline Prediction estimate(const char* name, int world_size, const Parameters& settings,
                            const Cluster& cluster = toy_cluster(),
                            const simulate::EstimateOptions& options = {}) {
@@ -48,6 +55,8 @@ inline Prediction estimate(const char* name, int world_size, const Parameters& s
                             options);
 }
 
+/// Launches a kernel that waits for `inputs`, and then takes `milliseconds` on the toy cluster,
+/// whose tensor cores do 1e8 FLOPs in a millisecond.
 inline void busy(const Rank& rank, double milliseconds, std::vector<Tensor> inputs = {}) {
   rank.work({.flops = milliseconds * 1e8, .inputs = std::move(inputs)});
 }
@@ -56,7 +65,8 @@ inline double in_milliseconds(Picoseconds time) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
-/// To a millionth, as shares of links are kept in float.
+/// Matches a time of `wanted` milliseconds, to one part in a million. A collective's load on each
+/// link is stored as a float, so its time is not exact.
 inline auto about_ms(double wanted) {
   return testing::ResultOf(in_milliseconds, testing::DoubleNear(wanted, wanted * 1e-6));
 }

@@ -1,4 +1,6 @@
-// A saved trace stands in for the live run: it gives the same predictions and the same faults.
+// A trace records each rank's kernels and communication, without values or times. These tests check
+// that a trace that was saved and read back gives the same predictions as the code that it was
+// recorded from, and the same reports of deadlocks and mismatches as a live run.
 
 #include "support/temporary_folder.h"
 #include "toy_cluster.h"
@@ -26,7 +28,7 @@ Trace trace_of_body(int world_size, const RankBody& body) {
   return record_trace(algorithm_of(description), {.world_size = world_size});
 }
 
-/// Empty if nothing is thrown.
+/// The message of the Fault that `work` throws, or an empty string if it throws none.
 std::string fault_of(const std::function<void()>& work) {
   try {
     work();
@@ -39,7 +41,7 @@ std::string fault_of(const std::function<void()>& work) {
 std::vector<Cluster> varied_clusters() {
   Cluster uneven = data::find_cluster("dgx-a100");
   uneven.jitter = 0.05;
-  uneven.slow_parts = {{SlowPart::Kind::nic, 3, 0.5}};
+  uneven.slow_parts = {{.kind = SlowPart::Kind::nic, .rank = 3, .speed = 0.5}};
   Cluster small_pods = data::find_cluster("dgx-h100");
   small_pods.gpus_per_node = small_pods.nics_per_node = 4;
   small_pods.nodes_per_leaf = 2;
@@ -72,12 +74,13 @@ TEST(SavedTrace, GivesEveryAlgorithmsEstimateOnEveryCluster) {
       }
     }
   }
+  // Enough cases must be symmetric for the estimate to simulate only some of the ranks.
   EXPECT_GE(folded_cases, std::ssize(catalogue()));
 }
 
 TEST(SavedTrace, KeepsTheRoutingOfARun) {
   const Algorithm& moe = find_algorithm("moe");
-  const Problem problem = generate(make_workload(moe, 4, {}), 1, simulate::Backend());
+  const Problem problem = generate(make_workload(moe, 4, {}), /*seed=*/1, simulate::Backend());
   const Trace trace = saved_and_read(simulate::Backend().record_trace(moe, problem));
   EXPECT_EQ(simulate::estimate_trace(trace, toy_cluster()),
             simulate::Backend({.cluster = toy_cluster()}).run(moe, problem).prediction);
@@ -94,16 +97,20 @@ TEST(SavedTrace, KeepsDeclaredWorkAndIrregularGroups) {
             simulate::estimate_trace(trace, toy_cluster(), {.trace_ranks = 4}));
 }
 
-/// Each rank makes the same calls on the same groups, but one rank skips a call or swaps two.
+/// Each rank makes the same five random calls on the same groups, but one rank swaps two of its
+/// calls, and may also skip its last.
 RankBody program_with_one_mistake(std::uint64_t seed, int world_size) {
   return [=](const Rank& rank) {
     internal::Random random(seed);
     const Mesh mesh(rank, {{"dp", world_size / 2}, {"tp", 2}});
     const GroupStream stream = random.below(2) == 0 ? GroupStream::own : GroupStream::shared;
     const std::vector<Group> groups = {rank.world(), mesh.along("dp", stream), mesh.along("tp")};
+    // Each call is an index into `groups`, and one of the three kinds of call in the loop below.
     std::vector<std::pair<std::int64_t, std::int64_t>> calls(5);
-    for (auto& [group, kind] : calls)
-      std::tie(group, kind) = std::pair{random.below(3), random.below(3)};
+    for (auto& [group, kind] : calls) {
+      group = random.below(3);
+      kind = random.below(3);
+    }
     const std::int64_t mistake = random.below(4);
     const bool skips = random.below(2) == 0;
     if (rank.index() == random.below(world_size)) {
@@ -136,12 +143,15 @@ TEST(SavedTrace, GivesTheLiveRunsReportOfADeadlock) {
     deadlocks += live.starts_with("deadlock") ? 1 : 0;
     clean_runs += live.empty() ? 1 : 0;
   }
+  // The seeds must cover both outcomes.
   EXPECT_GT(deadlocks, 100);
   EXPECT_GT(clean_runs, 10);
 }
 
 TEST(SavedTrace, GivesTheLiveRunsReportWhereRanksShareAProgram) {
-  // Within each pair, the first rank sends and the second receives on another group.
+  // In each pipeline of two ranks, the first sends to the second, which never receives and goes
+  // straight to the all-gather. All first ranks share one recorded program, and all second ranks
+  // another.
   const RankBody body = [](const Rank& rank) {
     const Mesh mesh(rank, {{"dp", 256}, {"pp", 2}});
     const Tensor x = mesh.along("dp").shift(rank.zeros({DType::bfloat16, {8}}), 3);
@@ -159,6 +169,8 @@ TEST(SavedTrace, GivesTheLiveRunsReportOfAMismatch) {
   const auto zeros = [](const Rank& rank, std::int64_t size) {
     return rank.zeros({DType::float32, {size, 2}});
   };
+  // The two ranks disagree, in turn, on a shape, a root, a reduction, the splits, and a message's
+  // shape.
   const std::vector<RankBody> bodies = {
       [&](const Rank& rank) { rank.world().all_gather(zeros(rank, 1 + rank.index())); },
       [&](const Rank& rank) { rank.world().broadcast(zeros(rank, 1), rank.index()); },
@@ -184,6 +196,7 @@ TEST(Trace, HoldsARepeatedKernelAndExchangeOnce) {
     for (int step = 0; step < 50; ++step) x = matmul(rank.world().shift(x, 1), x);
   });
   ASSERT_EQ(trace.data().programs.size(), 1);
+  // One kernel fills x with zeros, and 50 shifts and 50 GEMMs follow.
   EXPECT_EQ(trace.data().programs.front().steps.size(), 101);
   EXPECT_EQ(trace.data().programs.front().exchanges.size(), 1);
   EXPECT_EQ(trace.data().kernels.size(), 2);
@@ -200,8 +213,8 @@ TEST(Trace, HoldsEachTensorFromItsCallUntilItsLastHandle) {
                          })
         .peak_memory_bytes();
   };
-  EXPECT_EQ(peak_bytes(true), 4 * (100 + 10 + 50));
-  EXPECT_EQ(peak_bytes(false), 4 * (100 + 10));
+  EXPECT_EQ(peak_bytes(/*keeps_first=*/true), 4 * (100 + 10 + 50));
+  EXPECT_EQ(peak_bytes(/*keeps_first=*/false), 4 * (100 + 10));
 }
 
 }  // namespace

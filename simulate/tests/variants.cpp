@@ -17,11 +17,13 @@ std::vector<Variant> kernel_variants() {
   for (const std::string& target : simulate::simd_targets()) {
     const int threads = variants.size() % 2 == 0 ? 3 : 1;
     variants.push_back({fmt::format("{} on {} threads", target, threads),
-                        std::make_shared<simulate::Backend>(simulate::Options{threads, target})});
+                        std::make_shared<simulate::Backend>(
+                            simulate::Options{.threads = threads, .simd_target = target})});
   }
   return variants;
 }
 
+/// The simulator's reductions run on the same SIMD kernels and threads as its compute.
 std::vector<Variant> world_variants() { return kernel_variants(); }
 
 std::vector<Arithmetic> tensor_core_arithmetics() {

@@ -1,3 +1,5 @@
+// Compares the collectives that a prediction used with those that the cluster was calibrated on.
+
 #include "cost/usage.h"
 
 #include "twinrank/core/internal/format.h"
@@ -9,6 +11,7 @@ namespace {
 /// smaller messages.
 constexpr double kLatencyBoundBytes = 4096;
 
+/// Adds a line if `used` has more nodes than were measured, and a line if it has smaller messages.
 void add_extrapolations(const std::string& label, const Coverage& used, const Coverage& measured,
                         std::vector<std::string>& extrapolations) {
   if (used.most_nodes > measured.most_nodes) {

@@ -19,7 +19,7 @@ class Usage {
   }
   /// A single send is recorded with a node count of 1, because the group's size does not affect it.
   void note_message(bool crosses_network, double size_bytes) {
-    note(Collective::send_recv, crosses_network, 1, size_bytes);
+    note(Collective::send_recv, crosses_network, /*nodes=*/1, size_bytes);
   }
 
   /// One line of text for each way in which the recorded range exceeds the cluster's calibrated

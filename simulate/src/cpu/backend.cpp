@@ -53,7 +53,7 @@ std::vector<Arrays> to_arrays(const std::vector<Named<internal::Operand>>& outpu
   return arrays;
 }
 
-/// If `reads` is not null, it gets the values that the ranks read.
+/// If `reads` is not null, it gets the values that the ranks copy to the host with `read`.
 Results run_on_cpu(const Algorithm& algorithm, const Problem& problem, const Options& options,
                    internal::Reads* reads) {
   const internal::RunRequest request{problem.world_size(), check_problem(algorithm, problem),

@@ -1,3 +1,5 @@
+// Runs the work that the scheduler hands over: kernels, matched collectives and matched sends.
+
 #include "cpu/cpu_executor.h"
 
 #include "cpu/kernels/kernels.h"
@@ -8,7 +10,8 @@ namespace twinrank::simulate {
 
 int CpuExecutor::threads() const { return available_threads(); }
 
-// A task is one rank's consecutive compute steps. Chains run in parallel, and each task in order.
+// A task is one rank's consecutive compute steps. Tasks run in parallel, and each task's steps run
+// in order.
 void CpuExecutor::compute(std::span<internal::ComputeTask> tasks) {
   std::int64_t steps = 0;
   for (const internal::ComputeTask& task : tasks) steps += std::ssize(task);
@@ -29,6 +32,7 @@ void CpuExecutor::compute(std::span<internal::ComputeTask> tasks) {
   if (on_computed_) on_computed_(steps);
 }
 
+/// If the step is a `read`, which copies a tensor to the host, records the values that it returned.
 void CpuExecutor::keep_read(const internal::Step& step) {
   const auto* read = std::get_if<op::Read>(&std::get<op::Compute>(step.operation));
   if (read == nullptr) return;

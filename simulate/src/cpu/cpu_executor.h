@@ -13,7 +13,8 @@ namespace twinrank::simulate {
 /// which frees its operands early.
 class CpuExecutor final : public internal::Executor {
  public:
-  /// If `reads` is not null, the result of every `read` is recorded there.
+  /// If `reads` is not null, it records the result of every `read`, the copy of a tensor to the
+  /// host.
   CpuExecutor(const Primitives& simd, Arithmetic arithmetic, internal::Reads* reads)
       : cpu_{simd, arithmetic}, reads_(reads) {}
 

@@ -1,3 +1,6 @@
+// Forecasts a run's memory and number of kernels, by running a few ranks' code alone and without
+// values.
+
 #include "cpu/forecast.h"
 
 #include <algorithm>
@@ -7,7 +10,8 @@
 namespace twinrank::simulate {
 namespace {
 
-/// The least that a rank costs: its queue, and the stack pages that any description touches.
+/// The least memory that a rank takes: its queue of steps, and the stack pages that any rank's code
+/// touches.
 constexpr double kRankBytes = 8 << 10;
 
 struct RankForecast {
@@ -15,7 +19,8 @@ struct RankForecast {
   double compute_steps = 0;
 };
 
-/// Counts a rank's compute steps. It stops at a `read`, whose result is not known before the run.
+/// Counts a rank's compute steps. It stops at a `read`, the copy of a tensor to the host, whose
+/// result is not known before the run.
 class StepCounter final : public internal::Recorder {
  public:
   void note_step(const internal::Step& step) override {
@@ -37,6 +42,7 @@ double computed_bytes(const Named<internal::Operand>& outputs) {
   double total_bytes = 0;
   for (const auto& [name, output] : outputs) {
     const internal::Value& whole = output.whole();
+    // An input is ready before the first step, and a received tensor on a communication stream.
     const bool is_computed =
         whole.ready.stream == internal::kComputeStream && whole.ready.steps > 0;
     if (is_computed && counted.insert(&whole).second) {

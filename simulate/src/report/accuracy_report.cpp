@@ -58,7 +58,8 @@ RunLabel label_of(const AttentionRun& run) {
            {"head_dim", run.head_dim}}};
 }
 
-/// Puts the site, or else the cluster, before the series, since each site is a series of its own.
+/// Puts the site (the installation that made the measurement), or else the cluster, before the
+/// series, since each site is a series of its own.
 RunLabel row_label(const PredictedTiming& row) {
   RunLabel label = std::visit([](const auto& run) { return label_of(run); }, row.measured.run);
   const std::string& site = row.measured.site;
@@ -92,8 +93,8 @@ TextAndJson summary_table(const std::vector<PredictedTiming>& rows) {
   Named<std::vector<double>> errors_by_series;
   std::vector<double> all_errors;
   for (const PredictedTiming& row : rows) {
-    errors_by_series[row_label(row).series].push_back(
-        all_errors.emplace_back(row.relative_error()));
+    errors_by_series[row_label(row).series].push_back(row.relative_error());
+    all_errors.push_back(row.relative_error());
   }
   TextAndJson table{
       fmt::format("{:48}{:>6}{:>10}{:>10}\n", "absolute error", "rows", "median", "90th")};

@@ -1,3 +1,5 @@
+// Draws the scatter and line charts, bar charts and timelines of the HTML reports, as SVG and CSS.
+
 #include "report/charts.h"
 
 #include <fmt/format.h>
@@ -77,6 +79,7 @@ class Scale {
     // A narrow logarithmic axis may contain no round power, and then gets linear ticks.
     if (all.size() < 2) all = evenly_spaced_ticks();
     std::vector<double> kept;
+    // Keeps every n-th tick, for the smallest n that leaves at most kMostTicks.
     for (std::size_t i = 0; i < all.size(); i += (all.size() + kMostTicks - 1) / kMostTicks)
       kept.push_back(all[i]);
     return kept;
@@ -216,6 +219,8 @@ std::string bars_figure(const std::string& title, std::span<const Part> parts, d
 std::string timeline_figure(const Timeline& timeline) {
   // The view box is stretched to the page's width, so this only sets the resolution.
   constexpr double kWidth = 10'000;
+  // This must match the line height of .timeline in `chart_style`.
+  constexpr std::size_t kRowPixels = 18;
   double seconds = 1e-9;
   for (const auto& span : timeline.spans) seconds = std::max(seconds, span.end_seconds);
   // One SVG path for each activity keeps the page small when there are thousands of spans.
@@ -246,8 +251,8 @@ std::string timeline_figure(const Timeline& timeline) {
 <div></div><div class="ticks">{5}</div><div></div><div class="centred">Time ({6})</div></div>
 <figcaption class="note">{7}{8}</figcaption></figure>
 )",
-                     rows, kWidth, timeline.rows.size(), 18 * timeline.rows.size(), svg, ticks,
-                     unit.name, legend, escaped(timeline.note));
+                     rows, kWidth, timeline.rows.size(), kRowPixels * timeline.rows.size(), svg,
+                     ticks, unit.name, legend, escaped(timeline.note));
 }
 
 std::string_view chart_style() {

@@ -1,3 +1,7 @@
+// The charts of a capacity plan. A candidate is one parallel layout on some number of GPUs of one
+// offer, which is a cluster with an optional price. A sweep plans one algorithm for several
+// problems, which are sets of sizes.
+
 #include "report/plan_charts.h"
 
 #include <fmt/format.h>
@@ -101,7 +105,8 @@ class PlanCharts {
     ChartSeries rest{.name = "others", .is_joined = false};
     for (const ChartPoint& point : points) {
       const bool is_better = front.points.empty() || point.y < front.points.back().y;
-      (is_better && !point.is_hollow ? front : rest).points.push_back(point);
+      ChartSeries& series = is_better && !point.is_hollow ? front : rest;
+      series.points.push_back(point);
     }
     return {front, rest};
   }

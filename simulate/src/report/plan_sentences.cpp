@@ -1,3 +1,6 @@
+// Words a capacity plan's answer. A candidate is one parallel layout on some number of GPUs of one
+// cluster, and is feasible if it fits in memory and meets the time budget.
+
 #include "report/plan_sentences.h"
 
 #include <fmt/ranges.h>
@@ -29,7 +32,7 @@ std::string with_layout_text(const Candidate& candidate) {
 
 /// The peak memory, the largest contributor to that peak, and the memory that is available.
 std::string memory_shortfall(const Planned& planned, const Candidate& candidate) {
-  const Part& largest = std::ranges::max_element(candidate.memory_parts, {}, &Part::amount)[0];
+  const Part& largest = *std::ranges::max_element(candidate.memory_parts, {}, &Part::amount);
   return fmt::format("{} per GPU ({} for {}), where only {} is usable",
                      byte_size(candidate.peak_memory_bytes), byte_size(largest.amount),
                      largest.name, byte_size(planned.usable_memory_bytes(candidate)));
@@ -60,7 +63,8 @@ std::string brief_layout(const Candidate& candidate) {
             ? layout.text(option.name) == option.choices.front()
             : layout.integer(option.name) == (option.kind == Option::Kind::flag ? 0 : 1);
     // The kind of context parallelism is shown whenever there is any, even if it is the default.
-    if (option.name == "context" ? layout.integer("cp") == 1 : is_default) continue;
+    const bool is_shown = option.name == "context" ? layout.integer("cp") != 1 : !is_default;
+    if (!is_shown) continue;
     settings.push_back(layout_text({{option.name, layout.values().at(option.name)}}));
   }
   if (layout.contains("stages")) settings.emplace_back("(uneven stages)");
@@ -143,6 +147,7 @@ std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
       100 * (1 - kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),
       best.seconds > 0 ? 100 * ((answer.seconds_on_weaker_links / best.seconds) - 1) : 0);
   if (!planned.options.budget_seconds || !best.is_feasible()) return effect + ".";
+  // The survivor is the best candidate that still meets the budget on the slower links.
   if (answer.survivor == answer.best) return effect + ", so the choice still meets the budget.";
   if (!answer.survivor) return effect + ", so no candidate meets the budget.";
   const Candidate& survivor = planned.plan.candidates[*answer.survivor];

@@ -140,8 +140,9 @@ std::string csv_field(const Json& value) {
   if (value.is_null()) return "";
   if (value.is_primitive() && !value.is_string()) return value.dump();
   std::string text = value.is_string() ? value.get<std::string>() : json_text(value);
-  if (text.find_first_of("=+-@\t\r\n") <= text.find_first_not_of(' ') && !text.empty())
-    text.insert(0, "'");
+  const bool starts_like_formula =
+      !text.empty() && text.find_first_of("=+-@\t\r\n") <= text.find_first_not_of(' ');
+  if (starts_like_formula) text.insert(0, "'");
   std::string quoted = "\"";
   for (const char byte : text) quoted.append(byte == '"' ? 2 : 1, byte);
   return quoted + '"';

@@ -1,5 +1,9 @@
 #pragma once
 
+// Running an algorithm on simulated ranks, and predicting its time and memory on a cluster. An
+// algorithm's "description" is the code that each rank runs, and a "step" is one kernel or
+// communication call of that code.
+
 #include <cstdint>
 #include <functional>
 #include <optional>

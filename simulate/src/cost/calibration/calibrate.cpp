@@ -2,12 +2,16 @@
 //
 // The model is hierarchical. Each constant of each cluster is
 //
-//   start * exp(broad_spread * u + narrow_spread * v)
+//   start * exp(broad_sigma * u + narrow_sigma * v)
 //
 // where u is shared by a broad group of clusters and v by a narrow group. For a GEMM constant, the
 // broad group has the same GPU architecture, and the narrow group has the same GPU. The optimiser
 // fits every u and v, each with a standard normal prior, so a cluster with few timings of its own
-// follows the other clusters in its groups.
+// follows the other clusters in its groups. The sigmas are the standard deviations of the
+// constant's logarithm, which its Prior gives as `shared_spread` and `own_spread`.
+//
+// A *family* is the constants that one kind of timing is used to fit: those of GEMMs, of attention,
+// of NVLink or of the network.
 
 #include <algorithm>
 #include <cmath>
@@ -51,9 +55,9 @@ struct FittedConstant {
   double original;
   /// `start` in the formula above.
   double start;
-  /// The indices of u and v among the optimiser's parameters, and the spreads that multiply them.
+  /// The indices of u and v among the optimiser's parameters, and the sigmas that multiply them.
   std::array<std::size_t, 2> parameters;
-  std::array<double, 2> spreads;
+  std::array<double, 2> sigmas;
 
   double& value() const { return *std::get<double*>(setting.field); }
 };
@@ -80,8 +84,9 @@ class Fitter {
   void fit() {
     if (samples_.empty()) return;
     const std::vector<double> values =
-        fit_robustly({parameters_.size(), [&](const auto& trial) { return errors(trial); },
-                      [&](const auto& trial) { return jacobian(trial); }});
+        fit_robustly({.parameter_count = parameters_.size(),
+                      .errors = [&](const auto& trial) { return errors(trial); },
+                      .jacobian = [&](const auto& trial) { return jacobian(trial); }});
     apply(values);
     for (const FittedConstant& constant : constants_) {
       // A parameter that no timing depends on has zero gradient, and so stays exactly 0.
@@ -98,13 +103,16 @@ class Fitter {
     const double original = *std::get<double*>(setting.field);
     // Multiplying cannot move a constant of 0 or infinity, so such a constant starts at its prior.
     const double start = std::isnormal(original) ? original : prior.value;
-    FittedConstant constant{cluster, setting, original,
-                            start,   {},      {prior.shared_spread, prior.own_spread}};
+    FittedConstant constant{.cluster = cluster,
+                            .setting = setting,
+                            .original = original,
+                            .start = start,
+                            .sigmas = {prior.shared_spread, prior.own_spread}};
     const std::array<std::string, 2> groups = sharing_groups(clusters_[cluster], prior.family);
-    for (std::size_t level = 0; level < groups.size(); ++level) {
-      const std::string name = fmt::format("{} {} {}", setting.key, level, groups.at(level));
-      constant.parameters.at(level) =
-          parameters_.try_emplace(name, parameters_.size()).first->second;
+    // Clusters in the same group get the same name, and so the same parameter.
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      const std::string name = fmt::format("{} {} {}", setting.key, i, groups.at(i));
+      constant.parameters.at(i) = parameters_.try_emplace(name, parameters_.size()).first->second;
     }
     constants_.push_back(constant);
   }
@@ -112,8 +120,8 @@ class Fitter {
   /// Sets every constant from the optimiser's parameters.
   void apply(const std::vector<double>& values) const {
     for (const FittedConstant& constant : constants_) {
-      const double exponent = (values[constant.parameters[0]] * constant.spreads[0]) +
-                              (values[constant.parameters[1]] * constant.spreads[1]);
+      const double exponent = (values[constant.parameters[0]] * constant.sigmas[0]) +
+                              (values[constant.parameters[1]] * constant.sigmas[1]);
       constant.value() = std::min(constant.start * std::exp(exponent), constant.setting.range.most);
     }
   }
@@ -138,11 +146,12 @@ class Fitter {
     const std::vector<double> base = errors(values);
     std::vector all(parameters_.size(), std::vector<double>(base.size()));
     for (const FittedConstant& constant : constants_) {
-      const double value = std::exchange(constant.value(), constant.value() * std::exp(kStep));
+      const double value = constant.value();
+      constant.value() = value * std::exp(kStep);
       for (const std::size_t i : samples_of_[constant.cluster]) {
         const double slope = (error_of(*samples_[i]) - base[i]) / kStep;
-        all[constant.parameters[0]][i] = slope * constant.spreads[0];
-        all[constant.parameters[1]][i] = slope * constant.spreads[1];
+        all[constant.parameters[0]][i] = slope * constant.sigmas[0];
+        all[constant.parameters[1]][i] = slope * constant.sigmas[1];
       }
       constant.value() = value;
     }
@@ -175,7 +184,7 @@ void add_coverage(std::vector<Cluster>& clusters, std::span<const Sample> sample
         if (sharing_groups(clusters[sample.cluster], family) == sharing_groups(cluster, family))
           sample.run.add_to(usage);
       }
-      usage.add_to(cluster, family == Family::network);
+      usage.add_to(cluster, /*network_tier=*/family == Family::network);
     }
   }
 }

@@ -18,7 +18,8 @@ bool names_one_cluster(const std::vector<Timing>& file) {
       file, [&](const Timing& timing) { return timing.cluster == file.front().cluster; });
 }
 
-/// Groups the timings by the cluster that they were measured on, with `target` first.
+/// Groups the timings by the cluster that they were measured on, with `target` first. A file that
+/// names only one cluster counts as measured on `target`, whatever name it gives.
 std::vector<Measured> group_by_cluster(const Cluster& target,
                                        std::span<const std::vector<Timing>> files,
                                        std::span<const Cluster> other_clusters) {

@@ -1,3 +1,6 @@
+// Predicts one benchmarked operation (a collective, a GEMM or an attention kernel) on an idle
+// cluster. With no other traffic, the formulas give the time directly, and nothing is simulated.
+
 #include "cost/calibration/placed_run.h"
 
 #include <array>
@@ -26,7 +29,9 @@ GroupLayout layout_for(const CollectiveRun& run, Cluster cluster) {
         run.ranks_per_node, internal::in_quotes(cluster.name), cluster.gpus_per_node);
   }
   if (run.ranks_per_node > 0) cluster.ranks_per_node = run.ranks_per_node;
-  return {Topology(cluster, run.ranks, run.ranks), {0, 1, run.ranks}, pattern_of(run.collective)};
+  const internal::Members all_ranks(/*first=*/0, /*stride=*/1, run.ranks);
+  return {Topology(cluster, run.ranks, /*period=*/run.ranks), all_ranks,
+          pattern_of(run.collective)};
 }
 
 CollectivePlan plan_for(const CollectiveRun& run, const GroupLayout& layout,
@@ -35,9 +40,14 @@ CollectivePlan plan_for(const CollectiveRun& run, const GroupLayout& layout,
 }
 
 double kernel_seconds(const GemmRun& run, const Cluster& cluster) {
-  return gemm_seconds({{{run.m, run.n, run.k}}, run.dtype, run.dtype, run.dtype}, cluster);
+  return gemm_seconds({.problems = {{.m = run.m, .n = run.n, .k = run.k}},
+                       .a_dtype = run.dtype,
+                       .b_dtype = run.dtype,
+                       .out_dtype = run.dtype},
+                      cluster);
 }
 
+/// With fewer queries than keys, the queries are the last tokens of the sequence.
 double kernel_seconds(const AttentionRun& run, const Cluster& cluster) {
   return attention_seconds({.dtype = run.dtype,
                             .batch = run.batch,

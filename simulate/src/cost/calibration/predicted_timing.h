@@ -33,7 +33,7 @@ ErrorSummary summarise_errors(std::vector<double> relative_errors);
 /// Throws InputError unless the measured time is above 0, since errors are ratios to that time.
 void check_measured_time(const Timing& timing);
 
-/// Finds `timing.cluster` among `known`. Throws InputError, which gives the timing's place.
+/// Finds `timing.cluster` among `known`. Throws InputError with the timing's file and line.
 const Cluster& cluster_named_by(const Timing& timing, std::span<const Cluster> known);
 
 }  // namespace twinrank::simulate

@@ -73,6 +73,7 @@ class LevenbergMarquardt {
 
   const FitProblem& problem_;
   std::vector<double> values_;
+  /// Falls after a step that lowers the cost, and rises after a trial that does not.
   double damping_ = 1;
 };
 
@@ -82,7 +83,9 @@ std::vector<double> fit_robustly(const FitProblem& problem) {
   LevenbergMarquardt search(problem);
   // The scale narrows in stages. Otherwise a distant start would make every timing an outlier.
   for (const double scale : {16 * kNoise, 4 * kNoise, kNoise}) {
-    for (int steps = 0; steps < kMostStepsPerScale && search.step(scale);) ++steps;
+    for (int steps = 0; steps < kMostStepsPerScale; ++steps) {
+      if (!search.step(scale)) break;
+    }
   }
   return search.values();
 }

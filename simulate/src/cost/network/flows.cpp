@@ -1,3 +1,7 @@
+// Keeps the flows' rates and end times up to date as flows start and end (see flows.h). A
+// "component" is a set of flows that are connected by shared links, and a "solve" computes one
+// component's max-min fair rates. A link carries `share` bytes for each byte of a flow.
+
 #include "cost/network/flows.h"
 
 #include <algorithm>
@@ -14,6 +18,8 @@ using State = FlowGraph::State;
 constexpr std::size_t kMaxExactFlows = 512;
 /// Flows whose end times differ only by rounding end in the same batch, with one solve after them.
 constexpr double kTieSeconds = 4 / kPicosecondsPerSecond;
+/// As a flow's `end`, this matches no event's time, so any queued end of the flow is ignored.
+constexpr Picoseconds kNoQueuedEnd{-1};
 
 /// The median of an evenly spaced sample, which takes constant time for any number of flows.
 double sampled_median(const std::vector<double>& values) {
@@ -51,7 +57,8 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_b
   graph_.states[id] = State::active;
   FlowGraph::Flow& flow = graph_.flows[id];
   flow.path.assign(path.begin(), path.end());
-  flow.max_bytes_per_second = flow.bytes_per_second = max_bytes_per_second;
+  flow.max_bytes_per_second = max_bytes_per_second;
+  flow.bytes_per_second = max_bytes_per_second;
   flow.bytes_left = size_bytes;
   flow.updated = events_->now();
   flow.tag = tag;
@@ -63,7 +70,8 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_b
     FlowGraph::Link& link = graph_.links[link_id];
     link.entries.push_back({id, share});
     link.carried_bytes += size_bytes * share;
-    is_alone &= link.live_entries++ == 0;
+    if (link.live_entries > 0) is_alone = false;
+    ++link.live_entries;
     flow.bytes_per_second = std::min(flow.bytes_per_second, link.bytes_per_second / share);
   }
   if (is_alone) {
@@ -75,7 +83,8 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_b
 }
 
 void Flows::schedule_end(FlowId id, double seconds) {
-  const Picoseconds end = graph_.flows[id].end = after(events_->now(), seconds);
+  const Picoseconds end = after(events_->now(), seconds);
+  graph_.flows[id].end = end;
   events_->push({end, id, Event::Kind::flow_ends});
 }
 
@@ -98,7 +107,7 @@ std::optional<std::uint32_t> Flows::handle(const Event& event) {
 void Flows::end(FlowId id) {
   FlowGraph::Flow& flow = graph_.flows[id];
   graph_.states[id] = State::ended;
-  flow.end = Picoseconds(-1);
+  flow.end = kNoQueuedEnd;
   approximations_[flow.approximation].end = events_->now();
   for (const LinkUse& use : flow.path) {
     FlowGraph::Link& link = graph_.links[use.link];
@@ -106,6 +115,7 @@ void Flows::end(FlowId id) {
   }
 }
 
+/// Removes ended flows from the link's list. A flow's id becomes free once no link lists the flow.
 void Flows::drop_ended_entries(FlowGraph::Link& link) {
   if (link.entries.size() == link.live_entries) return;
   const auto ended = std::ranges::remove_if(link.entries, [&](const FlowGraph::Entry& entry) {
@@ -153,7 +163,7 @@ void Flows::add_to_component(FlowId id) {
   const double moved_bytes = flow.bytes_per_second * in_seconds(events_->now() - flow.updated);
   flow.bytes_left = std::max(flow.bytes_left - moved_bytes, 0.0);
   flow.updated = events_->now();
-  flow.end = Picoseconds(-1);
+  flow.end = kNoQueuedEnd;
   has_unapproximated_flows_ |= flow.approximation == 0;
   component_.lowest_cap_bytes_per_second =
       std::min(component_.lowest_cap_bytes_per_second, flow.max_bytes_per_second);
@@ -182,6 +192,7 @@ void Flows::schedule_component() {
   }
   const double first_end_seconds = std::ranges::min(seconds_left_);
   const double tie_seconds = first_end_seconds + kTieSeconds;
+  // The flows that end within this time keep their present rates until they end.
   const double horizon_seconds =
       tolerance() > 0 ? std::max(tie_seconds, tolerance() * sampled_median(seconds_left_))
                       : tie_seconds;

@@ -1,3 +1,7 @@
+// Computes the bytes that a group's collective puts on each link, for one unit of its traffic
+// pattern (see Pattern). The tiers of links are NVLink, the NICs and the spine. topology.h defines
+// NVLink domains, rails, pods and leaves.
+
 #include "cost/network/group_layout.h"
 
 #include <algorithm>
@@ -55,10 +59,13 @@ MemberLoad ring_load(const MemberCounts& counts, const RankLocation& location) {
   const auto previous = std::prev(current == ring.begin() ? ring.end() : current);
   // The rings are spread evenly over the domain's NICs, and a NIC's load over the members that use
   // it.
-  const double share = 1.0 / counts.nics_by_domain.at(location.domain) /
-                       counts.by_node_and_rail.at({location.node, location.rail});
-  return {1 - (1 / in_domain), share, next->second != current->second ? share : 0,
-          previous->second != current->second ? share : 0};
+  const double nic_load = 1.0 / counts.nics_by_domain.at(location.domain) /
+                          counts.by_node_and_rail.at({location.node, location.rail});
+  const int pod = current->second;
+  return {.nvlink = 1 - (1 / in_domain),
+          .network = nic_load,
+          .spine_out = next->second != pod ? nic_load : 0,
+          .spine_in = previous->second != pod ? nic_load : 0};
 }
 
 /// A member sends one byte to each peer, so each tier's load is the number of peers reached through
@@ -67,6 +74,7 @@ MemberLoad all_pairs_load(const Topology& topology, const MemberCounts& counts,
                           const RankLocation& location, int members) {
   const int in_domain = counts.by_domain.at(location.domain);
   const int in_other_domains = members - in_domain;
+  // The peers in other domains that are reached without crossing the spine.
   const int under_same_leaf =
       topology.avoids_spine_within_pod()
           ? counts.by_pod.at(location.pod) - in_domain
@@ -79,12 +87,15 @@ MemberLoad all_pairs_load(const Topology& topology, const MemberCounts& counts,
           ? in_other_domains - (counts.by_rail.at(location.rail) -
                                 counts.by_domain_and_rail.at({location.domain, location.rail}))
           : 0;
-  return {static_cast<double>(in_domain - 1 + relayed), static_cast<double>(in_other_domains),
-          spine, spine};
+  return {.nvlink = static_cast<double>(in_domain - 1 + relayed),
+          .network = static_cast<double>(in_other_domains),
+          .spine_out = spine,
+          .spine_in = spine};
 }
 
 void add_member(const Topology& topology, const RankLocation& location, const MemberLoad& load,
                 GroupLayout& layout) {
+  // `out` is an outbound link, and the next LinkId is the matching inbound link.
   const auto use = [](std::vector<LinkUse>& uses, LinkId out, double sent, double received) {
     if (sent > 0) uses.push_back({out, static_cast<float>(sent)});
     if (received > 0) uses.push_back({out + 1, static_cast<float>(received)});
@@ -93,7 +104,7 @@ void add_member(const Topology& topology, const RankLocation& location, const Me
   use(layout.network_uses, location.nic, load.network, load.network);
   if (topology.spine_can_limit())
     use(layout.network_uses, location.uplink, load.spine_out, load.spine_in);
-  layout.traffic.add({load.nvlink, load.network, load.spine_out}, 1);
+  layout.traffic.add({load.nvlink, load.network, load.spine_out}, /*size_bytes=*/1);
 }
 
 void add_message(const Topology& topology, int from_rank, int to_rank, GroupLayout& layout) {
@@ -103,7 +114,7 @@ void add_message(const Topology& topology, int from_rank, int to_rank, GroupLayo
   const auto network = path.begin() + (route.tiers.nvlink > 0 ? 2 : 0);
   layout.nvlink_uses.insert(layout.nvlink_uses.end(), path.begin(), network);
   layout.network_uses.insert(layout.network_uses.end(), network, path.end());
-  layout.traffic.add(route.tiers, 1);
+  layout.traffic.add(route.tiers, /*size_bytes=*/1);
 }
 
 /// The rate, in units of the pattern per second, at which the first of these links saturates.
@@ -134,7 +145,8 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
     max_members_per_domain = std::max(max_members_per_domain, counts.by_domain.at(location.domain));
     port_bytes_per_second =
         std::min(port_bytes_per_second, topology.peak_bytes_per_second(location.port));
-    // Folded ranks share the links of the first period, and must not load them a second time.
+    // In a symmetric run only the ranks below `period` are simulated. The others are mapped onto
+    // the same links, and must not load them a second time.
     if (group[index] >= topology.period()) continue;
     if (pattern == Pattern::neighbours) {
       add_message(topology, group[index], group[(index + 1) % members], *this);

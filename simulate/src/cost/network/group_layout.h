@@ -42,8 +42,8 @@ struct GroupLayout {
   /// sets.
   double network_bytes_per_second = kUnlimited;
 
-  // The bytes on each link and each tier for one unit of the pattern. If the topology is folded,
-  // only the members in the first period count.
+  // The bytes on each link and each tier for one unit of the pattern. In a symmetric run, only the
+  // members that are simulated count: those below `Topology::period`.
   std::vector<LinkUse> nvlink_uses;
   std::vector<LinkUse> network_uses;
   TierBytes traffic;

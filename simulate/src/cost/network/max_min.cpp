@@ -1,9 +1,10 @@
 // Progressive filling: the rates of all flows rise together from zero. When a link saturates, the
-// flows that cross it are fixed at the current rate, and the other flows go on rising. A flow that
-// reaches its own cap is fixed in the same way.
+// flows that cross it are *fixed* at the current rate, and the other, *unfixed* flows go on rising.
+// A flow that reaches its own cap is fixed in the same way.
 //
-// A link's *level* is the common rate at which the link would saturate: its spare bandwidth divided
-// by the summed shares of its unfixed flows. A min-heap of levels gives the next bottleneck.
+// A link carries *share* bytes for each byte of a flow. A link's *level* is the common rate at
+// which the link would saturate: its spare bandwidth divided by the summed shares of its unfixed
+// flows. A min-heap of levels gives the next bottleneck.
 
 #include "cost/network/max_min.h"
 

@@ -40,7 +40,7 @@ struct FlowGraph {
     std::uint32_t approximation = 0;
   };
 
-  /// One flow on one link. `share` is as in LinkUse.
+  /// One flow on one link. The link carries `share` bytes for each byte of the flow.
   struct Entry {
     FlowId flow;
     float share;

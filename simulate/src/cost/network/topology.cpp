@@ -1,3 +1,7 @@
+// Numbers the cluster's links, places the ranks, and routes messages. topology.h defines rails,
+// pods and leaves. Links come in pairs, outbound and then inbound, which is why indices are
+// doubled.
+
 #include "cost/network/topology.h"
 
 #include <algorithm>
@@ -36,7 +40,8 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
       spine_can_limit_(cluster.oversubscription > 1) {
   const int per_node = ranks_per_node(cluster);
   const auto nodes = static_cast<int>(divide_up(world_size, per_node));
-  // Only the nodes and pods of the first period have links.
+  // Only the first `period` ranks are simulated, so only their nodes and pods have links. Every
+  // later node is folded onto one of those nodes.
   const auto folded_nodes = static_cast<int>(divide_up(period, per_node));
   const auto folded_pods = static_cast<int>(divide_up(folded_nodes, cluster.nodes_per_leaf));
   const double node_rate = cluster.nic_bytes_per_second * cluster.nics_per_node;
@@ -63,9 +68,14 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
     const int leaf =
         (folded_node / cluster.nodes_per_leaf * leaves_per_pod_) + (rail % leaves_per_pod_);
     locations_.push_back(
-        {node, node / cluster.nodes_per_nvlink_domain, node / cluster.nodes_per_leaf, gpu, rail,
-         static_cast<LinkId>(2 * ((folded_node * cluster.gpus_per_node) + gpu)),
-         first_nic_ + (2 * ((folded_node * rails_) + rail)), first_uplink_ + (2 * leaf)});
+        {.node = node,
+         .domain = node / cluster.nodes_per_nvlink_domain,
+         .pod = node / cluster.nodes_per_leaf,
+         .gpu = gpu,
+         .rail = rail,
+         .port = static_cast<LinkId>(2 * ((folded_node * cluster.gpus_per_node) + gpu)),
+         .nic = first_nic_ + (2 * ((folded_node * rails_) + rail)),
+         .uplink = first_uplink_ + (2 * leaf)});
   }
   for (const SlowPart& part : cluster.slow_parts) {
     if (part.rank < world_size && part.kind != SlowPart::Kind::gpu) apply_straggler(part);
@@ -130,7 +140,7 @@ std::string Topology::name_of(LinkId link) const {
     return fmt::format("{} {} of {} {}, {}", part, index % per_owner, owner, index / per_owner,
                        link % 2 == 0 ? "out" : "in");
   };
-  if (link < first_nic_) return name("NVLink of GPU", "node", 0, cluster_->gpus_per_node);
+  if (link < first_nic_) return name("NVLink of GPU", "node", /*first=*/0, cluster_->gpus_per_node);
   if (link < first_uplink_) return name("NIC", "node", first_nic_, rails_);
   return name("uplinks of leaf", "pod", first_uplink_, leaves_per_pod_);
 }

@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kQueriesPerTile = 128;
 
-/// The kernel's sizes as reals, since their products can pass 64 bits.
+/// The kernel's sizes as doubles, since their products can overflow 64-bit integers.
 struct AttentionSizes {
   explicit AttentionSizes(const trace::Attention& kernel)
       : batch(static_cast<double>(kernel.batch)),

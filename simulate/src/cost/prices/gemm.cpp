@@ -1,7 +1,8 @@
 // The time of a GEMM as a library such as cuBLAS runs it. The output is cut into tiles, each of
-// which one SM computes in a loop over K, so the SMs work through the tiles in waves. The model
-// tries several tile shapes and split-K factors and takes the fastest, as the library's heuristic
-// aims to. That reproduces tile and wave quantisation, which a plain roofline misses.
+// which one SM computes in a loop over K, so the SMs work through the tiles in waves of one tile
+// per SM. The model tries several tile shapes and split-K factors and takes the fastest, as the
+// library's heuristic aims to. That reproduces tile and wave quantisation, which a plain roofline
+// misses.
 
 #include <algorithm>
 #include <array>

@@ -9,7 +9,8 @@
 namespace twinrank::simulate {
 namespace {
 
-/// What a kernel needs of the GPU. The three overlap, so the slowest one sets the kernel's time.
+/// What a kernel needs of the GPU. Memory traffic, arithmetic and PCIe copies overlap, so the
+/// slowest of the three sets the kernel's time.
 struct Demand {
   double memory_bytes = 0;
   /// Only multiply-adds of GEMMs, attention and convolutions count. Elementwise arithmetic is
@@ -75,7 +76,8 @@ Demand demand_of(const trace::Convolution& kernel) {
   return {total_bytes(kernel.inputs) + total_bytes(kernel.outputs), flops_of(kernel), kernel.dtype};
 }
 
-/// A region rarely mixes types, so all of its FLOPs are priced in the type of its last part.
+/// A fused kernel rarely mixes types, so all of its FLOPs are priced in the type of its last part
+/// that has any.
 Demand demand_of(const trace::Fused& kernel) {
   Demand demand{total_bytes(kernel.inputs) + total_bytes(kernel.outputs)};
   for (const trace::MathKernel& part : kernel.parts) {
@@ -92,6 +94,7 @@ Demand demand_of(const trace::HostCopy& kernel) {
           .synchronizes_host = kernel.to_host};
 }
 
+/// A kernel whose FLOPs and bytes the caller of `Rank::work` stated.
 Demand demand_of(const trace::Declared& kernel) {
   return {kernel.memory_traffic_bytes, kernel.flops, kernel.dtype};
 }
@@ -126,7 +129,8 @@ double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster) {
 }
 
 // A cluster has two peak rates: that of tensor cores in 16 bits, and that of float32 without them
-// (TF32 is not modelled). Only `Rank::work` can name a type that is not a working float.
+// (TF32 is not modelled). Only `Rank::work` can name a type other than the "working floats",
+// which are float32, bfloat16 and float16.
 bool uses_tensor_cores(DType dtype) {
   return is_working_float(dtype) &&
          internal::visit_float(

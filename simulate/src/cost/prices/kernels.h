@@ -1,7 +1,8 @@
 #pragma once
 
 // How long production kernels (cuBLAS, FlashAttention, PyTorch's own) take on a cluster's GPU.
-// Every kernel's cost formula is in this folder, for descriptions, plans and PyTorch code alike.
+// Every kernel's cost formula is in this folder, whether the kernel comes from one of twinrank's
+// algorithms, from the planner or from traced PyTorch code.
 
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/trace/kernel.h"

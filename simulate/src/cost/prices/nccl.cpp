@@ -1,3 +1,7 @@
+// The formulas for NCCL's algorithms (ring, tree, NVLS and PAT) and for its sends. Each time is a
+// transfer at the bottleneck's bandwidth, plus a latency. The fitted constants are the fields of
+// `Cluster::nvlink` and `Cluster::network`.
+
 #include "cost/prices/nccl.h"
 
 #include <algorithm>
@@ -32,6 +36,7 @@ struct Protocol {
 std::array<Protocol, 3> protocols_for(const Cluster& cluster, const GroupLayout& layout) {
   const NcclOnNvlink& on_nvlink = cluster.nvlink;
   const NcclOnNetwork& on_network = cluster.network;
+  // A group with one member in each NVLink domain sends nothing over NVLink.
   const double nvlink = layout.max_members_per_domain > 1
                             ? layout.port_bytes_per_second * on_nvlink.efficiency
                             : kUnlimited;
@@ -41,12 +46,24 @@ std::array<Protocol, 3> protocols_for(const Cluster& cluster, const GroupLayout&
                                : kUnlimited;
   const auto ll128 = [](const ProtocolSeconds& time) { return time.ll + time.ll128_extra; };
   const auto simple = [&](const ProtocolSeconds& time) { return ll128(time) + time.simple_extra; };
-  return {{{"LL", on_nvlink.start.ll, on_nvlink.hop.ll, on_network.hop.ll, ll_nvlink,
-            network * std::min(on_network.ll_efficiency, kLlPayload)},
-           {"LL128", ll128(on_nvlink.start), ll128(on_nvlink.hop), ll128(on_network.hop),
-            nvlink * kLl128Payload, network * kLl128Payload},
-           {"Simple", simple(on_nvlink.start), simple(on_nvlink.hop), simple(on_network.hop),
-            nvlink, network}}};
+  return {{{.name = "LL",
+            .start_seconds = on_nvlink.start.ll,
+            .nvlink_hop_seconds = on_nvlink.hop.ll,
+            .network_hop_seconds = on_network.hop.ll,
+            .nvlink_bytes_per_second = ll_nvlink,
+            .network_bytes_per_second = network * std::min(on_network.ll_efficiency, kLlPayload)},
+           {.name = "LL128",
+            .start_seconds = ll128(on_nvlink.start),
+            .nvlink_hop_seconds = ll128(on_nvlink.hop),
+            .network_hop_seconds = ll128(on_network.hop),
+            .nvlink_bytes_per_second = nvlink * kLl128Payload,
+            .network_bytes_per_second = network * kLl128Payload},
+           {.name = "Simple",
+            .start_seconds = simple(on_nvlink.start),
+            .nvlink_hop_seconds = simple(on_nvlink.hop),
+            .network_hop_seconds = simple(on_network.hop),
+            .nvlink_bytes_per_second = nvlink,
+            .network_bytes_per_second = network}}};
 }
 
 /// NCCL pipelines a transfer in chunks. With n chunks, their overhead grows as n, and the time to
@@ -77,6 +94,7 @@ class AlgorithmChooser {
     }
     if (all_reduces && cluster_.nvls && layout_.max_members_per_domain > 2)
       consider(nvls(protocols.back()));
+    // PAT serves all-gathers and reduce-scatters that have one rank on each node.
     if (!all_reduces && !is_rooted() && layout_.nodes == layout_.members && spans_domains())
       consider(pat(protocols.back()));
     return best;
@@ -96,10 +114,11 @@ class AlgorithmChooser {
   CollectivePlan with_hops(CollectivePlan plan, double hop_seconds,
                            double network_pipeline_seconds) const {
     const double ramp = cluster_.nvlink.ramp;
+    // Within one domain the loss is ramp x sqrt(transfer time x hop latency), hence the square.
+    const double pipeline_seconds =
+        spans_domains() ? network_pipeline_seconds : ramp * ramp * hop_seconds;
     plan.latency_seconds +=
-        hop_seconds + pipeline_loss_seconds(plan.transfer_seconds, spans_domains()
-                                                                       ? network_pipeline_seconds
-                                                                       : ramp * ramp * hop_seconds);
+        hop_seconds + pipeline_loss_seconds(plan.transfer_seconds, pipeline_seconds);
     return plan;
   }
 
@@ -110,15 +129,20 @@ class AlgorithmChooser {
     const double passes = collective_ == Collective::all_reduce ? 2 : 1;
     const double mean_bytes = passes * others_bytes();
     const double most_bytes = is_rooted() ? size_bytes_ : mean_bytes;
+    // A member also copies its own shard, which takes `local_copy` of the time of sending it.
     const double copied_bytes =
         is_rooted() ? 0 : cluster_.nvlink.local_copy * size_bytes_ / members();
     const double transfer = std::max((most_bytes + copied_bytes) / protocol.nvlink_bytes_per_second,
                                      most_bytes / protocol.network_bytes_per_second);
     const double hops = ((members() - layout_.domains) * protocol.nvlink_hop_seconds) +
                         ((layout_.domains - 1) * protocol.network_hop_seconds);
-    return with_hops(
-        {"ring", protocol.name, transfer, protocol.start_seconds, mean_bytes, mean_bytes},
-        passes * hops, cluster_.network.ring_pipeline_seconds);
+    return with_hops({.algorithm = "ring",
+                      .protocol = protocol.name,
+                      .transfer_seconds = transfer,
+                      .latency_seconds = protocol.start_seconds,
+                      .nvlink_bytes = mean_bytes,
+                      .network_bytes = mean_bytes},
+                     passes * hops, cluster_.network.ring_pipeline_seconds);
   }
 
   /// The data is reduced up and then broadcast down, so it crosses each link twice. Within a domain
@@ -131,9 +155,13 @@ class AlgorithmChooser {
     const double hops = ((layout_.max_members_per_domain - 1) * protocol.nvlink_hop_seconds) +
                         (tree_levels() * protocol.network_hop_seconds);
     const double mean_bytes = bytes * (layout_.domains - 1) / layout_.domains;
-    return with_hops(
-        {"tree", protocol.name, bytes / rate, protocol.start_seconds, bytes, mean_bytes}, 2 * hops,
-        cluster_.network.tree_pipeline_seconds);
+    return with_hops({.algorithm = "tree",
+                      .protocol = protocol.name,
+                      .transfer_seconds = bytes / rate,
+                      .latency_seconds = protocol.start_seconds,
+                      .nvlink_bytes = bytes,
+                      .network_bytes = mean_bytes},
+                     2 * hops, cluster_.network.tree_pipeline_seconds);
   }
 
   /// NVLink SHARP: the NVLink switches reduce within a domain, and a tree joins the domains. A
@@ -146,8 +174,11 @@ class AlgorithmChooser {
     const double transfer =
         std::max(port_bytes / (simple.nvlink_bytes_per_second * model.nvls_efficiency),
                  network_bytes / simple.network_bytes_per_second);
-    return with_hops({spans_domains() ? "NVLS tree" : "NVLS", "", transfer, model.start.ll,
-                      port_bytes, network_bytes},
+    return with_hops({.algorithm = spans_domains() ? "NVLS tree" : "NVLS",
+                      .transfer_seconds = transfer,
+                      .latency_seconds = model.start.ll,
+                      .nvlink_bytes = port_bytes,
+                      .network_bytes = network_bytes},
                      model.nvls_seconds + (2 * tree_levels() * simple.network_hop_seconds),
                      cluster_.network.tree_pipeline_seconds);
   }
@@ -155,7 +186,11 @@ class AlgorithmChooser {
   /// PAT moves as many bytes as a ring, but in a logarithmic number of hops.
   CollectivePlan pat(const Protocol& simple) const {
     const double transfer = others_bytes() / (simple.network_bytes_per_second * kPatEfficiency);
-    return with_hops({"PAT", "", transfer, simple.start_seconds, others_bytes(), others_bytes()},
+    return with_hops({.algorithm = "PAT",
+                      .transfer_seconds = transfer,
+                      .latency_seconds = simple.start_seconds,
+                      .nvlink_bytes = others_bytes(),
+                      .network_bytes = others_bytes()},
                      tree_levels() * simple.network_hop_seconds,
                      cluster_.network.ring_pipeline_seconds);
   }
@@ -172,23 +207,25 @@ CollectivePlan plan_sends(const Cluster& cluster, const GroupLayout& layout, dou
                           bool to_all) {
   const int peers = to_all ? layout.members - 1 : 1;
   const auto plan_tier = [&](bool crosses_network, double link_bytes_per_second) {
-    const Posting posting{message_bytes, crosses_network, peers};
+    const P2pMessage message{message_bytes, crosses_network, peers};
     const double transfer =
         message_bytes /
-        std::min(link_bytes_per_second, send_bytes_per_second(cluster, layout, posting));
-    return CollectivePlan{"sends",       "",
-                          transfer,      send_latency_seconds(cluster, posting, transfer),
-                          message_bytes, message_bytes};
+        std::min(link_bytes_per_second, send_bytes_per_second(cluster, layout, message));
+    return CollectivePlan{.algorithm = "sends",
+                          .transfer_seconds = transfer,
+                          .latency_seconds = send_latency_seconds(cluster, message, transfer),
+                          .nvlink_bytes = message_bytes,
+                          .network_bytes = message_bytes};
   };
   CollectivePlan slowest;
   if (const int nvlink_peers = std::min(peers, layout.max_members_per_domain - 1);
       nvlink_peers > 0) {
-    slowest =
-        plan_tier(false, layout.port_bytes_per_second * cluster.nvlink.efficiency / nvlink_peers);
+    slowest = plan_tier(/*crosses_network=*/false,
+                        layout.port_bytes_per_second * cluster.nvlink.efficiency / nvlink_peers);
   }
   if (layout.domains == 1) return slowest;
-  const CollectivePlan on_network =
-      plan_tier(true, layout.network_bytes_per_second * cluster.network.efficiency);
+  const CollectivePlan on_network = plan_tier(
+      /*crosses_network=*/true, layout.network_bytes_per_second * cluster.network.efficiency);
   return on_network.seconds() > slowest.seconds() ? on_network : slowest;
 }
 
@@ -196,9 +233,10 @@ CollectivePlan plan_sends(const Cluster& cluster, const GroupLayout& layout, dou
 
 CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout,
                                Collective collective, double size_bytes) {
-  if (collective == Collective::send_recv) return plan_sends(cluster, layout, size_bytes, false);
+  if (collective == Collective::send_recv)
+    return plan_sends(cluster, layout, size_bytes, /*to_all=*/false);
   if (collective == Collective::all_to_all)
-    return plan_sends(cluster, layout, size_bytes / layout.members, true);
+    return plan_sends(cluster, layout, size_bytes / layout.members, /*to_all=*/true);
   return AlgorithmChooser(cluster, layout, collective, size_bytes).fastest();
 }
 
@@ -206,28 +244,29 @@ CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout
 // channels among its members, and a message gets more than that share only if it is huge. That is
 // why a ring of mid-sized sends runs far below NVLink's rate.
 double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
-                             const Posting& posting) {
-  if (posting.crosses_network) {
+                             const P2pMessage& message) {
+  if (message.crosses_network) {
+    // A GPU sends through one NIC, or through several if the node has more NICs than GPUs.
     const double gpu_bytes_per_second =
         cluster.nic_bytes_per_second *
         std::max(1.0, static_cast<double>(cluster.nics_per_node) / cluster.gpus_per_node);
     return gpu_bytes_per_second * cluster.network.efficiency * cluster.network.send_efficiency;
   }
-  const double share = layout.domains > 1 ? kSendChannels : kSendChannels / layout.members;
-  const double channels = std::max(std::min(share, posting.size_bytes / kLeastChannelBytes),
-                                   posting.size_bytes / kMostChannelBytes);
+  const double own_channels = layout.domains > 1 ? kSendChannels : kSendChannels / layout.members;
+  const double channels = std::max(std::min(own_channels, message.size_bytes / kLeastChannelBytes),
+                                   message.size_bytes / kMostChannelBytes);
   return std::clamp(channels, 1.0, kSendChannels) * cluster.nvlink.channel_bytes_per_second;
 }
 
-// The launch, the link's own latency, the change from LL to Simple as messages grow, a cost for
-// each further peer of the group call, and the filling of the pipeline.
-double send_latency_seconds(const Cluster& cluster, const Posting& posting,
+// The terms are, in order: the launch, the link's own latency, the change from LL to Simple as
+// messages grow, a cost for each further peer of the group call, and the filling of the pipeline.
+double send_latency_seconds(const Cluster& cluster, const P2pMessage& message,
                             double transfer_seconds) {
   const NcclOnNvlink& model = cluster.nvlink;
   return model.start.ll +
-         (posting.crosses_network ? cluster.network.send_seconds : model.send_seconds) +
-         (model.large_send_seconds * std::min(1.0, posting.size_bytes / kLeastChannelBytes)) +
-         (model.peer_seconds * (posting.peers - 1)) +
+         (message.crosses_network ? cluster.network.send_seconds : model.send_seconds) +
+         (model.large_send_seconds * std::min(1.0, message.size_bytes / kLeastChannelBytes)) +
+         (model.peer_seconds * (message.peers - 1)) +
          pipeline_loss_seconds(transfer_seconds, model.send_pipeline_seconds);
 }
 

@@ -13,7 +13,7 @@ namespace twinrank::simulate {
 /// and a latency, which other traffic leaves alone.
 struct CollectivePlan {
   double seconds() const { return transfer_seconds + latency_seconds; }
-  /// "ring LL128"
+  /// The algorithm and the protocol, if there is one, as in "ring LL128".
   std::string method() const {
     return *protocol == 0 ? algorithm : std::string(algorithm) + " " + protocol;
   }
@@ -33,8 +33,9 @@ struct CollectivePlan {
 CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout,
                                Collective collective, double size_bytes);
 
-/// One message of an NCCL group call, in which its rank communicates with `peers` ranks.
-struct Posting {
+/// One point-to-point message of an NCCL group call, in which its rank communicates with `peers`
+/// ranks.
+struct P2pMessage {
   double size_bytes = 0;
   bool crosses_network = false;
   int peers = 1;
@@ -42,8 +43,9 @@ struct Posting {
 
 /// The highest rate that one message reaches, on idle links.
 double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
-                             const Posting& posting);
-double send_latency_seconds(const Cluster& cluster, const Posting& posting,
+                             const P2pMessage& message);
+/// The time that a message takes on top of `transfer_seconds`, the time of its bytes on the links.
+double send_latency_seconds(const Cluster& cluster, const P2pMessage& message,
                             double transfer_seconds);
 
 }  // namespace twinrank::simulate

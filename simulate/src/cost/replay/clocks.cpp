@@ -1,3 +1,6 @@
+// Advances each rank's streams from one step (a kernel, a wait or a communication call) to the
+// next, and divides each rank's time into compute and exposed communication.
+
 #include "cost/replay/clocks.h"
 
 #include <algorithm>
@@ -9,6 +12,7 @@
 namespace twinrank::simulate {
 namespace {
 
+/// Throws ResourceError if the history of all steps would not fit in memory, or in a StepId.
 void require_room_for(const internal::TraceData& trace, int ranks, std::int64_t steps) {
   constexpr std::string_view kRemedy =
       "use fewer ranks, or whole pods of a cluster with no jitter or stragglers";
@@ -36,6 +40,7 @@ Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> ke
     : kernel_times_(kernel_times),
       cluster_(&cluster),
       events_(&events),
+      // Entry 0 stands for the start of time, as in `history_`. An empty list records nothing.
       starts_(keeps_starts ? 1 : 0) {
   std::int64_t steps = 0;
   for (int rank = 0; rank < ranks; ++rank) steps += std::ssize(trace.program_of(rank).steps);
@@ -62,7 +67,7 @@ Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> ke
 
 /// Adds the time since the last call to the rank's compute or exposed communication. It must be
 /// called before any change to what the rank's streams are doing.
-void Clocks::account(Rank& rank) {
+void Clocks::add_elapsed_time(Rank& rank) {
   const Picoseconds elapsed = events_->now() - std::exchange(rank.accounted, events_->now());
   if (streams_[rank.first_stream].is_busy) {
     rank.compute += elapsed;
@@ -73,6 +78,7 @@ void Clocks::account(Rank& rank) {
 }
 
 bool Clocks::is_ready(const Rank& rank, const trace::Step& step) const {
+  // The simulator needed such a wait to get values, but a GPU would not have waited.
   if (step.kind == trace::Step::Kind::untimed_wait) return true;
   return std::ranges::all_of(rank.program->waits_of(step), [&](const trace::Wait& wait) {
     return streams_[rank.first_stream + wait.stream].steps_ended >= wait.steps;
@@ -97,11 +103,12 @@ void Clocks::start_ready_steps(Rank& rank) {
 
 void Clocks::start_compute(Rank& rank, const trace::Step& step) {
   double factor = rank.time_factor;
+  // The random draw has a mean of 0 and a standard deviation of 1.
   if (cluster_->jitter > 0) factor *= 1 + (cluster_->jitter * rank.jitter.bell());
   rank.overlap = {};
   const bool is_kernel = step.kind == trace::Step::Kind::kernel;
-  const Picoseconds price = is_kernel ? kernel_times_[step.detail] : Picoseconds{};
-  events_->push({after(events_->now(), in_seconds(price) * factor), rank.first_stream,
+  const Picoseconds nominal_time = is_kernel ? kernel_times_[step.detail] : Picoseconds{};
+  events_->push({after(events_->now(), in_seconds(nominal_time) * factor), rank.first_stream,
                  Event::Kind::compute_ends});
 }
 
@@ -115,7 +122,7 @@ std::optional<StreamId> Clocks::take_posted() {
 void Clocks::note_matched(StreamId id) {
   if (std::exchange(streams_[id].is_matched, true)) return;
   Rank& rank = ranks_[streams_[id].rank];
-  account(rank);
+  add_elapsed_time(rank);
   ++rank.transferring;
 }
 
@@ -127,7 +134,7 @@ void Clocks::end_at(StreamId id, Picoseconds time, StepId cause) {
 void Clocks::handle(const Event& event) {
   Stream& stream = streams_[event.subject];
   Rank& rank = ranks_[stream.rank];
-  account(rank);
+  add_elapsed_time(rank);
   if (event.kind == Event::Kind::communication_ends) {
     --rank.posted;
     --rank.transferring;

@@ -1,8 +1,9 @@
 #pragma once
 
-// The simulated time of each rank's streams. A step starts when its stream is free and the steps
-// that it waits for have ended. A kernel then takes its price. A communication step is posted for
-// Traffic to match, and Traffic later says when it ends.
+// The simulated time of each rank's streams. A step is one kernel, wait or communication call on
+// one stream. It starts when its stream is free and the steps that it waits for have ended. A
+// kernel then takes the time that the cost model gave it. A communication step is *posted*: Traffic
+// matches it with the peers' steps, and later says when it ends.
 
 #include <span>
 #include <vector>
@@ -47,6 +48,7 @@ class Clocks {
 
   struct Rank {
     const trace::Program* program = nullptr;
+    /// The rank's streams are [first_stream, end_stream), and the first is its compute stream.
     StreamId first_stream = 0;
     StreamId end_stream = 0;
     /// How many of the rank's communication steps are posted, and how many of those are matched.
@@ -64,14 +66,17 @@ class Clocks {
     internal::Random jitter{0};
   };
 
-  /// Starts the first `ranks` ranks. `kernel_times` has the price of each of the trace's kernels.
+  /// Starts the first `ranks` ranks. `kernel_times` has the time of each of the trace's kernels.
   /// Throws ResourceError if the ranks' steps would not fit in memory.
   Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
          const Cluster& cluster, int ranks, bool keeps_starts, EventQueue& events);
 
+  /// Handles a `compute_ends` or `communication_ends` event.
   void handle(const Event& event);
   /// Takes one of the streams whose communication step has just become ready.
   std::optional<StreamId> take_posted();
+  /// Records that the stream's posted step has met a peer, so that the rank now counts as
+  /// communicating and no longer as waiting.
   void note_matched(StreamId id);
   /// Schedules the end of a stream's communication step.
   void end_at(StreamId id, Picoseconds time, StepId cause);
@@ -84,7 +89,7 @@ class Clocks {
   const std::vector<Picoseconds>& starts() const { return starts_; }
 
  private:
-  void account(Rank& rank);
+  void add_elapsed_time(Rank& rank);
   void start_ready_steps(Rank& rank);
   bool is_ready(const Rank& rank, const trace::Step& step) const;
   void start_compute(Rank& rank, const trace::Step& step);

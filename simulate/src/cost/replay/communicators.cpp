@@ -1,9 +1,12 @@
+// Builds the replay's communicators from the process groups in each simulated rank's trace.
+
 #include "cost/replay/communicators.h"
 
 namespace twinrank::simulate {
 
 Communicator::Communicator(const Topology& topology, internal::Members ranks)
     : members(std::move(ranks)), topology_(&topology) {
+  // Only the members below the topology's period are simulated, so only they have streams.
   for (int index = 0; index < members.size() && members[index] < topology.period(); ++index)
     streams.push_back(kNoStream);
 }

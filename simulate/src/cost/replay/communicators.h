@@ -12,8 +12,9 @@ namespace twinrank::simulate {
 
 constexpr StreamId kNoStream = ~StreamId{0};
 
-/// One process group in the replay. If ranks are folded, only the members within the first period
-/// are simulated, and each of the others is represented by the member that it rotates onto.
+/// One process group in the replay. In a symmetric run, only the ranks below `Topology::period` are
+/// simulated, and each other member is represented by the simulated member that behaves like it
+/// (see folding.h).
 class Communicator {
  public:
   Communicator(const Topology& topology, internal::Members ranks);
@@ -33,9 +34,11 @@ class Communicator {
 
  private:
   const Topology* topology_;
+  /// Indexed by Pattern.
   std::array<std::optional<GroupLayout>, 3> layouts_;
 };
 
+/// A communicator, and one rank's index among its members.
 struct Membership {
   Communicator* communicator = nullptr;
   int index = 0;
@@ -54,6 +57,7 @@ class Communicators {
  private:
   std::map<internal::GroupIdentity, Communicator> communicators_;
   std::vector<Membership> memberships_;
+  /// For each rank, where its groups start in `memberships_`.
   std::vector<std::uint32_t> first_membership_;
 };
 

@@ -1,3 +1,7 @@
+// Turns a finished replay into a Prediction: the time, the critical path, the busiest links, and
+// the caveats. A step is one kernel or communication call, and its `cause` is the step, on any
+// rank, whose end allowed it to proceed.
+
 #include "cost/replay/explain.h"
 
 #include <algorithm>
@@ -67,6 +71,8 @@ std::vector<TraceEvent> timeline_of(const Replayed& run, const std::vector<StepI
   return timeline;
 }
 
+/// Among links [first, end), the one whose bytes need the most time, with that time as a fraction
+/// of `time`.
 LinkLoad busiest_link(const Replayed& run, Picoseconds time, std::size_t first, std::size_t end) {
   const auto links = std::span(run.flows.graph().links).subspan(first, end - first);
   const auto busy_seconds = [](const FlowGraph::Link& link) {
@@ -119,24 +125,26 @@ struct KernelKinds {
   bool other_head_dim = false;
 };
 
+/// The collectives and kernels of this run that the cluster's calibration did not measure.
 std::vector<std::string> extrapolations_of(const Replayed& run) {
   const Cluster& cluster = run.topology.cluster();
   const KernelKinds has(run.trace.kernels);
-  std::vector<std::string> gaps = run.traffic.usage().extrapolations(cluster);
+  std::vector<std::string> extrapolations = run.traffic.usage().extrapolations(cluster);
   const auto unless_fitted = [&](bool is_used, const char* key, const char* what) {
     if (is_used && internal::source_of(cluster, key) != Source::fitted)
-      gaps.push_back(fmt::format("{}: not measured", what));
+      extrapolations.push_back(fmt::format("{}: not measured", what));
   };
   unless_fitted(has.gemm, "gemm.efficiency", "GEMMs");
   unless_fitted(has.attention, "attention.efficiency", "attention");
   unless_fitted(has.attention_backward, "attention.backward_efficiency",
                 "attention's backward pass");
   if (has.without_tensor_cores) {
-    gaps.emplace_back("float32 GEMMs: priced without tensor cores, at the efficiency of bfloat16");
+    extrapolations.emplace_back(
+        "float32 GEMMs: priced without tensor cores, at the efficiency of bfloat16");
   }
   if (has.other_head_dim)
-    gaps.emplace_back("attention: the presets were measured only with a head_dim of 128");
-  return gaps;
+    extrapolations.emplace_back("attention: the presets were measured only with a head_dim of 128");
+  return extrapolations;
 }
 
 std::vector<std::string> warnings_of(const Replayed& run, const trace::MemoryUse::Tensor& largest) {

@@ -14,6 +14,7 @@ struct Replayed {
 };
 
 /// The predicted time and memory, with the critical path, the busiest links and any warnings.
+/// `trace_ranks` is as in EstimateOptions.
 Prediction explain(const Replayed& replayed, int trace_ranks);
 
 }  // namespace twinrank::simulate

@@ -1,3 +1,7 @@
+// Finds the symmetry that lets a prediction simulate only the first ranks: the smallest period
+// after which the ranks' programs (their recorded steps), their groups and the network all repeat.
+// Rotating by a period replaces every rank r with (r + period) modulo the world size.
+
 #include "cost/replay/folding.h"
 
 #include <algorithm>
@@ -20,8 +24,9 @@ std::int64_t network_period(const Cluster& cluster, int world_size) {
   return per_node * std::lcm<std::int64_t>(cluster.nodes_per_nvlink_domain, pod_nodes);
 }
 
-/// Rotation maps a group that lies within one period onto the same group of the next period. It
-/// maps the mesh's outermost axis onto itself, which is harmless if no member has a special role.
+/// Whether rotating by `period` maps the group onto an equivalent group. A group that lies within
+/// one period maps onto the same group of the next period. A group along the mesh's outermost axis
+/// maps onto itself, which is harmless if no member has a special role, such as a broadcast's root.
 bool survives_rotation(const trace::Group& group, int period, int world_size) {
   if (!group.identity.members.is_axis()) return false;
   const auto [stride, size] = group.identity.members.axis();

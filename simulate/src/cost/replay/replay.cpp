@@ -1,3 +1,7 @@
+// Replays a trace as a discrete-event simulation, which has three parts. Clocks advances each
+// rank's streams, Traffic matches the ranks' communication and turns it into transfers, and Flows
+// shares the links among those transfers.
+
 #include "cost/replay/replay.h"
 
 #include "cost/prices/kernels.h"
@@ -27,7 +31,7 @@ void prefetch_for(const Event& event, const Clocks& clocks, const Flows& flows,
 }
 
 /// The event loop. All events of one instant are handled before the flows' rates are solved again,
-/// so ranks that start their transfers together cost one solution and not one each.
+/// so ranks that start their transfers together cost one solve and not one each.
 void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traffic) {
   const auto post_all = [&] {
     while (const std::optional<StreamId> stream = clocks.take_posted()) traffic.post(*stream);
@@ -36,7 +40,8 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
     prefetch_for(event, clocks, flows, traffic);
   };
   post_all();
-  for (flows.update_rates(); events.advance(prefetch_event); flows.update_rates()) {
+  flows.update_rates();
+  while (events.advance(prefetch_event)) {
     while (const std::optional<Event> event = events.take()) {
       if (event->kind == Event::Kind::compute_ends ||
           event->kind == Event::Kind::communication_ends) {
@@ -46,6 +51,7 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
         traffic.deliver(*tag);
       }
     }
+    flows.update_rates();
   }
 }
 
@@ -53,21 +59,23 @@ std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const C
   std::vector<Picoseconds> times;
   times.reserve(trace.kernels.size());
   for (const trace::Kernel& kernel : trace.kernels) {
-    times.push_back(after({}, stream_seconds(kernel, cluster)));
+    times.push_back(after(Picoseconds{0}, stream_seconds(kernel, cluster)));
   }
   return times;
 }
 
-/// Gives nothing if some step never ends.
+/// Returns nullopt if some step never ends, because the ranks deadlock or disagree.
 std::optional<Prediction> try_replay(const internal::TraceData& trace, const Cluster& cluster,
                                      const EstimateOptions& options) {
   const int world_size = trace.world_size();
+  // In a symmetric run, only the first `period` ranks need to be simulated.
   const int period =
       options.folding == Folding::clocks ? folding_period(trace, cluster) : world_size;
   const Topology topology(cluster, world_size, period);
   const std::vector<Picoseconds> kernel_times = price_kernels(trace, cluster);
   EventQueue events;
-  Clocks clocks(trace, kernel_times, cluster, period, options.trace_ranks > 0, events);
+  Clocks clocks(trace, kernel_times, cluster, period, /*keeps_starts=*/options.trace_ranks > 0,
+                events);
   Flows flows(topology.usable_bytes_per_second(), events, options.exact);
   Traffic traffic(trace, topology, clocks, flows, events);
   run_events(events, clocks, flows, traffic);

@@ -1,3 +1,9 @@
+// Matches the ranks' posted communication, and starts its flows (transfers on the links). An
+// *exchange* is the sends and receives of one NCCL group call. A *shift* is an exchange in which
+// each member sends to the member at a fixed distance, so its messages name that distance and not a
+// peer. A `cause` is the step whose end allowed a transfer to start, from which the critical path
+// is found.
+
 #include "cost/replay/traffic.h"
 
 #include <algorithm>
@@ -6,7 +12,7 @@
 namespace twinrank::simulate {
 namespace {
 
-/// The range of the unmatched messages for `peer`, within positions [first, end) of a posted step.
+/// The range of the unmatched messages for `peer`, among messages [first, end) of a posted step.
 /// The messages are sorted by peer, and a binary search pays only if there are more than a few.
 std::pair<std::size_t, std::size_t> unmatched_among(const auto& posted, std::size_t first,
                                                     std::size_t end, int peer) {
@@ -52,18 +58,18 @@ void Traffic::post(StreamId stream) {
   const trace::Program& program = *clocks_->ranks()[clock.rank].program;
   PostedStep& posted = posted_[stream];
   posted.end = Picoseconds(-1);
-  const auto join = [&](std::uint32_t group) {
+  const auto look_up_group = [&](std::uint32_t group) {
     if (std::exchange(posted.group_in_program, group) != group)
       posted.group = communicators_.of(clock.rank, group);
   };
   if (clock.next->kind == trace::Step::Kind::exchange) {
     posted.exchange = &program.exchanges[clock.next->detail];
     posted.messages = &program.messages[posted.exchange->first_message];
-    join(posted.exchange->group);
+    look_up_group(posted.exchange->group);
     post_exchange(stream);
   } else {
     posted.collective = &program.collectives[clock.next->detail];
-    join(posted.collective->group);
+    look_up_group(posted.collective->group);
     post_collective(stream);
   }
 }
@@ -92,7 +98,8 @@ void Traffic::post_exchange(StreamId stream) {
   const StepId cause = clocks_->streams()[stream].cause;
   const auto [group, index] = posted.group;
   const int size = group->members.size();
-  const std::uint32_t count = posted.awaited = exchange.send_count + exchange.receive_count;
+  const std::uint32_t count = exchange.send_count + exchange.receive_count;
+  posted.awaited = count;
   posted.matched.assign(count, false);
   for (std::uint32_t i = 0; i < count; ++i) {
     if (posted.matched[i]) continue;
@@ -109,7 +116,8 @@ void Traffic::post_exchange(StreamId stream) {
 // Messages between two ranks go one after another over one connection, so all that match at once
 // make a single flow.
 void Traffic::match(Communicator& group, int sender, int receiver, StepId cause) {
-  Delivery delivery{group.stream_of(sender), group.stream_of(receiver), 0, cause};
+  Delivery delivery{
+      .from = group.stream_of(sender), .to = group.stream_of(receiver), .cause = cause};
   const auto has_posted = [&](StreamId stream) {
     return stream != kNoStream && posted_[stream].exchange != nullptr &&
            posted_[stream].group.communicator == &group;
@@ -118,28 +126,31 @@ void Traffic::match(Communicator& group, int sender, int receiver, StepId cause)
   PostedStep& from = posted_[delivery.from];
   PostedStep& to = posted_[delivery.to];
   const int distance = wrap_around(receiver - sender, group.members.size());
-  auto [sent, sends_end] = unmatched_among(from, 0, from.exchange->send_count,
+  auto [sent, sends_end] = unmatched_among(from, /*first=*/0, from.exchange->send_count,
                                            from.exchange->is_shift ? distance : receiver);
   auto [received, receives_end] = unmatched_among(to, to.exchange->send_count, to.matched.size(),
                                                   to.exchange->is_shift ? distance : sender);
   double size_bytes = 0;
   for (; sent < sends_end && received < receives_end; ++sent, ++received) {
     const trace::Message& message = from.messages[sent];
+    // Messages whose types differ stay unmatched, so that the replay gets stuck and is diagnosed.
     if (message.type != to.messages[received].type) break;
     from.matched[sent] = to.matched[received] = true;
     size_bytes += static_cast<double>(type_bytes_[message.type]);
     ++delivery.messages;
   }
   if (delivery.messages == 0) return;
-  delivery.posting = {.size_bytes = size_bytes / delivery.messages,
-                      .peers = std::max(from.exchange->peer_count, to.exchange->peer_count)};
+  delivery.mean_message = {.size_bytes = size_bytes / delivery.messages,
+                           .peers = std::max(from.exchange->peer_count, to.exchange->peer_count)};
   clocks_->note_matched(delivery.from);
   clocks_->note_matched(delivery.to);
   if (sender != receiver)
-    usage_.note_message(crosses_network(group, sender, receiver), delivery.posting.size_bytes);
+    usage_.note_message(crosses_network(group, sender, receiver), delivery.mean_message.size_bytes);
   send(group, sender, receiver, size_bytes, delivery);
 }
 
+// A collective starts when its last member posts it. Each member then awaits one arrival: the end
+// of the whole collective, or for an uneven all-to-all, its launch.
 void Traffic::post_collective(StreamId stream) {
   Communicator& group = *posted_[stream].group.communicator;
   if (++group.arrivals < std::ssize(group.streams) || !members_agree(group)) return;
@@ -156,6 +167,7 @@ void Traffic::post_collective(StreamId stream) {
   }
 }
 
+/// False only for an all-to-all with unequal splits.
 bool Traffic::is_even(const Communicator& group) const {
   return std::ranges::all_of(
       group.streams, [&](StreamId member) { return posted_[member].collective->is_even(); });
@@ -210,6 +222,7 @@ void Traffic::start_even_collective(StreamId last, StepId cause) {
   const double size_bytes = is_within_domain
                                 ? plan.nvlink_bytes * layout.nvlink_uses.front().share
                                 : plan.network_bytes * layout.network_uses.front().share;
+  // A link's `share` is the bytes that it carries for each byte of the flow.
   std::vector<LinkUse> path;
   const auto add_tier = [&](const std::vector<LinkUse>& uses, double tier_bytes) {
     for (const auto& [link, share] : uses)
@@ -233,14 +246,17 @@ void Traffic::start_uneven_all_to_all(Communicator& group, StepId cause) {
       if (size_bytes == 0 || to == from) continue;
       ++posted_[group.streams[from]].awaited;
       ++posted_[group.streams[to]].awaited;
-      send(
-          group, from, to, size_bytes,
-          {group.streams[from], group.streams[to], 1, cause, {}, {size_bytes, false, members - 1}});
+      send(group, from, to, size_bytes,
+           {.from = group.streams[from],
+            .to = group.streams[to],
+            .messages = 1,
+            .cause = cause,
+            .mean_message = {.size_bytes = size_bytes, .peers = members - 1}});
     }
   }
   // Even a member with nothing to send or receive takes the time of NCCL's launch.
   const Picoseconds launched = after(events_->now(), topology_->cluster().nvlink.start.ll);
-  for (const StreamId member : group.streams) arrive(member, 1, launched, cause);
+  for (const StreamId member : group.streams) arrive(member, /*messages=*/1, launched, cause);
 }
 
 bool Traffic::crosses_network(const Communicator& group, int sender, int receiver) const {
@@ -257,11 +273,11 @@ void Traffic::send(Communicator& group, int sender, int receiver, double size_by
   }
   const Route route = topology_->route(group.members[sender], group.members[receiver]);
   bytes_.add(route.tiers, size_bytes);
-  delivery.posting.crosses_network = route.tiers.network > 0;
-  start_flow(
-      route.path(), size_bytes,
-      send_bytes_per_second(topology_->cluster(), group.layout(Pattern::rings), delivery.posting),
-      delivery);
+  delivery.mean_message.crosses_network = route.tiers.network > 0;
+  start_flow(route.path(), size_bytes,
+             send_bytes_per_second(topology_->cluster(), group.layout(Pattern::rings),
+                                   delivery.mean_message),
+             delivery);
 }
 
 void Traffic::start_flow(std::span<const LinkUse> path, double size_bytes,
@@ -293,15 +309,18 @@ void Traffic::complete(const Delivery& delivery) {
   if (delivery.messages == 0) {
     const Picoseconds end = after(now, delivery.collective_latency_seconds);
     for (const StreamId member : posted_[delivery.from].group.communicator->streams)
-      arrive(member, 1, end, delivery.cause);
+      arrive(member, /*messages=*/1, end, delivery.cause);
     return;
   }
-  const Picoseconds end = after(now, send_latency_seconds(topology_->cluster(), delivery.posting,
-                                                          in_seconds(now - delivery.start)));
+  const Picoseconds end =
+      after(now, send_latency_seconds(topology_->cluster(), delivery.mean_message,
+                                      in_seconds(now - delivery.start)));
   arrive(delivery.from, delivery.messages, end, delivery.cause);
   arrive(delivery.to, delivery.messages, end, delivery.cause);
 }
 
+/// Counts `messages` of the stream's posted step as arriving at `time`. Once all have been counted,
+/// the step is scheduled to end with the latest of them.
 void Traffic::arrive(StreamId stream, std::uint32_t messages, Picoseconds time, StepId cause) {
   PostedStep& posted = posted_[stream];
   if (time > posted.end) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Matches the communication steps that ranks post, and turns them into flows on the network's
-// links. When a step's flows have ended, it tells Clocks when the step ends.
+// Matches the communication steps that ranks post, and turns them into flows, which are transfers
+// on the network's links. A step is a collective or an *exchange*: the sends and receives of one
+// NCCL group call. When a step's flows have ended, Traffic tells Clocks when the step ends.
 
 #include <boost/container/small_vector.hpp>
 #include <map>
@@ -40,6 +41,7 @@ class Traffic {
   struct PostedStep {
     /// The step's group. It is kept from step to step, as a stream seldom changes groups.
     Membership group;
+    /// The index of `group` among the rank's own groups, or all ones before the first step.
     std::uint32_t group_in_program = ~std::uint32_t{0};
     const trace::Exchange* exchange = nullptr;
     const trace::Message* messages = nullptr;
@@ -60,7 +62,8 @@ class Traffic {
     std::uint32_t messages = 0;
     StepId cause = 0;
     Picoseconds start{};
-    Posting posting;
+    /// The size is the mean of the flow's messages.
+    P2pMessage mean_message;
     double collective_latency_seconds = 0;
   };
 

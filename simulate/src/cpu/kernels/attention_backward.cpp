@@ -43,7 +43,7 @@ class BackwardTask {
       : cpu_(cpu), op_(op), layout_(layout), sequence_(sequence), kv_head_(kv_head) {}
 
   void run(Span queries, Span region_keys) {
-    const Span keys = layout_.seen(region_keys, queries);
+    const Span keys = layout_.visible_keys(region_keys, queries);
     if (queries.empty() || keys.empty()) return;
     const Extent rows{std::min(kBlock, queries.size()), layout_.head_dim};
     const Extent pairs{rows.rows, std::min(kBlock, keys.size())};
@@ -71,12 +71,12 @@ class BackwardTask {
   KeyBlock load_keys(Span keys) {
     const Extent rows{keys.size(), layout_.head_dim};
     const Extent transposed{rows.columns, rows.rows};
-    const KeyBlock block{keys,
-                         scratch_.tile(transposed),
-                         scratch_.tile(transposed),
-                         scratch_.tile(rows),
-                         scratch_.tile(rows),
-                         scratch_.tile(rows)};
+    const KeyBlock block{.keys = keys,
+                         .k_transposed = scratch_.tile(transposed),
+                         .v_transposed = scratch_.tile(transposed),
+                         .k = scratch_.tile(rows),
+                         .dk = scratch_.tile(rows),
+                         .dv = scratch_.tile(rows)};
     cpu_.simd.widen(rows_in(op_.block.k, kv_head_, keys), block.k, rows);
     cpu_.simd.widen_transposed(rows_in(op_.block.k, kv_head_, keys), block.k_transposed, rows);
     cpu_.simd.widen_transposed(rows_in(op_.block.v, kv_head_, keys), block.v_transposed, rows);
@@ -98,7 +98,7 @@ class BackwardTask {
     cpu_.simd.widen(rows_in(op_.dout, head, queries), dout_, rows);
     cpu_.simd.widen(rows_in(op_.dq, head, queries), dq_, rows);
     for (const KeyBlock& block : key_blocks_) {
-      const Span keys = layout_.seen(block.keys, queries);
+      const Span keys = layout_.visible_keys(block.keys, queries);
       if (keys.empty()) break;
       differentiate_softmax(queries, head, block, keys);
       add_gradients(queries, block, keys);
@@ -112,25 +112,28 @@ class BackwardTask {
                              Span keys) const {
     const Extent pairs{queries.size(), keys.size()};
     const std::int64_t statistic = statistic_start(op_.delta, sequence_, head) + queries.first;
-    cpu_.multiply(
+    cpu_.run_gemm(
         {.a = q_, .b = block.k_transposed, .c = scores_, .extent = pairs, .k = layout_.head_dim},
         layout_.tensor_cores);
-    cpu_.multiply({.a = dout_,
+    cpu_.run_gemm({.a = dout_,
                    .b = block.v_transposed,
                    .c = grad_scores_,
                    .extent = pairs,
                    .k = layout_.head_dim},
                   layout_.tensor_cores);
-    cpu_.simd.softmax_gradient({scores_, grad_scores_, pairs, op_.block.options.scale,
-                                op_.softmax_lse.data_as<float>() + statistic,
-                                op_.delta.data_as<float>() + statistic});
+    cpu_.simd.softmax_gradient({.scores = scores_,
+                                .grad_scores = grad_scores_,
+                                .extent = pairs,
+                                .scale = op_.block.options.scale,
+                                .softmax_lse = op_.softmax_lse.data_as<float>() + statistic,
+                                .delta = op_.delta.data_as<float>() + statistic});
   }
 
   /// dv += P^T dout, dk += dS^T q, and dq += dS k.
   void add_gradients(Span queries, const KeyBlock& block, Span keys) const {
     const bool masked = layout_.crosses_diagonal(keys, queries);
     const auto sum_over_queries = [&](FloatTile factors, FloatTile rows, FloatTile sums) {
-      cpu_.multiply({.a = factors,
+      cpu_.run_gemm({.a = factors,
                      .transpose_a = true,
                      .b = rows,
                      .c = sums,
@@ -145,7 +148,7 @@ class BackwardTask {
     };
     sum_over_queries(scores_, dout_, block.dv);
     sum_over_queries(grad_scores_, q_, block.dk);
-    cpu_.multiply({.a = grad_scores_,
+    cpu_.run_gemm({.a = grad_scores_,
                    .b = block.k,
                    .c = dq_,
                    .extent = {queries.size(), layout_.head_dim},
@@ -176,25 +179,26 @@ class BackwardTask {
 }  // namespace
 
 void execute(const Cpu& cpu, const op::AttendBackward& op) {
-  start_accumulator(cpu, op.dq, op.dq_before, 0);
-  start_accumulator(cpu, op.dk, {}, 0);
-  start_accumulator(cpu, op.dv, {}, 0);
+  start_accumulator(cpu, op.dq, op.dq_before, /*initial=*/0);
+  start_accumulator(cpu, op.dk, /*before=*/{}, /*initial=*/0);
+  start_accumulator(cpu, op.dv, /*before=*/{}, /*initial=*/0);
 
   const AttentionLayout layout(cpu, op.block);
   const std::int64_t rows = divide_up(layout.queries.end, kRegion);
   const std::int64_t columns = divide_up(layout.keys.end, kRegion);
+  // A rough count of a region's work. It decides only how the work is split over threads.
   const std::int64_t region_cost = std::min(kRegion, layout.queries.size()) *
                                    std::min(kRegion, layout.keys.size()) *
                                    layout.heads_per_kv_head() * layout.head_dim / 2;
-  // Each wave is one anti-diagonal of regions.
-  for (std::int64_t wave = 0; wave < rows + columns - 1; ++wave) {
-    const std::int64_t first_row = std::max<std::int64_t>(0, wave - columns + 1);
-    const std::int64_t regions = std::min(wave + 1, rows) - first_row;
+  // An anti-diagonal holds the regions whose row and column add up to the same number.
+  for (std::int64_t anti_diagonal = 0; anti_diagonal < rows + columns - 1; ++anti_diagonal) {
+    const std::int64_t first_row = std::max<std::int64_t>(0, anti_diagonal - columns + 1);
+    const std::int64_t regions = std::min(anti_diagonal + 1, rows) - first_row;
     parallel_each(layout.batch * layout.kv_heads * regions, region_cost, [&](std::int64_t task) {
       const std::int64_t row = first_row + (task % regions);
       const std::int64_t kv_head = task / regions;
       BackwardTask(cpu, op, layout, kv_head / layout.kv_heads, kv_head % layout.kv_heads)
-          .run(layout.queries.part(row, kRegion), layout.keys.part(wave - row, kRegion));
+          .run(layout.queries.part(row, kRegion), layout.keys.part(anti_diagonal - row, kRegion));
     });
   }
 }

@@ -26,6 +26,7 @@ struct QueryTile {
   Span queries;
   /// [head_dim, queries]
   FloatTile q_transposed;
+  /// [queries, head_dim]: the output so far, before its division by `sum`.
   FloatTile weighted_values;
   std::span<float> max;
   std::span<float> sum;
@@ -38,7 +39,7 @@ class ForwardTask {
       : cpu_(cpu), op_(op), layout_(layout), sequence_(sequence), head_(head) {}
 
   void run(Span queries) {
-    const Span keys = layout_.seen(layout_.keys, queries);
+    const Span keys = layout_.visible_keys(layout_.keys, queries);
     if (queries.empty() || keys.empty()) return;
     const std::int64_t block_keys = std::min(kBlock, keys.size());
     k_ = scratch_.tile({block_keys, layout_.head_dim});
@@ -54,7 +55,9 @@ class ForwardTask {
     for (std::int64_t block = 0; block * kBlock < keys.end; ++block) {
       const Span some_keys = keys.part(block, kBlock);
       load_keys(some_keys);
-      for (const QueryTile& tile : tiles) advance(tile, layout_.seen(some_keys, tile.queries));
+      for (const QueryTile& tile : tiles) {
+        advance(tile, layout_.visible_keys(some_keys, tile.queries));
+      }
     }
     for (const QueryTile& tile : tiles) store_tile(tile);
   }
@@ -65,15 +68,19 @@ class ForwardTask {
     return head_of(x, sequence_, head_).from(queries.first);
   }
 
+  /// The index of the first of `queries` in the running max and sum, which are [batch, heads,
+  /// queries].
   std::int64_t statistic_at(Span queries) const {
     return statistic_start(op_.after.max, sequence_, head_) + queries.first;
   }
 
   QueryTile load_tile(Span queries) {
     const Extent extent{queries.size(), layout_.head_dim};
-    const QueryTile tile{queries, scratch_.tile({extent.columns, extent.rows}),
-                         scratch_.tile(extent), scratch_.row(extent.rows),
-                         scratch_.row(extent.rows)};
+    const QueryTile tile{.queries = queries,
+                         .q_transposed = scratch_.tile({extent.columns, extent.rows}),
+                         .weighted_values = scratch_.tile(extent),
+                         .max = scratch_.row(extent.rows),
+                         .sum = scratch_.row(extent.rows)};
     cpu_.simd.widen_transposed(rows_in(op_.block.q, queries), tile.q_transposed, extent);
     cpu_.simd.widen(rows_in(op_.after.weighted_values, queries), tile.weighted_values, extent);
     load(cpu_, op_.after.max, statistic_at(queries), tile.max);
@@ -102,12 +109,18 @@ class ForwardTask {
     // A diagonal of kBlock lies beyond the block's last key, and so masks nothing.
     const std::int64_t diagonal = masked ? tile.queries.first - keys.first : kBlock;
     const Extent pairs{keys.size(), tile.queries.size()};
-    cpu_.multiply(
+    cpu_.run_gemm(
         {.a = k_, .b = tile.q_transposed, .c = scores_, .extent = pairs, .k = layout_.head_dim},
         layout_.tensor_cores);
-    cpu_.simd.softmax_step({scores_, pairs, op_.block.options.scale, diagonal, tile.max.data(),
-                            tile.sum.data(), rescale_.data(), layout_.tensor_cores.has_value()});
-    cpu_.multiply({.a = scores_,
+    cpu_.simd.softmax_step({.scores = scores_,
+                            .extent = pairs,
+                            .scale = op_.block.options.scale,
+                            .diagonal = diagonal,
+                            .max = tile.max.data(),
+                            .sum = tile.sum.data(),
+                            .rescale = rescale_.data(),
+                            .interleaves_sum = layout_.tensor_cores.has_value()});
+    cpu_.run_gemm({.a = scores_,
                    .transpose_a = true,
                    .b = v_,
                    .c = tile.weighted_values,
@@ -142,28 +155,29 @@ void for_each_head_row(const Operand& x, const Body& body) {
   const std::int64_t tokens = x.dim(1);
   const std::int64_t heads = x.dim(2);
   const std::int64_t head_dim = x.dim(3);
-  parallel_ranges(
-      x.dim(0) * tokens, heads * head_dim * 8, [&](std::int64_t first, std::int64_t end) {
-        Scratch scratch;
-        const std::array buffers{scratch.row(head_dim), scratch.row(head_dim)};
-        for (std::int64_t token = first; token < end; ++token) {
-          const std::int64_t statistic = (token / tokens * heads * tokens) + (token % tokens);
-          for (std::int64_t head = 0; head < heads; ++head) {
-            body(((token * heads) + head) * head_dim, statistic + (head * tokens), buffers);
-          }
-        }
-      });
+  const std::int64_t token_cost = heads * head_dim * 8;
+  parallel_ranges(x.dim(0) * tokens, token_cost, [&](std::int64_t first, std::int64_t end) {
+    Scratch scratch;
+    const std::array buffers{scratch.row(head_dim), scratch.row(head_dim)};
+    for (std::int64_t token = first; token < end; ++token) {
+      const std::int64_t statistic = (token / tokens * heads * tokens) + (token % tokens);
+      for (std::int64_t head = 0; head < heads; ++head) {
+        body(((token * heads) + head) * head_dim, statistic + (head * tokens), buffers);
+      }
+    }
+  });
 }
 
 }  // namespace
 
 void execute(const Cpu& cpu, const op::Attend& op) {
-  start_accumulator(cpu, op.after.weighted_values, op.before.weighted_values, 0);
+  start_accumulator(cpu, op.after.weighted_values, op.before.weighted_values, /*initial=*/0);
   start_accumulator(cpu, op.after.max, op.before.max, -portable::infinity());
-  start_accumulator(cpu, op.after.sum, op.before.sum, 0);
+  start_accumulator(cpu, op.after.sum, op.before.sum, /*initial=*/0);
 
   const AttentionLayout layout(cpu, op.block);
   const std::int64_t tasks_per_head = divide_up(layout.queries.end, kTaskQueries);
+  // A rough count of a task's work. It decides only how the work is split over threads.
   const std::int64_t task_cost =
       std::min(kTaskQueries, layout.queries.size()) * layout.keys.size() * layout.head_dim / 4;
   parallel_each(layout.batch * layout.heads * tasks_per_head, task_cost, [&](std::int64_t task) {
@@ -187,6 +201,8 @@ void execute(const Cpu& cpu, const op::FinishAttention& op) {
   });
 }
 
+// Delta is the dot product of dout and the output, for each token and head. The backward pass
+// subtracts it in the softmax's gradient.
 void execute(const Cpu& cpu, const op::AttentionDelta& op) {
   allocate(cpu, op.delta);
   for_each_head_row(op.out, [&](std::int64_t first, std::int64_t statistic, const auto& buffers) {

@@ -10,6 +10,7 @@
 
 namespace twinrank::simulate {
 
+/// Attention sums over keys, and over queries, in blocks of this many tokens.
 constexpr std::int64_t kBlock = portable::kAttentionBlock;
 
 /// Tokens [first, end).
@@ -39,7 +40,7 @@ struct AttentionLayout {
 
   std::int64_t heads_per_kv_head() const { return heads / kv_heads; }
   /// The keys of `some_keys` that are visible to at least one query of `some_queries`.
-  Span seen(Span some_keys, Span some_queries) const {
+  Span visible_keys(Span some_keys, Span some_queries) const {
     return {some_keys.first, causal ? std::min(some_keys.end, some_queries.end) : some_keys.end};
   }
   /// Whether the causal mask hides at least one pair of these keys and queries.
@@ -55,7 +56,7 @@ struct AttentionLayout {
   /// The queries and keys that `first_query` and `key_limit` leave unmasked.
   Span queries;
   Span keys;
-  /// Empty if the GEMMs use the `portable` arithmetic.
+  /// Empty if the GEMMs run in plain float32 (the `portable` arithmetic).
   std::optional<TensorCores> tensor_cores;
 };
 

@@ -1,3 +1,5 @@
+// The pool keeps freed blocks in a list by capacity, and hands them out again for similar sizes.
+
 #include "cpu/kernels/block_pool.h"
 
 #include <algorithm>

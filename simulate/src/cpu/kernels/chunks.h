@@ -1,5 +1,7 @@
 #pragma once
 
+// Cuts an elementwise operation into chunks that fit in the L1 cache, and runs them in parallel.
+
 #include <algorithm>
 #include <span>
 
@@ -17,7 +19,8 @@ struct Chunk {
 };
 
 /// Calls `body(chunk)` in parallel, on chunks that cover [0, elements). A chunk's three buffers
-/// total 12 KiB, so they stay in the L1 cache.
+/// total 12 KiB. `cost_per_element` is a rough count of bytes moved, for splitting the work over
+/// threads.
 template <typename Body>
 void for_each_chunk(std::int64_t elements, std::int64_t cost_per_element, const Body& body) {
   constexpr std::int64_t kChunkElements = 1024;

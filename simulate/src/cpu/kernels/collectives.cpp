@@ -29,7 +29,8 @@ void share_with_all(const MatchedCollective& collective, const internal::Storage
 }
 
 /// Combines the next member's values into `total`. A mean is a sum here, and is divided later.
-void fold_floats(const Cpu& cpu, Reduction reduction, std::span<float> total, const float* next) {
+void combine_floats(const Cpu& cpu, Reduction reduction, std::span<float> total,
+                    const float* next) {
   if (reduction == Reduction::sum || reduction == Reduction::mean) {
     cpu.simd.add(total, next);
   } else if (reduction == Reduction::product) {
@@ -42,7 +43,7 @@ void fold_floats(const Cpu& cpu, Reduction reduction, std::span<float> total, co
 
 /// Sums and products wrap around on overflow, as they do on a GPU.
 template <std::integral Integer>
-Integer fold(Reduction reduction, Integer a, Integer b) {
+Integer combine_values(Reduction reduction, Integer a, Integer b) {
   if (reduction == Reduction::max) return std::max(a, b);
   if (reduction == Reduction::min) return std::min(a, b);
   const auto wide = [](Integer x) {
@@ -52,8 +53,8 @@ Integer fold(Reduction reduction, Integer a, Integer b) {
                                                               : wide(a) + wide(b));
 }
 
-/// Unlike the working floats' max and min, these propagate a NaN.
-double fold(Reduction reduction, double a, double b) {
+/// Unlike the max and min of the narrower floats, those of float64 propagate a NaN.
+double combine_values(Reduction reduction, double a, double b) {
   if (reduction == Reduction::max) return std::isnan(b) ? b : std::max(a, b);
   if (reduction == Reduction::min) return std::isnan(b) ? b : std::min(a, b);
   return reduction == Reduction::product ? a * b : a + b;
@@ -66,30 +67,31 @@ void reduce_as(const MatchedCollective& collective, std::int64_t offset, const O
     return member_op<Op>(collective, i).x.template data_as<Element>() + offset;
   };
   auto* total = target.out.template data_as<Element>();
-  parallel_ranges(
-      target.out.elements(), std::ssize(collective) * 8, [&](std::int64_t first, std::int64_t end) {
-        std::copy(part(0) + first, part(0) + end, total + first);
-        for (std::int64_t i = 1; i < std::ssize(collective); ++i) {
-          std::transform(total + first, total + end, part(i) + first, total + first,
-                         [&](Element a, Element b) { return fold(target.reduction, a, b); });
-        }
-        if (target.reduction != Reduction::mean) return;
-        for (Element& sum : std::span(total + first, total + end)) {
-          sum = static_cast<Element>(sum / std::ssize(collective));
-        }
-      });
+  const std::int64_t element_cost = std::ssize(collective) * 8;
+  parallel_ranges(target.out.elements(), element_cost, [&](std::int64_t first, std::int64_t end) {
+    std::copy(part(0) + first, part(0) + end, total + first);
+    for (std::int64_t i = 1; i < std::ssize(collective); ++i) {
+      std::transform(total + first, total + end, part(i) + first, total + first,
+                     [&](Element a, Element b) { return combine_values(target.reduction, a, b); });
+    }
+    if (target.reduction != Reduction::mean) return;
+    for (Element& sum : std::span(total + first, total + end)) {
+      sum = static_cast<Element>(sum / std::ssize(collective));
+    }
+  });
 }
 
-/// Reduces working floats in float32, in ascending order of member, and rounds once.
+/// Reduces float32, bfloat16 or float16 in float32, in ascending order of member, and rounds once.
 template <typename Op>
 void reduce_floats(const Cpu& cpu, const MatchedCollective& collective, std::int64_t offset,
                    const Op& target) {
   const std::int64_t members = std::ssize(collective);
-  for_each_chunk(target.out.elements(), members * 4, [&](const Chunk& chunk) {
+  for_each_chunk(target.out.elements(), /*cost_per_element=*/members * 4, [&](const Chunk& chunk) {
     load(cpu, member_op<Op>(collective, 0).x, offset + chunk.first, chunk.a);
     for (std::int64_t i = 1; i < members; ++i) {
-      fold_floats(cpu, target.reduction, chunk.a,
-                  load_or_view(cpu, member_op<Op>(collective, i).x, offset + chunk.first, chunk.b));
+      combine_floats(
+          cpu, target.reduction, chunk.a,
+          load_or_view(cpu, member_op<Op>(collective, i).x, offset + chunk.first, chunk.b));
     }
     if (target.reduction == Reduction::mean) cpu.simd.divide(chunk.a, static_cast<float>(members));
     store(cpu, chunk.a, target.out, chunk.first);
@@ -127,7 +129,7 @@ void execute(const Cpu& cpu, const op::AllGather& first, const MatchedCollective
 }
 
 void execute(const Cpu& cpu, const op::AllReduce& first, const MatchedCollective& collective) {
-  reduce(cpu, collective, 0, first);
+  reduce(cpu, collective, /*offset=*/0, first);
   share_with_all<op::AllReduce>(collective, first.out.storage());
 }
 
@@ -156,7 +158,7 @@ void execute(const Cpu& cpu, const op::AllToAll& first, const MatchedCollective&
                         std::int64_t{0});
     total_bytes += sender.x.size_bytes();
   }
-  parallel_each(members, (total_bytes / members) + members, [&](std::int64_t to) {
+  parallel_each(members, /*item_cost=*/(total_bytes / members) + members, [&](std::int64_t to) {
     const auto& receiver = member_op<op::AllToAll>(collective, to);
     allocate(cpu, receiver.out);
     std::byte* next = receiver.out.data();

@@ -1,6 +1,9 @@
-// The depthwise causal conv1d. The [tokens, channels] input is cut into tiles of 256 tokens by 512
-// channels. A task goes through one tile token by token, so only the last `width` tokens need to be
-// in cache. Token indices count from the start of the shard, so the halo's indices are negative.
+// The depthwise causal conv1d. The [tokens, channels] input is cut into tiles of 256 tokens by a
+// band of 512 channels. A task goes through one tile token by token, so only the last `width`
+// tokens need to be in cache. A tap is one of the `width` input tokens that an output token reads.
+//
+// The halo is the tokens just before this rank's shard. Token indices count from the start of the
+// shard, so the halo's indices are negative.
 
 #include <algorithm>
 #include <array>
@@ -17,14 +20,14 @@ namespace {
 
 using internal::divide_up;
 
-/// The weight gradient is defined as a sum over chains of this many tokens, so each task computes
-/// exactly one chain.
+/// The weight gradient is defined as a sum of partial sums over this many tokens each
+/// (docs/arithmetic.md), so each task computes exactly one partial sum.
 constexpr std::int64_t kTaskTokens = portable::kChainTerms;
 /// A float32 row of this many channels is 2 KiB, so a task's few live rows stay in the L1 cache.
 constexpr std::int64_t kBandChannels = 512;
 
 /// One task's tile.
-struct ConvPart {
+struct ConvTile {
   std::int64_t first_token;
   std::int64_t end_token;
   std::int64_t first_channel;
@@ -32,15 +35,15 @@ struct ConvPart {
 };
 
 template <typename Body>
-void for_each_part(const op::ConvInputs& in, const Body& body) {
+void for_each_conv_tile(const op::ConvInputs& in, const Body& body) {
   const std::int64_t tokens = in.x.dim(0);
   const std::int64_t channels = in.x.dim(1);
   const std::int64_t bands = divide_up(channels, kBandChannels);
-  const std::int64_t part_cost = kTaskTokens * std::min(channels, kBandChannels) * in.weight.dim(1);
-  parallel_each(divide_up(tokens, kTaskTokens) * bands, part_cost, [&](std::int64_t task) {
+  const std::int64_t tile_cost = kTaskTokens * std::min(channels, kBandChannels) * in.weight.dim(1);
+  parallel_each(divide_up(tokens, kTaskTokens) * bands, tile_cost, [&](std::int64_t task) {
     const std::int64_t token = task / bands * kTaskTokens;
     const std::int64_t channel = task % bands * kBandChannels;
-    body(ConvPart{token, std::min(token + kTaskTokens, tokens), channel,
+    body(ConvTile{token, std::min(token + kTaskTokens, tokens), channel,
                   std::min(kBandChannels, channels - channel)});
   });
 }
@@ -55,26 +58,26 @@ std::vector<std::int64_t> sequence_starts(const op::ConvInputs& in) {
 class Band {
  public:
   Band(const Cpu& cpu, const op::ConvInputs& in, std::span<const std::int64_t> starts,
-       const ConvPart& part, Scratch& scratch)
+       const ConvTile& tile, Scratch& scratch)
       : in_(in),
         starts_(starts),
-        part_(part),
+        tile_(tile),
         width_(in.weight.dim(1)),
         weights_(width_),
         taps_(width_) {
-    const FloatTile weights = scratch.tile({width_, part.channels});
-    cpu.simd.widen_transposed(rows_of(in.weight, width_).from(part.first_channel), weights,
-                              {part.channels, width_});
+    const FloatTile weights = scratch.tile({width_, tile.channels});
+    cpu.simd.widen_transposed(rows_of(in.weight, width_).from(tile.first_channel), weights,
+                              {tile.channels, width_});
     for (std::int64_t k = 0; k < width_; ++k) weights_[k] = weights.row(k);
     if (in.bias) {
-      bias_ = scratch.row(part.channels);
-      load(cpu, in.bias, part.first_channel, bias_);
+      bias_ = scratch.row(tile.channels);
+      load(cpu, in.bias, tile.first_channel, bias_);
     }
   }
 
   const float* weights(std::int64_t tap) const { return weights_[tap]; }
   StoredTile row_in(const Operand& x, std::int64_t row) const {
-    return rows_of(x, x.dim(1)).from(row, part_.first_channel);
+    return rows_of(x, x.dim(1)).from(row, tile_.first_channel);
   }
   /// The row that follows `token` in `x`, for prefetching.
   const std::byte* upcoming_in(const Operand& x, std::int64_t token) const {
@@ -84,27 +87,27 @@ class Band {
   /// The inputs for one token. Taps before the start of the token's sequence are left out, so only
   /// the last `count` of the `width` weights apply.
   ConvRow row_for(std::int64_t token, std::span<const std::byte* const> upcoming) {
-    const std::int64_t place = in_.first_token + token;
-    const auto next = std::ranges::upper_bound(starts_, place);
+    const std::int64_t global_token = in_.first_token + token;
+    const auto next = std::ranges::upper_bound(starts_, global_token);
     const std::int64_t start = next == starts_.begin() ? 0 : std::max<std::int64_t>(*(next - 1), 0);
-    const std::int64_t count = std::min(width_, place - start + 1);
+    const std::int64_t count = std::min(width_, global_token - start + 1);
     for (std::int64_t i = 0, source = token - count + 1; i < count; ++i, ++source) {
       taps_[i] =
           (source < 0 ? row_in(in_.halo, source + in_.halo.dim(0)) : row_in(in_.x, source)).data;
     }
-    return {in_.x.dtype(),
-            std::span(taps_).first(count),
-            &weights_[width_ - count],
-            part_.channels,
-            bias_.data(),
-            in_.silu,
-            upcoming};
+    return {.dtype = in_.x.dtype(),
+            .taps = std::span(taps_).first(count),
+            .weights = &weights_[width_ - count],
+            .channels = tile_.channels,
+            .bias = bias_.data(),
+            .silu = in_.silu,
+            .upcoming = upcoming};
   }
 
  private:
   const op::ConvInputs& in_;
   std::span<const std::int64_t> starts_;
-  ConvPart part_;
+  ConvTile tile_;
   std::int64_t width_;
   std::vector<const float*> weights_;
   std::vector<const std::byte*> taps_;
@@ -116,30 +119,31 @@ class Band {
 class ConvBackwardTask {
  public:
   ConvBackwardTask(const Cpu& cpu, const op::CausalConvBackward& op,
-                   std::span<const std::int64_t> starts, const ConvPart& part)
+                   std::span<const std::int64_t> starts, const ConvTile& tile)
       : cpu_(cpu),
         op_(op),
-        part_(part),
+        tile_(tile),
         width_(op.in.weight.dim(1)),
-        band_(cpu, op.in, starts, part, scratch_),
-        grad_sums_(scratch_.tile({width_, part.channels})),
-        weight_grads_(scratch_.tile({width_ + 1, part.channels})),
+        band_(cpu, op.in, starts, tile, scratch_),
+        grad_sums_(scratch_.tile({width_, tile.channels})),
+        weight_grads_(scratch_.tile({width_ + 1, tile.channels})),
         tap_counts_(width_) {}
 
   void run(StoredTile partial_sums) {
     std::fill(weight_grads_.data, weight_grads_.row(width_ + 1), 0.0F);
     // A token's gradient depends on the next width - 1 tokens, so the loop runs past the tile's
     // end.
-    for (std::int64_t token = part_.first_token; token < part_.end_token + width_ - 1; ++token) {
+    for (std::int64_t token = tile_.first_token; token < tile_.end_token + width_ - 1; ++token) {
       if (token < op_.in.x.dim(0)) differentiate(token);
+      // Every token that reads this one has now been differentiated.
       const std::int64_t complete = token - (width_ - 1);
-      if (complete >= part_.first_token) {
+      if (complete >= tile_.first_token) {
         gather_gradient(complete, band_.row_in(op_.grad_x, complete));
-      } else if (part_.first_token == 0 && complete >= -op_.grad_halo.dim(0)) {
+      } else if (tile_.first_token == 0 && complete >= -op_.grad_halo.dim(0)) {
         gather_gradient(complete, band_.row_in(op_.grad_halo, complete + op_.grad_halo.dim(0)));
       }
     }
-    cpu_.simd.narrow(weight_grads_, partial_sums, {width_ + 1, part_.channels});
+    cpu_.simd.narrow(weight_grads_, partial_sums, {width_ + 1, tile_.channels});
   }
 
  private:
@@ -150,10 +154,11 @@ class ConvBackwardTask {
         band_.upcoming_in(op_.in.x, token), band_.upcoming_in(op_.grad_y, token),
         band_.upcoming_in(op_.grad_x, std::max<std::int64_t>(token - width_ + 1, 0))};
     const ConvRow row = band_.row_for(token, upcoming);
-    const std::int64_t taps = tap_counts_[token % width_] = std::ssize(row.taps);
+    const std::int64_t taps = std::ssize(row.taps);
+    tap_counts_[token % width_] = taps;
     cpu_.simd.convolve_row_backward(
         row, {band_.row_in(op_.grad_y, token).data, grad_sums_.row(token % width_),
-              token < part_.end_token ? weight_grads_.from(width_ - taps) : FloatTile{}});
+              token < tile_.end_token ? weight_grads_.from(width_ - taps) : FloatTile{}});
   }
 
   /// Writes the gradient of input token `source`: a convolution, with the weights reversed, of the
@@ -167,12 +172,12 @@ class ConvBackwardTask {
       readers_.push_back(reinterpret_cast<const std::byte*>(grad_sums_.row(token % width_)));
       weights_.push_back(band_.weights(width_ - 1 - (token - source)));
     }
-    cpu_.simd.convolve_row({DType::float32, readers_, weights_.data(), part_.channels}, to);
+    cpu_.simd.convolve_row({DType::float32, readers_, weights_.data(), tile_.channels}, to);
   }
 
   const Cpu& cpu_;
   const op::CausalConvBackward& op_;
-  ConvPart part_;
+  ConvTile tile_;
   std::int64_t width_;
   Scratch scratch_;
   Band band_;
@@ -190,10 +195,10 @@ class ConvBackwardTask {
 void execute(const Cpu& cpu, const op::CausalConv& op) {
   const std::vector<std::int64_t> starts = sequence_starts(op.in);
   allocate(cpu, op.y);
-  for_each_part(op.in, [&](const ConvPart& part) {
+  for_each_conv_tile(op.in, [&](const ConvTile& tile) {
     Scratch scratch;
-    Band band(cpu, op.in, starts, part, scratch);
-    for (std::int64_t token = part.first_token; token < part.end_token; ++token) {
+    Band band(cpu, op.in, starts, tile, scratch);
+    for (std::int64_t token = tile.first_token; token < tile.end_token; ++token) {
       const std::array upcoming{band.upcoming_in(op.in.x, token), band.upcoming_in(op.y, token)};
       cpu.simd.convolve_row(band.row_for(token, upcoming), band.row_in(op.y, token));
     }
@@ -202,7 +207,7 @@ void execute(const Cpu& cpu, const op::CausalConv& op) {
 
 void execute(const Cpu& cpu, const op::CausalConvBackward& op) {
   const std::vector<std::int64_t> starts = sequence_starts(op.in);
-  start_accumulator(cpu, op.grad_halo, {}, 0);
+  start_accumulator(cpu, op.grad_halo, /*before=*/{}, /*initial=*/0);
   allocate(cpu, op.grad_x);
   const std::int64_t channels = op.in.x.dim(1);
   const std::int64_t width = op.in.weight.dim(1);
@@ -211,9 +216,9 @@ void execute(const Cpu& cpu, const op::CausalConvBackward& op) {
   const internal::Storage storage =
       cpu.memory.allocate(token_tiles * partial_floats * std::int64_t{sizeof(float)});
   const StoredTile partial_sums{DType::float32, storage.get(), channels};
-  for_each_part(op.in, [&](const ConvPart& part) {
-    ConvBackwardTask(cpu, op, starts, part)
-        .run(partial_sums.from(part.first_token / kTaskTokens * (width + 1), part.first_channel));
+  for_each_conv_tile(op.in, [&](const ConvTile& tile) {
+    ConvBackwardTask(cpu, op, starts, tile)
+        .run(partial_sums.from(tile.first_token / kTaskTokens * (width + 1), tile.first_channel));
   });
 
   // The partial sums are added in token order, so the bits do not depend on the threads.
@@ -222,6 +227,7 @@ void execute(const Cpu& cpu, const op::CausalConvBackward& op) {
     cpu.simd.add(totals,
                  reinterpret_cast<const float*>(partial_sums.from(tile * (width + 1)).data));
   }
+  // The totals are [width, channels], and the weight's gradient is [channels, width].
   std::vector<float> by_channel(width * channels);
   cpu.simd.widen_transposed({DType::float32, reinterpret_cast<std::byte*>(totals.data()), channels},
                             {by_channel.data(), width}, {width, channels});

@@ -7,12 +7,17 @@ namespace twinrank::simulate {
 
 /// The context that every CPU kernel of one run receives.
 struct Cpu {
-  /// The tensor-core model for a GEMM of these types, or nullopt for the `portable` arithmetic.
+  /// The tensor-core model for a GEMM of these types, or nullopt if the GEMM uses the `portable`
+  /// arithmetic, which is plain float32 in a fixed order.
   std::optional<TensorCores> tensor_cores_for(DType a, DType b) const {
     return TensorCores::of(arithmetic, a, b);
   }
-  void multiply(const BlockGemm& gemm, const std::optional<TensorCores>& tensor_cores) const {
-    tensor_cores ? simd.multiply_on_tensor_cores(gemm, *tensor_cores) : simd.multiply(gemm);
+  void run_gemm(const BlockGemm& gemm, const std::optional<TensorCores>& tensor_cores) const {
+    if (tensor_cores) {
+      simd.tensor_core_gemm(gemm, *tensor_cores);
+    } else {
+      simd.portable_gemm(gemm);
+    }
   }
 
   const Primitives& simd;

@@ -24,7 +24,8 @@ constexpr std::int64_t kMaxBlockRows = 144;
 constexpr std::int64_t kRowMultiple = 6;
 /// A task converts its slabs of A once for this many columns, which makes that cost negligible.
 constexpr std::int64_t kBlockColumns = 1024;
-/// A whole number of chains, so that the slabs do not change the order of summation.
+/// A dot product is defined as a sum of partial sums of kChainTerms terms each. A slab holds a
+/// whole number of those, so that the slabs do not change the order of summation.
 constexpr std::int64_t kSlabK = std::int64_t{4} * portable::kChainTerms;
 
 std::int64_t panel_columns_for(const Cpu& cpu, const op::Matmul& op) {
@@ -45,7 +46,7 @@ class Gemm {
 
   void run() const {
     const std::int64_t panels = divide_up(gemm_.n, panel_columns_);
-    parallel_each(panels, gemm_.k * panel_columns_ * 4,
+    parallel_each(panels, /*item_cost=*/gemm_.k * panel_columns_ * 4,
                   [&](std::int64_t panel) { pack_panel(panel * panel_columns_); });
 
     const std::int64_t row_blocks = divide_up(gemm_.m, block_rows_);
@@ -53,7 +54,7 @@ class Gemm {
         block_rows_ * std::min(gemm_.n, kBlockColumns) * gemm_.k / kMaxLanes;
     parallel_each(
         row_blocks * divide_up(gemm_.n, kBlockColumns), block_cost, [&](std::int64_t block) {
-          multiply_block(block % row_blocks * block_rows_, block / row_blocks * kBlockColumns);
+          gemm_block(block % row_blocks * block_rows_, block / row_blocks * kBlockColumns);
         });
   }
 
@@ -113,7 +114,7 @@ class Gemm {
     cpu_.simd.narrow(sums, result_in(op_.out, row, column), extent);
   }
 
-  void multiply_block(std::int64_t row, std::int64_t first_column) const {
+  void gemm_block(std::int64_t row, std::int64_t first_column) const {
     const std::int64_t rows = std::min(block_rows_, gemm_.m - row);
     const std::int64_t columns = std::min(kBlockColumns, gemm_.n - first_column);
     // If K fits in one slab, each panel is finished before the next starts, so all panels can share
@@ -124,6 +125,7 @@ class Gemm {
     float* all_sums = scratch.row(rows * round_up(one_slab ? 1 : columns, panel_columns_)).data();
     const std::span<float> bias_buffer = scratch.row(panel_columns_);
 
+    // K = 0 still runs one empty slab, which writes the output.
     for (std::int64_t first_k = 0; first_k == 0 || first_k < gemm_.k; first_k += kSlabK) {
       const std::int64_t slab_k = std::min(kSlabK, gemm_.k - first_k);
       const bool from_zero = first_k == 0 && !op_.accumulator;
@@ -135,7 +137,7 @@ class Gemm {
         if (first_k == 0 && op_.accumulator) {
           cpu_.simd.widen(result_in(op_.accumulator, row, column), sums, extent);
         }
-        cpu_.multiply({.a = a,
+        cpu_.run_gemm({.a = a,
                        .b = panel(column).from(first_k),
                        .c = sums,
                        .extent = extent,
@@ -159,6 +161,7 @@ class Gemm {
 
 }  // namespace
 
+// A batched or grouped matmul has several products, each of which is a GEMM of its own.
 void execute(const Cpu& cpu, const op::Matmul& op) {
   allocate_over(cpu, op.out, op.accumulator);
   const std::int64_t products = std::ssize(op.products);

@@ -26,7 +26,7 @@ void fill_with(const Operand& out, const void* bits) {
 }  // namespace
 
 void copy_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes) {
-  parallel_ranges(size_bytes, 1, [&](std::int64_t first, std::int64_t end) {
+  parallel_ranges(size_bytes, /*item_cost=*/1, [&](std::int64_t first, std::int64_t end) {
     std::memcpy(to + first, from + first, end - first);
   });
 }
@@ -56,6 +56,7 @@ void execute(const Cpu& cpu, const op::Upload& op) {
 
 void execute(const Cpu& /*cpu*/, const op::Read& op) { *op.result = op.x.to_array(); }
 
+// Each piece is a strided copy, as in cudaMemcpy2D: `runs` runs of `run_bytes` contiguous bytes.
 void execute(const Cpu& cpu, const op::Copy& op) {
   allocate(cpu, op.out);
   if (op.out.elements() == 0) return;
@@ -72,6 +73,7 @@ void execute(const Cpu& cpu, const op::Copy& op) {
   });
 }
 
+// `Rank::work` declares a kernel's cost for predictions, but not its values, so it cannot run.
 void execute(const Cpu& /*cpu*/, const op::Work& op) {
   throw KernelRefusal(internal::refusal::work_without_values(op.name));
 }

@@ -1,4 +1,6 @@
-// The MoE kernels: top-k routing, and the permutation of tokens to experts and back.
+// The MoE kernels: top-k routing, and the permutation of tokens to experts and back. `positions` is
+// [tokens, top_k], and gives the row that each copy of a token has in the permuted tensor.
+// The costs are rough counts of bytes moved, which decide only how loops are split over threads.
 
 #include <algorithm>
 #include <numeric>
@@ -46,11 +48,11 @@ void require_permutation(const Operand& positions) {
 /// stable, so ties go to the lowest index.
 void choose_top_k(std::span<const float> logits, std::span<std::int32_t> best) {
   for (std::int32_t expert = 0; expert < std::ssize(logits); ++expert) {
-    std::size_t place = std::min<std::size_t>(expert, best.size());
-    for (; place > 0 && portable::outranks(logits[expert], logits[best[place - 1]]); --place) {
-      if (place < best.size()) best[place] = best[place - 1];
+    std::size_t slot = std::min<std::size_t>(expert, best.size());
+    for (; slot > 0 && portable::outranks(logits[expert], logits[best[slot - 1]]); --slot) {
+      if (slot < best.size()) best[slot] = best[slot - 1];
     }
-    if (place < best.size()) best[place] = expert;
+    if (slot < best.size()) best[slot] = expert;
   }
 }
 
@@ -59,7 +61,8 @@ void choose_top_k(std::span<const float> logits, std::span<std::int32_t> best) {
 void execute(const Cpu& cpu, const op::Route& op) {
   for (const Operand* out : {&op.probabilities, &op.experts, &op.weights}) allocate(cpu, *out);
   const std::int64_t experts = op.logits.dim(1);
-  parallel_ranges(op.logits.dim(0), experts * 16, [&](std::int64_t first, std::int64_t end) {
+  const std::int64_t token_cost = experts * 16;
+  parallel_ranges(op.logits.dim(0), token_cost, [&](std::int64_t first, std::int64_t end) {
     Scratch scratch;
     const std::span<float> ones = scratch.row(experts);
     std::ranges::fill(ones, 1.0F);
@@ -70,9 +73,11 @@ void execute(const Cpu& cpu, const op::Route& op) {
 
       const std::span<float> probabilities = row_of<float>(op.probabilities, token);
       std::ranges::copy(logits, probabilities.begin());
+      // The softmax subtracts the largest logit, so that no exponential overflows.
       cpu.simd.exp_shifted(probabilities, logits[best[0]]);
       // A dot product with ones sums in the order that docs/arithmetic.md defines.
       cpu.simd.divide(probabilities, cpu.simd.dot(probabilities, ones.data()));
+      // The values are already in place. Storing them replaces any NaN with the canonical NaN.
       store(cpu, probabilities, op.probabilities, token * experts);
       std::ranges::transform(best, row_of<float>(op.weights, token).begin(),
                              [&](std::int32_t expert) { return probabilities[expert]; });
@@ -84,19 +89,21 @@ void execute(const Cpu& cpu, const op::RouteBackward& op) {
   const std::int64_t experts = op.probabilities.dim(1);
   require_below<std::int32_t>("experts", op.experts, experts);
   allocate(cpu, op.grad_logits);
-  parallel_ranges(op.experts.dim(0), experts * 16, [&](std::int64_t first, std::int64_t end) {
+  const std::int64_t token_cost = experts * 16;
+  parallel_ranges(op.experts.dim(0), token_cost, [&](std::int64_t first, std::int64_t end) {
     Scratch scratch;
     const std::span<float> grad = scratch.row(experts);
-    const std::span<float> gaps = scratch.row(experts);
+    const std::span<float> differences = scratch.row(experts);
     const std::span<float> excess = scratch.row(experts);
     for (std::int64_t token = first; token < end; ++token) {
       const std::span<const float> probabilities = row_of<float>(op.probabilities, token);
       const std::span<const std::int32_t> chosen = row_of<std::int32_t>(op.experts, token);
-      // Softmax's gradient is p[i] * (g[i] - dot(p, g)). The bracket, called the excess here, is
-      // computed as dot(p, g[i] - g), which avoids cancellation when p[i] is close to 1.
+      // Softmax's gradient is p[i] * (g[i] - dot(p, g)). The bracket, called the excess here,
+      // is computed as dot(p, g[i] - g), which avoids cancellation when p[i] is close to 1.
       const auto excess_of = [&](float gradient) {
-        std::ranges::transform(grad, gaps.begin(), [&](float other) { return gradient - other; });
-        return cpu.simd.dot(probabilities, gaps.data());
+        std::ranges::transform(grad, differences.begin(),
+                               [&](float other) { return gradient - other; });
+        return cpu.simd.dot(probabilities, differences.data());
       };
       std::ranges::fill(grad, 0.0F);
       for (std::size_t j = 0; j < chosen.size(); ++j) {
@@ -142,21 +149,21 @@ void execute(const Cpu& cpu, const op::Combine& op) {
   require_below<std::int64_t>("positions", op.positions, op.rows.dim(0));
   allocate(cpu, op.out);
   const std::int64_t width = op.rows.dim(1);
-  parallel_ranges(
-      op.out.dim(0), width * op.positions.dim(1) * 4, [&](std::int64_t first, std::int64_t end) {
-        Scratch scratch;
-        const std::span<float> total = scratch.row(width);
-        const std::span<float> buffer = scratch.row(width);
-        for (std::int64_t token = first; token < end; ++token) {
-          const std::span<const std::int64_t> positions = row_of<std::int64_t>(op.positions, token);
-          std::ranges::fill(total, 0.0F);
-          for (std::size_t j = 0; j < positions.size(); ++j) {
-            cpu.simd.add_scaled(total, load_or_view(cpu, op.rows, positions[j] * width, buffer),
-                                op.weights ? row_of<float>(op.weights, token)[j] : 1);
-          }
-          store(cpu, total, op.out, token * width);
-        }
-      });
+  const std::int64_t token_cost = width * op.positions.dim(1) * 4;
+  parallel_ranges(op.out.dim(0), token_cost, [&](std::int64_t first, std::int64_t end) {
+    Scratch scratch;
+    const std::span<float> total = scratch.row(width);
+    const std::span<float> buffer = scratch.row(width);
+    for (std::int64_t token = first; token < end; ++token) {
+      const std::span<const std::int64_t> positions = row_of<std::int64_t>(op.positions, token);
+      std::ranges::fill(total, 0.0F);
+      for (std::size_t j = 0; j < positions.size(); ++j) {
+        cpu.simd.add_scaled(total, load_or_view(cpu, op.rows, positions[j] * width, buffer),
+                            op.weights ? row_of<float>(op.weights, token)[j] : 1);
+      }
+      store(cpu, total, op.out, token * width);
+    }
+  });
 }
 
 void execute(const Cpu& cpu, const op::CombineBackward& op) {
@@ -165,7 +172,8 @@ void execute(const Cpu& cpu, const op::CombineBackward& op) {
   allocate(cpu, op.grad_weights);
   const std::int64_t width = op.rows.dim(1);
   const std::int64_t top_k = op.positions.dim(1);
-  parallel_ranges(op.positions.elements(), width * 8, [&](std::int64_t first, std::int64_t end) {
+  const std::int64_t row_cost = width * 8;
+  parallel_ranges(op.positions.elements(), row_cost, [&](std::int64_t first, std::int64_t end) {
     Scratch scratch;
     const std::span<float> grad = scratch.row(width);
     const std::span<float> buffer = scratch.row(width);

@@ -1,3 +1,6 @@
+// Each thread has one scratch buffer, which grows by adding larger blocks. When a task ends, only
+// the last and largest block is kept.
+
 #include "cpu/kernels/scratch.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Sums consecutive segments, of given lengths, of an integer tensor.
+
 #include <numeric>
 #include <vector>
 

@@ -1,5 +1,6 @@
-// The causal conv1d of one token, across its channels. Loads, arithmetic and stores are in a single
-// pass, so that the arithmetic overlaps the memory traffic.
+// The causal conv1d of one token, across its channels. A tap is one of the input tokens that the
+// filter reads, and a `Format` is one of the codecs of convert-inl.h. Loads, arithmetic and stores
+// are in a single pass, so that the arithmetic overlaps the memory traffic.
 
 // Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_CONV_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -31,7 +32,7 @@ struct Channels {
 
   /// Loads one vector of channels from a tensor's row, as float32.
   template <class Format>
-  HWY_INLINE Vector load_stored(const std::byte* row, int vector) const {
+  HWY_INLINE Vector load_from_tensor(const std::byte* row, int vector) const {
     const auto* from = reinterpret_cast<const typename Format::Element*>(row) + start_of(vector);
     if constexpr (!kPartial) return Format::load(Tag(), from);
     std::array<typename Format::Element, kLanes> padded{};
@@ -41,7 +42,7 @@ struct Channels {
 
   /// Rounds one vector of channels, and stores the vector in a tensor's row.
   template <class Format>
-  HWY_INLINE void store_stored(Vector x, std::byte* row, int vector) const {
+  HWY_INLINE void store_to_tensor(Vector x, std::byte* row, int vector) const {
     auto* to = reinterpret_cast<typename Format::Element*>(row) + start_of(vector);
     std::array<typename Format::Element, kLanes> padded;
     Format::store(Tag(), x, kPartial ? padded.data() : to);
@@ -51,8 +52,9 @@ struct Channels {
   template <class Format>
   HWY_INLINE void prefetch(const ConvRow& row) const {
     constexpr std::int64_t kElementBytes = sizeof(typename Format::Element);
+    constexpr std::int64_t kCacheLineBytes = 64;
     for (const std::byte* upcoming : row.upcoming) {
-      for (std::int64_t offset = 0; offset < count * kElementBytes; offset += 64) {
+      for (std::int64_t offset = 0; offset < count * kElementBytes; offset += kCacheLineBytes) {
         __builtin_prefetch(upcoming + (first * kElementBytes) + offset);
       }
     }
@@ -67,7 +69,7 @@ struct Channels {
       const float* weights = row.weights[k];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        sums[v] = fused(load(weights + start_of(v)), load_stored<Format>(tap, v), sums[v]);
+        sums[v] = fused(load(weights + start_of(v)), load_from_tensor<Format>(tap, v), sums[v]);
       }
     }
     if (row.bias == nullptr) return sums;
@@ -85,7 +87,7 @@ struct Channels {
       for (int v = 0; v < kVectors; ++v) results[v] = hn::Mul(results[v], sigmoid(results[v]));
     }
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) store_stored<Out>(results[v], y, v);
+    for (int v = 0; v < kVectors; ++v) store_to_tensor<Out>(results[v], y, v);
   }
 
   /// Computes the pre-activation gradient. With SiLU, the pre-activation values are recomputed.
@@ -94,12 +96,12 @@ struct Channels {
     prefetch<Format>(row);
     Vectors grads;
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) grads[v] = load_stored<Format>(gradient.grad_y, v);
+    for (int v = 0; v < kVectors; ++v) grads[v] = load_from_tensor<Format>(gradient.grad_y, v);
     if (row.silu) {
-      const Vectors before = sums<Format>(row);
+      const Vectors pre_activation = sums<Format>(row);
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        grads[v] = hn::Mul(grads[v], silu_slope(before[v], sigmoid(before[v])));
+        grads[v] = hn::Mul(grads[v], silu_slope(pre_activation[v], sigmoid(pre_activation[v])));
       }
     }
 #pragma GCC unroll 4
@@ -113,18 +115,18 @@ struct Channels {
   template <class Format>
   HWY_INLINE void add_weight_gradients(const ConvRow& row, const Vectors& grads,
                                        FloatTile weight_grads) const {
-    float* chain = weight_grads.data;
+    float* grad_row = weight_grads.data;
     for (const std::byte* tap : row.taps) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        store(fused(load_stored<Format>(tap, v), grads[v], load(chain + start_of(v))),
-              chain + start_of(v));
+        store(fused(load_from_tensor<Format>(tap, v), grads[v], load(grad_row + start_of(v))),
+              grad_row + start_of(v));
       }
-      chain += weight_grads.stride;
+      grad_row += weight_grads.stride;
     }
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
-      store(hn::Add(load(chain + start_of(v)), grads[v]), chain + start_of(v));
+      store(hn::Add(load(grad_row + start_of(v)), grads[v]), grad_row + start_of(v));
     }
   }
 };

@@ -86,6 +86,8 @@ struct Float16Codec {
 #else
     const hn::RebindToUnsigned<D> bits;
     const auto halves = load_halves(d, from);
+    // Magnitudes below 0x0400 are subnormal, and count multiples of 2^-24. Those from 0x7c00 are
+    // infinities and NaNs. float32 has 13 more mantissa bits than float16.
     const auto magnitude = hn::And(halves, hn::Set(bits, 0x7fff));
     const auto count = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), magnitude));
     const auto moved = hn::ShiftLeft<13>(magnitude);
@@ -104,6 +106,8 @@ struct Float16Codec {
     const auto sign = hn::And(hn::BitCast(bits, x), hn::Set(bits, portable::kSignBit));
     // 2^16 already rounds to infinity, so larger magnitudes can be clamped to 2^16.
     const auto magnitude = hn::Min(hn::AndNot(hn::BitCast(d, sign), x), hn::Set(d, 0x1p16F));
+    // At 0.5, one float32 ulp is 2^-24, the spacing of float16's subnormals. So adding 0.5 rounds
+    // the magnitude to that spacing, and leaves the float16's bits in the low mantissa.
     const auto half = hn::Set(d, 0.5F);
     const auto subnormal =
         hn::Sub(hn::BitCast(bits, hn::Add(magnitude, half)), hn::BitCast(bits, half));
@@ -116,7 +120,8 @@ struct Float16Codec {
   }
 };
 
-/// Calls `body` with the codec of a working float. A format without a codec does not compile.
+/// Calls `body` with the codec of a type that kernels compute with: float32, bfloat16 or float16. A
+/// new such type without a codec does not compile.
 template <class Body>
 HWY_INLINE void with_codec(DType dtype, const Body& body) {
   internal::visit_float(

@@ -1,6 +1,7 @@
-// The GEMM microkernel of the `portable` arithmetic, which both matmul and attention use. C is
-// computed in register tiles of 6 rows by 2 or 4 vectors. A "chain" is a run of up to kChainTerms
-// fused multiply-adds along K that starts from zero, and is then added to C (docs/arithmetic.md).
+// The GEMM microkernel that both matmul and attention use in the `portable` arithmetic, whose order
+// of summation gives the same bits on every CPU and GPU. C is computed in register tiles of 6 rows
+// by 2 or 4 vectors. A "chain" is a run of up to kChainTerms fused multiply-adds along K that
+// starts from zero, and is then added to C (docs/arithmetic.md).
 
 // Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -77,11 +78,12 @@ class Chains {
 
 /// Computes one chain, over k in [first, end), for the tile whose corner is at `row` and `column`.
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_chain(const BlockGemm& gemm, std::int64_t row, std::int64_t column,
-                                 std::int64_t first, std::int64_t end) {
+HWY_NOINLINE void gemm_chain(const BlockGemm& gemm, std::int64_t row, std::int64_t column,
+                             std::int64_t first, std::int64_t end) {
   using Start = BlockGemm::Start;
   Chains<kRows, kVectors> chains(gemm, row, column);
-  // Near the causal diagonal, a given k is visible to only some of the tile's rows.
+  // Near the causal diagonal, a given k is visible to only some of the tile's rows. That is the
+  // ragged range of k. On one side of it every row sees k, and on the other side none does.
   const std::int64_t corner = row + gemm.diagonal;
   const std::int64_t ragged_first = std::clamp(corner, first, end);
   const std::int64_t ragged_end = std::clamp(corner + kRows, first, end);
@@ -89,16 +91,21 @@ HWY_NOINLINE void multiply_chain(const BlockGemm& gemm, std::int64_t row, std::i
   const bool up_to_diagonal = gemm.mask == BlockGemm::Mask::up_to_diagonal;
 
   if (from_diagonal) {
-    for (std::int64_t k = ragged_first; k < ragged_end; ++k) chains.add_k(k, 0, k - corner);
+    for (std::int64_t k = ragged_first; k < ragged_end; ++k) {
+      chains.add_k(k, /*first_row=*/0, /*last_row=*/k - corner);
+    }
   }
   const std::int64_t full_end = up_to_diagonal ? ragged_first : end;
 #pragma GCC unroll 2
   for (std::int64_t k = from_diagonal ? ragged_end : first; k < full_end; ++k) chains.add_k(k);
   if (up_to_diagonal) {
-    for (std::int64_t k = ragged_first; k < ragged_end; ++k) chains.add_k(k, k - corner);
+    for (std::int64_t k = ragged_first; k < ragged_end; ++k) {
+      chains.add_k(k, /*first_row=*/k - corner);
+    }
   }
 
   const FloatTile c = gemm.c.from(row, column);
+  // `gemm.start` applies to the first chain only. Later chains add to what is already in C.
   if (first > 0 || gemm.start == Start::c) {
     chains.template add_to<Start::c>(c);
   } else if (gemm.start == Start::zero) {
@@ -113,49 +120,52 @@ HWY_NOINLINE void multiply_chain(const BlockGemm& gemm, std::int64_t row, std::i
 HWY_INLINE void prefetch_some(std::span<const float>& upcoming) {
   constexpr std::size_t kLineFloats = 16;
   const std::size_t floats = std::min<std::size_t>(upcoming.size(), kPanelColumns * kLineFloats);
+  // The 0 prefetches for reading, and the 2 asks for moderate locality, which on x86 is the L2
+  // cache.
   for (std::size_t i = 0; i < floats; i += kLineFloats) __builtin_prefetch(&upcoming[i], 0, 2);
   upcoming = upcoming.subspan(floats);
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const BlockGemm& gemm, std::int64_t row, std::int64_t column,
-                              std::span<const float>& upcoming) {
+HWY_INLINE void gemm_tile(const BlockGemm& gemm, std::int64_t row, std::int64_t column,
+                          std::span<const float>& upcoming) {
   // K = 0 still runs one empty chain, which initialises C.
   for (std::int64_t first = 0; first == 0 || first < gemm.k; first += portable::kChainTerms) {
     prefetch_some(upcoming);
-    multiply_chain<kRows, kVectors>(gemm, row, column, first,
-                                    std::min(first + portable::kChainTerms, gemm.k));
+    gemm_chain<kRows, kVectors>(gemm, row, column, first,
+                                std::min(first + portable::kChainTerms, gemm.k));
   }
 }
 
 /// Computes all rows of one panel of C, which is `kVectors` vectors wide.
 template <int kVectors>
-void multiply_panel(const BlockGemm& gemm, std::int64_t column) {
+void gemm_panel(const BlockGemm& gemm, std::int64_t column) {
   constexpr int kShortRows = 4;
   const std::int64_t rows = gemm.extent.rows;
   std::span<const float> upcoming = gemm.upcoming;
   std::int64_t row = 0;
   // When exactly 8 rows remain, two 4-row tiles are faster than a 6-row tile and two single rows.
-  for (; row + kTileRows <= rows && rows - row - kShortRows != kShortRows; row += kTileRows) {
-    multiply_tile<kTileRows, kVectors>(gemm, row, column, upcoming);
+  for (; row + kTileRows <= rows && rows - row != std::int64_t{2} * kShortRows; row += kTileRows) {
+    gemm_tile<kTileRows, kVectors>(gemm, row, column, upcoming);
   }
   for (; row + kShortRows <= rows; row += kShortRows) {
-    multiply_tile<kShortRows, kVectors>(gemm, row, column, upcoming);
+    gemm_tile<kShortRows, kVectors>(gemm, row, column, upcoming);
   }
-  for (; row < rows; ++row) multiply_tile<1, kVectors>(gemm, row, column, upcoming);
+  for (; row < rows; ++row) gemm_tile<1, kVectors>(gemm, row, column, upcoming);
 }
 
 /// Covers C with the widest panels that fit, and then with narrower panels at the right edge.
-inline void multiply(const BlockGemm& gemm) {
+inline void portable_gemm(const BlockGemm& gemm) {
   std::int64_t column = 0;
+  // Whether the remaining columns need at least this many vectors.
   const auto needs = [&](int vectors) {
     return gemm.extent.columns - column > (vectors - 1) * kLanes;
   };
   for (; needs(kTileVectors); column += kTileVectors * kLanes) {
-    multiply_panel<kTileVectors>(gemm, column);
+    gemm_panel<kTileVectors>(gemm, column);
   }
-  for (; needs(2); column += 2 * kLanes) multiply_panel<2>(gemm, column);
-  if (needs(1)) multiply_panel<1>(gemm, column);
+  for (; needs(2); column += 2 * kLanes) gemm_panel<2>(gemm, column);
+  if (needs(1)) gemm_panel<1>(gemm, column);
 }
 
 inline float dot(std::span<const float> x, const float* y) {

@@ -63,6 +63,8 @@ HWY_INLINE Vector fused(Vector a, Vector b, Vector c) {
 #endif
 }
 
+/// e^x as 2^power * e^r, where x = power * ln(2) + r. A polynomial gives e^r, and `power` is then
+/// added to its exponent bits. Results that would be subnormal are flushed to 0.
 HWY_INLINE Vector exp(Vector x) {
   const hn::RebindToUnsigned<Tag> bits;
   const Vector shifted = fused(x, splat(portable::kLog2E), splat(portable::kRoundingShift));

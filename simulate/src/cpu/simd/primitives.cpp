@@ -1,5 +1,5 @@
-// Highway compiles this file once for each instruction set, and each pass builds one table of
-// Primitives.
+// The SIMD library Highway compiles this file once for each instruction set, which it calls a
+// target. Each pass builds one Primitives, a table of pointers to that target's inner loops.
 
 #include "cpu/simd/primitives.h"
 
@@ -38,8 +38,8 @@ constexpr Primitives kPrimitives{
     .widen = widen,
     .widen_transposed = widen_transposed,
     .narrow = narrow,
-    .multiply = multiply,
-    .multiply_on_tensor_cores = multiply_on_tensor_cores,
+    .portable_gemm = portable_gemm,
+    .tensor_core_gemm = tensor_core_gemm,
     .softmax_step = softmax_step,
     .softmax_gradient = softmax_gradient,
     .convolve_row = convolve_row,
@@ -65,16 +65,18 @@ namespace twinrank::simulate {
 std::span<const Primitives* const> supported_primitives() {
   static const std::vector<const Primitives*> kSupported = [] {
     std::vector<const Primitives*> tables;
-    const auto offer = [&](bool runs_here, const Primitives* table) {
+    // A table is null if its target was not compiled. If no scalar target was compiled, Highway's
+    // fallback is the baseline target, whose table may already be the last in the list.
+    const auto add_table = [&](bool runs_here, const Primitives* table) {
       if (runs_here && table != nullptr && (tables.empty() || tables.back() != table)) {
         tables.push_back(table);
       }
     };
     const std::int64_t supported = hwy::SupportedTargets();
-    offer((supported & HWY_AVX3) != 0, HWY_CHOOSE_AVX3(kPrimitives));
-    offer((supported & HWY_AVX2) != 0, HWY_CHOOSE_AVX2(kPrimitives));
-    offer((supported & HWY_NEON) != 0, HWY_CHOOSE_NEON(kPrimitives));
-    offer(true, HWY_CHOOSE_FALLBACK(kPrimitives));
+    add_table((supported & HWY_AVX3) != 0, HWY_CHOOSE_AVX3(kPrimitives));
+    add_table((supported & HWY_AVX2) != 0, HWY_CHOOSE_AVX2(kPrimitives));
+    add_table((supported & HWY_NEON) != 0, HWY_CHOOSE_NEON(kPrimitives));
+    add_table(/*runs_here=*/true, HWY_CHOOSE_FALLBACK(kPrimitives));
     return tables;
   }();
   return kSupported;

@@ -2,6 +2,10 @@
 
 // The inner loops of the CPU kernels, compiled once for each instruction set. No sum crosses vector
 // lanes, so every instruction set gives the same bits. Tiling and threading are in kernels/.
+//
+// A GEMM either emulates tensor cores, or uses the `portable` arithmetic: float32 operations in an
+// order that gives the same bits on every CPU and GPU. That order cuts K into *chains* of
+// kChainTerms fused multiply-adds, each of which starts from zero and is then added to the total.
 
 #include <cstddef>
 #include <cstdint>
@@ -19,7 +23,7 @@ using internal::TensorCores;
 /// padded to a multiple of this, and primitives may read and write the padding.
 constexpr std::int64_t kMaxLanes = 16;
 
-/// The number of columns of B that `multiply_on_tensor_cores` handles at a time.
+/// The number of columns of B that `tensor_core_gemm` handles at a time.
 constexpr std::int64_t kStripColumns = 64;
 
 /// A view of a row-major float32 tile. Strides count elements.
@@ -34,7 +38,8 @@ struct FloatTile {
   }
 };
 
-/// A view of a row-major matrix inside a tensor, in any working float. Its rows have no padding.
+/// A view of a row-major matrix inside a tensor of float32, bfloat16 or float16. Its rows have no
+/// padding.
 struct StoredTile {
   DType dtype = DType::float32;
   std::byte* data = nullptr;
@@ -74,7 +79,7 @@ struct BlockGemm {
   Mask mask = Mask::none;
   /// The offset of the causal mask: see Mask.
   std::int64_t diagonal = 0;
-  /// For tensor cores: the position of k = 0 within its MMA instruction.
+  /// For tensor cores: the index of k = 0 within its MMA instruction.
   std::int64_t k_offset_in_mma = 0;
   /// For tensor cores: whether A is a float32 intermediate that must first be rounded to the
   /// operands' type, as attention's probabilities are.
@@ -108,12 +113,14 @@ struct SoftmaxGradient {
   FloatTile grad_scores;
   Extent extent;
   float scale = 1;
-  /// Both have an entry per query.
+  /// Both have an entry per query: the forward pass's log-sum-exp, and the dot product of dout and
+  /// the output.
   const float* softmax_lse = nullptr;
   const float* delta = nullptr;
 };
 
-/// The inputs for one token of a depthwise convolution. The float32 weights and bias are padded.
+/// The inputs for one token of a depthwise convolution. A tap is one of the input tokens that the
+/// filter reads. The float32 weights and bias are padded.
 struct ConvRow {
   DType dtype = DType::float32;
   /// The input rows, in `dtype` and in the order of summation, and a row of weights for each tap.
@@ -139,7 +146,7 @@ struct ConvRowGradient {
 /// The inner loops for one instruction set.
 struct Primitives {
   std::string_view name;
-  /// The number of columns at which `multiply` is fastest, a multiple of kMaxLanes.
+  /// The number of columns at which `portable_gemm` is fastest, a multiple of kMaxLanes.
   std::int64_t panel_columns;
 
   /// Converts a tile to float32, exactly.
@@ -149,9 +156,8 @@ struct Primitives {
   /// Rounds a tile to the type of `to`, and replaces any NaN with the canonical NaN.
   void (*narrow)(FloatTile from, StoredTile to, Extent extent);
 
-  /// A GEMM in the `portable` arithmetic, and one that emulates tensor cores.
-  void (*multiply)(const BlockGemm& gemm);
-  void (*multiply_on_tensor_cores)(const BlockGemm& gemm, const TensorCores& tensor_cores);
+  void (*portable_gemm)(const BlockGemm& gemm);
+  void (*tensor_core_gemm)(const BlockGemm& gemm, const TensorCores& tensor_cores);
   void (*softmax_step)(const SoftmaxStep& step);
   void (*softmax_gradient)(const SoftmaxGradient& gradient);
 

@@ -41,14 +41,16 @@ HWY_INLINE Vector scale_scores(const SoftmaxStep& step, std::int64_t query) {
   return hn::Add(max, splat(0));
 }
 
-/// Sums over the keys in the tensor-core kernels' order: see kRowSumChains.
+/// Sums over the keys in the tensor-core kernels' order. There, four threads share a row and take
+/// two consecutive keys each in turn, which makes four partial sums.
 HWY_INLINE Vector interleaved_sum(FloatTile probabilities, std::int64_t keys) {
-  Registers<internal::kRowSumChains> chains;
+  Registers<internal::kRowSumChains> partial_sums;
   for (std::int64_t key = 0; key < keys; ++key) {
-    Vector& chain = chains[static_cast<int>(key / 2 % internal::kRowSumChains)];
-    chain = hn::Add(chain, load(probabilities.row(key)));
+    Vector& partial_sum = partial_sums[static_cast<int>(key / 2 % internal::kRowSumChains)];
+    partial_sum = hn::Add(partial_sum, load(probabilities.row(key)));
   }
-  return hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3]));
+  return hn::Add(hn::Add(partial_sums[0], partial_sums[1]),
+                 hn::Add(partial_sums[2], partial_sums[3]));
 }
 
 /// Each lane holds one query, so a query's sum runs over the keys in order at any vector width.
@@ -72,6 +74,7 @@ inline void softmax_step(const SoftmaxStep& step) {
   }
 }
 
+/// P = exp(score * scale - log-sum-exp), and the gradient of q.k is P * (dout.v - delta) * scale.
 inline void softmax_gradient(const SoftmaxGradient& gradient) {
   const Vector scale = splat(gradient.scale);
   const Extent extent = gradient.extent;

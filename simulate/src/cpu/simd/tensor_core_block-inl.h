@@ -1,7 +1,10 @@
-// A vectorised TensorCores::add_block: one block of a tensor core's accumulation, for several
-// output columns at once. The scalar model works in float64. This version uses float32 and int32,
-// which give the same bits unless the block's largest exponent is extreme; the caller then falls
-// back to the scalar model.
+// A vectorised TensorCores::add_block, for several output columns at once. A block is the 8 or 16
+// products along K that a tensor core adds to its accumulator in one step: it aligns them to their
+// largest exponent, truncates each, and rounds their sum toward zero.
+//
+// The scalar model works in float64. This version uses float32 and int32, which give the same bits
+// unless the block's largest exponent is extreme; the caller then falls back to the scalar model.
+// Throughout, 23 is the number of float32's mantissa bits, and 127 its exponent bias.
 
 // Highway includes this file once for each SIMD target, so the include guard toggles.
 #if defined(TWINRANK_SIMD_TENSOR_CORE_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -50,10 +53,10 @@ constexpr int kExponentOfNonFinite = 4000;
 /// The exponent of each lane, which is `least` for subnormals and a sentinel for the cases above.
 HWY_INLINE Ints exponents_of(Vector x, int least) {
   const Ints magnitude = hn::And(hn::BitCast(IntTag(), x), ints(0x7fffffff));
-  const Ints stored = hn::Sub(hn::ShiftRight<23>(magnitude), ints(127));
+  const Ints exponent = hn::Sub(hn::ShiftRight<23>(magnitude), ints(127));
   return hn::IfThenElse(hn::Eq(magnitude, ints(0)), ints(kExponentOfZero),
-                        hn::IfThenElse(hn::Eq(stored, ints(128)), ints(kExponentOfNonFinite),
-                                       hn::Max(stored, ints(least))));
+                        hn::IfThenElse(hn::Eq(exponent, ints(128)), ints(kExponentOfNonFinite),
+                                       hn::Max(exponent, ints(least))));
 }
 
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
@@ -87,6 +90,7 @@ HWY_INLINE Vector two_to_the(Ints power) {
   return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::Add(power, ints(127))));
 }
 
+/// The biased exponents of 2^e and 2^-e add up to 2 x 127.
 HWY_INLINE Vector inverse_of_power(Vector power_of_two) {
   return hn::BitCast(Tag(), hn::Sub(ints(254 << 23), hn::BitCast(IntTag(), power_of_two)));
 }
@@ -103,6 +107,7 @@ HWY_INLINE Ints largest_exponent(const TensorCoreBlock& block, std::int64_t colu
     const auto products = hn::Add(hn::BitCast(halves, a), hn::BitCast(halves, b));
     largest = pair == 0 ? products : hn::Max(largest, products);
   }
+  // Each int32 holds one maximum for the even k and one for the odd k. Take the larger of the two.
   const Ints both = hn::BitCast(IntTag(), largest);
   const Ints of_products = hn::ShiftRight<16>(hn::Max(both, hn::ShiftLeft<16>(both)));
   // A subnormal or non-finite accumulator forces the slow path if its exponent is the largest.
@@ -141,10 +146,11 @@ HWY_INLINE bool try_fast_block(TensorCoreBlock block, int fraction_bits, float* 
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
     const Ints largest = largest_exponent<kTerms>(block, v * kLanes, load(sums + (v * kLanes)));
-    const Ints plain = hn::Min(hn::Max(largest, ints(kMinFastExponent)), ints(kMaxFastExponent));
+    const Ints clamped = hn::Min(hn::Max(largest, ints(kMinFastExponent)), ints(kMaxFastExponent));
+    // A block of only zeros has an exponent near the sentinel, but needs no slow path.
     const auto has_terms = hn::Gt(largest, ints(kExponentOfZero / 2));
-    is_extreme = hn::Or(is_extreme, hn::AndNot(hn::Eq(largest, plain), has_terms));
-    to_units[v] = two_to_the(hn::Sub(ints(fraction_bits), plain));
+    is_extreme = hn::Or(is_extreme, hn::AndNot(hn::Eq(largest, clamped), has_terms));
+    to_units[v] = two_to_the(hn::Sub(ints(fraction_bits), clamped));
   }
   if (HWY_UNLIKELY(!hn::AllFalse(IntTag(), is_extreme))) return false;
 

@@ -119,7 +119,7 @@ class TensorCoreChunk {
       }
     }
     if (gemm_.rounds_a) {
-      // No working float is wider than float32, so this buffer holds a row in any format.
+      // No operand type is wider than float32, so this buffer holds a row in any format.
       std::array<std::byte, sizeof a_> bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init)
       const StoredTile rounded{tensor_cores_.operands, bytes.data()};
       narrow({a_.data()}, rounded, {1, end_});
@@ -163,14 +163,19 @@ inline void start_accumulators(const BlockGemm& gemm) {
   }
 }
 
-inline void multiply_on_tensor_cores(const BlockGemm& gemm, const TensorCores& tensor_cores) {
+inline void tensor_core_gemm(const BlockGemm& gemm, const TensorCores& tensor_cores) {
   start_accumulators(gemm);
   for (std::int64_t column = 0; column < gemm.extent.columns; column += kStripColumns) {
+    // Chunks start on the boundaries of MMA instructions. K = 0 still runs one chunk of zeros.
     for (std::int64_t first = -gemm.k_offset_in_mma; first <= 0 || first < gemm.k;
          first += TensorCoreChunk::kChunkK) {
       TensorCoreChunk chunk(gemm, tensor_cores, first, column);
       for (std::int64_t row = 0; row < gemm.extent.rows; ++row) {
-        tensor_cores.block_terms == 8 ? chunk.add_to_row<8>(row) : chunk.add_to_row<16>(row);
+        if (tensor_cores.block_terms == 8) {
+          chunk.add_to_row<8>(row);
+        } else {
+          chunk.add_to_row<16>(row);
+        }
       }
     }
   }

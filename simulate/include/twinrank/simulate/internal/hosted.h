@@ -7,7 +7,9 @@
 
 namespace twinrank::simulate {
 
-/// A world of hosted ranks whose communication runs on the CPU. The Python bindings use it.
+/// A world of hosted ranks, which are threads that run a program in another language, such as a
+/// PyTorch script. They compute their own values, and their communication runs on the CPU. The
+/// Python bindings use this class.
 class HostedRun {
  public:
   HostedRun(int world_size, std::uint64_t seed, bool is_traced);
