@@ -114,12 +114,12 @@ TEST(MaxAndMin, FollowPtx) {
   EXPECT_TRUE(is_nan(max(kNan, kNan)));
 }
 
-TEST(Silu, SlopeIsItsDerivative) {
+TEST(Silu, DerivativeMatchesFiniteDifferences) {
   for (const double x : {-20.0, -1.5, 0.0, 0.3, 4.0, 100.0}) {
     const auto exact = [](double at) { return at / (1 + std::exp(-at)); };
     EXPECT_NEAR(silu(static_cast<float>(x)), exact(x), 1e-6);
     // A central difference approximates the derivative.
-    EXPECT_NEAR(silu_slope(static_cast<float>(x)), (exact(x + 1e-5) - exact(x - 1e-5)) / 2e-5,
+    EXPECT_NEAR(silu_derivative(static_cast<float>(x)), (exact(x + 1e-5) - exact(x - 1e-5)) / 2e-5,
                 1e-6);
   }
 }

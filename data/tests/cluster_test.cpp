@@ -88,9 +88,10 @@ TEST(ClusterFile, NamesTheLineAndTheRemedy) {
 }
 
 TEST(ClusterFile, KeepsItsCountsInRange) {
-  for (const std::string value : {"1e300", "nan", "inf", "4294967304", "9223372036854775807"})
+  for (const std::string value : {"1e300", "nan", "inf", "4294967304", "9223372036854775807"}) {
     EXPECT_THAT(loading_with("seed = " + value),
                 throws_saying<InputError>(":2: seed", "below 2^31"));
+  }
   EXPECT_THAT(loading_with("gpus_per_node = 2000"), throws_saying<InputError>("up to 1024"));
   EXPECT_THAT(loading_with("measured_on_nvlink.reduce = {most_nodes = -1, least_size = '1 B'}"),
               throws_saying<InputError>("most_nodes is -1"));

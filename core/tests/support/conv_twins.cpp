@@ -81,9 +81,9 @@ Arrays convolve_backward(const Arrays& in, std::int64_t first_token, bool silu) 
       Values weight_partials(conv.width);
       float bias_partial = 0;
       for (std::int64_t t = first; t < std::min(first + kTermsPerChain, conv.tokens); ++t) {
-        // The gradient of the pre-activation. `silu_slope` is the derivative of SiLU.
+        // The gradient of the pre-activation.
         const float grad = grad_y[(t * conv.channels) + d] *
-                           (silu ? portable::silu_slope(conv.pre_activation(t, d)) : 1);
+                           (silu ? portable::silu_derivative(conv.pre_activation(t, d)) : 1);
         bias_partial += grad;
         for (std::int64_t s = conv.first_source(t); s <= t; ++s) {
           float& weight_grad = weight_partials[conv.width - 1 - (t - s)];

@@ -52,9 +52,10 @@ Array swiglu(const Array& gate, const Array& up) {
 }
 
 Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up) {
-  // The product rule on silu(gate) * up. `silu_slope` is the derivative of SiLU.
-  const Array grad_gate = elementwise(
-      gate.type(), [&](auto at) { return at(grad_out) * at(up) * portable::silu_slope(at(gate)); });
+  // The product rule on silu(gate) * up.
+  const Array grad_gate = elementwise(gate.type(), [&](auto at) {
+    return at(grad_out) * at(up) * portable::silu_derivative(at(gate));
+  });
   const Array grad_up =
       elementwise(gate.type(), [&](auto at) { return at(grad_out) * portable::silu(at(gate)); });
   return {{"gate", grad_gate}, {"up", grad_up}};

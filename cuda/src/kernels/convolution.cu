@@ -57,7 +57,8 @@ TypedPointer pre_activation_gradients(LaunchContext& context, const ConvInputs& 
   auto* grads = context.scratch<float>(in.tokens * in.channels);
   for_each_element(context, {in.tokens, in.channels}, [=] __device__(Index token, Index channel) {
     const Index i = (token * in.channels) + channel;
-    grads[i] = load(grad_y, i) * portable::silu_slope(pre_activation(in, lags, token, channel));
+    grads[i] =
+        load(grad_y, i) * portable::silu_derivative(pre_activation(in, lags, token, channel));
   });
   return {grads};
 }

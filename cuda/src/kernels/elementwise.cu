@@ -87,7 +87,7 @@ void swiglu_backward(LaunchContext& context, Index count, TypedPointer grad_out,
   for_each_index(context, count, [=] __device__(Index i) {
     const float grad = load(grad_out, i);
     const float gate_value = load(gate, i);
-    store(grad_gate, i, grad * load(up, i) * portable::silu_slope(gate_value));
+    store(grad_gate, i, grad * load(up, i) * portable::silu_derivative(gate_value));
     store(grad_up, i, grad * portable::silu(gate_value));
   });
 }

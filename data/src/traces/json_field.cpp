@@ -127,9 +127,8 @@ trace::Kernel JsonField::kernel() const {
 void JsonField::refuse(std::string_view expected) const {
   std::string value = "an object";
   if (value_->is_array()) value = "an array of " + internal::counted(value_->size(), "item");
-  if (value_->is_primitive())
-    value = value_->is_string() ? internal::in_quotes(value_->get_ref<const std::string&>())
-                                : value_->dump();
+  if (value_->is_primitive()) value = value_->dump();
+  if (value_->is_string()) value = internal::in_quotes(value_->get_ref<const std::string&>());
   internal::refuse("'{}' is {}, but must be {}", name_, value, expected);
 }
 

@@ -165,9 +165,10 @@ std::vector<std::string> warnings_of(const Replayed& run, const trace::MemoryUse
                     cluster.nodes_per_leaf));
   }
   for (const SlowPart& part : cluster.slow_parts) {
-    if (part.rank >= run.trace.world_size())
+    if (part.rank >= run.trace.world_size()) {
       warnings.push_back(fmt::format(
           "the cluster names rank {} as a straggler, but this world has no such rank", part.rank));
+    }
   }
   warnings.insert(warnings.end(), run.trace.warnings.begin(), run.trace.warnings.end());
   return warnings;

@@ -101,7 +101,8 @@ struct Channels {
       const Vectors pre_activation = sums<Format>(row);
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        grads[v] = hn::Mul(grads[v], silu_slope(pre_activation[v], sigmoid(pre_activation[v])));
+        grads[v] =
+            hn::Mul(grads[v], silu_derivative(pre_activation[v], sigmoid(pre_activation[v])));
       }
     }
 #pragma GCC unroll 4

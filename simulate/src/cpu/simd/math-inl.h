@@ -89,7 +89,7 @@ HWY_INLINE Vector sigmoid(Vector x) {
 }
 
 /// The derivative of SiLU.
-HWY_INLINE Vector silu_slope(Vector x, Vector sigmoid_x) {
+HWY_INLINE Vector silu_derivative(Vector x, Vector sigmoid_x) {
   return hn::Mul(sigmoid_x, fused(x, hn::Sub(splat(1), sigmoid_x), splat(1)));
 }
 

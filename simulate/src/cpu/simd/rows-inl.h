@@ -60,12 +60,12 @@ inline void swiglu_backward(std::span<float> gate, float* up, const float* grad_
   for (; i + kLanes <= gate.size(); i += kLanes) {
     const Vector x = load(&gate[i]);
     const Vector s = sigmoid(x);
-    store(hn::Mul(hn::Mul(load(grad_out + i), load(up + i)), silu_slope(x, s)), &gate[i]);
+    store(hn::Mul(hn::Mul(load(grad_out + i), load(up + i)), silu_derivative(x, s)), &gate[i]);
     store(hn::Mul(load(grad_out + i), hn::Mul(x, s)), up + i);
   }
   for (; i < gate.size(); ++i) {
     const float x = gate[i];
-    gate[i] = grad_out[i] * up[i] * portable::silu_slope(x);
+    gate[i] = grad_out[i] * up[i] * portable::silu_derivative(x);
     up[i] = grad_out[i] * portable::silu(x);
   }
 }

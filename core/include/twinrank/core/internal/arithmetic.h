@@ -187,7 +187,7 @@ TWINRANK_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 TWINRANK_HOST_DEVICE inline float silu(float x) { return x * sigmoid(x); }
 
 /// The derivative of `silu`.
-TWINRANK_HOST_DEVICE inline float silu_slope(float x) {
+TWINRANK_HOST_DEVICE inline float silu_derivative(float x) {
   const float s = sigmoid(x);
   return s * fma(x, 1 - s, 1.0F);
 }
