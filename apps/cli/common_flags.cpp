@@ -51,7 +51,7 @@ std::uint64_t seed_from(const Arguments& arguments) {
 std::optional<Arithmetic> arithmetic_from(const Arguments& arguments) {
   const std::optional<std::string> name = arguments.text("arithmetic");
   if (!name) return std::nullopt;
-  return internal::placed("--arithmetic", [&] { return parse_arithmetic(*name); });
+  return internal::with_error_context("--arithmetic", [&] { return parse_arithmetic(*name); });
 }
 
 Cluster cluster_from(const Arguments& arguments) {

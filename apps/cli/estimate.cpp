@@ -41,7 +41,7 @@ Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm)
     if (std::ranges::any_of(arguments.all("set"), sets_skew))
       internal::refuse("--routing and skew both give the routing; leave one out");
     const data::RoutingLog log = data::read_routing(*path);
-    internal::placed(*path, [&] { route_as_logged(workload, log.counts); });
+    internal::with_error_context(*path, [&] { route_as_logged(workload, log.counts); });
     // Only a log with several expert columns reveals its top_k.
     const std::int64_t top_k = workload.parameters.integer("top_k");
     if (log.top_k && *log.top_k != top_k) {

@@ -97,16 +97,15 @@ Report run(const Arguments& arguments) {
       arguments, {.cluster = cluster, .is_timed = true, .progress = progress.listener()});
 
   // `exact` is the fixture's float64 reference outputs, which are read only to be copied to -o.
-  // `placed` puts the file's name before the message of any InputError.
   data::Fixture fixture = data::read_fixture(path, {.outputs = false, .exact = output.has_value()});
   const Algorithm& algorithm =
-      *internal::placed(path, [&] { return &find_algorithm(fixture.algorithm); });
-  fixture.problem.arithmetic = internal::placed(
+      *internal::with_error_context(path, [&] { return &find_algorithm(fixture.algorithm); });
+  fixture.problem.arithmetic = internal::with_error_context(
       path, [&] { return arithmetic ? *arithmetic : data::arithmetic_of(fixture); });
   progress.begin_stage("Running");
   const auto start = std::chrono::steady_clock::now();
-  Results results =
-      internal::placed(path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
+  Results results = internal::with_error_context(
+      path, [&] { return chosen.backend->run(algorithm, fixture.problem); });
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   // Closing the back end now lets the other processes exit, instead of running into their timeout
   // while this process writes a large file.

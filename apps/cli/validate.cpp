@@ -15,8 +15,8 @@ validate::AssessOptions assess_options(const Arguments& arguments) {
   if (const auto list = arguments.text("rounding")) {
     if (options.bitwise)
       internal::refuse("--bitwise and --rounding contradict each other; leave one out");
-    options.rounding =
-        internal::placed("--rounding", [&] { return validate::Rounding::parse(*list); });
+    options.rounding = internal::with_error_context(
+        "--rounding", [&] { return validate::Rounding::parse(*list); });
   }
   return options;
 }
@@ -29,7 +29,7 @@ void validate_file(const std::string& path, const Backend& backend,
   // Any float64 reference outputs in the file (`exact`) are not needed, and are left unread.
   const data::Fixture fixture = data::read_fixture(path, {.exact = false});
   progress.begin_stage("Recomputing");
-  validation.add(path, fixture, internal::placed(path, [&] {
+  validation.add(path, fixture, internal::with_error_context(path, [&] {
                    return validate::assess(fixture, backend, options);
                  }));
 }
@@ -37,7 +37,8 @@ void validate_file(const std::string& path, const Backend& backend,
 Report validate_files(const Arguments& arguments) {
   const validate::AssessOptions options = assess_options(arguments);
   ProgressLine progress("Starting");
-  // The run reports its progress, but the float64 reference that follows the run does not.
+  // The back end reports its progress as it recomputes the outputs. The float64 reference that
+  // follows does not, so the line changes to "Judging" once the back end reaches 100%.
   const auto show_run_progress = [&](double fraction) {
     if (fraction < 1) {
       progress.show_fraction(fraction);
@@ -49,6 +50,7 @@ Report validate_files(const Arguments& arguments) {
   validate::ValidationReport validation;
   for (const std::string& path : arguments.operands())
     validate_file(path, *chosen.backend, options, progress, validation);
+  // Under mpirun, only process 0 reports.
   if (!chosen.is_first_process) return empty_report();
 
   Report report = library_report(validation.text(), validation.json());
@@ -76,7 +78,8 @@ Command validate_command() {
             "require outputs that are bit-identical to twinrank's; this is the default if twinrank "
             "computed the stored outputs"},
            {"rounding", "LIST",
-            "where the code under test rounds; `twinrank list rounding` shows the names"},
+            "the intermediate values that your code rounds to 16 bits, such as attention scores; "
+            "`twinrank list rounding` shows the names"},
            kArithmeticFlag,
            {"output,o", "REPORT.html", "write a page that maps the error by rank and position",
             writes(FileKind::validation_html)},

@@ -114,7 +114,7 @@ TEST(Accuracy, RefusesTimingsThatItCannotUse) {
   expect_refusal({{.run = gemm, .seconds = 1, .cluster = "dgx-h100"}}, LeaveOut::site,
                  "no site to leave out");
   expect_refusal({{.run = gemm, .seconds = 1, .cluster = "dgx-h100"}}, LeaveOut::ranks,
-                 "no ranks to leave out");
+                 "no rank count to leave out");
 }
 
 TEST(ClusterFit, ReportsTheErrorBeforeAndAfter) {

@@ -16,6 +16,7 @@ def test_rejects_no_correct_code_and_catches_nearly_every_bug():
     for group in (correct, buggy):
         assert len(group) >= 300
         assert {(trial.algorithm, trial.dtype) for trial in group} == every_case
+    # Long rings in 16 bits accumulate the most rounding, so they are the likeliest false alarms.
     dtypes_of_64_rank_rings = {t.dtype for t in correct if t.ranks == 64 and t.code.style == "ring"}
     assert dtypes_of_64_rank_rings >= {"bfloat16", "float16"}
     assert [trial for trial in correct if not trial.validation] == []

@@ -66,8 +66,8 @@ class ClusterReader {
  private:
   void read_base(const TomlEntry& entry) {
     const std::string name = entry.text();
-    cluster_ = *internal::placed(entry.place(),
-                                 [&] { return &internal::find_named(bases_, name, "cluster"); });
+    cluster_ = *internal::with_error_context(
+        entry.place(), [&] { return &internal::find_named(bases_, name, "cluster"); });
     cluster_.base = name;
   }
 
@@ -157,8 +157,8 @@ class ClusterReader {
   static Named<Coverage> read_coverage(const TomlEntry& table) {
     Named<Coverage> coverage;
     for (const TomlEntry& entry : table.children()) {
-      const Collective collective =
-          internal::placed(entry.place(), [&] { return parse_collective(entry.last_name()); });
+      const Collective collective = internal::with_error_context(
+          entry.place(), [&] { return parse_collective(entry.last_name()); });
       const std::vector<TomlEntry> fields = entry.fields(std::array{"most_nodes", "least_size"});
       const Coverage range{.most_nodes = fields[0].count(),
                            .least_bytes = fields[1].quantity(Unit::bytes)};

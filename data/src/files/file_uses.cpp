@@ -149,7 +149,7 @@ void check_file_uses(std::span<const FileUse> uses) {
       }
     }
     refuse_misleading_name(output);
-    internal::placed(output.named_by, [&] { refuse_read_only(output.path); });
+    internal::with_error_context(output.named_by, [&] { refuse_read_only(output.path); });
   }
 }
 

@@ -61,7 +61,8 @@ void unify_line_ends(std::string& text) {
 }  // namespace
 
 std::string read_text(const std::filesystem::path& path, std::size_t most_bytes) {
-  std::string text = internal::placed(path.string(), [&] { return read_bytes(path, most_bytes); });
+  std::string text =
+      internal::with_error_context(path.string(), [&] { return read_bytes(path, most_bytes); });
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   unify_line_ends(text);

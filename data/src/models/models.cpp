@@ -37,7 +37,7 @@ nlohmann::json parse_json(const std::string& text) {
 Model read_model(const std::filesystem::path& path) {
   const std::string text = read_text(path, kMostSettingsBytes);
   require_shallow_json(text, path);
-  return internal::placed(
+  return internal::with_error_context(
       path.string(), [&] { return model_from(ModelConfig(parse_json(text)), name_for(path)); });
 }
 

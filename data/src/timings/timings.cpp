@@ -47,7 +47,8 @@ DType dtype_in(const CsvTable& table, const CsvRow& row) {
 CollectiveRun collective_in(const CsvTable& table, const CsvRow& row) {
   CollectiveRun run;
   const std::string name = table.text(row, "collective");
-  run.collective = internal::placed(table.place(row), [&] { return parse_collective(name); });
+  run.collective =
+      internal::with_error_context(table.place(row), [&] { return parse_collective(name); });
   run.ranks_per_node = static_cast<int>(table.integer(row, "ranks_per_node", 1, kMaxWorldSize));
   run.ranks = run.ranks_per_node *
               static_cast<int>(table.integer(row, "nodes", 1, kMaxWorldSize / run.ranks_per_node));

@@ -206,7 +206,7 @@ class TraceReader {
 }  // namespace
 
 Trace read_trace(const std::filesystem::path& path) {
-  return internal::placed(path.string(), [&] { return TraceReader(path).read_all(); });
+  return internal::with_error_context(path.string(), [&] { return TraceReader(path).read_all(); });
 }
 
 }  // namespace twinrank::data

@@ -262,7 +262,7 @@ void require_finite_work(const internal::TraceData& trace) {
 }  // namespace
 
 void write_trace(const std::filesystem::path& path, const Trace& trace) {
-  internal::placed(path.string(), [&] {
+  internal::with_error_context(path.string(), [&] {
     require_within_limits(trace.data());
     require_finite_work(trace.data());
   });

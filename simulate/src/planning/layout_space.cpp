@@ -44,7 +44,8 @@ void vary(std::vector<Layout>& layouts, Field Layout::* field, const std::vector
 LayoutSpace::LayoutSpace(const TrainingJob& job)
     : job_(job),
       sequences_(job.tokens_per_step / job.sequence_tokens),
-      pins_(internal::placed("the layout", [&] { return Pins(job.layout, job.model.layers); })) {
+      pins_(internal::with_error_context("the layout",
+                                         [&] { return Pins(job.layout, job.model.layers); })) {
   const auto [mildest, closest] = add_meshes(meshes(pins_.values_or("gpus", {})));
   if (mildest.passed < 0) {
     refuse("no tp x cp x pp x dp gives the GPUs that {} allows; change the count, or pin less",

@@ -45,7 +45,8 @@ void check_model(const Model& model) {
 void check_job(const TrainingJob& job) {
   constexpr std::int64_t kMostTokens = 1 << 26;
   constexpr std::int64_t kMostSequences = 1 << 22;
-  internal::placed("model " + internal::in_quotes(job.model.name), [&] { check_model(job.model); });
+  internal::with_error_context("model " + internal::in_quotes(job.model.name),
+                               [&] { check_model(job.model); });
   if (job.sequence_tokens < 1 || job.sequence_tokens > kMostTokens) {
     refuse("a sequence has {} tokens; use 1 to {}", job.sequence_tokens, kMostTokens);
   }

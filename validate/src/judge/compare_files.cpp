@@ -27,7 +27,8 @@ Named<std::string> settings_in(const std::string& path, const data::FixtureFile&
   Parameters parameters = header.problem.parameters;
   const auto known = std::ranges::find(catalogue(), header.algorithm, &Algorithm::name);
   if (known != catalogue().end()) {
-    parameters = internal::placed(path, [&] { return resolve(known->parameters, parameters); });
+    parameters =
+        internal::with_error_context(path, [&] { return resolve(known->parameters, parameters); });
   }
   Named<std::string> settings{{"algorithm", internal::in_quotes(header.algorithm)},
                               {"world_size", std::to_string(file.world_size())}};

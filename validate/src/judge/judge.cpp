@@ -132,7 +132,7 @@ JudgedOutput::JudgedOutput(std::span<const Array> claimed, std::span<const Expec
   for (int rank = 0; rank < std::ssize(claimed); ++rank) {
     const Array* trusted_here = trusted.empty() ? nullptr : &trusted[rank];
     const Expected* expected_here = &expected[rank];
-    internal::placed(fmt::format("rank {}", rank), [&] {
+    internal::with_error_context(fmt::format("rank {}", rank), [&] {
       require_comparable(claimed[rank], *expected_here, trusted_here, layout.is_jagged_);
     });
     if (allows_rounding(*expected_here) && expected_here->variances.empty()) {

@@ -1,13 +1,14 @@
 #pragma once
 
-// Turns the wrong elements that shard.h has marked into the figures of a report.
+// Summarises an output's errors, after `Shard::judge_together` has marked its wrong elements.
 
 #include "judge/layout.h"
 #include "judge/shard.h"
 
 namespace twinrank::validate {
 
-/// Computes an output's verdict, error statistics and error map: all but its name and findings.
+/// Computes an output's verdict, its error statistics and its map of errors by rank and position.
+/// That fills in every field of OutputAssessment except `name` and `findings`.
 OutputAssessment summarise(const Shards& shards, const Layout& layout);
 
 }  // namespace twinrank::validate

@@ -42,28 +42,34 @@ AssignedTimings assign_by_name(std::span<const Timing> timings, std::span<const 
 }
 
 PredictedTiming predict_timing(const Timing& timing, const Cluster& cluster) {
-  return internal::placed(timing.place, [&] {
+  return internal::with_error_context(timing.place, [&] {
     check_measured_time(timing);
     const RunPrediction prediction = predict(timing.run, cluster);
-    return PredictedTiming{timing, cluster.name, prediction.seconds,
-                           !prediction.extrapolations.empty()};
+    const bool is_extrapolated = !prediction.extrapolations.empty();
+    return PredictedTiming{timing, cluster.name, prediction.seconds, is_extrapolated};
   });
 }
 
-/// Timings with the same key are in the same fold.
+/// Timings with the same key are in the same fold of the cross-validation. The folds are either
+/// five interleaved fifths of the rows, or one for each site (an installation that was measured),
+/// or one for each rank count. `timing.place` is the file and line that the timing was read from.
 std::string fold_key(const Timing& timing, std::size_t index, LeaveOut leave_out) {
   if (leave_out == LeaveOut::fifth) return std::to_string(index % 5);
   if (leave_out == LeaveOut::site) {
     if (!timing.site.empty()) return timing.site;
-    internal::refuse("{}: the timing has no site to leave out; use --leave-out fifth",
-                     timing.place);
+    internal::refuse(
+        "{}: the timing has no site to leave out; use --leave-out fifth for 5-fold "
+        "cross-validation",
+        timing.place);
   }
   if (const auto* run = std::get_if<CollectiveRun>(&timing.run)) return std::to_string(run->ranks);
-  internal::refuse("{}: a kernel's timing has no ranks to leave out; use --leave-out fifth",
-                   timing.place);
+  internal::refuse(
+      "{}: a kernel's timing has no rank count to leave out; use --leave-out fifth for 5-fold "
+      "cross-validation",
+      timing.place);
 }
 
-/// Each fit starts without calibration, because the clusters' present constants may themselves
+/// Each fit starts without calibration, because the clusters' current constants may themselves
 /// have been fitted to the fold that is left out.
 std::vector<Cluster> fit_without_fold(const AssignedTimings& assigned,
                                       std::span<const std::string> keys, const std::string& fold) {
@@ -131,10 +137,11 @@ void check_measured_time(const Timing& timing) {
 }
 
 const Cluster& cluster_named_by(const Timing& timing, std::span<const Cluster> known) {
-  return *internal::placed(timing.place,
-                           [&] { return &internal::find_named(known, timing.cluster, "cluster"); });
+  return *internal::with_error_context(
+      timing.place, [&] { return &internal::find_named(known, timing.cluster, "cluster"); });
 }
 
+// The indices are all 0, which assigns every timing to the one cluster.
 Accuracy::Accuracy(std::span<const Timing> timings, const Cluster& cluster,
                    const AccuracyOptions& options)
     : rows_(std::make_shared<const std::vector<PredictedTiming>>(

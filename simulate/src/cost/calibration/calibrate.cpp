@@ -168,7 +168,7 @@ class Fitter {
 };
 
 Sample sample_of(const Timing& timing, const Cluster& cluster, std::size_t index) {
-  return internal::placed(timing.place, [&] {
+  return internal::with_error_context(timing.place, [&] {
     check_measured_time(timing);
     return Sample{PlacedRun(timing.run, cluster), timing.seconds, index};
   });

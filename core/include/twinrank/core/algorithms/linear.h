@@ -16,8 +16,9 @@ struct Linear {
   Tensor bias;
 };
 
-/// `x` is [rows, inputs]. With `group_rows` this is a grouped GEMM: group i is the next
-/// group_rows[i] rows of `x`, and the weight and bias have a leading axis with an entry per group.
+/// `x` is [rows, inputs]. With `group_rows` this is a grouped GEMM, as for an MoE's experts: group
+/// i is the next group_rows[i] rows of `x`, and the weight and bias have a leading axis with an
+/// entry per group.
 Tensor linear(const Linear& layer, const Tensor& x,
               const std::vector<std::int64_t>& group_rows = {});
 
@@ -26,7 +27,7 @@ Linear linear_weight_gradients(const Linear& layer, const Tensor& x, const Tenso
                                const std::vector<std::int64_t>& group_rows = {});
 
 struct AllGatherLinearForward {
-  /// [batch, n x seq, outputs], where n is the group's size.
+  /// [batch, n * seq, outputs], where n is the group's size.
   Tensor y;
   /// Saved for the backward pass: every rank's `x`, as [n, batch, seq, inputs].
   Tensor gathered;

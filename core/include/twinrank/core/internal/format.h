@@ -32,7 +32,7 @@ template <typename... Args>
 
 /// Returns `work()`. If `work` throws InputError, rethrows it with the prefix "PLACE: ".
 template <typename Work>
-auto placed(std::string_view place, const Work& work) {
+auto with_error_context(std::string_view place, const Work& work) {
   try {
     return work();
   } catch (const InputError& error) {
