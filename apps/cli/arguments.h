@@ -17,9 +17,11 @@ namespace twinrank::apps {
 
 using data::FileKind;
 
-/// Declares that a flag or an operand names a file. Before the command runs, main.cpp checks every
-/// such file against the rule in data/internal/file_uses.h: no output replaces an input of another
-/// kind, another output, or a read-only file.
+/// Declares that a flag or an operand names a file. Before the command runs, main.cpp checks these
+/// files (see data/internal/file_uses.h), and refuses an output that would overwrite:
+/// - an input that holds a different kind of data, as when a report is given a fixture's path;
+/// - another output of the same command; or
+/// - a read-only file.
 struct NamedFile {
   data::FileAccess access;
   FileKind kind;
@@ -79,13 +81,15 @@ class Arguments {
   /// The index of the flag's value in `choices`.
   std::optional<std::size_t> choice(std::string_view flag,
                                     const std::vector<std::string>& choices) const;
-  /// Throws if the flag is absent. `example` is not a default: only the message shows it.
+  /// Only checks that the flag was given, and throws if not. `example` is a sample value for the
+  /// error message: "--FLAG is missing; add the flag, as in `--FLAG EXAMPLE`".
   void require(std::string_view flag, std::string_view example) const;
-  /// Like `require`, and returns the flag's value.
+  /// The getter for a mandatory flag: calls `require`, and then returns the flag's value.
   std::string required(std::string_view flag, std::string_view example) const;
 
  private:
-  /// `named_by` is what an error calls the source of the paths, such as "--output".
+  /// Adds the paths in `values` to `files_`. `named_by` tells error messages where the user typed
+  /// them: a flag, such as "--output", or "the argument" for an operand.
   void add_files(const NamedFile& file, const std::string& named_by,
                  std::span<const std::string> values);
 

@@ -75,7 +75,9 @@ Report cluster_report(Cluster cluster) {
   return report;
 }
 
-/// The places at which `validate --rounding` can allow the code under test to round.
+/// The places at which `validate --rounding` can allow the code under test to round. A place is
+/// `in_production` if PyTorch, FlashAttention-style kernels or NCCL ordinarily round there, and
+/// those places are the default.
 Report rounding_report() {
   Report report{
       "Where the code under test may round, for `validate --rounding`. `default` means all the\n"
@@ -122,6 +124,7 @@ Report list(const Arguments& arguments) {
   if (name == "rounding") return rounding_report();
   if (name == "layout") {
     const Report keys = options_report(simulate::layout_options());
+    // A slash separates alternatives: pp=4/8 lets the planner use 4 or 8 pipeline stages.
     return {"Keys of a parallel layout, for `plan --layout tp=8,pp=4/8`:\n" + keys.text,
             {{"layout", keys.json}}};
   }

@@ -32,6 +32,7 @@ std::string_view to_string(Collective collective) {
   return kCollectiveNames.at(static_cast<std::size_t>(collective));
 }
 
+// "In parts" means that the collective's buffer is divided into one shard per rank.
 bool is_in_parts(Collective collective) {
   return collective == Collective::all_gather || collective == Collective::reduce_scatter ||
          collective == Collective::all_to_all;

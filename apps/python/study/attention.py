@@ -23,6 +23,7 @@ from .problem import (
 )
 from .reductions import sum_over_ranks
 
+# The bug of rounding the running result to 16 bits after each block of keys.
 _NARROW_MERGES = "ring merges in 16 bits"
 
 
@@ -41,6 +42,7 @@ class _Attention:
 
     def _for_each_query_head(self, kv: Tensor, q: Tensor) -> Tensor:
         copies = q.shape[1] // kv.shape[1]
+        # This bug assigns query heads to key-value heads round-robin, not in consecutive blocks.
         if self.code.bug == "query heads grouped in turn":
             return kv.repeat(1, copies, 1, 1)
         return kv.repeat_interleave(copies, 1)
@@ -216,6 +218,8 @@ def _ulysses(problem: Problem, code: Code) -> World:
     return _sharded({"out": results["out"]} | renamed, attention.blocks)
 
 
+# "flash" rounds the probabilities and each block's result to the input's type. "eager" rounds the
+# scores too, and "float32" rounds only the final results.
 _STYLES = ("PyTorch's kernel", "flash", "float32", "eager")
 _BUGS = (
     "mask off by one",

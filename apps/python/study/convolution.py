@@ -40,6 +40,7 @@ def _generate(sampler: Sampler, _bug: str) -> Problem:
 
 def _convolve(x: Tensor, tensors: Tensors, code: Code) -> Tensor:
     """Convolves one sequence, given as [channels, tokens]."""
+    # The taps are the kernel's weights along the token axis.
     weight = tensors["weight"].flip(1) if code.bug == "taps reversed" else tensors["weight"]
     padded = functional.pad(x, (weight.shape[1] - 1, 0))
     return functional.conv1d(padded, weight[:, None], tensors["bias"], groups=len(weight))

@@ -45,10 +45,12 @@ def _layer(x: Tensor, weight: Tensor, bias: Tensor, code: Code) -> Tensor:
 
 def _compute(problem: Problem, code: Code) -> World:
     shards = [tensors["x"][0] for tensors in problem.inputs]
+    # Each rank's features give one term of grad_x, and the terms are then reduce-scattered.
     partial_grads = [tensors["grad_y"] @ tensors["weight"] for tensors in problem.inputs]
     grad_x = sum_over_ranks(partial_grads, Code("ring", code.bug)).chunk(len(shards), 1)
     outputs = []
     for rank, tensors in enumerate(problem.inputs):
+        # This bug gathers the shards starting from this rank's own, and not from rank 0's.
         x = torch.cat(shards[rank:] + shards[:rank] if code.bug == "own tokens first" else shards)
         outputs.append(
             {

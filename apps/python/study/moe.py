@@ -47,6 +47,7 @@ def _generate(sampler: Sampler, _bug: str) -> Problem:
 
 
 def _route(tensors: Tensors, top_k: int, code: Code) -> tuple[Tensor, Tensor]:
+    """Each token's routing weights and chosen experts, both [tokens, top_k]."""
     operands = [
         tensors[name] for name in ("hidden_states", "gate_weight", "gate_bias") if name in tensors
     ]
@@ -90,6 +91,7 @@ def _compute(problem: Problem, code: Code) -> World:
         # This bug assigns experts to ranks round-robin, and not in consecutive blocks.
         if code.bug == "experts dealt in turn":
             local, owner = divmod(expert, len(ranks))
+        # A slot is the position of this expert among a token's top-k choices.
         tokens, slots = torch.where(chosen == expert)
         y = _expert(ranks[owner], local, x[tokens], code)
         out = out.index_add(0, tokens, y * weights[tokens, slots, None])

@@ -1,5 +1,9 @@
 """The collectives of sequence parallelism in PyTorch, which only move data and scale gradients.
 
+The study gives these implementations' outputs to `twinrank.validate`, to see whether it accepts
+correct code and catches bugs. Each runs in a single process, on lists with one entry for each rank.
+A `World` is such a list, whose entries are dicts of named tensors.
+
 `code.style` picks a correct way to scale, and `code.bug` adds a bug for validation to catch.
 """
 
@@ -11,8 +15,10 @@ from .problem import Code, Problem, Sampler, Subject, Tensor, World
 
 
 def _pad_and_chunk(x: Tensor, axis: int, pad: int, ranks: int, code: Code) -> list[Tensor]:
+    """Appends `pad` zeros along `axis`, and cuts that axis into one block for each rank."""
     zeros = x.new_zeros(*x.shape[:axis], pad, *x.shape[axis + 1 :])
     padded = torch.cat([zeros, x] if code.bug == "padded in front" else [x, zeros], axis)
+    # This bug assigns elements to ranks round-robin: element i goes to rank i % ranks.
     if code.bug == "dealt in turn, not in blocks":
         return list(padded.unflatten(axis, (-1, ranks)).unbind(axis + 1))
     parts = list(padded.chunk(ranks, axis))
@@ -20,6 +26,7 @@ def _pad_and_chunk(x: Tensor, axis: int, pad: int, ranks: int, code: Code) -> li
 
 
 def _concatenate(parts: list[Tensor], axis: int, pad: int) -> Tensor:
+    """Joins the ranks' blocks along `axis`, and drops the `pad` elements at the end."""
     whole = torch.cat(parts, axis)
     return whole.narrow(axis, 0, whole.shape[axis] - pad)
 
@@ -31,13 +38,22 @@ def _split(xs: list[Tensor], axis: int, pad: int, code: Code) -> list[Tensor]:
 def _all_to_all(
     xs: list[Tensor], scatter: tuple[int, int], gather: tuple[int, int], code: Code
 ) -> list[Tensor]:
-    """`scatter` and `gather` are each an axis and that axis's pad."""
+    """Splits one axis among the ranks, and gathers another.
+
+    `scatter` and `gather` are (axis, pad) pairs. The scattered axis gains `pad` zeros before it is
+    split, and the gathered axis loses its last `pad` elements.
+    """
     sent = [_pad_and_chunk(x, *scatter, len(xs), code) for x in xs]
     return [_concatenate([parts[rank] for parts in sent], *gather) for rank in range(len(xs))]
 
 
 def _scaled(xs: list[Tensor], up: bool, code: Code) -> list[Tensor]:
-    """Multiplies by the number of ranks if `up`, and otherwise divides by it."""
+    """Multiplies by the number of ranks if `up`, and otherwise divides by it.
+
+    Training code scales these gradients when it averages weight gradients over the ranks. Layers
+    that see only a shard of the tokens need the sum, so a gather's backward pass scales up, and a
+    split's scales back down for the layers that see every token.
+    """
     ranks = len(xs)
     if up:
         return [x * ranks for x in xs]
@@ -46,7 +62,10 @@ def _scaled(xs: list[Tensor], up: bool, code: Code) -> list[Tensor]:
 
 @dataclass(frozen=True)
 class _Sizes:
-    """A [batch, tokens, width] shard on each rank. The whole sequence is `pad` tokens shorter."""
+    """A [batch, tokens, width] shard on each rank.
+
+    The shards together hold ranks * tokens tokens, of which the last `pad` are padding.
+    """
 
     ranks: int
     batch: int
@@ -80,7 +99,10 @@ def _outputs(y: list[Tensor], grad_x: list[Tensor]) -> World:
 
 
 def _generate_parameter(sampler: Sampler, _bug: str) -> Problem:
-    """The parameter has one element more than a multiple of the ranks, so the pad is ranks - 1."""
+    """A model weight (an `nn.Parameter`) to flatten and shard.
+
+    Its element count is one more than a multiple of the ranks, so the pad is ranks - 1.
+    """
     s = _Sizes.sample(sampler)
     return Problem(s.inputs(sampler, x=(s.ranks * s.tokens + 1, s.ranks * s.width + 1)))
 
@@ -92,13 +114,15 @@ def _shard_parameter(problem: Problem, code: Code) -> World:
 
 def _generate_all_to_all(sampler: Sampler, _bug: str) -> Problem:
     s = _Sizes.sample(sampler)
-    # As in Ulysses, x has all heads of a shard of tokens, and y has 2 heads of all tokens.
-    x = (s.batch, s.tokens, s.ranks * 2 - s.pad, s.width)
-    y = (s.batch, s.whole_tokens, 2, s.width)
+    # As in Ulysses, x has all heads of a shard of tokens, and y has a shard of heads of all tokens.
+    heads_per_rank = 2
+    x = (s.batch, s.tokens, s.ranks * heads_per_rank - s.pad, s.width)
+    y = (s.batch, s.whole_tokens, heads_per_rank, s.width)
     return Problem(s.inputs(sampler, x=x, grad_y=y), {"scatter_pad": s.pad, "gather_pad": s.pad})
 
 
 def _compute_all_to_all(problem: Problem, code: Code) -> World:
+    # Each is an (axis, pad) pair. In [batch, tokens, heads, width], heads is axis 2 and tokens 1.
     heads, tokens = (2, problem.parameters["scatter_pad"]), (1, problem.parameters["gather_pad"])
     return _outputs(
         _all_to_all(_input(problem, "x"), heads, tokens, code),
@@ -146,6 +170,8 @@ class _SequenceCollective:
 
 _STYLES = ("divide", "multiply")
 _BUGS = ("padded in front", "dealt in turn, not in blocks", "ranks in reverse")
+# The keys are twinrank's algorithm names. "second-dim" is the token axis, once a tensor of
+# [batch * tokens, width] is viewed as [batch, tokens, width].
 _SEQUENCE_COLLECTIVES = {
     "split-sequence": _SequenceCollective(splits=True, flattened=False),
     "gather-sequence": _SequenceCollective(splits=False, flattened=False),

@@ -55,6 +55,8 @@ Array expected_read(const Parameters& settings, const Counts& splits, std::int64
                                 Counts(keys, name == "stride_per_key" ? batch : values));
   }
   // Each sender has a header row (batch size, flags), and a row for each key that this rank owns.
+  // A key's row is (stride, number of values). Bit 0 of the flags is variable_stride, and bit 1 is
+  // weights.
   const std::int64_t flags =
       settings.integer("variable_stride") + (2 * settings.integer("weights"));
   Counts table;

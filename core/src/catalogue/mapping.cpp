@@ -1,5 +1,9 @@
 // Builds a full catalogue entry from a Mapping, which is a function from one tensor x to one tensor
-// y, such as a collective. A workload is a problem given by its shapes.
+// y, such as a collective.
+//
+// `parameters` are the options that the algorithm reads as it runs, such as `dim`. `settings` are
+// the parameters together with the options that only choose the inputs, such as `shape` and
+// `dtype`.
 
 #include "mapping.h"
 
@@ -12,7 +16,9 @@
 namespace twinrank::entries {
 namespace {
 
-/// The type of y. A shape that does not fit is reported as an error about input x.
+/// The type of y. A shape that does not fit is reported as an error about input x, as in
+/// "rank 0: input 'x' is float32[2, 3], but the first axis of x must have the group's size, 4;
+/// reshape x". `refuse_input` writes the part before "but".
 TensorType output_type(const Mapping& mapping, const InputCheck& check, int ranks,
                        const Parameters& parameters) {
   const TensorType& x = check.type_of("x");
@@ -23,14 +29,17 @@ TensorType output_type(const Mapping& mapping, const InputCheck& check, int rank
   }
 }
 
+/// Throws InputError unless the types of x and of any grad_y suit the mapping.
 void check_mapping(const Mapping& mapping, const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   check_each_group(parameters, inputs, [&](InputCheck& check) {
+    // Requires x to have the same dtype and shape on every rank of the group.
     check.same_type("x");
     const TensorType y = output_type(mapping, check, ranks, parameters);
     const bool backward = check.all_have("grad_y");
-    // Data movement accepts any type. Gradients need float32, bfloat16 or float16, and sums need
-    // one of those or an integer.
+    // Data movement accepts any type. Gradients need float32, bfloat16 or float16, which is what
+    // `shared_float_type` requires. An x that is `summed` over the ranks, as in an all-reduce, may
+    // also be an integer.
     if (backward || (mapping.input == Mapping::Input::summed && !is_integer(y.dtype))) {
       check.shared_float_type("x");
     }
@@ -43,7 +52,10 @@ void check_mapping(const Mapping& mapping, const Parameters& parameters, const W
 
 /// A small shape in which every axis that gets split is a multiple of the group's size.
 Shape default_shape(const Mapping& mapping, const Parameters& settings, std::int64_t ranks) {
+  // The sizes are arbitrary. There are enough axes for the defaults of `dim` and `scatter_dim`.
   Shape shape{2, 4, 4, 4};
+  // A reduce-scatter splits axis 0. So does a mapping with `batch_size`, whose axis 0 holds that
+  // many sequences end to end; each sequence gets one token per rank.
   if (mapping.input == Mapping::Input::summed || settings.contains("batch_size")) {
     return shape.with(0, ranks * settings.integer_or("batch_size", 1));
   }
@@ -55,6 +67,8 @@ Shape default_shape(const Mapping& mapping, const Parameters& settings, std::int
   return shape;
 }
 
+/// Fills in `workload`, the description of a run's inputs, from the settings: the types of x and
+/// grad_y, and, where x is replicated, how to generate random values.
 void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& workload) {
   const std::int64_t ranks = group_size(settings, workload.world_size);
   const TensorType x{dtype_setting(settings), settings.contains("shape")
@@ -68,7 +82,8 @@ void size_mapping(const Mapping& mapping, const Parameters& settings, Workload& 
   }
   workload.input_types = SameOnEveryRank{types};
   if (mapping.input != Mapping::Input::replicated) return;
-  // Seeding x by replica instead of by rank gives a replica's ranks the same x.
+  // A data-parallel replica is `ranks` consecutive ranks, so `rank / ranks` is the replica's index.
+  // Seeding x with that index gives all of a replica's ranks the same x.
   workload.draw_inputs = generate_each_input(
       workload,
       [ranks](std::uint64_t seed, const std::string& name, const TensorType& type, int rank) {

@@ -41,6 +41,8 @@ void apportion(std::span<const std::int64_t> logged, std::int64_t tokens, std::i
   }
 }
 
+/// Checks one rank's logged tokens per expert. Each token chooses `top_k` different experts, so at
+/// least that many counts must be above 0.
 void check_logged_row(std::span<const std::int64_t> row, std::int64_t rank, std::int64_t top_k) {
   if (std::ranges::any_of(row, [](std::int64_t count) { return count < 0; })) {
     refuse("the log has a negative count for rank {}; use 0 or more", rank);

@@ -79,6 +79,7 @@ struct LazyTraffic {
   std::optional<Array> table;
 };
 
+/// One rank's inputs. `experts` counts the whole group's experts, and `local` this rank's.
 TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::int64_t local) {
   const DType dtype = dtype_setting(settings);
   const std::int64_t hidden = settings.integer("hidden");
@@ -125,6 +126,7 @@ Array generate_moe_input(int ranks, double skew, std::uint64_t seed, const std::
   if (name == "gate_weight") {
     return Random(seed, name, /*owner=*/0).array(type, kLogitDeviation * fan_in_scale);
   }
+  // Expert weights are seeded by the rank's index in its group, which is the same in every replica.
   return Random(seed, name, rank % ranks)
       .array(type, name.ends_with("_bias") ? kBiasDeviation : fan_in_scale);
 }
@@ -178,6 +180,7 @@ void size_moe(const Parameters& settings, Workload& workload) {
       input_types(settings, experts, local_experts(workload.parameters, ranks));
   workload.input_types = SameOnEveryRank{types};
 
+  // An estimate computes no values, so it reads the token counts from this function.
   workload.host_read = [traffic = std::make_shared<LazyTraffic>(), settings,
                         parameters = workload.parameters,
                         ranks](std::string_view /*name*/, int /*rank*/) {

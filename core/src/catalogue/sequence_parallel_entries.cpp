@@ -23,6 +23,7 @@ int axis_of(const Shape& x, const Parameters& parameters, const char* name) {
   return static_cast<int>(axis);
 }
 
+/// The all-to-all's axes and pads: which axis is split among the ranks, and which is gathered.
 Reshard reshard_of(const Shape& x, const Parameters& parameters) {
   return {axis_of(x, parameters, "scatter_dim"), axis_of(x, parameters, "gather_dim"),
           parameters.integer("scatter_pad"), parameters.integer("gather_pad")};
@@ -96,6 +97,7 @@ std::vector<Option> second_dim_options() {
       pad_option()};
 }
 
+/// The plain collectives, and shard-parameters, where "parameters" means a model's weights.
 std::vector<Mapping> collectives() {
   const Mapping::Pass all_gather = [](const Group& group, const Parameters&, const Tensor& x) {
     return group.all_gather(x);
@@ -142,6 +144,8 @@ std::vector<Mapping> collectives() {
            .input = Mapping::Input::summed}};
 }
 
+/// The conversions between shardings. Each backward pass is the opposite conversion. "second-dim"
+/// is the token axis, once x of [batch_size x tokens, ...] is viewed as [batch_size, tokens, ...].
 std::vector<Mapping> reshardings() {
   return {{.name = "all-to-all",
            .summary = "Splits one axis of x among the ranks, and gathers another axis",

@@ -10,6 +10,8 @@
 
 namespace twinrank::internal {
 
+/// Fails unless `index` is a valid rank within `group`, counted from 0. `role` is the error
+/// message's word for that rank, such as "root" or "peer".
 inline void require_index(const Call& call, std::string_view role, int index, const Group& group) {
   call.require(index >= 0 && index < group.size(),
                "{} {} is outside a group of {}; give its index in the group, from 0 to {}", role,
@@ -21,6 +23,7 @@ inline void require_index(const Call& call, std::string_view role, int index, co
 template <typename Op>
 Tensor submit_collective(Call& call, const Group& group, Op op, const Tensor& x,
                          const Shape& shape) {
+  // `use` refuses a tensor of another rank or run, so it comes first even in a group of one.
   op.x = call.use(x);
   if (group.size() == 1) return Call::view(x, shape, /*offset_bytes=*/0);
   Tensor out = call.allocate({x.dtype(), shape});

@@ -34,6 +34,8 @@ Bits lane_register_value(std::string_view name, int lane) {
 
 class GridRunner {
  public:
+  /// Shared memory is checked for races in cells. A cell is as large as the kernel's smallest
+  /// shared-memory access, up to 4 bytes.
   GridRunner(Launch& launch, KernelMemory& global)
       : launch_(launch),
         program_(*launch.program),
@@ -41,7 +43,8 @@ class GridRunner {
                 program_.shared_cell_bytes) {
     const std::uint64_t warps = (volume(launch.block) + kWarpLanes - 1) / kWarpLanes;
     // The register file is kept between launches, because allocating it would take longer than
-    // running most test kernels.
+    // running most test kernels. It is leaked on purpose, because a program may still call CUDA
+    // from its own static destructors.
     static std::vector<Lanes>& registers = *new std::vector<Lanes>;
     registers.resize(std::max(registers.size(), warps * program_.registers));
     for (std::uint64_t index = 0; index < warps; ++index) {
@@ -96,6 +99,7 @@ class GridRunner {
     Warp& warp = runner.warp();
     set_special_registers(warp, is_block_index);
     warp.local.assign(program_.local_bytes * kWarpLanes, kPoison);
+    // Drops any cp.async copies that the previous block never waited for.
     warp.copies.clear();
     const std::uint64_t threads = volume(launch_.block) - warp.thread(0);
     runner.start(threads >= kWarpLanes ? kAllLanes : (Mask{1} << threads) - 1);
@@ -112,6 +116,8 @@ class GridRunner {
         }
         if (reached != nullptr) barrier = reached;
       } catch (const Violation& problem) {
+        // The message names the thread whose lane accessed memory last. For a bad access, that is
+        // the thread at fault.
         const Warp& warp = runner.warp();
         throw Violation(fmt::format("{}\n  in `{}`, thread {} of block ({}, {}, {})",
                                     problem.what(), ptx::one_line(runner.current().text),
@@ -156,6 +162,7 @@ void run_grid(Launch& launch, GlobalMemory& memory, const StreamOp& stream_op) {
   KernelMemory global(memory, stream_op);
   GridRunner runner(launch, global);
   for (std::uint64_t block = 0; block < volume(launch.grid); ++block) runner.run_block(block);
+  // Passes the kernel's global-memory accesses to the detector of races between streams.
   global.record_uses();
 }
 

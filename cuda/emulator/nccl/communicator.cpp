@@ -34,6 +34,7 @@ PeerInfo own_info(int size, int device) {
 /// The last NCCL kernel queued on each device. NCCL does not promise that two of its kernels can
 /// run concurrently, so the emulator never lets them.
 std::map<int, StreamPoint>& last_kernels() {
+  // Never destroyed, since programs may call NCCL from their own static destructors.
   static auto& kernels = *new std::map<int, StreamPoint>;
   return kernels;
 }
@@ -112,14 +113,12 @@ Communicator::Communicator(std::string id, int size, int rank, bool is_blocking)
   info_mailbox(rank).put(std::as_bytes(std::span(&own, 1)));
 }
 
-// The mailbox that holds a rank's PeerInfo. It is always a file, because which ranks are in this
-// process is not yet known.
+// This mailbox is always a file, because which ranks are in this process is not yet known.
 Mailbox Communicator::info_mailbox(int rank) const {
   return {fmt::format("{}-seat-{}", id_, rank), /*crosses_processes=*/true};
 }
 
-// Returns whether every rank has joined. As in NCCL, two ranks on the same GPU of the same host are
-// an error.
+// As in NCCL, two ranks on the same GPU of the same host are an error.
 bool Communicator::try_join() {
   const PeerInfo own = own_info(size_, device_);
   while (std::ssize(is_remote_) < size_) {
@@ -185,7 +184,6 @@ ncclResult_t Communicator::poll() {
   return ncclSuccess;
 }
 
-// Queues the group's kernel on its stream, behind the device's previous NCCL kernel.
 void Communicator::launch() {
   const auto kernel = std::make_shared<Kernel>(*this);
   Work work{"an NCCL kernel",

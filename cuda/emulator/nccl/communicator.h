@@ -1,7 +1,9 @@
 #pragma once
 
 // One rank of an emulated NCCL communicator. A *group* is the calls between ncclGroupStart and
-// ncclGroupEnd, and each group becomes one kernel on a stream.
+// ncclGroupEnd, and each group becomes one kernel on a stream. Ranks exchange data through
+// *mailboxes*. A mailbox is a named slot for one message, in memory or, between processes, in a
+// file.
 
 #include <nccl.h>
 
@@ -49,9 +51,14 @@ class Communicator {
  private:
   class Kernel;
 
+  /// The mailbox in which `rank` announces its process, GPU and host when it joins.
   Mailbox info_mailbox(int rank) const;
+  /// Reads the announcements that have arrived, without waiting. Returns true once every rank has
+  /// joined, even if that sets `failure_`.
   bool try_join();
+  /// Queues the group's kernel on its stream, behind the device's previous NCCL kernel.
   void launch();
+  /// The mailbox for this transfer's message. Each call advances `messages_so_far_`.
   Mailbox next_mailbox(const Transfer& transfer);
 
   std::string id_;
@@ -59,6 +66,7 @@ class Communicator {
   int rank_;
   int device_ = current_device();
   bool is_blocking_;
+  /// Whether the communicator has been destroyed or aborted.
   bool has_ended_ = false;
   std::string failure_;
   /// For each rank that has joined so far, whether it is in another process.
@@ -71,7 +79,8 @@ class Communicator {
   int polls_until_launch_ = 0;
   /// The kernels that are queued and have not finished.
   int running_kernels_ = 0;
-  /// Message counts by direction and peer. NCCL has no tags, so sends and receives match in order.
+  /// Message counts by (`Transfer::sends`, `Transfer::peer`). NCCL has no tags, so sends and
+  /// receives match in order.
   std::map<std::pair<bool, int>, std::uint64_t> messages_so_far_;
 };
 

@@ -15,6 +15,7 @@ namespace {
 using Messages = std::unordered_map<std::string, std::vector<std::byte>>;
 
 Messages& local_messages() {
+  // Never destroyed, since programs may call NCCL from their own static destructors.
   static Messages& messages = *new Messages;
   return messages;
 }

@@ -29,6 +29,7 @@ thread_local std::vector<ncclComm_t> group_communicators;
 /// The text that ncclGetLastError returns.
 thread_local std::string last_failure;
 
+/// Polls the communicator, and keeps any failure for ncclGetLastError.
 ncclResult_t poll(Communicator& communicator) {
   const ncclResult_t state = communicator.poll();
   if (!communicator.failure().empty()) last_failure = communicator.failure();
@@ -101,6 +102,8 @@ const char* ncclGetErrorString(ncclResult_t result) {
 
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_failure.c_str(); }
 
+// The id is unique among running processes, and starts the name of each of the communicator's
+// mailboxes (the slots that carry its messages).
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return api_call([&](Machine&) {
     static int ids_made = 0;

@@ -1,5 +1,6 @@
 // Tests that the GPU emulator reports each bug in injected_faults.cu and passes the fixed programs,
-// and that twinrank-audit-ptx refuses the floating-point instructions that it should.
+// and tests twinrank-audit-ptx. The audit reads a built program's PTX, and refuses floating-point
+// instructions that could make a kernel's bits differ from those that docs/arithmetic.md specifies.
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -24,7 +25,9 @@ struct FaultCase {
 
 class InjectedFault : public testing::TestWithParam<FaultCase> {};
 
-TEST_P(InjectedFault, IsReportedUnderEverySeedAndNotOnceFixed) {
+// The seed sets the emulator's random choices, such as the order in which streams run. The argument
+// "fixed" runs the same program without its bug.
+TEST_P(InjectedFault, FailsUnderEverySeedAndPassesWhenFixed) {
   for (int seed = 0; seed < 5; ++seed) {
     const std::string command = fmt::format(
         "twinrank-emulate --gpus 2 --seed {} -- injected-faults {}", seed, GetParam().name);
@@ -48,6 +51,7 @@ INSTANTIATE_TEST_SUITE_P(
         // These two programs read the 0xff bytes with which the emulator fills unwritten memory.
         // That shows as a wrong result and not as a report.
         FaultCase{"fresh_memory", "the result is wrong", /*status=*/1},
+        // The copy is a cp.async to shared memory, with no cp.async.wait_group after it.
         FaultCase{"unawaited_copy", "the result is wrong", /*status=*/1},
         FaultCase{"copy_without_barrier", "a race in shared memory.*copy_and_swap"},
         FaultCase{"mma_in_half_a_warp", "only some lanes.*mma.sync"},
@@ -59,7 +63,7 @@ INSTANTIATE_TEST_SUITE_P(
         FaultCase{"malloc_beside_nccl", "deadlock: the host waits in cudaMalloc"}),
     [](const auto& each) { return each.param.name; });
 
-TEST(Emulator, PassesOnAStatusButNeverHidesAFault) {
+TEST(Emulator, ExitsWithTheProgramsStatusUnlessItFindsAFault) {
   EXPECT_EQ(shell("twinrank-emulate -- sh -c 'exit 5'").status, 5);
   EXPECT_EQ(shell("twinrank-emulate -- sh -c 'injected-faults use_after_free; true'").status,
             kFaultStatus);
@@ -68,7 +72,10 @@ TEST(Emulator, PassesOnAStatusButNeverHidesAFault) {
   EXPECT_THAT(misused.err, HasSubstr("--gpus is 'many'"));
 }
 
-TEST(Audit, RefusesAContraction) {
+// In FMA contraction, the compiler fuses a * b + c into an fma, which rounds once instead of twice.
+// The two macros are the paths of multiply_add.cu's object files: TWINRANK_CONTRACTED is built with
+// contraction, and TWINRANK_UNCONTRACTED with -fmad=false.
+TEST(Audit, RefusesFmaContraction) {
   const Outcome contracted = shell("twinrank-audit-ptx '" TWINRANK_CONTRACTED "'");
   EXPECT_EQ(contracted.status, 1);
   EXPECT_THAT(contracted.out,
@@ -76,6 +83,8 @@ TEST(Audit, RefusesAContraction) {
   EXPECT_EQ(shell("twinrank-audit-ptx '" TWINRANK_UNCONTRACTED "'").status, 0);
 }
 
+// Tensor cores do not round as IEEE 754 does, so an mma is allowed only in a kernel template whose
+// name ends in _on_tensor_cores. TWINRANK_PROGRAMS is the folder of the built programs.
 TEST(Audit, RefusesAnApproximationAStrayMmaAndAFileWithoutKernels) {
   EXPECT_THAT(
       shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/injected-faults'").out,
