@@ -93,8 +93,7 @@ SmpiRun run_smpi(bool is_ring, int ranks) {
   const std::string command = fmt::format(
       "smpirun -np {} -platform '{}' --log=root.thres:error --cfg=network/model:CM02 "
       "--cfg=network/crosstraffic:0 --cfg=network/TCP-gamma:0 --cfg=smpi/simulate-computation:no "
-      "--cfg=smpi/privatization:no "
-      "'" TWINRANK_SMPI_PEER "' {}",
+      "--cfg=smpi/privatization:no '" TWINRANK_SMPI_PEER "' {}",
       ranks, platform.string(), is_ring ? "ring" : "all-to-all");
   SmpiRun run;
   run.wall_seconds = seconds_for([&] {

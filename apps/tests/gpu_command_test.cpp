@@ -136,8 +136,8 @@ TEST_F(Emulated, FourProcessesRunUnderMpirun) {
   // The variables let Open MPI run as root, on fewer than four cores, and without ssh.
   const std::string mpirun =
       "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
-      "OMPI_MCA_rmaps_base_oversubscribe=1 "
-      "OMPI_MCA_plm_rsh_agent=false ASAN_OPTIONS=detect_leaks=0 " +
+      "OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_plm_rsh_agent=false "
+      "ASAN_OPTIONS=detect_leaks=0 " +
       emulate(4) + " mpirun -n 4";
   expect_eight_ranks_identical(mpirun);
   // This fixture has three ranks, which leaves one process idle.

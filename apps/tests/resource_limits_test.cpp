@@ -66,10 +66,9 @@ TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {
     // number of files left. `env` is needed because a shell starts background jobs with SIGINT
     // ignored.
     return in_folder(fmt::format("env --default-signal twinrank generate all-reduce --world 16384 "
-                                 "--set shape=1 -o a.h5 & "
-                                 "until [ -s .twinrank-$!-0.tmp ] || ! kill -0 $!; do :; done; "
-                                 "kill -s {} $!; wait $!; "
-                                 "echo $? $(ls -A | wc -l)",
+                                 "--set shape=1 -o a.h5 & until [ -s .twinrank-$!-0.tmp ] || ! "
+                                 "kill -0 $!; do :; done; "
+                                 "kill -s {} $!; wait $!; echo $? $(ls -A | wc -l)",
                                  signal))
         .out;
   };

@@ -37,11 +37,10 @@ std::unique_ptr<Bootstrap> open_bootstrap(const std::optional<Rendezvous>& rende
   std::unique_ptr<Bootstrap> bootstrap(
       TWINRANK_FUNCTION_IN(library, twinrank_open_mpi_bootstrap)());
   if (bootstrap->size() != launched) {
-    throw ResourceError(
-        fmt::format("the launcher started {} processes, but MPI_COMM_WORLD has {}; use the mpirun "
-                    "of the MPI that "
-                    "twinrank was built with, give srun --mpi=pmix, or use --rendezvous",
-                    launched, bootstrap->size()));
+    throw ResourceError(fmt::format(
+        "the launcher started {} processes, but MPI_COMM_WORLD has {}; use the mpirun "
+        "of the MPI that twinrank was built with, give srun --mpi=pmix, or use --rendezvous",
+        launched, bootstrap->size()));
   }
   return bootstrap;
 }
