@@ -92,6 +92,12 @@ Arguments::Arguments(std::span<const Flag> flags, const Operands& operands,
 void Arguments::add_files(const NamedFile& file, const std::string& named_by,
                           std::span<const std::string> values) {
   for (const std::string& value : values) {
+    // A flag whose file was forgotten takes the next flag for its value.
+    if (file.access == data::FileAccess::write && value.starts_with("--")) {
+      internal::refuse(
+          "{0} is followed by {1}, which looks like a flag; give a file's name, or write ./{1}",
+          named_by, value);
+    }
     for (const std::string& path : split_list(value, file.is_list ? "," : ""))
       files_.push_back({file.access, file.kind, path, named_by});
   }

@@ -38,6 +38,19 @@ class FileSafety : public Command {
   }
 };
 
+TEST_F(FileSafety, NoOtherKindReplacesAFixtureOrATraceThatIsNotRead) {
+  json_of(kEstimate + "--save-trace saved");
+  expect_kept("saved", kEstimate + "--trace saved", {"over a saved trace"});
+  expect_kept("saved", "run fixture -o saved", {"over a saved trace"});
+  expect_kept("fixture", kEstimate + "--save-trace fixture", {"over a fixture"});
+  expect_kept("fixture", "calibrate m.csv --cluster dgx-h100 -o fixture", {"over a fixture"});
+  EXPECT_EQ(json_of(kEstimate + "--save-trace saved")["saved_trace"], "saved");
+}
+
+TEST_F(FileSafety, AFlagIsNotTakenForAnOutputsName) {
+  expect_refusal(kEstimate + "--save-trace --exact", {"--exact", "looks like a flag"});
+}
+
 TEST_F(FileSafety, NoOutputReplacesAnInputOfAnotherKind) {
   std::ofstream(path("nccl.so")) << "a library";
   // Each command ends with an output flag, which is then given one of the command's own inputs.

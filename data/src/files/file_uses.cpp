@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <fstream>
 #include <optional>
+#include <utility>
 
 #include "files/replacement_file.h"
 #include "twinrank/core/catalogue.h"
@@ -131,6 +133,25 @@ void refuse_misleading_name(const FileUse& output) {
   }
 }
 
+/// A fixture or a saved trace can take long to make, and one slip, such as --trace for
+/// --save-trace, would replace it even though the command does not read it. Its first bytes give it
+/// away.
+void refuse_replacing_stored_work(const FileUse& output) {
+  // HDF5's signature, and a gzip header with the checksum flag, which the gzip tool never sets.
+  constexpr std::array<std::pair<std::string_view, FileKind>, 2> kSignatures = {
+      {{"\x89HDF", FileKind::fixture}, {"\x1f\x8b\x08\x02", FileKind::trace}}};
+  std::error_code ignored;
+  if (!fs::is_regular_file(output.path, ignored)) return;
+  std::string start(4, '\0');
+  std::ifstream(output.path, std::ios::binary).read(start.data(), std::ssize(start));
+  for (const auto& [signature, kind] : kSignatures) {
+    if (start != signature || kind == output.kind) continue;
+    internal::refuse(
+        "{} {} would write a {} over a {}; name another file, or delete that one first",
+        output.named_by, output.path, info_of(output.kind).noun, info_of(kind).noun);
+  }
+}
+
 }  // namespace
 
 FileKind file_kind_named(std::string_view name) {
@@ -149,6 +170,7 @@ void check_file_uses(std::span<const FileUse> uses) {
       }
     }
     refuse_misleading_name(output);
+    refuse_replacing_stored_work(output);
     internal::with_error_context(output.named_by, [&] { refuse_read_only(output.path); });
   }
 }

@@ -52,14 +52,13 @@ void refuse_read_only(const fs::path& path) {
 }
 
 ReplacementFile::ReplacementFile(const fs::path& destination) : name_(destination) {
-  if (destination.empty())
-    internal::refuse("the output's name is empty; name a file, such as out.h5");
+  if (destination.empty()) internal::refuse("the output's name is empty; name a file");
   std::error_code error;
   destination_ = fs::weakly_canonical(destination, error);
   if (error) fail(error.value());
   const fs::file_status existing = fs::status(destination_, error);
   if (!destination.has_filename() || (fs::exists(existing) && !fs::is_regular_file(existing))) {
-    internal::refuse("{} is not an ordinary file; name a file, such as out.h5", name_.string());
+    internal::refuse("{} is not an ordinary file; name a file to write", name_.string());
   }
   refuse_read_only(destination_);
   if (fs::exists(existing) && access(destination_.c_str(), W_OK) != 0) fail(errno);

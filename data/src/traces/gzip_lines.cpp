@@ -41,7 +41,7 @@ GzipLineReader::GzipLineReader(const std::filesystem::path& path)
   if (first_byte != kFirstByteOfGzip) {
     internal::refuse(
         "the file is not a trace, as it is not compressed with gzip; give a file that --save-trace "
-        "wrote (--trace writes a timeline, which cannot be priced again)");
+        "wrote (not --trace), and gzip it again if it was unpacked");
   }
   if (inflateInit2(&stream_, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
 }
