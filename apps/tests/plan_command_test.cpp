@@ -38,7 +38,7 @@ TEST_F(Command, SaysWhetherMemoryOrTimeIsTheLimit) {
   EXPECT_EQ(json_of(plan_for("llama-3-405b")).at("feasible"), false);
   EXPECT_THAT(twinrank(plan_for("mistral-7b")).out,
               AllOf(HasSubstr("closest smaller count, nothing fits"),
-                    HasSubstr("WARNING: Its sliding window")));
+                    HasSubstr("WARNING: The model's sliding window")));
 }
 
 TEST_F(Command, EscapesNamesInAPlansHtmlAndCsv) {

@@ -26,6 +26,14 @@ float model_dot(Arithmetic arithmetic, const Terms& a, const Terms& b, float c =
   return model_dot(arithmetic, a, b, c, DType::bfloat16);
 }
 
+TEST(TensorCoreModel, AppliesToTheSixteenBitFloatsAlone) {
+  for (const internal::NumberFormat& format : internal::kNumberFormats) {
+    EXPECT_EQ(internal::TensorCores::of(hopper, format.dtype, format.dtype).has_value(),
+              format.dtype == DType::bfloat16 || format.dtype == DType::float16)
+        << format.name;
+  }
+}
+
 TEST(TensorCoreModel, GivesEveryMeasuredResult) {
   int matches = 0;
   for (const Arithmetic arithmetic : {ampere, hopper}) {

@@ -39,7 +39,7 @@ float toward_zero(double x) {
 }  // namespace
 
 std::optional<TensorCores> TensorCores::of(Arithmetic arithmetic, DType a, DType b) {
-  if (arithmetic == Arithmetic::portable || a != b) return std::nullopt;
+  if (arithmetic == Arithmetic::portable || a != b || !is_working_float(a)) return std::nullopt;
   // Khattak and Mikaitis's parameters, which are the same for bfloat16 and float16.
   const TensorCores ampere{
       .operands = a, .block_terms = 8, .fraction_bits = 24, .least_block_exponent = -132};
