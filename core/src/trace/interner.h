@@ -58,6 +58,16 @@ class Interner {
 
   template <typename Value>
   Index index_of(Value&& value) {
+    // A ring's messages mostly have one type, and comparing is cheaper than hashing.
+    if (latest_ == kNone || (*table_)[latest_] != value) {
+      latest_ = find_or_add(std::forward<Value>(value));
+    }
+    return latest_;
+  }
+
+ private:
+  template <typename Value>
+  Index find_or_add(Value&& value) {
     FieldHasher hasher;
     hasher.add(value);
     const auto [first, end] = indices_by_hash_.equal_range(hasher.hash());
@@ -68,8 +78,9 @@ class Interner {
     return indices_by_hash_.emplace(hasher.hash(), table_->size() - 1)->second;
   }
 
- private:
   std::vector<T>* table_;
+  /// The index that `index_of` returned last.
+  Index latest_ = kNone;
   /// Keyed by hash and not by value, so that each value is stored only in the table.
   std::unordered_multimap<std::size_t, Index> indices_by_hash_;
 };
