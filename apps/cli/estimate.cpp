@@ -2,8 +2,6 @@
 // reads a trace, which lists every rank's kernels and messages without values or times. The cost
 // model then "prices" the trace, which means that it predicts those times for one cluster.
 
-#include <filesystem>
-
 #include "command.h"
 #include "common_flags.h"
 #include "twinrank/core/catalogue.h"
@@ -53,19 +51,11 @@ Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm)
   return workload;
 }
 
-/// An algorithm's name wins over a file of the same name, which "./moe" can still reach.
-bool names_saved_trace(const std::string& operand) {
-  if (std::ranges::count(catalogue(), operand, &Algorithm::name) > 0) return false;
-  std::error_code ignored;
-  return operand.find_first_of("./") != std::string::npos ||
-         std::filesystem::exists(operand, ignored);
-}
-
 /// Records the named algorithm's trace, or reads a saved one. Unless `folding` is `none`, ranks
 /// that do the same work share one recorded program.
 Trace trace_from(const Arguments& arguments, simulate::Folding folding) {
   const std::string& operand = arguments.operands().front();
-  if (!names_saved_trace(operand)) {
+  if (!data::names_saved_trace(operand)) {
     const Algorithm& algorithm = find_algorithm(operand);
     return record_trace(
         algorithm, routed_workload(arguments, algorithm),

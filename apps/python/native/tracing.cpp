@@ -7,6 +7,7 @@
 #include "twinrank/core/internal/trace/kernel.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/fixture.h"
+#include "twinrank/data/internal/file_uses.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/data/traces.h"
 #include "twinrank/simulate/backend.h"
@@ -103,6 +104,9 @@ void bind_tracing(nb::module_& module) {
   module.def("load_cluster", [](const std::string& name) { return data::load_cluster(name); });
   module.def("trace_of_sizes", &trace_of_sizes, WithoutLock());
   module.def("trace_of_values", &trace_of_values, WithoutLock());
+  module.def("names_saved_trace", [](const std::filesystem::path& argument) {
+    return data::names_saved_trace(argument);
+  });
   module.def("read_trace", &data::read_trace, WithoutLock());
   module.def("write_trace", &data::write_trace, WithoutLock());
   // `.none()` lets the last argument, the timeline's path, be None.

@@ -6,7 +6,6 @@ A trace records every rank's kernels, communication and allocations, without val
 import json
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from . import _native
@@ -39,19 +38,11 @@ def estimate_trace(
     return Estimate(details["time_us"], details["peak_memory_bytes"], details, text.rstrip())
 
 
-def _names_saved_trace(name_or_path: FilePath) -> bool:
-    """An algorithm's name wins over a file of the same name, which "./moe" can still reach."""
-    if not isinstance(name_or_path, str):
-        return True
-    looks_like_file = "." in name_or_path or "/" in name_or_path or Path(name_or_path).exists()
-    return looks_like_file and name_or_path not in _native.algorithms()
-
-
 def _trace_of(
     name_or_path: FilePath, inputs: Ranks | None, world: int | None, settings: dict[str, Any]
 ) -> _native.Trace:
     """Reads a saved trace, or records an algorithm's from its inputs or from sizes alone."""
-    if _names_saved_trace(name_or_path):
+    if not isinstance(name_or_path, str) or _native.names_saved_trace(name_or_path):
         if inputs is not None or world is not None or settings:
             raise InputError(
                 f"{name_or_path} is a saved trace, whose ranks and sizes are fixed; "

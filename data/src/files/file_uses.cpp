@@ -61,8 +61,7 @@ std::optional<fs::path> input_file(const FileUse& input) {
   const bool is_built_in =
       (input.kind == FileKind::cluster &&
        std::ranges::count(cluster_presets(), input.path, &Cluster::name) > 0) ||
-      (input.kind == FileKind::trace &&
-       std::ranges::count(catalogue(), input.path, &Algorithm::name) > 0);
+      (input.kind == FileKind::trace && !names_saved_trace(input.path));
   if (is_built_in) return std::nullopt;
   std::error_code ignored;
   fs::path path = input.path;
@@ -156,6 +155,12 @@ void refuse_replacing_stored_work(const FileUse& output) {
 
 FileKind file_kind_named(std::string_view name) {
   return internal::find_named<FileKindInfo>(kFileKinds, name, "kind of file").kind;
+}
+
+bool names_saved_trace(const std::string& argument) {
+  if (std::ranges::count(catalogue(), argument, &Algorithm::name) > 0) return false;
+  std::error_code ignored;
+  return argument.find_first_of("./") != std::string::npos || fs::exists(argument, ignored);
 }
 
 void check_file_uses(std::span<const FileUse> uses) {

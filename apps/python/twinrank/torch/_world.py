@@ -68,10 +68,12 @@ class World:
             if self._job.save_trace is not None and not self._has_rank_failed:
                 write_trace(self._job.save_trace, self._finish_trace())
             raise
+        if not self._job.is_traced:
+            return self._results
+        trace = self._finish_trace()
         if self._job.save_trace is not None:
-            write_trace(self._job.save_trace, self._finish_trace())
+            write_trace(self._job.save_trace, trace)
         if self._job.cluster is not None:
-            trace = self._finish_trace()
             self._results.estimate = estimate_trace(trace, self._job.cluster, self._job.timeline)
         return self._results
 

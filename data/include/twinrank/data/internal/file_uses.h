@@ -40,6 +40,10 @@ enum class FileKind : std::uint8_t {
 /// Finds a kind by its enumerator's name. Throws InputError for an unknown name.
 FileKind file_kind_named(std::string_view name);
 
+/// Whether an argument that takes an algorithm or a saved trace means the trace. An algorithm's
+/// name wins over a file of the same name, which "./moe" can still reach.
+bool names_saved_trace(const std::string& argument);
+
 enum class FileAccess : std::uint8_t { read, write };
 
 struct FileUse {
