@@ -4,7 +4,9 @@ twinrank_library(validate
   src/catalogue/generators/case_builder.cpp
   src/catalogue/generators/communication.cpp
   src/catalogue/generators/layers.cpp
-  src/catalogue/hints.cpp
+  src/catalogue/hints/alternatives.cpp
+  src/catalogue/hints/search.cpp
+  src/catalogue/hints/text.cpp
   src/catalogue/low_precision.cpp
   src/catalogue/record.cpp
   src/catalogue/records.cpp

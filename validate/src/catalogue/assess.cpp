@@ -5,11 +5,13 @@
 
 #include "twinrank/validate/assess.h"
 
+#include <algorithm>
 #include <deque>
 #include <set>
 #include <utility>
 
-#include "catalogue/hints.h"
+#include "catalogue/hints/search.h"
+#include "catalogue/hints/text.h"
 #include "catalogue/low_precision.h"
 #include "catalogue/record.h"
 #include "catalogue/stored_outputs.h"
@@ -57,6 +59,23 @@ class Assessor {
     }
     // Only the reference knows which outputs must be exact, and `assess` throws for those.
     for (const std::string& name : retyped) assess(name);
+  }
+
+  /// Whether no stored output is wrong, of those that twinrank also computed. This looks for no
+  /// patterns in the errors.
+  bool accepts_outputs() {
+    const std::set<std::string> computed = tensor_names(recomputed_);
+    return std::ranges::all_of(tensor_names(fixture_->outputs), [&](const std::string& name) {
+      if (!computed.contains(name)) return true;
+      const std::vector<Array> stored = on_each_rank(fixture_->outputs, name);
+      const std::vector<Array> recomputed = on_each_rank(recomputed_, name);
+      if (stored == recomputed) return true;
+      if (!rounding_ || !holds_working_floats(name)) return false;
+      const JudgedOutput judged(stored, expected_with(*rounding_).at(name),
+                                record_->layout(name, problem_),
+                                JudgeOptions().with_trusted_results(recomputed));
+      return judged.summary().verdict != Verdict::wrong;
+    });
   }
 
   const std::vector<NearTie>& near_ties() const { return near_ties_; }
@@ -142,6 +161,40 @@ std::optional<Rounding> rounding_for(const data::Fixture& fixture, const AssessO
   return Rounding::production();
 }
 
+/// The hints that follow a wrong verdict. `problem` is the fixture's, in the arithmetic to use.
+std::vector<std::string> hints_after(const Assessment& assessment, const data::Fixture& fixture,
+                                     Problem problem, const Backend& backend) {
+  const Algorithm& algorithm = find_algorithm(fixture.algorithm);
+  const AlgorithmRecord& record = find_record(algorithm.name);
+  problem.parameters = resolve(algorithm.parameters, problem.parameters);
+  const auto are_within_rounding_of = [&](const Problem& other) {
+    const data::Fixture changed{.problem = other, .outputs = fixture.outputs};
+    try {
+      return Assessor(changed, record, backend.run(algorithm, other).outputs,
+                      assessment.rounding.value_or(Rounding::production()))
+          .accepts_outputs();
+    } catch (const InputError&) {
+      // The other problem's outputs have other shapes or types than the stored ones.
+      return false;
+    }
+  };
+  std::vector<std::string> hints = {hints::assumptions_text(problem, record)};
+  // Outputs that fail only because the comparison was bitwise need no other explanation.
+  if (record.alternatives.empty() || (!assessment.rounding && are_within_rounding_of(problem))) {
+    return hints;
+  }
+  const bool forward_is_wrong = std::ranges::any_of(assessment.outputs, [&](const auto& output) {
+    return output.verdict == Verdict::wrong &&
+           record.output(output.name).role == OutputRecord::Role::activation;
+  });
+  const hints::WrongOutputs outputs{algorithm,       backend,          problem,
+                                    fixture.outputs, forward_is_wrong, are_within_rounding_of};
+  if (const auto explanation = hints::find_explanation(outputs, record.alternatives)) {
+    hints.push_back(hints::explanation_text(*explanation, problem));
+  }
+  return hints;
+}
+
 }  // namespace
 
 Assessment assess(const data::Fixture& fixture, const Backend& backend,
@@ -171,7 +224,7 @@ Assessment assess(const data::Fixture& fixture, const Backend& backend,
   assessment.near_ties = assessor.near_ties();
   // A fixture that names an arithmetic came from twinrank, so its parameters are not in doubt.
   if (assessment.verdict == Verdict::wrong && fixture.arithmetic.empty()) {
-    assessment.hints = parameter_hints(algorithm, record, problem, fixture.outputs, backend);
+    assessment.hints = hints_after(assessment, fixture, problem, backend);
   }
   return assessment;
 }

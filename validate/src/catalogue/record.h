@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "catalogue/hints/alternatives.h"
 #include "catalogue/references/request.h"
 #include "twinrank/validate/sweep.h"
 
@@ -68,6 +69,10 @@ struct AlgorithmRecord {
   /// Describes a convention in which other implementations often differ, given one rank's inputs.
   /// The text follows a wrong verdict. Null if there is no such convention.
   std::function<std::string(const Arrays& inputs)> convention;
+  /// The changes to a problem that are tried as explanations of a wrong verdict. Each must change
+  /// the mathematics, and not only the order of sums. Of two that fit equally, the earlier is
+  /// named.
+  std::vector<hints::Proposer> alternatives;
 
   /// Throws InputError for an unknown name.
   const OutputRecord& output(std::string_view output_name) const;

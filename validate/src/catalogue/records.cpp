@@ -53,6 +53,10 @@ std::string attention_axis_order(const Arrays& inputs) {
   return fmt::format("q {} as [batch, tokens, heads, head_dim]", inputs.at("q").shape());
 }
 
+std::vector<hints::Proposer> ring_alternatives() {
+  return {hints::toggles("causal"), hints::chooses("layout", {"contiguous", "zigzag"})};
+}
+
 AlgorithmRecord ring_attention_forward_record() {
   return {.name = "ring-attention-forward",
           .reference = per_group(references::ring_attention_forward),
@@ -63,7 +67,8 @@ AlgorithmRecord ring_attention_forward_record() {
                       {"grad_k", Role::activation_gradient, ring_axis(1)},
                       {"grad_v", Role::activation_gradient, ring_axis(1)}},
           .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
-          .convention = attention_axis_order};
+          .convention = attention_axis_order,
+          .alternatives = ring_alternatives()};
 }
 
 AlgorithmRecord ring_attention_backward_record() {
@@ -74,7 +79,8 @@ AlgorithmRecord ring_attention_backward_record() {
                       {"dk", Role::activation_gradient, ring_axis(1)},
                       {"dv", Role::activation_gradient, ring_axis(1)}},
           .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
-          .convention = attention_axis_order};
+          .convention = attention_axis_order,
+          .alternatives = ring_alternatives()};
 }
 
 AlgorithmRecord ulysses_attention_record() {
@@ -87,7 +93,8 @@ AlgorithmRecord ulysses_attention_record() {
                       {"grad_k", Role::activation_gradient, tokens},
                       {"grad_v", Role::activation_gradient, tokens}},
           .optional_rounding = {Rounding::Place::scores},
-          .convention = attention_axis_order};
+          .convention = attention_axis_order,
+          .alternatives = {hints::toggles("causal")}};
 }
 
 /// The gradient has the shape of hidden_states, [..., H], which may be a single token's vector.
@@ -150,6 +157,11 @@ AlgorithmRecord collective_record(const char* name, references::GroupReference r
                       {"grad_x", Role::activation_gradient, std::move(x_axis)}}};
 }
 
+AlgorithmRecord with_grad_scale(AlgorithmRecord record) {
+  record.alternatives = {hints::chooses("grad_scale", {"none", "up", "down"})};
+  return record;
+}
+
 std::vector<AlgorithmRecord> make_records() {
   constexpr Holds kShard = Holds::contiguous_shard;
   constexpr Holds kGathered = Holds::gathered_sequence;
@@ -162,7 +174,8 @@ std::vector<AlgorithmRecord> make_records() {
       {.name = "causal-conv1d",
        .reference = per_group(references::causal_conv1d),
        .generate = generators::causal_conv1d,
-       .outputs = layer_outputs(kShard)},
+       .outputs = layer_outputs(kShard),
+       .alternatives = {hints::chooses("activation", {"none", "silu"})}},
       {.name = "all-gather-linear",
        .reference = per_group(references::all_gather_linear),
        .generate = generators::all_gather_linear,
@@ -177,10 +190,12 @@ std::vector<AlgorithmRecord> make_records() {
       collective_record("all-to-all", references::all_to_all, generators::all_to_all,
                         axis_parameter("gather_dim", kGathered),
                         axis_parameter("scatter_dim", kGathered)),
-      collective_record("split-sequence", references::split_sequence, generators::split_sequence,
-                        axis_parameter("dim", kShard), axis_parameter("dim", kGathered)),
-      collective_record("gather-sequence", references::gather_sequence, generators::gather_sequence,
-                        axis_parameter("dim", kGathered), axis_parameter("dim", kShard)),
+      with_grad_scale(collective_record("split-sequence", references::split_sequence,
+                                        generators::split_sequence, axis_parameter("dim", kShard),
+                                        axis_parameter("dim", kGathered))),
+      with_grad_scale(collective_record(
+          "gather-sequence", references::gather_sequence, generators::gather_sequence,
+          axis_parameter("dim", kGathered), axis_parameter("dim", kShard))),
       collective_record("split-from-second-dim", references::split_from_second_dim,
                         generators::split_from_second_dim, flattened_axis(kShard),
                         flattened_axis(kGathered)),

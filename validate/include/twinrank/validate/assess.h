@@ -136,8 +136,8 @@ struct Assessment {
   /// The algorithm's outputs that the fixture does not hold.
   std::vector<std::string> skipped;
   std::vector<NearTie> near_ties;
-  /// For wrong outputs from other code: the parameters that twinrank assumed, and any other
-  /// parameters that fit the outputs better.
+  /// For wrong outputs from other code: the parameters that twinrank assumed, and any change to
+  /// the parameters or inputs that explains the outputs.
   std::vector<std::string> hints;
 };
 

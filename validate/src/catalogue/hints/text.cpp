@@ -1,0 +1,102 @@
+// Puts an explanation of wrong outputs into words, by listing how its problem differs from the
+// declared one.
+
+#include "catalogue/hints/text.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "twinrank/core/internal/format.h"
+
+namespace twinrank::validate::hints {
+namespace {
+
+/// Lists the parameters that differ from `baseline` as `--set` takes them, leaving out lists.
+std::string settings_text(const Parameters& parameters, const Parameters& baseline) {
+  std::vector<std::string> settings;
+  for (const auto& [name, value] : parameters.values()) {
+    if (baseline.contains(name) && baseline.values().at(name) == value) continue;
+    std::visit(
+        [&]<typename Value>(const Value& held) {
+          if constexpr (!std::is_same_v<Value, std::vector<std::int64_t>>) {
+            settings.push_back(fmt::format("{}={}", name, held));
+          }
+        },
+        value);
+  }
+  return fmt::to_string(fmt::join(settings, " "));
+}
+
+/// The first values of an input that was derived from the outputs.
+std::string values_text(const Array& array) {
+  constexpr std::int64_t kMostValues = 32;
+  const std::int64_t count = array.shape().elements();
+  std::vector<std::string> values;
+  for (std::int64_t i = 0; i < std::min(count, kMostValues); ++i) {
+    values.push_back(is_integer(array.dtype()) ? fmt::to_string(array.integer_at(i))
+                                               : fmt::format("{:.3g}", array.number_at(i)));
+  }
+  return fmt::format("[{}{}]", fmt::join(values, ", "), count > kMostValues ? ", ..." : "");
+}
+
+/// One phrase for each input that `problem` adds or replaces, and one for those that it lacks.
+std::vector<std::string> input_changes(const Problem& problem, const Problem& declared) {
+  std::vector<std::string> changes;
+  for (const auto& [name, first] : problem.inputs.front()) {
+    // The phrase quotes the first rank whose tensor changed.
+    for (int rank = 0; rank < problem.world_size(); ++rank) {
+      const auto now = problem.inputs[rank].find(name);
+      const auto before = declared.inputs[rank].find(name);
+      if (now == problem.inputs[rank].end()) continue;
+      if (before != declared.inputs[rank].end() && before->second == now->second) continue;
+      const bool is_replicated = std::ranges::all_of(problem.inputs, [&](const Arrays& other) {
+        return other.contains(now->first) && other.at(now->first) == now->second;
+      });
+      changes.push_back(fmt::format("with the input {} = {}{}", name, values_text(now->second),
+                                    is_replicated ? "" : fmt::format(" on rank {}", rank)));
+      break;
+    }
+  }
+  std::vector<std::string> omitted;
+  for (const auto& [name, array] : declared.inputs.front()) {
+    if (!problem.inputs.front().contains(name)) omitted.push_back(name);
+  }
+  if (!omitted.empty()) {
+    changes.push_back(fmt::format("without the input{} {}", omitted.size() > 1 ? "s" : "",
+                                  fmt::join(omitted, ", ")));
+  }
+  return changes;
+}
+
+}  // namespace
+
+std::string assumptions_text(const Problem& declared, const AlgorithmRecord& record) {
+  std::string text = "recomputed with " + settings_text(declared.parameters, /*baseline=*/{});
+  if (record.convention) text += ", and " + record.convention(declared.inputs.front());
+  return text;
+}
+
+std::string explanation_text(const Explanation& explanation, const Problem& declared) {
+  const std::string settings = settings_text(explanation.problem.parameters, declared.parameters);
+  std::vector<std::string> changes = input_changes(explanation.problem, declared);
+  std::vector<std::string> remedies;
+  if (!settings.empty()) remedies.push_back(fmt::format("`--set {}`", settings));
+  if (!changes.empty()) remedies.emplace_back("the inputs that your code uses");
+  if (!settings.empty()) changes.insert(changes.begin(), "with " + settings);
+
+  const std::string result =
+      explanation.is_within_rounding
+          ? "the stored outputs are within rounding"
+          : fmt::format(
+                "the relative error of {} falls from {:.2g} to {:.2g}, though some output is still "
+                "wrong",
+                fmt::join(explanation.compared, ", "), explanation.declared_misfit,
+                explanation.misfit);
+  return fmt::format(
+      "{}, {}; if your code is meant to work that way, import the outputs again with {}, and "
+      "otherwise look there for the bug",
+      fmt::join(changes, " and "), result, fmt::join(remedies, " and "));
+}
+
+}  // namespace twinrank::validate::hints

@@ -1,0 +1,19 @@
+#pragma once
+
+// The hints that follow a wrong verdict: which problem twinrank solved, and which other problem the
+// code under test seems to have solved.
+
+#include <string>
+
+#include "catalogue/hints/search.h"
+#include "catalogue/record.h"
+
+namespace twinrank::validate::hints {
+
+/// States the parameters and conventions that twinrank used.
+std::string assumptions_text(const Problem& declared, const AlgorithmRecord& record);
+
+/// Names the changes to the parameters and inputs that explain the stored outputs, and the remedy.
+std::string explanation_text(const Explanation& explanation, const Problem& declared);
+
+}  // namespace twinrank::validate::hints
