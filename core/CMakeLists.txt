@@ -1,14 +1,17 @@
 twinrank_library(core
   src/algorithm.cpp
+  src/algorithms/attention_config.cpp
   src/algorithms/causal_conv1d.cpp
   src/algorithms/jagged_all_to_all.cpp
   src/algorithms/linear.cpp
   src/algorithms/moe.cpp
   src/algorithms/ring_attention.cpp
+  src/algorithms/ring_schedule.cpp
   src/algorithms/sequence_parallel.cpp
   src/algorithms/ulysses_attention.cpp
   src/array.cpp
   src/catalogue/attention_entries.cpp
+  src/catalogue/attention_workload.cpp
   src/catalogue/catalogue.cpp
   src/catalogue/conv_entry.cpp
   src/catalogue/entries.cpp
@@ -20,6 +23,7 @@ twinrank_library(core
   src/catalogue/moe_entry.cpp
   src/catalogue/moe_logged_routing.cpp
   src/catalogue/moe_workload.cpp
+  src/catalogue/packed_sequences.cpp
   src/catalogue/sequence_parallel_entries.cpp
   src/cluster_settings.cpp
   src/engine/call.cpp
@@ -44,6 +48,7 @@ twinrank_library(core
   src/numerics/random.cpp
   src/numerics/tensor_cores.cpp
   src/ops/attention.cpp
+  src/ops/attention_mask.cpp
   src/ops/convolution.cpp
   src/ops/elementwise.cpp
   src/ops/group.cpp
@@ -112,6 +117,7 @@ endif()
 
 twinrank_tests(core SOURCES
   tests/arithmetic_test.cpp
+  tests/attention_mask_test.cpp
   tests/catalogue_test.cpp
   tests/inconsistent_input_test.cpp
   tests/tensor_cores_test.cpp

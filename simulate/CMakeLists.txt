@@ -24,6 +24,7 @@ twinrank_library(simulate
   src/cpu/forecast.cpp
   src/cpu/kernels/attention_backward.cpp
   src/cpu/kernels/attention_forward.cpp
+  src/cpu/kernels/attention_rows.cpp
   src/cpu/kernels/block_pool.cpp
   src/cpu/kernels/collectives.cpp
   src/cpu/kernels/convolution.cpp

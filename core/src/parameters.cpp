@@ -72,14 +72,15 @@ std::optional<std::int64_t> as_flag(const ParameterValue& value) {
   return whole && (*whole == 0 || *whole == 1) ? whole : std::nullopt;
 }
 
-/// Parses "2,1,3" or "[2, 1, 3]".
+/// Parses "2,1,3", "[2, 1, 3]" or "4K,12K".
 std::optional<Integers> parse_list(std::string_view text) {
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
   Integers list;
   for (std::size_t begin = 0; begin <= text.size();) {
     begin = std::min(text.find_first_not_of(' ', begin), text.size());
     const std::size_t end = std::min(text.find(',', begin), text.size());
-    const std::optional<std::int64_t> item = parse<std::int64_t>(text.substr(begin, end - begin));
+    const std::optional<std::int64_t> item =
+        as_integer(std::string(text.substr(begin, end - begin)));
     if (!item) return std::nullopt;
     list.push_back(*item);
     begin = end + 1;

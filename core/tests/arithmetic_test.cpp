@@ -1,5 +1,5 @@
-// twinrank's own float32 exp, log, SiLU and 16-bit conversions, against the C++ library in float64.
-// They are in the namespace `portable` because they give the same bits on CPUs and GPUs.
+// twinrank's own float32 exp, log, tanh, SiLU and 16-bit conversions, against the C++ library in
+// float64. They are in the namespace `portable` because they give the same bits on CPUs and GPUs.
 
 #include "twinrank/core/internal/arithmetic.h"
 
@@ -43,13 +43,27 @@ double worst_log_ulps(std::uint64_t stride) {
       log, [](double x) { return std::log(x); }, /*lowest=*/1e-45F, /*highest=*/3.4e38F, stride);
 }
 
+double worst_tanh_ulps(std::uint64_t stride) {
+  return worst_ulps(tanh, [](double x) { return std::tanh(x); }, -infinity(), infinity(), stride);
+}
+
 TEST(Exp, IsWithinAnUlp) { EXPECT_LT(worst_exp_ulps(/*stride=*/1009), 1); }
 
 TEST(Log, IsWithinAnUlp) { EXPECT_LT(worst_log_ulps(/*stride=*/1009), 1); }
 
-// `./dev test --full` runs the next two tests, which try every float32 in the range.
+TEST(Tanh, IsWithinTwoUlps) { EXPECT_LT(worst_tanh_ulps(/*stride=*/1009), 2); }
+
+// `./dev test --full` runs the next three tests, which try every float32 in the range.
 TEST(Exp, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_exp_ulps(/*stride=*/1), 1); }
 TEST(Log, DISABLED_IsWithinAnUlpOfEveryArgument) { EXPECT_LT(worst_log_ulps(/*stride=*/1), 1); }
+TEST(Tanh, DISABLED_IsWithinTwoUlpsOfEveryArgument) { EXPECT_LT(worst_tanh_ulps(/*stride=*/1), 2); }
+
+TEST(Tanh, HandlesSpecialValues) {
+  EXPECT_EQ(to_bits(tanh(-0.0F)), to_bits(-0.0F));
+  EXPECT_EQ(tanh(infinity()), 1);
+  EXPECT_EQ(tanh(-infinity()), -1);
+  EXPECT_TRUE(is_nan(tanh(kNan)));
+}
 
 TEST(Exp, HandlesSpecialValuesAndTheEndsOfItsRange) {
   EXPECT_EQ(exp(0), 1);

@@ -48,7 +48,7 @@ TEST(RingInputs, AreRefusedWithRankNameValueAndRemedy) {
               throws_saying<InputError>("rank 2: input 'k' is float32[1, 63, 4, 32]",
                                         "seq is 64 in rank 0's 'q'"));
   EXPECT_THAT(with("v", TensorType{DType::float32, {64, 4, 32}}),
-              throws_saying<InputError>("'v'", "[batch, seq, kv_heads, head_dim]"));
+              throws_saying<InputError>("'v'", "[batch, seq, kv_heads, value_dim]"));
   EXPECT_THAT(with("q", TensorType{DType::float16, {1, 64, 4, 32}}),
               throws_saying<InputError>("'q' is float16", "must be float32, as in rank 0's 'q'"));
   EXPECT_THAT(with("softmax_lse", TensorType{DType::float32, {1, 64, 4}}),

@@ -1,16 +1,18 @@
 // The catalogue entries of ring attention, forward and backward, and of Ulysses attention. An entry
-// makes an algorithm available by name: `describe_*` is what one rank runs, `check_*` refuses
-// inputs that do not fit, and `size_*` derives input shapes from settings such as `seq`.
+// makes an algorithm available by name: `describe_*` is what one rank runs, and `check_*` refuses
+// inputs that do not fit. attention_workload.cpp has the entries' sizes and generators.
 
+#include <cmath>
 #include <functional>
-#include <optional>
 
+#include "attention_workload.h"
 #include "entries.h"
 #include "input_check.h"
+#include "packed_sequences.h"
 #include "twinrank/core/algorithms/ring_attention.h"
 #include "twinrank/core/algorithms/ulysses_attention.h"
-#include "twinrank/core/backend.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/ops.h"
 
 namespace twinrank::entries {
 namespace {
@@ -18,7 +20,14 @@ namespace {
 std::vector<Option> attention_parameters() {
   return {dp_option(), flag_option("causal", "a token attends only to itself and earlier tokens"),
           Option{"softmax_scale", Option::Kind::number,
-                 "multiplies the scores; the default is head_dim^-0.5"}};
+                 "multiplies the scores; the default is head_dim^-0.5"},
+          count_option("sliding_window", "query i sees key j only if |i - j| < this; 0 is none",
+                       /*fallback=*/0, /*minimum=*/0),
+          Option{.name = "softcap",
+                 .kind = Option::Kind::number,
+                 .help = "a scaled score s becomes softcap * tanh(s / softcap); 0 is none",
+                 .fallback = 0.0,
+                 .minimum = 0}};
 }
 
 std::vector<Option> ring_parameters() {
@@ -29,46 +38,41 @@ std::vector<Option> ring_parameters() {
   return options;
 }
 
-std::vector<Option> attention_sizes(bool with_backward) {
-  std::vector<Option> options = {
-      count_option("batch", "sequences in the batch", /*fallback=*/1, /*minimum=*/0),
-      seq_option(),
-      count_option("heads", "query heads; the default is 4, or 2 per rank for Ulysses",
-                   /*fallback=*/std::nullopt),
-      count_option("kv_heads", "key and value heads, a divisor of heads; the default is heads",
-                   /*fallback=*/std::nullopt),
-      count_option("head_dim", "size of each head", /*fallback=*/32),
-      dtype_option()};
-  if (with_backward) options.push_back(backward_option());
-  return options;
+/// The documents decide which tiles and which steps of the ring are skipped, so this reads
+/// `cu_seqlens` to the host.
+AttentionConfig config_of(const Parameters& parameters, const Tensors& in) {
+  AttentionConfig config;
+  config.causal(parameters.flag("causal"))
+      .sliding_window(parameters.integer("sliding_window"))
+      .softcap(static_cast<float>(parameters.number("softcap")));
+  if (parameters.contains("softmax_scale")) {
+    config.softmax_scale(static_cast<float>(parameters.number("softmax_scale")));
+  }
+  if (in.contains("cu_seqlens")) {
+    config.cu_seqlens(read(in.at("cu_seqlens"), "cu_seqlens").integers());
+  }
+  return config;
 }
 
-bool is_zigzag(const Parameters& parameters) {
-  return parameters.contains("layout") && parameters.text("layout") == "zigzag";
+RingAttention ring_attention_of(const Mesh& mesh, const Parameters& parameters, const Tensors& in) {
+  return {mesh.along("cp"), is_zigzag(parameters) ? RingLayout::zigzag : RingLayout::contiguous,
+          config_of(parameters, in), find_tensor(in, "sinks")};
 }
 
-std::optional<float> softmax_scale_of(const Parameters& parameters) {
-  if (!parameters.contains("softmax_scale")) return std::nullopt;
-  return static_cast<float>(parameters.number("softmax_scale"));
-}
-
-RingAttentionOptions ring_options(const Parameters& parameters) {
-  return {.causal = parameters.flag("causal"),
-          .softmax_scale = softmax_scale_of(parameters),
-          .layout = is_zigzag(parameters) ? RingLayout::zigzag : RingLayout::contiguous};
+void add_attention_gradients(const AttentionLayerGradients& grads, Tensors& outputs) {
+  outputs.insert({{"grad_q", grads.q}, {"grad_k", grads.k}, {"grad_v", grads.v}});
+  if (grads.sinks) outputs.emplace("grad_sinks", grads.sinks);
 }
 
 /// The forward pass, followed by the backward pass if `grad_out` is among the inputs.
 Tensors describe_forward(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group ring = mesh_with_dp("cp", rank, parameters).along("cp");
-  const RingAttentionOptions options = ring_options(parameters);
-  const AttentionResult result =
-      ring_attention_forward(ring, in.at("q"), in.at("k"), in.at("v"), options);
+  const RingAttention attention =
+      ring_attention_of(mesh_with_dp("cp", rank, parameters), parameters, in);
+  const AttentionResult result = attention.forward(in.at("q"), in.at("k"), in.at("v"));
   Tensors outputs{{"out", result.out}, {"softmax_lse", result.softmax_lse}};
   if (in.contains("grad_out")) {
-    const auto [dq, dk, dv] = ring_attention_backward(ring, in.at("grad_out"), in.at("q"),
-                                                      in.at("k"), in.at("v"), result, options);
-    outputs.insert({{"grad_q", dq}, {"grad_k", dk}, {"grad_v", dv}});
+    add_attention_gradients(
+        attention.backward(in.at("grad_out"), in.at("q"), in.at("k"), in.at("v"), result), outputs);
   }
   return outputs;
 }
@@ -76,39 +80,55 @@ Tensors describe_forward(const Rank& rank, const Parameters& parameters, const T
 /// The backward pass alone, from a saved `out` and `softmax_lse`.
 Tensors describe_backward(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Mesh mesh = mesh_with_dp("cp", rank, parameters);
-  const auto [dq, dk, dv] =
-      ring_attention_backward(mesh.along("cp"), in.at("dout"), in.at("q"), in.at("k"), in.at("v"),
-                              {in.at("out"), in.at("softmax_lse")}, ring_options(parameters));
+  const AttentionLayerGradients grads =
+      ring_attention_of(mesh, parameters, in)
+          .backward(in.at("dout"), in.at("q"), in.at("k"), in.at("v"),
+                    {in.at("out"), in.at("softmax_lse")});
   const Group dp_group = mesh.along("dp");
-  return {{"dq", dp_group.all_reduce(dq, Reduction::mean)},
-          {"dk", dp_group.all_reduce(dk, Reduction::mean)},
-          {"dv", dp_group.all_reduce(dv, Reduction::mean)}};
+  Tensors outputs{{"dq", dp_group.all_reduce(grads.q, Reduction::mean)},
+                  {"dk", dp_group.all_reduce(grads.k, Reduction::mean)},
+                  {"dv", dp_group.all_reduce(grads.v, Reduction::mean)}};
+  if (grads.sinks) outputs.emplace("grad_sinks", grads.sinks);
+  return outputs;
 }
 
 Tensors describe_ulysses(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group group = mesh_with_dp("sp", rank, parameters).along("sp");
-  const UlyssesOptions options{.causal = parameters.flag("causal"),
-                               .softmax_scale = softmax_scale_of(parameters),
-                               .save_for_backward = in.contains("grad_out")};
-  const UlyssesForward forward =
-      ulysses_attention_forward(group, in.at("q"), in.at("k"), in.at("v"), options);
-  if (!in.contains("grad_out")) return {{"out", forward.out}};
-  const auto [dq, dk, dv] = ulysses_attention_backward(group, in.at("grad_out"), forward.saved);
-  return {{"out", forward.out}, {"grad_q", dq}, {"grad_k", dk}, {"grad_v", dv}};
+  const UlyssesAttention attention(mesh_with_dp("sp", rank, parameters).along("sp"),
+                                   config_of(parameters, in), find_tensor(in, "sinks"));
+  const bool backward = in.contains("grad_out");
+  const UlyssesForward forward = attention.forward(in.at("q"), in.at("k"), in.at("v"), backward);
+  Tensors outputs{{"out", forward.out}};
+  if (backward) {
+    add_attention_gradients(attention.backward(in.at("grad_out"), forward.saved), outputs);
+  }
+  return outputs;
 }
 
-void check_like_queries(InputCheck& check, std::string_view name) {
-  check.floats(name, {"batch", "seq", "heads", "head_dim"});
+void check_like_output(InputCheck& check, std::string_view name) {
+  check.floats(name, {"batch", "seq", "heads", "value_dim"});
 }
 
-/// The checks of q, k and v that all three entries share.
+/// Kernels compute in float32, where a smaller cap would round to 0, which means no cap.
+void check_softcap(const Parameters& parameters) {
+  const double softcap = parameters.number("softcap");
+  if (softcap > 0 && !std::isnormal(static_cast<float>(softcap))) {
+    internal::refuse(
+        "parameter 'softcap' is {}, which is too small for float32; use a cap such as 50, or 0 for "
+        "none",
+        softcap);
+  }
+}
+
+/// The checks of q, k, v and the sinks, which all three entries share.
 void check_attention(InputCheck& check, const Parameters& parameters) {
-  check_like_queries(check, "q");
+  check_softcap(parameters);
+  check.floats("q", {"batch", "seq", "heads", "head_dim"});
   check.floats("k", {"batch", "seq", "kv_heads", "head_dim"});
-  check.floats("v", {"batch", "seq", "kv_heads", "head_dim"});
+  check.floats("v", {"batch", "seq", "kv_heads", "value_dim"});
   if (check.size("heads") == 0 || check.size("head_dim") == 0) {
     check.refuse_input("q", "but heads and head_dim must be 1 or more");
   }
+  if (check.size("value_dim") == 0) check.refuse_input("v", "but value_dim must be 1 or more");
   if (check.size("kv_heads") == 0 || check.size("heads") % check.size("kv_heads") != 0) {
     check.refuse_input("k", fmt::format("but its {} kv_heads must divide the {} heads of 'q'",
                                         check.size("kv_heads"), check.size("heads")));
@@ -118,12 +138,24 @@ void check_attention(InputCheck& check, const Parameters& parameters) {
         "q", fmt::format("but a zigzag shard holds two equal pieces; pad its {} tokens to {}",
                          check.size("seq"), check.size("seq") + 1));
   }
+  if (check.all_have("sinks")) check.floats_or_float32("sinks", {"heads"});
+}
+
+void check_documents(InputCheck& check) {
+  if (!check.all_have("cu_seqlens")) return;
+  check_cu_seqlens_type(check);
+  if (check.type_of("q").shape[0] != 1) {
+    check.refuse_input("q",
+                       "but documents packed by 'cu_seqlens' need a batch of 1; pack the batch "
+                       "into one sequence");
+  }
 }
 
 void check_forward(const Parameters& parameters, const WorldTypes& inputs) {
   check_each_group(parameters, inputs, [&](InputCheck& check) {
     check_attention(check, parameters);
-    if (check.all_have("grad_out")) check_like_queries(check, "grad_out");
+    check_documents(check);
+    if (check.all_have("grad_out")) check_like_output(check, "grad_out");
   });
 }
 
@@ -145,70 +177,17 @@ void check_ulysses(const Parameters& parameters, const WorldTypes& inputs) {
 /// Gradients are averaged over the data-parallel replicas, so shapes must agree across the whole
 /// world, and not just within each ring.
 void check_backward(const Parameters& parameters, const WorldTypes& inputs) {
-  // Called only for its check that `dp` divides the world size.
-  group_size(parameters, std::ssize(inputs));
   InputCheck check;
   for (int rank = 0; rank < inputs.listed(); ++rank) {
     check.begin_rank(rank, inputs[rank]);
     check_attention(check, parameters);
-    check_like_queries(check, "dout");
-    check_like_queries(check, "out");
+    check_like_output(check, "dout");
+    check_like_output(check, "out");
     check.dtype("softmax_lse", DType::float32);
     check.shape("softmax_lse", {"batch", "heads", "seq"});
   }
-}
-
-constexpr std::int64_t kDefaultRingHeads = 4;
-
-/// One rank's input types, from the sizes in `settings`.
-TensorTypes attention_inputs(const Parameters& settings, int world_size,
-                             std::int64_t default_heads) {
-  const TensorType q{dtype_setting(settings),
-                     {settings.integer("batch"),
-                      tokens_per_rank(settings, world_size, /*pieces=*/is_zigzag(settings) ? 2 : 1),
-                      settings.integer_or("heads", default_heads), settings.integer("head_dim")}};
-  const TensorType k{q.dtype, q.shape.with(2, settings.integer_or("kv_heads", q.shape[2]))};
-  TensorTypes types{{"q", q}, {"k", k}, {"v", k}};
-  if (settings.integer_or("backward", 0) != 0) types.emplace("grad_out", q);
-  return types;
-}
-
-void size_forward(const Parameters& settings, Workload& workload) {
-  workload.input_types =
-      SameOnEveryRank{attention_inputs(settings, workload.world_size, kDefaultRingHeads)};
-}
-
-void size_ulysses(const Parameters& settings, Workload& workload) {
-  const std::int64_t ranks = group_size(settings, workload.world_size);
-  workload.input_types =
-      SameOnEveryRank{attention_inputs(settings, workload.world_size, /*default_heads=*/2 * ranks)};
-}
-
-/// Generates q, k, v and dout from `random_inputs`, and runs the forward pass to get an `out` and a
-/// `softmax_lse` that are consistent with them.
-std::vector<Arrays> generate_backward_inputs(const Workload& random_inputs, std::uint64_t seed,
-                                             const Backend& backend) {
-  Problem problem = generate(random_inputs, seed, backend);
-  std::vector<Arrays> inputs = problem.inputs;
-  for (Arrays& rank_inputs : problem.inputs) rank_inputs.erase("dout");
-  Results results = backend.run(entries::ring_attention_forward(), problem);
-  for (std::size_t rank = 0; rank < inputs.size(); ++rank) {
-    inputs[rank].merge(results.outputs[rank]);
-  }
-  return inputs;
-}
-
-void size_backward(const Parameters& settings, Workload& workload) {
-  TensorTypes types = attention_inputs(settings, workload.world_size, kDefaultRingHeads);
-  const TensorType q = types.at("q");
-  types.emplace("dout", q);
-  workload.input_types = SameOnEveryRank{types};
-  // The generator gets a copy of the workload before the two computed inputs are added.
-  workload.draw_inputs = std::bind_front(generate_backward_inputs, Workload(workload));
-
-  types.emplace("out", q);
-  types.emplace("softmax_lse", TensorType{DType::float32, {q.shape[0], q.shape[2], q.shape[1]}});
-  workload.input_types = SameOnEveryRank{types};
+  // Each replica may have its own documents.
+  check_each_group(parameters, inputs, check_documents);
 }
 
 }  // namespace
@@ -220,9 +199,10 @@ Algorithm ring_attention_forward() {
           .sizes = attention_sizes(/*with_backward=*/true),
           .describe = describe_forward,
           .check = check_forward,
-          .size = size_forward,
-          .inputs = {"q", "k", "v", "grad_out"},
-          .outputs = {"out", "softmax_lse", "grad_q", "grad_k", "grad_v"}};
+          .size = size_ring_forward,
+          .check_values = std::bind_front(check_cu_seqlens_values, "q"),
+          .inputs = {"q", "k", "v", "grad_out", "cu_seqlens", "sinks"},
+          .outputs = {"out", "softmax_lse", "grad_q", "grad_k", "grad_v", "grad_sinks"}};
 }
 
 Algorithm ring_attention_backward() {
@@ -234,9 +214,10 @@ Algorithm ring_attention_backward() {
           .sizes = attention_sizes(/*with_backward=*/false),
           .describe = describe_backward,
           .check = check_backward,
-          .size = size_backward,
-          .inputs = {"dout", "q", "k", "v", "out", "softmax_lse"},
-          .outputs = {"dq", "dk", "dv"}};
+          .size = size_ring_backward,
+          .check_values = std::bind_front(check_cu_seqlens_values, "q"),
+          .inputs = {"dout", "q", "k", "v", "out", "softmax_lse", "cu_seqlens", "sinks"},
+          .outputs = {"dq", "dk", "dv", "grad_sinks"}};
 }
 
 Algorithm ulysses_attention() {
@@ -248,8 +229,9 @@ Algorithm ulysses_attention() {
       .describe = describe_ulysses,
       .check = check_ulysses,
       .size = size_ulysses,
-      .inputs = {"q", "k", "v", "grad_out"},
-      .outputs = {"out", "grad_q", "grad_k", "grad_v"}};
+      .check_values = std::bind_front(check_cu_seqlens_values, "q"),
+      .inputs = {"q", "k", "v", "grad_out", "cu_seqlens", "sinks"},
+      .outputs = {"out", "grad_q", "grad_k", "grad_v", "grad_sinks"}};
 }
 
 }  // namespace twinrank::entries

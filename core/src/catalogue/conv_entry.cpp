@@ -3,17 +3,16 @@
 // `size_*` derives input shapes from settings such as `seq`.
 
 #include <algorithm>
+#include <functional>
 
 #include "entries.h"
+#include "packed_sequences.h"
 #include "twinrank/core/algorithms/causal_conv1d.h"
-#include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/random.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank::entries {
 namespace {
-
-using internal::refuse;
 
 Tensors describe_conv(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = mesh_with_dp("cp", rank, parameters).along("cp");
@@ -42,49 +41,11 @@ void check_conv(const Parameters& parameters, const WorldTypes& inputs) {
       check.refuse_input("weight", "but its width must be 1 or more");
     }
     if (check.all_have("bias")) check.floats_or_float32("bias", {"channels"});
-    check.integers("cu_seqlens", {"boundaries"});
-    if (check.size("boundaries") == 0) {
-      check.refuse_input("cu_seqlens", "but must hold at least its leading 0");
-    }
+    check_cu_seqlens_type(check);
     if (check.all_have("grad_y")) {
       check.floats("grad_y", {"batch", "tokens", "channels"});
     }
   });
-}
-
-/// Checks that one rank's cu_seqlens ascends from 0 to the whole group's number of tokens.
-void check_boundaries(int rank, const std::vector<std::int64_t>& boundaries, std::int64_t tokens,
-                      int ranks) {
-  if (const auto descent = std::ranges::is_sorted_until(boundaries); descent != boundaries.end()) {
-    refuse(
-        "rank {}: input 'cu_seqlens' falls from {} to {} at index {}; give running totals of the "
-        "sequences' lengths",
-        rank, *(descent - 1), *descent, descent - boundaries.begin());
-  }
-  if (boundaries.front() != 0 || boundaries.back() != tokens * ranks) {
-    refuse(
-        "rank {}: input 'cu_seqlens' runs from {} to {}, but {} ranks hold {} tokens each; make "
-        "cu_seqlens run from 0 to {}",
-        rank, boundaries.front(), boundaries.back(), ranks, tokens, tokens * ranks);
-  }
-}
-
-/// Checks that each rank's cu_seqlens is valid, and equal to that of its group's first rank.
-void check_conv_values(const Parameters& parameters, std::span<const Arrays> inputs) {
-  const int ranks = group_size(parameters, std::ssize(inputs));
-  std::vector<std::int64_t> first;
-  for (int rank = 0; rank < std::ssize(inputs); ++rank) {
-    const std::vector<std::int64_t> boundaries = inputs[rank].at("cu_seqlens").integers();
-    check_boundaries(rank, boundaries, inputs[rank].at("x").shape()[1], ranks);
-    if (rank % ranks == 0) first = boundaries;
-    if (const auto [ours, theirs] = std::ranges::mismatch(boundaries, first);
-        ours != boundaries.end()) {
-      refuse(
-          "rank {}: input 'cu_seqlens' has {} at index {}, but rank {}'s has {}; give every rank "
-          "the same boundaries, those of the whole group's tokens",
-          rank, *ours, ours - boundaries.begin(), rank - (rank % ranks), *theirs);
-    }
-  }
 }
 
 /// Cuts `tokens` into sequences at random positions. Some sequences may be empty.
@@ -138,7 +99,7 @@ Algorithm causal_conv1d() {
       .describe = describe_conv,
       .check = check_conv,
       .size = size_conv,
-      .check_values = check_conv_values,
+      .check_values = std::bind_front(check_cu_seqlens_values, "x"),
       .inputs = {"x", "weight", "bias", "cu_seqlens", "grad_y"},
       .outputs = {"y", "grad_x", "grad_weight", "grad_bias"}};
 }

@@ -24,7 +24,9 @@ class FieldHasher {
     if constexpr (std::is_scalar_v<T>) {
       boost::hash_combine(hash_, value);
     } else {
-      T::each_field(value, [this](const char* /*name*/, const auto& field) { this->add(field); });
+      T::each_field(value, [this](const char* /*name*/, const auto& field, auto... /*omitted*/) {
+        this->add(field);
+      });
     }
   }
   void add(const Shape& shape) {

@@ -4,6 +4,8 @@
 
 #include "twinrank/core/internal/trace/kernel.h"
 
+#include <algorithm>
+
 namespace twinrank::trace {
 namespace {
 
@@ -64,18 +66,17 @@ Kernel kernel_for(const op::Matmul& op) {
 
 /// q is [batch, queries, heads, head_dim], and k is [batch, keys, kv_heads, head_dim].
 Attention attention_for(const op::AttentionBlock& block, bool backward, bool accumulates) {
-  const AttentionMask& mask = block.options.mask;
-  return {.dtype = block.q.dtype(),
-          .batch = block.q.dim(0),
-          .heads = block.q.dim(2),
-          .kv_heads = block.k.dim(2),
-          .head_dim = block.q.dim(3),
-          .first_query = mask.first_query,
-          .queries = block.q.dim(1) - mask.first_query,
-          .keys = mask.key_limit,
-          .causal = mask.causal,
-          .backward = backward,
-          .accumulates = accumulates};
+  Attention attention{.dtype = block.q.dtype(),
+                      .batch = block.q.dim(0),
+                      .heads = block.q.dim(2),
+                      .kv_heads = block.k.dim(2),
+                      .head_dim = block.q.dim(3),
+                      .value_dim = block.v.dim(3) == block.q.dim(3) ? 0 : block.v.dim(3),
+                      .softcap = block.spec.scores.is_capped(),
+                      .backward = backward,
+                      .accumulates = accumulates};
+  attention.set_mask(block.spec.mask);
+  return attention;
 }
 
 Kernel kernel_for(const op::Attend& op) {
@@ -89,12 +90,16 @@ Kernel kernel_for(const op::AttendBackward& op) {
 }
 
 Kernel kernel_for(const op::FinishAttention& op) {
-  return Elementwise{types_of(op.state.weighted_values, op.state.max, op.state.sum),
+  return Elementwise{types_of(op.state.weighted_values, op.state.max, op.state.sum, op.sinks),
                      types_of(op.out, op.softmax_lse)};
 }
 
 Kernel kernel_for(const op::AttentionDelta& op) {
   return Elementwise{types_of(op.dout, op.out), types_of(op.delta)};
+}
+
+Kernel kernel_for(const op::SinksBackward& op) {
+  return Elementwise{types_of(op.sinks, op.softmax_lse, op.delta), types_of(op.grad_sinks)};
 }
 
 Kernel kernel_for(const op::Route& op) {
@@ -154,6 +159,33 @@ Kernel kernel_for(const op::Work& op) {
 }
 
 }  // namespace
+
+internal::Mask Attention::mask() const {
+  return {.queries = {first_query, first_query + queries},
+          .keys = {first_key, first_key + keys},
+          .query_positions = query_positions,
+          .key_positions = key_positions,
+          .causal = causal,
+          .sliding_window = sliding_window,
+          .documents = {document_starts.data(), std::ssize(document_starts)}};
+}
+
+void Attention::set_mask(const internal::Mask& mask) {
+  first_query = mask.queries.first;
+  queries = mask.queries.size();
+  first_key = mask.keys.first;
+  keys = mask.keys.size();
+  causal = mask.causal;
+  sliding_window = mask.sliding_window;
+
+  const std::int64_t origin = std::min(mask.query_positions.first, mask.key_positions.first);
+  query_positions = {mask.query_positions};
+  key_positions = {mask.key_positions};
+  query_positions.first -= origin;
+  key_positions.first -= origin;
+  document_starts.assign(mask.documents.positions, mask.documents.positions + mask.documents.count);
+  for (std::int64_t& start : document_starts) start -= origin;
+}
 
 Kernel kernel_of(const op::Compute& operation) {
   return std::visit([](const auto& op) { return kernel_for(op); }, operation);

@@ -4,11 +4,27 @@
 #include <cmath>
 
 #include "operations/harness.h"
+#include "support/random_mask.h"
 #include "support/twins.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank::test {
 namespace {
+
+using internal::AttentionSpec;
+using internal::Positions;
+
+/// What AttentionOptions cannot express.
+struct Features {
+  std::int64_t sliding_window = 0;
+  std::vector<std::int64_t> document_starts;
+  Positions query_positions;
+  Positions key_positions;
+  float softcap = 0;
+  /// The default is head_dim.
+  std::optional<std::int64_t> value_dim;
+  bool has_sinks = false;
+};
 
 struct Case {
   std::string name;
@@ -20,6 +36,7 @@ struct Case {
   DType dtype = DType::float32;
   /// How many elements of each input are special values, such as infinities, NaN and subnormals.
   int edge_cases = 0;
+  Features features;
 };
 
 /// Each case lists its name, q's shape, keys, kv_heads and mask, and optionally dtype and
@@ -64,6 +81,63 @@ Case random_case(int seed) {
   return generated;
 }
 
+Case random_case_with_features(int seed) {
+  Case generated = random_case(seed);
+  internal::Random random(seed, "features", 0);
+  const RandomMask drawn(random, generated.q[1], generated.keys);
+  generated.name = "features_" + generated.name;
+  generated.features = {.sliding_window = drawn.mask().sliding_window,
+                        .document_starts = drawn.document_starts(),
+                        .query_positions = drawn.mask().query_positions,
+                        .key_positions = drawn.mask().key_positions,
+                        .softcap = static_cast<float>(random.below(3)),
+                        .value_dim = 1 + random.below(20),
+                        .has_sinks = random.below(2) == 0};
+  return generated;
+}
+
+/// Cases for both kinds of kernel. Their types are 16-bit, so that tensor cores take them.
+std::vector<Case> cases_with_features() {
+  const auto with = [](std::string name, Shape q, bool causal, Features features, int edge_cases) {
+    return Case{.name = std::move(name),
+                .q = q,
+                .keys = q[1],
+                .kv_heads = 1,
+                .mask = {.causal = causal},
+                .dtype = DType::bfloat16,
+                .edge_cases = edge_cases,
+                .features = std::move(features)};
+  };
+  std::vector<Case> all = {
+      with("window", {1, 300, 2, 8}, true, {.sliding_window = 37}, 0),
+      with("window_of_one", {2, 70, 1, 4}, true, {.sliding_window = 1}, 5),
+      with("window_on_both_sides", {1, 290, 1, 5}, false, {.sliding_window = 70}, 5),
+      with("window_over_regions", {1, 2100, 1, 2}, true, {.sliding_window = 20}, 0),
+      with("documents", {1, 300, 2, 6}, true, {.document_starts = {1, 16, 16, 128, 131, 299}}, 7),
+      with("documents_not_causal", {1, 270, 1, 6}, false, {.document_starts = {100, 257}}, 7),
+      // Some queries in the middle see nothing, and some keys in the middle are not seen.
+      with("zigzag_window", {1, 280, 1, 4}, true,
+           {.sliding_window = 50,
+            .query_positions = {.first = 140, .second_chunk = 140, .gap = 280},
+            .key_positions = {.first = 0, .second_chunk = 140, .gap = 560}},
+           5),
+      with("zigzag_window_on_both_sides", {1, 280, 1, 4}, false,
+           {.sliding_window = 50,
+            .query_positions = {.first = 0, .second_chunk = 140, .gap = 560},
+            .key_positions = {.first = 140, .second_chunk = 140, .gap = 280}},
+           5),
+      with("out_of_reach", {1, 20, 1, 4}, true,
+           {.sliding_window = 9, .query_positions = {.first = 40}, .has_sinks = true}, 0),
+      with("softcap", {1, 150, 2, 24}, true, {.softcap = 1.5F}, 5),
+      with("high_softcap", {1, 70, 1, 24}, false, {.softcap = 50}, 0),
+      with("sinks", {2, 150, 3, 4}, true, {.has_sinks = true}, 0),
+      with("sinks_with_edge_cases", {1, 9, 24, 2}, true, {.has_sinks = true}, 12),
+      with("latent_attention", {1, 140, 1, 192}, true, {.value_dim = 128}, 0),
+      with("wider_values", {1, 70, 2, 8}, false, {.value_dim = 136}, 0)};
+  for (int seed = 100; seed < 124; ++seed) all.push_back(random_case_with_features(seed));
+  return all;
+}
+
 /// Like `cases`, but mostly in the 16-bit types that tensor cores take.
 std::vector<Case> tensor_core_cases() {
   constexpr DType kBfloat = DType::bfloat16;
@@ -105,20 +179,36 @@ class Attention : public testing::TestWithParam<Case> {
   static void expect_forward_twin(Arithmetic arithmetic);
   static void expect_backward_twin(Arithmetic arithmetic);
 
-  /// Generates k and v, and a tensor with the shape of q for each name in `like_q`.
-  static Arrays make_inputs(std::initializer_list<const char*> like_q) {
+  static Shape keys_shape() {
     const Case& c = GetParam();
+    return {c.q[0], c.keys, c.kv_heads, c.q[3]};
+  }
+  static Shape with_value_dim(const Shape& shape) {
+    return shape.with(3, GetParam().features.value_dim.value_or(shape[3]));
+  }
+
+  /// Generates q, k, v, any sinks, and the tensors of `more`.
+  static Arrays make_inputs(Named<Shape> more) {
+    const Case& c = GetParam();
+    more.insert({{"q", c.q}, {"k", keys_shape()}, {"v", with_value_dim(keys_shape())}});
+    if (c.features.has_sinks) more.emplace("sinks", Shape{c.q[2]});
     Arrays in;
-    for (const char* name : like_q) {
-      in.emplace(name, edge_case_array(name, {c.dtype, c.q}, c.edge_cases));
-    }
-    for (const char* name : {"k", "v"}) {
-      in.emplace(name, edge_case_array(name, {c.dtype, {c.q[0], c.keys, c.kv_heads, c.q[3]}},
-                                       c.edge_cases));
+    for (const auto& [name, shape] : more) {
+      in.emplace(name, edge_case_array(name, {c.dtype, shape}, c.edge_cases));
     }
     return in;
   }
-  static AttentionOptions options() { return {.scale = 0.3F, .mask = GetParam().mask}; }
+
+  static AttentionSpec spec() {
+    const Features& features = GetParam().features;
+    AttentionSpec spec = AttentionSpec::of({.mask = GetParam().mask});
+    spec.mask.sliding_window = features.sliding_window;
+    spec.mask.documents = {features.document_starts.data(), std::ssize(features.document_starts)};
+    spec.mask.query_positions = features.query_positions;
+    spec.mask.key_positions = features.key_positions;
+    spec.scores = internal::ScoreFunction::of(/*scale=*/0.3F, features.softcap);
+    return spec;
+  }
 };
 
 Arrays merged(Arrays a, Arrays b) {
@@ -127,17 +217,18 @@ Arrays merged(Arrays a, Arrays b) {
 }
 
 void Attention::expect_forward_twin(Arithmetic arithmetic) {
-  const Arrays in = make_inputs({"q"});
-  // The second call, with keys and values swapped, continues from a state that is not empty.
-  const Arrays swapped{{"q", in.at("q")}, {"k", in.at("v")}, {"v", in.at("k")}};
+  // The second call, with other keys and values, continues from a state that is not empty.
+  const Arrays in = make_inputs({{"k2", keys_shape()}, {"v2", with_value_dim(keys_shape())}});
+  const Arrays second{{"q", in.at("q")}, {"k", in.at("k2")}, {"v", in.at("v2")}};
   const Arrays state =
-      twin::attend(merged(swapped, twin::attend(in, options(), arithmetic)), options(), arithmetic);
+      twin::attend(merged(second, twin::attend(in, spec(), arithmetic)), spec(), arithmetic);
   expect_kernels_give(
-      merged(state, twin::finish_attention(state, GetParam().dtype)), in,
+      merged(state, twin::finish_attention(merged(state, in), GetParam().dtype)), in,
       [](const Tensors& t) {
-        const AttentionState after = attend(t.at("q"), t.at("v"), t.at("k"), options(),
-                                            attend(t.at("q"), t.at("k"), t.at("v"), options()));
-        const AttentionResult result = finish_attention(after, GetParam().dtype);
+        const AttentionState after = attend_as(spec(), t.at("q"), t.at("k2"), t.at("v2"),
+                                               attend_as(spec(), t.at("q"), t.at("k"), t.at("v")));
+        const AttentionResult result = internal::finish_with_sinks(
+            after, t.contains("sinks") ? t.at("sinks") : Tensor(), GetParam().dtype);
         return Tensors{{"weighted_values", after.weighted_values},
                        {"max", after.max},
                        {"sum", after.sum},
@@ -150,18 +241,24 @@ void Attention::expect_forward_twin(Arithmetic arithmetic) {
 void Attention::expect_backward_twin(Arithmetic arithmetic) {
   const Shape& q = GetParam().q;
   const Arrays in =
-      merged(make_inputs({"q", "dout", "out"}),
+      merged(make_inputs({{"dout", with_value_dim(q)}, {"out", with_value_dim(q)}}),
              {{"softmax_lse", random_array("lse", {DType::float32, {q[0], q[2], q[1]}})},
               {"dq", random_array("dq", {DType::float32, q})}});
   const Arrays delta{{"delta", twin::attention_delta(in.at("dout"), in.at("out"))}};
+  Arrays wanted = merged(delta, twin::attend_backward(merged(in, delta), spec(), arithmetic));
+  if (in.contains("sinks")) wanted.emplace("grad_sinks", twin::sinks_backward(merged(in, delta)));
   expect_kernels_give(
-      merged(delta, twin::attend_backward(merged(in, delta), options(), arithmetic)), in,
+      wanted, in,
       [](const Tensors& t) {
         const AttentionQueries queries{t.at("q"), t.at("dout"), t.at("softmax_lse"),
                                        attention_delta(t.at("dout"), t.at("out"))};
         const auto [dq, dk, dv] =
-            attend_backward(queries, t.at("k"), t.at("v"), options(), t.at("dq"));
-        return Tensors{{"delta", queries.delta}, {"dq", dq}, {"dk", dk}, {"dv", dv}};
+            attend_backward_as(spec(), queries, t.at("k"), t.at("v"), t.at("dq"));
+        Tensors out{{"delta", queries.delta}, {"dq", dq}, {"dk", dk}, {"dv", dv}};
+        if (t.contains("sinks")) {
+          out.emplace("grad_sinks", internal::sinks_backward(t.at("sinks"), queries));
+        }
+        return out;
       },
       arithmetic);
 }
@@ -185,6 +282,9 @@ std::string name_of(const testing::TestParamInfo<Case>& each) { return each.para
 
 INSTANTIATE_TEST_SUITE_P(Kernels, Attention, testing::ValuesIn(cases()), name_of);
 INSTANTIATE_TEST_SUITE_P(Kernels, TensorCoreAttention, testing::ValuesIn(tensor_core_cases()),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Features, Attention, testing::ValuesIn(cases_with_features()), name_of);
+INSTANTIATE_TEST_SUITE_P(Features, TensorCoreAttention, testing::ValuesIn(cases_with_features()),
                          name_of);
 
 // Races show only when a kernel fills the GPU, so `check-gpu` runs this large case on real GPUs.

@@ -8,8 +8,8 @@
 
 #include "twinrank/core/arithmetic.h"
 #include "twinrank/core/array.h"
-#include "twinrank/core/attention.h"
 #include "twinrank/core/group.h"
+#include "twinrank/core/internal/attention_ops.h"
 
 namespace twinrank::twin {
 
@@ -26,14 +26,16 @@ Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
              Arithmetic arithmetic = Arithmetic::portable);
 
 /// Takes q, k, v and an optional state. Returns the state: weighted_values, max, sum.
-Arrays attend(const Arrays& in, const AttentionOptions& options,
+Arrays attend(const Arrays& in, const internal::AttentionSpec& spec,
               Arithmetic arithmetic = Arithmetic::portable);
-/// Returns out, softmax_lse.
-Arrays finish_attention(const Arrays& state, DType dtype);
+/// Takes the state, and sinks?. Returns out, softmax_lse.
+Arrays finish_attention(const Arrays& in, DType dtype);
 Array attention_delta(const Array& dout, const Array& out);
 /// Takes q, k, v, dout, softmax_lse, delta, dq?. Returns dq, dk, dv.
-Arrays attend_backward(const Arrays& in, const AttentionOptions& options,
+Arrays attend_backward(const Arrays& in, const internal::AttentionSpec& spec,
                        Arithmetic arithmetic = Arithmetic::portable);
+/// Takes sinks, softmax_lse, delta.
+Array sinks_backward(const Arrays& in);
 
 /// Returns probabilities, experts, weights.
 Arrays route(const Array& logits, std::int64_t top_k);

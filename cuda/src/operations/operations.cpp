@@ -29,15 +29,26 @@ kernels::AttentionSizes sizes_of(const Operand& q) {
   return {.batch = q.dim(0), .queries = q.dim(1), .heads = q.dim(2), .head_dim = q.dim(3)};
 }
 
+[[noreturn]] void refuse_attention_feature() {
+  throw InputError(
+      "the GPU back end has no kernels for windows, documents, softcap, sinks or value_dim; use "
+      "--backend simulate");
+}
+
 kernels::AttentionBlock block_of(const op::AttentionBlock& block) {
-  const AttentionMask& mask = block.options.mask;
+  const internal::Mask& mask = block.spec.mask;
+  if (mask.sliding_window > 0 || mask.documents.count > 0 || block.spec.scores.is_capped() ||
+      mask.query_positions != mask.key_positions || mask.keys.first > 0 ||
+      block.v.dim(3) != block.k.dim(3)) {
+    refuse_attention_feature();
+  }
   return {.sizes = sizes_of(block.q),
           .keys = block.k.dim(1),
           .kv_heads = block.k.dim(2),
-          .first_query = mask.first_query,
-          .key_limit = mask.key_limit,
+          .first_query = mask.queries.first,
+          .key_limit = mask.keys.end,
           .causal = mask.causal,
-          .scale = block.options.scale,
+          .scale = block.spec.scores.scale,
           .q = typed(block.q),
           .k = typed(block.k),
           .v = typed(block.v)};
@@ -154,7 +165,10 @@ class OperationVisitor {
     attend(launcher_, block_of(op.block), state_of(op.before), state_of(op.after));
   }
 
+  void operator()(const op::SinksBackward& /*op*/) { refuse_attention_feature(); }
+
   void operator()(const op::FinishAttention& op) {
+    if (op.sinks) refuse_attention_feature();
     kernels::finish_attention(launcher_, sizes_of(op.out), state_of(op.state), allocate(op.out),
                               allocate<float>(op.softmax_lse));
   }

@@ -41,7 +41,9 @@ struct FieldReader {
   }
   template <typename T>
   static void read(const JsonField& field, T& value) {
-    T::each_field(value, [&](const char* name, auto& member) { read(field[name], member); });
+    T::each_field(value, [&](const char* name, auto& member, auto... omitted_if_default) {
+      if (sizeof...(omitted_if_default) == 0 || field.has(name)) read(field[name], member);
+    });
   }
 };
 

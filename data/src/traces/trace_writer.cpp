@@ -27,8 +27,10 @@ struct FieldWriter {
     } else {
       Record object = Record::object();
       if constexpr (requires { T::kKind; }) object["kind"] = T::kKind;
-      T::each_field(value,
-                    [&](const char* name, const auto& field) { object[name] = to_json(field); });
+      T::each_field(value, [&]<typename Field>(const char* name, const Field& field,
+                                               auto... omitted_if_default) {
+        if (sizeof...(omitted_if_default) == 0 || field != Field{}) object[name] = to_json(field);
+      });
       return object;
     }
   }

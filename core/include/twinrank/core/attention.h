@@ -3,8 +3,9 @@
 // Fused attention in the style of FlashAttention, one block of keys at a time. Call `attend` for
 // each block, and then `finish_attention`.
 //
-// Queries and outputs are [batch, queries, heads, head_dim]. Keys and values are
-// [batch, keys, kv_heads, head_dim], where kv_heads divides heads (grouped-query attention).
+// Queries are [batch, queries, heads, head_dim], and keys are [batch, keys, kv_heads, head_dim],
+// where kv_heads divides heads (grouped-query attention). Values are like the keys, and outputs are
+// like the queries, but both end in a value_dim that may differ from head_dim.
 // Softmax statistics (max, sum, softmax_lse and delta) are float32 [batch, heads, queries].
 
 #include <cstdint>

@@ -31,13 +31,9 @@ double flops_of(const trace::Gemm& gemm) {
   return flops;
 }
 
-/// The forward pass has two GEMMs and the backward pass five, each of 2 x head_dim FLOPs for a pair
-/// of a query and a key. A causal mask hides half of the pairs.
 double flops_of(const trace::Attention& attention) {
-  const double pairs = static_cast<double>(attention.batch) * static_cast<double>(attention.heads) *
-                       static_cast<double>(attention.queries) * static_cast<double>(attention.keys);
-  return (attention.backward ? 5 : 2) * 2 * static_cast<double>(attention.head_dim) * pairs /
-         (attention.causal ? 2 : 1);
+  return static_cast<double>(attention.batch) * static_cast<double>(attention.heads) *
+         attention.mask().pairs() * attention_flops_per_pair(attention, attention.backward);
 }
 
 /// In each pass, an element of the activation takes a multiply-add for each weight of its filter.

@@ -16,6 +16,8 @@ double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster);
 
 double gemm_seconds(const trace::Gemm& gemm, const Cluster& cluster);
 double attention_seconds(const trace::Attention& attention, const Cluster& cluster);
+/// The FLOPs of one pass for one pair of a query and a key.
+double attention_flops_per_pair(const trace::Attention& attention, bool backward);
 
 /// Whether GEMMs and attention in this type are priced on tensor cores.
 bool uses_tensor_cores(DType dtype);

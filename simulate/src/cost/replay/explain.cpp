@@ -113,7 +113,10 @@ struct KernelKinds {
         attention = true;
         attention_backward |= found->backward;
         without_tensor_cores |= !uses_tensor_cores(found->dtype);
-        other_head_dim |= found->head_dim != kMeasuredHeadDim;
+        other_head_dim |= found->head_dim != kMeasuredHeadDim ||
+                          found->value_dim_or_head_dim() != kMeasuredHeadDim;
+        other_mask |= found->sliding_window > 0 || !found->document_starts.empty();
+        softcap |= found->softcap;
       }
     }
   }
@@ -123,6 +126,8 @@ struct KernelKinds {
   bool attention_backward = false;
   bool without_tensor_cores = false;
   bool other_head_dim = false;
+  bool other_mask = false;
+  bool softcap = false;
 };
 
 /// The collectives and kernels of this run that the cluster's calibration did not measure.
@@ -144,6 +149,11 @@ std::vector<std::string> extrapolations_of(const Replayed& run) {
   }
   if (has.other_head_dim)
     extrapolations.emplace_back("attention: the presets were measured only with a head_dim of 128");
+  if (has.other_mask) {
+    extrapolations.emplace_back(
+        "attention: windows and packed documents were not measured, and are priced by their tiles");
+  }
+  if (has.softcap) extrapolations.emplace_back("attention: the softcap's tanh is not priced");
   return extrapolations;
 }
 

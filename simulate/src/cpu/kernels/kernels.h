@@ -30,6 +30,7 @@ void execute(const Cpu& cpu, const op::Attend& op);
 void execute(const Cpu& cpu, const op::FinishAttention& op);
 void execute(const Cpu& cpu, const op::AttentionDelta& op);
 void execute(const Cpu& cpu, const op::AttendBackward& op);
+void execute(const Cpu& cpu, const op::SinksBackward& op);
 void execute(const Cpu& cpu, const op::Route& op);
 void execute(const Cpu& cpu, const op::RouteBackward& op);
 void execute(const Cpu& cpu, const op::PlaceByKey& op);

@@ -12,6 +12,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 
 #include "cpu/simd/math-inl.h"
 
@@ -35,25 +36,28 @@ class Chains {
         a_(gemm.a.data + (row * a_row_stride_)),
         b_(gemm.b.from(0, column)) {}
 
-  /// Accumulates A[r, k] * B[k, :] for the tile's rows r in [first_row, last_row].
-  HWY_INLINE void add_k(std::int64_t k, std::int64_t first_row = 0, std::int64_t last_row = kRows) {
+  /// Accumulates A[r, k] * B[k, :] for all of the tile's rows r, or with `ranges` for the rows
+  /// whose range has k.
+  HWY_INLINE void add_k(std::int64_t k, const TokenRange* ranges = nullptr) {
     Registers<kVectors> b;
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) b[v] = load(b_.row(k) + (v * kLanes));
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
-      if (r < first_row || r > last_row) continue;
+      if (ranges != nullptr && !ranges[r].has(k)) continue;
       const Vector a = splat(a_[(r * a_row_stride_) + (k * a_k_stride_)]);
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) sum(r, v) = fused(a, b[v], sum(r, v));
     }
   }
 
-  /// Adds the finished chains to C, or to zero or a scaled C, and stores the result in C.
+  /// Adds the finished chains to C, or to zero or a scaled C, and stores the result in C. Bit r of
+  /// `idle_rows` leaves row r unchanged.
   template <BlockGemm::Start kStart>
-  HWY_INLINE void add_to(FloatTile c, const float* row_scales = nullptr) {
+  HWY_INLINE void add_to(FloatTile c, unsigned idle_rows, const float* row_scales = nullptr) {
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
+      if (((idle_rows >> r) & 1) != 0) continue;
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         float* place = c.row(r) + (v * kLanes);
@@ -82,36 +86,35 @@ HWY_NOINLINE void gemm_chain(const BlockGemm& gemm, std::int64_t row, std::int64
                              std::int64_t first, std::int64_t end) {
   using Start = BlockGemm::Start;
   Chains<kRows, kVectors> chains(gemm, row, column);
-  // Near the causal diagonal, a given k is visible to only some of the tile's rows. That is the
-  // ragged range of k. On one side of it every row sees k, and on the other side none does.
-  const std::int64_t corner = row + gemm.diagonal;
-  const std::int64_t ragged_first = std::clamp(corner, first, end);
-  const std::int64_t ragged_end = std::clamp(corner + kRows, first, end);
-  const bool from_diagonal = gemm.mask == BlockGemm::Mask::from_diagonal;
-  const bool up_to_diagonal = gemm.mask == BlockGemm::Mask::up_to_diagonal;
-
-  if (from_diagonal) {
-    for (std::int64_t k = ragged_first; k < ragged_end; ++k) {
-      chains.add_k(k, /*first_row=*/0, /*last_row=*/k - corner);
+  // Under a mask, every row sums over the k in `common`. On either side of that range lie a few k
+  // that only some of the rows sum over.
+  std::array<TokenRange, kRows> ranges;
+  TokenRange common{first, end};
+  unsigned idle_rows = 0;
+  if (gemm.mask) {
+    for (int r = 0; r < kRows; ++r) {
+      ranges[r] = gemm.mask[row + r].within({first, end});
+      idle_rows |= static_cast<unsigned>(ranges[r].empty()) << r;
+    }
+    common = {ranges.back().first, std::max(ranges.back().first, ranges.front().end)};
+    for (std::int64_t k = ranges.front().first; k < common.first; ++k) {
+      chains.add_k(k, ranges.data());
     }
   }
-  const std::int64_t full_end = up_to_diagonal ? ragged_first : end;
 #pragma GCC unroll 2
-  for (std::int64_t k = from_diagonal ? ragged_end : first; k < full_end; ++k) chains.add_k(k);
-  if (up_to_diagonal) {
-    for (std::int64_t k = ragged_first; k < ragged_end; ++k) {
-      chains.add_k(k, /*first_row=*/k - corner);
-    }
+  for (std::int64_t k = common.first; k < common.end; ++k) chains.add_k(k);
+  if (gemm.mask) {
+    for (std::int64_t k = common.end; k < ranges.back().end; ++k) chains.add_k(k, ranges.data());
   }
 
   const FloatTile c = gemm.c.from(row, column);
   // `gemm.start` applies to the first chain only. Later chains add to what is already in C.
   if (first > 0 || gemm.start == Start::c) {
-    chains.template add_to<Start::c>(c);
+    chains.template add_to<Start::c>(c, idle_rows);
   } else if (gemm.start == Start::zero) {
-    chains.template add_to<Start::zero>(c);
+    chains.template add_to<Start::zero>(c, /*idle_rows=*/0);
   } else {
-    chains.template add_to<Start::scaled_c>(c, gemm.row_scales + row);
+    chains.template add_to<Start::scaled_c>(c, idle_rows, gemm.row_scales + row);
   }
 }
 

@@ -84,6 +84,22 @@ HWY_INLINE Vector exp(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(portable::kExpLowest)), not_small);
 }
 
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector magnitude = hn::Abs(x);
+  const Vector z = hn::Mul(magnitude, magnitude);
+  Vector series = fused(splat(portable::kTanh11), z, splat(portable::kTanh9));
+  series = fused(series, z, splat(portable::kTanh7));
+  series = fused(series, z, splat(portable::kTanh5));
+  series = fused(series, z, splat(portable::kTanh3));
+  const Vector near_zero = fused(hn::Mul(series, z), magnitude, magnitude);
+  const auto is_near_zero = hn::Lt(magnitude, splat(portable::kTanhSeriesLimit));
+  // Attention's scores are mostly far below their cap, so most vectors need no exponential.
+  if (hn::AllTrue(Tag(), is_near_zero)) return hn::CopySign(near_zero, x);
+  const Vector further =
+      hn::Sub(splat(1), hn::Div(splat(2), hn::Add(exp(hn::Add(magnitude, magnitude)), splat(1))));
+  return hn::CopySign(hn::IfThenElse(is_near_zero, near_zero, further), x);
+}
+
 HWY_INLINE Vector sigmoid(Vector x) {
   return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x))));
 }

@@ -13,11 +13,15 @@
 #include <string_view>
 
 #include "twinrank/core/dtype.h"
+#include "twinrank/core/internal/attention_mask.h"
+#include "twinrank/core/internal/attention_scores.h"
 #include "twinrank/core/internal/tensor_cores.h"
 
 namespace twinrank::simulate {
 
+using internal::ScoreFunction;
 using internal::TensorCores;
+using internal::TokenRange;
 
 /// The number of floats in the widest vector of any target. Each row of a FloatTile is
 /// padded to a multiple of this, and primitives may read and write the padding.
@@ -56,14 +60,26 @@ struct Extent {
   std::int64_t columns = 0;
 };
 
+/// The part of an attention mask that covers one tile: a range of the tile's columns for each of
+/// its rows. Neither end of the range falls from one row to the next. An empty RowMask hides
+/// nothing.
+struct RowMask {
+  explicit operator bool() const { return ranges != nullptr; }
+  /// The row's columns, counted from the tile's first.
+  TokenRange operator[](std::int64_t row) const {
+    const TokenRange tokens = ranges[row].within(columns);
+    return {tokens.first - columns.first, tokens.end - columns.first};
+  }
+
+  /// Both count tokens from the start of the tensor.
+  const TokenRange* ranges = nullptr;
+  TokenRange columns;
+};
+
 /// One cache-sized GEMM, C = start + A B, with A [rows, K], B [K, columns] and C [rows, columns].
 struct BlockGemm {
   /// What the accumulators start from: zero, C, or each row of C times its entry in `row_scales`.
   enum class Start : std::uint8_t { zero, c, scaled_c };
-  /// A causal mask: row r sums over all k, over k <= r + diagonal, or over k >= r + diagonal.
-  /// Masked k are skipped. On tensor cores, those that share an MMA instruction with a visible k
-  /// are multiplied by 0 instead.
-  enum class Mask : std::uint8_t { none, up_to_diagonal, from_diagonal };
 
   FloatTile a;
   /// Whether A is stored as [K, rows]. A needs no padding in either layout.
@@ -76,9 +92,9 @@ struct BlockGemm {
   Start start = Start::zero;
   /// For `scaled_c`. The `portable` arithmetic fuses this scaling with adding the first chain.
   const float* row_scales = nullptr;
-  Mask mask = Mask::none;
-  /// The offset of the causal mask: see Mask.
-  std::int64_t diagonal = 0;
+  /// The range of k that each row sums over. A row with an empty range keeps its C. On tensor cores
+  /// that holds only if the row's scale is 1.
+  RowMask mask;
   /// For tensor cores: the index of k = 0 within its MMA instruction.
   std::int64_t k_offset_in_mma = 0;
   /// For tensor cores: whether A is a float32 intermediate that must first be rounded to the
@@ -93,9 +109,11 @@ struct SoftmaxStep {
   /// [keys, queries]: dot products on entry, and unnormalised probabilities on return.
   FloatTile scores;
   Extent extent;
-  float scale = 1;
-  /// Query q sees keys up to q + diagonal.
-  std::int64_t diagonal = 0;
+  ScoreFunction score_function;
+  /// The keys that each query sees. The other keys get a probability of 0.
+  RowMask visible;
+  /// The keys that each query sums over. A query with none keeps its state, and its rescale is 1.
+  RowMask summed;
   /// Padded rows with an entry per query. `max` and `sum` are updated. `rescale` receives
   /// exp(old max - new max), by which the caller must scale the output accumulated so far.
   float* max = nullptr;
@@ -103,6 +121,8 @@ struct SoftmaxStep {
   float* rescale = nullptr;
   /// Whether to sum the probabilities in kRowSumChains partial sums, as the tensor-core kernels do.
   bool interleaves_sum = false;
+  /// The first key's index in its tensor, which decides each key's partial sum.
+  std::int64_t first_key = 0;
 };
 
 /// The elementwise part of attention's backward pass, for one tile of query-key pairs.
@@ -112,7 +132,9 @@ struct SoftmaxGradient {
   /// [queries, keys]: dout.v on entry, and the gradient of q.k on return.
   FloatTile grad_scores;
   Extent extent;
-  float scale = 1;
+  ScoreFunction score_function;
+  /// The keys that each query sees. Both results are 0 for the other keys.
+  RowMask visible;
   /// Both have an entry per query: the forward pass's log-sum-exp, and the dot product of dout and
   /// the output.
   const float* softmax_lse = nullptr;

@@ -42,8 +42,8 @@ class TensorCoreChunk {
   /// Accumulates one row of A times this chunk into C, in blocks of `kBlockTerms` along K.
   template <int kBlockTerms>
   void add_to_row(std::int64_t row) {
-    const Range visible = visible_k(row);
-    if (visible.first >= visible.end && gemm_.k > 0) return;
+    const TokenRange visible = visible_k(row);
+    if (visible.empty() && gemm_.k > 0) return;
     load_a_row(row, visible);
     const std::int64_t end = std::max<std::int64_t>(instruction_end(visible.end), 1);
     float* sums = gemm_.c.row(row) + column_;
@@ -56,29 +56,20 @@ class TensorCoreChunk {
   }
 
  private:
-  struct Range {
-    bool has(std::int64_t k) const { return k >= first && k < end; }
-
-    std::int64_t first, end;
-  };
-
   /// Rounds k up to the end of an MMA instruction.
   static std::int64_t instruction_end(std::int64_t k) {
     return (k + internal::kMmaTerms - 1) / internal::kMmaTerms * internal::kMmaTerms;
   }
 
   /// Converts a range of the GEMM's k to indices in this chunk, clamped to the chunk.
-  Range within(Range k) const {
+  TokenRange within(TokenRange k) const {
     return {std::clamp<std::int64_t>(k.first - first_, 0, kChunkK),
             std::clamp<std::int64_t>(k.end - first_, 0, kChunkK)};
   }
 
-  /// The k of this chunk that the causal mask leaves visible to a row.
-  Range visible_k(std::int64_t row) const {
-    using enum BlockGemm::Mask;
-    const std::int64_t diagonal = row + gemm_.diagonal;
-    return within({gemm_.mask == from_diagonal ? std::max<std::int64_t>(diagonal, 0) : 0,
-                   gemm_.mask == up_to_diagonal ? std::min(diagonal + 1, gemm_.k) : gemm_.k});
+  /// The k of this chunk that a row sums over.
+  TokenRange visible_k(std::int64_t row) const {
+    return gemm_.mask ? within(gemm_.mask[row]) : present_;
   }
 
   template <int kBlockTerms, int kVectors>
@@ -108,7 +99,7 @@ class TensorCoreChunk {
   }
 
   /// Copies the visible part of a row of A into `a_`, and computes its exponents.
-  void load_a_row(std::int64_t row, Range visible) {
+  void load_a_row(std::int64_t row, TokenRange visible) {
     const FloatTile a = gemm_.a;
     if (!gemm_.transpose_a && visible.end - visible.first == kChunkK) {
       std::memcpy(a_.data(), a.row(row) + first_, sizeof a_);
@@ -140,7 +131,7 @@ class TensorCoreChunk {
   std::int64_t column_;
   std::int64_t columns_;
   /// The indices in this chunk that lie within the GEMM's K range.
-  Range present_;
+  TokenRange present_;
   /// The end of the last MMA instruction that overlaps `present_`.
   std::int64_t end_;
   HWY_ALIGN std::array<float, kChunkK> a_;

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "twinrank/core/attention.h"
+#include "twinrank/core/attention_config.h"
 #include "twinrank/core/group.h"
 
 namespace twinrank {
@@ -21,6 +22,31 @@ enum class RingLayout : std::uint8_t {
   zigzag,
 };
 
+/// One attention layer on a ring of n ranks.
+class RingAttention {
+ public:
+  /// `sinks` [heads] is optional: one more logit in each head's softmax, which has no value.
+  RingAttention(const Group& ring, RingLayout layout, AttentionConfig config, Tensor sinks = {});
+
+  /// Returns the output and log-sum-exp of this rank's queries over the whole sequence. There are
+  /// n-1 transfers, and in each one a rank sends one shard of keys and values. With a window or
+  /// documents there are fewer, since the ring stops passing blocks that no rank can see.
+  AttentionResult forward(const Tensor& q, Tensor k, Tensor v) const;
+
+  /// Keys and values travel as in the forward pass. Their float32 gradients follow them, and reach
+  /// their owner after one more transfer. The sinks' gradient covers this rank's queries.
+  AttentionLayerGradients backward(const Tensor& dout, const Tensor& q, Tensor k, Tensor v,
+                                   const AttentionResult& forward) const;
+
+ private:
+  Group ring_;
+  RingLayout layout_;
+  AttentionConfig config_;
+  Tensor sinks_;
+};
+
+// The functions below are shorthand for a RingAttention whose mask is full or causal.
+
 struct RingAttentionOptions {
   bool causal = false;
   /// The default is head_dim^-0.5.
@@ -28,13 +54,9 @@ struct RingAttentionOptions {
   RingLayout layout = RingLayout::contiguous;
 };
 
-/// Returns the output and log-sum-exp of this rank's queries over the whole sequence. With n ranks
-/// there are n-1 transfers, and in each one a rank sends one shard of keys and values.
 AttentionResult ring_attention_forward(const Group& ring, const Tensor& q, Tensor k, Tensor v,
                                        const RingAttentionOptions& options);
 
-/// Returns the gradients of this rank's shards, in the type of `q`. Keys and values travel as in
-/// the forward pass. Their float32 gradients follow them, and reach their owner after n transfers.
 AttentionGradients ring_attention_backward(const Group& ring, const Tensor& dout, const Tensor& q,
                                            Tensor k, Tensor v, const AttentionResult& forward,
                                            const RingAttentionOptions& options);

@@ -9,17 +9,10 @@
 #include <optional>
 
 #include "twinrank/core/attention.h"
+#include "twinrank/core/attention_config.h"
 #include "twinrank/core/group.h"
 
 namespace twinrank {
-
-struct UlyssesOptions {
-  bool causal = false;
-  /// The default is head_dim^-0.5.
-  std::optional<float> softmax_scale;
-  /// If false, `UlyssesForward::saved` stays empty.
-  bool save_for_backward = false;
-};
 
 /// The activations saved for the backward pass: this rank's heads, over the whole sequence.
 struct UlyssesSaved {
@@ -34,6 +27,35 @@ struct UlyssesSaved {
 struct UlyssesForward {
   Tensor out;
   UlyssesSaved saved;
+};
+
+/// One attention layer on a group of n ranks.
+class UlyssesAttention {
+ public:
+  /// `sinks` [heads] is optional: one more logit in each head's softmax, which has no value.
+  UlyssesAttention(const Group& group, AttentionConfig config, Tensor sinks = {});
+
+  /// Without `save_for_backward`, the result's `saved` stays empty.
+  UlyssesForward forward(const Tensor& q, const Tensor& k, const Tensor& v,
+                         bool save_for_backward) const;
+
+  /// The sinks' gradient covers this rank's heads / n heads, and is 0 for the other heads.
+  AttentionLayerGradients backward(const Tensor& grad_out, const UlyssesSaved& saved) const;
+
+ private:
+  Group group_;
+  AttentionConfig config_;
+  Tensor sinks_;
+};
+
+// The functions below are shorthand for a UlyssesAttention whose mask is full or causal.
+
+struct UlyssesOptions {
+  bool causal = false;
+  /// The default is head_dim^-0.5.
+  std::optional<float> softmax_scale;
+  /// If false, `UlyssesForward::saved` stays empty.
+  bool save_for_backward = false;
 };
 
 UlyssesForward ulysses_attention_forward(const Group& group, const Tensor& q, const Tensor& k,

@@ -182,6 +182,28 @@ TWINRANK_HOST_DEVICE inline float log(float x) {
   return fma(power, kLn2High, f + small_terms);
 }
 
+/// Below this magnitude `tanh` uses a polynomial, because 1 - 2 / (e^2x + 1) would cancel.
+constexpr float kTanhSeriesLimit = 0.625F;
+/// A minimax fit of (tanh(x) - x) / x^3 below that limit. kTanhN multiplies x^N in tanh(x).
+constexpr float kTanh3 = -0x1.555532p-2F;
+constexpr float kTanh5 = 0x1.110726p-3F;
+constexpr float kTanh7 = -0x1.b83c5ap-5F;
+constexpr float kTanh9 = 0x1.52269ap-6F;
+constexpr float kTanh11 = -0x1.75e1c4p-8F;
+
+/// The hyperbolic tangent, within 2 ulps.
+TWINRANK_HOST_DEVICE inline float tanh(float x) {
+  const float magnitude = from_bits(to_bits(x) & ~kSignBit);
+  const float z = magnitude * magnitude;
+  float series = fma(kTanh11, z, kTanh9);
+  series = fma(series, z, kTanh7);
+  series = fma(series, z, kTanh5);
+  series = fma(series, z, kTanh3);
+  const float result = magnitude < kTanhSeriesLimit ? fma(series * z, magnitude, magnitude)
+                                                    : 1 - (2 / (exp(magnitude + magnitude) + 1));
+  return from_bits(to_bits(result) | (to_bits(x) & kSignBit));
+}
+
 TWINRANK_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
 TWINRANK_HOST_DEVICE inline float silu(float x) { return x * sigmoid(x); }

@@ -14,8 +14,8 @@
 #include <variant>
 #include <vector>
 
-#include "twinrank/core/attention.h"
 #include "twinrank/core/group.h"
+#include "twinrank/core/internal/attention_ops.h"
 #include "twinrank/core/internal/operand.h"
 
 namespace twinrank::op {
@@ -106,10 +106,10 @@ struct Matmul {
   Operand a, b, bias, accumulator, out;
 };
 
-/// The inputs of attention on one block of keys. The mask's limits have been clamped to the
-/// operands' lengths.
+/// The inputs of attention on one block of keys. The mask lies within the operands, and has been
+/// trimmed.
 struct AttentionBlock {
-  AttentionOptions options;
+  internal::AttentionSpec spec;
   Operand q, k, v;
 };
 
@@ -126,7 +126,8 @@ struct Attend {
 
 struct FinishAttention {
   SoftmaxState state;
-  Operand out, softmax_lse;
+  /// The sinks are optional.
+  Operand sinks, out, softmax_lse;
 };
 
 struct AttentionDelta {
@@ -137,6 +138,10 @@ struct AttendBackward {
   AttentionBlock block;
   /// `dq_before` is optional: the gradient from earlier blocks of keys, which `dq` then includes.
   Operand dout, softmax_lse, delta, dq_before, dq, dk, dv;
+};
+
+struct SinksBackward {
+  Operand sinks, softmax_lse, delta, grad_sinks;
 };
 
 struct Route {
@@ -198,9 +203,9 @@ struct Work {
 
 /// The operations that involve one rank only.
 using Compute = std::variant<Fill, Upload, Read, Copy, Convert, Scale, Add, Swiglu, SwigluBackward,
-                             Matmul, Attend, FinishAttention, AttentionDelta, AttendBackward, Route,
-                             RouteBackward, PlaceByKey, Dispatch, Combine, CombineBackward,
-                             SumSegments, CausalConv, CausalConvBackward, Work>;
+                             Matmul, Attend, FinishAttention, AttentionDelta, AttendBackward,
+                             SinksBackward, Route, RouteBackward, PlaceByKey, Dispatch, Combine,
+                             CombineBackward, SumSegments, CausalConv, CausalConvBackward, Work>;
 
 struct AllGather {
   Operand x, out;

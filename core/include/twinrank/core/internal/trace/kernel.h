@@ -20,6 +20,10 @@ namespace twinrank::trace {
 
 using Types = std::vector<TensorType>;
 
+/// A third argument of `visit`. It marks a field that the file leaves out while it has its type's
+/// default value.
+struct OmittedIfDefault {};
+
 /// A kernel that reads each input once and writes each output once, such as an activation, a cast
 /// or a copy.
 struct Elementwise {
@@ -93,6 +97,15 @@ struct Gemm {
   Types addends;
 };
 
+/// internal::Positions, with the names of its fields in the file.
+struct ShardPositions : internal::Positions {
+  static void each_field(auto& self, auto&& visit) {
+    visit("first", self.first);
+    visit("second_chunk", self.second_chunk);
+    visit("gap", self.gap);
+  }
+};
+
 /// A fused attention kernel, such as FlashAttention's.
 struct Attention {
   static constexpr std::string_view kKind = "attention";
@@ -102,21 +115,41 @@ struct Attention {
     visit("heads", self.heads);
     visit("kv_heads", self.kv_heads);
     visit("head_dim", self.head_dim);
+    visit("value_dim", self.value_dim, OmittedIfDefault{});
     visit("first_query", self.first_query);
     visit("queries", self.queries);
+    visit("first_key", self.first_key, OmittedIfDefault{});
     visit("keys", self.keys);
+    visit("query_positions", self.query_positions, OmittedIfDefault{});
+    visit("key_positions", self.key_positions, OmittedIfDefault{});
     visit("causal", self.causal);
+    visit("sliding_window", self.sliding_window, OmittedIfDefault{});
+    visit("document_starts", self.document_starts, OmittedIfDefault{});
+    visit("softcap", self.softcap, OmittedIfDefault{});
     visit("backward", self.backward);
     visit("accumulates", self.accumulates);
   }
   bool operator==(const Attention&) const = default;
 
+  /// The fields from `first_query` to `document_starts`, as a mask that refers to this kernel.
+  internal::Mask mask() const;
+  /// Stores a mask in those fields. Positions are counted from the earlier shard's first token, so
+  /// that steps of a ring that differ only in their place in the sequence are one kernel.
+  void set_mask(const internal::Mask& mask);
+  std::int64_t value_dim_or_head_dim() const { return value_dim > 0 ? value_dim : head_dim; }
+
   DType dtype = DType::bfloat16;
   std::int64_t batch = 0, heads = 0, kv_heads = 0, head_dim = 0;
-  /// The queries have the positions from `first_query` on, and the keys those from 0. Under a
-  /// causal mask, query i sees key j if j <= i.
-  std::int64_t first_query = 0, queries = 0, keys = 0;
+  /// 0 if the values are as wide as the keys.
+  std::int64_t value_dim = 0;
+  /// The first token that takes part, and the number of such tokens.
+  std::int64_t first_query = 0, queries = 0;
+  std::int64_t first_key = 0, keys = 0;
+  ShardPositions query_positions, key_positions;
   bool causal = false;
+  std::int64_t sliding_window = 0;
+  std::vector<std::int64_t> document_starts;
+  bool softcap = false;
   bool backward = false;
   /// Whether its result is merged into that of earlier blocks of keys, as in ring attention.
   bool accumulates = false;
