@@ -26,7 +26,8 @@ target_compile_options(twinrank PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
 
 if(TWINRANK_BUILD_BENCHMARKS)
   add_executable(twinrank-bench benchmarks/large_worlds.cpp benchmarks/comparing.cpp benchmarks/planning.cpp
-                 benchmarks/growth.cpp benchmarks/gemm.cpp benchmarks/movement.cpp benchmarks/estimates.cpp)
+                 benchmarks/growth.cpp benchmarks/gemm.cpp benchmarks/movement.cpp benchmarks/estimates.cpp
+                 benchmarks/attention_masks.cpp)
   target_compile_definitions(twinrank-bench PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
   target_link_libraries(twinrank-bench PRIVATE twinrank::simulate twinrank::data
                         benchmark::benchmark_main PkgConfig::openblas)
@@ -42,7 +43,7 @@ endif()
 twinrank_tests(apps LIBRARIES twinrank::data nlohmann_json::nlohmann_json
                SOURCES tests/command_test.cpp tests/cost_command_test.cpp tests/file_safety_test.cpp
                        tests/plan_command_test.cpp tests/resource_limits_test.cpp
-                       tests/trace_command_test.cpp)
+                       tests/trace_command_test.cpp tests/attention_command_test.cpp)
 if(TWINRANK_BUILD_TESTS)
   target_compile_definitions(apps_tests PRIVATE TWINRANK_MEASURED="${TWINRANK_MEASURED}")
   add_dependencies(apps_tests twinrank)

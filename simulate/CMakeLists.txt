@@ -72,6 +72,7 @@ twinrank_reports(simulate LIBRARIES twinrank::core SOURCES
 
 twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_operation_tests SOURCES
   tests/accuracy_test.cpp
+  tests/attention_cost_test.cpp
   tests/calibration_test.cpp
   tests/cost_test.cpp
   tests/flows_test.cpp

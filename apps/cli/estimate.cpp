@@ -81,10 +81,12 @@ Report heading_of(const Trace& trace) {
   return report;
 }
 
-void add_prediction(const Prediction& prediction, const Cluster& cluster,
-                    const Arguments& arguments, Report& report) {
-  report.text += simulate::prediction_text(prediction, cluster);
-  report.json.update(Json::parse(simulate::prediction_json(prediction, cluster)));
+void add_prediction(const Trace& trace, const Cluster& cluster,
+                    const simulate::EstimateOptions& options, const Arguments& arguments,
+                    Report& report) {
+  const Prediction prediction = simulate::estimate_trace(trace, cluster, options);
+  report.text += simulate::estimate_text(trace, prediction, cluster);
+  report.json.update(Json::parse(simulate::estimate_json(trace, prediction, cluster)));
   if (const auto timeline = arguments.text("trace")) {
     data::write_text(*timeline, simulate::perfetto_timeline(prediction));
     report.text += fmt::format("Wrote {}, which ui.perfetto.dev opens.\n", *timeline);
@@ -105,8 +107,7 @@ Report estimate(const Arguments& arguments) {
   if (save_path) data::write_trace(*save_path, trace);
 
   Report report = heading_of(trace);
-  if (cluster)
-    add_prediction(simulate::estimate_trace(trace, *cluster, options), *cluster, arguments, report);
+  if (cluster) add_prediction(trace, *cluster, options, arguments, report);
   if (save_path) {
     report.text +=
         fmt::format("Wrote {0}, which `twinrank estimate {0} --cluster C` prices on any cluster.\n",

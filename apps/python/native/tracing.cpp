@@ -91,8 +91,8 @@ std::pair<std::string, std::string> estimate_report(
   const Prediction prediction =
       simulate::estimate_trace(trace, cluster, {.trace_ranks = timeline ? kTimelineRanks : 0});
   if (timeline) data::write_text(*timeline, simulate::perfetto_timeline(prediction));
-  return {simulate::prediction_text(prediction, cluster),
-          simulate::prediction_json(prediction, cluster)};
+  return {simulate::estimate_text(trace, prediction, cluster),
+          simulate::estimate_json(trace, prediction, cluster)};
 }
 
 }  // namespace

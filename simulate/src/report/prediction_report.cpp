@@ -1,10 +1,12 @@
 // The text and JSON of a prediction. Each section gives a few labelled lines and the matching keys.
 
+#include <algorithm>
 #include <array>
 
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"
 #include "twinrank/core/internal/report_text.h"
+#include "twinrank/simulate/backend.h"
 #include "twinrank/simulate/report.h"
 
 namespace twinrank::simulate {
@@ -35,6 +37,33 @@ TextAndJson time_section(const Prediction& prediction) {
        {"compute_us", microseconds(prediction.compute_time)},
        {"exposed_communication_us", microseconds(prediction.exposed_communication_time)},
        {"idle_us", microseconds(prediction.idle_time)}}};
+}
+
+/// Imbalance is the busiest rank's kernel time divided by the mean.
+TextAndJson imbalance_section(const std::vector<Picoseconds>& kernel_times) {
+  const auto least = std::ranges::min_element(kernel_times);
+  const auto most = std::ranges::max_element(kernel_times);
+  double total_us = 0;
+  for (const Picoseconds time : kernel_times) total_us += microseconds(time);
+  const double mean_us = total_us / static_cast<double>(kernel_times.size());
+  const double imbalance = *least == *most ? 1 : microseconds(*most) / mean_us;
+  const auto least_busy_rank = least - kernel_times.begin();
+  const auto busiest_rank = most - kernel_times.begin();
+  std::vector<std::string> lines;
+  // Anything smaller would print as 1.00x.
+  if (imbalance >= 1.005) {
+    lines.push_back(fmt::format(
+        "{:.2f}x the mean: kernels take {} on rank {}, and only {} on rank {}", imbalance,
+        duration_text(*most), busiest_rank, duration_text(*least), least_busy_rank));
+  }
+  return {labelled("imbalance", lines),
+          {{"imbalance", imbalance},
+           {"kernel_time",
+            {{"least_us", microseconds(*least)},
+             {"mean_us", mean_us},
+             {"most_us", microseconds(*most)},
+             {"least_busy_rank", least_busy_rank},
+             {"busiest_rank", busiest_rank}}}}};
 }
 
 TextAndJson critical_path_section(const Prediction& prediction) {
@@ -124,17 +153,24 @@ TextAndJson caveats_section(const Prediction& prediction) {
           {{"extrapolations", prediction.extrapolations}, {"warnings", prediction.warnings}}};
 }
 
-TextAndJson prediction_report(const Prediction& prediction, const Cluster& cluster) {
+TextAndJson prediction_report(const Prediction& prediction, const Cluster& cluster,
+                              const TextAndJson& imbalance = {"", Json::object()}) {
   TextAndJson result{fmt::format("Predicted on {}, not measured\n", cluster.name),
                      {{"cluster", cluster.name}}};
   for (const TextAndJson& section :
-       {time_section(prediction), critical_path_section(prediction),
+       {time_section(prediction), imbalance, critical_path_section(prediction),
         memory_section(prediction, cluster.gpu), traffic_section(prediction),
         solver_section(prediction.solver), caveats_section(prediction)}) {
     result.text += section.text;
     result.json.update(section.json);
   }
   return result;
+}
+
+TextAndJson estimate_report(const Trace& trace, const Prediction& prediction,
+                            const Cluster& cluster) {
+  return prediction_report(prediction, cluster,
+                           imbalance_section(kernel_time_by_rank(trace, cluster)));
 }
 
 }  // namespace
@@ -145,6 +181,16 @@ std::string prediction_text(const Prediction& prediction, const Cluster& cluster
 
 std::string prediction_json(const Prediction& prediction, const Cluster& cluster) {
   return internal::json_text(prediction_report(prediction, cluster).json);
+}
+
+std::string estimate_text(const Trace& trace, const Prediction& prediction,
+                          const Cluster& cluster) {
+  return estimate_report(trace, prediction, cluster).text;
+}
+
+std::string estimate_json(const Trace& trace, const Prediction& prediction,
+                          const Cluster& cluster) {
+  return internal::json_text(estimate_report(trace, prediction, cluster).json);
 }
 
 }  // namespace twinrank::simulate

@@ -85,4 +85,8 @@ Prediction estimate(const Algorithm& algorithm, const Workload& workload, const 
 Prediction estimate_trace(const Trace& trace, const Cluster& cluster,
                           const EstimateOptions& options = {});
 
+/// The predicted time of each rank's own kernels, which shows load imbalance. It leaves out
+/// communication, waiting, stragglers and jitter.
+std::vector<Picoseconds> kernel_time_by_rank(const Trace& trace, const Cluster& cluster);
+
 }  // namespace twinrank::simulate

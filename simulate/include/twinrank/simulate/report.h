@@ -9,6 +9,7 @@
 
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/prediction.h"
+#include "twinrank/core/trace.h"
 #include "twinrank/simulate/planning.h"
 
 namespace twinrank::simulate {
@@ -16,6 +17,10 @@ namespace twinrank::simulate {
 /// The time, critical path, memory and traffic of a prediction that was made on `cluster`.
 std::string prediction_text(const Prediction& prediction, const Cluster& cluster);
 std::string prediction_json(const Prediction& prediction, const Cluster& cluster);
+
+/// The same for a prediction from `trace`, with the load imbalance between its ranks.
+std::string estimate_text(const Trace& trace, const Prediction& prediction, const Cluster& cluster);
+std::string estimate_json(const Trace& trace, const Prediction& prediction, const Cluster& cluster);
 
 /// The predicted timeline as Chrome trace-event JSON, which ui.perfetto.dev opens. The timeline has
 /// the ranks that `EstimateOptions::trace_ranks` asked for, which by default is none.

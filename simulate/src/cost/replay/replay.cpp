@@ -55,15 +55,6 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
   }
 }
 
-std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const Cluster& cluster) {
-  std::vector<Picoseconds> times;
-  times.reserve(trace.kernels.size());
-  for (const trace::Kernel& kernel : trace.kernels) {
-    times.push_back(after(Picoseconds{0}, stream_seconds(kernel, cluster)));
-  }
-  return times;
-}
-
 /// Returns nullopt if some step never ends, because the ranks deadlock or disagree.
 std::optional<Prediction> try_replay(const internal::TraceData& trace, const Cluster& cluster,
                                      const EstimateOptions& options) {
@@ -84,6 +75,15 @@ std::optional<Prediction> try_replay(const internal::TraceData& trace, const Clu
 }
 
 }  // namespace
+
+std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const Cluster& cluster) {
+  std::vector<Picoseconds> times;
+  times.reserve(trace.kernels.size());
+  for (const trace::Kernel& kernel : trace.kernels) {
+    times.push_back(after(Picoseconds{0}, stream_seconds(kernel, cluster)));
+  }
+  return times;
+}
 
 Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
                             const EstimateOptions& options) {
