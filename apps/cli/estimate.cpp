@@ -74,8 +74,11 @@ Trace trace_from(const Arguments& arguments, simulate::Folding folding) {
 Report heading_of(const Trace& trace) {
   Report report = heading(trace.name(), trace.world_size(), trace.parameters());
   report.json["inputs"] = Json::object();
+  std::size_t name_width = 0;
+  for (const auto& [name, type] : trace.input_types())
+    name_width = std::max(name_width, name.size());
   for (const auto& [name, type] : trace.input_types()) {
-    report.text += fmt::format("  {:18}{} per rank\n", name, type);
+    report.text += fmt::format("  {:{}}  {} per rank\n", name, name_width, type);
     report.json["inputs"][name] = to_string(type);
   }
   return report;

@@ -18,11 +18,13 @@ namespace {
 /// Two lines for each option: its help, and then the values that it accepts.
 Report options_report(std::span<const Option> options) {
   Report report{.json = Json::array()};
+  std::size_t name_width = 0;
+  for (const Option& option : options) name_width = std::max(name_width, option.name.size());
   for (const Option& option : options) {
     const std::string default_text =
         option.fallback ? "; default " + to_string(*option.fallback) : "";
-    report.text += fmt::format("  {:19}{}\n{:21}({}{})\n", option.name, option.help, "",
-                               accepted_values(option), default_text);
+    report.text += fmt::format("  {:{}}  {}\n  {:{}}  ({}{})\n", option.name, name_width,
+                               option.help, "", name_width, accepted_values(option), default_text);
     report.json.push_back(
         {{"name", option.name},
          {"help", option.help},
