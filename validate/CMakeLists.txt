@@ -5,6 +5,10 @@ twinrank_library(validate
   src/catalogue/generators/communication.cpp
   src/catalogue/generators/layers.cpp
   src/catalogue/hints/alternatives.cpp
+  src/catalogue/hints/attention.cpp
+  src/catalogue/hints/attention_logits.cpp
+  src/catalogue/hints/attention_masks.cpp
+  src/catalogue/hints/attention_rows.cpp
   src/catalogue/hints/search.cpp
   src/catalogue/hints/text.cpp
   src/catalogue/low_precision.cpp
@@ -13,6 +17,8 @@ twinrank_library(validate
   src/catalogue/references/all_gather_linear.cpp
   src/catalogue/references/attention.cpp
   src/catalogue/references/attention_head.cpp
+  src/catalogue/references/attention_mask.cpp
+  src/catalogue/references/attention_scores.cpp
   src/catalogue/references/convolution.cpp
   src/catalogue/references/error_model.cpp
   src/catalogue/references/float64_gemm.cpp
@@ -24,6 +30,8 @@ twinrank_library(validate
   src/catalogue/references/references.cpp
   src/catalogue/references/routing.cpp
   src/catalogue/references/sequence_parallel.cpp
+  src/catalogue/references/sharded_sequence.cpp
+  src/catalogue/shares.cpp
   src/catalogue/stored_outputs.cpp
   src/judge/assumed_variances.cpp
   src/judge/choices.cpp
@@ -60,6 +68,7 @@ twinrank_reports(validate LIBRARIES twinrank::data SOURCES
 
 twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/assess_test.cpp
+  tests/attention_test.cpp
   tests/compare_files_test.cpp
   tests/compare_test.cpp
   tests/judge_test.cpp

@@ -29,8 +29,10 @@ TEST(Records, TellWeightGradientsFromActivationGradients) {
   for (const AlgorithmRecord& record : algorithm_records()) {
     for (const OutputRecord& output : record.outputs) {
       SCOPED_TRACE(record.name + ": " + output.name);
-      const bool is_of_parameter = output.name.ends_with("weight") || output.name.ends_with("bias");
-      EXPECT_EQ(output.role == Role::weight_gradient, is_of_parameter);
+      const bool is_of_parameter = output.name.ends_with("weight") ||
+                                   output.name.ends_with("bias") || output.name.ends_with("sinks");
+      EXPECT_EQ(output.role == Role::weight_gradient || record.is_share(output.name),
+                is_of_parameter);
       if (is_of_parameter) {
         EXPECT_FALSE(output.token_axis);
       } else if (output.name.starts_with("grad_")) {

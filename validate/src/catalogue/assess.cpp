@@ -14,6 +14,7 @@
 #include "catalogue/hints/text.h"
 #include "catalogue/low_precision.h"
 #include "catalogue/record.h"
+#include "catalogue/shares.h"
 #include "catalogue/stored_outputs.h"
 #include "judge/judged_output.h"
 #include "twinrank/core/catalogue.h"
@@ -71,10 +72,7 @@ class Assessor {
       const std::vector<Array> recomputed = on_each_rank(recomputed_, name);
       if (stored == recomputed) return true;
       if (!rounding_ || !holds_working_floats(name)) return false;
-      const JudgedOutput judged(stored, expected_with(*rounding_).at(name),
-                                record_->layout(name, problem_),
-                                JudgeOptions().with_trusted_results(recomputed));
-      return judged.summary().verdict != Verdict::wrong;
+      return judged_with(name, *rounding_).summary().verdict != Verdict::wrong;
     });
   }
 
@@ -82,28 +80,39 @@ class Assessor {
 
  private:
   OutputAssessment assess_differing(const std::string& name, const std::vector<Array>& recomputed) {
-    const std::vector<Array> stored = on_each_rank(fixture_->outputs, name);
-    const OutputLayout layout = record_->layout(name, problem_);
-    const JudgeOptions options = JudgeOptions().with_trusted_results(recomputed);
-    const auto judge_against = [&](const std::vector<Expected>& expected) {
-      require_exact_outputs_keep_type(name, stored, expected);
-      return JudgedOutput(stored, expected, layout, options);
-    };
     if (!rounding_ || !holds_working_floats(name)) {
-      return judge_against(bitwise_expectations(recomputed)).assessment();
+      return judged_against(name, bitwise_expectations(recomputed)).assessment();
     }
 
-    const JudgedOutput judged = judge_against(expected_with(*rounding_).at(name));
+    const JudgedOutput judged = judged_with(name, *rounding_);
     OutputAssessment output = judged.assessment();
     // Noise with no other explanation may be rounding that the user did not declare.
     if (output.verdict == Verdict::wrong && output.findings.empty() && output.may_round &&
         judged.looks_like_noise()) {
-      output.findings =
-          find_low_precision(*record_, problem_, *rounding_, [&](const Rounding& looser) {
-            return judge_against(expected_with(looser).at(name)).summary();
-          });
+      output.findings = find_low_precision(
+          *record_, problem_, *rounding_,
+          [&](const Rounding& looser) { return judged_with(name, looser).summary(); });
     }
     return output;
+  }
+
+  /// Judges each rank's tensor. The result refers to `expected`.
+  JudgedOutput judged_against(const std::string& name,
+                              const std::vector<Expected>& expected) const {
+    const std::vector<Array> stored = on_each_rank(fixture_->outputs, name);
+    require_exact_outputs_keep_type(name, stored, expected);
+    return {stored, expected, record_->layout(name, problem_),
+            JudgeOptions().with_trusted_results(on_each_rank(recomputed_, name))};
+  }
+
+  /// Judges an output against the reference, or if the output is a share, its sum over each group.
+  JudgedOutput judged_with(const std::string& name, const Rounding& rounding) {
+    const std::vector<Expected>& expected = expected_with(rounding).at(name);
+    if (!record_->is_share(name)) return judged_against(name, expected);
+    const SummedShares& sums = summed_shares_.emplace_back(
+        sum_shares(on_each_rank(fixture_->outputs, name), expected,
+                   /*group_size=*/expected.size() / problem_.parameters.integer("dp")));
+    return {sums.stored, sums.expected, record_->layout(name, problem_), JudgeOptions()};
   }
 
   /// Whether the output is float32, bfloat16 or float16 on some rank. Other types are never
@@ -145,8 +154,9 @@ class Assessor {
   Problem problem_;
   std::vector<Arrays> recomputed_;
   std::optional<Rounding> rounding_;
-  /// A deque, because a JudgedOutput refers to one entry while later entries are added.
+  /// Deques, because a JudgedOutput refers to one entry while later entries are added.
   std::deque<std::pair<Rounding, Named<std::vector<Expected>>>> reference_results_;
+  std::deque<SummedShares> summed_shares_;
   std::vector<NearTie> near_ties_;
 };
 
@@ -161,9 +171,27 @@ std::optional<Rounding> rounding_for(const data::Fixture& fixture, const AssessO
   return Rounding::production();
 }
 
-/// The hints that follow a wrong verdict. `problem` is the fixture's, in the arithmetic to use.
-std::vector<std::string> hints_after(const Assessment& assessment, const data::Fixture& fixture,
-                                     Problem problem, const Backend& backend) {
+/// The outputs that can be compared with twinrank's rank by rank, which shares cannot.
+std::vector<Arrays> without_shares(std::vector<Arrays> outputs, const AlgorithmRecord& record) {
+  for (Arrays& rank : outputs) {
+    std::erase_if(rank, [&](const auto& output) { return record.is_share(output.first); });
+  }
+  return outputs;
+}
+
+/// Another problem explains the outputs, so a guess at undeclared rounding would only mislead.
+void withdraw_low_precision_findings(Assessment& assessment) {
+  for (OutputAssessment& output : assessment.outputs) {
+    std::erase_if(output.findings, [](const Finding& finding) {
+      return finding.kind == Finding::Kind::low_precision;
+    });
+  }
+}
+
+/// Adds the hints that follow a wrong verdict. `problem` is the fixture's, in the arithmetic to
+/// use.
+void add_hints(Assessment& assessment, const data::Fixture& fixture, Problem problem,
+               const Backend& backend) {
   const Algorithm& algorithm = find_algorithm(fixture.algorithm);
   const AlgorithmRecord& record = find_record(algorithm.name);
   problem.parameters = resolve(algorithm.parameters, problem.parameters);
@@ -178,21 +206,28 @@ std::vector<std::string> hints_after(const Assessment& assessment, const data::F
       return false;
     }
   };
-  std::vector<std::string> hints = {hints::assumptions_text(problem, record)};
+  assessment.hints = {hints::assumptions_text(problem, record)};
+  std::set<OutputRecord::Role> wrong_roles;
+  for (const OutputAssessment& output : assessment.outputs) {
+    if (output.verdict != Verdict::wrong) continue;
+    if (!record.is_share(output.name)) {
+      wrong_roles.insert(record.output(output.name).role);
+    } else if (assessment.rounding) {
+      assessment.hints.push_back(hints::shares_text(output.name));
+    }
+  }
+  if (wrong_roles.empty() || record.alternatives.empty()) return;
   // Outputs that fail only because the comparison was bitwise need no other explanation.
-  if (record.alternatives.empty() || (!assessment.rounding && are_within_rounding_of(problem))) {
-    return hints;
-  }
-  const bool forward_is_wrong = std::ranges::any_of(assessment.outputs, [&](const auto& output) {
-    return output.verdict == Verdict::wrong &&
-           record.output(output.name).role == OutputRecord::Role::activation;
-  });
-  const hints::WrongOutputs outputs{algorithm,       backend,          problem,
-                                    fixture.outputs, forward_is_wrong, are_within_rounding_of};
+  if (!assessment.rounding && are_within_rounding_of(problem)) return;
+
+  const std::vector<Arrays> stored = without_shares(fixture.outputs, record);
+  const bool forward_is_wrong = wrong_roles.contains(OutputRecord::Role::activation);
+  const hints::WrongOutputs outputs{algorithm, backend,          problem,
+                                    stored,    forward_is_wrong, are_within_rounding_of};
   if (const auto explanation = hints::find_explanation(outputs, record.alternatives)) {
-    hints.push_back(hints::explanation_text(*explanation, problem));
+    assessment.hints.push_back(hints::explanation_text(*explanation, problem));
+    if (explanation->is_within_rounding) withdraw_low_precision_findings(assessment);
   }
-  return hints;
 }
 
 }  // namespace
@@ -212,7 +247,7 @@ Assessment assess(const data::Fixture& fixture, const Backend& backend,
   Assessment assessment{.rounding = rounding_for(fixture, options),
                         .arithmetic = problem.arithmetic};
   std::vector<Arrays> recomputed = backend.run(algorithm, problem).outputs;
-  require_matching_outputs(record, fixture.outputs, recomputed);
+  require_matching_outputs(record, fixture.problem.inputs, fixture.outputs, recomputed);
   for (const std::string& name : tensor_names(recomputed)) {
     if (!stored.contains(name)) assessment.skipped.push_back(name);
   }
@@ -224,7 +259,7 @@ Assessment assess(const data::Fixture& fixture, const Backend& backend,
   assessment.near_ties = assessor.near_ties();
   // A fixture that names an arithmetic came from twinrank, so its parameters are not in doubt.
   if (assessment.verdict == Verdict::wrong && fixture.arithmetic.empty()) {
-    assessment.hints = hints_after(assessment, fixture, problem, backend);
+    add_hints(assessment, fixture, problem, backend);
   }
   return assessment;
 }
@@ -237,7 +272,7 @@ void check_outputs(const data::Fixture& fixture, const Backend& backend) {
   }
   const AlgorithmRecord& record = find_record(algorithm.name);
   std::vector<Arrays> recomputed = backend.run(algorithm, fixture.problem).outputs;
-  require_matching_outputs(record, fixture.outputs, recomputed);
+  require_matching_outputs(record, fixture.problem.inputs, fixture.outputs, recomputed);
   Assessor(fixture, record, std::move(recomputed), Rounding::production()).require_usable_types();
 }
 

@@ -42,6 +42,9 @@ struct OutputRecord {
     activation,
     activation_gradient,
     weight_gradient,
+    /// One rank's share of a replicated weight's gradient. Code may divide the gradient among a
+    /// group's ranks in any way, so only the sum over the group is judged.
+    weight_gradient_share,
     /// A vector whose length depends on the data, so that a wrong length is a wrong result.
     jagged_data,
     /// Counts that describe the other outputs.
@@ -76,6 +79,9 @@ struct AlgorithmRecord {
 
   /// Throws InputError for an unknown name.
   const OutputRecord& output(std::string_view output_name) const;
+  bool is_share(std::string_view output_name) const {
+    return output(output_name).role == OutputRecord::Role::weight_gradient_share;
+  }
   /// The judge's layout for an output. The problem's parameters must include their defaults.
   OutputLayout layout(std::string_view output_name, const Problem& problem) const;
 };

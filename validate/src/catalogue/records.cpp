@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "catalogue/generators/generators.h"
+#include "catalogue/hints/attention.h"
 #include "catalogue/record.h"
 #include "catalogue/references/references.h"
 #include "twinrank/core/internal/format.h"
@@ -53,10 +54,6 @@ std::string attention_axis_order(const Arrays& inputs) {
   return fmt::format("q {} as [batch, tokens, heads, head_dim]", inputs.at("q").shape());
 }
 
-std::vector<hints::Proposer> ring_alternatives() {
-  return {hints::toggles("causal"), hints::chooses("layout", {"contiguous", "zigzag"})};
-}
-
 AlgorithmRecord ring_attention_forward_record() {
   return {.name = "ring-attention-forward",
           .reference = per_group(references::ring_attention_forward),
@@ -65,10 +62,11 @@ AlgorithmRecord ring_attention_forward_record() {
                       {"softmax_lse", Role::activation, ring_axis(2)},
                       {"grad_q", Role::activation_gradient, ring_axis(1)},
                       {"grad_k", Role::activation_gradient, ring_axis(1)},
-                      {"grad_v", Role::activation_gradient, ring_axis(1)}},
+                      {"grad_v", Role::activation_gradient, ring_axis(1)},
+                      {"grad_sinks", Role::weight_gradient_share}},
           .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
           .convention = attention_axis_order,
-          .alternatives = ring_alternatives()};
+          .alternatives = hints::attention_alternatives(/*is_ring=*/true)};
 }
 
 AlgorithmRecord ring_attention_backward_record() {
@@ -77,10 +75,11 @@ AlgorithmRecord ring_attention_backward_record() {
           .generate = generators::ring_attention_backward,
           .outputs = {{"dq", Role::activation_gradient, ring_axis(1)},
                       {"dk", Role::activation_gradient, ring_axis(1)},
-                      {"dv", Role::activation_gradient, ring_axis(1)}},
+                      {"dv", Role::activation_gradient, ring_axis(1)},
+                      {"grad_sinks", Role::weight_gradient_share}},
           .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
           .convention = attention_axis_order,
-          .alternatives = ring_alternatives()};
+          .alternatives = hints::attention_alternatives(/*is_ring=*/true)};
 }
 
 AlgorithmRecord ulysses_attention_record() {
@@ -91,10 +90,11 @@ AlgorithmRecord ulysses_attention_record() {
           .outputs = {{"out", Role::activation, tokens},
                       {"grad_q", Role::activation_gradient, tokens},
                       {"grad_k", Role::activation_gradient, tokens},
-                      {"grad_v", Role::activation_gradient, tokens}},
+                      {"grad_v", Role::activation_gradient, tokens},
+                      {"grad_sinks", Role::weight_gradient_share}},
           .optional_rounding = {Rounding::Place::scores},
           .convention = attention_axis_order,
-          .alternatives = {hints::toggles("causal")}};
+          .alternatives = hints::attention_alternatives(/*is_ring=*/false)};
 }
 
 /// The gradient has the shape of hidden_states, [..., H], which may be a single token's vector.

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/validate/compare.h"
 
@@ -31,9 +32,23 @@ bool is_storable_as(const OutputRecord& output, const TensorType& stored,
   return shape_fits && is_integer(stored.dtype) == is_integer(computed.dtype);
 }
 
+/// What to do about a stored output that is not computed on its rank. `known` are those computed on
+/// any rank.
+std::string remedy_for_extra_output(const AlgorithmRecord& record, const std::string& name,
+                                    const std::set<std::string>& known, const Arrays& inputs) {
+  if (known.contains(name)) return "remove it";
+  for (const std::string& input : find_algorithm(record.name).inputs) {
+    if (name == "grad_" + input && !inputs.contains(input)) {
+      return fmt::format("add the input '{}', or remove its gradient", input);
+    }
+  }
+  return internal::suggest(name, std::vector(known.begin(), known.end()));
+}
+
 }  // namespace
 
-void require_matching_outputs(const AlgorithmRecord& record, const std::vector<Arrays>& stored,
+void require_matching_outputs(const AlgorithmRecord& record, const std::vector<Arrays>& inputs,
+                              const std::vector<Arrays>& stored,
                               const std::vector<Arrays>& computed) {
   if (stored.size() != computed.size()) {
     refuse("there are inputs for {} ranks and outputs for {}; give both for every rank",
@@ -50,9 +65,7 @@ void require_matching_outputs(const AlgorithmRecord& record, const std::vector<A
       }
       if (is_stored && !is_computed) {
         refuse("rank {}: these inputs give no output {}; {}", rank, internal::in_quotes(name),
-               known.contains(name)
-                   ? "remove it"
-                   : internal::suggest(name, std::vector(known.begin(), known.end())));
+               remedy_for_extra_output(record, name, known, inputs[rank]));
       }
       if (!is_stored) continue;
       const TensorType& stored_type = stored[rank].at(name).type();

@@ -12,7 +12,8 @@
 namespace twinrank::validate {
 
 /// Requires each stored output to be a computed output, on the same ranks and with the same shape.
-void require_matching_outputs(const AlgorithmRecord& record, const std::vector<Arrays>& stored,
+void require_matching_outputs(const AlgorithmRecord& record, const std::vector<Arrays>& inputs,
+                              const std::vector<Arrays>& stored,
                               const std::vector<Arrays>& computed);
 
 /// Requires one output to be stored in its expected type on every rank where it may not round.

@@ -14,8 +14,11 @@
 namespace twinrank::validate::hints {
 namespace {
 
-/// A DeepSeek-V3 router with nothing declared is four changes away.
-constexpr int kMostChanges = 4;
+/// Attention with nothing declared can be this far away: causal, layout, documents, window, soft
+/// cap and sinks.
+constexpr int kMostChanges = 6;
+/// The search ends after this many rounds in a row that cut the misfit by less than a tenth.
+constexpr int kMostIdleRounds = 2;
 /// How many alternatives of a round are changed further, and how many of those may be judged.
 constexpr std::size_t kBeamWidth = 4;
 constexpr std::size_t kMostJudgedInRound = 2;
@@ -117,7 +120,8 @@ class Search {
 
     std::optional<Explanation> closest;
     double least_misfit = declared_misfit;
-    for (int changes = 1; changes <= kMostChanges; ++changes) {
+    int idle_rounds = 0;
+    for (int changes = 1; changes <= kMostChanges && idle_rounds < kMostIdleRounds; ++changes) {
       beam = best_successors(beam);
       if (beam.empty()) break;
       for (const Trial& trial : beam | std::views::take(kMostJudgedInRound)) {
@@ -130,6 +134,7 @@ class Search {
       if (best.misfit <= kCloseMisfit && kFarCloser * best.misfit < to_beat) {
         closest = explanation(best, /*is_within_rounding=*/false);
       }
+      idle_rounds = best.misfit < 0.9 * least_misfit ? 0 : idle_rounds + 1;
       least_misfit = std::min(least_misfit, best.misfit);
     }
     return closest;

@@ -77,6 +77,13 @@ std::string assumptions_text(const Problem& declared, const AlgorithmRecord& rec
   return text;
 }
 
+std::string shares_text(const std::string& output) {
+  return fmt::format(
+      "the values shown for {} are sums over each group; store each rank's share of that sum, from "
+      "before any all-reduce",
+      output);
+}
+
 std::string explanation_text(const Explanation& explanation, const Problem& declared) {
   const std::string settings = settings_text(explanation.problem.parameters, declared.parameters);
   std::vector<std::string> changes = input_changes(explanation.problem, declared);

@@ -13,6 +13,9 @@ namespace twinrank::validate::hints {
 /// States the parameters and conventions that twinrank used.
 std::string assumptions_text(const Problem& declared, const AlgorithmRecord& record);
 
+/// Says that the values reported for this output are sums of the ranks' shares.
+std::string shares_text(const std::string& output);
+
 /// Names the changes to the parameters and inputs that explain the stored outputs, and the remedy.
 std::string explanation_text(const Explanation& explanation, const Problem& declared);
 
