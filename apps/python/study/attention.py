@@ -1,15 +1,25 @@
 """Ring and Ulysses attention in PyTorch.
 
 `code.style` picks a correct way to round, and `code.bug` adds a bug for validation to catch. Whole
-sequences are [batch, heads, tokens, head_dim] here.
+sequences are [batch, heads, tokens, head_dim] here. attention_features.py has the masks.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
+from .attention_features import (
+    BACKWARD_FEATURE_BUGS,
+    FORWARD_FEATURE_BUGS,
+    MASK_BUGS,
+    Features,
+    draw_features,
+    draw_inputs,
+    draw_parameters,
+)
 from .problem import (
     Code,
     Problem,
@@ -33,7 +43,7 @@ class _Attention:
 
     #: The token indices that each rank holds.
     blocks: list[Tensor]
-    causal: bool
+    features: Features
     code: Code
 
     def _scale(self, q: Tensor) -> float:
@@ -51,16 +61,16 @@ class _Attention:
         """Rounds an intermediate result to the type of `like`, as FlashAttention does."""
         return x if self.code.style == "float32" else at_least_float32(x.to(like.dtype))
 
-    def _scores(self, q: Tensor, k: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _scores(self, x: Tensors, k: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yields each block's key indices, and the masked scores of all queries for those keys."""
-        queries = torch.arange(q.shape[2])[:, None]
-        extra_keys = 1 if self.code.bug == "mask off by one" else 0
+        q = x["q"]
         for keys in self.blocks[:-1] if self.code.bug == "last block left out" else self.blocks:
             if self.code.style == "eager":
-                scores = at_least_float32(q @ k[:, :, keys].mT * self._scale(q))
+                scores = q @ k[:, :, keys].mT * self._scale(q)
             else:
                 scores = at_least_float32(q) @ at_least_float32(k[:, :, keys]).mT * self._scale(q)
-            masked = (keys > queries + extra_keys) & self.causal
+            scores = at_least_float32(self.features.capped(scores))
+            masked = self.features.hidden(keys, self.blocks, x.get("cu_seqlens"))
             # A finite mask value keeps a fully masked block from giving NaN.
             yield keys, scores.masked_fill(masked, -1e30)
 
@@ -72,12 +82,16 @@ class _Attention:
         k, v = (self._for_each_query_head(x[name], q) for name in "kv")
         if self._uses_kernel():
             kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-            return dict(zip(("out", "softmax_lse"), kernel(q, k, v, 0, self.causal), strict=True))
+            results = kernel(q, k, v, 0, self.features.causal)
+            return dict(zip(("out", "softmax_lse"), results, strict=True))
         # Each block's softmax is merged into the running result by its log-sum-exp (lse). The
-        # starting lse stands for -infinity.
-        out = at_least_float32(torch.zeros_like(q))
+        # starting lse stands for -infinity, unless there is a sink.
+        out = at_least_float32(torch.zeros_like(v))
         lse = torch.full_like(out[..., :1], -1e38)
-        for keys, scores in self._scores(q, k):
+        if "sinks" in x and self.code.bug != "sink dropped":
+            steps = len(self.blocks) if self.code.bug == "sink counted at every ring step" else 1
+            lse = at_least_float32(x["sinks"])[:, None, None].expand_as(lse) + math.log(steps)
+        for keys, scores in self._scores(x, k):
             largest = scores.amax(-1, keepdim=True)
             p = (scores - largest).exp()
             total = p.sum(-1, keepdim=True)
@@ -95,7 +109,8 @@ class _Attention:
         k, v = (self._for_each_query_head(x[name], q) for name in "kv")
         if self._uses_kernel():
             kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
-            dq, dk, dv = kernel(x["dout"], q, k, v, x["out"], x["softmax_lse"], 0, self.causal)
+            causal = self.features.causal
+            dq, dk, dv = kernel(x["dout"], q, k, v, x["out"], x["softmax_lse"], 0, causal)
         else:
             dq, dk, dv = self._backward_by_blocks(x, k, v)
         # The query heads that share a key-value head add up their gradients.
@@ -108,10 +123,11 @@ class _Attention:
         # As in FlashAttention, dS = P (dP - delta), where delta = rowsum(dout * out).
         delta_factor = 0 if self.code.bug == "delta left out" else 1
         delta = (dout * out).sum(-1, keepdim=True) * delta_factor
-        dq, dk, dv = (torch.zeros_like(wide_q) for _ in range(3))
-        for keys, scores in self._scores(q, k):
+        dq, dk, dv = map(torch.zeros_like, (wide_q, wide_k, wide_v))
+        for keys, scores in self._scores(x, k):
             p = (scores - x["softmax_lse"][..., None]).exp()
-            ds = self._rounded(p * (dout @ wide_v[:, :, keys].mT - delta), q) * self._scale(q)
+            ds = p * (dout @ wide_v[:, :, keys].mT - delta) * self.features.slopes(scores)
+            ds = self._rounded(ds, q) * self._scale(q)
             dq += self._rounded(ds @ wide_k[:, :, keys], q)
             if self.code.bug == _NARROW_MERGES:
                 dq = _rounded_to_16_bits(dq, q)
@@ -120,6 +136,17 @@ class _Attention:
                 dk[:, :, keys] += self._rounded(ds[:, :, queries].mT @ wide_q[:, :, queries], q)
                 dv[:, :, keys] += self._rounded(narrow_p.mT @ dout[:, :, queries], q)
         return dq, dk, dv
+
+    def sink_gradients(self, x: Tensors) -> World:
+        """Each rank's share of the sinks' gradient, which is the sum over the rank's queries."""
+        if "sinks" not in x:
+            return [{} for _ in self.blocks]
+        sinks, dout, out = (at_least_float32(x[name]) for name in ("sinks", "dout", "out"))
+        terms = -(sinks[:, None] - x["softmax_lse"]).exp() * (dout * out).sum(-1)
+        shares = [terms[:, :, queries].sum((0, 2)) for queries in self.blocks]
+        if self.code.bug == "sink's gradient all-reduced":
+            shares = [sum(shares)] * len(shares)
+        return [{"grad_sinks": share.to(x["sinks"].dtype)} for share in shares]
 
 
 def _rounded_to_16_bits(x: Tensor, like: Tensor) -> Tensor:
@@ -135,8 +162,14 @@ def _tokens_by_rank(tokens: int, ranks: int, layout: str) -> list[Tensor]:
 
 
 def _sharded(whole: Tensors, owned: list[Tensor]) -> World:
-    """Gives each rank its tokens, in twinrank's [batch, tokens, heads, head_dim] order."""
-    parts = [{name: x[:, :, tokens] for name, x in whole.items()} for tokens in owned]
+    """Gives each rank its tokens, in twinrank's [batch, tokens, heads, head_dim] order.
+
+    Every rank gets all of a vector, such as the sinks.
+    """
+    parts = [
+        {name: x if x.dim() == 1 else x[:, :, tokens] for name, x in whole.items()}
+        for tokens in owned
+    ]
     return [
         {n: x.transpose(1, 2) if x.dim() == 4 else x for n, x in part.items()} for part in parts
     ]
@@ -150,11 +183,13 @@ def _gathered(shards: World, owned: list[Tensor]) -> Tensors:
         parts = [
             shard[name].transpose(1, 2) if first.dim() == 4 else shard[name] for shard in shards
         ]
-        whole[name] = torch.cat(parts, 2)[:, :, order]
+        whole[name] = first if first.dim() == 1 else torch.cat(parts, 2)[:, :, order]
     return whole
 
 
-def _generate(sampler: Sampler, bug: str, *, is_ring: bool, backward_only: bool) -> Problem:
+def _generate(
+    sampler: Sampler, bug: str, *, is_ring: bool, backward_only: bool, has_features: bool
+) -> Problem:
     # The error of 16-bit merges grows with the ring, and takes a long ring to stand out.
     if bug == _NARROW_MERGES:
         ranks = 32
@@ -167,20 +202,24 @@ def _generate(sampler: Sampler, bug: str, *, is_ring: bool, backward_only: bool)
     layout = sampler.pick("contiguous", "zigzag") if is_ring else "contiguous"
     replicas = sampler.pick(1, 2) if backward_only and ranks < 32 else 1
     owned = _tokens_by_rank(tokens, ranks, layout)
+    features = draw_features(sampler, bug) if has_features else set()
+    settings = {"causal": causal} | draw_parameters(sampler, features, tokens)
+    value_dim = head_dim * 3 // 4 if "value_dim" in features else head_dim
     inputs = []
     for _ in range(replicas):
         whole = {
             "q": sampler.normal(1, heads, tokens, head_dim, std=std),
             "k": sampler.normal(1, kv_heads, tokens, head_dim, std=std),
-            "v": sampler.normal(1, kv_heads, tokens, head_dim, mean=sampler.pick(0, 0, 1)),
-        }
-        dout = sampler.normal(1, heads, tokens, head_dim, std=sampler.pick(0.01, 1))
+            "v": sampler.normal(1, kv_heads, tokens, value_dim, mean=sampler.pick(0, 0, 1)),
+        } | draw_inputs(sampler, features, tokens, heads)
+        dout = sampler.normal(1, heads, tokens, value_dim, std=sampler.pick(0.01, 1))
         if backward_only:
-            whole |= _Attention(owned, causal, Code("float32")).forward(whole) | {"dout": dout}
+            correct = _Attention(owned, Features(**settings), Code("float32"))
+            whole |= correct.forward(whole) | {"dout": dout}
         elif not is_ring:
             whole["grad_out"] = dout
         inputs += _sharded(whole, owned)
-    parameters = {"causal": causal, "dp": replicas} | ({"layout": layout} if is_ring else {})
+    parameters = settings | {"dp": replicas} | ({"layout": layout} if is_ring else {})
     return Problem(inputs, parameters)
 
 
@@ -193,7 +232,12 @@ def _gather_replicas(problem: Problem, code: Code) -> tuple[_Attention, list[Ten
     wholes = [
         _gathered(problem.inputs[i * ranks : (i + 1) * ranks], owned) for i in range(replicas)
     ]
-    return _Attention(owned, problem.parameters["causal"], code), wholes
+    settings = {name: x for name, x in problem.parameters.items() if name not in ("dp", "layout")}
+    return _Attention(owned, Features(**settings, bug=code.bug), code), wholes
+
+
+def _merged(a: World, b: World) -> World:
+    return [ours | theirs for ours, theirs in zip(a, b, strict=True)]
 
 
 def _ring_forward(problem: Problem, code: Code) -> World:
@@ -207,15 +251,18 @@ def _ring_backward(problem: Problem, code: Code) -> World:
     # This algorithm averages its gradients over the data-parallel replicas.
     sums = {name: sum_over_ranks([g[name] for g in grads], Code("ring")) for name in grads[0]}
     means = {name: total / len(wholes) for name, total in sums.items()}
-    return _sharded(means, attention.blocks) * len(wholes)
+    shares = [share for whole in wholes for share in attention.sink_gradients(whole)]
+    return _merged(_sharded(means, attention.blocks) * len(wholes), shares)
 
 
 def _ulysses(problem: Problem, code: Code) -> World:
     attention, [whole] = _gather_replicas(problem, code)
-    results = attention.forward(whole)
-    gradients = attention.backward(whole | results | {"dout": whole["grad_out"]})
+    whole |= attention.forward(whole) | {"dout": whole["grad_out"]}
+    gradients = attention.backward(whole)
     renamed = {f"grad_{name.removeprefix('d')}": gradient for name, gradient in gradients.items()}
-    return _sharded({"out": results["out"]} | renamed, attention.blocks)
+    # twinrank divides the sinks' gradient by heads and this code by queries, and either is right.
+    shares = attention.sink_gradients(whole)
+    return _merged(_sharded({"out": whole["out"]} | renamed, attention.blocks), shares)
 
 
 # "flash" rounds the probabilities and each block's result to the input's type. "eager" rounds the
@@ -232,29 +279,42 @@ _FORWARD_BUGS = (*_BUGS, "earlier blocks not rescaled")
 # Unfused attention stores its scores in the input's type, which the default does not allow.
 _ROUNDING = {"eager": "default,scores"}
 
+
+def _subjects(
+    algorithm: str,
+    compute: Callable[[Problem, Code], World],
+    bugs: Sequence[str],
+    feature_bugs: Sequence[str],
+) -> list[Subject]:
+    """The algorithm with only a causal mask, and with random sets of the other features."""
+    generate = partial(
+        _generate, is_ring=compute is not _ulysses, backward_only=compute is _ring_backward
+    )
+    plain, featured = (partial(generate, has_features=flag) for flag in (False, True))
+    return [
+        Subject(algorithm, _STYLES, bugs, plain, compute, _ROUNDING),
+        # PyTorch's kernel has neither soft-capping nor sinks.
+        Subject(algorithm, _STYLES[1:], feature_bugs, featured, compute, _ROUNDING),
+    ]
+
+
 ATTENTION = [
-    Subject(
+    *_subjects(
         "ring-attention-forward",
-        _STYLES,
-        (*_FORWARD_BUGS, _NARROW_MERGES),
-        partial(_generate, is_ring=True, backward_only=False),
         _ring_forward,
-        _ROUNDING,
+        (*_FORWARD_BUGS, _NARROW_MERGES),
+        (*MASK_BUGS, *FORWARD_FEATURE_BUGS),
     ),
-    Subject(
+    *_subjects(
         "ring-attention-backward",
-        _STYLES,
-        (*_BUGS, "delta left out", _NARROW_MERGES),
-        partial(_generate, is_ring=True, backward_only=True),
         _ring_backward,
-        _ROUNDING,
+        (*_BUGS, "delta left out", _NARROW_MERGES),
+        (*MASK_BUGS, *BACKWARD_FEATURE_BUGS),
     ),
-    Subject(
+    *_subjects(
         "ulysses-attention",
-        _STYLES,
-        (*_FORWARD_BUGS, "delta left out"),
-        partial(_generate, is_ring=False, backward_only=False),
         _ulysses,
-        _ROUNDING,
+        (*_FORWARD_BUGS, "delta left out"),
+        (*MASK_BUGS, "sink dropped", *BACKWARD_FEATURE_BUGS),
     ),
 ]

@@ -53,7 +53,7 @@ def run(
     The outputs are torch tensors on the CPU if any input is a torch tensor, and else NumPy arrays.
     `arithmetic` is "portable", for IEEE float32 operations in a fixed order, or "ampere" or
     "hopper" for GEMMs that round as those GPUs' tensor cores do. Other keywords are the algorithm's
-    parameters.
+    parameters, or inputs that every rank holds whole, such as `cu_seqlens` and `sinks`.
     """
     problem = native_problem(algorithm, inputs, outputs=[], parameters=parameters)
     if backend == "cuda":

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._parameters import to_values
+from ._parameters import split_keywords, to_values
 from ._tensors import Ranks, Tensor, ranks_from_native, ranks_to_native
 
 FilePath: TypeAlias = str | PathLike[str]
@@ -44,10 +44,11 @@ def native_problem(
     """The library's fixture for the arguments of `run`, `validate` or `estimate`."""
     if not isinstance(algorithm, str):
         raise _native.InputError(f"the algorithm is a {type(algorithm).__name__}; give its name")
+    replicated, parameters = split_keywords(algorithm, parameters)
     native = _native.Fixture()
     native.algorithm = algorithm
     native.parameters = to_values(parameters)
-    native.inputs = ranks_to_native(inputs, "input")
+    native.inputs = ranks_to_native(inputs, "input", replicated)
     native.outputs = ranks_to_native(outputs, "output")
     return native
 

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import _native
 from ._dtypes import needs_ml_dtypes
 from ._native import InputError
 from ._tensors import is_torch
@@ -45,6 +46,16 @@ def to_value(name: str, value: Any) -> Value:
 def to_values(parameters: Mapping[str, Any]) -> dict[str, Value]:
     """Parameters that are None are dropped, so that they take their defaults."""
     return {name: to_value(name, value) for name, value in parameters.items() if value is not None}
+
+
+def split_keywords(
+    algorithm: str, keywords: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Separates inputs that every rank holds whole, such as `cu_seqlens=`, from the parameters."""
+    # A fixture may name an algorithm that is not in the catalogue.
+    names = _native.find_algorithm(algorithm).inputs if algorithm in _native.algorithms() else []
+    inputs = {name: value for name, value in keywords.items() if name in names}
+    return inputs, {name: value for name, value in keywords.items() if name not in names}
 
 
 def whole_number(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:

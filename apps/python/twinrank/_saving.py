@@ -15,8 +15,8 @@ import safetensors.numpy
 from . import _native
 from ._fixture import FilePath
 from ._native import InputError, ResourceError
-from ._parameters import to_values, whole_number
-from ._tensors import Tensor, error_context, to_numpy, without_none
+from ._parameters import split_keywords, to_values, whole_number
+from ._tensors import Tensor, error_context, to_numpy, with_replicated, without_none
 
 #: The key in a safetensors file's metadata that holds the algorithm, world size and parameters.
 METADATA_KEY = "twinrank"
@@ -101,7 +101,8 @@ def save_rank(
 
     Pass all inputs in one call, which also deletes this rank's files from any earlier run. Pass
     outputs in the same call, or in any number of later calls. Keywords are the algorithm's
-    parameters. `rank` and `world` come from torch.distributed or the launcher, if not given.
+    parameters, or more inputs. `rank` and `world` come from torch.distributed or the launcher, if
+    not given.
     """
     entry = _native.find_algorithm(algorithm)
     if inputs is None and outputs is None:
@@ -110,6 +111,11 @@ def save_rank(
         rank, world = _rank_and_world_size()
     world = whole_number("world", world, 1)
     rank = whole_number("rank", rank, 0, world - 1)
+    replicated, parameters = split_keywords(algorithm, parameters)
+    if inputs is not None:
+        inputs = with_replicated(inputs, "input", replicated)
+    elif names := without_none(replicated, "input"):
+        raise InputError(f"{min(names)!r} is an input; pass it in the call that saves the inputs")
     values = to_values(parameters)
     if unknown := values.keys() - set(entry.parameters):
         name = min(unknown)

@@ -110,13 +110,25 @@ def without_none(tensors: object, role: str) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in tensors.items() if tensor is not None}
 
 
-def ranks_to_native(ranks: Ranks, role: str) -> list[dict[str, _native.Array]]:
+def with_replicated(
+    tensors: object, role: str, replicated: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """Like `without_none`, but adds the tensors that were given once for all ranks."""
+    own, shared = without_none(tensors, role), without_none(replicated, role)
+    if twice := own.keys() & shared.keys():
+        raise InputError(f"{role} {min(twice)!r} is also given as a keyword; leave one of them out")
+    return own | shared
+
+
+def ranks_to_native(
+    ranks: Ranks, role: str, replicated: Mapping[str, Tensor] | None = None
+) -> list[dict[str, _native.Array]]:
     if not isinstance(ranks, Sequence) or isinstance(ranks, str):
         raise InputError(f"the {role}s are a {type(ranks).__name__}; give a list of dicts, by rank")
     converted: list[dict[str, _native.Array]] = [{} for _ in ranks]
     for rank, tensors in enumerate(ranks):
         with error_context(f"rank {rank}"):
-            for name, tensor in without_none(tensors, role).items():
+            for name, tensor in with_replicated(tensors, role, replicated or {}).items():
                 with error_context(f"{role} {name!r}"):
                     converted[rank][name] = to_native(tensor)
     return converted

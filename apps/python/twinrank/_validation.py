@@ -85,7 +85,8 @@ def validate(
 
     `bitwise` accepts only identical bits. `rounding` lists where your code rounds intermediate
     results, with the names from `twinrank list rounding`. `arithmetic` selects how twinrank
-    recomputes, and so which bits count as identical. Other keywords are the algorithm's parameters.
+    recomputes, and so which bits count as identical. Other keywords are the algorithm's parameters,
+    or inputs that every rank holds whole, such as `cu_seqlens` and `sinks`.
     """
     problem = native_problem(algorithm, inputs, outputs, parameters)
     return _validate(problem, None, bitwise, rounding, arithmetic)

@@ -26,6 +26,7 @@ _ROLE_PREFIX = re.compile(r"(input|output)s?\.(.+)", re.DOTALL)
 _PARAMETER_ALIASES = {
     "is_causal": "causal",
     "sm_scale": "softmax_scale",
+    "attn_logit_softcapping": "softcap",
     "num_experts_per_tok": "top_k",
 }
 
