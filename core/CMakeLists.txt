@@ -5,6 +5,12 @@ twinrank_library(core
   src/algorithms/jagged_all_to_all.cpp
   src/algorithms/linear.cpp
   src/algorithms/moe.cpp
+  src/algorithms/moe/alltoall.cpp
+  src/algorithms/moe/config.cpp
+  src/algorithms/moe/deepep.cpp
+  src/algorithms/moe/experts.cpp
+  src/algorithms/moe/layer.cpp
+  src/algorithms/moe/router.cpp
   src/algorithms/ring_attention.cpp
   src/algorithms/ring_schedule.cpp
   src/algorithms/sequence_parallel.cpp
@@ -20,8 +26,10 @@ twinrank_library(core
   src/catalogue/jagged_workload.cpp
   src/catalogue/linear_entry.cpp
   src/catalogue/mapping.cpp
+  src/catalogue/moe_counts.cpp
   src/catalogue/moe_entry.cpp
   src/catalogue/moe_logged_routing.cpp
+  src/catalogue/moe_parameters.cpp
   src/catalogue/moe_workload.cpp
   src/catalogue/packed_sequences.cpp
   src/catalogue/sequence_parallel_entries.cpp
@@ -95,6 +103,7 @@ if(TWINRANK_BUILD_TESTS)
     tests/support/arrays.cpp
     tests/support/attention_twins.cpp
     tests/support/conv_twins.cpp
+    tests/support/moe_twin.cpp
     tests/support/routing_twins.cpp
     tests/support/tensor_core_results.cpp
     tests/support/twins.cpp)
@@ -109,6 +118,7 @@ if(TWINRANK_BUILD_TESTS)
     tests/operations/elementwise_test.cpp
     tests/operations/faults_test.cpp
     tests/operations/matmul_test.cpp
+    tests/operations/moe_test.cpp
     tests/operations/routing_test.cpp
     tests/operations/tensor_core_test.cpp)
   target_compile_options(twinrank_operation_tests PRIVATE ${TWINRANK_QUICK_TO_COMPILE})

@@ -25,6 +25,7 @@ add_library(twinrank_cuda_kernels STATIC
   src/kernels/attention_backward.cu
   src/kernels/attention_forward.cu
   src/kernels/checks.cu
+  src/kernels/combine.cu
   src/kernels/convolution.cu
   src/kernels/tensor_cores/attention_backward.cu
   src/kernels/tensor_cores/attention_forward.cu
@@ -33,7 +34,7 @@ add_library(twinrank_cuda_kernels STATIC
   src/kernels/sort_and_scan.cu
   src/kernels/gemm.cu
   src/kernels/movement.cu
-  src/kernels/routing.cu)
+  src/kernels/router.cu)
 target_include_directories(twinrank_cuda_kernels PRIVATE src ../core/include)
 # These flags keep float32 arithmetic to IEEE 754: no contraction, flushing or approximation.
 twinrank_nvcc_options(twinrank_cuda_kernels ${TWINRANK_CUDA_CODES}

@@ -31,6 +31,7 @@ twinrank_library(simulate
   src/cpu/kernels/elementwise.cpp
   src/cpu/kernels/matmul.cpp
   src/cpu/kernels/movement.cpp
+  src/cpu/kernels/router.cpp
   src/cpu/kernels/routing.cpp
   src/cpu/kernels/scratch.cpp
   src/cpu/kernels/segments.cpp
@@ -77,6 +78,7 @@ twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_ope
   tests/cost_test.cpp
   tests/flows_test.cpp
   tests/folding_test.cpp
+  tests/moe_cost_test.cpp
   tests/network_test.cpp
   tests/planning_test.cpp
   tests/published_steps_test.cpp

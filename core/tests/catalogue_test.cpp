@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "support/arrays.h"
+#include "twinrank/core/internal/deepep_nodes.h"
 
 namespace twinrank::test {
 namespace {
@@ -96,6 +97,55 @@ TEST(MoeSizes, MustFitTheGroup) {
               throws_saying<InputError>("'top_k' is 9", "1 to 8"));
   EXPECT_THAT([] { check_problem(find_algorithm("moe"), {.inputs = {{}}}); },
               throws_saying<InputError>("'num_experts' is missing"));
+}
+
+TEST(MoeParameters, MustFitEachOther) {
+  // Four ranks have 8 experts, of which a token chooses 2.
+  const auto with = std::bind_front(making_workload, "moe", 4);
+  EXPECT_THAT(with(Parameters{{"n_group", 3}}),
+              throws_saying<InputError>("'n_group' is 3", "divisor of 8"));
+  EXPECT_THAT(with(Parameters{{"n_group", 2}, {"topk_group", 3}}),
+              throws_saying<InputError>("topk_group is 3", "n_group is 2"));
+  EXPECT_THAT(with(Parameters{{"n_group", 4}, {"top_k", 5}, {"topk_group", 2}}),
+              throws_saying<InputError>("'top_k' is 5", "only 4 of the 8", "topk_group to 3"));
+  EXPECT_THAT(with(Parameters{{"routed_scaling_factor", 1e39}}),
+              throws_saying<InputError>("routed_scaling_factor"));
+  EXPECT_THAT(with(Parameters{{"dispatcher", "deepep"}, {"ranks_per_node", 3}}),
+              throws_saying<InputError>("ranks_per_node is 3", "divisor of 4"));
+}
+
+TEST(MoeInputs, HaveAWholeSharedExpertAndOneBiasOnEveryRankOrNone) {
+  const auto with = std::bind_front(checking_with, "moe");
+  EXPECT_THAT(with("e_score_correction_bias", TensorType{DType::float32, {8}}),
+              throws_saying<InputError>("'e_score_correction_bias' is given, but rank 0 lacks it"));
+  EXPECT_THAT(with("shared_up_proj_weight", TensorType{DType::float32, {5, 64}}),
+              throws_saying<InputError>("'shared_up_proj_weight' is given, but rank 0 lacks it"));
+  const auto everywhere = [](const TensorTypes& added) {
+    return [=] {
+      Workload workload = make_workload(find_algorithm("moe"), 2, {});
+      TensorTypes types = workload.input_types(0);
+      types.insert(added.begin(), added.end());
+      workload.input_types = SameOnEveryRank{types};
+      check_workload(find_algorithm("moe"), workload);
+    };
+  };
+  const TensorType wide{DType::float32, {5, 64}};
+  EXPECT_THAT(everywhere({{"shared_up_proj_weight", wide}}),
+              throws_saying<InputError>("'shared_gate_proj_weight' is missing", "all three"));
+  EXPECT_THAT(
+      everywhere({{"shared_gate_proj_weight", wide},
+                  {"shared_up_proj_weight", wide},
+                  {"shared_down_proj_weight", wide}}),
+      throws_saying<InputError>("'shared_down_proj_weight'", "[hidden, shared_intermediate]"));
+  EXPECT_THAT(everywhere({{"e_score_correction_bias", {DType::float32, {3}}}}),
+              throws_saying<InputError>("'e_score_correction_bias'", "experts is 4"));
+}
+
+TEST(DeepEpNodes, HaveADefaultForAnyGroupSize) {
+  for (const auto& [ranks, node] : {std::pair{1, 1}, {6, 6}, {9, 1}, {12, 4}, {64, 8}}) {
+    EXPECT_EQ(internal::deepep_node_size(ranks, /*ranks_per_node=*/0), node) << ranks;
+  }
+  EXPECT_EQ(internal::deepep_node_size(/*group_size=*/6, /*ranks_per_node=*/8), 6);
 }
 
 /// The tokens that each rank sends to each expert in an estimate, as row-major [ranks, experts].

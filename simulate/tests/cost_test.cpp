@@ -175,8 +175,8 @@ TEST(Estimate, WarnsWhenOffsetsPass2To31) {
         .warnings;
   };
   EXPECT_THAT(warnings(0), testing::IsEmpty());
-  EXPECT_THAT(warnings(5),
-              testing::ElementsAre(testing::ContainsRegex("2.31.*all_to_all at moe.cpp.*rank 0")));
+  EXPECT_THAT(warnings(5), testing::ElementsAre(
+                               testing::ContainsRegex("2.31.*all_to_all at alltoall.cpp.*rank 0")));
 }
 
 TEST(Estimate, RoutesAsALogDid) {

@@ -1,14 +1,14 @@
 // The catalogue entry of the MoE layer: what one rank runs, and the checks of its inputs.
 // `gate_weight` is the router's weight, whereas `gate_proj_weight` belongs to the experts' SwiGLU.
-// moe_workload.cpp has the entry's sizes and generators.
+// moe_parameters.cpp has the entry's parameters, and moe_workload.cpp its sizes and generators.
 
+#include <algorithm>
 #include <array>
-#include <utility>
 
 #include "entries.h"
 #include "input_check.h"
+#include "moe_parameters.h"
 #include "moe_workload.h"
-#include "twinrank/core/algorithms/moe.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/ops.h"
 
@@ -32,33 +32,67 @@ constexpr std::array<Layer, 4> kLayers = {{
     {"down_proj_weight", "down_proj_bias", "hidden", "intermediate", &MoeWeights::down_proj},
 }};
 
+/// One weight of the shared expert, which has no biases.
+struct SharedWeight {
+  std::string_view name;
+  std::string_view outputs_axis;
+  std::string_view inputs_axis;
+  Linear MlpWeights::* member;
+};
+
+constexpr std::array<SharedWeight, 3> kSharedWeights = {{
+    {"shared_gate_proj_weight", "shared_intermediate", "hidden", &MlpWeights::gate_proj},
+    {"shared_up_proj_weight", "shared_intermediate", "hidden", &MlpWeights::up_proj},
+    {"shared_down_proj_weight", "hidden", "shared_intermediate", &MlpWeights::down_proj},
+}};
+
+constexpr std::string_view kSelectionBias = "e_score_correction_bias";
+
 /// Flattens [..., hidden] to [tokens, hidden].
 Shape as_rows(const Shape& hidden_states) {
   return {hidden_states.elements_between(0, hidden_states.axes() - 1), hidden_states[-1]};
 }
 
-Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
-  const Group group = mesh_with_dp("ep", rank, parameters).along("ep");
+MoeLayer moe_layer_of(const Group& group, const Parameters& parameters, const Tensors& in) {
   MoeWeights weights;
   for (const Layer& layer : kLayers) {
     weights.*layer.member = {find_tensor(in, layer.weight), find_tensor(in, layer.bias)};
   }
+  MlpWeights shared;
+  for (const SharedWeight& weight : kSharedWeights) {
+    shared.*weight.member = {find_tensor(in, weight.name)};
+  }
+  return MoeLayer(group, moe_config(parameters), weights)
+      .e_score_correction_bias(find_tensor(in, kSelectionBias))
+      .shared_expert(shared);
+}
+
+void add_weight_gradients(const MoeLayerGradients& grads, Tensors& outputs) {
+  const auto add_output = [&](std::string_view input, const Tensor& grad) {
+    if (grad) outputs.emplace(fmt::format("grad_{}", input), grad);
+  };
+  for (const Layer& layer : kLayers) {
+    add_output(layer.weight, (grads.weights.*layer.member).weight);
+    add_output(layer.bias, (grads.weights.*layer.member).bias);
+  }
+  for (const SharedWeight& weight : kSharedWeights) {
+    add_output(weight.name, (grads.shared_expert.*weight.member).weight);
+  }
+}
+
+Tensors describe_moe(const Rank& rank, const Parameters& parameters, const Tensors& in) {
+  const MoeLayer layer =
+      moe_layer_of(mesh_with_dp("ep", rank, parameters).along("ep"), parameters, in);
   const Tensor& hidden_states = in.at("hidden_states");
-  const Shape rows = as_rows(hidden_states.shape());
   const bool backward = in.contains("grad_out");
-  const MoeForward forward =
-      moe_forward(group, reshape(hidden_states, rows), weights,
-                  {.top_k = parameters.integer("top_k"), .save_for_backward = backward});
+  const MoeLayerForward forward =
+      layer.forward(reshape(hidden_states, as_rows(hidden_states.shape())), backward);
   Tensors outputs{{"out", forward.out}};
   if (!backward) return outputs;
 
-  const MoeGradients grads = moe_backward(group, in.at("grad_out"), weights, forward.saved);
+  const MoeLayerGradients grads = layer.backward(in.at("grad_out"), forward);
   outputs.emplace("grad_hidden_states", reshape(grads.tokens, hidden_states.shape()));
-  for (const Layer& layer : kLayers) {
-    const Linear& grad = grads.weights.*layer.member;
-    outputs.emplace(fmt::format("grad_{}", layer.weight), grad.weight);
-    if (grad.bias) outputs.emplace(fmt::format("grad_{}", layer.bias), grad.bias);
-  }
+  add_weight_gradients(grads, outputs);
   return outputs;
 }
 
@@ -76,12 +110,29 @@ void check_experts(InputCheck& check) {
   }
 }
 
+void check_shared_expert(InputCheck& check) {
+  const auto is_given = [&](const SharedWeight& weight) { return check.all_have(weight.name); };
+  const auto* const given = std::ranges::find_if(kSharedWeights, is_given);
+  if (given == kSharedWeights.end()) return;
+  for (const SharedWeight& weight : kSharedWeights) {
+    if (!is_given(weight)) {
+      check.refuse_input(given->name,
+                         fmt::format("but '{}' is missing; give all three of the shared expert's "
+                                     "weights, or none",
+                                     weight.name));
+    }
+    check.floats(weight.name, {weight.outputs_axis, weight.inputs_axis});
+  }
+}
+
 void check_rank(InputCheck& check) {
   check.shared_float_type("hidden_states");
   check.axis("hidden_states", -1, "hidden");
   check.floats_or_float32("gate_weight", {"experts", "hidden"});
   if (check.has("gate_bias")) check.floats_or_float32("gate_bias", {"experts"});
+  if (check.all_have(kSelectionBias)) check.floats_or_float32(kSelectionBias, {"experts"});
   check_experts(check);
+  check_shared_expert(check);
   if (check.all_have("grad_out")) {
     check.set_size("tokens", as_rows(check.type_of("hidden_states").shape)[0],
                    "in this rank's 'hidden_states'");
@@ -91,7 +142,8 @@ void check_rank(InputCheck& check) {
 
 void check_moe(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
-  const std::int64_t local = local_experts(parameters, ranks);
+  check_moe_parameters(parameters, ranks);
+  const std::int64_t local = parameters.integer("num_experts") / ranks;
   const std::string origin = fmt::format("with {} experts on {} ranks", local * ranks, ranks);
   check_each_group(parameters, inputs, [&](InputCheck& check) {
     check.set_size("experts", local * ranks, "in parameter 'num_experts'");
@@ -100,23 +152,13 @@ void check_moe(const Parameters& parameters, const WorldTypes& inputs) {
   });
 }
 
-Option required_count(std::string name, std::string help) {
-  Option option = count_option(std::move(name), std::move(help), /*fallback=*/std::nullopt);
-  option.required = true;
-  return option;
-}
-
 }  // namespace
 
 Algorithm moe() {
   Algorithm algorithm{
       .name = "moe",
       .summary = "An expert-parallel mixture of SwiGLU experts: hidden_states and weights -> out",
-      .parameters = {dp_option(),
-                     required_count("num_experts",
-                                    "experts in a group; generate and estimate use 2 per rank"),
-                     required_count("top_k",
-                                    "experts chosen per token; generate and estimate use 2")},
+      .parameters = moe_parameters(),
       .sizes = moe_sizes(),
       .describe = describe_moe,
       .check = check_moe,
@@ -128,6 +170,11 @@ Algorithm moe() {
       algorithm.inputs.emplace_back(name);
       algorithm.outputs.push_back(fmt::format("grad_{}", name));
     }
+  }
+  algorithm.inputs.emplace_back(kSelectionBias);
+  for (const SharedWeight& weight : kSharedWeights) {
+    algorithm.inputs.emplace_back(weight.name);
+    algorithm.outputs.push_back(fmt::format("grad_{}", weight.name));
   }
   return algorithm;
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "entries.h"
+#include "moe_counts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
 
@@ -87,9 +88,9 @@ void route_as_logged(Workload& workload, const Array& counts) {
     check_logged_row(row, rank, top_k);
     apportion(row, tokens, top_k, std::span(table).subspan(rank * experts, logged_experts));
   }
-  // An estimate computes no values, so it reads the [ranks, experts] counts from this function.
-  workload.host_read = [traffic = Array::from_integers({DType::int64, {ranks, experts}}, table)](
-                           std::string_view /*name*/, int /*rank*/) { return traffic; };
+  entries::supply_counts(
+      workload, tokens,
+      [scaled = Array::from_integers({DType::int64, {ranks, experts}}, table)] { return scaled; });
 }
 
 }  // namespace twinrank

@@ -6,25 +6,21 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
-#include <mutex>
-#include <optional>
 
 #include "entries.h"
+#include "moe_counts.h"
+#include "moe_parameters.h"
 #include "twinrank/core/internal/arithmetic.h"
-#include "twinrank/core/internal/format.h"
-#include "twinrank/core/internal/memory.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank::entries {
 namespace {
 
-/// If logits are log(p) plus Gumbel noise, an expert has the top logit with probability p. This is
-/// the Gumbel distribution's standard deviation, pi / sqrt(6). The generated logits' noise is close
-/// to normal instead, so generated tokens follow Zipf's law only roughly.
-constexpr float kLogitDeviation = 1.28F;
 /// Random biases are small, so that they barely change the skew.
 constexpr float kBiasDeviation = 0.1F;
+/// Divided by the number of experts, this is about the gap between neighbouring scores. A selection
+/// bias of that size changes some choices, and leaves the experts' loads nearly as they were.
+constexpr float kSelectionBiasScale = 0.4F;
 
 /// The logarithm of an expert's popularity. Expert 0 is the most popular.
 float zipf_logit(std::int64_t expert, double skew) {
@@ -72,13 +68,6 @@ Array expected_traffic(const Parameters& settings, const Parameters& parameters,
   });
 }
 
-/// The result of `expected_traffic` can be large, so it is built on first use, and then shared by
-/// all ranks, threads and copies of the workload.
-struct LazyTraffic {
-  std::mutex mutex;
-  std::optional<Array> table;
-};
-
 /// One rank's inputs. `experts` counts the whole group's experts, and `local` this rank's.
 TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::int64_t local) {
   const DType dtype = dtype_setting(settings);
@@ -104,6 +93,14 @@ TensorTypes input_types(const Parameters& settings, std::int64_t experts, std::i
   add_projection("gate_proj", intermediate, hidden);
   add_projection("up_proj", intermediate, hidden);
   add_projection("down_proj", hidden, intermediate);
+  if (settings.flag("selection_bias")) {
+    types.emplace("e_score_correction_bias", TensorType{DType::float32, {experts}});
+  }
+  if (const std::int64_t shared = settings.integer("shared_intermediate"); shared > 0) {
+    types.emplace("shared_gate_proj_weight", TensorType{dtype, {shared, hidden}});
+    types.emplace("shared_up_proj_weight", TensorType{dtype, {shared, hidden}});
+    types.emplace("shared_down_proj_weight", TensorType{dtype, {hidden, shared}});
+  }
   return types;
 }
 
@@ -115,8 +112,9 @@ Array generate_router_bias(internal::Random random, const TensorType& type, doub
   return Array::from_floats(type, bias);
 }
 
-/// As in training, all ranks have the same router, and an expert's data-parallel replicas are
-/// equal. Weights are scaled by fan_in^-0.5, which keeps the activations' variance near 1.
+/// As in training, all ranks have the same router and shared expert, and an expert's data-parallel
+/// replicas are equal. Weights are scaled by fan_in^-0.5, which keeps the activations' variance
+/// near 1.
 Array generate_moe_input(int ranks, double skew, std::uint64_t seed, const std::string& name,
                          const TensorType& type, int rank) {
   using internal::Random;
@@ -126,6 +124,11 @@ Array generate_moe_input(int ranks, double skew, std::uint64_t seed, const std::
   if (name == "gate_weight") {
     return Random(seed, name, /*owner=*/0).array(type, kLogitDeviation * fan_in_scale);
   }
+  if (name == "e_score_correction_bias") {
+    return Random(seed, name, /*owner=*/0)
+        .array(type, kSelectionBiasScale / static_cast<float>(type.shape[0]));
+  }
+  if (name.starts_with("shared_")) return Random(seed, name, /*owner=*/0).array(type, fan_in_scale);
   // Expert weights are seeded by the rank's index in its group, which is the same in every replica.
   return Random(seed, name, rank % ranks)
       .array(type, name.ends_with("_bias") ? kBiasDeviation : fan_in_scale);
@@ -133,39 +136,20 @@ Array generate_moe_input(int ranks, double skew, std::uint64_t seed, const std::
 
 }  // namespace
 
-std::int64_t local_experts(const Parameters& parameters, int ranks) {
-  constexpr std::int64_t kMaxExperts = std::int64_t{1} << 24;
-  const std::int64_t experts = parameters.integer("num_experts");
-  if (experts > kMaxExperts) {
-    internal::refuse("parameter 'num_experts' is {}; use at most {}", experts, kMaxExperts);
-  }
-  if (experts % ranks != 0) {
-    internal::refuse(
-        "parameter 'num_experts' is {}, which does not divide among {} ranks; use a multiple of "
-        "{}, such as {}{}",
-        experts, ranks, ranks, internal::round_up(experts, ranks),
-        ranks % experts == 0 ? fmt::format(", or groups of {} ranks, with dp={}", experts,
-                                           parameters.integer("dp") * ranks / experts)
-                             : "");
-  }
-  if (parameters.integer("top_k") > experts) {
-    internal::refuse("parameter 'top_k' is {}, but there are {} experts; use 1 to {}",
-                     parameters.integer("top_k"), experts, experts);
-  }
-  return experts / ranks;
-}
-
 std::vector<Option> moe_sizes() {
   return {count_option("tokens", "tokens on each rank", /*fallback=*/64, /*minimum=*/0),
           count_option("hidden", "hidden size", /*fallback=*/64),
           count_option("intermediate", "intermediate (FFN) size of each expert", /*fallback=*/128),
+          count_option("shared_intermediate", "intermediate size of the shared expert; 0 is none",
+                       /*fallback=*/0, /*minimum=*/0),
           dtype_option(),
           Option{.name = "skew",
                  .kind = Option::Kind::number,
                  .help = "Zipf exponent of the experts' popularity; 0 is uniform",
                  .fallback = 0.0,
                  .minimum = 0},
-          flag_option("bias", "give every layer a bias"),
+          flag_option("bias", "give the router and the routed experts biases"),
+          flag_option("selection_bias", "add the input e_score_correction_bias"),
           flag_option("shared_weights", "a rank's experts share one MLP"),
           backward_option()};
 }
@@ -176,19 +160,10 @@ void size_moe(const Parameters& settings, Workload& workload) {
   workload.parameters.set("num_experts", experts);
   workload.parameters.set("top_k",
                           settings.integer_or("top_k", std::min<std::int64_t>(2, experts)));
-  const TensorTypes types =
-      input_types(settings, experts, local_experts(workload.parameters, ranks));
-  workload.input_types = SameOnEveryRank{types};
-
-  // An estimate computes no values, so it reads the token counts from this function.
-  workload.host_read = [traffic = std::make_shared<LazyTraffic>(), settings,
-                        parameters = workload.parameters,
-                        ranks](std::string_view /*name*/, int /*rank*/) {
-    const std::scoped_lock lock(traffic->mutex);
-    std::optional<Array>& table = traffic->table;
-    if (!table) table = expected_traffic(settings, parameters, ranks);
-    return *table;
-  };
+  check_moe_parameters(workload.parameters, ranks);
+  workload.input_types = SameOnEveryRank{input_types(settings, experts, experts / ranks)};
+  supply_counts(workload, settings.integer("tokens"),
+                std::bind_front(expected_traffic, settings, workload.parameters, ranks));
   workload.draw_inputs = generate_each_input(
       workload, std::bind_front(generate_moe_input, ranks, settings.number("skew")));
 }

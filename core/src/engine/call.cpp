@@ -140,6 +140,16 @@ StreamEvent Call::last_step(const Group& group) {
   return {group.stream_, group.queue_->next_step(group.stream_).steps - 1};
 }
 
+Group Call::subgroup(const Group& group, std::string_view name, Axis axis) {
+  const GroupIdentity& parent = *group.communicator_->identity;
+  const int index = axis.index_of(group.index());
+  const int first = group.index() - (index * axis.stride);
+  std::vector<int> ranks(axis.size);
+  for (int i = 0; i < axis.size; ++i) ranks[i] = parent.members[first + (i * axis.stride)];
+  return group.queue_->join(
+      {fmt::format("{} {}", parent.name, name), Members(ranks), parent.own_stream}, index);
+}
+
 Tensor Call::view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes) {
   const Value& value = *x.value_;
   if (shape == value.type.shape) return x;

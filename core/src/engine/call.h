@@ -62,6 +62,9 @@ class Call {
   static Operand operand_of(const Tensor& x) { return Operand(x.value_); }
   /// The end of the latest step on the group's stream.
   static StreamEvent last_step(const Group& group);
+  /// The members of `group` whose indices in it differ from this rank's only along `axis`. The
+  /// subgroup's name is the group's, followed by `name`.
+  static Group subgroup(const Group& group, std::string_view name, Axis axis);
 
  private:
   Call(const char* name, RankQueue* queue, int stream, Site site);

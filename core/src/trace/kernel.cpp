@@ -103,7 +103,8 @@ Kernel kernel_for(const op::SinksBackward& op) {
 }
 
 Kernel kernel_for(const op::Route& op) {
-  return Elementwise{types_of(op.logits), types_of(op.probabilities, op.experts, op.weights)};
+  return Elementwise{types_of(op.logits, op.selection_bias),
+                     types_of(op.probabilities, op.experts, op.weights)};
 }
 
 Kernel kernel_for(const op::RouteBackward& op) {

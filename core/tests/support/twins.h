@@ -10,6 +10,7 @@
 #include "twinrank/core/array.h"
 #include "twinrank/core/group.h"
 #include "twinrank/core/internal/attention_ops.h"
+#include "twinrank/core/internal/routing_steps.h"
 
 namespace twinrank::twin {
 
@@ -37,11 +38,15 @@ Arrays attend_backward(const Arrays& in, const internal::AttentionSpec& spec,
 /// Takes sinks, softmax_lse, delta.
 Array sinks_backward(const Arrays& in);
 
-/// Returns probabilities, experts, weights.
-Arrays route(const Array& logits, std::int64_t top_k);
-Array route_backward(const Arrays& routing, const Array& grad_weights);
-/// Returns positions, counts.
+/// Returns probabilities, experts, weights. The selection bias may be empty.
+Arrays route(const Array& logits, std::int64_t top_k, const internal::RouterSettings& settings = {},
+             const std::vector<float>& selection_bias = {});
+Array route_backward(const Arrays& routing, const Array& grad_weights,
+                     const internal::RouterSettings& settings = {});
+/// Both return positions, counts.
 Arrays place_by_key(const Array& keys, std::int64_t key_count);
+Arrays place_sparse(const Array& experts, const internal::Destinations& destinations);
+// The three twins below skip a choice whose position is kNoRow.
 Array dispatch(const Array& tokens, const Array& positions);
 Array combine(const Array& rows, const Array& positions, const Array& weights);
 /// Returns rows, weights.

@@ -12,21 +12,22 @@ TWINRANK_DEVICE void record_failure(Check check, Index value) {
 
 }  // namespace
 
-void check_in_range(LaunchContext& context, TypedPointer indices, Index count, Index limit,
-                    Check check) {
+void check_in_range(LaunchContext& context, TypedPointer indices, Index count, Index lowest,
+                    Index limit, Check check) {
   for_each_index(context, count, [=] __device__(Index i) {
     const Index index = load_integer(indices, i);
-    if (!in_range(index, limit)) record_failure(check, index);
+    if (index < lowest || index >= limit) record_failure(check, index);
   });
 }
 
 // Each position sets a flag, and a flag that was already set shows a repeat. Positions out of range
 // are left to `check_in_range`.
-void check_distinct(LaunchContext& context, const Index* positions, Index count, Check check) {
-  auto* taken = zeroed_scratch<unsigned>(context, count);
+void check_distinct(LaunchContext& context, const Index* positions, Index count, Index limit,
+                    Check check) {
+  auto* taken = zeroed_scratch<unsigned>(context, limit);
   for_each_index(context, count, [=] __device__(Index i) {
     const Index position = positions[i];
-    if (in_range(position, count) && atomicExch(taken + position, 1U) != 0) {
+    if (in_range(position, limit) && atomicExch(taken + position, 1U) != 0) {
       record_failure(check, position);
     }
   });

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "twinrank/core/dtype.h"
+#include "twinrank/core/internal/routing_steps.h"
 
 namespace twinrank::cuda::kernels {
 
@@ -77,10 +78,10 @@ struct StridedCopy {
 /// Performs all the copies in one launch.
 void copy(LaunchContext& context, const std::vector<StridedCopy>& copies);
 
-/// The MoE's token permutation: rows[positions[t, j]] = tokens[t]. `choices` is the shape of
-/// `positions`, [tokens, top_k].
+/// The MoE's token permutation: rows[positions[t, j]] = tokens[t], unless that position is kNoRow.
+/// `choices` is the shape of `positions`, [tokens, top_k].
 void dispatch(LaunchContext& context, const void* tokens, const Index* positions,
-              MatrixShape choices, Index row_bytes, void* rows);
+              MatrixShape choices, Index row_count, Index row_bytes, void* rows);
 
 // elementwise.cu. These kernels can work in place: an output may alias an input.
 
@@ -180,25 +181,29 @@ struct AttentionBackward {
 void attend_backward(LaunchContext& context, const AttentionBackward& operands);
 void attend_backward_on_tensor_cores(LaunchContext& context, const AttentionBackward& operands);
 
-// routing.cu
+// router.cu
 
-/// The router's results: the softmax over all experts, [tokens, experts], and each token's top-k
+/// The router's results: the scores of all experts, [tokens, experts], and each token's top-k
 /// experts, [tokens, top_k], best first.
 struct Routing {
+  internal::RouterSettings settings;
   Index tokens = 0, experts = 0, top_k = 0;
   float* probabilities = nullptr;
   std::int32_t* chosen = nullptr;
 };
 
-/// Softmax and top-k. `weights` [tokens, top_k] receives the chosen experts' probabilities.
-void route(LaunchContext& context, const float* logits, Routing routing, float* weights);
-void route_backward(LaunchContext& context, Routing routing, const float* grad_weights,
+/// Scores and top-k. The selection bias is optional, and `weights` is [tokens, top_k].
+void route(LaunchContext& context, const float* logits, TypedPointer selection_bias,
+           const Routing& routing, float* weights);
+void route_backward(LaunchContext& context, const Routing& routing, const float* grad_weights,
                     float* grad_logits);
 
-/// The experts' outputs, `rows` [tokens * top_k, width], with each token's row indices and optional
-/// router weights, both [tokens, top_k].
+// combine.cu
+
+/// The experts' outputs, `rows` [row_count, width], with each token's row indices and optional
+/// router weights, both [tokens, top_k]. A choice whose index is kNoRow is skipped.
 struct CombineInputs {
-  Index tokens = 0, top_k = 0, width = 0;
+  Index tokens = 0, top_k = 0, row_count = 0, width = 0;
   TypedPointer rows;
   const Index* positions = nullptr;
   const float* weights = nullptr;
@@ -211,9 +216,10 @@ void combine_backward(LaunchContext& context, const CombineInputs& in, TypedPoin
 
 // sort_and_scan.cu
 
-/// Gives each key's position after a stable sort, and how often each of [0, key_count) occurs.
-void place_by_key(LaunchContext& context, const std::int32_t* keys, Index count, Index key_count,
-                  Index* positions, Index* counts);
+/// Gives each key's position after a stable sort by destination, or kNoRow, and each destination's
+/// number of rows. `shape` is that of `keys`, [tokens, keys of a token].
+void place_by_key(LaunchContext& context, const std::int32_t* keys, MatrixShape shape,
+                  internal::Destinations destinations, Index* positions, Index* counts);
 /// Sums consecutive segments of the integers `x`, which have the given lengths.
 void sum_segments(LaunchContext& context, TypedPointer x, const std::vector<Index>& lengths,
                   Index* sums);
@@ -255,11 +261,12 @@ struct Check {
   unsigned long long number = 0;
 };
 
-/// Fails unless every index is in [0, limit).
-void check_in_range(LaunchContext& context, TypedPointer indices, Index count, Index limit,
+/// Fails unless every index is in [lowest, limit).
+void check_in_range(LaunchContext& context, TypedPointer indices, Index count, Index lowest,
+                    Index limit, Check check);
+/// Fails if a position in [0, limit) occurs twice.
+void check_distinct(LaunchContext& context, const Index* positions, Index count, Index limit,
                     Check check);
-/// Fails if a position in [0, count) occurs twice.
-void check_distinct(LaunchContext& context, const Index* positions, Index count, Check check);
 /// Fails if a value is less than the one before it.
 void check_ascending(LaunchContext& context, TypedPointer values, Index count, Check check);
 

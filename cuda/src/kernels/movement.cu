@@ -65,12 +65,12 @@ void copy_words(LaunchContext& context, const ScheduledCopy* copies, Index count
 /// is the shape of `positions`, [tokens, top_k].
 template <typename Word>
 void dispatch_words(LaunchContext& context, const Word* tokens, const Index* positions,
-                    MatrixShape choices, Index row_words, Word* rows) {
+                    MatrixShape choices, Index row_count, Index row_words, Word* rows) {
   for_each_element(context, {choices.rows, row_words}, [=] __device__(Index token, Index column) {
     const Word word = tokens[(token * row_words) + column];
     for (Index choice = 0; choice < choices.columns; ++choice) {
       const Index row = positions[(token * choices.columns) + choice];
-      if (in_range(row, choices.rows * choices.columns)) rows[(row * row_words) + column] = word;
+      if (in_range(row, row_count)) rows[(row * row_words) + column] = word;
     }
   });
 }
@@ -104,9 +104,9 @@ void copy(LaunchContext& context, const std::vector<StridedCopy>& copies) {
 }
 
 void dispatch(LaunchContext& context, const void* tokens, const Index* positions,
-              MatrixShape choices, Index row_bytes, void* rows) {
+              MatrixShape choices, Index row_count, Index row_bytes, void* rows) {
   with_widest_word(address_of(tokens) | address_of(rows) | row_bytes, [&]<typename Word>(Word) {
-    dispatch_words(context, static_cast<const Word*>(tokens), positions, choices,
+    dispatch_words(context, static_cast<const Word*>(tokens), positions, choices, row_count,
                    row_bytes / Index{sizeof(Word)}, static_cast<Word*>(rows));
   });
 }

@@ -40,24 +40,29 @@ void with_thrust(LaunchContext& context, const Use& use) {
 
 }  // namespace
 
-// Sorts the keys together with their original indices, and inverts that permutation to give each
-// key's position.
-void place_by_key(LaunchContext& context, const std::int32_t* keys, Index count, Index key_count,
-                  Index* positions, Index* counts) {
+// Sorts the keys' destinations together with their original indices, and inverts that permutation
+// to give each key's position. The keys that have no destination sort last.
+void place_by_key(LaunchContext& context, const std::int32_t* keys, MatrixShape shape,
+                  internal::Destinations destinations, Index* positions, Index* counts) {
+  const Index count = shape.rows * shape.columns;
   auto* sorted = context.scratch<std::int32_t>(count);
   auto* source_indices = context.scratch<Index>(count);
-  for_each_index(context, count, [=] __device__(Index i) {
-    sorted[i] = keys[i];
-    source_indices[i] = i;
+  for_each_element(context, shape, [=] __device__(Index token, Index choice) {
+    const Index first = token * shape.columns;
+    sorted[first + choice] =
+        static_cast<std::int32_t>(destinations.of_choice(keys + first, choice));
+    source_indices[first + choice] = first + choice;
   });
   if (count > 1) {
     with_thrust(context, [&](const auto& policy) {
       thrust::stable_sort_by_key(policy, sorted, sorted + count, source_indices);
     });
   }
-  for_each_index(context, count, [=] __device__(Index i) { positions[source_indices[i]] = i; });
-  // A key's count is the length of its run in the sorted keys, found by two binary searches.
-  for_each_index(context, key_count, [=] __device__(Index key) {
+  for_each_index(context, count, [=] __device__(Index i) {
+    positions[source_indices[i]] = sorted[i] < destinations.count ? i : internal::kNoRow;
+  });
+  // A destination's count is the length of its sorted run, found by two binary searches.
+  for_each_index(context, destinations.count, [=] __device__(Index key) {
     counts[key] = partition_point(count, [&](Index i) { return sorted[i] <= key; }) -
                   partition_point(count, [&](Index i) { return sorted[i] < key; });
   });

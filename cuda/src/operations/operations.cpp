@@ -59,8 +59,10 @@ kernels::SoftmaxState state_of(const op::SoftmaxState& state) {
           data_of<float>(state.sum)};
 }
 
-kernels::Routing routing_of(const Operand& probabilities, const Operand& experts) {
-  return {.tokens = probabilities.dim(0),
+kernels::Routing routing_of(const internal::RouterSettings& settings, const Operand& probabilities,
+                            const Operand& experts) {
+  return {.settings = settings,
+          .tokens = probabilities.dim(0),
           .experts = probabilities.dim(1),
           .top_k = experts.dim(1),
           .probabilities = data_of<float>(probabilities),
@@ -71,6 +73,7 @@ kernels::CombineInputs combine_inputs_of(const Operand& rows, const Operand& pos
                                          const Operand& weights) {
   return {.tokens = positions.dim(0),
           .top_k = positions.dim(1),
+          .row_count = rows.dim(0),
           .width = rows.dim(1),
           .rows = typed(rows),
           .positions = data_of<Index>(positions),
@@ -192,38 +195,40 @@ class OperationVisitor {
   void operator()(const op::Route& op) {
     allocate(op.probabilities);
     allocate(op.experts);
-    kernels::route(launcher_, data_of<float>(op.logits), routing_of(op.probabilities, op.experts),
+    kernels::route(launcher_, data_of<float>(op.logits), typed(op.selection_bias),
+                   routing_of(op.settings, op.probabilities, op.experts),
                    allocate<float>(op.weights));
   }
 
   void operator()(const op::RouteBackward& op) {
     require_in_range("experts", op.experts, op.probabilities.dim(1));
-    kernels::route_backward(launcher_, routing_of(op.probabilities, op.experts),
+    kernels::route_backward(launcher_, routing_of(op.settings, op.probabilities, op.experts),
                             data_of<float>(op.grad_weights), allocate<float>(op.grad_logits));
   }
 
   void operator()(const op::PlaceByKey& op) {
-    require_in_range("keys", op.keys, op.counts.elements());
-    kernels::place_by_key(launcher_, data_of<std::int32_t>(op.keys), op.keys.elements(),
-                          op.counts.elements(), allocate<Index>(op.positions),
-                          allocate<Index>(op.counts));
+    if (!op.sparse) require_in_range("keys", op.keys, op.counts.elements());
+    const kernels::MatrixShape shape{op.sparse ? op.keys.dim(0) : op.keys.elements(),
+                                     op.keys_per_token()};
+    kernels::place_by_key(launcher_, data_of<std::int32_t>(op.keys), shape, op.destinations,
+                          allocate<Index>(op.positions), allocate<Index>(op.counts));
   }
 
   void operator()(const op::Dispatch& op) {
-    require_permutation(op.positions);
+    require_distinct_rows(op.positions, op.rows.dim(0), op.sparse);
     kernels::dispatch(launcher_, op.tokens.data(), data_of<Index>(op.positions),
-                      {op.positions.dim(0), op.positions.dim(1)},
+                      {op.positions.dim(0), op.positions.dim(1)}, op.rows.dim(0),
                       op.tokens.dim(1) * element_bytes(op.tokens.dtype()), allocate(op.rows).data);
   }
 
   void operator()(const op::Combine& op) {
-    require_in_range("positions", op.positions, op.rows.dim(0));
+    require_in_range("positions", op.positions, op.rows.dim(0), op.sparse);
     kernels::combine(launcher_, combine_inputs_of(op.rows, op.positions, op.weights),
                      allocate(op.out));
   }
 
   void operator()(const op::CombineBackward& op) {
-    require_permutation(op.positions);
+    require_distinct_rows(op.positions, op.rows.dim(0), op.sparse);
     kernels::combine_backward(launcher_, combine_inputs_of(op.rows, op.positions, op.weights),
                               typed(op.grad_out), allocate(op.grad_rows),
                               allocate<float>(op.grad_weights));
@@ -272,16 +277,19 @@ class OperationVisitor {
 
   /// Queues a kernel that checks that every index is in [0, limit). As with the checks below, a
   /// failure is thrown later, when the host next waits. `role` names the operand in the message.
-  void require_in_range(const char* role, const Operand& indices, Index limit) {
-    kernels::check_in_range(launcher_, typed(indices), indices.elements(), limit,
+  /// A `sparse` operation also takes kNoRow.
+  void require_in_range(const char* role, const Operand& indices, Index limit,
+                        bool sparse = false) {
+    kernels::check_in_range(launcher_, typed(indices), indices.elements(),
+                            sparse ? internal::kNoRow : 0, limit,
                             checks_.add(launcher_, [=](Index value) {
                               return internal::refusal::out_of_range(role, value, limit);
                             }));
   }
 
-  void require_permutation(const Operand& positions) {
-    require_in_range("positions", positions, positions.elements());
-    kernels::check_distinct(launcher_, data_of<Index>(positions), positions.elements(),
+  void require_distinct_rows(const Operand& positions, Index row_count, bool sparse) {
+    require_in_range("positions", positions, row_count, sparse);
+    kernels::check_distinct(launcher_, data_of<Index>(positions), positions.elements(), row_count,
                             checks_.add(launcher_, internal::refusal::repeated_position));
   }
 

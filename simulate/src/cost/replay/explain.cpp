@@ -5,9 +5,12 @@
 #include "cost/replay/explain.h"
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
 
 #include "cost/prices/kernels.h"
 #include "twinrank/core/internal/cluster_settings.h"
+#include "twinrank/core/internal/deepep_nodes.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/trace/memory_use.h"
 
@@ -157,6 +160,31 @@ std::vector<std::string> extrapolations_of(const Replayed& run) {
   return extrapolations;
 }
 
+/// The MoE's `deepep` dispatcher has a node size of its own, since its bits and its trace must not
+/// depend on a cluster. It saves the most if its nodes are the cluster's NVLink domains.
+std::optional<std::string> deepep_warning(const Replayed& run) {
+  const Parameters& parameters = run.trace.parameters;
+  if (run.trace.name != "moe" || !parameters.contains("dispatcher") ||
+      parameters.text("dispatcher") != "deepep") {
+    return std::nullopt;
+  }
+  const int world = run.trace.world_size();
+  // A saved trace's parameters have not been through the algorithm's checks.
+  const std::int64_t replicas = std::clamp<std::int64_t>(parameters.integer_or("dp", 1), 1, world);
+  const auto group = static_cast<int>(world / replicas);
+  int together = 1;
+  while (together < world &&
+         run.topology.location_of(together).domain == run.topology.location_of(0).domain) {
+    ++together;
+  }
+  const int fitting = std::gcd(group, together);
+  const int used = internal::deepep_node_size(group, parameters.integer_or("ranks_per_node", 0));
+  if (used == fitting) return std::nullopt;
+  return fmt::format(
+      "deepep takes {} for a node, but NVLink joins {} on this cluster; set ranks_per_node={}",
+      internal::counted(used, "rank"), internal::counted(together, "consecutive rank"), fitting);
+}
+
 std::vector<std::string> warnings_of(const Replayed& run, const trace::MemoryUse::Tensor& largest) {
   const Cluster& cluster = run.topology.cluster();
   std::vector<std::string> warnings;
@@ -180,6 +208,7 @@ std::vector<std::string> warnings_of(const Replayed& run, const trace::MemoryUse
           "the cluster names rank {} as a straggler, but this world has no such rank", part.rank));
     }
   }
+  if (const auto warning = deepep_warning(run)) warnings.push_back(*warning);
   warnings.insert(warnings.end(), run.trace.warnings.begin(), run.trace.warnings.end());
   return warnings;
 }

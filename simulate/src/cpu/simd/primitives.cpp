@@ -49,6 +49,7 @@ constexpr Primitives kPrimitives{
     .scale = scale,
     .divide = divide,
     .exp_shifted = exp_shifted,
+    .sigmoid = sigmoid_row,
     .swiglu = swiglu,
     .swiglu_backward = swiglu_backward,
     .dot = dot,

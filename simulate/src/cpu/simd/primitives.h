@@ -197,6 +197,7 @@ struct Primitives {
   void (*divide)(std::span<float> x, float divisor);
   /// exp(x - shift)
   void (*exp_shifted)(std::span<float> x, float shift);
+  void (*sigmoid)(std::span<float> x);
   void (*swiglu)(std::span<float> gate, const float* up);
   /// Overwrites `gate` and `up` with their gradients.
   void (*swiglu_backward)(std::span<float> gate, float* up, const float* grad_out);

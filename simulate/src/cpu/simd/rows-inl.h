@@ -46,6 +46,12 @@ inline void exp_shifted(std::span<float> x, float shift) {
   for (; i < x.size(); ++i) x[i] = portable::exp(x[i] - shift);
 }
 
+inline void sigmoid_row(std::span<float> x) {
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes) store(sigmoid(load(&x[i])), &x[i]);
+  for (; i < x.size(); ++i) x[i] = portable::sigmoid(x[i]);
+}
+
 inline void swiglu(std::span<float> gate, const float* up) {
   std::size_t i = 0;
   for (; i + kLanes <= gate.size(); i += kLanes) {

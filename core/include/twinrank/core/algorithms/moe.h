@@ -3,7 +3,8 @@
 // An expert-parallel mixture-of-experts (MoE) layer, with an equal number of experts on each rank.
 // An all-to-all dispatches each token to the ranks that hold its top_k experts, each expert applies
 // a SwiGLU MLP, and a second all-to-all returns the results to be combined. A "row" is one copy of
-// a token, bound for one expert. No token is dropped.
+// a token, bound for one expert. No token is dropped. These functions are shorthand for a MoeLayer
+// with the default config, and moe_layer.h has other routers, shared experts and DeepEP.
 
 #include <cstdint>
 #include <vector>

@@ -17,6 +17,7 @@
 #include "twinrank/core/group.h"
 #include "twinrank/core/internal/attention_ops.h"
 #include "twinrank/core/internal/operand.h"
+#include "twinrank/core/internal/routing_steps.h"
 
 namespace twinrank::op {
 
@@ -145,27 +146,41 @@ struct SinksBackward {
 };
 
 struct Route {
-  Operand logits, probabilities, experts, weights;
+  internal::RouterSettings settings;
+  /// The selection bias is optional.
+  Operand logits, selection_bias, probabilities, experts, weights;
 };
 
 struct RouteBackward {
+  internal::RouterSettings settings;
   Operand probabilities, experts, grad_weights, grad_logits;
 };
 
+// In a `sparse` operation, a choice may have no row: see internal/routing.h.
+
 struct PlaceByKey {
+  bool sparse = false;
+  /// Unless the placement is sparse, each key is a destination of its own.
+  internal::Destinations destinations;
   Operand keys, positions, counts;
+
+  /// How many consecutive keys belong to one token, which gets at most one row in a destination.
+  std::int64_t keys_per_token() const { return sparse ? keys.dim(1) : 1; }
 };
 
 struct Dispatch {
+  bool sparse = false;
   Operand tokens, positions, rows;
 };
 
 struct Combine {
+  bool sparse = false;
   /// The weights are optional.
   Operand rows, positions, weights, out;
 };
 
 struct CombineBackward {
+  bool sparse = false;
   Operand grad_out, rows, positions, weights, grad_rows, grad_weights;
 };
 
