@@ -30,6 +30,7 @@ twinrank_library(core
   src/catalogue/moe_entry.cpp
   src/catalogue/moe_logged_routing.cpp
   src/catalogue/moe_parameters.cpp
+  src/catalogue/moe_sample.cpp
   src/catalogue/moe_workload.cpp
   src/catalogue/packed_sequences.cpp
   src/catalogue/sequence_parallel_entries.cpp

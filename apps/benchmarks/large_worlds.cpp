@@ -67,6 +67,10 @@ BENCHMARK_CAPTURE(estimate, ring, "", kRing)->Apply(once);
 // With jitter no two ranks are alike, so all 131,072 must be timed separately.
 BENCHMARK_CAPTURE(estimate, ring_with_jitter, "jitter = 0.02", kRing)->Apply(once);
 BENCHMARK_CAPTURE(estimate, moe, "", kMoe)->Apply(once);
+BENCHMARK_CAPTURE(estimate, deepep, "",
+                  std::string(kMoe) +
+                      " scoring_func=sigmoid n_group=8 topk_group=4 dispatcher=deepep")
+    ->Apply(once);
 
 /// A trace lists every rank's kernels and messages. This times saving one, and "pricing" it, which
 /// is estimating from the saved file. Both times are given as ratios to a direct estimate.

@@ -1,6 +1,8 @@
 // The predicted traffic, overlap and memory of the MoE's dispatchers, against pencil and paper and
 // against the counts of real runs. A DGX H100 has 8 GPUs in a node.
 
+#include <numeric>
+
 #include "support/arrays.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/clusters.h"
@@ -58,7 +60,7 @@ TEST(DeepEpCost, ExpectsTheTrafficOfARealRun) {
   const Algorithm& moe = find_algorithm("moe");
   const Cluster cluster = data::load_cluster("dgx-h100");
   const simulate::Backend backend;
-  for (const auto& [topk_group, skew] : {std::pair{4, 0.0}, {2, 0.0}, {4, 0.5}}) {
+  for (const auto& [topk_group, skew] : {std::pair{4, 0.0}, {2, 0.0}, {4, 0.5}, {2, 0.5}}) {
     const Workload workload = deepseek_workload({{"dispatcher", "deepep"},
                                                  {"num_experts", 64},
                                                  {"top_k", 6},
@@ -78,6 +80,20 @@ TEST(DeepEpCost, ExpectsTheTrafficOfARealRun) {
         << topk_group << ", " << skew;
     EXPECT_THAT(expected.nvlink_traffic_bytes, within_share(share, real.nvlink_traffic_bytes))
         << topk_group << ", " << skew;
+  }
+}
+
+TEST(DeepEpCost, NeverSendsATokenToMoreNodesThanTheLimitAllows) {
+  for (const double skew : {0.3, 1.0}) {
+    const std::vector<std::int64_t> table =
+        deepseek_workload(
+            {{"dispatcher", "deepep"}, {"n_group", 8}, {"topk_group", 4}, {"skew", skew}})
+            .host_read("dispatch_counts", 0)
+            .integers();
+    const std::span nodes = std::span(table).subspan(256 + 64, 8);
+    // Each of the 8 counts is rounded.
+    EXPECT_LE(std::reduce(nodes.begin(), nodes.end()), (4 * 4096) + 4) << skew;
+    EXPECT_GT(nodes.front(), nodes.back()) << skew;
   }
 }
 

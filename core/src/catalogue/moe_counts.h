@@ -7,11 +7,6 @@
 
 namespace twinrank::entries {
 
-/// The standard deviation of generated logits. If logits are log(p) plus Gumbel noise, an expert
-/// has the top logit with probability p, and this is that noise's deviation, pi / sqrt(6). The
-/// generated noise is close to normal instead, so tokens follow p only roughly.
-constexpr float kLogitDeviation = 1.28F;
-
 /// Sets a MoE workload's `host_read`, from which an estimate takes the token counts that a run
 /// would compute. `expert_counts` gives [ranks, experts]: how many of each rank's `tokens` choose
 /// each expert. It is called on first use, and only once for all copies of the workload.

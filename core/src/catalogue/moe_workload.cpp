@@ -10,6 +10,7 @@
 #include "entries.h"
 #include "moe_counts.h"
 #include "moe_parameters.h"
+#include "moe_sample.h"
 #include "twinrank/core/internal/arithmetic.h"
 #include "twinrank/core/internal/random.h"
 
