@@ -4,11 +4,16 @@ twinrank_library(validate
   src/catalogue/generators/case_builder.cpp
   src/catalogue/generators/communication.cpp
   src/catalogue/generators/layers.cpp
+  src/catalogue/generators/moe.cpp
   src/catalogue/hints/alternatives.cpp
   src/catalogue/hints/attention.cpp
   src/catalogue/hints/attention_logits.cpp
   src/catalogue/hints/attention_masks.cpp
   src/catalogue/hints/attention_rows.cpp
+  src/catalogue/hints/moe.cpp
+  src/catalogue/hints/moe_routers.cpp
+  src/catalogue/hints/moe_sample.cpp
+  src/catalogue/hints/moe_symptoms.cpp
   src/catalogue/hints/search.cpp
   src/catalogue/hints/text.cpp
   src/catalogue/low_precision.cpp
@@ -25,10 +30,14 @@ twinrank_library(validate
   src/catalogue/references/jagged.cpp
   src/catalogue/references/linear_layer.cpp
   src/catalogue/references/matrix.cpp
-  src/catalogue/references/moe.cpp
+  src/catalogue/references/moe/layer.cpp
+  src/catalogue/references/moe/mlp.cpp
+  src/catalogue/references/moe/output_fit.cpp
+  src/catalogue/references/moe/router.cpp
+  src/catalogue/references/moe/token_sum.cpp
+  src/catalogue/references/moe/top_k.cpp
   src/catalogue/references/parallel.cpp
   src/catalogue/references/references.cpp
-  src/catalogue/references/routing.cpp
   src/catalogue/references/sequence_parallel.cpp
   src/catalogue/references/sharded_sequence.cpp
   src/catalogue/shares.cpp
@@ -72,6 +81,7 @@ twinrank_tests(validate LIBRARIES twinrank::validate twinrank::simulate SOURCES
   tests/compare_files_test.cpp
   tests/compare_test.cpp
   tests/judge_test.cpp
+  tests/moe_test.cpp
   tests/record_test.cpp
   tests/report_test.cpp
   tests/stored_fixtures_test.cpp

@@ -216,7 +216,7 @@ void add_hints(Assessment& assessment, const data::Fixture& fixture, Problem pro
       assessment.hints.push_back(hints::shares_text(output.name));
     }
   }
-  if (wrong_roles.empty() || record.alternatives.empty()) return;
+  if (wrong_roles.empty() || (!record.explain && record.alternatives.empty())) return;
   // Outputs that fail only because the comparison was bitwise need no other explanation.
   if (!assessment.rounding && are_within_rounding_of(problem)) return;
 
@@ -224,10 +224,12 @@ void add_hints(Assessment& assessment, const data::Fixture& fixture, Problem pro
   const bool forward_is_wrong = wrong_roles.contains(OutputRecord::Role::activation);
   const hints::WrongOutputs outputs{algorithm, backend,          problem,
                                     stored,    forward_is_wrong, are_within_rounding_of};
-  if (const auto explanation = hints::find_explanation(outputs, record.alternatives)) {
-    assessment.hints.push_back(hints::explanation_text(*explanation, problem));
-    if (explanation->is_within_rounding) withdraw_low_precision_findings(assessment);
-  }
+  const std::optional<hints::Hint> hint =
+      record.explain ? record.explain(outputs, assessment)
+                     : hints::explain_by_search(outputs, record.alternatives);
+  if (!hint) return;
+  assessment.hints.push_back(hint->text);
+  if (hint->is_confirmed) withdraw_low_precision_findings(assessment);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "catalogue/hints/alternatives.h"
+#include "catalogue/hints/search.h"
 #include "catalogue/references/request.h"
 #include "twinrank/validate/sweep.h"
 
@@ -76,6 +76,8 @@ struct AlgorithmRecord {
   /// the mathematics, and not only the order of sums. Of two that fit equally, the earlier is
   /// named.
   std::vector<hints::Proposer> alternatives;
+  /// If not null, this finds the hint in place of the search over `alternatives`.
+  std::function<std::optional<hints::Hint>(const hints::WrongOutputs&, const Assessment&)> explain;
 
   /// Throws InputError for an unknown name.
   const OutputRecord& output(std::string_view output_name) const;

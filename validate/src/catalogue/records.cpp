@@ -6,6 +6,7 @@
 
 #include "catalogue/generators/generators.h"
 #include "catalogue/hints/attention.h"
+#include "catalogue/hints/moe.h"
 #include "catalogue/record.h"
 #include "catalogue/references/references.h"
 #include "twinrank/core/internal/format.h"
@@ -119,10 +120,11 @@ AlgorithmRecord moe_record() {
                       {"grad_up_proj_weight", Role::weight_gradient},
                       {"grad_up_proj_bias", Role::weight_gradient},
                       {"grad_down_proj_weight", Role::weight_gradient},
-                      {"grad_down_proj_bias", Role::weight_gradient}},
-          .convention = [](const Arrays&) {
-            return "weights that are not renormalised after the top-k";
-          }};
+                      {"grad_down_proj_bias", Role::weight_gradient},
+                      {"grad_shared_gate_proj_weight", Role::weight_gradient},
+                      {"grad_shared_up_proj_weight", Role::weight_gradient},
+                      {"grad_shared_down_proj_weight", Role::weight_gradient}},
+          .explain = hints::explain_moe};
 }
 
 AlgorithmRecord jagged_all_to_all_record() {

@@ -37,6 +37,12 @@ struct Explanation {
   double declared_misfit = 0;
 };
 
+struct Hint {
+  std::string text;
+  /// Whether the judge accepted the stored outputs with the change that `text` names.
+  bool is_confirmed = false;
+};
+
 /// Tries single changes first, and then adds changes to the best of those. The number of runs is
 /// bounded, and is smaller for large inputs.
 std::optional<Explanation> find_explanation(const WrongOutputs& outputs,

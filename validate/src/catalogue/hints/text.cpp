@@ -84,13 +84,20 @@ std::string shares_text(const std::string& output) {
       output);
 }
 
+std::string changes_text(const Problem& problem, const Problem& declared) {
+  const std::string settings = settings_text(problem.parameters, declared.parameters);
+  std::vector<std::string> changes = input_changes(problem, declared);
+  if (!settings.empty()) changes.insert(changes.begin(), "with " + settings);
+  return fmt::to_string(fmt::join(changes, " and "));
+}
+
 std::string explanation_text(const Explanation& explanation, const Problem& declared) {
   const std::string settings = settings_text(explanation.problem.parameters, declared.parameters);
-  std::vector<std::string> changes = input_changes(explanation.problem, declared);
   std::vector<std::string> remedies;
   if (!settings.empty()) remedies.push_back(fmt::format("`--set {}`", settings));
-  if (!changes.empty()) remedies.emplace_back("the inputs that your code uses");
-  if (!settings.empty()) changes.insert(changes.begin(), "with " + settings);
+  if (explanation.problem.inputs != declared.inputs) {
+    remedies.emplace_back("the inputs that your code uses");
+  }
 
   const std::string result =
       explanation.is_within_rounding
@@ -103,7 +110,14 @@ std::string explanation_text(const Explanation& explanation, const Problem& decl
   return fmt::format(
       "{}, {}; if your code is meant to work that way, import the outputs again with {}, and "
       "otherwise look there for the bug",
-      fmt::join(changes, " and "), result, fmt::join(remedies, " and "));
+      changes_text(explanation.problem, declared), result, fmt::join(remedies, " and "));
+}
+
+std::optional<Hint> explain_by_search(const WrongOutputs& outputs,
+                                      std::span<const Proposer> proposers) {
+  const std::optional<Explanation> explanation = find_explanation(outputs, proposers);
+  if (!explanation) return std::nullopt;
+  return Hint{explanation_text(*explanation, outputs.declared), explanation->is_within_rounding};
 }
 
 }  // namespace twinrank::validate::hints

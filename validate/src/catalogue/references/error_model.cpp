@@ -49,7 +49,7 @@ DType type_between_hops(const Precision& precision) {
   return precision.has(Rounding::Place::hops) ? precision.narrow_type() : DType::float32;
 }
 
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double exact_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 /// The variance of x, plus a float32 exponential's error expressed as an error in x. Rounding
 /// x log2(e) contributes in proportion to |x|, and rounding the result contributes the 1.
@@ -120,19 +120,22 @@ Noisy SumOverRanks::result(const Precision& precision) const {
   return sum;
 }
 
+Noisy sigmoid(Noisy x) {
+  // The errors of x and of the exponential reach the sigmoid s through the derivative s (1 - s).
+  const double s = exact_sigmoid(x.value);
+  return {s, std::isinf(x.value) ? 0 : square(s * (1 - s)) * variance_as_exponent(x)};
+}
+
 Noisy silu(Noisy x) {
-  // The exponential's error reaches the sigmoid s through the derivative s (1 - s). The division
-  // and the multiplication by x then round once each.
-  const double s = sigmoid(x.value);
-  const Noisy noisy_s{s, square(s * (1 - s)) * variance_as_exponent({x.value})};
-  const Noisy y = (Roundoff::of(DType::float32) * 2)(Noisy{x.value} * noisy_s);
+  // The sigmoid's division and the multiplication by x round once each.
+  const Noisy y = (Roundoff::of(DType::float32) * 2)(Noisy{x.value} * sigmoid({x.value}));
   // The error that x already had passes through silu'.
   return y + Noisy{0, square(silu_derivative({x.value}).value) * x.variance};
 }
 
 Noisy silu_derivative(Noisy x) {
   // With s = sigmoid(x) and s' = s (1 - s): silu' = s + x s', and silu'' = s' (2 + x (1 - 2 s)).
-  const double s = sigmoid(x.value);
+  const double s = exact_sigmoid(x.value);
   const double s_derivative = s * (1 - s);
   const double second_derivative = s_derivative * (2 + (x.value * (1 - (2 * s))));
   // The two terms of silu' can cancel, so the rounding error follows a bound on their magnitudes.

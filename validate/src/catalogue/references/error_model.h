@@ -95,6 +95,8 @@ class SumOverRanks {
   double common_unit_ = HUGE_VAL;
 };
 
+/// The sigmoid, without its final rounding.
+Noisy sigmoid(Noisy x);
 /// SiLU, x sigmoid(x), and its derivative, both evaluated in float32.
 Noisy silu(Noisy x);
 Noisy silu_derivative(Noisy x);

@@ -48,6 +48,18 @@ bool Matrix::is_finite() const {
   return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
 }
 
+std::vector<Noisy> Matrix::row(std::int64_t index) const {
+  std::vector<Noisy> elements(columns);
+  for (std::int64_t column = 0; column < columns; ++column)
+    elements[column] = (*this)(index, column);
+  return elements;
+}
+
+Matrix Matrix::select_rows(std::span<const std::int64_t> indices) const {
+  return from(std::ssize(indices), columns,
+              [&](std::int64_t row, std::int64_t column) { return (*this)(indices[row], column); });
+}
+
 Matrix Matrix::slice_rows(std::int64_t first, std::int64_t count) const {
   return from(count, columns,
               [&](std::int64_t row, std::int64_t column) { return (*this)(first + row, column); });

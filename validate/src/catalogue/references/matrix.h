@@ -4,6 +4,7 @@
 // of the rounding error that correct code has in that element.
 
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -50,7 +51,9 @@ struct Matrix {
   }
 
   bool is_finite() const;
+  std::vector<Noisy> row(std::int64_t index) const;
   Matrix slice_rows(std::int64_t first, std::int64_t count) const;
+  Matrix select_rows(std::span<const std::int64_t> indices) const;
   /// Adds `addend` to the rows that start at `first`.
   void add_to_rows(std::int64_t first, const Matrix& addend);
   Matrix transposed() const;
