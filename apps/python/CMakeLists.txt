@@ -47,7 +47,7 @@ if(TWINRANK_BUILD_TESTS)
                   RESULT_VARIABLE lacks_torch)
   find_program(TWINRANK_CHROMIUM chromium)
   foreach(name IN ITEMS package importing file_safety manual report traces torch torch_calls torch_faults torch_runs
-                    torch_traces torch_attention study messages)
+                    torch_traces torch_attention torch_moe study messages)
     if(lacks_torch AND name MATCHES "torch|study")
       twinrank_skipped_test(python.${name} "${Python_EXECUTABLE} has no torch")
       continue()

@@ -13,12 +13,12 @@ from .convolution import CONVOLUTION
 from .injected_faults import INJECTED_FAULTS, with_fault
 from .jagged import JAGGED
 from .linear import LINEAR
-from .moe import MOE
+from .moe import MOE, MOE_WITH_FEATURES
 from .movement import MOVEMENT
 from .problem import Code, Problem, Sampler, Subject, World
 from .reductions import REDUCTIONS
 
-SUBJECTS = [*ATTENTION, MOE, LINEAR, CONVOLUTION, *REDUCTIONS, *MOVEMENT, JAGGED]
+SUBJECTS = [*ATTENTION, MOE, MOE_WITH_FEATURES, LINEAR, CONVOLUTION, *REDUCTIONS, *MOVEMENT, JAGGED]
 DTYPES = ("float32", "bfloat16", "float16")
 
 

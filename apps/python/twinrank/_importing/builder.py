@@ -28,6 +28,7 @@ _PARAMETER_ALIASES = {
     "sm_scale": "softmax_scale",
     "attn_logit_softcapping": "softcap",
     "num_experts_per_tok": "top_k",
+    "n_routed_experts": "num_experts",
 }
 
 
