@@ -69,6 +69,12 @@ class GridRunner {
     while (const Instruction* barrier = run_to_barrier()) pass_barrier(*barrier);
   }
 
+  std::uint64_t instructions_run() const {
+    std::uint64_t count = 0;
+    for (const WarpRunner& runner : warps_) count += runner.instructions_run();
+    return count;
+  }
+
  private:
   static bool is_block_index(std::string_view special) { return special.starts_with("%ctaid."); }
 
@@ -158,12 +164,13 @@ class GridRunner {
 
 }  // namespace
 
-void run_grid(Launch& launch, GlobalMemory& memory, const StreamOp& stream_op) {
+std::uint64_t run_grid(Launch& launch, GlobalMemory& memory, const StreamOp& stream_op) {
   KernelMemory global(memory, stream_op);
   GridRunner runner(launch, global);
   for (std::uint64_t block = 0; block < volume(launch.grid); ++block) runner.run_block(block);
   // Passes the kernel's global-memory accesses to the detector of races between streams.
   global.record_uses();
+  return runner.instructions_run();
 }
 
 }  // namespace twinrank::emulator

@@ -23,7 +23,8 @@ struct Launch {
 };
 
 /// Runs the blocks one at a time in ascending order, because CUB's scans spin on the results of
-/// earlier blocks. A Violation names the thread and the instruction at fault.
-void run_grid(Launch& launch, GlobalMemory& memory, const StreamOp& stream_op);
+/// earlier blocks. A Violation names the thread and the instruction at fault. Returns the number
+/// of instructions that the warps ran.
+std::uint64_t run_grid(Launch& launch, GlobalMemory& memory, const StreamOp& stream_op);
 
 }  // namespace twinrank::emulator

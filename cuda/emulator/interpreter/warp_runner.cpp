@@ -26,7 +26,9 @@ const Instruction* WarpRunner::run_to_barrier() {
       if (paths_.size() == 1 && current_->guard == kZero) return current_;
       throw Violation("the lanes of a warp wait for each other at different instructions");
     }
+    const std::int64_t first = path->next;
     advance(path - paths_.begin());
+    instructions_run_ += current_ - &program_->instructions[first] + 1;
     join_paths();
   }
   return nullptr;

@@ -24,6 +24,8 @@ class WarpRunner {
 
   /// The instruction that ran last, for error messages.
   const Instruction& current() const { return *current_; }
+  /// Over all blocks. An instruction counts once for each path that runs it.
+  std::uint64_t instructions_run() const { return instructions_run_; }
 
  private:
   /// Lanes that share a program counter, `next`.
@@ -42,6 +44,7 @@ class WarpRunner {
   /// Sorted by `next`, which is different for each path.
   std::vector<Path> paths_;
   const Instruction* current_ = nullptr;
+  std::uint64_t instructions_run_ = 0;
 };
 
 }  // namespace twinrank::emulator

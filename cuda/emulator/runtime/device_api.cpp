@@ -85,6 +85,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int /*device
       *value = kSmCount;
     } else if (attr == cudaDevAttrMaxGridDimX) {
       *value = std::numeric_limits<std::int32_t>::max();
+    } else if (attr == cudaDevAttrMaxSharedMemoryPerBlockOptin) {
+      *value = static_cast<int>(max_shared_bytes());
     } else {
       throw Violation(fmt::format("device attribute {} is not emulated", static_cast<int>(attr)));
     }

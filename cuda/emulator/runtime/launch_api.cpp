@@ -171,6 +171,11 @@ cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**
 }  // extern "C"
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+/// This function is not CUDA's. A test finds it with dlsym, to compare the work that kernels do.
+extern "C" std::uint64_t twinrank_emulator_warp_instructions() {
+  return api_call([](Machine& emulated) { return emulated.warp_instructions; });
+}
+
 cudaError_t cudaLaunchKernel(const void* func, dim3 grid, dim3 block, void** args,
                              std::size_t shared_bytes, cudaStream_t stream) {
   return runtime_call([&](Machine& emulated) {
@@ -190,7 +195,7 @@ cudaError_t cudaLaunchKernel(const void* func, dim3 grid, dim3 block, void** arg
     }
     emulated.enqueue(emulated.stream_of_current_device(stream), program.name,
                      [launch = std::move(launch)](const StreamOp& stream_op) mutable {
-                       run_grid(launch, machine().memory, stream_op);
+                       machine().warp_instructions += run_grid(launch, machine().memory, stream_op);
                      });
     return cudaSuccess;
   });
@@ -202,7 +207,7 @@ cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int v
       throw Violation("this cudaFuncAttribute is not emulated");
     }
     Kernel& kernel = load_kernel(emulated, func);
-    if (kernel.program().static_shared_bytes + value > kMaxSharedBytes)
+    if (kernel.program().static_shared_bytes + value > max_shared_bytes())
       return cudaErrorInvalidValue;
     kernel.max_dynamic_shared_bytes[current_device()] = value;
     return cudaSuccess;

@@ -19,8 +19,14 @@ namespace twinrank::emulator {
 constexpr int kSmCount = 4;
 /// The shared memory that a block may use without opting in to more.
 constexpr std::size_t kDefaultSharedBytes = std::size_t{48} << 10;
-/// The opt-in limit for a block, on the supported GPUs that have the least shared memory.
-constexpr std::size_t kMaxSharedBytes = std::size_t{99} << 10;
+
+/// The shared memory that a block may opt in to: that of an A100, of an H100 or a B200, and
+/// otherwise that of the supported GPUs that have the least.
+inline std::size_t max_shared_bytes() {
+  const int capability = settings().compute_capability;
+  if (capability == 80) return std::size_t{163} << 10;
+  return std::size_t{capability == 90 || capability == 100 ? 227U : 99U} << 10;
+}
 
 struct Machine {
   Machine();
@@ -51,6 +57,8 @@ struct Machine {
   GlobalMemory memory;
   /// The streams that the program has created and not yet destroyed.
   std::set<Stream*> live_streams;
+  /// How many instructions the warps of all kernels so far have run.
+  std::uint64_t warp_instructions = 0;
 
   /// Held during each API call, and while the background thread runs work.
   std::mutex mutex;
