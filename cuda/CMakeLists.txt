@@ -24,6 +24,7 @@ endfunction()
 add_library(twinrank_cuda_kernels STATIC
   src/kernels/attention_backward.cu
   src/kernels/attention_forward.cu
+  src/kernels/attention_rows.cu
   src/kernels/checks.cu
   src/kernels/combine.cu
   src/kernels/convolution.cu
@@ -72,13 +73,19 @@ endif()
 add_subdirectory(emulator)
 
 twinrank_tests(cuda LAUNCHER ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/twinrank-emulate --gpus 8 --
-               LIBRARIES twinrank::cuda twinrank_operation_tests CUDA::cudart SOURCES
+               LIBRARIES twinrank::cuda twinrank::simulate twinrank_operation_tests CUDA::cudart
+                         ${CMAKE_DL_LIBS} SOURCES
+  tests/attention_variants_test.cpp
   tests/backend_test.cpp
   tests/variants.cpp)
 if(TWINRANK_BUILD_TESTS)
   add_dependencies(cuda_tests twinrank-cuda twinrank-emulate)
   add_test(NAME cuda.TensorCoresOfAnA100 COMMAND twinrank-emulate --compute-capability 80 --
            $<TARGET_FILE:cuda_tests> --gtest_filter=*TensorCore*)
+  # These GPUs have the least shared memory, so attention reloads the slices of a wide head.
+  add_test(NAME cuda.TensorCoresWithLittleSharedMemory
+           COMMAND twinrank-emulate --compute-capability 86 -- $<TARGET_FILE:cuda_tests>
+                   --gtest_filter=*TensorCore*latent*:*TensorCore*wider_values)
   add_test(NAME cuda.Audit COMMAND twinrank-audit-ptx $<TARGET_FILE:twinrank-cuda>)
   add_test(NAME cuda.AFormatWithoutAHandlerDoesNotCompile
            COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -arch=compute_80 -ptx

@@ -8,25 +8,32 @@
 
 namespace twinrank::cuda::kernels {
 
-/// One head of one sequence, within a tensor of [batch, tokens, heads, head_dim]. `start` is the
-/// offset of the head's first element, and `stride` the distance between its tokens.
+/// One head of one sequence, within a tensor of [batch, tokens, heads, width]. `start` is the
+/// offset of the head's first element, and `stride` the distance between its tokens. The *width* is
+/// head_dim for Q and K, and value_dim for V and the output.
 struct HeadView {
+  static TWINRANK_DEVICE HeadView of(Index tokens, Index heads, Index width, Index sequence,
+                                     Index head) {
+    return {((sequence * tokens * heads) + head) * width, heads * width, tokens, width};
+  }
+
   TWINRANK_DEVICE Index element(Index token, Index d) const {
     return start + (token * prevent_hoisting(stride)) + d;
   }
 
-  Index start, stride, tokens, head_dim;
+  Index start, stride, tokens, width;
 };
 
-TWINRANK_DEVICE HeadView query_head(const AttentionSizes& sizes, Index sequence, Index head) {
-  return {((sequence * sizes.queries * sizes.heads) + head) * sizes.head_dim,
-          sizes.heads * sizes.head_dim, sizes.queries, sizes.head_dim};
+/// A head of Q or of the output, or of their gradients.
+TWINRANK_DEVICE HeadView query_head(const AttentionBlock& block, Index width, Index sequence,
+                                    Index head) {
+  return HeadView::of(block.sizes.queries, block.sizes.heads, width, sequence, head);
 }
 
-/// K and V have the same layout as Q, with their own numbers of tokens and heads. The batch size
-/// does not affect an address.
-TWINRANK_DEVICE HeadView key_head(const AttentionBlock& block, Index sequence, Index kv_head) {
-  return query_head({0, block.keys, block.kv_heads, block.sizes.head_dim}, sequence, kv_head);
+/// A head of K or V, or of their gradients.
+TWINRANK_DEVICE HeadView key_head(const AttentionBlock& block, Index width, Index sequence,
+                                  Index kv_head) {
+  return HeadView::of(block.keys, block.kv_heads, width, sequence, kv_head);
 }
 
 /// The group size of grouped-query attention (GQA).
@@ -41,16 +48,16 @@ TWINRANK_DEVICE Index statistic_index(const AttentionSizes& sizes, Index sequenc
   return (((sequence * sizes.heads) + head) * sizes.queries) + query;
 }
 
-/// A launch's grid: one block for each sequence, head, tile of tokens, and slice of head_dim. A
-/// head has several slices only if it is too wide for one block's registers.
+/// A launch's grid: one block for each sequence, head, tile of tokens, and slice of the result's
+/// width. A head has several slices only if it is too wide for one block's registers.
 struct Tiling {
-  /// `tile` is tokens x dimensions. Even with head_dim 0 there is one slice, which writes the row
-  /// statistics.
-  static Tiling of(const AttentionSizes& sizes, Index tokens, Index heads, MatrixShape tile) {
-    return {sizes.batch,
-            heads,
-            divide_up(tokens, tile.rows),
-            max_index(divide_up(sizes.head_dim, tile.columns), 1),
+  /// `result` is the shape of the tensor to compute, and `tile` is tokens x dimensions. Even with a
+  /// width of 0 there is one slice, which writes the row statistics.
+  static Tiling of(const AttentionSizes& result, MatrixShape tile) {
+    return {result.batch,
+            result.heads,
+            divide_up(result.queries, tile.rows),
+            max_index(divide_up(result.head_dim, tile.columns), 1),
             tile.rows,
             tile.columns};
   }
@@ -59,6 +66,17 @@ struct Tiling {
 
   Index batch, heads, tiles, slices, tile_tokens, slice_dims;
 };
+
+/// The shape of the forward pass's result.
+inline AttentionSizes output_sizes(const AttentionBlock& block) {
+  return {block.sizes.batch, block.sizes.queries, block.sizes.heads, block.value_dim};
+}
+
+/// A shape that covers both dK and dV, which one kernel computes together.
+inline AttentionSizes dk_dv_sizes(const AttentionBlock& block) {
+  return {block.sizes.batch, block.keys, block.kv_heads,
+          max_index(block.sizes.head_dim, block.value_dim)};
+}
 
 /// The part of the output that one thread block computes.
 struct BlockWork {

@@ -9,10 +9,14 @@
 // GEMM for the scores, writes one weight for each score (P or dS) to shared memory, and runs a
 // second GEMM of those weights with the columns' vectors.
 //
+// The loop visits only the tiles that the mask leaves to the block's rows: see attention_mask.cuh.
+//
 // A block's output is a slice of at most 128 dimensions of the head. A wider head takes several
 // blocks, each of which recomputes the scores.
 
 #include "kernels/attention_layout.cuh"
+#include "kernels/attention_mask.cuh"
+#include "kernels/attention_scores.cuh"
 #include "kernels/simt_tile.cuh"
 
 namespace twinrank::cuda::kernels {
@@ -21,8 +25,8 @@ constexpr int kBlockM = 64;
 /// docs/arithmetic.md fixes this size, because the online softmax rescales once for each tile of
 /// keys.
 constexpr int kBlockN = portable::kAttentionBlock;
-/// Each kernel is built for two slice widths. The narrow one halves the second GEMM for a head_dim
-/// of 64 or less.
+/// Each kernel is built for two slice widths. The narrow one halves the second GEMM for a head
+/// width of 64 or less.
 constexpr int kNarrowSlice = 64;
 constexpr int kWideSlice = 128;
 
@@ -34,6 +38,7 @@ template <typename T>
 using PerRow = std::array<T, kThreadRows>;
 
 struct SharedStorage {
+  BlockMask<kBlockM> mask;
   DoubleBuffer<kBlockM, kBlockN> buffers;
   /// P or dS, indexed [column][row], which is the layout of an A operand's K-tile.
   std::array<SharedRow<kBlockM>, kBlockN> weights;
@@ -41,57 +46,63 @@ struct SharedStorage {
 
 TWINRANK_DEVICE SharedStorage& shared_storage() { return dynamic_shared_memory<SharedStorage>(); }
 
-/// A head's tokens from `first` on, as an operand of a GEMM whose K is head_dim, such as Q K^T.
+/// A head's tokens from `first` on, as an operand of a GEMM whose K is the width, such as Q K^T.
 TWINRANK_DEVICE OperandView score_operand(TypedPointer x, const HeadView& head, Index first) {
   return {offset_by(x, head.element(first, 0)), prevent_hoisting(head.stride),
-          prevent_hoisting(head.tokens) - first, head.head_dim};
+          prevent_hoisting(head.tokens) - first, head.width};
 }
 
 /// `count` tokens from `first` on, as the B operand of a GEMM whose K is tokens, such as P V.
 TWINRANK_DEVICE OperandView value_operand(TypedPointer x, const HeadView& head, Index first,
                                           int count, Index first_dim) {
   return {offset_by(x, head.element(first, first_dim)), prevent_hoisting(head.stride),
-          head.head_dim - first_dim, count};
+          head.width - first_dim, count};
 }
 
-inline Tiling tiling_of(const AttentionSizes& sizes, Index tokens, Index heads) {
-  return Tiling::of(sizes, tokens, heads,
-                    {kBlockM, sizes.head_dim <= kNarrowSlice ? kNarrowSlice : kWideSlice});
+inline Tiling tiling_of(const AttentionSizes& result) {
+  return Tiling::of(result, {kBlockM, result.head_dim <= kNarrowSlice ? kNarrowSlice : kWideSlice});
 }
 
-/// The columns [first, end) of the score tile that the mask leaves to one row.
-struct ColumnRange {
-  TWINRANK_DEVICE bool any() const { return first < end; }
-  TWINRANK_DEVICE bool has(int column) const { return column >= first && column < end; }
+/// The mask within one tile of columns.
+struct TileMask {
+  static TWINRANK_DEVICE TileMask at(Index tile_start) {
+    const auto& mask = shared_storage().mask;
+    TileMask tile{ColumnRange::of(mask.of_block, tile_start, kBlockN), {}};
+    unrolled_for<kThreadRows>([&](int i) {
+      tile.of_row[i] = ColumnRange::of(mask.of_row[tile_row(i)], tile_start, kBlockN);
+    });
+    return tile;
+  }
 
-  int first, end;
+  /// Whether all of this thread's rows have all of the `count` columns from `from` on.
+  TWINRANK_DEVICE bool covers(int from, int count) const {
+    bool all = true;
+    unrolled_for<kThreadRows>([&](int i) { all &= of_row[i].covers(from, count); });
+    return all;
+  }
+  /// Whether any of this thread's rows has any of them.
+  TWINRANK_DEVICE bool touches(int from, int count) const {
+    bool any = false;
+    unrolled_for<kThreadRows>([&](int i) { any |= of_row[i].touches(from, count); });
+    return any;
+  }
+
+  ColumnRange of_block;
+  PerRow<ColumnRange> of_row;
 };
 
-/// The query sees the keys from 0 up to, but not including, the result.
-TWINRANK_DEVICE Index visible_keys_end(const AttentionBlock& block, Index query) {
-  if (query < block.first_query || query >= block.sizes.queries) return 0;
-  return block.causal ? min_index(query + 1, block.key_limit) : block.key_limit;
-}
-
-/// The same for the block's last query, which sees the most keys.
-TWINRANK_DEVICE Index visible_keys_end(const AttentionBlock& block, const BlockWork& work) {
-  return visible_keys_end(block, min_index(work.first_token + kBlockM, block.sizes.queries) - 1);
-}
-
-/// A token's column in the tile that starts at `tile_start`, clamped to [0, kBlockN].
-TWINRANK_DEVICE int clamp_to_tile(Index token, Index tile_start) {
-  return static_cast<int>(max_index(min_index(token - tile_start, kBlockN), 0));
-}
-
-/// For rows that are queries: the unmasked columns in the tile of keys that starts at `first_key`.
-TWINRANK_DEVICE PerRow<ColumnRange> unmasked_keys(const AttentionBlock& block,
-                                                  const BlockWork& work, Index first_key) {
-  PerRow<ColumnRange> unmasked{};
-  unrolled_for<kThreadRows>([&](int i) {
-    unmasked[i] = {
-        0, clamp_to_tile(visible_keys_end(block, work.first_token + tile_row(i)), first_key)};
-  });
-  return unmasked;
+/// Calls `body(the tile's first token)` for each tile of columns that the block needs, in ascending
+/// order. All threads of the block must call this function.
+template <Rows kOwned, typename Body>
+TWINRANK_DEVICE void for_each_unmasked_tile(const internal::Mask& mask, const BlockWork& work,
+                                            const Body& body) {
+  auto& ranges = shared_storage().mask;
+  ranges.find_ranges<kOwned>(mask, work.first_token);
+  if (ranges.of_block.empty()) return;
+  for (Index tile = tile_start_of<kBlockN>(ranges.of_block.first); tile < ranges.of_block.end;
+       tile += kBlockN) {
+    body(tile);
+  }
 }
 
 /// The first GEMM: the dot product of each row's vector with each column's vector, such as Q K^T.
@@ -106,46 +117,31 @@ TWINRANK_DEVICE float& weight_of(int i, int j) {
   return shared_storage().weights[tile_column(j)].values[tile_row(i)];
 }
 
-/// Sets each unmasked weight to `weigh(i, j, value)`, and each masked weight to 0.
-template <typename Weigh>
-TWINRANK_DEVICE void set_weights(Scores& values, const PerRow<ColumnRange>& unmasked,
-                                 const Weigh& weigh) {
-  values.for_each([&](int i, int j, float value) {
-    weight_of(i, j) = unmasked[i].has(tile_column(j)) ? weigh(i, j, value) : 0.0F;
-  });
-}
-
-/// The second GEMM: weights x vectors. Each output element is one *chain*: sequential FMAs from +0,
-/// over the row's unmasked columns in ascending order. The first barrier makes all threads' weights
+/// The second GEMM: weights x vectors, where `vectors` ends with the block's unmasked columns. Each
+/// output element is one *chain*: sequential FMAs from +0, over the row's unmasked columns in
+/// ascending order. A masked weight may hold anything. The first barrier makes all threads' weights
 /// visible.
 template <int kSliceDims>
-TWINRANK_DEVICE ThreadTile<kBlockM, kSliceDims> weighted_chains(
-    const OperandView& vectors, const PerRow<ColumnRange>& unmasked) {
+TWINRANK_DEVICE ThreadTile<kBlockM, kSliceDims> weighted_chains(const OperandView& vectors,
+                                                                const TileMask& mask) {
   SharedStorage& memory = shared_storage();
-  const auto count = static_cast<int>(vectors.k_size);
+  auto first = static_cast<int>(tile_start_of<kTileK>(mask.of_block.first));
   KTileLoader<kSliceDims, Major::mn, OperandRole::b> loader(vectors);
-  loader.prefetch(0);
+  loader.prefetch(first);
   __syncthreads();
   ThreadTile<kBlockM, kSliceDims> chains;
-  for (int first = 0, buffer = 0; first < count; first += kTileK, buffer ^= 1) {
+  for (int buffer = 0; first < mask.of_block.end; first += kTileK, buffer ^= 1) {
     auto& k_tile = memory.buffers.b[buffer];
     loader.store_to(k_tile);
     __syncthreads();
     loader.prefetch(first + kTileK);
-    // A masked weight of 0 times an infinite value would give NaN, so masked products must be
+    // Even a weight of 0 times an infinite value would give NaN, so masked products must be
     // skipped. Only a K-tile that the mask cuts through pays for a test at each k.
-    const auto last = static_cast<int>(min_index(first + kTileK, count) - 1);
-    bool all_unmasked = true;
-    bool any_unmasked = false;
-    unrolled_for<kThreadRows>([&](int i) {
-      all_unmasked &= unmasked[i].has(first) && unmasked[i].has(last);
-      any_unmasked |= unmasked[i].first <= last && unmasked[i].end > first;
-    });
-    if (all_unmasked) {
+    if (mask.covers(first, kTileK)) {
       multiply_k_tile(chains, &memory.weights[first], k_tile, [](int, int) { return true; });
-    } else if (any_unmasked) {
+    } else if (mask.touches(first, kTileK)) {
       multiply_k_tile(chains, &memory.weights[first], k_tile,
-                      [&](int i, int k) { return unmasked[i].has(first + k); });
+                      [&](int i, int k) { return mask.of_row[i].has(first + k); });
     }
   }
   return chains;
@@ -160,7 +156,7 @@ TWINRANK_DEVICE void for_each_in_bounds(Values& values, const HeadView& head, co
     if (token >= head.tokens) return;
     unrolled_for<Values::kColumns>([&](int j) {
       const Index d = work.first_dim + tile_column(j);
-      if (d < head.head_dim) body(values.values[i][j], head.element(token, d));
+      if (d < head.width) body(values.values[i][j], head.element(token, d));
     });
   });
 }
@@ -183,11 +179,11 @@ TWINRANK_DEVICE void store_tile(float* out, Values& values, const HeadView& head
 
 /// Launches the build of a kernel that matches the tiling's slice width.
 template <typename... Arguments>
-void launch_tiled(LaunchContext& context, const Tiling& tiling,
+void launch_tiled(LaunchContext& context, const Tiling& tiling, std::size_t shared_bytes,
                   void (*narrow)(Tiling, Arguments...), void (*wide)(Tiling, Arguments...),
                   const Arguments&... arguments) {
   launch(context, tiling.slice_dims == kNarrowSlice ? narrow : wide,
-         grid_of_tiles(context, tiling.blocks()), kBlockThreads, sizeof(SharedStorage), tiling,
+         grid_of_tiles(context, tiling.blocks()), kBlockThreads, shared_bytes, tiling,
          arguments...);
 }
 

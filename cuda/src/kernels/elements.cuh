@@ -41,11 +41,14 @@ TWINRANK_DEVICE Index prevent_hoisting(Index value) {
   return value;
 }
 
+/// The banks of shared memory span this many bytes, and cp.async is fastest on whole spans.
+constexpr int kSharedAlignment = 128;
+
 /// The block's dynamic shared memory, viewed as one object of type `Layout`.
 template <typename Layout>
 TWINRANK_DEVICE Layout& dynamic_shared_memory() {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): the only form that dynamic shared memory takes.
-  extern __shared__ float4 dynamic_memory[];
+  extern __shared__ __align__(kSharedAlignment) float4 dynamic_memory[];
   return *reinterpret_cast<Layout*>(dynamic_memory);
 }
 

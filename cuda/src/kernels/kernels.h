@@ -17,6 +17,8 @@
 #include <vector>
 
 #include "twinrank/core/dtype.h"
+#include "twinrank/core/internal/attention_mask.h"
+#include "twinrank/core/internal/attention_scores.h"
 #include "twinrank/core/internal/routing_steps.h"
 
 namespace twinrank::cuda::kernels {
@@ -125,27 +127,29 @@ void gemm(LaunchContext& context, const GemmOperands& operands,
 void gemm_on_tensor_cores(LaunchContext& context, const GemmOperands& operands,
                           const std::vector<GemmProblem>& problems);
 
-// attention_forward.cu and attention_backward.cu, here and in tensor_cores/
+// attention_forward.cu and attention_backward.cu, here and in tensor_cores/, and attention_rows.cu
 
-/// The shape of q, [batch, queries, heads, head_dim].
+/// The shape of q or of the output, [batch, queries, heads, head_dim].
 struct AttentionSizes {
   Index batch = 0, queries = 0, heads = 0, head_dim = 0;
 };
 
 /// Attention of q to one block of keys and values, such as the shard that arrives in one step of
-/// ring attention. k and v are [batch, keys, kv_heads, head_dim]. Query i sees key j if i >=
-/// first_query, j < key_limit and, when causal, j <= i.
+/// ring attention. k is [batch, keys, kv_heads, head_dim], and v is [batch, keys, kv_heads,
+/// value_dim].
 struct AttentionBlock {
+  /// The shape of q.
   AttentionSizes sizes;
-  Index keys = 0, kv_heads = 0;
-  Index first_query = 0, key_limit = 0;
-  bool causal = false;
-  float scale = 1;
+  Index keys = 0, kv_heads = 0, value_dim = 0;
+  /// A trimmed mask, whose `documents` are in device memory.
+  internal::Mask mask;
+  internal::ScoreFunction scores;
   TypedPointer q, k, v;
 };
 
-/// The state of an online softmax, in float32. `weighted_values` is the unnormalised output, in the
-/// shape of q. The row statistics `max` and `sum` are [batch, heads, queries].
+/// The state of an online softmax, in float32. `weighted_values` is the unnormalised output,
+/// [batch, queries, heads, value_dim]. The row statistics `max` and `sum` are [batch, heads,
+/// queries].
 struct SoftmaxState {
   float* weighted_values = nullptr;
   float* max = nullptr;
@@ -159,9 +163,10 @@ void attend(LaunchContext& context, const AttentionBlock& block, SoftmaxState be
             SoftmaxState after);
 void attend_on_tensor_cores(LaunchContext& context, const AttentionBlock& block,
                             SoftmaxState before, SoftmaxState after);
-/// out = weighted_values / sum, and softmax_lse = max + log(sum).
+/// out = weighted_values / sum, and softmax_lse = max + log(sum). The optional `sinks` [heads]
+/// first add one more logit to each softmax.
 void finish_attention(LaunchContext& context, AttentionSizes sizes, SoftmaxState state,
-                      TypedPointer out, float* softmax_lse);
+                      TypedPointer sinks, TypedPointer out, float* softmax_lse);
 /// delta = rowsum(dout * out), which the backward pass subtracts from each row of dP.
 void attention_delta(LaunchContext& context, AttentionSizes sizes, TypedPointer dout,
                      TypedPointer out, float* delta);
@@ -180,6 +185,18 @@ struct AttentionBackward {
 
 void attend_backward(LaunchContext& context, const AttentionBackward& operands);
 void attend_backward_on_tensor_cores(LaunchContext& context, const AttentionBackward& operands);
+
+/// `softmax_lse` and `delta` are [batch, heads, queries], and the other two are [heads].
+struct SinksBackward {
+  Index batch = 0, heads = 0, queries = 0;
+  TypedPointer sinks;
+  const float* softmax_lse = nullptr;
+  const float* delta = nullptr;
+  TypedPointer grad_sinks;
+};
+
+/// grad_sinks = -(the sum over the batch and the queries of exp(sink - softmax_lse) * delta).
+void sinks_backward(LaunchContext& context, const SinksBackward& operands);
 
 // router.cu
 

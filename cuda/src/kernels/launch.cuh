@@ -17,6 +17,20 @@ constexpr int kMinBlocksPerSm = 4;
 /// CUDA's limit on gridDim.y, which is also enough blocks to fill any GPU many times over.
 constexpr Index kMaxGridBlocks = 65535;
 
+/// The shared memory that a block can have on every supported GPU.
+constexpr std::size_t kGuaranteedSharedBytes = std::size_t{99} << 10;
+
+/// Whether a block on the current GPU can have this much shared memory.
+inline bool fits_in_shared_memory(const LaunchContext& context, std::size_t bytes) {
+  if (bytes <= kGuaranteedSharedBytes) return true;
+  int device = 0;
+  int limit_bytes = 0;
+  context.check(cudaGetDevice(&device));
+  context.check(
+      cudaDeviceGetAttribute(&limit_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  return bytes <= static_cast<std::size_t>(limit_bytes);
+}
+
 /// Launches `kernel` on the context's stream, unless the grid is empty, which CUDA would refuse.
 template <typename... Parameters>
 void launch(LaunchContext& context, void (*kernel)(Parameters...), dim3 grid, dim3 block,

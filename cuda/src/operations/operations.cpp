@@ -29,26 +29,20 @@ kernels::AttentionSizes sizes_of(const Operand& q) {
   return {.batch = q.dim(0), .queries = q.dim(1), .heads = q.dim(2), .head_dim = q.dim(3)};
 }
 
-[[noreturn]] void refuse_attention_feature() {
-  throw InputError(
-      "the GPU back end has no kernels for windows, documents, softcap, sinks or value_dim; use "
-      "--backend simulate");
-}
-
-kernels::AttentionBlock block_of(const op::AttentionBlock& block) {
-  const internal::Mask& mask = block.spec.mask;
-  if (mask.sliding_window > 0 || mask.documents.count > 0 || block.spec.scores.is_capped() ||
-      mask.query_positions != mask.key_positions || mask.keys.first > 0 ||
-      block.v.dim(3) != block.k.dim(3)) {
-    refuse_attention_feature();
+/// Also queues the upload of the mask's documents, which the stream finishes before the kernels.
+kernels::AttentionBlock block_of(Launcher& launcher, const op::AttentionBlock& block) {
+  internal::Mask mask = block.spec.mask;
+  if (mask.documents.count > 0) {
+    const std::span starts(mask.documents.positions, mask.documents.count);
+    mask.documents.positions =
+        static_cast<const Index*>(launcher.upload_bytes(std::as_bytes(starts)));
   }
   return {.sizes = sizes_of(block.q),
           .keys = block.k.dim(1),
           .kv_heads = block.k.dim(2),
-          .first_query = mask.queries.first,
-          .key_limit = mask.keys.end,
-          .causal = mask.causal,
-          .scale = block.spec.scores.scale,
+          .value_dim = block.v.dim(3),
+          .mask = mask,
+          .scores = block.spec.scores,
           .q = typed(block.q),
           .k = typed(block.k),
           .v = typed(block.v)};
@@ -165,15 +159,12 @@ class OperationVisitor {
     allocate(op.after.sum);
     const auto attend = uses_tensor_cores(op.block.q, op.block.k) ? kernels::attend_on_tensor_cores
                                                                   : kernels::attend;
-    attend(launcher_, block_of(op.block), state_of(op.before), state_of(op.after));
+    attend(launcher_, block_of(launcher_, op.block), state_of(op.before), state_of(op.after));
   }
 
-  void operator()(const op::SinksBackward& /*op*/) { refuse_attention_feature(); }
-
   void operator()(const op::FinishAttention& op) {
-    if (op.sinks) refuse_attention_feature();
-    kernels::finish_attention(launcher_, sizes_of(op.out), state_of(op.state), allocate(op.out),
-                              allocate<float>(op.softmax_lse));
+    kernels::finish_attention(launcher_, sizes_of(op.out), state_of(op.state), typed(op.sinks),
+                              allocate(op.out), allocate<float>(op.softmax_lse));
   }
 
   void operator()(const op::AttentionDelta& op) {
@@ -187,9 +178,19 @@ class OperationVisitor {
                                      ? kernels::attend_backward_on_tensor_cores
                                      : kernels::attend_backward;
     attend_backward(launcher_,
-                    {block_of(op.block), typed(op.dout), data_of<float>(op.softmax_lse),
+                    {block_of(launcher_, op.block), typed(op.dout), data_of<float>(op.softmax_lse),
                      data_of<float>(op.delta), data_of<float>(op.dq_before), data_of<float>(op.dq),
                      allocate<float>(op.dk), allocate<float>(op.dv)});
+  }
+
+  void operator()(const op::SinksBackward& op) {
+    kernels::sinks_backward(launcher_, {.batch = op.delta.dim(0),
+                                        .heads = op.delta.dim(1),
+                                        .queries = op.delta.dim(2),
+                                        .sinks = typed(op.sinks),
+                                        .softmax_lse = data_of<float>(op.softmax_lse),
+                                        .delta = data_of<float>(op.delta),
+                                        .grad_sinks = allocate(op.grad_sinks)});
   }
 
   void operator()(const op::Route& op) {

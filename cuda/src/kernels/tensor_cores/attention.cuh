@@ -8,9 +8,12 @@
 // which swaps them. As in FlashAttention-2, the scores stay in the warp's registers.
 //
 // A block's output covers a slice of at most 128 dimensions. For a wider head, the block of each
-// slice recomputes the scores, over all slices in turn.
+// slice recomputes the scores, over all slices in turn. The slices are *resident* if shared memory
+// has room for them all. Otherwise each one is loaded again whenever its turn comes.
 
 #include "kernels/attention_layout.cuh"
+#include "kernels/attention_mask.cuh"
+#include "kernels/attention_scores.cuh"
 #include "kernels/tensor_cores/shared_tile.cuh"
 
 namespace twinrank::cuda::kernels {
@@ -25,34 +28,44 @@ using TokenTile = SharedTile<kTokens, kSliceWidth>;
 /// One warp's output: 16 tokens x 128 dimensions.
 using SliceAccumulators = std::array<AccumulatorFragment, kSliceFragments>;
 
-inline Tiling tensor_core_tiling(const AttentionSizes& sizes, Index tokens, Index heads) {
-  return Tiling::of(sizes, tokens, heads, {kTileTokens, kSliceWidth});
+inline Tiling tensor_core_tiling(const AttentionSizes& result) {
+  return Tiling::of(result, {kTileTokens, kSliceWidth});
 }
 
-/// The tokens [first, end).
-struct TokenRange {
-  TWINRANK_DEVICE bool has(Index token) const { return token >= first && token < end; }
-
-  Index first, end;
-};
-
-/// The queries that see at least one key. The other queries load as zeros, and their outputs keep
-/// their previous values.
-TWINRANK_DEVICE TokenRange active_queries(const AttentionBlock& block) {
-  return {block.first_query, block.key_limit > 0 ? block.sizes.queries : 0};
+/// Shared memory holds the block's mask, and then an array of `Tiles`, whose length the launch
+/// chooses.
+TWINRANK_DEVICE BlockMask<kTileTokens>& block_mask() {
+  return dynamic_shared_memory<BlockMask<kTileTokens>>();
+}
+template <typename Tiles>
+TWINRANK_DEVICE Tiles& shared_tiles(unsigned index) {
+  return reinterpret_cast<Tiles*>(&block_mask() + 1)[index];
+}
+template <typename Tiles>
+constexpr std::size_t shared_bytes_for(Index count) {
+  return sizeof(BlockMask<kTileTokens>) + (count * sizeof(Tiles));
 }
 
-/// The keys that at least one query sees. The other keys load as zeros.
-TWINRANK_DEVICE TokenRange active_keys(const AttentionBlock& block) {
-  if (block.first_query >= block.sizes.queries) return {0, 0};
-  return {0, block.causal ? min_index(block.key_limit, block.sizes.queries) : block.key_limit};
+/// A *slot* is the room for one slice in shared memory. This one holds the slice from `dim` on.
+TWINRANK_DEVICE unsigned slice_slot(Index dim, bool is_resident) {
+  return is_resident ? static_cast<unsigned>(dim) / kSliceWidth : 0;
 }
 
-/// One head of a tensor, with the range of tokens that the mask does not exclude entirely.
+/// One head of a tensor, with the range of tokens that take part in the mask. The other tokens load
+/// as zeros, and their results keep their previous values.
 struct ActiveHead {
+  static TWINRANK_DEVICE ActiveHead of_queries(const AttentionBlock& block, Index width,
+                                               Index sequence, Index head) {
+    return {query_head(block, width, sequence, head), block.mask.queries};
+  }
+  static TWINRANK_DEVICE ActiveHead of_keys(const AttentionBlock& block, Index width,
+                                            Index sequence, Index kv_head) {
+    return {key_head(block, width, sequence, kv_head), block.mask.keys};
+  }
+
   TWINRANK_DEVICE GlobalTile global_tile(TypedPointer x, Index token, Index dim) const {
     return {elements_from(x, head.element(token, dim)), head.stride, active.end - token,
-            head.head_dim - dim, active.first - token};
+            head.width - dim, active.first - token};
   }
 
   HeadView head;
@@ -63,67 +76,39 @@ TWINRANK_DEVICE Index first_token_of_warp(const BlockWork& work) {
   return work.first_token + (Index{warp_index()} * kFragmentSide);
 }
 
-/// The end of the keys that any query before `end_query` sees.
-TWINRANK_DEVICE Index visible_keys_before(const AttentionBlock& block, Index end_query) {
-  if (end_query <= block.first_query) return 0;
-  return block.causal ? min_index(end_query, active_keys(block).end) : active_keys(block).end;
-}
+/// The mask for one warp and one tile of `kColumns` columns. The warp skips each fragment that lies
+/// wholly before its first row's range, or wholly after its last row's. In any other fragment,
+/// masked pairs get a weight of 0.
+template <int kColumns>
+class WarpMask {
+ public:
+  TWINRANK_DEVICE explicit WarpMask(Index tile_start)
+      : tile_start_(tile_start),
+        of_warp_(ColumnRange::of(block_mask().of_warp[warp_index()], tile_start, kColumns)) {}
 
-/// The attention mask for one warp and one tile of columns, with columns counted from the tile's
-/// first. A warp skips a fragment that is masked for all 16 rows. In any other fragment, masked
-/// scores get a weight of 0.
-struct WarpMask {
-  struct Range {
-    int first, end;
-  };
+  TWINRANK_DEVICE bool needs(int fragment) const {
+    return of_warp_.touches(fragment * kFragmentSide, kFragmentSide);
+  }
+  TWINRANK_DEVICE bool needs_any() const { return needs(of_warp_.first / kFragmentSide); }
 
-  static TWINRANK_DEVICE Range clamp_to_tile(TokenRange tokens, Index start) {
-    const auto clamped = [&](Index token) {
-      return static_cast<int>(max_index(min_index(token - start, kTileTokens), 0));
-    };
-    return {clamped(tokens.first), clamped(tokens.end)};
+  /// Calls `body(fragment, i)` for each of this lane's accumulators that is masked. A row that has
+  /// the whole tile costs one test.
+  template <typename Body>
+  TWINRANK_DEVICE void for_each_masked(const Body& body) const {
+    unrolled_for<2>([&](int half) {
+      const int row = (warp_index() * kFragmentSide) + row_of_half(half);
+      const ColumnRange unmasked = ColumnRange::of(block_mask().of_row[row], tile_start_, kColumns);
+      if (unmasked.covers(0, kColumns)) return;
+      unrolled_for<kColumns / kFragmentSide * 8>([&](int n) {
+        const int column = (n / 8 * kFragmentSide) + fragment_column(n % 8);
+        if (row_half_of(n) == half && !unmasked.has(column)) body(n / 8, n % 8);
+      });
+    });
   }
 
-  /// For a warp whose rows are queries, and the tile of keys that starts at `key`.
-  static TWINRANK_DEVICE WarpMask of_queries(const AttentionBlock& block, const BlockWork& work,
-                                             Index key) {
-    const auto seen = [&](int queries) {
-      return clamp_to_tile({0, visible_keys_before(block, first_token_of_warp(work) + queries)},
-                           key);
-    };
-    const bool in_bounds = first_token_of_warp(work) < block.sizes.queries;
-    return {in_bounds ? seen(kFragmentSide) : Range{},
-            {seen(row_of_half(0) + 1), seen(row_of_half(1) + 1)}};
-  }
-
-  /// For a warp whose rows are keys, and the tile of queries that starts at `query`.
-  static TWINRANK_DEVICE WarpMask of_keys(const AttentionBlock& block, const BlockWork& work,
-                                          Index query) {
-    const auto attending = [&](int row) {
-      const Index first =
-          max_index(block.first_query, block.causal ? first_token_of_warp(work) + row : 0);
-      return clamp_to_tile({first, block.sizes.queries}, query);
-    };
-    const bool in_bounds = first_token_of_warp(work) < active_keys(block).end;
-    return {in_bounds ? attending(0) : Range{},
-            {attending(row_of_half(0)), attending(row_of_half(1))}};
-  }
-
-  /// Whether the warp needs any of the 16 columns of this fragment.
-  TWINRANK_DEVICE bool touches(int fragment) const {
-    return (fragment + 1) * kFragmentSide > warp_range.first &&
-           fragment * kFragmentSide < warp_range.end;
-  }
-  /// Whether this lane's accumulator `i` of the fragment is unmasked.
-  TWINRANK_DEVICE bool is_unmasked(int fragment, int i) const {
-    const int column = (fragment * kFragmentSide) + fragment_column(i);
-    return column >= rows[row_half_of(i)].first && column < rows[row_half_of(i)].end;
-  }
-
-  /// The columns that any of the warp's rows needs.
-  Range warp_range;
-  /// The unmasked columns of each of this lane's two rows.
-  std::array<Range, 2> rows;
+ private:
+  Index tile_start_;
+  ColumnRange of_warp_;
 };
 
 /// scores += the warp's 16 rows of `own` x `columns`^T, over the first `dims` dimensions of a
@@ -165,7 +150,7 @@ TWINRANK_DEVICE void add_weighted(SliceAccumulators& accumulators,
 template <typename Body>
 TWINRANK_DEVICE void for_each_accumulator(SliceAccumulators& accumulators, const ActiveHead& own,
                                           const BlockWork& work, const Body& body) {
-  const auto dims = static_cast<int>(min_index(own.head.head_dim - work.first_dim, kSliceWidth));
+  const auto dims = static_cast<int>(min_index(own.head.width - work.first_dim, kSliceWidth));
   unrolled_for<2>([&](int half) {
     const Index token = first_token_of_warp(work) + row_of_half(half);
     if (token >= own.head.tokens) return;
