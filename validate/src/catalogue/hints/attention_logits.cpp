@@ -9,41 +9,46 @@
 #include <cmath>
 #include <functional>
 #include <numbers>
+#include <utility>
 
 namespace twinrank::validate::hints {
 namespace {
 
 using LossFunction = std::function<double(double)>;
 
-/// Finds the best of `steps` + 1 evenly spaced points, and refines it by golden-section search.
-double minimise(const LossFunction& loss, double low, double high, int steps) {
-  const double step = (high - low) / steps;
-  double best = low;
-  double least = HUGE_VAL;
-  for (int i = 0; i <= steps; ++i) {
-    if (const double here = loss(low + (i * step)); here < least) {
-      best = low + (i * step);
-      least = here;
-    }
-  }
-  // `far` and `near` are the ends of the bracket, as offsets from the best point. Each iteration
-  // probes the larger side, and these are enough to reach float32's precision.
-  constexpr int kIterations = 36;
-  double far = step;
-  double near = -step;
-  for (int i = 0; i < kIterations; ++i) {
-    if (std::abs(near) > std::abs(far)) std::swap(near, far);
-    const double offset = far * (2 - std::numbers::phi);
-    if (const double here = loss(best + offset); here < least) {
-      best += offset;
-      least = here;
-      far -= offset;
-      near = -offset;
+/// A search ends when its losses differ by less than this fraction of a gain that would matter.
+constexpr double kFlatFraction = 0.01;
+
+struct Probe {
+  double x = 0;
+  double loss = 0;
+};
+
+/// Golden-section search between two ends, around a point that is better than both. It stops when
+/// the ends' losses are within `tolerance` of the best, or at float32's precision.
+double refine_minimum(const LossFunction& loss, Probe near, Probe best, Probe far,
+                      double tolerance) {
+  constexpr int kMostIterations = 36;
+  for (int i = 0; i < kMostIterations && std::max(near.loss, far.loss) > best.loss + tolerance;
+       ++i) {
+    if (std::abs(near.x - best.x) > std::abs(far.x - best.x)) std::swap(near, far);
+    const double x = std::lerp(best.x, far.x, 2 - std::numbers::phi);
+    if (const Probe probe{x, loss(x)}; probe.loss < best.loss) {
+      near = std::exchange(best, probe);
     } else {
-      far = offset;
+      far = probe;
     }
   }
-  return best;
+  return best.x;
+}
+
+/// Minimises `loss` within `reach` of `centre`, starting from the best point in steps of 1.
+double minimise(const LossFunction& loss, double centre, int reach, double tolerance) {
+  std::vector<Probe> grid;
+  for (int i = -reach; i <= reach; ++i) grid.push_back({centre + i, loss(centre + i)});
+  const auto best = std::ranges::min_element(grid, {}, &Probe::loss);
+  if (best == grid.begin() || best + 1 == grid.end()) return best->x;
+  return refine_minimum(loss, best[-1], *best, best[1], tolerance);
 }
 
 double with_significant_digits(double value, int digits) {
@@ -103,7 +108,7 @@ class ScoreFit {
                                    double rival_loss) const {
     const double best =
         centre * std::exp2(minimise([&](double x) { return loss_of(centre * std::exp2(x)); },
-                                    -octaves, octaves, /*steps=*/2 * octaves));
+                                    /*centre=*/0, octaves, kFlatFraction * least_gain_));
     const double least = loss_of(best);
     if (least + least_gain_ >= rival_loss) return std::nullopt;
     constexpr int kFloat32Digits = 8;
@@ -153,7 +158,7 @@ double fit_sink(const AttentionRows& rows, std::span<const QueryRow> sample, Sin
   // A sink further below the keys' lse has no effect, and one further above leaves nothing.
   constexpr int kReach = 40;
   const double sink =
-      minimise(loss_with, mean_lse - kReach, mean_lse + kReach, /*steps=*/2 * kReach);
+      minimise(loss_with, mean_lse, kReach, kFlatFraction * rows.least_clear_gain());
   losses.fitted += loss_with(sink);
   losses.declared += loss_with(declared);
   losses.without_sinks += loss_with(-HUGE_VAL);

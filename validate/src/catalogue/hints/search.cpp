@@ -19,6 +19,8 @@ namespace {
 constexpr int kMostChanges = 6;
 /// The search ends after this many rounds in a row that cut the misfit by less than a tenth.
 constexpr int kMostIdleRounds = 2;
+/// An alternative is not changed further if its misfit is over this multiple of the best so far.
+constexpr double kWorstDetour = 2;
 /// How many alternatives of a round are changed further, and how many of those may be judged.
 constexpr std::size_t kBeamWidth = 4;
 constexpr std::size_t kMostJudgedInRound = 2;
@@ -123,6 +125,8 @@ class Search {
     int idle_rounds = 0;
     for (int changes = 1; changes <= kMostChanges && idle_rounds < kMostIdleRounds; ++changes) {
       beam = best_successors(beam);
+      std::erase_if(beam,
+                    [&](const Trial& trial) { return trial.misfit > kWorstDetour * least_misfit; });
       if (beam.empty()) break;
       for (const Trial& trial : beam | std::views::take(kMostJudgedInRound)) {
         if (is_promising(trial, least_misfit) && outputs_->are_within_rounding_of(trial.problem)) {
