@@ -65,6 +65,16 @@ TEST(AttentionHints, FindEachReplicasOwnDocuments) {
   }
 }
 
+TEST(AttentionHints, NameAnInputThatOnlyALaterReplicaHas) {
+  Problem mixed = ring_problem({{"dp", 2}, {"seq", 32}, {"sinks", 1}});
+  for (const int rank : {0, 1}) mixed.inputs[rank].erase("sinks");
+  const Problem plain = without_input(mixed, "sinks");
+  EXPECT_THAT(assess_ring(mixed, plain).hints.back(),
+              testing::ContainsRegex("^with the input sinks = .* on rank 2, the stored"));
+  EXPECT_THAT(assess_ring(plain, mixed).hints.back(),
+              testing::StartsWith("without the input sinks,"));
+}
+
 TEST(AttentionHints, DoNotAlsoBlameRoundingForAMildCap) {
   const Problem uncapped = ring_problem({{"seq", 64}, {"dtype", "float32"}});
   const Assessment assessment =

@@ -195,7 +195,7 @@ def _generate(
         ranks = 32
     else:
         ranks = sampler.pick(2, 3, 4, 8) if is_ring else sampler.pick(2, 4)
-    tokens = ranks * (4 if ranks == 32 else sampler.pick(4, 16, 64))
+    tokens = ranks * (4 if ranks == 32 else sampler.pick(4, 16, 32 if has_features else 64))
     heads, head_dim, std = 4, sampler.pick(16, 64), sampler.pick(0.5, 1, 1, 2)
     kv_heads = 2 if bug == "query heads grouped in turn" else sampler.pick(1, 2, 4)
     causal = bug == "mask off by one" or sampler.pick(False, True)

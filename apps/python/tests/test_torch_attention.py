@@ -153,6 +153,10 @@ def test_takes_whole_inputs_in_each_form():
         absent = {"sinks": None, "sliding_window": None, "softcap": None}
         validation = twinrank.validate(FORWARD, inputs, expected, cu_seqlens=form, **absent)
         assert validation.verdict == "identical"
+    expected = twinrank.run(FORWARD, inputs, **only("sinks"))
+    assert (
+        twinrank.validate(FORWARD, inputs, expected, sinks=[0.5, 2, -1, 4]).verdict == "identical"
+    )
     with pytest.raises(twinrank.InputError, match="'q' is also given as a keyword"):
         twinrank.run(FORWARD, inputs, q=inputs[0]["q"])
 

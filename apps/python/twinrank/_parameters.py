@@ -48,13 +48,20 @@ def to_values(parameters: Mapping[str, Any]) -> dict[str, Value]:
     return {name: to_value(name, value) for name, value in parameters.items() if value is not None}
 
 
+def _typed_list(value: Any) -> Any:
+    """A list of floats becomes float32, as in `torch.tensor`, and not NumPy's float64."""
+    is_numbers = isinstance(value, list | tuple) and all(isinstance(x, int | float) for x in value)
+    has_floats = is_numbers and any(isinstance(x, float) for x in value)
+    return np.array(value, np.float32) if has_floats else value
+
+
 def split_keywords(
     algorithm: str, keywords: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Separates inputs that every rank holds whole, such as `cu_seqlens=`, from the parameters."""
     # A fixture may name an algorithm that is not in the catalogue.
     names = _native.find_algorithm(algorithm).inputs if algorithm in _native.algorithms() else []
-    inputs = {name: value for name, value in keywords.items() if name in names}
+    inputs = {name: _typed_list(value) for name, value in keywords.items() if name in names}
     return inputs, {name: value for name, value in keywords.items() if name not in names}
 
 

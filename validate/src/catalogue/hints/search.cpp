@@ -135,7 +135,8 @@ class Search {
       }
       const Trial& best = beam.front();
       const double to_beat = closest ? closest->misfit : declared_misfit;
-      if (best.misfit <= kCloseMisfit && kFarCloser * best.misfit < to_beat) {
+      // Each further change can fit more by chance, so several changes must come closer than one.
+      if (best.misfit * changes <= kCloseMisfit && kFarCloser * best.misfit < to_beat) {
         closest = explanation(best, /*is_within_rounding=*/false);
       }
       idle_rounds = best.misfit < 0.9 * least_misfit ? 0 : idle_rounds + 1;

@@ -6,8 +6,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/validate/compare.h"
 
 namespace twinrank::validate::hints {
 namespace {
@@ -42,8 +44,10 @@ std::string values_text(const Array& array) {
 
 /// One phrase for each input that `problem` adds or replaces, and one for those that it lacks.
 std::vector<std::string> input_changes(const Problem& problem, const Problem& declared) {
+  // Data-parallel replicas can differ in which optional inputs they have.
+  const std::set<std::string> names = tensor_names(problem.inputs);
   std::vector<std::string> changes;
-  for (const auto& [name, first] : problem.inputs.front()) {
+  for (const std::string& name : names) {
     // The phrase quotes the first rank whose tensor changed.
     for (int rank = 0; rank < problem.world_size(); ++rank) {
       const auto now = problem.inputs[rank].find(name);
@@ -51,7 +55,7 @@ std::vector<std::string> input_changes(const Problem& problem, const Problem& de
       if (now == problem.inputs[rank].end()) continue;
       if (before != declared.inputs[rank].end() && before->second == now->second) continue;
       const bool is_replicated = std::ranges::all_of(problem.inputs, [&](const Arrays& other) {
-        return other.contains(now->first) && other.at(now->first) == now->second;
+        return other.contains(name) && other.at(name) == now->second;
       });
       changes.push_back(fmt::format("with the input {} = {}{}", name, values_text(now->second),
                                     is_replicated ? "" : fmt::format(" on rank {}", rank)));
@@ -59,8 +63,8 @@ std::vector<std::string> input_changes(const Problem& problem, const Problem& de
     }
   }
   std::vector<std::string> omitted;
-  for (const auto& [name, array] : declared.inputs.front()) {
-    if (!problem.inputs.front().contains(name)) omitted.push_back(name);
+  for (const std::string& name : tensor_names(declared.inputs)) {
+    if (!names.contains(name)) omitted.push_back(name);
   }
   if (!omitted.empty()) {
     changes.push_back(fmt::format("without the input{} {}", omitted.size() > 1 ? "s" : "",
