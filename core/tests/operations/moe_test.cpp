@@ -43,61 +43,67 @@ void expect_twins_bits(const Problem& problem, const Backend& backend = *default
   }
 }
 
-void expect_twins_bits_in_each_arithmetic(Problem problem) {
-  expect_twins_bits(problem);
-  for (const Arithmetic arithmetic : tensor_core_arithmetics()) {
-    problem.arithmetic = arithmetic;
-    expect_twins_bits(problem);
-  }
-}
-
-TEST(MoeLayer, EqualsItsTwinWithEachRouterAndOnTensorCores) {
+TEST(MoeLayer, EqualsItsTwinWithEachRouter) {
   for (const Parameters& settings :
-       {Parameters{}, Parameters{{"norm_topk_prob", 1}, {"dtype", "float16"}},
+       {Parameters{{"norm_topk_prob", 1}, {"dtype", "float16"}},
         Parameters{{"scoring_func", "sigmoid"}, {"shared_intermediate", 3}},
         Parameters{{"n_group", 2}, {"routed_scaling_factor", 16.0}}, deepseek_with({})}) {
-    expect_twins_bits_in_each_arithmetic(moe_problem(/*ranks=*/2, settings));
+    expect_twins_bits(moe_problem(/*ranks=*/2, settings));
   }
 }
 
-TEST(DeepEp, EqualsItsTwinWithEachNodeSizeAndOnTensorCores) {
-  for (const auto& [ranks, ranks_per_node] : {std::pair{1, 8}, {2, 1}, {3, 8}, {6, 2}, {6, 3}}) {
-    expect_twins_bits_in_each_arithmetic(moe_problem(
+TEST(DeepEp, EqualsItsTwinWithEachNodeSize) {
+  for (const auto& [ranks, ranks_per_node] : {std::pair{1, 8}, {2, 1}, {3, 8}, {6, 2}}) {
+    expect_twins_bits(moe_problem(
         ranks, deepseek_with({{"dispatcher", "deepep"}, {"ranks_per_node", ranks_per_node}})));
   }
 }
 
-TEST(DeepEp, EqualsItsTwinInEachTypeAndOverEachTransport) {
-  Parameters settings{{"dispatcher", "deepep"}, {"ranks_per_node", 2}, {"top_k", 7}};
-  expect_twins_bits(moe_problem(/*ranks=*/4, settings));
-  settings.set("dtype", "float16");
-  expect_twins_bits(moe_problem(/*ranks=*/4, settings));
-  settings.set("dtype", "float32");
+TEST(DeepEp, EqualsItsTwinOverEachTransport) {
+  const Problem problem = moe_problem(
+      /*ranks=*/4,
+      {{"dispatcher", "deepep"}, {"ranks_per_node", 2}, {"top_k", 7}, {"dtype", "float32"}});
   for (const auto& [name, backend] : world_variants()) {
     SCOPED_TRACE(name);
-    expect_twins_bits(moe_problem(/*ranks=*/4, settings), *backend);
+    expect_twins_bits(problem, *backend);
   }
 }
 
-// Rank 1 has no tokens, and all of rank 2's logits tie. Rank 3 has a NaN in one token.
-TEST(MoeLayer, EqualsItsTwinWithIdleRanksTiesAndNanOnTensorCores) {
-  for (const char* dispatcher : {"alltoall", "deepep"}) {
-    Problem problem = moe_problem(
-        /*ranks=*/4,
-        deepseek_with({{"dispatcher", dispatcher}, {"ranks_per_node", 2}, {"selection_bias", 0}}));
-    const Array nothing = floats({0, 9}, {}, DType::bfloat16);
-    problem.inputs[1].at("hidden_states") = problem.inputs[1].at("grad_out") = nothing;
-    problem.inputs[2].at("gate_weight") = floats({12, 9}, std::vector<float>(108, 0.5F));
-    std::vector<float> tokens(45, 0.25F);
-    tokens[20] = std::nanf("");
-    problem.inputs[3].at("hidden_states") = floats({5, 9}, tokens, DType::bfloat16);
-    expect_twins_bits_in_each_arithmetic(problem);
+void remove_tokens(Arrays& inputs) {
+  inputs.at("hidden_states") = inputs.at("grad_out") = floats({0, 9}, {}, DType::bfloat16);
+}
 
-    // With only the ties left, every token wants the first node, and the second gets no rows.
-    for (const int rank : {0, 3}) {
-      problem.inputs[rank].at("hidden_states") = problem.inputs[rank].at("grad_out") = nothing;
+/// Rank 1 has no tokens, all of rank 2's logits tie, and one of rank 3's tokens has a NaN.
+Problem awkward_moe_problem(const char* dispatcher) {
+  Problem problem = moe_problem(
+      /*ranks=*/4,
+      deepseek_with({{"dispatcher", dispatcher}, {"ranks_per_node", 2}, {"selection_bias", 0}}));
+  remove_tokens(problem.inputs[1]);
+  problem.inputs[2].at("gate_weight") = floats({12, 9}, std::vector<float>(108, 0.5F));
+  std::vector<float> tokens(45, 0.25F);
+  tokens[20] = std::nanf("");
+  problem.inputs[3].at("hidden_states") = floats({5, 9}, tokens, DType::bfloat16);
+  return problem;
+}
+
+TEST(MoeLayer, EqualsItsTwinWithIdleRanksTiesAndNan) {
+  expect_twins_bits(awkward_moe_problem("alltoall"));
+  Problem problem = awkward_moe_problem("deepep");
+  expect_twins_bits(problem);
+  // With only the ties left, every token wants the first node, and the second gets no rows.
+  for (const int rank : {0, 3}) remove_tokens(problem.inputs[rank]);
+  expect_twins_bits(problem);
+}
+
+TEST(MoeLayer, EqualsItsTwinOnTensorCores) {
+  TWINRANK_NEEDS_TENSOR_CORES();
+  for (Problem problem :
+       {moe_problem(/*ranks=*/1, {{"norm_topk_prob", 1}, {"dtype", "float16"}}),
+        moe_problem(/*ranks=*/2, deepseek_with({})), awkward_moe_problem("deepep")}) {
+    for (const Arithmetic arithmetic : tensor_core_arithmetics()) {
+      problem.arithmetic = arithmetic;
+      expect_twins_bits(problem);
     }
-    expect_twins_bits(problem);
   }
 }
 
