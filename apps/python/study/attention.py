@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -203,7 +204,7 @@ def _generate(
     replicas = sampler.pick(1, 2) if backward_only and ranks < 32 else 1
     owned = _tokens_by_rank(tokens, ranks, layout)
     features = draw_features(sampler, bug) if has_features else set()
-    settings = {"causal": causal} | draw_parameters(sampler, features, tokens)
+    settings: dict[str, Any] = {"causal": causal} | draw_parameters(sampler, features, tokens)
     value_dim = head_dim * 3 // 4 if "value_dim" in features else head_dim
     inputs = []
     for _ in range(replicas):
