@@ -179,6 +179,23 @@ TEST_P(MoeHints, DoNotTakeADroppedExpertForAnotherChoice) {
   EXPECT_THAT(hints_for(declared, dropping), testing::IsEmpty());
 }
 
+TEST_P(MoeHints, DoNotTakeWrongWeightsForASharedExpert) {
+  // Scaling half of the experts up and half down leaves the sum right on average.
+  const Problem declared = changed_moe(full, {}, "shared_");
+  Problem reweighted = declared;
+  for (int rank = 0; rank < reweighted.world_size(); ++rank) {
+    Array& down = reweighted.inputs[rank].at("down_proj_weight");
+    std::vector<float> values;
+    for (const double value : down.numbers()) {
+      values.push_back(static_cast<float>(value) *
+                       (std::ssize(values) < down.shape().elements() / 2 ? 1.25F : 0.75F));
+    }
+    down = Array::from_floats(down.type(), values);
+  }
+  EXPECT_THAT(hints_for(changed_moe(declared, {}, "grad_"), changed_moe(reweighted, {}, "grad_")),
+              testing::IsEmpty());
+}
+
 INSTANTIATE_TEST_SUITE_P(EachType, MoeHints, testing::Values("float32", "bfloat16"));
 
 TEST(MoeDispatchers, AcceptEachOthersRoundings) {

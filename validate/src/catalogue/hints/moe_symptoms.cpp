@@ -26,13 +26,13 @@ class ExaminedToken {
     return fit_->misfit(scores_, chosen_) > references::OutputFit::kLargestMisfit;
   }
 
-  /// The factor by which the routed experts' sum fits the output, and the sum's relative error. The
-  /// near ties go the way that fits best, even if no way fits well.
+  /// The factor by which the routed experts' sum fits the output, and the relative error that wrong
+  /// weights cannot explain. The near ties go the way that fits best, even if no way fits well.
   std::pair<double, double> factor_and_error() const {
     const references::Candidates candidates = top_k_.candidates();
     references::Choice closest = fit_->improved(scores_, candidates.best, candidates.certain());
     if (!top_k_.permits(closest, /*undecided=*/{})) closest = candidates.best;
-    return {fit_->best_factor(scores_, closest), fit_->relative_error(scores_, closest)};
+    return {fit_->best_factor(scores_, closest), fit_->error_with_any_weights(scores_, closest)};
   }
 
   /// Other experts that give the output. The search starts from the choices that random biases

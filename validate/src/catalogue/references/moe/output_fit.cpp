@@ -120,10 +120,26 @@ double OutputFit::misfit(const TokenScores& scores, const Choice& chosen, double
   return error == 0 ? 0 : error / variance;
 }
 
-double OutputFit::relative_error(const TokenScores& scores, const Choice& chosen) const {
+double OutputFit::error_with_any_weights(const TokenScores& scores, const Choice& chosen) const {
+  // Least squares, by refitting one weight at a time. That converges quickly, since the experts'
+  // outputs are nearly orthogonal.
+  constexpr int kPasses = 16;
+  double squared_residual = square(target_size_.value);
+  std::vector<double> with_residual = products_with_target_;
+  for (int pass = 0; pass < kPasses; ++pass) {
+    for (const std::int64_t expert : chosen) {
+      const std::int64_t slot = slots_[expert];
+      if (products_[slot][slot] == 0) continue;
+      const double step = with_residual[slot] / products_[slot][slot];
+      squared_residual -= step * with_residual[slot];
+      for (const std::int64_t other : chosen) {
+        with_residual[slots_[other]] -= step * products_[slot][slots_[other]];
+      }
+    }
+  }
   const Sums sums = sums_of(scores, chosen);
   const double weight_per_score = scores.settings().weight_per_score(sums.scores);
-  return std::sqrt(squared_error(scores, sums) / (square(weight_per_score) * sums.squares));
+  return std::sqrt(std::abs(squared_residual) / (square(weight_per_score) * sums.squares));
 }
 
 double OutputFit::best_factor(const TokenScores& scores, const Choice& chosen) const {

@@ -27,8 +27,9 @@ class OutputFit {
   /// The mean squared error of this choice, with its weights multiplied by `factor`, as a multiple
   /// of the variance that rounding gives.
   double misfit(const TokenScores& scores, const Choice& chosen, double factor = 1) const;
-  /// The L2 norm of the error, divided by that of this choice's sum.
-  double relative_error(const TokenScores& scores, const Choice& chosen) const;
+  /// The L2 norm of the error that no weights for these experts can remove, divided by the norm of
+  /// this choice's sum.
+  double error_with_any_weights(const TokenScores& scores, const Choice& chosen) const;
   /// The factor by which this choice's sum fits the target best, by least squares.
   double best_factor(const TokenScores& scores, const Choice& chosen) const;
   /// Swaps one expert at a time, for as long as that brings the sum closer to the target. The
