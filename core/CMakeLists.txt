@@ -21,6 +21,7 @@ twinrank_library(core
   src/catalogue/catalogue.cpp
   src/catalogue/conv_entry.cpp
   src/catalogue/entries.cpp
+  src/catalogue/float8_linear.cpp
   src/catalogue/input_check.cpp
   src/catalogue/jagged_entry.cpp
   src/catalogue/jagged_workload.cpp
@@ -33,6 +34,7 @@ twinrank_library(core
   src/catalogue/moe_sample.cpp
   src/catalogue/moe_workload.cpp
   src/catalogue/packed_sequences.cpp
+  src/catalogue/scale_shapes.cpp
   src/catalogue/sequence_parallel_entries.cpp
   src/cluster_settings.cpp
   src/engine/call.cpp
@@ -60,6 +62,7 @@ twinrank_library(core
   src/ops/attention_mask.cpp
   src/ops/convolution.cpp
   src/ops/elementwise.cpp
+  src/ops/float8.cpp
   src/ops/group.cpp
   src/ops/matmul.cpp
   src/ops/movement.cpp
@@ -105,6 +108,7 @@ if(TWINRANK_BUILD_TESTS)
     tests/support/attention_twins.cpp
     tests/support/conv_twins.cpp
     tests/support/moe_twin.cpp
+    tests/support/float8_twins.cpp
     tests/support/routing_twins.cpp
     tests/support/tensor_core_results.cpp
     tests/support/twins.cpp)
@@ -118,6 +122,7 @@ if(TWINRANK_BUILD_TESTS)
     tests/operations/convolution_test.cpp
     tests/operations/elementwise_test.cpp
     tests/operations/faults_test.cpp
+    tests/operations/float8_test.cpp
     tests/operations/matmul_test.cpp
     tests/operations/moe_test.cpp
     tests/operations/routing_test.cpp

@@ -32,7 +32,9 @@ twinrank_library(simulate
   src/cpu/kernels/matmul.cpp
   src/cpu/kernels/movement.cpp
   src/cpu/kernels/router.cpp
+  src/cpu/kernels/quantize.cpp
   src/cpu/kernels/routing.cpp
+  src/cpu/kernels/scaled_matmul.cpp
   src/cpu/kernels/scratch.cpp
   src/cpu/kernels/segments.cpp
   src/cpu/simd/primitives.cpp

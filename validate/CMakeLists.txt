@@ -14,6 +14,7 @@ twinrank_library(validate
   src/catalogue/hints/moe_routers.cpp
   src/catalogue/hints/moe_sample.cpp
   src/catalogue/hints/moe_symptoms.cpp
+  src/catalogue/hints/scales.cpp
   src/catalogue/hints/search.cpp
   src/catalogue/hints/text.cpp
   src/catalogue/low_precision.cpp
@@ -27,6 +28,7 @@ twinrank_library(validate
   src/catalogue/references/convolution.cpp
   src/catalogue/references/error_model.cpp
   src/catalogue/references/float64_gemm.cpp
+  src/catalogue/references/float8_gemm.cpp
   src/catalogue/references/jagged.cpp
   src/catalogue/references/linear_layer.cpp
   src/catalogue/references/matrix.cpp

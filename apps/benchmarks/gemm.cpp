@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "stopwatch.h"
+#include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/random.h"
 #include "twinrank/core/ops.h"
 #include "twinrank/simulate/backend.h"
@@ -79,17 +80,10 @@ BENCHMARK(gemm)
     ->UseManualTime()
     ->Unit(benchmark::kMillisecond);
 
-/// A square bfloat16 GEMM that reproduces the rounding of tensor cores, against the `portable` GEMM
-/// of the same operands.
-void tensor_core_gemm(benchmark::State& state, Arithmetic arithmetic, const std::string& target) {
+/// Times two square GEMMs, whose side is the benchmark's first argument.
+void compare_with_portable(benchmark::State& state, const Backend& backend, const Algorithm& linear,
+                           const Problem& on_tensor_cores, const Problem& portable) {
   const std::int64_t side = state.range(0);
-  internal::Random random(/*seed=*/1);
-  const TensorType type{DType::bfloat16, {side, side}};
-  const Problem portable{.inputs = {{{"x", random.array(type)}, {"w", random.array(type)}}}};
-  const Problem on_tensor_cores{.inputs = portable.inputs, .arithmetic = arithmetic};
-  const Algorithm linear = linear_layer();
-  const simulate::Backend backend(
-      {.threads = static_cast<int>(state.range(1)), .simd_target = target});
   double seconds = std::numeric_limits<double>::infinity();
   double portable_seconds = seconds;
   while (state.KeepRunning()) {
@@ -102,18 +96,55 @@ void tensor_core_gemm(benchmark::State& state, Arithmetic arithmetic, const std:
   state.counters["fraction_of_portable"] = portable_seconds / seconds;
 }
 
+/// A square bfloat16 GEMM that reproduces the rounding of tensor cores, against the `portable` GEMM
+/// of the same operands.
+void tensor_core_gemm(benchmark::State& state, Arithmetic arithmetic, const std::string& target) {
+  const std::int64_t side = state.range(0);
+  internal::Random random(/*seed=*/1);
+  const TensorType type{DType::bfloat16, {side, side}};
+  const Problem portable{.inputs = {{{"x", random.array(type)}, {"w", random.array(type)}}}};
+  const Problem on_tensor_cores{.inputs = portable.inputs, .arithmetic = arithmetic};
+  const Algorithm linear = linear_layer();
+  const simulate::Backend backend(
+      {.threads = static_cast<int>(state.range(1)), .simd_target = target});
+  compare_with_portable(state, backend, linear, on_tensor_cores, portable);
+}
+
+/// A square FP8 GEMM with an H100's bits, against the `portable` float32 GEMM of the same size.
+void float8_gemm(benchmark::State& state, const std::string& target, const Parameters& settings) {
+  const std::int64_t side = state.range(0);
+  const Algorithm& linear = find_algorithm("all-gather-linear");
+  const simulate::Backend backend(
+      {.threads = static_cast<int>(state.range(1)), .simd_target = target});
+  const auto problem_with = [&](Parameters sizes) {
+    for (const char* size : {"seq", "hidden", "features"}) sizes.set(size, side);
+    return generate(make_workload(linear, /*world_size=*/1, sizes), /*seed=*/1, backend);
+  };
+  const Problem in_float32 = problem_with({});
+  Problem in_float8 = problem_with(settings);
+  in_float8.arithmetic = Arithmetic::hopper;
+  compare_with_portable(state, backend, linear, in_float8, in_float32);
+}
+
 /// The SIMD targets depend on the CPU, so these benchmarks are registered at start-up.
 [[maybe_unused]] const bool kTensorCoreGemmsAreRegistered = [] {
-  for (const Arithmetic arithmetic : {Arithmetic::hopper, Arithmetic::ampere}) {
-    for (const std::string& target : simulate::simd_targets()) {
-      if (target == "scalar") continue;
-      const std::string name = fmt::format("tensor_core_gemm/{}/{}", to_string(arithmetic), target);
-      benchmark::RegisterBenchmark(name.c_str(), tensor_core_gemm, arithmetic, target)
-          ->ArgNames({"side", "threads"})
-          ->ArgsProduct({{1024, 2048}, {1, 2}})
-          ->Iterations(2)
-          ->UseManualTime()
-          ->Unit(benchmark::kMillisecond);
+  const auto add = [](const std::string& name, auto function, auto... arguments) {
+    benchmark::RegisterBenchmark(name.c_str(), function, arguments...)
+        ->ArgNames({"side", "threads"})
+        ->ArgsProduct({{1024, 2048}, {1, 2}})
+        ->Iterations(2)
+        ->UseManualTime()
+        ->Unit(benchmark::kMillisecond);
+  };
+  for (const std::string& target : simulate::simd_targets()) {
+    if (target == "scalar") continue;
+    for (const Arithmetic arithmetic : {Arithmetic::hopper, Arithmetic::ampere}) {
+      add(fmt::format("tensor_core_gemm/{}/{}", to_string(arithmetic), target), tensor_core_gemm,
+          arithmetic, target);
+    }
+    for (const char* scaling : {"tensorwise", "blockwise"}) {
+      add(fmt::format("float8_gemm/{}/{}", scaling, target), float8_gemm, target,
+          Parameters{{"dtype", "float8_e4m3fn"}, {"scaling", scaling}});
     }
   }
   return true;

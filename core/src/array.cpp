@@ -81,6 +81,7 @@ Array Array::from_floats(const TensorType& type, std::span<const float> values) 
       type.dtype, [&](Float32) { return converted(type, values, [](float x) { return x; }); },
       [&](BFloat16) { return converted(type, values, portable::to_bfloat16); },
       [&](Float16) { return converted(type, values, portable::to_float16); },
+      [&](Float8Format auto format) { return converted(type, values, codes_of(format).narrow); },
       [&](Float64) { return converted(type, values, [](float x) { return double{x}; }); },
       [&](Int32) { return refuse_integers(); }, [&](Int64) { return refuse_integers(); },
       [&](Int8) { return refuse_bytes(); }, [&](UInt8) { return refuse_bytes(); });
@@ -105,6 +106,9 @@ double Array::number_at(std::int64_t index) const {
         return portable::from_bfloat16(load<std::uint16_t>(*this, index));
       },
       [&](Float16) -> double { return portable::from_float16(load<std::uint16_t>(*this, index)); },
+      [&](Float8Format auto format) -> double {
+        return codes_of(format).widen(load<std::uint8_t>(*this, index));
+      },
       [&](Float64) { return load<double>(*this, index); },
       [&](Int32) -> double { return load<std::int32_t>(*this, index); },
       [&](Int64) { return static_cast<double>(load<std::int64_t>(*this, index)); },

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "twinrank/core/internal/float8.h"
+
 namespace twinrank::portable {
 namespace {
 
@@ -136,6 +138,37 @@ TEST(Silu, DerivativeMatchesFiniteDifferences) {
     EXPECT_NEAR(silu_derivative(static_cast<float>(x)), (exact(x + 1e-5) - exact(x - 1e-5)) / 2e-5,
                 1e-6);
   }
+}
+
+template <typename Codes>
+void expect_float8_rounds_to_nearest_even() {
+  for (std::uint8_t code = 0; code < Codes::kLargest; ++code) {
+    const float below = Codes::widen(code);
+    const float half = (below + Codes::widen(code + 1)) / 2;
+    ASSERT_EQ(Codes::narrow(below), code);
+    ASSERT_EQ(Codes::narrow(-below), code | 0x80);
+    ASSERT_EQ(Codes::narrow(std::nextafter(half, 0.0F)), code);
+    ASSERT_EQ(Codes::narrow(half), code + (code % 2));
+    ASSERT_EQ(Codes::narrow(std::nextafter(half, infinity())), code + 1);
+  }
+  EXPECT_EQ(Codes::narrow(-kNan), 0x7f);
+  EXPECT_TRUE(is_nan(Codes::widen(0xff)));
+}
+
+TEST(Float8, E4m3RoundsToNearestEvenAndSaturates) {
+  using internal::E4m3Codes;
+  expect_float8_rounds_to_nearest_even<E4m3Codes>();
+  EXPECT_EQ(E4m3Codes::widen(1), 0x1p-9F);
+  EXPECT_EQ(E4m3Codes::widen(E4m3Codes::narrow(1000)), 448);
+  EXPECT_EQ(E4m3Codes::widen(E4m3Codes::narrow(-infinity())), -448);
+}
+
+TEST(Float8, E5m2RoundsToNearestEvenAndOverflows) {
+  using internal::E5m2Codes;
+  expect_float8_rounds_to_nearest_even<E5m2Codes>();
+  EXPECT_EQ(E5m2Codes::widen(1), 0x1p-16F);
+  EXPECT_EQ(E5m2Codes::widen(E5m2Codes::narrow(61'439)), 57'344);
+  EXPECT_EQ(E5m2Codes::widen(E5m2Codes::narrow(-61'440)), -infinity());
 }
 
 }  // namespace

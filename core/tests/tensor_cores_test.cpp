@@ -26,30 +26,49 @@ float model_dot(Arithmetic arithmetic, const Terms& a, const Terms& b, float c =
   return model_dot(arithmetic, a, b, c, DType::bfloat16);
 }
 
-TEST(TensorCoreModel, AppliesToTheSixteenBitFloatsAlone) {
+TEST(TensorCoreModel, AppliesToTheSixteenBitFloatsAndOnHopperToFp8) {
   for (const internal::NumberFormat& format : internal::kNumberFormats) {
-    EXPECT_EQ(internal::TensorCores::of(hopper, format.dtype, format.dtype).has_value(),
-              format.dtype == DType::bfloat16 || format.dtype == DType::float16)
+    const DType dtype = format.dtype;
+    const bool has_16_bits = dtype == DType::bfloat16 || dtype == DType::float16;
+    EXPECT_EQ(internal::TensorCores::of(ampere, dtype, dtype).has_value(), has_16_bits)
+        << format.name;
+    EXPECT_EQ(internal::TensorCores::of(hopper, dtype, dtype).has_value(),
+              has_16_bits || is_float8(dtype))
         << format.name;
   }
 }
 
-TEST(TensorCoreModel, GivesEveryMeasuredResult) {
+int measured_results_reproduced(Arithmetic arithmetic, DType dtype) {
+  const auto [a, b, c, d] = measured_blocks(arithmetic, dtype);
   int matches = 0;
-  for (const Arithmetic arithmetic : {ampere, hopper}) {
-    for (const DType dtype : {DType::bfloat16, DType::float16}) {
-      const auto [a, b, c, d] = measured_blocks(arithmetic, dtype);
-      if (d.empty()) GTEST_SKIP() << kNoMeasuredBlocks;
-      const std::size_t terms = a.size() / d.size();
-      for (std::size_t i = 0; i < d.size(); ++i) {
-        const float sum =
-            model_dot(arithmetic, {&a[i * terms], terms}, {&b[i * terms], terms}, c[i], dtype);
-        if (portable::to_bits(sum) == portable::to_bits(d[i])) ++matches;
-      }
-    }
+  for (std::size_t i = 0; i < d.size(); ++i) {
+    const std::size_t terms = a.size() / d.size();
+    const float sum =
+        model_dot(arithmetic, {&a[i * terms], terms}, {&b[i * terms], terms}, c[i], dtype);
+    if (portable::to_bits(sum) == portable::to_bits(d[i])) ++matches;
   }
-  // 5,000 cases for each of 3 GPUs and 2 types.
-  EXPECT_EQ(matches, 30'000);
+  return matches;
+}
+
+// There are 5,000 cases for each GPU and type. In 16 bits, `hopper` has an H100's and a B200's.
+TEST(TensorCoreModel, GivesEveryMeasuredResult) {
+  if (measured_blocks(ampere, DType::float16).d.empty()) GTEST_SKIP() << kNoMeasuredBlocks;
+  for (const DType dtype : {DType::bfloat16, DType::float16}) {
+    EXPECT_EQ(measured_results_reproduced(ampere, dtype), 5'000);
+    EXPECT_EQ(measured_results_reproduced(hopper, dtype), 10'000);
+  }
+  EXPECT_EQ(measured_results_reproduced(hopper, DType::float8_e4m3fn), 5'000);
+  EXPECT_EQ(measured_results_reproduced(hopper, DType::float8_e5m2), 5'000);
+}
+
+TEST(TensorCoreModel, KeepsThirteenFractionBitsInFp8) {
+  const auto dot = [](const Terms& a, const Terms& b) {
+    return model_dot(hopper, a, b, 0, DType::float8_e5m2);
+  };
+  EXPECT_EQ(dot({1, 0x1p-13F}, {1, 1}), 1 + 0x1p-13F);
+  EXPECT_EQ(dot({1, 0x1p-14F, 0x1p-14F}, {1, 1, 1}), 1);
+  // Each term is kept, but the sum has reached 2, so its last bit is worth 2^-12.
+  EXPECT_EQ(dot({1, 1, 0x1p-13F}, {1, 1, 1}), 2);
 }
 
 TEST(TensorCoreModel, TruncatesEachTermAndThenTheSum) {

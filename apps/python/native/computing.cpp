@@ -3,6 +3,7 @@
 
 #include "bindings.h"
 #include "twinrank/core/catalogue.h"
+#include "twinrank/core/float8.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report_text.h"
 #include "twinrank/cuda/backend.h"
@@ -38,6 +39,37 @@ std::vector<Arrays> run_fixture(const data::Fixture& fixture, std::string_view b
   return backend_named(backend, threads)->run(find_algorithm(fixture.algorithm), problem).outputs;
 }
 
+Scaling scaling_named(std::string_view name) {
+  struct NamedScaling {
+    std::string_view name;
+    Scaling scaling;
+  };
+  static constexpr std::array<NamedScaling, 4> kScalings = {
+      {{"tensorwise", Scaling::tensorwise},
+       {"rowwise", Scaling::rowwise},
+       {"blockwise_1x128", Scaling::blockwise_1x128},
+       {"blockwise_128x128", Scaling::blockwise_128x128}}};
+  return internal::find_named<NamedScaling>(kScalings, name, "scaling").scaling;
+}
+
+/// Runs the operation on one rank, and returns its "values" and "scales".
+Arrays quantize_array(const Array& x, std::string_view dtype, std::string_view scaling,
+                      bool power_of_two_scales, const std::optional<Array>& scales) try {
+  QuantizeOptions options(dtype_named(dtype), scaling_named(scaling));
+  options.power_of_two_scales(power_of_two_scales);
+  const Algorithm algorithm{.describe = [&](const Rank&, const Parameters&, const Tensors& in) {
+    const Float8Tensor result =
+        quantize(in.at("x"), QuantizeOptions(options).scales(find_tensor(in, "scales")));
+    return Tensors{{"values", result.values()}, {"scales", result.scales()}};
+  }};
+  Arrays inputs{{"x", x}};
+  if (scales) inputs.emplace("scales", *scales);
+  return simulate::Backend().run(algorithm, {.inputs = {inputs}}).outputs.front();
+} catch (const Fault& misuse) {
+  // The description is right, so the fault lies in the caller's arguments.
+  throw InputError(misuse.what());
+}
+
 /// `name` is what the report calls the fixture.
 ValidationReport validate_fixture(const data::Fixture& fixture, const std::string& name,
                                   bool bitwise, const std::optional<std::string>& rounding,
@@ -63,6 +95,8 @@ void bind_computing(nb::module_& module) {
       });
   module.def("generate", &generate_fixture, WithoutLock());
   module.def("run", &run_fixture, WithoutLock());
+  module.def("quantize", &quantize_array, WithoutLock(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
   // `.none()` lets the last two arguments, `rounding` and `arithmetic`, be None.
   module.def("validate", &validate_fixture, WithoutLock(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none());

@@ -101,7 +101,7 @@ def save_labelled_float8(path):
 
 
 def save_safetensors_float8(path):
-    header = b'{"x": {"dtype": "F8_E5M2", "shape": [4], "data_offsets": [0, 4]}}'
+    header = b'{"x": {"dtype": "F8_E8M0", "shape": [4], "data_offsets": [0, 4]}}'
     Path(f"{path}.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
 
 
@@ -110,7 +110,7 @@ def save_safetensors_float8(path):
     [
         (save_hdf5_float8, "float8_e3m4"),
         (save_labelled_float8, "float8_e3m4"),
-        (save_safetensors_float8, "F8_E5M2"),
+        (save_safetensors_float8, "F8_E8M0"),
     ],
 )
 def test_refuses_an_unknown_number_format_by_name_unless_it_is_ignored(importer, save, name):
@@ -120,6 +120,31 @@ def test_refuses_an_unknown_number_format_by_name_unless_it_is_ignored(importer,
     np.savez("dump/rank0", mine=X)
     fixture = importer("all-gather dump --map x=scales mine=x --ignore scales")
     assert fixture.inputs[0]["x"].tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_reads_float8_however_it_was_saved(importer, dtype):
+    x = np.arange(256, dtype="u1").view(getattr(ml_dtypes, dtype))
+    flag = f"--{dtype.replace('_', '-')} x"
+
+    def imported(arguments):
+        array = importer(f"all-gather {arguments}").inputs[0]["x"]
+        return array.dtype, array.tobytes()
+
+    twinrank.save_rank("dump/saved", "all-gather", {"x": x}, {"y": x[None]}, rank=0, world=1)
+    twinrank.save_rank("dump/saved", "all-gather", outputs={"y": x[None]}, rank=0, world=1)
+    with h5py.File("dump/labelled_rank0.h5", "w") as file:
+        file.create_dataset("x", data=x.view("u1")).attrs["dtype"] = dtype
+    np.savez("dump/bytes_rank0", x=x.view("u1"))
+    np.savez("dump/numpy_rank0", x=x)
+    for arguments in (
+        "dump/saved",
+        "dump/labelled_rank0.h5",
+        f"dump/bytes_rank0.npz {flag}",
+        f"dump/numpy_rank0.npz {flag}",
+    ):
+        assert imported(arguments) == (x.dtype, x.tobytes()), arguments
+    importer.refuses("all-gather dump/bytes_rank0.npz", "--float8-e4m3fn or --float8-e5m2")
 
 
 @pytest.mark.parametrize("path", PYTORCH_CASES, ids=lambda path: path.stem)

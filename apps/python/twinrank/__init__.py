@@ -12,6 +12,7 @@ from ._computing import generate, run
 from ._estimating import Estimate, estimate
 from ._fixture import Fixture, read_fixture, write_fixture
 from ._native import Error, Fault, InputError, ResourceError, algorithms
+from ._quantizing import quantize
 from ._saving import save_rank
 from ._validation import Validation, validate, validate_fixture
 
@@ -28,6 +29,7 @@ __all__ = [
     "algorithms",
     "estimate",
     "generate",
+    "quantize",
     "read_fixture",
     "run",
     "save_rank",

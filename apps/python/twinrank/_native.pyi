@@ -166,6 +166,9 @@ def generate(
 def run(
     fixture: Fixture, backend: str, threads: int, arithmetic: str, /
 ) -> list[dict[str, Array]]: ...
+def quantize(
+    x: Array, dtype: str, scaling: str, power_of_two_scales: bool, scales: Array | None, /
+) -> dict[str, Array]: ...
 def validate(
     fixture: Fixture, name: str, bitwise: bool, rounding: str | None, arithmetic: str | None, /
 ) -> Validation: ...

@@ -3,6 +3,7 @@
 
 #include "twinrank/core/algorithms/linear.h"
 
+#include "twinrank/core/internal/format.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank {
@@ -11,6 +12,37 @@ namespace {
 /// Flattens [..., features] to [rows, features].
 Tensor as_rows(const Tensor& x) {
   return reshape(x, {x.shape().elements_between(0, x.shape().axes() - 1), x.dim(-1)});
+}
+
+/// The rows of `count` ranks' shards from index `first`. The rank's own shard is taken from `own`,
+/// so that its GEMM need not wait for the all-gather.
+Tensor rows_of_shards(const Group& group, const Tensor& own, const Tensor& gathered,
+                      std::int64_t first, std::int64_t count) {
+  return as_rows(first == group.index() ? own : slice(gathered, /*axis=*/0, first, count));
+}
+
+/// Calls `apply(first, count)` for the rank's own shard, and then once for the earlier ranks'
+/// shards and once for the later ranks'. Each shard gives `shard_result` [batch, seq, outputs], and
+/// the results are joined along the sequence.
+Tensor apply_to_all_shards(const Group& group, const Shape& shard_result, const auto& apply) {
+  const auto part = [&](std::int64_t first, std::int64_t count) {
+    return reshape(apply(first, count), shard_result.with_leading(count));
+  };
+  const int self = group.index();
+  std::vector<Tensor> parts = {part(self, 1)};
+  if (self > 0) parts.insert(parts.begin(), part(0, self));
+  if (self + 1 < group.size()) parts.push_back(part(self + 1, group.size() - self - 1));
+  const Tensor by_rank = concat(parts, 0);
+  // Frees the parts before the transpose from [n, batch, seq, ...] to [batch, n, seq, ...].
+  parts.clear();
+  return reshape(swap_leading_axes(by_rank), shard_result.with(1, group.size() * shard_result[1]));
+}
+
+/// Gives each row a copy of a tensor's one scale, so that one GEMM can take several ranks' shards.
+Float8Tensor with_scales_by_row(const Float8Tensor& x) {
+  if (x.scaling() != Scaling::tensorwise) return x;
+  const Shape by_row = scales_shape(x.values().shape(), Scaling::rowwise);
+  return {x.values(), reshape(repeat(x.scales(), by_row.elements()), by_row), Scaling::rowwise};
 }
 
 }  // namespace
@@ -29,24 +61,30 @@ Linear linear_weight_gradients(const Linear& layer, const Tensor& x, const Tenso
 
 AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tensor& x,
                                                  const Linear& layer) {
-  const std::int64_t outputs = layer.weight.dim(0);
-  const auto apply = [&](const Tensor& shards) {
-    return reshape(linear(layer, as_rows(shards)), shards.shape().with(-1, outputs));
-  };
   const Tensor gathered = group.all_gather(x);
-  // The rank's own shard is multiplied first, because that GEMM need not wait for the all-gather.
-  // The earlier ranks' shards and the later ranks' shards then take one GEMM each.
-  const int self = group.index();
-  std::vector<Tensor> parts = {apply(reshape(x, x.shape().with_leading(1)))};
-  if (self > 0) parts.insert(parts.begin(), apply(slice(gathered, /*axis=*/0, /*begin=*/0, self)));
-  if (self + 1 < group.size()) {
-    parts.push_back(apply(slice(gathered, 0, self + 1, group.size() - self - 1)));
+  const auto apply = [&](std::int64_t first, std::int64_t count) {
+    return linear(layer, rows_of_shards(group, x, gathered, first, count));
+  };
+  return {apply_to_all_shards(group, x.shape().with(-1, layer.weight.dim(0)), apply), gathered};
+}
+
+Tensor all_gather_scaled_matmul(const Group& group, const Float8Tensor& x,
+                                const Float8Tensor& weight, const ScaledMatmulOptions& options) {
+  if (x.scaling() == Scaling::blockwise_128x128) {
+    internal::refuse(
+        "x has scales for blocks of 128 x 128, which the ranks' shards would cut; use "
+        "blockwise_1x128");
   }
-  const Tensor by_rank = concat(parts, 0);
-  // Frees the parts before the transpose from [n, batch, seq, ...] to [batch, n, seq, ...].
-  parts.clear();
-  return {reshape(swap_leading_axes(by_rank), {x.dim(0), group.size() * x.dim(1), outputs}),
-          gathered};
+  const Float8Tensor shard = with_scales_by_row(x);
+  const Tensor values = group.all_gather(shard.values());
+  const Tensor scales = group.all_gather(shard.scales());
+  const auto apply = [&](std::int64_t first, std::int64_t count) {
+    const Float8Tensor rows(rows_of_shards(group, shard.values(), values, first, count),
+                            rows_of_shards(group, shard.scales(), scales, first, count),
+                            shard.scaling());
+    return scaled_matmul(rows, weight, options);
+  };
+  return apply_to_all_shards(group, x.values().shape().with(-1, weight.values().dim(0)), apply);
 }
 
 AllGatherLinearGradients all_gather_linear_backward(const Group& group, const Tensor& grad_y,

@@ -3,6 +3,7 @@
 // inputs that do not fit, and `size_*` derives input shapes from settings such as `seq`.
 
 #include "entries.h"
+#include "float8_linear.h"
 #include "twinrank/core/algorithms/linear.h"
 #include "twinrank/core/internal/format.h"
 
@@ -11,6 +12,7 @@ namespace {
 
 Tensors describe_linear(const Rank& rank, const Parameters& parameters, const Tensors& in) {
   const Group group = mesh_with_dp("sp", rank, parameters).along("sp");
+  if (is_float8(in.at("x").dtype())) return describe_float8_linear(group, parameters, in);
   const Linear layer{in.at("weight"), find_tensor(in, "bias")};
   const AllGatherLinearForward forward = all_gather_linear_forward(group, in.at("x"), layer);
   if (!in.contains("grad_y")) return {{"y", forward.y}};
@@ -24,9 +26,15 @@ Tensors describe_linear(const Rank& rank, const Parameters& parameters, const Te
 void check_linear(const Parameters& parameters, const WorldTypes& inputs) {
   const int ranks = group_size(parameters, std::ssize(inputs));
   check_each_group(parameters, inputs, [&](InputCheck& check) {
-    check.floats("x", {"batch", "seq", "hidden"});
     // Each rank may have its own number of output features.
     check.forget_size("features");
+    if (is_float8(check.type_of("x").dtype)) {
+      check_float8_linear(check, parameters);
+      return;
+    }
+    check.floats("x", {"batch", "seq", "hidden"});
+    check.same_dtype("x");
+    check_has_no_float8_settings(check, parameters);
     check.floats("weight", {"features", "hidden"});
     if (check.has("bias")) check.floats("bias", {"features"});
     if (!check.all_have("grad_y")) return;
@@ -49,6 +57,21 @@ void size_linear(const Parameters& settings, Workload& workload) {
         TensorType{dtype, {x[0], x[1] * group_size(settings, workload.world_size), features}});
   }
   workload.input_types = SameOnEveryRank{types};
+  if (is_float8(dtype)) size_float8_linear(types, settings, workload);
+}
+
+std::vector<Option> linear_parameters() {
+  std::vector<Option> options = float8_linear_parameters();
+  options.insert(options.begin(), dp_option());
+  return options;
+}
+
+Option linear_dtype_option() {
+  Option option = dtype_option();
+  for (const DType dtype : {DType::float8_e4m3fn, DType::float8_e5m2}) {
+    option.choices.emplace_back(to_string(dtype));
+  }
+  return option;
 }
 
 }  // namespace
@@ -57,15 +80,16 @@ Algorithm all_gather_linear() {
   return {
       .name = "all-gather-linear",
       .summary = "Column-parallel linear layer on the all-gathered sequence: x, weight, bias -> y",
-      .parameters = {dp_option()},
+      .parameters = linear_parameters(),
       .sizes = {count_option("batch", "sequences in the batch", /*fallback=*/1, /*minimum=*/0),
                 seq_option(), count_option("hidden", "input features per token", /*fallback=*/64),
                 count_option("features", "output features on each rank", /*fallback=*/32),
-                dtype_option(), flag_option("bias", "give the layer a bias"), backward_option()},
+                linear_dtype_option(), scaling_option(),
+                flag_option("bias", "give the layer a bias"), backward_option()},
       .describe = describe_linear,
       .check = check_linear,
       .size = size_linear,
-      .inputs = {"x", "weight", "bias", "grad_y"},
+      .inputs = {"x", "weight", "bias", "grad_y", "x_scale", "weight_scale"},
       .outputs = {"y", "grad_x", "grad_weight", "grad_bias"}};
 }
 

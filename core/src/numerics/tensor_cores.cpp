@@ -39,12 +39,27 @@ float toward_zero(double x) {
 }  // namespace
 
 std::optional<TensorCores> TensorCores::of(Arithmetic arithmetic, DType a, DType b) {
+  if (arithmetic == Arithmetic::hopper && is_float8(a) && is_float8(b)) {
+    // No FP8 product is small enough to meet the least exponent.
+    return TensorCores{.a_dtype = a,
+                       .b_dtype = b,
+                       .block_terms = kFloat8MmaTerms,
+                       .fraction_bits = 13,
+                       .least_block_exponent = kLeastFloat32Exponent,
+                       .result_fraction_bits = 13};
+  }
   if (arithmetic == Arithmetic::portable || a != b || !is_working_float(a)) return std::nullopt;
   // Khattak and Mikaitis's parameters, which are the same for bfloat16 and float16.
-  const TensorCores ampere{
-      .operands = a, .block_terms = 8, .fraction_bits = 24, .least_block_exponent = -132};
-  const TensorCores hopper{
-      .operands = a, .block_terms = 16, .fraction_bits = 25, .least_block_exponent = -133};
+  const TensorCores ampere{.a_dtype = a,
+                           .b_dtype = b,
+                           .block_terms = 8,
+                           .fraction_bits = 24,
+                           .least_block_exponent = -132};
+  const TensorCores hopper{.a_dtype = a,
+                           .b_dtype = b,
+                           .block_terms = 16,
+                           .fraction_bits = 25,
+                           .least_block_exponent = -133};
   const std::optional sixteen_bit = arithmetic == Arithmetic::ampere ? ampere : hopper;
   return visit_float(
       a, [](Float32) { return std::optional<TensorCores>(); },
@@ -52,17 +67,18 @@ std::optional<TensorCores> TensorCores::of(Arithmetic arithmetic, DType a, DType
 }
 
 // The hardware aligns the products and the accumulator to the largest exponent among them,
-// truncates each to `fraction_bits`, adds them exactly, and truncates the sum to float32. A double
+// truncates each to `fraction_bits`, adds them exactly, and truncates the sum. A double
 // holds every product and every such sum exactly.
 float TensorCores::add_block(std::span<const float> a, std::span<const float> b, float c) const {
   // Find the largest exponent. `plain_sum` serves only to detect infinities and NaNs.
-  const int least = least_operand_exponent();
+  const int least_a = least_a_exponent();
+  const int least_b = least_b_exponent();
   int largest = c == 0 ? least_block_exponent : stored_exponent(c, kLeastFloat32Exponent);
   double plain_sum = c;
   for (std::size_t k = 0; k < a.size(); ++k) {
     plain_sum += double{a[k]} * b[k];
     if (a[k] == 0 || b[k] == 0) continue;
-    largest = std::max(largest, stored_exponent(a[k], least) + stored_exponent(b[k], least));
+    largest = std::max(largest, stored_exponent(a[k], least_a) + stored_exponent(b[k], least_b));
   }
   if (!std::isfinite(plain_sum)) return portable::canonical(static_cast<float>(plain_sum));
 
@@ -72,7 +88,8 @@ float TensorCores::add_block(std::span<const float> a, std::span<const float> b,
   for (std::size_t k = 0; k < a.size(); ++k) {
     units += static_cast<std::int64_t>(to_units * a[k] * b[k]);
   }
-  return toward_zero(static_cast<double>(units) / to_units);
+  const float sum = toward_zero(static_cast<double>(units) / to_units);
+  return portable::from_bits(portable::to_bits(sum) & (~0U << (23 - result_fraction_bits)));
 }
 
 float TensorCores::dot(std::span<const float> a, std::span<const float> b, float c) const {

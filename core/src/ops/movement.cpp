@@ -69,6 +69,15 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length,
   return submit_copy(call, {.sources = {call.use(x)}, .pieces = {piece}}, {x.dtype(), shape});
 }
 
+Tensor repeat(const Tensor& x, std::int64_t count, Site site) {
+  Call call("repeat", x, site);
+  call.require(count >= 0, "the count is {}, but must be 0 or more", count);
+  const std::int64_t size_bytes = x.type().size_bytes();
+  const op::Copy::Piece piece{.run_bytes = size_bytes, .runs = count, .to_pitch_bytes = size_bytes};
+  return submit_copy(call, {.sources = {call.use(x)}, .pieces = {piece}},
+                     {x.dtype(), x.shape().with_leading(count)});
+}
+
 Tensor concat(const std::vector<Tensor>& parts, int axis, Site site) {
   Call call("concat", parts.empty() ? Tensor{} : parts.front(), site);
   const TensorType& first = parts.front().type();

@@ -48,20 +48,45 @@ Kernel kernel_for(const op::SwigluBackward& op) {
 }
 
 /// In a grouped GEMM, consecutive GEMMs of the same size become one GemmProblem with a count.
-Kernel kernel_for(const op::Matmul& op) {
-  Gemm gemm{.a_dtype = op.a.dtype(),
-            .b_dtype = op.b.dtype(),
-            .out_dtype = op.out.dtype(),
-            .addends = types_of(op.bias, op.accumulator)};
-  for (const op::Matmul::Product& product : op.products) {
-    GemmProblem* last = gemm.problems.empty() ? nullptr : &gemm.problems.back();
+std::vector<GemmProblem> problems_of(const auto& products) {
+  std::vector<GemmProblem> problems;
+  for (const auto& product : products) {
+    GemmProblem* last = problems.empty() ? nullptr : &problems.back();
     if (last != nullptr && last->m == product.m && last->n == product.n && last->k == product.k) {
       ++last->count;
     } else {
-      gemm.problems.push_back({product.m, product.n, product.k});
+      problems.push_back({product.m, product.n, product.k});
     }
   }
-  return gemm;
+  return problems;
+}
+
+Kernel kernel_for(const op::Matmul& op) {
+  return Gemm{.problems = problems_of(op.products),
+              .a_dtype = op.a.dtype(),
+              .b_dtype = op.b.dtype(),
+              .out_dtype = op.out.dtype(),
+              .addends = types_of(op.bias, op.accumulator)};
+}
+
+/// A scale for the whole tensor takes a pass over `x` of its own. Other scales are found while the
+/// row or the block is in registers.
+Kernel kernel_for(const op::Quantize& op) {
+  const bool reads_twice = op.computes_scales && op.out.scales.shape().axes() == 0;
+  return Elementwise{types_of(op.x, reads_twice ? op.x : Operand()),
+                     types_of(op.out.values, op.out.scales)};
+}
+
+Kernel kernel_for(const op::Dequantize& op) {
+  return Elementwise{types_of(op.x.values, op.x.scales), types_of(op.out)};
+}
+
+Kernel kernel_for(const op::ScaledMatmul& op) {
+  return Gemm{.problems = problems_of(op.products),
+              .a_dtype = op.x.values.dtype(),
+              .b_dtype = op.weight.values.dtype(),
+              .out_dtype = op.out.dtype(),
+              .addends = types_of(op.x.scales, op.weight.scales, op.bias)};
 }
 
 /// q is [batch, queries, heads, head_dim], and k is [batch, keys, kv_heads, head_dim].

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <iterator>
 #include <stdexcept>
 
@@ -18,13 +19,15 @@ namespace {
 
 constexpr std::size_t kCasesInAFile = 5000;
 
-/// How the files name a type, and how their 16-bit words are converted to float32.
+/// How the files name a type, and how their words are converted to float32.
 struct FileFormat {
   const char* suffix;
-  float (*widen)(std::uint16_t);
+  std::function<float(std::uint16_t)> widen;
 };
 
 FileFormat file_format_of(DType dtype) {
+  if (dtype == DType::float8_e4m3fn) return {"e4m3", internal::E4m3Codes::widen};
+  if (dtype == DType::float8_e5m2) return {"e5m2", internal::E5m2Codes::widen};
   return internal::visit_float(
       dtype,
       [](internal::Float32) -> FileFormat {
@@ -35,7 +38,7 @@ FileFormat file_format_of(DType dtype) {
 }
 
 /// Appends one file's cases of d = c + dot(a, b) to `blocks`. A case is a list of hexadecimal
-/// words: `terms` 16-bit values of a, as many of b, and then the float32 values c and d.
+/// words: `terms` values of a, as many of b, and then the float32 values c and d.
 void add_cases(const std::string& path, std::size_t terms, DType dtype, MeasuredBlocks& blocks) {
   std::ifstream file(path);
   const std::vector<std::uint32_t> words(std::istream_iterator<std::uint32_t>(file >> std::hex),
@@ -63,6 +66,11 @@ MeasuredBlocks measured_blocks(Arithmetic arithmetic, DType dtype) {
   const bool is_ampere = arithmetic == Arithmetic::ampere;
   const std::size_t terms_per_block = is_ampere ? 8 : 16;
   MeasuredBlocks blocks;
+  if (is_float8(dtype)) {
+    add_cases(fmt::format("{}/h100_{}.txt", folder, file_format_of(dtype).suffix), /*terms=*/32,
+              dtype, blocks);
+    return blocks;
+  }
   for (const char* gpu : is_ampere ? std::vector{"a100"} : std::vector{"h100", "b200"}) {
     add_cases(fmt::format("{}/{}_{}.txt", folder, gpu, file_format_of(dtype).suffix),
               terms_per_block, dtype, blocks);

@@ -92,7 +92,7 @@ float dot_product(const MaybeTensorCores& tensor_cores, std::int64_t terms, cons
   Values b(terms);
   for (std::int64_t i = 0; i < terms; ++i) {
     std::tie(a[i], b[i]) = term(i);
-    a[i] = rounded_to(tensor_cores->operands, a[i]);
+    if (!is_float8(tensor_cores->a_dtype)) a[i] = rounded_to(tensor_cores->a_dtype, a[i]);
   }
   return tensor_cores->dot(a, b, start);
 }

@@ -8,6 +8,7 @@
 
 #include "twinrank/core/arithmetic.h"
 #include "twinrank/core/array.h"
+#include "twinrank/core/float8.h"
 #include "twinrank/core/group.h"
 #include "twinrank/core/internal/attention_ops.h"
 #include "twinrank/core/internal/routing_steps.h"
@@ -25,6 +26,14 @@ Arrays swiglu_backward(const Array& grad_out, const Array& gate, const Array& up
 /// Takes a, b, bias?, accumulator?.
 Array matmul(const Arrays& in, bool transpose_a, bool transpose_b, DType dtype,
              Arithmetic arithmetic = Arithmetic::portable);
+
+/// Takes x, and optionally the scales to use. Returns values, scales.
+Arrays quantize(const Arrays& in, const QuantizeOptions& options);
+/// Takes values, scales.
+Array dequantize(const Arrays& in, Scaling scaling, DType dtype);
+/// Takes x, x_scale, weight, weight_scale, bias?.
+Array scaled_matmul(const Arrays& in, Scaling x_scaling, Scaling weight_scaling,
+                    const ScaledMatmulOptions& options, Arithmetic arithmetic);
 
 /// Takes q, k, v and an optional state. Returns the state: weighted_values, max, sum.
 Arrays attend(const Arrays& in, const internal::AttentionSpec& spec,

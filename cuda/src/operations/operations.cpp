@@ -108,6 +108,14 @@ class OperationVisitor {
     kernels::copy(launcher_, pieces);
   }
 
+  void operator()(const op::Quantize& /*op*/) { refuse_float8(); }
+  void operator()(const op::Dequantize& /*op*/) { refuse_float8(); }
+  void operator()(const op::ScaledMatmul& /*op*/) { refuse_float8(); }
+
+  [[noreturn]] static void refuse_float8() {
+    throw InputError("the GPU back end has no FP8 kernels; use --backend sim");
+  }
+
   void operator()(const op::Convert& op) {
     kernels::convert(launcher_, op.x.elements(), typed(op.x), allocate(op.out));
   }

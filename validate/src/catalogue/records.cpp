@@ -7,6 +7,7 @@
 #include "catalogue/generators/generators.h"
 #include "catalogue/hints/attention.h"
 #include "catalogue/hints/moe.h"
+#include "catalogue/hints/scales.h"
 #include "catalogue/record.h"
 #include "catalogue/references/references.h"
 #include "twinrank/core/internal/format.h"
@@ -181,7 +182,9 @@ std::vector<AlgorithmRecord> make_records() {
       {.name = "all-gather-linear",
        .reference = per_group(references::all_gather_linear),
        .generate = generators::all_gather_linear,
-       .outputs = layer_outputs(kGathered)},
+       .outputs = layer_outputs(kGathered),
+       .alternatives = {hints::misreads_scales("x_scale", "weight_scale"),
+                        hints::toggles("fast_accum")}},
       {.name = "shard-parameters",
        .reference = per_group(references::shard_parameters),
        .generate = generators::any_tensor,

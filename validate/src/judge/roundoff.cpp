@@ -54,6 +54,10 @@ Roundoff Roundoff::of(DType dtype) {
       [](Float16 format) {
         return Roundoff{square(rms_relative_error(format)), square(0x1p-24) / 12};
       },
+      [](internal::Float8Format auto format) {
+        return Roundoff{square(rms_relative_error(format)),
+                        square(codes_of(format).kSubnormalStep) / 12};
+      },
       [](IntegerFormat auto) { return Roundoff{}; });
 }
 
@@ -65,6 +69,7 @@ double overflow_threshold(DType dtype) {
   return internal::visit_dtype(
       dtype, [](Float32) { return kLargestFloat32; }, [](Float64) { return kLargestFloat32; },
       [](BFloat16) { return kLargestBFloat16; }, [](Float16) { return kLargestFloat16; },
+      [](internal::Float8Format auto format) -> double { return codes_of(format).largest(); },
       [](IntegerFormat auto) { return std::numeric_limits<double>::infinity(); });
 }
 

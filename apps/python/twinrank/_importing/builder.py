@@ -34,11 +34,16 @@ _PARAMETER_ALIASES = {
 
 @dataclass
 class NameFlags:
-    """The values of --map, --ignore and --bfloat16. The last two are shell-style patterns."""
+    """The values of --map, --ignore, and flags such as --bfloat16. Lists hold shell patterns."""
 
     renamed: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
-    bfloat16: list[str] = field(default_factory=list)
+    #: For each number format, the names of the tensors that hold its raw bits.
+    raw_bits: dict[str, list[str]] = field(default_factory=dict)
+
+    def format_of_raw_bits(self, *names: str) -> str | None:
+        formats = (dtype for dtype, patterns in self.raw_bits.items() if _matches(patterns, *names))
+        return next(formats, None)
 
 
 @dataclass(frozen=True)
@@ -177,8 +182,8 @@ class FixtureBuilder:
             self.ignored.add(file_key)
         elif role:
             with error_context(repr(file_key)):
-                is_bfloat16_bits = _matches(self._naming.bfloat16, file_key, name)
-                self._add_tensor(role, name, _tensor_of(value, is_bfloat16_bits), source)
+                raw_format = self._naming.format_of_raw_bits(file_key, name)
+                self._add_tensor(role, name, _tensor_of(value, raw_format), source)
         elif short_name in self._algorithm.parameters:
             self._add_parameter(short_name, value, source)
         elif (
@@ -288,11 +293,16 @@ class FixtureBuilder:
         return str(candidates[0])
 
 
-def _tensor_of(value: Any, is_bfloat16_bits: bool) -> _native.Array:
+def _tensor_of(value: Any, raw_format: str | None) -> _native.Array:
     if isinstance(value, UnsupportedTensor):
         raise unsupported_dtype(value.dtype)
-    if is_bfloat16_bits:
-        return to_native(view_raw_bits(value, "bfloat16"))
+    if raw_format:
+        return to_native(view_raw_bits(value, raw_format))
+    if _is_tensor(value) and dtype_name(value) in ("int8", "uint8", "void8"):
+        raise InputError(
+            f"the tensor's dtype is {dtype_name(value)}; if the values are the raw bits of FP8, "
+            "say so with --float8-e4m3fn or --float8-e5m2, and otherwise convert it to int32"
+        )
     if _is_tensor(value) and dtype_name(value) in ("int16", "uint16"):
         raise InputError(
             f"the tensor's dtype is {dtype_name(value)}; if the values are the raw bits of "

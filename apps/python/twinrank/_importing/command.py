@@ -21,6 +21,9 @@ _EXAMPLE = """Example:
   twinrank-import ring-attention-forward dump/ --set causal=1 --map lse=softmax_lse -o ring.h5
 """
 
+#: The formats that files often hold as raw bits. Each has a flag of its name.
+_RAW_FORMATS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+
 
 def _parser() -> Parser:
     parser = Parser(
@@ -51,9 +54,9 @@ def _parser() -> Parser:
         "--map", "YOURS=OURS", "rename your tensors or parameters to the algorithm's names"
     )
     add_list_flag("--ignore", "NAME", "names to leave out; * is a wildcard")
-    add_list_flag(
-        "--bfloat16", "NAME", "16-bit integer tensors that hold raw bfloat16 bits; * is a wildcard"
-    )
+    for dtype in _RAW_FORMATS:
+        help_text = f"integer tensors that hold raw {dtype} bits; * is a wildcard"
+        add_list_flag(f"--{dtype.replace('_', '-')}", "NAME", help_text)
     parser.add_argument(
         "--world",
         metavar="N",
@@ -109,7 +112,8 @@ def _sources(flags: argparse.Namespace) -> tuple[list[Source], list[Path]]:
 def _import(flags: argparse.Namespace) -> dict[str, Any]:
     """Writes the fixture, and returns the summary that --json prints."""
     algorithm = _native.find_algorithm(flags.algorithm)
-    naming = NameFlags(_pairs("--map", flags.map), flags.ignore, flags.bfloat16)
+    raw_bits = {dtype: getattr(flags, dtype) for dtype in _RAW_FORMATS}
+    naming = NameFlags(_pairs("--map", flags.map), flags.ignore, raw_bits)
     builder = FixtureBuilder(algorithm, naming, _pairs("--set", flags.set))
     world_size = None if flags.world is None else whole_number("--world", flags.world, 1)
     _native.require_writable(flags.output)

@@ -30,12 +30,21 @@ _MAX_UNWRITTEN_BYTES = 64 << 20
 _MAX_NESTING = 16
 _MAX_VALUES = 100_000
 
+#: A .npy file's header starts with its type, within this many bytes.
+_NPY_DESCR_END = 32
+
 _BFLOAT16 = numpy_dtype("bfloat16")
-#: Sign position, exponent position, exponent bits, mantissa position and mantissa bits.
-_HDF5_BFLOAT16_FIELDS = (15, 7, 8, 0, 7)
+#: By sign position, exponent position, exponent bits, mantissa position, mantissa bits and bias.
+_HDF5_FLOATS = {
+    (15, 7, 8, 0, 7, 127): "bfloat16",
+    (7, 3, 4, 0, 3, 7): "float8_e4m3fn",
+    (7, 2, 5, 0, 2, 15): "float8_e5m2",
+}
 #: By safetensors' names. The types that algorithms do not take can still hold parameters.
 _SAFETENSORS_DTYPES: dict[str, Any] = {
     "BF16": _BFLOAT16,
+    "F8_E4M3": numpy_dtype("float8_e4m3fn"),
+    "F8_E5M2": numpy_dtype("float8_e5m2"),
     "BOOL": np.bool_,
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
@@ -72,6 +81,9 @@ def _restore_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _parse_npy(data: bytes) -> NDArray[Any]:
+    # NumPy saves ml_dtypes' float8_e5m2 as "<f1", a type that it then cannot load.
+    if data.find(b"{'descr': '<f1'", 0, _NPY_DESCR_END) >= 0:
+        return _parse_npy(data.replace(b"'<f1'", b"'|u1'", 1)).view(numpy_dtype("float8_e5m2"))
     stream = io.BytesIO(data)
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     shape, _, dtype = (
@@ -213,11 +225,13 @@ def _read_custom_float(dataset: Any) -> Any:
 
     stored = dataset.id.get_type()
     fields = stored.get_fields()
-    if fields != _HDF5_BFLOAT16_FIELDS:
+    name = _HDF5_FLOATS.get((*fields, stored.get_ebias()))
+    if name is None:
         return UnsupportedTensor(f"float{8 * stored.get_size()}_e{fields[2]}m{fields[4]}")
-    bits = np.empty(dataset.shape, ">u2" if stored.get_order() == h5py.h5t.ORDER_BE else "<u2")
+    byte_order = ">" if stored.get_order() == h5py.h5t.ORDER_BE else "<"
+    bits = np.empty(dataset.shape, f"{byte_order}u{stored.get_size()}")
     dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, bits, stored)
-    return view_raw_bits(bits, "bfloat16")
+    return view_raw_bits(bits, name)
 
 
 def _read_dataset(dataset: Any) -> Any:
@@ -237,7 +251,7 @@ def _read_dataset(dataset: Any) -> Any:
     label = label.decode(errors="replace") if isinstance(label, bytes) else label
     if isinstance(label, str) and needs_ml_dtypes(label):
         return view_raw_bits(array, label)
-    # Bytes that are labelled as another format are the raw bits of an 8-bit type, such as FP8.
+    # Bytes that are labelled as another format are the raw bits of a type that twinrank lacks.
     if isinstance(label, str) and array.dtype == np.uint8 and "uint8" not in label:
         return UnsupportedTensor(label)
     is_one_string = array.dtype.kind in "OS" and array.ndim == 0

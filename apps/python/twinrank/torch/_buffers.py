@@ -13,8 +13,8 @@ from .._native import Array, InputError
 from ._kernels import TRACE_DTYPES
 from ._private import awaited, is_wrapper, unrecorded, unsupported
 
-#: The types that the simulator can add. Any other moves as bytes.
-_ELEMENTS = {dtype: dtype for dtype in TRACE_DTYPES} | {
+#: The types that the simulator can add. Any other moves as bytes, as FP8 does.
+_ELEMENTS = {dtype: dtype for dtype, name in TRACE_DTYPES.items() if "float8" not in name} | {
     torch.bool: torch.uint8,
     torch.complex64: torch.float32,
     torch.complex128: torch.float64,

@@ -10,8 +10,20 @@ namespace twinrank {
 
 /// The type of a tensor's elements. float64 holds reference results: it can be stored and sent, but
 /// no operation computes with it. int8 and uint8 carry PyTorch's messages: they can be sent, but no
-/// fixture (a file of inputs and expected outputs) holds them.
-enum class DType : std::uint8_t { float32, bfloat16, float16, float64, int32, int64, int8, uint8 };
+/// fixture (a file of inputs and expected outputs) holds them. The FP8 types can be stored and
+/// sent, and only the operations of float8.h compute with them.
+enum class DType : std::uint8_t {
+  float32,
+  bfloat16,
+  float16,
+  float64,
+  int32,
+  int64,
+  int8,
+  uint8,
+  float8_e4m3fn,
+  float8_e5m2
+};
 
 namespace internal {
 
@@ -19,6 +31,8 @@ namespace internal {
 enum class NumberUse : std::uint8_t {
   /// Operations load and store this format, and compute in float32 in between.
   working_float,
+  /// The format holds the operands of a scaled GEMM, whose scales are tensors of their own.
+  scaled_float,
   /// The format holds reference results, which no operation computes with.
   reference_float,
   /// The format holds indices, counts and lengths.
@@ -50,6 +64,8 @@ inline constexpr auto kNumberFormats = std::to_array<NumberFormat>({
     {DType::int64, "int64", NumberUse::integer, 8},
     {DType::int8, "int8", NumberUse::message_byte, 1},
     {DType::uint8, "uint8", NumberUse::message_byte, 1},
+    {DType::float8_e4m3fn, "float8_e4m3fn", NumberUse::scaled_float, 1, 4, 3},
+    {DType::float8_e5m2, "float8_e5m2", NumberUse::scaled_float, 1, 5, 2},
 });
 
 constexpr const NumberFormat& format_of(DType dtype) {
@@ -64,6 +80,10 @@ constexpr std::int64_t element_bytes(DType dtype) { return internal::format_of(d
 /// in between. These are float32, bfloat16 and float16.
 constexpr bool is_working_float(DType dtype) {
   return internal::format_of(dtype).use == internal::NumberUse::working_float;
+}
+
+constexpr bool is_float8(DType dtype) {
+  return internal::format_of(dtype).use == internal::NumberUse::scaled_float;
 }
 
 /// Whether the type is int32 or int64, the types of indices and counts.

@@ -27,6 +27,9 @@ Tensor slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t length,
 /// Like torch.cat. The parts must have the same dtype, and the same sizes on the other axes.
 Tensor concat(const std::vector<Tensor>& parts, int axis, Site site = Site::current());
 
+/// Stacks `count` copies of `x` along a new first axis.
+Tensor repeat(const Tensor& x, std::int64_t count, Site site = Site::current());
+
 /// Transposes [a, b, ...] to [b, a, ...]. The result is a view if a or b is 1.
 Tensor swap_leading_axes(const Tensor& x, Site site = Site::current());
 

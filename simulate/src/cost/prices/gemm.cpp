@@ -100,8 +100,10 @@ double split_k_reduction_seconds(double output_elements, int split_k, const Clus
 }  // namespace
 
 double gemm_seconds(const trace::Gemm& gemm, const Cluster& cluster) {
-  // Tensor cores need both operands in one type.
-  const DType dtype = gemm.a_dtype == gemm.b_dtype ? gemm.a_dtype : DType::float32;
+  // Tensor cores need both operands in one type, or both in FP8.
+  const bool match =
+      gemm.a_dtype == gemm.b_dtype || (is_float8(gemm.a_dtype) && is_float8(gemm.b_dtype));
+  const DType dtype = match ? gemm.a_dtype : DType::float32;
   const GemmTraffic traffic = traffic_of(gemm);
   const double memory_seconds = streaming_seconds(cluster.gpu, traffic.memory_bytes);
   double best = kUnlimited;

@@ -125,17 +125,19 @@ double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster) {
 }
 
 // A cluster has two peak rates: that of tensor cores in 16 bits, and that of float32 without them
-// (TF32 is not modelled). Only `Rank::work` can name a type other than the "working floats",
-// which are float32, bfloat16 and float16.
+// (TF32 is not modelled). Only `Rank::work` can name a type that is not a float.
 bool uses_tensor_cores(DType dtype) {
-  return is_working_float(dtype) &&
-         internal::visit_float(
-             dtype, [](internal::Float32) { return false; },
-             [](internal::BFloat16) { return true; }, [](internal::Float16) { return true; });
+  if (!is_working_float(dtype)) return is_float8(dtype);
+  return internal::visit_float(
+      dtype, [](internal::Float32) { return false; }, [](internal::BFloat16) { return true; },
+      [](internal::Float16) { return true; });
 }
 
+// Every data sheet from Ada and Hopper on gives FP8 twice the 16-bit rate. Ampere has no FP8, so
+// its kernels convert to 16 bits.
 double peak_flops_per_second(const Gpu& gpu, DType dtype) {
-  return uses_tensor_cores(dtype) ? gpu.tensor_flops_per_second : gpu.float32_flops_per_second;
+  if (!uses_tensor_cores(dtype)) return gpu.float32_flops_per_second;
+  return gpu.tensor_flops_per_second * (is_float8(dtype) && gpu.architecture != "Ampere" ? 2 : 1);
 }
 
 double streaming_seconds(const Gpu& gpu, double memory_bytes) {

@@ -110,6 +110,7 @@ struct KernelKinds {
     for (const trace::Kernel& kernel : kernels) {
       if (const auto* found = std::get_if<trace::Gemm>(&kernel)) {
         gemm = true;
+        float8 |= is_float8(found->a_dtype);
         without_tensor_cores |= !uses_tensor_cores(found->a_dtype);
       }
       if (const auto* found = std::get_if<trace::Attention>(&kernel)) {
@@ -125,6 +126,7 @@ struct KernelKinds {
   }
 
   bool gemm = false;
+  bool float8 = false;
   bool attention = false;
   bool attention_backward = false;
   bool without_tensor_cores = false;
@@ -149,6 +151,10 @@ std::vector<std::string> extrapolations_of(const Replayed& run) {
   if (has.without_tensor_cores) {
     extrapolations.emplace_back(
         "float32 GEMMs: priced without tensor cores, at the efficiency of bfloat16");
+  }
+  if (has.float8) {
+    extrapolations.emplace_back(
+        "FP8 GEMMs: priced at the data sheet's rate, with the efficiency of bfloat16");
   }
   if (has.other_head_dim)
     extrapolations.emplace_back("attention: the presets were measured only with a head_dim of 128");

@@ -111,7 +111,8 @@ void reduce(const Cpu& cpu, const MatchedCollective& collective, std::int64_t of
       [&](internal::Int64) { reduce_as<std::int64_t>(collective, offset, target); },
       [&](internal::Float64) { reduce_as<double>(collective, offset, target); },
       [&]<DType kFormat>(internal::FormatTag<kFormat>) {
-        static_assert(is_working_float(kFormat), "this format needs a reduction of its own");
+        static_assert(is_working_float(kFormat) || is_float8(kFormat),
+                      "this format needs a reduction of its own");
         reduce_floats(cpu, collective, offset, target);
       });
 }

@@ -120,6 +120,50 @@ struct Float16Codec {
   }
 };
 
+/// `Codes` is an internal::Float8Codes.
+template <class Codes>
+struct Float8Codec {
+  using Element = std::uint8_t;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load(D d, const Element* from) {
+    const hn::RebindToSigned<D> ints;
+    const auto codes = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<Element, D>(), from));
+    const auto magnitude = hn::And(codes, hn::Set(ints, 0x7f));
+    const auto count = hn::ConvertTo(d, magnitude);
+    const auto normal = hn::BitCast(
+        d, hn::Add(hn::ShiftLeft<Codes::kDroppedBits>(magnitude), hn::Set(ints, Codes::kRebias)));
+    const auto finite = hn::IfThenElse(hn::Lt(count, hn::Set(d, 1 << Codes::kMantissaBits)),
+                                       hn::Mul(count, hn::Set(d, Codes::kSubnormalStep)), normal);
+    const auto special = hn::IfThenElse(hn::Eq(count, hn::Set(d, Codes::kOverflow)),
+                                        hn::Set(d, portable::infinity()),
+                                        hn::BitCast(d, hn::Set(ints, portable::kNanBits)));
+    const auto sign = hn::BitCast(d, hn::ShiftLeft<24>(hn::Xor(codes, magnitude)));
+    return hn::Or(sign,
+                  hn::IfThenElse(hn::Gt(count, hn::Set(d, Codes::kLargest)), special, finite));
+  }
+
+  template <class D>
+  static HWY_INLINE void store(D d, hn::Vec<D> x, Element* to) {
+    const hn::RebindToSigned<D> ints;
+    const auto magnitude = hn::Abs(x);
+    const auto shift = hn::Set(d, Codes::kSubnormalShift);
+    const auto subnormal =
+        hn::Sub(hn::BitCast(ints, hn::Add(magnitude, shift)), hn::BitCast(ints, shift));
+    const auto normal = shift_rounding<Codes::kDroppedBits>(
+        hn::Sub(hn::BitCast(ints, magnitude), hn::Set(ints, Codes::kRebias)));
+    const auto is_subnormal =
+        hn::RebindMask(ints, hn::Lt(magnitude, hn::Set(d, Codes::kLeastNormal)));
+    const auto code =
+        hn::Min(hn::IfThenElse(is_subnormal, subnormal, normal), hn::Set(ints, Codes::kOverflow));
+    const auto sign = hn::And(hn::ShiftRight<24>(hn::BitCast(ints, x)), hn::Set(ints, 0x80));
+    const auto chosen = hn::IfThenElse(hn::RebindMask(ints, hn::Eq(x, x)), hn::Or(sign, code),
+                                       hn::Set(ints, Codes::kNan));
+    const hn::Rebind<Element, D> bytes;
+    hn::StoreU(hn::DemoteTo(bytes, chosen), bytes, to);
+  }
+};
+
 /// Calls `body` with the codec of a type that kernels compute with: float32, bfloat16 or float16. A
 /// new such type without a codec does not compile.
 template <class Body>
@@ -128,6 +172,16 @@ HWY_INLINE void with_codec(DType dtype, const Body& body) {
       dtype, [&](internal::Float32) { body(Float32Codec{}); },
       [&](internal::BFloat16) { body(BFloat16Codec{}); },
       [&](internal::Float16) { body(Float16Codec{}); });
+}
+
+/// The same, and also for the FP8 formats.
+template <class Body>
+HWY_INLINE void with_any_codec(DType dtype, const Body& body) {
+  if (is_float8(dtype)) {
+    internal::visit_float8(dtype, [&]<class Codes>(Codes) { body(Float8Codec<Codes>{}); });
+  } else {
+    with_codec(dtype, body);
+  }
 }
 
 /// A vector of one lane, for the elements that are left over at the end of a row.
@@ -225,16 +279,16 @@ void widen_transposed_as(StoredTile from, FloatTile to, Extent extent) {
 }
 
 inline void widen(StoredTile from, FloatTile to, Extent extent) {
-  with_codec(from.dtype, [&]<class Format>(Format) { widen_as<Format>(from, to, extent); });
+  with_any_codec(from.dtype, [&]<class Format>(Format) { widen_as<Format>(from, to, extent); });
 }
 
 inline void widen_transposed(StoredTile from, FloatTile to, Extent extent) {
-  with_codec(from.dtype,
-             [&]<class Format>(Format) { widen_transposed_as<Format>(from, to, extent); });
+  with_any_codec(from.dtype,
+                 [&]<class Format>(Format) { widen_transposed_as<Format>(from, to, extent); });
 }
 
 inline void narrow(FloatTile from, StoredTile to, Extent extent) {
-  with_codec(to.dtype, [&]<class Format>(Format) { narrow_as<Format>(from, to, extent); });
+  with_any_codec(to.dtype, [&]<class Format>(Format) { narrow_as<Format>(from, to, extent); });
 }
 
 }  // namespace twinrank::simulate::HWY_NAMESPACE

@@ -18,6 +18,7 @@
 
 #include "cpu/simd/conv-inl.h"
 #include "cpu/simd/convert-inl.h"
+#include "cpu/simd/float8_gemm-inl.h"
 #include "cpu/simd/gemm-inl.h"
 #include "cpu/simd/rows-inl.h"
 #include "cpu/simd/softmax-inl.h"
@@ -40,6 +41,7 @@ constexpr Primitives kPrimitives{
     .narrow = narrow,
     .portable_gemm = portable_gemm,
     .tensor_core_gemm = tensor_core_gemm,
+    .float8_gemm = float8_gemm,
     .softmax_step = softmax_step,
     .softmax_gradient = softmax_gradient,
     .convolve_row = convolve_row,
@@ -47,11 +49,14 @@ constexpr Primitives kPrimitives{
     .add = add,
     .add_scaled = add_scaled,
     .scale = scale,
+    .scale_by_both = scale_by_both,
+    .add_scaled_by_both = add_scaled_by_both,
     .divide = divide,
     .exp_shifted = exp_shifted,
     .sigmoid = sigmoid_row,
     .swiglu = swiglu,
     .swiglu_backward = swiglu_backward,
+    .amax = amax,
     .dot = dot,
 };
 

@@ -42,8 +42,8 @@ struct FloatTile {
   }
 };
 
-/// A view of a row-major matrix inside a tensor of float32, bfloat16 or float16. Its rows have no
-/// padding.
+/// A view of a row-major matrix inside a tensor of float32, bfloat16, float16 or FP8. Its rows have
+/// no padding.
 struct StoredTile {
   DType dtype = DType::float32;
   std::byte* data = nullptr;
@@ -180,6 +180,8 @@ struct Primitives {
 
   void (*portable_gemm)(const BlockGemm& gemm);
   void (*tensor_core_gemm)(const BlockGemm& gemm, const TensorCores& tensor_cores);
+  /// The same for FP8 operands, with at most kStripColumns columns and no mask or transpose.
+  void (*float8_gemm)(const BlockGemm& gemm, const TensorCores& tensor_cores);
   void (*softmax_step)(const SoftmaxStep& step);
   void (*softmax_gradient)(const SoftmaxGradient& gradient);
 
@@ -194,6 +196,11 @@ struct Primitives {
   /// x + factor * y, with one rounding.
   void (*add_scaled)(std::span<float> x, const float* y, float factor);
   void (*scale)(std::span<float> x, float factor);
+  /// x * (factor * factors)
+  void (*scale_by_both)(std::span<float> x, float factor, const float* factors);
+  /// x + (factor * factors) * y, with a fused multiply-add.
+  void (*add_scaled_by_both)(std::span<float> x, const float* y, float factor,
+                             const float* factors);
   void (*divide)(std::span<float> x, float divisor);
   /// exp(x - shift)
   void (*exp_shifted)(std::span<float> x, float shift);
@@ -202,6 +209,8 @@ struct Primitives {
   /// Overwrites `gate` and `up` with their gradients.
   void (*swiglu_backward)(std::span<float> gate, float* up, const float* grad_out);
 
+  /// The largest magnitude, which ignores NaNs.
+  float (*amax)(std::span<const float> x);
   /// The dot product in the `portable` arithmetic's order.
   float (*dot)(std::span<const float> x, const float* y);
 };

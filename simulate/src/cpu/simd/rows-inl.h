@@ -34,6 +34,35 @@ inline void scale(std::span<float> x, float factor) {
   for (; i < x.size(); ++i) x[i] *= factor;
 }
 
+inline void scale_by_both(std::span<float> x, float factor, const float* factors) {
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes) {
+    store(hn::Mul(load(&x[i]), hn::Mul(splat(factor), load(factors + i))), &x[i]);
+  }
+  for (; i < x.size(); ++i) x[i] *= factor * factors[i];
+}
+
+inline void add_scaled_by_both(std::span<float> x, const float* y, float factor,
+                               const float* factors) {
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes) {
+    store(fused(hn::Mul(splat(factor), load(factors + i)), load(y + i), load(&x[i])), &x[i]);
+  }
+  for (; i < x.size(); ++i) x[i] = std::fma(factor * factors[i], y[i], x[i]);
+}
+
+inline float amax(std::span<const float> x) {
+  Vector by_lane = splat(0);
+  std::size_t i = 0;
+  for (; i + kLanes <= x.size(); i += kLanes) {
+    const Vector magnitude = hn::Abs(load(&x[i]));
+    by_lane = hn::IfThenElse(hn::Gt(magnitude, by_lane), magnitude, by_lane);
+  }
+  float largest = hn::GetLane(hn::MaxOfLanes(Tag(), by_lane));
+  for (; i < x.size(); ++i) largest = portable::max(largest, std::abs(x[i]));
+  return largest;
+}
+
 inline void divide(std::span<float> x, float divisor) {
   std::size_t i = 0;
   for (; i + kLanes <= x.size(); i += kLanes) store(hn::Div(load(&x[i]), splat(divisor)), &x[i]);

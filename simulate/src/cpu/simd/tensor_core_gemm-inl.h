@@ -86,7 +86,7 @@ class TensorCoreChunk {
     // Clear the padding, whose stale values could force the slow path.
     if (columns_ - j < kLanes) b = hn::IfThenElseZero(hn::FirstN(Tag(), columns_ - j), b);
     store(b, &b_[(k * kStripColumns) + j]);
-    return exponents_of(b, tensor_cores_.least_operand_exponent());
+    return exponents_of(b, tensor_cores_.least_b_exponent());
   }
 
   /// Copies rows k and k + 1 of B, and packs each column's two exponents into one int32.
@@ -112,14 +112,14 @@ class TensorCoreChunk {
     if (gemm_.rounds_a) {
       // No operand type is wider than float32, so this buffer holds a row in any format.
       std::array<std::byte, sizeof a_> bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-      const StoredTile rounded{tensor_cores_.operands, bytes.data()};
+      const StoredTile rounded{tensor_cores_.a_dtype, bytes.data()};
       narrow({a_.data()}, rounded, {1, end_});
       widen(rounded, {a_.data()}, {1, end_});
     }
     std::array<std::int16_t, kChunkK> halves;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     const hn::Rebind<std::int16_t, Tag> narrow_tag;
     for (std::int64_t k = 0; k < kChunkK; k += kLanes) {
-      const Ints exponents = exponents_of(load(&a_[k]), tensor_cores_.least_operand_exponent());
+      const Ints exponents = exponents_of(load(&a_[k]), tensor_cores_.least_a_exponent());
       hn::StoreU(hn::DemoteTo(narrow_tag, exponents), narrow_tag, &halves[k]);
     }
     std::memcpy(a_exponents_.data(), halves.data(), sizeof halves);

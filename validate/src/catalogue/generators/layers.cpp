@@ -7,6 +7,7 @@
 
 #include "catalogue/generators/case_builder.h"
 #include "catalogue/generators/generators.h"
+#include "twinrank/core/float8.h"
 
 namespace twinrank::validate::generators {
 namespace {
@@ -25,10 +26,38 @@ std::vector<std::int64_t> choose_cu_seqlens(CaseBuilder& builder, Choices& choic
   return boundaries;
 }
 
+/// Adds an FP8 operand and its scales, which are of any kind that `blocks` does not exceed.
+void add_float8_operand(CaseBuilder& builder, Choices& choices, const std::string& name,
+                        const Shape& shape, Scaling blocks) {
+  constexpr double kDeviation = 100;
+  builder.add_to_all(
+      name, {choices.pick(name + "_format", {DType::float8_e4m3fn, DType::float8_e5m2}), shape},
+      kDeviation);
+  const Scaling scaling =
+      choices.pick(name + "_scaling", {Scaling::tensorwise, Scaling::rowwise, blocks});
+  builder.add_to_all(name + "_scale", {DType::float32, scales_shape(shape, scaling)},
+                     1 / kDeviation);
+  if (scaling == blocks) builder.set("fast_accum", 0);
+}
+
+Problem float8_linear(CaseBuilder& builder, Choices& choices) {
+  const Shape x{choices.size("batch", {1, 2, 3, 0}), choices.size("seq", {1, 2, 7, 0}),
+                choices.size("float8_hidden", {1, 33, 128, 300})};
+  const std::int64_t features =
+      choices.size("float8_features", {1, 17, builder.world_size() < 4 ? 130 : 4});
+  builder.set("out_dtype", std::string(to_string(choices.float_type())));
+  builder.set("fast_accum", choices.below("fast_accum", 2));
+  add_float8_operand(builder, choices, "x", x, Scaling::blockwise_1x128);
+  add_float8_operand(builder, choices, "weight", {features, x[2]}, Scaling::blockwise_128x128);
+  if (choices.flag("bias")) builder.add_to_all("bias", {DType::bfloat16, {features}});
+  return builder.problem();
+}
+
 }  // namespace
 
 Problem all_gather_linear(Choices& choices) {
   CaseBuilder builder(choices);
+  if (choices.pick("float8", {false, false, true})) return float8_linear(builder, choices);
   const DType dtype = choices.float_type();
   const Shape x{choices.size("batch", {1, 2, 3, 0}), choices.size("seq", {1, 2, 7, 0}),
                 choices.size("hidden", {1, 6, 33})};

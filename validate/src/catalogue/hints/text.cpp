@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <set>
 
+#include "catalogue/hints/scales.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/validate/compare.h"
 
@@ -54,6 +55,10 @@ std::vector<std::string> input_changes(const Problem& problem, const Problem& de
       const auto before = declared.inputs[rank].find(name);
       if (now == problem.inputs[rank].end()) continue;
       if (before != declared.inputs[rank].end() && before->second == now->second) continue;
+      if (const auto mistake = name_of_misreading(name, declared.inputs[rank], now->second)) {
+        changes.push_back("with " + *mistake);
+        break;
+      }
       const bool is_replicated = std::ranges::all_of(problem.inputs, [&](const Arrays& other) {
         return other.contains(name) && other.at(name) == now->second;
       });

@@ -80,9 +80,14 @@ Matrix Matrix::rounded(Roundoff roundoff) const {
   return map([&](Noisy x, auto...) { return roundoff(x); });
 }
 
-Matrix partial_gemm(const Matrix& a, const Matrix& b, const SumError& error) {
+Matrix exact_gemm(const Matrix& a, const Matrix& b) {
   Matrix out(a.rows, b.columns);
   accumulate_gemm(a, a.values, b, b.values, out.values);
+  return out;
+}
+
+Matrix partial_gemm(const Matrix& a, const Matrix& b, const SumError& error) {
+  Matrix out = exact_gemm(a, b);
   // To first order, a term a b has the variance Var(a) b^2 + a^2 Var(b), and the summation adds
   // c a^2 b^2, with c from `error`. Grouping by b^2 turns the variances into two more GEMMs.
   std::vector<double> a_variances = a.variances;

@@ -75,6 +75,9 @@ inline Matrix gemm(const Matrix& a, const Matrix& b, const SumError& error) {
   return finish_sums(partial_gemm(a, b, error), error);
 }
 
+/// The values of a b, with variances of 0.
+Matrix exact_gemm(const Matrix& a, const Matrix& b);
+
 /// Converts a matrix to an output that may round. `sharing_error` consecutive elements may get
 /// their errors from the same rounding.
 inline Expected as_output(const TensorType& type, Matrix matrix, std::int64_t sharing_error = 1) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "twinrank/core/float8.h"
 #include "twinrank/core/group.h"
 
 namespace twinrank {
@@ -37,6 +38,11 @@ struct AllGatherLinearForward {
 /// whole sequence. The GEMM on the rank's own shard overlaps the all-gather.
 AllGatherLinearForward all_gather_linear_forward(const Group& group, const Tensor& x,
                                                  const Linear& layer);
+
+/// The same forward pass on FP8 operands. `x` travels in FP8 with its scales, which may be of any
+/// kind but blockwise_128x128.
+Tensor all_gather_scaled_matmul(const Group& group, const Float8Tensor& x,
+                                const Float8Tensor& weight, const ScaledMatmulOptions& options);
 
 struct AllGatherLinearGradients {
   Tensor x;

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "twinrank/core/dtype.h"
+#include "twinrank/core/internal/float8.h"
 
 namespace twinrank::internal {
 
@@ -37,6 +38,16 @@ using Int32 = FormatTag<DType::int32>;
 using Int64 = FormatTag<DType::int64>;
 using Int8 = FormatTag<DType::int8>;
 using UInt8 = FormatTag<DType::uint8>;
+using Float8E4m3 = FormatTag<DType::float8_e4m3fn>;
+using Float8E5m2 = FormatTag<DType::float8_e5m2>;
+
+/// Matches the tags of the FP8 formats.
+template <typename Format>
+concept Float8Format = is_float8(Format::kDType);
+
+/// The casts and limits of an FP8 format.
+constexpr E4m3Codes codes_of(Float8E4m3 /*format*/) { return {}; }
+constexpr E5m2Codes codes_of(Float8E5m2 /*format*/) { return {}; }
 
 /// One callable that has all of the handlers as overloads.
 template <typename... Handlers>
@@ -69,6 +80,10 @@ constexpr auto visit_dtype(DType dtype, const Handlers&... handlers) {
       return handle(Int8{});
     case DType::uint8:
       return handle(UInt8{});
+    case DType::float8_e4m3fn:
+      return handle(Float8E4m3{});
+    case DType::float8_e5m2:
+      return handle(Float8E5m2{});
   }
   std::abort();
 }
@@ -98,6 +113,20 @@ constexpr auto visit_integer(DType dtype, const Handlers&... handlers) {
   return visit_dtype(dtype, [&]<DType kFormat>(FormatTag<kFormat> format) -> Result {
     if constexpr (is_integer(kFormat)) {
       return handle(format);
+    } else {
+      std::abort();
+    }
+  });
+}
+
+/// Calls `handle` with the `codes_of` an FP8 format. The caller must have checked `is_float8`: any
+/// other type is a broken invariant, and aborts.
+template <typename Handler>
+constexpr auto visit_float8(DType dtype, const Handler& handle) {
+  using Result = decltype(handle(E4m3Codes{}));
+  return visit_dtype(dtype, [&]<DType kFormat>(FormatTag<kFormat> format) -> Result {
+    if constexpr (is_float8(kFormat)) {
+      return handle(codes_of(format));
     } else {
       std::abort();
     }

@@ -16,6 +16,7 @@
 
 #include "twinrank/core/group.h"
 #include "twinrank/core/internal/attention_ops.h"
+#include "twinrank/core/internal/float8.h"
 #include "twinrank/core/internal/operand.h"
 #include "twinrank/core/internal/routing_steps.h"
 
@@ -105,6 +106,53 @@ struct Matmul {
   std::vector<Product> products;
   /// The bias and the accumulator are optional.
   Operand a, b, bias, accumulator, out;
+};
+
+/// FP8 values [..., rows, columns], and their float32 scales.
+struct ScaledOperand {
+  internal::ScaleLayout layout;
+  Operand values, scales;
+};
+
+struct Quantize {
+  /// Whether `x` is [..., columns, rows].
+  bool transpose = false;
+  /// If false, `out.scales` is an input.
+  bool computes_scales = true;
+  bool power_of_two_scales = false;
+  Operand x;
+  ScaledOperand out;
+};
+
+struct Dequantize {
+  ScaledOperand x;
+  Operand out;
+};
+
+/// One scaled GEMM, or a grouped one if there are several `products`.
+struct ScaledMatmul {
+  enum class Accumulation : std::uint8_t {
+    /// Chains of 128 terms are added in float32, and the sum is scaled.
+    promoted,
+    /// The same, except that tensor cores run one chain over all of K.
+    fast,
+    /// Each chain of 128 terms is scaled as it is added.
+    block_scaled
+  };
+
+  /// `m` rows of x from `first_row`, times the `n` rows of one matrix of the weight, over the `k`
+  /// columns from `first_k`, which is a multiple of 128. The starts are offsets in elements.
+  struct Product {
+    std::int64_t m = 0, n = 0, k = 0;
+    std::int64_t first_row = 0, weight_matrix = 0, first_k = 0;
+    std::int64_t bias_start = 0, out_start = 0;
+  };
+
+  Accumulation accumulation = Accumulation::promoted;
+  std::vector<Product> products;
+  ScaledOperand x, weight;
+  /// The bias is optional.
+  Operand bias, out;
 };
 
 /// The inputs of attention on one block of keys. The mask lies within the operands, and has been
@@ -217,10 +265,11 @@ struct Work {
 };
 
 /// The operations that involve one rank only.
-using Compute = std::variant<Fill, Upload, Read, Copy, Convert, Scale, Add, Swiglu, SwigluBackward,
-                             Matmul, Attend, FinishAttention, AttentionDelta, AttendBackward,
-                             SinksBackward, Route, RouteBackward, PlaceByKey, Dispatch, Combine,
-                             CombineBackward, SumSegments, CausalConv, CausalConvBackward, Work>;
+using Compute =
+    std::variant<Fill, Upload, Read, Copy, Convert, Scale, Add, Swiglu, SwigluBackward, Matmul,
+                 Quantize, Dequantize, ScaledMatmul, Attend, FinishAttention, AttentionDelta,
+                 AttendBackward, SinksBackward, Route, RouteBackward, PlaceByKey, Dispatch, Combine,
+                 CombineBackward, SumSegments, CausalConv, CausalConvBackward, Work>;
 
 struct AllGather {
   Operand x, out;
