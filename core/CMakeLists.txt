@@ -8,7 +8,9 @@ twinrank_library(core
   src/algorithms/moe/alltoall.cpp
   src/algorithms/moe/config.cpp
   src/algorithms/moe/deepep.cpp
+  src/algorithms/moe/dispatcher.cpp
   src/algorithms/moe/experts.cpp
+  src/algorithms/moe/gemms.cpp
   src/algorithms/moe/layer.cpp
   src/algorithms/moe/router.cpp
   src/algorithms/ring_attention.cpp

@@ -49,6 +49,20 @@ TEST(DeepEpCost, CrossesTheNetworkOnceForEachNodeThatWantsAToken) {
               within_share(0.005, 16 * (1 - 0.3382)));
 }
 
+TEST(MoeCost, DispatchesInFloat8AndCombinesInSixteenBits) {
+  // A row goes out as 7,168 bytes and 56 float32 scales, and comes back as 7,168 bfloat16.
+  constexpr double kShareOfBytes = (7168 + (56 * 4) + 14'336.0) / (2 * 14'336.0);
+  for (const char* dispatcher : {"alltoall", "deepep"}) {
+    const auto predict_with = [&](int fp8) {
+      return predict_moe(
+          deepseek_workload({{"dispatcher", dispatcher}, {"backward", 1}, {"fp8", fp8}}));
+    };
+    EXPECT_THAT(predict_with(1).network_traffic_bytes / predict_with(0).network_traffic_bytes,
+                within_share(0.005, kShareOfBytes));
+    EXPECT_LT(predict_with(1).time, predict_with(0).time);
+  }
+}
+
 TEST(DeepEpCost, CrossesNvlinkOnceForEachRankThatWantsAToken) {
   // A token misses a rank's 4 experts with the chance C(252, 8) / C(256, 8) = 0.8801. One rank in
   // each node is the forwarder itself.

@@ -37,7 +37,7 @@ def test_casts_as_pytorch_does(dtype):
 
 def expand(scales, shape, rows):
     """Gives each element its scale. `rows` rows share one."""
-    if scales.ndim == 0 or scales.shape[-1] == 1:
+    if scales.ndim == 0 or scales.shape[-2:] == (shape[-2], 1):
         return scales
     by_row = scales.repeat_interleave(rows, -2)[..., : shape[-2], :]
     return by_row.repeat_interleave(128, -1)[..., : shape[-1]]
@@ -198,3 +198,18 @@ def test_row_scales_may_have_the_shapes_of_scaled_mm():
 def test_operands_that_do_not_fit_are_refused(changed, settings, message):
     with pytest.raises(twinrank.InputError, match=message):
         twinrank.run(LINEAR, [rank | changed for rank in quantized_ranks("blockwise")], **settings)
+
+
+@pytest.mark.parametrize("dispatcher", ["alltoall", "deepep"])
+def test_an_moe_in_fp8_needs_declaring_and_still_shows_bugs(dispatcher):
+    sizes = {"tokens": 40, "hidden": 160, "intermediate": 136, "shared_intermediate": 64}
+    case = twinrank.generate(
+        "moe", world=2, dtype="bfloat16", backward=True, dispatcher=dispatcher, **sizes
+    )
+    in_fp8 = case.parameters | {"fp8": True}
+    outputs = twinrank.run("moe", case.inputs, arithmetic="hopper", **in_fp8)
+    validation = twinrank.validate("moe", case.inputs, outputs, **in_fp8)
+    assert validation.verdict == "within rounding", validation
+    assert twinrank.validate("moe", case.inputs, outputs, **case.parameters).verdict == "wrong"
+    renormalised = twinrank.run("moe", case.inputs, **(in_fp8 | {"norm_topk_prob": True}))
+    assert twinrank.validate("moe", case.inputs, renormalised, **in_fp8).verdict == "wrong"

@@ -43,3 +43,14 @@ def dtype_name(tensor: Any) -> str:
     """The format of a NumPy array or a torch tensor, such as "bfloat16"."""
     dtype = tensor.dtype
     return str(dtype.name) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+#: By safetensors' names. The types that algorithms do not take can still hold parameters.
+SAFETENSORS_DTYPES: dict[str, Any] = {
+    "BF16": numpy_dtype("bfloat16"),
+    "F8_E4M3": numpy_dtype("float8_e4m3fn"),
+    "F8_E5M2": numpy_dtype("float8_e5m2"),
+    "BOOL": np.bool_,
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
+}

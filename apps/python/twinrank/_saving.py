@@ -10,9 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from . import _native
+from ._dtypes import SAFETENSORS_DTYPES
 from ._fixture import FilePath
 from ._native import InputError, ResourceError
 from ._parameters import split_keywords, to_values, whole_number
@@ -80,9 +82,12 @@ def _earlier_outputs(path: Path, metadata: dict[str, Any]) -> tuple[dict[str, An
             if any(saved[key] != metadata[key] for key in ("algorithm", "world_size")):
                 return {}, metadata
             parameters = saved["parameters"] | metadata["parameters"]
-            names = file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
-            return tensors, saved | {"parameters": parameters}
+        # safetensors' own NumPy reader has no FP8.
+        tensors = {
+            name: np.frombuffer(x["data"], SAFETENSORS_DTYPES[x["dtype"]]).reshape(x["shape"])
+            for name, x in safetensors.deserialize(path.read_bytes())
+        }
+        return tensors, saved | {"parameters": parameters}
     except (OSError, KeyError, TypeError, safetensors.SafetensorError):
         return {}, metadata
 

@@ -18,10 +18,10 @@ MoeForward moe_forward(const Group& group, const Tensor& tokens, const MoeWeight
   const moe::Experts::Activations& experts = activations->experts.saved();
   MoeSaved saved{.tokens = tokens,
                  .routing = activations->routing,
-                 .expert_input = experts.input,
+                 .expert_input = experts.input.values,
                  .gate = experts.gate,
                  .up = experts.up,
-                 .activated = experts.activated};
+                 .activated = experts.activated.values};
   dynamic_cast<const moe::AllToAllDispatcher&>(*activations->dispatcher).save_to(saved);
   return {out, std::move(saved)};
 }
@@ -31,9 +31,10 @@ MoeGradients moe_backward(const Group& group, const Tensor& grad_out, const MoeW
   const MoeLayerForward forward{
       .saved = std::make_shared<internal::MoeActivations>(internal::MoeActivations{
           saved.tokens, saved.routing, std::make_unique<moe::AllToAllDispatcher>(group, saved),
-          moe::Experts({weights.gate_proj, weights.up_proj, weights.down_proj},
-                       saved.traffic.expert_rows,
-                       {saved.expert_input, saved.gate, saved.up, saved.activated})})};
+          moe::Experts(
+              {weights.gate_proj, weights.up_proj, weights.down_proj},
+              moe::ExpertGemms::make(/*fp8=*/false, saved.traffic.expert_rows, grad_out.dtype()),
+              {{saved.expert_input}, saved.gate, saved.up, {saved.activated}})})};
   // The backward pass takes top_k from the saved routing.
   MoeLayerGradients grads =
       MoeLayer(group, MoeConfig(/*top_k=*/1), weights).backward(grad_out, forward);

@@ -78,7 +78,8 @@ std::vector<Option> moe_parameters() {
       count_option("ranks_per_node",
                    "for deepep: consecutive ranks that share NVLink; the default is 8 where that "
                    "divides the group",
-                   /*fallback=*/std::nullopt)};
+                   /*fallback=*/std::nullopt),
+      flag_option("fp8", "run the experts' GEMMs and the dispatch in FP8, with blocks of 128")};
 }
 
 void check_moe_parameters(const Parameters& parameters, int ranks) {
@@ -99,6 +100,7 @@ MoeConfig moe_config(const Parameters& parameters) {
       .routed_scaling_factor(static_cast<float>(parameters.number("routed_scaling_factor")))
       .group_limit(parameters.integer("n_group"), parameters.integer("topk_group"))
       .dispatcher(is_deepep ? MoeDispatcher::deepep : MoeDispatcher::alltoall)
+      .fp8(parameters.flag("fp8"))
       .ranks_per_node(parameters.integer_or("ranks_per_node", 0));
 }
 

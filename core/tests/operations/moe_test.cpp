@@ -95,6 +95,31 @@ TEST(MoeLayer, EqualsItsTwinWithIdleRanksTiesAndNan) {
   expect_twins_bits(problem);
 }
 
+/// The hidden size has two blocks of 128.
+Problem float8_moe_problem(const char* dispatcher) {
+  return moe_problem(/*ranks=*/8, deepseek_with({{"fp8", 1},
+                                                 {"num_experts", 8},
+                                                 {"top_k", 3},
+                                                 {"tokens", 2},
+                                                 {"hidden", 144},
+                                                 {"dispatcher", dispatcher},
+                                                 {"ranks_per_node", 4}}));
+}
+
+TEST(MoeLayer, EqualsItsTwinInFloat8) {
+  expect_twins_bits(float8_moe_problem("alltoall"));
+  // Each of the two experts gets 130 rows, which are two blocks in its weights' gradients.
+  expect_twins_bits(moe_problem(/*ranks=*/1, {{"fp8", 1}, {"tokens", 130}, {"dtype", "float32"}}));
+}
+
+TEST(MoeLayer, EqualsItsTwinInFloat8OnTensorCores) {
+  Problem problem = float8_moe_problem("deepep");
+  for (const Arithmetic arithmetic : float8_arithmetics()) {
+    problem.arithmetic = arithmetic;
+    expect_twins_bits(problem);
+  }
+}
+
 TEST(MoeLayer, EqualsItsTwinOnTensorCores) {
   TWINRANK_NEEDS_TENSOR_CORES();
   for (Problem problem :

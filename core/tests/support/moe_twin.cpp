@@ -46,6 +46,16 @@ Array entry_at(const Array& stacked, std::int64_t index) {
       });
 }
 
+Arrays quantized(const Array& rows, bool transpose = false) {
+  return quantize({{"x", rows}}, QuantizeOptions(DType::float8_e4m3fn, Scaling::blockwise_1x128)
+                                     .power_of_two_scales(true)
+                                     .transpose(transpose));
+}
+
+Array through_fp8(const Array& rows) {
+  return dequantize(quantized(rows), Scaling::blockwise_1x128, rows.dtype());
+}
+
 /// One element of a token's sum. Each entry of `stages` is the number of experts whose results are
 /// summed and rounded before they travel, from the largest such run to the smallest.
 // NOLINTNEXTLINE(misc-no-recursion): there are at most two stages.
@@ -81,6 +91,7 @@ class LayerTwin {
         top_k_(problem.parameters.integer("top_k")),
         dtype_(problem.inputs[0].at("hidden_states").dtype()),
         hidden_(problem.inputs[0].at("hidden_states").shape()[1]),
+        is_fp8_(problem.parameters.flag("fp8")),
         outputs_(ranks_) {
     if (problem.parameters.text("dispatcher") != "deepep") return;
     node_size_ = std::min(problem.parameters.integer("ranks_per_node"), ranks_);
@@ -104,6 +115,7 @@ class LayerTwin {
   /// Returns out, grad_input in `input_dtype`, and the gradient of each of `weights`.
   Arrays mlp(const Arrays& weights, const Array& x, const Array& grad_out,
              DType input_dtype) const {
+    if (is_fp8_) return mlp_in_fp8(weights, x, grad_out, input_dtype);
     const Array& w_gate = weights.at("gate_proj_weight");
     const Array& w_up = weights.at("up_proj_weight");
     const Array& w_down = weights.at("down_proj_weight");
@@ -119,6 +131,46 @@ class LayerTwin {
             {"gate_proj_weight", gemm({{"a", grad.at("gate")}, {"b", x}}, "tn", dtype_)},
             {"up_proj_weight", gemm({{"a", grad.at("up")}, {"b", x}}, "tn", dtype_)},
             {"down_proj_weight", gemm({{"a", grad_out}, {"b", activated}}, "tn", dtype_)}};
+  }
+
+  /// The product of two matrices from `quantized`, both with K as their last axis.
+  Array scaled_gemm(const Arrays& a, const Arrays& b, Scaling b_scaling, DType dtype) const {
+    return scaled_matmul({{"x", a.at("values")},
+                          {"x_scale", a.at("scales")},
+                          {"weight", b.at("values")},
+                          {"weight_scale", b.at("scales")}},
+                         Scaling::blockwise_1x128, b_scaling, ScaledMatmulOptions(dtype),
+                         problem_.arithmetic);
+  }
+
+  Arrays mlp_in_fp8(const Arrays& weights, const Array& x, const Array& grad_out,
+                    DType input_dtype) const {
+    const auto times_weight = [&](const Array& rows, const char* name, bool transpose,
+                                  DType dtype) {
+      const auto recipe =
+          QuantizeOptions(DType::float8_e4m3fn, Scaling::blockwise_128x128).transpose(transpose);
+      return scaled_gemm(quantized(rows), quantize({{"x", weights.at(name)}}, recipe),
+                         recipe.scaling(), dtype);
+    };
+    // The input was saved in FP8, so it is quantised twice.
+    const auto wgrad = [&](const Array& grad_y, const Array& input) {
+      return scaled_gemm(quantized(grad_y, /*transpose=*/true),
+                         quantized(through_fp8(input), /*transpose=*/true),
+                         Scaling::blockwise_1x128, dtype_);
+    };
+    const Array gate = times_weight(x, "gate_proj_weight", false, dtype_);
+    const Array up = times_weight(x, "up_proj_weight", false, dtype_);
+    const Array activated = swiglu(gate, up);
+    const Arrays grad =
+        swiglu_backward(times_weight(grad_out, "down_proj_weight", true, dtype_), gate, up);
+    const Array grad_input =
+        add(times_weight(grad.at("gate"), "gate_proj_weight", true, DType::float32),
+            times_weight(grad.at("up"), "up_proj_weight", true, DType::float32));
+    return {{"out", times_weight(activated, "down_proj_weight", false, dtype_)},
+            {"grad_input", convert(grad_input, input_dtype)},
+            {"gate_proj_weight", wgrad(grad.at("gate"), x)},
+            {"up_proj_weight", wgrad(grad.at("up"), x)},
+            {"down_proj_weight", wgrad(grad_out, activated)}};
   }
 
   void route_tokens(const Arrays& in) {
@@ -146,11 +198,13 @@ class LayerTwin {
     for (std::int64_t i = 0; i < ranks_; ++i) {
       const std::int64_t sender = (i % nodes * node_size_) + (i / nodes);
       const Arrays& in = problem_.inputs[sender];
+      // deepep sends grad_out itself, and alltoall sends it after applying the routing weights.
+      const Array grad_out =
+          is_fp8_ && !stages_.empty() ? through_fp8(in.at("grad_out")) : in.at("grad_out");
       for (std::int64_t token = 0; token < std::ssize(results_[sender]); ++token) {
         for (ExpertResult& result : results_[sender][token]) {
           if (result.expert != expert) continue;
-          rows.push_back(
-              {row_at(in.at("hidden_states"), token), row_at(in.at("grad_out"), token), &result});
+          rows.push_back({row_at(in.at("hidden_states"), token), row_at(grad_out, token), &result});
         }
       }
     }
@@ -165,7 +219,9 @@ class LayerTwin {
       for (const float value : row.grad_out) grad.push_back(value * row.result->weight);
     }
     const TensorType type{dtype_, {std::ssize(rows), hidden_}};
-    Arrays pass = mlp(weights, rounded_array(type, x), rounded_array(type, grad), dtype_);
+    Array grad_rows = rounded_array(type, grad);
+    if (is_fp8_ && stages_.empty()) grad_rows = through_fp8(grad_rows);
+    Arrays pass = mlp(weights, rounded_array(type, x), grad_rows, dtype_);
     for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
       ExpertResult& result = *rows[i].result;
       result.output = row_at(pass.at("out"), i);
@@ -243,6 +299,7 @@ class LayerTwin {
   std::int64_t top_k_;
   DType dtype_;
   std::int64_t hidden_;
+  bool is_fp8_;
   /// With `alltoall` it is 1, which orders an expert's rows by sender.
   std::int64_t node_size_ = 1;
   std::vector<std::int64_t> stages_;

@@ -45,6 +45,8 @@ DType narrowest_input_type(const Problem& problem) {
   DType narrowest = DType::float32;
   for (const Arrays& inputs : problem.inputs) {
     for (const auto& [name, array] : inputs) {
+      // FP8 inputs are only multiplied, and no intermediate result has their type.
+      if (is_float8(array.dtype())) continue;
       if (Roundoff::of(array.dtype()).relative > Roundoff::of(narrowest).relative) {
         narrowest = array.dtype();
       }

@@ -19,7 +19,7 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from .._dtypes import dtype_name, needs_ml_dtypes, numpy_dtype, raw_bits_name
+from .._dtypes import SAFETENSORS_DTYPES, dtype_name, needs_ml_dtypes, numpy_dtype, raw_bits_name
 from .._native import Error, InputError, ResourceError
 from .._saving import METADATA_KEY
 from .._tensors import error_context, import_torch, is_torch, to_numpy
@@ -39,15 +39,6 @@ _HDF5_FLOATS = {
     (15, 7, 8, 0, 7, 127): "bfloat16",
     (7, 3, 4, 0, 3, 7): "float8_e4m3fn",
     (7, 2, 5, 0, 2, 15): "float8_e5m2",
-}
-#: By safetensors' names. The types that algorithms do not take can still hold parameters.
-_SAFETENSORS_DTYPES: dict[str, Any] = {
-    "BF16": _BFLOAT16,
-    "F8_E4M3": numpy_dtype("float8_e4m3fn"),
-    "F8_E5M2": numpy_dtype("float8_e5m2"),
-    "BOOL": np.bool_,
-    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
-    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
 }
 
 
@@ -123,7 +114,7 @@ def _read_npz(path: Path) -> Contents:
 def _read_safetensors(path: Path) -> Contents:
     contents = Contents()
     for name, stored in safetensors.deserialize(path.read_bytes()):
-        if (dtype := _SAFETENSORS_DTYPES.get(stored["dtype"])) is not None:
+        if (dtype := SAFETENSORS_DTYPES.get(stored["dtype"])) is not None:
             array = np.frombuffer(stored["data"], dtype).reshape(stored["shape"])
             _add(contents.values, name, array)
         else:

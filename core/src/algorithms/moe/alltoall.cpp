@@ -70,11 +70,13 @@ Tensor AllToAllDispatcher::combine(Tensor rows) {
   return out;
 }
 
-Pending<CombineGradients> AllToAllDispatcher::combine_backward(const Tensor& grad_out) const {
+Pending<CombineGradients> AllToAllDispatcher::combine_backward(const Tensor& grad_out,
+                                                               bool fp8) const {
   const CombineGradients grad =
       twinrank::combine_backward(grad_out, returned_rows_, placement_.positions, routing_weights_);
+  const SendRows send = std::bind_front(&AllToAllDispatcher::send_to_experts, this);
   return Pending<CombineGradients>(
-      [rows = send_to_experts(grad.rows), weights = grad.weights]() mutable {
+      [rows = send_gradients(grad.rows, fp8, send), weights = grad.weights]() mutable {
         return CombineGradients{rows.wait(), weights};
       });
 }

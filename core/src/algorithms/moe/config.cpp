@@ -49,4 +49,9 @@ MoeConfig& MoeConfig::ranks_per_node(std::int64_t ranks) {
   return *this;
 }
 
+MoeConfig& MoeConfig::fp8(bool quantises) {
+  fp8_ = quantises;
+  return *this;
+}
+
 }  // namespace twinrank

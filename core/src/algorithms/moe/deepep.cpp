@@ -179,14 +179,17 @@ Tensor DeepEpDispatcher::combine(Tensor rows) {
   return hops_.front().sum(rows, dtype);
 }
 
-Pending<CombineGradients> DeepEpDispatcher::combine_backward(const Tensor& grad_out) const {
-  return Pending<CombineGradients>([this, arriving = send_to_ranks(grad_out)]() mutable {
-    CombineGradients grad = internal::combine_sparse_backward(arriving.wait(), expert_outputs_,
-                                                              positions_, routing_weights_);
-    // Only one rank has a weight's gradient, and the others give 0, so these sums are exact.
-    const Tensor returned = return_to_tokens(std::move(grad.weights));
-    return CombineGradients{std::move(grad.rows), hops_.front().sum(returned, DType::float32)};
-  });
+Pending<CombineGradients> DeepEpDispatcher::combine_backward(const Tensor& grad_out,
+                                                             bool fp8) const {
+  const SendRows send = std::bind_front(&DeepEpDispatcher::send_to_ranks, this);
+  return Pending<CombineGradients>(
+      [this, arriving = send_gradients(grad_out, fp8, send)]() mutable {
+        CombineGradients grad = internal::combine_sparse_backward(arriving.wait(), expert_outputs_,
+                                                                  positions_, routing_weights_);
+        // Only one rank has a weight's gradient, and the others give 0, so these sums are exact.
+        const Tensor returned = return_to_tokens(std::move(grad.weights));
+        return CombineGradients{std::move(grad.rows), hops_.front().sum(returned, DType::float32)};
+      });
 }
 
 Tensor DeepEpDispatcher::return_gradients(Tensor grad_rows) const {

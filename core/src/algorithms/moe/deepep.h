@@ -33,7 +33,7 @@ class DeepEpDispatcher final : public Dispatcher {
   const Counts& expert_rows() const override { return expert_rows_; }
   Pending<Tensor> dispatch(const Tensor& tokens) const override;
   Tensor combine(Tensor rows) override;
-  Pending<CombineGradients> combine_backward(const Tensor& grad_out) const override;
+  Pending<CombineGradients> combine_backward(const Tensor& grad_out, bool fp8) const override;
   Tensor return_gradients(Tensor grad_rows) const override;
   Tensor sum_gradients(const Tensor& returned) const override;
 

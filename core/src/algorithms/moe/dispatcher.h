@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "algorithms/moe/gemms.h"
 #include "twinrank/core/routing.h"
 
 namespace twinrank::moe {
@@ -27,6 +28,14 @@ class Pending {
  private:
   std::function<T()> finish_;
 };
+
+/// Starts to move a matrix's rows to other ranks.
+using SendRows = std::function<Pending<Tensor>(const Tensor& rows)>;
+
+/// Sends the rows, and their scales if they have any.
+Pending<GemmOperand> send_operand(const GemmOperand& rows, const SendRows& send);
+/// With `fp8` the rows travel in FP8, and are converted back to their type when they arrive.
+Pending<Tensor> send_gradients(const Tensor& rows, bool fp8, const SendRows& send);
 
 /// How the experts lie on a group: rank r holds the `local` experts from r x `local` on.
 struct ExpertLayout {
@@ -49,7 +58,7 @@ class Dispatcher {
   virtual Tensor combine(Tensor rows) = 0;
 
   /// Gives the gradients of the experts' outputs, and of this rank's routing weights.
-  virtual Pending<CombineGradients> combine_backward(const Tensor& grad_out) const = 0;
+  virtual Pending<CombineGradients> combine_backward(const Tensor& grad_out, bool fp8) const = 0;
   /// The backward pass of `dispatch` has two halves, and compute between them overlaps the first.
   /// `return_gradients` sends the rows' gradients to their tokens' ranks, and `sum_gradients` gives
   /// each token's float32 sum of what came back.

@@ -8,24 +8,24 @@
 
 namespace twinrank::moe {
 
-Experts::Experts(MlpWeights weights, std::vector<std::int64_t> expert_rows, bool saves)
-    : weights_(std::move(weights)), group_rows_(std::move(expert_rows)), saves_(saves) {}
+Experts::Experts(MlpWeights weights, std::shared_ptr<const ExpertGemms> gemms, bool saves)
+    : weights_(std::move(weights)), gemms_(std::move(gemms)), saves_(saves) {}
 
-Experts::Experts(MlpWeights weights, std::vector<std::int64_t> expert_rows, Activations saved)
+Experts::Experts(MlpWeights weights, std::shared_ptr<const ExpertGemms> gemms, Activations saved)
     : weights_(std::move(weights)),
-      group_rows_(std::move(expert_rows)),
+      gemms_(std::move(gemms)),
       saves_(true),
       saved_(std::move(saved)) {}
 
-Tensor Experts::forward(Tensor x) {
-  const Tensor activated = activate(std::move(x));
+Tensor Experts::forward(GemmOperand x) {
+  const GemmOperand activated = gemms_->by_features(activate(std::move(x)));
   if (saves_) saved_.activated = activated;
-  return linear(weights_.down_proj, activated, group_rows_);
+  return gemms_->fprop(weights_.down_proj, activated);
 }
 
-Tensor Experts::activate(Tensor x) {
-  const Tensor gate = linear(weights_.gate_proj, x, group_rows_);
-  const Tensor up = linear(weights_.up_proj, x, group_rows_);
+Tensor Experts::activate(GemmOperand x) {
+  const Tensor gate = gemms_->fprop(weights_.gate_proj, x);
+  const Tensor up = gemms_->fprop(weights_.up_proj, x);
   if (saves_) saved_ = {.input = x, .gate = gate, .up = up};
   // Unless it is saved, the input is freed before the next activation is allocated.
   x = {};
@@ -33,21 +33,22 @@ Tensor Experts::activate(Tensor x) {
 }
 
 Experts::Gradients Experts::backward(const Tensor& grad_output, DType dtype) const {
+  const auto dgrad = [&](const Linear& layer, const Tensor& grad_y, Tensor sum, DType result) {
+    return gemms_->dgrad(layer, gemms_->by_features(grad_y), std::move(sum), result);
+  };
   const SwigluGradients grad =
-      swiglu_backward(matmul(grad_output, weights_.down_proj.weight, {.group_rows = group_rows_}),
+      swiglu_backward(dgrad(weights_.down_proj, grad_output, /*sum=*/{}, grad_output.dtype()),
                       saved_.gate, saved_.up);
-  Tensor grad_input = matmul(grad.gate, weights_.gate_proj.weight,
-                             {.dtype = DType::float32, .group_rows = group_rows_});
-  grad_input =
-      matmul(grad.up, weights_.up_proj.weight,
-             {.accumulator = std::move(grad_input), .dtype = dtype, .group_rows = group_rows_});
+  Tensor grad_input = dgrad(weights_.gate_proj, grad.gate, /*sum=*/{}, DType::float32);
+  grad_input = dgrad(weights_.up_proj, grad.up, std::move(grad_input), dtype);
   return {std::move(grad_input), grad.gate, grad.up, grad_output};
 }
 
 MlpWeights Experts::weight_gradients(const Gradients& grad) const {
-  return {linear_weight_gradients(weights_.gate_proj, saved_.input, grad.gate, group_rows_),
-          linear_weight_gradients(weights_.up_proj, saved_.input, grad.up, group_rows_),
-          linear_weight_gradients(weights_.down_proj, saved_.activated, grad.output, group_rows_)};
+  const GemmOperand input = gemms_->by_tokens(saved_.input);
+  return {gemms_->wgrad(weights_.gate_proj, input, grad.gate),
+          gemms_->wgrad(weights_.up_proj, input, grad.up),
+          gemms_->wgrad(weights_.down_proj, gemms_->by_tokens(saved_.activated), grad.output)};
 }
 
 }  // namespace twinrank::moe

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
+#include <memory>
 
+#include "algorithms/moe/gemms.h"
 #include "twinrank/core/algorithms/moe_layer.h"
 
 namespace twinrank::moe {
@@ -12,10 +12,10 @@ class Experts {
  public:
   /// What the forward pass saves for the backward pass.
   struct Activations {
-    Tensor input;
+    GemmOperand input;
     Tensor gate;
     Tensor up;
-    Tensor activated;
+    GemmOperand activated;
   };
 
   /// The gradients of the activations.
@@ -26,14 +26,14 @@ class Experts {
     Tensor output;
   };
 
-  /// Expert i takes the next `expert_rows[i]` rows, in grouped GEMMs. With an empty list, the
-  /// weights have no axis of experts, and their one MLP takes all the rows.
-  Experts(MlpWeights weights, std::vector<std::int64_t> expert_rows, bool saves);
+  Experts(MlpWeights weights, std::shared_ptr<const ExpertGemms> gemms, bool saves);
   /// Resumes a pass whose activations were kept elsewhere.
-  Experts(MlpWeights weights, std::vector<std::int64_t> expert_rows, Activations saved);
+  Experts(MlpWeights weights, std::shared_ptr<const ExpertGemms> gemms, Activations saved);
 
+  /// Rows travel to the experts in this form.
+  GemmOperand prepare(const Tensor& rows) const { return gemms_->by_features(rows); }
   /// Pass `x` with std::move, so that it is freed as early as it can be.
-  Tensor forward(Tensor x);
+  Tensor forward(GemmOperand x);
   /// The input's gradient is summed in float32, and rounded once to `dtype`.
   Gradients backward(const Tensor& grad_output, DType dtype) const;
   MlpWeights weight_gradients(const Gradients& grad) const;
@@ -41,10 +41,10 @@ class Experts {
   const Activations& saved() const { return saved_; }
 
  private:
-  Tensor activate(Tensor x);
+  Tensor activate(GemmOperand x);
 
   MlpWeights weights_;
-  std::vector<std::int64_t> group_rows_;
+  std::shared_ptr<const ExpertGemms> gemms_;
   bool saves_;
   Activations saved_;
 };

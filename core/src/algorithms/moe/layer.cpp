@@ -75,16 +75,22 @@ MoeLayerForward MoeLayer::forward(const Tensor& tokens, bool save_for_backward) 
   Routing routing = moe::Router(config_, weights_.router, selection_bias_).forward(tokens);
   std::unique_ptr<moe::Dispatcher> dispatcher =
       make_dispatcher(group_, config_, layout_of(group_, weights_), routing, save_for_backward);
-  moe::Experts experts({weights_.gate_proj, weights_.up_proj, weights_.down_proj},
-                       dispatcher->expert_rows(), save_for_backward);
+  moe::Experts experts(
+      {weights_.gate_proj, weights_.up_proj, weights_.down_proj},
+      moe::ExpertGemms::make(config_.fp8(), dispatcher->expert_rows(), tokens.dtype()),
+      save_for_backward);
   std::optional<moe::Experts> shared;
   if (shared_expert_.gate_proj.weight) {
-    shared.emplace(shared_expert_, moe::Counts{}, save_for_backward);
+    shared.emplace(shared_expert_,
+                   moe::ExpertGemms::make(config_.fp8(), /*expert_rows=*/{}, tokens.dtype()),
+                   save_for_backward);
   }
 
-  moe::Pending<Tensor> arriving = dispatcher->dispatch(tokens);
+  const moe::GemmOperand x = experts.prepare(tokens);
+  moe::Pending<moe::GemmOperand> arriving =
+      moe::send_operand(x, std::bind_front(&moe::Dispatcher::dispatch, dispatcher.get()));
   // The shared expert needs nothing from other ranks, so it runs while the tokens travel.
-  const Tensor shared_out = shared ? shared->forward(tokens) : Tensor{};
+  const Tensor shared_out = shared ? shared->forward(x) : Tensor{};
   Tensor rows = experts.forward(arriving.wait());
   Tensor out = dispatcher->combine(std::move(rows));
   if (shared) out = add(std::move(out), shared_out);
@@ -102,7 +108,7 @@ MoeLayerGradients MoeLayer::backward(const Tensor& grad_out, const MoeLayerForwa
   const auto& [tokens, routing, dispatcher, experts, shared_expert] = *forward.saved;
   const moe::Router router(config_, weights_.router, selection_bias_);
 
-  moe::Pending<CombineGradients> arriving = dispatcher->combine_backward(grad_out);
+  moe::Pending<CombineGradients> arriving = dispatcher->combine_backward(grad_out, config_.fp8());
   const SharedExpertGradients shared = shared_expert_backward(shared_expert, grad_out);
   const CombineGradients combined = arriving.wait();
   moe::Experts::Gradients grad = experts.backward(combined.rows, tokens.dtype());

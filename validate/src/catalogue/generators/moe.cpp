@@ -131,6 +131,7 @@ Problem moe(Choices& choices) {
   builder.set("num_experts", experts);
   choose_router(builder, choices, dtype, experts);
   choose_dispatcher(builder, choices);
+  if (choices.pick("fp8", {false, false, false, true})) builder.set("fp8", 1);
   add_experts(builder, choices, dtype, local_experts, hidden);
   add_shared_expert(builder, choices, dtype, hidden);
 

@@ -96,7 +96,8 @@ std::vector<SampledToken> sample_moe_tokens(const Evidence& evidence, const Roun
   tokens = worst_and_spread(tokens, count);
   const auto inputs =
       std::span(problem.inputs).subspan(std::int64_t{group} * group_size, group_size);
-  const references::Precision precision(rounding, inputs.front().at("hidden_states").dtype());
+  const auto precision = references::Precision(rounding, inputs.front().at("hidden_states").dtype())
+                             .with_fp8_operands(problem.parameters.flag("fp8"));
   std::vector<MoeRank> ranks;
   for (const Arrays& rank : inputs) ranks.emplace_back(rank, precision);
 

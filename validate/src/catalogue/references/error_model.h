@@ -71,12 +71,21 @@ class Precision {
   DType narrow_type() const { return narrow_type_; }
   bool has(Place place) const { return rounding_.has(place); }
 
+  /// The same precision, for layers whose GEMMs quantise their operands to FP8 if `fp8` holds.
+  Precision with_fp8_operands(bool fp8) const {
+    Precision changed = *this;
+    changed.has_fp8_operands_ = fp8;
+    return changed;
+  }
+  bool has_fp8_operands() const { return has_fp8_operands_; }
+
  private:
   Rounding rounding_;
   DType narrow_type_;
   Roundoff narrow_roundoff_;
   /// The rounding of each GEMM operand on the way in, under autocast or TF32.
   Roundoff operand_roundoff_;
+  bool has_fp8_operands_ = false;
 };
 
 /// A reduction with one term from each rank, as in an all-reduce or a reduce-scatter.

@@ -40,6 +40,19 @@ Matrix dequantized(const Array& values, const Array& scales, Scaling scaling) {
   });
 }
 
+Matrix with_quantization_error(const Matrix& matrix) {
+  constexpr double kLargestE4m3 = 448;
+  double amax = 0;
+  for (const double value : matrix.values) {
+    if (std::isfinite(value)) amax = std::max(amax, std::abs(value));
+  }
+  // Rounding a scale up to a power of two can double it. A backward pass quantises some operands a
+  // second time.
+  Roundoff roundoff = Roundoff::of(DType::float8_e4m3fn) * 2;
+  roundoff.underflow *= square(2 * amax / kLargestE4m3);
+  return matrix.rounded(roundoff);
+}
+
 Matrix float8_gemm(const Matrix& x, const Matrix& weight, bool fast_accum,
                    const Precision& precision) {
   const Matrix w = weight.transposed();

@@ -10,6 +10,9 @@ namespace twinrank::validate::references {
 /// value * scale for each element, with the leading axes flattened into rows.
 Matrix dequantized(const Array& values, const Array& scales, Scaling scaling);
 
+/// Adds the variance of quantising to e4m3, with any scales that keep the matrix in range.
+Matrix with_quantization_error(const Matrix& matrix);
+
 /// x weight^T for dequantised operands. The variances allow for the narrowest known accumulator,
 /// an H100's, with the terms in any order. It sums all of K with `fast_accum`, and otherwise 128
 /// terms at a time.

@@ -3,6 +3,8 @@
 
 #include "catalogue/references/linear_layer.h"
 
+#include "catalogue/references/float8_gemm.h"
+
 namespace twinrank::validate::references {
 
 LinearLayer::LinearLayer(const Arrays& inputs, std::string prefix, const Precision& precision,
@@ -21,8 +23,14 @@ Matrix LinearLayer::weight_of(std::int64_t expert) const {
   });
 }
 
+Matrix LinearLayer::product(const Matrix& a, const Matrix& b, const SumError& error) const {
+  if (!precision_.has_fp8_operands()) return gemm(a, b, error);
+  // Next to this error, that of the tensor cores' 13-bit accumulator is negligible.
+  return gemm(with_quantization_error(a), with_quantization_error(b), error);
+}
+
 Matrix LinearLayer::forward(const Matrix& x, std::int64_t expert) const {
-  Matrix y = gemm(x, weight_of(expert).transposed(), precision_.dot(x.columns, roundoff_));
+  Matrix y = product(x, weight_of(expert).transposed(), precision_.dot(x.columns, roundoff_));
   if (bias_ == nullptr) return y;
   // A kernel may start its accumulator at the bias, and then every addition rounds the bias too.
   const SumError accumulator = precision_.dot(x.columns);
@@ -33,7 +41,7 @@ Matrix LinearLayer::forward(const Matrix& x, std::int64_t expert) const {
 }
 
 Matrix LinearLayer::input_gradient(const Matrix& grad_y, std::int64_t expert) const {
-  return gemm(grad_y, weight_of(expert), precision_.dot(out_features(), roundoff_));
+  return product(grad_y, weight_of(expert), precision_.dot(out_features(), roundoff_));
 }
 
 void LinearLayer::add_weight_gradients(const Matrix& x, const Matrix& grad_y, std::int64_t parts,
@@ -52,8 +60,8 @@ void LinearLayer::add_weight_gradients(const Matrix& x, const Matrix& grad_y, st
   const Matrix grad_y_transposed = grad_y.transposed();
   // The bias's gradient is the sum over tokens, which is a GEMM with a column of ones.
   const Matrix ones = Matrix::from(x.rows, 1, [](auto...) { return Noisy{1}; });
-  grad_weight_.add_to_rows(first_row(expert), gemm(grad_y_transposed, x, error));
-  grad_bias_.add_to_rows(first_row(expert), gemm(grad_y_transposed, ones, error));
+  grad_weight_.add_to_rows(first_row(expert), product(grad_y_transposed, x, error));
+  grad_bias_.add_to_rows(first_row(expert), product(grad_y_transposed, ones, error));
 }
 
 void LinearLayer::export_gradients(Named<Expected>& outputs, bool tokens_share_errors) const {

@@ -39,6 +39,8 @@ class LinearLayer {
     return weight_.shape().axes() == 3 ? expert * out_features() : 0;
   }
   Matrix weight_of(std::int64_t expert) const;
+  /// The GEMM a b, with the error of quantising both operands if the layer does that.
+  Matrix product(const Matrix& a, const Matrix& b, const SumError& error) const;
 
   std::string prefix_;
   Precision precision_;

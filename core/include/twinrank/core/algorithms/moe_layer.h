@@ -50,6 +50,9 @@ class MoeConfig {
   /// For `deepep`: how many consecutive ranks of the group share NVLink. With the default, 0, a
   /// group of up to 8 ranks is one node, and a larger one has nodes of gcd(size, 8) ranks.
   MoeConfig& ranks_per_node(std::int64_t ranks);
+  /// Runs the experts' GEMMs and the dispatch in FP8 with blocks of 128, forward and backward, as
+  /// DeepSeek-V3 does. The weights, the router and the combine keep their types.
+  MoeConfig& fp8(bool quantises);
 
   std::int64_t top_k() const { return top_k_; }
   ScoringFunc scoring_func() const { return scoring_func_; }
@@ -59,6 +62,7 @@ class MoeConfig {
   std::int64_t topk_group() const { return topk_group_; }
   MoeDispatcher dispatcher() const { return dispatcher_; }
   std::int64_t ranks_per_node() const { return ranks_per_node_; }
+  bool fp8() const { return fp8_; }
 
  private:
   std::int64_t top_k_;
@@ -69,6 +73,7 @@ class MoeConfig {
   std::int64_t topk_group_ = 1;
   MoeDispatcher dispatcher_ = MoeDispatcher::alltoall;
   std::int64_t ranks_per_node_ = 0;
+  bool fp8_ = false;
 };
 
 /// The MLP down_proj(silu(gate_proj(x)) * up_proj(x)).

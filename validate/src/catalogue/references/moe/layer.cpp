@@ -10,6 +10,7 @@
 #include <cmath>
 #include <utility>
 
+#include "catalogue/references/float8_gemm.h"
 #include "catalogue/references/moe/output_fit.h"
 #include "catalogue/references/moe/rank.h"
 #include "catalogue/references/moe/token_sum.h"
@@ -62,7 +63,8 @@ class MoeReference {
  public:
   explicit MoeReference(const Request& request)
       : request_(&request),
-        precision_(request.precision_of("hidden_states")),
+        precision_(request.precision_of("hidden_states")
+                       .with_fp8_operands(request.parameters.flag("fp8"))),
         round_layer_(precision_.float32_then(Rounding::Place::layers)),
         settings_(RouterSettings::of(request.parameters)),
         token_sum_(request),
@@ -99,7 +101,10 @@ class MoeReference {
 
   void backward(Answer& answer) {
     for (const Arrays& inputs : request_->inputs) {
-      grad_out_.push_back(Matrix::of(inputs.at("grad_out")));
+      const Matrix grad_out = Matrix::of(inputs.at("grad_out"));
+      // DeepEP sends grad_out in FP8, and then uses it for the routing weights' gradients too.
+      grad_out_.push_back(precision_.has_fp8_operands() ? with_quantization_error(grad_out)
+                                                        : grad_out);
     }
     // The routes that the forward pass ruled out leave the experts' batches.
     assign_rows();

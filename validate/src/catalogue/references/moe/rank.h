@@ -13,8 +13,9 @@
 namespace twinrank::validate::references {
 
 struct MoeRank {
+  /// The router stays out of FP8.
   MoeRank(const Arrays& inputs, const Precision& precision)
-      : router(inputs, "gate_", precision, Rounding::Place::router),
+      : router(inputs, "gate_", precision.with_fp8_operands(false), Rounding::Place::router),
         experts(inputs, /*prefix=*/"", precision),
         round_router(precision.float32_then(Rounding::Place::router)),
         x(Matrix::of(inputs.at("hidden_states"))),
