@@ -11,10 +11,12 @@ foreach(name IN ITEMS core simulate cuda data validate)
 endforeach()
 
 # The command looks for its plug-ins in ../lib/twinrank. Each installed binary keeps the run-time
-# paths of the libraries that it was linked with, such as CUDA's.
+# paths of the libraries that it was linked with, such as CUDA's. It is built with those paths too.
+# Otherwise CMake would make room to rewrite them by adding an empty entry, which has the dynamic
+# linker search the working folder.
 foreach(target IN ITEMS twinrank twinrank-cuda twinrank-mpi)
   if(TARGET ${target})
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS ${target} LIBRARY DESTINATION lib/twinrank)
   endif()
 endforeach()

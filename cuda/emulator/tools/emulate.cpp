@@ -77,8 +77,9 @@ void prepend_emulated_libraries() {
         fmt::format("{} is missing; build the twinrank-emulate target", libraries.string()));
   }
   const char* others = std::getenv("LD_LIBRARY_PATH");
-  const std::string path =
-      libraries.string() + (others != nullptr ? std::string(":") + others : "");
+  std::string path = libraries.string();
+  // An empty entry would have the dynamic linker search the working folder.
+  if (others != nullptr && *others != '\0') path += fmt::format(":{}", others);
   setenv("LD_LIBRARY_PATH", path.c_str(), 1);
 }
 
