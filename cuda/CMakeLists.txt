@@ -94,10 +94,11 @@ if(TWINRANK_BUILD_TESTS)
   set_tests_properties(cuda.AFormatWithoutAHandlerDoesNotCompile PROPERTIES
                        PASS_REGULAR_EXPRESSION "formats.cuh.*error: no instance of overloaded function")
 
-  # The script and the fixtures give the build folder the same layout as the bundle.
+  # The scripts and the fixtures give the build folder the same layout as the bundle.
   configure_file(bundle/check-gpu ${PROJECT_BINARY_DIR}/check-gpu COPYONLY)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/bundle/checks ${PROJECT_BINARY_DIR}/checks SYMBOLIC)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/data/fixtures ${PROJECT_BINARY_DIR}/fixtures SYMBOLIC)
   add_test(NAME cuda.OnARealGpu COMMAND ${PROJECT_BINARY_DIR}/check-gpu ${PROJECT_BINARY_DIR})
-  set_tests_properties(cuda.OnARealGpu PROPERTIES SKIP_RETURN_CODE 3 TIMEOUT 1800)
+  set_tests_properties(cuda.OnARealGpu PROPERTIES SKIP_RETURN_CODE 3 TIMEOUT 600 RUN_SERIAL ON)
   twinrank_test_needs(cuda.OnARealGpu programs cuda_tests twinrank-gpu-gemm)
 endif()

@@ -46,8 +46,9 @@ if(TWINRANK_BUILD_TESTS)
                   "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
                   RESULT_VARIABLE lacks_torch)
   find_program(TWINRANK_CHROMIUM chromium)
-  foreach(name IN ITEMS package importing file_safety manual report traces torch torch_calls torch_faults torch_runs
-                    torch_traces torch_attention torch_moe study messages)
+  foreach(name IN ITEMS check_gpu check_gpu_torch
+                    package importing file_safety manual report traces torch torch_calls torch_faults torch_runs
+                    torch_traces torch_attention torch_moe float8 study messages)
     if(lacks_torch AND name MATCHES "torch|study")
       twinrank_skipped_test(python.${name} "${Python_EXECUTABLE} has no torch")
       continue()
@@ -63,4 +64,5 @@ if(TWINRANK_BUILD_TESTS)
     twinrank_test_needs(python.${name} twinrank _native)
   endforeach()
   twinrank_test_needs(python.manual programs)
+  twinrank_test_needs(python.check_gpu programs)
 endif()
