@@ -142,9 +142,6 @@ constexpr float kExp6 = 0x1.6a2352p-10F;
 /// subnormal are flushed to 0: softmax has many such arguments, and many CPUs are slow on
 /// subnormals.
 TWINRANK_HOST_DEVICE inline float exp(float x) {
-  if (x < kExpLowest) return 0;
-  // An overflow gives infinity, and a NaN stays a NaN.
-  if (!(x <= kExpHighest)) return x + infinity();
   const float shifted = fma(x, kLog2E, kRoundingShift);
   const float power = shifted - kRoundingShift;
   const float r = fma(power, -kLn2Low, fma(power, -kLn2High, x));
@@ -155,7 +152,11 @@ TWINRANK_HOST_DEVICE inline float exp(float x) {
   series = fma(series, r, 1.0F);
   series = fma(series, r, 1.0F);
   // The low bits of `shifted` hold `power`. Adding them to the exponent multiplies by 2^power.
-  return from_bits(to_bits(series) + (to_bits(shifted) << 23));
+  const float in_range = from_bits(to_bits(series) + (to_bits(shifted) << 23));
+  // Selecting last spares a GPU a branch for each element. An overflow gives infinity, and a NaN
+  // stays a NaN.
+  const float out_of_range = x < kExpLowest ? 0 : x + infinity();
+  return x >= kExpLowest && x <= kExpHighest ? in_range : out_of_range;
 }
 
 /// The natural logarithm, within 1 ulp.
