@@ -10,6 +10,7 @@ endif()
 add_library(twinrank_ptx STATIC ptx/fat_binary.cpp ptx/syntax.cpp)
 
 add_library(emulated_cudart SHARED
+  interpreter/clocked_races.cpp
   interpreter/control_opcodes.cpp
   interpreter/decoder.cpp
   interpreter/floating_opcodes.cpp
@@ -17,12 +18,16 @@ add_library(emulated_cudart SHARED
   interpreter/grid.cpp
   interpreter/integer_opcodes.cpp
   interpreter/matrix_opcodes.cpp
+  interpreter/mbarriers.cpp
   interpreter/memory_opcodes.cpp
   interpreter/symbol_table.cpp
   interpreter/opcodes.cpp
+  interpreter/pipeline_opcodes.cpp
   interpreter/shared_memory.cpp
   interpreter/warp_runner.cpp
+  interpreter/warpgroup_opcodes.cpp
   runtime/device_api.cpp
+  runtime/driver_api.cpp
   runtime/launch_api.cpp
   runtime/machine.cpp
   runtime/memory_api.cpp
@@ -59,6 +64,11 @@ twinrank_nvcc_options(injected-faults ${ptx_only})
 set_target_properties(injected-faults PROPERTIES CUDA_RUNTIME_LIBRARY None)
 target_link_libraries(injected-faults PRIVATE emulated_cudart emulated_nccl)
 
+add_executable(injected-hopper-faults tests/injected_hopper_faults.cu)
+twinrank_nvcc_options(injected-hopper-faults --generate-code=arch=compute_90a,code=compute_90a)
+set_target_properties(injected-hopper-faults PROPERTIES CUDA_RUNTIME_LIBRARY None)
+target_link_libraries(injected-hopper-faults PRIVATE emulated_cudart)
+
 add_library(contracted OBJECT tests/multiply_add.cu)
 twinrank_nvcc_options(contracted ${ptx_only})
 add_library(uncontracted OBJECT tests/multiply_add.cu)
@@ -69,4 +79,4 @@ target_compile_definitions(emulator_tests PRIVATE
   TWINRANK_CONTRACTED="$<TARGET_OBJECTS:contracted>"
   TWINRANK_UNCONTRACTED="$<TARGET_OBJECTS:uncontracted>")
 add_dependencies(emulator_tests
-  injected-faults contracted uncontracted twinrank-emulate twinrank-audit-ptx)
+  injected-faults injected-hopper-faults contracted uncontracted twinrank-emulate twinrank-audit-ptx)

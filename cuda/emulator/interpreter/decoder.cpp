@@ -105,11 +105,23 @@ class Decoder {
     if (opcode.is("bra")) {
       instruction.offset = labels_.at(tokens.back());
     } else {
-      read_operands(tokens.subspan(opcode_index + 1), instruction);
+      TokenSpan operands = tokens.subspan(opcode_index + 1);
+      if (opcode.is("wgmma")) operands = read_accumulators(operands, instruction);
+      read_operands(operands, instruction);
     }
     set_handler(opcode, instruction);
     update_shared_cell_size(opcode, instruction);
     return instruction;
+  }
+
+  /// Reads a leading list in braces, if there is one, and returns the remaining tokens.
+  TokenSpan read_accumulators(TokenSpan tokens, Instruction& instruction) {
+    if (tokens.empty() || tokens.front() != "{") return tokens;
+    const auto end = std::ranges::find(tokens, "}");
+    for (const std::string_view token : TokenSpan(tokens.begin() + 1, end)) {
+      if (token != ",") instruction.accumulators.push_back(symbols_.resolve(token));
+    }
+    return {end, tokens.end()};
   }
 
   /// Flattens the operand list. In an address such as [%rd1+8], the register becomes an operand and
@@ -137,9 +149,9 @@ class Decoder {
 
   /// Asks each family of opcodes in turn. The family that knows the opcode must also account for
   /// every modifier and operand, or else the instruction is rejected.
-  static void set_handler(Opcode& opcode, Instruction& instruction) {
-    for (const auto family :
-         {decode_matrix, decode_integer, decode_memory, decode_control, decode_floating}) {
+  void set_handler(Opcode& opcode, Instruction& instruction) {
+    for (const auto family : {decode_matrix, decode_warpgroup, decode_pipeline, decode_integer,
+                              decode_memory, decode_control, decode_floating}) {
       const std::optional<Semantics> semantics = family(opcode, instruction);
       if (!semantics) continue;
       // Only shfl's handler writes the second destination of `d|p`.
@@ -149,6 +161,7 @@ class Decoder {
         break;
       }
       instruction.run = semantics->run;
+      program_.is_asynchronous |= family == decode_warpgroup || family == decode_pipeline;
       return;
     }
     refuse_opcode();

@@ -1,5 +1,6 @@
 // Runs a kernel's grid in the PTX interpreter, one block at a time. Within a block, each warp runs
-// in turn up to the next __syncthreads, and then all warps pass that barrier together.
+// in turn up to the next __syncthreads, and then all warps pass that barrier together. A warp
+// also stops at an mbarrier, and gets another turn once some phase has ended.
 
 #include "interpreter/grid.h"
 
@@ -42,6 +43,7 @@ class GridRunner {
         shared_(program_.static_shared_bytes + launch.dynamic_shared_bytes,
                 program_.shared_cell_bytes) {
     const std::uint64_t warps = (volume(launch.block) + kWarpLanes - 1) / kWarpLanes;
+    if (program_.is_asynchronous) shared_.use_clocks(static_cast<int>(warps));
     // The register file is kept between launches, because allocating it would take longer than
     // running most test kernels. It is leaked on purpose, because a program may still call CUDA
     // from its own static destructors.
@@ -52,6 +54,7 @@ class GridRunner {
                 .index = static_cast<int>(index),
                 .global = &global,
                 .shared = &shared_,
+                .mbarriers = &mbarriers_,
                 .parameters = launch.parameters};
       // Constants, and all special registers but blockIdx, are the same in every block, so they are
       // set only once.
@@ -65,6 +68,7 @@ class GridRunner {
   void run_block(std::uint64_t index) {
     block_ = coordinates_of(index, launch_.grid);
     shared_.start_block();
+    mbarriers_.start_block();
     for (WarpRunner& runner : warps_) start(runner);
     while (const Instruction* barrier = run_to_barrier()) pass_barrier(*barrier);
   }
@@ -107,12 +111,48 @@ class GridRunner {
     warp.local.assign(program_.local_bytes * kWarpLanes, kPoison);
     // Drops any cp.async copies that the previous block never waited for.
     warp.copies.clear();
+    warp.acquired_maps.clear();
+    warp.wgmma = {};
+    if (program_.is_asynchronous) warp.wgmma.registers.resize(program_.registers);
     const std::uint64_t threads = volume(launch_.block) - warp.thread(0);
     runner.start(threads >= kWarpLanes ? kAllLanes : (Mask{1} << threads) - 1);
   }
 
   /// Returns the barrier at which the block's warps wait, or null once every thread has exited.
   const Instruction* run_to_barrier() {
+    while (true) {
+      const std::uint64_t phases = mbarriers_.ended_phases();
+      const Instruction* barrier = give_each_warp_a_turn();
+      const auto waiting = std::ranges::find_if(warps_, &WarpRunner::waits_for_phase);
+      if (waiting == warps_.end()) {
+        require_whole_warpgroups();
+        return barrier;
+      }
+      if (mbarriers_.ended_phases() == phases) {
+        throw Violation(fmt::format(
+            "deadlock: warp {} of block ({}, {}, {}) waits for an mbarrier's phase that never ends",
+            waiting->warp().index, block_[0], block_[1], block_[2]));
+      }
+    }
+  }
+
+  void require_whole_warpgroups() {
+    const auto history_of = [&](std::size_t warp) {
+      return warp < warps_.size() ? warps_[warp].warp().wgmma.history : 0;
+    };
+    for (std::size_t first = 0; first < warps_.size(); first += kWarpgroupWarps) {
+      for (std::size_t other = first + 1; other < first + kWarpgroupWarps; ++other) {
+        if (history_of(other) == history_of(first)) continue;
+        throw Violation(
+            fmt::format("only some warps of a warpgroup run a wgmma or setmaxnreg, or "
+                        "their operands differ: warps {} and {}",
+                        first, other));
+      }
+    }
+  }
+
+  /// Runs each warp as far as it can go, and returns the barrier at which any of them wait.
+  const Instruction* give_each_warp_a_turn() {
     const Instruction* barrier = nullptr;
     for (WarpRunner& runner : warps_) {
       try {
@@ -158,6 +198,7 @@ class GridRunner {
   const Launch& launch_;
   const Program& program_;
   SharedMemory shared_;
+  Mbarriers mbarriers_{shared_};
   std::vector<WarpRunner> warps_;
   Dimensions block_{};
 };

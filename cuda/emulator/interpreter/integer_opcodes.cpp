@@ -124,7 +124,21 @@ std::optional<Semantics> decode_bit_field(Opcode& op, const Type& type) {
   return std::nullopt;
 }
 
+/// prmt in its default mode. Each 4 bits of the selector pick one of the 8 bytes of `low` and
+/// `high`, and their top bit replaces that byte with copies of its sign.
+Bits permute_bytes(Bits low, Bits high, Bits selector) {
+  const Bits bytes = (high << 32) | (low & 0xffffffff);
+  Bits result = 0;
+  for (int i = 0; i < 4; ++i, selector >>= 4) {
+    const Bits byte = (bytes >> (8 * (selector & 7))) & 0xff;
+    result |= ((selector & 8) != 0 ? (byte >> 7) * 0xff : byte) << (8 * i);
+  }
+  return result;
+}
+
 std::optional<Semantics> decode_logic(Opcode& op) {
+  if (op.is("prmt"))
+    return lanewise([](In, Bits a, Bits b, Bits c) { return permute_bytes(a, b, c); });
   if (op.is("and")) return lanewise([](In, Bits a, Bits b) { return a & b; });
   if (op.is("or")) return lanewise([](In, Bits a, Bits b) { return a | b; });
   if (op.is("xor")) return lanewise([](In, Bits a, Bits b) { return a ^ b; });

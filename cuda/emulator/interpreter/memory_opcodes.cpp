@@ -11,12 +11,6 @@
 namespace twinrank::emulator {
 namespace {
 
-/// The base addresses of shared and local memory in the generic address space.
-constexpr Address kSharedWindow = Address{1} << 56;
-constexpr Address kLocalWindow = Address{2} << 56;
-/// The bits of a generic address that give the offset in shared or local memory.
-constexpr Address kWindowOffsetMask = 0xffffffff;
-
 /// Returns `&bytes[offset]`, or throws a Violation that calls the memory `what` if the access
 /// overruns it.
 std::byte* checked_address(std::span<std::byte> bytes, Address offset, unsigned size_bytes,
@@ -30,6 +24,7 @@ std::byte* checked_address(std::span<std::byte> bytes, Address offset, unsigned 
 
 Space space_of_generic(Address address) {
   if ((address & ~kWindowOffsetMask) == kSharedWindow) return Space::shared;
+  if ((address & ~kWindowOffsetMask) == kParameterWindow) return Space::param;
   return (address & ~kWindowOffsetMask) == kLocalWindow ? Space::local : Space::global;
 }
 
@@ -99,7 +94,7 @@ Handler load_store_handler(unsigned width, bool stores) {
 }
 
 /// The kinds of atom, in the order in which `decode_memory` lists their modifiers.
-enum class Atomic : std::uint8_t { add, exchange, compare_and_swap };
+enum class Atomic : std::uint8_t { add, exchange, compare_and_swap, max };
 
 /// atom d, [address], b, for one lane after another. Each lane's `d` is the value before its own
 /// update. atom.cas compares with b, and has the new value as a fourth operand.
@@ -112,6 +107,8 @@ void update_atomically(Warp& warp, const Instruction& in, Mask active) {
     std::memcpy(&before, target, size_bytes);
     Bits after = warp.operand(in, 2)[lane];
     if (Atomic{in.variant} == Atomic::add) after += before;
+    if (Atomic{in.variant} == Atomic::max && in.type.key(before) > in.type.key(after))
+      after = before;
     if (Atomic{in.variant} == Atomic::compare_and_swap) {
       after = before == (after & in.type.mask) ? warp.operand(in, 3)[lane] : before;
     }
@@ -218,12 +215,14 @@ void consume_space_and_order(Opcode& op, Instruction& instruction) {
 /// cvta, between a state space's own addresses and generic addresses.
 std::optional<Semantics> decode_address_conversion(Opcode& op, Instruction& instruction) {
   const bool to_generic = !op.consume("to");
-  const std::optional<int> space = op.consume_one_of({"global", "shared", "local"});
+  const std::optional<int> space = op.consume_one_of({"global", "shared", "local", "param"});
   if (!space) return std::nullopt;
-  // A global address (space 0) is its own generic address. A shared (1) or local (2) address gains
-  // or loses its window's base.
+  // A global address (space 0) is its own generic address. Any other gains or loses its window's
+  // base.
   if (*space == 0) return lanewise([](const Instruction&, Bits a) { return a; });
-  if (to_generic) instruction.offset = *space == 1 ? kSharedWindow : kLocalWindow;
+  if (to_generic)
+    instruction.offset = static_cast<std::int64_t>(
+        std::array{kSharedWindow, kLocalWindow, kParameterWindow}.at(*space - 1));
   return lanewise(
       [](const Instruction& in, Bits a) { return (a & kWindowOffsetMask) + in.offset; });
 }
@@ -237,8 +236,9 @@ std::optional<Semantics> decode_memory(Opcode& opcode, Instruction& instruction)
   if (opcode.is("cvta")) return decode_address_conversion(opcode, instruction);
   if (opcode.is("ld") || opcode.is("st")) {
     consume_space_and_order(opcode, instruction);
-    // The non-coherent load, from __ldg, differs only in the cache that it uses.
-    opcode.consume("nc");
+    // The non-coherent load, from __ldg, differs only in the cache that it uses, and write-back is
+    // what a store does anyway.
+    opcode.consume(opcode.is("ld") ? "nc" : "wb");
     // The access has 1 element, or 2 with .v2, or 4 with .v4.
     const int elements = 1 << (opcode.consume_one_of({"v2", "v4"}).value_or(-1) + 1);
     return Semantics{load_store_handler(instruction.type.width, opcode.is("st")), elements + 1};
@@ -247,7 +247,7 @@ std::optional<Semantics> decode_memory(Opcode& opcode, Instruction& instruction)
   if (!opcode.is("atom") || instruction.type.is_floating) return std::nullopt;
   consume_space_and_order(opcode, instruction);
   instruction.strong = true;
-  const std::optional<int> kind = opcode.consume_one_of({"add", "exch", "cas"});
+  const std::optional<int> kind = opcode.consume_one_of({"add", "exch", "cas", "max"});
   if (!kind) return std::nullopt;
   instruction.variant = *kind;
   return Semantics{update_atomically,

@@ -52,6 +52,14 @@ std::optional<Semantics> decode_floating(Opcode& opcode, Instruction& instructio
 std::optional<Semantics> decode_memory(Opcode& opcode, Instruction& instruction);
 std::optional<Semantics> decode_control(Opcode& opcode, Instruction& instruction);
 std::optional<Semantics> decode_matrix(Opcode& opcode, Instruction& instruction);
+// These two families make a kernel asynchronous.
+std::optional<Semantics> decode_pipeline(Opcode& opcode, Instruction& instruction);
+std::optional<Semantics> decode_warpgroup(Opcode& opcode, Instruction& instruction);
+
+/// Whether the mbarrier phase that each active lane of a Flow::phase_wait names has ended.
+bool phases_have_ended(const Warp& warp, const Instruction& instruction, Mask active);
+/// Notes the registers that an instruction uses. Throws Violation if a wgmma still has one of them.
+void note_register_uses(Warp& warp, const Instruction& instruction);
 
 /// Throws Violation unless all 32 lanes are active, as an `.aligned` instruction requires.
 void require_whole_warp(Mask active);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "interpreter/global_memory.h"
+#include "interpreter/mbarriers.h"
 #include "interpreter/shared_memory.h"
 #include "ptx/syntax.h"
 
@@ -20,9 +21,6 @@ namespace twinrank::emulator {
 
 /// Every register has 64 bits. The bits above a value's width are undefined, and readers mask them.
 using Bits = std::uint64_t;
-/// A set of lanes, with one bit for each lane.
-using Mask = std::uint32_t;
-constexpr Mask kAllLanes = ~Mask{0};
 
 /// One register's value in each lane, aligned for the host's vector instructions.
 struct alignas(64) Lanes : std::array<Bits, kWarpLanes> {};
@@ -50,8 +48,15 @@ struct Type {
   Bits sign = 0;
 };
 
-/// A PTX state space. A generic address can point into global, shared or local memory.
+/// A PTX state space. A generic address can point into any of the others.
 enum class Space : std::uint8_t { generic, global, shared, local, param };
+
+/// The base addresses of shared memory, local memory and the parameters in the generic space.
+constexpr Address kSharedWindow = Address{1} << 56;
+constexpr Address kLocalWindow = Address{2} << 56;
+constexpr Address kParameterWindow = Address{3} << 56;
+/// The bits of a generic address that give the offset in a window.
+constexpr Address kWindowOffsetMask = 0xffffffff;
 
 /// How an instruction affects control flow.
 enum class Flow : std::uint8_t {
@@ -64,7 +69,9 @@ enum class Flow : std::uint8_t {
   /// Waits for the lanes in the member mask, which is the last operand.
   warp_wide,
   /// Waits for all lanes of the warp.
-  whole_warp
+  whole_warp,
+  /// Waits for a phase of an mbarrier.
+  phase_wait
 };
 
 struct Warp;
@@ -74,7 +81,7 @@ using Handler = void (*)(Warp& warp, const Instruction& instruction, Mask active
 
 /// One decoded PTX instruction.
 struct Instruction {
-  /// mma.m16n8k16 has the most operands: 4 registers of D, 4 of A, 2 of B and 4 of C.
+  /// mma.m16n8k16 has the most `operands`: 4 registers of D, 4 of A, 2 of B and 4 of C.
   static constexpr int kMaxOperands = 14;
 
   Handler run = nullptr;
@@ -98,6 +105,8 @@ struct Instruction {
   std::uint8_t variant = 0;
   /// The instruction as it is written in the PTX.
   std::string_view text;
+  /// The registers of a wgmma's D, which are not among its `operands`.
+  std::vector<Register> accumulators;
 };
 
 /// The position of one kernel argument in the launch's parameter buffer.
@@ -118,6 +127,8 @@ struct Program {
   unsigned shared_cell_bytes = 4;
   /// The largest block that the kernel's __launch_bounds__ allow.
   unsigned max_threads = kMaxBlockThreads;
+  /// Whether the kernel has mbarriers, TMA or wgmma, which need the slower detector of races.
+  bool is_asynchronous = false;
 
   std::vector<Instruction> instructions;
   /// The number of registers that a thread needs, which starts with kZero and kSink.
@@ -140,6 +151,37 @@ struct PendingCopy {
   std::array<std::byte, 16> bytes{};
 };
 
+constexpr int kWarpgroupWarps = 4;
+
+/// One warp's part in its warpgroup's wgmma instructions.
+struct WgmmaState {
+  struct RegisterUse {
+    /// The value of `fences` when an instruction other than wgmma last used the register.
+    int fences = 0;
+    /// The group, from 1, of the last wgmma that accumulated here, and how many registers it had.
+    int group = 0;
+    std::size_t width = 0;
+  };
+
+  /// The 16-byte chunks of shared memory that a wgmma may read until its group is waited for.
+  struct Reads {
+    int group = 0;
+    std::uint32_t since = 0;
+    std::vector<std::uint32_t> chunks;
+  };
+
+  /// How many fences the warp has run, and how many groups it has committed and waited for.
+  int fences = 0;
+  int committed = 0;
+  int finished = 0;
+  /// Indexed by the register. Empty unless the kernel is asynchronous.
+  std::vector<RegisterUse> registers;
+  std::vector<Reads> reads;
+  /// A hash of the warpgroup-wide instructions so far and of their operands, on which the four
+  /// warps must agree.
+  std::uint64_t history = 0;
+};
+
 /// The state that an instruction can read and write.
 struct Warp {
   Lanes& operand(const Instruction& instruction, int operand_index) const {
@@ -153,21 +195,19 @@ struct Warp {
   int index = 0;
   KernelMemory* global = nullptr;
   SharedMemory* shared = nullptr;
+  Mbarriers* mbarriers = nullptr;
   std::span<std::byte> parameters;
   /// The lanes' local memory, one lane after another.
   std::vector<std::byte> local;
   std::vector<PendingCopy> copies;
   /// For each lane, the number of cp.async groups that the lane has committed.
   std::array<int, kWarpLanes> committed_groups{};
+  WgmmaState wgmma;
+  /// The tensor maps in global memory that a fence has acquired, each with the lane that fenced.
+  std::vector<std::pair<int, Address>> acquired_maps;
   /// The last lane that accessed memory, for error messages.
   int last_lane = 0;
 };
-
-/// Calls `body(lane)` for each lane in the mask, in ascending order.
-template <typename Body>
-void for_each_lane(Mask lanes, const Body& body) {
-  for (; lanes != 0; lanes &= lanes - 1) body(std::countr_zero(lanes));
-}
 
 /// Writes only the active lanes.
 inline void assign(Lanes& to, const Lanes& from, Mask active) {

@@ -20,6 +20,7 @@ SharedMemory::SharedMemory(std::size_t size_bytes, unsigned cell_bytes)
 void SharedMemory::start_block() {
   // A block must not rely on what the previous block left, and cannot race with that block.
   std::ranges::fill(bytes_, kPoison);
+  if (clocks_) clocks_->start_block();
   pass_barrier();
 }
 

@@ -3,12 +3,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-namespace twinrank::emulator {
+#include "interpreter/clocked_races.h"
 
-constexpr int kWarpLanes = 32;
-constexpr int kMaxBlockThreads = 1024;
+namespace twinrank::emulator {
 
 struct Access {
   bool writes = false;
@@ -19,11 +19,16 @@ struct Access {
 /// An emulated thread block's shared memory, with a race detector. The memory is divided into cells
 /// of a few bytes, and each cell records its last write and its last reads. Two accesses race if
 /// one writes and no barrier orders them, so a race is found whichever thread happened to run
-/// first.
+/// first. Only barriers order accesses here, so an asynchronous kernel uses ClockedRaces instead.
 class SharedMemory {
  public:
   /// `cell_bytes` is a power of two, and no access may be smaller.
   SharedMemory(std::size_t size_bytes, unsigned cell_bytes);
+
+  /// Switches to the detector for asynchronous kernels, for blocks of `warps` warps.
+  void use_clocks(int warps) { clocks_.emplace(cells_.size(), cell_shift_, warps); }
+  /// Only an asynchronous kernel's instructions call this function.
+  ClockedRaces& clocks() { return clocks_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
 
   /// Fills the memory with 0xff bytes, which read as NaN, and orders all earlier accesses.
   void start_block();
@@ -31,13 +36,27 @@ class SharedMemory {
   void pass_barrier() {
     barrier_time_ = ++time_;
     warp_barrier_time_.fill(barrier_time_);
+    if (clocks_) clocks_->pass_barrier();
   }
   /// Records a __syncwarp.
-  void pass_warp_barrier(int warp) { warp_barrier_time_[warp] = ++time_; }
+  void pass_warp_barrier(int warp) {
+    warp_barrier_time_[warp] = ++time_;
+    if (clocks_) clocks_->pass_warp_barrier(warp);
+  }
+
+  /// Returns bytes without recording an access. Throws Violation for an overrun.
+  std::byte* unrecorded(std::uint32_t address, unsigned size_bytes) {
+    if (std::size_t{address} + size_bytes > bytes_.size()) report_overrun(address, size_bytes);
+    return &bytes_[address];
+  }
 
   /// Records an access and returns its bytes. Throws Violation for an overrun or a race.
   std::byte* at(std::uint32_t address, unsigned size_bytes, int thread, Access access) {
-    if (std::size_t{address} + size_bytes > bytes_.size()) report_overrun(address, size_bytes);
+    std::byte* bytes = unrecorded(address, size_bytes);
+    if (clocks_) {
+      clocks_->access(address, size_bytes, thread, access.writes);
+      return bytes;
+    }
     const AccessRecord now{time_, static_cast<std::int16_t>(thread), access.strong};
     for (unsigned i = address >> cell_shift_; i < (address + size_bytes) >> cell_shift_; ++i) {
       Cell& cell = cells_[i];
@@ -50,7 +69,7 @@ class SharedMemory {
         cell.read = happens_before(cell.read, now) ? now : merged(cell.read, now);
       }
     }
-    return &bytes_[address];
+    return bytes;
   }
 
  private:
@@ -97,6 +116,7 @@ class SharedMemory {
   std::vector<std::byte> bytes_;
   int cell_shift_;
   std::vector<Cell> cells_;
+  std::optional<ClockedRaces> clocks_;
   /// A logical clock, which advances at each __syncthreads and __syncwarp.
   std::uint32_t time_ = 0;
   /// The time of the latest __syncthreads, and of each warp's latest barrier of either kind.

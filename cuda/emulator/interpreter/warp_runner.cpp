@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "interpreter/opcodes.h"
 #include "settings.h"
 
 namespace twinrank::emulator {
@@ -20,6 +21,7 @@ const Instruction* WarpRunner::run_to_barrier() {
     const auto path =
         std::ranges::find_if(paths_, [&](const Path& each) { return can_move(each); });
     if (path == paths_.end()) {
+      if (waits_for_phase()) return nullptr;
       // No path can move. That is legal only if all live lanes are at one unconditional
       // __syncthreads.
       current_ = &program_->instructions[paths_.front().next];
@@ -34,6 +36,12 @@ const Instruction* WarpRunner::run_to_barrier() {
   return nullptr;
 }
 
+bool WarpRunner::waits_for_phase() const {
+  return std::ranges::any_of(paths_, [&](const Path& path) {
+    return program_->instructions[path.next].flow == Flow::phase_wait;
+  });
+}
+
 // The subset of `lanes` that passes the instruction's guard predicate.
 Mask WarpRunner::enabled(const Instruction& instruction, Mask lanes) const {
   if (instruction.guard == kZero) return lanes;
@@ -41,10 +49,12 @@ Mask WarpRunner::enabled(const Instruction& instruction, Mask lanes) const {
   return lanes & (instruction.guard_is_negated ? ~holds : holds);
 }
 
-// A path cannot move while it is at a block barrier, or at a warp-level instruction that needs
-// lanes from another path.
+// A path cannot move while it is at a block barrier, at an mbarrier whose phase goes on, or at a
+// warp-level instruction that needs lanes from another path.
 bool WarpRunner::can_move(const Path& path) const {
   const Instruction& instruction = program_->instructions[path.next];
+  if (instruction.flow == Flow::phase_wait)
+    return phases_have_ended(warp_, instruction, enabled(instruction, path.lanes));
   if (instruction.flow == Flow::whole_warp) return path.lanes == live_lanes();
   if (instruction.flow != Flow::warp_wide) return instruction.flow != Flow::barrier;
   // The last operand of shfl, vote and __syncwarp is the mask of the lanes that take part.
@@ -69,9 +79,12 @@ void WarpRunner::advance(std::size_t path_index) {
       if (current_->flow == Flow::branch) paths_.push_back({current_->offset, active});
       return;
     }
-    if (active != 0) current_->run(warp_, *current_, active);
+    if (active != 0) {
+      if (program_->is_asynchronous) note_register_uses(warp_, *current_);
+      current_->run(warp_, *current_, active);
+    }
     const Instruction& following = current_[1];
-    if (following.flow == Flow::barrier ||
+    if (following.flow == Flow::barrier || following.flow == Flow::phase_wait ||
         (!is_alone && (following.flow == Flow::warp_wide || following.flow == Flow::whole_warp ||
                        following.is_branch_target))) {
       return;

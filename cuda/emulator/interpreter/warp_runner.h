@@ -17,8 +17,11 @@ class WarpRunner {
 
   /// Puts `lanes` at the kernel's first instruction.
   void start(Mask lanes) { paths_.assign(1, {.next = 0, .lanes = lanes}); }
-  /// Returns the block barrier at which all live lanes wait, or null once every lane has exited.
+  /// Returns the block barrier at which all live lanes wait, or null once every lane has exited or
+  /// the warp `waits_for_phase`.
   const Instruction* run_to_barrier();
+  /// Whether some lanes have stopped at an mbarrier.
+  bool waits_for_phase() const;
   /// Steps past the barrier that `run_to_barrier` returned.
   void pass_barrier() { ++paths_.front().next; }
 

@@ -36,10 +36,14 @@ class LoadedModule {
   ptx::Image image() const {
     std::vector<ptx::Image> images = ptx::images_in_fat_binary(fat_binary_);
     std::erase_if(images, [](const ptx::Image& each) {
-      return each.architecture > settings().compute_capability;
+      // PTX for a target such as sm_90a runs on no later GPU.
+      const bool is_specific = each.text.find(fmt::format(".target sm_{}a", each.architecture)) !=
+                               std::string_view::npos;
+      return is_specific ? each.architecture != settings().compute_capability
+                         : each.architecture > settings().compute_capability;
     });
     if (images.empty()) {
-      throw Violation(fmt::format("the program has no PTX for compute_{} or below",
+      throw Violation(fmt::format("the program has no PTX that runs on compute_{}",
                                   settings().compute_capability));
     }
     return std::ranges::max(images, {}, &ptx::Image::architecture);

@@ -28,7 +28,8 @@ constexpr std::array kCorrectlyRounded = {
     "add.rn.f32"sv,     "sub.rn.f32"sv,     "mul.rn.f32"sv,       "div.rn.f32"sv,
     "rcp.rn.f32"sv,     "sqrt.rn.f32"sv,    "neg.f32"sv,          "abs.f32"sv,
     "cvt.f32.f16"sv,    "cvt.rn.f16.f32"sv, "cvt.rn.f32.s32"sv,   "cvt.rn.f32.u32"sv,
-    "cvt.rn.f32.s64"sv, "cvt.rn.f32.u64"sv, "cvt.rn.f16x2.f32"sv, "cvt.rn.bf16x2.f32"sv};
+    "cvt.rn.f32.s64"sv, "cvt.rn.f32.u64"sv, "cvt.rn.f16x2.f32"sv, "cvt.rn.bf16x2.f32"sv,
+    "cvt.rn.f32.u16"sv};
 
 /// The compiler can also generate these two by itself, from a multiply and an add, or from a
 /// compare and a select, which would change the bits. The kernels write them only through
@@ -40,6 +41,11 @@ constexpr std::string_view kIntended = "intended";
 /// Tensor cores do not round as IEEE 754 does, so mma is allowed only in kernels named for them.
 constexpr std::array kMmaOpcodes = {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"sv,
                                     "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"sv};
+/// So is wgmma, with a float32 accumulator. Its shape comes between the prefix and the types.
+constexpr std::string_view kWgmmaPrefix = "wgmma.mma_async.sync.aligned.m64n";
+constexpr std::array kWgmmaTypes = {"k16.f32.bf16.bf16"sv, "k16.f32.f16.f16"sv,
+                                    "k32.f32.e4m3.e4m3"sv, "k32.f32.e4m3.e5m2"sv,
+                                    "k32.f32.e5m2.e4m3"sv, "k32.f32.e5m2.e5m2"sv};
 constexpr std::string_view kTensorCoreSuffix = "_on_tensor_cores<";
 
 /// These instructions move, compare or select, and change no value unless they have .ftz.
@@ -59,6 +65,12 @@ bool is_allowed(std::string_view opcode, const Tokens& parts, bool is_marked) {
   return is_among(opcode, kCorrectlyRounded) ||
          (is_among(opcode, kOnlyWhereIntended) && is_marked) ||
          (is_among(parts.front(), kNonArithmetic) && !is_among("ftz", parts));
+}
+
+bool is_modelled_on_tensor_cores(std::string_view opcode) {
+  const auto has_types = [&](std::string_view types) { return opcode.ends_with(types); };
+  return is_among(opcode, kMmaOpcodes) ||
+         (opcode.starts_with(kWgmmaPrefix) && std::ranges::any_of(kWgmmaTypes, has_types));
 }
 
 struct Counts {
@@ -82,7 +94,7 @@ void audit(const Function& function, Counts& counts) {
     const Tokens parts = opcode_parts(opcode);
     if (std::ranges::none_of(parts, is_floating_type)) continue;
     const bool allowed = is_allowed(opcode, parts, is_marked) ||
-                         (is_tensor_core_kernel && is_among(opcode, kMmaOpcodes));
+                         (is_tensor_core_kernel && is_modelled_on_tensor_cores(opcode));
     if (allowed) {
       ++counts.allowed;
     } else {
