@@ -43,6 +43,7 @@ endif()
 list(TRANSFORM architectures PREPEND sm_)
 list(JOIN architectures "," codes)
 set(TWINRANK_CUDA_CODES "--generate-code=arch=compute_80,code=[${codes},compute_80]")
+set(TWINRANK_WGMMA_CODES "--generate-code=arch=compute_90a,code=[sm_90a,compute_90a]")
 
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})

@@ -35,11 +35,20 @@ add_library(twinrank_cuda_kernels STATIC
   src/kernels/sort_and_scan.cu
   src/kernels/gemm.cu
   src/kernels/movement.cu
+  src/kernels/quantize.cu
   src/kernels/router.cu)
+# These kernels use instructions that only sm_90a has, and are launched on no other GPU.
+add_library(twinrank_wgmma_kernels STATIC
+  src/kernels/wgmma/gemm.cu
+  src/kernels/wgmma/scaled_gemm.cu
+  src/kernels/wgmma/tensor_maps.cu)
+target_link_libraries(twinrank_wgmma_kernels PRIVATE twinrank_cuda_kernels)
 target_include_directories(twinrank_cuda_kernels PRIVATE src ../core/include)
+target_include_directories(twinrank_wgmma_kernels PRIVATE src ../core/include)
 # These flags keep float32 arithmetic to IEEE 754: no contraction, flushing or approximation.
-twinrank_nvcc_options(twinrank_cuda_kernels ${TWINRANK_CUDA_CODES}
-  -fmad=false -ftz=false -prec-div=true -prec-sqrt=true -Xptxas=-warn-spills)
+set(exact -fmad=false -ftz=false -prec-div=true -prec-sqrt=true)
+twinrank_nvcc_options(twinrank_cuda_kernels ${TWINRANK_CUDA_CODES} ${exact} -Xptxas=-warn-spills)
+twinrank_nvcc_options(twinrank_wgmma_kernels ${TWINRANK_WGMMA_CODES} ${exact} -Xptxas=-warn-spills)
 
 plugin(cuda
   src/device/devices.cpp
@@ -62,7 +71,7 @@ plugin(cuda
   src/watchdog.cpp)
 target_compile_definitions(twinrank-cuda PRIVATE TWINRANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(twinrank-cuda PRIVATE
-  twinrank_cuda_kernels twinrank_cuda_headers CUDA::cudart Threads::Threads)
+  twinrank_wgmma_kernels twinrank_cuda_kernels twinrank_cuda_headers CUDA::cudart Threads::Threads)
 
 if(MPI_C_FOUND)
   plugin(mpi src/processes/mpi_bootstrap.cpp)
@@ -86,6 +95,9 @@ if(TWINRANK_BUILD_TESTS)
   add_test(NAME cuda.TensorCoresWithLittleSharedMemory
            COMMAND twinrank-emulate --compute-capability 86 -- $<TARGET_FILE:cuda_tests>
                    --gtest_filter=*TensorCore*latent*:*TensorCore*wider_values)
+  # A B200 has the hopper arithmetic through mma.sync, and refuses it for FP8.
+  add_test(NAME cuda.TensorCoresOfAB200 COMMAND twinrank-emulate --compute-capability 100 --
+           $<TARGET_FILE:cuda_tests> --gtest_filter=TensorCoreProbe.*:*EveryForm:GpuFloat8.*)
   add_test(NAME cuda.Audit COMMAND twinrank-audit-ptx $<TARGET_FILE:twinrank-cuda>)
   add_test(NAME cuda.AFormatWithoutAHandlerDoesNotCompile
            COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -arch=compute_80 -ptx

@@ -7,6 +7,8 @@
 #include <algorithm>
 
 #include "operations/harness.h"
+#include "support/twins.h"
+#include "twinrank/core/float8.h"
 #include "twinrank/core/routing.h"
 
 namespace twinrank::test {
@@ -100,6 +102,64 @@ TEST(GpuBackend, MovesRowsOfAnOddNumberOfBytes) {
     return Tensors{{"swapped", swap_leading_axes(in.at("x"))},
                    {"dispatched", dispatch(in.at("x"), in.at("rows"))}};
   });
+}
+
+TEST(GpuFloat8, IsRefusedUnderHopperWithoutWgmma) {
+  if (tensor_core_arithmetics() == float8_arithmetics())
+    GTEST_SKIP() << "only compute capability 10.x has hopper without its FP8";
+  const Algorithm product = algorithm_of([](const Rank& rank, const Tensors&) {
+    const Float8Tensor x = quantize(rank.zeros({DType::bfloat16, {2, 32}}),
+                                    {DType::float8_e4m3fn, Scaling::tensorwise});
+    return Tensors{{"y", scaled_matmul(x, x)}};
+  });
+  const auto run_under_hopper = [&] {
+    cuda::Backend().run(product,
+                        {.inputs = std::vector<Arrays>(1), .arithmetic = Arithmetic::hopper});
+  };
+  EXPECT_THAT(run_under_hopper,
+              throws_saying<ResourceError>("hopper arithmetic for FP8", "compute capability 9.0"));
+}
+
+/// Checks an FP8 product of [m, k] by [n, k] in every way of accumulating.
+void expect_float8_twins(std::int64_t m, std::int64_t n, std::int64_t k) {
+  using enum Scaling;
+  for (const auto& [of_x, of_weight, fast] :
+       {std::tuple(rowwise, rowwise, true), std::tuple(tensorwise, rowwise, false),
+        std::tuple(blockwise_1x128, blockwise_128x128, false),
+        std::tuple(blockwise_1x128, blockwise_1x128, false)}) {
+    const auto quantized = [&](const char* name, std::int64_t rows, Scaling scaling) {
+      return twin::quantize({{"x", random_array(name, {DType::float32, {rows, k}})}},
+                            {DType::float8_e4m3fn, scaling});
+    };
+    const Arrays x = quantized("x", m, of_x);
+    const Arrays weight = quantized("weight", n, of_weight);
+    const Arrays in{{"x", x.at("values")},
+                    {"x_scale", x.at("scales")},
+                    {"weight", weight.at("values")},
+                    {"weight_scale", weight.at("scales")}};
+    const auto options = ScaledMatmulOptions(DType::float32).fast_accum(fast);
+    const auto product = [&, x_scaling = of_x, weight_scaling = of_weight](const Tensors& t) {
+      return Tensors{
+          {"y", scaled_matmul({t.at("x"), t.at("x_scale"), x_scaling},
+                              {t.at("weight"), t.at("weight_scale"), weight_scaling}, options)}};
+    };
+    for (const Arithmetic arithmetic : float8_arithmetics()) {
+      expect_kernels_give({{"y", twin::scaled_matmul(in, of_x, of_weight, options, arithmetic)}},
+                          in, product, arithmetic);
+    }
+  }
+}
+
+// The emulator has 4 SMs, so some blocks take a second tile, which starts in the ring's second lap.
+TEST(TensorCoreFloat8Pipeline, CarriesItsStagesFromTileToTile) {
+  if (float8_arithmetics().empty()) GTEST_SKIP() << "this GPU has no FP8 arithmetic";
+  expect_float8_twins(2, 1290, 640);
+}
+
+// Races show only when a kernel fills the GPU, so `check-gpu` runs this large case on real GPUs.
+TEST(TensorCoreFloat8Pipeline, DISABLED_EqualsItsTwinOnAFullGpu) {
+  if (float8_arithmetics().empty()) GTEST_SKIP() << "this GPU has no FP8 arithmetic";
+  expect_float8_twins(1160, 3600, 144);
 }
 
 // This test needs 9 GiB and is too slow for the emulator, so only `check-gpu` runs it.

@@ -15,6 +15,12 @@ Variant on_gpus(int gpus) {
           std::make_shared<cuda::Backend>(cuda::Options{.gpus = gpus})};
 }
 
+int major_capability() {
+  cudaDeviceProp properties{};
+  EXPECT_EQ(cudaGetDeviceProperties(&properties, 0), cudaSuccess);
+  return properties.major;
+}
+
 }  // namespace
 
 std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> schedule_seed) {
@@ -37,10 +43,12 @@ std::vector<Variant> world_variants() {
 /// The arithmetic that rounds as GPU 0's tensor cores do. twinrank models none above compute
 /// capability 10.x.
 std::vector<Arithmetic> tensor_core_arithmetics() {
-  cudaDeviceProp properties{};
-  EXPECT_EQ(cudaGetDeviceProperties(&properties, 0), cudaSuccess);
-  if (properties.major > 10) return {};
-  return {properties.major == 8 ? Arithmetic::ampere : Arithmetic::hopper};
+  if (major_capability() > 10) return {};
+  return {major_capability() == 8 ? Arithmetic::ampere : Arithmetic::hopper};
+}
+
+std::vector<Arithmetic> float8_arithmetics() {
+  return major_capability() == 10 ? std::vector<Arithmetic>{} : tensor_core_arithmetics();
 }
 
 }  // namespace twinrank::test

@@ -30,4 +30,6 @@ std::vector<Arithmetic> tensor_core_arithmetics() {
   return {Arithmetic::ampere, Arithmetic::hopper};
 }
 
+std::vector<Arithmetic> float8_arithmetics() { return tensor_core_arithmetics(); }
+
 }  // namespace twinrank::test

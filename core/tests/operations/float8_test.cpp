@@ -126,13 +126,12 @@ void expect_scaled_twin(const ScaledCase& c, Arithmetic arithmetic) {
 class ScaledMatmul : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
-    if (GetParam()) {
-      TWINRANK_NEEDS_TENSOR_CORES();
-    }
+    if (GetParam() && float8_arithmetics().empty())
+      GTEST_SKIP() << "twinrank has no arithmetic for this GPU's FP8 tensor cores";
   }
   static void expect_twin(const ScaledCase& c) {
     for (const Arithmetic arithmetic :
-         GetParam() ? tensor_core_arithmetics() : std::vector{Arithmetic::portable}) {
+         GetParam() ? float8_arithmetics() : std::vector{Arithmetic::portable}) {
       expect_scaled_twin(c, arithmetic);
     }
   }
@@ -220,7 +219,7 @@ INSTANTIATE_TEST_SUITE_P(TensorCores, ScaledMatmul, testing::Values(true));
 // cases are on the groups' diagonals.
 TEST(TensorCoreScaledMatmul, GivesEveryMeasuredResult) {
   constexpr std::int64_t kSide = 50;
-  if (std::ranges::count(tensor_core_arithmetics(), Arithmetic::hopper) == 0)
+  if (std::ranges::count(float8_arithmetics(), Arithmetic::hopper) == 0)
     GTEST_SKIP() << "this GPU is not a Hopper";
   for (const DType dtype : {kE4m3, kE5m2}) {
     const MeasuredBlocks blocks = measured_blocks(Arithmetic::hopper, dtype);

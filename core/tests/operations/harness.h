@@ -21,7 +21,7 @@ struct Variant {
   std::shared_ptr<const Backend> backend;
 };
 
-// Each back end's test program defines these four functions.
+// Each back end's test program defines these five functions.
 
 /// A `schedule_seed` shuffles the order in which the ranks run, which must not change any result.
 std::shared_ptr<const Backend> default_backend(std::optional<std::uint64_t> schedule_seed = {});
@@ -32,6 +32,8 @@ std::vector<Variant> world_variants();
 /// The tensor-core arithmetics that the back end supports. The default arithmetic, `portable`, uses
 /// only IEEE float32 operations, and is not listed.
 std::vector<Arithmetic> tensor_core_arithmetics();
+/// Those of them in which the back end also multiplies FP8.
+std::vector<Arithmetic> float8_arithmetics();
 
 /// The function that each rank runs, from its inputs to its outputs.
 using Description = std::function<Tensors(const Rank& rank, const Tensors& in)>;

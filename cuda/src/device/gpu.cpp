@@ -57,6 +57,14 @@ void Gpu::require_tensor_cores(Arithmetic arithmetic) const {
                       : "portable, since twinrank has no model of its tensor cores"));
 }
 
+void Gpu::require_hopper_float8() const {
+  if (has_wgmma()) return;
+  throw ResourceError(
+      fmt::format("GPU {} ({}) does not have the hopper arithmetic for FP8, which needs compute "
+                  "capability 9.0; use portable, or --backend sim",
+                  device_, name_));
+}
+
 cudaStream_t Gpu::add_stream() {
   make_current();
   return own_streams_.emplace_back(make_stream()).get();

@@ -24,6 +24,10 @@ class Gpu {
   /// Throws ResourceError unless this GPU's tensor cores round as `arithmetic` (ampere or hopper)
   /// says.
   void require_tensor_cores(Arithmetic arithmetic) const;
+  /// Only compute capability 9.0 has the wgmma instruction.
+  bool has_wgmma() const { return major_capability_ == 9; }
+  /// Throws ResourceError unless this GPU sums FP8 products as `hopper` says.
+  void require_hopper_float8() const;
 
   cudaStream_t compute_stream() const { return compute_stream_.get(); }
   cudaStream_t communication_stream() const { return communication_stream_.get(); }

@@ -23,6 +23,8 @@ namespace twinrank::cuda::kernels {
 using internal::BFloat16;
 using internal::Float16;
 using internal::Float32;
+using internal::Float8E4m3;
+using internal::Float8E5m2;
 using internal::Int32;
 using internal::Int64;
 
@@ -61,6 +63,12 @@ TWINRANK_DEVICE auto visit_working_float(DType dtype, const Handlers&... handler
 template <typename... Handlers>
 TWINRANK_DEVICE auto visit_16_bit_float(DType dtype, const Handlers&... handlers) {
   return visit_candidates<is_16_bit_float>(dtype, internal::Overloaded<Handlers...>{handlers...});
+}
+
+/// Takes one handler for each FP8 format.
+template <typename... Handlers>
+TWINRANK_DEVICE auto visit_8_bit_float(DType dtype, const Handlers&... handlers) {
+  return visit_candidates<is_float8>(dtype, internal::Overloaded<Handlers...>{handlers...});
 }
 
 /// Takes one handler for each integer format that holds indices and counts.

@@ -19,6 +19,7 @@
 #include "twinrank/core/dtype.h"
 #include "twinrank/core/internal/attention_mask.h"
 #include "twinrank/core/internal/attention_scores.h"
+#include "twinrank/core/internal/float8.h"
 #include "twinrank/core/internal/routing_steps.h"
 
 namespace twinrank::cuda::kernels {
@@ -105,7 +106,32 @@ enum class ReduceOp : std::uint8_t { sum, mean, max, min, product };
 void reduce(LaunchContext& context, MatrixShape shape, TypedPointer inputs, ReduceOp reduce_op,
             void* out);
 
-// gemm.cu and tensor_cores/gemm.cu
+// quantize.cu
+
+/// FP8 values [matrices, rows, columns], and their float32 scales.
+struct ScaledTensor {
+  TypedPointer values;
+  Index matrices = 0, rows = 0, columns = 0;
+  internal::ScaleLayout layout;
+  float* scales = nullptr;
+  Index scale_count = 0;
+};
+
+struct QuantizeSettings {
+  /// Whether `x` is [matrices, columns, rows].
+  bool transpose = false;
+  /// If false, the scales are an input.
+  bool computes_scales = true;
+  bool power_of_two_scales = false;
+};
+
+void quantize(LaunchContext& context, TypedPointer x, QuantizeSettings settings,
+              const ScaledTensor& out);
+void dequantize(LaunchContext& context, const ScaledTensor& x, TypedPointer out);
+/// Converts FP8 values to float16, which is exact, in scratch memory.
+TypedPointer widen_to_float16(LaunchContext& context, const ScaledTensor& x);
+
+// gemm.cu, here and in tensor_cores/ and wgmma/, and wgmma/scaled_gemm.cu
 
 /// One problem of a grouped GEMM: out[m, n] = A[m, k] B[k, n], on dense row-major matrices. Each
 /// `*_start` is the offset of the problem's matrix in that operand, in elements.
@@ -126,6 +152,31 @@ void gemm(LaunchContext& context, const GemmOperands& operands,
           const std::vector<GemmProblem>& problems);
 void gemm_on_tensor_cores(LaunchContext& context, const GemmOperands& operands,
                           const std::vector<GemmProblem>& problems);
+/// Gives the same bits as `gemm_on_tensor_cores`, but runs only on compute capability 9.0.
+void gemm_with_wgmma(LaunchContext& context, const GemmOperands& operands,
+                     const std::vector<GemmProblem>& problems);
+
+/// One problem of a grouped FP8 GEMM. A is part of x, and B is the transpose of part of the weight.
+/// Their rows are as far apart as in those tensors, and the added fields locate their scales.
+struct ScaledProblem : GemmProblem {
+  Index first_row = 0, weight_matrix = 0, first_k = 0;
+};
+
+/// How the chains of 128 terms are combined: see op::ScaledMatmul.
+enum class Accumulation : std::uint8_t { promoted, fast, block_scaled };
+
+struct ScaledGemmOperands {
+  Accumulation accumulation = Accumulation::promoted;
+  ScaledTensor x, weight;
+  /// The bias is optional.
+  TypedPointer bias, out;
+};
+
+void scaled_gemm(LaunchContext& context, const ScaledGemmOperands& operands,
+                 const std::vector<ScaledProblem>& problems);
+/// Sums as an H100's tensor cores do, and runs only on compute capability 9.0.
+void scaled_gemm_with_wgmma(LaunchContext& context, const ScaledGemmOperands& operands,
+                            const std::vector<ScaledProblem>& problems);
 
 // attention_forward.cu and attention_backward.cu, here and in tensor_cores/, and attention_rows.cu
 

@@ -27,7 +27,6 @@ constexpr int kVectorWidth = 4;
 constexpr int kVectorStride = kThreadGridSide * kVectorWidth;
 
 static_assert(kThreadGridSide * kThreadGridSide == kBlockThreads);
-static_assert(portable::kChainTerms % kTileK == 0, "a chain must be a whole number of K-tiles");
 
 TWINRANK_DEVICE int thread_row() { return static_cast<int>(threadIdx.x / kThreadGridSide); }
 TWINRANK_DEVICE int thread_column() { return static_cast<int>(threadIdx.x % kThreadGridSide); }
@@ -247,15 +246,16 @@ TWINRANK_DEVICE void multiply_k_tile(Chains& chains, const RowA* a_rows, const T
   }
 }
 
-/// accumulators += A B. The products are summed in chains of 256 along K, and each finished chain
-/// is added to the accumulators, as `dot` in elements.cuh does. K = 0 still adds one empty chain.
+/// Sums the products of A B in chains of kTerms along K, and calls `use(chains, their first k)` for
+/// each finished set of chains. K = 0 still has one empty chain.
 ///
 /// The first barrier lets earlier readers of `buffers` finish. After that, one barrier for each
 /// K-tile is enough, because a thread can overwrite a buffer only two K-tiles after it was filled.
-template <Major kMajorA, Major kMajorB, int kTileRows, int kTileColumns>
-TWINRANK_DEVICE void gemm_main_loop(ThreadTile<kTileRows, kTileColumns>& accumulators,
-                                    const OperandView& a, const OperandView& b,
-                                    DoubleBuffer<kTileRows, kTileColumns>& buffers) {
+template <int kTerms, Major kMajorA, Major kMajorB, int kTileRows, int kTileColumns, typename Use>
+TWINRANK_DEVICE void for_each_chain(const OperandView& a, const OperandView& b,
+                                    DoubleBuffer<kTileRows, kTileColumns>& buffers,
+                                    const Use& use) {
+  static_assert(kTerms % kTileK == 0, "a chain must be a whole number of K-tiles");
   KTileLoader<kTileRows, kMajorA, OperandRole::a> a_loader(a);
   KTileLoader<kTileColumns, kMajorB, OperandRole::b> b_loader(b);
   a_loader.prefetch(0);
@@ -265,7 +265,8 @@ TWINRANK_DEVICE void gemm_main_loop(ThreadTile<kTileRows, kTileColumns>& accumul
   int buffer = 0;
   do {
     ThreadTile<kTileRows, kTileColumns> chains;
-    for (const Index end = min_index(k + portable::kChainTerms, a.k_size); k < end; buffer ^= 1) {
+    const Index first_k = k;
+    for (const Index end = min_index(k + kTerms, a.k_size); k < end; buffer ^= 1) {
       a_loader.store_to(buffers.a[buffer]);
       b_loader.store_to(buffers.b[buffer]);
       __syncthreads();
@@ -275,9 +276,20 @@ TWINRANK_DEVICE void gemm_main_loop(ThreadTile<kTileRows, kTileColumns>& accumul
       multiply_k_tile(chains, buffers.a[buffer].data(), buffers.b[buffer],
                       [](int, int) { return true; });
     }
-    accumulators.for_each(
-        [&](int i, int j, float& accumulator) { accumulator += chains.values[i][j]; });
+    use(chains, first_k);
   } while (k < a.k_size);
+}
+
+/// accumulators += A B, by adding each chain of 256 products, as `dot` in elements.cuh does.
+template <Major kMajorA, Major kMajorB, int kTileRows, int kTileColumns>
+TWINRANK_DEVICE void gemm_main_loop(ThreadTile<kTileRows, kTileColumns>& accumulators,
+                                    const OperandView& a, const OperandView& b,
+                                    DoubleBuffer<kTileRows, kTileColumns>& buffers) {
+  for_each_chain<portable::kChainTerms, kMajorA, kMajorB>(
+      a, b, buffers, [&](const ThreadTile<kTileRows, kTileColumns>& chains, Index) {
+        accumulators.for_each(
+            [&](int i, int j, float& accumulator) { accumulator += chains.values[i][j]; });
+      });
 }
 
 }  // namespace twinrank::cuda::kernels

@@ -16,6 +16,7 @@ class Launcher final : public kernels::LaunchContext {
   Launcher(Devices& devices, int gpu, cudaStream_t stream, const Activity& activity);
 
   int gpu() const { return gpu_; }
+  const Gpu& device() const { return devices_->use(gpu_); }
   const Activity& activity() const { return activity_; }
 
   cudaStream_t stream() const override { return stream_; }

@@ -74,6 +74,38 @@ kernels::CombineInputs combine_inputs_of(const Operand& rows, const Operand& pos
           .weights = data_of<float>(weights)};
 }
 
+kernels::ScaledTensor scaled_tensor_of(const op::ScaledOperand& x) {
+  const Shape shape = x.values.type().shape;
+  return {.values = typed(x.values),
+          .matrices = shape.with(-2, 1).with(-1, 1).elements(),
+          .rows = shape[-2],
+          .columns = shape[-1],
+          .layout = x.layout,
+          .scales = data_of<float>(x.scales),
+          .scale_count = x.scales.elements()};
+}
+
+kernels::Accumulation accumulation_of(const op::ScaledMatmul& op) {
+  using enum op::ScaledMatmul::Accumulation;
+  if (op.accumulation == block_scaled) return kernels::Accumulation::block_scaled;
+  return op.accumulation == fast ? kernels::Accumulation::fast : kernels::Accumulation::promoted;
+}
+
+std::vector<kernels::ScaledProblem> scaled_problems_of(const op::ScaledMatmul& op) {
+  const Index columns = op.x.values.dim(1);
+  std::vector<kernels::ScaledProblem> problems;
+  problems.reserve(op.products.size());
+  for (const op::ScaledMatmul::Product& p : op.products) {
+    const Index x_start = (p.first_row * columns) + p.first_k;
+    const Index weight_start = (p.weight_matrix * p.n * columns) + p.first_k;
+    problems.push_back({{p.m, p.n, p.k, x_start, weight_start, p.bias_start, p.out_start},
+                        p.first_row,
+                        p.weight_matrix,
+                        p.first_k});
+  }
+  return problems;
+}
+
 /// Has one overload for each operation and no catch-all, so a missing operation does not compile.
 class OperationVisitor {
  public:
@@ -108,12 +140,26 @@ class OperationVisitor {
     kernels::copy(launcher_, pieces);
   }
 
-  void operator()(const op::Quantize& /*op*/) { refuse_float8(); }
-  void operator()(const op::Dequantize& /*op*/) { refuse_float8(); }
-  void operator()(const op::ScaledMatmul& /*op*/) { refuse_float8(); }
+  void operator()(const op::Quantize& op) {
+    launcher_.allocate(op.out.values);
+    if (op.computes_scales) launcher_.allocate(op.out.scales);
+    kernels::quantize(launcher_, typed(op.x),
+                      {op.transpose, op.computes_scales, op.power_of_two_scales},
+                      scaled_tensor_of(op.out));
+  }
 
-  [[noreturn]] static void refuse_float8() {
-    throw InputError("the GPU back end has no FP8 kernels; use --backend sim");
+  void operator()(const op::Dequantize& op) {
+    kernels::dequantize(launcher_, scaled_tensor_of(op.x), allocate(op.out));
+  }
+
+  void operator()(const op::ScaledMatmul& op) {
+    const bool on_tensor_cores = uses_tensor_cores(op.x.values, op.weight.values);
+    if (on_tensor_cores) launcher_.device().require_hopper_float8();
+    const auto gemm = on_tensor_cores ? kernels::scaled_gemm_with_wgmma : kernels::scaled_gemm;
+    gemm(launcher_,
+         {accumulation_of(op), scaled_tensor_of(op.x), scaled_tensor_of(op.weight), typed(op.bias),
+          allocate(op.out)},
+         scaled_problems_of(op));
   }
 
   void operator()(const op::Convert& op) {
@@ -154,7 +200,9 @@ class OperationVisitor {
     for (const op::Matmul::Product& p : op.products) {
       problems.push_back({p.m, p.n, p.k, p.a_start, p.b_start, p.bias_start, p.out_start});
     }
-    const auto gemm = uses_tensor_cores(op.a, op.b) ? kernels::gemm_on_tensor_cores : kernels::gemm;
+    const auto on_tensor_cores =
+        launcher_.device().has_wgmma() ? kernels::gemm_with_wgmma : kernels::gemm_on_tensor_cores;
+    const auto gemm = uses_tensor_cores(op.a, op.b) ? on_tensor_cores : kernels::gemm;
     gemm(launcher_,
          {op.transpose_a, op.transpose_b, typed(op.a), typed(op.b), typed(op.bias),
           typed(op.accumulator), allocate_in_place(op.out, op.accumulator)},
@@ -266,7 +314,7 @@ class OperationVisitor {
   }
 
  private:
-  /// True if the arithmetic is ampere or hopper, and both operands have the same 16-bit type.
+  /// True for operands of one 16-bit type under ampere or hopper, and for FP8 under hopper.
   bool uses_tensor_cores(const Operand& a, const Operand& b) const {
     return internal::TensorCores::of(arithmetic_, a.dtype(), b.dtype()).has_value();
   }

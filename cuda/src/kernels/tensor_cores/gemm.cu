@@ -6,6 +6,7 @@
 // element for all of K, and there is no split-K. The mma instructions therefore accumulate in
 // ascending K, which is the order that the CPU simulator reproduces.
 
+#include "kernels/tensor_cores/epilogue.cuh"
 #include "kernels/tensor_cores/shared_tile.cuh"
 #include "kernels/tile_scheduler.cuh"
 
@@ -21,8 +22,7 @@ constexpr int kWarpFragments = 4;
 constexpr int kWarpSide = kWarpFragments * kFragmentSide;
 
 using MmaScheduler = TileScheduler<kTileM, kTileN>;
-using WarpAccumulators =
-    std::array<std::array<AccumulatorFragment, kWarpFragments>, kWarpFragments>;
+using WarpAccumulators = std::array<Strip<kWarpFragments>, kWarpFragments>;
 
 /// The first row and the first column of this warp's part of the block's tile.
 TWINRANK_DEVICE int warp_row() { return warp_index() / (kTileN / kWarpSide) * kWarpSide; }
@@ -87,8 +87,6 @@ class MainLoop {
       first = load_fragments(k_tile + 1, 0);
       multiply_fragments(accumulators, second);
     }
-    // The epilogue reuses the stages' memory, so every warp must have finished reading them.
-    wait_for_copies();
   }
 
  private:
@@ -136,96 +134,21 @@ class MainLoop {
   bool has_work_;
 };
 
-/// The epilogue passes a warp's accumulators through shared memory, 16 rows at a time. Adjacent
-/// lanes then store adjacent columns, which coalesces, and the stores can be a loop, so the kernel
-/// has few copies of the code that converts to each dtype.
-class EpilogueStaging {
- public:
-  TWINRANK_DEVICE EpilogueStaging(const OutputTile& tile, int fragment)
-      : problem_(tile.problem),
-        row_(tile.row + warp_row() + (Index{fragment} * kFragmentSide)),
-        column_(tile.column + warp_column()) {}
-
-  TWINRANK_DEVICE bool in_bounds() const { return row_ < problem_.m && column_ < problem_.n; }
-
-  static TWINRANK_DEVICE void write(
-      const std::array<AccumulatorFragment, kWarpFragments>& accumulators) {
-    unrolled_for<kWarpFragments * 8>([&](int n) {
-      staged(fragment_row(n % 8), (n / 8 * kFragmentSide) + fragment_column(n % 8)) =
-          accumulators[n / 8][n % 8];
-    });
-    __syncwarp();
-  }
-
-  /// Calls `body(value, index in the output, column)` for each in-bounds element.
-  template <typename Body>
-  TWINRANK_DEVICE void for_each_staged(const Body& body) const {
-    const auto rows = static_cast<int>(min_index(problem_.m - row_, kFragmentSide));
-#pragma unroll 1
-    for (int j = lane_index(); j < min_index(problem_.n - column_, kWarpSide); j += kWarpLanes) {
-      Index element = problem_.out_start + (row_ * problem_.n) + column_ + j;
-#pragma unroll 1
-      for (int i = 0; i < rows; ++i, element += problem_.n)
-        body(staged(i, j), element, column_ + j);
-    }
-    __syncwarp();
-  }
-
- private:
-  static TWINRANK_DEVICE float& staged(int row, int column) {
-    // The 8 floats of padding start successive rows in different banks.
-    using Rows = std::array<std::array<float, kWarpSide + 8>, kFragmentSide>;
-    using Warps = std::array<Rows, kBlockThreads / kWarpLanes>;
-    return dynamic_shared_memory<Warps>()[warp_index()][row][column];
-  }
-
-  const GemmProblem& problem_;
-  Index row_;
-  Index column_;
-};
-
-/// Loads `accumulator`, the C in A B + C, straight into the fragments' registers, so that all loads
-/// are in flight at once. Each lane holds two rows of each fragment.
-TWINRANK_DEVICE void load_accumulator(const float* accumulator, const OutputTile& tile,
-                                      WarpAccumulators& accumulators) {
-  const GemmProblem& problem = tile.problem;
-  const Index first_column = tile.column + warp_column();
-  const auto columns = static_cast<int>(min_index(problem.n - first_column, kWarpSide));
-  unrolled_for<2 * kWarpFragments>([&](int lane_row) {
-    const Index row = tile.row + warp_row() + row_of_half(lane_row);
-    if (row >= problem.m) return;
-    const float* values = accumulator + problem.out_start + (row * problem.n) + first_column;
-    unrolled_for<kWarpFragments * 8>([&](int n) {
-      const int column = (n / 8 * kFragmentSide) + fragment_column(n % 8);
-      if (row_half_of(n) == lane_row % 2 && column < columns)
-        accumulators[lane_row / 2][n / 8][n % 8] = values[column];
-    });
-  });
-}
-
-/// The epilogue adds the bias last, in float32, and rounds once to the output's type.
-TWINRANK_DEVICE void store_result(const GemmOperands& op, const OutputTile& tile,
-                                  WarpAccumulators& accumulators) {
-  unrolled_for<kWarpFragments>([&](int i) {
-    const EpilogueStaging staging(tile, i);
-    if (!staging.in_bounds()) return;
-    EpilogueStaging::write(accumulators[i]);
-    staging.for_each_staged([&](float sum, Index element, Index column) {
-      if (op.bias.data != nullptr) sum += load(op.bias, tile.problem.bias_start + column);
-      store(op.out, element, sum);
-    });
-  });
-}
-
 template <typename Format, Major kMajorA, Major kMajorB>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     gemm_kernel_on_tensor_cores(GemmOperands op, MmaScheduler scheduler) {
   const OutputTile tile = scheduler.tile_of_this_block();
   WarpAccumulators accumulators{};
-  if (op.accumulator.data != nullptr)
-    load_accumulator(static_cast<const float*>(op.accumulator.data), tile, accumulators);
+  const auto place_of = [&](int strip) {
+    return StripPlace(tile, warp_row() + (strip * kFragmentSide), warp_column());
+  };
+  if (op.accumulator.data != nullptr) {
+    unrolled_for<kWarpFragments>(
+        [&](int i) { load_strip(accumulators[i], place_of(i), op.accumulator); });
+  }
   MainLoop<Format, kMajorA, kMajorB>(op, tile).run(accumulators);
-  store_result(op, tile, accumulators);
+  unrolled_for<kWarpFragments>(
+      [&](int i) { store_strip(accumulators[i], place_of(i), op.bias, op.out); });
 }
 
 /// Row-major A is K-major, and row-major B is N-major. Transposing an operand swaps its axes.
@@ -238,20 +161,6 @@ auto mma_kernel_for(const GemmOperands& op) {
   }
   return op.transpose_b ? gemm_kernel_on_tensor_cores<Format, k, k>
                         : gemm_kernel_on_tensor_cores<Format, k, mn>;
-}
-
-/// The kernel reads only a float32 accumulator (the C in A B + C), so any other type is first
-/// converted, exactly.
-GemmOperands with_float32_accumulator(LaunchContext& context, GemmOperands op,
-                                      const std::vector<GemmProblem>& problems) {
-  if (op.accumulator.data == nullptr || op.accumulator.dtype == DType::float32) return op;
-  Index elements = 0;
-  for (const GemmProblem& problem : problems)
-    elements = max_index(elements, problem.out_start + (problem.m * problem.n));
-  const TypedPointer widened{context.scratch<float>(elements)};
-  convert(context, elements, op.accumulator, widened);
-  op.accumulator = widened;
-  return op;
 }
 
 }  // namespace
