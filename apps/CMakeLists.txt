@@ -54,7 +54,7 @@ if(TWINRANK_BUILD_TESTS AND NOT TWINRANK_CUDA_MISSING)
   add_dependencies(apps_tests twinrank-cuda twinrank-emulate)
   if(TARGET CUDA::cublas)
     add_executable(twinrank-gpu-gemm benchmarks/gpu_gemm.cpp)
-    target_link_libraries(twinrank-gpu-gemm PRIVATE twinrank::cuda CUDA::cudart CUDA::cublas)
+    target_link_libraries(twinrank-gpu-gemm PRIVATE twinrank::cuda CUDA::cudart CUDA::cublas CUDA::cublasLt)
   endif()
 endif()
 
