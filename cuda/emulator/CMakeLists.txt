@@ -64,10 +64,9 @@ twinrank_nvcc_options(injected-faults ${ptx_only})
 set_target_properties(injected-faults PROPERTIES CUDA_RUNTIME_LIBRARY None)
 target_link_libraries(injected-faults PRIVATE emulated_cudart emulated_nccl)
 
-add_executable(injected-hopper-faults tests/injected_hopper_faults.cu)
-twinrank_nvcc_options(injected-hopper-faults --generate-code=arch=compute_90a,code=compute_90a)
-set_target_properties(injected-hopper-faults PROPERTIES CUDA_RUNTIME_LIBRARY None)
-target_link_libraries(injected-hopper-faults PRIVATE emulated_cudart)
+add_library(injected_hopper_faults OBJECT tests/injected_hopper_faults.cu)
+twinrank_nvcc_options(injected_hopper_faults --generate-code=arch=compute_90a,code=compute_90a)
+target_link_libraries(injected-faults PRIVATE injected_hopper_faults)
 
 add_library(contracted OBJECT tests/multiply_add.cu)
 twinrank_nvcc_options(contracted ${ptx_only})
@@ -79,4 +78,4 @@ target_compile_definitions(emulator_tests PRIVATE
   TWINRANK_CONTRACTED="$<TARGET_OBJECTS:contracted>"
   TWINRANK_UNCONTRACTED="$<TARGET_OBJECTS:uncontracted>")
 add_dependencies(emulator_tests
-  injected-faults injected-hopper-faults contracted uncontracted twinrank-emulate twinrank-audit-ptx)
+  injected-faults contracted uncontracted twinrank-emulate twinrank-audit-ptx)

@@ -220,9 +220,10 @@ std::optional<Semantics> decode_address_conversion(Opcode& op, Instruction& inst
   // A global address (space 0) is its own generic address. Any other gains or loses its window's
   // base.
   if (*space == 0) return lanewise([](const Instruction&, Bits a) { return a; });
-  if (to_generic)
+  if (to_generic) {
     instruction.offset = static_cast<std::int64_t>(
         std::array{kSharedWindow, kLocalWindow, kParameterWindow}.at(*space - 1));
+  }
   return lanewise(
       [](const Instruction& in, Bits a) { return (a & kWindowOffsetMask) + in.offset; });
 }
@@ -236,9 +237,8 @@ std::optional<Semantics> decode_memory(Opcode& opcode, Instruction& instruction)
   if (opcode.is("cvta")) return decode_address_conversion(opcode, instruction);
   if (opcode.is("ld") || opcode.is("st")) {
     consume_space_and_order(opcode, instruction);
-    // The non-coherent load, from __ldg, differs only in the cache that it uses, and write-back is
-    // what a store does anyway.
-    opcode.consume(opcode.is("ld") ? "nc" : "wb");
+    // The non-coherent load, from __ldg, differs only in the cache that it uses.
+    opcode.consume("nc");
     // The access has 1 element, or 2 with .v2, or 4 with .v4.
     const int elements = 1 << (opcode.consume_one_of({"v2", "v4"}).value_or(-1) + 1);
     return Semantics{load_store_handler(instruction.type.width, opcode.is("st")), elements + 1};

@@ -9,6 +9,8 @@
 #include <map>
 #include <string_view>
 
+#include "injected_hopper_faults.h"
+
 namespace {
 
 constexpr int kCount = 64;
@@ -282,6 +284,7 @@ int main(int argc, char** argv) {
       {"communicators_out_of_order", communicators_out_of_order},
       {"unpolled_group", unpolled_group},
       {"malloc_beside_nccl", malloc_beside_nccl}};
+  if (argc > 1 && hopper_faults::run(argv[1], argc > 2)) return 0;
   require(argc > 1 && programs.contains(argv[1]), "name an injected fault");
   programs.at(argv[1])(argc > 2);
 }

@@ -1,5 +1,7 @@
-// injected-hopper-faults NAME [fixed]: as injected-faults, for wgmma, TMA and mbarriers. Each of
-// the two kernels is correct, except for the bug that its template argument names.
+// The injected faults for wgmma, TMA and mbarriers, which are compiled for sm_90a. Each of the two
+// kernels is correct, except for the bug that its template argument names.
+
+#include "injected_hopper_faults.h"
 
 #include <cuda.h>
 
@@ -10,6 +12,7 @@
 #include <map>
 #include <string_view>
 
+namespace hopper_faults {
 namespace {
 
 enum class Bug : std::uint8_t {
@@ -74,6 +77,7 @@ __global__ void multiply_ones(const CUtensorMap* /*map*/, int* out) {
 }
 
 __device__ void wait_for_phase(const std::uint64_t& barrier, unsigned parity) {
+  // NOLINTNEXTLINE(bugprone-infinite-loop, misc-const-correctness): the asm writes it.
   for (unsigned has_ended = 0; has_ended == 0;) {
     asm volatile(
         "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
@@ -150,7 +154,7 @@ const CUtensorMap* map_of_zeros(cudaStream_t stream) {
 
 using Kernel = void (*)(const CUtensorMap*, int*);
 
-void run(Kernel kernel) {
+void launch_and_check(Kernel kernel) {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   int* out = nullptr;
@@ -165,7 +169,7 @@ void run(Kernel kernel) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+bool run(std::string_view name, bool fixed) {
   using enum Bug;
   const std::map<std::string_view, Kernel> kernels = {
       {"wgmma_without_proxy_fence", multiply_ones<no_proxy_fence>},
@@ -181,8 +185,10 @@ int main(int argc, char** argv) {
       {"tma_wrong_byte_count", copy_twice<wrong_byte_count>},
       {"tma_stage_released_early", copy_twice<early_release>},
       {"tma_without_map_fence", copy_twice<no_map_fence>}};
-  require(argc > 1 && kernels.contains(argv[1]), "name an injected fault");
-  const Kernel fixed =
-      std::string_view(argv[1]).starts_with("tma") ? copy_twice<none> : multiply_ones<none>;
-  run(argc > 2 ? fixed : kernels.at(argv[1]));
+  if (!kernels.contains(name)) return false;
+  const Kernel correct = name.starts_with("tma") ? copy_twice<none> : multiply_ones<none>;
+  launch_and_check(fixed ? correct : kernels.at(name));
+  return true;
 }
+
+}  // namespace hopper_faults

@@ -16,18 +16,12 @@ using testing::HasSubstr;
 /// twinrank-emulate's exit status when it finds a fault.
 constexpr int kFaultStatus = 70;
 
-/// A program in injected_faults.cu, with a regular expression for its stderr, and its exit status.
+/// A program in injected-faults, with a regular expression for its stderr, and its exit status.
 struct FaultCase {
   const char* name;
   const char* report;
   int status = kFaultStatus;
-  const char* program = "injected-faults";
 };
-
-/// The same for injected_hopper_faults.cu.
-FaultCase on_hopper(const char* name, const char* report) {
-  return {name, report, kFaultStatus, "injected-hopper-faults"};
-}
 
 class InjectedFault : public testing::TestWithParam<FaultCase> {};
 
@@ -35,8 +29,8 @@ class InjectedFault : public testing::TestWithParam<FaultCase> {};
 // "fixed" runs the same program without its bug.
 TEST_P(InjectedFault, FailsUnderEverySeedAndPassesWhenFixed) {
   for (int seed = 0; seed < 5; ++seed) {
-    const std::string command = fmt::format("twinrank-emulate --gpus 2 --seed {} -- {} {}", seed,
-                                            GetParam().program, GetParam().name);
+    const std::string command = fmt::format(
+        "twinrank-emulate --gpus 2 --seed {} -- injected-faults {}", seed, GetParam().name);
     const Outcome faulty = shell(command);
     EXPECT_EQ(faulty.status, GetParam().status) << command;
     EXPECT_THAT(faulty.err, ContainsRegex(GetParam().report));
@@ -72,25 +66,25 @@ INSTANTIATE_TEST_SUITE_P(
 INSTANTIATE_TEST_SUITE_P(
     Hopper, InjectedFault,
     testing::Values(
-        on_hopper("wgmma_without_proxy_fence", "no fence.proxy.async.*wgmma.mma_async"),
-        on_hopper("wgmma_without_barrier", "a race in shared memory"),
-        on_hopper("wgmma_without_fence", "no wgmma.fence"),
-        on_hopper("wgmma_without_commit", "an accumulator is used while its wgmma is in flight"),
-        on_hopper("wgmma_without_wait", "an accumulator is used while its wgmma is in flight"),
-        on_hopper("wgmma_operand_overwritten", "overwritten while a wgmma that reads it"),
-        on_hopper("wgmma_in_three_warps", "only some warps of a warpgroup.*warps 0 and 3"),
-        on_hopper("wgmma_misplaced_swizzle", "does not start its swizzle patterns"),
-        on_hopper("tma_without_proxy_fence", "no fence.proxy.async.*cp.async.bulk"),
-        on_hopper("tma_without_wait", "a race in shared memory.*a TMA copy wrote"),
-        on_hopper("tma_wrong_byte_count", "deadlock.*an mbarrier's phase"),
-        on_hopper("tma_stage_released_early", "thread 0 overwrites byte 0, which thread 32 read"),
-        on_hopper("tma_without_map_fence", "no fence.proxy.tensormap")),
+        FaultCase{"wgmma_without_proxy_fence", "no fence.proxy.async.*wgmma.mma_async"},
+        FaultCase{"wgmma_without_barrier", "a race in shared memory"},
+        FaultCase{"wgmma_without_fence", "no wgmma.fence"},
+        FaultCase{"wgmma_without_commit", "an accumulator is used while its wgmma is in flight"},
+        FaultCase{"wgmma_without_wait", "an accumulator is used while its wgmma is in flight"},
+        FaultCase{"wgmma_operand_overwritten", "overwritten while a wgmma that reads it"},
+        FaultCase{"wgmma_in_three_warps", "only some warps of a warpgroup.*warps 0 and 3"},
+        FaultCase{"wgmma_misplaced_swizzle", "does not start its swizzle patterns"},
+        FaultCase{"tma_without_proxy_fence", "no fence.proxy.async.*cp.async.bulk"},
+        FaultCase{"tma_without_wait", "a race in shared memory.*a TMA copy wrote"},
+        FaultCase{"tma_wrong_byte_count", "deadlock.*an mbarrier's phase"},
+        FaultCase{"tma_stage_released_early", "thread 0 overwrites byte 0, which thread 32 read"},
+        FaultCase{"tma_without_map_fence", "no fence.proxy.tensormap"}),
     [](const auto& each) { return each.param.name; });
 
 TEST(Emulator, RunsSm90aOnNoOtherGpu) {
   for (const int capability : {80, 100}) {
     const Outcome outcome = shell(fmt::format(
-        "twinrank-emulate --compute-capability {} -- injected-hopper-faults tma_without_wait fixed",
+        "twinrank-emulate --compute-capability {} -- injected-faults tma_without_wait fixed",
         capability));
     EXPECT_EQ(outcome.status, kFaultStatus);
     EXPECT_THAT(outcome.err, HasSubstr("no PTX that runs on"));
@@ -123,7 +117,7 @@ TEST(Audit, RefusesAnApproximationAStrayMmaAndAFileWithoutKernels) {
   EXPECT_THAT(
       shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/injected-faults'").out,
       testing::AllOf(HasSubstr("sin.approx"), ContainsRegex("1 of mma.sync.*multiply_ones")));
-  EXPECT_THAT(shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/injected-hopper-faults'").out,
+  EXPECT_THAT(shell("twinrank-audit-ptx '" TWINRANK_PROGRAMS "/injected-faults'").out,
               ContainsRegex("1 of wgmma.mma_async.*multiply_ones"));
   EXPECT_EQ(shell("twinrank-audit-ptx /bin/sh").status, 2);
 }

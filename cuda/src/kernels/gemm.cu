@@ -62,7 +62,7 @@ TWINRANK_DEVICE void for_each_in_bounds(Accumulators& accumulators, const Tile& 
 
 /// The epilogue adds the bias last, in float32, and rounds once to the output's type.
 template <typename Tile>
-TWINRANK_DEVICE void store_tile(Accumulators& accumulators, const Tile& tile, TypedPointer bias,
+TWINRANK_DEVICE void store_sums(Accumulators& accumulators, const Tile& tile, TypedPointer bias,
                                 TypedPointer out) {
   for_each_in_bounds(accumulators, tile, [&](float accumulator, Index element, Index column) {
     if (bias.data != nullptr) accumulator += load(bias, tile.problem.bias_start + column);
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
       operand_view<kMajorA>(offset_by(op.a, problem.a_start), tile.row, problem.m, problem.k),
       operand_view<kMajorB>(offset_by(op.b, problem.b_start), tile.column, problem.n, problem.k),
       buffers);
-  store_tile(accumulators, tile, op.bias, op.out);
+  store_sums(accumulators, tile, op.bias, op.out);
 }
 
 /// Calls `body(i, j, accumulator, scale)` with each element's scale at term `k`.
@@ -134,11 +134,12 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
             sums.for_each([&](int i, int j, float& sum) { sum += chains.values[i][j]; });
           }
         });
-    if (!scales_chains)
+    if (!scales_chains) {
       for_each_with_scale(sums, op, tile, 0,
                           [](int, int, float& sum, float scale) { sum *= scale; });
+    }
   }
-  store_tile(sums, tile, op.bias, op.out);
+  store_sums(sums, tile, op.bias, op.out);
 }
 
 /// Row-major A is K-major, and row-major B is N-major. Transposing an operand swaps its axes.

@@ -109,8 +109,21 @@ TWINRANK_DEVICE bool has_aligned_rows(const Element* out, const StripPlace& plac
           (bytes - 1)) == 0;
 }
 
-/// Stores 8 bytes from each lane, so the lanes of a row fill a 32-byte sector. `__stwb` is an
-/// ordinary store that the compiler cannot split.
+// The compiler splits some vector stores into words, but cannot split these.
+
+TWINRANK_DEVICE void store_vector(void* to, float2 values) {
+  asm volatile("st.global.v2.f32 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(to)),
+               "f"(values.x), "f"(values.y)
+               : "memory");
+}
+
+TWINRANK_DEVICE void store_vector(void* to, const std::array<std::uint32_t, 4>& words) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+/// Stores 8 bytes from each lane, so the lanes of a row fill a 32-byte sector.
 template <std::size_t kFragments>
 TWINRANK_DEVICE void store_floats(Strip<kFragments>& strip, const StripPlace& place, float* out) {
   const auto for_each_pair = [&](const auto& store_pair) {
@@ -119,14 +132,14 @@ TWINRANK_DEVICE void store_floats(Strip<kFragments>& strip, const StripPlace& pl
       const int count = place.columns_of(half) - column_of_pair(0);
       unrolled_for<kFragments * 2>([&](int pair) {
         const float* sums = pair_at(strip, half, pair);
-        store_pair(to + (pair * 8), count - (pair * 8),
+        store_pair(to + (Index{pair} * 8), count - (pair * 8),
                    float2{portable::canonical(sums[0]), portable::canonical(sums[1])});
       });
     });
   };
   if (has_aligned_rows(out, place, sizeof(float2))) {
     for_each_pair([](float* to, int count, float2 sums) {
-      if (count > 0) __stwb(reinterpret_cast<float2*>(to), sums);
+      if (count > 0) store_vector(to, sums);
     });
   } else {
     for_each_pair([](float* to, int count, float2 sums) {
@@ -163,8 +176,7 @@ TWINRANK_DEVICE void store_halves(Strip<kFragments>& strip, const StripPlace& pl
   };
   if (has_aligned_rows(halves, place, sizeof(uint4))) {
     for_each_chunk([](std::uint16_t* to, int count, const Words& words) {
-      if (count > 0)
-        __stwb(reinterpret_cast<uint4*>(to), uint4{words[0], words[1], words[2], words[3]});
+      if (count > 0) store_vector(to, words);
     });
   } else {
     for_each_chunk([](std::uint16_t* to, int count, const Words& words) {

@@ -48,6 +48,7 @@ class PhaseBarrier {
   /// Waits for the end of a phase with this parity. A new barrier counts as having ended an odd
   /// one.
   TWINRANK_DEVICE void wait(unsigned parity) {
+    // NOLINTNEXTLINE(bugprone-infinite-loop, misc-const-correctness): the asm writes it.
     for (unsigned has_ended = 0; has_ended == 0;) {
       asm volatile(
           "{ .reg .pred ended; mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2; "

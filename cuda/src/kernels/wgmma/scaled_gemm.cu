@@ -142,8 +142,8 @@ TWINRANK_DEVICE void multiply_and_promote(TileStrip& sums, Ring& ring, unsigned 
 TWINRANK_DEVICE void scale_sums(TileStrip& sums, const ScaledGemmOperands& op,
                                 const ScaledProblem& problem, const StripPlace& place) {
   if (problem.k == 0 || place.columns <= 0) return;
-  const std::array of_x{*x_scale(op, problem, place.row + row_of_half(0), 0),
-                        *x_scale(op, problem, place.row + row_of_half(1), 0)};
+  const std::array<float, 2> of_x{*x_scale(op, problem, place.row + row_of_half(0), 0),
+                                  *x_scale(op, problem, place.row + row_of_half(1), 0)};
   for_each_with_column_value(
       sums, place, [&](int column) { return *weight_scale(op, problem, place.column + column, 0); },
       [&](float& sum, int half, float of_weight) { sum *= of_x[half] * of_weight; });

@@ -83,7 +83,7 @@ void replace_empty(LaunchContext& context, std::vector<BoxedMatrix>& matrices) {
 }
 
 void encode(const LaunchContext& context, const BoxedMatrix& matrix, CUtensorMap& map) {
-  static const Encoder encoder = find_encoder(context);
+  static const Encoder kEncoder = find_encoder(context);
   const Index size = bytes_of(matrix, 1);
   const std::array sizes{static_cast<cuuint64_t>(matrix.columns),
                          static_cast<cuuint64_t>(matrix.rows)};
@@ -92,10 +92,10 @@ void encode(const LaunchContext& context, const BoxedMatrix& matrix, CUtensorMap
                        static_cast<cuuint32_t>(matrix.box_rows)};
   const std::array<cuuint32_t, 2> steps{1, 1};
   const CUresult status =
-      encoder(&map, size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-              sizes.size(), first_byte(matrix), sizes.data(), &pitch_bytes, box.data(),
-              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      kEncoder(&map, size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+               sizes.size(), first_byte(matrix), sizes.data(), &pitch_bytes, box.data(),
+               steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) context.check(cudaErrorInvalidValue);
 }
 
