@@ -128,7 +128,7 @@ void float8_gemm(benchmark::State& state, const std::string& target, const Param
 
 /// The SIMD targets depend on the CPU, so these benchmarks are registered at start-up.
 [[maybe_unused]] const bool kTensorCoreGemmsAreRegistered = [] {
-  const auto add = [](const std::string& name, auto function, auto... arguments) {
+  const auto add = [](const std::string& name, auto function, const auto&... arguments) {
     benchmark::RegisterBenchmark(name.c_str(), function, arguments...)
         ->ArgNames({"side", "threads"})
         ->ArgsProduct({{1024, 2048}, {1, 2}})

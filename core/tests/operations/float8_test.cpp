@@ -64,8 +64,8 @@ TEST(Quantize, EqualsItsTwinOnSpecialValues) {
 
 // The bfloat16 values include every tie between two FP8 values, and every way to overflow.
 TEST(Quantize, CastsEveryBfloat16WithAGivenScale) {
-  std::vector<float> values;
-  for (int bits = 0; bits < 1 << 16; ++bits) values.push_back(portable::from_bfloat16(bits));
+  std::vector<float> values(1 << 16);
+  for (int bits = 0; bits < 1 << 16; ++bits) values[bits] = portable::from_bfloat16(bits);
   for (const DType dtype : {kE4m3, kE5m2}) {
     expect_quantize_twin(
         {{"x", floats({256, 256}, values, DType::bfloat16)}, {"scales", floats({}, {1})}},

@@ -72,7 +72,7 @@ class Float8Gemms final : public ExpertGemms {
 
   Tensor dgrad(const Linear& layer, const GemmOperand& grad_y, Tensor sum,
                DType dtype) const override {
-    Tensor grad_x =
+    const Tensor grad_x =
         scaled_matmul(float8_of(grad_y), quantize(layer.weight, weight_recipe().transpose(true)),
                       ScaledMatmulOptions(sum ? DType::float32 : dtype).group_rows(expert_rows_));
     return sum ? convert(add(std::move(sum), grad_x), dtype) : grad_x;
