@@ -15,37 +15,40 @@ struct Case {
   Parameters settings;
 };
 
-std::vector<Case> cases() {
+std::vector<Case> ring_cases() {
+  return {{"ring_forward",
+           "ring-attention-forward",
+           3,
+           {{"seq", 450}, {"heads", 2}, {"head_dim", 20}, {"causal", 1}, {"dtype", "float16"}}},
+          {"ring_backward",
+           "ring-attention-backward",
+           6,
+           {{"dp", 2},
+            {"seq", 420},
+            {"heads", 2},
+            {"kv_heads", 1},
+            {"head_dim", 12},
+            {"causal", 1},
+            {"layout", "zigzag"}}},
+          {"ring_with_every_feature",
+           "ring-attention-backward",
+           5,
+           {{"heads", 2},
+            {"head_dim", 12},
+            {"value_dim", 7},
+            {"document_lengths", "170,1,0,329"},
+            {"sliding_window", 60},
+            {"softcap", 2.0},
+            {"sinks", 1},
+            {"layout", "zigzag"}}},
+          {"long_ring",
+           "ring-attention-backward",
+           40,
+           {{"seq", 80}, {"heads", 1}, {"head_dim", 4}, {"dtype", "bfloat16"}}}};
+}
+
+std::vector<Case> other_cases() {
   return {
-      {"ring_forward",
-       "ring-attention-forward",
-       3,
-       {{"seq", 450}, {"heads", 2}, {"head_dim", 20}, {"causal", 1}, {"dtype", "float16"}}},
-      {"ring_backward",
-       "ring-attention-backward",
-       6,
-       {{"dp", 2},
-        {"seq", 420},
-        {"heads", 2},
-        {"kv_heads", 1},
-        {"head_dim", 12},
-        {"causal", 1},
-        {"layout", "zigzag"}}},
-      {"ring_with_every_feature",
-       "ring-attention-backward",
-       5,
-       {{"heads", 2},
-        {"head_dim", 12},
-        {"value_dim", 7},
-        {"document_lengths", "170,1,0,329"},
-        {"sliding_window", 60},
-        {"softcap", 2.0},
-        {"sinks", 1},
-        {"layout", "zigzag"}}},
-      {"long_ring",
-       "ring-attention-backward",
-       40,
-       {{"seq", 80}, {"heads", 1}, {"head_dim", 4}, {"dtype", "bfloat16"}}},
       {"moe",
        "moe",
        4,
@@ -124,8 +127,10 @@ TEST_P(SameBits, UnderShuffledSchedules) {
   for (std::uint64_t seed = 1; seed <= 8; ++seed) expect_same_with({.schedule_seed = seed});
 }
 
-INSTANTIATE_TEST_SUITE_P(Catalogue, SameBits, testing::ValuesIn(cases()),
-                         [](const auto& each) { return each.param.name; });
+std::string name_of_case(const testing::TestParamInfo<Case>& each) { return each.param.name; }
+
+INSTANTIATE_TEST_SUITE_P(Rings, SameBits, testing::ValuesIn(ring_cases()), name_of_case);
+INSTANTIATE_TEST_SUITE_P(Catalogue, SameBits, testing::ValuesIn(other_cases()), name_of_case);
 
 TEST(Schedules, ReallyDifferAndASeedReplaysOne) {
   const auto order_of_ranks = [](std::uint64_t seed) {

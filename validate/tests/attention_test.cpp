@@ -90,7 +90,7 @@ TEST(AttentionHints, ExplainAFlippedCausalFlagInAwkwardProblems) {
   int wrong = 0;
   for (std::uint64_t seed = 0; seed < 30; ++seed) {
     Choices choices(/*world_size=*/2, seed);
-    Problem problem = catalogue_subject(kRingForward).draw(choices);
+    const Problem problem = catalogue_subject(kRingForward).draw(choices);
     try {
       check_problem(find_algorithm(kRingForward), problem);
     } catch (const InputError&) {

@@ -166,8 +166,9 @@ HWY_INLINE void differentiate_row(const SoftmaxGradient& gradient, std::int64_t 
     const Vector score = kIsCapped ? hn::Mul(function.softcap, cap_tanh) : function.score(dot);
     const Vector probability = exp(hn::Sub(score, softmax_lse));
     const Vector centred = hn::Sub(load(grad_scores + key), delta);
-    Vector grad = hn::Mul(hn::Mul(probability, centred), function.scale);
-    if constexpr (kIsCapped) grad = hn::Mul(grad, fused(hn::Neg(cap_tanh), cap_tanh, splat(1)));
+    const Vector uncapped = hn::Mul(hn::Mul(probability, centred), function.scale);
+    const Vector grad =
+        kIsCapped ? hn::Mul(uncapped, fused(hn::Neg(cap_tanh), cap_tanh, splat(1))) : uncapped;
     store(probability, scores + key);
     store(grad, grad_scores + key);
   }

@@ -71,6 +71,7 @@ class DocumentFinder {
   /// which holds at least the tokens `known`.
   Start best_start(SeenKeys known, std::int64_t queries, std::int64_t earliest) {
     std::vector<QueryRow> sample;
+    sample.reserve(queries * heads_);
     for (std::int64_t i = 0; i < queries * heads_; ++i) {
       sample.push_back(rows_->at({0, i % heads_}, known.first + (i / heads_)));
     }

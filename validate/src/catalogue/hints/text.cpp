@@ -36,6 +36,7 @@ std::string values_text(const Array& array) {
   constexpr std::int64_t kMostValues = 32;
   const std::int64_t count = array.shape().elements();
   std::vector<std::string> values;
+  values.reserve(kMostValues);
   for (std::int64_t i = 0; i < std::min(count, kMostValues); ++i) {
     values.push_back(is_integer(array.dtype()) ? fmt::to_string(array.integer_at(i))
                                                : fmt::format("{:.3g}", array.number_at(i)));
