@@ -116,8 +116,8 @@ class MaskedTiles : public testing::Test {
   }
 
   /// With 8 tiles of 128 tokens, causal attention has 36 pairs of tiles. Eight equal documents
-  /// leave 8 of them, and a window of 128 leaves 15. The bounds add one pair, for the work
-  /// that the blocks do outside their main loops.
+  /// leave 8 of them, and a window of 128 leaves 15. The bounds add half a pair for each
+  /// of the 8 thread blocks, for the work outside its main loop.
   void expect_less_work_than_causal(Arithmetic arithmetic) const {
     const std::vector<std::int64_t> starts{128, 256, 384, 512, 640, 768, 896};
     const internal::Mask causal{.queries = {0, kTokens}, .keys = {0, kTokens}, .causal = true};
@@ -131,8 +131,8 @@ class MaskedTiles : public testing::Test {
       const double with_window = instructions_for(window, backward, arithmetic) / all;
       std::printf("%s: documents %.2f, window %.2f\n", backward ? "backward" : "forward",
                   with_documents, with_window);
-      EXPECT_LT(with_documents, 9.0 / 36);
-      EXPECT_LT(with_window, 16.0 / 36);
+      EXPECT_LT(with_documents, (8.0 + 4) / (36 + 4));
+      EXPECT_LT(with_window, (15.0 + 4) / (36 + 4));
     }
   }
 

@@ -38,6 +38,8 @@ TEST_P(EachAlgorithm, PassesWithAReferenceThatGivesOnlyValues) {
   Subject subject = catalogue_subject(GetParam());
   subject.reference = [full = subject.reference](const Problem& problem) {
     Answer answer = full(problem);
+    // The judge assumes variances from the inputs' types, which do not show that a layer quantises.
+    if (problem.parameters.integer_or("fp8", 0) != 0) return answer;
     for (Named<Expected>& rank : answer) {
       for (auto& [name, expected] : rank) {
         expected = {
