@@ -81,7 +81,8 @@ class Chains {
 };
 
 /// Computes one chain, over k in [first, end), for the tile whose corner is at `row` and `column`.
-template <int kRows, int kVectors>
+/// Most tiles have no mask, and their version of this function carries none of its code.
+template <int kRows, int kVectors, bool kIsMasked>
 HWY_NOINLINE void gemm_chain(const BlockGemm& gemm, std::int64_t row, std::int64_t column,
                              std::int64_t first, std::int64_t end) {
   using Start = BlockGemm::Start;
@@ -91,7 +92,7 @@ HWY_NOINLINE void gemm_chain(const BlockGemm& gemm, std::int64_t row, std::int64
   std::array<TokenRange, kRows> ranges;
   TokenRange common{first, end};
   unsigned idle_rows = 0;
-  if (gemm.mask) {
+  if constexpr (kIsMasked) {
     for (int r = 0; r < kRows; ++r) {
       ranges[r] = gemm.mask[row + r].within({first, end});
       idle_rows |= static_cast<unsigned>(ranges[r].empty()) << r;
@@ -103,7 +104,7 @@ HWY_NOINLINE void gemm_chain(const BlockGemm& gemm, std::int64_t row, std::int64
   }
 #pragma GCC unroll 2
   for (std::int64_t k = common.first; k < common.end; ++k) chains.add_k(k);
-  if (gemm.mask) {
+  if constexpr (kIsMasked) {
     for (std::int64_t k = common.end; k < ranges.back().end; ++k) chains.add_k(k, ranges.data());
   }
 
@@ -135,8 +136,12 @@ HWY_INLINE void gemm_tile(const BlockGemm& gemm, std::int64_t row, std::int64_t 
   // K = 0 still runs one empty chain, which initialises C.
   for (std::int64_t first = 0; first == 0 || first < gemm.k; first += portable::kChainTerms) {
     prefetch_some(upcoming);
-    gemm_chain<kRows, kVectors>(gemm, row, column, first,
-                                std::min(first + portable::kChainTerms, gemm.k));
+    const std::int64_t end = std::min(first + portable::kChainTerms, gemm.k);
+    if (gemm.mask) {
+      gemm_chain<kRows, kVectors, true>(gemm, row, column, first, end);
+    } else {
+      gemm_chain<kRows, kVectors, false>(gemm, row, column, first, end);
+    }
   }
 }
 
