@@ -92,7 +92,7 @@ HWY_NOINLINE void gemm_chain(const BlockGemm& gemm, std::int64_t row, std::int64
   std::array<TokenRange, kRows> ranges;
   TokenRange common{first, end};
   unsigned idle_rows = 0;
-  if constexpr (kIsMasked) {
+  if (kIsMasked) {
     for (int r = 0; r < kRows; ++r) {
       ranges[r] = gemm.mask[row + r].within({first, end});
       idle_rows |= static_cast<unsigned>(ranges[r].empty()) << r;
@@ -104,7 +104,7 @@ HWY_NOINLINE void gemm_chain(const BlockGemm& gemm, std::int64_t row, std::int64
   }
 #pragma GCC unroll 2
   for (std::int64_t k = common.first; k < common.end; ++k) chains.add_k(k);
-  if constexpr (kIsMasked) {
+  if (kIsMasked) {
     for (std::int64_t k = common.end; k < ranges.back().end; ++k) chains.add_k(k, ranges.data());
   }
 
