@@ -38,6 +38,7 @@ twinrank_library(core
   src/catalogue/packed_sequences.cpp
   src/catalogue/scale_shapes.cpp
   src/catalogue/sequence_parallel_entries.cpp
+  src/cluster.cpp
   src/cluster_settings.cpp
   src/engine/call.cpp
   src/engine/deadlock.cpp

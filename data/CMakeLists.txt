@@ -24,6 +24,7 @@ twinrank_library(data
   src/timings/nccl_tests_lines.cpp
   src/timings/nccl_tests_log.cpp
   src/timings/routing_log.cpp
+  src/timings/timing_rows.cpp
   src/timings/timings.cpp
   src/traces/gzip_lines.cpp
   src/traces/json_field.cpp
@@ -35,7 +36,7 @@ target_link_libraries(twinrank_data PUBLIC twinrank::core
                               ZLIB::ZLIB)
 
 # The presets and models are compiled in.
-foreach(name dgx-a100 dgx-h100 dgx-h200 dgx-b200 gb200-nvl72 aws-p5)
+foreach(name dgx-a100 dgx-h100 dgx-h200 dgx-b200 gb200-nvl72 aws-p5 dgx-b300 gb300-nvl72 l40s-pcie)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS clusters/${name}.toml)
   file(READ clusters/${name}.toml text)
   string(APPEND preset_texts "R\"toml(${text})toml\",\n")
@@ -50,5 +51,6 @@ twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 ZLIB::ZLIB SOURCES
   tests/fixture_test.cpp
   tests/models_test.cpp
   tests/text_reader_test.cpp
+  tests/timing_rows_test.cpp
   tests/timings_test.cpp
   tests/trace_file_test.cpp)

@@ -1,17 +1,23 @@
 twinrank_library(simulate
   src/cost/calibration/accuracy.cpp
+  src/cost/calibration/benchmarked_layers.cpp
   src/cost/calibration/calibrate.cpp
   src/cost/calibration/cluster_fit.cpp
+  src/cost/calibration/hardware_check.cpp
   src/cost/calibration/placed_run.cpp
   src/cost/calibration/robust_fit.cpp
   src/cost/network/flows.cpp
   src/cost/network/group_layout.cpp
   src/cost/network/max_min.cpp
+  src/cost/network/rack_placement.cpp
   src/cost/network/topology.cpp
   src/cost/prices/attention.cpp
+  src/cost/prices/deepep.cpp
   src/cost/prices/gemm.cpp
   src/cost/prices/kernels.cpp
   src/cost/prices/nccl.cpp
+  src/cost/prices/nccl_sends.cpp
+  src/cost/prices/unmeasured_kernels.cpp
   src/cost/replay/clocks.cpp
   src/cost/replay/communicators.cpp
   src/cost/replay/explain.cpp
@@ -80,6 +86,8 @@ twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_ope
   tests/cost_test.cpp
   tests/flows_test.cpp
   tests/folding_test.cpp
+  tests/kernel_prices_test.cpp
+  tests/large_job_test.cpp
   tests/moe_cost_test.cpp
   tests/network_test.cpp
   tests/planning_test.cpp

@@ -99,6 +99,7 @@ SmpiRun run_smpi(bool is_ring, int ranks) {
   run.wall_seconds = seconds_for([&] {
     std::FILE* output = popen(command.c_str(), "r");
     if (output == nullptr) return;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): our own program prints them.
     for (double seconds = 0; std::fscanf(output, "%lf", &seconds) == 1;)
       run.finish_seconds = std::max(run.finish_seconds, seconds);
     if (pclose(output) != 0) run.finish_seconds = 0;

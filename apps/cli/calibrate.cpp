@@ -36,6 +36,7 @@ Report calibrate_cluster(const Arguments& arguments) {
       {.afresh = arguments.has("afresh"), .other_clusters = data::cluster_presets()});
 
   Report report = library_report(fit.text(), fit.json());
+  if (fit.contradicts_hardware()) report.status = ExitStatus::differs_or_faulty;
   add_timing_notes(files, start, report);
   if (const auto path = arguments.text("output")) {
     data::write_cluster(*path, named_after_file(fit.cluster(), arguments, *path));
@@ -53,7 +54,9 @@ Command calibrate_command() {
   return {.name = "calibrate",
           .summary = "Fit a cluster to nccl-tests logs or CSV timings, and show the residuals",
           .usage = "LOG_OR_CSV... --cluster C -o FITTED.toml",
-          .details = "A CSV file can hold timings of collectives, GEMMs or attention kernels.",
+          .details =
+              "A CSV file can hold timings of collectives, GEMMs, attention, experts or DeepEP.\n"
+              "The exit status is 1 if the timings are faster than the cluster's hardware can be.",
           .example = "all_reduce.log --cluster dgx-h100 -o ours.toml",
           .operands = {.least = 1, .most = Operands::kAnyNumber, .file = reads(FileKind::timings)},
           .flags = with_log_flags(

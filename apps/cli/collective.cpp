@@ -5,6 +5,7 @@
 
 #include "command.h"
 #include "common_flags.h"
+#include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/units.h"
 #include "twinrank/simulate/calibration.h"
 
@@ -120,6 +121,9 @@ Report sweep_collective(const Arguments& arguments) {
   }
   for (const std::string& extrapolation : extrapolations)
     report.text += fmt::format("# * extrapolated: {}\n", extrapolation);
+  report.text += fmt::format(
+      "# fit error: {}, as the median (and 90th percentile) on the fitted timings\n",
+      internal::fit_error_text(cluster, {internal::Family::nvlink, internal::Family::network}));
   return report;
 }
 

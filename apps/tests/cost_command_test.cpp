@@ -79,6 +79,22 @@ TEST_F(CostCommand, CalibrateRefusesTimingsInTheWrongUnit) {
   expect_refusal("calibrate seconds.csv --cluster dgx-h100 -o ours.toml", {"microseconds"});
 }
 
+TEST_F(CostCommand, AFitThatContradictsTheHardwareFailsAndItsFileKeepsTheError) {
+  // Two nodes with 8 x 400 Gb/s each cannot exchange these halves in under 5 and 10 ms.
+  std::ofstream(path("fast.csv")) << "collective,nodes,ranks_per_node,bytes,time_us\n"
+                                     "all-to-all,2,8,5e8,2800\nall-to-all,2,8,1e9,5600\n";
+  const auto fit = twinrank("calibrate fast.csv --cluster dgx-h100 -o ours.toml");
+  EXPECT_EQ(fit.status, 1);
+  EXPECT_THAT(fit.out, HasSubstr("nic_bandwidth or nics_per_node is likely too low"));
+  for (const std::string command :
+       {"estimate all-reduce --world 16", "collective all-reduce --world 16",
+        "plan llama-3-8b --seq 4K --tokens-per-step 64K --max-gpus 16 --json"}) {
+    EXPECT_THAT(twinrank(command + " --cluster ours.toml").out,
+                testing::ContainsRegex("network (79|8[0-9])%"))
+        << command;
+  }
+}
+
 /// Tests against published timings. These do not ship with twinrank, so the tests are skipped
 /// unless the CMake variable TWINRANK_MEASURED names their folder.
 class Published : public Command {
@@ -113,6 +129,30 @@ TEST_F(Published, UnseenGemms) {
 
 TEST_F(Published, UnseenAttention) {
   EXPECT_LE(median_error_percent(file("attention.csv") + "--leave-out fifth"), 10);
+}
+
+TEST_F(Published, UnseenKernelsOfTraining) {
+  EXPECT_LE(median_error_percent(file("gemm-low-precision.csv") + "--leave-out fifth"), 8);
+  EXPECT_LE(median_error_percent(file("attention-training.csv") + "--leave-out fifth"), 10);
+  EXPECT_LE(median_error_percent(file("experts.csv") + "--leave-out fifth"), 15);
+  EXPECT_LE(median_error_percent(file("deepep-one-node.csv") + "--leave-out fifth"), 15);
+}
+
+TEST_F(Published, PredictsHundredsOfNodesFromAFitToSixteen) {
+  for (const std::string site : {"leonardo", "perlmutter"}) {
+    // The first column is the site, and the third the number of nodes.
+    const auto select = [&](const std::string& nodes) {
+      return "awk -F, 'NR == 1 || ($1 ~ /^" + site + "/ && $3 " + nodes + ")' " +
+             file("large-jobs.csv");
+    };
+    in_folder(select("<= 16") + ">few.csv; " + select("> 16") + ">many.csv");
+    const nlohmann::json fit =
+        json_of("calibrate few.csv -o site.toml --cluster " + file("clusters/" + site + ".toml"));
+    EXPECT_TRUE(fit.at("warnings").empty()) << fit.at("warnings");
+    const nlohmann::json report = json_of("accuracy many.csv --cluster site.toml");
+    EXPECT_LE(report.at("median_error_percent"), 10) << site;
+    EXPECT_LE(report.at("p90_error_percent"), 40) << site;
+  }
 }
 
 TEST_F(Published, PredictsSixteenNodesFromAFitToFour) {

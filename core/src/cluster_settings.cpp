@@ -3,6 +3,7 @@
 
 #include "twinrank/core/internal/cluster_settings.h"
 
+#include <array>
 #include <cmath>
 
 #include "twinrank/core/algorithm.h"
@@ -35,7 +36,7 @@ constexpr double kMicro = 1e-6;
 Settings layout_settings(Cluster& c) {
   return {{"gpus_per_node", &c.gpus_per_node, none, {1, 1024}},
           {"nodes_per_nvlink_domain", &c.nodes_per_nvlink_domain, none, kCount},
-          {"nvlink_bandwidth", &c.nvlink_bytes_per_second, bytes_per_second, kPositive},
+          {"nvlink_bandwidth", &c.nvlink_bytes_per_second, bytes_per_second, kNonNegative},
           {"nvls", &c.nvls},
           {"fabric", &c.fabric},
           {"nics_per_node", &c.nics_per_node, none, kCount},
@@ -50,13 +51,15 @@ Settings layout_settings(Cluster& c) {
           {"seed", &c.seed}};
 }
 
-Settings gpu_settings(Gpu& g) {
+Settings gpu_settings(Cluster& c) {
+  Gpu& g = c.gpu;
   constexpr Family kGemm = Family::gemm;
   return {
       {"gpu.name", &g.name},
       {"gpu.architecture", &g.architecture},
       {"gpu.multiprocessors", &g.multiprocessors, none, kCount},
       {"gpu.tensor_rate", &g.tensor_flops_per_second, flops_per_second, kPositive},
+      {"gpu.fp4_speedup", &c.extension->fp4_speedup, none, {1, 64}},
       {"gpu.float32_rate", &g.float32_flops_per_second, flops_per_second, kPositive},
       {"gpu.memory", &g.memory_bytes, bytes, kMemorySize},
       {"gpu.memory_bandwidth", &g.memory_bytes_per_second, bytes_per_second, kPositive},
@@ -69,28 +72,72 @@ Settings gpu_settings(Gpu& g) {
       {"gpu.overlap_slowdown", &g.overlap_slowdown, none, kFraction}};
 }
 
-Settings kernel_settings(GemmModel& g, AttentionModel& a) {
-  const auto gemm = [](double value) { return Prior{Family::gemm, value, 0.7, 0.1}; };
-  const auto attention = [](double value) { return Prior{Family::attention, value, 0.7, 0.1}; };
+Settings gemm_settings(GemmModel& g) {
+  const auto prior = [](double value) { return Prior{Family::gemm, value, 0.7, 0.1}; };
   return {
-      {"gemm.efficiency", &g.efficiency, none, kEfficiency, gemm(0.7)},
-      {"gemm.tile_bandwidth", &g.tile_bytes_per_second, bytes_per_second, kPositive, gemm(100e9)},
-      {"gemm.tile_overhead_terms", &g.tile_overhead_terms, none, kNonNegative, gemm(64)},
-      {"gemm.wave_loss", &g.wave_loss, none, kFraction, gemm(0.5)},
-      {"gemm.split_time", &g.split_seconds, seconds, kLatency, gemm(2 * kMicro)},
-      {"gemm.long_factor", &g.long_factor, none, {0.5, 2}, Prior{Family::gemm, 1, 0.2, 0.05}},
-      {"attention.efficiency", &a.efficiency, none, kEfficiency, attention(0.6)},
-      {"attention.backward_efficiency", &a.backward_efficiency, none, kEfficiencyRatio,
-       attention(0.85)},
-      {"attention.kernel_time", &a.kernel_seconds, seconds, kLatency, attention(10 * kMicro)},
-      {"attention.tile_time", &a.tile_seconds, seconds, kLatency, attention(2 * kMicro)},
-      {"attention.tail", &a.tail, none, kNonNegative, attention(0.5)},
-      {"attention.query_passes", &a.query_passes, none, kNonNegative, attention(1)},
-      {"attention.key_passes", &a.key_passes, none, kNonNegative, attention(2)}};
+      {"gemm.efficiency", &g.efficiency, none, kEfficiency, prior(0.7)},
+      {"gemm.tile_bandwidth", &g.tile_bytes_per_second, bytes_per_second, kPositive, prior(100e9)},
+      {"gemm.tile_overhead_terms", &g.tile_overhead_terms, none, kNonNegative, prior(64)},
+      {"gemm.wave_loss", &g.wave_loss, none, kFraction, prior(0.5)},
+      {"gemm.split_time", &g.split_seconds, seconds, kLatency, prior(2 * kMicro)},
+      {"gemm.long_factor", &g.long_factor, none, {0.5, 2}, Prior{Family::gemm, 1, 0.2, 0.05}}};
+}
+
+Settings scaled_gemm_settings(const std::string& table, ScaledGemmModel& g) {
+  const auto prior = [](double value) { return Prior{Family::scaled_gemm, value, 0.7, 0.1}; };
+  return {{table + ".efficiency", &g.efficiency, none, kEfficiencyRatio, prior(0.9)},
+          {table + ".grouped_efficiency", &g.grouped_efficiency, none, kEfficiency,
+           Prior{Family::experts, 0.85, 0.3, 0.1}},
+          {table + ".tile_overhead_terms", &g.tile_overhead_terms, none, kNonNegative, prior(500)},
+          {table + ".k_time", &g.k_seconds, seconds, kLatency, prior(0.001 * kMicro)},
+          {table + ".cast_time", &g.cast_seconds, seconds, kLatency, prior(4 * kMicro)},
+          {table + ".cast_passes", &g.cast_passes, none, kNonNegative, prior(1.5)}};
+}
+
+Settings experts_settings(ExpertsModel& e) {
+  const auto prior = [](double value) { return Prior{Family::experts, value, 0.7, 0.1}; };
+  return {{"experts.grouped_efficiency", &e.grouped_efficiency, none, kEfficiency,
+           Prior{Family::experts, 0.85, 0.3, 0.1}},
+          {"experts.tile_overhead_terms", &e.tile_overhead_terms, none, kNonNegative, prior(128)},
+          {"experts.layer_time", &e.layer_seconds, seconds, kLatency, prior(20 * kMicro)},
+          {"experts.layer_passes", &e.layer_passes, none, kNonNegative, prior(1.5)}};
+}
+
+Settings attention_settings(Cluster& c) {
+  AttentionModel& a = c.attention;
+  const auto prior = [](double value) { return Prior{Family::attention, value, 0.7, 0.1}; };
+  return {{"attention.kernel", &c.extension->attention_library},
+          {"attention.efficiency", &a.efficiency, none, kEfficiency, prior(0.6)},
+          {"attention.backward_efficiency", &a.backward_efficiency, none, kEfficiencyRatio,
+           prior(0.85)},
+          {"attention.kernel_time", &a.kernel_seconds, seconds, kLatency, prior(10 * kMicro)},
+          {"attention.tile_time", &a.tile_seconds, seconds, kLatency, prior(2 * kMicro)},
+          {"attention.tail", &a.tail, none, kNonNegative, prior(0.5)},
+          {"attention.query_passes", &a.query_passes, none, kNonNegative, prior(1)},
+          {"attention.key_passes", &a.key_passes, none, kNonNegative, prior(2)}};
+}
+
+Settings attention_library_settings(const std::string& table, AttentionLibraryModel& a,
+                                    Family family) {
+  return {{table + ".efficiency", &a.efficiency, none, kEfficiency, Prior{family, 0.6, 0.7, 0.1}},
+          {table + ".backward_efficiency", &a.backward_efficiency, none, kEfficiencyRatio,
+           Prior{family, 0.85, 0.3, 0.1}},
+          {table + ".overhead", &a.overhead, none, kNonNegative, Prior{family, 0.7, 0.7, 0.3}}};
+}
+
+Settings deepep_settings(DeepEpModel& d) {
+  const auto prior = [](double value) { return Prior{Family::deepep, value, 0.7, 0.1}; };
+  return {{"deepep.multiprocessors", &d.multiprocessors, none, kCount},
+          {"deepep.sm_bandwidth", &d.sm_bytes_per_second, bytes_per_second, kPositive, prior(15e9)},
+          {"deepep.most_bandwidth", &d.most_bytes_per_second, bytes_per_second, kPositive,
+           prior(300e9)},
+          {"deepep.dispatch_time", &d.dispatch_seconds, seconds, kLatency, prior(30 * kMicro)},
+          {"deepep.combine_time", &d.combine_seconds, seconds, kLatency, prior(40 * kMicro)}};
 }
 
 // The priors of the protocols' latencies and efficiencies are centred on the values that NCCL's own
-// tuning model assumes.
+// tuning model assumes. It has no model of sends. There the proxy's time for a peer is centred on
+// what all-to-alls of up to 1,024 ranks took, and held close, since a few nodes cannot show it.
 
 Settings nvlink_settings(NcclOnNvlink& n) {
   const auto time = [](const char* key, double& field, double microseconds,
@@ -124,7 +171,7 @@ Settings nvlink_settings(NcclOnNvlink& n) {
           time("nvlink.send_pipeline_time", n.send_pipeline_seconds, 10, /*own_spread=*/0.6)};
 }
 
-Settings network_settings(NcclOnNetwork& n) {
+Settings network_settings(NcclOnNetwork& n, NetworkModel& more) {
   const auto time = [](const char* key, double& field, double microseconds, double spread = 1) {
     return Setting{key, &field, seconds, kLatency,
                    Prior{Family::network, microseconds * kMicro, spread, spread / 2}};
@@ -133,15 +180,19 @@ Settings network_settings(NcclOnNetwork& n) {
     return Setting{key, &field, none, kEfficiency, Prior{Family::network, value, spread, spread}};
   };
   return {efficiency("network.efficiency", n.efficiency, 0.9),
-          time("network.hop_time", n.hop.ll, 2.7),
-          time("network.ll128_hop_extra", n.hop.ll128_extra, 1.3),
-          time("network.simple_hop_extra", n.hop.simple_extra, 10, /*spread=*/0.7),
+          time("network.hop_time", n.hop.ll, 5, /*spread=*/0.55),
+          time("network.ll128_hop_extra", n.hop.ll128_extra, 3.5, /*spread=*/0.55),
+          time("network.simple_hop_extra", n.hop.simple_extra, 5.5, /*spread=*/0.55),
           efficiency("network.ll_efficiency", n.ll_efficiency, 0.25, /*spread=*/0.7),
           efficiency("network.tree_efficiency", n.tree_efficiency, 0.92),
           time("network.ring_pipeline_time", n.ring_pipeline_seconds, 10),
           time("network.tree_pipeline_time", n.tree_pipeline_seconds, 50),
           efficiency("network.send_efficiency", n.send_efficiency, 0.9, /*spread=*/0.5),
-          time("network.send_time", n.send_seconds, 10, /*spread=*/0.3)};
+          time("network.send_time", n.send_seconds, 10, /*spread=*/0.3),
+          time("network.proxy_step_time", more.proxy_step_seconds, 1.5),
+          time("network.proxy_peer_time", more.proxy_peer_seconds, 2, /*spread=*/0.25),
+          efficiency("network.two_node_tree_efficiency", more.two_node_tree_efficiency, 0.9,
+                     /*spread=*/0.3)};
 }
 
 /// Prints a setting's value, whichever type the setting has.
@@ -152,6 +203,9 @@ struct SettingText {
   std::string operator()(const std::string* value) const { return *value; }
   std::string operator()(const RankOrder* value) const {
     return rank_order_names().at(static_cast<std::size_t>(*value));
+  }
+  std::string operator()(const AttentionLibrary* value) const {
+    return attention_library_names().at(static_cast<std::size_t>(*value));
   }
 
   Unit unit;
@@ -184,8 +238,16 @@ std::string Setting::text() const { return std::visit(SettingText{unit}, field);
 std::vector<Setting> settings_of(Cluster& cluster) {
   Settings all = layout_settings(cluster);
   for (const Settings& more :
-       {gpu_settings(cluster.gpu), kernel_settings(cluster.gemm, cluster.attention),
-        nvlink_settings(cluster.nvlink), network_settings(cluster.network)}) {
+       {gpu_settings(cluster), gemm_settings(cluster.gemm),
+        scaled_gemm_settings("fp8", cluster.extension->fp8),
+        scaled_gemm_settings("fp8_block", cluster.extension->fp8_block),
+        scaled_gemm_settings("nvfp4", cluster.extension->nvfp4),
+        experts_settings(cluster.extension->experts), attention_settings(cluster),
+        attention_library_settings("cudnn", cluster.extension->cudnn, Family::cudnn),
+        attention_library_settings("fa2", cluster.extension->fa2, Family::fa2),
+        nvlink_settings(cluster.nvlink),
+        network_settings(cluster.network, cluster.extension->network),
+        deepep_settings(cluster.extension->deepep)}) {
     all.insert(all.end(), more.begin(), more.end());
   }
   return all;
@@ -204,6 +266,12 @@ void check_cluster(const Cluster& cluster) {
     refuse("cluster {0}: ranks_per_node is {1}, but a node has {2} GPUs; use at most {2}", name,
            cluster.ranks_per_node, cluster.gpus_per_node);
   }
+  if (!has_nvlink(cluster) && cluster.nodes_per_nvlink_domain > 1) {
+    refuse(
+        "cluster {}: nvlink_bandwidth is 0, but nodes_per_nvlink_domain is {}; use 1 for GPUs "
+        "without NVLink",
+        name, cluster.nodes_per_nvlink_domain);
+  }
   for (const SlowPart& part : cluster.slow_parts) {
     const bool speed_is_valid = part.speed > 0 && part.speed <= 1;
     if (part.rank < 0 || !speed_is_valid) {
@@ -215,9 +283,54 @@ void check_cluster(const Cluster& cluster) {
   }
 }
 
+std::vector<std::string> family_names() {
+  return {"gemm", "scaled_gemm", "experts", "attention", "cudnn",
+          "fa2",  "nvlink",      "network", "deepep"};
+}
+std::vector<std::string> attention_library_names() { return {"generic", "cudnn", "fa2"}; }
 std::vector<std::string> rank_order_names() { return {"packed", "round-robin", "scattered"}; }
 std::vector<std::string> slow_part_names() { return {"gpu", "nvlink", "nic", "leaf"}; }
 std::vector<std::string> source_names() { return {"given", "data_sheet", "fitted", "assumed"}; }
+
+Family family_of(AttentionLibrary library) {
+  if (library == AttentionLibrary::generic) return Family::attention;
+  return library == AttentionLibrary::cudnn ? Family::cudnn : Family::fa2;
+}
+
+std::string family_name(Family family) {
+  return family_names().at(static_cast<std::size_t>(family));
+}
+
+std::string_view timed_operations(Family family) {
+  constexpr std::array kOperations = {"GEMMs",
+                                      "FP8 and FP4 GEMMs",
+                                      "experts",
+                                      "attention",
+                                      "cuDNN's attention",
+                                      "FlashAttention-2",
+                                      "collectives within an NVLink domain",
+                                      "collectives over the network",
+                                      "DeepEP's exchanges"};
+  return kOperations.at(static_cast<std::size_t>(family));
+}
+
+std::string fit_error_text(const Cluster& cluster, const std::vector<Family>& families) {
+  const Named<FitError>& errors = cluster.extension->fit_errors;
+  std::string text;
+  for (const Family family : families) {
+    if (!text.empty()) text += ", ";
+    if (family == Family::nvlink) {
+      text += port_name(cluster);
+    } else {
+      text += family == Family::network ? "network" : timed_operations(family);
+    }
+    const auto error = errors.find(family_name(family));
+    text += error == errors.end() ? " unknown"
+                                  : fmt::format(" {:.0f}% ({:.0f}%)", error->second.median_percent,
+                                                error->second.p90_percent);
+  }
+  return text;
+}
 
 Source source_of(const Cluster& cluster, std::string_view key) {
   const auto found = cluster.sources.find(key);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/timing_extension.h"
 
 namespace twinrank {
 namespace {
@@ -53,6 +54,11 @@ Collective parse_collective(std::string_view name) {
   const std::vector<std::string> known(kCollectiveNames.begin(), kCollectiveNames.end());
   internal::refuse("unknown collective {}; {}", internal::in_quotes(name),
                    internal::suggest(name, known));
+}
+
+std::string_view internal::precision_name(Precision precision) {
+  constexpr std::array kPrecisionNames = {"bfloat16", "fp8", "fp8_block", "nvfp4"};
+  return kPrecisionNames.at(static_cast<std::size_t>(precision));
 }
 
 }  // namespace twinrank

@@ -3,6 +3,7 @@
 
 #include "support/arrays.h"
 #include "support/temporary_folder.h"
+#include "twinrank/core/internal/cluster_extension.h"
 #include "twinrank/data/clusters.h"
 
 namespace twinrank::test {
@@ -42,6 +43,31 @@ speed = 0.5)");
   EXPECT_EQ(cluster.nvlink_bytes_per_second, 450e9);
   EXPECT_EQ(cluster.sources.at("nic_bandwidth"), Source::given);
   EXPECT_EQ(cluster.sources.at("network.efficiency"), Source::fitted);
+}
+
+TEST(ClusterFile, KeepsItsBasesErrorOnlyForTheBasesConstants) {
+  const auto errors_with = [](const std::string& lines) {
+    return load_cluster_text("base = 'dgx-h100'\n" + lines).extension->fit_errors;
+  };
+  EXPECT_TRUE(errors_with("").contains("network"));
+  EXPECT_FALSE(errors_with("network.efficiency.fitted = 1").contains("network"));
+  EXPECT_TRUE(errors_with("network.efficiency.fitted = 1").contains("gemm"));
+  EXPECT_EQ(errors_with("fit_error.network = {timings = 3, median_percent = 90, p90_percent = 95}")
+                .at("network")
+                .median_percent,
+            90);
+  EXPECT_THAT(loading_with("fit_error.netwrok = {}"),
+              throws_saying<InputError>(":2: unknown key", "network"));
+}
+
+TEST(ClusterFile, HasSettingsThatCopiesDoNotShare) {
+  const Cluster original = load_cluster_text("base = 'dgx-h100'\nattention.kernel = 'cudnn'");
+  Cluster copy = original;
+  EXPECT_EQ(copy.extension->attention_library, internal::AttentionLibrary::cudnn);
+  copy.extension->attention_library = internal::AttentionLibrary::fa2;
+  EXPECT_EQ(original.extension->attention_library, internal::AttentionLibrary::cudnn);
+  EXPECT_THAT(loading_with("attention.kernel = 'cudn'"),
+              throws_saying<InputError>(":2:", "did you mean 'cudnn'?"));
 }
 
 TEST(ClusterFile, TellsBitsFromBytes) {

@@ -145,6 +145,23 @@ TEST(ClusterFit, UsesOtherClustersTimingsOnlyThroughSharedHardware) {
             1.25 * simulate::predict(run, h200).seconds);
 }
 
+TEST(ClusterFit, NamesTheHardwareKeyThatTheTimingsContradict) {
+  const Cluster& truth = data::find_cluster("dgx-h100");
+  const auto fit_with_nics_declared_at = [&](double share) {
+    Cluster declared = truth;
+    declared.nic_bytes_per_second *= share;
+    return ClusterFit(declared, std::array{slowed_timings("dgx-h100", /*ranks=*/64, /*slowdown=*/1)});
+  };
+  EXPECT_THAT(fit_with_nics_declared_at(1).warnings(), testing::IsEmpty());
+  const ClusterFit too_low = fit_with_nics_declared_at(0.5);
+  EXPECT_TRUE(too_low.contradicts_hardware());
+  EXPECT_THAT(too_low.text(), HasSubstr("nic_bandwidth or nics_per_node is likely too low"));
+  // A fit can explain slow timings, so it only warns of them.
+  const ClusterFit too_high = fit_with_nics_declared_at(3);
+  EXPECT_FALSE(too_high.contradicts_hardware());
+  EXPECT_THAT(too_high.warnings(), testing::Contains(HasSubstr("nic_bandwidth")));
+}
+
 TEST(ClusterFit, RefusesAFitThatExplainsNothing) {
   const Cluster& cluster = data::find_cluster("dgx-h100");
   // These times are as if seconds had been read as microseconds.

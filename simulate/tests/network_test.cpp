@@ -5,6 +5,8 @@
 // NIC i of every node is on rail i. A pod is `nodes_per_leaf` nodes, with one leaf switch for each
 // rail, and traffic between two leaves crosses the spine.
 
+#include <cmath>
+
 #include "toy_cluster.h"
 #include "twinrank/core/internal/random.h"
 #include "twinrank/data/clusters.h"
@@ -89,10 +91,11 @@ TEST(Links, AreSharedAcrossGroups) {
 TEST(Ring, HasOneHopPerPeerAndSendsAllButTheLocalShard) {
   // A reduce-scatter and an all-gather, each with a hop of 1 ms and 0.5 MB over NVLink.
   EXPECT_THAT(predict(2, all_reduce_world).time, about_ms(2 * (1 + 5)));
-  // 3 MB leave each node through two NICs, with two hops on NVLink and one on the network.
+  // 3 MB leave each node through two NICs, with two hops on NVLink and one on the network, which
+  // overlap the transfer.
   EXPECT_THAT(
       predict(4, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }).time,
-      about_ms(7 + 150));
+      about_ms(std::hypot(7, 150)));
   const Prediction broadcast =
       predict(2, [](const Rank& rank, const Tensor& x) { rank.world().broadcast(x, 0); });
   EXPECT_THAT(broadcast.time, about_ms(11));
@@ -107,7 +110,7 @@ TEST(Ring, UsesEveryNicEqually) {
   EXPECT_THAT(predict(
                   8, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }, cluster)
                   .time,
-              about_ms(11 + (700.0 / 3)));
+              about_ms(std::hypot(11, 700.0 / 3)));
 }
 
 TEST(Tree, BeatsTheRingWhereLatencyDominates) {

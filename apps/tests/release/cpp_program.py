@@ -112,6 +112,8 @@ def _public_members(record: Node) -> Iterator[Node]:
 
 def _aggregate(name: str, fields: list[Node]) -> Iterator[str]:
     """Checks the number, order, types and defaults of a plain struct's fields."""
+    # An aggregate with an opaque `extension` leaves that field out of structured bindings.
+    fields = [field for field in fields if field["name"] != "extension"]
     yield f"{{ AGGREGATE({name}, {', '.join(field['name'] for field in fields)});"
     for field in fields:
         value = _initializer(field)

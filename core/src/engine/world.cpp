@@ -51,10 +51,12 @@ std::pair<std::size_t, std::size_t> unmatched_for(int peer, const op::Messages& 
 }  // namespace
 
 World::World(int size, Executor& executor, std::optional<std::uint64_t> schedule_seed)
-    : executor_(&executor), lookahead_steps_(kLookaheadSteps), is_active_(size) {
+    : executor_(&executor), is_active_(size) {
   if (schedule_seed) {
     shuffler_.emplace(*schedule_seed);
     lookahead_steps_ = 1 + shuffler_->below(2 * kLookaheadSteps);
+  } else {
+    lookahead_steps_ = kLookaheadSteps;
   }
   queues_.reserve(size);
   for (int rank = 0; rank < size; ++rank) {

@@ -4,6 +4,8 @@
 
 #include <fmt/ranges.h>
 
+#include "twinrank/core/internal/cluster_extension.h"
+
 #include <span>
 
 namespace twinrank::internal {
@@ -39,9 +41,9 @@ std::string links_text(const Cluster& cluster) {
   constexpr int kBitsPerByte = 8;
   const double network_bytes_per_second_per_gpu =
       cluster.nic_bytes_per_second * cluster.nics_per_node / cluster.gpus_per_node;
-  return fmt::format("{} x {} on NVLink at {:.0f} GB/s; {:.0f} Gb/s of network per GPU",
+  return fmt::format("{} x {} on {} at {:.0f} GB/s; {:.0f} Gb/s of network per GPU",
                      cluster.gpus_per_node * cluster.nodes_per_nvlink_domain, cluster.gpu.name,
-                     cluster.nvlink_bytes_per_second / 1e9,
+                     port_name(cluster), port_bytes_per_second(cluster) / 1e9,
                      network_bytes_per_second_per_gpu * kBitsPerByte / 1e9);
 }
 

@@ -66,7 +66,8 @@ Kernel kernel_for(const op::Matmul& op) {
               .a_dtype = op.a.dtype(),
               .b_dtype = op.b.dtype(),
               .out_dtype = op.out.dtype(),
-              .addends = types_of(op.bias, op.accumulator)};
+              .addends = types_of(op.bias, op.accumulator),
+              .grouped = op.products.size() > 1};
 }
 
 /// A scale for the whole tensor takes a pass over `x` of its own. Other scales are found while the
@@ -86,7 +87,9 @@ Kernel kernel_for(const op::ScaledMatmul& op) {
               .a_dtype = op.x.values.dtype(),
               .b_dtype = op.weight.values.dtype(),
               .out_dtype = op.out.dtype(),
-              .addends = types_of(op.x.scales, op.weight.scales, op.bias)};
+              .addends = types_of(op.x.scales, op.weight.scales, op.bias),
+              .grouped = op.products.size() > 1,
+              .block_scaled = op.accumulation == op::ScaledMatmul::Accumulation::block_scaled};
 }
 
 /// q is [batch, queries, heads, head_dim], and k is [batch, keys, kv_heads, head_dim].

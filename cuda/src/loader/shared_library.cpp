@@ -14,7 +14,7 @@ namespace twinrank::cuda {
 namespace {
 
 std::filesystem::path plugin_folder() {
-  if (const std::string chosen = environment_variable("TWINRANK_PLUGINS"); !chosen.empty()) {
+  if (std::string chosen = environment_variable("TWINRANK_PLUGINS"); !chosen.empty()) {
     return chosen;
   }
   std::error_code unreadable;

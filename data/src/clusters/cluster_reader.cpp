@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <optional>
 
 #include "clusters/toml_entry.h"
 #include "files/nesting.h"
@@ -60,6 +61,7 @@ class ClusterReader {
     cluster_.name = std::filesystem::path(root_.path).stem();
     for (const TomlEntry& entry : entries) read_entry(entry);
     check_consistency();
+    set_fit_errors();
     return std::move(cluster_);
   }
 
@@ -84,6 +86,8 @@ class ClusterReader {
       cluster_.measured_on_nvlink = read_coverage(entry);
     } else if (entry.key == "measured_on_network") {
       cluster_.measured_on_network = read_coverage(entry);
+    } else if (entry.key == "fit_error") {
+      fit_errors_ = read_fit_errors(entry);
     } else if (std::ranges::any_of(settings_, is_in_this_table)) {
       for (const TomlEntry& child : entry.children()) read_setting(child);
     } else {
@@ -133,6 +137,8 @@ class ClusterReader {
     if (const auto* text = std::get_if<std::string*>(&setting.field)) **text = value.text();
     if (const auto* order = std::get_if<RankOrder*>(&setting.field))
       **order = value.choice<RankOrder>(internal::rank_order_names());
+    if (const auto* library = std::get_if<internal::AttentionLibrary*>(&setting.field))
+      **library = value.choice<internal::AttentionLibrary>(internal::attention_library_names());
     if (const auto remedy = setting.complaint()) value.refuse(*remedy);
     cluster_.sources[entry.key] = source;
     given_.emplace(entry.key, value);
@@ -169,6 +175,33 @@ class ClusterReader {
     return coverage;
   }
 
+  static Named<internal::FitError> read_fit_errors(const TomlEntry& table) {
+    Named<internal::FitError> errors;
+    const std::vector<std::string> families = internal::family_names();
+    for (const TomlEntry& entry : table.children()) {
+      if (std::ranges::count(families, entry.last_name()) == 0) entry.refuse_unknown_key(families);
+      const std::vector<TomlEntry> fields =
+          entry.fields(std::array{"timings", "median_percent", "p90_percent"});
+      for (const TomlEntry& field : fields) {
+        if (field.quantity(Unit::none) < 0) field.refuse("use 0 or more");
+      }
+      errors[entry.last_name()] = {fields[0].count(), fields[1].quantity(Unit::none),
+                                   fields[2].quantity(Unit::none)};
+    }
+    return errors;
+  }
+
+  /// The base's error holds only for the base's constants. So a file that sets constants of a
+  /// family, and gives no errors of its own, has no known error for that family.
+  void set_fit_errors() {
+    Named<internal::FitError>& errors = cluster_.extension->fit_errors;
+    for (const Setting& setting : settings_) {
+      if (setting.prior && given_.contains(setting.key))
+        errors.erase(family_name(setting.prior->family));
+    }
+    if (fit_errors_) errors = *fit_errors_;
+  }
+
   /// The checks that involve more than one key.
   void check_consistency() const {
     for (const char* key : kHardwareKeys) {
@@ -191,6 +224,7 @@ class ClusterReader {
   std::vector<Setting> settings_ = internal::settings_of(cluster_);
   /// The settings that the file sets, by key.
   Named<TomlEntry> given_;
+  std::optional<Named<internal::FitError>> fit_errors_;
 };
 
 }  // namespace

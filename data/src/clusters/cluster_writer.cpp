@@ -66,7 +66,7 @@ std::string table_header(std::string_view table) {
 /// Takes the cluster by value because `settings_of` needs a mutable one.
 std::string settings_text(Cluster cluster) {
   std::string text;
-  std::string_view table;
+  std::string table;
   for (const Setting& setting : internal::settings_of(cluster)) {
     // A key without a dot is at the top level, and npos + 1 is 0.
     const std::size_t name_start = setting.key.find('.') + 1;
@@ -90,6 +90,15 @@ std::string coverage_text(const char* table, const Named<Coverage>& measured) {
   return text;
 }
 
+std::string fit_errors_text(const Named<internal::FitError>& errors) {
+  std::string text = table_header("fit_error");
+  for (const auto& [family, error] : errors) {
+    text += fmt::format("{} = {{ timings = {}, median_percent = {:.1f}, p90_percent = {:.1f} }}\n",
+                        family, error.timings, error.median_percent, error.p90_percent);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string cluster_text(const Cluster& cluster) {
@@ -97,7 +106,8 @@ std::string cluster_text(const Cluster& cluster) {
       fmt::format("version = {}\nname = {}\n", kClusterFileVersion, toml_string(cluster.name));
   if (!cluster.base.empty()) text += fmt::format("base = {}\n", toml_string(cluster.base));
   text += settings_text(cluster) + coverage_text("measured_on_nvlink", cluster.measured_on_nvlink) +
-          coverage_text("measured_on_network", cluster.measured_on_network);
+          coverage_text("measured_on_network", cluster.measured_on_network) +
+          fit_errors_text(cluster.extension->fit_errors);
   for (const SlowPart& part : cluster.slow_parts) {
     text += fmt::format("\n[[slow]]\npart = \"{}\"\nrank = {}\nspeed = {}\n",
                         internal::slow_part_names().at(static_cast<std::size_t>(part.kind)),

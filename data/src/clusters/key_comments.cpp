@@ -5,6 +5,7 @@
 
 #include <array>
 #include <map>
+#include <string>
 #include <utility>
 
 namespace twinrank::data {
@@ -14,7 +15,7 @@ namespace {
 constexpr auto kKeyComments = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"gpus_per_node", "GPUs in one node"},
     {"nodes_per_nvlink_domain", "Nodes that share one NVLink fabric: 18 for NVL72"},
-    {"nvlink_bandwidth", "Per GPU, in each direction"},
+    {"nvlink_bandwidth", "Per GPU, in each direction; 0 for PCIe alone"},
     {"nvls", "Whether the switches can reduce (NVLink SHARP)"},
     {"fabric", "Calibration pools networks that have the same name"},
     {"nics_per_node", "NICs that carry the GPUs' traffic"},
@@ -32,8 +33,9 @@ constexpr auto kKeyComments = std::to_array<std::pair<std::string_view, std::str
     {"gpu.architecture", "Calibration pools GPUs of one architecture"},
     {"gpu.multiprocessors", "SMs"},
     {"gpu.tensor_rate", "Dense bfloat16 and float16 on tensor cores"},
+    {"gpu.fp4_speedup", "Dense FP4 rate over tensor_rate; 1 without FP4"},
     {"gpu.float32_rate", "Without tensor cores"},
-    {"gpu.memory", "HBM capacity"},
+    {"gpu.memory", "The capacity that CUDA reports"},
     {"gpu.memory_bandwidth", "Peak HBM bandwidth"},
     {"gpu.host_bandwidth", "Device to host"},
     {"gpu.memory_efficiency", "Fraction of peak HBM bandwidth that kernels reach"},
@@ -48,7 +50,22 @@ constexpr auto kKeyComments = std::to_array<std::pair<std::string_view, std::str
     {"gemm.wave_loss", "Wave quantisation: 1 charges a partial wave in full"},
     {"gemm.split_time", "Fixed cost of the split-K reduction"},
     {"gemm.long_factor", "Multiplies the time of GEMMs longer than about 1 ms"},
+    {"fp8", "GEMMs in FP8, with a scale for each tensor or row."},
+    {"fp8.efficiency", "Relative to gemm.efficiency, at this format's peak"},
+    {"fp8.grouped_efficiency", "A further factor for grouped GEMMs"},
+    {"fp8.tile_overhead_terms", "A tile's prologue and epilogue, as extra K"},
+    {"fp8.k_time", "Least time for a tile to advance by one along K"},
+    {"fp8.cast_time", "In timings: fixed cost of casting the activations"},
+    {"fp8.cast_passes", "In timings: HBM passes of that cast"},
+    {"fp8_block", "GEMMs in FP8, with a scale for each block of 128."},
+    {"nvfp4", "GEMMs in NVFP4."},
+    {"experts", "Grouped GEMMs, as in an MoE's experts."},
+    {"experts.grouped_efficiency", "In 16 bits, relative to gemm.efficiency"},
+    {"experts.tile_overhead_terms", "What grouping adds to a tile, as extra K"},
+    {"experts.layer_time", "In timings: fixed cost of a layer's other kernels"},
+    {"experts.layer_passes", "In timings: HBM passes of those kernels"},
     {"attention", "The attention model: a tile is 128 queries of one head."},
+    {"attention.kernel", "generic (this table), cudnn or fa2"},
     {"attention.efficiency", "Fraction of peak FLOP/s in the forward pass"},
     {"attention.backward_efficiency", "Relative to the forward pass"},
     {"attention.kernel_time", "Fixed cost per call"},
@@ -56,6 +73,11 @@ constexpr auto kKeyComments = std::to_array<std::pair<std::string_view, std::str
     {"attention.tail", "Load imbalance, as a fraction of the longest tile"},
     {"attention.query_passes", "HBM passes over Q and O that compute does not hide"},
     {"attention.key_passes", "HBM passes over K and V that compute does not hide"},
+    {"cudnn", "cuDNN's attention, where it differs from [attention]."},
+    {"cudnn.efficiency", "Fraction of peak FLOP/s in the forward pass"},
+    {"cudnn.backward_efficiency", "Relative to the forward pass"},
+    {"cudnn.overhead", "Multiplies tile_time, query_passes and key_passes"},
+    {"fa2", "FlashAttention-2, where it differs from [attention]."},
     {"nvlink", "NCCL inside an NVLink domain. Its protocols are LL, LL128 and Simple."},
     {"nvlink.efficiency", "Fraction of nvlink_bandwidth that NCCL reaches"},
     {"nvlink.start_time", "Base latency of any NCCL call under LL"},
@@ -82,20 +104,38 @@ constexpr auto kKeyComments = std::to_array<std::pair<std::string_view, std::str
     {"network.ll_efficiency", "LL bandwidth, relative to Simple's"},
     {"network.tree_efficiency", "Tree bandwidth, relative to a ring's"},
     {"network.ring_pipeline_time", "A ring's pipeline fill = sqrt(this x transfer time)"},
-    {"network.tree_pipeline_time", "A tree's pipeline fill = sqrt(this x transfer time)"},
+    {"network.tree_pipeline_time", "A tree's fill = sqrt(this x depth x transfer time)"},
     {"network.send_efficiency", "Fraction of NCCL's NIC bandwidth for a single send"},
     {"network.send_time", "Latency of a send/recv"},
+    {"network.proxy_step_time", "Proxy's time per ring step; x2 for LL128, x3 Simple"},
+    {"network.proxy_peer_time", "Proxy's time per network peer of a grouped send"},
+    {"network.two_node_tree_efficiency", "A further factor for a tree of two nodes"},
+    {"deepep", "DeepEP's dispatch and combine kernels."},
+    {"deepep.multiprocessors", "SMs that they take from compute"},
+    {"deepep.sm_bandwidth", "Rate at which one of those SMs sends"},
+    {"deepep.most_bandwidth", "Upper limit on a GPU's rate, for any number of SMs"},
+    {"deepep.dispatch_time", "Fixed cost of a dispatch"},
+    {"deepep.combine_time", "Fixed cost of a combine"},
     {"measured_on_nvlink",
      "The largest node count and smallest message that calibration saw within an NVLink domain."},
     {"measured_on_network",
      "The largest node count and smallest message that calibration saw across NVLink domains."},
+    {"fit_error", "The error that was left on the timings to which the constants were fitted."},
 });
+
+/// Each pair is a table, and an earlier table that has the same keys and gives them their comments.
+constexpr auto kLikeTables = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"fp8_block.", "fp8."}, {"nvfp4.", "fp8."}, {"fa2.", "cudnn."}});
 
 }  // namespace
 
 std::string_view comment_for_key(std::string_view key) {
   static const std::map<std::string_view, std::string_view> kByKey(kKeyComments.begin(),
                                                                    kKeyComments.end());
+  for (const auto& [table, like] : kLikeTables) {
+    if (key.starts_with(table))
+      return kByKey.at(std::string(like).append(key.substr(table.size())));
+  }
   return kByKey.at(key);
 }
 

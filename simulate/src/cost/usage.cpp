@@ -2,6 +2,7 @@
 
 #include "cost/usage.h"
 
+#include "twinrank/core/internal/cluster_extension.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::simulate {
@@ -27,6 +28,14 @@ void add_extrapolations(const std::string& label, const Coverage& used, const Co
 
 }  // namespace
 
+void Usage::note(const Usage& other) {
+  for (std::size_t tier = 0; tier < seen_.size(); ++tier) {
+    for (std::size_t kind = 0; kind < kCollectives; ++kind) {
+      if (other.seen_[tier][kind].most_nodes > 0) widen(seen_[tier][kind], other.seen_[tier][kind]);
+    }
+  }
+}
+
 std::vector<std::string> Usage::extrapolations(const Cluster& cluster) const {
   std::vector<std::string> extrapolations;
   for (std::size_t tier = 0; tier < seen_.size(); ++tier) {
@@ -36,7 +45,7 @@ std::vector<std::string> Usage::extrapolations(const Cluster& cluster) const {
       if (seen_[tier][kind].most_nodes == 0) continue;
       const std::string_view name = to_string(static_cast<Collective>(kind));
       const std::string label =
-          fmt::format("{} over {}", name, tier == 0 ? "NVLink" : "the network");
+          fmt::format("{} over {}", name, tier == 0 ? internal::port_name(cluster) : "the network");
       if (const auto known = measured.find(name); known != measured.end()) {
         add_extrapolations(label, seen_[tier][kind], known->second, extrapolations);
       } else {

@@ -21,6 +21,7 @@ class Usage {
   void note_message(bool crosses_network, double size_bytes) {
     note(Collective::send_recv, crosses_network, /*nodes=*/1, size_bytes);
   }
+  void note(const Usage& other);
 
   /// One line of text for each way in which the recorded range exceeds the cluster's calibrated
   /// range.

@@ -37,6 +37,7 @@ auto merit_of(const Candidate& candidate, const PlanOptions& options) {
 
 Cluster with_weaker_links(Cluster cluster) {
   cluster.nvlink_bytes_per_second *= kWeakerBandwidthShare;
+  if (!internal::has_nvlink(cluster)) cluster.gpu.host_bytes_per_second *= kWeakerBandwidthShare;
   cluster.nic_bytes_per_second *= kWeakerBandwidthShare;
   return cluster;
 }
@@ -120,9 +121,16 @@ void choose(Plan& plan, const PlanOptions& options, const SecondLook& look) {
   plan.assumptions.emplace_back(
       "Times are those of production kernels and NCCL. The network has no incast, congestion "
       "control or other jobs, and the host never holds a GPU up.");
-  plan.accuracy.emplace_back(
-      "On single kernels and collectives that the presets' fit had not seen, the median error is "
-      "about 6%, and one in ten is off by about 20% or more.");
+  for (const Offer& offer : options.offers) {
+    using enum internal::Family;
+    plan.accuracy.push_back(fmt::format(
+        "The error of single kernels and collectives on {} is: {}. These are the median and the "
+        "90th percentile on the timings that were fitted, so expect more on others.",
+        offer.cluster.name,
+        internal::fit_error_text(
+            offer.cluster,
+            {gemm, family_of(offer.cluster.extension->attention_library), nvlink, network})));
+  }
 }
 
 }  // namespace twinrank::simulate

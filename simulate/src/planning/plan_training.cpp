@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cost/network/rack_placement.h"
 #include "planning/choice.h"
 #include "planning/survey.h"
 #include "planning/sustained.h"
@@ -130,6 +131,12 @@ Plan plan_training(const TrainingJob& job, const PlanOptions& options) {
   choose(plan, options,
          {std::bind_front(&Survey::seconds_on, &survey),
           std::bind_front(&Survey::timeline_of, &survey)});
+  const Candidate& best = plan.candidates[plan.answers.front().best];
+  const Cluster& cluster = options.offers[best.offer].cluster;
+  if (const auto note =
+          idle_gpus_note(cluster, best.gpus, nodes_per_rack(cluster, to_layout(best.layout)))) {
+    plan.warnings.push_back(*note + ". The count of GPUs and the cost leave the idle GPUs out.");
+  }
   return plan;
 }
 

@@ -1,7 +1,9 @@
 #include "planning/regions.h"
 
+#include <array>
 #include <numeric>
 
+#include "cost/network/rack_placement.h"
 #include "cost/picoseconds.h"
 #include "planning/step/small_kernels.h"
 #include "twinrank/simulate/backend.h"
@@ -32,9 +34,8 @@ Layout as_a_block_sees(Block block, const Layout& layout) {
 
 /// How many consecutive groups of that size must be timed, for the worst placed to be among them.
 /// Where they do not fill an NVLink domain evenly, one lies across its edge.
-int groups_to_time(const Cluster& cluster, int ranks, bool may_straddle) {
-  const int domain = domain_gpus_of(cluster);
-  return may_straddle && domain % ranks != 0 ? (domain / ranks) + 1 : 1;
+int groups_to_time(int domain_gpus, int ranks, bool may_straddle) {
+  return may_straddle && domain_gpus % ranks != 0 ? (domain_gpus / ranks) + 1 : 1;
 }
 
 }  // namespace
@@ -98,18 +99,33 @@ Cluster thinned(Cluster cluster, int stride) {
   return cluster;
 }
 
-bool Regions::leaves_a_domain(const Layout& layout) const {
-  return layout.gpus() > domain_gpus_of(cluster_);
+int nodes_per_rack(const Cluster& cluster, const Layout& layout) {
+  const std::array spans = {layout.tp, layout.tp * layout.cp, layout.ep, layout.stage_gpus()};
+  const int nodes = scheduled_nodes_per_rack(cluster, layout.gpus(), spans);
+  // Data-parallel traffic mostly overlaps compute, so aligning the stages with the racks is worth
+  // an eighth of a rack at most.
+  if (nodes < cluster.nodes_per_nvlink_domain && 8 * nodes >= 7 * cluster.nodes_per_nvlink_domain)
+    return nodes;
+  return scheduled_nodes_per_rack(cluster, layout.gpus(), std::span(spans).first(3));
+}
+
+Regions::Placement Regions::placement_of(const Layout& layout) const {
+  return {nodes_per_rack(cluster_, layout), layout.gpus() > domain_gpus_of(cluster_)};
+}
+
+Cluster Regions::cluster_for(const Layout& layout) const {
+  return with_nodes_per_rack(cluster_, nodes_per_rack(cluster_, layout));
 }
 
 const BlockCost& Regions::block(Block block, const Layout& layout) {
   const Layout seen = as_a_block_sees(block, layout);
-  const bool may_straddle = leaves_a_domain(layout);
-  return blocks_.get({block, seen, may_straddle}, [&] {
-    if (block == Block::attention) return estimate_attention(seen, may_straddle);
+  const Placement placement = placement_of(layout);
+  return blocks_.get({block, seen, placement}, [&] {
+    const Cluster placed = cluster_for(layout);
+    if (block == Block::attention) return estimate_attention(seen, placed, placement.may_straddle);
     const int ranks = block == Block::experts ? seen.ep : seen.tp;
-    return estimate_block(block, seen, cluster_, ranks,
-                          groups_to_time(cluster_, ranks, may_straddle));
+    return estimate_block(block, seen, placed, ranks,
+                          groups_to_time(domain_gpus_of(placed), ranks, placement.may_straddle));
   });
 }
 
@@ -152,12 +168,13 @@ BlockCost Regions::estimate_block(Block block, const Layout& layout, const Clust
 
 // A ring's estimate takes time in the square of its length, and its steps repeat. So a long one is
 // continued from two shorter ones, which already leave their NVLink domain.
-BlockCost Regions::estimate_attention(const Layout& layout, bool may_straddle) const {
-  const Cluster cluster = thinned(cluster_, layout.tp);
+BlockCost Regions::estimate_attention(const Layout& layout, const Cluster& placed,
+                                      bool may_straddle) const {
+  const Cluster cluster = thinned(placed, layout.tp);
   const int ranks = std::max(8, 2 * domain_gpus_of(cluster));
   if (layout.context == Context::ulysses || layout.cp <= 2 * ranks) {
     return estimate_block(Block::attention, layout, cluster, layout.cp,
-                          groups_to_time(cluster, layout.cp, may_straddle));
+                          groups_to_time(domain_gpus_of(cluster), layout.cp, may_straddle));
   }
   const BlockCost shorter = estimate_block(Block::attention, layout, cluster, ranks);
   BlockCost cost = estimate_block(Block::attention, layout, cluster, 2 * ranks);
@@ -168,7 +185,7 @@ BlockCost Regions::estimate_attention(const Layout& layout, bool may_straddle) c
 }
 
 const UnitCost& Regions::unit(Unit unit, const Layout& layout) {
-  return units_.get({unit, as_a_unit_sees(layout), leaves_a_domain(layout)},
+  return units_.get({unit, as_a_unit_sees(layout), placement_of(layout)},
                     [&] { return sum_blocks(unit, layout); });
 }
 
@@ -197,8 +214,10 @@ UnitCost Regions::sum_blocks(Unit unit, const Layout& layout) {
 const Effort& Regions::weight_traffic(const std::vector<TimedUnit>& units, WeightTraffic traffic,
                                       const Layout& layout) {
   const int ep = model_.experts > 0 ? layout.ep : layout.tp;
-  const int stages = groups_to_time(cluster_, layout.stage_gpus(), leaves_a_domain(layout));
-  return traffic_.get({stages, layout.stage_gpus(), layout.tp, ep, traffic, units}, [&] {
+  const auto [nodes, may_straddle] = placement_of(layout);
+  const int stages =
+      groups_to_time(nodes * cluster_.gpus_per_node, layout.stage_gpus(), may_straddle);
+  return traffic_.get({nodes, stages, layout.stage_gpus(), layout.tp, ep, traffic, units}, [&] {
     const int stride = std::gcd(layout.tp, ep);
     const int ranks = layout.stage_gpus() / stride;
     const auto describe = [&](const Rank& rank, const Parameters&, const Tensors&) {
@@ -212,7 +231,7 @@ const Effort& Regions::weight_traffic(const std::vector<TimedUnit>& units, Weigh
       return Tensors{};
     };
     Effort effort = Effort::of(estimate({.describe = describe}, {.world_size = stages * ranks},
-                                        thinned(cluster_, stride)));
+                                        thinned(cluster_for(layout), stride)));
     for (const TimedUnit& unit : units) effort.seconds -= unit.seconds;
     effort.seconds = std::max(0.0, effort.seconds);
     return effort;

@@ -56,6 +56,9 @@ bool is_recomputed(Block block, Unit unit, Recompute recompute);
 int domain_gpus_of(const Cluster& cluster);
 double nic_bytes_per_second_a_gpu(const Cluster& cluster);
 
+/// How many nodes of each rack a scheduler would give the layout.
+int nodes_per_rack(const Cluster& cluster, const Layout& layout);
+
 /// The cluster as seen by every `stride`-th rank, while those between do the same as it does.
 Cluster thinned(Cluster cluster, int stride);
 
@@ -66,6 +69,8 @@ class Regions {
       : model_(model), sequence_tokens_(sequence_tokens), cluster_(std::move(cluster)) {}
 
   const Cluster& cluster() const { return cluster_; }
+  /// Without the nodes of each rack that the layout leaves idle.
+  Cluster cluster_for(const Layout& layout) const;
 
   const BlockCost& block(Block block, const Layout& layout);
   const UnitCost& unit(Unit unit, const Layout& layout);
@@ -74,18 +79,28 @@ class Regions {
                                const Layout& layout);
 
  private:
-  bool leaves_a_domain(const Layout& layout) const;
+  /// All that a region's time depends on in the layout's placement.
+  struct Placement {
+    auto operator<=>(const Placement&) const = default;
+
+    int nodes_per_rack = 1;
+    /// Whether a group may lie across the edge of an NVLink domain.
+    bool may_straddle = false;
+  };
+
+  Placement placement_of(const Layout& layout) const;
   BlockCost estimate_block(Block block, const Layout& layout, const Cluster& cluster, int ranks,
                            int groups = 1) const;
-  BlockCost estimate_attention(const Layout& layout, bool may_straddle) const;
+  BlockCost estimate_attention(const Layout& layout, const Cluster& placed,
+                               bool may_straddle) const;
   UnitCost sum_blocks(Unit unit, const Layout& layout);
 
   const Model& model_;
   std::int64_t sequence_tokens_;
   Cluster cluster_;
-  Memo<std::tuple<Block, Layout, bool>, BlockCost> blocks_;
-  Memo<std::tuple<Unit, Layout, bool>, UnitCost> units_;
-  Memo<std::tuple<int, int, int, int, WeightTraffic, std::vector<TimedUnit>>, Effort> traffic_;
+  Memo<std::tuple<Block, Layout, Placement>, BlockCost> blocks_;
+  Memo<std::tuple<Unit, Layout, Placement>, UnitCost> units_;
+  Memo<std::tuple<int, int, int, int, int, WeightTraffic, std::vector<TimedUnit>>, Effort> traffic_;
 };
 
 }  // namespace twinrank::simulate

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cost/prices/kernels.h"
 #include "twinrank/core/internal/cluster_settings.h"
 
 namespace twinrank::simulate {
@@ -26,6 +27,8 @@ inline Cluster under_sustained_load(Cluster cluster) {
   const double long_efficiency =
       cluster.gemm.efficiency / std::exchange(cluster.gemm.long_factor, 1);
   cluster.gemm.efficiency = std::min(1.0, kSustainedArithmeticShare * long_efficiency);
+  cluster.attention = attention_model(cluster, std::exchange(cluster.extension->attention_library,
+                                                             internal::AttentionLibrary::generic));
   cluster.attention.efficiency *= kSustainedArithmeticShare;
   if (internal::source_of(cluster, "gpu.memory_efficiency") != Source::given) {
     cluster.gpu.memory_efficiency = kSustainedMemoryShare;

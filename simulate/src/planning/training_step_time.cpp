@@ -212,7 +212,7 @@ Prediction TrainingStep::estimate_pipeline(int micro_batches, bool traces) const
     rank.work({.name = "optimizer", .inputs = {norm}, .seconds = optimizer_seconds(stage)});
     return Tensors{};
   };
-  Cluster cluster = thinned(regions_.cluster(), layout_.stage_gpus());
+  Cluster cluster = thinned(regions_.cluster_for(layout_), layout_.stage_gpus());
   // A message that waits for its peer holds too few multiprocessors to matter.
   cluster.gpu.overlap_slowdown = 0;
   return estimate({.describe = describe}, {.world_size = layout_.pp}, cluster,

@@ -4,6 +4,8 @@
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"
+#include "twinrank/core/internal/report_text.h"
+#include "twinrank/core/internal/timing_extension.h"
 #include "twinrank/simulate/accuracy.h"
 
 namespace twinrank::simulate {
@@ -55,13 +57,61 @@ RunLabel label_of(const AttentionRun& run) {
            {"kv_len", run.keys},
            {"heads", run.heads},
            {"kv_heads", run.kv_heads},
-           {"head_dim", run.head_dim}}};
+           {"head_dim", run.head_dim},
+           {"pass", run.backward ? "backward" : "forward"}}};
+}
+
+RunLabel label_of(const internal::ScaledGemmRun& run) {
+  RunLabel label = label_of(GemmRun{.m = run.m, .n = run.n, .k = run.k});
+  label.series += fmt::format(" {}", precision_name(run.precision));
+  label.columns["dtype"] = precision_name(run.precision);
+  return label;
+}
+
+RunLabel label_of(const internal::LibraryAttentionRun& run) {
+  RunLabel label = label_of(run.sizes);
+  label.columns["value_dim"] = run.value_dim;
+  if (run.library) {
+    const std::string name =
+        internal::attention_library_names().at(static_cast<std::size_t>(*run.library));
+    label.series += " " + name;
+    label.columns["kernel"] = name;
+  }
+  return label;
+}
+
+RunLabel label_of(const internal::ExpertsRun& run) {
+  return {fmt::format("experts {}", precision_name(run.precision)),
+          fmt::format("{}x{}x{}, {} of {}", run.tokens, run.hidden, run.intermediate, run.top_k,
+                      run.experts),
+          {{"dtype", precision_name(run.precision)},
+           {"tokens", run.tokens},
+           {"hidden", run.hidden},
+           {"intermediate", run.intermediate},
+           {"top_k", run.top_k},
+           {"experts", run.experts},
+           {"etp", run.etp},
+           {"ep", run.ep},
+           {"routing", run.power_law ? fmt::format("power_law_{}", *run.power_law) : "balanced"}}};
+}
+
+RunLabel label_of(const internal::DeepEpRun& run) {
+  const char* exchange = run.is_combine ? "combine" : "dispatch";
+  return {fmt::format("DeepEP {}", exchange),
+          fmt::format("{}x{}, {} SMs", run.tokens, run.hidden, run.multiprocessors),
+          {{"exchange", exchange},
+           {"node_num", run.nodes},
+           {"sms", run.multiprocessors},
+           {"num_token", run.tokens},
+           {"hidden_size", run.hidden},
+           {"num_topk", run.top_k},
+           {"num_experts", run.experts}}};
 }
 
 /// Puts the site (the installation that made the measurement), or else the cluster, before the
 /// series, since each site is a series of its own.
 RunLabel row_label(const PredictedTiming& row) {
-  RunLabel label = std::visit([](const auto& run) { return label_of(run); }, row.measured.run);
+  RunLabel label = internal::visit_run(row.measured, [](const auto& run) { return label_of(run); });
   const std::string& site = row.measured.site;
   label.series = fmt::format("{} {}", site.empty() ? row.cluster_name : site, label.series);
   return label;
@@ -160,15 +210,17 @@ std::string ClusterFit::text() const {
            "with the same GPU architecture or network fabric.\n";
   }
   return fmt::format(
-      "{}Residuals on the fitted timings (the median was {:.1f}% before the fit):\n{}", changes,
+      "{}Residuals on the fitted timings (the median was {:.1f}% before the fit):\n{}{}", changes,
       before_->median_error_percent(),
-      own_timings_ <= kMostListedRows ? after_->text() : after_->summary_text());
+      own_timings_ <= kMostListedRows ? after_->text() : after_->summary_text(),
+      internal::labelled("WARNING", warnings_));
 }
 
 std::string ClusterFit::json() const {
   Json json = after_ ? Json::parse(after_->json()) : Json{{"rows", Json::array()}};
   if (before_) json["median_error_before_percent"] = before_->median_error_percent();
   json["cluster"] = start_.name;
+  json["warnings"] = warnings_;
   json["constants"] = changed_constants(start_, fitted_).json;
   return internal::json_text(json);
 }

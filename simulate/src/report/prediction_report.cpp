@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"
 #include "twinrank/core/internal/report_text.h"
@@ -100,13 +101,14 @@ TextAndJson memory_section(const Prediction& prediction, const Gpu& gpu) {
        {"fits_in_memory", fits}}};
 }
 
-TextAndJson traffic_section(const Prediction& prediction) {
+TextAndJson traffic_section(const Prediction& prediction, const Cluster& cluster) {
   TextAndJson result{
-      labelled("traffic",
-               {fmt::format("{} on NVLink, and {} on the network, of which {} crosses the spine",
-                            byte_size(prediction.nvlink_traffic_bytes),
-                            byte_size(prediction.network_traffic_bytes),
-                            byte_size(prediction.spine_traffic_bytes))}),
+      labelled(
+          "traffic",
+          {fmt::format("{} on {}, and {} on the network, of which {} crosses the spine",
+                       byte_size(prediction.nvlink_traffic_bytes), internal::port_name(cluster),
+                       byte_size(prediction.network_traffic_bytes),
+                       byte_size(prediction.spine_traffic_bytes))}),
       {{"nvlink_traffic_bytes", prediction.nvlink_traffic_bytes},
        {"network_traffic_bytes", prediction.network_traffic_bytes},
        {"spine_traffic_bytes", prediction.spine_traffic_bytes},
@@ -144,6 +146,26 @@ TextAndJson solver_section(const Solver& solver) {
              {"error_bound", solver.error_bound}}}}};
 }
 
+TextAndJson fit_error_section(const Prediction& prediction, const Cluster& cluster) {
+  using enum internal::Family;
+  std::vector<internal::Family> used;
+  if (prediction.compute_time.count() > 0)
+    used = {gemm, family_of(cluster.extension->attention_library)};
+  if (prediction.nvlink_traffic_bytes > 0) used.push_back(nvlink);
+  if (prediction.network_traffic_bytes > 0) used.push_back(network);
+  TextAndJson result{"", {{"fit_errors", Json::object()}}};
+  if (!used.empty()) {
+    result.text = labelled("fit error", {fit_error_text(cluster, used),
+                                         "the median (and 90th percentile) on the fitted timings"});
+  }
+  for (const auto& [family, error] : cluster.extension->fit_errors) {
+    result.json["fit_errors"][family] = {{"timings", error.timings},
+                                         {"median_percent", error.median_percent},
+                                         {"p90_percent", error.p90_percent}};
+  }
+  return result;
+}
+
 TextAndJson caveats_section(const Prediction& prediction) {
   std::vector<std::string> not_modelled;
   if (prediction.network_traffic_bytes > 0)
@@ -159,8 +181,9 @@ TextAndJson prediction_report(const Prediction& prediction, const Cluster& clust
                      {{"cluster", cluster.name}}};
   for (const TextAndJson& section :
        {time_section(prediction), imbalance, critical_path_section(prediction),
-        memory_section(prediction, cluster.gpu), traffic_section(prediction),
-        solver_section(prediction.solver), caveats_section(prediction)}) {
+        memory_section(prediction, cluster.gpu), traffic_section(prediction, cluster),
+        solver_section(prediction.solver), fit_error_section(prediction, cluster),
+        caveats_section(prediction)}) {
     result.text += section.text;
     result.json.update(section.json);
   }

@@ -84,13 +84,14 @@ class Assessor {
       return judged_against(name, bitwise_expectations(recomputed)).assessment();
     }
 
-    const JudgedOutput judged = judged_with(name, *rounding_);
+    const Rounding& rounding = *rounding_;
+    const JudgedOutput judged = judged_with(name, rounding);
     OutputAssessment output = judged.assessment();
     // Noise with no other explanation may be rounding that the user did not declare.
     if (output.verdict == Verdict::wrong && output.findings.empty() && output.may_round &&
         judged.looks_like_noise()) {
       output.findings = find_low_precision(
-          *record_, problem_, *rounding_,
+          *record_, problem_, rounding,
           [&](const Rounding& looser) { return judged_with(name, looser).summary(); });
     }
     return output;

@@ -4,9 +4,12 @@
 // file form, and docs/cost-model.md the formulas. The default constants are ideal, with full
 // efficiency and no latency, so start from a preset to get realistic predictions.
 
+#include <concepts>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "twinrank/core/array.h"
@@ -158,6 +161,27 @@ struct Coverage {
   double least_bytes = 0;
 };
 
+namespace internal {
+struct ClusterExtensionData;
+}
+
+/// The settings that only a cluster file can give, such as the constants of FP8 GEMMs. They are
+/// copied along with the cluster, and only twinrank can read them.
+class ClusterExtension {
+ public:
+  ClusterExtension();
+  ClusterExtension(const ClusterExtension& other);
+  ClusterExtension& operator=(const ClusterExtension& other);
+  ~ClusterExtension();
+
+  const internal::ClusterExtensionData& operator*() const { return *data_; }
+  const internal::ClusterExtensionData* operator->() const { return data_.get(); }
+  internal::ClusterExtensionData* operator->() { return data_.get(); }
+
+ private:
+  std::unique_ptr<internal::ClusterExtensionData> data_;
+};
+
 /// A cluster has as many nodes as a run needs. Link bandwidths are per direction.
 struct Cluster {
   std::string name;
@@ -167,6 +191,7 @@ struct Cluster {
   int gpus_per_node = 1;
   /// More than 1 where NVLink spans a rack.
   int nodes_per_nvlink_domain = 1;
+  /// 0 for GPUs without NVLink, which use PCIe, at `gpu.host_bytes_per_second`.
   double nvlink_bytes_per_second = 0;
   /// Whether the NVLink switches can reduce (NVLink SHARP).
   bool nvls = false;
@@ -204,6 +229,30 @@ struct Cluster {
   /// What calibration measured, by collective name: within one NVLink domain, and across domains.
   Named<Coverage> measured_on_nvlink;
   Named<Coverage> measured_on_network;
+
+  // NOLINTNEXTLINE(readability-redundant-member-init): initialisers may then leave it out unwarned.
+  ClusterExtension extension = {};
+
+  /// A structured binding has a name for every field but `extension`.
+  template <std::size_t kIndex, typename Self>
+    requires std::same_as<std::remove_cvref_t<Self>, Cluster>
+  friend auto&& get(Self&& self) {
+    using C = Cluster;
+    constexpr std::tuple kFields(
+        &C::name, &C::base, &C::gpus_per_node, &C::nodes_per_nvlink_domain,
+        &C::nvlink_bytes_per_second, &C::nvls, &C::fabric, &C::nics_per_node,
+        &C::nic_bytes_per_second, &C::rail_optimized, &C::pxn, &C::nodes_per_leaf,
+        &C::oversubscription, &C::ranks_per_node, &C::placement, &C::slow_parts, &C::jitter,
+        &C::seed, &C::gpu, &C::gemm, &C::attention, &C::nvlink, &C::network, &C::sources,
+        &C::measured_on_nvlink, &C::measured_on_network);
+    return std::forward<Self>(self).*std::get<kIndex>(kFields);
+  }
 };
 
 }  // namespace twinrank
+
+template <>
+struct std::tuple_size<twinrank::Cluster> : std::integral_constant<std::size_t, 26> {};
+template <std::size_t kIndex>
+struct std::tuple_element<kIndex, twinrank::Cluster>
+    : std::remove_reference<decltype(get<kIndex>(std::declval<twinrank::Cluster>()))> {};

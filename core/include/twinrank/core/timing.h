@@ -3,9 +3,12 @@
 // Measured times of single collectives, GEMMs and attention kernels, as benchmarks such as
 // nccl-tests report them. Calibration fits a Cluster to a list of these.
 
+#include <concepts>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <variant>
 
 #include "twinrank/core/dtype.h"
@@ -59,6 +62,10 @@ struct AttentionRun {
 
 using Run = std::variant<CollectiveRun, GemmRun, AttentionRun>;
 
+namespace internal {
+struct TimingExtension;
+}
+
 /// One measurement.
 struct Timing {
   Run run;
@@ -69,6 +76,24 @@ struct Timing {
   std::string cluster;
   /// Where the measurement was read from, for messages: "gemm.csv:12".
   std::string place;
+  /// Set for an operation that `run` only approximates, such as an FP8 GEMM with block scales or an
+  /// MoE layer. `Accuracy` and calibration then go by this, and not by `run`.
+  std::shared_ptr<const internal::TimingExtension> extension = nullptr;
+
+  /// A structured binding has a name for every field but `extension`.
+  template <std::size_t kIndex, typename Self>
+    requires std::same_as<std::remove_cvref_t<Self>, Timing>
+  friend auto&& get(Self&& self) {
+    constexpr std::tuple kFields(&Timing::run, &Timing::seconds, &Timing::site, &Timing::cluster,
+                                 &Timing::place);
+    return std::forward<Self>(self).*std::get<kIndex>(kFields);
+  }
 };
 
 }  // namespace twinrank
+
+template <>
+struct std::tuple_size<twinrank::Timing> : std::integral_constant<std::size_t, 5> {};
+template <std::size_t kIndex>
+struct std::tuple_element<kIndex, twinrank::Timing>
+    : std::remove_reference<decltype(get<kIndex>(std::declval<twinrank::Timing>()))> {};

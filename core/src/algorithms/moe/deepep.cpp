@@ -146,12 +146,14 @@ DeepEpDispatcher::DeepEpDispatcher(const Group& group, const ExpertLayout& exper
     hops_.push_back(std::move(hop));
   };
   if (nodes > 1) {
-    Hop hop{internal::Call::subgroup(group, "rail", {.stride = ranks_per_node, .size = nodes})};
+    Hop hop{internal::Call::subgroup(group, internal::kDeepEpRailGroup,
+                                     {.stride = ranks_per_node, .size = nodes})};
     counts.split_between_nodes(hop);
     take(std::move(hop), {.count = nodes, .experts_each = node_experts});
   }
   if (ranks_per_node > 1) {
-    Hop hop{internal::Call::subgroup(group, "node", {.stride = 1, .size = ranks_per_node})};
+    Hop hop{internal::Call::subgroup(group, internal::kDeepEpNodeGroup,
+                                     {.stride = 1, .size = ranks_per_node})};
     counts.split_within_node(hop);
     take(std::move(hop), {.count = ranks_per_node,
                           .experts_each = experts.local,

@@ -129,6 +129,7 @@ class SharedTile {
     const unsigned address = address_of(
         chunk_at(row + (8 * down) + (lane_index() % 8), column + (kChunkElements * across)));
     OperandFragment words{};
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not compare the instructions' text.
     if constexpr (kTransposes) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])

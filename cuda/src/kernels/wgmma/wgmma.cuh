@@ -81,6 +81,7 @@ struct Wgmma {
 
   /// d += A B, for 256 columns.
   static TWINRANK_DEVICE void start(Strip<16>& d, std::uint64_t a, std::uint64_t b) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not compare the instructions' text.
     if constexpr (kIs<BFloat16, BFloat16>) {
       TWINRANK_WGMMA_256("k16.f32.bf16.bf16", ", %130, %131");
     } else if constexpr (kIs<Float16, Float16>) {
@@ -100,6 +101,7 @@ struct Wgmma {
   /// d += A B, or d = A B unless kAdds, for 128 columns of FP8.
   template <bool kAdds>
   static TWINRANK_DEVICE void start(Strip<8>& d, std::uint64_t a, std::uint64_t b) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not compare the instructions' text.
     if constexpr (kIs<Float8E4m3, Float8E4m3>) {
       TWINRANK_WGMMA_128("k32.f32.e4m3.e4m3");
     } else if constexpr (kIs<Float8E4m3, Float8E5m2>) {

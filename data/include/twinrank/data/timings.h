@@ -32,7 +32,7 @@ struct TimingFile {
   std::string gpu_name;
 };
 
-/// Reads nccl-tests' output, or a CSV file of collective, GEMM or attention timings.
+/// Reads nccl-tests' output, or a CSV file of timings of collectives or kernels.
 /// docs/calibration.md gives the columns.
 TimingFile read_timings(const std::filesystem::path& path, const LogFacts& facts = {});
 

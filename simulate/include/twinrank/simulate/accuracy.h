@@ -86,7 +86,14 @@ class ClusterFit {
   const std::optional<Accuracy>& before() const { return before_; }
   const std::optional<Accuracy>& after() const { return after_; }
 
-  /// The constants that changed, and the residuals.
+  /// A sentence for each sign that the cluster's hardware is declared wrongly, with the keys to
+  /// check: an efficiency at its bound or far too low, or a residual that stays large.
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  /// Whether the timings are clearly faster than the declared hardware can be. The fitted cluster
+  /// then predicts too slow, whatever its constants.
+  bool contradicts_hardware() const { return contradicts_hardware_; }
+
+  /// The constants that changed, the residuals and the warnings.
   std::string text() const;
   std::string json() const;
 
@@ -96,6 +103,8 @@ class ClusterFit {
   std::size_t own_timings_ = 0;
   std::optional<Accuracy> before_;
   std::optional<Accuracy> after_;
+  std::vector<std::string> warnings_;
+  bool contradicts_hardware_ = false;
 };
 
 }  // namespace twinrank::simulate

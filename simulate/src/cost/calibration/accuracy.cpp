@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "cost/calibration/placed_run.h"
 #include "cost/calibration/predicted_timing.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/simulate/calibration.h"
@@ -44,9 +45,9 @@ AssignedTimings assign_by_name(std::span<const Timing> timings, std::span<const 
 PredictedTiming predict_timing(const Timing& timing, const Cluster& cluster) {
   return internal::with_error_context(timing.place, [&] {
     check_measured_time(timing);
-    const RunPrediction prediction = predict(timing.run, cluster);
-    const bool is_extrapolated = !prediction.extrapolations.empty();
-    return PredictedTiming{timing, cluster.name, prediction.seconds, is_extrapolated};
+    const PlacedRun run = place_run(timing, cluster);
+    const bool is_extrapolated = !run.usage.extrapolations(cluster).empty();
+    return PredictedTiming{timing, cluster.name, run.seconds(cluster), is_extrapolated};
   });
 }
 
@@ -102,6 +103,7 @@ std::vector<PredictedTiming> cross_validate(const AssignedTimings& assigned, Lea
 std::vector<PredictedTiming> predict_all(const AssignedTimings& assigned,
                                          const AccuracyOptions& options) {
   if (assigned.timings.empty()) internal::refuse("there are no timings; give at least one");
+  std::ranges::for_each(assigned.clusters, internal::check_cluster);
   if (options.leave_out) return cross_validate(assigned, *options.leave_out);
   std::vector<PredictedTiming> rows(assigned.timings.size());
   for (std::size_t i = 0; i < rows.size(); ++i)

@@ -11,7 +11,7 @@
 // constant's logarithm, which its Prior gives as `shared_spread` and `own_spread`.
 //
 // A *family* is the constants that one kind of timing is used to fit: those of GEMMs, of attention,
-// of NVLink or of the network.
+// of NVLink, of the network, and so on.
 
 #include <algorithm>
 #include <cmath>
@@ -31,10 +31,10 @@ using internal::Family;
 using internal::Setting;
 
 /// The names of the broad and the narrow group in which the cluster shares this family's constants.
-/// For NVLink, the broad group is all clusters.
+/// For the links within a node, the broad group is all clusters with NVLink, or all without.
 std::array<std::string, 2> sharing_groups(const Cluster& cluster, Family family) {
   const std::string& architecture = cluster.gpu.architecture;
-  if (family == Family::nvlink) return {"", architecture};
+  if (family == Family::nvlink) return {internal::port_name(cluster), architecture};
   if (family == Family::network) return {cluster.fabric, cluster.fabric + "/" + architecture};
   return {architecture, cluster.gpu.name};
 }
@@ -69,7 +69,7 @@ class Fitter {
          const std::set<Family>& families)
       : clusters_(clusters), samples_of_(clusters.size()) {
     for (const Sample& sample : samples) {
-      if (!families.contains(sample.run.family())) continue;
+      if (!families.contains(sample.run.family)) continue;
       samples_of_[sample.cluster].push_back(samples_.size());
       samples_.push_back(&sample);
     }
@@ -93,7 +93,7 @@ class Fitter {
       if (values[constant.parameters[0]] == 0) {
         constant.value() = constant.original;
       } else {
-        clusters_[constant.cluster].sources[std::string(constant.setting.key)] = Source::fitted;
+        clusters_[constant.cluster].sources[constant.setting.key] = Source::fitted;
       }
     }
   }
@@ -170,7 +170,7 @@ class Fitter {
 Sample sample_of(const Timing& timing, const Cluster& cluster, std::size_t index) {
   return internal::with_error_context(timing.place, [&] {
     check_measured_time(timing);
-    return Sample{PlacedRun(timing.run, cluster), timing.seconds, index};
+    return Sample{place_run(timing, cluster), timing.seconds, index};
   });
 }
 
@@ -182,10 +182,36 @@ void add_coverage(std::vector<Cluster>& clusters, std::span<const Sample> sample
       Usage usage;
       for (const Sample& sample : samples) {
         if (sharing_groups(clusters[sample.cluster], family) == sharing_groups(cluster, family))
-          sample.run.add_to(usage);
+          usage.note(sample.run.usage);
       }
       usage.add_to(cluster, /*network_tier=*/family == Family::network);
     }
+  }
+}
+
+/// Serving engines' kernels, to which the presets' generic attention is fitted, have no backward
+/// pass. So the generic kernel takes the ratio of the two passes from cuDNN, unless it has its own.
+void borrow_backward_efficiency(Cluster& cluster) {
+  constexpr const char* kKey = "attention.backward_efficiency";
+  if (internal::source_of(cluster, kKey) != Source::assumed ||
+      internal::source_of(cluster, "cudnn.backward_efficiency") != Source::fitted) {
+    return;
+  }
+  cluster.attention.backward_efficiency = cluster.extension->cudnn.backward_efficiency;
+  cluster.sources[kKey] = Source::fitted;
+}
+
+/// Stores in each cluster the error that is left on that cluster's own timings, by family.
+void add_fit_errors(std::vector<Cluster>& clusters, std::span<const Sample> samples) {
+  std::map<std::pair<std::size_t, Family>, std::vector<double>> errors;
+  for (const Sample& sample : samples) {
+    errors[{sample.cluster, sample.run.family}].push_back(
+        (sample.run.seconds(clusters[sample.cluster]) / sample.measured_seconds) - 1);
+  }
+  for (const auto& [key, relative_errors] : errors) {
+    const auto [median, p90] = summarise_errors(relative_errors);
+    clusters[key.first].extension->fit_errors[internal::family_name(key.second)] = {
+        static_cast<int>(relative_errors.size()), median, p90};
   }
 }
 
@@ -200,11 +226,17 @@ std::vector<Cluster> calibrate(std::span<const Measured> clusters) {
       samples.push_back(sample_of(timing, cluster, fitted.size()));
     fitted.push_back(cluster);
   }
+  // Each family's formulas also use constants of earlier families, which its timings leave alone.
+  for (const Family family : {Family::gemm, Family::scaled_gemm, Family::experts, Family::attention,
+                              Family::cudnn, Family::fa2}) {
+    Fitter(fitted, samples, {family}).fit();
+  }
   // The two link families are fitted together, since a collective across nodes also uses NVLink.
-  Fitter(fitted, samples, {Family::gemm}).fit();
-  Fitter(fitted, samples, {Family::attention}).fit();
   Fitter(fitted, samples, {Family::nvlink, Family::network}).fit();
+  Fitter(fitted, samples, {Family::deepep}).fit();
+  std::ranges::for_each(fitted, borrow_backward_efficiency);
   add_coverage(fitted, samples);
+  add_fit_errors(fitted, samples);
   return fitted;
 }
 
@@ -212,10 +244,11 @@ Cluster without_calibration(Cluster cluster) {
   for (const Setting& setting : internal::settings_of(cluster)) {
     if (!setting.prior || internal::source_of(cluster, setting.key) != Source::fitted) continue;
     *std::get<double*>(setting.field) = setting.prior->value;
-    cluster.sources[std::string(setting.key)] = Source::assumed;
+    cluster.sources[setting.key] = Source::assumed;
   }
   cluster.measured_on_nvlink.clear();
   cluster.measured_on_network.clear();
+  cluster.extension->fit_errors.clear();
   return cluster;
 }
 

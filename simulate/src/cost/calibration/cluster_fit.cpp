@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cost/calibration/hardware_check.h"
 #include "cost/calibration/predicted_timing.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/simulate/accuracy.h"
@@ -58,12 +59,15 @@ ClusterFit::ClusterFit(const Cluster& start, std::span<const std::vector<Timing>
   own_timings_ = own_timings.size();
   if (own_timings.empty()) return;
   const double median = after_.emplace(own_timings, fitted_).median_error_percent();
+  HardwareDoubts doubts = check_hardware(fitted_, own_timings);
   if (median > kMostMedianErrorPercent) {
     internal::refuse(
         "the best fit is still off by {:.0f}% at the median; check that times are in microseconds, "
-        "that sizes are in bytes, and that cluster {} describes your hardware",
-        median, internal::in_quotes(start.name));
+        "that sizes are in bytes, and that cluster {} describes your hardware: {}",
+        median, internal::in_quotes(start.name), doubts.warnings.front());
   }
+  warnings_ = std::move(doubts.warnings);
+  contradicts_hardware_ = doubts.is_contradicted;
   before_.emplace(own_timings, start_);
 }
 

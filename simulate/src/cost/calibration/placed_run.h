@@ -1,32 +1,27 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 
-#include "cost/prices/nccl.h"
 #include "cost/usage.h"
 #include "twinrank/core/internal/cluster_settings.h"
+#include "twinrank/core/timing.h"
 
 namespace twinrank::simulate {
 
-/// One benchmarked operation, with its ranks placed on a cluster's network. Placement depends only
-/// on the hardware, so a fit places each operation once and then times it for many constants.
-class PlacedRun {
- public:
-  /// Throws InputError if the operation does not fit the cluster.
-  PlacedRun(const Run& run, const Cluster& cluster);
-
-  /// `cluster` must have the same hardware as the constructor's, and may have other constants.
-  double seconds(const Cluster& cluster) const;
+/// One benchmarked operation, ready to be timed. A collective's ranks are placed on the network,
+/// and an MoE layer's tokens are routed. That depends only on the hardware, so a fit does it once,
+/// and then times the operation for many constants.
+struct PlacedRun {
   /// The family of constants that a timing of this operation is used to fit.
-  internal::Family family() const;
-
-  /// Records a collective's kind, node count and size. Kernels record nothing.
-  void add_to(Usage& usage) const;
-
- private:
-  Run run_;
-  /// Present only for a collective.
-  std::optional<GroupLayout> layout_;
+  internal::Family family;
+  /// The cluster must have the hardware that the operation was placed on, and may have other
+  /// constants.
+  std::function<double(const Cluster&)> seconds;
+  /// A collective's kind, node count and size. It is empty for other operations.
+  Usage usage;
 };
+
+/// Throws InputError if the timed operation does not fit the cluster.
+PlacedRun place_run(const Timing& timing, const Cluster& cluster);
 
 }  // namespace twinrank::simulate

@@ -9,6 +9,8 @@
 #include <memory_resource>
 #include <unordered_map>
 
+#include "twinrank/core/internal/cluster_extension.h"
+
 namespace twinrank::simulate {
 namespace {
 
@@ -83,7 +85,7 @@ MemberLoad all_pairs_load(const Topology& topology, const MemberCounts& counts,
   const double spine = in_other_domains - std::max(under_same_leaf, 0);
   // With PXN, messages for other rails cross NVLink first.
   const int relayed =
-      topology.cluster().pxn
+      uses_pxn(topology.cluster())
           ? in_other_domains - (counts.by_rail.at(location.rail) -
                                 counts.by_domain_and_rail.at({location.domain, location.rail}))
           : 0;
@@ -142,7 +144,9 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
   domains = static_cast<int>(counts.by_domain.size());
   for (int index = 0; index < members && members > 1; ++index) {
     const RankLocation& location = topology.location_of(group[index]);
-    max_members_per_domain = std::max(max_members_per_domain, counts.by_domain.at(location.domain));
+    const int in_domain = counts.by_domain.at(location.domain);
+    max_members_per_domain = std::max(max_members_per_domain, in_domain);
+    most_network_peers = std::max(most_network_peers, members - in_domain);
     port_bytes_per_second =
         std::min(port_bytes_per_second, topology.peak_bytes_per_second(location.port));
     // In a symmetric run only the ranks below `period` are simulated. The others are mapped onto
@@ -151,10 +155,13 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
     if (pattern == Pattern::neighbours) {
       add_message(topology, group[index], group[(index + 1) % members], *this);
     } else {
-      add_member(topology, location,
-                 pattern == Pattern::rings ? ring_load(counts, location)
-                                           : all_pairs_load(topology, counts, location, members),
-                 *this);
+      MemberLoad load = pattern == Pattern::rings
+                            ? ring_load(counts, location)
+                            : all_pairs_load(topology, counts, location, members);
+      // Without NVLink, traffic for the network leaves through the GPU's one port too.
+      if (!internal::has_nvlink(topology.cluster()))
+        load.nvlink = pattern == Pattern::rings ? 1 : members - 1;
+      add_member(topology, location, load, *this);
     }
   }
   network_bytes_per_second = bottleneck_rate(topology, network_uses);

@@ -36,6 +36,8 @@ struct GroupLayout {
   int domains = 0;
   /// The largest number of members in one NVLink domain.
   int max_members_per_domain = 0;
+  /// The most members that any one member reaches only over the network.
+  int most_network_peers = 0;
   /// The line rate of the slowest NVLink port among the members.
   double port_bytes_per_second = kUnlimited;
   /// The pattern's highest possible rate in units per second, which the most loaded NIC or uplink

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "twinrank/core/internal/cluster_extension.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory.h"
 #include "twinrank/core/internal/random.h"
@@ -32,6 +33,8 @@ int ranks_per_node(const Cluster& cluster) {
   return cluster.ranks_per_node > 0 ? cluster.ranks_per_node : cluster.gpus_per_node;
 }
 
+bool uses_pxn(const Cluster& cluster) { return cluster.pxn && internal::has_nvlink(cluster); }
+
 Topology::Topology(const Cluster& cluster, int world_size, int period)
     : cluster_(&cluster),
       period_(period),
@@ -50,7 +53,8 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
     peak_rates_.resize(peak_rates_.size() + (std::size_t{2} * count * each), rate);
     return static_cast<LinkId>(peak_rates_.size());
   };
-  first_nic_ = add_links(folded_nodes, cluster.gpus_per_node, cluster.nvlink_bytes_per_second);
+  first_nic_ =
+      add_links(folded_nodes, cluster.gpus_per_node, internal::port_bytes_per_second(cluster));
   first_uplink_ = add_links(folded_nodes, rails_, node_rate / rails_);
   // A leaf's uplinks carry the summed rate of the NICs below it, divided by the oversubscription.
   add_links(folded_pods, leaves_per_pod_,
@@ -107,7 +111,11 @@ Route Topology::route(int from_rank, int to_rank) const {
     route.tiers.nvlink = 1;
     return route;
   }
-  if (cluster_->pxn && from.rail != to.rail) {
+  if (!internal::has_nvlink(*cluster_)) {
+    // A GPU reaches its NIC through the PCIe port that also carries its traffic within the node.
+    cross(from.port, to.port);
+    route.tiers.nvlink = 1;
+  } else if (cluster_->pxn && from.rail != to.rail) {
     // The relay is the GPU in the sender's node that has the receiver's index. From here on, `from`
     // has the relay's NIC and leaf.
     cross(from.port, from.port + (2 * (to.gpu - from.gpu)));
@@ -135,12 +143,15 @@ std::vector<double> Topology::usable_bytes_per_second() const {
 }
 
 std::string Topology::name_of(LinkId link) const {
-  const auto name = [&](const char* part, const char* owner, LinkId first, LinkId per_owner) {
+  const auto name = [&](std::string_view part, const char* owner, LinkId first, LinkId per_owner) {
     const LinkId index = (link - first) / 2;
     return fmt::format("{} {} of {} {}, {}", part, index % per_owner, owner, index / per_owner,
                        link % 2 == 0 ? "out" : "in");
   };
-  if (link < first_nic_) return name("NVLink of GPU", "node", /*first=*/0, cluster_->gpus_per_node);
+  if (link < first_nic_) {
+    return name(fmt::format("{} of GPU", internal::port_name(*cluster_)), "node", /*first=*/0,
+                cluster_->gpus_per_node);
+  }
   if (link < first_uplink_) return name("NIC", "node", first_nic_, rails_);
   return name("uplinks of leaf", "pod", first_uplink_, leaves_per_pod_);
 }

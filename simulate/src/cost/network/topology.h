@@ -3,7 +3,7 @@
 // The cluster's links, where each rank sits, and the route between two ranks.
 //
 // - An *NVLink domain* is a node, or a rack such as an NVL72. Each GPU has one port on its domain's
-//   NVLink switches, which are never the bottleneck.
+//   NVLink switches, which are never the bottleneck. A GPU without NVLink has a PCIe port instead.
 // - Traffic between domains leaves through the NIC nearest to the GPU. NIC i of every node is on
 //   *rail* i.
 // - A *pod* is `nodes_per_leaf` consecutive nodes. A rail-optimised network has one *leaf* switch
@@ -78,6 +78,8 @@ struct RankLocation {
 
 /// `cluster.ranks_per_node`, where 0 stands for all of a node's GPUs.
 int ranks_per_node(const Cluster& cluster);
+/// PXN relays over NVLink, so GPUs without NVLink cannot use it.
+bool uses_pxn(const Cluster& cluster);
 
 class Topology {
  public:
@@ -96,7 +98,7 @@ class Topology {
   bool spine_can_limit() const { return spine_can_limit_; }
   /// Whether every message within a pod avoids the spine, through PXN or because the pod has one
   /// leaf.
-  bool avoids_spine_within_pod() const { return !cluster_->rail_optimized || cluster_->pxn; }
+  bool avoids_spine_within_pod() const { return !cluster_->rail_optimized || uses_pxn(*cluster_); }
   /// The two ranks must differ.
   Route route(int from_rank, int to_rank) const;
 

@@ -55,35 +55,34 @@ struct TileWork {
 
 /// The memory traffic that arithmetic does not hide. There are two tensors on the queries' side (q
 /// and the output) and two on the keys' (k and v), and the passes over each side are fitted.
-double exposed_memory_seconds(const AttentionSizes& sizes, DType dtype, const Cluster& cluster) {
-  const AttentionModel& model = cluster.attention;
+double exposed_memory_seconds(const AttentionSizes& sizes, DType dtype, const AttentionModel& model,
+                              const Gpu& gpu) {
   const double rows = 2 * sizes.batch *
                       ((model.query_passes * sizes.queries * sizes.heads) +
                        (model.key_passes * sizes.keys * sizes.kv_heads));
   const double row_bytes =
       (sizes.head_dim + sizes.value_dim) / 2 * static_cast<double>(element_bytes(dtype));
-  return rows * row_bytes / cluster.gpu.memory_bytes_per_second;
+  return rows * row_bytes / gpu.memory_bytes_per_second;
 }
 
 /// The forward pass without its fixed overhead: the arithmetic, a cost for each tile, the tail
 /// during which only the longest tiles are still running, and exposed memory traffic.
-double forward_seconds(const trace::Attention& kernel, const Cluster& cluster) {
-  const AttentionModel& model = cluster.attention;
+double forward_seconds(const trace::Attention& kernel, const AttentionModel& model,
+                       const Gpu& gpu) {
   const AttentionSizes sizes(kernel);
   const double all_heads = sizes.batch * sizes.heads;
   if (sizes.queries * all_heads * sizes.keys == 0) return 0;
-  const double seconds_per_pair =
-      attention_flops_per_pair(kernel, /*backward=*/false) /
-      (peak_flops_per_second(cluster.gpu, kernel.dtype) * model.efficiency);
+  const double seconds_per_pair = attention_flops_per_pair(kernel, /*backward=*/false) /
+                                  (peak_flops_per_second(gpu, kernel.dtype) * model.efficiency);
   const TileWork work(kernel.mask());
-  const double sms = cluster.gpu.multiprocessors;
+  const double sms = gpu.multiprocessors;
   // One tile has only one SM's share of the GPU's rate.
   const double longest_tile_seconds = kQueriesPerTile *
                                       std::max(work.keys_of_longest_tile, kQueriesPerTile) *
                                       seconds_per_pair * sms;
   return (all_heads * work.pairs * seconds_per_pair) +
          (all_heads * work.tiles * model.tile_seconds / sms) + (model.tail * longest_tile_seconds) +
-         exposed_memory_seconds(sizes, kernel.dtype, cluster);
+         exposed_memory_seconds(sizes, kernel.dtype, model, gpu);
 }
 
 /// Production kernels cannot add to an earlier result, so ring attention launches two more. One
@@ -109,14 +108,30 @@ double attention_flops_per_pair(const trace::Attention& attention, bool backward
                        : sizes.head_dim + sizes.value_dim);
 }
 
-double attention_seconds(const trace::Attention& attention, const Cluster& cluster) {
-  double body = forward_seconds(attention, cluster);
+AttentionModel attention_model(const Cluster& cluster, internal::AttentionLibrary library) {
+  AttentionModel model = cluster.attention;
+  if (library == internal::AttentionLibrary::generic) return model;
+  const internal::AttentionLibraryModel& own = library == internal::AttentionLibrary::cudnn
+                                                   ? cluster.extension->cudnn
+                                                   : cluster.extension->fa2;
+  model.efficiency = own.efficiency;
+  model.backward_efficiency = own.backward_efficiency;
+  model.tile_seconds *= own.overhead;
+  model.query_passes *= own.overhead;
+  model.key_passes *= own.overhead;
+  return model;
+}
+
+double attention_seconds(const trace::Attention& attention, internal::AttentionLibrary library,
+                         const Cluster& cluster) {
+  const AttentionModel model = attention_model(cluster, library);
+  double body = forward_seconds(attention, model, cluster.gpu);
   if (attention.backward && attention.head_dim > 0) {
     const double more_work = attention_flops_per_pair(attention, /*backward=*/true) /
                              attention_flops_per_pair(attention, /*backward=*/false);
-    body = more_work * body / cluster.attention.backward_efficiency;
+    body = more_work * body / model.backward_efficiency;
   }
-  return cluster.attention.kernel_seconds + body +
+  return model.kernel_seconds + body +
          (attention.accumulates ? merge_seconds(attention, cluster.gpu) : 0);
 }
 

@@ -13,6 +13,8 @@
 namespace twinrank::simulate {
 namespace {
 
+using internal::Precision;
+
 struct TileShape {
   double rows, columns;
 };
@@ -30,9 +32,52 @@ constexpr double kLongGemmSeconds = 1e-3;
 /// larger limit if they differ much, and 19% above either if they are equal.
 double overlapped_seconds(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
+double operand_bytes(const trace::Gemm& gemm, DType dtype) {
+  return gemm.nvfp4 ? element_bytes_in(Precision::nvfp4)
+                    : static_cast<double>(element_bytes(dtype));
+}
+
+/// The rates and overheads of the kernels that can run one GEMM, given its operands' format and
+/// whether it is grouped.
+struct GemmKernels {
+  GemmKernels(const trace::Gemm& gemm, const Cluster& cluster)
+      : tile_overhead_terms(cluster.gemm.tile_overhead_terms) {
+    const internal::ExpertsModel& experts = cluster.extension->experts;
+    const Precision precision = precision_of(gemm);
+    // Tensor cores need both operands in one type, or both in FP8.
+    const bool match = gemm.a_dtype == gemm.b_dtype || precision != Precision::unscaled;
+    const DType dtype = match ? gemm.a_dtype : DType::float32;
+    operand_element_bytes = operand_bytes(gemm, dtype);
+    flops_per_second =
+        cluster.gemm.efficiency *
+        (gemm.nvfp4 ? cluster.gpu.tensor_flops_per_second * cluster.extension->fp4_speedup
+                    : peak_flops_per_second(cluster.gpu, dtype));
+    double grouped_efficiency = experts.grouped_efficiency;
+    if (precision != Precision::unscaled) {
+      const internal::ScaledGemmModel& scaled = scaled_gemm_model(cluster, precision);
+      flops_per_second *= scaled.efficiency;
+      tile_overhead_terms = scaled.tile_overhead_terms;
+      least_k_seconds = scaled.k_seconds;
+      grouped_efficiency = scaled.grouped_efficiency;
+    }
+    if (gemm.grouped) {
+      flops_per_second *= grouped_efficiency;
+      tile_overhead_terms += experts.tile_overhead_terms;
+    }
+    // The timings of small scaled and grouped GEMMs grow with K, which shows that K is not split.
+    most_split_k = gemm.grouped || precision != Precision::unscaled ? 1 : kMostSplitK;
+  }
+
+  double flops_per_second = 0;
+  double operand_element_bytes = 0;
+  double tile_overhead_terms;
+  double least_k_seconds = 0;
+  int most_split_k = 1;
+};
+
 /// The time that the SMs need for all tiles, with each K cut into `split_k` parts.
-double tiles_seconds(const trace::Gemm& gemm, DType dtype, TileShape tile, double split_k,
-                     const Cluster& cluster) {
+double tiles_seconds(const trace::Gemm& gemm, const GemmKernels& kernels, TileShape tile,
+                     double split_k, const Cluster& cluster) {
   const GemmModel& model = cluster.gemm;
   double tiles = 0;
   // A tile's work is measured by its K, padded, and with its prologue and epilogue added.
@@ -44,7 +89,7 @@ double tiles_seconds(const trace::Gemm& gemm, DType dtype, TileShape tile, doubl
                          std::ceil(static_cast<double>(problem.n) / tile.columns) * split_k;
     if (count == 0) continue;
     const double k = (std::ceil(static_cast<double>(problem.k) / split_k / kTileK) * kTileK) +
-                     model.tile_overhead_terms;
+                     kernels.tile_overhead_terms;
     tiles += count;
     total_k += count * k;
     longest_k = std::max(longest_k, k);
@@ -56,11 +101,10 @@ double tiles_seconds(const trace::Gemm& gemm, DType dtype, TileShape tile, doubl
   const double waves = std::lerp(fractional_waves, std::ceil(fractional_waves), model.wave_loss);
   // For each index of K, an SM does rows x columns multiply-adds, and loads rows + columns
   // elements.
-  const double seconds_per_k =
-      std::max(2 * tile.rows * tile.columns * sms /
-                   (peak_flops_per_second(cluster.gpu, dtype) * model.efficiency),
-               (tile.rows + tile.columns) * static_cast<double>(element_bytes(dtype)) /
-                   model.tile_bytes_per_second);
+  const double seconds_per_k = std::max(
+      {2 * tile.rows * tile.columns * sms / kernels.flops_per_second,
+       (tile.rows + tile.columns) * kernels.operand_element_bytes / model.tile_bytes_per_second,
+       kernels.least_k_seconds});
   // The GEMM cannot end before its longest tile does.
   return std::max(longest_k, waves * total_k / tiles) * seconds_per_k;
 }
@@ -72,7 +116,6 @@ struct GemmTraffic {
 
 /// Each operand passes through the GPU's memory once, as the L2 cache serves the repeated reads.
 GemmTraffic traffic_of(const trace::Gemm& gemm) {
-  const auto bytes_of = [](DType dtype) { return static_cast<double>(element_bytes(dtype)); };
   GemmTraffic traffic{.memory_bytes = total_bytes(gemm.addends)};
   for (const trace::GemmProblem& problem : gemm.problems) {
     // An expert that gets no tokens never has its weights read.
@@ -82,9 +125,9 @@ GemmTraffic traffic_of(const trace::Gemm& gemm) {
     const auto n = static_cast<double>(problem.n);
     const auto k = static_cast<double>(problem.k);
     traffic.output_elements += count * m * n;
-    traffic.memory_bytes +=
-        count * ((m * k * bytes_of(gemm.a_dtype)) + (k * n * bytes_of(gemm.b_dtype)) +
-                 (m * n * bytes_of(gemm.out_dtype)));
+    traffic.memory_bytes += count * ((m * k * operand_bytes(gemm, gemm.a_dtype)) +
+                                     (k * n * operand_bytes(gemm, gemm.b_dtype)) +
+                                     (m * n * static_cast<double>(element_bytes(gemm.out_dtype))));
   }
   return traffic;
 }
@@ -99,18 +142,32 @@ double split_k_reduction_seconds(double output_elements, int split_k, const Clus
 
 }  // namespace
 
+Precision precision_of(const trace::Gemm& gemm) {
+  if (gemm.nvfp4) return Precision::nvfp4;
+  if (!is_float8(gemm.a_dtype) || !is_float8(gemm.b_dtype)) return Precision::unscaled;
+  return gemm.block_scaled ? Precision::fp8_block : Precision::fp8;
+}
+
+const internal::ScaledGemmModel& scaled_gemm_model(const Cluster& cluster, Precision precision) {
+  if (precision == Precision::nvfp4) return cluster.extension->nvfp4;
+  return precision == Precision::fp8_block ? cluster.extension->fp8_block : cluster.extension->fp8;
+}
+
+// NVFP4 has 4 bits for each element, and a byte of scale for every 16 elements.
+double element_bytes_in(Precision precision) {
+  if (precision == Precision::nvfp4) return 0.5 + (1.0 / 16);
+  return precision == Precision::unscaled ? 2 : 1;
+}
+
 double gemm_seconds(const trace::Gemm& gemm, const Cluster& cluster) {
-  // Tensor cores need both operands in one type, or both in FP8.
-  const bool match =
-      gemm.a_dtype == gemm.b_dtype || (is_float8(gemm.a_dtype) && is_float8(gemm.b_dtype));
-  const DType dtype = match ? gemm.a_dtype : DType::float32;
+  const GemmKernels kernels(gemm, cluster);
   const GemmTraffic traffic = traffic_of(gemm);
   const double memory_seconds = streaming_seconds(cluster.gpu, traffic.memory_bytes);
   double best = kUnlimited;
-  for (int split_k = 1; split_k <= kMostSplitK; split_k *= 2) {
+  for (int split_k = 1; split_k <= kernels.most_split_k; split_k *= 2) {
     double tiled = kUnlimited;
     for (const TileShape tile : kTileShapes) {
-      tiled = std::min(tiled, tiles_seconds(gemm, dtype, tile, split_k, cluster));
+      tiled = std::min(tiled, tiles_seconds(gemm, kernels, tile, split_k, cluster));
     }
     best = std::min(best, overlapped_seconds(tiled, memory_seconds) +
                               split_k_reduction_seconds(traffic.output_elements, split_k, cluster));

@@ -110,7 +110,7 @@ double gpu_seconds(const trace::Gemm& gemm, const Cluster& cluster) {
 }
 
 double gpu_seconds(const trace::Attention& attention, const Cluster& cluster) {
-  return attention_seconds(attention, cluster);
+  return attention_seconds(attention, cluster.extension->attention_library, cluster);
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 #pragma once
 
-// How long NCCL's collectives and sends take when nothing else uses their links. The replay slows
+// How long NCCL's collectives take when nothing else uses their links. The replay slows
 // the transfers down where links are shared.
 
+#include <cmath>
 #include <string>
 
 #include "cost/network/group_layout.h"
@@ -33,19 +34,11 @@ struct CollectivePlan {
 CollectivePlan plan_collective(const Cluster& cluster, const GroupLayout& layout,
                                Collective collective, double size_bytes);
 
-/// One point-to-point message of an NCCL group call, in which its rank communicates with `peers`
-/// ranks.
-struct P2pMessage {
-  double size_bytes = 0;
-  bool crosses_network = false;
-  int peers = 1;
-};
-
-/// The highest rate that one message reaches, on idle links.
-double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
-                             const P2pMessage& message);
-/// The time that a message takes on top of `transfer_seconds`, the time of its bytes on the links.
-double send_latency_seconds(const Cluster& cluster, const P2pMessage& message,
-                            double transfer_seconds);
+/// NCCL pipelines a transfer in chunks. With n chunks, their overhead grows as n, and the time to
+/// fill the pipeline falls as transfer / n. At the best n, the sum of the two is proportional to
+/// the square root of the transfer's time.
+inline double pipeline_loss_seconds(double transfer_seconds, double pipeline_seconds) {
+  return std::sqrt(transfer_seconds * pipeline_seconds);
+}
 
 }  // namespace twinrank::simulate

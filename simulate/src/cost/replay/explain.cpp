@@ -8,7 +8,7 @@
 #include <numeric>
 #include <optional>
 
-#include "cost/prices/kernels.h"
+#include "cost/prices/unmeasured_kernels.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/deepep_nodes.h"
 #include "twinrank/core/internal/format.h"
@@ -102,67 +102,15 @@ void add_busiest_links(const Replayed& run, Prediction& prediction) {
   add("uplinks", run.topology.first_uplink(), links);
 }
 
-/// The kinds of kernel that calibration can tell apart.
-struct KernelKinds {
-  explicit KernelKinds(const std::vector<trace::Kernel>& kernels) {
-    // The only head size in the published timings.
-    constexpr std::int64_t kMeasuredHeadDim = 128;
-    for (const trace::Kernel& kernel : kernels) {
-      if (const auto* found = std::get_if<trace::Gemm>(&kernel)) {
-        gemm = true;
-        float8 |= is_float8(found->a_dtype);
-        without_tensor_cores |= !uses_tensor_cores(found->a_dtype);
-      }
-      if (const auto* found = std::get_if<trace::Attention>(&kernel)) {
-        attention = true;
-        attention_backward |= found->backward;
-        without_tensor_cores |= !uses_tensor_cores(found->dtype);
-        other_head_dim |= found->head_dim != kMeasuredHeadDim ||
-                          found->value_dim_or_head_dim() != kMeasuredHeadDim;
-        other_mask |= found->sliding_window > 0 || !found->document_starts.empty();
-        softcap |= found->softcap;
-      }
-    }
-  }
-
-  bool gemm = false;
-  bool float8 = false;
-  bool attention = false;
-  bool attention_backward = false;
-  bool without_tensor_cores = false;
-  bool other_head_dim = false;
-  bool other_mask = false;
-  bool softcap = false;
-};
-
 /// The collectives and kernels of this run that the cluster's calibration did not measure.
 std::vector<std::string> extrapolations_of(const Replayed& run) {
   const Cluster& cluster = run.topology.cluster();
-  const KernelKinds has(run.trace.kernels);
   std::vector<std::string> extrapolations = run.traffic.usage().extrapolations(cluster);
-  const auto unless_fitted = [&](bool is_used, const char* key, const char* what) {
-    if (is_used && internal::source_of(cluster, key) != Source::fitted)
-      extrapolations.push_back(fmt::format("{}: not measured", what));
-  };
-  unless_fitted(has.gemm, "gemm.efficiency", "GEMMs");
-  unless_fitted(has.attention, "attention.efficiency", "attention");
-  unless_fitted(has.attention_backward, "attention.backward_efficiency",
-                "attention's backward pass");
-  if (has.without_tensor_cores) {
+  if (!internal::has_nvlink(cluster) && run.traffic.bytes().nvlink > 0)
     extrapolations.emplace_back(
-        "float32 GEMMs: priced without tensor cores, at the efficiency of bfloat16");
-  }
-  if (has.float8) {
-    extrapolations.emplace_back(
-        "FP8 GEMMs: priced at the data sheet's rate, with the efficiency of bfloat16");
-  }
-  if (has.other_head_dim)
-    extrapolations.emplace_back("attention: the presets were measured only with a head_dim of 128");
-  if (has.other_mask) {
-    extrapolations.emplace_back(
-        "attention: windows and packed documents were not measured, and are priced by their tiles");
-  }
-  if (has.softcap) extrapolations.emplace_back("attention: the softcap's tanh is not priced");
+        "PCIe: switches' uplinks and the link between CPUs are not modelled");
+  std::ranges::move(unmeasured_kernels(run.trace.kernels, cluster),
+                    std::back_inserter(extrapolations));
   return extrapolations;
 }
 

@@ -18,7 +18,7 @@ namespace {
 std::int64_t network_period(const Cluster& cluster, int world_size) {
   const std::int64_t per_node = ranks_per_node(cluster);
   const bool shares_uplinks =
-      cluster.rail_optimized && !cluster.pxn && cluster.oversubscription > 1;
+      cluster.rail_optimized && !uses_pxn(cluster) && cluster.oversubscription > 1;
   const bool has_several_pods = world_size > per_node * cluster.nodes_per_leaf;
   const std::int64_t pod_nodes = shares_uplinks || has_several_pods ? cluster.nodes_per_leaf : 1;
   return per_node * std::lcm<std::int64_t>(cluster.nodes_per_nvlink_domain, pod_nodes);

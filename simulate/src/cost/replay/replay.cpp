@@ -4,6 +4,7 @@
 
 #include "cost/replay/replay.h"
 
+#include "cost/network/rack_placement.h"
 #include "cost/prices/kernels.h"
 #include "cost/replay/explain.h"
 #include "cost/replay/folding.h"
@@ -87,7 +88,13 @@ std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const C
 
 Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
                             const EstimateOptions& options) {
-  if (std::optional<Prediction> prediction = try_replay(trace.data(), cluster, options)) {
+  const int world_size = trace.data().world_size();
+  const int nodes = scheduled_nodes_per_rack(cluster, world_size, group_spans(trace.data()));
+  const std::optional<std::string> idle_gpus = idle_gpus_note(cluster, world_size, nodes);
+  if (std::optional<Prediction> prediction =
+          idle_gpus ? try_replay(trace.data(), with_nodes_per_rack(cluster, nodes), options)
+                    : try_replay(trace.data(), cluster, options)) {
+    if (idle_gpus) prediction->warnings.push_back(*idle_gpus);
     return *std::move(prediction);
   }
   // The replay is built for speed, and knows only that it is stuck. The diagnosis says why.

@@ -273,7 +273,10 @@ void Traffic::send(Communicator& group, int sender, int receiver, double size_by
   }
   const Route route = topology_->route(group.members[sender], group.members[receiver]);
   bytes_.add(route.tiers, size_bytes);
-  delivery.mean_message.crosses_network = route.tiers.network > 0;
+  if (route.tiers.network > 0) {
+    delivery.mean_message.network_peers =
+        std::min(delivery.mean_message.peers, group.layout(Pattern::rings).most_network_peers);
+  }
   start_flow(route.path(), size_bytes,
              send_bytes_per_second(topology_->cluster(), group.layout(Pattern::rings),
                                    delivery.mean_message),

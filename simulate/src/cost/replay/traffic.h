@@ -9,7 +9,7 @@
 #include <string>
 
 #include "cost/network/flows.h"
-#include "cost/prices/nccl.h"
+#include "cost/prices/nccl_sends.h"
 #include "cost/replay/communicators.h"
 #include "cost/usage.h"
 

@@ -9,14 +9,24 @@
 #include <variant>
 #include <vector>
 
-#include "twinrank/core/cluster.h"
+#include "twinrank/core/internal/cluster_extension.h"
 #include "twinrank/core/internal/units.h"
 
 namespace twinrank::internal {
 
 /// The kind of measurement that a constant is fitted to. Calibration fits the families in this
 /// order.
-enum class Family : std::uint8_t { gemm, attention, nvlink, network };
+enum class Family : std::uint8_t {
+  gemm,
+  scaled_gemm,
+  experts,
+  attention,
+  cudnn,
+  fa2,
+  nvlink,
+  network,
+  deepep
+};
 
 /// The log-normal prior of a constant that calibration fits to measurements, centred on `value`.
 struct Prior {
@@ -38,8 +48,8 @@ struct Range {
 
 struct Setting {
   /// The key in a cluster file, such as "gpu.memory".
-  std::string_view key;
-  std::variant<double*, int*, bool*, std::string*, RankOrder*> field;
+  std::string key;
+  std::variant<double*, int*, bool*, std::string*, RankOrder*, AttentionLibrary*> field;
   Unit unit = Unit::none;
   Range range;
   /// Present only for the constants that calibration fits.
@@ -57,10 +67,22 @@ std::vector<Setting> settings_of(Cluster& cluster);
 /// Throws InputError for a setting that is out of range, or that contradicts another.
 void check_cluster(const Cluster& cluster);
 
-// How cluster files spell the values of RankOrder, SlowPart::Kind and Source, in enumerator order.
+// How cluster files spell the values of these enumerations, in enumerator order.
+std::vector<std::string> family_names();
+std::vector<std::string> attention_library_names();
 std::vector<std::string> rank_order_names();
 std::vector<std::string> slow_part_names();
 std::vector<std::string> source_names();
+
+Family family_of(AttentionLibrary library);
+/// The family's name in `family_names`.
+std::string family_name(Family family);
+/// What a family's timings are of, for messages: "FP8 and FP4 GEMMs".
+std::string_view timed_operations(Family family);
+
+/// The median error that the cluster's fit left in each family, and in brackets the 90th
+/// percentile: "GEMMs 5% (16%), network unknown".
+std::string fit_error_text(const Cluster& cluster, const std::vector<Family>& families);
 
 /// Where a setting's value came from. A key that the cluster does not list counts as `given`.
 Source source_of(const Cluster& cluster, std::string_view key);

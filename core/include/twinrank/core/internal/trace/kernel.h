@@ -86,6 +86,9 @@ struct Gemm {
     visit("b_dtype", self.b_dtype);
     visit("out_dtype", self.out_dtype);
     visit("addends", self.addends);
+    visit("grouped", self.grouped, OmittedIfDefault{});
+    visit("block_scaled", self.block_scaled, OmittedIfDefault{});
+    visit("nvfp4", self.nvfp4, OmittedIfDefault{});
   }
   bool operator==(const Gemm&) const = default;
 
@@ -95,6 +98,12 @@ struct Gemm {
   DType out_dtype = DType::bfloat16;
   /// What the epilogue adds: a bias, an accumulator, both or neither.
   Types addends;
+  /// Whether the problems are those of several experts, and not a batch.
+  bool grouped = false;
+  /// Whether FP8 operands have a scale for each block along K.
+  bool block_scaled = false;
+  /// Whether the operands are NVFP4. Their dtypes are then those of their scales.
+  bool nvfp4 = false;
 };
 
 /// internal::Positions, with the names of its fields in the file.

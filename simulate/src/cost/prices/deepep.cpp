@@ -1,0 +1,47 @@
+#include "cost/prices/deepep.h"
+
+#include <algorithm>
+
+#include "cost/prices/nccl_sends.h"
+
+namespace twinrank::simulate {
+namespace {
+
+/// The mean number of ranks or nodes that a token goes to, if `places` of them divide the experts
+/// evenly and the token chooses its experts at random.
+double mean_destinations(const internal::DeepEpRun& run, double places) {
+  const auto experts = static_cast<double>(run.experts);
+  const double elsewhere = experts - (experts / places);
+  double chance_to_miss = 1;
+  for (std::int64_t choice = 0; choice < run.top_k; ++choice) {
+    const auto taken = static_cast<double>(choice);
+    chance_to_miss *= std::max(0.0, elsewhere - taken) / (experts - taken);
+  }
+  return places * (1 - chance_to_miss);
+}
+
+}  // namespace
+
+double deepep_bytes_per_second(const Cluster& cluster, int multiprocessors) {
+  const internal::DeepEpModel& model = cluster.extension->deepep;
+  return std::min(multiprocessors * model.sm_bytes_per_second, model.most_bytes_per_second);
+}
+
+double deepep_seconds(const internal::DeepEpRun& run, const Cluster& cluster) {
+  const internal::DeepEpModel& model = cluster.extension->deepep;
+  const double nodes = run.nodes;
+  const double node_ranks = internal::DeepEpRun::kRanksPerNode;
+  // One copy of all of a rank's tokens.
+  const double copy_bytes =
+      static_cast<double>(run.tokens) * static_cast<double>(run.hidden) * (run.is_combine ? 2 : 1);
+  const double to_ranks_bytes = copy_bytes * mean_destinations(run, nodes * node_ranks);
+  const double to_nodes_bytes = copy_bytes * mean_destinations(run, nodes);
+  const double port = internal::port_bytes_per_second(cluster) * cluster.nvlink.efficiency;
+  // The copy for a rank's own node or for itself crosses no link.
+  return (run.is_combine ? model.combine_seconds : model.dispatch_seconds) +
+         std::max({to_ranks_bytes / deepep_bytes_per_second(cluster, run.multiprocessors),
+                   to_ranks_bytes * (1 - (1 / node_ranks)) / port,
+                   to_nodes_bytes * (1 - (1 / nodes)) / network_send_bytes_per_second(cluster)});
+}
+
+}  // namespace twinrank::simulate
