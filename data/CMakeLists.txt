@@ -21,8 +21,10 @@ twinrank_library(data
   src/models/model_config.cpp
   src/models/model_types.cpp
   src/models/models.cpp
+  src/timings/nccl_tests_json.cpp
   src/timings/nccl_tests_lines.cpp
   src/timings/nccl_tests_log.cpp
+  src/timings/nccl_tests_ranks.cpp
   src/timings/routing_log.cpp
   src/timings/timings.cpp
   src/traces/gzip_lines.cpp
@@ -49,6 +51,7 @@ twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 ZLIB::ZLIB SOURCES
   tests/cluster_test.cpp
   tests/fixture_test.cpp
   tests/models_test.cpp
+  tests/nccl_tests_test.cpp
   tests/text_reader_test.cpp
   tests/timings_test.cpp
   tests/trace_file_test.cpp)

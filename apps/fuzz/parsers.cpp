@@ -62,10 +62,12 @@ void check_timings(const data::TimingFile& file) {
 
 void fuzz_timings(std::string_view text) { check_timings(data::read_timings(file_with(text))); }
 
-/// Supplies the facts that a log may leave out, so that such a log is parsed instead of refused.
+/// nccl-tests' text or JSON output. With the facts that it may leave out, more logs are parsed to
+/// the end. Without them, the ranks of an excerpt are derived.
 void fuzz_nccl_log(std::string_view text) {
   const data::LogFacts facts{.collective = Collective::all_reduce, .nodes = 2, .ranks_per_node = 8};
   check_timings(data::read_timings(file_with(text), facts));
+  check_timings(data::read_timings(file_with(text)));
 }
 
 /// A routing log is a CSV file of the experts that an MoE's tokens chose.

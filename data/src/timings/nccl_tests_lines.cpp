@@ -14,6 +14,7 @@
 #include <span>
 #include <sstream>
 
+#include "twinrank/core/algorithm.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/units.h"
 #include "twinrank/data/timings.h"
@@ -33,6 +34,11 @@ Words words_of(std::string line) {
   for (std::size_t end = line.find(kTagEnd); end != std::string::npos; end = line.find(kTagEnd)) {
     const std::size_t start = std::min(line.rfind('[', end), end);
     line.erase(start, end + kTagEnd.size() - start);
+  }
+  // A table that was copied from a web page has no-break spaces.
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  for (std::size_t at = 0; (at = line.find(kNoBreakSpace, at)) != std::string::npos;) {
+    line.replace(at, kNoBreakSpace.size(), "  ");
   }
   std::istringstream stream(line);
   return {std::istream_iterator<std::string>(stream), {}};
@@ -68,16 +74,14 @@ void read_result_row(std::span<const std::string> words, int line, LoggedTest& t
   if (size_bytes == 0) return;
   // The words now start with time (in us), algbw, busbw and errors.
   const double seconds = words.size() < 3 ? NAN : number_in(words[0]) * 1e-6;
-  // A larger size comes from a garbled line, and might not fit in int64.
-  constexpr double kMaxSizeBytes = 0x1p62;
-  const bool is_complete =
-      seconds > 0 && size_bytes < kMaxSizeBytes && !std::isnan(number_in(words[1]));
+  const bool is_complete = seconds > 0 && size_bytes < static_cast<double>(kMostLoggedBytes) &&
+                           !std::isnan(number_in(words[1]));
   if (!is_complete) {
     ++test.truncated_rows;
   } else if (test.has_wrong_column && words.size() > 3 && number_in(words[3]) >= 1) {
     ++test.wrong_rows;
   } else {
-    test.rows.push_back({.line = line,
+    test.rows.push_back({.position = std::to_string(line),
                          .size_bytes = static_cast<std::int64_t>(size_bytes),
                          .seconds = seconds,
                          .algbw = number_in(words[1]),
@@ -106,15 +110,29 @@ bool find_result_row(const Words& words, int line, LoggedTest& test) {
 
 /// Reads a line such as: # Rank 0 Group 0 Pid 1 on HOST device 0 [0000:1b:00] NVIDIA H100
 void read_device_line(const Words& words, NcclLog& log) {
-  log.tests.back().hosts[word_after(words, "Rank")] = word_after(words, "on");
+  LoggedTest& test = log.tests.back();
+  // A garbled rank is left out, which leaves a gap in the list.
+  if (const double rank = number_in(word_after(words, "Rank")); rank >= 0 && rank < kMaxWorldSize) {
+    test.hosts[static_cast<int>(rank)] = test.host_number(word_after(words, "on"));
+    test.has_ellipsis = false;
+  }
   if (const std::string group = word_after(words, "Group"); !group.empty() && group != "0") {
-    log.tests.back().unusable_reason = "the ranks are split into groups that share the links";
+    test.unusable_reason = kSplitIntoGroups;
   }
   // The GPU's name is everything after the PCI bus ID, which is the last word in brackets.
   const auto bus_id = std::ranges::find_if(
       words.rbegin(), words.rend(), [](const std::string& word) { return word.ends_with(']'); });
   if (bus_id != words.rend())
     log.gpu_name = fmt::to_string(fmt::join(bus_id.base(), words.end(), " "));
+}
+
+/// Whether the line is only a mark for lines that were left out, such as "..." or "# [...]".
+bool is_ellipsis(const Words& words) {
+  std::string marks = fmt::to_string(fmt::join(words, ""));
+  std::erase_if(
+      marks, [](char mark) { return std::string_view("#[]()<>").find(mark) != std::string::npos; });
+  return marks == "\u2026" ||
+         (marks.size() > 1 && marks.find_first_not_of('.') == std::string::npos);
 }
 
 /// Reads a line that describes a whole test, and returns false for any other line. Depending on the
@@ -134,11 +152,13 @@ bool read_heading(const Words& words, int line, NcclLog& log) {
     tests.back().has_header = true;
     tests.back().has_root_column = has("root");
     tests.back().has_wrong_column = has("#wrong");
-    if (!has("time")) tests.back().unusable_reason = "the log gives CPU time, not GPU time";
+    if (!has("time")) tests.back().unusable_reason = kGivesCpuTime;
   } else if (has("Test") && has("failure")) {
     if (!tests.back().failure.empty()) return true;
     tests.back().failure =
         fmt::to_string(fmt::join(std::ranges::find(words, "Test"), words.end(), " "));
+  } else if (!tests.back().has_header && tests.back().rows.empty() && is_ellipsis(words)) {
+    tests.back().has_ellipsis = true;
   } else {
     return false;
   }
@@ -146,6 +166,16 @@ bool read_heading(const Words& words, int line, NcclLog& log) {
 }
 
 }  // namespace
+
+const LogRow& fastest_row(const LoggedTest& test) {
+  return *std::ranges::max_element(test.rows, {}, &LogRow::algbw);
+}
+
+// Each figure is off by up to 0.005, and the ratio is below 2, so the error is below 0.015. From
+// 1,000 GB/s, nccl-tests prints one decimal place fewer.
+double busbw_tolerance(const LogRow& row) {
+  return std::max(row.algbw, row.busbw) < 1000 ? 0.02 : 0.2;
+}
 
 NcclLog scan_nccl_tests_log(std::string_view text, const std::string& path) {
   NcclLog log;

@@ -1,4 +1,4 @@
-// Turns the tests that nccl_tests_lines.cpp found in a log into timings. Each test needs its
+// Turns the tests that were found in a text log or a JSON file into timings. Each test needs its
 // collective, node count and ranks per node. If the log lacks one, it comes from `LogFacts`, which
 // holds the user's flags. A test that cannot be used gives a note with the reason.
 
@@ -8,45 +8,29 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
+#include "timings/nccl_tests_json.h"
 #include "timings/nccl_tests_lines.h"
+#include "timings/nccl_tests_ranks.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::data {
 namespace {
 
-/// The node count and the ranks per node. They come from the log's device list if every host has
-/// the same number of ranks, and otherwise from `facts`.
-std::pair<int, int> nodes_and_ranks_per_node(const LoggedTest& test, const std::string& place,
-                                             const LogFacts& facts) {
-  std::map<std::string, int> ranks_by_host;
-  for (const auto& [rank, host] : test.hosts) ++ranks_by_host[host];
-  const int per_host = ranks_by_host.empty() ? 0 : ranks_by_host.begin()->second;
-  const bool is_uniform = per_host > 0 && std::ranges::all_of(ranks_by_host, [&](const auto& host) {
-                            return host.second == per_host;
-                          });
-  if (is_uniform) return {static_cast<int>(ranks_by_host.size()), per_host};
-  if (facts.nodes && facts.ranks_per_node) return {*facts.nodes, *facts.ranks_per_node};
-  internal::refuse(
-      "{}: the log {}; say how the test ran, as in `--nodes 2 --ranks-per-node 8`{}", place,
-      per_host == 0 ? "does not list its devices" : "lists unequal numbers of ranks on its hosts",
-      test.program.empty() && !facts.collective
-          ? ", and which test it is, as in `--collective all-reduce`"
-          : "");
+/// A build may add any suffix to the programs' names, as in "all_reduce_perf_mpi".
+Collective collective_of_program(std::string_view program) {
+  return parse_collective(program.substr(0, program.find("_perf")));
 }
 
 /// The collectives that could have produced the log, going by busbw / algbw, which differs by
-/// collective. Both are rounded to 0.01 GB/s, so the fastest row gives the most precise ratio.
+/// collective.
 std::vector<std::string_view> collectives_matching_busbw(const LoggedTest& test, int ranks) {
-  // In GB/s. Each figure is off by up to 0.005, and busbw / algbw is below 2, so the two sides of
-  // the comparison differ by less than 0.015.
-  constexpr double kTolerance = 0.02;
-  const LogRow fastest = std::ranges::max(test.rows, {}, &LogRow::algbw);
+  const LogRow& fastest = fastest_row(test);
+  const double tolerance = busbw_tolerance(fastest);
   std::vector<std::string_view> names;
   for (int kind = 0; kind <= static_cast<int>(Collective::send_recv); ++kind) {
     const auto collective = static_cast<Collective>(kind);
-    if (std::abs((fastest.algbw * bus_factor(collective, ranks)) - fastest.busbw) < kTolerance)
+    if (std::abs((fastest.algbw * bus_factor(collective, ranks)) - fastest.busbw) < tolerance)
       names.push_back(to_string(collective));
   }
   return names;
@@ -56,7 +40,7 @@ std::vector<std::string_view> collectives_matching_busbw(const LoggedTest& test,
 /// bandwidth.
 Collective collective_of(const LoggedTest& test, const std::string& place, int ranks,
                          const LogFacts& facts) {
-  if (!test.program.empty()) return parse_collective(test.program);
+  if (!test.program.empty()) return collective_of_program(test.program);
   const std::vector<std::string_view> candidates = collectives_matching_busbw(test, ranks);
   const std::string hint = candidates.empty() ? ""
                                               : fmt::format(" (the bus bandwidth matches {})",
@@ -81,9 +65,8 @@ std::string why_unusable(const LoggedTest& test) {
     return test.wrong_rows > 0 ? "the test's results were wrong"
                                : "the test ends before its first timing";
   }
-  if (test.hosts.size() == 1) return "the test has one rank, which sends nothing";
   try {
-    if (!test.program.empty()) parse_collective(test.program);
+    if (!test.program.empty()) collective_of_program(test.program);
   } catch (const InputError&) {
     return fmt::format("the cost model has no collective {}", internal::in_quotes(test.program));
   }
@@ -97,7 +80,13 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
     file.notes.push_back(fmt::format("{}: nothing usable, because {}", place, reason));
     return;
   }
-  const auto [nodes, per_node] = nodes_and_ranks_per_node(test, place, facts);
+  const auto [nodes, per_node, note] = ranks_of(test, place, facts);
+  if (nodes == 1 && per_node == 1) {
+    file.notes.push_back(place +
+                         ": nothing usable, because the test has one rank, which sends nothing");
+    return;
+  }
+  if (!note.empty()) file.notes.push_back(fmt::format("{}: {}", place, note));
   const Collective collective = collective_of(test, place, nodes * per_node, facts);
   if (facts.collective.value_or(collective) != collective || facts.nodes.value_or(nodes) != nodes ||
       facts.ranks_per_node.value_or(per_node) != per_node) {
@@ -111,7 +100,7 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
                                                  .ranks_per_node = per_node,
                                                  .size_bytes = row.size_bytes},
                             .seconds = row.seconds,
-                            .place = fmt::format("{}:{}", path, row.line)});
+                            .place = fmt::format("{}:{}", path, row.position)});
   }
   if (test.wrong_rows + test.truncated_rows > 0) {
     file.notes.push_back(
@@ -124,14 +113,18 @@ void add_test(const LoggedTest& test, const std::string& path, const LogFacts& f
 
 TimingFile parse_nccl_tests_log(std::string_view text, const std::string& path,
                                 const LogFacts& facts) {
-  const NcclLog log = scan_nccl_tests_log(text, path);
+  const NcclLog log =
+      is_nccl_tests_json(text) ? scan_nccl_tests_json(text, path) : scan_nccl_tests_log(text, path);
   TimingFile file{.gpu_name = log.gpu_name};
   for (const LoggedTest& test : log.tests) {
     const bool has_begun =
         test.has_header || !test.program.empty() || !test.rows.empty() || !test.hosts.empty();
     if (has_begun) add_test(test, path, facts, file);
   }
-  if (file.timings.empty() && file.notes.empty()) {
+  if (!file.timings.empty() || !file.notes.empty()) return file;
+  if (has_nccl_json_keys(text)) {
+    file.notes.push_back(path + ": nothing usable, because other text comes before the JSON's '{'");
+  } else {
     file.notes.push_back(path +
                          ": nothing usable, because the file is neither nccl-tests' output nor a "
                          "CSV file with a column 'collective', 'q_len', or 'm' and 'k'");

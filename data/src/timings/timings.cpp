@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "files/csv_table.h"
+#include "timings/nccl_tests_json.h"
 #include "timings/nccl_tests_log.h"
 #include "twinrank/core/algorithm.h"
 #include "twinrank/core/internal/format.h"
@@ -99,6 +100,7 @@ std::vector<Timing> timings_in(const CsvTable& table) {
 
 TimingFile read_timings(const std::filesystem::path& path, const LogFacts& facts) {
   const std::string text = read_text(path);
+  if (is_nccl_tests_json(text)) return parse_nccl_tests_log(text, path, facts);
   const std::optional<CsvTable> table = CsvTable::find(text, path, is_timings_header);
   if (!table) return parse_nccl_tests_log(text, path, facts);
   TimingFile file{.timings = timings_in(*table)};
