@@ -56,8 +56,11 @@ void size_linear(const Parameters& settings, Workload& workload) {
         "grad_y",
         TensorType{dtype, {x[0], x[1] * group_size(settings, workload.world_size), features}});
   }
-  workload.input_types = SameOnEveryRank{types};
-  if (is_float8(dtype)) size_float8_linear(types, settings, workload);
+  if (is_float8(dtype)) {
+    size_float8_linear(types, settings, workload);
+  } else {
+    workload.input_types = SameOnEveryRank{types};
+  }
 }
 
 std::vector<Option> linear_parameters() {
@@ -68,8 +71,8 @@ std::vector<Option> linear_parameters() {
 
 Option linear_dtype_option() {
   Option option = dtype_option();
-  for (const DType dtype : {DType::float8_e4m3fn, DType::float8_e5m2}) {
-    option.choices.emplace_back(to_string(dtype));
+  for (const internal::NumberFormat& format : internal::kNumberFormats) {
+    if (is_float8(format.dtype)) option.choices.emplace_back(format.name);
   }
   return option;
 }

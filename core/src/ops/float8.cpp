@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/call.h"
+#include "ops/gemm_list.h"
 #include "twinrank/core/internal/memory.h"
 
 namespace twinrank {
@@ -39,43 +40,9 @@ op::ScaledOperand use_scaled(Call& call, const Float8Tensor& x) {
   return {layout_of(x.scales().shape(), x.scaling()), call.use(x.values()), call.use(x.scales())};
 }
 
-/// The GEMMs of one call, and the shapes that its output and its bias must have.
-struct ScaledGemms {
-  std::vector<ScaledProduct> products;
-  Shape out;
-  Shape bias;
-};
-
-ScaledGemms groups_of_rows(const ScaledProduct& whole, std::span<const std::int64_t> group_rows) {
-  ScaledGemms gemms{.out = {whole.m, whole.n}, .bias = {std::ssize(group_rows), whole.n}};
-  ScaledProduct product = whole;
-  for (const std::int64_t rows : group_rows) {
-    product.m = rows;
-    gemms.products.push_back(product);
-    product.first_row += rows;
-    product.weight_matrix += 1;
-    product.bias_start += whole.n;
-    product.out_start += rows * whole.n;
-  }
-  return gemms;
-}
-
-ScaledGemms groups_of_terms(const ScaledProduct& whole, std::span<const std::int64_t> group_terms) {
-  const std::int64_t groups = std::ssize(group_terms);
-  ScaledGemms gemms{.out = {groups, whole.m, whole.n}, .bias = {groups, whole.n}};
-  ScaledProduct product = whole;
-  for (const std::int64_t terms : group_terms) {
-    product.k = terms;
-    gemms.products.push_back(product);
-    product.first_k += terms;
-    product.bias_start += whole.n;
-    product.out_start += whole.m * whole.n;
-  }
-  return gemms;
-}
-
-ScaledGemms list_scaled_gemms(const Call& call, const Tensor& x, const Tensor& weight,
-                              const ScaledMatmulOptions& options) {
+internal::GemmList<ScaledProduct> list_scaled_gemms(const Call& call, const Tensor& x,
+                                                    const Tensor& weight,
+                                                    const ScaledMatmulOptions& options) {
   const std::vector<std::int64_t>& group_rows = options.group_rows();
   const std::vector<std::int64_t>& group_terms = options.group_terms();
   call.require_axes("x", x, 2);
@@ -90,15 +57,20 @@ ScaledGemms list_scaled_gemms(const Call& call, const Tensor& x, const Tensor& w
     call.require(weight.dim(0) == std::ssize(group_rows),
                  "the weight is {}, but must hold a matrix for each of {} groups", weight.type(),
                  group_rows.size());
-    return groups_of_rows(whole, group_rows);
+    return internal::group_along_m(whole, group_rows,
+                                   [](ScaledProduct& product, auto group, auto row) {
+                                     product.first_row = row;
+                                     product.weight_matrix = group;
+                                   });
   }
-  if (group_terms.empty()) return {{whole}, {whole.m, whole.n}, {whole.n}};
+  if (group_terms.empty()) return internal::single_gemm(whole);
   call.require_partition("group_terms", group_terms, whole.k);
   for (const std::int64_t terms : group_terms) {
     call.require(terms % kScaleBlock == 0, "group_terms has {}; pad each group to a multiple of {}",
                  terms, kScaleBlock);
   }
-  return groups_of_terms(whole, group_terms);
+  return internal::group_along_k(
+      whole, group_terms, [](ScaledProduct& product, auto, auto term) { product.first_k = term; });
 }
 
 }  // namespace
@@ -186,7 +158,8 @@ Tensor scaled_matmul(const Float8Tensor& x, const Float8Tensor& weight,
                      const ScaledMatmulOptions& options, Site site) {
   using Accumulation = op::ScaledMatmul::Accumulation;
   Call call("scaled_matmul", x.values(), site);
-  ScaledGemms gemms = list_scaled_gemms(call, x.values(), weight.values(), options);
+  internal::GemmList<ScaledProduct> gemms =
+      list_scaled_gemms(call, x.values(), weight.values(), options);
   if (options.bias()) call.require_float("the bias", options.bias(), gemms.bias);
   call.require_float_result(options.out_dtype());
   Accumulation accumulation = options.fast_accum() ? Accumulation::fast : Accumulation::promoted;

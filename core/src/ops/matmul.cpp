@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/call.h"
+#include "ops/gemm_list.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank {
@@ -10,13 +11,6 @@ namespace {
 
 using internal::Call;
 using Product = op::Matmul::Product;
-
-/// The GEMMs of one call, and the shapes that its output and its bias must have.
-struct GemmList {
-  std::vector<Product> products;
-  Shape out;
-  Shape bias;
-};
 
 /// Checks the operands, and returns M, N and K as they would be without groups.
 Product ungrouped_sizes(const Call& call, const Tensor& a, const Tensor& b,
@@ -36,58 +30,26 @@ Product ungrouped_sizes(const Call& call, const Tensor& a, const Tensor& b,
   return whole;
 }
 
-/// Groups along M: each group of rows of `a` is multiplied by its own matrix of `b`, as in the
-/// experts' forward pass.
-GemmList group_along_m(const Product& whole, std::span<const std::int64_t> group_rows) {
-  GemmList gemms{.out = {whole.m, whole.n}, .bias = {std::ssize(group_rows), whole.n}};
-  std::int64_t row = 0;
-  for (std::int64_t group = 0; group < std::ssize(group_rows); ++group) {
-    gemms.products.push_back({.m = group_rows[group],
-                              .n = whole.n,
-                              .k = whole.k,
-                              .a_start = row * whole.k,
-                              .b_start = group * whole.n * whole.k,
-                              .bias_start = group * whole.n,
-                              .out_start = row * whole.n});
-    row += group_rows[group];
-  }
-  return gemms;
-}
-
-/// Groups along K: each group of rows of `a` and `b` gives its own output matrix, as in the
-/// experts' weight gradients.
-GemmList group_along_k(const Product& whole, std::span<const std::int64_t> group_rows) {
-  const std::int64_t groups = std::ssize(group_rows);
-  GemmList gemms{.out = {groups, whole.m, whole.n}, .bias = {groups, whole.n}};
-  std::int64_t row = 0;
-  for (std::int64_t group = 0; group < groups; ++group) {
-    gemms.products.push_back({.m = whole.m,
-                              .n = whole.n,
-                              .k = group_rows[group],
-                              .a_start = row * whole.m,
-                              .b_start = row * whole.n,
-                              .bias_start = group * whole.n,
-                              .out_start = group * whole.m * whole.n});
-    row += group_rows[group];
-  }
-  return gemms;
-}
-
-GemmList list_gemms(const Call& call, const Tensor& a, const Tensor& b,
-                    const MatmulOptions& options) {
+internal::GemmList<Product> list_gemms(const Call& call, const Tensor& a, const Tensor& b,
+                                       const MatmulOptions& options) {
   const Product whole = ungrouped_sizes(call, a, b, options);
-  if (options.group_rows.empty()) {
-    return {.products = {whole}, .out = {whole.m, whole.n}, .bias = {whole.n}};
-  }
+  if (options.group_rows.empty()) return internal::single_gemm(whole);
   call.require_partition("group_rows", options.group_rows, a.dim(0));
   if (options.transpose_a) {
     call.require(!options.transpose_b, "a grouped GEMM cannot transpose both operands");
-    return group_along_k(whole, options.group_rows);
+    return internal::group_along_k(whole, options.group_rows, [](Product& product, auto, auto row) {
+      product.a_start = row * product.m;
+      product.b_start = row * product.n;
+    });
   }
   call.require(b.dim(0) == std::ssize(options.group_rows),
                "b is {}, but must hold a matrix for each of {} groups", b.type(),
                options.group_rows.size());
-  return group_along_m(whole, options.group_rows);
+  return internal::group_along_m(whole, options.group_rows,
+                                 [](Product& product, auto group, auto row) {
+                                   product.a_start = row * product.k;
+                                   product.b_start = group * product.n * product.k;
+                                 });
 }
 
 }  // namespace
@@ -95,7 +57,7 @@ GemmList list_gemms(const Call& call, const Tensor& a, const Tensor& b,
 // NOLINTNEXTLINE(performance-unnecessary-value-param): an accumulator taken by value can be reused.
 Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options, Site site) {
   Call call("matmul", a, site);
-  GemmList gemms = list_gemms(call, a, b, options);
+  internal::GemmList<Product> gemms = list_gemms(call, a, b, options);
   const Tensor& accumulator = options.accumulator;
   if (options.bias) call.require_float("the bias", options.bias, gemms.bias);
   if (accumulator) call.require_float("the accumulator", accumulator, gemms.out);

@@ -12,6 +12,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "twinrank/core/internal/number_format.h"
+
 namespace twinrank::validate::references {
 namespace {
 
@@ -41,15 +43,15 @@ Matrix dequantized(const Array& values, const Array& scales, Scaling scaling) {
 }
 
 Matrix with_quantization_error(const Matrix& matrix) {
-  constexpr double kLargestE4m3 = 448;
+  using Format = internal::Float8E4m3;
   double amax = 0;
   for (const double value : matrix.values) {
     if (std::isfinite(value)) amax = std::max(amax, std::abs(value));
   }
   // Rounding a scale up to a power of two can double it. A backward pass quantises some operands a
   // second time.
-  Roundoff roundoff = Roundoff::of(DType::float8_e4m3fn) * 2;
-  roundoff.underflow *= square(2 * amax / kLargestE4m3);
+  Roundoff roundoff = Roundoff::of(Format::kDType) * 2;
+  roundoff.underflow *= square(2 * amax / codes_of(Format{}).largest());
   return matrix.rounded(roundoff);
 }
 
