@@ -102,6 +102,10 @@ TEST_P(PyTorchCase, Validates) {
 
 INSTANTIATE_TEST_SUITE_P(Stored, PyTorchCase, testing::ValuesIn(fixtures_in("pytorch")), test_name);
 
+bool has_fp8_experts(const Problem& problem) {
+  return problem.parameters.contains("fp8") && problem.parameters.flag("fp8");
+}
+
 /// A fixture whose outputs twinrank computed.
 class OwnCase : public testing::TestWithParam<fs::path> {};
 
@@ -122,6 +126,9 @@ TEST_P(OwnCase, IsWithinRoundingOfFloat64) {
   const Problem problem{
       resolve(find_algorithm(fixture.algorithm).parameters, fixture.problem.parameters),
       fixture.problem.inputs};
+  // With FP8 experts, the router's gradient is a small difference of terms that each have FP8's
+  // error.
+  const double factor = has_fp8_experts(problem) ? 2 : 1.25;
   std::set<std::string> judged_names;
   for (auto& [name, expected] : by_output(record.reference(
            {problem.parameters, problem.inputs, Rounding::production(), fixture.outputs}))) {
@@ -133,7 +140,7 @@ TEST_P(OwnCase, IsWithinRoundingOfFloat64) {
 
     // The verdict must really depend on the float64 values.
     for (Expected& rank : expected) {
-      for (double& value : rank.values) value = value == 0 ? 1 : 1.25 * value;
+      for (double& value : rank.values) value = value == 0 ? 1 : factor * value;
     }
     EXPECT_EQ(judge(stored, expected, layout).verdict, Verdict::wrong) << name;
   }
@@ -156,6 +163,18 @@ TEST(StoredFixtures, CoverEveryAlgorithmInEveryArithmetic) {
       EXPECT_THAT(stored, testing::Contains(algorithm.name)) << arithmetic;
     }
   }
+}
+
+// `check-gpu` goes by the names to leave out what a GPU without hopper's FP8 would refuse.
+TEST(StoredFixtures, HaveFp8InTheirNamesIfTheyComputeInIt) {
+  int in_fp8 = 0;
+  for (const fs::path& path : fixtures_in("hopper")) {
+    const Problem problem = data::read_fixture(path).problem;
+    const bool uses_fp8 = problem.inputs.front().contains("x_scale") || has_fp8_experts(problem);
+    EXPECT_EQ(path.stem().string().find("fp8") != std::string::npos, uses_fp8) << path;
+    in_fp8 += uses_fp8 ? 1 : 0;
+  }
+  EXPECT_GT(in_fp8, 0);
 }
 
 TEST(Generate, StillGivesTheStoredInputs) {

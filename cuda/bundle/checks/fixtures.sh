@@ -56,8 +56,7 @@ many_ranks() {
 fixtures_on_cores() {
   need_cores || return
   local fixtures=("$ROOT/fixtures/$CORES"/*.h5)
-  # An FP8 tensor names its type in an attribute, which HDF5 stores as plain text.
-  if refuses_fp8; then mapfile -t fixtures < <(grep -L float8_e "${fixtures[@]}"); fi
+  if refuses_fp8; then mapfile -t fixtures < <(printf '%s\n' "${fixtures[@]}" | grep -v 'fp8[^/]*$'); fi
   expect_identical "${#fixtures[@]}" validate_on_gpus "${fixtures[@]}" --gpus 1
 }
 
