@@ -120,6 +120,24 @@ TEST(GpuFloat8, IsRefusedUnderHopperWithoutWgmma) {
               throws_saying<ResourceError>("hopper arithmetic for FP8", "compute capability 9.0"));
 }
 
+// With K = 0 and N = 0, the tensors take no memory.
+TEST(GpuFloat8, NamesASizeThatIsTooLargeForWgmma) {
+  if (float8_arithmetics().empty()) GTEST_SKIP() << "this GPU has no FP8 arithmetic";
+  const Algorithm product = algorithm_of([](const Rank& rank, const Tensors&) {
+    const auto with_rows = [&](std::int64_t rows) {
+      return Float8Tensor(rank.zeros({DType::float8_e4m3fn, {rows, 0}}),
+                          rank.full({DType::float32, {}}, 1), Scaling::tensorwise);
+    };
+    return Tensors{{"y", scaled_matmul(with_rows((std::int64_t{1} << 31) - 1023), with_rows(0))}};
+  });
+  const auto run_under_hopper = [&] {
+    cuda::Backend().run(product,
+                        {.inputs = std::vector<Arrays>(1), .arithmetic = Arithmetic::hopper});
+  };
+  EXPECT_THAT(run_under_hopper, throws_saying<ResourceError>("scaled_matmul at backend_test.cpp",
+                                                             "M = 2147482625", "split the GEMM"));
+}
+
 /// Checks an FP8 product of [m, k] by [n, k] in every way of accumulating.
 void expect_float8_twins(std::int64_t m, std::int64_t n, std::int64_t k) {
   using enum Scaling;

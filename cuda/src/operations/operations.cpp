@@ -3,8 +3,10 @@
 
 #include "operations/operations.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "kernels/wgmma/tensor_maps.h"
 #include "twinrank/core/internal/refusals.h"
 #include "twinrank/core/internal/tensor_cores.h"
 
@@ -154,12 +156,13 @@ class OperationVisitor {
 
   void operator()(const op::ScaledMatmul& op) {
     const bool on_tensor_cores = uses_tensor_cores(op.x.values, op.weight.values);
-    if (on_tensor_cores) launcher_.device().require_hopper_float8();
+    const std::vector<kernels::ScaledProblem> problems = scaled_problems_of(op);
+    if (on_tensor_cores) require_float8_wgmma(problems);
     const auto gemm = on_tensor_cores ? kernels::scaled_gemm_with_wgmma : kernels::scaled_gemm;
     gemm(launcher_,
          {accumulation_of(op), scaled_tensor_of(op.x), scaled_tensor_of(op.weight), typed(op.bias),
           allocate(op.out)},
-         scaled_problems_of(op));
+         problems);
   }
 
   void operator()(const op::Convert& op) {
@@ -317,6 +320,17 @@ class OperationVisitor {
   /// True for operands of one 16-bit type under ampere or hopper, and for FP8 under hopper.
   bool uses_tensor_cores(const Operand& a, const Operand& b) const {
     return internal::TensorCores::of(arithmetic_, a.dtype(), b.dtype()).has_value();
+  }
+
+  /// Only wgmma gives hopper's bits for FP8, so no other kernel can take what it cannot.
+  void require_float8_wgmma(const std::vector<kernels::ScaledProblem>& problems) const {
+    launcher_.device().require_hopper_float8();
+    const auto large = std::ranges::find_if_not(problems, kernels::fits_tensor_maps);
+    if (large == problems.end()) return;
+    throw ResourceError(fmt::format(
+        "{}: the FP8 GEMM has M = {}, N = {} and K = {}, but in the hopper arithmetic a GPU takes "
+        "at most {} (2^31 - 1,024) of each; split the GEMM, or use portable or --backend sim",
+        launcher_.activity().text(), large->m, large->n, large->k, kernels::kLargestMappedSize));
   }
 
   TypedPointer allocate(const Operand& out) {

@@ -5,8 +5,6 @@
 // to float32 sums on the CUDA cores. The registers hold the sums and half as many chains, so a
 // consumer takes the tile's columns in two halves.
 
-#include <algorithm>
-
 #include "kernels/scales.cuh"
 #include "kernels/wgmma/pipeline.cuh"
 
@@ -198,8 +196,6 @@ auto scaled_kernel_for(const ScaledGemmOperands& op) {
 
 void scaled_gemm_with_wgmma(LaunchContext& context, const ScaledGemmOperands& operands,
                             const std::vector<ScaledProblem>& problems) {
-  if (!std::ranges::all_of(problems, fits_tensor_maps))
-    context.check(cudaErrorInvalidConfiguration);
   const Index stride = operands.x.columns;
   std::vector<BoxedMatrix> matrices;
   for (const ScaledProblem& p : problems) {

@@ -6,6 +6,8 @@
 
 #include <cuda.h>
 
+#include <algorithm>
+
 #include "kernels/kernels.h"
 
 namespace twinrank::cuda::kernels {
@@ -32,9 +34,10 @@ struct TensorMaps {
 };
 
 /// TMA's coordinates have 32 bits, and a box may reach beyond the matrix.
+constexpr Index kLargestMappedSize = (Index{1} << 31) - 1024;
+
 inline bool fits_tensor_maps(const GemmProblem& problem) {
-  constexpr Index kLargestSize = (Index{1} << 31) - 1024;
-  return problem.m <= kLargestSize && problem.n <= kLargestSize && problem.k <= kLargestSize;
+  return std::max({problem.m, problem.n, problem.k}) <= kLargestMappedSize;
 }
 
 /// `matrices` has A and then B of each problem. TMA needs rows that are aligned to 16 bytes, so any
