@@ -152,6 +152,13 @@ TEST_P(MoeHints, NameAWholeRouterThatWasNotDeclared) {
                            "scoring_func=sigmoid topk_group=2"));
 }
 
+TEST_P(MoeHints, NameFp8ButNotForAnotherErrorOfItsSize) {
+  EXPECT_THAT(hints_for(full, changed_moe(full, {{"fp8", 1}})), is_confirmed("with fp8=1"));
+  const Problem too_large = changed_moe(full, {{"routed_scaling_factor", 2.625}});
+  ASSERT_NE(assess_moe(changed_moe(full, {{"fp8", 1}}), too_large).verdict, Verdict::wrong);
+  EXPECT_THAT(hints_for(full, too_large), testing::Each(testing::Not(HasSubstr("fp8"))));
+}
+
 TEST_P(MoeHints, StaySilentOnBugsThatNoFeatureExplains) {
   Problem swapped_projections = full;
   for (Arrays& rank : swapped_projections.inputs) {

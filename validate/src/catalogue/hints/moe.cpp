@@ -157,9 +157,19 @@ class MoeExplainer {
   MoeVariant declared_;
 };
 
+/// FP8's rounding is so coarse that it would excuse any small bug. The search, however, judges an
+/// alternative only if twinrank's outputs for it are closer to the stored ones, which takes the
+/// same quantisation errors.
+std::optional<Hint> explain_by_fp8(const WrongOutputs& outputs) {
+  if (outputs.declared.parameters.flag("fp8")) return std::nullopt;
+  const std::optional<Hint> hint = explain_by_search(outputs, std::vector{sets({{"fp8", 1}})});
+  return hint && hint->is_confirmed ? hint : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Hint> explain_moe(const WrongOutputs& outputs, const Assessment& assessment) {
+  if (auto hint = explain_by_fp8(outputs)) return hint;
   if (has_verdict(assessment, {"out"}, /*is_wrong=*/true)) {
     return MoeExplainer(outputs, assessment).explain();
   }
