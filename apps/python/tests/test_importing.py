@@ -135,16 +135,21 @@ def test_reads_float8_however_it_was_saved(importer, dtype):
     twinrank.save_rank("dump/saved", "all-gather", outputs={"y": x[None]}, rank=0, world=1)
     with h5py.File("dump/labelled_rank0.h5", "w") as file:
         file.create_dataset("x", data=x.view("u1")).attrs["dtype"] = dtype
+    with h5py.File("dump/torch_rank0.h5", "w") as file:
+        file.create_dataset("x", data=x.view("u1")).attrs["dtype"] = f"torch.{dtype}"
     np.savez("dump/bytes_rank0", x=x.view("u1"))
     np.savez("dump/numpy_rank0", x=x)
     for arguments in (
         "dump/saved",
         "dump/labelled_rank0.h5",
+        "dump/torch_rank0.h5",
         f"dump/bytes_rank0.npz {flag}",
         f"dump/numpy_rank0.npz {flag}",
     ):
         assert imported(arguments) == (x.dtype, x.tobytes()), arguments
     importer.refuses("all-gather dump/bytes_rank0.npz", "--float8-e4m3fn or --float8-e5m2")
+    both = "--float8-e4m3fn * --float8-e5m2 x"
+    importer.refuses(f"all-gather dump/bytes_rank0.npz {both}", "both name the tensor")
 
 
 @pytest.mark.parametrize("path", PYTORCH_CASES, ids=lambda path: path.stem)

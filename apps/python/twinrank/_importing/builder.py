@@ -42,8 +42,11 @@ class NameFlags:
     raw_bits: dict[str, list[str]] = field(default_factory=dict)
 
     def format_of_raw_bits(self, *names: str) -> str | None:
-        formats = (dtype for dtype, patterns in self.raw_bits.items() if _matches(patterns, *names))
-        return next(formats, None)
+        formats = [dtype for dtype, patterns in self.raw_bits.items() if _matches(patterns, *names)]
+        if len(formats) > 1:
+            flags = " and ".join(f"--{dtype.replace('_', '-')}" for dtype in formats)
+            raise InputError(f"{flags} both name the tensor; leave it out of one")
+        return next(iter(formats), None)
 
 
 @dataclass(frozen=True)

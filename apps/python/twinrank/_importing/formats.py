@@ -240,6 +240,9 @@ def _read_dataset(dataset: Any) -> Any:
     # As in a fixture, the attribute `dtype` names the format of raw bits.
     label = dataset.attrs.get("dtype")
     label = label.decode(errors="replace") if isinstance(label, bytes) else label
+    # `str(tensor.dtype)` gives this prefix. On wider values it may only say what they once were.
+    if isinstance(label, str) and array.itemsize == 1:
+        label = label.removeprefix("torch.")
     if isinstance(label, str) and needs_ml_dtypes(label):
         return view_raw_bits(array, label)
     # Bytes that are labelled as another format are the raw bits of a type that twinrank lacks.
