@@ -1,14 +1,14 @@
 """`./dev study`: prints how often validation rejects correct code, and how often it catches a bug.
 
 Each trial runs one PyTorch implementation, either correct or with a bug, and checks its outputs
-with `twinrank.validate` and with `torch.allclose`. The counts form a Markdown table, from which
+with `twinrank.validate` and with `torch.allclose`. The counts form Markdown tables, from which
 docs/validation.md takes its figures.
 """
 
 import argparse
 from collections.abc import Callable
 
-from .trials import Trial, run_trials
+from .trials import FLOAT8_SUBJECTS, SUBJECTS, Trial, run_trials
 
 _COLUMNS = (
     "Trials",
@@ -65,10 +65,7 @@ def _print_misjudged(trials: list[Trial]) -> None:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev study")
-    parser.add_argument("seeds", type=int, nargs="*", default=[1000, 1001, 1002])
-    trials = [trial for seed in parser.parse_args().seeds for trial in run_trials(seed)]
+def _print_table(trials: list[Trial]) -> None:
     print(f"| {' | '.join(_COLUMNS)} |")
     print("|---" * len(_COLUMNS) + "|")
     _print_rows(trials, lambda trial: trial.algorithm)
@@ -77,6 +74,17 @@ def main() -> None:
     largest = max(_error_ratio(trial) for trial in trials if not trial.code.bug)
     print(f"\nThe largest error of a correct run was {largest:.2f} times what rounding gives.")
     _print_misjudged(trials)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev study")
+    parser.add_argument("seeds", type=int, nargs="*", default=[1000, 1001, 1002])
+    parser.add_argument("--only-fp8", action="store_true", help="leave out the other trials")
+    arguments = parser.parse_args()
+    for title, subjects in (("Without FP8", SUBJECTS), ("With FP8", FLOAT8_SUBJECTS)):
+        if subjects is FLOAT8_SUBJECTS or not arguments.only_fp8:
+            print(f"\n## {title}\n")
+            _print_table([each for seed in arguments.seeds for each in run_trials(seed, subjects)])
 
 
 main()

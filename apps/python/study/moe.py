@@ -4,11 +4,13 @@
 router's logits are random, so for some tokens they nearly tie and rounding decides the top-k.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
 
+from .float8 import QUANTIZING_BUGS, RECIPES, float8_linear
 from .problem import (
     Code,
     Problem,
@@ -25,11 +27,11 @@ from .problem import (
 _SELECTION_BIAS = "e_score_correction_bias"
 
 
-def _generate(sampler: Sampler, _bug: str) -> Problem:
+def _generate(sampler: Sampler, _bug: str, fp8: bool = False) -> Problem:
     ranks, local_experts = sampler.pick(2, 4), sampler.pick(2, 4)
     hidden, intermediate, has_bias = (
-        sampler.pick(16, 64, 128),
-        sampler.pick(16, 96),
+        sampler.pick(32, 160) if fp8 else sampler.pick(16, 64, 128),
+        sampler.pick(32, 160) if fp8 else sampler.pick(16, 96),
         sampler.pick(False, True),
     )
     shapes = {
@@ -47,7 +49,8 @@ def _generate(sampler: Sampler, _bug: str) -> Problem:
             if has_bias:
                 tensors[f"{layer}_bias"] = sampler.normal(*shape[:-1], std=0.1)
         inputs.append(tensors)
-    return Problem(inputs, {"num_experts": ranks * local_experts, "top_k": sampler.pick(1, 2, 3)})
+    parameters = {"num_experts": ranks * local_experts, "top_k": sampler.pick(1, 2, 3), "fp8": fp8}
+    return Problem(inputs, parameters)
 
 
 def _generate_with_features(sampler: Sampler, bug: str) -> Problem:
@@ -126,10 +129,11 @@ def _expert(owner: Tensors, local: int, x: Tensor, code: Code) -> Tensor:
     """Applies expert number `local` of the rank whose tensors are `owner`."""
 
     def layer(name: str, rows: Tensor) -> Tensor:
-        bias = owner.get(f"{name}_bias")
-        return functional.linear(
-            rows, owner[f"{name}_weight"][local], None if bias is None else bias[local]
-        )
+        weight = owner[f"{name}_weight"][local]
+        bias = owner[f"{name}_bias"][local] if f"{name}_bias" in owner else None
+        if code.style in RECIPES:
+            return float8_linear(rows, weight, bias, code)
+        return functional.linear(rows, weight, bias)
 
     activation = functional.gelu if code.bug == "GELU for SiLU" else functional.silu
     y = layer("down_proj", activation(layer("gate_proj", x)) * layer("up_proj", x))
@@ -220,4 +224,7 @@ MOE_WITH_FEATURES = Subject(
     ),
     _generate_with_features,
     _compute,
+)
+FLOAT8_MOE = Subject(
+    "moe", tuple(RECIPES), (*MOE.bugs, *QUANTIZING_BUGS), partial(_generate, fp8=True), _compute
 )

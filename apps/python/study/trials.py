@@ -1,7 +1,7 @@
 """Runs each implementation, and validates its outputs with twinrank and with `allclose`."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,15 +10,18 @@ import twinrank
 
 from .attention import ATTENTION
 from .convolution import CONVOLUTION
+from .float8_linear import FLOAT8_LINEAR
 from .injected_faults import INJECTED_FAULTS, with_fault
 from .jagged import JAGGED
 from .linear import LINEAR
-from .moe import MOE, MOE_WITH_FEATURES
+from .moe import FLOAT8_MOE, MOE, MOE_WITH_FEATURES
 from .movement import MOVEMENT
 from .problem import Code, Problem, Sampler, Subject, World
 from .reductions import REDUCTIONS
 
 SUBJECTS = [*ATTENTION, MOE, MOE_WITH_FEATURES, LINEAR, CONVOLUTION, *REDUCTIONS, *MOVEMENT, JAGGED]
+#: In these, a trial's type is that of the tensors that are not FP8.
+FLOAT8_SUBJECTS = [FLOAT8_LINEAR, FLOAT8_MOE]
 DTYPES = ("float32", "bfloat16", "float16")
 
 
@@ -89,10 +92,10 @@ def _trial(subject: Subject, dtype: str, code: Code, seed: str) -> Trial:
     return Trial(algorithm, dtype, len(outputs), code, validation, allclose)
 
 
-def run_trials(seed: int, repeats: int = 3) -> Iterator[Trial]:
+def run_trials(seed: int, subjects: Sequence[Subject], repeats: int = 3) -> Iterator[Trial]:
     """For each algorithm and type, runs every correct style `repeats` times and every bug once."""
     torch.set_num_threads(1)
-    for subject, dtype in itertools.product(SUBJECTS, DTYPES):
+    for subject, dtype in itertools.product(subjects, DTYPES):
         for style, repeat in itertools.product(subject.styles, range(repeats)):
             yield _trial(subject, dtype, Code(style), f"{seed}.{repeat}")
         for bug in (*subject.bugs, *INJECTED_FAULTS):

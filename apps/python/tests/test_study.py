@@ -5,11 +5,11 @@ if it finds an output wrong.
 """
 
 import twinrank
-from study.trials import DTYPES, run_trials
+from study.trials import DTYPES, FLOAT8_SUBJECTS, SUBJECTS, run_trials
 
 
 def test_rejects_no_correct_code_and_catches_nearly_every_bug():
-    trials = list(run_trials(seed=1000))
+    trials = list(run_trials(1000, SUBJECTS))
     correct = [trial for trial in trials if not trial.code.bug]
     buggy = [trial for trial in trials if trial.code.bug]
     every_case = {(algorithm, dtype) for algorithm in twinrank.algorithms() for dtype in DTYPES}
@@ -21,3 +21,12 @@ def test_rejects_no_correct_code_and_catches_nearly_every_bug():
     assert dtypes_of_64_rank_rings >= {"bfloat16", "float16"}
     assert [trial for trial in correct if not trial.validation] == []
     assert sum(not trial.validation for trial in buggy) >= 0.98 * len(buggy)
+
+
+def test_rejects_no_correct_fp8_code_and_catches_most_bugs():
+    trials = list(run_trials(1000, FLOAT8_SUBJECTS, repeats=1))
+    assert [trial for trial in trials if not trial.code.bug and not trial.validation] == []
+    for algorithm, least_caught in (("all-gather-linear", 0.9), ("moe", 0.7)):
+        buggy = [trial for trial in trials if trial.code.bug and trial.algorithm == algorithm]
+        assert len(buggy) >= 40
+        assert sum(not trial.validation for trial in buggy) >= least_caught * len(buggy)
