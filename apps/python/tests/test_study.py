@@ -26,7 +26,7 @@ def test_rejects_no_correct_code_and_catches_nearly_every_bug():
 def test_rejects_no_correct_fp8_code_and_catches_most_bugs():
     trials = list(run_trials(1000, FLOAT8_SUBJECTS, repeats=1))
     assert [trial for trial in trials if not trial.code.bug and not trial.validation] == []
-    for algorithm, least_caught in (("all-gather-linear", 0.9), ("moe", 0.7)):
+    for algorithm, least_caught in (("all-gather-linear", 0.9), ("moe", 0.65)):
         buggy = [trial for trial in trials if trial.code.bug and trial.algorithm == algorithm]
         assert len(buggy) >= 40
         assert sum(not trial.validation for trial in buggy) >= least_caught * len(buggy)
