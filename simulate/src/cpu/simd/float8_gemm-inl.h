@@ -68,8 +68,8 @@ HWY_INLINE Ints float8_exponents(Vector x, int least) {
                             hn::Max(exponent, ints(least + kFloat8ExponentBias)));
 }
 
-/// The magnitudes of the positive lanes, and zeros for the others. Unlike Max, it keeps a NaN on
-/// every target: here, or in the part of -x.
+/// The magnitudes of the positive lanes, and zeros for the others. The lanes are compared as
+/// integers, so that on every target a NaN survives, here or in the part of -x.
 HWY_INLINE Vector positive_part(Vector x) {
   const Ints bits = hn::BitCast(IntTag(), x);
   return hn::BitCast(Tag(), hn::Max(bits, ints(0)));
