@@ -30,7 +30,7 @@ if(TWINRANK_BUILD_BENCHMARKS)
                  benchmarks/attention_masks.cpp)
   target_compile_definitions(twinrank-bench PRIVATE TWINRANK_COMMAND="$<TARGET_FILE:twinrank>")
   target_link_libraries(twinrank-bench PRIVATE twinrank::simulate twinrank::data
-                        benchmark::benchmark_main PkgConfig::openblas)
+                        benchmark::benchmark_main nlohmann_json::nlohmann_json PkgConfig::openblas)
   add_dependencies(twinrank-bench twinrank)
   if(simgrid_FOUND)
     add_library(smpi-peer MODULE benchmarks/smpi_peer.cpp)

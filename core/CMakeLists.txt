@@ -77,9 +77,11 @@ twinrank_library(core
   src/timing.cpp
   src/trace/diagnose.cpp
   src/trace/kernel.cpp
+  src/trace/loop_recorder.cpp
   src/trace/memory_use.cpp
   src/trace/program_builder.cpp
   src/trace/record_description.cpp
+  src/trace/split_sizes.cpp
   src/trace/trace.cpp
   src/trace/trace_recorder.cpp
   src/units.cpp)

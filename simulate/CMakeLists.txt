@@ -16,7 +16,10 @@ twinrank_library(simulate
   src/cost/replay/communicators.cpp
   src/cost/replay/explain.cpp
   src/cost/replay/folding.cpp
+  src/cost/replay/history.cpp
+  src/cost/replay/lockstep.cpp
   src/cost/replay/replay.cpp
+  src/cost/replay/shift_rounds.cpp
   src/cost/replay/traffic.cpp
   src/cost/usage.cpp
   src/cpu/backend.cpp
@@ -80,6 +83,8 @@ twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_ope
   tests/cost_test.cpp
   tests/flows_test.cpp
   tests/folding_test.cpp
+  tests/large_all_to_all_test.cpp
+  tests/long_ring_test.cpp
   tests/moe_cost_test.cpp
   tests/network_test.cpp
   tests/planning_test.cpp

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -70,6 +71,43 @@ BENCHMARK_CAPTURE(estimate, moe, "", kMoe)->Apply(once);
 BENCHMARK_CAPTURE(estimate, deepep, "",
                   std::string(kMoe) +
                       " scoring_func=sigmoid n_group=8 topk_group=4 dispatcher=deepep")
+    ->Apply(once);
+
+// One large group, with no data parallelism, so that no two ranks of a ring or an MoE are alike.
+const std::string kLongRing =
+    " --world 2048 --set seq=8M heads=32 kv_heads=8 head_dim=128 causal=1 dtype=bfloat16";
+const std::string kWideMoe =
+    "moe --world 2048 --set tokens=4096 hidden=7168 intermediate=2048 top_k=8 skew=1 "
+    "dtype=bfloat16 backward=1";
+
+/// Also reports the bound on the error of approximate sharing, which is 0 if there is none.
+void one_group(benchmark::State& state, const std::string& arguments) {
+  const std::string path = temporary_path(".json");
+  const std::vector<std::string> words =
+      words_in(fmt::format("estimate {} --cluster dgx-h100 --json", arguments));
+  while (state.KeepRunning()) {
+    std::optional<double> peak_megabytes;
+    state.SetIterationTime(seconds_for([&] { peak_megabytes = peak_megabytes_of(words, path); }));
+    if (!peak_megabytes) {
+      state.SkipWithError("twinrank estimate failed");
+      break;
+    }
+    state.counters["peak_MB"] = *peak_megabytes;
+    const nlohmann::json report = nlohmann::json::parse(std::ifstream(path));
+    state.counters["error_bound_%"] = 100 * report["solver"]["error_bound"].get<double>();
+  }
+  std::filesystem::remove(path);
+}
+
+BENCHMARK_CAPTURE(one_group, ring_forward, "ring-attention-forward" + kLongRing)->Apply(once);
+BENCHMARK_CAPTURE(one_group, ring_backward, "ring-attention-backward" + kLongRing)->Apply(once);
+BENCHMARK_CAPTURE(one_group, zigzag_backward,
+                  "ring-attention-backward" + kLongRing + " layout=zigzag")
+    ->Apply(once);
+BENCHMARK_CAPTURE(one_group, moe, kWideMoe)->Apply(once);
+BENCHMARK_CAPTURE(one_group, deepep, kWideMoe + " dispatcher=deepep")->Apply(once);
+BENCHMARK_CAPTURE(one_group, jagged,
+                  "jagged-all-to-all --world 8192 --set batch=512 mean_length=20 weights=1")
     ->Apply(once);
 
 /// A trace lists every rank's kernels and messages. This times saving one, and "pricing" it, which

@@ -37,21 +37,23 @@ inline void once(benchmark::internal::Benchmark* timed) {
 /// Runs `twinrank` with these arguments, and returns its peak resident memory, or nullopt if it
 /// fails. On Linux, a child's recorded peak is at least its parent's at the time of the spawn. So
 /// CMakeLists.txt lists the files that use this function first, and their benchmarks run before the
-/// others have grown this process.
-inline std::optional<double> peak_megabytes_of(std::vector<std::string> words) {
+/// others have grown this process. The command's standard output goes to the file `output`.
+inline std::optional<double> peak_megabytes_of(std::vector<std::string> words,
+                                               const std::string& output = "/dev/null") {
   words.insert(words.begin(), TWINRANK_COMMAND);
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
-  posix_spawn_file_actions_t discard_stdout{};
-  posix_spawn_file_actions_init(&discard_stdout);
-  posix_spawn_file_actions_addopen(&discard_stdout, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawn_file_actions_t redirect_stdout{};
+  posix_spawn_file_actions_init(&redirect_stdout);
+  posix_spawn_file_actions_addopen(&redirect_stdout, STDOUT_FILENO, output.c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
   pid_t child = 0;
   const int error =
-      posix_spawn(&child, arguments.front(), &discard_stdout, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&discard_stdout);
+      posix_spawn(&child, arguments.front(), &redirect_stdout, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&redirect_stdout);
 
   int status = 0;
   rusage usage{};

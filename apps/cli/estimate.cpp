@@ -88,8 +88,9 @@ void add_prediction(const Trace& trace, const Cluster& cluster,
                     const simulate::EstimateOptions& options, const Arguments& arguments,
                     Report& report) {
   const Prediction prediction = simulate::estimate_trace(trace, cluster, options);
-  report.text += simulate::estimate_text(trace, prediction, cluster);
-  report.json.update(Json::parse(simulate::estimate_json(trace, prediction, cluster)));
+  const simulate::EstimateReport estimate(trace, prediction, cluster);
+  report.text += estimate.text();
+  report.json.update(Json::parse(estimate.json()));
   if (const auto timeline = arguments.text("trace")) {
     data::write_text(*timeline, simulate::perfetto_timeline(prediction));
     report.text += fmt::format("Wrote {}, which ui.perfetto.dev opens.\n", *timeline);

@@ -118,9 +118,9 @@ Report dispatch_catching_errors(const std::vector<std::string>& words) {
   } catch (const ResourceError& error) {
     return failure(ExitStatus::missing_resource, error.what());
   } catch (const std::bad_alloc&) {
-    return failure(ExitStatus::missing_resource,
-                   "out of memory; use smaller sizes or fewer ranks, or predict the run with "
-                   "`twinrank estimate`, which allocates no tensors");
+    return failure(
+        ExitStatus::missing_resource,
+        "out of memory; use smaller sizes, fewer ranks, or smaller groups with a larger dp");
   } catch (const std::exception& error) {
     // This is usually a Fault: a deadlock or a mismatch in the algorithm.
     return failure(ExitStatus::differs_or_faulty, error.what());

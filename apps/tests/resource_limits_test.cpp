@@ -52,10 +52,37 @@ TEST_F(CappedMemory, RunReportsTheMemoryNeededForTheOutputs) {
 }
 
 TEST_F(CappedMemory, EstimateReportsTheMemoryNeededForTheTrace) {
-  // With a causal mask every rank does different work, so each rank's 16,384 ring steps must be
-  // recorded separately.
-  expect_refusal("estimate ring-attention-forward --world 16384 --cluster dgx-h100 --set causal=1",
+  // Without folding, each rank's 8,192 ring steps must be recorded separately.
+  expect_refusal("estimate ring-attention-forward --world 8192 --cluster dgx-h100 --folding none",
                  {"ranks that differ", "GiB", "larger dp"}, kMissingResource, kMemoryCap);
+}
+
+TEST_F(CappedMemory, EstimateReportsTheMemoryNeededForCountsAndFlows) {
+  const std::string moe = "estimate moe --cluster dgx-h100 ";
+  // With one token choosing one expert, each rank has a row of counts of its own.
+  expect_refusal(moe + "--world 16384 --set tokens=1 top_k=1",
+                 {"token counts of 16384 ranks", "4.00 GiB", "larger dp"}, kMissingResource,
+                 kMemoryCap);
+  expect_refusal(moe + "--world 2304 --set tokens=4096 top_k=8 skew=0.1 --exact",
+                 {"5306112 messages", "leave out --exact"}, kMissingResource, kMemoryCap);
+  expect_refusal(
+      "estimate jagged-all-to-all --cluster dgx-h100 --world 8192 --set keys_per_rank=2048",
+      {"16777216 keys", "8192 ranks", "use fewer keys"}, kMissingResource, kMemoryCap);
+}
+
+TEST_F(CappedMemory, EstimateRefusesGroupsPastItsLimits) {
+  // Rank 0 shows that each rank sends k and v in each of 131,071 steps.
+  expect_refusal("estimate ring-attention-forward --world 131072 --cluster dgx-h100 --set causal=1",
+                 {"131072 ranks", "34359476224 messages", "2^30", "larger dp"}, kBadInput,
+                 kMemoryCap);
+  expect_refusal("estimate moe --world 131072 --cluster dgx-h100 --set skew=1",
+                 {"131072 ranks", "262144 experts", "2^29", "larger dp"}, kBadInput, kMemoryCap);
+}
+
+TEST_F(CappedMemory, EstimatesAJaggedExchangeOnAHugeGroup) {
+  const nlohmann::json report =
+      json_of("estimate jagged-all-to-all --world 131072 --cluster dgx-h100", kSuccess, kMemoryCap);
+  EXPECT_EQ(report["solver"]["programs"], 1);
 }
 
 TEST_F(ResourceLimits, ASignalDuringAWriteLeavesTheEarlierFileWhole) {

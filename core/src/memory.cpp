@@ -43,7 +43,7 @@ Storage allocate_bytes(std::int64_t size_bytes) {
   if (block == nullptr) {
     throw ResourceError(fmt::format(
         "cannot allocate {} beside the {} in use, as this process may use {}; use smaller sizes or "
-        "groups, or `twinrank estimate`, which holds no values",
+        "groups",
         byte_size(static_cast<double>(size_bytes)),
         byte_size(static_cast<double>(resident_memory_bytes())),
         byte_size(static_cast<double>(usable_memory_bytes()))));

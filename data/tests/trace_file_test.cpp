@@ -19,7 +19,7 @@ namespace {
 /// A sample with every kind of record, kernel and step. It stands for the files that users have
 /// already saved, so this text must never change.
 constexpr std::string_view kVersion1 =
-    R"({"format":"twinrank-trace","version":1,"records":26,"name":"sample","world_size":4,"parameters":{"causal":1,"layout":"zigzag","scale":0.5,"splits":[1,2]},"input_types":{"x":{"dtype":"float32","shape":[4,8]}},"warnings":["a caveat"]}
+    R"({"format":"twinrank-trace","version":1,"records":27,"name":"sample","world_size":4,"parameters":{"causal":1,"layout":"zigzag","scale":0.5,"splits":[1,2]},"input_types":{"x":{"dtype":"float32","shape":[4,8]}},"warnings":["a caveat"]}
 {"record":"call_site","function":"step","file":"train.py","line":7}
 {"record":"type","dtype":"float32","shape":[4,8]}
 {"record":"kernel","kind":"elementwise","inputs":[{"dtype":"int64","shape":[3]}],"outputs":[]}
@@ -40,9 +40,10 @@ constexpr std::string_view kVersion1 =
 {"record":"allocation","dtype":"uint8","elements":150,"steps":1}
 {"record":"step","kind":"allocation","call_site":0}
 {"record":"step","kind":"collective","call_site":0,"collective":"all-to-all","group":0,"type":0,"rows":2}
-{"record":"step","kind":"collective","call_site":0,"collective":"all-to-all","group":1,"type":0,"send_rows":[1,1],"receive_rows":[1,1]}
+{"record":"step","kind":"collective","call_site":0,"collective":"all-to-all","group":1,"type":0,"rows":1}
 {"record":"step","kind":"shift","call_site":0,"group":0,"sends":[[1,0]]}
 {"record":"step","kind":"shift","call_site":0,"group":1,"sends":[[1,0],[1,0]]}
+{"record":"loop","steps":2,"rounds":3}
 {"record":"step","kind":"untimed_wait","call_site":0,"waits":[[2,1]]}
 {"record":"step","kind":"wait","call_site":0,"waits":[[1,3],[2,2]]}
 {"record":"step","kind":"exchange","call_site":0,"group":1,"sends":[[0,0],[1,0]],"receives":[[0,0],[1,0]]}
@@ -133,7 +134,13 @@ TEST_F(TraceFile, RefusesWhatNoRankCouldHaveRecorded) {
       {R"("stride":2,"size":2)", R"("stride":1,"size":3)", "not an axis"},
       {R"("first_rank":0,"stride":2)", R"("first_rank":1,"stride":2)", "does not hold rank 0"},
       {R"("stride":2,"size":2)", R"("stride":1,"size":1)", "2 or more ranks"},
-      {R"("send_rows":[1,1])", R"("send_rows":[1])", "an array of 2 items"},
+      {R"("rows":1)", R"("send_rows":[1],"receive_rows":[1,1])", "split sizes of exactly 2 ranks"},
+      {R"("rows":1)", R"("send_rows":[[1,2],1],"receive_rows":[1,1])", "exactly 2 ranks"},
+      {R"("rows":1)", R"("send_rows":[1,[1,2]],"receive_rows":[1,1])", "'send_rows' is 2"},
+      {R"("steps":2,"rounds")", R"("steps":8,"rounds")", "'steps' is 8"},
+      {R"("rounds":3)", R"("rounds":1)", "'rounds' is 1"},
+      {R"("rounds":3)", R"("rounds":2147483648)", "'rounds' is 2147483648"},
+      {"[[1,3],[2,2]]", "[[1,7],[2,2]]", "'waits' is 7, but must be a whole number from 1 to 6"},
       {R"("rows":2)", R"("rows":4503599627370496)", "'rows' is 4503599627370496"},
       {R"("sends":[[1,0]])", R"("sends":[[0,0]])", "distance of 1 or more"},
       {"[[0,0],[1,0]]", "[[1,0],[0,0]]", "sorted by peer"},
@@ -142,8 +149,8 @@ TEST_F(TraceFile, RefusesWhatNoRankCouldHaveRecorded) {
       {R"("batch":1)", R"("batch":-1)", "'batch' is -1"},
       {R"("flops":5.0)", R"("flops":"many")", "'flops' is 'many'"},
       {R"("steps":2)", R"("steps":0)", "1 or more"},
-      {R"("records":26)", R"("records":27)", "ends after 26 of its 27 records"},
-      {R"("records":26)", R"("records":25)", "only 25 records"},
+      {R"("records":27)", R"("records":28)", "ends after 27 of its 28 records"},
+      {R"("records":27)", R"("records":26)", "only 26 records"},
       {R"({"record":"type")", R"({"record""type")", "line 3: the line is not a JSON object"},
       {R"("world_size":4)", R"("world_size":1048577)", "from 1 to 1048576"}};
   for (const auto& [from, to, message] : cases) {
@@ -163,7 +170,7 @@ TEST_F(TraceFile, NamesOtherFormatsAndVersions) {
 }
 
 TEST_F(TraceFile, RefusesWhatIsPastALimit) {
-  EXPECT_THAT(reading_with(R"("records":26)", R"("records":33554433)"),
+  EXPECT_THAT(reading_with(R"("records":27)", R"("records":33554433)"),
               throws_saying<InputError>("33554433 records", "limit is 33554432"));
   EXPECT_THAT(reading_with("sample", std::string(std::size_t{16} << 20, 'x')),
               throws_saying<InputError>("longer than the limit of 16"));

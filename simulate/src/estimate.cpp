@@ -32,7 +32,7 @@ std::vector<Picoseconds> kernel_time_by_rank(const Trace& trace, const Cluster& 
     Picoseconds& total = by_program.emplace_back();
     for (const trace::Step& step : program.steps) {
       if (step.kind != trace::Step::Kind::kernel) continue;
-      total = after(total, in_seconds(kernel_times[step.detail]));
+      total = after(total, in_seconds(kernel_times[step.detail]) * step.rounds);
     }
   }
   std::vector<Picoseconds> by_rank;

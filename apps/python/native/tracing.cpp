@@ -91,8 +91,8 @@ std::pair<std::string, std::string> estimate_report(
   const Prediction prediction =
       simulate::estimate_trace(trace, cluster, {.trace_ranks = timeline ? kTimelineRanks : 0});
   if (timeline) data::write_text(*timeline, simulate::perfetto_timeline(prediction));
-  return {simulate::estimate_text(trace, prediction, cluster),
-          simulate::estimate_json(trace, prediction, cluster)};
+  const simulate::EstimateReport report(trace, prediction, cluster);
+  return {report.text(), report.json()};
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "column_order.h"
+#include "engine/call.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/ops.h"
 
@@ -61,7 +62,7 @@ void check_layout(const Group& group, const JaggedLayout& layout, std::int64_t k
 /// Tells each rank how much data to expect. Each receiver gets a header row (batch size, flags),
 /// and then a row (examples, values) for each key that the receiver owns.
 IncomingSizes exchange_metadata(const Rank& rank, const Group& group, const JaggedLayout& layout,
-                                const KeySizes& sent, std::int64_t flags) {
+                                std::int64_t own_keys, const KeySizes& sent, std::int64_t flags) {
   Counts table;
   Counts send_rows;
   std::int64_t key = 0;
@@ -74,7 +75,7 @@ IncomingSizes exchange_metadata(const Rank& rank, const Group& group, const Jagg
   }
   const Tensor outgoing =
       rank.upload(Array::from_integers({DType::int64, {std::ssize(table) / 2, 2}}, table));
-  const std::int64_t rows_per_sender = send_rows[group.index()];
+  const std::int64_t rows_per_sender = 1 + own_keys;
   const Counts received =
       read(group.all_to_all(outgoing, send_rows, Counts(group.size(), rows_per_sender)), "metadata")
           .integers();
@@ -129,10 +130,10 @@ JaggedResult jagged_all_to_all(const Rank& rank, const Group& group, const Jagge
   check_layout(group, layout, keys);
   KeySizes sent{layout.variable_stride ? layout.stride_per_key : Counts(keys, layout.batch_size)};
   sent.values = read(sum_segments(batch.lengths, sent.examples), "values_per_key").integers();
+  const std::int64_t own_keys = internal::Call::own_entry(group, layout.key_splits);
   const IncomingSizes incoming =
-      exchange_metadata(rank, group, layout, sent, flags_of(batch, layout));
+      exchange_metadata(rank, group, layout, own_keys, sent, flags_of(batch, layout));
 
-  const std::int64_t own_keys = layout.key_splits[group.index()];
   // `sizes` selects the unit of `x`: examples for the lengths, and values for values and weights.
   const auto send = [&](const Tensor& x, Counts KeySizes::* sizes) {
     return group.all_to_all(x, run_sums(sent.*sizes, layout.key_splits),

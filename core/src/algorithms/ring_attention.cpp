@@ -48,13 +48,13 @@ AttentionResult RingAttention::forward(const Tensor& q, Tensor k, Tensor v) cons
   const RingSchedule schedule(ring_, layout_, config_, q, k);
   KeysAndValues block{std::move(k), std::move(v)};
   AttentionState state;
-  for (int step = 0; step < schedule.steps(); ++step) {
+  schedule.for_each_step([&](int step) {
     KeysAndValues next = prefetch_block(ring_, schedule, step, block);
     if (const auto spec = schedule.attention_in(step)) {
       state = internal::attend_as(*spec, q, block.k, block.v, std::move(state));
     }
     block = std::move(next);
-  }
+  });
   return internal::finish_with_sinks(state, sinks_, q.dtype());
 }
 
@@ -65,7 +65,7 @@ AttentionLayerGradients RingAttention::backward(const Tensor& dout, const Tensor
   KeysAndValues block{std::move(k), std::move(v)};
   KeysAndValues block_grads;
   Tensor dq;
-  for (int step = 0; step < schedule.steps(); ++step) {
+  schedule.for_each_step([&](int step) {
     KeysAndValues next = prefetch_block(ring_, schedule, step, block);
     if (const auto spec = schedule.attention_in(step)) {
       // The dk and dv from earlier ranks are added after the kernel instead of being accumulated
@@ -79,7 +79,7 @@ AttentionLayerGradients RingAttention::backward(const Tensor& dout, const Tensor
     // The gradients move after every step, and their last move returns them to their owner.
     block_grads = pass_on(ring_, block_grads, schedule.places_after(step));
     block = std::move(next);
-  }
+  });
   return {convert(dq, q.dtype()), convert(block_grads.k, q.dtype()),
           convert(block_grads.v, q.dtype()),
           sinks_ ? internal::sinks_backward(sinks_, queries) : Tensor{}};

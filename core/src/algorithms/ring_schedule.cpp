@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "attention_spec.h"
+#include "engine/call.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory.h"
 
@@ -43,14 +44,44 @@ std::optional<internal::AttentionSpec> RingSchedule::attention_in(int step) cons
   internal::AttentionSpec spec = whole_sequence_;
   // Ranks that never ask for their index share one program in an estimate.
   if (!spec.mask.has_rules()) return spec;
-  const int index = ring_.index();
-  spec.mask.queries = spec.mask.keys = {0, shard_tokens_};
-  spec.mask.query_positions = positions_on(index);
-  spec.mask.key_positions = positions_on((index + ring_.size() - distances_[step]) % ring_.size());
-  spec.mask = spec.mask.trimmed();
+  spec.mask = mask_in(step);
   // The first step always runs, since it creates the accumulators.
   if (step > 0 && spec.mask.queries.empty()) return std::nullopt;
   return spec;
+}
+
+internal::Mask RingSchedule::mask_in(int step) const {
+  const int index = ring_.index();
+  internal::Mask mask = whole_sequence_.mask;
+  mask.queries = mask.keys = {0, shard_tokens_};
+  mask.query_positions = positions_on(index);
+  mask.key_positions = positions_on((index + ring_.size() - distances_[step]) % ring_.size());
+  return mask.trimmed();
+}
+
+void RingSchedule::for_each_step(const std::function<void(int step)>& body) const {
+  for (int first = 0; first < steps();) {
+    const int end = end_of_alike_steps(first);
+    internal::Call::run_rounds(ring_, end - first, [&](int round) { body(first + round); });
+    first = end;
+  }
+}
+
+int RingSchedule::end_of_alike_steps(int first) const {
+  if (first == 0) return 1;
+  const internal::Mask& whole = whole_sequence_.mask;
+  const bool has_reach = whole.sliding_window > 0 || whole.documents.count > 0;
+  const internal::Mask mask = has_reach ? mask_in(first) : internal::Mask{};
+  // Under causality alone, a rank sees the same part of all earlier ranks' blocks, and the same
+  // part of all later ranks' blocks. That saves working out the mask of every step.
+  const int index = whole.causal ? ring_.index() : 0;
+  const auto has_same_mask = [&](int step) {
+    return has_reach ? mask_in(step) == mask
+                     : (distances_[step] > index) == (distances_[first] > index);
+  };
+  int end = first + 1;
+  while (end < steps() - 1 && places_after(end) == places_after(first) && has_same_mask(end)) ++end;
+  return end;
 }
 
 internal::Positions RingSchedule::positions_on(int index) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -23,8 +24,16 @@ class RingSchedule {
   int places_after(int step) const;
   /// This rank's attention in this step, or nullopt if the rank sees none of the block.
   std::optional<internal::AttentionSpec> attention_in(int step) const;
+  /// Calls `body` with each step in turn. What `body` queues may depend on its step only through
+  /// `places_after`, `attention_in`, and whether the step is the first or the last. A trace then
+  /// stores consecutive steps that are alike as one loop.
+  void for_each_step(const std::function<void(int step)>& body) const;
 
  private:
+  /// The trimmed mask of a step. The whole sequence's mask must have rules.
+  internal::Mask mask_in(int step) const;
+  /// The first step after `first` that is not like it.
+  int end_of_alike_steps(int first) const;
   internal::Positions positions_on(int index) const;
   /// How many chunks lie between a query and the furthest key that it may see, counting the key's.
   std::int64_t reach_in_chunks() const;

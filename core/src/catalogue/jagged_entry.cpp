@@ -36,8 +36,9 @@ Tensors describe_jagged(const Rank& rank, const Parameters& parameters, const Te
     outputs.emplace(name, rank.upload(Array::from_integers({DType::int64, shape}, values)));
   };
   if (layout.variable_stride) {
-    add_output("stride_per_key_per_rank", {layout.key_splits[group.index()], group.size()},
-               result.stride_per_key_per_rank);
+    const Counts& strides = result.stride_per_key_per_rank;
+    add_output("stride_per_key_per_rank", {std::ssize(strides) / group.size(), group.size()},
+               strides);
   } else {
     add_output("stride_per_rank", {group.size()}, result.stride_per_rank);
     add_output("stride", Shape{},

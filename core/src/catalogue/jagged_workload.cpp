@@ -5,10 +5,15 @@
 #include "jagged_workload.h"
 
 #include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "entries.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory_limit.h"
 #include "twinrank/core/internal/random.h"
 
 namespace twinrank::entries {
@@ -43,31 +48,70 @@ Array generate_ids(Random& random, const TensorType& type) {
 
 /// An estimate computes no values, so this supplies the result of each `read` (a copy to the host).
 /// Every key is taken to have the mean stride and the mean lengths. jagged_all_to_all.h gives the
-/// arrays' layouts.
-Array expected_read(const Parameters& settings, const Counts& splits, std::int64_t keys,
-                    std::string_view name, int rank) {
-  const std::int64_t batch = settings.integer("batch");
-  const std::int64_t values = batch * settings.integer("mean_length");
-  if (name == "batch_size") return Array::from_integers({DType::int64, {}}, Counts{batch});
-  // The other two reads, "stride_per_key" and "values_per_key", have an entry for each key.
-  if (name != "metadata") {
-    return Array::from_integers({DType::int64, {keys}},
-                                Counts(keys, name == "stride_per_key" ? batch : values));
+/// arrays' layouts. Each array is as long as the group, so it is built once, on first use, and
+/// shared by all the ranks that read it.
+class ExpectedReads {
+ public:
+  ExpectedReads(Parameters settings, Counts splits, std::int64_t keys)
+      : settings_(std::move(settings)), splits_(std::move(splits)), keys_(keys) {}
+
+  Array read(std::string_view name, int rank) {
+    const std::int64_t own_keys = name == "metadata" ? splits_[rank % splits_.size()] : 0;
+    const std::scoped_lock lock(mutex_);
+    if (arrays_.empty()) require_room();
+    std::pair key(std::string(name), own_keys);
+    if (const auto known = arrays_.find(key); known != arrays_.end()) return known->second;
+    return arrays_.emplace(std::move(key), build(name, own_keys)).first->second;
   }
-  // Each sender has a header row (batch size, flags), and a row for each key that this rank owns.
-  // A key's row is (stride, number of values). Bit 0 of the flags is variable_stride, and bit 1 is
-  // weights.
-  const std::int64_t flags =
-      settings.integer("variable_stride") + (2 * settings.integer("weights"));
-  Counts table;
-  for (std::size_t sender = 0; sender < splits.size(); ++sender) {
-    table.insert(table.end(), {batch, flags});
-    for (std::int64_t key = 0; key < splits[rank % splits.size()]; ++key) {
-      table.insert(table.end(), {batch, values});
+
+ private:
+  /// The metadata of each distinct split is kept, and the rank that is being recorded has several
+  /// lists with an entry for each key, and for each row of its metadata.
+  void require_room() const {
+    constexpr double kRowBytes = 2 * sizeof(std::int64_t);
+    constexpr double kWorkingBytesPerRow = 160;
+    constexpr double kWorkingBytesPerKey = 64;
+    const std::set<std::int64_t> distinct(splits_.begin(), splits_.end());
+    const auto rows_for = [&](std::int64_t own_keys) {
+      return static_cast<double>(std::ssize(splits_) * (1 + own_keys));
+    };
+    double size_bytes = (kWorkingBytesPerRow * rows_for(*distinct.rbegin())) +
+                        (kWorkingBytesPerKey * static_cast<double>(keys_));
+    for (const std::int64_t own_keys : distinct) size_bytes += kRowBytes * rows_for(own_keys);
+    internal::require_memory(
+        fmt::format("the sizes of {} keys from each of {} ranks take about", keys_, splits_.size()),
+        size_bytes, "use fewer keys, or smaller groups with a larger dp");
+  }
+
+  Array build(std::string_view name, std::int64_t own_keys) const {
+    const std::int64_t batch = settings_.integer("batch");
+    const std::int64_t values = batch * settings_.integer("mean_length");
+    if (name == "batch_size") return Array::from_integers({DType::int64, {}}, Counts{batch});
+    // The other two reads, "stride_per_key" and "values_per_key", have an entry for each key.
+    if (name != "metadata") {
+      return Array::from_integers({DType::int64, {keys_}},
+                                  Counts(keys_, name == "stride_per_key" ? batch : values));
     }
+    // Each sender has a header row (batch size, flags), and a row for each key that this rank owns.
+    // A key's row is (stride, number of values). Bit 0 of the flags is variable_stride, and bit 1
+    // is weights.
+    const std::int64_t flags =
+        settings_.integer("variable_stride") + (2 * settings_.integer("weights"));
+    Counts table;
+    for (std::size_t sender = 0; sender < splits_.size(); ++sender) {
+      table.insert(table.end(), {batch, flags});
+      for (std::int64_t key = 0; key < own_keys; ++key) table.insert(table.end(), {batch, values});
+    }
+    return Array::from_integers({DType::int64, {std::ssize(table) / 2, 2}}, table);
   }
-  return Array::from_integers({DType::int64, {std::ssize(table) / 2, 2}}, table);
-}
+
+  Parameters settings_;
+  Counts splits_;
+  std::int64_t keys_;
+  std::mutex mutex_;
+  /// By name, and for the metadata also by the number of keys that the reader owns.
+  std::map<std::pair<std::string, std::int64_t>, Array> arrays_;
+};
 
 }  // namespace
 
@@ -124,8 +168,9 @@ void size_jagged(const Parameters& settings, Workload& workload) {
   }
 
   workload.input_types = SameOnEveryRank{types};
-  workload.host_read =
-      std::bind_front(expected_read, settings, workload.parameters.integers("key_splits"), keys);
+  workload.host_read = std::bind_front(
+      &ExpectedReads::read,
+      std::make_shared<ExpectedReads>(settings, workload.parameters.integers("key_splits"), keys));
   workload.draw_inputs = generate_each_input(
       workload, [=](std::uint64_t seed, const std::string& name, const TensorType& type, int rank) {
         Random random(seed, name, rank);

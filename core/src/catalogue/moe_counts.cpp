@@ -14,9 +14,14 @@
 #include <span>
 #include <utility>
 
+#include "entries.h"
 #include "moe_parameters.h"
 #include "moe_sample.h"
+#include "trace/repeating_rows.h"
 #include "twinrank/core/internal/deepep_nodes.h"
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory.h"
+#include "twinrank/core/internal/memory_limit.h"
 #include "twinrank/core/internal/routing_steps.h"
 
 namespace twinrank::entries {
@@ -101,58 +106,125 @@ class Tier {
   std::int64_t most_per_token_;
 };
 
+/// The counts of the rank with this index in its group.
+CountSpan counts_of_rank(const Array& table, std::int64_t rank) {
+  const std::int64_t columns = table.shape()[1];
+  return CountSpan(reinterpret_cast<const std::int64_t*>(table.bytes().data()),
+                   table.shape().elements())
+      .subspan(rank % table.shape()[0] * columns, columns);
+}
+
 /// Extends each row of `expert_counts` with the tokens that want each rank, and then each node.
-Array dispatch_counts(const MoeConfig& config, std::int64_t tokens, const Array& expert_counts) {
-  const std::int64_t ranks = expert_counts.shape()[0];
+Array dispatch_counts(const MoeConfig& config, int ranks, std::int64_t tokens,
+                      const Array& expert_counts) {
+  const std::int64_t rows = expert_counts.shape()[0];
   const std::int64_t experts = expert_counts.shape()[1];
-  const std::int64_t nodes =
-      ranks / internal::deepep_node_size(static_cast<int>(ranks), config.ranks_per_node());
-  const CountSpan counts(reinterpret_cast<const std::int64_t*>(expert_counts.bytes().data()),
-                         ranks * experts);
+  const std::int64_t nodes = ranks / internal::deepep_node_size(ranks, config.ranks_per_node());
   Tier of_ranks(ranks, experts, config.top_k());
   Tier of_nodes(nodes, experts, config.top_k());
   if (config.topk_group() < config.n_group()) {
     std::vector<std::int64_t> popularity(experts);
-    for (std::int64_t i = 0; i < std::ssize(counts); ++i) popularity[i % experts] += counts[i];
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::int64_t senders = internal::divide_up(ranks - row, rows);
+      const CountSpan counts = counts_of_rank(expert_counts, row);
+      for (std::int64_t e = 0; e < experts; ++e) popularity[e] += senders * counts[e];
+    }
     const RoutedSample sample = sample_routing(config, popularity);
     of_ranks.follow(sample);
     of_nodes.follow(sample);
   }
-  const std::int64_t columns = experts + ranks + nodes;
-  return Array::build({DType::int64, {ranks, columns}}, [&](std::span<std::byte> bytes) {
-    for (std::int64_t rank = 0; rank < ranks; ++rank) {
-      const std::span row(reinterpret_cast<std::int64_t*>(bytes.data()) + (rank * columns),
-                          columns);
-      const CountSpan own = counts.subspan(rank * experts, experts);
-      std::ranges::copy(own, row.begin());
-      of_ranks.count(tokens, own, own, row.subspan(experts, ranks));
-      of_nodes.count(tokens, own, row.subspan(experts, ranks), row.last(nodes));
-    }
-  });
+  return count_table(rows, experts + ranks + nodes,
+                     [&](std::int64_t row, std::span<std::int64_t> out) {
+                       const CountSpan own = counts_of_rank(expert_counts, row);
+                       std::ranges::copy(own, out.begin());
+                       of_ranks.count(tokens, own, own, out.subspan(experts, ranks));
+                       of_nodes.count(tokens, own, out.subspan(experts, ranks), out.last(nodes));
+                     });
 }
 
 /// The tables can be large, so each is built on first use, and then shared by all ranks, threads
 /// and copies of the workload.
-struct LazyCounts {
-  std::mutex mutex;
-  std::optional<Array> experts;
-  std::optional<Array> dispatch;
+class LazyCounts {
+ public:
+  LazyCounts(const Workload& workload, std::int64_t tokens, std::function<Array()> expert_counts)
+      : config_(moe_config(resolve(moe_parameters(), workload.parameters))),
+        ranks_(group_size(workload.parameters, workload.world_size)),
+        experts_(workload.parameters.integer("num_experts")),
+        tokens_(tokens),
+        expert_counts_(std::move(expert_counts)) {}
+
+  Array first_rows(std::string_view name) {
+    const std::scoped_lock lock(mutex_);
+    return *table_called(name).first_rows;
+  }
+
+  Array whole_table(std::string_view name) {
+    const std::scoped_lock lock(mutex_);
+    Table& table = table_called(name);
+    if (!table.whole) {
+      table.whole =
+          count_table(ranks_, table.first_rows->shape()[1],
+                      [&](std::int64_t rank, std::span<std::int64_t> out) {
+                        std::ranges::copy(counts_of_rank(*table.first_rows, rank), out.begin());
+                      });
+    }
+    return *table.whole;
+  }
+
+ private:
+  struct Table {
+    std::optional<Array> first_rows;
+    std::optional<Array> whole;
+  };
+
+  /// Builds the table's first rows if they are missing.
+  Table& table_called(std::string_view name) {
+    // Every rank of a group is recorded, and each goes through every expert's count.
+    constexpr std::int64_t kMostRanksTimesExperts = std::int64_t{1} << 29;
+    if (experts_ > kMostRanksTimesExperts / ranks_) {
+      internal::refuse(
+          "a group of {} ranks has {} experts, and an estimate's limit on their product is 2^29; "
+          "use fewer experts, or smaller groups with a larger dp",
+          ranks_, experts_);
+    }
+    if (!by_expert_.first_rows) by_expert_.first_rows = expert_counts_();
+    if (name != "dispatch_counts") return by_expert_;
+    if (!dispatch_.first_rows) {
+      dispatch_.first_rows = dispatch_counts(config_, ranks_, tokens_, *by_expert_.first_rows);
+    }
+    return dispatch_;
+  }
+
+  MoeConfig config_;
+  int ranks_;
+  std::int64_t experts_;
+  std::int64_t tokens_;
+  std::function<Array()> expert_counts_;
+  std::mutex mutex_;
+  Table by_expert_;
+  Table dispatch_;
 };
 
 }  // namespace
 
 void supply_counts(Workload& workload, std::int64_t tokens, std::function<Array()> expert_counts) {
-  workload.host_read = [tables = std::make_shared<LazyCounts>(), tokens,
-                        config = moe_config(resolve(moe_parameters(), workload.parameters)),
-                        expert_counts = std::move(expert_counts)](std::string_view name, int) {
-    const std::scoped_lock lock(tables->mutex);
-    std::optional<Array>& experts = tables->experts;
-    if (!experts) experts = expert_counts();
-    if (name != "dispatch_counts") return *experts;
-    std::optional<Array>& dispatch = tables->dispatch;
-    if (!dispatch) dispatch = dispatch_counts(config, tokens, *experts);
-    return *dispatch;
-  };
+  const auto tables = std::make_shared<LazyCounts>(workload, tokens, std::move(expert_counts));
+  workload.host_read =
+      trace::RepeatingRows{.whole_table = std::bind_front(&LazyCounts::whole_table, tables),
+                           .first_rows = std::bind_front(&LazyCounts::first_rows, tables)};
+}
+
+Array count_table(
+    std::int64_t rows, std::int64_t columns,
+    const std::function<void(std::int64_t row, std::span<std::int64_t> counts)>& fill) {
+  const TensorType type{DType::int64, {rows, columns}};
+  internal::require_memory(fmt::format("the token counts of {} ranks take", rows),
+                           static_cast<double>(type.size_bytes()),
+                           "use fewer experts, or smaller groups with a larger dp");
+  return Array::build(type, [&](std::span<std::byte> bytes) {
+    const std::span table(reinterpret_cast<std::int64_t*>(bytes.data()), rows * columns);
+    for (std::int64_t row = 0; row < rows; ++row) fill(row, table.subspan(row * columns, columns));
+  });
 }
 
 }  // namespace twinrank::entries

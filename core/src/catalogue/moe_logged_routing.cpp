@@ -80,17 +80,14 @@ void route_as_logged(Workload& workload, const Array& counts) {
   }
   const std::int64_t tokens = workload.input_types(0).at("hidden_states").shape[0];
   const std::vector<std::int64_t> logged = counts.integers();
-  std::vector<std::int64_t> table(ranks * experts);
-  // A log with fewer rows than the group has ranks is repeated.
-  for (std::int64_t rank = 0; rank < ranks; ++rank) {
-    const auto row =
-        std::span(logged).subspan(rank % counts.shape()[0] * logged_experts, logged_experts);
-    check_logged_row(row, rank, top_k);
-    apportion(row, tokens, top_k, std::span(table).subspan(rank * experts, logged_experts));
-  }
-  entries::supply_counts(
-      workload, tokens,
-      [scaled = Array::from_integers({DType::int64, {ranks, experts}}, table)] { return scaled; });
+  const Array scaled = entries::count_table(
+      counts.shape()[0], experts, [&](std::int64_t rank, std::span<std::int64_t> out) {
+        const auto row = std::span(logged).subspan(rank * logged_experts, logged_experts);
+        check_logged_row(row, rank, top_k);
+        std::ranges::fill(out, 0);
+        apportion(row, tokens, top_k, out.first(logged_experts));
+      });
+  entries::supply_counts(workload, tokens, [scaled] { return scaled; });
 }
 
 }  // namespace twinrank

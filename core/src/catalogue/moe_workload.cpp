@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "entries.h"
 #include "moe_counts.h"
@@ -50,9 +51,9 @@ std::vector<std::int64_t> expected_counts(std::int64_t experts, std::int64_t tok
   return counts;
 }
 
-/// The "expert_counts" that an estimate reads, [ranks, experts]. Without skew, tokens x top_k may
-/// not divide evenly among the experts. Each rank's counts are then rotated, so that the remainders
-/// spread over all experts instead of piling up on the first few.
+/// The "expert_counts" of the first ranks, up to where they repeat. Without skew, tokens x top_k
+/// may not divide evenly among the experts. Each rank's counts are then rotated, so that the
+/// remainders spread over all experts instead of piling up on the first few.
 Array expected_traffic(const Parameters& settings, const Parameters& parameters, int ranks) {
   const std::int64_t experts = parameters.integer("num_experts");
   const std::int64_t choices =
@@ -60,12 +61,10 @@ Array expected_traffic(const Parameters& settings, const Parameters& parameters,
   const double skew = settings.number("skew");
   const std::vector<std::int64_t> counts =
       expected_counts(experts, settings.integer("tokens"), parameters.integer("top_k"), skew);
-  return Array::build({DType::int64, {ranks, experts}}, [&](std::span<std::byte> bytes) {
-    auto* table = reinterpret_cast<std::int64_t*>(bytes.data());
-    for (std::int64_t rank = 0; rank < ranks; ++rank) {
-      const std::int64_t rotation = skew == 0 ? rank * (choices % experts) % experts : 0;
-      std::ranges::rotate_copy(counts, counts.end() - rotation, table + (rank * experts));
-    }
+  const std::int64_t rotation = skew == 0 ? choices % experts : 0;
+  const std::int64_t rows = std::min<std::int64_t>(ranks, experts / std::gcd(rotation, experts));
+  return count_table(rows, experts, [&](std::int64_t rank, std::span<std::int64_t> out) {
+    std::ranges::rotate_copy(counts, counts.end() - (rank * rotation % experts), out.begin());
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "rank_queue.h"
 #include "twinrank/core/internal/number_format.h"
+#include "twinrank/core/internal/run.h"
 
 namespace twinrank::internal {
 
@@ -148,6 +149,22 @@ Group Call::subgroup(const Group& group, std::string_view name, Axis axis) {
   for (int i = 0; i < axis.size; ++i) ranks[i] = parent.members[first + (i * axis.stride)];
   return group.queue_->join(
       {fmt::format("{} {}", parent.name, name), Members(ranks), parent.own_stream}, index);
+}
+
+std::int64_t Call::own_entry(const Group& group, std::span<const std::int64_t> values) {
+  const Members& members = group.communicator_->identity->members;
+  Recorder* recorder = group.queue_->memory()->recorder;
+  // A rank that has a group that is not a mesh axis shares its program with no other.
+  if (recorder != nullptr && members.is_axis()) recorder->note_entry_query(members.axis(), values);
+  return values[group.index_];
+}
+
+void Call::run_rounds(const Group& group, int rounds, const std::function<void(int)>& round) {
+  if (Recorder* recorder = group.queue_->memory()->recorder) {
+    recorder->run_rounds(rounds, round);
+    return;
+  }
+  for (int number = 0; number < rounds; ++number) round(number);
 }
 
 Tensor Call::view(const Tensor& x, const Shape& shape, std::int64_t offset_bytes) {

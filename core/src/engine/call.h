@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -65,6 +67,13 @@ class Call {
   /// The members of `group` whose indices in it differ from this rank's only along `axis`. The
   /// subgroup's name is the group's, followed by `name`.
   static Group subgroup(const Group& group, std::string_view name, Axis axis);
+  /// `values[group.index()]`. Unlike asking for the index, this lets the members whose entries are
+  /// equal share a program in a trace.
+  static std::int64_t own_entry(const Group& group, std::span<const std::int64_t> values);
+  /// Calls `round` with 0 to `rounds` - 1, on the rank that holds `group`. Every round must queue
+  /// the same operations, and may pass tensors only to the next round. A trace then stores the
+  /// rounds as one loop, and recording it runs only the first few.
+  static void run_rounds(const Group& group, int rounds, const std::function<void(int)>& round);
 
  private:
   Call(const char* name, RankQueue* queue, int stream, Site site);

@@ -155,6 +155,7 @@ Tensor gather_segments(const Tensor& x, std::span<const std::int64_t> lengths,
   std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), std::int64_t{0});
 
   op::Copy copy{.sources = {call.use(x)}};
+  copy.pieces.reserve(order.size());
   std::int64_t rows = 0;
   for (const std::int64_t segment : order) {
     call.require(segment >= 0 && segment < std::ssize(lengths),

@@ -3,7 +3,6 @@
 // in a saved trace therefore gets the same report as in the live run.
 
 #include <memory>
-#include <numeric>
 #include <vector>
 
 #include "engine/world.h"
@@ -29,21 +28,15 @@ Operand operand_without_values(const TensorType& type) {
 }
 
 /// `row` is the type of one row of the input, which is all that a trace stores of its shape.
-op::AllToAll all_to_all_of(const trace::Collective& collective, const TensorType& row,
-                           int members) {
-  op::AllToAll all_to_all;
-  for (int peer = 0; peer < members; ++peer) {
-    all_to_all.send_rows.push_back(collective.rows_to(peer));
-    all_to_all.receive_rows.push_back(collective.rows_from(peer));
-  }
-  const std::int64_t rows = std::reduce(all_to_all.send_rows.begin(), all_to_all.send_rows.end());
-  all_to_all.x = operand_without_values({row.dtype, row.shape.with_leading(rows)});
-  return all_to_all;
+op::AllToAll all_to_all_of(const trace::Collective& collective, const TensorType& row) {
+  const Shape shape = row.shape.with_leading(collective.send_rows.total_rows());
+  return {collective.send_rows.rows_by_member(), collective.receive_rows.rows_by_member(),
+          operand_without_values({row.dtype, shape})};
 }
 
-/// Turns a recorded collective back into the engine's operation, for a group of `members` ranks.
-/// Outputs are left out, since members need to agree only about their inputs.
-op::Collective operation_of(const trace::Collective& collective, const Operand& x, int members) {
+/// Turns a recorded collective back into the engine's operation. Outputs are left out, since
+/// members need to agree only about their inputs.
+op::Collective operation_of(const trace::Collective& collective, const Operand& x) {
   switch (collective.kind) {
     case Collective::all_reduce:
       return op::AllReduce{collective.reduction, x};
@@ -59,7 +52,7 @@ op::Collective operation_of(const trace::Collective& collective, const Operand& 
     case Collective::send_recv:  // Never occurs: a trace stores sends as exchanges.
       break;
   }
-  return all_to_all_of(collective, x.type(), members);
+  return all_to_all_of(collective, x.type());
 }
 
 /// Plays the part of every rank's host, by submitting the rank's recorded steps to the World. It
@@ -75,15 +68,15 @@ class ProgramFeeder final : public internal::Driver {
 
   void resume(int rank) override {
     internal::RankQueue& queue = world_->queue(rank);
-    std::vector<const trace::Step*>& next_steps = ranks_[rank].next_steps;
+    std::vector<trace::StreamCursor>& next_steps = ranks_[rank].next_steps;
     bool has_more = false;
     for (int stream = 0; stream < std::ssize(next_steps); ++stream) {
-      const trace::Step*& next = next_steps[stream];
-      if (next != nullptr && queue.streams()[stream].pending.empty()) {
-        queue.submit(step_of(*next, rank, queue.next_step(stream)));
-        next = next->next_on_stream();
+      trace::StreamCursor& next = next_steps[stream];
+      if (next.step() != nullptr && queue.streams()[stream].pending.empty()) {
+        queue.submit(step_of(next, rank, queue.next_step(stream)));
+        next.advance();
       }
-      has_more |= next != nullptr;
+      has_more |= next.step() != nullptr;
     }
     if (!has_more) queue.mark_returned();
   }
@@ -102,8 +95,8 @@ class ProgramFeeder final : public internal::Driver {
   };
 
   struct RankState {
-    /// For each stream, the next step to submit, or null if none is left.
-    std::vector<const trace::Step*> next_steps;
+    /// For each stream, the next step to submit.
+    std::vector<trace::StreamCursor> next_steps;
     /// One for each of the program's groups.
     std::vector<Membership> groups;
   };
@@ -112,7 +105,7 @@ class ProgramFeeder final : public internal::Driver {
     const trace::Program& program = trace_->program_of(rank);
     world_->queue(rank).streams().resize(program.streams.size());
     for (const trace::Stream& stream : program.streams) {
-      ranks_[rank].next_steps.push_back(program.first_step_of(stream));
+      ranks_[rank].next_steps.push_back(program.start_of(stream));
     }
     for (const trace::Group& group : program.groups) {
       auto [identity, index] = group.seen_from(rank);
@@ -122,7 +115,9 @@ class ProgramFeeder final : public internal::Driver {
 
   /// The engine's form of a recorded step, whose completion event is `end`. A kernel or a wait
   /// keeps the default operation, which the executor ignores: only its place in the order matters.
-  internal::Step step_of(const trace::Step& recorded, int rank, internal::StreamEvent end) const {
+  internal::Step step_of(const trace::StreamCursor& cursor, int rank,
+                         internal::StreamEvent end) const {
+    const trace::Step& recorded = *cursor.step();
     const trace::Program& program = trace_->program_of(rank);
     const trace::CallSite& call = trace_->call_sites[recorded.call_site];
     internal::Step step{.name = call.function.c_str(),
@@ -130,13 +125,12 @@ class ProgramFeeder final : public internal::Driver {
                         .rank = rank,
                         .end = end};
     for (const trace::Wait& wait : program.waits_of(recorded)) {
-      step.waits.push_back({static_cast<int>(wait.stream), wait.steps});
+      step.waits.push_back({static_cast<int>(wait.stream), cursor.steps_awaited(wait)});
     }
     if (recorded.kind == trace::Step::Kind::collective) {
       const trace::Collective& collective = program.collectives[recorded.detail];
       set_group(step, collective.group);
-      step.operation =
-          operation_of(collective, operands_[collective.type], step.group->members.size());
+      step.operation = operation_of(collective, operands_[collective.type]);
     } else if (recorded.kind == trace::Step::Kind::exchange) {
       const trace::Exchange& exchange = program.exchanges[recorded.detail];
       set_group(step, exchange.group);

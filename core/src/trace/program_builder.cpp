@@ -3,10 +3,14 @@
 #include "twinrank/core/internal/trace/program_builder.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace twinrank::trace {
 namespace {
+
+/// How many of a program's latest calls a new call is compared with, to store equal parts once.
+constexpr std::size_t kMostCompared = 4;
 
 /// The number of distinct peers in `messages`, which must be sorted by peer.
 int count_peers(std::span<const Message> messages) {
@@ -37,7 +41,35 @@ void ProgramBuilder::add_collective(const Origin& origin, Collective collective)
   Group& group = program_->groups[collective.group];
   group.is_rotation_invariant &= collective.is_even();
   append(origin, Step::Kind::collective, program_->collectives.size(), group.stream);
+  share_split_sizes(collective);
   program_->collectives.push_back(std::move(collective));
+  count_messages(program_->steps.back(), /*times=*/1);
+}
+
+// An MoE's results and gradients travel with the split sizes of its tokens.
+void ProgramBuilder::share_split_sizes(Collective& collective) const {
+  if (collective.is_even()) return;
+  const std::span<const Collective> all = program_->collectives;
+  for (const Collective& earlier : all.last(std::min(kMostCompared, all.size()))) {
+    for (SplitSizes* own : {&collective.send_rows, &collective.receive_rows}) {
+      if (*own == earlier.send_rows) *own = earlier.send_rows;
+      if (*own == earlier.receive_rows) *own = earlier.receive_rows;
+    }
+  }
+}
+
+int ProgramBuilder::count_messages(const Step& step, std::int64_t times) {
+  if (step.kind == Step::Kind::collective) {
+    const Collective& collective = program_->collectives[step.detail];
+    Group& group = program_->groups[collective.group];
+    if (!collective.is_even()) group.message_count += times * (group.identity.members.size() - 1);
+    return group.stream;
+  }
+  if (step.kind != Step::Kind::exchange) return internal::kComputeStream;
+  const Exchange& exchange = program_->exchanges[step.detail];
+  Group& group = program_->groups[exchange.group];
+  if (exchange.is_shift) group.message_count += times * exchange.send_count;
+  return group.stream;
 }
 
 void ProgramBuilder::add_exchange(const Origin& origin, Index group, bool is_shift,
@@ -46,6 +78,7 @@ void ProgramBuilder::add_exchange(const Origin& origin, Index group, bool is_shi
   program_->groups[group].is_rotation_invariant &= is_shift;
   const Index exchange = find_or_add({.group = group, .is_shift = is_shift}, sends, receives);
   append(origin, Step::Kind::exchange, exchange, program_->groups[group].stream);
+  count_messages(program_->steps.back(), /*times=*/1);
 }
 
 // Returns the index of an equal exchange if a recent one exists, and otherwise adds this one. A
@@ -53,7 +86,6 @@ void ProgramBuilder::add_exchange(const Origin& origin, Index group, bool is_shi
 // latest few saves most of the memory of a large ring's trace.
 Index ProgramBuilder::find_or_add(Exchange exchange, std::span<const Message> sends,
                                   std::span<const Message> receives) {
-  constexpr std::size_t kMostCompared = 4;
   std::vector<Exchange>& exchanges = program_->exchanges;
   for (std::size_t age = 1; age <= std::min(kMostCompared, exchanges.size()); ++age) {
     const Exchange& earlier = exchanges[exchanges.size() - age];
@@ -76,6 +108,34 @@ Index ProgramBuilder::find_or_add(Exchange exchange, std::span<const Message> se
 
 void ProgramBuilder::add_allocation_step(Index call_site) {
   program_->steps.push_back({.call_site = call_site, .kind = Step::Kind::allocation});
+}
+
+void ProgramBuilder::add_loop(Index first_step, std::uint32_t rounds) {
+  std::vector<Step>& steps = program_->steps;
+  const Loop& loop =
+      program_->loops.emplace_back(Loop{first_step, static_cast<Index>(steps.size())});
+  // Each stream's part of one round.
+  std::map<std::uint32_t, Stream> parts;
+  for (Index position = loop.first_step; position < loop.end_step; ++position) {
+    Step& step = steps[position];
+    step.rounds = rounds;
+    if (step.kind == Step::Kind::allocation) continue;
+    Stream& part = parts[count_messages(step, /*times=*/rounds - 1)];
+    part = {std::min(part.first_step, position), position, part.step_count + 1};
+  }
+  for (const Step& step : std::span(steps).subspan(first_step)) {
+    for (Wait& wait : std::span(program_->waits).subspan(step.first_wait, step.wait_count)) {
+      const auto part = parts.find(wait.stream);
+      if (part == parts.end()) continue;
+      const std::uint32_t age = program_->streams[wait.stream].step_count - wait.steps;
+      if (age < 2 * part->second.step_count) wait.steps_per_round = part->second.step_count;
+    }
+  }
+  for (const auto& [stream, part] : parts) {
+    steps[part.last_step].ends_round = true;
+    steps[part.last_step].distance_to_round_start = part.last_step - part.first_step;
+    program_->streams[stream].step_count += (rounds - 1) * part.step_count;
+  }
 }
 
 void ProgramBuilder::append(const Origin& origin, Step::Kind kind, Index detail, int stream) {

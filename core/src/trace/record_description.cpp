@@ -2,11 +2,11 @@
 // runs) on as few ranks as possible. The steps that one rank queues are its program.
 //
 // A description can tell ranks apart in only three ways: by its inputs' types, by asking for its
-// index in a group, and by the values that it reads back to the host. Call each of those a
-// question. A rank that would give the same answer to every question that a recorded rank asked
-// must run the same steps, and so shares that rank's program. The questions and answers form a
-// decision tree, whose leaves are programs. Each rank walks down the tree, and is run and recorded
-// only if one of its answers has no branch yet.
+// index in a group or its entry in a list, and by the values that it reads back to the host. Call
+// each of those a question. A rank that would give the same answer to every question that a
+// recorded rank asked must run the same steps, and so shares that rank's program. The questions and
+// answers form a decision tree, whose leaves are programs. Each rank walks down the tree, and is
+// run and recorded only if one of its answers has no branch yet.
 
 #include <algorithm>
 #include <boost/container_hash/hash.hpp>
@@ -14,6 +14,7 @@
 #include <unordered_map>
 #include <variant>
 
+#include "trace/repeating_rows.h"
 #include "trace/trace_recorder.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory_limit.h"
@@ -28,6 +29,11 @@ using internal::Axis;
 struct InputTypesQuestion {};
 struct ReadQuestion {
   std::string name;
+  bool accepts_repeating_rows = false;
+};
+struct EntryQuestion {
+  Axis axis;
+  std::vector<std::int64_t> values;
 };
 struct Leaf {
   int program = 0;
@@ -35,13 +41,14 @@ struct Leaf {
 
 /// What a node of the tree holds. An Axis asks for the rank's index on that mesh axis. A new node
 /// holds std::monostate until the rank that is being recorded asks its next question or returns.
-using Question = std::variant<std::monostate, InputTypesQuestion, Axis, ReadQuestion, Leaf>;
-/// The answer to an Axis, a ReadQuestion or an InputTypesQuestion, in that order.
-using Answer = std::variant<int, Array, TensorTypes>;
+using Question =
+    std::variant<std::monostate, InputTypesQuestion, Axis, EntryQuestion, ReadQuestion, Leaf>;
+/// The answer to an Axis or an EntryQuestion, to a ReadQuestion, or to an InputTypesQuestion.
+using Answer = std::variant<std::int64_t, Array, TensorTypes>;
 
 struct AnswerHash {
   std::size_t operator()(const Answer& answer) const { return std::visit(*this, answer); }
-  std::size_t operator()(int index) const { return index; }
+  std::size_t operator()(std::int64_t number) const { return number; }
   /// Every rank hashes what it reads, and arrays can be large, so only a sample of bytes is used.
   std::size_t operator()(const Array& values) const {
     constexpr std::size_t kSampledBytes = 256;
@@ -99,8 +106,9 @@ class DescriptionRecorder final : public internal::Recorder {
     const auto* compute = std::get_if<op::Compute>(&step.operation);
     if (compute == nullptr) return;
     if (const auto* read = std::get_if<op::Read>(compute)) {
-      *read->result = value_for(step, *read);
-      descend(ReadQuestion{read->name}, *read->result);
+      ReadQuestion question{read->name, read->accepts_repeating_rows};
+      *read->result = value_for(step, question, read->x.type());
+      descend(std::move(question), *read->result);
     }
   }
 
@@ -109,6 +117,18 @@ class DescriptionRecorder final : public internal::Recorder {
     if (std::ranges::count(queried_axes_, axis) > 0) return;
     queried_axes_.push_back(axis);
     descend(axis, axis.index_of(rank_));
+  }
+
+  void note_entry_query(Axis axis, std::span<const std::int64_t> values) override {
+    descend(EntryQuestion{axis, {values.begin(), values.end()}}, values[axis.index_of(rank_)]);
+  }
+
+  void run_rounds(int rounds, const std::function<void(int)>& round) override {
+    if (shares_programs_) {
+      recorder_.run_rounds(program_, rounds, round);
+    } else {
+      Recorder::run_rounds(rounds, round);
+    }
   }
 
   std::uint32_t note_allocation(const TensorType& type) override {
@@ -134,10 +154,24 @@ class DescriptionRecorder final : public internal::Recorder {
 
   Answer answer_to(const Question& question, int rank) {
     if (const auto* axis = std::get_if<Axis>(&question)) return axis->index_of(rank);
+    if (const auto* entry = std::get_if<EntryQuestion>(&question)) {
+      return entry->values[entry->axis.index_of(rank)];
+    }
     if (const auto* read = std::get_if<ReadQuestion>(&question)) {
-      return looked_up_reads_.emplace_back(workload_.host_read(read->name, rank));
+      return looked_up_reads_.emplace_back(host_read(*read, rank));
     }
     return workload_.input_types(rank);
+  }
+
+  /// Null unless both the description and the workload know about repeating rows.
+  const trace::RepeatingRows* repeating_rows_for(const ReadQuestion& read) const {
+    return read.accepts_repeating_rows ? workload_.host_read.target<trace::RepeatingRows>()
+                                       : nullptr;
+  }
+
+  Array host_read(const ReadQuestion& read, int rank) const {
+    const trace::RepeatingRows* table = repeating_rows_for(read);
+    return table != nullptr ? table->first_rows(read.name) : workload_.host_read(read.name, rank);
   }
 
   /// Runs the description for `rank`, adds its path to the tree, and returns its program's index.
@@ -149,6 +183,7 @@ class DescriptionRecorder final : public internal::Recorder {
     program_ = recorder_.add_program(rank);
     const std::int64_t earlier_bytes = recorder_.recorded_bytes();
     record_rank(algorithm_, request_, rank, *this);
+    require_few_messages_in_groups();
     require_room_for_other_programs(recorder_.recorded_bytes() - earlier_bytes);
     node_->question = Leaf{program_};
     return program_;
@@ -164,32 +199,52 @@ class DescriptionRecorder final : public internal::Recorder {
 
   /// The result of a `read`, which the workload supplies. `host_read` may return a different array
   /// on each call, so the arrays that `look_up` has already fetched are used first, in order.
-  Array value_for(const internal::Step& step, const op::Read& read) {
+  Array value_for(const internal::Step& step, const ReadQuestion& read, TensorType wanted) {
     if (!workload_.host_read) {
       reject_step(step, fmt::format("an estimate has no values, so the workload's host_read must "
                                     "supply '{}'",
                                     read.name));
     }
-    if (looked_up_reads_.empty()) looked_up_reads_.push_back(workload_.host_read(read.name, rank_));
+    if (looked_up_reads_.empty()) looked_up_reads_.push_back(host_read(read, rank_));
     Array values = std::move(looked_up_reads_.front());
     looked_up_reads_.pop_front();
-    if (values.type() != read.x.type()) {
+    if (repeating_rows_for(read) != nullptr) wanted.shape = wanted.shape.with(0, values.shape()[0]);
+    if (values.type() != wanted) {
       reject_step(step, fmt::format("'{}' is {}, but the workload's host_read supplied {}",
-                                    read.name, read.x.type(), values.type()));
+                                    read.name, wanted, values.type()));
     }
     return values;
   }
 
-  /// Throws ResourceError as soon as a forecast shows that all the programs cannot fit in memory. A
-  /// description that asks for its index on an axis needs at least one program for each index. One
-  /// rank's program may be unusually long, so the forecast takes the shorter of the last two.
+  /// A description that asks for its index on an axis needs at least one program for each index.
+  int least_programs() const {
+    int programs = shares_programs_ ? 1 : workload_.world_size;
+    for (const Axis& axis : queried_axes_) programs = std::max(programs, axis.size);
+    return programs;
+  }
+
+  /// Refuses, after the first rank, a trace that no cluster could price. All members of a group
+  /// send as many messages as this rank, and each must be timed if they differ.
+  void require_few_messages_in_groups() const {
+    int most_ranks = 1;
+    double messages = 0;
+    for (const trace::Group& group : recorder_.trace()->programs[program_].groups) {
+      if (group.message_count == 0) continue;
+      const int size = group.identity.members.size();
+      const int ranks = group.is_rotation_invariant ? std::min(size, least_programs()) : size;
+      most_ranks = std::max(most_ranks, ranks);
+      messages += static_cast<double>(group.message_count) * ranks;
+    }
+    trace::require_few_messages(most_ranks, messages);
+  }
+
+  /// Throws ResourceError as soon as a forecast shows that all the programs cannot fit in memory.
+  /// One rank's program may be unusually long, so the forecast takes the shorter of the last two.
   void require_room_for_other_programs(std::int64_t program_bytes) {
-    int least_programs = shares_programs_ ? 1 : workload_.world_size;
-    for (const Axis& axis : queried_axes_) least_programs = std::max(least_programs, axis.size);
     const std::int64_t usual_bytes = std::min(program_bytes, last_program_bytes_);
     last_program_bytes_ = program_bytes;
     const double all_bytes = std::max(static_cast<double>(recorder_.recorded_bytes()),
-                                      static_cast<double>(usual_bytes) * least_programs);
+                                      static_cast<double>(usual_bytes) * least_programs());
     // `require_memory` makes system calls, so the cached limit is compared first.
     if (all_bytes < usable_bytes_) return;
     internal::require_memory("the steps of the ranks that differ take about", all_bytes,

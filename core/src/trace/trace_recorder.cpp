@@ -13,9 +13,8 @@ namespace {
 
 using Kind = twinrank::Collective;
 
-/// Roughly the memory that one step costs: its record, its waits and its allocations, plus what the
-/// cost model keeps about it while it replays the trace to predict a time.
-constexpr std::int64_t kBytesPerStep = 128;
+/// Roughly the memory that one step costs: its record, its waits and its allocations.
+constexpr std::int64_t kBytesPerStep = 96;
 
 /// Ranks' programs mostly have similar lengths, so reserving as much as an earlier program needed
 /// avoids regrowing each list.
@@ -53,18 +52,10 @@ Collective collective_of(const op::Broadcast& op, Interner<TensorType>& types) {
 
 Collective collective_of(const op::AllToAll& op, Interner<TensorType>& types) {
   const TensorType row{op.x.dtype(), op.x.shape().without_leading()};
-  Collective all_to_all{.kind = Kind::all_to_all, .type = types.index_of(row)};
-  // Equal split sizes are stored as one number, and not as two lists of the group's size.
-  const bool is_even =
-      op.send_rows == op.receive_rows &&
-      std::ranges::count(op.send_rows, op.send_rows.front()) == std::ssize(op.send_rows);
-  if (is_even) {
-    all_to_all.even_rows = op.send_rows.front();
-  } else {
-    all_to_all.send_rows = op.send_rows;
-    all_to_all.receive_rows = op.receive_rows;
-  }
-  return all_to_all;
+  return {.kind = Kind::all_to_all,
+          .type = types.index_of(row),
+          .send_rows = SplitSizes(op.send_rows),
+          .receive_rows = SplitSizes(op.receive_rows)};
 }
 
 }  // namespace
@@ -79,12 +70,15 @@ int TraceRecorder::add_program(int first_rank) {
   programs.push_back({.first_rank = first_rank});
   if (programs.size() > 1) reserve_like(programs.back(), programs[programs.size() - 2]);
   groups_.emplace_back();
+  loops_.emplace_back();
   return static_cast<int>(programs.size()) - 1;
 }
 
 void TraceRecorder::add_step(int program, const internal::Step& step) {
   boost::container::small_vector<Wait, 2> waits;
-  for (const internal::StreamEvent& event : step.waits) waits.push_back(wait_for(event));
+  for (const internal::StreamEvent& event : step.waits) {
+    waits.push_back(wait_for(loops_[program].with_skipped_rounds(event)));
+  }
   const Origin origin{call_site_of(step.name, step.site), {waits.data(), waits.size()}};
   std::visit([&](const auto& operation) { this->add(program, step, origin, operation); },
              step.operation);
@@ -136,8 +130,8 @@ void TraceRecorder::add(int program, const internal::Step& step, const Origin& o
   Collective collective =
       std::visit([&](const auto& op) { return collective_of(op, types_); }, operation);
   collective.group = group_of(program, step);
-  // An uneven all-to-all also stores two lists of split sizes.
-  recorded_bytes_ += 2 * std::ssize(collective.send_rows) * std::int64_t{sizeof(std::int64_t)};
+  recorded_bytes_ += static_cast<std::int64_t>(collective.send_rows.runs().size_bytes() +
+                                               collective.receive_rows.runs().size_bytes());
   builder(program).add_collective(origin, std::move(collective));
 }
 

@@ -2,12 +2,14 @@
 
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <tuple>
 #include <vector>
 
 #include "trace/interner.h"
+#include "trace/loop_recorder.h"
 #include "twinrank/core/internal/trace/program_builder.h"
 
 namespace twinrank::trace {
@@ -27,6 +29,10 @@ class TraceRecorder {
   ProgramBuilder builder(int program) { return ProgramBuilder(trace_->programs[program]); }
 
   void add_step(int program, const internal::Step& step);
+  /// Runs a description's loop, whose rounds call `add_step`, and stores equal rounds only once.
+  void run_rounds(int program, int rounds, const std::function<void(int)>& round) {
+    loops_[program].run_rounds(trace_->programs[program], rounds, round);
+  }
 
   // The next three are for PyTorch's ranks, whose compute does not go through twinrank's own
   // operations, and so has no internal::Step that describes it.
@@ -35,8 +41,7 @@ class TraceRecorder {
                 Step::Kind kind);
   void add_allocation_step(int program, const char* function, Site site);
 
-  /// Roughly how much memory the steps from `add_step` need, both in the trace and while the cost
-  /// model replays it.
+  /// Roughly how much memory the steps from `add_step` need.
   std::int64_t recorded_bytes() const { return recorded_bytes_; }
 
  private:
@@ -61,6 +66,8 @@ class TraceRecorder {
   std::map<std::tuple<const char*, const char*, std::uint32_t>, Index> call_sites_;
   /// For each program, the engine's identity of each group, in the order of `Program::groups`.
   std::vector<std::vector<const internal::GroupIdentity*>> groups_;
+  /// One for each program.
+  std::vector<LoopRecorder> loops_;
   std::int64_t recorded_bytes_ = 0;
 };
 

@@ -1,5 +1,5 @@
-// Checks the group, allocation and step records of a trace file, and builds one rank's program from
-// them. docs/traces.md lists each record's keys.
+// Checks the group, allocation, step and loop records of a trace file, and builds one rank's
+// program from them. docs/traces.md lists each record's keys.
 
 #include "traces/program_reader.h"
 
@@ -18,16 +18,24 @@ Reduction reduction_in(const JsonField& field) {
   return static_cast<Reduction>(found - kReductionNames.begin());
 }
 
-/// How many rows an all-to-all sends to, or receives from, each rank of its group. The rows form
-/// one tensor, so their sum may not exceed `most_rows`.
-std::vector<std::int64_t> split_sizes_in(const JsonField& field, int group_size,
-                                         std::int64_t most_rows) {
-  std::vector<std::int64_t> rows;
-  for (const JsonField& item : field.items(group_size)) {
-    rows.push_back(item.integer(0, most_rows));
-    most_rows -= rows.back();
+/// How many rows an all-to-all sends to, or receives from, each rank of its group. An item is one
+/// rank's rows, or [rows, n] for n ranks. The rows form one tensor, so their sum may not exceed
+/// `most_rows`.
+trace::SplitSizes split_sizes_in(const JsonField& field, int group_size, std::int64_t most_rows) {
+  const std::string expected = fmt::format("the split sizes of exactly {} ranks", group_size);
+  std::vector<trace::SplitSizes::Run> runs;
+  int listed = 0;
+  for (const JsonField& item : field.items()) {
+    if (listed == group_size) field.refuse(expected);
+    const std::vector<JsonField> run = item.json().is_array() ? item.items(2) : std::vector{item};
+    const int ranks =
+        run.size() == 1 ? 1 : static_cast<int>(run[1].integer(1, group_size - listed));
+    runs.push_back({run[0].integer(0, most_rows / ranks), listed, listed + ranks});
+    most_rows -= runs.back().rows * ranks;
+    listed += ranks;
   }
-  return rows;
+  if (listed < group_size) field.refuse(expected);
+  return trace::SplitSizes(runs);
 }
 
 /// `row` is the type of one row. The key "rows" gives one count for every peer, and an uneven
@@ -38,7 +46,9 @@ void read_split_sizes(const JsonField& record, const TensorType& row, int group_
   const std::int64_t most_rows =
       Shape::kMaxElements / std::max<std::int64_t>(row.shape.with_leading(1).elements(), 1);
   if (record.has("rows")) {
-    all_to_all.even_rows = record["rows"].integer(0, most_rows / group_size);
+    const trace::SplitSizes::Run all{record["rows"].integer(0, most_rows / group_size), 0,
+                                     group_size};
+    all_to_all.send_rows = all_to_all.receive_rows = trace::SplitSizes(std::vector{all});
   } else {
     all_to_all.send_rows = split_sizes_in(record["send_rows"], group_size, most_rows);
     all_to_all.receive_rows = split_sizes_in(record["receive_rows"], group_size, most_rows);
@@ -139,6 +149,19 @@ void ProgramReader::read_step(const JsonField& record) {
   } else {
     record["kind"].refuse("a known kind of step");
   }
+}
+
+// A loop follows its steps, which must all come after the loop before it.
+void ProgramReader::read_loop(const JsonField& record) {
+  const std::int64_t stored_steps = std::ssize(program_->steps);
+  const std::int64_t free_steps =
+      stored_steps - (program_->loops.empty() ? 0 : program_->loops.back().end_step);
+  if (free_steps == 0) internal::refuse("the loop follows no step of its own");
+  const std::int64_t steps = record["steps"].integer(1, free_steps);
+  const std::int64_t rounds =
+      record["rounds"].integer(2, 1 + ((kMostRepeatedSteps - repeated_steps_) / steps));
+  repeated_steps_ += (rounds - 1) * steps;
+  builder_.add_loop(stored_steps - steps, rounds);
 }
 
 // Each wait is a pair [stream, n]: the step starts once n steps of that stream have finished. A

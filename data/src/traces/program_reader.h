@@ -26,6 +26,7 @@ class ProgramReader {
   void read_group(const JsonField& record);
   void read_allocation(const JsonField& record);
   void read_step(const JsonField& record);
+  void read_loop(const JsonField& record);
 
  private:
   using Origin = trace::ProgramBuilder::Origin;
@@ -46,6 +47,8 @@ class ProgramReader {
   trace::Program* program_;
   trace::ProgramBuilder builder_;
   bool is_shared_;
+  /// The steps that the program's loops run after their first rounds.
+  std::int64_t repeated_steps_ = 0;
   // These two sets detect a group that is listed twice, and two groups that claim one stream.
   std::set<internal::GroupIdentity> groups_;
   std::set<int> own_streams_;

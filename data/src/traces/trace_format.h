@@ -14,6 +14,9 @@ constexpr std::int64_t kTraceVersion = 1;
 /// A record is any line after the header. The header states the number of records, so a trace past
 /// this limit is refused before it is read.
 constexpr std::int64_t kMostTraceRecords = std::int64_t{1} << 25;
+/// The limit on the steps that one program's loops run after their first rounds. A stream counts
+/// its steps in 32 bits.
+constexpr std::int64_t kMostRepeatedSteps = std::int64_t{1} << 31;
 /// The limit on one rank's streams. A step can wait for every other stream, and trace::Step counts
 /// its waits in 16 bits.
 constexpr std::int64_t kMostTraceStreams = (1 << 16) - 1;

@@ -133,6 +133,8 @@ class TraceReader {
       program().read_step(record);
     } else if (kind == "allocation") {
       program().read_allocation(record);
+    } else if (kind == "loop") {
+      program().read_loop(record);
     } else if (kind == "group") {
       program().read_group(record);
     } else if (kind == "program") {

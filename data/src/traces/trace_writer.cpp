@@ -60,7 +60,8 @@ std::int64_t count_records(const internal::TraceData& trace) {
   std::size_t records = trace.call_sites.size() + trace.types.size() + trace.kernels.size();
   for (const trace::Program& program : trace.programs) {
     // The 1 is the record that starts the program and lists its ranks.
-    records += 1 + program.groups.size() + program.steps.size() + program.allocations.size();
+    records += 1 + program.groups.size() + program.steps.size() + program.loops.size() +
+               program.allocations.size();
   }
   return static_cast<std::int64_t>(records);
 }
@@ -100,6 +101,15 @@ Record group_record(const trace::Group& group) {
   return record;
 }
 
+/// Several ranks in a row that have the same rows are written as [rows, ranks].
+Record split_sizes_json(const trace::SplitSizes& sizes) {
+  Record items = Record::array();
+  for (const auto& [rows, first, end] : sizes.runs()) {
+    items.push_back(end - first == 1 ? Record(rows) : Record::array({rows, end - first}));
+  }
+  return items;
+}
+
 void add_collective_fields(const trace::Collective& collective, Record& record) {
   using enum Collective;
   const Collective kind = collective.kind;
@@ -110,10 +120,12 @@ void add_collective_fields(const trace::Collective& collective, Record& record) 
     record["op"] = kReductionNames.at(static_cast<std::size_t>(collective.reduction));
   }
   if (kind == broadcast || kind == reduce) record["root"] = collective.root;
-  if (kind == all_to_all && collective.is_even()) record["rows"] = collective.even_rows;
+  if (kind == all_to_all && collective.is_even()) {
+    record["rows"] = collective.send_rows.runs().front().rows;
+  }
   if (!collective.is_even()) {
-    record["send_rows"] = collective.send_rows;
-    record["receive_rows"] = collective.receive_rows;
+    record["send_rows"] = split_sizes_json(collective.send_rows);
+    record["receive_rows"] = split_sizes_json(collective.receive_rows);
   }
 }
 
@@ -159,8 +171,8 @@ Record step_record(const trace::Program& program, const trace::Step& step) {
       record["kind"] = "allocation";
       break;
   }
-  for (const auto& [stream, steps] : program.waits_of(step)) {
-    record["waits"].push_back(Record::array({stream, steps}));
+  for (const trace::Wait& wait : program.waits_of(step)) {
+    record["waits"].push_back(Record::array({wait.stream, wait.steps}));
   }
   return record;
 }
@@ -211,13 +223,21 @@ class TraceWriter {
     write(record);
   }
 
-  /// Each allocation comes just before the first step during which it is held.
+  /// Each allocation comes just before the first step during which it is held, and each loop just
+  /// after its last step.
   void write_program(const trace::Program& program, const std::vector<int>& ranks) {
     write({{"record", "program"}, {"ranks", ranks}});
     for (const trace::Group& group : program.groups) write(group_record(group));
     auto allocation = program.allocations.begin();
+    auto loop = program.loops.begin();
     // The loop goes one past the last step, for allocations that no step follows.
     for (std::size_t step = 0; step <= program.steps.size(); ++step) {
+      if (loop != program.loops.end() && loop->end_step == step) {
+        write({{"record", "loop"},
+               {"steps", loop->end_step - loop->first_step},
+               {"rounds", program.steps[loop->first_step].rounds}});
+        ++loop;
+      }
       for (; allocation != program.allocations.end() && allocation->first_step == step;
            ++allocation) {
         write(allocation_record(*allocation));

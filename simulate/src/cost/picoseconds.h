@@ -19,12 +19,13 @@ inline double in_seconds(Picoseconds time) {
 /// `start` plus `seconds`, rounded to a picosecond. Throws InputError past 100 days, since 2^63
 /// picoseconds are only 106 days.
 inline Picoseconds after(Picoseconds start, double seconds) {
-  constexpr double kMaxSeconds = 100.0 * 24 * 3600;
+  constexpr double kMaxPicoseconds = 100.0 * 24 * 3600 * kPicosecondsPerSecond;
+  const double picoseconds = seconds * kPicosecondsPerSecond;
   // Negated, so that a NaN is refused too.
-  if (!(in_seconds(start) + seconds < kMaxSeconds)) {
+  if (!(static_cast<double>(start.count()) + picoseconds < kMaxPicoseconds)) {
     throw InputError("the predicted time is over 100 days, which is the limit; use smaller sizes");
   }
-  return start + Picoseconds(std::llrint(seconds * kPicosecondsPerSecond));
+  return start + Picoseconds(std::llrint(picoseconds));
 }
 
 }  // namespace twinrank::simulate

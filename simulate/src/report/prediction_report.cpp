@@ -167,12 +167,6 @@ TextAndJson prediction_report(const Prediction& prediction, const Cluster& clust
   return result;
 }
 
-TextAndJson estimate_report(const Trace& trace, const Prediction& prediction,
-                            const Cluster& cluster) {
-  return prediction_report(prediction, cluster,
-                           imbalance_section(kernel_time_by_rank(trace, cluster)));
-}
-
 }  // namespace
 
 std::string prediction_text(const Prediction& prediction, const Cluster& cluster) {
@@ -183,14 +177,15 @@ std::string prediction_json(const Prediction& prediction, const Cluster& cluster
   return internal::json_text(prediction_report(prediction, cluster).json);
 }
 
-std::string estimate_text(const Trace& trace, const Prediction& prediction,
-                          const Cluster& cluster) {
-  return estimate_report(trace, prediction, cluster).text;
-}
+struct EstimateReport::Contents : TextAndJson {};
 
-std::string estimate_json(const Trace& trace, const Prediction& prediction,
-                          const Cluster& cluster) {
-  return internal::json_text(estimate_report(trace, prediction, cluster).json);
-}
+EstimateReport::EstimateReport(const Trace& trace, const Prediction& prediction,
+                               const Cluster& cluster)
+    : contents_(std::make_shared<const Contents>(Contents{prediction_report(
+          prediction, cluster, imbalance_section(kernel_time_by_rank(trace, cluster)))})) {}
+
+std::string EstimateReport::text() const { return contents_->text; }
+
+std::string EstimateReport::json() const { return internal::json_text(contents_->json); }
 
 }  // namespace twinrank::simulate

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "algorithms/column_order.h"
+#include "algorithms/moe/count_table.h"
 #include "twinrank/core/ops.h"
 
 namespace twinrank::moe {
@@ -14,19 +15,18 @@ namespace {
 /// All-gathers every rank's token count for each expert, reads the counts to the host, and derives
 /// the split sizes of the all-to-alls.
 MoeTraffic exchange_counts(const Group& group, const ExpertLayout& experts, const Tensor& counts) {
-  const Array all_counts = read(group.all_gather(counts), "expert_counts");
-  const auto count = [&](std::int64_t sender, std::int64_t receiver, std::int64_t expert) {
-    return all_counts.integer_at((sender * experts.total) + (receiver * experts.local) + expert);
-  };
+  const CountTable table(group.all_gather(counts), "expert_counts");
   const int self = group.index();
   MoeTraffic traffic{.send_rows = Counts(group.size()),
                      .receive_rows = Counts(group.size()),
                      .arriving_rows = Counts(experts.total),
                      .expert_rows = Counts(experts.local)};
-  for (std::int64_t peer = 0; peer < group.size(); ++peer) {
+  for (int peer = 0; peer < group.size(); ++peer) {
+    const std::int64_t* to_peer = table.row(self) + (peer * experts.local);
+    const std::int64_t* from_peer = table.row(peer) + (self * experts.local);
     for (std::int64_t e = 0; e < experts.local; ++e) {
-      traffic.send_rows[peer] += count(self, peer, e);
-      const std::int64_t arriving = count(peer, self, e);
+      traffic.send_rows[peer] += to_peer[e];
+      const std::int64_t arriving = from_peer[e];
       traffic.arriving_rows[(peer * experts.local) + e] = arriving;
       traffic.receive_rows[peer] += arriving;
       traffic.expert_rows[e] += arriving;

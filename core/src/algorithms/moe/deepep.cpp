@@ -13,6 +13,7 @@
 #include <numeric>
 #include <utility>
 
+#include "algorithms/moe/count_table.h"
 #include "engine/call.h"
 #include "twinrank/core/internal/deepep_nodes.h"
 #include "twinrank/core/internal/routing.h"
@@ -56,7 +57,7 @@ class DispatchCounts {
                 internal::place_sparse(chosen, {ranks_, experts.local}).counts,
                 internal::place_sparse(chosen, {nodes_, experts.local * node_size}).counts},
                /*axis=*/0);
-    table_ = read(group.all_gather(own), "dispatch_counts");
+    table_ = CountTable(group.all_gather(own), "dispatch_counts");
   }
 
   /// The first hop's members are the ranks with this rank's index in each node.
@@ -89,9 +90,7 @@ class DispatchCounts {
  private:
   int rank_at(int node, int index) const { return (node * node_size_) + index; }
 
-  std::int64_t entry(int sender, std::int64_t column) const {
-    return table_.integer_at((sender * (experts_.total + ranks_ + nodes_)) + column);
-  }
+  std::int64_t entry(int sender, std::int64_t column) const { return table_.row(sender)[column]; }
 
   std::int64_t for_node(int sender, int node) const {
     return entry(sender, experts_.total + ranks_ + node);
@@ -111,7 +110,7 @@ class DispatchCounts {
   int ranks_;
   int node_size_;
   int nodes_;
-  Array table_;
+  CountTable table_;
 };
 
 }  // namespace

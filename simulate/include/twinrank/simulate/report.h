@@ -19,8 +19,17 @@ std::string prediction_text(const Prediction& prediction, const Cluster& cluster
 std::string prediction_json(const Prediction& prediction, const Cluster& cluster);
 
 /// The same for a prediction from `trace`, with the load imbalance between its ranks.
-std::string estimate_text(const Trace& trace, const Prediction& prediction, const Cluster& cluster);
-std::string estimate_json(const Trace& trace, const Prediction& prediction, const Cluster& cluster);
+class EstimateReport {
+ public:
+  EstimateReport(const Trace& trace, const Prediction& prediction, const Cluster& cluster);
+
+  std::string text() const;
+  std::string json() const;
+
+ private:
+  struct Contents;
+  std::shared_ptr<const Contents> contents_;
+};
 
 /// The predicted timeline as Chrome trace-event JSON, which ui.perfetto.dev opens. The timeline has
 /// the ranks that `EstimateOptions::trace_ranks` asked for, which by default is none.

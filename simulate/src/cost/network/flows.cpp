@@ -58,7 +58,7 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_b
   FlowGraph::Flow& flow = graph_.flows[id];
   flow.path.assign(path.begin(), path.end());
   flow.max_bytes_per_second = max_bytes_per_second;
-  flow.bytes_per_second = max_bytes_per_second;
+  flow.bytes_per_second = lone_bytes_per_second(path, max_bytes_per_second);
   flow.bytes_left = size_bytes;
   flow.updated = events_->now();
   flow.tag = tag;
@@ -72,7 +72,6 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_b
     link.carried_bytes += size_bytes * share;
     if (link.live_entries > 0) is_alone = false;
     ++link.live_entries;
-    flow.bytes_per_second = std::min(flow.bytes_per_second, link.bytes_per_second / share);
   }
   if (is_alone) {
     schedule_end(id, size_bytes / flow.bytes_per_second);
@@ -80,6 +79,25 @@ void Flows::start(std::span<const LinkUse> path, double size_bytes, double max_b
     // Any one link of the path leads `update_rates` to the whole component.
     changed_links_.push_back(path.front().link);
   }
+}
+
+double Flows::lone_bytes_per_second(std::span<const LinkUse> path,
+                                    double max_bytes_per_second) const {
+  double rate = max_bytes_per_second;
+  for (const auto& [link, share] : path)
+    rate = std::min(rate, graph_.links[link].bytes_per_second / share);
+  return rate;
+}
+
+void Flows::add_lone_flows(std::span<const LinkUse> path, double size_bytes, std::int64_t count) {
+  flows_started_ += count;
+  for (const auto& [link, share] : path) {
+    graph_.links[link].carried_bytes += size_bytes * share * static_cast<double>(count);
+  }
+}
+
+void Flows::add_approximation(Picoseconds start, double lower_bound_seconds) {
+  approximations_.push_back({start, events_->now(), lower_bound_seconds});
 }
 
 void Flows::schedule_end(FlowId id, double seconds) {

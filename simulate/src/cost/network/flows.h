@@ -34,6 +34,15 @@ class Flows {
   /// timestamp, so that flows that start together cost one solve.
   void update_rates();
 
+  /// The rate of a flow that has its links to itself.
+  double lone_bytes_per_second(std::span<const LinkUse> path, double max_bytes_per_second) const;
+  /// Adds `count` flows to the totals, which the caller has timed at that rate without `start`.
+  void add_lone_flows(std::span<const LinkUse> path, double size_bytes, std::int64_t count);
+  /// Adds to the error bound some transfers that the caller has approximated from `start` until
+  /// now, and that no way of sharing the links could have finished within less than
+  /// `lower_bound_seconds`.
+  void add_approximation(Picoseconds start, double lower_bound_seconds);
+
   const FlowGraph& graph() const { return graph_; }
   /// Fills in the fields `flows`, `sharing` and `error_bound`.
   Solver summary() const;

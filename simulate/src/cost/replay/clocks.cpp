@@ -12,46 +12,68 @@
 namespace twinrank::simulate {
 namespace {
 
-/// Throws ResourceError if the history of all steps would not fit in memory, or in a StepId.
-void require_room_for(const internal::TraceData& trace, int ranks, std::int64_t steps) {
+/// Prefetches the cache line at `address`, and the two beside it. A prefetch never faults.
+void prefetch_around(const void* address) {
+  constexpr std::ptrdiff_t kCacheLineBytes = 64;
+  for (const std::ptrdiff_t offset : {-kCacheLineBytes, std::ptrdiff_t{0}, kCacheLineBytes}) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<std::intptr_t>(address) + offset));
+  }
+  // Without this, GCC sees a function with no side effects and removes its calls.
+  asm volatile("");
+}
+
+/// Returns how many steps the first `ranks` ranks run. Throws InputError if those steps or their
+/// messages are past a limit, and ResourceError if the ranks would not fit in memory.
+std::int64_t checked_step_count(const internal::TraceData& trace, int ranks, bool keeps_timeline) {
   constexpr std::string_view kRemedy =
       "use fewer ranks, or whole pods of a cluster with no jitter or stragglers";
-  // About what Clocks and Traffic keep for each stream and each group of a rank.
-  constexpr double kStreamBytes = 128;
-  const std::string need =
-      fmt::format("{} ranks must each be simulated, and their {} steps", ranks, steps);
-  double size_bytes = static_cast<double>(steps) * (sizeof(EndedStep) + sizeof(Picoseconds));
+  // About what Clocks, History and Traffic keep for each stream and each group of a rank.
+  constexpr double kStreamBytes = 256;
+  std::int64_t steps = 0;
+  double messages = 0;
+  double size_bytes = 0;
   for (int rank = 0; rank < ranks; ++rank) {
     const trace::Program& program = trace.program_of(rank);
+    steps += program.steps_run();
+    for (const trace::Group& group : program.groups) {
+      messages += static_cast<double>(group.message_count);
+    }
     size_bytes +=
         kStreamBytes * static_cast<double>(program.streams.size() + program.groups.size());
   }
-  internal::require_memory(need + " take", size_bytes, kRemedy);
+  trace::require_few_messages(ranks, messages);
+  const std::string need =
+      fmt::format("{} ranks must each be simulated, and their {} steps", ranks, steps);
   if (steps >= std::numeric_limits<StepId>::max()) {
-    throw ResourceError(fmt::format("{} pass the limit of {}; {}", need,
-                                    std::numeric_limits<StepId>::max(), kRemedy));
+    internal::refuse("{} pass the limit of {}; {}", need, std::numeric_limits<StepId>::max(),
+                     kRemedy);
   }
+  internal::require_memory(need + " take", size_bytes, kRemedy);
+  if (keeps_timeline) {
+    size_bytes += static_cast<double>(steps) * (sizeof(EndedStep) + sizeof(StepStart));
+    internal::require_memory(need + ", with a timeline, take", size_bytes,
+                             "leave out the timeline, or use fewer ranks");
+  }
+  return steps;
 }
 
 }  // namespace
 
 Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
-               const Cluster& cluster, int ranks, bool keeps_starts, EventQueue& events)
+               const Cluster& cluster, int ranks, bool keeps_timeline, EventQueue* events)
     : kernel_times_(kernel_times),
       cluster_(&cluster),
-      events_(&events),
-      // Entry 0 stands for the start of time, as in `history_`. An empty list records nothing.
-      starts_(keeps_starts ? 1 : 0) {
-  std::int64_t steps = 0;
-  for (int rank = 0; rank < ranks; ++rank) steps += std::ssize(trace.program_of(rank).steps);
-  require_room_for(trace, ranks, steps);
-  history_.reserve(steps + 1);
+      events_(events),
+      history_(trace.call_sites.size(), checked_step_count(trace, ranks, keeps_timeline),
+               keeps_timeline) {
   ranks_.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     const trace::Program& program = trace.program_of(rank);
     const auto first = static_cast<StreamId>(streams_.size());
     for (const trace::Stream& stream : program.streams) {
-      streams_.push_back({.next = program.first_step_of(stream), .rank = rank});
+      streams_.push_back({.next = program.start_of(stream), .rank = rank});
     }
     ranks_.push_back({.program = &program,
                       .first_stream = first,
@@ -67,8 +89,8 @@ Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> ke
 
 /// Adds the time since the last call to the rank's compute or exposed communication. It must be
 /// called before any change to what the rank's streams are doing.
-void Clocks::add_elapsed_time(Rank& rank) {
-  const Picoseconds elapsed = events_->now() - std::exchange(rank.accounted, events_->now());
+void Clocks::add_elapsed_time(Rank& rank, Picoseconds now) {
+  const Picoseconds elapsed = now - std::exchange(rank.now, now);
   if (streams_[rank.first_stream].is_busy) {
     rank.compute += elapsed;
     if (rank.posted > 0) rank.overlap += elapsed;
@@ -77,26 +99,27 @@ void Clocks::add_elapsed_time(Rank& rank) {
   }
 }
 
-bool Clocks::is_ready(const Rank& rank, const trace::Step& step) const {
+bool Clocks::is_ready(const Rank& rank, const trace::StreamCursor& next) const {
+  const trace::Step& step = *next.step();
   // The simulator needed such a wait to get values, but a GPU would not have waited.
   if (step.kind == trace::Step::Kind::untimed_wait) return true;
   return std::ranges::all_of(rank.program->waits_of(step), [&](const trace::Wait& wait) {
-    return streams_[rank.first_stream + wait.stream].steps_ended >= wait.steps;
+    return streams_[rank.first_stream + wait.stream].steps_ended >= next.steps_awaited(wait);
   });
 }
 
 void Clocks::start_ready_steps(Rank& rank) {
   for (StreamId id = rank.first_stream; id < rank.end_stream; ++id) {
     Stream& stream = streams_[id];
-    if (stream.is_busy || stream.next == nullptr || !is_ready(rank, *stream.next)) continue;
+    if (stream.is_busy || stream.next.step() == nullptr || !is_ready(rank, stream.next)) continue;
     stream.is_busy = true;
     stream.cause = rank.last_step;
-    stream.started = events_->now();
+    stream.started = rank.now;
     if (id == rank.first_stream) {
-      start_compute(rank, *stream.next);
+      start_compute(rank, *stream.next.step());
     } else {
       ++rank.posted;
-      posted_.push_back(id);
+      if (events_ != nullptr) posted_.push_back(id);
     }
   }
 }
@@ -108,8 +131,13 @@ void Clocks::start_compute(Rank& rank, const trace::Step& step) {
   rank.overlap = {};
   const bool is_kernel = step.kind == trace::Step::Kind::kernel;
   const Picoseconds nominal_time = is_kernel ? kernel_times_[step.detail] : Picoseconds{};
-  events_->push({after(events_->now(), in_seconds(nominal_time) * factor), rank.first_stream,
-                 Event::Kind::compute_ends});
+  schedule_kernel_end(rank, in_seconds(nominal_time) * factor);
+}
+
+void Clocks::schedule_kernel_end(Rank& rank, double seconds) {
+  rank.kernel_end = after(rank.now, seconds);
+  if (events_ != nullptr)
+    events_->push({rank.kernel_end, rank.first_stream, Event::Kind::compute_ends});
 }
 
 std::optional<StreamId> Clocks::take_posted() {
@@ -119,10 +147,10 @@ std::optional<StreamId> Clocks::take_posted() {
   return id;
 }
 
-void Clocks::note_matched(StreamId id) {
+void Clocks::note_matched(StreamId id, Picoseconds now) {
   if (std::exchange(streams_[id].is_matched, true)) return;
   Rank& rank = ranks_[streams_[id].rank];
-  add_elapsed_time(rank);
+  add_elapsed_time(rank, now);
   ++rank.transferring;
 }
 
@@ -132,37 +160,85 @@ void Clocks::end_at(StreamId id, Picoseconds time, StepId cause) {
 }
 
 void Clocks::handle(const Event& event) {
-  Stream& stream = streams_[event.subject];
-  Rank& rank = ranks_[stream.rank];
-  add_elapsed_time(rank);
   if (event.kind == Event::Kind::communication_ends) {
-    --rank.posted;
-    --rank.transferring;
-  } else if (!stream.is_lengthened && rank.overlap.count() > 0) {
-    // NCCL's kernel takes SMs from compute as soon as it is launched, even while it waits for
-    // peers. So a kernel is lengthened, once, in proportion to the time that communication was
-    // posted.
-    stream.is_lengthened = true;
-    events_->push({after(event.time, in_seconds(rank.overlap) * cluster_->gpu.overlap_slowdown),
-                   event.subject, event.kind});
+    end_now(event.subject, event.time, streams_[event.subject].cause);
+  } else {
+    end_kernel(ranks_[streams_[event.subject].rank]);
+  }
+}
+
+void Clocks::run_kernels_until(int rank, Picoseconds time) {
+  Rank& clock = ranks_[rank];
+  while (streams_[clock.first_stream].is_busy && clock.kernel_end <= time) end_kernel(clock);
+}
+
+void Clocks::run_kernels_until_posted(StreamId id) {
+  Rank& rank = ranks_[streams_[id].rank];
+  while (!streams_[id].is_busy && streams_[rank.first_stream].is_busy) end_kernel(rank);
+}
+
+void Clocks::end_now(StreamId id, Picoseconds time, StepId cause) {
+  Rank& rank = ranks_[streams_[id].rank];
+  add_elapsed_time(rank, time);
+  --rank.posted;
+  --rank.transferring;
+  streams_[id].cause = cause;
+  end_step(rank, id);
+}
+
+void Clocks::prefetch_steps(int rank) const {
+  const Rank& clock = ranks_[rank];
+  prefetch(clock.program->waits);
+  prefetch(clock.program->exchanges);
+  for (StreamId id = clock.first_stream; id < clock.end_stream; ++id) {
+    if (const trace::Step* step = streams_[id].next.step()) prefetch_around(step);
+  }
+}
+
+void Clocks::prefetch_waits(int rank) const {
+  const Rank& clock = ranks_[rank];
+  for (StreamId id = clock.first_stream; id < clock.end_stream; ++id) {
+    if (const trace::Step* step = streams_[id].next.step())
+      prefetch_around(clock.program->waits_of(*step).data());
+  }
+}
+
+void Clocks::end_kernel(Rank& rank) {
+  add_elapsed_time(rank, rank.kernel_end);
+  Stream& stream = streams_[rank.first_stream];
+  if (stream.is_lengthened || rank.overlap.count() == 0) {
+    end_step(rank, rank.first_stream);
     return;
   }
-  end_step(rank, event.subject);
+  // NCCL's kernel takes SMs from compute as soon as it is launched, even while it waits for peers.
+  // So a kernel is lengthened, once, in proportion to the time that communication was posted.
+  stream.is_lengthened = true;
+  schedule_kernel_end(rank, in_seconds(rank.overlap) * cluster_->gpu.overlap_slowdown);
 }
 
 void Clocks::end_step(Rank& rank, StreamId id) {
   Stream& stream = streams_[id];
-  rank.last_step = history_.size();
-  history_.push_back({events_->now(), stream.cause, id, stream.next->call_site});
-  if (!starts_.empty()) starts_.push_back(stream.started);
-  stream.next = stream.next->next_on_stream();
+  rank.last_step =
+      history_.add({rank.now, stream.cause, stream.next.step()->call_site}, {stream.started, id});
+  stream.next.advance();
   ++stream.steps_ended;
   stream.is_busy = stream.is_lengthened = stream.is_matched = false;
   start_ready_steps(rank);
 }
 
+void Clocks::compact_history(std::vector<StepId*> other_roots) {
+  std::vector<StepId*> roots = std::move(other_roots);
+  roots.reserve(roots.size() + streams_.size() + ranks_.size());
+  for (Stream& stream : streams_) {
+    if (stream.is_busy) roots.push_back(&stream.cause);
+  }
+  for (Rank& rank : ranks_) roots.push_back(&rank.last_step);
+  history_.compact(roots);
+}
+
 bool Clocks::all_done() const {
-  return std::ranges::all_of(streams_, [](const Stream& stream) { return stream.next == nullptr; });
+  return std::ranges::all_of(streams_,
+                             [](const Stream& stream) { return stream.next.step() == nullptr; });
 }
 
 }  // namespace twinrank::simulate

@@ -10,31 +10,18 @@
 
 #include "cost/event_queue.h"
 #include "cost/large_vector.h"
+#include "cost/replay/history.h"
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/random.h"
 #include "twinrank/core/internal/trace/program.h"
 
 namespace twinrank::simulate {
 
-/// Numbers the streams of all ranks consecutively.
-using StreamId = std::uint32_t;
-/// Numbers the steps of all ranks in the order in which they end. 0 stands for the start of time.
-using StepId = std::uint32_t;
-
-struct EndedStep {
-  Picoseconds end{};
-  /// The step, on any rank, whose end allowed this one to proceed. Following these links back from
-  /// the last step gives the critical path.
-  StepId cause = 0;
-  StreamId stream = 0;
-  trace::Index call_site = 0;
-};
-
 class Clocks {
  public:
   struct Stream {
-    /// The step that is running or will run next. Null once the stream has finished.
-    const trace::Step* next = nullptr;
+    /// The step that is running or will run next.
+    trace::StreamCursor next;
     std::uint32_t steps_ended = 0;
     int rank = 0;
     StepId cause = 0;
@@ -55,21 +42,25 @@ class Clocks {
     int posted = 0;
     int transferring = 0;
     StepId last_step = 0;
-    /// The three durations below cover the time up to this instant.
-    Picoseconds accounted{};
+    /// The rank's present time. The three durations below cover the time up to it.
+    Picoseconds now{};
     Picoseconds compute{};
     Picoseconds exposed_communication{};
     /// How long communication has been posted during the running kernel.
     Picoseconds overlap{};
+    /// When the running kernel ends, unless it is lengthened then.
+    Picoseconds kernel_end{};
     /// Above 1 for a straggler.
     double time_factor = 1;
     internal::Random jitter{0};
   };
 
   /// Starts the first `ranks` ranks. `kernel_times` has the time of each of the trace's kernels.
-  /// Throws ResourceError if the ranks' steps would not fit in memory.
+  /// The ends of steps are queued in `events`. If that is null, the caller moves each rank on by
+  /// itself, with `run_kernels_until`. Throws InputError or ResourceError if there is too much to
+  /// simulate.
   Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
-         const Cluster& cluster, int ranks, bool keeps_starts, EventQueue& events);
+         const Cluster& cluster, int ranks, bool keeps_timeline, EventQueue* events);
 
   /// Handles a `compute_ends` or `communication_ends` event.
   void handle(const Event& event);
@@ -77,22 +68,38 @@ class Clocks {
   std::optional<StreamId> take_posted();
   /// Records that the stream's posted step has met a peer, so that the rank now counts as
   /// communicating and no longer as waiting.
-  void note_matched(StreamId id);
+  void note_matched(StreamId id, Picoseconds now);
   /// Schedules the end of a stream's communication step.
   void end_at(StreamId id, Picoseconds time, StepId cause);
+
+  // For a replay with no event queue:
+
+  /// Ends the rank's kernels that end by `time`.
+  void run_kernels_until(int rank, Picoseconds time);
+  /// Ends the rank's kernels until the stream has posted a step, or no kernel is left to run.
+  void run_kernels_until_posted(StreamId id);
+  /// Ends the stream's communication step. The rank's kernels must have been run until `time`.
+  void end_now(StreamId id, Picoseconds time, StepId cause);
+
+  /// These prefetch the steps near the rank's next ones, and those steps' waits.
+  void prefetch_steps(int rank) const;
+  void prefetch_waits(int rank) const;
+
+  /// Compacts the history. `other_roots` must point to every StepId that is in use elsewhere.
+  void compact_history(std::vector<StepId*> other_roots = {});
 
   bool all_done() const;
   const LargeVector<Stream>& streams() const { return streams_; }
   const LargeVector<Rank>& ranks() const { return ranks_; }
-  const LargeVector<EndedStep>& history() const { return history_; }
-  /// When each step of the history started. Empty unless `keeps_starts` was set.
-  const std::vector<Picoseconds>& starts() const { return starts_; }
+  const History& history() const { return history_; }
 
  private:
-  void add_elapsed_time(Rank& rank);
+  void add_elapsed_time(Rank& rank, Picoseconds now);
   void start_ready_steps(Rank& rank);
-  bool is_ready(const Rank& rank, const trace::Step& step) const;
+  bool is_ready(const Rank& rank, const trace::StreamCursor& next) const;
   void start_compute(Rank& rank, const trace::Step& step);
+  void schedule_kernel_end(Rank& rank, double seconds);
+  void end_kernel(Rank& rank);
   void end_step(Rank& rank, StreamId id);
 
   std::span<const Picoseconds> kernel_times_;
@@ -101,8 +108,7 @@ class Clocks {
   LargeVector<Rank> ranks_;
   LargeVector<Stream> streams_;
   std::vector<StreamId> posted_;
-  LargeVector<EndedStep> history_ = LargeVector<EndedStep>(1);
-  std::vector<Picoseconds> starts_;
+  History history_;
 };
 
 }  // namespace twinrank::simulate

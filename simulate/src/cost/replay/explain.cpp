@@ -44,11 +44,12 @@ std::vector<PathPart> summary_of(const Replayed& run, const std::vector<StepId>&
   parts.reserve(run.trace.call_sites.size());
   for (const trace::CallSite& call : run.trace.call_sites)
     parts.push_back({call.function, call.place()});
-  for (const auto& [call_site, method] : run.traffic.methods()) parts[call_site].method = method;
+  for (const auto& [call_site, method] : run.traffic.methods) parts[call_site].method = method;
   for (const StepId id : steps) {
-    const EndedStep& step = run.clocks.history()[id];
-    ++parts[step.call_site].steps;
-    parts[step.call_site].time += step.end - run.clocks.history()[step.cause].end;
+    run.clocks.history().for_each_charge(id, [&](const Charge& charge) {
+      parts[charge.call_site].steps += charge.steps;
+      parts[charge.call_site].time += charge.time;
+    });
   }
   std::erase_if(parts, [](const PathPart& part) { return part.steps == 0; });
   std::ranges::stable_sort(parts, std::greater(), &PathPart::time);
@@ -62,15 +63,16 @@ std::vector<TraceEvent> timeline_of(const Replayed& run, const std::vector<StepI
   auto next_critical = critical.rbegin();
   for (StepId id = 1; id < run.clocks.history().size(); ++id) {
     const EndedStep& step = run.clocks.history()[id];
-    const int rank = run.clocks.streams()[step.stream].rank;
+    const auto [start, stream] = run.clocks.history().start_of(id);
+    const int rank = run.clocks.streams()[stream].rank;
     const bool is_critical = next_critical != critical.rend() && *next_critical == id;
     if (is_critical) ++next_critical;
     if (!is_critical && rank >= first_ranks && rank != slowest_rank) continue;
     const trace::CallSite& call = run.trace.call_sites[step.call_site];
-    timeline.push_back({rank, static_cast<int>(step.stream - run.clocks.ranks()[rank].first_stream),
-                        call.function, call.place(), run.clocks.starts()[id], step.end,
-                        is_critical});
+    timeline.push_back({rank, static_cast<int>(stream - run.clocks.ranks()[rank].first_stream),
+                        call.function, call.place(), start, step.end, is_critical});
   }
+  std::ranges::stable_sort(timeline, {}, &TraceEvent::end);
   return timeline;
 }
 
@@ -139,7 +141,7 @@ struct KernelKinds {
 std::vector<std::string> extrapolations_of(const Replayed& run) {
   const Cluster& cluster = run.topology.cluster();
   const KernelKinds has(run.trace.kernels);
-  std::vector<std::string> extrapolations = run.traffic.usage().extrapolations(cluster);
+  std::vector<std::string> extrapolations = run.traffic.usage.extrapolations(cluster);
   const auto unless_fitted = [&](bool is_used, const char* key, const char* what) {
     if (is_used && internal::source_of(cluster, key) != Source::fitted)
       extrapolations.push_back(fmt::format("{}: not measured", what));
@@ -201,8 +203,8 @@ std::vector<std::string> warnings_of(const Replayed& run, const trace::MemoryUse
         "kernels with 32-bit indices",
         call.function, call.place(), largest.rank, largest.elements));
   }
-  if (run.topology.spine_can_limit() && run.traffic.bytes().spine == 0 &&
-      run.traffic.bytes().network > 0) {
+  if (run.topology.spine_can_limit() && run.traffic.bytes.spine == 0 &&
+      run.traffic.bytes.network > 0) {
     warnings.push_back(
         fmt::format("the uplinks limit nothing, as no message leaves its leaf of {} nodes; check "
                     "nodes_per_leaf",
@@ -228,9 +230,9 @@ Prediction explain(const Replayed& replayed, int trace_ranks) {
   const int copies = trace.world_size() / topology.period();
   Prediction prediction{.peak_memory_bytes = memory.peak_bytes,
                         .final_memory_bytes = memory.last_step_bytes,
-                        .nvlink_traffic_bytes = traffic.bytes().nvlink * copies,
-                        .network_traffic_bytes = traffic.bytes().network * copies,
-                        .spine_traffic_bytes = traffic.bytes().spine * copies,
+                        .nvlink_traffic_bytes = traffic.bytes.nvlink * copies,
+                        .network_traffic_bytes = traffic.bytes.network * copies,
+                        .spine_traffic_bytes = traffic.bytes.spine * copies,
                         .solver = flows.summary(),
                         .extrapolations = extrapolations_of(replayed),
                         .warnings = warnings_of(replayed, memory.largest)};

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "cost/replay/traffic.h"
+#include "cost/network/flows.h"
+#include "cost/replay/clocks.h"
+#include "cost/replay/traffic_totals.h"
 
 namespace twinrank::simulate {
 
@@ -10,7 +12,7 @@ struct Replayed {
   const Topology& topology;
   const Clocks& clocks;
   const Flows& flows;
-  const Traffic& traffic;
+  const TrafficTotals& traffic;
 };
 
 /// The predicted time and memory, with the critical path, the busiest links and any warnings.

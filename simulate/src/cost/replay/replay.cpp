@@ -1,12 +1,14 @@
 // Replays a trace as a discrete-event simulation, which has three parts. Clocks advances each
 // rank's streams, Traffic matches the ranks' communication and turns it into transfers, and Flows
-// shares the links among those transfers.
+// shares the links among those transfers. A ring whose flows never share a link needs no events
+// (see shift_rounds.h).
 
 #include "cost/replay/replay.h"
 
 #include "cost/prices/kernels.h"
 #include "cost/replay/explain.h"
 #include "cost/replay/folding.h"
+#include "cost/replay/shift_rounds.h"
 #include "cost/replay/traffic.h"
 
 namespace twinrank::simulate {
@@ -52,29 +54,55 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
       }
     }
     flows.update_rates();
+    if (clocks.history().needs_compacting()) clocks.compact_history(traffic.causes_in_use());
   }
 }
 
-/// Returns nullopt if some step never ends, because the ranks deadlock or disagree.
-std::optional<Prediction> try_replay(const internal::TraceData& trace, const Cluster& cluster,
-                                     const EstimateOptions& options) {
+/// In a symmetric run, only the first ranks need to be simulated.
+Topology topology_for(const internal::TraceData& trace, const Cluster& cluster, Folding folding) {
   const int world_size = trace.world_size();
-  // In a symmetric run, only the first `period` ranks need to be simulated.
-  const int period =
-      options.folding == Folding::clocks ? folding_period(trace, cluster) : world_size;
-  const Topology topology(cluster, world_size, period);
-  const std::vector<Picoseconds> kernel_times = price_kernels(trace, cluster);
-  EventQueue events;
-  Clocks clocks(trace, kernel_times, cluster, period, /*keeps_starts=*/options.trace_ranks > 0,
-                events);
-  Flows flows(topology.usable_bytes_per_second(), events, options.exact);
-  Traffic traffic(trace, topology, clocks, flows, events);
-  run_events(events, clocks, flows, traffic);
-  if (!clocks.all_done()) return std::nullopt;
-  return explain({trace, topology, clocks, flows, traffic}, options.trace_ranks);
+  return {cluster, world_size,
+          folding == Folding::clocks ? folding_period(trace, cluster) : world_size};
 }
 
 }  // namespace
+
+Replay::Replay(const internal::TraceData& trace, const Cluster& cluster,
+               const EstimateOptions& options)
+    : trace_(&trace),
+      options_(options),
+      topology_(topology_for(trace, cluster, options.folding)),
+      kernel_times_(price_kernels(trace, cluster)) {}
+
+Clocks Replay::start_clocks(EventQueue* events) const {
+  return {*trace_,
+          kernel_times_,
+          topology_.cluster(),
+          topology_.period(),
+          /*keeps_timeline=*/options_.trace_ranks > 0,
+          events};
+}
+
+std::optional<Prediction> Replay::by_events() const {
+  EventQueue events;
+  Clocks clocks = start_clocks(&events);
+  Flows flows(topology_.usable_bytes_per_second(), events, options_.exact);
+  Traffic traffic(*trace_, topology_, clocks, flows, events, options_.exact);
+  run_events(events, clocks, flows, traffic);
+  if (!clocks.all_done()) return std::nullopt;
+  return explain({*trace_, topology_, clocks, flows, traffic.totals()}, options_.trace_ranks);
+}
+
+std::optional<Prediction> Replay::by_rounds() const {
+  if (!has_only_shifts(*trace_)) return std::nullopt;
+  Clocks clocks = start_clocks(/*events=*/nullptr);
+  // No flow is started here, so the queue stays empty.
+  EventQueue events;
+  Flows flows(topology_.usable_bytes_per_second(), events, options_.exact);
+  const std::optional<TrafficTotals> totals = run_shift_rounds(*trace_, topology_, clocks, flows);
+  if (!totals) return std::nullopt;
+  return explain({*trace_, topology_, clocks, flows, *totals}, options_.trace_ranks);
+}
 
 std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const Cluster& cluster) {
   std::vector<Picoseconds> times;
@@ -87,9 +115,10 @@ std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const C
 
 Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
                             const EstimateOptions& options) {
-  if (std::optional<Prediction> prediction = try_replay(trace.data(), cluster, options)) {
-    return *std::move(prediction);
-  }
+  const Replay replay(trace.data(), cluster, options);
+  std::optional<Prediction> prediction = replay.by_rounds();
+  if (!prediction) prediction = replay.by_events();
+  if (prediction) return *std::move(prediction);
   // The replay is built for speed, and knows only that it is stuck. The diagnosis says why.
   trace.diagnose();
   throw Fault("the replay is stuck, though the ranks' communication matches; please report this");

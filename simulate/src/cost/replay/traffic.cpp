@@ -7,7 +7,9 @@
 #include "cost/replay/traffic.h"
 
 #include <algorithm>
-#include <numeric>
+
+#include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory_limit.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -33,6 +35,23 @@ bool is_same_call(const trace::Collective& a, const trace::Collective& b) {
   return a.kind == b.kind && a.type == b.type && a.reduction == b.reduction && a.root == b.root;
 }
 
+/// Whether every member of an all-to-all expects from each other what that one sends to it.
+bool split_sizes_match(std::span<const trace::Collective* const> calls) {
+  // For each receiver, the run of its `receive_rows` that holds the present sender.
+  std::vector<const trace::SplitSizes::Run*> expected;
+  expected.reserve(calls.size());
+  for (const trace::Collective* call : calls) expected.push_back(call->receive_rows.runs().data());
+  for (int from = 0; from < std::ssize(calls); ++from) {
+    for (const auto& [rows, first, end] : calls[from]->send_rows.runs()) {
+      for (int to = first; to < end; ++to) {
+        if (expected[to]->end == from) ++expected[to];
+        if (expected[to]->rows != rows) return false;
+      }
+    }
+  }
+  return true;
+}
+
 /// `index` modulo `size`, for an index that is less than `size` outside the range. It avoids a
 /// division in the replay's innermost loop.
 int wrap_around(int index, int size) {
@@ -43,11 +62,12 @@ int wrap_around(int index, int size) {
 }  // namespace
 
 Traffic::Traffic(const internal::TraceData& trace, const Topology& topology, Clocks& clocks,
-                 Flows& flows, EventQueue& events)
+                 Flows& flows, EventQueue& events, bool always_exact)
     : topology_(&topology),
       clocks_(&clocks),
       flows_(&flows),
       events_(&events),
+      always_exact_(always_exact),
       communicators_(topology, clocks),
       posted_(clocks.streams().size()) {
   for (const TensorType& type : trace.types) type_bytes_.push_back(type.size_bytes());
@@ -62,13 +82,13 @@ void Traffic::post(StreamId stream) {
     if (std::exchange(posted.group_in_program, group) != group)
       posted.group = communicators_.of(clock.rank, group);
   };
-  if (clock.next->kind == trace::Step::Kind::exchange) {
-    posted.exchange = &program.exchanges[clock.next->detail];
+  if (clock.next.step()->kind == trace::Step::Kind::exchange) {
+    posted.exchange = &program.exchanges[clock.next.step()->detail];
     posted.messages = &program.messages[posted.exchange->first_message];
     look_up_group(posted.exchange->group);
     post_exchange(stream);
   } else {
-    posted.collective = &program.collectives[clock.next->detail];
+    posted.collective = &program.collectives[clock.next.step()->detail];
     look_up_group(posted.collective->group);
     post_collective(stream);
   }
@@ -142,10 +162,11 @@ void Traffic::match(Communicator& group, int sender, int receiver, StepId cause)
   if (delivery.messages == 0) return;
   delivery.mean_message = {.size_bytes = size_bytes / delivery.messages,
                            .peers = std::max(from.exchange->peer_count, to.exchange->peer_count)};
-  clocks_->note_matched(delivery.from);
-  clocks_->note_matched(delivery.to);
+  clocks_->note_matched(delivery.from, events_->now());
+  clocks_->note_matched(delivery.to, events_->now());
   if (sender != receiver)
-    usage_.note_message(crosses_network(group, sender, receiver), delivery.mean_message.size_bytes);
+    totals_.usage.note_message(crosses_network(group, sender, receiver),
+                               delivery.mean_message.size_bytes);
   send(group, sender, receiver, size_bytes, delivery);
 }
 
@@ -156,7 +177,7 @@ void Traffic::post_collective(StreamId stream) {
   if (++group.arrivals < std::ssize(group.streams) || !members_agree(group)) return;
   group.arrivals = 0;
   for (const StreamId member : group.streams) {
-    clocks_->note_matched(member);
+    clocks_->note_matched(member, events_->now());
     posted_[member].awaited = 1;
   }
   const StepId cause = clocks_->streams()[stream].cause;
@@ -174,19 +195,16 @@ bool Traffic::is_even(const Communicator& group) const {
 }
 
 bool Traffic::members_agree(const Communicator& group) const {
-  const auto step_of = [&](int index) -> const trace::Collective& {
-    return *posted_[group.streams[index]].collective;
-  };
-  const auto members = static_cast<int>(group.streams.size());
-  // If every member's counts are even, comparing each with the first member's is enough.
-  const int receivers = is_even(group) ? 1 : members;
-  for (int from = 0; from < members; ++from) {
-    if (!is_same_call(step_of(from), step_of(0))) return false;
-    for (int to = 0; to < receivers; ++to) {
-      if (step_of(from).rows_to(to) != step_of(to).rows_from(from)) return false;
-    }
+  const trace::Collective& first = *posted_[group.streams.front()].collective;
+  std::vector<const trace::Collective*> calls;
+  calls.reserve(group.streams.size());
+  for (const StreamId member : group.streams) {
+    calls.push_back(posted_[member].collective);
+    if (!is_same_call(*calls.back(), first)) return false;
   }
-  return true;
+  if (!is_even(group)) return split_sizes_match(calls);
+  return std::ranges::all_of(
+      calls, [&](const trace::Collective* call) { return call->send_rows == first.send_rows; });
 }
 
 /// The size as nccl-tests counts it: the larger of a rank's input and output. For an all-to-all, it
@@ -195,10 +213,7 @@ double Traffic::size_bytes_of(const trace::Collective& collective, int members) 
   const auto type_bytes = static_cast<double>(type_bytes_[collective.type]);
   if (collective.kind == Collective::all_gather) return type_bytes * members;
   if (collective.kind != Collective::all_to_all) return type_bytes;
-  const std::int64_t rows =
-      collective.is_even() ? collective.even_rows * members
-                           : std::reduce(collective.send_rows.begin(), collective.send_rows.end());
-  return type_bytes * static_cast<double>(rows);
+  return type_bytes * static_cast<double>(collective.send_rows.total_rows());
 }
 
 // The members of a ring or a tree advance in lockstep, at the pace of the slowest link. So the
@@ -210,11 +225,11 @@ void Traffic::start_even_collective(StreamId last, StepId cause) {
   const double collective_bytes = size_bytes_of(collective, group.members.size());
   const CollectivePlan plan =
       plan_collective(topology_->cluster(), layout, collective.kind, collective_bytes);
-  methods_[clocks_->streams()[last].next->call_site] = plan.method();
-  usage_.note(collective.kind, layout, collective_bytes);
-  bytes_.add({.nvlink = layout.traffic.nvlink}, plan.nvlink_bytes);
-  bytes_.add({.network = layout.traffic.network, .spine = layout.traffic.spine},
-             plan.network_bytes);
+  totals_.methods[clocks_->streams()[last].next.step()->call_site] = plan.method();
+  totals_.usage.note(collective.kind, layout, collective_bytes);
+  totals_.bytes.add({.nvlink = layout.traffic.nvlink}, plan.nvlink_bytes);
+  totals_.bytes.add({.network = layout.traffic.network, .spine = layout.traffic.spine},
+                    plan.network_bytes);
 
   // Links are shared equally among flows, so the flow's size must be that of one connection: the
   // bytes through one NIC, or through one NVLink port if the group stays within a domain.
@@ -234,16 +249,61 @@ void Traffic::start_even_collective(StreamId last, StepId cause) {
              {.from = last, .cause = cause, .collective_latency_seconds = plan.latency_seconds});
 }
 
-// NCCL runs an all-to-all as grouped sends and receives. With uneven sizes each message is a flow
-// of its own, and each member finishes as soon as its own messages have arrived.
+// NCCL runs an all-to-all as grouped sends and receives. With uneven sizes, each member finishes as
+// soon as its own messages have arrived.
 void Traffic::start_uneven_all_to_all(Communicator& group, StepId cause) {
-  const int members = group.members.size();
-  for (int from = 0; from < members; ++from) {
-    const trace::Collective& step = *posted_[group.streams[from]].collective;
-    usage_.note(step.kind, group.layout(Pattern::rings), size_bytes_of(step, members));
-    for (int to = 0; to < members; ++to) {
-      const auto size_bytes = static_cast<double>(step.rows_to(to) * type_bytes_[step.type]);
-      if (size_bytes == 0 || to == from) continue;
+  AllToAllSends sends{.members = &group.members,
+                      .row_bytes = type_bytes_[posted_[group.streams.front()].collective->type]};
+  sends.rows.reserve(group.streams.size());
+  for (const StreamId member : group.streams) {
+    const trace::Collective& step = *posted_[member].collective;
+    totals_.usage.note(step.kind, group.layout(Pattern::rings),
+                       size_bytes_of(step, group.members.size()));
+    sends.rows.push_back(&step.send_rows);
+  }
+  if (std::optional<LockstepAllToAll> lockstep = lockstep_for(sends, group)) {
+    start_lockstep({*std::move(lockstep), &group, events_->now(), cause});
+  } else {
+    send_each_message(sends, group, cause);
+  }
+  // Even a member with nothing to send or receive takes the time of NCCL's launch.
+  const Picoseconds launched = after(events_->now(), topology_->cluster().nvlink.start.ll);
+  for (const StreamId member : group.streams) arrive(member, /*messages=*/1, launched, cause);
+}
+
+/// Returns nullopt if each message should be a flow of its own.
+std::optional<LockstepAllToAll> Traffic::lockstep_for(const AllToAllSends& sends,
+                                                      Communicator& group) const {
+  // Flows of their own take about a second for this many messages. The other simulated ranks are
+  // taken to send as many in groups of their own.
+  constexpr double kFewMessagesInAll = 1 << 18;
+  // Below this, a phase has too few messages for each of its links to save much.
+  constexpr std::int64_t kFewMessagesInGroup = 1 << 12;
+  // Up to this many messages, lockstep is used only if it is known to be this close.
+  constexpr std::int64_t kBearableMessages = 1 << 20;
+  constexpr double kTolerance = 0.05;
+  const std::int64_t messages = sends.message_count();
+  const double messages_in_all =
+      static_cast<double>(messages) * topology_->period() / group.members.size();
+  if (messages <= kFewMessagesInGroup || messages_in_all <= kFewMessagesInAll) return std::nullopt;
+  if (always_exact_) {
+    constexpr double kFlowBytes = 256;
+    internal::require_memory(
+        fmt::format("sharing links exactly among the {} messages of an all-to-all takes about",
+                    messages),
+        kFlowBytes * static_cast<double>(messages), "leave out --exact, or use smaller groups");
+    return std::nullopt;
+  }
+  LockstepAllToAll lockstep(sends, *topology_, group.layout(Pattern::rings), *flows_);
+  const bool is_close =
+      lockstep.lower_bound_seconds() >= (1 - kTolerance) * lockstep.idle_seconds();
+  if (!is_close && messages <= kBearableMessages) return std::nullopt;
+  return lockstep;
+}
+
+void Traffic::send_each_message(const AllToAllSends& sends, Communicator& group, StepId cause) {
+  sends.for_each_run([&](int from, int first, int end, double size_bytes) {
+    for (int to = first; to < end; ++to) {
       ++posted_[group.streams[from]].awaited;
       ++posted_[group.streams[to]].awaited;
       send(group, from, to, size_bytes,
@@ -251,12 +311,46 @@ void Traffic::start_uneven_all_to_all(Communicator& group, StepId cause) {
             .to = group.streams[to],
             .messages = 1,
             .cause = cause,
-            .mean_message = {.size_bytes = size_bytes, .peers = members - 1}});
+            .mean_message = {.size_bytes = size_bytes, .peers = group.members.size() - 1}});
     }
+  });
+}
+
+void Traffic::start_lockstep(RunningLockstep lockstep) {
+  totals_.bytes.add(lockstep.all_to_all.bytes(), /*size_bytes=*/1);
+  for (const LockstepAllToAll::Phase& phase : lockstep.all_to_all.phases()) {
+    for (const auto& last : phase.last_messages)
+      ++posted_[lockstep.group->streams[last.member]].awaited;
   }
-  // Even a member with nothing to send or receive takes the time of NCCL's launch.
-  const Picoseconds launched = after(events_->now(), topology_->cluster().nvlink.start.ll);
-  for (const StreamId member : group.streams) arrive(member, /*messages=*/1, launched, cause);
+  const std::uint32_t tag = take_tag();
+  locksteps_.emplace(tag, std::move(lockstep));
+  start_phase(tag);
+}
+
+void Traffic::start_phase(std::uint32_t tag) {
+  const RunningLockstep& lockstep = locksteps_.at(tag);
+  const LockstepAllToAll::Phase& phase = lockstep.all_to_all.phases()[lockstep.phase];
+  flows_->start(lockstep.all_to_all.path_of(lockstep.phase), phase.size_bytes,
+                phase.max_bytes_per_second, tag);
+}
+
+void Traffic::end_phase(std::uint32_t tag) {
+  RunningLockstep& lockstep = locksteps_.at(tag);
+  const std::vector<LockstepAllToAll::Phase>& phases = lockstep.all_to_all.phases();
+  const Picoseconds now = events_->now();
+  for (const auto& [member, message] : phases[lockstep.phase].last_messages) {
+    const double latency_seconds =
+        send_latency_seconds(topology_->cluster(), message, in_seconds(now - lockstep.start));
+    arrive(lockstep.group->streams[member], /*messages=*/1, after(now, latency_seconds),
+           lockstep.cause);
+  }
+  if (++lockstep.phase < phases.size()) {
+    start_phase(tag);
+    return;
+  }
+  flows_->add_approximation(lockstep.start, lockstep.all_to_all.lower_bound_seconds());
+  locksteps_.erase(tag);
+  free_deliveries_.push_back(tag);
 }
 
 bool Traffic::crosses_network(const Communicator& group, int sender, int receiver) const {
@@ -272,7 +366,7 @@ void Traffic::send(Communicator& group, int sender, int receiver, double size_by
     return;
   }
   const Route route = topology_->route(group.members[sender], group.members[receiver]);
-  bytes_.add(route.tiers, size_bytes);
+  totals_.bytes.add(route.tiers, size_bytes);
   delivery.mean_message.crosses_network = route.tiers.network > 0;
   start_flow(route.path(), size_bytes,
              send_bytes_per_second(topology_->cluster(), group.layout(Pattern::rings),
@@ -286,19 +380,38 @@ void Traffic::start_flow(std::span<const LinkUse> path, double size_bytes,
     complete(delivery);
     return;
   }
-  if (free_deliveries_.empty()) {
-    free_deliveries_.push_back(deliveries_.size());
-    deliveries_.emplace_back();
-  }
-  const std::uint32_t tag = free_deliveries_.back();
-  free_deliveries_.pop_back();
+  const std::uint32_t tag = take_tag();
   deliveries_[tag] = delivery;
   flows_->start(path, size_bytes, most_bytes_per_second, tag);
 }
 
+std::uint32_t Traffic::take_tag() {
+  if (free_deliveries_.empty()) {
+    deliveries_.emplace_back();
+    return deliveries_.size() - 1;
+  }
+  const std::uint32_t tag = free_deliveries_.back();
+  free_deliveries_.pop_back();
+  return tag;
+}
+
 void Traffic::deliver(std::uint32_t tag) {
+  if (locksteps_.contains(tag)) {
+    end_phase(tag);
+    return;
+  }
   complete(deliveries_[tag]);
   free_deliveries_.push_back(tag);
+}
+
+// Free entries are listed too. They only keep a few more steps in the history.
+std::vector<StepId*> Traffic::causes_in_use() {
+  std::vector<StepId*> causes;
+  causes.reserve(posted_.size() + deliveries_.size() + locksteps_.size());
+  for (PostedStep& posted : posted_) causes.push_back(&posted.cause);
+  for (Delivery& delivery : deliveries_) causes.push_back(&delivery.cause);
+  for (auto& [tag, lockstep] : locksteps_) causes.push_back(&lockstep.cause);
+  return causes;
 }
 
 // The latency is added after the transfer and not before it. On idle links the message ends at the

@@ -6,19 +6,21 @@
 
 #include <boost/container/small_vector.hpp>
 #include <map>
-#include <string>
+#include <optional>
 
 #include "cost/network/flows.h"
 #include "cost/prices/nccl.h"
 #include "cost/replay/communicators.h"
-#include "cost/usage.h"
+#include "cost/replay/lockstep.h"
+#include "cost/replay/traffic_totals.h"
 
 namespace twinrank::simulate {
 
 class Traffic {
  public:
+  /// `always_exact` gives each message of an uneven all-to-all a flow, however many there are.
   Traffic(const internal::TraceData& trace, const Topology& topology, Clocks& clocks, Flows& flows,
-          EventQueue& events);
+          EventQueue& events, bool always_exact);
 
   /// Posts the stream's next step. If it disagrees with its peers' steps, it is never matched, and
   /// so never ends.
@@ -30,11 +32,9 @@ class Traffic {
   void prefetch_post(int rank, StreamId stream) const;
   void prefetch_delivery(std::uint32_t tag) const;
 
-  /// The bytes that the simulated ranks have sent.
-  const TierBytes& bytes() const { return bytes_; }
-  const Usage& usage() const { return usage_; }
-  /// NCCL's algorithm and protocol, such as "ring LL128", for each call site of a collective.
-  const std::map<std::uint32_t, std::string>& methods() const { return methods_; }
+  const TrafficTotals& totals() const { return totals_; }
+  /// Every step of the history that a transfer still refers to.
+  std::vector<StepId*> causes_in_use();
 
  private:
   /// The step that a stream has posted.
@@ -67,6 +67,15 @@ class Traffic {
     double collective_latency_seconds = 0;
   };
 
+  /// An uneven all-to-all that runs in lockstep. One phase at a time is a flow.
+  struct RunningLockstep {
+    LockstepAllToAll all_to_all;
+    const Communicator* group = nullptr;
+    Picoseconds start{};
+    StepId cause = 0;
+    std::size_t phase = 0;
+  };
+
   void post_exchange(StreamId stream);
   void match(Communicator& group, int sender, int receiver, StepId cause);
   void post_collective(StreamId stream);
@@ -75,11 +84,18 @@ class Traffic {
   bool members_agree(const Communicator& group) const;
   void start_even_collective(StreamId last, StepId cause);
   void start_uneven_all_to_all(Communicator& group, StepId cause);
+  std::optional<LockstepAllToAll> lockstep_for(const AllToAllSends& sends,
+                                               Communicator& group) const;
+  void send_each_message(const AllToAllSends& sends, Communicator& group, StepId cause);
+  void start_lockstep(RunningLockstep lockstep);
+  void start_phase(std::uint32_t tag);
+  void end_phase(std::uint32_t tag);
 
   bool crosses_network(const Communicator& group, int sender, int receiver) const;
   void send(Communicator& group, int sender, int receiver, double size_bytes, Delivery delivery);
   void start_flow(std::span<const LinkUse> path, double size_bytes, double most_bytes_per_second,
                   const Delivery& delivery);
+  std::uint32_t take_tag();
   void complete(const Delivery& delivery);
   void arrive(StreamId stream, std::uint32_t messages, Picoseconds time, StepId cause);
 
@@ -89,16 +105,17 @@ class Traffic {
   Clocks* clocks_;
   Flows* flows_;
   EventQueue* events_;
+  bool always_exact_;
   Communicators communicators_;
   /// By StreamId.
   LargeVector<PostedStep> posted_;
   /// By the flow's tag. Tags are reused once their flows have ended.
   LargeVector<Delivery> deliveries_;
   std::vector<std::uint32_t> free_deliveries_;
+  /// By the tag that their phases use.
+  std::map<std::uint32_t, RunningLockstep> locksteps_;
 
-  TierBytes bytes_;
-  Usage usage_;
-  std::map<std::uint32_t, std::string> methods_;
+  TrafficTotals totals_;
 };
 
 }  // namespace twinrank::simulate

@@ -80,6 +80,8 @@ struct DocumentStarts {
     }
     return low;
   }
+  /// Compares the addresses, and not the positions at them.
+  bool operator==(const DocumentStarts&) const = default;
 
   const std::int64_t* positions = nullptr;
   std::int64_t count = 0;
@@ -138,6 +140,7 @@ struct Mask {
   std::vector<Mask> parts() const;
   /// The number of visible query-key pairs. It is a double because it can exceed 2^63.
   double pairs() const;
+  bool operator==(const Mask&) const = default;
 
   /// The tokens that take part. Any other token sees nothing, and nothing sees it.
   TokenRange queries;

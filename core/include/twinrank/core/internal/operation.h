@@ -46,6 +46,8 @@ struct Read {
   Operand x;
   /// Where the executor stores the values for the rank that waits for them.
   std::shared_ptr<Array> result;
+  /// Whether an estimate may give only the first rows of `x`, which then repeat to fill it.
+  bool accepts_repeating_rows = false;
 };
 
 /// A strided copy, which implements slices, concatenations, transposes and gathers. Together the

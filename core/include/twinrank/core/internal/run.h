@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -55,6 +56,12 @@ class Recorder {
   /// The description has asked for its index on this mesh axis, so its later steps may depend on
   /// that index.
   virtual void note_index_query(Axis /*axis*/) {}
+  /// The description has asked for the entry of `values` at its index on this mesh axis.
+  virtual void note_entry_query(Axis /*axis*/, std::span<const std::int64_t> /*values*/) {}
+  /// Runs a loop of the description (see `Call::run_rounds`), and may leave out its later rounds.
+  virtual void run_rounds(int rounds, const std::function<void(int)>& round) {
+    for (int number = 0; number < rounds; ++number) round(number);
+  }
   /// Returns the number by which `note_free` will refer to the tensor.
   virtual std::uint32_t note_allocation(const TensorType& /*type*/) { return 0; }
   virtual void note_free(std::uint32_t /*allocation*/) {}

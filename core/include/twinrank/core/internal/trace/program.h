@@ -6,7 +6,8 @@
 // kernels, each of which holds a value once however often it is used.
 //
 // A shift is an exchange in which every member of a group sends to the member a fixed distance
-// ahead of it, as in ring attention.
+// ahead of it, as in ring attention. A loop is a run of steps that is stored once and runs for
+// several rounds, so that a ring's program does not grow with the ring.
 
 #include <cstdint>
 #include <limits>
@@ -17,6 +18,7 @@
 
 #include "twinrank/core/internal/executor.h"
 #include "twinrank/core/internal/trace/kernel.h"
+#include "twinrank/core/internal/trace/split_sizes.h"
 #include "twinrank/core/parameters.h"
 #include "twinrank/core/timing.h"
 
@@ -25,6 +27,13 @@ namespace twinrank::trace {
 /// An index in one of the tables below.
 using Index = std::uint32_t;
 constexpr Index kNone = std::numeric_limits<Index>::max();
+
+/// The limit on the messages of shifts and uneven all-to-alls, summed over the ranks that an
+/// estimate times. Their number can grow with the square of a group, and each takes time to replay.
+constexpr std::int64_t kMostMessages = std::int64_t{1} << 30;
+
+/// Throws InputError if `ranks` ranks, which send at least `messages`, pass kMostMessages.
+void require_few_messages(int ranks, double messages);
 
 /// A function that the traced code called, and the source line of the call.
 struct CallSite {
@@ -37,10 +46,13 @@ struct CallSite {
   std::uint32_t line = 0;
 };
 
-/// As cudaStreamWaitEvent: a step starts only once `steps` steps of `stream` have finished.
+/// As cudaStreamWaitEvent: a step starts only once `steps` steps of `stream` have finished. A step
+/// in a loop counts once for each round.
 struct Wait {
   std::uint32_t stream = 0;
   std::uint32_t steps = 0;
+  /// In a loop, `steps` is for the first round, and each later round waits for this many more.
+  std::uint32_t steps_per_round = 0;
 };
 
 struct Step {
@@ -58,11 +70,6 @@ struct Step {
     allocation
   };
 
-  /// The next step on the same stream, or null.
-  const Step* next_on_stream() const {
-    return distance_to_next == 0 ? nullptr : this + distance_to_next;
-  }
-
   /// By `kind`, an index into the trace's kernels, or the program's collectives or exchanges.
   Index detail = 0;
   Index call_site = 0;
@@ -70,14 +77,57 @@ struct Step {
   Index first_wait = 0;
   /// How many entries later in `Program::steps` the stream's next step is, or 0 if there is none.
   std::uint32_t distance_to_next = 0;
+  /// How often the step runs, which is more than once in a loop.
+  std::uint32_t rounds = 1;
+  /// If `ends_round`: how many entries earlier the stream's first step of the loop is.
+  std::uint32_t distance_to_round_start = 0;
   std::uint16_t wait_count = 0;
   Kind kind = Kind::kernel;
+  /// Whether this is its stream's last step in a loop.
+  bool ends_round = false;
+};
+
+/// Walks through the steps of one stream in the order in which they run.
+class StreamCursor {
+ public:
+  StreamCursor() = default;
+  explicit StreamCursor(const Step* first) : step_(first) {}
+
+  /// Null once the stream has no steps left.
+  const Step* step() const { return step_; }
+  /// How many steps of the other stream one of `step()`'s waits needs in the present round.
+  std::uint32_t steps_awaited(const Wait& wait) const {
+    return wait.steps + (round_ * wait.steps_per_round);
+  }
+
+  void advance() {
+    if (step_->ends_round) {
+      if (++round_ < step_->rounds) {
+        step_ -= step_->distance_to_round_start;
+        return;
+      }
+      round_ = 0;
+    }
+    step_ = step_->distance_to_next == 0 ? nullptr : step_ + step_->distance_to_next;
+  }
+
+ private:
+  const Step* step_ = nullptr;
+  std::uint32_t round_ = 0;
+};
+
+/// The entries [first_step, end_step) of `Program::steps`, which run `Step::rounds` times. Loops do
+/// not nest. Each round frees as much as it allocates, so memory is counted for one round only.
+struct Loop {
+  Index first_step = 0;
+  Index end_step = 0;
 };
 
 /// Where a stream's steps are in the program. Stream 0 is the compute stream.
 struct Stream {
   Index first_step = kNone;
   Index last_step = kNone;
+  /// With every round of a loop.
   std::uint32_t step_count = 0;
 };
 
@@ -97,6 +147,9 @@ struct Group {
   /// amount. That holds for shifts, and for every collective but an uneven all-to-all. It includes
   /// broadcasts and reduces only because the cost model ignores which member is the root.
   bool is_rotation_invariant = true;
+  /// The messages that the rank sends in the group's shifts and uneven all-to-alls, with every
+  /// round of a loop, and with empty ones. All members take part in each of those calls.
+  std::int64_t message_count = 0;
 };
 
 /// One send or receive of an exchange.
@@ -124,9 +177,7 @@ struct Exchange {
 
 struct Collective {
   /// Whether an all-to-all has the same number of rows for every peer. Other kinds always do.
-  bool is_even() const { return send_rows.empty(); }
-  std::int64_t rows_to(int index) const { return is_even() ? even_rows : send_rows[index]; }
-  std::int64_t rows_from(int index) const { return is_even() ? even_rows : receive_rows[index]; }
+  bool is_even() const { return send_rows.runs().size() <= 1 && send_rows == receive_rows; }
 
   Index group = 0;
   twinrank::Collective kind = twinrank::Collective::all_reduce;
@@ -135,10 +186,8 @@ struct Collective {
   Index type = 0;
   /// An index in the group, for a broadcast or a reduce.
   int root = 0;
-  /// For an even all-to-all: the rows that go to each peer, and that come from each.
-  std::int64_t even_rows = 0;
-  /// For an uneven all-to-all: the split sizes, by index in the group. Otherwise both are empty.
-  std::vector<std::int64_t> send_rows, receive_rows;
+  /// Both are empty unless this is an all-to-all.
+  SplitSizes send_rows, receive_rows;
 };
 
 /// A tensor's memory, which is held during the steps from `first_step` up to but not including
@@ -163,16 +212,18 @@ struct Program {
   std::span<const Message> receives_of(const Exchange& exchange) const {
     return {messages.data() + exchange.first_message + exchange.send_count, exchange.receive_count};
   }
-  /// Null for a stream that has no steps.
-  const Step* first_step_of(const Stream& stream) const {
-    return stream.step_count == 0 ? nullptr : &steps[stream.first_step];
+  StreamCursor start_of(const Stream& stream) const {
+    return StreamCursor(stream.step_count == 0 ? nullptr : &steps[stream.first_step]);
   }
+  /// The steps on all streams, with every round of a loop.
+  std::int64_t steps_run() const;
 
   /// The lowest rank that has this program.
   int first_rank = 0;
   std::vector<Step> steps;
   /// Every rank has a compute stream and a shared communication stream, used or not.
   std::vector<Stream> streams = std::vector<Stream>(internal::kSharedCommunicationStream + 1);
+  std::vector<Loop> loops;
   std::vector<Wait> waits;
   std::vector<Group> groups;
   std::vector<Collective> collectives;

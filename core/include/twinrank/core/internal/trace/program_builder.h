@@ -8,8 +8,8 @@
 namespace twinrank::trace {
 
 /// Appends to a program, which is one rank's list of steps (see program.h), and keeps the derived
-/// fields up to date: `Step::distance_to_next`, `Exchange::peer_count`,
-/// `Group::is_rotation_invariant` and the streams. Both the recorder and the reader of trace files
+/// fields up to date: the links between steps, `Wait::steps_per_round`, `Exchange::peer_count`, the
+/// streams, and each group's symmetry and messages. Both the recorder and the reader of trace files
 /// build programs with this class. It does not validate its arguments.
 class ProgramBuilder {
  public:
@@ -32,6 +32,9 @@ class ProgramBuilder {
                     std::span<const Message> sends, std::span<const Message> receives);
   /// A step for a call that allocates and launches no kernel, such as `torch.empty`.
   void add_allocation_step(Index call_site);
+  /// Makes the steps from `first_step` on a loop. A wait moves on with each round if it is for a
+  /// step of the loop, or for a step within one round's length before the loop.
+  void add_loop(Index first_step, std::uint32_t rounds);
 
   /// The memory is held from the next step on. Returns the number that `free` takes.
   Index allocate(DType dtype, std::int64_t elements);
@@ -40,6 +43,9 @@ class ProgramBuilder {
 
  private:
   void append(const Origin& origin, Step::Kind kind, Index detail, int stream);
+  void share_split_sizes(Collective& collective) const;
+  /// Adds the messages of `times` runs of the step to its group's count. Returns the step's stream.
+  int count_messages(const Step& step, std::int64_t times);
   Index find_or_add(Exchange exchange, std::span<const Message> sends,
                     std::span<const Message> receives);
 
