@@ -84,7 +84,7 @@ TEST_F(CostCommand, AFitThatContradictsTheHardwareFailsAndItsFileKeepsTheError) 
   std::ofstream(path("fast.csv")) << "collective,nodes,ranks_per_node,bytes,time_us\n"
                                      "all-to-all,2,8,5e8,2800\nall-to-all,2,8,1e9,5600\n";
   const auto fit = twinrank("calibrate fast.csv --cluster dgx-h100 -o ours.toml");
-  EXPECT_EQ(fit.status, 1);
+  EXPECT_EQ(fit.status, kDiffersOrFaulty);
   EXPECT_THAT(fit.out, HasSubstr("nic_bandwidth or nics_per_node is likely too low"));
   for (const std::string command :
        {"estimate all-reduce --world 16", "collective all-reduce --world 16",

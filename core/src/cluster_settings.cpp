@@ -83,24 +83,32 @@ Settings gemm_settings(GemmModel& g) {
       {"gemm.long_factor", &g.long_factor, none, {0.5, 2}, Prior{Family::gemm, 1, 0.2, 0.05}}};
 }
 
+/// Appends the settings of grouped GEMMs to those of their precision's table.
+Settings with_grouped(Settings settings, const std::string& table, GroupedGemmModel& g) {
+  settings.push_back({table + ".grouped_efficiency", &g.efficiency, none, kEfficiency,
+                      Prior{Family::experts, 0.85, 0.3, 0.1}});
+  settings.push_back({table + ".grouped_tile_overhead_terms", &g.tile_overhead_terms, none,
+                      kNonNegative, Prior{Family::experts, 500, 1, 0.1}});
+  return settings;
+}
+
 Settings scaled_gemm_settings(const std::string& table, ScaledGemmModel& g) {
   const auto prior = [](double value) { return Prior{Family::scaled_gemm, value, 0.7, 0.1}; };
-  return {{table + ".efficiency", &g.efficiency, none, kEfficiencyRatio, prior(0.9)},
-          {table + ".grouped_efficiency", &g.grouped_efficiency, none, kEfficiency,
-           Prior{Family::experts, 0.85, 0.3, 0.1}},
-          {table + ".tile_overhead_terms", &g.tile_overhead_terms, none, kNonNegative, prior(500)},
-          {table + ".k_time", &g.k_seconds, seconds, kLatency, prior(0.001 * kMicro)},
-          {table + ".cast_time", &g.cast_seconds, seconds, kLatency, prior(4 * kMicro)},
-          {table + ".cast_passes", &g.cast_passes, none, kNonNegative, prior(1.5)}};
+  return with_grouped(
+      {{table + ".efficiency", &g.efficiency, none, kEfficiencyRatio, prior(0.9)},
+       {table + ".tile_overhead_terms", &g.tile_overhead_terms, none, kNonNegative, prior(500)},
+       {table + ".k_time", &g.k_seconds, seconds, kLatency, prior(0.001 * kMicro)},
+       {table + ".cast_time", &g.cast_seconds, seconds, kLatency, prior(4 * kMicro)},
+       {table + ".cast_passes", &g.cast_passes, none, kNonNegative, prior(1.5)}},
+      table, g.grouped);
 }
 
 Settings experts_settings(ExpertsModel& e) {
   const auto prior = [](double value) { return Prior{Family::experts, value, 0.7, 0.1}; };
-  return {{"experts.grouped_efficiency", &e.grouped_efficiency, none, kEfficiency,
-           Prior{Family::experts, 0.85, 0.3, 0.1}},
-          {"experts.tile_overhead_terms", &e.tile_overhead_terms, none, kNonNegative, prior(128)},
-          {"experts.layer_time", &e.layer_seconds, seconds, kLatency, prior(20 * kMicro)},
-          {"experts.layer_passes", &e.layer_passes, none, kNonNegative, prior(1.5)}};
+  return with_grouped(
+      {{"experts.layer_time", &e.layer_seconds, seconds, kLatency, prior(20 * kMicro)},
+       {"experts.layer_passes", &e.layer_passes, none, kNonNegative, prior(1.5)}},
+      "experts", e.grouped);
 }
 
 Settings attention_settings(Cluster& c) {
@@ -184,7 +192,7 @@ Settings network_settings(NcclOnNetwork& n, NetworkModel& more) {
           time("network.ll128_hop_extra", n.hop.ll128_extra, 3.5, /*spread=*/0.55),
           time("network.simple_hop_extra", n.hop.simple_extra, 5.5, /*spread=*/0.55),
           efficiency("network.ll_efficiency", n.ll_efficiency, 0.25, /*spread=*/0.7),
-          efficiency("network.tree_efficiency", n.tree_efficiency, 0.92),
+          efficiency("network.tree_efficiency", n.tree_efficiency, 0.92, /*spread=*/0.04),
           time("network.ring_pipeline_time", n.ring_pipeline_seconds, 10),
           time("network.tree_pipeline_time", n.tree_pipeline_seconds, 50),
           efficiency("network.send_efficiency", n.send_efficiency, 0.9, /*spread=*/0.5),

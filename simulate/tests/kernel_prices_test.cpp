@@ -68,7 +68,7 @@ TEST(ScaledGemm, IsTimedWithTheCastOfItsActivations) {
 
 TEST(GroupedGemm, HasItsOwnEfficiencyAndOverhead) {
   Cluster cluster = toy_with_free_memory();
-  cluster.extension->experts = {.grouped_efficiency = 0.5, .tile_overhead_terms = 512};
+  cluster.extension->experts.grouped = {.efficiency = 0.5, .tile_overhead_terms = 512};
   EXPECT_THAT(relative_time({.grouped = true}, cluster), DoubleNear(1.5 / 0.5, 1e-9));
   EXPECT_THAT(relative_time({}, cluster), DoubleNear(1, 1e-9));
 }
@@ -124,6 +124,25 @@ TEST(DeepEp, IsLimitedByItsSmsUntilNvlinkIsFull) {
   EXPECT_THAT(simulate::deepep_seconds(run, cluster), DoubleNear(0.07, 1e-9));
   run.is_combine = true;
   EXPECT_THAT(simulate::deepep_seconds(run, cluster), DoubleNear(0.141, 1e-9));
+}
+
+TEST(DeepEp, TakesItsSmsFromComputeInAnEstimate) {
+  const auto with_sms = [](int multiprocessors) {
+    Cluster cluster = data::find_cluster("dgx-h100");
+    cluster.extension->deepep.multiprocessors = multiprocessors;
+    return estimate("moe", 8,
+                    {{"dispatcher", "deepep"},
+                     {"tokens", 4096},
+                     {"hidden", 4096},
+                     {"intermediate", 512},
+                     {"shared_intermediate", 4096},
+                     {"dtype", "bfloat16"}},
+                    cluster);
+  };
+  // 4 SMs cannot fill NVLink. 32 and 64 both can, but the shared expert runs on those that are
+  // left.
+  EXPECT_GT(with_sms(4).exposed_communication_time, 2 * with_sms(32).exposed_communication_time);
+  EXPECT_GT(with_sms(64).compute_time, with_sms(32).compute_time);
 }
 
 // DeepEP's README gives these rates of its dispatch for H800s with 400 Gb/s NICs, and counts the

@@ -30,6 +30,8 @@ Pattern pattern_of(Collective collective);
 struct GroupLayout {
   GroupLayout(const Topology& topology, const internal::Members& group, Pattern pattern);
 
+  /// Whether DeepEP's kernels move the group's messages, and not NCCL's.
+  bool is_deepep = false;
   int members = 0;
   // The numbers of nodes and NVLink domains that have a member.
   int nodes = 0;

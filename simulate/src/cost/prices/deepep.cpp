@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cost/prices/nccl_sends.h"
+#include "twinrank/core/internal/deepep_nodes.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -20,11 +21,39 @@ double mean_destinations(const internal::DeepEpRun& run, double places) {
   return places * (1 - chance_to_miss);
 }
 
-}  // namespace
-
+/// The rate at which one GPU's kernel sends within its node, to all ranks together, its own too.
 double deepep_bytes_per_second(const Cluster& cluster, int multiprocessors) {
   const internal::DeepEpModel& model = cluster.extension->deepep;
   return std::min(multiprocessors * model.sm_bytes_per_second, model.most_bytes_per_second);
+}
+
+}  // namespace
+
+bool is_deepep_group(const internal::GroupIdentity& group) {
+  return group.name.ends_with(internal::kDeepEpRailGroup) ||
+         group.name.ends_with(internal::kDeepEpNodeGroup);
+}
+
+bool uses_deepep(const internal::TraceData& trace) {
+  return std::ranges::any_of(trace.programs, [](const trace::Program& program) {
+    return std::ranges::any_of(program.groups, is_deepep_group, &trace::Group::identity);
+  });
+}
+
+double deepep_share_of_sms(const Cluster& cluster) {
+  return std::min(1.0, static_cast<double>(cluster.extension->deepep.multiprocessors) /
+                           cluster.gpu.multiprocessors);
+}
+
+double deepep_message_bytes_per_second(const Cluster& cluster, int members) {
+  return deepep_bytes_per_second(cluster, cluster.extension->deepep.multiprocessors) / members;
+}
+
+// What DeepEP does in one dispatch and one combine is four all-to-alls in the dispatcher: those of
+// the choices, the weights, the tokens and the results.
+double deepep_message_latency_seconds(const Cluster& cluster) {
+  const internal::DeepEpModel& model = cluster.extension->deepep;
+  return (model.dispatch_seconds + model.combine_seconds) / 4;
 }
 
 double deepep_seconds(const internal::DeepEpRun& run, const Cluster& cluster) {

@@ -42,7 +42,6 @@ double operand_bytes(const trace::Gemm& gemm, DType dtype) {
 struct GemmKernels {
   GemmKernels(const trace::Gemm& gemm, const Cluster& cluster)
       : tile_overhead_terms(cluster.gemm.tile_overhead_terms) {
-    const internal::ExpertsModel& experts = cluster.extension->experts;
     const Precision precision = precision_of(gemm);
     // Tensor cores need both operands in one type, or both in FP8.
     const bool match = gemm.a_dtype == gemm.b_dtype || precision != Precision::unscaled;
@@ -52,17 +51,18 @@ struct GemmKernels {
         cluster.gemm.efficiency *
         (gemm.nvfp4 ? cluster.gpu.tensor_flops_per_second * cluster.extension->fp4_speedup
                     : peak_flops_per_second(cluster.gpu, dtype));
-    double grouped_efficiency = experts.grouped_efficiency;
+    internal::GroupedGemmModel grouped = cluster.extension->experts.grouped;
     if (precision != Precision::unscaled) {
       const internal::ScaledGemmModel& scaled = scaled_gemm_model(cluster, precision);
       flops_per_second *= scaled.efficiency;
       tile_overhead_terms = scaled.tile_overhead_terms;
       least_k_seconds = scaled.k_seconds;
-      grouped_efficiency = scaled.grouped_efficiency;
+      grouped = scaled.grouped;
     }
     if (gemm.grouped) {
-      flops_per_second *= grouped_efficiency;
-      tile_overhead_terms += experts.tile_overhead_terms;
+      flops_per_second *= grouped.efficiency;
+      tile_overhead_terms = grouped.tile_overhead_terms;
+      least_k_seconds = 0;
     }
     // The timings of small scaled and grouped GEMMs grow with K, which shows that K is not split.
     most_split_k = gemm.grouped || precision != Precision::unscaled ? 1 : kMostSplitK;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "cost/prices/deepep.h"
 #include "twinrank/core/internal/cluster_extension.h"
 
 namespace twinrank::simulate {
@@ -53,7 +54,8 @@ double network_send_bytes_per_second(const Cluster& cluster) {
 // far below NVLink's rate.
 double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
                              const P2pMessage& message) {
-  if (message.crosses_network()) return network_send_bytes_per_second(cluster);
+  if (message.crosses_network) return network_send_bytes_per_second(cluster);
+  if (layout.is_deepep) return deepep_message_bytes_per_second(cluster, layout.members);
   const double share = kSendChannels / layout.max_members_per_domain;
   const double channels = std::max(std::min(share, message.size_bytes / kLeastChannelBytes),
                                    message.size_bytes / kMostChannelBytes);
@@ -61,49 +63,55 @@ double send_bytes_per_second(const Cluster& cluster, const GroupLayout& layout,
          cluster.nvlink.channel_bytes_per_second;
 }
 
-double send_latency_seconds(const Cluster& cluster, const P2pMessage& message,
-                            double transfer_seconds) {
+double send_latency_seconds(const Cluster& cluster, const GroupLayout& layout,
+                            const P2pMessage& message, double transfer_seconds) {
+  if (layout.is_deepep) return deepep_message_latency_seconds(cluster);
   const NcclOnNvlink& model = cluster.nvlink;
-  const int further_network_peers = std::max(0, message.network_peers - 1);
-  // The terms are, in order: the launch, the link's own latency, the change from LL to Simple as
-  // messages grow, and a cost for each further peer on NVLink.
-  const double first_seconds =
+  // The terms are, in order: the launch, the link's own latency, and the change from LL to Simple
+  // as messages grow.
+  double seconds =
       model.start.ll +
-      (message.crosses_network() ? cluster.network.send_seconds : model.send_seconds) +
-      (model.large_send_seconds * std::min(1.0, message.size_bytes / kLeastChannelBytes)) +
-      (model.peer_seconds * (message.peers - 1 - further_network_peers));
-  // The proxy posts the messages for further peers while the first is on its way, so the two times
-  // overlap in part.
-  const double proxy_seconds =
-      cluster.extension->network.proxy_peer_seconds * further_network_peers;
-  return (proxy_seconds > 0 ? std::hypot(first_seconds, proxy_seconds) : first_seconds) +
-         pipeline_loss_seconds(transfer_seconds, model.send_pipeline_seconds);
+      (message.crosses_network ? cluster.network.send_seconds : model.send_seconds) +
+      (model.large_send_seconds * std::min(1.0, message.size_bytes / kLeastChannelBytes));
+  const int network_peers = std::min(message.peers, layout.most_network_peers);
+  const int nvlink_peers = message.peers - network_peers;
+  seconds +=
+      model.peer_seconds * (message.crosses_network ? nvlink_peers : std::max(0, nvlink_peers - 1));
+  if (message.crosses_network && network_peers > 1) {
+    // The proxy posts the messages for further peers while the first is on its way, so the two
+    // times overlap in part.
+    const double proxy_seconds =
+        cluster.extension->network.proxy_peer_seconds * (network_peers - 1);
+    seconds = std::sqrt((seconds * seconds) + (proxy_seconds * proxy_seconds));
+  }
+  return seconds + pipeline_loss_seconds(transfer_seconds, model.send_pipeline_seconds);
 }
 
 // NVLink and the network work in parallel, so the slower of the two sets the time.
 CollectivePlan plan_sends(const Cluster& cluster, const GroupLayout& layout, double message_bytes,
                           bool to_all) {
   const int peers = to_all ? layout.members - 1 : 1;
-  const auto plan_tier = [&](int network_peers, double link_bytes_per_second) {
-    const P2pMessage message{message_bytes, peers, network_peers};
+  const auto plan_tier = [&](bool crosses_network, double link_bytes_per_second) {
+    const P2pMessage message{message_bytes, crosses_network, peers};
     const double transfer =
         message_bytes /
         std::min(link_bytes_per_second, send_bytes_per_second(cluster, layout, message));
-    return CollectivePlan{.algorithm = "sends",
-                          .transfer_seconds = transfer,
-                          .latency_seconds = send_latency_seconds(cluster, message, transfer),
-                          .nvlink_bytes = message_bytes,
-                          .network_bytes = message_bytes};
+    return CollectivePlan{
+        .algorithm = "sends",
+        .transfer_seconds = transfer,
+        .latency_seconds = send_latency_seconds(cluster, layout, message, transfer),
+        .nvlink_bytes = message_bytes,
+        .network_bytes = message_bytes};
   };
   const double port = layout.port_bytes_per_second * cluster.nvlink.efficiency;
   // A PCIe port carries the messages for all peers, and an NVLink port only those for its domain.
   const double pcie_share = internal::has_nvlink(cluster) ? kUnlimited : port / peers;
   CollectivePlan slowest;
   if (const int near_peers = std::min(peers, layout.max_members_per_domain - 1); near_peers > 0)
-    slowest = plan_tier(/*network_peers=*/0, std::min(port / near_peers, pcie_share));
+    slowest = plan_tier(/*crosses_network=*/false, std::min(port / near_peers, pcie_share));
   if (layout.domains == 1) return slowest;
   const CollectivePlan on_network =
-      plan_tier(std::min(peers, layout.most_network_peers),
+      plan_tier(/*crosses_network=*/true,
                 std::min(layout.network_bytes_per_second * cluster.network.efficiency, pcie_share));
   return on_network.seconds() > slowest.seconds() ? on_network : slowest;
 }

@@ -2,10 +2,12 @@
 
 #include "cost/replay/communicators.h"
 
+#include "cost/prices/deepep.h"
+
 namespace twinrank::simulate {
 
-Communicator::Communicator(const Topology& topology, internal::Members ranks)
-    : members(std::move(ranks)), topology_(&topology) {
+Communicator::Communicator(const Topology& topology, const internal::GroupIdentity& identity)
+    : members(identity.members), topology_(&topology), is_deepep_(is_deepep_group(identity)) {
   // Only the members below the topology's period are simulated, so only they have streams.
   for (int index = 0; index < members.size() && members[index] < topology.period(); ++index)
     streams.push_back(kNoStream);
@@ -13,7 +15,8 @@ Communicator::Communicator(const Topology& topology, internal::Members ranks)
 
 const GroupLayout& Communicator::layout(Pattern pattern) {
   std::optional<GroupLayout>& known = layouts_.at(static_cast<std::size_t>(pattern));
-  return known ? *known : known.emplace(*topology_, members, pattern);
+  if (!known) known.emplace(*topology_, members, pattern).is_deepep = is_deepep_;
+  return *known;
 }
 
 Communicators::Communicators(const Topology& topology, const Clocks& clocks) {
@@ -23,7 +26,7 @@ Communicators::Communicators(const Topology& topology, const Clocks& clocks) {
     for (const trace::Group& group : clock.program->groups) {
       const auto [identity, index] = group.seen_from(rank);
       Communicator& communicator =
-          communicators_.try_emplace(identity, topology, identity.members).first->second;
+          communicators_.try_emplace(identity, topology, identity).first->second;
       communicator.streams[index] = clock.first_stream + group.stream;
       memberships_.push_back({&communicator, index});
     }

@@ -17,7 +17,7 @@ constexpr StreamId kNoStream = ~StreamId{0};
 /// (see folding.h).
 class Communicator {
  public:
-  Communicator(const Topology& topology, internal::Members ranks);
+  Communicator(const Topology& topology, const internal::GroupIdentity& identity);
 
   /// The stream of a member, or of its representative. kNoStream if it never uses the group.
   StreamId stream_of(int index) const {
@@ -34,6 +34,7 @@ class Communicator {
 
  private:
   const Topology* topology_;
+  bool is_deepep_;
   /// Indexed by Pattern.
   std::array<std::optional<GroupLayout>, 3> layouts_;
 };

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <optional>
 
+#include "cost/prices/deepep.h"
 #include "cost/prices/unmeasured_kernels.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/deepep_nodes.h"
@@ -44,11 +45,12 @@ std::vector<PathPart> summary_of(const Replayed& run, const std::vector<StepId>&
   parts.reserve(run.trace.call_sites.size());
   for (const trace::CallSite& call : run.trace.call_sites)
     parts.push_back({call.function, call.place()});
-  for (const auto& [call_site, method] : run.traffic.methods()) parts[call_site].method = method;
+  for (const auto& [call_site, method] : run.traffic.methods) parts[call_site].method = method;
   for (const StepId id : steps) {
-    const EndedStep& step = run.clocks.history()[id];
-    ++parts[step.call_site].steps;
-    parts[step.call_site].time += step.end - run.clocks.history()[step.cause].end;
+    run.clocks.history().for_each_charge(id, [&](const Charge& charge) {
+      parts[charge.call_site].steps += charge.steps;
+      parts[charge.call_site].time += charge.time;
+    });
   }
   std::erase_if(parts, [](const PathPart& part) { return part.steps == 0; });
   std::ranges::stable_sort(parts, std::greater(), &PathPart::time);
@@ -62,15 +64,16 @@ std::vector<TraceEvent> timeline_of(const Replayed& run, const std::vector<StepI
   auto next_critical = critical.rbegin();
   for (StepId id = 1; id < run.clocks.history().size(); ++id) {
     const EndedStep& step = run.clocks.history()[id];
-    const int rank = run.clocks.streams()[step.stream].rank;
+    const auto [start, stream] = run.clocks.history().start_of(id);
+    const int rank = run.clocks.streams()[stream].rank;
     const bool is_critical = next_critical != critical.rend() && *next_critical == id;
     if (is_critical) ++next_critical;
     if (!is_critical && rank >= first_ranks && rank != slowest_rank) continue;
     const trace::CallSite& call = run.trace.call_sites[step.call_site];
-    timeline.push_back({rank, static_cast<int>(step.stream - run.clocks.ranks()[rank].first_stream),
-                        call.function, call.place(), run.clocks.starts()[id], step.end,
-                        is_critical});
+    timeline.push_back({rank, static_cast<int>(stream - run.clocks.ranks()[rank].first_stream),
+                        call.function, call.place(), start, step.end, is_critical});
   }
+  std::ranges::stable_sort(timeline, {}, &TraceEvent::end);
   return timeline;
 }
 
@@ -105,10 +108,13 @@ void add_busiest_links(const Replayed& run, Prediction& prediction) {
 /// The collectives and kernels of this run that the cluster's calibration did not measure.
 std::vector<std::string> extrapolations_of(const Replayed& run) {
   const Cluster& cluster = run.topology.cluster();
-  std::vector<std::string> extrapolations = run.traffic.usage().extrapolations(cluster);
-  if (!internal::has_nvlink(cluster) && run.traffic.bytes().nvlink > 0)
+  std::vector<std::string> extrapolations = run.traffic.usage.extrapolations(cluster);
+  if (!internal::has_nvlink(cluster) && run.traffic.bytes.nvlink > 0)
     extrapolations.emplace_back(
         "PCIe: switches' uplinks and the link between CPUs are not modelled");
+  if (uses_deepep(run.trace) &&
+      internal::source_of(cluster, "deepep.sm_bandwidth") != Source::fitted)
+    extrapolations.emplace_back("DeepEP's exchanges: not measured");
   std::ranges::move(unmeasured_kernels(run.trace.kernels, cluster),
                     std::back_inserter(extrapolations));
   return extrapolations;
@@ -149,8 +155,8 @@ std::vector<std::string> warnings_of(const Replayed& run, const trace::MemoryUse
         "kernels with 32-bit indices",
         call.function, call.place(), largest.rank, largest.elements));
   }
-  if (run.topology.spine_can_limit() && run.traffic.bytes().spine == 0 &&
-      run.traffic.bytes().network > 0) {
+  if (run.topology.spine_can_limit() && run.traffic.bytes.spine == 0 &&
+      run.traffic.bytes.network > 0) {
     warnings.push_back(
         fmt::format("the uplinks limit nothing, as no message leaves its leaf of {} nodes; check "
                     "nodes_per_leaf",
@@ -176,9 +182,9 @@ Prediction explain(const Replayed& replayed, int trace_ranks) {
   const int copies = trace.world_size() / topology.period();
   Prediction prediction{.peak_memory_bytes = memory.peak_bytes,
                         .final_memory_bytes = memory.last_step_bytes,
-                        .nvlink_traffic_bytes = traffic.bytes().nvlink * copies,
-                        .network_traffic_bytes = traffic.bytes().network * copies,
-                        .spine_traffic_bytes = traffic.bytes().spine * copies,
+                        .nvlink_traffic_bytes = traffic.bytes.nvlink * copies,
+                        .network_traffic_bytes = traffic.bytes.network * copies,
+                        .spine_traffic_bytes = traffic.bytes.spine * copies,
                         .solver = flows.summary(),
                         .extrapolations = extrapolations_of(replayed),
                         .warnings = warnings_of(replayed, memory.largest)};

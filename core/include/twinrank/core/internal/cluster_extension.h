@@ -22,12 +22,18 @@ enum class Precision : std::uint8_t {
   nvfp4
 };
 
+/// How a grouped GEMM differs from a plain one in the same precision.
+struct GroupedGemmModel {
+  /// Relative to the plain GEMM's.
+  double efficiency = 1;
+  /// This replaces the plain GEMM's.
+  double tile_overhead_terms = 0;
+};
+
 /// How GEMMs in one of the scaled precisions differ from those that `Cluster::gemm` describes.
 struct ScaledGemmModel {
   /// Relative to `GemmModel::efficiency`, at this precision's peak rate.
   double efficiency = 1;
-  /// A further factor for a grouped GEMM.
-  double grouped_efficiency = 1;
   double tile_overhead_terms = 0;
   /// The least time for a tile to advance by one along K. These kernels come in few tile shapes, so
   /// a small GEMM cannot be spread over more SMs in smaller tiles.
@@ -36,13 +42,12 @@ struct ScaledGemmModel {
   /// memory. In a trace the cast is a kernel of its own, so these two serve only the fit.
   double cast_seconds = 0;
   double cast_passes = 1;
+  GroupedGemmModel grouped;
 };
 
 struct ExpertsModel {
-  /// For a grouped GEMM in 16 bits, relative to `GemmModel::efficiency`.
-  double grouped_efficiency = 1;
-  /// What finding a tile's expert adds to the tile in any grouped GEMM, as extra length along K.
-  double tile_overhead_terms = 0;
+  /// In 16 bits.
+  GroupedGemmModel grouped;
   /// Timings of a whole layer include routing, permutations and the activation: their fixed time,
   /// and their passes over memory. These two serve only the fit, like a cast's.
   double layer_seconds = 0;
