@@ -189,7 +189,7 @@ Settings network_settings(NcclOnNetwork& n, NetworkModel& more) {
   };
   return {efficiency("network.efficiency", n.efficiency, 0.9),
           time("network.hop_time", n.hop.ll, 5, /*spread=*/0.55),
-          time("network.ll128_hop_extra", n.hop.ll128_extra, 3.5, /*spread=*/0.55),
+          time("network.ll128_hop_extra", n.hop.ll128_extra, 1.3, /*spread=*/0.55),
           time("network.simple_hop_extra", n.hop.simple_extra, 5.5, /*spread=*/0.55),
           efficiency("network.ll_efficiency", n.ll_efficiency, 0.25, /*spread=*/0.7),
           efficiency("network.tree_efficiency", n.tree_efficiency, 0.92, /*spread=*/0.04),

@@ -70,7 +70,7 @@ class Traffic {
   /// An uneven all-to-all that runs in lockstep. One phase at a time is a flow.
   struct RunningLockstep {
     LockstepAllToAll all_to_all;
-    const Communicator* group = nullptr;
+    Communicator* group = nullptr;
     Picoseconds start{};
     StepId cause = 0;
     std::size_t phase = 0;
