@@ -74,9 +74,9 @@ BENCHMARK_CAPTURE(estimate, deepep, "",
     ->Apply(once);
 
 // One large group, with no data parallelism, so that no two ranks of a ring or an MoE are alike.
-const std::string kLongRing =
+constexpr const char* kRingSizes =
     " --world 2048 --set seq=8M heads=32 kv_heads=8 head_dim=128 causal=1 dtype=bfloat16";
-const std::string kWideMoe =
+constexpr const char* kWideMoe =
     "moe --world 2048 --set tokens=4096 hidden=7168 intermediate=2048 top_k=8 skew=1 "
     "dtype=bfloat16 backward=1";
 
@@ -99,13 +99,15 @@ void one_group(benchmark::State& state, const std::string& arguments) {
   std::filesystem::remove(path);
 }
 
-BENCHMARK_CAPTURE(one_group, ring_forward, "ring-attention-forward" + kLongRing)->Apply(once);
-BENCHMARK_CAPTURE(one_group, ring_backward, "ring-attention-backward" + kLongRing)->Apply(once);
+BENCHMARK_CAPTURE(one_group, ring_forward, std::string("ring-attention-forward") + kRingSizes)
+    ->Apply(once);
+BENCHMARK_CAPTURE(one_group, ring_backward, std::string("ring-attention-backward") + kRingSizes)
+    ->Apply(once);
 BENCHMARK_CAPTURE(one_group, zigzag_backward,
-                  "ring-attention-backward" + kLongRing + " layout=zigzag")
+                  std::string("ring-attention-backward") + kRingSizes + " layout=zigzag")
     ->Apply(once);
 BENCHMARK_CAPTURE(one_group, moe, kWideMoe)->Apply(once);
-BENCHMARK_CAPTURE(one_group, deepep, kWideMoe + " dispatcher=deepep")->Apply(once);
+BENCHMARK_CAPTURE(one_group, deepep, std::string(kWideMoe) + " dispatcher=deepep")->Apply(once);
 BENCHMARK_CAPTURE(one_group, jagged,
                   "jagged-all-to-all --world 8192 --set batch=512 mean_length=20 weights=1")
     ->Apply(once);

@@ -140,7 +140,7 @@ TEST_F(TraceFile, RefusesWhatNoRankCouldHaveRecorded) {
       {R"("steps":2,"rounds")", R"("steps":8,"rounds")", "'steps' is 8"},
       {R"("rounds":3)", R"("rounds":1)", "'rounds' is 1"},
       {R"("rounds":3)", R"("rounds":2147483648)", "'rounds' is 2147483648"},
-      {"[[1,3],[2,2]]", "[[1,7],[2,2]]", "'waits' is 7, but must be a whole number from 1 to 6"},
+      {"[[1,3],[2,2]]", "[[1,6],[2,2]]", "'waits' is 6, but must be a whole number from 1 to 5"},
       {R"("rows":2)", R"("rows":4503599627370496)", "'rows' is 4503599627370496"},
       {R"("sends":[[1,0]])", R"("sends":[[0,0]])", "distance of 1 or more"},
       {"[[0,0],[1,0]]", "[[1,0],[0,0]]", "sorted by peer"},

@@ -155,25 +155,24 @@ class LazyCounts {
 
   Array first_rows(std::string_view name) {
     const std::scoped_lock lock(mutex_);
-    return *table_called(name).first_rows;
+    return table_called(name).first_rows;
   }
 
   Array whole_table(std::string_view name) {
     const std::scoped_lock lock(mutex_);
     Table& table = table_called(name);
     if (!table.whole) {
-      table.whole =
-          count_table(ranks_, table.first_rows->shape()[1],
-                      [&](std::int64_t rank, std::span<std::int64_t> out) {
-                        std::ranges::copy(counts_of_rank(*table.first_rows, rank), out.begin());
-                      });
+      table.whole = count_table(
+          ranks_, table.first_rows.shape()[1], [&](std::int64_t rank, std::span<std::int64_t> out) {
+            std::ranges::copy(counts_of_rank(table.first_rows, rank), out.begin());
+          });
     }
     return *table.whole;
   }
 
  private:
   struct Table {
-    std::optional<Array> first_rows;
+    Array first_rows;
     std::optional<Array> whole;
   };
 
@@ -187,12 +186,11 @@ class LazyCounts {
           "use fewer experts, or smaller groups with a larger dp",
           ranks_, experts_);
     }
-    if (!by_expert_.first_rows) by_expert_.first_rows = expert_counts_();
-    if (name != "dispatch_counts") return by_expert_;
-    if (!dispatch_.first_rows) {
-      dispatch_.first_rows = dispatch_counts(config_, ranks_, tokens_, *by_expert_.first_rows);
-    }
-    return dispatch_;
+    if (!by_expert_) by_expert_ = Table{expert_counts_()};
+    if (name != "dispatch_counts") return *by_expert_;
+    if (!dispatch_)
+      dispatch_ = Table{dispatch_counts(config_, ranks_, tokens_, by_expert_->first_rows)};
+    return *dispatch_;
   }
 
   MoeConfig config_;
@@ -201,8 +199,8 @@ class LazyCounts {
   std::int64_t tokens_;
   std::function<Array()> expert_counts_;
   std::mutex mutex_;
-  Table by_expert_;
-  Table dispatch_;
+  std::optional<Table> by_expert_;
+  std::optional<Table> dispatch_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "entries.h"
 #include "moe_counts.h"
@@ -80,14 +81,14 @@ void route_as_logged(Workload& workload, const Array& counts) {
   }
   const std::int64_t tokens = workload.input_types(0).at("hidden_states").shape[0];
   const std::vector<std::int64_t> logged = counts.integers();
-  const Array scaled = entries::count_table(
+  Array scaled = entries::count_table(
       counts.shape()[0], experts, [&](std::int64_t rank, std::span<std::int64_t> out) {
         const auto row = std::span(logged).subspan(rank * logged_experts, logged_experts);
         check_logged_row(row, rank, top_k);
         std::ranges::fill(out, 0);
         apportion(row, tokens, top_k, out.first(logged_experts));
       });
-  entries::supply_counts(workload, tokens, [scaled] { return scaled; });
+  entries::supply_counts(workload, tokens, [table = std::move(scaled)] { return table; });
 }
 
 }  // namespace twinrank

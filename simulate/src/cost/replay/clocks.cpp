@@ -16,9 +16,9 @@ namespace {
 void prefetch_around(const void* address) {
   constexpr std::ptrdiff_t kCacheLineBytes = 64;
   for (const std::ptrdiff_t offset : {-kCacheLineBytes, std::ptrdiff_t{0}, kCacheLineBytes}) {
+    const std::intptr_t line = reinterpret_cast<std::intptr_t>(address) + offset;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<std::intptr_t>(address) + offset));
+    __builtin_prefetch(reinterpret_cast<const void*>(line));
   }
   // Without this, GCC sees a function with no side effects and removes its calls.
   asm volatile("");
@@ -136,8 +136,9 @@ void Clocks::start_compute(Rank& rank, const trace::Step& step) {
 
 void Clocks::schedule_kernel_end(Rank& rank, double seconds) {
   rank.kernel_end = after(rank.now, seconds);
-  if (events_ != nullptr)
+  if (events_ != nullptr) {
     events_->push({rank.kernel_end, rank.first_stream, Event::Kind::compute_ends});
+  }
 }
 
 std::optional<StreamId> Clocks::take_posted() {

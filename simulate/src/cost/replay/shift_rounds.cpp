@@ -69,7 +69,7 @@ class ShiftRounds {
       if (clocks_->history().needs_compacting()) compact_history();
     }
     if (!clocks_->all_done()) return std::nullopt;
-    for (RecentSends& recent : sends_) {
+    for (const RecentSends& recent : sends_) {
       for (const ShiftSend& send : recent.sends) add_to_totals(send);
     }
     return std::move(totals_);

@@ -164,9 +164,10 @@ void Traffic::match(Communicator& group, int sender, int receiver, StepId cause)
                            .peers = std::max(from.exchange->peer_count, to.exchange->peer_count)};
   clocks_->note_matched(delivery.from, events_->now());
   clocks_->note_matched(delivery.to, events_->now());
-  if (sender != receiver)
+  if (sender != receiver) {
     totals_.usage.note_message(crosses_network(group, sender, receiver),
                                delivery.mean_message.size_bytes);
+  }
   send(group, sender, receiver, size_bytes, delivery);
 }
 
