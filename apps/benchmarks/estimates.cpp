@@ -147,7 +147,8 @@ BENCHMARK(versus_smpi)
     ->UseManualTime()
     ->Unit(benchmark::kSecond);
 
-/// A million flows that all share links, which is the worst case for the max-min solver.
+/// Messages that all share links. 512 ranks are the most for which each message is a flow, which is
+/// the worst case for the max-min solver. On 1,024 ranks they advance in lockstep.
 void uneven_all_to_all(benchmark::State& state) {
   while (state.KeepRunning()) {
     const Prediction prediction = predict_pattern(
@@ -156,7 +157,7 @@ void uneven_all_to_all(benchmark::State& state) {
   }
 }
 
-BENCHMARK(uneven_all_to_all)->Arg(1024)->Iterations(1)->Unit(benchmark::kSecond);
+BENCHMARK(uneven_all_to_all)->Arg(512)->Arg(1024)->Iterations(1)->Unit(benchmark::kSecond);
 
 }  // namespace
 }  // namespace twinrank::benchmarks
