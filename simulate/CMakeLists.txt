@@ -14,10 +14,10 @@ twinrank_library(simulate
   src/cost/prices/attention.cpp
   src/cost/prices/deepep.cpp
   src/cost/prices/gemm.cpp
+  src/cost/prices/kernel_evidence.cpp
   src/cost/prices/kernels.cpp
   src/cost/prices/nccl.cpp
   src/cost/prices/nccl_sends.cpp
-  src/cost/prices/unmeasured_kernels.cpp
   src/cost/replay/clocks.cpp
   src/cost/replay/communicators.cpp
   src/cost/replay/explain.cpp

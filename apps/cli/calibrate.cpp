@@ -56,7 +56,7 @@ Command calibrate_command() {
           .usage = "LOG_OR_CSV... --cluster C -o FITTED.toml",
           .details =
               "A CSV file can hold timings of collectives, GEMMs, attention, experts or DeepEP.\n"
-              "The exit status is 1 if the timings are faster than the cluster's hardware can be.",
+              "The exit status is 1 if the timings contradict the cluster's hardware.",
           .example = "all_reduce.log --cluster dgx-h100 -o ours.toml",
           .operands = {.least = 1, .most = Operands::kAnyNumber, .file = reads(FileKind::timings)},
           .flags = with_log_flags(

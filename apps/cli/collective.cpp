@@ -121,9 +121,14 @@ Report sweep_collective(const Arguments& arguments) {
   }
   for (const std::string& extrapolation : extrapolations)
     report.text += fmt::format("# * extrapolated: {}\n", extrapolation);
+  const int domain_ranks = (run.ranks_per_node > 0 ? run.ranks_per_node : cluster.gpus_per_node) *
+                           cluster.nodes_per_nvlink_domain;
+  const std::string fit_error = internal::fit_error_text(
+      cluster, {run.ranks > domain_ranks ? internal::Family::network : internal::Family::nvlink});
   report.text += fmt::format(
-      "# fit error: {}, as the median (and 90th percentile) on the fitted timings\n",
-      internal::fit_error_text(cluster, {internal::Family::nvlink, internal::Family::network}));
+      "# Median (90th percentile) error on the timings that the cluster was fitted to: {}\n",
+      fit_error);
+  report.json["fit_error"] = fit_error;
   return report;
 }
 

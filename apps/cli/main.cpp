@@ -45,8 +45,8 @@ Report main_help(std::span<const Command> commands) {
       "\n`twinrank COMMAND --help` shows a command's options and an example.\n"
       "`twinrank-import`, from the Python package, makes a fixture from your own tensors.\n"
       "A fixture is an HDF5 file with every rank's inputs, and optionally outputs.\n"
-      "Exit status: 0 success; 1 results differ or the algorithm has a fault; 2 bad input;\n"
-      "3 the machine lacks a resource, such as memory or a GPU.\n");
+      "Exit status: 0 success; 1 results differ, the algorithm has a fault, or a fit fails;\n"
+      "2 bad input; 3 the machine lacks a resource, such as memory or a GPU.\n");
 }
 
 std::string usage_of(const Command& command) {

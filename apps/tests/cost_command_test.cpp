@@ -88,9 +88,9 @@ TEST_F(CostCommand, AFitThatContradictsTheHardwareFailsAndItsFileKeepsTheError) 
   EXPECT_THAT(fit.out, HasSubstr("nic_bandwidth or nics_per_node is likely too low"));
   for (const std::string command :
        {"estimate all-reduce --world 16", "collective all-reduce --world 16",
-        "plan llama-3-8b --seq 4K --tokens-per-step 64K --max-gpus 16 --json"}) {
+        "plan llama-3-8b --seq 4K --tokens-per-step 64K --max-gpus 16"}) {
     EXPECT_THAT(twinrank(command + " --cluster ours.toml").out,
-                testing::ContainsRegex("network (79|8[0-9])%"))
+                testing::ContainsRegex("network collectives (79|8[0-9])%"))
         << command;
   }
 }
@@ -153,6 +153,18 @@ TEST_F(Published, PredictsHundredsOfNodesFromAFitToSixteen) {
     EXPECT_LE(report.at("median_error_percent"), 10) << site;
     EXPECT_LE(report.at("p90_error_percent"), 40) << site;
   }
+}
+
+TEST_F(Published, ALogOfTwoNvlinkDomainsIsNotTakenForOneRack) {
+  if (!std::filesystem::exists(TWINRANK_MEASURED "/../programs/logs"))
+    GTEST_SKIP() << "TWINRANK_MEASURED has no folder of logs beside it";
+  const std::string log = file("../programs/logs/gb300-two-domains.log");
+  for (const char* preset : {"gb200-nvl72", "gb300-nvl72"}) {
+    EXPECT_THAT(twinrank("calibrate " + log + "--cluster " + preset).out,
+                HasSubstr("nodes_per_nvlink_domain is likely wrong"));
+  }
+  std::ofstream(path("apart.toml")) << "base = 'gb300-nvl72'\nnodes_per_nvlink_domain = 1\n";
+  EXPECT_TRUE(json_of("calibrate " + log + "--cluster apart.toml").at("warnings").empty());
 }
 
 TEST_F(Published, PredictsSixteenNodesFromAFitToFour) {

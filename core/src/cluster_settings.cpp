@@ -86,9 +86,9 @@ Settings gemm_settings(GemmModel& g) {
 /// Appends the settings of grouped GEMMs to those of their precision's table.
 Settings with_grouped(Settings settings, const std::string& table, GroupedGemmModel& g) {
   settings.push_back({table + ".grouped_efficiency", &g.efficiency, none, kEfficiency,
-                      Prior{Family::experts, 0.85, 0.3, 0.1}});
-  settings.push_back({table + ".grouped_tile_overhead_terms", &g.tile_overhead_terms, none,
-                      kNonNegative, Prior{Family::experts, 500, 1, 0.1}});
+                      Prior{Family::experts, 0.95, 0.3, 0.1}});
+  settings.push_back({table + ".grouped_tile_overhead", &g.tile_overhead, none, kNonNegative,
+                      Prior{Family::experts, 1.5, 1, 0.1}});
   return settings;
 }
 
@@ -187,7 +187,8 @@ Settings network_settings(NcclOnNetwork& n, NetworkModel& more) {
   const auto efficiency = [](const char* key, double& field, double value, double spread = 0.1) {
     return Setting{key, &field, none, kEfficiency, Prior{Family::network, value, spread, spread}};
   };
-  return {efficiency("network.efficiency", n.efficiency, 0.9),
+  return {{"network.efficiency", &n.efficiency, none, kEfficiency,
+           Prior{Family::network, 0.9, 0.25, 0.1}},
           time("network.hop_time", n.hop.ll, 5, /*spread=*/0.55),
           time("network.ll128_hop_extra", n.hop.ll128_extra, 1.3, /*spread=*/0.55),
           time("network.simple_hop_extra", n.hop.simple_extra, 5.5, /*spread=*/0.55),
@@ -309,33 +310,50 @@ std::string family_name(Family family) {
   return family_names().at(static_cast<std::size_t>(family));
 }
 
-std::string_view timed_operations(Family family) {
+std::string_view timed_operations(Family family, const Cluster& cluster) {
+  if (family == Family::nvlink && !has_nvlink(cluster)) return "PCIe collectives";
   constexpr std::array kOperations = {"GEMMs",
                                       "FP8 and FP4 GEMMs",
                                       "experts",
                                       "attention",
                                       "cuDNN's attention",
                                       "FlashAttention-2",
-                                      "collectives within an NVLink domain",
-                                      "collectives over the network",
+                                      "NVLink collectives",
+                                      "network collectives",
                                       "DeepEP's exchanges"};
   return kOperations.at(static_cast<std::size_t>(family));
 }
 
+void forget_fit_error(Cluster& cluster, Family family) {
+  using enum Family;
+  // Each pair is a family, and one whose formulas use its constants.
+  constexpr auto kUsers = std::to_array<std::pair<Family, Family>>({{gemm, scaled_gemm},
+                                                                    {gemm, experts},
+                                                                    {scaled_gemm, experts},
+                                                                    {attention, cudnn},
+                                                                    {attention, fa2},
+                                                                    {nvlink, network}});
+  cluster.extension->fit_errors.erase(family_name(family));
+  for (const auto& [used, user] : kUsers) {
+    if (used == family) cluster.extension->fit_errors.erase(family_name(user));
+  }
+}
+
 std::string fit_error_text(const Cluster& cluster, const std::vector<Family>& families) {
-  const Named<FitError>& errors = cluster.extension->fit_errors;
+  // A fit can match about this many timings, whatever they are.
+  constexpr int kFewTimings = 20;
   std::string text;
   for (const Family family : families) {
     if (!text.empty()) text += ", ";
-    if (family == Family::nvlink) {
-      text += port_name(cluster);
-    } else {
-      text += family == Family::network ? "network" : timed_operations(family);
+    text += timed_operations(family, cluster);
+    const auto found = cluster.extension->fit_errors.find(family_name(family));
+    if (found == cluster.extension->fit_errors.end()) {
+      text += " unknown";
+      continue;
     }
-    const auto error = errors.find(family_name(family));
-    text += error == errors.end() ? " unknown"
-                                  : fmt::format(" {:.0f}% ({:.0f}%)", error->second.median_percent,
-                                                error->second.p90_percent);
+    const FitError& error = found->second;
+    text += fmt::format(" {:.0f}% ({:.0f}%)", error.median_percent, error.p90_percent);
+    if (error.timings < kFewTimings) text += " on only " + counted(error.timings, "timing");
   }
   return text;
 }

@@ -51,6 +51,7 @@ TEST(ClusterFile, KeepsItsBasesErrorOnlyForTheBasesConstants) {
   };
   EXPECT_TRUE(errors_with("").contains("network"));
   EXPECT_FALSE(errors_with("network.efficiency.fitted = 1").contains("network"));
+  EXPECT_FALSE(errors_with("nic_bandwidth = '100 Gb/s'").contains("network"));
   EXPECT_TRUE(errors_with("network.efficiency.fitted = 1").contains("gemm"));
   EXPECT_EQ(errors_with("fit_error.network = {timings = 3, median_percent = 90, p90_percent = 95}")
                 .at("network")

@@ -163,7 +163,7 @@ TEST(TimingsCsv, RefusesAmbiguousOrInvalidCells) {
   EXPECT_THAT(reading("bfloat16,1,2,3"), throws_saying<InputError>("time_us is ''"));
   EXPECT_THAT(reading("# a, comment\n#REF!,1,2,3,4"),
               throws_saying<InputError>("t:3: dtype is '#REF!'"));
-  EXPECT_THAT(reading("fp8,1,2,3,4"), throws_saying<InputError>("dtype is 'fp8'"));
+  EXPECT_THAT(reading("fp6,1,2,3,4"), throws_saying<InputError>("dtype is 'fp6'"));
   EXPECT_THAT([] { timings_in("dtype,m,n,k,time_ms\nbf16,1,2,3,4"); },
               throws_saying<InputError>("no column 'time_us'"));
 }

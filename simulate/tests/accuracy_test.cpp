@@ -8,6 +8,8 @@
 #include <cmath>
 
 #include "support/arrays.h"
+#include "twinrank/core/internal/cluster_settings.h"
+#include "twinrank/core/internal/timing_extension.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/simulate/calibration.h"
 
@@ -150,7 +152,8 @@ TEST(ClusterFit, NamesTheHardwareKeyThatTheTimingsContradict) {
   const auto fit_with_nics_declared_at = [&](double share) {
     Cluster declared = truth;
     declared.nic_bytes_per_second *= share;
-    return ClusterFit(declared, std::array{slowed_timings("dgx-h100", /*ranks=*/64, /*slowdown=*/1)});
+    return ClusterFit(declared,
+                      std::array{slowed_timings("dgx-h100", /*ranks=*/64, /*slowdown=*/1)});
   };
   EXPECT_THAT(fit_with_nics_declared_at(1).warnings(), testing::IsEmpty());
   const ClusterFit too_low = fit_with_nics_declared_at(0.5);
@@ -160,6 +163,45 @@ TEST(ClusterFit, NamesTheHardwareKeyThatTheTimingsContradict) {
   const ClusterFit too_high = fit_with_nics_declared_at(3);
   EXPECT_FALSE(too_high.contradicts_hardware());
   EXPECT_THAT(too_high.warnings(), testing::Contains(HasSubstr("nic_bandwidth")));
+}
+
+TEST(ClusterFit, DoubtsARackWhoseNodesAreSlowerThanNvlink) {
+  const Cluster& rack = data::find_cluster("gb200-nvl72");
+  const auto warnings = [&](int ranks, double slowdown) {
+    return ClusterFit(rack, std::array{slowed_timings("gb200-nvl72", ranks, slowdown)}).warnings();
+  };
+  const auto names_the_domain = testing::Contains(HasSubstr("nodes_per_nvlink_domain is likely"));
+  EXPECT_THAT(warnings(/*ranks=*/8, /*slowdown=*/1.8), names_the_domain);
+  EXPECT_THAT(warnings(/*ranks=*/4, /*slowdown=*/1.8), testing::Not(names_the_domain));
+  EXPECT_THAT(warnings(/*ranks=*/8, /*slowdown=*/1), testing::IsEmpty());
+}
+
+TEST(ClusterFit, SaysWhenNoTimingTestsTheNics) {
+  Cluster declared = data::find_cluster("dgx-h100");
+  declared.nic_bytes_per_second *= 4;
+  const std::vector<Timing> timings = slowed_timings("dgx-h100", /*ranks=*/64, /*slowdown=*/1);
+  EXPECT_THAT(ClusterFit(declared, std::array{timings}).warnings(),
+              testing::Contains(HasSubstr("nic_bandwidth")));
+}
+
+TEST(ClusterFit, KeepsNoErrorForConstantsThatItMovedWithoutTheirTimings) {
+  const ClusterFit fit(data::find_cluster("dgx-h100"),
+                       std::array{slowed_timings("dgx-h100", /*ranks=*/16, /*slowdown=*/1.5)});
+  using enum internal::Family;
+  EXPECT_THAT(internal::fit_error_text(fit.cluster(), {gemm, nvlink, network}),
+              testing::MatchesRegex("GEMMs 4% .*, NVLink collectives unknown, network collectives "
+                                    ".* on only 5 timings"));
+}
+
+TEST(ClusterFit, ChoosesTheOnlyAttentionLibraryThatWasTimed) {
+  const AttentionRun sizes{DType::bfloat16, 1, 8192, 8192, 32, 8, 128};
+  const Timing timing{
+      .run = sizes,
+      .seconds = 2e-3,
+      .extension = std::make_shared<internal::TimingExtension>(internal::TimingExtension{
+          internal::LibraryAttentionRun{sizes, 128, internal::AttentionLibrary::fa2}})};
+  const ClusterFit fit(data::find_cluster("dgx-h100"), std::array{std::vector{timing}});
+  EXPECT_NEAR(simulate::predict(sizes, fit.cluster()).seconds, 2e-3, 1e-4);
 }
 
 TEST(ClusterFit, RefusesAFitThatExplainsNothing) {

@@ -253,7 +253,7 @@ TEST(Estimate, RefusesWhatItCannotPrice) {
   EXPECT_THAT([&] { simulate::estimate(reader, Workload{}, toy_cluster()); },
               throws_saying<Fault>("host_read must supply 'counts'"));
   EXPECT_THAT([&] { simulate::estimate(reader, Workload{}, Cluster{}); },
-              throws_saying<InputError>("nvlink_bandwidth is 0", "more than 0"));
+              throws_saying<InputError>("nic_bandwidth is 0", "more than 0"));
   EXPECT_THAT([] { predict(1, [](const Rank& rank, const Tensor&) { busy(rank, 1e13); }); },
               throws_saying<InputError>("100 days"));
 }

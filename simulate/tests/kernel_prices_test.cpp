@@ -4,8 +4,8 @@
 
 #include "cost/calibration/benchmarked_layers.h"
 #include "cost/prices/deepep.h"
+#include "cost/prices/kernel_evidence.h"
 #include "cost/prices/kernels.h"
-#include "cost/prices/unmeasured_kernels.h"
 #include "toy_cluster.h"
 #include "twinrank/data/clusters.h"
 
@@ -68,9 +68,10 @@ TEST(ScaledGemm, IsTimedWithTheCastOfItsActivations) {
 
 TEST(GroupedGemm, HasItsOwnEfficiencyAndOverhead) {
   Cluster cluster = toy_with_free_memory();
-  cluster.extension->experts.grouped = {.efficiency = 0.5, .tile_overhead_terms = 512};
+  cluster.extension->experts.grouped = {.efficiency = 0.5, .tile_overhead = 4};
+  cluster.gemm.tile_overhead_terms = 128;
   EXPECT_THAT(relative_time({.grouped = true}, cluster), DoubleNear(1.5 / 0.5, 1e-9));
-  EXPECT_THAT(relative_time({}, cluster), DoubleNear(1, 1e-9));
+  EXPECT_THAT(relative_time({}, cluster), DoubleNear(1.125, 1e-9));
 }
 
 TEST(Experts, AreTimedOnTheBusiestGpu) {
@@ -174,7 +175,7 @@ TEST(UnmeasuredKernels, AreNamed) {
   };
   EXPECT_THAT(lines_on("dgx-b200"), testing::IsEmpty());
   EXPECT_THAT(lines_on("dgx-h100"), testing::ElementsAre("GEMMs in nvfp4: not measured"));
-  EXPECT_THAT(lines_on("dgx-a100"), testing::Contains("grouped GEMMs in bfloat16: not measured"));
+  EXPECT_THAT(lines_on("dgx-a100"), testing::Contains("grouped GEMMs: not measured"));
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include "cost/prices/nccl_sends.h"
 #include "toy_cluster.h"
 #include "twinrank/core/internal/cluster_extension.h"
-#include "twinrank/core/internal/random.h"
 #include "twinrank/data/clusters.h"
 #include "twinrank/data/models.h"
 #include "twinrank/simulate/calibration.h"
@@ -20,8 +19,8 @@ using testing::HasSubstr;
 
 /// The milliseconds of a collective that moves no bytes.
 double latency_ms(Collective collective, int ranks, const Cluster& cluster) {
-  return 1e3 *
-         simulate::predict(CollectiveRun{.collective = collective, .ranks = ranks}, cluster).seconds;
+  return 1e3 * simulate::predict(CollectiveRun{.collective = collective, .ranks = ranks}, cluster)
+                   .seconds;
 }
 
 TEST(Proxy, TakesATimeForEachPeerOnTheNetwork) {
@@ -49,8 +48,10 @@ TEST(Pat, HasALatencyThatIsLinearInTheRanks) {
 }
 
 TEST(Pat, NeedsOneGpuInEachNvlinkDomain) {
-  const CollectiveRun one_per_node{
-      .collective = Collective::all_gather, .ranks = 72, .ranks_per_node = 1, .size_bytes = 1 << 16};
+  const CollectiveRun one_per_node{.collective = Collective::all_gather,
+                                   .ranks = 72,
+                                   .ranks_per_node = 1,
+                                   .size_bytes = 1 << 16};
   EXPECT_EQ(simulate::predict(one_per_node, data::find_cluster("dgx-b200")).method, "PAT");
   EXPECT_THAT(simulate::predict(one_per_node, data::find_cluster("gb200-nvl72")).method,
               HasSubstr("ring"));
@@ -58,7 +59,8 @@ TEST(Pat, NeedsOneGpuInEachNvlinkDomain) {
 
 TEST(Tree, OfTwoNodesSendsTheDataOnce) {
   // Each way has a hop of 1 ms and one of 5 ms, and 1 MB leaves each node through two NICs.
-  const CollectiveRun run{.collective = Collective::all_reduce, .ranks = 4, .size_bytes = 1'000'000};
+  const CollectiveRun run{
+      .collective = Collective::all_reduce, .ranks = 4, .size_bytes = 1'000'000};
   EXPECT_NEAR(simulate::predict(run, toy_cluster()).seconds * 1e3, 12 + 50, 1e-9);
 }
 
@@ -83,28 +85,33 @@ TEST(Channels, OfAGroupThatSpansNodesAreFewOnNvlinkToo) {
 
 // A further rank may let NCCL choose another algorithm, and it shrinks each rank's shard. Nothing
 // else may make the collective faster.
-TEST(Edges, OfANodeOrARackNeverMakeACollectiveFaster) {
-  internal::Random random(2);
-  int compared = 0;
-  for (int trial = 0; trial < 3000; ++trial) {
-    const Cluster& cluster =
-        data::cluster_presets()[random.below(std::ssize(data::cluster_presets()))];
-    const int unit =
-        cluster.gpus_per_node * (random.below(2) == 0 ? 1 : cluster.nodes_per_nvlink_domain);
-    CollectiveRun run{.collective = static_cast<Collective>(random.below(7)),
-                      .ranks = unit * static_cast<int>(1 + random.below(4)),
-                      .size_bytes = std::int64_t{1} << random.below(35)};
-    const simulate::RunPrediction filled = simulate::predict(run, cluster);
-    ++run.ranks;
-    const simulate::RunPrediction beyond = simulate::predict(run, cluster);
-    if (beyond.method != filled.method) continue;
-    ++compared;
-    const double shard_ratio = is_in_parts(run.collective) ? 1 - (1.0 / run.ranks) : 1;
-    ASSERT_GE(beyond.seconds, filled.seconds * shard_ratio * (1 - 1e-6))
-        << to_string(run.collective) << " of " << run.size_bytes << " B on " << run.ranks << " of "
+void expect_no_faster_with_one_more_rank(const Cluster& cluster, CollectiveRun run) {
+  std::vector<std::int64_t> sizes_bytes(35);
+  for (std::size_t i = 0; i < sizes_bytes.size(); ++i) sizes_bytes[i] = std::int64_t{1} << i;
+  const auto filled = simulate::predict_sizes(run, sizes_bytes, cluster);
+  ++run.ranks;
+  const auto beyond = simulate::predict_sizes(run, sizes_bytes, cluster);
+  for (std::size_t i = 0; i < sizes_bytes.size(); ++i) {
+    // A ring is always on offer, so only another algorithm can explain a gain.
+    if (beyond[i].method != filled[i].method && !beyond[i].method.starts_with("ring")) continue;
+    const bool has_shards = is_in_parts(run.collective) || beyond[i].method.starts_with("NVLS");
+    const double shard_ratio = has_shards ? 1 - (1.0 / run.ranks) : 1;
+    EXPECT_GE(beyond[i].seconds, filled[i].seconds * shard_ratio * (1 - 1e-6))
+        << to_string(run.collective) << " of " << sizes_bytes[i] << " B on " << run.ranks << " of "
         << cluster.name;
   }
-  EXPECT_GT(compared, 2000);
+}
+
+TEST(Edges, OfANodeOrARackNeverMakeACollectiveFaster) {
+  for (const Cluster& cluster : data::cluster_presets()) {
+    const int node = cluster.gpus_per_node;
+    const int domain = node * cluster.nodes_per_nvlink_domain;
+    for (const int ranks :
+         {node, 2 * node, 3 * node, domain, 2 * domain, 4 * domain, 32 * domain}) {
+      for (int kind = 0; kind <= static_cast<int>(Collective::send_recv); ++kind)
+        expect_no_faster_with_one_more_rank(cluster, {static_cast<Collective>(kind), ranks});
+    }
+  }
 }
 
 TEST(Racks, AreFilledOnlyAsFarAsGroupsStayWithinThem) {
@@ -128,9 +135,9 @@ TEST(Racks, KeepEachGroupOnNvlinkUnlessThePlacementIsGiven) {
   Cluster cluster = data::find_cluster("gb200-nvl72");
   const Prediction scheduled = predict(256, in_groups_of_32, cluster);
   EXPECT_EQ(scheduled.network_traffic_bytes, 0);
-  EXPECT_THAT(scheduled.warnings,
-              testing::ElementsAre(testing::AllOf(HasSubstr("32 GPUs are idle"), HasSubstr("4 racks"),
-                                                  HasSubstr("64 of each rack's 72"))));
+  EXPECT_THAT(scheduled.warnings, testing::ElementsAre(testing::AllOf(
+                                      HasSubstr("32 GPUs are idle"), HasSubstr("4 racks"),
+                                      HasSubstr("64 of each rack's 72"))));
   cluster.sources["placement"] = Source::given;
   const Prediction packed = predict(256, in_groups_of_32, cluster);
   EXPECT_GT(packed.network_traffic_bytes, 0);
@@ -149,7 +156,8 @@ TEST(Racks, ArePlannedAsIfTheyHadOnlyTheNodesThatAreUsed) {
   const simulate::Plan scheduled = plan_on(cluster);
   EXPECT_THAT(scheduled.warnings, testing::Contains(HasSubstr("16 GPUs are idle")));
   cluster.sources["placement"] = Source::given;
-  EXPECT_GT(plan_on(cluster).candidates.front().seconds, 1.2 * scheduled.candidates.front().seconds);
+  EXPECT_GT(plan_on(cluster).candidates.front().seconds,
+            1.2 * scheduled.candidates.front().seconds);
   cluster.nodes_per_nvlink_domain = cluster.nodes_per_leaf = 16;
   EXPECT_EQ(plan_on(cluster).candidates.front().seconds, scheduled.candidates.front().seconds);
 }
@@ -174,7 +182,8 @@ TEST(Pcie, CarriesTrafficWithinANodeAndToTheNic) {
   // The NIC alone would need 100 ms.
   EXPECT_THAT(shift(4, 2).time, about_ms(5 + 200));
   // A port carries the 250 kB for each of 3 peers, though only one peer is in its node.
-  const CollectiveRun run{.collective = Collective::all_to_all, .ranks = 4, .size_bytes = 1'000'000};
+  const CollectiveRun run{
+      .collective = Collective::all_to_all, .ranks = 4, .size_bytes = 1'000'000};
   EXPECT_NEAR(simulate::predict(run, toy_without_nvlink()).seconds * 1e3, 5 + 150, 1e-9);
 }
 

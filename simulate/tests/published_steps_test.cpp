@@ -112,6 +112,15 @@ TEST(PublishedSteps, OnH100s) {
   }
 }
 
+// From NVIDIA-NeMo/Megatron-Bridge at 067f987df0, for its release 25.11. No constant was fitted to
+// it.
+TEST(PublishedSteps, OfAnMoeOnRacks) {
+  const TrainingJob job{data::load_model("qwen3-235b-a22b"), 4096, std::int64_t{4096} * 8192,
+                        "tp=1,cp=1,pp=8,dp=32,ep=32,micro_batch=1,interleave=3,sharding=optimizer"};
+  const Plan plan = plan_training(job, {{{data::find_cluster("gb200-nvl72")}}});
+  EXPECT_NEAR(plan.candidates.front().seconds / 26.662, 1, 0.1);
+}
+
 TEST(PublishedModels, HaveTheirParameters) {
   const Named<std::int64_t> published = {{"gpt2", 124'439'808},
                                          {"gpt3-175b", 174'604'259'328},

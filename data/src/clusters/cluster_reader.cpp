@@ -27,6 +27,17 @@ constexpr std::array kHardwareKeys = {
     "gpu.multiprocessors",  "gpu.tensor_rate",   "gpu.float32_rate", "gpu.memory",
     "gpu.memory_bandwidth", "gpu.host_bandwidth"};
 
+/// The hardware keys that each family's constants were fitted for.
+constexpr auto kRatesOfFamilies = std::to_array<std::pair<const char*, internal::Family>>({
+    {"gpu.tensor_rate", internal::Family::gemm},
+    {"gpu.tensor_rate", internal::Family::attention},
+    {"gpu.memory_bandwidth", internal::Family::gemm},
+    {"nvlink_bandwidth", internal::Family::nvlink},
+    {"nvlink_bandwidth", internal::Family::deepep},
+    {"nic_bandwidth", internal::Family::network},
+    {"fabric", internal::Family::network},
+});
+
 /// The starting point for a file without `base`. Each constant that calibration can fit starts at
 /// the centre of its prior distribution, and every value is marked as `assumed`.
 Cluster default_cluster() {
@@ -191,15 +202,17 @@ class ClusterReader {
     return errors;
   }
 
-  /// The base's error holds only for the base's constants. So a file that sets constants of a
-  /// family, and gives no errors of its own, has no known error for that family.
+  /// The base's error holds only for the base's constants and hardware. So a file that changes
+  /// those, and gives no errors of its own, has no known error for the families that it touches.
   void set_fit_errors() {
-    Named<internal::FitError>& errors = cluster_.extension->fit_errors;
     for (const Setting& setting : settings_) {
       if (setting.prior && given_.contains(setting.key))
-        errors.erase(family_name(setting.prior->family));
+        forget_fit_error(cluster_, setting.prior->family);
     }
-    if (fit_errors_) errors = *fit_errors_;
+    for (const auto& [key, family] : kRatesOfFamilies) {
+      if (given_.contains(key)) forget_fit_error(cluster_, family);
+    }
+    if (fit_errors_) cluster_.extension->fit_errors = *fit_errors_;
   }
 
   /// The checks that involve more than one key.

@@ -127,7 +127,8 @@ TimingFile parse_nccl_tests_log(std::string_view text, const std::string& path,
   } else {
     file.notes.push_back(path +
                          ": nothing usable, because the file is neither nccl-tests' output nor a "
-                         "CSV file with a column 'collective', 'q_len', or 'm' and 'k'");
+                         "CSV file with a column 'collective', 'q_len', 'top_k', "
+                         "'dispatch_transmit_us', or 'm' and 'k'");
   }
   return file;
 }

@@ -200,7 +200,8 @@ class TimedRow {
 std::string cluster_in(const CsvTable& table, const CsvRow& row) {
   const std::string gpu = lower_case(table.text_or_empty(row, "gpu"));
   const bool is_by_gpu = table.has("num_topk") && !table.has("cluster") && !gpu.empty();
-  return is_by_gpu ? "dgx-" + gpu : table.text_or_empty(row, "cluster");
+  if (!is_by_gpu) return table.text_or_empty(row, "cluster");
+  return gpu.starts_with("gb") ? gpu + "-nvl72" : "dgx-" + gpu;
 }
 
 /// Adds a timing for each row. `column` has the time, and `operation` reads what was timed.

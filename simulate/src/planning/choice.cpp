@@ -128,8 +128,8 @@ void choose(Plan& plan, const PlanOptions& options, const SecondLook& look) {
         "90th percentile on the timings that were fitted, so expect more on others.",
         offer.cluster.name,
         internal::fit_error_text(
-            offer.cluster,
-            {gemm, family_of(offer.cluster.extension->attention_library), nvlink, network})));
+            offer.cluster, {gemm, experts, family_of(offer.cluster.extension->attention_library),
+                            nvlink, network})));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "cost/network/rack_placement.h"
 #include "cost/picoseconds.h"
 #include "planning/step/small_kernels.h"
+#include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/simulate/backend.h"
 
 namespace twinrank::simulate {
@@ -36,6 +37,13 @@ Layout as_a_block_sees(Block block, const Layout& layout) {
 /// Where they do not fill an NVLink domain evenly, one lies across its edge.
 int groups_to_time(int domain_gpus, int ranks, bool may_straddle) {
   return may_straddle && domain_gpus % ranks != 0 ? (domain_gpus / ranks) + 1 : 1;
+}
+
+/// Unfused attention describes its batched GEMMs as grouped ones, but they cost what plain ones do.
+Cluster with_batched_gemms(Cluster cluster) {
+  cluster.extension->experts.grouped = {};
+  cluster.sources["experts.grouped_efficiency"] = internal::source_of(cluster, "gemm.efficiency");
+  return cluster;
 }
 
 }  // namespace
@@ -170,7 +178,7 @@ BlockCost Regions::estimate_block(Block block, const Layout& layout, const Clust
 // continued from two shorter ones, which already leave their NVLink domain.
 BlockCost Regions::estimate_attention(const Layout& layout, const Cluster& placed,
                                       bool may_straddle) const {
-  const Cluster cluster = thinned(placed, layout.tp);
+  const Cluster cluster = with_batched_gemms(thinned(placed, layout.tp));
   const int ranks = std::max(8, 2 * domain_gpus_of(cluster));
   if (layout.context == Context::ulysses || layout.cp <= 2 * ranks) {
     return estimate_block(Block::attention, layout, cluster, layout.cp,

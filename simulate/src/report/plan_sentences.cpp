@@ -143,7 +143,7 @@ std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
   if (!best.fits_in_memory) return "More bandwidth would not help, since memory is the limit.";
   const std::string effect = fmt::format(
-      "With {:.0f}% less bandwidth on NVLink and the network, a step takes {} ({:+.1f}%)",
+      "With {:.0f}% less bandwidth within and between nodes, a step takes {} ({:+.1f}%)",
       100 * (1 - kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),
       best.seconds > 0 ? 100 * ((answer.seconds_on_weaker_links / best.seconds) - 1) : 0);
   if (!planned.options.budget_seconds || !best.is_feasible()) return effect + ".";

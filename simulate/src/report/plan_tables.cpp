@@ -163,6 +163,11 @@ std::string plan_text(const Planned& planned) {
       fmt::format("{}\n\n{}\nPredicted, not measured. Of {} candidates, {} were timed in full.\n",
                   bandwidth_sentence(planned, planned.featured_answer()), table_text(planned),
                   with_commas(planned.plan.considered), with_commas(planned.plan.timed));
+  // The list ends with a sentence for each offer.
+  const std::size_t offer = planned.plan.candidates[planned.featured_answer().best].offer;
+  const std::vector<std::string>& accuracy = planned.plan.accuracy;
+  if (accuracy.size() >= planned.options.offers.size())
+    text += accuracy[accuracy.size() - planned.options.offers.size() + offer] + "\n";
   return without_control_characters(text);
 }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "cost/network/rack_placement.h"
+#include "cost/prices/deepep.h"
+#include "cost/prices/kernel_evidence.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"
@@ -146,17 +149,18 @@ TextAndJson solver_section(const Solver& solver) {
              {"error_bound", solver.error_bound}}}}};
 }
 
-TextAndJson fit_error_section(const Prediction& prediction, const Cluster& cluster) {
+/// `used` are the families of the kernels. Those of the links are added here.
+TextAndJson fit_error_section(const Prediction& prediction, const Cluster& cluster,
+                              std::vector<internal::Family> used) {
   using enum internal::Family;
-  std::vector<internal::Family> used;
-  if (prediction.compute_time.count() > 0)
-    used = {gemm, family_of(cluster.extension->attention_library)};
   if (prediction.nvlink_traffic_bytes > 0) used.push_back(nvlink);
   if (prediction.network_traffic_bytes > 0) used.push_back(network);
   TextAndJson result{"", {{"fit_errors", Json::object()}}};
   if (!used.empty()) {
-    result.text = labelled("fit error", {fit_error_text(cluster, used),
-                                         "the median (and 90th percentile) on the fitted timings"});
+    result.text =
+        labelled("fit error",
+                 {fit_error_text(cluster, used),
+                  "as median (90th percentile), on the timings that the cluster was fitted to"});
   }
   for (const auto& [family, error] : cluster.extension->fit_errors) {
     result.json["fit_errors"][family] = {{"timings", error.timings},
@@ -175,14 +179,28 @@ TextAndJson caveats_section(const Prediction& prediction) {
           {{"extrapolations", prediction.extrapolations}, {"warnings", prediction.warnings}}};
 }
 
+/// What a report says beyond the prediction, where the trace is at hand.
+struct TraceFacts {
+  TextAndJson imbalance = {"", Json::object()};
+  std::vector<internal::Family> kernel_families;
+};
+
+/// Without the trace, any compute is taken to be GEMMs and attention.
+TraceFacts facts_of(const Prediction& prediction, const Cluster& cluster) {
+  if (prediction.compute_time.count() == 0) return {};
+  return {
+      .kernel_families = {internal::Family::gemm, family_of(cluster.extension->attention_library)}};
+}
+
 TextAndJson prediction_report(const Prediction& prediction, const Cluster& cluster,
-                              const TextAndJson& imbalance = {"", Json::object()}) {
+                              const TraceFacts& facts) {
   TextAndJson result{fmt::format("Predicted on {}, not measured\n", cluster.name),
                      {{"cluster", cluster.name}}};
   for (const TextAndJson& section :
-       {time_section(prediction), imbalance, critical_path_section(prediction),
+       {time_section(prediction), facts.imbalance, critical_path_section(prediction),
         memory_section(prediction, cluster.gpu), traffic_section(prediction, cluster),
-        solver_section(prediction.solver), fit_error_section(prediction, cluster),
+        solver_section(prediction.solver),
+        fit_error_section(prediction, cluster, facts.kernel_families),
         caveats_section(prediction)}) {
     result.text += section.text;
     result.json.update(section.json);
@@ -190,22 +208,37 @@ TextAndJson prediction_report(const Prediction& prediction, const Cluster& clust
   return result;
 }
 
+TextAndJson estimate_report(const Trace& trace, const Prediction& prediction,
+                            const Cluster& cluster) {
+  const internal::TraceData& data = trace.data();
+  TraceFacts facts{imbalance_section(kernel_time_by_rank(trace, cluster)),
+                   families_of(data.kernels, cluster)};
+  if (uses_deepep(data)) facts.kernel_families.push_back(internal::Family::deepep);
+  TextAndJson result = prediction_report(prediction, cluster, facts);
+  result.json["idle_gpus"] =
+      idle_gpus(cluster, data.world_size(),
+                scheduled_nodes_per_rack(cluster, data.world_size(), group_spans(data)));
+  return result;
+}
+
 }  // namespace
 
 std::string prediction_text(const Prediction& prediction, const Cluster& cluster) {
-  return prediction_report(prediction, cluster).text;
+  return prediction_report(prediction, cluster, facts_of(prediction, cluster)).text;
 }
 
 std::string prediction_json(const Prediction& prediction, const Cluster& cluster) {
-  return internal::json_text(prediction_report(prediction, cluster).json);
+  return internal::json_text(
+      prediction_report(prediction, cluster, facts_of(prediction, cluster)).json);
 }
 
 struct EstimateReport::Contents : TextAndJson {};
 
 EstimateReport::EstimateReport(const Trace& trace, const Prediction& prediction,
                                const Cluster& cluster)
-    : contents_(std::make_shared<const Contents>(Contents{prediction_report(
-          prediction, cluster, imbalance_section(kernel_time_by_rank(trace, cluster)))})) {}
+    : contents_(
+          std::make_shared<const Contents>(Contents{estimate_report(trace, prediction, cluster)})) {
+}
 
 std::string EstimateReport::text() const { return contents_->text; }
 

@@ -89,8 +89,8 @@ class ClusterFit {
   /// A sentence for each sign that the cluster's hardware is declared wrongly, with the keys to
   /// check: an efficiency at its bound or far too low, or a residual that stays large.
   const std::vector<std::string>& warnings() const { return warnings_; }
-  /// Whether the timings are clearly faster than the declared hardware can be. The fitted cluster
-  /// then predicts too slow, whatever its constants.
+  /// Whether the timings are clearly faster than the declared hardware can be, or several times
+  /// slower than any fit explains. The fitted cluster should then not be used.
   bool contradicts_hardware() const { return contradicts_hardware_; }
 
   /// The constants that changed, the residuals and the warnings.

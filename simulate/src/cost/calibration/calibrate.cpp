@@ -51,6 +51,7 @@ struct Sample {
 struct FittedConstant {
   std::size_t cluster;
   Setting setting;
+  Family family;
   /// The value before the fit, which is restored if no timing depends on the constant.
   double original;
   /// `start` in the formula above.
@@ -94,6 +95,7 @@ class Fitter {
         constant.value() = constant.original;
       } else {
         clusters_[constant.cluster].sources[constant.setting.key] = Source::fitted;
+        forget_fit_error(clusters_[constant.cluster], constant.family);
       }
     }
   }
@@ -105,6 +107,7 @@ class Fitter {
     const double start = std::isnormal(original) ? original : prior.value;
     FittedConstant constant{.cluster = cluster,
                             .setting = setting,
+                            .family = prior.family,
                             .original = original,
                             .start = start,
                             .sigmas = {prior.shared_spread, prior.own_spread}};

@@ -1,8 +1,10 @@
 // Fits one cluster to files of timings, and checks that the result explains them.
 
 #include <algorithm>
+#include <set>
 
 #include "cost/calibration/hardware_check.h"
+#include "cost/calibration/placed_run.h"
 #include "cost/calibration/predicted_timing.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/simulate/accuracy.h"
@@ -42,6 +44,20 @@ std::vector<Measured> group_by_cluster(const Cluster& target,
   return groups;
 }
 
+/// Someone who times only one library's attention runs that library, so estimates should price it.
+void choose_timed_attention_library(Cluster& cluster, std::span<const Timing> timings) {
+  using enum internal::AttentionLibrary;
+  std::set<internal::Family> families;
+  for (const Timing& timing : timings) {
+    if (std::holds_alternative<AttentionRun>(timing.run))
+      families.insert(place_run(timing, cluster).family);
+  }
+  if (internal::source_of(cluster, "attention.kernel") == Source::given) return;
+  for (const internal::AttentionLibrary library : {generic, cudnn, fa2}) {
+    if (families == std::set{family_of(library)}) cluster.extension->attention_library = library;
+  }
+}
+
 }  // namespace
 
 ClusterFit::ClusterFit(const Cluster& start, std::span<const std::vector<Timing>> files,
@@ -58,8 +74,9 @@ ClusterFit::ClusterFit(const Cluster& start, std::span<const std::vector<Timing>
   const std::vector<Timing>& own_timings = groups.front().timings;
   own_timings_ = own_timings.size();
   if (own_timings.empty()) return;
+  if (groups.size() == 1) choose_timed_attention_library(fitted_, own_timings);
   const double median = after_.emplace(own_timings, fitted_).median_error_percent();
-  HardwareDoubts doubts = check_hardware(fitted_, own_timings);
+  HardwareDoubts doubts = check_hardware(start_, fitted_, own_timings);
   if (median > kMostMedianErrorPercent) {
     internal::refuse(
         "the best fit is still off by {:.0f}% at the median; check that times are in microseconds, "

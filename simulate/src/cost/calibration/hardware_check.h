@@ -15,11 +15,13 @@ namespace twinrank::simulate {
 struct HardwareDoubts {
   /// One sentence for each doubt, which names the keys to check.
   std::vector<std::string> warnings;
-  /// Whether the timings are clearly faster than the declared hardware can be.
+  /// Whether the timings are clearly faster than the declared hardware can be, or several times
+  /// slower than any fit explains.
   bool is_contradicted = false;
 };
 
-/// `fitted` must have been fitted to `timings`.
-HardwareDoubts check_hardware(const Cluster& fitted, std::span<const Timing> timings);
+/// `fitted` is what a fit to `timings` made of `start`.
+HardwareDoubts check_hardware(const Cluster& start, const Cluster& fitted,
+                              std::span<const Timing> timings);
 
 }  // namespace twinrank::simulate

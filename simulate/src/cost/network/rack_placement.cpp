@@ -58,14 +58,19 @@ Cluster with_nodes_per_rack(Cluster cluster, int nodes) {
   return cluster;
 }
 
+int idle_gpus(const Cluster& cluster, int world_size, int nodes) {
+  const int filled_racks = world_size / (nodes * ranks_per_node(cluster));
+  return filled_racks * (cluster.nodes_per_nvlink_domain - nodes) * cluster.gpus_per_node;
+}
+
 std::optional<std::string> idle_gpus_note(const Cluster& cluster, int world_size, int nodes) {
   if (nodes == cluster.nodes_per_nvlink_domain) return std::nullopt;
   const int rack_ranks = nodes * ranks_per_node(cluster);
-  const std::int64_t racks = internal::divide_up(world_size, rack_ranks);
-  const int rack_gpus = cluster.nodes_per_nvlink_domain * cluster.gpus_per_node;
   return fmt::format(
-      R"({} GPUs are idle: the job takes {} racks, and uses {} of each rack's {} GPUs so that its groups stay within racks; placement = "packed" fills the racks)",
-      (racks * rack_gpus) - world_size, racks, rack_ranks, rack_gpus);
+      "{} GPUs are idle: the job takes {} racks, and uses {} of each rack's {} GPUs so that its "
+      "groups stay within racks; placement = \"packed\" fills the racks",
+      idle_gpus(cluster, world_size, nodes), internal::divide_up(world_size, rack_ranks),
+      rack_ranks, cluster.nodes_per_nvlink_domain * cluster.gpus_per_node);
 }
 
 }  // namespace twinrank::simulate

@@ -26,7 +26,9 @@ int scheduled_nodes_per_rack(const Cluster& cluster, int world_size,
 /// The cluster as a job sees it that uses only `nodes` nodes of each NVLink domain.
 Cluster with_nodes_per_rack(Cluster cluster, int nodes);
 
-/// Counts the GPUs that such a job leaves idle, in a sentence. Absent if it uses every node.
+/// The GPUs that such a job leaves idle in the racks that it fills.
+int idle_gpus(const Cluster& cluster, int world_size, int nodes);
+/// The same count, in a sentence that gives the reason. Absent if the job uses every node.
 std::optional<std::string> idle_gpus_note(const Cluster& cluster, int world_size, int nodes);
 
 }  // namespace twinrank::simulate

@@ -1,6 +1,7 @@
 #include "cost/prices/deepep.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cost/prices/nccl_sends.h"
 #include "twinrank/core/internal/deepep_nodes.h"
@@ -64,13 +65,16 @@ double deepep_seconds(const internal::DeepEpRun& run, const Cluster& cluster) {
   const double copy_bytes =
       static_cast<double>(run.tokens) * static_cast<double>(run.hidden) * (run.is_combine ? 2 : 1);
   const double to_ranks_bytes = copy_bytes * mean_destinations(run, nodes * node_ranks);
-  const double to_nodes_bytes = copy_bytes * mean_destinations(run, nodes);
+  const double domains =
+      std::ceil(nodes * node_ranks / cluster.gpus_per_node / cluster.nodes_per_nvlink_domain);
+  const double to_domains_bytes = copy_bytes * mean_destinations(run, domains);
   const double port = internal::port_bytes_per_second(cluster) * cluster.nvlink.efficiency;
-  // The copy for a rank's own node or for itself crosses no link.
+  // The copy for a rank's own NVLink domain, or for itself, crosses no link.
   return (run.is_combine ? model.combine_seconds : model.dispatch_seconds) +
-         std::max({to_ranks_bytes / deepep_bytes_per_second(cluster, run.multiprocessors),
-                   to_ranks_bytes * (1 - (1 / node_ranks)) / port,
-                   to_nodes_bytes * (1 - (1 / nodes)) / network_send_bytes_per_second(cluster)});
+         std::max(
+             {to_ranks_bytes / deepep_bytes_per_second(cluster, run.multiprocessors),
+              to_ranks_bytes * (1 - (1 / node_ranks)) / port,
+              to_domains_bytes * (1 - (1 / domains)) / network_send_bytes_per_second(cluster)});
 }
 
 }  // namespace twinrank::simulate

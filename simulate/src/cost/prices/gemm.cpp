@@ -61,7 +61,7 @@ struct GemmKernels {
     }
     if (gemm.grouped) {
       flops_per_second *= grouped.efficiency;
-      tile_overhead_terms = grouped.tile_overhead_terms;
+      tile_overhead_terms *= grouped.tile_overhead;
       least_k_seconds = 0;
     }
     // The timings of small scaled and grouped GEMMs grow with K, which shows that K is not split.

@@ -155,18 +155,27 @@ class AlgorithmChooser {
     // A member also copies its own shard, which takes `local_copy` of the time of sending it.
     const double copied_bytes =
         is_rooted() ? 0 : cluster_.nvlink.local_copy * size_bytes_ / members();
-    const double transfer = std::max((most_bytes + copied_bytes) / protocol.nvlink_bytes_per_second,
-                                     most_bytes / protocol.network_bytes_per_second);
+    const double port_transfer = (most_bytes + copied_bytes) / protocol.nvlink_bytes_per_second;
+    const double transfer = std::max(port_transfer, most_bytes / protocol.network_bytes_per_second);
     double hops = passes * pass_seconds(protocol);
     if (protocol.overlaps_hops && spans_domains() && !is_rooted())
       hops = std::hypot(hops, transfer) - transfer;
-    return with_hops({.algorithm = "ring",
-                      .protocol = protocol.name,
-                      .transfer_seconds = transfer,
-                      .latency_seconds = protocol.start_seconds,
-                      .nvlink_bytes = mean_bytes,
-                      .network_bytes = mean_bytes},
-                     hops, cluster_.network.ring_pipeline_seconds);
+    CollectivePlan plan = with_hops({.algorithm = "ring",
+                                     .protocol = protocol.name,
+                                     .transfer_seconds = transfer,
+                                     .latency_seconds = protocol.start_seconds,
+                                     .nvlink_bytes = mean_bytes,
+                                     .network_bytes = mean_bytes},
+                                    hops, cluster_.network.ring_pipeline_seconds);
+    if (spans_domains()) {
+      // However much the network hides, a ring takes no less than its part within one domain.
+      const double near_hops =
+          passes * (layout_.max_members_per_domain - 1) * protocol.nvlink_hop_seconds;
+      const double near_seconds =
+          near_hops + (cluster_.nvlink.ramp * std::sqrt(port_transfer * near_hops));
+      plan.latency_seconds = std::max(plan.latency_seconds, protocol.start_seconds + near_seconds);
+    }
+    return plan;
   }
 
   /// The data is reduced up and then broadcast down, so it crosses each link twice. Within a domain

@@ -5,11 +5,13 @@
 #include "cost/replay/explain.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <optional>
 
+#include "cost/network/rack_placement.h"
 #include "cost/prices/deepep.h"
-#include "cost/prices/unmeasured_kernels.h"
+#include "cost/prices/kernel_evidence.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/deepep_nodes.h"
 #include "twinrank/core/internal/format.h"
@@ -137,7 +139,13 @@ std::optional<std::string> deepep_warning(const Replayed& run) {
          run.topology.location_of(together).domain == run.topology.location_of(0).domain) {
     ++together;
   }
-  const int fitting = std::gcd(group, together);
+  int fitting = std::gcd(group, together);
+  // On racks, the placement would follow a larger node size.
+  const Cluster& cluster = run.topology.cluster();
+  for (int size = fitting + 1; size <= together; ++size) {
+    const int nodes = scheduled_nodes_per_rack(cluster, world, std::array{size});
+    if (group % size == 0 && nodes * ranks_per_node(cluster) % size == 0) fitting = size;
+  }
   const int used = internal::deepep_node_size(group, parameters.integer_or("ranks_per_node", 0));
   if (used == fitting) return std::nullopt;
   return fmt::format(

@@ -119,7 +119,8 @@ Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
                             const EstimateOptions& options) {
   const int world_size = trace.data().world_size();
   const int nodes = scheduled_nodes_per_rack(cluster, world_size, group_spans(trace.data()));
-  Cluster placed = with_nodes_per_rack(cluster, nodes);
+  Cluster placed =
+      nodes < cluster.nodes_per_nvlink_domain ? with_nodes_per_rack(cluster, nodes) : cluster;
   if (uses_deepep(trace.data())) placed.gpu.overlap_slowdown = deepep_share_of_sms(cluster);
   const Replay replay(trace.data(), placed, options);
   std::optional<Prediction> prediction = replay.by_rounds();

@@ -24,10 +24,9 @@ enum class Precision : std::uint8_t {
 
 /// How a grouped GEMM differs from a plain one in the same precision.
 struct GroupedGemmModel {
-  /// Relative to the plain GEMM's.
+  /// Both multiply the plain GEMM's.
   double efficiency = 1;
-  /// This replaces the plain GEMM's.
-  double tile_overhead_terms = 0;
+  double tile_overhead = 1;
 };
 
 /// How GEMMs in one of the scaled precisions differ from those that `Cluster::gemm` describes.

@@ -78,10 +78,14 @@ Family family_of(AttentionLibrary library);
 /// The family's name in `family_names`.
 std::string family_name(Family family);
 /// What a family's timings are of, for messages: "FP8 and FP4 GEMMs".
-std::string_view timed_operations(Family family);
+std::string_view timed_operations(Family family, const Cluster& cluster);
+
+/// For when a family's constants or hardware change. That also voids the errors of the families
+/// whose formulas use them.
+void forget_fit_error(Cluster& cluster, Family family);
 
 /// The median error that the cluster's fit left in each family, and in brackets the 90th
-/// percentile: "GEMMs 5% (16%), network unknown".
+/// percentile: "GEMMs 5% (16%), network collectives unknown".
 std::string fit_error_text(const Cluster& cluster, const std::vector<Family>& families);
 
 /// Where a setting's value came from. A key that the cluster does not list counts as `given`.

@@ -1,4 +1,4 @@
-#include "cost/prices/unmeasured_kernels.h"
+#include "cost/prices/kernel_evidence.h"
 
 #include <set>
 
@@ -67,17 +67,29 @@ std::vector<std::string> kinds_not_fitted(const KernelKinds& has, const Cluster&
   for (const Precision precision : has.grouped_gemms) {
     const std::string name(precision_name(precision));
     unless_fitted((precision == Precision::unscaled ? "experts" : name) + ".grouped_efficiency",
-                  "grouped GEMMs in " + name);
+                  precision == Precision::unscaled ? "grouped GEMMs" : "grouped GEMMs in " + name);
   }
   const internal::Family attention = family_of(cluster.extension->attention_library);
   if (has.attention)
-    unless_fitted(family_name(attention) + ".efficiency", timed_operations(attention));
+    unless_fitted(family_name(attention) + ".efficiency", timed_operations(attention, cluster));
   if (has.attention_backward)
     unless_fitted(family_name(attention) + ".backward_efficiency", "attention's backward pass");
   return lines;
 }
 
 }  // namespace
+
+std::vector<internal::Family> families_of(std::span<const trace::Kernel> kernels,
+                                          const Cluster& cluster) {
+  using enum internal::Family;
+  const KernelKinds has(kernels);
+  std::vector<internal::Family> families;
+  if (has.gemms.contains(Precision::unscaled)) families.push_back(gemm);
+  if (has.gemms.size() > has.gemms.count(Precision::unscaled)) families.push_back(scaled_gemm);
+  if (!has.grouped_gemms.empty()) families.push_back(experts);
+  if (has.attention) families.push_back(family_of(cluster.extension->attention_library));
+  return families;
+}
 
 std::vector<std::string> unmeasured_kernels(std::span<const trace::Kernel> kernels,
                                             const Cluster& cluster) {
