@@ -58,7 +58,8 @@ TEST(TimingRows, GiveALayerOfExperts) {
                          cells + ",9\n");
     };
   };
-  const auto run = whole_run<internal::ExpertsRun>(reading("fp8,64,32,16,2,8,4,power_law_1.2")(), 0);
+  const auto run =
+      whole_run<internal::ExpertsRun>(reading("fp8,64,32,16,2,8,4,power_law_1.2")(), 0);
   EXPECT_EQ(run.power_law, 1.2);
   EXPECT_EQ(std::tuple(run.precision, run.top_k, run.etp, run.ep),
             std::tuple(Precision::fp8, 2, 1, 4));
