@@ -1,6 +1,8 @@
 // End-to-end tests of estimate, collective, calibrate and accuracy, and limits on the cost model's
 // error against published timings.
 
+#include <fmt/format.h>
+
 #include <filesystem>
 
 #include "command_fixture.h"
@@ -142,8 +144,8 @@ TEST_F(Published, PredictsHundredsOfNodesFromAFitToSixteen) {
   for (const std::string site : {"leonardo", "perlmutter"}) {
     // The first column is the site, and the third the number of nodes.
     const auto select = [&](const std::string& nodes) {
-      return "awk -F, 'NR == 1 || ($1 ~ /^" + site + "/ && $3 " + nodes + ")' " +
-             file("large-jobs.csv");
+      return fmt::format("awk -F, 'NR == 1 || ($1 ~ /^{}/ && $3 {})' {}", site, nodes,
+                         file("large-jobs.csv"));
     };
     in_folder(select("<= 16") + ">few.csv; " + select("> 16") + ">many.csv");
     const nlohmann::json fit =

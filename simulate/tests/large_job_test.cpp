@@ -148,7 +148,7 @@ TEST(Racks, KeepEachGroupOnNvlinkUnlessThePlacementIsGiven) {
 TEST(Racks, ArePlannedAsIfTheyHadOnlyTheNodesThatAreUsed) {
   const auto plan_on = [](const Cluster& cluster) {
     return simulate::plan_training(
-        {data::load_model("qwen3-30b-a3b"), 4096, 4096 * 512,
+        {data::load_model("qwen3-30b-a3b"), 4096, std::int64_t{4096} * 512,
          "tp=1,cp=1,pp=2,dp=64,ep=16,micro_batch=1,interleave=1,sharding=optimizer,recompute=none"},
         {{{cluster}}});
   };

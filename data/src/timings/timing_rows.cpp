@@ -170,9 +170,10 @@ class TimedRow {
 
   Timing experts() const {
     const DType dtype = gemm_dtype();
-    if (dtype == DType::float32)
+    if (dtype == DType::float32) {
       table_.refuse(row_, "dtype",
                     "time the experts in bfloat16, float16, fp8, fp8_block or nvfp4");
+    }
     const std::int64_t experts = size("experts", kMaxTimedExperts);
     const std::int64_t intermediate = size("intermediate");
     const internal::ExpertsRun run{.precision = precision(),

@@ -91,7 +91,8 @@ class TimedRuns {
 
 class HardwareCheck {
  public:
-  HardwareCheck(const Cluster& fitted, HardwareDoubts& doubts) : fitted_(fitted), doubts_(doubts) {}
+  HardwareCheck(Cluster fitted, HardwareDoubts& doubts)
+      : fitted_(std::move(fitted)), doubts_(doubts) {}
 
   void check_family(Family family, const TimedRuns& runs) {
     const double ratio = runs.ratio_of_longest(fitted_);

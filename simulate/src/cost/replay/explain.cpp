@@ -111,9 +111,10 @@ void add_busiest_links(const Replayed& run, Prediction& prediction) {
 std::vector<std::string> extrapolations_of(const Replayed& run) {
   const Cluster& cluster = run.topology.cluster();
   std::vector<std::string> extrapolations = run.traffic.usage.extrapolations(cluster);
-  if (!internal::has_nvlink(cluster) && run.traffic.bytes.nvlink > 0)
+  if (!internal::has_nvlink(cluster) && run.traffic.bytes.nvlink > 0) {
     extrapolations.emplace_back(
         "PCIe: switches' uplinks and the link between CPUs are not modelled");
+  }
   if (uses_deepep(run.trace) &&
       internal::source_of(cluster, "deepep.sm_bandwidth") != Source::fitted)
     extrapolations.emplace_back("DeepEP's exchanges: not measured");

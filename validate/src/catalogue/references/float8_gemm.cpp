@@ -51,7 +51,7 @@ Matrix with_quantization_error(const Matrix& matrix) {
   // Rounding a scale up to a power of two can double it. A backward pass quantises some operands a
   // second time.
   Roundoff roundoff = Roundoff::of(Format::kDType) * 2;
-  roundoff.underflow *= square(2 * amax / codes_of(Format{}).largest());
+  roundoff.underflow *= square(2 * amax / decltype(codes_of(Format{}))::largest());
   return matrix.rounded(roundoff);
 }
 
