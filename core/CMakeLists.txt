@@ -17,6 +17,7 @@ twinrank_library(core
   src/algorithms/ring_schedule.cpp
   src/algorithms/sequence_parallel.cpp
   src/algorithms/ulysses_attention.cpp
+  src/architecture.cpp
   src/array.cpp
   src/catalogue/attention_entries.cpp
   src/catalogue/attention_workload.cpp

@@ -52,7 +52,10 @@ const Factors& factors_of(Unit unit) {
               {"s", 1},
               {"m", 60},
               {"min", 60},
-              {"h", 3600}},
+              {"h", 3600},
+              {"d", 86'400},
+              {"w", 7 * 86'400},
+              {"y", 365.25 * 86'400}},
       prefixed({"B"}, /*factor=*/1, /*binary_too=*/true), rate_factors(),
       prefixed({"FLOP/s", "FLOPS", "FLOPs"}, /*factor=*/1, /*binary_too=*/false)};
   return kFactors.at(static_cast<std::size_t>(unit));
