@@ -3,6 +3,7 @@
 // What a training framework fuses, keeps and overlaps, and the constants that were fitted to
 // published runs. The files in simulate/frameworks/ explain each field.
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -16,7 +17,19 @@ enum class CrossEntropy : std::uint8_t { fused, float32_in_place, autograd };
 /// How the weights get their low-precision copies.
 enum class QuantizedWeights : std::uint8_t { primary, cached, recast };
 
+/// The kinds of run whose errors differ.
+enum class RunKind : std::uint8_t { dense, long_context, moe };
+
+/// The absolute error of predicted step times on published runs that the fit left out.
+struct StepError {
+  double runs = 0;
+  double median_percent = 0;
+  double p90_percent = 0;
+};
+
 struct Framework {
+  const StepError& error_of(RunKind kind) const { return errors.at(static_cast<std::size_t>(kind)); }
+
   std::string name;
   /// Pins that apply to the keys which the user leaves open.
   std::string layout;
@@ -30,6 +43,7 @@ struct Framework {
   bool pipeline_keeps_weights = false;
 
   // For each parameter.
+  double weight_bytes = 0;
   double master_weight_bytes = 0;
   double gradient_bytes = 0;
   double reduced_gradient_bytes = 0;
@@ -45,6 +59,8 @@ struct Framework {
   double ep_overlap_exposed = 0;
   double launch_seconds = 0;
   double step_seconds = 0;
+
+  std::array<StepError, 3> errors{};
 };
 
 /// Throws InputError for an unknown name.

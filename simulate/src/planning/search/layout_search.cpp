@@ -1,79 +1,193 @@
-#include "planning/layout_search.h"
+#include "planning/search/layout_search.h"
 
 #include <queue>
+
+#include "planning/step/step_time.h"
 
 namespace twinrank::simulate {
 namespace {
 
-/// A layout, and what is known of the figure that is to be least.
-struct Bounded {
-  auto operator<=>(const Bounded&) const = default;
+/// How much of a node of the search is chosen and priced. Each level gives a higher lower bound.
+enum class Level : std::uint8_t { split, schedule, sharding, timed };
+
+struct SearchNode {
+  /// Ties go to the node that is least far, and then to the earlier layout.
+  bool operator>(const SearchNode& other) const {
+    return std::tie(bound, level, place) > std::tie(other.bound, other.level, other.place);
+  }
 
   double bound = 0;
-  std::size_t layout = 0;
-  Knowledge knowledge = Knowledge::sizes;
+  Level level = Level::split;
+  /// Indices of the family, and of its split, schedule and sharding.
+  std::array<std::size_t, 4> place{};
+  const ModelCosts* costs = nullptr;
+  Layout layout;
 };
 
-using LeastFirst = std::priority_queue<Bounded, std::vector<Bounded>, std::greater<>>;
+using LeastFirst = std::priority_queue<SearchNode, std::vector<SearchNode>, std::greater<>>;
 
-Knowledge next_after(Knowledge knowledge) {
-  return static_cast<Knowledge>(static_cast<int>(knowledge) + 1);
+/// Calls `visit` with a node for each split of each family, whose bound is not yet set.
+void for_each_split(std::span<const LayoutFamily> families, PricedModel& model, const auto& visit) {
+  for (std::size_t family = 0; family < families.size(); ++family) {
+    for (std::size_t split = 0; split < families[family].splits.size(); ++split) {
+      const Layout& layout = families[family].splits[split];
+      visit(SearchNode{0, Level::split, {family, split}, &model.costs_of(layout), layout});
+    }
+  }
+}
+
+/// The nodes of the next level, which choose a schedule or a sharding.
+void for_each_child(std::span<const LayoutFamily> families, const SearchNode& node,
+                    const auto& visit) {
+  const LayoutFamily& family = families[node.place[0]];
+  const bool chooses_schedule = node.level == Level::split;
+  SearchNode child = node;
+  child.level = chooses_schedule ? Level::schedule : Level::sharding;
+  for (std::size_t i = 0; i < (chooses_schedule ? family.schedules : family.shardings).size(); ++i) {
+    child.place[chooses_schedule ? 2 : 3] = i;
+    child.layout = family.layout(child.place[1], child.place[2], child.place[3]);
+    visit(child);
+  }
+}
+
+double median_error_of(const TrainingWork& work) {
+  return work.settings.framework.error_of(work.kind()).median_percent / 100;
 }
 
 }  // namespace
 
-TrainingStep LayoutSearch::step_of(const Layout& layout, Knowledge knowledge) {
-  return {job_, layout, space_.chunks_of(layout), regions_, knowledge};
+/// The open nodes of one search for the fastest layouts.
+class LayoutSearch::Frontier {
+ public:
+  Frontier(LayoutSearch& search, std::span<const LayoutFamily> families, SearchLimits limits)
+      : search_(search), model_(search.model_), families_(families), limits_(limits) {
+    // The mean stage does its share of every micro-batch, and some micro-batch visits every stage.
+    for_each_split(families, model_, [&](const SearchNode& node) {
+      const PassSeconds& total = node.costs->total_seconds;
+      const double shares = 1.0 * model_.work.micro_batches(node.layout) / node.layout.pp;
+      add(node, std::max(shares * total.steady(), total.steady() - total.weight_gradient));
+    });
+  }
+
+  std::optional<Layout> next_best() {
+    while (!open_.empty()) {
+      const SearchNode node = open_.top();
+      const bool is_done = node.level == Level::timed;
+      open_.pop();
+      if (is_done) return node.layout;
+      refine(node);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // A layout that misses the budget comes after all that meet it. Without pruning, every bound is 0.
+  void add(SearchNode node, double seconds, double extrapolated_share = 0) {
+    const double doubt = seconds > limits_.budget_seconds ? 1 : extrapolated_share;
+    const bool counts = model_.work.job.prunes || node.level == Level::timed;
+    node.bound = counts ? seconds * (1 + (doubt * median_error_of(model_.work))) : 0;
+    open_.push(node);
+  }
+
+  void refine(SearchNode node) {
+    if (node.level == Level::sharding) {
+      const StepParts step(model_, *node.costs, node.layout);
+      const StepTime time(step);
+      const double seconds = time.seconds();
+      ++search_.timed_;
+      node.level = Level::timed;
+      add(node, seconds, std::min(1.0, time.extrapolated_seconds() / seconds));
+      return;
+    }
+    for_each_child(families_, node, [&](SearchNode child) {
+      StepParts step(model_, *child.costs, child.layout);
+      if (child.level == Level::schedule) {
+        add(child, least_pipeline_seconds(step));
+      } else if (search_.recomputation_.fit(step, limits_.room_bytes)) {
+        child.layout = step.layout;
+        add(child, StepTime(step).least_seconds());
+      }
+    });
+  }
+
+  LayoutSearch& search_;
+  PricedModel& model_;
+  std::span<const LayoutFamily> families_;
+  SearchLimits limits_;
+  LeastFirst open_;
+};
+
+std::vector<WeighedCandidate> LayoutSearch::best(std::span<const LayoutFamily> families,
+                                                 SearchLimits limits) {
+  Frontier frontier(*this, families, limits);
+  std::vector<WeighedCandidate> found;
+  while (std::ssize(found) < model_.work.job.layouts_per_count) {
+    const std::optional<Layout> layout = frontier.next_best();
+    if (!layout) break;
+    found.push_back(candidate_of(*layout));
+  }
+  return found;
 }
 
-Candidate LayoutSearch::candidate_of(const TrainingStep& step, const Layout& layout) const {
-  Candidate candidate = step.explained();
-  const std::vector<std::int64_t> layers = space_.layers_of(layout);
-  if (std::ranges::min(layers) != std::ranges::max(layers)) candidate.layout.set("stages", layers);
-  return candidate;
-}
-
-std::vector<Candidate> LayoutSearch::fastest(std::span<const Layout> layouts, double room_bytes) {
+// No layout needs less than FSDP's state, and what its largest unit holds for a moment.
+WeighedCandidate LayoutSearch::smallest(std::span<const LayoutFamily> families) {
   LeastFirst open;
-  std::map<std::size_t, TrainingStep> finished;
-  const auto learn = [&](std::size_t layout, Knowledge knowledge) {
-    TrainingStep step = step_of(layouts[layout], knowledge);
-    if (knowledge == Knowledge::all) ++timed_;
-    if (step.memory().total_bytes() > room_bytes) return;
-    open.push({step.seconds(), layout, knowledge});
-    if (knowledge == Knowledge::all) finished.emplace(layout, std::move(step));
-  };
-  for (std::size_t i = 0; i < layouts.size(); ++i)
-    learn(i, job_.prunes ? Knowledge::sizes : Knowledge::all);
-
-  std::vector<Candidate> best;
-  while (!open.empty() && std::ssize(best) < job_.layouts_per_count) {
-    const auto [bound, layout, knowledge] = open.top();
+  for_each_split(families, model_, [&](SearchNode node) {
+    if (model_.work.job.prunes) node.bound = least_memory_bytes(model_.work, *node.costs, node.layout);
+    open.push(node);
+  });
+  std::optional<SearchNode> least;
+  double least_seconds = kUnlimited;
+  while (!open.empty() && (!least || open.top().bound <= least->bound)) {
+    SearchNode node = open.top();
     open.pop();
-    if (knowledge == Knowledge::all) {
-      best.push_back(candidate_of(finished.at(layout), layouts[layout]));
-    } else {
-      learn(layout, next_after(knowledge));
+    if (node.level != Level::sharding) {
+      for_each_child(families, node, [&](const SearchNode& child) { open.push(child); });
+      continue;
+    }
+    StepParts step(model_, *node.costs, node.layout);
+    if (least && least_state_bytes(step) > least->bound) continue;
+    node.bound = recomputation_.minimise_memory(step);
+    node.layout = step.layout;
+    if (least && node.bound > least->bound) continue;
+    const double seconds = StepTime(step).least_seconds();
+    if (!least || std::tie(node.bound, seconds, node.place) <
+                      std::tie(least->bound, least_seconds, least->place)) {
+      std::tie(least, least_seconds) = std::pair(node, seconds);
     }
   }
-  return best;
+  ++timed_;
+  return candidate_of(least.value_or(SearchNode{}).layout);
 }
 
-Candidate LayoutSearch::smallest(std::span<const Layout> layouts) {
-  LeastFirst open;
-  const auto learn = [&](std::size_t layout, Knowledge knowledge) {
-    open.push({step_of(layouts[layout], knowledge).memory().total_bytes(), layout, knowledge});
-  };
-  for (std::size_t i = 0; i < layouts.size(); ++i)
-    learn(i, job_.prunes ? Knowledge::sizes : Knowledge::units);
-  while (open.top().knowledge == Knowledge::sizes) {
-    const std::size_t layout = open.top().layout;
-    open.pop();
-    learn(layout, Knowledge::units);
-  }
-  ++timed_;
-  const Layout& layout = layouts[open.top().layout];
-  return candidate_of(step_of(layout), layout);
+double LayoutSearch::seconds_of(const Layout& layout) {
+  return StepTime(StepParts(model_, model_.costs_of(layout), layout)).seconds();
+}
+
+Timeline LayoutSearch::timeline_of(const Layout& layout) {
+  return StepTime(StepParts(model_, model_.costs_of(layout), layout)).timeline();
+}
+
+WeighedCandidate LayoutSearch::candidate_of(const Layout& layout) {
+  const StepParts step(model_, model_.costs_of(layout), layout);
+  const StepMemory memory = peak_memory(step);
+  Candidate candidate{.gpus = layout.gpus(),
+                      .layout = to_parameters(layout),
+                      .peak_memory_bytes = memory.total_bytes(),
+                      .memory_parts = {{"weights", memory.weight_bytes},
+                                       {"gradients", memory.gradient_bytes},
+                                       {"optimizer", memory.optimizer_bytes},
+                                       {"activations", memory.activation_bytes},
+                                       {"buffers", memory.buffer_bytes}}};
+  const StepTime time(step);
+  time.explain(candidate);
+  const TrainingWork& work = model_.work;
+  candidate.flops_per_second = work.flops_per_token * static_cast<double>(work.job.tokens_per_step) /
+                               candidate.seconds / layout.gpus();
+  const std::vector<std::int64_t>& layers = step.pipeline.layers_of_chunks;
+  if (std::ranges::min(layers) != std::ranges::max(layers)) candidate.layout.set("stages", layers);
+  const double share = std::min(1.0, time.extrapolated_seconds() / candidate.seconds);
+  return {std::move(candidate), 1 + (share * median_error_of(work)), share};
 }
 
 }  // namespace twinrank::simulate

@@ -1,34 +1,45 @@
 #pragma once
 
-// Finds the best layouts by branch and bound. A layout is estimated further only while its lower
-// bound is the least of all, so most never get past their sizes.
+// Finds the best layouts on one count of GPUs, by branch and bound. A set of layouts is expanded,
+// or a layout priced further, only while its lower bound is the least of all.
 
 #include <atomic>
 
-#include "planning/layout_space.h"
-#include "planning/training_step.h"
+#include "planning/choice.h"
+#include "planning/search/layout_space.h"
+#include "planning/search/recomputation.h"
 
 namespace twinrank::simulate {
+
+struct SearchLimits {
+  double room_bytes = 0;
+  double budget_seconds = kUnlimited;
+};
 
 /// On one cluster. Any thread may use it.
 class LayoutSearch {
  public:
-  LayoutSearch(const TrainingJob& job, const LayoutSpace& space, const Cluster& cluster)
-      : job_(job), space_(space), regions_(job.model, job.sequence_tokens, cluster) {}
+  LayoutSearch(const TrainingWork& work, const RecomputationChoices& recomputation,
+               Pipelines& pipelines, const Cluster& cluster)
+      : recomputation_(recomputation), model_(work, pipelines, cluster) {}
 
-  /// Of those that fit, the fastest first.
-  std::vector<Candidate> fastest(std::span<const Layout> layouts, double room_bytes);
-  Candidate smallest(std::span<const Layout> layouts);
+  /// Of those that fit, the best first. A layout's time counts for more where it rests on
+  /// extrapolated collectives, by at most the model's median error.
+  std::vector<WeighedCandidate> best(std::span<const LayoutFamily> families, SearchLimits limits);
+  /// The one that needs the least memory.
+  WeighedCandidate smallest(std::span<const LayoutFamily> families);
 
-  TrainingStep step_of(const Layout& layout, Knowledge knowledge = Knowledge::all);
+  double seconds_of(const Layout& layout);
+  Timeline timeline_of(const Layout& layout);
   std::int64_t timed() const { return timed_; }
 
  private:
-  Candidate candidate_of(const TrainingStep& step, const Layout& layout) const;
+  class Frontier;
 
-  const TrainingJob& job_;
-  const LayoutSpace& space_;
-  Regions regions_;
+  WeighedCandidate candidate_of(const Layout& layout);
+
+  const RecomputationChoices& recomputation_;
+  PricedModel model_;
   std::atomic<std::int64_t> timed_ = 0;
 };
 

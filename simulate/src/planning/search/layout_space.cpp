@@ -1,10 +1,11 @@
-#include "planning/layout_space.h"
+#include "planning/search/layout_space.h"
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
+#include "planning/search/layout_rules.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -25,13 +26,12 @@ std::vector<int> divisors_of(std::int64_t number) {
   return divisors;
 }
 
-/// Replaces each layout by one for each value of a field.
+/// Replaces each layout by one for each of `values(layout)`.
 template <typename Field>
-void vary(std::vector<Layout>& layouts, Field Layout::* field, const std::vector<int>& values) {
+void vary_by(std::vector<Layout>& layouts, Field Layout::* field, const auto& values) {
   std::vector<Layout> varied;
-  varied.reserve(layouts.size() * values.size());
   for (Layout layout : layouts) {
-    for (const int value : values) {
+    for (const int value : values(layout)) {
       layout.*field = static_cast<Field>(value);
       varied.push_back(layout);
     }
@@ -39,43 +39,111 @@ void vary(std::vector<Layout>& layouts, Field Layout::* field, const std::vector
   layouts = std::move(varied);
 }
 
+template <typename Field>
+void vary(std::vector<Layout>& layouts, Field Layout::* field, const std::vector<int>& values) {
+  vary_by(layouts, field, [&](const Layout&) -> const std::vector<int>& { return values; });
+}
+
+/// Where a choice makes no difference, one value stands for all.
+std::vector<int> if_it_matters(bool matters, std::vector<int> values) {
+  if (!matters) values.resize(1);
+  return values;
+}
+
+/// The powers of two up to 8, and every count of chunks that divides the layers evenly, give or
+/// take the room that the embedding and the head need.
+std::vector<int> usual_interleaves(std::int64_t layers, int pp) {
+  constexpr int kMostInterleave = 32;
+  constexpr int kMostSpareLayers = 3;
+  std::vector<int> values;
+  for (int value = 1; value <= (pp == 1 ? 1 : kMostInterleave); ++value) {
+    const std::int64_t chunks = std::int64_t{pp} * value;
+    if (8 % value == 0 || (internal::divide_up(layers, chunks) * chunks) - layers <= kMostSpareLayers)
+      values.push_back(value);
+  }
+  return values;
+}
+
+/// Hybrid sharding is tried within a node, a rack, and a few hundred GPUs.
+std::vector<int> usual_replicas(const Layout& mesh) {
+  std::vector<int> values;
+  for (const int gpus : {512, 64, 8}) {
+    if (mesh.stage_gpus() > gpus && gpus > mesh.tp && mesh.stage_gpus() % gpus == 0)
+      values.push_back(mesh.stage_gpus() / gpus);
+  }
+  return values;
+}
+
+Pins pins_of(const TrainingWork& work) {
+  Pins pins(work.job.layout);
+  pins.fill_from(Pins(work.settings.framework.layout));
+  const double layers = std::accumulate(pins.stages().begin(), pins.stages().end(), 0.0);
+  if (!pins.stages().empty() && layers != static_cast<double>(work.units.layers()))
+    refuse("stages add up to {} layers; make that the model's {}", layers, work.units.layers());
+  return pins;
+}
+
 }  // namespace
 
-LayoutSpace::LayoutSpace(const TrainingJob& job)
-    : job_(job),
-      sequences_(job.tokens_per_step / job.sequence_tokens),
-      pins_(internal::with_error_context("the layout",
-                                         [&] { return Pins(job.layout, job.model.layers); })) {
-  const auto [mildest, closest] = add_meshes(meshes(pins_.values_or("gpus", {})));
-  if (mildest.passed < 0) {
-    refuse("no tp x cp x pp x dp gives the GPUs that {} allows; change the count, or pin less",
-           internal::in_quotes(job.layout));
+std::int64_t LayoutFamily::size() const {
+  return std::ssize(splits) * std::ssize(schedules) * std::ssize(shardings);
+}
+
+Layout LayoutFamily::layout(std::size_t split, std::size_t schedule, std::size_t sharding) const {
+  Layout whole = splits[split];
+  whole.schedule = schedules[schedule].schedule;
+  whole.interleave = schedules[schedule].interleave;
+  whole.sharding = shardings[sharding].sharding;
+  whole.dp_replicate = shardings[sharding].dp_replicate;
+  whole.dp_overlap = shardings[sharding].dp_overlap;
+  return whole;
+}
+
+LayoutSpace::LayoutSpace(const TrainingWork& work)
+    : work_(work), pins_(internal::with_error_context("the layout", [&] { return pins_of(work); })) {
+  const std::vector<Layout> all = meshes(pins_.values_or("gpus", {}));
+  add_meshes(all);
+  if (meshes_.empty()) refuse_closest(all);
+}
+
+void LayoutSpace::refuse_closest(const std::vector<Layout>& meshes) const {
+  BrokenRule mildest{-1};
+  Layout closest;
+  for (const Layout& mesh : meshes) {
+    for (const LayoutFamily& family : all_families_of(mesh)) {
+      // The three lists are independent, so the closest layout has the best entry of each.
+      BrokenRule broken;
+      const auto best_of = [&](const std::vector<Layout>& layouts, const auto& check) {
+        std::vector<BrokenRule> results(layouts.size(), broken);
+        for (std::size_t i = 0; i < layouts.size(); ++i) check(layouts[i], results[i]);
+        const auto best = std::ranges::max_element(results, {}, &BrokenRule::rules_held);
+        broken = *best;
+        return best - results.begin();
+      };
+      const auto split = best_of(family.splits, std::bind_front(check_split, std::cref(work_)));
+      const auto schedule = best_of(
+          family.schedules, std::bind_front(check_schedule, std::cref(work_), std::cref(pins_)));
+      const auto sharding = best_of(family.shardings, check_sharding);
+      if (broken.rules_held > mildest.rules_held)
+        std::tie(mildest, closest) = std::pair(broken, family.layout(split, schedule, sharding));
+    }
   }
-  if (!meshes_.empty()) return;
-  const Model& model = job.model;
+  if (mildest.remedy == nullptr) {
+    refuse("no tp x cp x pp x dp gives the GPUs that {} allows; change the count, or pin less",
+           internal::in_quotes(work_.job.layout));
+  }
+  const Model& model = work_.job.model;
   refuse(
       "no layout is possible for {} layers, {} heads, {} key heads, {} experts and {} sequences of "
       "{} tokens. The closest is {}; {}",
-      model.layers, model.heads, model.kv_heads, model.experts, sequences_, job.sequence_tokens,
-      layout_text(to_parameters(closest)), mildest.remedy);
+      model.layers, model.heads, model.kv_heads, model.experts, work_.sequences(),
+      work_.job.sequence_tokens, layout_text(to_parameters(closest)), mildest.remedy);
 }
 
-std::pair<LayoutSpace::Flaw, Layout> LayoutSpace::add_meshes(const std::vector<Layout>& meshes) {
-  Flaw mildest{-1};
-  Layout closest;
+void LayoutSpace::add_meshes(const std::vector<Layout>& meshes) {
   for (const Layout& mesh : meshes) {
-    bool is_sound = false;
-    for (const Layout& layout : variants_of(mesh)) {
-      const Flaw flaw = flaw_of(layout);
-      if (flaw.passed > mildest.passed) std::tie(mildest, closest) = std::pair(flaw, layout);
-      if (flaw.remedy != nullptr) continue;
-      is_sound = true;
-      auto& chunks = chunks_[layout.pp * layout.interleave];
-      if (chunks.empty()) chunks = simulate::chunks_of(job_.model, layers_of(layout));
-    }
-    if (is_sound) meshes_[mesh.gpus()].insert(mesh);
+    if (!families_of(mesh).empty()) meshes_[mesh.gpus()].insert(mesh);
   }
-  return {mildest, closest};
 }
 
 std::vector<int> LayoutSpace::add_counts(const std::vector<int>& counts) {
@@ -86,20 +154,21 @@ std::vector<int> LayoutSpace::add_counts(const std::vector<int>& counts) {
 }
 
 std::vector<Layout> LayoutSpace::meshes(const std::vector<int>& counts) const {
+  const TrainingJob& job = work_.job;
   std::set<int> factors;
   for (const int count : counts)
     std::ranges::copy(divisors_of(count), std::inserter(factors, factors.end()));
   const auto sizes_to = [&](std::int64_t most) {
-    return counts.empty() ? powers_of_two_to(std::min<std::int64_t>(most, job_.most_gpus))
+    return counts.empty() ? powers_of_two_to(std::min<std::int64_t>(most, job.most_gpus))
                           : std::vector(factors.begin(), factors.end());
   };
   const auto chunks = static_cast<std::int64_t>(pins_.stages().size());
   std::vector<Layout> all(1);
   vary(all, &Layout::tp, pins_.values_or("tp", powers_of_two_to(8)));
-  vary(all, &Layout::cp, pins_.values_or("cp", sizes_to(job_.sequence_tokens)));
+  vary(all, &Layout::cp, pins_.values_or("cp", sizes_to(job.sequence_tokens)));
   vary(all, &Layout::pp,
-       pins_.values_or("pp", chunks > 0 ? divisors_of(chunks) : sizes_to(job_.model.layers)));
-  vary(all, &Layout::dp, pins_.values_or("dp", divisors_of(sequences_)));
+       pins_.values_or("pp", chunks > 0 ? divisors_of(chunks) : sizes_to(work_.units.layers())));
+  vary(all, &Layout::dp, pins_.values_or("dp", divisors_of(work_.sequences())));
   std::erase_if(all, [&](const Layout& mesh) {
     double gpus = 1;
     double pinned_gpus = 1;
@@ -110,73 +179,90 @@ std::vector<Layout> LayoutSpace::meshes(const std::vector<int>& counts) const {
     }
     if (!counts.empty()) return std::ranges::count(counts, gpus) == 0;
     return gpus >
-           std::clamp<double>(pinned_gpus, std::min(job_.most_gpus, kMaxWorldSize), kMaxWorldSize);
+           std::clamp<double>(pinned_gpus, std::min(job.most_gpus, kMaxWorldSize), kMaxWorldSize);
   });
   return all;
 }
 
-std::vector<Layout> LayoutSpace::variants_of(const Layout& mesh) const {
+std::vector<Layout> LayoutSpace::splits_of(const Layout& mesh) const {
+  const internal::Moe* moe = work_.units.moe();
   std::vector layouts{mesh};
-  // Where a choice makes no difference, one value stands for all.
   const auto choose = [&](auto field, const char* key, const std::vector<int>& usual,
                           bool matters = true) {
-    std::vector<int> values = pins_.values_or(key, usual);
-    if (!matters) values.resize(1);
-    vary(layouts, field, values);
+    vary(layouts, field, if_it_matters(matters, pins_.values_or(key, usual)));
   };
-  const auto chunks = static_cast<int>(pins_.stages().size());
-  const bool has_experts = job_.model.experts > 0;
   choose(&Layout::ep, "ep",
-         divisors_of(has_experts ? std::gcd(job_.model.experts, mesh.stage_gpus()) : 1));
-  choose(&Layout::micro_batch, "micro_batch", {1, 2, 4});
-  choose(&Layout::interleave, "interleave",
-         chunks > 0 ? std::vector{std::max(1, chunks / mesh.pp)}
-                    : powers_of_two_to(mesh.pp > 1 ? 8 : 1));
+         divisors_of(moe != nullptr ? std::gcd(moe->experts, mesh.stage_gpus()) : 1));
+  choose(&Layout::etp, "etp", {1});
   choose(&Layout::sequence_parallel, "sequence_parallel", {0, 1}, mesh.tp > 1);
   choose(&Layout::tp_overlap, "tp_overlap", {0}, mesh.tp > 1);
   choose(&Layout::context, "context", {0, 1}, mesh.cp > 1);
-  choose(&Layout::recompute, "recompute", {0, 1, 2});
-  choose(&Layout::sharding, "sharding", {0, 1, 2},
-         has_experts ? mesh.stage_gpus() > 1 : mesh.dense_copies() > 1);
   choose(&Layout::attention, "attention", {0});
+  const auto choose_for_experts = [&](auto field, const char* key, const std::vector<int>& usual) {
+    const std::vector<int> values = pins_.values_or(key, usual);
+    vary_by(layouts, field, [&](const Layout& each) { return if_it_matters(each.ep > 1, values); });
+  };
+  choose_for_experts(&Layout::dispatcher, "dispatcher", {0, 1});
+  choose_for_experts(&Layout::ep_overlap, "ep_overlap", {0});
   return layouts;
 }
 
-LayoutSpace::Flaw LayoutSpace::flaw_of(const Layout& layout) const {
-  const Model& model = job_.model;
-  Flaw flaw;
-  const auto need = [&](bool holds, const char* remedy) {
-    if (flaw.remedy == nullptr && !holds) flaw.remedy = remedy;
-    if (flaw.remedy == nullptr) ++flaw.passed;
+std::vector<Layout> LayoutSpace::schedules_of(const Layout& mesh) const {
+  std::vector layouts{mesh};
+  vary(layouts, &Layout::schedule, pins_.values_or("schedule", {0}));
+  const auto chunks = static_cast<int>(pins_.stages().size());
+  vary_by(layouts, &Layout::interleave, [&](const Layout& each) {
+    std::vector<int> usual = usual_interleaves(work_.units.layers(), mesh.pp);
+    if (each.schedule == Schedule::dualpipev) usual = {2};
+    if (chunks > 0) usual = {std::max(1, chunks / mesh.pp)};
+    return pins_.values_or("interleave", usual);
+  });
+  return layouts;
+}
+
+std::vector<Layout> LayoutSpace::shardings_of(const Layout& mesh) const {
+  const bool has_replicas =
+      (work_.units.moe() != nullptr ? mesh.stage_gpus() : mesh.dense_replicas()) > 1;
+  const std::vector<int> kinds = if_it_matters(has_replicas, pins_.values_or("sharding", {0, 1, 2, 3, 4}));
+  std::vector layouts{mesh};
+  vary(layouts, &Layout::sharding, kinds);
+  vary_by(layouts, &Layout::dp_replicate, [&](const Layout& each) {
+    if (each.sharding != Sharding::hybrid) return std::vector{1};
+    std::vector<int> usual = usual_replicas(mesh);
+    if (usual.empty() && kinds.size() == 1) usual = {1};
+    return pins_.values_or("dp_replicate", usual);
+  });
+  vary(layouts, &Layout::dp_overlap, if_it_matters(has_replicas, pins_.values_or("dp_overlap", {1})));
+  return layouts;
+}
+
+std::vector<LayoutFamily> LayoutSpace::all_families_of(const Layout& mesh) const {
+  std::vector batched{mesh};
+  vary(batched, &Layout::micro_batch, pins_.values_or("micro_batch", {1, 2, 4}));
+  std::vector<LayoutFamily> families;
+  families.reserve(batched.size());
+  for (const Layout& each : batched)
+    families.push_back({splits_of(each), schedules_of(each), shardings_of(each)});
+  return families;
+}
+
+std::vector<LayoutFamily> LayoutSpace::families_of(const Layout& mesh) const {
+  const auto keep_sound = [](std::vector<Layout>& layouts, const auto& check) {
+    std::erase_if(layouts, [&](const Layout& layout) {
+      BrokenRule broken;
+      check(layout, broken);
+      return broken.remedy != nullptr;
+    });
   };
-  const std::int64_t tokens = job_.sequence_tokens;
-  const std::int64_t at_once = std::int64_t{layout.dp} * layout.micro_batch;
-  const std::int64_t chunks = std::int64_t{layout.pp} * layout.interleave;
-  const bool is_split = layout.cp > 1;
-  need(model.heads % layout.tp == 0 &&
-           (model.kv_heads % layout.tp == 0 || layout.tp % model.kv_heads == 0),
-       "tp must divide the heads, and divide the key heads or be a multiple of them");
-  need(sequences_ % at_once == 0, "dp x micro_batch must divide the sequences");
-  need(chunks <= model.layers, "pp x interleave must not exceed the layers");
-  need(pins_.stages().empty() || chunks == std::ssize(pins_.stages()),
-       "stages must list pp x interleave chunks");
-  need(layout.interleave == 1 || (layout.pp > 1 && sequences_ / at_once % layout.pp == 0),
-       "to interleave, pp must be above 1 and divide the micro-batches");
-  need(tokens % (std::int64_t{layout.cp} *
-                 (is_split && layout.context == Context::zigzag ? 2 : 1)) ==
-           0,
-       "cp must divide a sequence, and for zigzag so must 2 x cp");
-  need(!layout.sequence_parallel || tokens / layout.cp % layout.tp == 0,
-       "for sequence_parallel, cp x tp must divide a sequence");
-  need(!is_split || layout.context != Context::ulysses || model.heads / layout.tp % layout.cp == 0,
-       "for ulysses, cp x tp must divide the heads");
-  need(!is_split || layout.attention == AttentionKernel::fused, "cp above 1 needs fused attention");
-  need(std::max<std::int64_t>(model.experts, 1) % layout.ep == 0 &&
-           layout.stage_gpus() % layout.ep == 0,
-       "ep must divide the experts and tp x cp x dp");
-  need(layout.tp == 1 || layout.sequence_parallel || (model.experts == 0 && !layout.tp_overlap),
-       "with tp above 1, experts and tp_overlap need sequence_parallel");
-  return flaw;
+  std::vector<LayoutFamily> families = all_families_of(mesh);
+  for (LayoutFamily& family : families) {
+    keep_sound(family.splits, std::bind_front(check_split, std::cref(work_)));
+    keep_sound(family.schedules,
+               std::bind_front(check_schedule, std::cref(work_), std::cref(pins_)));
+    keep_sound(family.shardings, check_sharding);
+  }
+  std::erase_if(families, [](const LayoutFamily& family) { return family.size() == 0; });
+  return families;
 }
 
 std::vector<int> LayoutSpace::gpu_counts() const {
@@ -186,18 +272,11 @@ std::vector<int> LayoutSpace::gpu_counts() const {
   return counts;
 }
 
-std::vector<Layout> LayoutSpace::layouts_on(int gpus) const {
-  std::vector<Layout> layouts;
-  for (const Layout& mesh : meshes_.at(gpus)) {
-    std::ranges::copy_if(variants_of(mesh), std::back_inserter(layouts),
-                         [&](const Layout& layout) { return flaw_of(layout).remedy == nullptr; });
-  }
-  return layouts;
-}
-
-std::vector<std::int64_t> LayoutSpace::layers_of(const Layout& layout) const {
-  return pins_.stages().empty() ? even_layers(job_.model.layers, layout.pp * layout.interleave)
-                                : pins_.stages();
+std::vector<LayoutFamily> LayoutSpace::families_on(int gpus) const {
+  std::vector<LayoutFamily> families;
+  for (const Layout& mesh : meshes_.at(gpus))
+    std::ranges::move(families_of(mesh), std::back_inserter(families));
+  return families;
 }
 
 }  // namespace twinrank::simulate

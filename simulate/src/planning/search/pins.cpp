@@ -1,10 +1,9 @@
-#include "planning/pins.h"
+#include "planning/search/pins.h"
 
 #include <algorithm>
 #include <boost/algorithm/string.hpp>
-#include <numeric>
 
-#include "planning/step/layout.h"
+#include "planning/layout.h"
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::simulate {
@@ -21,12 +20,24 @@ std::vector<std::string> split_at(const std::string& text, const char* separator
 
 }  // namespace
 
-Pins::Pins(const std::string& text, std::int64_t model_layers) {
+Pins::Pins(const std::string& text) {
   for (const std::string& pin : split_at(text, ", ")) add(pin);
-  const double layers = std::accumulate(stages_.begin(), stages_.end(), 0.0);
-  if (!stages_.empty() && layers != static_cast<double>(model_layers)) {
-    refuse("stages add up to {} layers; make that the model's {}", layers, model_layers);
-  }
+  imply("recompute_modules", "recompute", "modules");
+  imply("recompute_layers", "recompute", "layers");
+  imply("dp_replicate", "sharding", "hybrid");
+}
+
+void Pins::fill_from(const Pins& defaults) {
+  values_.insert(defaults.values_.begin(), defaults.values_.end());
+}
+
+// A key that only refines one choice of another key also makes that choice.
+void Pins::imply(const char* detail, const char* key, const char* choice) {
+  if (!contains(detail)) return;
+  const int number = number_of(key, choice);
+  const std::vector<int>& chosen = values_.try_emplace(key, 1, number).first->second;
+  if (std::ranges::count(chosen, number) == 0)
+    refuse("{0} applies only to {1}={2}; pin that, or leave {0} out", detail, key, choice);
 }
 
 void Pins::add(const std::string& pin) {
@@ -40,8 +51,9 @@ void Pins::add(const std::string& pin) {
   if (contains(key)) refuse("{} is given twice; give it once, with / between its values", key);
   std::vector<int>& numbers = values_[key];
   for (const std::string& value : values) {
-    const Parameters resolved =
-        resolve(layout_options(), {{key, boost::replace_all_copy(value, ":", ",")}});
+    // `resolve` knows no lists of choices, so `number_of` checks the modules.
+    const Parameters given{{key, boost::replace_all_copy(value, ":", ",")}};
+    const Parameters resolved = key == "recompute_modules" ? given : resolve(layout_options(), given);
     if (key == "stages") {
       stages_ = resolved.integers(key);
     } else if (const int number = number_of(key, resolved.values().at(key));
@@ -51,6 +63,8 @@ void Pins::add(const std::string& pin) {
   }
   if (key == "stages" && values.size() > 1)
     refuse("stages has a /; put : between its layers, as in 7:8:8:7");
+  if (stages_.size() > 2 && std::count(stages_.begin() + 1, stages_.end() - 1, 0) > 0)
+    refuse("stages has an empty chunk in the middle; only the first and the last may be 0");
 }
 
 std::vector<int> Pins::values_or(std::string_view key, const std::vector<int>& usual) const {

@@ -9,20 +9,24 @@
 
 namespace twinrank::simulate {
 
-/// The parts of a layout that a job fixes, each to one value or several.
+/// The keys of a layout that a job fixes, each to one value or several.
 class Pins {
  public:
   /// `text` is as in "tp=8,pp=4/8". Throws InputError.
-  Pins(const std::string& text, std::int64_t model_layers);
+  explicit Pins(const std::string& text);
+
+  /// Takes the pins of `defaults` for the keys that are still open.
+  void fill_from(const Pins& defaults);
 
   bool contains(std::string_view key) const { return values_.contains(key); }
-  /// A choice counts as its place among the option's.
+  /// The values are those of `number_of`.
   std::vector<int> values_or(std::string_view key, const std::vector<int>& usual) const;
   /// The layers of each chunk. It is empty unless they are pinned.
   const std::vector<std::int64_t>& stages() const { return stages_; }
 
  private:
   void add(const std::string& pin);
+  void imply(const char* detail, const char* key, const char* choice);
 
   Named<std::vector<int>> values_;
   std::vector<std::int64_t> stages_;
