@@ -18,9 +18,13 @@ twinrank_library(data
   src/fixtures/hdf5_handle.cpp
   src/fixtures/hdf5_types.cpp
   src/fixtures/operation_table.cpp
+  src/models/blocks.cpp
+  src/models/layers.cpp
   src/models/model_config.cpp
+  src/models/model_reader.cpp
   src/models/model_types.cpp
   src/models/models.cpp
+  src/models/unmodelled.cpp
   src/timings/nccl_tests_json.cpp
   src/timings/nccl_tests_lines.cpp
   src/timings/nccl_tests_log.cpp
@@ -43,8 +47,9 @@ foreach(name dgx-a100 dgx-h100 dgx-h200 dgx-b200 gb200-nvl72 aws-p5 dgx-b300 gb3
   file(READ clusters/${name}.toml text)
   string(APPEND preset_texts "R\"toml(${text})toml\",\n")
 endforeach()
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS models.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS models.json model_types.json)
 file(READ models.json models_text)
+file(READ model_types.json model_types_text)
 configure_file(src/preset_texts.h.in generated/preset_texts.h @ONLY)
 target_include_directories(twinrank_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 

@@ -68,6 +68,8 @@ void require_shallow_json(std::string_view text, const std::string& path) {
   require_shallow(text, path, kJsonDelimiters);
 }
 
+std::size_t json_token_length(std::string_view text) { return token_length(text, kJsonDelimiters); }
+
 void require_shallow_toml(std::string_view text, const std::string& path) {
   require_shallow(text, path, kTomlDelimiters);
 }

@@ -1,24 +1,34 @@
-// Reads the values of a Hugging Face config.json, and checks the type of each.
+// Finds the value of each setting of a model, and checks its type.
 
 #include "models/model_config.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::data {
 namespace {
 
+/// In these keys, null switches a feature off. In any other key it stands for the default.
+constexpr std::array kNullableKeys = {"num_key_value_heads",
+                                      "sliding_window",
+                                      "attention_chunk_size",
+                                      "q_lora_rank",
+                                      "n_group",
+                                      "topk_group",
+                                      "attn_logit_softcapping",
+                                      "final_logit_softcapping"};
+
 /// A value as JSON text for messages, with the contents of a list or an object left out.
 std::string brief_text(const nlohmann::json& value) {
+  if (value.contains("__float__") && value.at("__float__").is_string())
+    return value.at("__float__").get<std::string>();
   if (value.is_structured()) return value.is_array() ? "[...]" : "{...}";
   return value.dump(/*indent=*/-1, /*indent_char=*/' ', /*ensure_ascii=*/false,
                     nlohmann::json::error_handler_t::replace);
-}
-
-[[noreturn]] void refuse_value(const std::string& key, const nlohmann::json& value,
-                               const char* expected) {
-  internal::refuse("{} is {}; use {}", key, internal::in_quotes(brief_text(value)), expected);
 }
 
 std::int64_t count_in(const std::string& key, const nlohmann::json& value) {
@@ -26,86 +36,94 @@ std::int64_t count_in(const std::string& key, const nlohmann::json& value) {
   constexpr double kMaxCount = 0x1p31;
   const double number = value.is_number() ? value.get<double>() : -1;
   if (number < 0 || number > kMaxCount || number != std::floor(number))
-    refuse_value(key, value, "a whole number up to 2^31, without quotes");
+    refuse_config_value(key, value, "a whole number up to 2^31, without quotes");
   return static_cast<std::int64_t>(number);
+}
+
+std::string text_in(const std::string& key, const nlohmann::json& value) {
+  if (!value.is_string()) refuse_config_value(key, value, "a string");
+  return value.get<std::string>();
+}
+
+template <typename Item>
+std::vector<Item> list_in(const std::string& key, const nlohmann::json& value,
+                          Item (*item_in)(const std::string&, const nlohmann::json&)) {
+  if (!value.is_null() && !value.is_array()) refuse_config_value(key, value, "a list");
+  std::vector<Item> items;
+  items.reserve(value.size());
+  for (const auto& item : value)
+    items.push_back(item_in(fmt::format("{}[{}]", key, items.size()), item));
+  return items;
 }
 
 }  // namespace
 
-ModelConfig::ModelConfig(const nlohmann::json& object) : object_(&object) {
-  if (!object.is_object())
-    internal::refuse("the file holds no JSON object; give a model's config.json");
+void refuse_config_value(const std::string& key, const nlohmann::json& value,
+                         const std::string& expected) {
+  internal::refuse("{} is {}; use {}", key, internal::in_quotes(brief_text(value)), expected);
 }
 
-bool ModelConfig::has(const std::string& key) const {
-  return object_->contains(key) && !is_null(key);
+ModelConfig::Setting ModelConfig::find(const std::string& name) const {
+  const nlohmann::json& switches = entry_->at("switches");
+  if (!switches.contains(name)) return find_key(name);
+  const nlohmann::json& fixed = switches.at(name);
+  const std::string reference = fixed.is_string() ? fixed.get<std::string>() : "";
+  return reference.starts_with('$') ? find_key(reference.substr(1)) : Setting{name, &fixed};
 }
 
-bool ModelConfig::is_null(const std::string& key) const {
-  return object_->contains(key) && object_->at(key).is_null();
-}
-
-const nlohmann::json* ModelConfig::find(const std::string& key) {
-  keys_read_.insert(key);
-  return has(key) ? &object_->at(key) : nullptr;
-}
-
-std::int64_t ModelConfig::count(const std::string& key) {
-  if (!has(key)) internal::refuse("{} is missing; add it", key);
-  const std::int64_t value = count_or(key, 0);
-  if (value == 0) refuse_value(key, /*value=*/0, "a whole number from 1");
-  return value;
-}
-
-std::int64_t ModelConfig::count_or(const std::string& key, std::int64_t fallback) {
-  const auto* value = find(key);
-  return value == nullptr ? fallback : count_in(key, *value);
-}
-
-double ModelConfig::number_or(const std::string& key, double fallback) {
-  const auto* value = find(key);
-  if (value != nullptr && !value->is_number())
-    refuse_value(key, *value, "a number, without quotes");
-  return value == nullptr ? fallback : value->get<double>();
-}
-
-bool ModelConfig::flag_or(const std::string& key, bool fallback) {
-  const auto* value = find(key);
-  if (value != nullptr && !value->is_boolean()) refuse_value(key, *value, "true or false");
-  return value == nullptr ? fallback : value->get<bool>();
-}
-
-std::string ModelConfig::text_or(const std::string& key, const std::string& fallback) {
-  const auto* value = find(key);
-  if (value != nullptr && !value->is_string()) refuse_value(key, *value, "a string");
-  return value == nullptr ? fallback : value->get<std::string>();
-}
-
-const nlohmann::json::array_t& ModelConfig::items(const std::string& key) {
-  static const nlohmann::json::array_t kNone;
-  const auto* value = find(key);
-  if (value != nullptr && !value->is_array()) refuse_value(key, *value, "a list");
-  return value == nullptr ? kNone : value->get_ref<const nlohmann::json::array_t&>();
-}
-
-std::set<std::int64_t> ModelConfig::counts(const std::string& key) {
-  std::set<std::int64_t> numbers;
-  for (const auto& item : items(key)) numbers.insert(count_in("an item of " + key, item));
-  return numbers;
-}
-
-std::vector<std::string> ModelConfig::list(const std::string& key) {
-  std::vector<std::string> texts;
-  for (const auto& item : items(key)) texts.push_back(brief_text(item));
-  return texts;
-}
-
-std::vector<std::string> ModelConfig::unread_keys() const {
-  std::vector<std::string> keys;
-  for (const auto& [key, value] : object_->items()) {
-    if (!keys_read_.contains(key) && !value.is_null()) keys.push_back(key);
+ModelConfig::Setting ModelConfig::find_key(const std::string& key) const {
+  static const nlohmann::json kNull;
+  const nlohmann::json& defaults = entry_->at("defaults");
+  if (!defaults.contains(key)) return {key, &kNull};
+  const auto is_given = [&](const std::string& name) {
+    return file_->contains(name) && !file_->at(name).is_null();
+  };
+  // If a file has both a key and its alias, transformers takes the alias.
+  for (const auto& [alias, target] : entry_->at("aliases").items()) {
+    if (target == key && is_given(alias)) return {alias, &file_->at(alias)};
   }
-  return keys;
+  if (is_given(key) || (file_->contains(key) && std::ranges::count(kNullableKeys, key) > 0))
+    return {key, &file_->at(key)};
+  return {key, &defaults.at(key)};
+}
+
+bool ModelConfig::has(const std::string& name) const { return !value(name).is_null(); }
+
+std::int64_t ModelConfig::size(const std::string& name) const {
+  const std::int64_t count = count_or(name, 0);
+  if (count == 0) refuse_config_value(key_of(name), value(name), "a whole number from 1");
+  return count;
+}
+
+std::int64_t ModelConfig::count_or(const std::string& name, std::int64_t fallback) const {
+  const auto [key, found] = find(name);
+  return found->is_null() ? fallback : count_in(key, *found);
+}
+
+bool ModelConfig::is_positive(const std::string& name) const {
+  const auto [key, found] = find(name);
+  if (found->is_null()) return false;
+  if (!found->is_number()) refuse_config_value(key, *found, "a finite number, without quotes");
+  return found->get<double>() > 0;
+}
+
+bool ModelConfig::flag_or(const std::string& name, bool fallback) const {
+  const auto [key, found] = find(name);
+  if (found->is_null()) return fallback;
+  if (!found->is_boolean()) refuse_config_value(key, *found, "true or false");
+  return found->get<bool>();
+}
+
+std::string ModelConfig::text(const std::string& name) const {
+  return has(name) ? text_in(key_of(name), value(name)) : "";
+}
+
+std::vector<std::int64_t> ModelConfig::counts(const std::string& name) const {
+  return list_in(key_of(name), value(name), count_in);
+}
+
+std::vector<std::string> ModelConfig::texts(const std::string& name) const {
+  return list_in(key_of(name), value(name), text_in);
 }
 
 }  // namespace twinrank::data

@@ -1,45 +1,60 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-#include <set>
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
 namespace twinrank::data {
 
-/// Typed access to a Hugging Face config.json. The class remembers which keys were read, so that
-/// the plan can warn about the keys that it ignored. A null value counts as absent. Each getter
-/// throws InputError for a value of the wrong type.
+/// Throws InputError: "KEY is VALUE; use EXPECTED".
+[[noreturn]] void refuse_config_value(const std::string& key, const nlohmann::json& value,
+                                      const std::string& expected);
+
+/// The settings of a language model: its config.json, seen through the entry for its model_type.
+/// A setting is the entry's switch of that name. Otherwise it is the file's key of that name, if
+/// the entry has a default for the key. Each getter throws InputError for a value of the wrong
+/// type.
 class ModelConfig {
  public:
-  /// `object` must outlive the ModelConfig.
-  explicit ModelConfig(const nlohmann::json& object);
+  /// Both objects must outlive the ModelConfig.
+  ModelConfig(const nlohmann::json& file, const nlohmann::json& entry)
+      : file_(&file), entry_(&entry) {}
 
-  bool has(const std::string& key) const;
-  /// Whether the key is present with the value null, which for some keys differs from absent.
-  bool is_null(const std::string& key) const;
-  /// A required integer of at least 1.
-  std::int64_t count(const std::string& key);
-  /// An optional integer of at least 0.
-  std::int64_t count_or(const std::string& key, std::int64_t fallback);
-  double number_or(const std::string& key, double fallback);
-  bool flag_or(const std::string& key, bool fallback);
-  std::string text_or(const std::string& key, const std::string& fallback);
-  /// An optional list of integers, such as layer indices.
-  std::set<std::int64_t> counts(const std::string& key);
-  /// An optional list, with each item as JSON text, so a string keeps its quotes.
-  std::vector<std::string> list(const std::string& key);
+  const nlohmann::json& file() const { return *file_; }
+  const nlohmann::json& entry() const { return *entry_; }
 
-  std::vector<std::string> unread_keys() const;
+  /// The setting's name as the file spells it, for messages.
+  std::string key_of(const std::string& name) const { return find(name).key; }
+  /// The setting as it is, which is null if this type of model has no such setting.
+  const nlohmann::json& value(const std::string& name) const { return *find(name).value; }
+  bool has(const std::string& name) const;
+
+  /// An integer of at least 1.
+  std::int64_t size(const std::string& name) const;
+  /// An integer of at least 0.
+  std::int64_t count_or(const std::string& name, std::int64_t fallback) const;
+  /// Whether a number, such as a dropout probability, is above 0.
+  bool is_positive(const std::string& name) const;
+  bool flag_or(const std::string& name, bool fallback) const;
+  bool flag(const std::string& name) const { return flag_or(name, false); }
+
+  // These three are empty if there is no such setting.
+  std::string text(const std::string& name) const;
+  std::vector<std::int64_t> counts(const std::string& name) const;
+  std::vector<std::string> texts(const std::string& name) const;
 
  private:
-  /// Marks the key as read. Returns null if the key is absent.
-  const nlohmann::json* find(const std::string& key);
-  /// The items of a list, or none if the key is absent.
-  const nlohmann::json::array_t& items(const std::string& key);
+  struct Setting {
+    std::string key;
+    const nlohmann::json* value;
+  };
 
-  const nlohmann::json* object_;
-  std::set<std::string> keys_read_;
+  Setting find(const std::string& name) const;
+  Setting find_key(const std::string& key) const;
+
+  const nlohmann::json* file_;
+  const nlohmann::json* entry_;
 };
 
 }  // namespace twinrank::data

@@ -3,8 +3,10 @@
 
 #include "twinrank/data/models.h"
 
+#include <nlohmann/json.hpp>
+
 #include "files/nesting.h"
-#include "models/model_types.h"
+#include "models/model_reader.h"
 #include "preset_texts.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/text_file.h"
@@ -20,10 +22,29 @@ std::string name_for(const std::filesystem::path& path) {
   return path.filename() == "config.json" && folder_has_name ? folder : path.stem().string();
 }
 
+/// Python's json module writes Infinity, -Infinity and NaN, which are not JSON. This spells them as
+/// transformers 5 does: {"__float__": "Infinity"}.
+std::string with_floats_as_objects(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    std::string_view token = text.substr(0, json_token_length(text));
+    bool is_float = false;
+    for (const std::string_view word : {"Infinity", "-Infinity", "NaN"}) {
+      if (!text.starts_with(word)) continue;
+      token = word;
+      is_float = true;
+    }
+    result += is_float ? fmt::format(R"({{"__float__":"{}"}})", token) : token;
+    text.remove_prefix(token.size());
+  }
+  return result;
+}
+
 /// Users' files are not parsed as `ordered_json`, whose time is quadratic in an object's keys.
 nlohmann::json parse_json(const std::string& text) {
   try {
-    return nlohmann::json::parse(text, /*cb=*/nullptr, /*allow_exceptions=*/true,
+    return nlohmann::json::parse(with_floats_as_objects(text), /*cb=*/nullptr,
+                                 /*allow_exceptions=*/true,
                                  /*ignore_comments=*/true);
   } catch (const nlohmann::json::exception& error) {
     // Drop the library's "[json.exception...] " prefix, and its quotation of the raw input.
@@ -37,8 +58,8 @@ nlohmann::json parse_json(const std::string& text) {
 Model read_model(const std::filesystem::path& path) {
   const std::string text = read_text(path, kMostSettingsBytes);
   require_shallow_json(text, path);
-  return internal::with_error_context(
-      path.string(), [&] { return model_from(ModelConfig(parse_json(text)), name_for(path)); });
+  return internal::with_error_context(path.string(),
+                                      [&] { return model_from(parse_json(text), name_for(path)); });
 }
 
 }  // namespace
@@ -48,7 +69,7 @@ std::span<const Model> built_in_models() {
     const auto configs = nlohmann::ordered_json::parse(kModelsText);
     std::vector<Model> models;
     for (const auto& [name, config] : configs.items())
-      models.push_back(model_from(ModelConfig(nlohmann::json(config)), name));
+      models.push_back(model_from(nlohmann::json(config), name));
     return models;
   }();
   return kModels;
