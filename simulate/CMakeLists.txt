@@ -49,27 +49,62 @@ twinrank_library(simulate
   src/cpu/simd/primitives.cpp
   src/estimate.cpp
   src/hosted.cpp
+  src/planning/caveats.cpp
   src/planning/choice.cpp
-  src/planning/layout_search.cpp
-  src/planning/layout_space.cpp
-  src/planning/pins.cpp
+  src/planning/framework.cpp
+  src/planning/job_checks.cpp
+  src/planning/layers/attention.cpp
+  src/planning/layers/blocks.cpp
+  src/planning/layers/core_attention.cpp
+  src/planning/layers/gemms.cpp
+  src/planning/layers/linear.cpp
+  src/planning/layers/linear_attention.cpp
+  src/planning/layers/moe.cpp
+  src/planning/layers/parameter_count.cpp
+  src/planning/layers/recorder.cpp
+  src/planning/layers/units.cpp
+  src/planning/layout.cpp
   src/planning/plan_sweep.cpp
   src/planning/plan_training.cpp
-  src/planning/regions.cpp
-  src/planning/step/attention_core.cpp
-  src/planning/step/blocks.cpp
+  src/planning/schedules/chunks.cpp
+  src/planning/schedules/pipeline.cpp
+  src/planning/schedules/schedule_table.cpp
+  src/planning/schedules/schedule_time.cpp
+  src/planning/search/gpu_count_search.cpp
+  src/planning/search/layout_rules.cpp
+  src/planning/search/layout_search.cpp
+  src/planning/search/layout_space.cpp
+  src/planning/search/pins.cpp
+  src/planning/search/recomputation.cpp
   src/planning/step/data_parallel.cpp
-  src/planning/step/layout.cpp
-  src/planning/step/parallel_linear.cpp
-  src/planning/step/pipeline.cpp
-  src/planning/step/units.cpp
-  src/planning/survey.cpp
-  src/planning/training_step_explanation.cpp
-  src/planning/training_step_memory.cpp
-  src/planning/training_step_time.cpp)
-target_link_libraries(twinrank_simulate PUBLIC twinrank::core PRIVATE Eigen3::Eigen hwy::hwy)
+  src/planning/step/hardware.cpp
+  src/planning/step/network.cpp
+  src/planning/step/priced_model.cpp
+  src/planning/step/step_explanation.cpp
+  src/planning/step/step_memory.cpp
+  src/planning/step/step_parts.cpp
+  src/planning/step/step_time.cpp
+  src/planning/step/unit_cost.cpp
+  src/planning/training_options.cpp
+  src/planning/whole_run.cpp)
+target_link_libraries(twinrank_simulate PUBLIC twinrank::core
+                      PRIVATE Eigen3::Eigen hwy::hwy tomlplusplus::tomlplusplus)
 # Highway includes it again for each target.
 set_source_files_properties(src/cpu/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# The frameworks are compiled in.
+foreach(name common megatron torchtitan eager)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS frameworks/${name}.toml)
+  file(READ frameworks/${name}.toml ${name}_text)
+  if(NOT name STREQUAL common)
+    string(APPEND framework_texts "std::pair(\"${name}\", R\"toml(${${name}_text})toml\"),\n")
+  endif()
+endforeach()
+configure_file(src/framework_texts.h.in generated/framework_texts.h @ONLY)
+target_include_directories(twinrank_simulate PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+# Apart from the rest, so that new constants compile only this file again.
+set_source_files_properties(src/planning/framework.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_OPTIONS ${TWINRANK_QUICK_TO_COMPILE})
 
 twinrank_reports(simulate LIBRARIES twinrank::core SOURCES
   src/report/accuracy_report.cpp

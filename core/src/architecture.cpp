@@ -41,11 +41,15 @@ void summarise_attention(const std::vector<Layer>& layers, Model& model) {
     model.heads = attention->heads;
     model.kv_heads = attention->kv_heads;
     model.head_dim = attention->head_dim;
-    model.sliding_window_tokens = attention->sliding_window;
     model.qk_norm = attention->qk_norm != QkNorm::none;
     model.qkv_bias = attention->qkv_bias;
     model.attention_output_bias = attention->output_bias;
     model.attention_dropout = attention->dropout;
+  }
+  for (const Layer& layer : layers) {
+    const auto* attention = std::get_if<SelfAttention>(&layer.front());
+    if (attention != nullptr && attention->sliding_window > 0)
+      model.sliding_window_tokens = attention->sliding_window;
   }
 }
 

@@ -13,10 +13,11 @@
 namespace twinrank::simulate {
 namespace {
 
-void judge_candidate(Candidate& candidate, const PlanOptions& options) {
+void judge_candidate(WeighedCandidate& weighed, const PlanOptions& options) {
   constexpr double kSecondsAnHour = 3600;
+  Candidate& candidate = weighed.candidate;
   candidate.fits_in_memory = candidate.peak_memory_bytes <= room_bytes(options, candidate.offer);
-  candidate.meets_budget = candidate.seconds <= options.budget_seconds.value_or(kUnlimited);
+  candidate.meets_budget = candidate.seconds <= weighed.budget_seconds;
   if (const auto price = options.offers[candidate.offer].price_per_gpu_hour) {
     candidate.cost_per_step = *price * candidate.gpus * candidate.seconds / kSecondsAnHour;
   }
@@ -25,14 +26,16 @@ void judge_candidate(Candidate& candidate, const PlanOptions& options) {
 }
 
 /// The feasible ones by what they take, and then the others by how far they miss.
-auto merit_of(const Candidate& candidate, const PlanOptions& options) {
+auto merit_of(const WeighedCandidate& weighed, const PlanOptions& options) {
+  const Candidate& candidate = weighed.candidate;
+  const double factor = weighed.doubt_factor * weighed.slowdown;
   const auto merit = [&](int standing, double figure) {
-    return std::tuple(candidate.problem, standing, figure, candidate.seconds);
+    return std::tuple(candidate.problem, standing, figure, factor * candidate.seconds);
   };
   if (!candidate.fits_in_memory)
     return merit(2, candidate.peak_memory_bytes / room_bytes(options, candidate.offer));
-  if (!candidate.meets_budget) return merit(1, candidate.seconds);
-  return merit(0, candidate.cost_per_step.value_or(candidate.gpus));
+  if (!candidate.meets_budget) return merit(1, candidate.seconds / weighed.budget_seconds);
+  return merit(0, candidate.cost_per_step ? factor * *candidate.cost_per_step : candidate.gpus);
 }
 
 Cluster with_weaker_links(Cluster cluster) {
@@ -42,7 +45,8 @@ Cluster with_weaker_links(Cluster cluster) {
   return cluster;
 }
 
-void fill_answer(Answer& answer, std::size_t first, std::size_t end, const Plan& plan,
+void fill_answer(Answer& answer, std::size_t first, std::size_t end,
+                 std::span<const WeighedCandidate> weighed, const Plan& plan,
                  const PlanOptions& options, const SecondLook& look) {
   const std::vector<Candidate>& all = plan.candidates;
   const Candidate& best = all[first];
@@ -59,7 +63,7 @@ void fill_answer(Answer& answer, std::size_t first, std::size_t end, const Plan&
     const double seconds =
         look.seconds_on(all[i], with_weaker_links(options.offers[all[i].offer].cluster));
     if (i == first) answer.seconds_on_weaker_links = seconds;
-    if (all[i].is_feasible() && seconds <= options.budget_seconds.value_or(kUnlimited))
+    if (all[i].is_feasible() && seconds <= weighed[i].budget_seconds)
       answer.survivor = i;
   }
 }
@@ -105,32 +109,35 @@ void work_through(std::size_t count, const PlanOptions& options,
   });
 }
 
-void choose(Plan& plan, const PlanOptions& options, const SecondLook& look) {
-  for (Candidate& candidate : plan.candidates) judge_candidate(candidate, options);
-  std::ranges::stable_sort(plan.candidates, {},
-                           [&](const Candidate& each) { return merit_of(each, options); });
+void choose(std::vector<WeighedCandidate>& candidates, const PlanOptions& options,
+            const SecondLook& look, Plan& plan) {
+  for (WeighedCandidate& each : candidates) judge_candidate(each, options);
+  std::ranges::stable_sort(candidates, {},
+                           [&](const WeighedCandidate& each) { return merit_of(each, options); });
+  plan.candidates.clear();
+  for (const WeighedCandidate& each : candidates) plan.candidates.push_back(each.candidate);
   std::size_t first = 0;
   for (std::size_t problem = 0; problem < plan.answers.size(); ++problem) {
     const std::size_t end =
         std::ranges::upper_bound(plan.candidates, problem, {}, &Candidate::problem) -
         plan.candidates.begin();
-    fill_answer(plan.answers[problem], std::exchange(first, end), end, plan, options, look);
+    fill_answer(plan.answers[problem], std::exchange(first, end), end, candidates, plan, options, look);
   }
   plan.assumptions.push_back(fmt::format("{} of each GPU are left to CUDA, NCCL and fragmentation.",
                                          internal::byte_size(options.reserved_bytes)));
   plan.assumptions.emplace_back(
       "Times are those of production kernels and NCCL. The network has no incast, congestion "
-      "control or other jobs, and the host never holds a GPU up.");
-  for (const Offer& offer : options.offers) {
-    using enum internal::Family;
-    plan.accuracy.push_back(fmt::format(
-        "The error of single kernels and collectives on {} is: {}. These are the median and the "
-        "90th percentile on the timings that were fitted, so expect more on others.",
-        offer.cluster.name,
-        internal::fit_error_text(
-            offer.cluster, {gemm, experts, family_of(offer.cluster.extension->attention_library),
-                            nvlink, network})));
-  }
+      "control or other jobs.");
+}
+
+std::string kernel_accuracy(const Cluster& cluster) {
+  using enum internal::Family;
+  return fmt::format(
+      "The error of single kernels and collectives on {} is: {}. These are the median and the 90th "
+      "percentile on the timings that were fitted, so expect more on others.",
+      cluster.name,
+      internal::fit_error_text(
+          cluster, {gemm, experts, family_of(cluster.extension->attention_library), nvlink, network}));
 }
 
 }  // namespace twinrank::simulate

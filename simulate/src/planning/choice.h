@@ -24,7 +24,25 @@ struct SecondLook {
   std::function<Timeline(const Candidate&)> timeline_of;
 };
 
-/// Judges and orders the plan's candidates, and fills in its answers, each of which must have one.
-void choose(Plan& plan, const PlanOptions& options, const SecondLook& look);
+/// A candidate, with what else the choice weighs.
+struct WeighedCandidate {
+  Candidate candidate;
+  /// Multiplies its time and its cost in comparisons, where its prediction extrapolates.
+  double doubt_factor = 1;
+  /// As `CallTime::extrapolated_seconds`, over the step's time, and at most 1.
+  double extrapolated_share = 0;
+  /// The longest step that it may take.
+  double budget_seconds = kUnlimited;
+  /// What checkpoints and failures multiply the time and the cost of its steps by.
+  double slowdown = 1;
+};
+
+/// Judges and orders the candidates, copies them into the plan, and fills in the plan's answers.
+/// Each answer must have a candidate.
+void choose(std::vector<WeighedCandidate>& candidates, const PlanOptions& options,
+            const SecondLook& look, Plan& plan);
+
+/// A sentence on the error of the cluster's fitted kernels and collectives.
+std::string kernel_accuracy(const Cluster& cluster);
 
 }  // namespace twinrank::simulate

@@ -66,7 +66,8 @@ Plan plan_sweep(const Algorithm& algorithm, std::span<const int> world_sizes,
   };
   Plan plan{
       .assumptions = {
-          "A step is one run of the algorithm, from its inputs on the GPUs to its outputs there."}};
+          "A step is one run of the algorithm, from its inputs on the GPUs to its outputs there. "
+          "The host never holds a GPU up."}};
   for (const Parameters& problem : problems) {
     std::vector<std::string> refusals;
     for (const int ranks : world_sizes) {
@@ -90,7 +91,11 @@ Plan plan_sweep(const Algorithm& algorithm, std::span<const int> world_sizes,
     add_prediction(workload, estimate(algorithm, workload, options.offers[each.offer].cluster),
                    each);
   });
-  choose(plan, options,
+  std::vector<WeighedCandidate> weighed;
+  weighed.reserve(plan.candidates.size());
+  for (const Candidate& each : plan.candidates)
+    weighed.push_back({.candidate = each, .budget_seconds = options.budget_seconds.value_or(kUnlimited)});
+  choose(weighed, options,
          {[&](const Candidate& each, const Cluster& cluster) {
             return in_seconds(estimate(algorithm, workload_of(each), cluster).time);
           },
@@ -99,7 +104,8 @@ Plan plan_sweep(const Algorithm& algorithm, std::span<const int> world_sizes,
                 estimate(algorithm, workload_of(each), options.offers[each.offer].cluster,
                          {.trace_ranks = 4});
             return timeline_of_ranks(traced, std::min(4, traced.solver.clocks));
-          }});
+          }}, plan);
+  for (const Offer& offer : options.offers) plan.accuracy.push_back(kernel_accuracy(offer.cluster));
   return plan;
 }
 

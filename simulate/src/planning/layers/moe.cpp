@@ -46,6 +46,7 @@ class MoeRecorder {
   void record() {
     router();
     if (moe_.shared.intermediate > 0) shared_expert();
+    if (moe_.shared_gate) shared_gate();
     if (moe_.latent > 0) latent_projection(recorder_.hidden(), moe_.latent, true);
     // A dispatch's gradient is a combine, and a combine's gradient is a dispatch.
     exchange(Pass::forward, /*is_combine=*/false);
@@ -79,7 +80,9 @@ class MoeRecorder {
   void shared_expert() {
     record_mlp(recorder_, moe_.shared, Module::shared_experts, /*input_is_saved=*/true);
     recorder_.elementwise_both(3 * recorder_.hidden_bytes(), 3 * recorder_.hidden_bytes());
-    if (!moe_.shared_gate) return;
+  }
+
+  void shared_gate() {
     record_linear(recorder_, {.parallelism = replicated,
                               .inputs = recorder_.hidden(),
                               .outputs = {1},
@@ -89,7 +92,7 @@ class MoeRecorder {
   }
 
   void latent_projection(std::int64_t inputs, std::int64_t outputs, bool input_is_saved) {
-    record_linear(recorder_, {replicated, inputs, {outputs}, moe_.expert.bias, recorder_.modules(),
+    record_linear(recorder_, {replicated, inputs, {outputs}, moe_.shared.bias, recorder_.modules(),
                               input_is_saved});
   }
 

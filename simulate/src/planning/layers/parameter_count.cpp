@@ -1,3 +1,4 @@
+#include "planning/job_checks.h"
 #include "planning/layers/blocks.h"
 #include "twinrank/simulate/planning.h"
 
@@ -5,6 +6,7 @@ namespace twinrank::simulate {
 
 // With no parallelism, one rank records every weight once.
 std::int64_t parameter_count(const Model& model) {
+  check_model(model);
   const ModelUnits units(model);
   const TrainingSettings settings;
   const StepShape shape{units.architecture, settings, {}, /*sequence_tokens=*/1, Layout{}};

@@ -129,11 +129,11 @@ std::vector<WeighedCandidate> LayoutSearch::best(std::span<const LayoutFamily> f
   return found;
 }
 
-// No layout needs less than FSDP's state, and what its largest unit holds for a moment.
+// Of two layouts with equal memory, the faster is taken.
 WeighedCandidate LayoutSearch::smallest(std::span<const LayoutFamily> families) {
   LeastFirst open;
   for_each_split(families, model_, [&](SearchNode node) {
-    if (model_.work.job.prunes) node.bound = least_memory_bytes(model_.work, *node.costs, node.layout);
+    if (model_.work.job.prunes) node.bound = least_memory_bytes(model_.work.settings, *node.costs, node.layout);
     open.push(node);
   });
   std::optional<SearchNode> least;

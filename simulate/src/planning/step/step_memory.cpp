@@ -122,6 +122,21 @@ double least_state_bytes(const StepParts& step) {
   return state_memory(step, step.costs.dense, step.costs.experts).total_bytes() / step.layout.pp;
 }
 
+// No layout needs less than the mean stage's share of a 16-bit weight, a gradient and the moments,
+// or than its largest unit holds while it runs.
+double least_memory_bytes(const TrainingSettings& settings, const ModelCosts& costs, const Layout& layout) {
+  const auto state_bytes = [&](const Weights& weights, int replicas) {
+    const double trained_bytes = settings.framework.gradient_bytes + moment_bytes(settings.optimizer_state);
+    return ((std::min(kActivationBytes, settings.framework.weight_bytes) * static_cast<double>(weights.all)) +
+            (trained_bytes * static_cast<double>(weights.trained))) / replicas / layout.pp;
+  };
+  double unit_bytes = 0;
+  for (const UnitCost& unit : costs.units)
+    unit_bytes = std::max(unit_bytes, unit.saved_bytes(0) + unit.transient_bytes(0));
+  return std::max(unit_bytes, state_bytes(costs.dense, layout.dense_replicas()) +
+                                  state_bytes(costs.experts, layout.expert_replicas()));
+}
+
 double moment_bytes(OptimizerState state) {
   constexpr std::array kBytes = {4, 2, 1};
   return 2 * kBytes.at(static_cast<std::size_t>(state));
