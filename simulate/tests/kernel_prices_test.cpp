@@ -116,6 +116,7 @@ TEST(AttentionKernel, IsTheOneThatTheClusterChooses) {
 
 TEST(DeepEp, IsLimitedByItsSmsUntilNvlinkIsFull) {
   Cluster cluster = toy_cluster();
+  cluster.gpus_per_node = 8;
   cluster.extension->deepep = {.sm_bytes_per_second = 1e7, .combine_seconds = 1e-3};
   // Every token goes to all 8 ranks, which makes 8 MB in FP8, of which 7 MB cross NVLink.
   internal::DeepEpRun run{

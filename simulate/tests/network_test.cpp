@@ -91,11 +91,10 @@ TEST(Links, AreSharedAcrossGroups) {
 TEST(Ring, HasOneHopPerPeerAndSendsAllButTheLocalShard) {
   // A reduce-scatter and an all-gather, each with a hop of 1 ms and 0.5 MB over NVLink.
   EXPECT_THAT(predict(2, all_reduce_world).time, about_ms(2 * (1 + 5)));
-  // 3 MB leave each node through two NICs, with two hops on NVLink and one on the network, which
-  // overlap the transfer.
+  // 3 MB leave each node through two NICs. That hides all hops but the one within a node.
   EXPECT_THAT(
       predict(4, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }).time,
-      about_ms(std::hypot(7, 150)));
+      about_ms(1 + 150));
   const Prediction broadcast =
       predict(2, [](const Rank& rank, const Tensor& x) { rank.world().broadcast(x, 0); });
   EXPECT_THAT(broadcast.time, about_ms(11));
@@ -106,11 +105,11 @@ TEST(Ring, UsesEveryNicEqually) {
   Cluster cluster = toy_cluster();
   cluster.gpus_per_node = 4;
   cluster.nics_per_node = 3;
-  // 7 MB leave each node through three NICs, with six hops on NVLink and one on the network.
+  // 7 MB leave each node through three NICs, after three hops within a node.
   EXPECT_THAT(predict(
                   8, [](const Rank& rank, const Tensor& x) { rank.world().all_gather(x); }, cluster)
                   .time,
-              about_ms(std::hypot(11, 700.0 / 3)));
+              about_ms(3 + (700.0 / 3)));
 }
 
 TEST(Tree, BeatsTheRingWhereLatencyDominates) {
