@@ -30,6 +30,7 @@ twinrank_library(data
   src/timings/nccl_tests_log.cpp
   src/timings/nccl_tests_ranks.cpp
   src/timings/routing_log.cpp
+  src/timings/timing_files.cpp
   src/timings/timing_rows.cpp
   src/timings/timings.cpp
   src/traces/gzip_lines.cpp

@@ -51,6 +51,12 @@ twinrank_library(simulate
   src/hosted.cpp
   src/planning/caveats.cpp
   src/planning/choice.cpp
+  src/planning/emit/command_line.cpp
+  src/planning/emit/launch_arguments.cpp
+  src/planning/emit/megatron.cpp
+  src/planning/emit/megatron_model.cpp
+  src/planning/emit/torchtitan.cpp
+  src/planning/emit/torchtitan_recipe.cpp
   src/planning/framework.cpp
   src/planning/job_checks.cpp
   src/planning/layers/attention.cpp
@@ -114,6 +120,7 @@ twinrank_reports(simulate LIBRARIES twinrank::core SOURCES
   src/report/plan_html.cpp
   src/report/plan_report.cpp
   src/report/plan_sentences.cpp
+  src/report/plan_summary.cpp
   src/report/plan_tables.cpp
   src/report/prediction_report.cpp)
 

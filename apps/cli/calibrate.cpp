@@ -2,26 +2,16 @@
 // writes a cluster file.
 
 #include <algorithm>
-#include <filesystem>
 
 #include "command.h"
 #include "common_flags.h"
 #include "timing_files.h"
 #include "twinrank/data/clusters.h"
+#include "twinrank/data/internal/timing_files.h"
 #include "twinrank/simulate/accuracy.h"
 
 namespace twinrank::apps {
 namespace {
-
-/// The fitted cluster takes the output file's name. If --cluster named a preset, the file records
-/// that preset as its `base`, unless the file is a new version of the preset itself.
-Cluster named_after_file(Cluster cluster, const Arguments& arguments,
-                         const std::filesystem::path& path) {
-  const bool started_from_preset = arguments.text("cluster") == cluster.name;
-  if (started_from_preset && cluster.name != path.stem()) cluster.base = cluster.name;
-  cluster.name = path.stem();
-  return cluster;
-}
 
 Report calibrate_cluster(const Arguments& arguments) {
   const Cluster start = cluster_from(arguments);
@@ -39,7 +29,7 @@ Report calibrate_cluster(const Arguments& arguments) {
   if (fit.contradicts_hardware()) report.status = ExitStatus::differs_or_faulty;
   add_timing_notes(files, start, report);
   if (const auto path = arguments.text("output")) {
-    data::write_cluster(*path, named_after_file(fit.cluster(), arguments, *path));
+    data::write_fitted_cluster(*path, fit.cluster(), arguments.text("cluster") == start.name);
     report.text += fmt::format("Wrote {}.\n", *path);
     report.json["output"] = *path;
   } else {

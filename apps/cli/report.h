@@ -20,7 +20,9 @@ enum class ExitStatus : std::uint8_t {
   success = 0,
   differs_or_faulty = 1,
   bad_input = 2,
-  missing_resource = 3
+  missing_resource = 3,
+  /// What a shell reports for Ctrl-C.
+  interrupted = 130
 };
 
 struct Report {

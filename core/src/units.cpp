@@ -112,6 +112,15 @@ std::optional<double> parse_count(std::string_view text) {
   return std::ldexp(*count, 10 * power_of_1024);
 }
 
+std::optional<double> parse_token_count(std::string_view text) {
+  const std::size_t suffix =
+      text.empty() ? std::string_view::npos : std::string_view("BTbt").find(text.back());
+  if (suffix == std::string_view::npos) return parse_count(text);
+  const std::optional<double> count = parse_quantity(text.substr(0, text.size() - 1), Unit::none);
+  if (!count) return std::nullopt;
+  return *count * (suffix % 2 == 0 ? 1e9 : 1e12);
+}
+
 std::string quantity_text(double value, Unit unit, int digits) {
   const std::string_view symbol = usual_symbol(value, unit);
   return fmt::format("{:.{}g}{}{}", value / factors_of(unit).find(symbol)->second, digits,

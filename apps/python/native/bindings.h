@@ -29,6 +29,8 @@ void bind_storage(nb::module_& module);
 void bind_computing(nb::module_& module);
 /// Traces, which list every rank's kernels and messages, and estimates of their time and memory.
 void bind_tracing(nb::module_& module);
+/// Capacity plans, sweeps and calibration.
+void bind_planning(nb::module_& module);
 /// The ranks of `twinrank.torch`, each of which is a Python thread.
 void bind_hosting(nb::module_& module);
 

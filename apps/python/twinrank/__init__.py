@@ -1,4 +1,4 @@
-"""Run, validate and estimate distributed GPU algorithms on simulated ranks.
+"""Run, validate and estimate distributed GPU algorithms on simulated ranks, and plan training.
 
 Inputs and outputs are lists with one dict for each rank, from names to NumPy arrays or torch
 tensors. `twinrank list ALGORITHM` shows an algorithm's tensor names and parameters.
@@ -8,10 +8,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import _native
+from ._clusters import Calibration, calibrate
 from ._computing import generate, run
 from ._estimating import Estimate, estimate
 from ._fixture import Fixture, read_fixture, write_fixture
 from ._native import Error, Fault, InputError, ResourceError, algorithms
+from ._planning import Plan, plan, sweep
 from ._quantizing import quantize
 from ._saving import save_rank
 from ._validation import Validation, validate, validate_fixture
@@ -19,20 +21,25 @@ from ._validation import Validation, validate, validate_fixture
 __version__: str = _native.version
 
 __all__ = [
+    "Calibration",
     "Error",
     "Estimate",
     "Fault",
     "Fixture",
     "InputError",
+    "Plan",
     "ResourceError",
     "Validation",
     "algorithms",
+    "calibrate",
     "estimate",
     "generate",
+    "plan",
     "quantize",
     "read_fixture",
     "run",
     "save_rank",
+    "sweep",
     "validate",
     "validate_fixture",
     "write_fixture",

@@ -4,11 +4,11 @@ A trace records every rank's kernels, communication and allocations, without val
 """
 
 import json
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import _native
+from ._clusters import ClusterLike, files_among, native_cluster
 from ._fixture import FilePath, native_problem
 from ._native import InputError
 from ._parameters import to_values, whole_number
@@ -63,12 +63,12 @@ def estimate(
     algorithm: FilePath,
     inputs: Ranks | None = None,
     *,
-    cluster: FilePath,
+    cluster: ClusterLike,
     world: int | None = None,
     save_trace: FilePath | None = None,
     **settings: Any,
 ) -> Estimate:
-    """Predicts time and memory on a cluster, which is a preset's name or a TOML file.
+    """Predicts time and memory on a cluster, which is a preset's name, a TOML file or a dict.
 
     With `world` and sizes, no value is computed. With `inputs`, the algorithm is run, so that its
     routing and lengths are those of the data. `save_trace` names a file for the trace, which
@@ -77,8 +77,8 @@ def estimate(
     """
     if save_trace is not None:
         # Before any work, make sure that the trace would not overwrite the cluster file.
-        _native.check_output_files([("save_trace", "trace", save_trace)], [("cluster", cluster)])
-    loaded_cluster = _native.load_cluster(os.fspath(cluster))
+        _native.check_output_files([("save_trace", "trace", save_trace)], files_among("cluster", [cluster]))
+    loaded_cluster = native_cluster(cluster)
     trace = _trace_of(algorithm, inputs, world, settings)
     if save_trace is not None:
         _native.write_trace(save_trace, trace)

@@ -4,9 +4,10 @@
 
 #include <fmt/ranges.h>
 
-#include "twinrank/core/internal/cluster_extension.h"
-
+#include <array>
 #include <span>
+
+#include "twinrank/core/internal/cluster_extension.h"
 
 namespace twinrank::internal {
 
@@ -35,6 +36,15 @@ std::string duration_text(std::chrono::duration<double> duration) {
   if (seconds >= 1) return fmt::format("{:.2f} s", seconds);
   return seconds >= 1e-3 ? fmt::format("{:.2f} ms", seconds * 1e3)
                          : fmt::format("{:.1f} us", seconds * 1e6);
+}
+
+std::string long_duration_text(std::chrono::duration<double> duration) {
+  constexpr std::array<std::pair<double, const char*>, 4> kUnits = {
+      {{365.25 * 86'400, "years"}, {86'400, "days"}, {3600, "hours"}, {60, "minutes"}}};
+  for (const auto& [seconds, name] : kUnits) {
+    if (duration.count() >= 2 * seconds) return fmt::format("{:.3g} {}", duration.count() / seconds, name);
+  }
+  return fmt::format("{:.3g} s", duration.count());
 }
 
 std::string links_text(const Cluster& cluster) {

@@ -9,6 +9,7 @@
 #include "clusters/cluster_reader.h"
 #include "preset_texts.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/data/internal/from_text.h"
 #include "twinrank/data/text_file.h"
 
 namespace twinrank::data {
@@ -42,8 +43,11 @@ Cluster load_cluster(const std::string& name_or_path) {
   const bool is_path = name_or_path.find_first_of("./") != std::string::npos ||
                        std::filesystem::is_regular_file(name_or_path, ignored);
   if (is_preset || !is_path) return find_cluster(name_or_path);
-  return parse_cluster(read_text(name_or_path, kMostSettingsBytes), name_or_path,
-                       cluster_presets());
+  return cluster_from_text(read_text(name_or_path, kMostSettingsBytes), name_or_path);
+}
+
+Cluster cluster_from_text(const std::string& text, const std::string& name) {
+  return parse_cluster(text, name, cluster_presets());
 }
 
 }  // namespace twinrank::data

@@ -32,6 +32,7 @@ constexpr auto kFileKinds = std::to_array<FileKindInfo>({
     {FileKind::fixture, "fixture", "fixture"},
     {FileKind::cluster, "cluster", "cluster file"},
     {FileKind::model, "model", "model config"},
+    {FileKind::framework, "framework", "framework file"},
     {FileKind::timings, "timings", "timings file"},
     {FileKind::routing_log, "routing_log", "routing log"},
     {FileKind::trace, "trace", "saved trace"},
@@ -61,6 +62,7 @@ std::optional<fs::path> input_file(const FileUse& input) {
   const bool is_built_in =
       (input.kind == FileKind::cluster &&
        std::ranges::count(cluster_presets(), input.path, &Cluster::name) > 0) ||
+      (input.kind == FileKind::framework && input.path.find_first_of("./") == std::string::npos) ||
       (input.kind == FileKind::trace && !names_saved_trace(input.path));
   if (is_built_in) return std::nullopt;
   std::error_code ignored;

@@ -9,6 +9,7 @@
 #include "models/model_reader.h"
 #include "preset_texts.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/data/internal/from_text.h"
 #include "twinrank/data/text_file.h"
 
 namespace twinrank::data {
@@ -55,11 +56,13 @@ nlohmann::json parse_json(const std::string& text) {
   }
 }
 
+Model parse_model(const std::string& text, const std::string& place, const std::string& name) {
+  require_shallow_json(text, place);
+  return internal::with_error_context(place, [&] { return model_from(parse_json(text), name); });
+}
+
 Model read_model(const std::filesystem::path& path) {
-  const std::string text = read_text(path, kMostSettingsBytes);
-  require_shallow_json(text, path);
-  return internal::with_error_context(path.string(),
-                                      [&] { return model_from(parse_json(text), name_for(path)); });
+  return parse_model(read_text(path, kMostSettingsBytes), path, name_for(path));
 }
 
 }  // namespace
@@ -73,6 +76,10 @@ std::span<const Model> built_in_models() {
     return models;
   }();
   return kModels;
+}
+
+Model model_from_text(const std::string& text, const std::string& name) {
+  return parse_model(text, name, name);
 }
 
 Model load_model(const std::string& name_or_path) {

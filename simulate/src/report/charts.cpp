@@ -24,10 +24,18 @@ constexpr double kPlotRight = 372;
 constexpr double kPlotTop = 10;
 constexpr double kPlotBottom = 210;
 
+constexpr const char* kGrey = "#8c959f";
+
 /// The Okabe-Ito palette, whose colours colour-blind readers can tell apart.
 const char* colour_of(std::size_t index) {
   constexpr std::array kColours = {"#0072b2", "#e69f00", "#009e73", "#cc79a7",
                                    "#56b4e9", "#d55e00", "#000000"};
+  return kColours.at(index % kColours.size());
+}
+
+/// Activities have a palette of their own, so that none looks like a cluster.
+const char* activity_colour_of(std::size_t index) {
+  constexpr std::array kColours = {"#332288", "#aa4499", "#8c959f", "#999933", "#661100"};
   return kColours.at(index % kColours.size());
 }
 
@@ -38,6 +46,7 @@ std::string legend_entry_html(const char* colour, std::string_view name) {
 }
 
 std::string tick_text(double value) {
+  if (value >= 1e6 && value < 1e9) return fmt::format("{:.3g}M", value / 1e6);
   return value >= 1000 && value < 1e6 ? with_commas(std::llround(value))
                                       : fmt::format("{:.3g}", value);
 }
@@ -156,7 +165,7 @@ std::string series_svg(const ChartSeries& series, const char* colour, const Scal
               ? fmt::format(R"(<polyline points="{}" fill="none" stroke="{}" stroke-width="1.5"/>)",
                             line, colour)
               : "") +
-         dots + "\n";
+         (series.colour ? dots : "") + "\n";
 }
 
 }  // namespace
@@ -182,11 +191,12 @@ std::string chart_figure(const Chart& chart) {
   const Scale y(chart.y, ys, kPlotBottom, kPlotTop);
   std::string svg;
   std::string legend;
-  for (std::size_t i = 0; i < chart.series.size(); ++i) {
-    if (chart.series[i].points.empty()) continue;
+  for (const ChartSeries& series : chart.series) {
+    if (series.points.empty()) continue;
+    const char* colour = series.colour ? colour_of(*series.colour) : kGrey;
     // SVG paints later elements on top, so prepending keeps the first series in front.
-    svg.insert(0, series_svg(chart.series[i], colour_of(i), x, y));
-    legend += legend_entry_html(colour_of(i), chart.series[i].name);
+    svg.insert(0, series_svg(series, colour, x, y));
+    legend += legend_entry_html(colour, series.name);
   }
   if (chart.limit) {
     svg += fmt::format(R"(<path class="limit" d="M{} {:.1f}H{}"/>)", kPlotLeft, y(chart.limit->y),
@@ -199,6 +209,10 @@ std::string chart_figure(const Chart& chart) {
 <figcaption class="note">{2}</figcaption></figure>
 )",
       escaped(chart.title), axes_svg(chart, x, y) + svg, legend);
+}
+
+std::string swatch_html(std::size_t colour) {
+  return fmt::format(R"(<span class="swatch" style="background:{}"></span>)", colour_of(colour));
 }
 
 std::string bars_figure(const std::string& title, std::span<const Part> parts, double whole,
@@ -235,8 +249,8 @@ std::string timeline_figure(const Timeline& timeline) {
   std::string svg;
   std::string legend;
   for (std::size_t i = 0; const auto& [activity, path] : paths) {
-    svg += fmt::format(R"(<path fill="{}" d="{}"/>)", colour_of(i), path);
-    legend += legend_entry_html(colour_of(i++), activity);
+    svg += fmt::format(R"(<path fill="{}" d="{}"/>)", activity_colour_of(i), path);
+    legend += legend_entry_html(activity_colour_of(i++), activity);
   }
   std::string rows;
   for (const std::string& row : timeline.rows) rows += fmt::format("<div>{}</div>", escaped(row));
@@ -266,7 +280,7 @@ svg.chart, .timeline svg { min-width: 0; }
 .entry { display: inline-block; margin-right: 0.8em; }
 .dashes { display: inline-block; width: 1.4em; margin-right: 0.3em; vertical-align: middle; border-top: 2px dashed #b3261e; }
 .bars { display: grid; grid-template-columns: fit-content(45%) 1fr auto auto; gap: 0.2rem 0.6rem; align-items: center; font-size: 0.9rem; }
-.track { background: #eef1f4; height: 0.9em; } .track span { display: block; height: 100%; background: #0072b2; }
+.track { background: #eef1f4; height: 0.9em; } .track span { display: block; height: 100%; background: #57606a; }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 .timeline { display: grid; grid-template-columns: auto 1fr; gap: 0 0.5rem; padding-right: 1rem; font-size: 13px; line-height: 18px; white-space: nowrap; }
 .ticks { position: relative; height: 20px; border-top: 1px solid #57606a; }

@@ -36,6 +36,8 @@ struct ChartSeries {
   std::vector<ChartPoint> points;
   /// Whether a line joins the points.
   bool is_joined = true;
+  /// An index in the palette. A series without one is a grey line, with no dots of its own.
+  std::optional<std::size_t> colour;
 };
 
 struct Chart {
@@ -53,6 +55,9 @@ struct Chart {
 
 /// A scatter or line chart with its legend. A chart without points gives an empty string.
 std::string chart_figure(const Chart& chart);
+
+/// A small square in this colour of the palette.
+std::string swatch_html(std::size_t colour);
 
 /// A horizontal bar for each part that is not zero, with its amount and its percentage of `whole`.
 std::string bars_figure(const std::string& title, std::span<const Part> parts, double whole,

@@ -5,6 +5,7 @@
 
 #include "report/plan_charts.h"
 #include "report/plan_sentences.h"
+#include "report/plan_summary.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/markup.h"
 #include "twinrank/core/internal/report_text.h"
@@ -27,6 +28,8 @@ pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f3f5f7; paddi
 #layouts button { all: unset; cursor: pointer; } #layouts button:focus-visible { outline: 2px solid #0072b2; }
 th[aria-sort=ascending] button::after { content: " \25b2"; } th[aria-sort=descending] button::after { content: " \25bc"; }
 .wide { max-height: 34rem; overflow-y: auto; } #layouts th { position: sticky; top: 0; background: #fff; }
+.summary { margin: 1rem 0; } .summary td, .summary th { overflow-wrap: anywhere; }
+.summary th[scope=row] { white-space: normal; min-width: 6.5rem; max-width: 16rem; }
 .chosen { background: #e6f2fa; }
 )";
 
@@ -46,11 +49,18 @@ headings.forEach((heading, column) => heading.addEventListener("click", () => {
 </script>
 )";
 
-/// The answer as the headline, followed by a sweep's other answers and any warnings.
+std::string summary_html(const std::vector<SummaryRow>& rows) {
+  std::string html;
+  for (const auto& [label, text] : rows)
+    html += fmt::format("<tr><th scope=\"row\">{}<td>{}\n", escaped(label), escaped(text));
+  return rows.empty() ? "" : "<table class=\"summary\">\n" + html + "</table>\n";
+}
+
+/// The answer as the headline, followed by what it buys, a sweep's other answers, and any warnings.
 std::string opening_html(const Planned& planned) {
   std::string html = fmt::format(
-      "<h1>{}</h1>\n<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not measured.</p>\n",
-      escaped(answer_sentence(planned, planned.featured_answer())),
+      "<h1>{}</h1>\n{}<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not measured.</p>\n",
+      escaped(answer_sentence(planned, planned.featured_answer())), summary_html(purchase_rows(planned)),
       escaped(fewer_gpus_sentence(planned, planned.featured_answer())), escaped(planned.question));
   for (const Answer& answer : planned.plan.answers) {
     if (&answer == &planned.featured_answer()) continue;
@@ -62,17 +72,21 @@ std::string opening_html(const Planned& planned) {
   return html;
 }
 
-std::string charts_html(const char* title, const std::vector<Chart>& charts) {
-  std::string figures;
-  for (const Chart& chart : charts) figures += chart_figure(chart);
-  return fmt::format("<h2>{}</h2>\n<div class=\"figures{}\">{}</div>\n", title,
-                     charts.size() == 2 ? " pairs" : "", figures);
+std::string throughput_html(const Planned& planned) {
+  const std::vector<SummaryRow> rows = throughput_rows(planned);
+  if (rows.empty()) return "";
+  return "<h2>How it runs</h2>\n" + summary_html(rows) +
+         "<p class=\"note\">MFU is model FLOPs utilisation. It leaves out recomputation and masked "
+         "attention scores.</p>\n" +
+         summary_html(layout_rows(planned.best()));
 }
 
-std::string mfu_note_html(const Planned& planned) {
-  if (!planned.is_training()) return "";
-  return "<p class=\"note\">Model TFLOP/s leaves out recomputation and masked attention scores. "
-         "Divided by the GPU's peak, it is the MFU.</p>\n";
+std::string charts_html(const char* title, const std::vector<Chart>& charts, const char* note = "") {
+  std::string figures;
+  for (const Chart& chart : charts) figures += chart_figure(chart);
+  if (figures.empty()) return "";
+  return fmt::format("<h2>{}</h2>\n<div class=\"figures{}\">{}</div>\n<p class=\"note\">{}</p>\n", title,
+                     charts.size() <= 2 ? " pairs" : "", figures, note);
 }
 
 /// Bar charts of the chosen layout's step time and peak memory.
@@ -109,16 +123,22 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
     return fmt::format(R"(<td class="number" data-value="{}">{})", value, text);
   };
   std::vector<std::pair<const char*, std::string>> cells = {
-      {"Cluster", "<td>" + escaped(planned.cluster_of(each).name)},
+      {"Cluster", "<td>" + swatch_html(each.offer) + escaped(planned.cluster_of(each).name)},
       {"GPUs", number(each.gpus, with_commas(each.gpus))},
       {"Step", number(each.seconds, seconds_text(each.seconds))},
       {"Memory", number(each.peak_memory_bytes, internal::byte_size(each.peak_memory_bytes))}};
-  if (each.cost_per_step) {
-    cells.emplace_back("Cost per step",
-                       number(*each.cost_per_step, cost_text(*each.cost_per_step)));
+  const std::optional<WholeRun> run = planned.run_of(each);
+  if (run) cells.emplace_back("Run", number(run->seconds, long_seconds_text(run->seconds)));
+  if (run && run->cost) {
+    cells.emplace_back("Total cost", number(*run->cost, rounded_text(*run->cost)));
+  } else if (each.cost_per_step) {
+    cells.emplace_back("Cost per step", number(*each.cost_per_step, cost_text(*each.cost_per_step)));
   }
-  if (const auto rate = each.flops_per_second)
-    cells.emplace_back("Model TFLOP/s per GPU", number(*rate, fmt::format("{:.0f}", *rate / 1e12)));
+  if (planned.is_training()) {
+    const double tokens = planned.tokens_per_second_per_gpu(each);
+    cells.emplace_back("Tokens/s per GPU", number(tokens, rounded_text(tokens)));
+    cells.emplace_back("MFU", number(planned.mfu(each), fmt::format("{:.1f}%", 100 * planned.mfu(each))));
+  }
   cells.emplace_back("Feasible",
                      fmt::format(R"(<td class="{}">{})", each.is_feasible() ? "good" : "bad",
                                  feasibility_text(each)));
@@ -177,10 +197,10 @@ std::string closing_html(const Planned& planned) {
 
 std::string plan_html(const Planned& planned) {
   const std::string body =
-      opening_html(planned) + charts_html("The Pareto front", pareto_charts(planned)) +
-      "<p class=\"note\">The chosen layout is circled. A hollow point does not fit in "
-      "memory.</p>\n" +
-      charts_html("Scaling", scaling_charts(planned)) + mfu_note_html(planned) +
+      opening_html(planned) + throughput_html(planned) +
+      charts_html("The Pareto front", pareto_charts(planned),
+                  "The chosen layout is circled. A hollow point does not fit in memory.") +
+      charts_html("Scaling", scaling_charts(planned)) +
       breakdown_html(planned) + "<h2>Timeline</h2>\n" +
       timeline_figure(planned.featured_answer().timeline) + links_html(planned) +
       table_html(planned) + closing_html(planned) + std::string(kSortingScript);

@@ -38,11 +38,55 @@ std::string memory_shortfall(const Planned& planned, const Candidate& candidate)
                      largest.name, byte_size(planned.usable_memory_bytes(candidate)));
 }
 
-std::string budget_text(const Planned& planned) {
-  return "the budget of " + seconds_text(planned.options.budget_seconds.value_or(0));
+/// "2.50 s a step", or for a whole run "58.2 days".
+std::string time_text(const Planned& planned, const Candidate& candidate) {
+  const std::optional<WholeRun> run = planned.run_of(candidate);
+  return run ? long_seconds_text(run->seconds) : seconds_text(candidate.seconds) + " a step";
+}
+
+std::string price_text(const Planned& planned, const Candidate& candidate) {
+  const std::optional<WholeRun> run = planned.run_of(candidate);
+  return run ? rounded_text(run->cost.value_or(0))
+             : cost_text(candidate.cost_per_step.value_or(0)) + " a step";
+}
+
+double budget_seconds_of(const Planned& planned, const Candidate& candidate) {
+  return step_budget_seconds(planned.settings(), planned.options, planned.tokens_per_step, candidate.gpus);
+}
+
+bool has_time_limit(const Planned& planned) {
+  return planned.options.budget_seconds || planned.settings().deadline_seconds;
+}
+
+const char* limit_noun(const Planned& planned) {
+  if (!planned.settings().deadline_seconds) return "the budget";
+  return planned.options.budget_seconds ? "the time allowed" : "the deadline";
 }
 
 }  // namespace
+
+std::string limit_text(const Planned& planned) {
+  std::vector<std::string> limits;
+  if (const auto seconds = planned.options.budget_seconds)
+    limits.push_back("the budget of " + seconds_text(*seconds));
+  if (const auto seconds = planned.settings().deadline_seconds)
+    limits.push_back("the deadline of " + long_seconds_text(*seconds));
+  return fmt::to_string(fmt::join(limits, " and "));
+}
+
+std::string long_seconds_text(double seconds) {
+  return internal::long_duration_text(std::chrono::duration<double>(seconds));
+}
+
+std::string rounded_text(double value) {
+  if (value < 100 || value >= 1e15) return fmt::format("{:.3g}", value);
+  const double step = std::pow(10, std::floor(std::log10(value)) - 2);
+  const double rounded = std::round(value / step) * step;
+  for (const auto& [size, name] : {std::pair(1e12, "trillion"), {1e9, "billion"}, {1e6, "million"}}) {
+    if (rounded >= size) return fmt::format("{:.4g} {}", rounded / size, name);
+  }
+  return with_commas(std::llround(rounded));
+}
 
 std::string seconds_text(double seconds) {
   return duration_text(std::chrono::duration<double>(seconds));
@@ -52,22 +96,25 @@ std::string cost_text(double cost) {
   return cost >= 1 ? fmt::format("{:.2f}", cost) : fmt::format("{:.3g}", cost);
 }
 
+bool is_worth_showing(const Parameters& layout, const Option& option) {
+  if (!layout.contains(option.name)) return false;
+  // These are shown wherever they apply, even with their first choice.
+  if (option.name == "context") return layout.integer_or("cp", 1) > 1;
+  if (option.name == "dispatcher") return layout.integer_or("ep", 1) > 1;
+  static const Parameters kPlain = to_parameters(Layout{});
+  return !kPlain.contains(option.name) ||
+         kPlain.values().at(option.name) != layout.values().at(option.name);
+}
+
 std::string brief_layout(const Candidate& candidate) {
   std::vector<std::string> settings;
   const Parameters& layout = candidate.layout;
   for (const Option& option : layout_options()) {
-    if (!layout.contains(option.name) || option.kind == Option::Kind::integers) continue;
-    // A key's default is its first choice, 0 for a flag, and 1 for a parallel size.
-    const bool is_default =
-        option.kind == Option::Kind::choice
-            ? layout.text(option.name) == option.choices.front()
-            : layout.integer(option.name) == (option.kind == Option::Kind::flag ? 0 : 1);
-    // The kind of context parallelism is shown whenever there is any, even if it is the default.
-    const bool is_shown = option.name == "context" ? layout.integer("cp") != 1 : !is_default;
-    if (!is_shown) continue;
-    settings.push_back(layout_text({{option.name, layout.values().at(option.name)}}));
+    if (!is_worth_showing(layout, option)) continue;
+    settings.push_back(option.name == "stages"
+                           ? "(uneven stages)"
+                           : layout_text({{option.name, layout.values().at(option.name)}}));
   }
-  if (layout.contains("stages")) settings.emplace_back("(uneven stages)");
   return fmt::to_string(fmt::join(settings, " "));
 }
 
@@ -99,17 +146,15 @@ std::string answer_sentence(const Planned& planned, const Answer& answer) {
         gpus, with_layout_text(best), memory_shortfall(planned, best));
   }
   if (!best.meets_budget) {
-    return fmt::format(
-        "Nothing meets {}: time is the limit. For {} the closest is {}{}, at {} a step.",
-        budget_text(planned), subject, gpus, with_layout_text(best), seconds_text(best.seconds));
+    return fmt::format("Nothing meets {}: time is the limit. For {} the closest is {}, at {}.",
+                       limit_text(planned), subject, gpus, time_text(planned, best));
   }
-  return fmt::format("{} {} {} in {} a step{}{}{}.", gpus, best.gpus == 1 ? "runs" : "run", subject,
-                     seconds_text(best.seconds),
-                     planned.options.budget_seconds ? ", within " + budget_text(planned) : "",
-                     best.cost_per_step
-                         ? fmt::format(", at a cost of {} a step", cost_text(*best.cost_per_step))
-                         : "",
-                     with_layout_text(best).empty() ? "" : "," + with_layout_text(best));
+  const std::optional<double> tokens = planned.settings().total_tokens;
+  return fmt::format(
+      "{} {}{} {}{} in {}{}{}.", gpus, tokens ? "train" : "run", best.gpus == 1 ? "s" : "", subject,
+      tokens ? fmt::format(" on {} tokens", rounded_text(*tokens)) : "", time_text(planned, best),
+      has_time_limit(planned) ? ", within " + limit_text(planned) : "",
+      best.cost_per_step ? ", at a cost of " + price_text(planned, best) : "");
 }
 
 std::string fewer_gpus_sentence(const Planned& planned, const Answer& answer) {
@@ -129,14 +174,14 @@ std::string fewer_gpus_sentence(const Planned& planned, const Answer& answer) {
                        memory_shortfall(planned, smaller));
   }
   if (!smaller.meets_budget) {
-    return fmt::format(
-        "{} the fastest step takes {}, which is {:.0f}% over the budget.", start,
-        seconds_text(smaller.seconds),
-        std::ceil(100 * ((smaller.seconds / planned.options.budget_seconds.value_or(1)) - 1)));
+    return fmt::format("{} the fastest layout takes {}, which is {:.0f}% over {}.", start,
+                       time_text(planned, smaller),
+                       std::ceil(100 * ((smaller.seconds / budget_seconds_of(planned, smaller)) - 1)),
+                       limit_noun(planned));
   }
-  // The smaller count is feasible, so it can only have lost on price.
-  return fmt::format("{} a step takes {} and costs more: {}.", start, seconds_text(smaller.seconds),
-                     cost_text(smaller.cost_per_step.value_or(0)));
+  // The smaller count is feasible, so it lost on price, or else on how far it extrapolates.
+  return fmt::format("{} the best layout takes {} and costs {}.", start, time_text(planned, smaller),
+                     price_text(planned, smaller));
 }
 
 std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
@@ -146,14 +191,14 @@ std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
       "With {:.0f}% less bandwidth within and between nodes, a step takes {} ({:+.1f}%)",
       100 * (1 - kWeakerBandwidthShare), seconds_text(answer.seconds_on_weaker_links),
       best.seconds > 0 ? 100 * ((answer.seconds_on_weaker_links / best.seconds) - 1) : 0);
-  if (!planned.options.budget_seconds || !best.is_feasible()) return effect + ".";
-  // The survivor is the best candidate that still meets the budget on the slower links.
-  if (answer.survivor == answer.best) return effect + ", so the choice still meets the budget.";
-  if (!answer.survivor) return effect + ", so no candidate meets the budget.";
+  if (!has_time_limit(planned) || !best.is_feasible()) return effect + ".";
+  // The survivor is the best candidate that is still in time on the slower links.
+  const char* limit = limit_noun(planned);
+  if (answer.survivor == answer.best) return fmt::format("{}, so the choice still meets {}.", effect, limit);
+  if (!answer.survivor) return fmt::format("{}, so no candidate meets {}.", effect, limit);
   const Candidate& survivor = planned.plan.candidates[*answer.survivor];
-  return fmt::format(
-      "{}, so the choice misses the budget. The best that still meets the budget is {}{}.", effect,
-      gpus_text(planned, survivor), with_layout_text(survivor));
+  return fmt::format("{}, so the choice misses {}. The best that still meets it is {}{}.", effect, limit,
+                     gpus_text(planned, survivor), with_layout_text(survivor));
 }
 
 }  // namespace twinrank::simulate::report

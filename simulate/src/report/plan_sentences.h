@@ -7,10 +7,19 @@
 namespace twinrank::simulate::report {
 
 std::string seconds_text(double seconds);
+/// "58.2 days"
+std::string long_seconds_text(double seconds);
+/// Three significant digits: "1,360" or "7.15 million".
+std::string rounded_text(double value);
 /// A cost has no currency symbol, since prices may be in any currency.
 std::string cost_text(double cost);
 
-/// "tp=8 pp=4 dp=2 recompute=full": only the keys that differ from a plain single-GPU run.
+/// "the budget of 30 s", "the deadline of 60 days", or both.
+std::string limit_text(const Planned& planned);
+
+/// Whether the layout has this key, with another value than a plain single-GPU run has.
+bool is_worth_showing(const Parameters& layout, const Option& option);
+/// "tp=8 pp=4 dp=2 recompute=full": only the keys that are worth showing.
 std::string brief_layout(const Candidate& candidate);
 /// "seq=4096": the settings of one of a sweep's problems, without those that all problems share.
 std::string problem_text(const Planned& planned, std::size_t problem);

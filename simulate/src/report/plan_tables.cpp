@@ -8,6 +8,7 @@
 #include <set>
 
 #include "report/plan_sentences.h"
+#include "report/plan_summary.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"
 #include "twinrank/core/internal/report_text.h"
@@ -38,7 +39,21 @@ Json candidate_json(const Planned& planned, const Candidate& candidate) {
             {"cost_per_step", or_null(candidate.cost_per_step)}};
   if (candidate.flops_per_second) {
     json["gpu_flops_per_second"] = *candidate.flops_per_second;
+    json["tokens_per_second_per_gpu"] = planned.tokens_per_second_per_gpu(candidate);
+    json["mfu"] = planned.mfu(candidate);
     json["layout"] = layout_text(candidate.layout);
+  }
+  if (const std::optional<WholeRun> run = planned.run_of(candidate)) {
+    json.update({{"run_time_us", run->seconds * 1e6},
+                 {"run_cost", or_null(run->cost)},
+                 {"run_gpu_hours", run->gpu_hours}});
+    if (planned.settings().mtbf_seconds) {
+      const Interruptions interruptions(planned.settings(), candidate.gpus);
+      json.update({{"run_failures", run->failures},
+                   {"run_checkpoints_us", run->checkpoint_seconds * 1e6},
+                   {"run_lost_us", run->lost_seconds * 1e6},
+                   {"checkpoint_interval_us", interruptions.checkpoint_interval_seconds * 1e6}});
+    }
   }
   json.update(parameters_json(candidate.layout));
   json.update(parameters_json(planned.plan.answers[candidate.problem].problem));
@@ -81,6 +96,10 @@ Json whole_json(const Planned& planned) {
                {"assumptions", plan.assumptions},
                {"accuracy", plan.accuracy},
                {"command", planned.command}});
+  if (planned.is_training()) {
+    json["step_error"] = {{"median_percent", planned.step_error().median_percent},
+                          {"p90_percent", planned.step_error().p90_percent}};
+  }
   for (const Answer& answer : plan.answers) json["answers"].push_back(answer_json(planned, answer));
   for (const Candidate& candidate : plan.candidates)
     json["layouts"].push_back(candidate_json(planned, candidate));
@@ -114,18 +133,31 @@ std::string table_text(const Planned& planned) {
                         const std::string& layout) {
     std::string text =
         fmt::format("{} {:12}{:>7}{:>12}{:>12}{}  {:10}{}", mark, cluster, gpus, time, memory,
-                    has_prices ? fmt::format("{:>10}", cost) : "", feasibility, layout);
+                    has_prices ? fmt::format("{:>14}", cost) : "", feasibility, layout);
     return text.erase(text.find_last_not_of(' ') + 1) + "\n";
   };
-  std::string text = line(' ', "cluster", "GPUs", "step", "memory", "cost", "feasible",
-                          planned.is_training() ? "layout" : "");
+  std::string text = line(' ', "cluster", "GPUs", planned.run_of(planned.best()) ? "run" : "step",
+                          "memory", "cost", "feasible", planned.is_training() ? "layout" : "");
   for (const Candidate* row : neighbours_of_best(planned)) {
-    text +=
-        line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,
-             seconds_text(row->seconds), internal::byte_size(row->peak_memory_bytes),
-             cost_text(row->cost_per_step.value_or(0)), feasibility_text(*row), brief_layout(*row));
+    const std::optional<WholeRun> run = planned.run_of(*row);
+    text += line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,
+                 run ? long_seconds_text(run->seconds) : seconds_text(row->seconds),
+                 internal::byte_size(row->peak_memory_bytes),
+                 run ? rounded_text(run->cost.value_or(0)) : cost_text(row->cost_per_step.value_or(0)),
+                 feasibility_text(*row), brief_layout(*row));
   }
   return text;
+}
+
+std::string summary_text(const Planned& planned) {
+  std::vector<SummaryRow> rows = purchase_rows(planned);
+  if (rows.empty()) return "";
+  std::ranges::copy(throughput_rows(planned), std::back_inserter(rows));
+  if (const std::string layout = brief_layout(planned.best()); !layout.empty())
+    rows.push_back({"Layout", layout});
+  std::string text;
+  for (const auto& [label, line] : rows) text += internal::labelled(label, {line});
+  return text + "\n";
 }
 
 /// Replaces control characters, so that a name from a file cannot send escape codes to a terminal.
@@ -156,7 +188,7 @@ std::string plan_text(const Planned& planned) {
     text += fmt::format("WARNING: {}\n", warning);
   text += "\n";
   for (const Answer& answer : planned.plan.answers) {
-    text += fmt::format("{}\n{}\n", answer_sentence(planned, answer),
+    text += fmt::format("{}\n{}{}\n", answer_sentence(planned, answer), summary_text(planned),
                         fewer_gpus_sentence(planned, answer));
   }
   text +=

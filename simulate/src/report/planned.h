@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "twinrank/simulate/planning.h"
+#include "planning/whole_run.h"
 
 namespace twinrank::simulate::report {
 
@@ -26,6 +26,19 @@ struct Planned {
   const Answer& featured_answer() const { return plan.answers.back(); }
   const Candidate& best() const { return plan.candidates[featured_answer().best]; }
 
+  // These are for a training plan only.
+
+  const TrainingSettings& settings() const { return training.settings(); }
+  const StepError& step_error() const { return settings().framework.error_of(kind); }
+  std::optional<WholeRun> run_of(const Candidate& candidate) const {
+    return whole_run_of(settings(), tokens_per_step, candidate);
+  }
+  double tokens_per_second_per_gpu(const Candidate& candidate) const {
+    return static_cast<double>(tokens_per_step) / candidate.seconds / candidate.gpus;
+  }
+  /// Over the GPU's dense peak in the plan's precision.
+  double mfu(const Candidate& candidate) const;
+
   /// The name of the model or the algorithm, such as "llama-3-70b".
   std::string subject;
   /// One sentence that states the subject and its sizes.
@@ -36,6 +49,9 @@ struct Planned {
   std::string command;
   PlanOptions options;
   Plan plan;
+  TrainingOptions training;
+  std::int64_t tokens_per_step = 0;
+  RunKind kind = RunKind::dense;
 };
 
 std::string plan_text(const Planned& planned);

@@ -10,7 +10,7 @@
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/prediction.h"
 #include "twinrank/core/trace.h"
-#include "twinrank/simulate/planning.h"
+#include "twinrank/simulate/training.h"
 
 namespace twinrank::simulate {
 
@@ -45,6 +45,9 @@ class PlanReport {
   /// For the result of `plan_training(job, options)`. The report quotes `command`, if given, as the
   /// way to reproduce the plan.
   PlanReport(const TrainingJob& job, PlanOptions options, Plan plan, std::string command = "");
+  /// For the result of `plan_training_run(job, options, training)`.
+  PlanReport(const TrainingJob& job, PlanOptions options, const TrainingOptions& training, Plan plan,
+             std::string command = "");
   /// For the result of `plan_sweep(algorithm, world_sizes, problems, options)`.
   PlanReport(const Algorithm& algorithm, std::span<const int> world_sizes, PlanOptions options,
              Plan plan, std::string command = "");

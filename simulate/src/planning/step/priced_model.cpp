@@ -73,9 +73,9 @@ TrainingWork::TrainingWork(const TrainingJob& training_job,
       std::llround(((flops_per_token / layers_flops) - 1) * static_cast<double>(units.layers()));
 }
 
-RunKind TrainingWork::kind() const {
+RunKind run_kind_of(const TrainingJob& job) {
   constexpr std::int64_t kLongContextTokens = 32'768;
-  if (units.moe() != nullptr) return RunKind::moe;
+  if (job.model.experts > 0) return RunKind::moe;
   return job.sequence_tokens >= kLongContextTokens ? RunKind::long_context : RunKind::dense;
 }
 

@@ -11,6 +11,8 @@
 
 namespace twinrank::simulate {
 
+RunKind run_kind_of(const TrainingJob& job);
+
 /// What is being trained, on any cluster.
 struct TrainingWork {
   TrainingWork(const TrainingJob& training_job, const TrainingSettings& training_settings);
@@ -22,7 +24,7 @@ struct TrainingWork {
   int micro_batches(const Layout& layout) const {
     return static_cast<int>(sequences() / layout.dp / layout.micro_batch);
   }
-  RunKind kind() const;
+  RunKind kind() const { return run_kind_of(job); }
 
   const TrainingJob& job;
   const TrainingSettings& settings;

@@ -28,6 +28,9 @@ std::string with_commas(std::int64_t number);
 /// "12.3 ms"
 std::string duration_text(std::chrono::duration<double> duration);
 
+/// "45 s", "12 minutes", "3.5 hours", "58.2 days" or "5.7 years"
+std::string long_duration_text(std::chrono::duration<double> duration);
+
 /// "8 x H100 on NVLink at 450 GB/s; 400 Gb/s of network per GPU"
 std::string links_text(const Cluster& cluster);
 

@@ -25,4 +25,7 @@ std::string_view quantity_examples(Unit unit);
 /// Parses "8192", "1e6" or "128K", where K, M and G are powers of 1,024. Fractions are accepted.
 std::optional<double> parse_count(std::string_view text);
 
+/// Also parses "300B" and "14T", where B is 10^9 and T is 10^12.
+std::optional<double> parse_token_count(std::string_view text);
+
 }  // namespace twinrank::internal

@@ -22,6 +22,8 @@ enum class FileKind : std::uint8_t {
   cluster,
   /// A model's config.json, or the folder that holds one.
   model,
+  /// A training framework's file. The name of a built-in one, given in its place, names no file.
+  framework,
   timings,
   routing_log,
   /// A saved trace. The name of an algorithm, given in its place, names no file.
