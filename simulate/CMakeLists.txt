@@ -48,15 +48,16 @@ twinrank_library(simulate
   src/cpu/kernels/segments.cpp
   src/cpu/simd/primitives.cpp
   src/estimate.cpp
-  src/hosted.cpp
+  src/hosted.cpp)
+target_link_libraries(twinrank_simulate PUBLIC twinrank::core
+                      PRIVATE Eigen3::Eigen hwy::hwy tomlplusplus::tomlplusplus)
+# Highway includes it again for each target.
+set_source_files_properties(src/cpu/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# The planner is a unity build of its own, so that it compiles beside the rest of the library.
+add_library(twinrank_planning OBJECT
   src/planning/caveats.cpp
   src/planning/choice.cpp
-  src/planning/emit/command_line.cpp
-  src/planning/emit/launch_arguments.cpp
-  src/planning/emit/megatron.cpp
-  src/planning/emit/megatron_model.cpp
-  src/planning/emit/torchtitan.cpp
-  src/planning/emit/torchtitan_recipe.cpp
   src/planning/framework.cpp
   src/planning/job_checks.cpp
   src/planning/layers/attention.cpp
@@ -93,10 +94,9 @@ twinrank_library(simulate
   src/planning/step/unit_cost.cpp
   src/planning/training_options.cpp
   src/planning/whole_run.cpp)
-target_link_libraries(twinrank_simulate PUBLIC twinrank::core
-                      PRIVATE Eigen3::Eigen hwy::hwy tomlplusplus::tomlplusplus)
-# Highway includes it again for each target.
-set_source_files_properties(src/cpu/simd/primitives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(twinrank_planning PRIVATE include src ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(twinrank_planning PRIVATE twinrank::core tomlplusplus::tomlplusplus)
+target_sources(twinrank_simulate PRIVATE $<TARGET_OBJECTS:twinrank_planning>)
 
 # The frameworks are compiled in.
 foreach(name common megatron torchtitan eager)
@@ -107,12 +107,17 @@ foreach(name common megatron torchtitan eager)
   endif()
 endforeach()
 configure_file(src/framework_texts.h.in generated/framework_texts.h @ONLY)
-target_include_directories(twinrank_simulate PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 # Apart from the rest, so that new constants compile only this file again.
 set_source_files_properties(src/planning/framework.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS ${TWINRANK_QUICK_TO_COMPILE})
 
 twinrank_reports(simulate LIBRARIES twinrank::core SOURCES
+  src/planning/emit/command_line.cpp
+  src/planning/emit/launch_arguments.cpp
+  src/planning/emit/megatron.cpp
+  src/planning/emit/megatron_model.cpp
+  src/planning/emit/torchtitan.cpp
+  src/planning/emit/torchtitan_recipe.cpp
   src/report/accuracy_report.cpp
   src/report/charts.cpp
   src/report/perfetto_timeline.cpp

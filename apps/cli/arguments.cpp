@@ -132,7 +132,8 @@ std::optional<std::chrono::duration<double>> Arguments::duration(std::string_vie
   const double seconds = parse_quantity(*word, internal::Unit::seconds)
                              .value_or(parse_quantity(*word, internal::Unit::none).value_or(0));
   if (seconds <= 0) {
-    refuse("--{} is {}; use a time above 0, such as 500ms, 30s, 5m, 12h or 60d", flag, in_quotes(*word));
+    refuse("--{} is {}; use a time above 0, such as 500ms, 30s, 5m, 12h or 60d", flag,
+           in_quotes(*word));
   }
   return std::chrono::duration<double>(seconds);
 }

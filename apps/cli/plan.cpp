@@ -66,7 +66,8 @@ void read_step_flags(const Arguments& arguments, simulate::TrainingOptions& trai
   if (const auto rank = arguments.text("lora")) training.lora_rank(parse_count_flag(*rank, "lora"));
   if (const auto word = arguments.text("skew")) {
     const std::optional<double> skew = internal::parse_quantity(*word, internal::Unit::none);
-    if (!skew) internal::refuse("--skew is {}; use a number such as 0.3", internal::in_quotes(*word));
+    if (!skew)
+      internal::refuse("--skew is {}; use a number such as 0.3", internal::in_quotes(*word));
     training.routing_skew(*skew);
   }
   if (const auto path = arguments.text("routing"))
@@ -94,7 +95,8 @@ void read_run_flags(const Arguments& arguments, simulate::TrainingOptions& train
   }
   if (const auto time = arguments.duration("deadline")) training.deadline_seconds(time->count());
   if (const auto time = arguments.duration("mtbf")) training.mtbf_seconds(time->count());
-  if (const auto time = arguments.duration("checkpoint-time")) training.checkpoint_seconds(time->count());
+  if (const auto time = arguments.duration("checkpoint-time"))
+    training.checkpoint_seconds(time->count());
   if (const auto time = arguments.duration("restart-time")) training.restart_seconds(time->count());
 }
 
@@ -115,7 +117,8 @@ Report plan(const Arguments& arguments) {
   const bool emits = arguments.choice("emit", {"megatron", "torchtitan"}).has_value();
   const simulate::Plan found = search(job, options, training);
   Report report = write_plan_reports(
-      arguments, simulate::PlanReport(job, options, training, found, command_line("plan", arguments)));
+      arguments,
+      simulate::PlanReport(job, options, training, found, command_line("plan", arguments)));
   if (emits) {
     // Standard output is then only what a script can paste.
     if (!arguments.has("json")) fmt::print(stderr, "{}", report.text);
@@ -142,14 +145,17 @@ std::vector<Flag> training_flags() {
       {"optimizer-state", "P", "the type of Adam's moments: fp32 (the default), bf16 or fp8"},
       {"lora", "RANK", "freeze the model, and train LoRA adapters of this rank"},
       {"skew", "S", "route tokens to experts by Zipf's law with this exponent"},
-      {"routing", "LOG.csv", "route tokens to experts as this log did", reads(FileKind::routing_log)},
+      {"routing", "LOG.csv", "route tokens to experts as this log did",
+       reads(FileKind::routing_log)},
       {.name = "layout",
        .value_name = "K=V[,K=V...]",
-       .help = "fix keys of the layout, which `twinrank list layout` shows; pp=4/8 allows either value",
+       .help =
+           "fix keys of the layout, which `twinrank list layout` shows; pp=4/8 allows either value",
        .repeatable = true},
       {"emit", "F", "print the answer as the arguments of megatron or torchtitan"},
       {"max-gpus", "N", "the largest GPU count to try; the default is 16384"},
-      {"top", "N", "how many of the fastest layouts to report for each GPU count; the default is 4"}};
+      {"top", "N",
+       "how many of the fastest layouts to report for each GPU count; the default is 4"}};
 }
 
 }  // namespace

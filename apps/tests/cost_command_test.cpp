@@ -199,8 +199,7 @@ TEST_F(Published, EveryNcclTestsLogIsReadOrRefusedWithARemedy) {
   const auto calibrating = [](const std::string& number, const std::string& flags = "") {
     return "calibrate " + file("nccl-tests-logs/" + number + "-*") + "--cluster dgx-h100 " + flags;
   };
-  for (const char* log : {"05", "07"})
-    EXPECT_GE(json_of(calibrating(log)).at("count"), 5) << log;
+  for (const char* log : {"05", "07"}) EXPECT_GE(json_of(calibrating(log)).at("count"), 5) << log;
   // Log 06 is of a degraded cluster, which no fit explains.
   EXPECT_EQ(json_of(calibrating("06"), /*status=*/1).at("count"), 10);
   // These logs do not say which collective they timed.

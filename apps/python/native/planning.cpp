@@ -44,14 +44,16 @@ NativePlan plan_interruptibly(const TrainingJob& job, const PlanOptions& options
   };
   const simulate::Plan plan = [&] {
     const nb::gil_scoped_release unlocked;
-    return simulate::plan_training_run(job, options, TrainingOptions(training).stop_when(should_stop));
+    return simulate::plan_training_run(job, options,
+                                       TrainingOptions(training).stop_when(should_stop));
   }();
   if (interrupt) throw nb::python_error(std::move(*interrupt));
   return {PlanReport(job, options, training, plan), job, training, plan.candidates.front()};
 }
 
 NativePlan sweep_sizes(std::string_view name, const std::vector<int>& world_sizes,
-                       const std::vector<Named<ParameterValue>>& sizes, const PlanOptions& options) {
+                       const std::vector<Named<ParameterValue>>& sizes,
+                       const PlanOptions& options) {
   const Algorithm& algorithm = find_algorithm(name);
   std::vector<Option> known = algorithm.parameters;
   known.insert(known.end(), algorithm.sizes.begin(), algorithm.sizes.end());
@@ -111,11 +113,12 @@ void bind_plans(nb::module_& module) {
       .def_rw("layouts_per_count", &TrainingJob::layouts_per_count);
   nb::class_<PlanOptions>(module, "PlanOptions")
       .def(nb::init<>())
-      .def("add_offer",
-           [](PlanOptions& self, const Cluster& cluster, std::optional<double> price) {
-             self.offers.push_back({cluster, price});
-           },
-           nb::arg(), nb::arg().none())
+      .def(
+          "add_offer",
+          [](PlanOptions& self, const Cluster& cluster, std::optional<double> price) {
+            self.offers.push_back({cluster, price});
+          },
+          nb::arg(), nb::arg().none())
       .def_rw("budget_seconds", &PlanOptions::budget_seconds)
       .def_rw("reserved_bytes", &PlanOptions::reserved_bytes)
       .def_rw("threads", &PlanOptions::threads);

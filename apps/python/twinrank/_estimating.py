@@ -77,7 +77,9 @@ def estimate(
     """
     if save_trace is not None:
         # Before any work, make sure that the trace would not overwrite the cluster file.
-        _native.check_output_files([("save_trace", "trace", save_trace)], files_among("cluster", [cluster]))
+        _native.check_output_files(
+            [("save_trace", "trace", save_trace)], files_among("cluster", [cluster])
+        )
     loaded_cluster = native_cluster(cluster)
     trace = _trace_of(algorithm, inputs, world, settings)
     if save_trace is not None:

@@ -68,7 +68,11 @@ class Plan:
 
 def _quantity(name: str, value: object, parse: Callable[[str], float | None], like: str) -> float:
     number = parse(value) if isinstance(value, str) else value
-    if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= float(number) < math.inf:
+    if (
+        isinstance(number, bool)
+        or not isinstance(number, Real)
+        or not 0 <= float(number) < math.inf
+    ):
         raise InputError(f"{name} is {value!r:.60}; give a number from 0, or text such as {like!r}")
     return float(number)
 

@@ -42,7 +42,8 @@ std::string long_duration_text(std::chrono::duration<double> duration) {
   constexpr std::array<std::pair<double, const char*>, 4> kUnits = {
       {{365.25 * 86'400, "years"}, {86'400, "days"}, {3600, "hours"}, {60, "minutes"}}};
   for (const auto& [seconds, name] : kUnits) {
-    if (duration.count() >= 2 * seconds) return fmt::format("{:.3g} {}", duration.count() / seconds, name);
+    if (duration.count() >= 2 * seconds)
+      return fmt::format("{:.3g} {}", duration.count() / seconds, name);
   }
   return fmt::format("{:.3g} s", duration.count());
 }

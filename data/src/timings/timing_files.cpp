@@ -20,7 +20,7 @@ bool ran_on_another_gpu(const TimingFile& file, const Gpu& gpu) {
 }  // namespace
 
 std::vector<std::string> timing_notes(std::span<const TimingFile> files,
-                                  const std::optional<Cluster>& cluster) {
+                                      const std::optional<Cluster>& cluster) {
   std::vector<std::string> notes;
   for (const TimingFile& file : files) {
     notes.insert(notes.end(), file.notes.begin(), file.notes.end());
@@ -33,7 +33,8 @@ std::vector<std::string> timing_notes(std::span<const TimingFile> files,
   return notes;
 }
 
-std::vector<TimingFile> read_timing_files(std::span<const std::string> paths, const LogFacts& facts) {
+std::vector<TimingFile> read_timing_files(std::span<const std::string> paths,
+                                          const LogFacts& facts) {
   std::vector<TimingFile> files;
   for (const std::string& path : paths) files.push_back(read_timings(path, facts));
   // A file without timings always has a note that says why, so the notes make the message.
@@ -44,7 +45,8 @@ std::vector<TimingFile> read_timing_files(std::span<const std::string> paths, co
   return files;
 }
 
-void write_fitted_cluster(const std::filesystem::path& path, Cluster cluster, bool started_from_preset) {
+void write_fitted_cluster(const std::filesystem::path& path, Cluster cluster,
+                          bool started_from_preset) {
   if (started_from_preset && cluster.name != path.stem()) cluster.base = cluster.name;
   cluster.name = path.stem();
   write_cluster(path, cluster);

@@ -35,7 +35,8 @@ std::string failures_assumption(const TrainingSettings& settings) {
     return internal::long_duration_text(std::chrono::duration<double>(seconds));
   };
   return fmt::format(
-      "{} fails every {} on average{}. A checkpoint pauses training for {}, and a restart takes {}.",
+      "{} fails every {} on average{}. A checkpoint pauses training for {}, and a restart takes "
+      "{}.",
       *settings.mtbf_seconds <= kLongestJobMtbfSeconds ? "The whole job" : "Each GPU",
       text(*settings.mtbf_seconds),
       *settings.mtbf_seconds <= kLongestJobMtbfSeconds ? ", whatever its size" : "",
@@ -90,8 +91,10 @@ std::vector<std::string> assumptions_of(const TrainingWork& work) {
 std::string accuracy_of(const TrainingWork& work) {
   const StepError& error = work.settings.framework.error_of(work.kind());
   return fmt::format(
-      "On {:g} published {}, each predicted by a fit that left its source out, the step time is off "
-      "by {:.0f}% in the median, and by at most {:.0f}% in nine of ten. They were tuned, and had up "
+      "On {:g} published {}, each predicted by a fit that left its source out, the step time is "
+      "off "
+      "by {:.0f}% in the median, and by at most {:.0f}% in nine of ten. They were tuned, and had "
+      "up "
       "to about a thousand GPUs.{}",
       error.runs, runs_text(work.kind()), error.median_percent, error.p90_percent,
       work.settings.lora_rank > 0 ? " None of them used LoRA." : "");
@@ -136,7 +139,8 @@ std::vector<std::string> hardware_warnings(const WeighedCandidate& best, const C
   const std::int64_t nodes = internal::divide_up(candidate.gpus, cluster.gpus_per_node);
   if (cluster.oversubscription > 1 && nodes <= cluster.nodes_per_leaf) {
     warnings.push_back(fmt::format(
-        "The oversubscription of {:g} barely affects this answer: its {} fit under one leaf switch, "
+        "The oversubscription of {:g} barely affects this answer: its {} fit under one leaf "
+        "switch, "
         "which has {}. Check nodes_per_leaf, and that the job will be placed so.",
         cluster.oversubscription, internal::counted(nodes, "node"), cluster.nodes_per_leaf));
   }

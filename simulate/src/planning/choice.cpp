@@ -63,8 +63,7 @@ void fill_answer(Answer& answer, std::size_t first, std::size_t end,
     const double seconds =
         look.seconds_on(all[i], with_weaker_links(options.offers[all[i].offer].cluster));
     if (i == first) answer.seconds_on_weaker_links = seconds;
-    if (all[i].is_feasible() && seconds <= weighed[i].budget_seconds)
-      answer.survivor = i;
+    if (all[i].is_feasible() && seconds <= weighed[i].budget_seconds) answer.survivor = i;
   }
 }
 
@@ -121,7 +120,8 @@ void choose(std::vector<WeighedCandidate>& candidates, const PlanOptions& option
     const std::size_t end =
         std::ranges::upper_bound(plan.candidates, problem, {}, &Candidate::problem) -
         plan.candidates.begin();
-    fill_answer(plan.answers[problem], std::exchange(first, end), end, candidates, plan, options, look);
+    fill_answer(plan.answers[problem], std::exchange(first, end), end, candidates, plan, options,
+                look);
   }
   plan.assumptions.push_back(fmt::format("{} of each GPU are left to CUDA, NCCL and fragmentation.",
                                          internal::byte_size(options.reserved_bytes)));
@@ -137,7 +137,8 @@ std::string kernel_accuracy(const Cluster& cluster) {
       "percentile on the timings that were fitted, so expect more on others.",
       cluster.name,
       internal::fit_error_text(
-          cluster, {gemm, experts, family_of(cluster.extension->attention_library), nvlink, network}));
+          cluster,
+          {gemm, experts, family_of(cluster.extension->attention_library), nvlink, network}));
 }
 
 }  // namespace twinrank::simulate

@@ -45,8 +45,8 @@ Named<FrameworkKey> keys_of(Framework& into) {
          const Pins checked(text);
        })},
       {"selective_recompute", TextKey([&](const std::string& text) {
-         into.selective_recompute = text == "per_op" ? modules_of(Module::per_op)
-                                                     : number_of("recompute_modules", text);
+         into.selective_recompute =
+             text == "per_op" ? modules_of(Module::per_op) : number_of("recompute_modules", text);
        })},
       {"attention_kernel", choice_of(into.attention_kernel, internal::attention_library_names())},
       {"cross_entropy", choice_of(into.cross_entropy, {"fused", "float32_in_place", "autograd"})},
@@ -108,12 +108,13 @@ void read_table(const toml::table& file, Framework& framework) {
       const toml::node& node = entry.second;
       if (node.is_table()) tables.emplace_back(name + ".", node.as_table());
       if (node.is_table() || name == "base") continue;
-      internal::with_error_context(
-          fmt::format("{}:{}: {}", framework.name, node.source().begin.line, internal::in_quotes(name)),
-          [&] {
-            if (!keys.contains(name)) refuse("unknown key; {}", internal::suggest(name, names));
-            read_value(keys.at(name), node);
-          });
+      internal::with_error_context(fmt::format("{}:{}: {}", framework.name,
+                                               node.source().begin.line, internal::in_quotes(name)),
+                                   [&] {
+                                     if (!keys.contains(name))
+                                       refuse("unknown key; {}", internal::suggest(name, names));
+                                     read_value(keys.at(name), node);
+                                   });
     }
   }
 }
@@ -151,7 +152,8 @@ const Framework& built_in_framework(std::string_view name) {
 Framework parse_framework(const std::string& name, std::string_view text) {
   const toml::table file = parse_table(name, text);
   Framework framework = internal::with_error_context(name, [&] {
-    if (!file["base"].is_string()) refuse(R"(base is missing; add a line such as base = "megatron")");
+    if (!file["base"].is_string())
+      refuse(R"(base is missing; add a line such as base = "megatron")");
     return built_in_framework(file["base"].value_or(std::string()));
   });
   framework.name = name;

@@ -28,7 +28,9 @@ struct StepError {
 };
 
 struct Framework {
-  const StepError& error_of(RunKind kind) const { return errors.at(static_cast<std::size_t>(kind)); }
+  const StepError& error_of(RunKind kind) const {
+    return errors.at(static_cast<std::size_t>(kind));
+  }
 
   std::string name;
   /// Pins that apply to the keys which the user leaves open.

@@ -94,7 +94,8 @@ Plan plan_sweep(const Algorithm& algorithm, std::span<const int> world_sizes,
   std::vector<WeighedCandidate> weighed;
   weighed.reserve(plan.candidates.size());
   for (const Candidate& each : plan.candidates)
-    weighed.push_back({.candidate = each, .budget_seconds = options.budget_seconds.value_or(kUnlimited)});
+    weighed.push_back(
+        {.candidate = each, .budget_seconds = options.budget_seconds.value_or(kUnlimited)});
   choose(weighed, options,
          {[&](const Candidate& each, const Cluster& cluster) {
             return in_seconds(estimate(algorithm, workload_of(each), cluster).time);
@@ -104,7 +105,8 @@ Plan plan_sweep(const Algorithm& algorithm, std::span<const int> world_sizes,
                 estimate(algorithm, workload_of(each), options.offers[each.offer].cluster,
                          {.trace_ranks = 4});
             return timeline_of_ranks(traced, std::min(4, traced.solver.clocks));
-          }}, plan);
+          }},
+         plan);
   for (const Offer& offer : options.offers) plan.accuracy.push_back(kernel_accuracy(offer.cluster));
   return plan;
 }

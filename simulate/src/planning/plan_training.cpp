@@ -34,15 +34,16 @@ Plan plan_training_run(const TrainingJob& job, const PlanOptions& options,
           std::bind_front(&GpuCountSearch::timeline_of, &search)},
          plan);
   if (search.skipped() > 0) {
-    plan.warnings.push_back(fmt::format(
-        "The search was stopped with {} still to try, so a better answer may exist.",
-        internal::counted(search.skipped(), "GPU count")));
+    plan.warnings.push_back(
+        fmt::format("The search was stopped with {} still to try, so a better answer may exist.",
+                    internal::counted(search.skipped(), "GPU count")));
   }
   const WeighedCandidate& best = candidates.front();
   std::ranges::move(hardware_warnings(best, options.offers[best.candidate.offer].cluster),
                     std::back_inserter(plan.warnings));
   for (const Offer& offer : options.offers)
-    plan.accuracy.push_back(kernel_accuracy(under_sustained_load(offer.cluster, settings.framework)));
+    plan.accuracy.push_back(
+        kernel_accuracy(under_sustained_load(offer.cluster, settings.framework)));
   return plan;
 }
 

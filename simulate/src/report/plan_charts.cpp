@@ -31,7 +31,8 @@ class PlanCharts {
   // On one count of GPUs, layouts trade time only against memory.
   std::vector<Chart> pareto() const {
     if (has_one_gpu_count())
-      return {{"Memory against time", memory_axis(), time_axis(), pareto_series(memory(), time()), budget()}};
+      return {{"Memory against time", memory_axis(), time_axis(), pareto_series(memory(), time()),
+               budget()}};
     const auto [cost_title, cost] = cost_metric();
     return {
         {"GPUs against time", gpus_axis(), time_axis(), pareto_series(gpus(), time()), budget()},
@@ -61,8 +62,9 @@ class PlanCharts {
   static constexpr double kDaySeconds = 86'400;
 
   bool has_one_gpu_count() const {
-    return std::ranges::all_of(planned_.plan.candidates,
-                               [&](const Candidate& each) { return each.gpus == planned_.best().gpus; });
+    return std::ranges::all_of(planned_.plan.candidates, [&](const Candidate& each) {
+      return each.gpus == planned_.best().gpus;
+    });
   }
   bool shows_runs() const { return planned_.settings().total_tokens.has_value(); }
 
@@ -100,7 +102,9 @@ class PlanCharts {
     };
   }
   static ChartAxis gpus_axis() { return {.title = "GPUs (count)", .counts_gpus = true}; }
-  ChartAxis time_axis() const { return {shows_runs() ? "Run time (days)" : fmt::format("Step time ({})", unit_.name)}; }
+  ChartAxis time_axis() const {
+    return {shows_runs() ? "Run time (days)" : fmt::format("Step time ({})", unit_.name)};
+  }
 
   std::optional<Chart::Limit> budget() const {
     if (const auto deadline = planned_.settings().deadline_seconds)
@@ -130,7 +134,8 @@ class PlanCharts {
       if (each.fits_in_memory) fitting.push_back(point);
     }
     // In order of x, a point is on the front if its y is below that of every earlier point there.
-    std::ranges::sort(fitting, {}, [](const ChartPoint& point) { return std::pair(point.x, point.y); });
+    std::ranges::sort(fitting, {},
+                      [](const ChartPoint& point) { return std::pair(point.x, point.y); });
     ChartSeries& front = series.emplace_back(ChartSeries{"the Pareto front"});
     for (const ChartPoint& point : fitting) {
       if (front.points.empty() || point.y < front.points.back().y) front.points.push_back(point);
@@ -156,7 +161,8 @@ class PlanCharts {
       ChartSeries& curve =
           curves.emplace_back(ChartSeries{planned_.options.offers[key.second].cluster.name});
       // The featured problem comes last, and its curves have their clusters' own colours.
-      curve.colour = ((planned_.best().problem - key.first) * planned_.options.offers.size()) + key.second;
+      curve.colour =
+          ((planned_.best().problem - key.first) * planned_.options.offers.size()) + key.second;
       if (planned_.plan.answers.size() > 1) curve.name += ", " + problem_text(planned_, key.first);
       const Candidate* last = nullptr;
       for (const auto& [count, best] : by_gpus) {

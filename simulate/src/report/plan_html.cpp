@@ -59,8 +59,10 @@ std::string summary_html(const std::vector<SummaryRow>& rows) {
 /// The answer as the headline, followed by what it buys, a sweep's other answers, and any warnings.
 std::string opening_html(const Planned& planned) {
   std::string html = fmt::format(
-      "<h1>{}</h1>\n{}<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not measured.</p>\n",
-      escaped(answer_sentence(planned, planned.featured_answer())), summary_html(purchase_rows(planned)),
+      "<h1>{}</h1>\n{}<p>{}</p>\n<p class=\"note\">{} Every figure is predicted, not "
+      "measured.</p>\n",
+      escaped(answer_sentence(planned, planned.featured_answer())),
+      summary_html(purchase_rows(planned)),
       escaped(fewer_gpus_sentence(planned, planned.featured_answer())), escaped(planned.question));
   for (const Answer& answer : planned.plan.answers) {
     if (&answer == &planned.featured_answer()) continue;
@@ -81,12 +83,13 @@ std::string throughput_html(const Planned& planned) {
          summary_html(layout_rows(planned.best()));
 }
 
-std::string charts_html(const char* title, const std::vector<Chart>& charts, const char* note = "") {
+std::string charts_html(const char* title, const std::vector<Chart>& charts,
+                        const char* note = "") {
   std::string figures;
   for (const Chart& chart : charts) figures += chart_figure(chart);
   if (figures.empty()) return "";
-  return fmt::format("<h2>{}</h2>\n<div class=\"figures{}\">{}</div>\n<p class=\"note\">{}</p>\n", title,
-                     charts.size() <= 2 ? " pairs" : "", figures, note);
+  return fmt::format("<h2>{}</h2>\n<div class=\"figures{}\">{}</div>\n<p class=\"note\">{}</p>\n",
+                     title, charts.size() <= 2 ? " pairs" : "", figures, note);
 }
 
 /// Bar charts of the chosen layout's step time and peak memory.
@@ -132,12 +135,14 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
   if (run && run->cost) {
     cells.emplace_back("Total cost", number(*run->cost, rounded_text(*run->cost)));
   } else if (each.cost_per_step) {
-    cells.emplace_back("Cost per step", number(*each.cost_per_step, cost_text(*each.cost_per_step)));
+    cells.emplace_back("Cost per step",
+                       number(*each.cost_per_step, cost_text(*each.cost_per_step)));
   }
   if (planned.is_training()) {
     const double tokens = planned.tokens_per_second_per_gpu(each);
     cells.emplace_back("Tokens/s per GPU", number(tokens, rounded_text(tokens)));
-    cells.emplace_back("MFU", number(planned.mfu(each), fmt::format("{:.1f}%", 100 * planned.mfu(each))));
+    cells.emplace_back("MFU",
+                       number(planned.mfu(each), fmt::format("{:.1f}%", 100 * planned.mfu(each))));
   }
   cells.emplace_back("Feasible",
                      fmt::format(R"(<td class="{}">{})", each.is_feasible() ? "good" : "bad",
@@ -200,10 +205,10 @@ std::string plan_html(const Planned& planned) {
       opening_html(planned) + throughput_html(planned) +
       charts_html("The Pareto front", pareto_charts(planned),
                   "The chosen layout is circled. A hollow point does not fit in memory.") +
-      charts_html("Scaling", scaling_charts(planned)) +
-      breakdown_html(planned) + "<h2>Timeline</h2>\n" +
-      timeline_figure(planned.featured_answer().timeline) + links_html(planned) +
-      table_html(planned) + closing_html(planned) + std::string(kSortingScript);
+      charts_html("Scaling", scaling_charts(planned)) + breakdown_html(planned) +
+      "<h2>Timeline</h2>\n" + timeline_figure(planned.featured_answer().timeline) +
+      links_html(planned) + table_html(planned) + closing_html(planned) +
+      std::string(kSortingScript);
   return html_page("Capacity plan for " + planned.subject, body,
                    fmt::format("{}{}", chart_style(), kPlanStyle));
 }

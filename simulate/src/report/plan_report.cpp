@@ -50,8 +50,8 @@ double report::Planned::mfu(const Candidate& candidate) const {
   const double peak =
       precision == Recipe::nvfp4
           ? cluster.gpu.tensor_flops_per_second * cluster.extension->fp4_speedup
-          : peak_flops_per_second(cluster.gpu,
-                                  precision == Recipe::bf16 ? DType::bfloat16 : DType::float8_e4m3fn);
+          : peak_flops_per_second(
+                cluster.gpu, precision == Recipe::bf16 ? DType::bfloat16 : DType::float8_e4m3fn);
   return candidate.flops_per_second.value_or(0) / peak;
 }
 
@@ -64,24 +64,26 @@ PlanReport::PlanReport(const TrainingJob& job, PlanOptions options, const Traini
 
   const TrainingSettings& settings = training.settings();
   const std::int64_t parameters = parameter_count(job.model);
-  planned_ = checked(
-      {.subject = job.model.name,
-       .question = fmt::format(
-           "Training {}{} ({} parameters) in {} with {}, on sequences of {} tokens, with {} tokens a step.",
-           settings.lora_rank > 0 ? "LoRA adapters of " : "", job.model.name, with_commas(parameters), name_of(settings.precision),
-           settings.framework.name, with_commas(job.sequence_tokens), with_commas(job.tokens_per_step)),
-       .question_fields = {{"model", job.model.name},
-                           {"parameters", parameters},
-                           {"sequence_tokens", job.sequence_tokens},
-                           {"tokens_per_step", job.tokens_per_step},
-                           {"precision", std::string(name_of(settings.precision))},
-                           {"framework", settings.framework.name}},
-       .command = std::move(command),
-       .options = std::move(options),
-       .plan = std::move(plan),
-       .training = training,
-       .tokens_per_step = job.tokens_per_step,
-       .kind = run_kind_of(job)});
+  planned_ =
+      checked({.subject = job.model.name,
+               .question = fmt::format(
+                   "Training {}{} ({} parameters) in {} with {}, on sequences of {} tokens, with "
+                   "{} tokens a step.",
+                   settings.lora_rank > 0 ? "LoRA adapters of " : "", job.model.name,
+                   with_commas(parameters), name_of(settings.precision), settings.framework.name,
+                   with_commas(job.sequence_tokens), with_commas(job.tokens_per_step)),
+               .question_fields = {{"model", job.model.name},
+                                   {"parameters", parameters},
+                                   {"sequence_tokens", job.sequence_tokens},
+                                   {"tokens_per_step", job.tokens_per_step},
+                                   {"precision", std::string(name_of(settings.precision))},
+                                   {"framework", settings.framework.name}},
+               .command = std::move(command),
+               .options = std::move(options),
+               .plan = std::move(plan),
+               .training = training,
+               .tokens_per_step = job.tokens_per_step,
+               .kind = run_kind_of(job)});
 }
 
 PlanReport::PlanReport(const Algorithm& algorithm, std::span<const int> world_sizes,

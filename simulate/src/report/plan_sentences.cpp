@@ -51,7 +51,8 @@ std::string price_text(const Planned& planned, const Candidate& candidate) {
 }
 
 double budget_seconds_of(const Planned& planned, const Candidate& candidate) {
-  return step_budget_seconds(planned.settings(), planned.options, planned.tokens_per_step, candidate.gpus);
+  return step_budget_seconds(planned.settings(), planned.options, planned.tokens_per_step,
+                             candidate.gpus);
 }
 
 bool has_time_limit(const Planned& planned) {
@@ -82,7 +83,8 @@ std::string rounded_text(double value) {
   if (value < 100 || value >= 1e15) return fmt::format("{:.3g}", value);
   const double step = std::pow(10, std::floor(std::log10(value)) - 2);
   const double rounded = std::round(value / step) * step;
-  for (const auto& [size, name] : {std::pair(1e12, "trillion"), {1e9, "billion"}, {1e6, "million"}}) {
+  for (const auto& [size, name] :
+       {std::pair(1e12, "trillion"), {1e9, "billion"}, {1e6, "million"}}) {
     if (rounded >= size) return fmt::format("{:.4g} {}", rounded / size, name);
   }
   return with_commas(std::llround(rounded));
@@ -174,14 +176,15 @@ std::string fewer_gpus_sentence(const Planned& planned, const Answer& answer) {
                        memory_shortfall(planned, smaller));
   }
   if (!smaller.meets_budget) {
-    return fmt::format("{} the fastest layout takes {}, which is {:.0f}% over {}.", start,
-                       time_text(planned, smaller),
-                       std::ceil(100 * ((smaller.seconds / budget_seconds_of(planned, smaller)) - 1)),
-                       limit_noun(planned));
+    return fmt::format(
+        "{} the fastest layout takes {}, which is {:.0f}% over {}.", start,
+        time_text(planned, smaller),
+        std::ceil(100 * ((smaller.seconds / budget_seconds_of(planned, smaller)) - 1)),
+        limit_noun(planned));
   }
   // The smaller count is feasible, so it lost on price, or else on how far it extrapolates.
-  return fmt::format("{} the best layout takes {} and costs {}.", start, time_text(planned, smaller),
-                     price_text(planned, smaller));
+  return fmt::format("{} the best layout takes {} and costs {}.", start,
+                     time_text(planned, smaller), price_text(planned, smaller));
 }
 
 std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
@@ -194,11 +197,12 @@ std::string bandwidth_sentence(const Planned& planned, const Answer& answer) {
   if (!has_time_limit(planned) || !best.is_feasible()) return effect + ".";
   // The survivor is the best candidate that is still in time on the slower links.
   const char* limit = limit_noun(planned);
-  if (answer.survivor == answer.best) return fmt::format("{}, so the choice still meets {}.", effect, limit);
+  if (answer.survivor == answer.best)
+    return fmt::format("{}, so the choice still meets {}.", effect, limit);
   if (!answer.survivor) return fmt::format("{}, so no candidate meets {}.", effect, limit);
   const Candidate& survivor = planned.plan.candidates[*answer.survivor];
-  return fmt::format("{}, so the choice misses {}. The best that still meets it is {}{}.", effect, limit,
-                     gpus_text(planned, survivor), with_layout_text(survivor));
+  return fmt::format("{}, so the choice misses {}. The best that still meets it is {}{}.", effect,
+                     limit, gpus_text(planned, survivor), with_layout_text(survivor));
 }
 
 }  // namespace twinrank::simulate::report

@@ -54,13 +54,15 @@ std::string rival_text(const Planned& planned, const Candidate& rival) {
   const std::string start =
       fmt::format("{} GPUs take {}", internal::with_commas(rival.gpus),
                   run ? long_seconds_text(run->seconds) : seconds_text(rival.seconds) + " a step");
-  if (!rival.meets_budget) return fmt::format("{} at best, which misses {}", start, limit_text(planned));
+  if (!rival.meets_budget)
+    return fmt::format("{} at best, which misses {}", start, limit_text(planned));
   const auto cost_of = [&](const Candidate& each) {
     return each.cost_per_step.value_or(0) * Interruptions(planned.settings(), each.gpus).slowdown;
   };
   if (!rival.cost_per_step) {
     if (rival.gpus == best.gpus)
-      return fmt::format("{}, which is {:+.0f}%", start, 100 * ((rival.seconds / best.seconds) - 1));
+      return fmt::format("{}, which is {:+.0f}%", start,
+                         100 * ((rival.seconds / best.seconds) - 1));
     return fmt::format("{}: {:.0f}% more GPUs", start, 100 * ((1.0 * rival.gpus / best.gpus) - 1));
   }
   const double percent = 100 * ((cost_of(rival) / cost_of(best)) - 1);
@@ -104,9 +106,9 @@ std::vector<SummaryRow> throughput_rows(const Planned& planned) {
   const Candidate& best = planned.best();
   if (!planned.is_training() || !best.fits_in_memory) return {};
   const double per_gpu = planned.tokens_per_second_per_gpu(best);
-  return {{"Throughput",
-           fmt::format("{} tokens/s, or {} per GPU, at {} a step", rounded_text(per_gpu * best.gpus),
-                       rounded_text(per_gpu), seconds_text(best.seconds))},
+  return {{"Throughput", fmt::format("{} tokens/s, or {} per GPU, at {} a step",
+                                     rounded_text(per_gpu * best.gpus), rounded_text(per_gpu),
+                                     seconds_text(best.seconds))},
           {"MFU", fmt::format("{:.1f}% of the {} peak: {:.0f} model TFLOP/s per GPU",
                               100 * planned.mfu(best), name_of(planned.settings().precision),
                               best.flops_per_second.value_or(0) / 1e12)}};
@@ -116,7 +118,8 @@ std::vector<SummaryRow> layout_rows(const Candidate& candidate) {
   std::vector<SummaryRow> rows;
   for (const Option& option : layout_options()) {
     if (is_worth_showing(candidate.layout, option))
-      rows.push_back({layout_text({{option.name, candidate.layout.values().at(option.name)}}), option.help});
+      rows.push_back(
+          {layout_text({{option.name, candidate.layout.values().at(option.name)}}), option.help});
   }
   return rows;
 }

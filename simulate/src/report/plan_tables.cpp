@@ -140,11 +140,12 @@ std::string table_text(const Planned& planned) {
                           "memory", "cost", "feasible", planned.is_training() ? "layout" : "");
   for (const Candidate* row : neighbours_of_best(planned)) {
     const std::optional<WholeRun> run = planned.run_of(*row);
-    text += line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,
-                 run ? long_seconds_text(run->seconds) : seconds_text(row->seconds),
-                 internal::byte_size(row->peak_memory_bytes),
-                 run ? rounded_text(run->cost.value_or(0)) : cost_text(row->cost_per_step.value_or(0)),
-                 feasibility_text(*row), brief_layout(*row));
+    text +=
+        line(row == &planned.best() ? '*' : ' ', planned.cluster_of(*row).name, row->gpus,
+             run ? long_seconds_text(run->seconds) : seconds_text(row->seconds),
+             internal::byte_size(row->peak_memory_bytes),
+             run ? rounded_text(run->cost.value_or(0)) : cost_text(row->cost_per_step.value_or(0)),
+             feasibility_text(*row), brief_layout(*row));
   }
   return text;
 }

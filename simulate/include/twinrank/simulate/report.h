@@ -46,8 +46,8 @@ class PlanReport {
   /// way to reproduce the plan.
   PlanReport(const TrainingJob& job, PlanOptions options, Plan plan, std::string command = "");
   /// For the result of `plan_training_run(job, options, training)`.
-  PlanReport(const TrainingJob& job, PlanOptions options, const TrainingOptions& training, Plan plan,
-             std::string command = "");
+  PlanReport(const TrainingJob& job, PlanOptions options, const TrainingOptions& training,
+             Plan plan, std::string command = "");
   /// For the result of `plan_sweep(algorithm, world_sizes, problems, options)`.
   PlanReport(const Algorithm& algorithm, std::span<const int> world_sizes, PlanOptions options,
              Plan plan, std::string command = "");

@@ -76,7 +76,7 @@ TierBytes deepep_traffic(const DeepEpExchange& exchange) {
           .network = copies(exchange.domains) * (1 - (1 / exchange.domains))};
 }
 
-double deepep_seconds(const DeepEpExchange& exchange, const Cluster& cluster) {
+double deepep_exchange_seconds(const DeepEpExchange& exchange, const Cluster& cluster) {
   const internal::DeepEpModel& model = cluster.extension->deepep;
   const double to_ranks_bytes =
       exchange.copy_bytes * mean_destinations(exchange.routing, exchange.ranks);
@@ -91,16 +91,15 @@ double deepep_seconds(const DeepEpExchange& exchange, const Cluster& cluster) {
 double deepep_seconds(const internal::DeepEpRun& run, const Cluster& cluster) {
   const double node_ranks = internal::DeepEpRun::kRanksPerNode;
   const double ranks = run.nodes * node_ranks;
-  return deepep_seconds(
-      DeepEpExchange{
-          .routing = {run.experts, run.top_k},
-          .is_combine = run.is_combine,
-          .multiprocessors = run.multiprocessors,
-          .copy_bytes = static_cast<double>(run.tokens) * static_cast<double>(run.hidden) *
-                        (run.is_combine ? 2 : 1),
-          .ranks = ranks,
-          .domains = std::ceil(ranks / cluster.gpus_per_node / cluster.nodes_per_nvlink_domain),
-          .node_ranks = node_ranks},
+  return deepep_exchange_seconds(
+      {.routing = {run.experts, run.top_k},
+       .is_combine = run.is_combine,
+       .multiprocessors = run.multiprocessors,
+       .copy_bytes = static_cast<double>(run.tokens) * static_cast<double>(run.hidden) *
+                     (run.is_combine ? 2 : 1),
+       .ranks = ranks,
+       .domains = std::ceil(ranks / cluster.gpus_per_node / cluster.nodes_per_nvlink_domain),
+       .node_ranks = node_ranks},
       cluster);
 }
 

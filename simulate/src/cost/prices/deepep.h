@@ -47,7 +47,7 @@ TierBytes deepep_traffic(const DeepEpExchange& exchange);
 
 /// A whole exchange on an idle cluster, in which the hop over the network and the hop over NVLink
 /// are pipelined.
-double deepep_seconds(const DeepEpExchange& exchange, const Cluster& cluster);
+double deepep_exchange_seconds(const DeepEpExchange& exchange, const Cluster& cluster);
 double deepep_seconds(const internal::DeepEpRun& run, const Cluster& cluster);
 
 }  // namespace twinrank::simulate

@@ -96,9 +96,9 @@ void record_block(Recorder& recorder, const internal::LatentAttention& attention
                              .inputs = has_query_latent ? attention.q_lora_rank : recorder.hidden(),
                              .outputs = {heads * core.head_dim},
                              .input_is_saved = !has_query_latent});
-    record_linear(recorder, {kColumn,
-                             attention.kv_lora_rank,
-                             {heads * (attention.nope_dim + attention.value_dim)}});
+    record_linear(
+        recorder,
+        {kColumn, attention.kv_lora_rank, {heads * (attention.nope_dim + attention.value_dim)}});
     // The keys are put together from each head's own part and the rotary part that all heads share.
     const std::int64_t tokens = recorder.shape().tokens();
     const double keys_and_values =

@@ -20,7 +20,7 @@ void record_residual(Recorder& recorder) {
   const double bytes = recorder.hidden_bytes();
   recorder.elementwise_both(3 * bytes, 3 * bytes);
   if (!recorder.shape().model.residual_dropout) return;
-  const double mask_bytes = bytes / kActivationBytes;
+  const double mask_bytes = bytes / kBf16Bytes;
   recorder.save(mask_bytes);
   recorder.elementwise(Pass::input_gradient, (2 * bytes) + mask_bytes);
 }
@@ -51,8 +51,8 @@ void record_lookup(Recorder& recorder) {
   if (is_sequence_parallel)
     recorder.communicate(Pass::input_gradient, {Collective::all_gather, LayerGroup::tp, bytes});
   // Autograd fills a dense gradient of the whole table, which is then added to the float32 sum.
-  const double table_bytes = static_cast<double>(embedding_weights(recorder)) *
-                             ((2 * kActivationBytes) + (2 * kFloat32Bytes));
+  const double table_bytes =
+      static_cast<double>(embedding_weights(recorder)) * ((2 * kBf16Bytes) + (2 * kFloat32Bytes));
   recorder.elementwise(Pass::weight_gradient, (2 * bytes) + table_bytes, /*kernels=*/3);
 }
 
@@ -139,8 +139,9 @@ void record_mlp(Recorder& recorder, const internal::Mlp& mlp, Module module, boo
                              input_is_saved});
     recorder.save(bytes * static_cast<double>(widths.size()));
     record_activation(recorder, mlp, bytes);
-    record_linear(recorder,
-                  {Parallelism::row, intermediate, {recorder.hidden()}, mlp.bias, recorder.modules()});
+    record_linear(
+        recorder,
+        {Parallelism::row, intermediate, {recorder.hidden()}, mlp.bias, recorder.modules()});
   });
 }
 

@@ -168,7 +168,7 @@ class CoreAttentionRecorder {
     recorder_.elementwise_both(2 * scores, 3 * scores);
     recorder_.save(scores);
     if (attention_.dropout) {
-      const double mask = scores / kActivationBytes;
+      const double mask = scores / kBf16Bytes;
       recorder_.elementwise_both((2 * scores) + mask, (2 * scores) + mask);
       recorder_.save(scores + mask);
     }

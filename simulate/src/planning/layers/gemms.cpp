@@ -7,7 +7,7 @@ namespace twinrank::simulate {
 double operand_bytes(Recipe precision) {
   switch (precision) {
     case Recipe::bf16:
-      return kActivationBytes;
+      return kBf16Bytes;
     case Recipe::fp8:
       return 1;
     case Recipe::mxfp8:
@@ -57,8 +57,8 @@ trace::Gemm WeightGemms::gemm(Pass pass, const Framework& framework) const {
 void record_cast(Recorder& recorder, Pass pass, Recipe precision, double elements) {
   if (precision == Recipe::bf16) return;
   const int reads = precision == Recipe::nvfp4 ? 2 : 1;
-  recorder.elementwise(
-      pass, elements * ((reads * kActivationBytes) + (2 * operand_bytes(precision))), reads);
+  recorder.elementwise(pass, elements * ((reads * kBf16Bytes) + (2 * operand_bytes(precision))),
+                       reads);
 }
 
 void record_weight_upkeep(Recorder& recorder, const WeightGemms& gemms, bool is_trained) {
@@ -66,8 +66,7 @@ void record_weight_upkeep(Recorder& recorder, const WeightGemms& gemms, bool is_
   if (recorder.framework().quantized_weights == QuantizedWeights::recast)
     record_cast(recorder, Pass::forward, gemms.precision, parameters);
   if (is_trained && !recorder.framework().fuses_gradient_accumulation) {
-    recorder.elementwise(Pass::weight_gradient,
-                         parameters * (kActivationBytes + (2 * kFloat32Bytes)));
+    recorder.elementwise(Pass::weight_gradient, parameters * (kBf16Bytes + (2 * kFloat32Bytes)));
   }
 }
 

@@ -93,7 +93,7 @@ class LinearRecorder {
     }
     whole.times = saved_share;
     if (whole.times > 0)
-      recorder_.add_with_saved_output(whole, saved_share * output_elements() * kActivationBytes);
+      recorder_.add_with_saved_output(whole, saved_share * output_elements() * kBf16Bytes);
     whole.times = 1 - saved_share;
     if (whole.times > 0) recorder_.add(whole);
   }
@@ -116,7 +116,7 @@ class LinearRecorder {
     recorder_.add(input_gradient);
     if (is_trained_) recorder_.add(weight_gradient);
     if (is_trained_ && layer_.bias)
-      recorder_.elementwise(Pass::weight_gradient, output_elements() * kActivationBytes);
+      recorder_.elementwise(Pass::weight_gradient, output_elements() * kBf16Bytes);
     recorder_.hold_briefly(activation_bytes(gemms_.rows(), gemms_.inputs + gemms_.outputs));
   }
 

@@ -69,12 +69,14 @@ void record_scan(Recorder& recorder, const Scan& scan) {
       (2 * activation_bytes(tokens, scan.conv_channels + scan.width)) +
       (4 * state_bytes * static_cast<double>(tokens) / static_cast<double>(scan.chunk));
   const double share = kForwardKernels * recorder.framework().scan_share;
-  const trace::Declared kernel{.flops = flops / share, .memory_traffic_bytes = traffic_bytes / share};
+  const trace::Declared kernel{.flops = flops / share,
+                               .memory_traffic_bytes = traffic_bytes / share};
   recorder.add({.pass = Pass::forward, .kernel = kernel, .times = kForwardKernels});
   recorder.add({.pass = Pass::input_gradient, .kernel = kernel, .times = 3 * kForwardKernels});
   recorder.recording().model_flops += 3 * flops;
   recorder.hold_briefly(traffic_bytes / 2);
-  const double all_states_bytes = state_bytes * recorder.layout().micro_batch * recorder.layout().cp;
+  const double all_states_bytes =
+      state_bytes * recorder.layout().micro_batch * recorder.layout().cp;
   for (const Pass pass : {Pass::forward, Pass::input_gradient})
     recorder.communicate(pass, {Collective::all_gather, LayerGroup::cp, all_states_bytes});
 }
@@ -83,8 +85,9 @@ void record_scan(Recorder& recorder, const Scan& scan) {
 void record_mixer(Recorder& recorder, const Scan& scan, std::int64_t per_head_outputs, bool bias) {
   const std::int64_t tokens = recorder.shape().tokens();
   const std::int64_t projected = scan.width + scan.conv_channels + per_head_outputs;
-  record_linear(recorder,
-                {LinearLayer::Parallelism::column, recorder.hidden(), {projected}, bias, kFromNorm});
+  record_linear(
+      recorder,
+      {LinearLayer::Parallelism::column, recorder.hidden(), {projected}, bias, kFromNorm});
   recorder.save(activation_bytes(tokens, projected));
   recorder.add_weights(scan.conv_channels * scan.conv_kernel);
   record_convolution(recorder, scan);
@@ -104,13 +107,14 @@ void record_block(Recorder& recorder, const internal::Mamba2& mamba) {
   const std::int64_t heads = recorder.split(mamba.heads);
   const std::int64_t group_width = recorder.split(mamba.groups) * mamba.state;
   const std::int64_t width = heads * mamba.head_dim;
-  const Scan scan{.conv_channels = width + (2 * group_width),
-                  .conv_kernel = mamba.conv_kernel,
-                  .width = width,
-                  .state_elements = width * mamba.state,
-                  .chunk = mamba.chunk,
-                  .forward_flops_per_token = 2 * static_cast<double>(
-                      (mamba.chunk * (group_width + width)) + (2 * width * mamba.state))};
+  const Scan scan{
+      .conv_channels = width + (2 * group_width),
+      .conv_kernel = mamba.conv_kernel,
+      .width = width,
+      .state_elements = width * mamba.state,
+      .chunk = mamba.chunk,
+      .forward_flops_per_token = 2 * static_cast<double>((mamba.chunk * (group_width + width)) +
+                                                         (2 * width * mamba.state))};
   // dt_bias, A_log and D, the norm, and the convolution's bias.
   recorder.add_weights((3 * heads) + width + (mamba.conv_bias ? scan.conv_channels : 0));
   record_mixer(recorder, scan, heads, mamba.bias);
@@ -123,14 +127,14 @@ void record_block(Recorder& recorder, const internal::GatedDeltaNet& net) {
   constexpr std::int64_t kChunk = 64;
   const std::int64_t heads = recorder.split(net.value_heads);
   const std::int64_t width = heads * net.value_dim;
-  const Scan scan{
-      .conv_channels = width + (2 * recorder.split(net.key_heads) * net.key_dim),
-      .conv_kernel = net.conv_kernel,
-      .width = width,
-      .state_elements = width * net.key_dim,
-      .chunk = kChunk,
-      .forward_flops_per_token = 2 * static_cast<double>(
-          (kChunk * ((3 * heads * net.key_dim) + (2 * width))) + (3 * width * net.key_dim))};
+  const Scan scan{.conv_channels = width + (2 * recorder.split(net.key_heads) * net.key_dim),
+                  .conv_kernel = net.conv_kernel,
+                  .width = width,
+                  .state_elements = width * net.key_dim,
+                  .chunk = kChunk,
+                  .forward_flops_per_token =
+                      2 * static_cast<double>((kChunk * ((3 * heads * net.key_dim) + (2 * width))) +
+                                              (3 * width * net.key_dim))};
   // dt_bias and A_log, and a norm that the heads share.
   recorder.add_weights((2 * heads) + net.value_dim);
   record_mixer(recorder, scan, 2 * heads, /*bias=*/false);

@@ -92,8 +92,9 @@ class MoeRecorder {
   }
 
   void latent_projection(std::int64_t inputs, std::int64_t outputs, bool input_is_saved) {
-    record_linear(recorder_, {replicated, inputs, {outputs}, moe_.shared.bias, recorder_.modules(),
-                              input_is_saved});
+    record_linear(
+        recorder_,
+        {replicated, inputs, {outputs}, moe_.shared.bias, recorder_.modules(), input_is_saved});
   }
 
   // With expert tensor parallelism, the ranks that share an expert gather each other's rows, and
@@ -110,7 +111,8 @@ class MoeRecorder {
       // A token arrives once on a rank, and is then copied for each of that rank's experts.
       const double copy_bytes = received_bytes / static_cast<double>(moe_.top_k);
       recorder_.add({.pass = pass, .communication = DeepEpCall{moe_, is_combine, copy_bytes}});
-      const double copies = mean_destinations({moe_.experts, moe_.top_k, moe_.groups, moe_.top_groups}, layout_.ep);
+      const double copies =
+          mean_destinations({moe_.experts, moe_.top_k, moe_.groups, moe_.top_groups}, layout_.ep);
       recorder_.elementwise(pass, (copies * copy_bytes * layout_.etp) + expert_bytes);
       return;
     }

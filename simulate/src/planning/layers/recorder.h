@@ -13,7 +13,7 @@
 namespace twinrank::simulate {
 
 /// Activations are in bfloat16. Float16 costs the same.
-constexpr double kActivationBytes = 2;
+constexpr double kBf16Bytes = 2;
 constexpr double kFloat32Bytes = 4;
 
 /// What a recording depends on, besides its unit.
@@ -37,7 +37,7 @@ struct StepShape {
 
 /// The size of a matrix of activations.
 inline double activation_bytes(std::int64_t rows, std::int64_t columns) {
-  return kActivationBytes * static_cast<double>(rows) * static_cast<double>(columns);
+  return kBf16Bytes * static_cast<double>(rows) * static_cast<double>(columns);
 }
 
 class Recorder {

@@ -12,6 +12,7 @@ namespace twinrank::simulate {
 /// the last chunk gets up to `head_layers` fewer, which is what its head costs. Then the earliest
 /// chunks get one fewer, as their stages hold the most activations. `chunks` must not exceed
 /// `layers` + 2.
-std::vector<std::int64_t> balanced_layers(std::int64_t layers, int chunks, std::int64_t head_layers);
+std::vector<std::int64_t> balanced_layers(std::int64_t layers, int chunks,
+                                          std::int64_t head_layers);
 
 }  // namespace twinrank::simulate

@@ -5,8 +5,8 @@
 namespace twinrank::simulate {
 namespace {
 
-Chunk runs_of(std::span<const UnitId> units) {
-  Chunk chunk;
+ChunkUnits runs_of(std::span<const UnitId> units) {
+  ChunkUnits chunk;
   for (const UnitId unit : units) {
     if (chunk.empty() || chunk.back().unit != unit) chunk.push_back({unit, 0});
     ++chunk.back().count;

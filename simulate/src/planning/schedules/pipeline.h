@@ -20,11 +20,11 @@ struct UnitRun {
   int count = 1;
 };
 
-using Chunk = std::vector<UnitRun>;
+using ChunkUnits = std::vector<UnitRun>;
 
 struct Pipeline {
   std::vector<std::int64_t> layers_of_chunks;
-  std::vector<Chunk> chunks;
+  std::vector<ChunkUnits> chunks;
   /// For each stage, whether it has the same units as the stage before it. It then has the same
   /// weights, and holds no more activations.
   std::vector<bool> is_like_previous;

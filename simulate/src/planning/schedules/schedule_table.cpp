@@ -62,9 +62,10 @@ std::vector<Action> one_f_one_b(const PipelineShape& shape, int stage) {
   const int passes = static_cast<int>(turns.size());
   const int later_stages = shape.stages - 1 - stage;
   const auto largest_round = static_cast<int>(internal::divide_up(shape.micro_batches, rounds));
-  const int warm_up = std::min(
-      passes, shape.interleave == 1 ? later_stages
-                                    : (2 * later_stages) + ((shape.interleave - 1) * largest_round));
+  const int warm_up =
+      std::min(passes, shape.interleave == 1
+                           ? later_stages
+                           : (2 * later_stages) + ((shape.interleave - 1) * largest_round));
   StageActions actions(shape, stage);
   for (int n = 0; n < passes + warm_up; ++n) {
     if (n < passes) actions.forward(turns[n]);
@@ -80,7 +81,8 @@ std::vector<Action> one_f_one_b(const PipelineShape& shape, int stage) {
   return actions.finish();
 }
 
-// DeepSeek's DualPipeV. A stage's chunk 0 lies on the way down the V, and its chunk 1 on the way up.
+// DeepSeek's DualPipeV. A stage's chunk 0 lies on the way down the V, and its chunk 1 on the way
+// up.
 std::vector<Action> dualpipev(const PipelineShape& shape, int stage) {
   const int later_stages = shape.stages - 1 - stage;
   StageActions actions(shape, stage);

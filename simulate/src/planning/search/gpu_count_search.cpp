@@ -45,7 +45,8 @@ std::vector<WeighedCandidate> GpuCountSearch::run(Plan& plan) {
 }
 
 double GpuCountSearch::seconds_on(const Candidate& each, const Cluster& cluster) {
-  return LayoutSearch(work_, recomputation_, pipelines_, cluster).seconds_of(to_layout(each.layout));
+  return LayoutSearch(work_, recomputation_, pipelines_, cluster)
+      .seconds_of(to_layout(each.layout));
 }
 
 Timeline GpuCountSearch::timeline_of(const Candidate& each) {
@@ -75,7 +76,8 @@ void GpuCountSearch::search(const std::vector<Place>& places) {
     if (!cell.best.empty()) has_any_fit_ = true;
   });
   for (std::size_t i = 0; i < places.size(); ++i) {
-    if (std::optional<Cell>& cell = cells[i]) found_[places[i].offer][places[i].gpus] = std::move(*cell);
+    if (std::optional<Cell>& cell = cells[i])
+      found_[places[i].offer][places[i].gpus] = std::move(*cell);
   }
 }
 

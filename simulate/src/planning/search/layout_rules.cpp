@@ -12,9 +12,9 @@ void check_heads(std::int64_t heads, std::int64_t shared_heads, int tp, BrokenRu
 void check_attention(std::int64_t heads, std::int64_t kv_heads, const Layout& layout,
                      BrokenRule& broken) {
   check_heads(heads, kv_heads, layout.tp, broken);
-  broken.need(layout.context != Context::ulysses || layout.cp == 1 ||
-                  heads / layout.tp % layout.cp == 0,
-              "for ulysses, cp x tp must divide the heads");
+  broken.need(
+      layout.context != Context::ulysses || layout.cp == 1 || heads / layout.tp % layout.cp == 0,
+      "for ulysses, cp x tp must divide the heads");
 }
 
 void check_block(const internal::Block& block, const Layout& layout, BrokenRule& broken) {
@@ -45,11 +45,12 @@ void check_split(const TrainingWork& work, const Layout& layout, BrokenRule& bro
   broken.need(layout.cp == 1 || layout.attention == AttentionKernel::fused,
               "cp above 1 needs fused attention");
   const internal::Moe* moe = work.units.moe();
-  broken.need((moe == nullptr ? 1 : moe->experts) % layout.ep == 0 &&
-                  layout.stage_gpus() % layout.ep == 0,
-              "ep must divide the experts and tp x cp x dp");
-  broken.need((moe != nullptr || layout.etp == 1) && layout.stage_gpus() / layout.ep % layout.etp == 0,
-              "etp needs experts, and ep x etp must divide tp x cp x dp");
+  broken.need(
+      (moe == nullptr ? 1 : moe->experts) % layout.ep == 0 && layout.stage_gpus() % layout.ep == 0,
+      "ep must divide the experts and tp x cp x dp");
+  broken.need(
+      (moe != nullptr || layout.etp == 1) && layout.stage_gpus() / layout.ep % layout.etp == 0,
+      "etp needs experts, and ep x etp must divide tp x cp x dp");
   broken.need(layout.tp == 1 || layout.sequence_parallel || (moe == nullptr && !layout.tp_overlap),
               "with tp above 1, experts and tp_overlap need sequence_parallel");
 }

@@ -43,7 +43,8 @@ void for_each_child(std::span<const LayoutFamily> families, const SearchNode& no
   const bool chooses_schedule = node.level == Level::split;
   SearchNode child = node;
   child.level = chooses_schedule ? Level::schedule : Level::sharding;
-  for (std::size_t i = 0; i < (chooses_schedule ? family.schedules : family.shardings).size(); ++i) {
+  for (std::size_t i = 0; i < (chooses_schedule ? family.schedules : family.shardings).size();
+       ++i) {
     child.place[chooses_schedule ? 2 : 3] = i;
     child.layout = family.layout(child.place[1], child.place[2], child.place[3]);
     visit(child);
@@ -54,13 +55,11 @@ double median_error_of(const TrainingWork& work) {
   return work.settings.framework.error_of(work.kind()).median_percent / 100;
 }
 
-}  // namespace
-
 /// The open nodes of one search for the fastest layouts.
-class LayoutSearch::Frontier {
+class Frontier {
  public:
-  Frontier(LayoutSearch& search, std::span<const LayoutFamily> families, SearchLimits limits)
-      : search_(search), model_(search.model_), families_(families), limits_(limits) {
+  Frontier(PricedModel& model, const RecomputationChoices& recomputation, std::span<const LayoutFamily> families, SearchLimits limits)
+      : model_(model), recomputation_(recomputation), families_(families), limits_(limits) {
     // The mean stage does its share of every micro-batch, and some micro-batch visits every stage.
     for_each_split(families, model_, [&](const SearchNode& node) {
       const PassSeconds& total = node.costs->total_seconds;
@@ -72,16 +71,18 @@ class LayoutSearch::Frontier {
   std::optional<Layout> next_best() {
     while (!open_.empty()) {
       const SearchNode node = open_.top();
-      const bool is_done = node.level == Level::timed;
       open_.pop();
-      if (is_done) return node.layout;
+      if (node.level == Level::timed) return node.layout;
       refine(node);
     }
     return std::nullopt;
   }
 
+  std::int64_t timed() const { return timed_; }
+
  private:
-  // A layout that misses the budget comes after all that meet it. Without pruning, every bound is 0.
+  // A layout that misses the budget comes after all that meet it. Without pruning, every bound is
+  // 0.
   void add(SearchNode node, double seconds, double extrapolated_share = 0) {
     const double doubt = seconds > limits_.budget_seconds ? 1 : extrapolated_share;
     const bool counts = model_.work.job.prunes || node.level == Level::timed;
@@ -94,7 +95,7 @@ class LayoutSearch::Frontier {
       const StepParts step(model_, *node.costs, node.layout);
       const StepTime time(step);
       const double seconds = time.seconds();
-      ++search_.timed_;
+      ++timed_;
       node.level = Level::timed;
       add(node, seconds, std::min(1.0, time.extrapolated_seconds() / seconds));
       return;
@@ -103,29 +104,33 @@ class LayoutSearch::Frontier {
       StepParts step(model_, *child.costs, child.layout);
       if (child.level == Level::schedule) {
         add(child, least_pipeline_seconds(step));
-      } else if (search_.recomputation_.fit(step, limits_.room_bytes)) {
+      } else if (recomputation_.fit(step, limits_.room_bytes)) {
         child.layout = step.layout;
         add(child, StepTime(step).least_seconds());
       }
     });
   }
 
-  LayoutSearch& search_;
   PricedModel& model_;
+  const RecomputationChoices& recomputation_;
   std::span<const LayoutFamily> families_;
   SearchLimits limits_;
   LeastFirst open_;
+  std::int64_t timed_ = 0;
 };
+
+}  // namespace
 
 std::vector<WeighedCandidate> LayoutSearch::best(std::span<const LayoutFamily> families,
                                                  SearchLimits limits) {
-  Frontier frontier(*this, families, limits);
+  Frontier frontier(model_, recomputation_, families, limits);
   std::vector<WeighedCandidate> found;
   while (std::ssize(found) < model_.work.job.layouts_per_count) {
     const std::optional<Layout> layout = frontier.next_best();
     if (!layout) break;
     found.push_back(candidate_of(*layout));
   }
+  timed_ += frontier.timed();
   return found;
 }
 
@@ -133,7 +138,8 @@ std::vector<WeighedCandidate> LayoutSearch::best(std::span<const LayoutFamily> f
 WeighedCandidate LayoutSearch::smallest(std::span<const LayoutFamily> families) {
   LeastFirst open;
   for_each_split(families, model_, [&](SearchNode node) {
-    if (model_.work.job.prunes) node.bound = least_memory_bytes(model_.work.settings, *node.costs, node.layout);
+    if (model_.work.job.prunes)
+      node.bound = least_memory_bytes(model_.work.settings, *node.costs, node.layout);
     open.push(node);
   });
   std::optional<SearchNode> least;
@@ -182,8 +188,9 @@ WeighedCandidate LayoutSearch::candidate_of(const Layout& layout) {
   const StepTime time(step);
   time.explain(candidate);
   const TrainingWork& work = model_.work;
-  candidate.flops_per_second = work.flops_per_token * static_cast<double>(work.job.tokens_per_step) /
-                               candidate.seconds / layout.gpus();
+  candidate.flops_per_second = work.flops_per_token *
+                               static_cast<double>(work.job.tokens_per_step) / candidate.seconds /
+                               layout.gpus();
   const std::vector<std::int64_t>& layers = step.pipeline.layers_of_chunks;
   if (std::ranges::min(layers) != std::ranges::max(layers)) candidate.layout.set("stages", layers);
   const double share = std::min(1.0, time.extrapolated_seconds() / candidate.seconds);

@@ -34,8 +34,6 @@ class LayoutSearch {
   std::int64_t timed() const { return timed_; }
 
  private:
-  class Frontier;
-
   WeighedCandidate candidate_of(const Layout& layout);
 
   const RecomputationChoices& recomputation_;

@@ -58,7 +58,8 @@ std::vector<int> usual_interleaves(std::int64_t layers, int pp) {
   std::vector<int> values;
   for (int value = 1; value <= (pp == 1 ? 1 : kMostInterleave); ++value) {
     const std::int64_t chunks = std::int64_t{pp} * value;
-    if (8 % value == 0 || (internal::divide_up(layers, chunks) * chunks) - layers <= kMostSpareLayers)
+    if (8 % value == 0 ||
+        (internal::divide_up(layers, chunks) * chunks) - layers <= kMostSpareLayers)
       values.push_back(value);
   }
   return values;
@@ -100,7 +101,8 @@ Layout LayoutFamily::layout(std::size_t split, std::size_t schedule, std::size_t
 }
 
 LayoutSpace::LayoutSpace(const TrainingWork& work)
-    : work_(work), pins_(internal::with_error_context("the layout", [&] { return pins_of(work); })) {
+    : work_(work),
+      pins_(internal::with_error_context("the layout", [&] { return pins_of(work); })) {
   const std::vector<Layout> all = meshes(pins_.values_or("gpus", {}));
   add_meshes(all);
   if (meshes_.empty()) refuse_closest(all);
@@ -223,7 +225,8 @@ std::vector<Layout> LayoutSpace::schedules_of(const Layout& mesh) const {
 std::vector<Layout> LayoutSpace::shardings_of(const Layout& mesh) const {
   const bool has_replicas =
       (work_.units.moe() != nullptr ? mesh.stage_gpus() : mesh.dense_replicas()) > 1;
-  const std::vector<int> kinds = if_it_matters(has_replicas, pins_.values_or("sharding", {0, 1, 2, 3, 4}));
+  const std::vector<int> kinds =
+      if_it_matters(has_replicas, pins_.values_or("sharding", {0, 1, 2, 3, 4}));
   std::vector layouts{mesh};
   vary(layouts, &Layout::sharding, kinds);
   vary_by(layouts, &Layout::dp_replicate, [&](const Layout& each) {
@@ -232,7 +235,8 @@ std::vector<Layout> LayoutSpace::shardings_of(const Layout& mesh) const {
     if (usual.empty() && kinds.size() == 1) usual = {1};
     return pins_.values_or("dp_replicate", usual);
   });
-  vary(layouts, &Layout::dp_overlap, if_it_matters(has_replicas, pins_.values_or("dp_overlap", {1})));
+  vary(layouts, &Layout::dp_overlap,
+       if_it_matters(has_replicas, pins_.values_or("dp_overlap", {1})));
   return layouts;
 }
 

@@ -53,7 +53,8 @@ void Pins::add(const std::string& pin) {
   for (const std::string& value : values) {
     // `resolve` knows no lists of choices, so `number_of` checks the modules.
     const Parameters given{{key, boost::replace_all_copy(value, ":", ",")}};
-    const Parameters resolved = key == "recompute_modules" ? given : resolve(layout_options(), given);
+    const Parameters resolved =
+        key == "recompute_modules" ? given : resolve(layout_options(), given);
     if (key == "stages") {
       stages_ = resolved.integers(key);
     } else if (const int number = number_of(key, resolved.values().at(key));

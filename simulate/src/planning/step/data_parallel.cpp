@@ -9,7 +9,7 @@ double gathered_bytes(const StepParts& step, const Weights& weights) {
   const bool gathers_fp8 = step.settings().precision == Recipe::fp8 &&
                            step.settings().lora_rank == 0 &&
                            step.framework().quantized_weights != QuantizedWeights::cached;
-  return (count * kActivationBytes) - (gathers_fp8 ? static_cast<double>(weights.quantized) : 0);
+  return (count * kBf16Bytes) - (gathers_fp8 ? static_cast<double>(weights.quantized) : 0);
 }
 
 }  // namespace
@@ -24,7 +24,8 @@ UnitTraffic traffic_of(const StepParts& step, const Recording& unit,
     };
     const double gradient_bytes =
         static_cast<double>(weights.trained) * step.framework().reduced_gradient_bytes;
-    traffic.all_gather.add(time_of(Collective::all_gather, shards, gathered_bytes(step, weights), 0));
+    traffic.all_gather.add(
+        time_of(Collective::all_gather, shards, gathered_bytes(step, weights), 0));
     traffic.reduce_scatter.add(time_of(Collective::reduce_scatter, shards, gradient_bytes, 1));
     traffic.all_reduce.add(time_of(Collective::all_reduce,
                                    {replicas / shards.size, shards.stride * shards.size},
@@ -43,8 +44,7 @@ void OverlappedPass::add_unit(double compute_seconds, double gather_seconds,
   unit_start_ = gather_seconds > 0 ? std::max(unit_end_, traffic_end_) : unit_end_;
   if (pending_seconds_ > 0) traffic_end_ = std::max(traffic_end_, unit_end_) + pending_seconds_;
   // NCCL's kernels slow this unit down. The next unit's gather is taken to be as long as its own.
-  const double beside_seconds =
-      std::max(0.0, traffic_end_ - unit_start_) + gather_seconds;
+  const double beside_seconds = std::max(0.0, traffic_end_ - unit_start_) + gather_seconds;
   unit_end_ = unit_start_ + compute_seconds +
               (overlap_slowdown_ * std::min(compute_seconds, beside_seconds));
   pending_seconds_ = reduce_seconds;

@@ -43,7 +43,8 @@ CallTime Network::time_of(Collective collective, GroupShape group, Placement pla
       entry.log->usage.note(collective, layout, bytes);
     }
     for (const BusiestLink& link : busiest) {
-      log_link(entry, link.kind, link.load * (link.is_network ? plan.network_bytes : plan.nvlink_bytes),
+      log_link(entry, link.kind,
+               link.load * (link.is_network ? plan.network_bytes : plan.nvlink_bytes),
                link.bytes_per_second);
     }
   }
@@ -69,7 +70,8 @@ CallTime Network::time_of(const DeepEpCall& call, GroupShape group, Placement pl
     log_link(entry, "NIC", traffic.network,
              view->nic_bytes_per_second * view->nics_per_node / view->gpus_per_node);
   }
-  return with_extrapolation(deepep_seconds(exchange, *view), Collective::all_to_all, layout, *view);
+  return with_extrapolation(deepep_exchange_seconds(exchange, *view), Collective::all_to_all,
+                            layout, *view);
 }
 
 const Network::PlacedGroup& Network::placed(GroupShape group, Placement placement,
@@ -89,7 +91,8 @@ Network::PlacedGroup Network::place(const Cluster& view, int size, bool may_stra
   const int first = may_straddle && domain_gpus % size != 0 ? domain_gpus / size * size : 0;
   const Topology topology(view, first + size, /*period=*/first + size);
   GroupLayout layout(topology, internal::Members(first, /*stride=*/1, size), pattern);
-  std::vector<BusiestLink> busiest = {{internal::port_name(view)}, {"NIC", true}, {"uplinks", true}};
+  std::vector<BusiestLink> busiest = {
+      {internal::port_name(view)}, {"NIC", true}, {"uplinks", true}};
   std::vector<double> loads;
   // The lists are as long as the group, and prices do not need them.
   for (const std::vector<LinkUse>& uses :

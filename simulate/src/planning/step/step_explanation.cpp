@@ -35,12 +35,13 @@ std::vector<std::string> extrapolations_of(const TrafficLog& log,
 
 // The explanation is of the stage with the most to do.
 void StepTime::explain(Candidate& candidate) const {
-  const int stage = *std::ranges::max_element(std::views::iota(0, step_.layout.pp), {}, [&](int each) {
-    double busy = 0;
-    for (int nth = 0; nth < step_.layout.interleave; ++nth)
-      busy += chunks_[step_.shape.chunk_of(each, nth)].steady();
-    return busy;
-  });
+  const int stage =
+      *std::ranges::max_element(std::views::iota(0, step_.layout.pp), {}, [&](int each) {
+        double busy = 0;
+        for (int nth = 0; nth < step_.layout.interleave; ++nth)
+          busy += chunks_[step_.shape.chunk_of(each, nth)].steady();
+        return busy;
+      });
   candidate.seconds = seconds();
   candidate.time_parts = time_parts(stage, candidate.seconds);
   add_traffic_and_extrapolations(stage, candidate);

@@ -12,7 +12,7 @@ double extra_bytes_per_quantized_weight(const StepParts& step) {
   const Recipe precision = step.settings().precision;
   if (step.layout.uses_fsdp() || kind == QuantizedWeights::recast) return 0;
   const bool replaces_weight = kind == QuantizedWeights::primary && precision != Recipe::nvfp4;
-  return (2 * operand_bytes(precision)) - (replaces_weight ? kActivationBytes : 0);
+  return (2 * operand_bytes(precision)) - (replaces_weight ? kBf16Bytes : 0);
 }
 
 void add_state(const StepParts& step, const Weights& weights, int shards, StepMemory& memory) {
@@ -22,7 +22,7 @@ void add_state(const StepParts& step, const Weights& weights, int shards, StepMe
   const bool shards_gradients =
       step.layout.uses_fsdp() || step.layout.sharding == Sharding::gradients;
   memory.weight_bytes +=
-      ((trained * framework.weight_bytes) + ((all - trained) * kActivationBytes) +
+      ((trained * framework.weight_bytes) + ((all - trained) * kBf16Bytes) +
        (static_cast<double>(weights.quantized) * extra_bytes_per_quantized_weight(step))) /
       (step.layout.uses_fsdp() ? shards : 1);
   memory.gradient_bytes += trained * framework.gradient_bytes / (shards_gradients ? shards : 1);
@@ -31,7 +31,7 @@ void add_state(const StepParts& step, const Weights& weights, int shards, StepMe
       shards;
   if (step.keeps_gathered_weights()) {
     memory.buffer_bytes +=
-        (all * kActivationBytes) + (shards > 1 ? trained * framework.reduced_gradient_bytes : 0);
+        (all * kBf16Bytes) + (shards > 1 ? trained * framework.reduced_gradient_bytes : 0);
   }
 }
 
@@ -51,9 +51,9 @@ double weight_buffer_bytes(const StepParts& step, const Recording& unit) {
   const bool gathers_often = step.weight_gathers() == Frequency::every_micro_batch;
   const auto bytes_of = [&](const Weights& weights, bool has_own_gradient, int shards) {
     return (static_cast<double>(weights.trained) *
-            ((has_own_gradient ? kActivationBytes : 0) +
+            ((has_own_gradient ? kBf16Bytes : 0) +
              (reduces_often && shards > 1 ? framework.reduced_gradient_bytes : 0))) +
-           (gathers_often ? 2 * kActivationBytes * static_cast<double>(weights.all) : 0);
+           (gathers_often ? 2 * kBf16Bytes * static_cast<double>(weights.all) : 0);
   };
   return bytes_of(unit.dense, true, step.dense_shards().size) +
          bytes_of(unit.experts, !framework.fuses_gradient_accumulation, step.expert_shards().size);
@@ -72,7 +72,8 @@ double most_saved_bytes(const StepParts& step, int stage) {
       std::min(step.shape.micro_batches, (3 * stages) + (step.shape.micro_batches % stages));
   double held = 0;
   double most = 0;
-  for (const Action& action : step.model.pipelines.table_of(step.layout, micro_batches).by_stage[stage]) {
+  for (const Action& action :
+       step.model.pipelines.table_of(step.layout, micro_batches).by_stage[stage]) {
     if (action.kind == Action::Kind::forward) held += saved_bytes[action.chunk / stages];
     if (action.frees_activations()) held -= saved_bytes[action.chunk / stages];
     most = std::max(most, held);
@@ -124,11 +125,15 @@ double least_state_bytes(const StepParts& step) {
 
 // No layout needs less than the mean stage's share of a 16-bit weight, a gradient and the moments,
 // or than its largest unit holds while it runs.
-double least_memory_bytes(const TrainingSettings& settings, const ModelCosts& costs, const Layout& layout) {
+double least_memory_bytes(const TrainingSettings& settings, const ModelCosts& costs,
+                          const Layout& layout) {
   const auto state_bytes = [&](const Weights& weights, int replicas) {
-    const double trained_bytes = settings.framework.gradient_bytes + moment_bytes(settings.optimizer_state);
-    return ((std::min(kActivationBytes, settings.framework.weight_bytes) * static_cast<double>(weights.all)) +
-            (trained_bytes * static_cast<double>(weights.trained))) / replicas / layout.pp;
+    const double trained_bytes =
+        settings.framework.gradient_bytes + moment_bytes(settings.optimizer_state);
+    return ((std::min(kBf16Bytes, settings.framework.weight_bytes) *
+             static_cast<double>(weights.all)) +
+            (trained_bytes * static_cast<double>(weights.trained))) /
+           replicas / layout.pp;
   };
   double unit_bytes = 0;
   for (const UnitCost& unit : costs.units)

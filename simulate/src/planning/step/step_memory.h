@@ -27,7 +27,8 @@ StepMemory peak_memory(const StepParts& step);
 double least_state_bytes(const StepParts& step);
 
 /// A lower bound on the peak under any schedule, sharding and recomputation.
-double least_memory_bytes(const TrainingSettings& settings, const ModelCosts& costs, const Layout& layout);
+double least_memory_bytes(const TrainingSettings& settings, const ModelCosts& costs,
+                          const Layout& layout);
 
 /// Adam's two moments, for one parameter.
 double moment_bytes(OptimizerState state);

@@ -26,8 +26,7 @@ Frequency StepParts::weight_gathers() const {
 }
 
 Frequency StepParts::gradient_reductions() const {
-  return layout.sharding == Sharding::gradients ||
-                 weight_gathers() == Frequency::every_micro_batch
+  return layout.sharding == Sharding::gradients || weight_gathers() == Frequency::every_micro_batch
              ? Frequency::every_micro_batch
              : Frequency::every_step;
 }

@@ -37,7 +37,8 @@ struct StepParts {
   }
   /// The same for all chunks of a stage.
   void for_each_run_of_stage(int stage, const auto& visit) const {
-    for (int nth = 0; nth < layout.interleave; ++nth) for_each_run(shape.chunk_of(stage, nth), visit);
+    for (int nth = 0; nth < layout.interleave; ++nth)
+      for_each_run(shape.chunk_of(stage, nth), visit);
   }
 
   /// The groups that shard the dense weights' state, and the experts'.

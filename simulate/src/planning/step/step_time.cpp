@@ -17,7 +17,8 @@ double least_seconds_of(const PipelineShape& shape, std::span<const PassSeconds>
   double longest = 0;
   for (int stage = 0; stage < shape.stages; ++stage) {
     double busy = 0;
-    for (int nth = 0; nth < shape.interleave; ++nth) busy += chunks[shape.chunk_of(stage, nth)].steady();
+    for (int nth = 0; nth < shape.interleave; ++nth)
+      busy += chunks[shape.chunk_of(stage, nth)].steady();
     longest = std::max(longest, through_earlier + (shape.micro_batches * busy));
     through_earlier += shape.schedule == Schedule::one_f_one_b
                            ? chunks[stage].steady()
@@ -55,11 +56,11 @@ StepTime::StepTime(const StepParts& step)
     }
   }
   for (int stage = 0; stage < step.layout.pp; ++stage) {
-    ends_[stage] = step.pipeline.is_like_previous[stage]
-                       ? ends_[stage - 1]
-                       : StageEnds{traffic_of_stage(stage, Pass::forward),
-                                   traffic_of_stage(stage, Pass::input_gradient),
-                                   optimizer_seconds(stage)};
+    ends_[stage] =
+        step.pipeline.is_like_previous[stage]
+            ? ends_[stage - 1]
+            : StageEnds{traffic_of_stage(stage, Pass::forward),
+                        traffic_of_stage(stage, Pass::input_gradient), optimizer_seconds(stage)};
   }
 }
 
@@ -83,7 +84,8 @@ void StepTime::add_units(int chunk, Pass pass, Frequency frequency,
                                   (all_reduces ? traffic.all_reduce.seconds : 0);
     for (int n = 0; n < count; ++n) {
       overlapped.add_unit(is_forward ? seconds.forward : seconds.backward(),
-                          gathers && needs_weights ? traffic.all_gather.seconds : 0, reduce_seconds);
+                          gathers && needs_weights ? traffic.all_gather.seconds : 0,
+                          reduce_seconds);
     }
   }
 }
@@ -123,17 +125,17 @@ double StepTime::traffic_of_stage(int stage, Pass pass) const {
 }
 
 // For a parameter of the shard: its gradient is read for the norm and by Adam, which reads and
-// writes the moments and the float32 weight, and the result is cast. The gradients are then cleared,
-// and cached low-precision weights are cast again.
+// writes the moments and the float32 weight, and the result is cast. The gradients are then
+// cleared, and cached low-precision weights are cast again.
 double StepTime::optimizer_seconds(int stage) const {
   const Framework& framework = step_.framework();
   const double update_bytes = (2 * framework.gradient_bytes) +
                               (2 * moment_bytes(step_.settings().optimizer_state)) +
-                              (3 * kFloat32Bytes) + kActivationBytes;
-  const bool recasts = framework.quantized_weights != QuantizedWeights::recast &&
-                       step_.settings().lora_rank == 0;
+                              (3 * kFloat32Bytes) + kBf16Bytes;
+  const bool recasts =
+      framework.quantized_weights != QuantizedWeights::recast && step_.settings().lora_rank == 0;
   const double cast_bytes =
-      recasts ? kActivationBytes + (2 * operand_bytes(step_.settings().precision)) : 0;
+      recasts ? kBf16Bytes + (2 * operand_bytes(step_.settings().precision)) : 0;
   double bytes = 0;
   const auto add = [&](const Weights& weights, int count, int shards) {
     const auto trained = static_cast<double>(weights.trained);
@@ -162,8 +164,9 @@ double StepTime::send_seconds(const LogEntry& entry) const {
 // After the last backward pass, the two stages that have the embedding's table add up its
 // gradients. No stage can update its weights until all have agreed on the gradients' norm.
 double StepTime::closing_seconds(const LogEntry& entry) const {
-  const double seconds = std::ranges::max(ends_, {}, &StageEnds::optimizer_seconds).optimizer_seconds +
-                   step_.framework().step_seconds;
+  const double seconds =
+      std::ranges::max(ends_, {}, &StageEnds::optimizer_seconds).optimizer_seconds +
+      step_.framework().step_seconds;
   if (!step_.pipeline.copies_embedding) return seconds;
   const Weights& table = step_.costs.units[step_.pipeline.chunks.back().back().unit].sizes.dense;
   const double bytes = static_cast<double>(table.trained) *
@@ -183,7 +186,8 @@ double StepTime::least_traffic_at_ends_seconds() const {
 }
 
 double StepTime::least_seconds() const {
-  return least_traffic_at_ends_seconds() + least_seconds_of(step_.shape, chunks_) + closing_seconds();
+  return least_traffic_at_ends_seconds() + least_seconds_of(step_.shape, chunks_) +
+         closing_seconds();
 }
 
 std::vector<double> StepTime::run(int micro_batches, const ActionListener& listener) const {

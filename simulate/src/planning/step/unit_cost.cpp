@@ -76,12 +76,13 @@ PassSeconds UnitCost::seconds(Modules recomputed) const {
     return seconds -
            with_launches(pass.gpu_seconds() - (ep_hidden_share * overlapped), pass.launch_seconds);
   };
-  return {.forward = forward_seconds,
-          .input_gradient = backward_seconds - weight_gradient.gpu_seconds(),
-          .weight_gradient = weight_gradient.gpu_seconds(),
-          .hidden_forward = hidden(forward, forward_seconds,
-                                   input_gradient.compute_seconds + weight_gradient.compute_seconds),
-          .hidden_backward = hidden(backward, backward_seconds, forward.compute_seconds)};
+  return {
+      .forward = forward_seconds,
+      .input_gradient = backward_seconds - weight_gradient.gpu_seconds(),
+      .weight_gradient = weight_gradient.gpu_seconds(),
+      .hidden_forward = hidden(forward, forward_seconds,
+                               input_gradient.compute_seconds + weight_gradient.compute_seconds),
+      .hidden_backward = hidden(backward, backward_seconds, forward.compute_seconds)};
 }
 
 double UnitCost::saved_bytes(Modules recomputed) const {
@@ -110,9 +111,9 @@ PassCost UnitPricer::cost_of(const Operation& operation, TrafficLog* log, double
   const LogEntry entry{log, kLayerTrafficNames.at(traffic_index(group)), runs};
   const GroupShape shape = shape_of(group, layout_);
   const CallTime time =
-      call != nullptr
-          ? network_.time_of(call->collective, shape, placement_, call->bytes, entry)
-          : network_.time_of(std::get<DeepEpCall>(operation.communication), shape, placement_, entry);
+      call != nullptr ? network_.time_of(call->collective, shape, placement_, call->bytes, entry)
+                      : network_.time_of(std::get<DeepEpCall>(operation.communication), shape,
+                                         placement_, entry);
   // A kernel beside the call is slowed for as long as both run.
   const double alone = cost.compute_seconds;
   const double both = std::min(alone, time.seconds);
