@@ -33,18 +33,23 @@ class Constant:
     most: float
 
 
+#: A framework's own constant comes after the common one that it replaces.
 CONSTANTS = [
-    Constant("common", "gemm_share", 0.85, 1.2),
     Constant("common", "ampere_gemm_share", 0.85, 1.2),
-    Constant("common", "low_precision_share", 0.95, 1.2),
+    Constant("common", "hopper_gemm_share", 0.85, 1.2),
+    Constant("common", "blackwell_gemm_share", 0.85, 1.2),
+    Constant("common", "low_precision_share", 0.85, 1.2),
     Constant("common", "grouped_gemm_share", 0.95, 1.5),
     Constant("common", "attention_share", 0.85, 1.5),
     Constant("common", "scan_share", 0.5, 1),
-    Constant("common", "tp_overlap_exposed", 0.4, 1),
-    Constant("common", "ep_overlap_exposed", 0.5, 1),
+    Constant("common", "memory_share", 0.85, 1),
+    Constant("common", "deepep_speedup", 1.5, 10),
+    Constant("common", "overlap_exposed", 0.5, 1),
+    Constant("common", "launch_seconds", 4e-5, 1),
     Constant("common", "step_seconds", 0.02, 1),
-    *(Constant(name, "memory_share", 0.85, 1.1) for name in ("megatron", "torchtitan", "eager")),
-    *(Constant(name, "launch_seconds", 2e-5, 1) for name in ("megatron", "torchtitan", "eager")),
+    Constant("eager", "attention_share", 0.85, 1.5),
+    Constant("eager", "memory_share", 0.85, 1),
+    Constant("eager", "launch_seconds", 2e-5, 1),
 ]
 PRIORS = np.log([constant.prior for constant in CONSTANTS])
 #: Errors beyond this count less than in least squares. Sources agree about this well.

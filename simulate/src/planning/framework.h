@@ -43,6 +43,7 @@ struct Framework {
   bool fuses_gradient_accumulation = true;
   bool overlaps_weight_all_gather = true;
   bool pipeline_keeps_weights = false;
+  bool cuda_graphs_on_racks = false;
 
   // For each parameter.
   double weight_bytes = 0;
@@ -50,15 +51,16 @@ struct Framework {
   double gradient_bytes = 0;
   double reduced_gradient_bytes = 0;
 
-  double gemm_share = 0;
   double ampere_gemm_share = 0;
+  double hopper_gemm_share = 0;
+  double blackwell_gemm_share = 0;
   double low_precision_share = 0;
   double grouped_gemm_share = 0;
   double attention_share = 0;
   double scan_share = 0;
   double memory_share = 0;
-  double tp_overlap_exposed = 0;
-  double ep_overlap_exposed = 0;
+  double deepep_speedup = 0;
+  double overlap_exposed = 0;
   double launch_seconds = 0;
   double step_seconds = 0;
 

@@ -36,6 +36,7 @@ void for_each_field(AnyLayout& layout, const Visit& visit) {
   visit("dp_replicate", layout.dp_replicate, layout.sharding == Sharding::hybrid);
   visit("dp_overlap", layout.dp_overlap, true);
   visit("attention", layout.attention, true);
+  visit("cuda_graphs", layout.cuda_graphs, true);
 }
 
 const Option& layout_option(std::string_view key) {
@@ -100,6 +101,7 @@ std::span<const Option> layout_options() {
       {"dp_overlap", flag, "overlaps data parallelism's collectives with compute"},
       one_of("attention", "a kernel such as FlashAttention's, or GEMMs that store every score",
              {"fused", "unfused"}),
+      {"cuda_graphs", flag, "replays each layer as a CUDA graph, so that launches cost the host nothing"},
       {.name = "stages",
        .kind = integers,
        .help = "the layers in each chunk, as 7:8:8:7; the first and the last may be 0",

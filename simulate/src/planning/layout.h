@@ -87,6 +87,7 @@ struct Layout {
   int dp_replicate = 1;
   bool dp_overlap = true;
   AttentionKernel attention = AttentionKernel::fused;
+  bool cuda_graphs = false;
 };
 
 /// Under the keys of `layout_options()`.

@@ -276,10 +276,13 @@ std::vector<int> LayoutSpace::gpu_counts() const {
   return counts;
 }
 
-std::vector<LayoutFamily> LayoutSpace::families_on(int gpus) const {
+std::vector<LayoutFamily> LayoutSpace::families_on(int gpus, const Cluster& cluster) const {
   std::vector<LayoutFamily> families;
   for (const Layout& mesh : meshes_.at(gpus))
     std::ranges::move(families_of(mesh), std::back_inserter(families));
+  const bool uses_graphs = work_.settings.framework.cuda_graphs_on_racks && cluster.nodes_per_nvlink_domain > 1;
+  const std::vector<int> graphs = pins_.values_or("cuda_graphs", {uses_graphs ? 1 : 0});
+  for (LayoutFamily& family : families) vary(family.splits, &Layout::cuda_graphs, graphs);
   return families;
 }
 

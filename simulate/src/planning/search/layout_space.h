@@ -38,7 +38,7 @@ class LayoutSpace {
 
   /// Ascending.
   std::vector<int> gpu_counts() const;
-  std::vector<LayoutFamily> families_on(int gpus) const;
+  std::vector<LayoutFamily> families_on(int gpus, const Cluster& cluster) const;
 
  private:
   /// Without `counts`, those up to the job's limit. A mesh has only tp, cp, pp and dp.

@@ -8,20 +8,32 @@
 #include "twinrank/core/internal/cluster_settings.h"
 
 namespace twinrank::simulate {
+namespace {
+
+/// Any GPU with FP4 counts as a Blackwell, and any other with FP8 as a Hopper.
+double gemm_share_of(const Cluster& cluster, const Framework& framework) {
+  if (cluster.extension->fp4_speedup > 1) return framework.blackwell_gemm_share;
+  return cluster.gpu.architecture == "Ampere" ? framework.ampere_gemm_share : framework.hopper_gemm_share;
+}
+
+}  // namespace
 
 // A GPU that never rests runs even its short kernels at the clock of a long one.
 Cluster under_sustained_load(Cluster cluster, const Framework& framework) {
   const auto is_given = [&](const char* key) {
     return internal::source_of(cluster, key) == Source::given;
   };
-  const double share =
-      cluster.gpu.architecture == "Ampere" ? framework.ampere_gemm_share : framework.gemm_share;
+  internal::ClusterExtensionData& settings = *cluster.extension.operator->();
+  const double share = gemm_share_of(cluster, framework);
   cluster.gemm.efficiency *= share / std::exchange(cluster.gemm.long_factor, 1);
-  auto& settings = *cluster.extension.operator->();
   settings.experts.grouped.efficiency *= framework.grouped_gemm_share;
   for (internal::ScaledGemmModel* scaled : {&settings.fp8, &settings.fp8_block, &settings.nvfp4}) {
-    scaled->efficiency *= framework.low_precision_share;
+    scaled->efficiency *= framework.low_precision_share / share;
     scaled->grouped.efficiency *= framework.grouped_gemm_share;
+  }
+  if (!is_given("deepep.sm_bandwidth") && !is_given("deepep.most_bandwidth")) {
+    settings.deepep.sm_bytes_per_second *= framework.deepep_speedup;
+    settings.deepep.most_bytes_per_second *= framework.deepep_speedup;
   }
   if (!is_given("attention.kernel") && !is_given("attention.efficiency"))
     settings.attention_library = framework.attention_kernel;

@@ -9,8 +9,8 @@
 
 namespace twinrank::simulate {
 
-/// Applies the framework's attention kernel and its fitted shares of the benchmarked rates. A
-/// kernel or a memory efficiency that the user's own cluster file gives is kept.
+/// Applies the framework's attention kernel and its fitted shares of the benchmarked rates. An
+/// attention kernel, a memory efficiency or DeepEP's rates that the user's own file gives are kept.
 Cluster under_sustained_load(Cluster cluster, const Framework& framework);
 
 int domain_gpus_of(const Cluster& cluster);

@@ -50,7 +50,8 @@ Layout as_layers_see(const Layout& layout) {
           .context = layout.context,
           .dispatcher = layout.dispatcher,
           .ep_overlap = layout.ep_overlap,
-          .attention = layout.attention};
+          .attention = layout.attention,
+.cuda_graphs = layout.cuda_graphs};
 }
 
 }  // namespace

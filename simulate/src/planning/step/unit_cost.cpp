@@ -100,10 +100,11 @@ double UnitCost::transient_bytes(Modules recomputed) const {
 }
 
 PassCost UnitPricer::cost_of(const Operation& operation, TrafficLog* log, double runs) const {
+  const double launch_seconds = layout_.cuda_graphs ? 0 : framework_.launch_seconds;
   PassCost cost;
   if (operation.kernel) {
     cost.compute_seconds = stream_seconds(*operation.kernel, cluster_);
-    cost.launch_seconds = framework_.launch_seconds;
+    cost.launch_seconds = launch_seconds;
   }
   if (std::holds_alternative<std::monostate>(operation.communication)) return cost;
   const auto* call = std::get_if<NcclCall>(&operation.communication);
@@ -119,16 +120,16 @@ PassCost UnitPricer::cost_of(const Operation& operation, TrafficLog* log, double
   const double both = std::min(alone, time.seconds);
   const double seconds =
       operation.is_pipelined
-          ? std::max(alone, time.seconds) + (framework_.tp_overlap_exposed * both)
+          ? std::max(alone, time.seconds) + (framework_.overlap_exposed * both)
           : std::max(alone + (cluster_.gpu.overlap_slowdown * both), time.seconds);
   cost.exposed.at(traffic_index(group)) = seconds - alone;
-  cost.launch_seconds += framework_.launch_seconds;
+  cost.launch_seconds += launch_seconds;
   cost.extrapolated_seconds = time.extrapolated_seconds;
   return cost;
 }
 
 UnitCost UnitPricer::cost_of(Recording recording) const {
-  UnitCost cost{.ep_hidden_share = layout_.ep_overlap ? 1 - framework_.ep_overlap_exposed : 0};
+  UnitCost cost{.ep_hidden_share = layout_.ep_overlap ? 1 - framework_.overlap_exposed : 0};
   for (const Operation& operation : std::exchange(recording.operations, {})) {
     const PassCost once = cost_of(operation);
     cost.passes.at(static_cast<std::size_t>(operation.pass)).add(once, operation.times);
