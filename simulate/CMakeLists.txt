@@ -142,12 +142,18 @@ twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_ope
   tests/long_ring_test.cpp
   tests/moe_cost_test.cpp
   tests/network_test.cpp
-  tests/planning_test.cpp
-  tests/published_steps_test.cpp
-  tests/report_test.cpp
   tests/same_bits_test.cpp
   tests/trace_test.cpp
   tests/variants.cpp)
+
+twinrank_tests(planning LIBRARIES twinrank::simulate twinrank::data SOURCES
+  tests/emit_test.cpp
+  tests/planning_test.cpp
+  tests/published_steps_test.cpp
+  tests/report_test.cpp
+  tests/schedule_test.cpp
+  tests/training_step_test.cpp
+  tests/whole_step_test.cpp)
 
 if(NOT simgrid_FOUND)
   twinrank_skipped_test(simgrid.All "SimGrid was not found")

@@ -1,15 +1,14 @@
+// The search over layouts and GPU counts, and the choice among its candidates.
+
 #include "twinrank/simulate/planning.h"
 
 #include <fmt/format.h>
 
-#include <deque>
 #include <numeric>
+#include <random>
 
 #include "cost/picoseconds.h"
-#include "planning/regions.h"
-#include "planning/step/pipeline.h"
-#include "planning/step/small_kernels.h"
-#include "planning/sustained.h"
+#include "planning/whole_run.h"
 #include "support/arrays.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/data/clusters.h"
@@ -30,159 +29,164 @@ Model with_layers(const char* name, int layers) {
   return model;
 }
 
-double amount_of(const std::vector<Part>& parts, std::string_view name) {
-  return std::ranges::find(parts, name, &Part::name)->amount;
-}
-
-/// Every block of every micro-batch on every rank, with nothing standing for anything else. It sums
-/// no gradients over copies and has no optimizer.
-class WholeStep {
- public:
-  WholeStep(const Rank& rank, const StepShape& shape) : rank_(rank), shape_(shape) {
-    const Layout& layout = shape.layout;
-    const Mesh mesh(rank,
-                    {{"pp", layout.pp}, {"dp", layout.dp}, {"cp", layout.cp}, {"tp", layout.tp}});
-    const StepGroups groups{
-        mesh.along("tp"), mesh.along("cp"),
-        Mesh(rank, {{"rest", layout.gpus() / layout.ep}, {"ep", layout.ep}}).along("ep")};
-    chunks_ =
-        chunks_of(shape.model, even_layers(shape.model.layers, layout.pp * layout.interleave));
-    for (std::size_t i = 0; i < kUnits.size(); ++i) blocks_.emplace_back(rank, groups, shape);
-  }
-
-  void run(int micro_batches) {
-    const TensorType message = shape_.input_of(Block::qkv);
-    run_pipeline(rank_, {shape_.layout.pp, shape_.layout.interleave, micro_batches}, message,
-                 [&](const Pass& pass, const Tensor& arrived) {
-                   auto& [tape, result] = tapes_[{pass.chunk, pass.micro_batch}];
-                   if (pass.is_backward)
-                     return tape.backward(arrived ? arrived : std::exchange(result, {}));
-                   Tensor x = forward(chunks_[pass.chunk], arrived, tape);
-                   if (pass.chunk + 1 == std::ssize(chunks_)) result = x;
-                   return x;
-                 });
-  }
-
- private:
-  Tensor forward(const UnitCounts& chunk, Tensor x, Tape& tape) {
-    for (const Unit unit : kUnits) {
-      for (int n = 0; n < chunk[unit]; ++n) {
-        for (const Block block : blocks_of(shape_.model, unit))
-          x = blocks_[static_cast<int>(unit)].forward(block, std::move(x), tape);
-      }
+void expect_same_as_exhaustive(TrainingJob job, const PlanOptions& options,
+                               const TrainingOptions& training = {}) {
+  SCOPED_TRACE(job.model.name + " " + job.layout);
+  const Plan pruned = plan_training_run(job, options, training);
+  job.prunes = false;
+  const Plan exhaustive = plan_training_run(job, options, training);
+  EXPECT_LT(5 * pruned.timed, exhaustive.timed);
+  ASSERT_EQ(pruned.candidates.size(), exhaustive.candidates.size());
+  for (std::size_t i = 0; i < pruned.candidates.size(); ++i) {
+    const Candidate& found = pruned.candidates[i];
+    EXPECT_EQ(layout_text(found.layout), layout_text(exhaustive.candidates[i].layout));
+    double seconds = 0;
+    for (const Part& part : found.time_parts) {
+      EXPECT_GE(part.amount, 0) << part.name << " of " << layout_text(found.layout);
+      seconds += part.amount;
     }
-    return x;
+    EXPECT_NEAR(seconds / found.seconds, 1, 1e-9);
   }
-
-  Rank rank_;
-  StepShape shape_;
-  std::vector<UnitCounts> chunks_;
-  std::deque<Blocks> blocks_;
-  std::map<std::pair<int, int>, std::pair<Tape, Tensor>> tapes_;
-};
-
-TEST(TrainingStep, TakesAsLongAsItsWholeDescription) {
-  for (const auto& [name, layers, pins] :
-       {std::tuple("llama-3-70b", 7, "tp=4,cp=4,pp=2,interleave=1,context=zigzag"),
-        {"llama-3-70b", 8, "tp=8,cp=1,pp=4,interleave=2,tp_overlap=1"},
-        {"llama-3-8b", 6, "tp=2,cp=2,pp=3,interleave=1,context=ulysses"},
-        {"qwen1.5-moe-a2.7b", 4, "tp=2,cp=2,pp=2,interleave=2,ep=4,context=ring"}}) {
-    constexpr int kMicroBatches = 24;
-    const TrainingJob job{
-        with_layers(name, layers), 8192, std::int64_t{8192} * kMicroBatches,
-        fmt::format("{},dp=1,micro_batch=1,sequence_parallel=1,recompute=none,sharding=none",
-                    pins)};
-    PlanOptions options = on_h100s();
-    // A plan does not charge this for a pipeline's messages, and the whole description would.
-    options.offers[0].cluster.gpu.overlap_slowdown = 0;
-    const Candidate planned = plan_training(job, options).candidates.front();
-    const StepShape shape{job.model, job.sequence_tokens, to_layout(planned.layout)};
-    const Algorithm whole{.describe = [&](const Rank& rank, const Parameters&, const Tensors&) {
-      WholeStep(rank, shape).run(kMicroBatches);
-      return Tensors{};
-    }};
-    const Workload workload{.world_size = planned.gpus,
-                            .host_read = [&](auto...) { return shape.expert_counts(); }};
-    const double whole_seconds =
-        in_seconds(estimate(whole, workload, under_sustained_load(options.offers[0].cluster)).time);
-    const double passes_seconds = planned.seconds - amount_of(planned.time_parts, "optimizer") -
-                                  amount_of(planned.time_parts, "data parallelism");
-    EXPECT_NEAR(passes_seconds / whole_seconds, 1, 0.01) << pins;
-  }
-}
-
-TEST(TrainingStep, HasThePipelinesBubble) {
-  // With p stages, v chunks and m micro-batches of 3 s a stage: 3 (m + (p - 1) / v) seconds.
-  for (const int interleave : {1, 2, 3}) {
-    const Algorithm pipeline{.describe = [&](const Rank& rank, const Parameters&, const Tensors&) {
-      const TensorType message{kHalf, {1}};
-      run_pipeline(rank, {4, interleave, 8}, message, [&](const Pass& pass, const Tensor& arrived) {
-        return rank
-            .work({.inputs = {arrived},
-                   .outputs = {message},
-                   .seconds = (pass.is_backward ? 2.0 : 1.0) / interleave})
-            .front();
-      });
-      return Tensors{};
-    }};
-    Cluster cluster = data::find_cluster("dgx-h100");
-    cluster.gpu.overlap_slowdown = 0;
-    EXPECT_NEAR(in_seconds(estimate(pipeline, {.world_size = 4}, cluster).time),
-                3 * (8 + (3.0 / interleave)), 1e-3);
-  }
-}
-
-TEST(TrainingStep, ContinuesALongRingFromShortOnes) {
-  const Model model = data::load_model("llama-3-70b");
-  const Cluster cluster = data::find_cluster("dgx-h100");
-  for (const int tokens_a_rank : {256, 8192}) {
-    const StepShape shape{model, std::int64_t{64} * tokens_a_rank, {.tp = 4, .cp = 64}};
-    const Algorithm whole{.describe = [&](const Rank& rank, const Parameters&, const Tensors&) {
-      const Group ring = Mesh(rank, {{"cp", 64}, {"tp", 4}}).along("cp");
-      Tape tape;
-      Blocks blocks(rank, {ring, ring, ring}, shape);
-      tape.backward(blocks.forward(Block::attention,
-                                   in_no_time(rank, shape.input_of(Block::attention)), tape));
-      return Tensors{};
-    }};
-    const BlockCost cost =
-        Regions(model, shape.sequence_tokens, cluster).block(Block::attention, shape.layout);
-    EXPECT_NEAR((cost.forward.seconds + cost.backward.seconds) /
-                    in_seconds(estimate(whole, {.world_size = 256}, cluster).time),
-                1, 0.01);
-  }
-}
-
-TEST(TrainingStep, ShardsItsState) {
-  const auto bytes_a_parameter = [](const std::string& sharding) {
-    const TrainingJob job{data::load_model("llama-3-8b"), 512, 4096,
-                          "tp=1,cp=2,pp=1,dp=4,sharding=" + sharding};
-    const std::vector<Part> parts = plan_training(job, on_h100s()).candidates.front().memory_parts;
-    return (parts[0].amount + parts[1].amount + parts[2].amount) /
-           static_cast<double>(parameter_count(job.model));
-  };
-  EXPECT_DOUBLE_EQ(bytes_a_parameter("none"), 2 + 4 + 12);
-  EXPECT_DOUBLE_EQ(bytes_a_parameter("optimizer"), 2 + 4 + (12.0 / 8));
-  EXPECT_DOUBLE_EQ(bytes_a_parameter("parameters"), 18.0 / 8);
 }
 
 TEST(LayoutSearch, FindsWhatAnExhaustiveOneFinds) {
-  for (const Model& model : {with_layers("llama-3-70b", 6), with_layers("mixtral-8x7b", 3)}) {
-    TrainingJob job{model, 4096, 32'768, "micro_batch=1/2", 8, 3};
-    const Plan pruned = plan_training(job, on_h100s());
-    job.prunes = false;
-    const Plan exhaustive = plan_training(job, on_h100s());
-    EXPECT_LT(10 * pruned.timed, exhaustive.timed);
-    EXPECT_GE(exhaustive.timed, exhaustive.considered);
-    ASSERT_EQ(pruned.candidates.size(), exhaustive.candidates.size());
-    for (std::size_t i = 0; i < pruned.candidates.size(); ++i) {
-      const Candidate& found = pruned.candidates[i];
-      EXPECT_EQ(layout_text(found.layout), layout_text(exhaustive.candidates[i].layout));
-      const auto sum = [](double total, const Part& part) { return total + part.amount; };
-      EXPECT_NEAR(std::accumulate(found.time_parts.begin(), found.time_parts.end(), 0.0, sum) /
-                      found.seconds,
-                  1, 1e-6);
+  expect_same_as_exhaustive({with_layers("llama-3-70b", 14), 8192, 262'144, "", 32, 3}, on_h100s());
+  expect_same_as_exhaustive(
+      {with_layers("mixtral-8x7b", 6), 4096, 131'072, "etp=1/2,ep_overlap=0/1", 16, 3}, on_h100s());
+  expect_same_as_exhaustive({data::load_model("nemotron-3-nano"), 8192, 524'288,
+                             "schedule=1f1b/zero-bubble/dualpipev,micro_batch=1", 16},
+                            on_h100s(), TrainingOptions().framework("torchtitan").precision("fp8"));
+  expect_same_as_exhaustive({data::load_model("deepseek-v3"), 4096, 1 << 24,
+                             "gpus=256/1024,tp=1/2,cp=1,micro_batch=1,ep=16/64,ep_overlap=1"},
+                            {{{data::find_cluster("gb200-nvl72")}}, /*budget_seconds=*/6});
+}
+
+TEST(LayoutSearch, RecomputesNoMoreThanItMust) {
+  TrainingJob job{data::load_model("llama-3-8b"), 32'768, 262'144,
+                  "tp=1,cp=1,pp=1,dp=8,sharding=parameters,recompute=layers"};
+  const Candidate fewest = plan_training(job, on_h100s()).candidates.front();
+  EXPECT_TRUE(fewest.fits_in_memory);
+  job.layout += fmt::format(",recompute_layers={}", fewest.layout.integer("recompute_layers") - 1);
+  EXPECT_FALSE(plan_training(job, on_h100s()).candidates.front().fits_in_memory);
+}
+
+TEST(LayoutSearch, BreaksATieTowardsTheLeastExtrapolation) {
+  const auto plan_on = [](const Cluster& cluster, const char* sharding) {
+    return plan_training(
+        {data::load_model("llama-3-8b"), 32'768, std::int64_t{32'768} * 2048,
+         fmt::format("tp=1,cp=1,pp=1,dp=2048,recompute=full,sharding={}", sharding)},
+        {{{cluster}}});
+  };
+  Cluster cluster = data::find_cluster("dgx-h100");
+  const Plan doubted = plan_on(cluster, "parameters/hybrid/optimizer");
+  EXPECT_THAT(plan_on(cluster, "parameters").warnings,
+              testing::Contains(testing::HasSubstr("on 256 nodes")));
+  for (auto& [name, coverage] : cluster.measured_on_network) coverage.most_nodes = 256;
+  const Plan trusted = plan_on(cluster, "parameters/hybrid/optimizer");
+  EXPECT_THAT(plan_on(cluster, "parameters").warnings, testing::IsEmpty());
+  EXPECT_TRUE(std::ranges::is_sorted(trusted.candidates, {}, &Candidate::seconds));
+  EXPECT_FALSE(std::ranges::is_sorted(doubted.candidates, {}, &Candidate::seconds));
+  EXPECT_LT(doubted.candidates.front().seconds, 1.1 * trusted.candidates.front().seconds);
+}
+
+TEST(LayoutSearch, StopsWithTheBestSoFar) {
+  const TrainingJob job{data::load_model("llama-3-8b"), 4096, 1 << 20};
+  PlanOptions options = on_h100s();
+  options.threads = 1;
+  const Plan stopped =
+      plan_training_run(job, options, TrainingOptions().stop_when([] { return true; }));
+  EXPECT_TRUE(stopped.candidates.front().is_feasible());
+  EXPECT_THAT(stopped.warnings, testing::Contains(testing::HasSubstr("search was stopped")));
+  EXPECT_LT(10 * stopped.considered, plan_training(job, options).considered);
+}
+
+TEST(Plan, WarnsOfWhatItsAnswerRestsOn) {
+  const auto warnings = [](const Cluster& cluster, int gpus) {
+    return plan_training(
+               {data::load_model("llama-3-8b"), 4096, 1 << 22, fmt::format("gpus={},tp=8", gpus)},
+               {{{cluster}}})
+        .warnings;
+  };
+  using testing::Contains;
+  using testing::HasSubstr;
+  Cluster cluster = data::find_cluster("dgx-h100");
+  EXPECT_THAT(warnings(cluster, 64), testing::IsEmpty());
+  EXPECT_THAT(warnings(data::find_cluster("dgx-b300"), 64),
+              Contains(HasSubstr("no timings of GEMMs")));
+  cluster.oversubscription = 4;
+  EXPECT_THAT(warnings(cluster, 64), Contains(HasSubstr("8 nodes fit under one leaf")));
+  EXPECT_THAT(warnings(cluster, 512), testing::Not(Contains(HasSubstr("oversubscription"))));
+}
+
+/// The mean time that a run takes for each second of training, by drawing failures.
+double drawn_slowdown(double mtbf_seconds, double interval_seconds,
+                      const TrainingSettings& settings) {
+  constexpr int kIntervals = 200'000;
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
+  std::exponential_distribution<double> next_failure(1 / mtbf_seconds);
+  double seconds = 0;
+  for (int i = 0; i < kIntervals; ++i) {
+    for (double restart = 0;; restart = settings.restart_seconds) {
+      const double needed = restart + interval_seconds + settings.checkpoint_seconds;
+      const double failure = next_failure(random);
+      seconds += std::min(failure, needed);
+      if (failure >= needed) break;
     }
+  }
+  return seconds / kIntervals / interval_seconds;
+}
+
+TEST(WholeRun, LosesWhatDrawnFailuresLose) {
+  const TrainingOptions training =
+      TrainingOptions().mtbf_seconds(50'000 * 3600.0).checkpoint_seconds(300);
+  const Interruptions expected(training.settings(), 25'000);
+  EXPECT_DOUBLE_EQ(expected.job_mtbf_seconds, 7200);
+  const auto drawn = [&](double factor) {
+    return drawn_slowdown(7200, factor * expected.checkpoint_interval_seconds, training.settings());
+  };
+  EXPECT_NEAR(drawn(1) / expected.slowdown, 1, 0.003);
+  EXPECT_GT(drawn(0.6), 1.01 * expected.slowdown);
+  EXPECT_GT(drawn(1.6), 1.01 * expected.slowdown);
+  EXPECT_DOUBLE_EQ(
+      Interruptions(TrainingOptions().mtbf_seconds(7200).settings(), 8).job_mtbf_seconds, 7200);
+}
+
+TEST(WholeRun, NeedsMoreGpusForItsDeadlineIfTheyFail) {
+  const TrainingJob job{data::load_model("llama-3-8b"), 4096, 1 << 22,
+                        "tp=1,cp=1,pp=1,micro_batch=1"};
+  TrainingOptions training = TrainingOptions().total_tokens(1e12).deadline_seconds(14 * 86'400);
+  const auto answer = [&] {
+    const Plan plan = plan_training_run(job, on_h100s(), training);
+    for (const Candidate& each : plan.candidates) {
+      const WholeRun run =
+          whole_run_of(training.settings(), job.tokens_per_step, each).value_or(WholeRun{});
+      EXPECT_EQ(each.meets_budget, run.seconds <= 14 * 86'400);
+    }
+    return plan.candidates.front().gpus;
+  };
+  const int without_failures = answer();
+  training.mtbf_seconds(1800);
+  EXPECT_GT(answer(), without_failures);
+  EXPECT_THAT([&] { plan_training_run(job, on_h100s(), TrainingOptions().deadline_seconds(9)); },
+              throws_saying<InputError>("total tokens"));
+}
+
+TEST(Framework, TakesWhatItLeavesOutFromItsBase) {
+  const Framework mine =
+      parse_framework("mine.toml", "base = 'eager'\ngradient_bytes = 2\n[fitted]\nscan_share = 1");
+  EXPECT_EQ(std::tuple(mine.gradient_bytes, mine.scan_share, mine.attention_share),
+            std::tuple(2, 1, built_in_framework("eager").attention_share));
+  for (const auto& [text, words] : {std::pair("", "base is missing"),
+                                    {"base = 'megatorn'", "'megatron'?"},
+                                    {"base = 'eager'\ngradient_byte = 2", "mine.toml:2"},
+                                    {"base = 'eager'\ngradient_bytes = '2'", "without quotes"},
+                                    {"base = 'eager'\nfitted.scan_share = nan", "from 0.01"},
+                                    {"base = 'eager'\nlayout = 'tp=x'", "whole number"},
+                                    {"base = 'eager'\ncross_entropy = 'fusd'", "'fused'?"},
+                                    {"base = eager", "not TOML"}}) {
+    EXPECT_THAT([file = text] { parse_framework("mine.toml", file); },
+                throws_saying<InputError>(words))
+        << text;
   }
 }
 
@@ -219,33 +223,29 @@ TEST(Plan, TriesWholeNodesBetweenPowersOfTwo) {
   EXPECT_EQ(best.gpus, 40);
 }
 
-TEST(TrainingStep, WaitsForAGroupThatLiesAcrossTwoNodes) {
-  const Model model = data::load_model("qwen1.5-moe-a2.7b");
-  Regions regions(model, 4096, data::find_cluster("dgx-h100"));
-  const auto uses_network = [&](int ep, int dp) {
-    return regions.block(Block::experts, {.dp = dp, .ep = ep}).forward.links.contains("NIC");
-  };
-  EXPECT_FALSE(uses_network(6, 6));
-  EXPECT_FALSE(uses_network(4, 12));
-  EXPECT_TRUE(uses_network(6, 12));
-}
-
 TEST(Plan, SaysWhyNoLayoutIsPossible) {
   const auto planning = [](const char* layout) {
     return
         [=] { plan_training({data::load_model("qwen2.5-7b"), 4096, 32'768, layout}, on_h100s()); };
   };
-  for (const auto& [layout, words] : {std::pair("tp=8", "tp must divide the heads"),
-                                      {"dp=3", "divide the sequences"},
-                                      {"ttp=2", "'tp'?"},
-                                      {"tp", "no value"},
-                                      {"recompute=ful", "selective"},
-                                      {"tp=2,tp=4", "twice"},
-                                      {"pp=29", "the layers"},
-                                      {"stages=14:13", "27 layers"},
-                                      {"gpus=6,tp=4", "change the count"},
-                                      {"cp=2,attention=unfused", "fused attention"},
-                                      {"tp=1048576,pp=1048576", "change the count"}}) {
+  for (const auto& [layout, words] :
+       {std::pair("tp=8", "tp must divide the heads"),
+        {"dp=3", "divide the sequences"},
+        {"ttp=2", "'tp'?"},
+        {"tp", "no value"},
+        {"recompute=ful", "selective"},
+        {"tp=2,tp=4", "twice"},
+        {"pp=31", "the layers"},
+        {"stages=14:0:14", "in the middle"},
+        {"etp=2", "etp needs experts"},
+        {"pp=8,schedule=dualpipev", "2 x pp micro-batches"},
+        {"recompute_modules=mlp+mlpp", "'mlp'?"},
+        {"recompute=full,recompute_layers=2", "only to recompute=layers"},
+        {"dp=4,dp_replicate=8", "must divide dp"},
+        {"stages=14:13", "27 layers"},
+        {"gpus=6,tp=4", "change the count"},
+        {"cp=2,attention=unfused", "fused attention"},
+        {"tp=1048576,pp=1048576", "change the count"}}) {
     EXPECT_THAT(planning(layout), throws_saying<InputError>(words)) << layout;
   }
   PlanOptions jittery = on_h100s();

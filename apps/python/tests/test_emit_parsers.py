@@ -182,6 +182,9 @@ MEGATRON_CASES = [
         ("dualpipev",),
         batch=4096,
     ),
+    Case("llama-3-8b", "dp=8,cuda_graphs=1,recompute=modules,recompute_modules=layernorm+mlp"),
+    Case("llama-3-8b", "dp=8,cuda_graphs=1,recompute=full", ("cuda_graphs",)),
+    Case("qwen3-30b-a3b", "dp=8,ep=8,cuda_graphs=1", ("only attention",)),
     Case("gpt-oss-20b", "pp=2,dp=8,ep=8"),
     Case("nemotron-3-nano", "dp=32,ep=8,recompute=full"),
     Case("nemotron-3-nano", "pp=2,interleave=2,dp=16,ep=8,stages=14:13:13:12"),
@@ -298,6 +301,8 @@ def test_megatron_parses_the_layout(case, monkeypatch):
     layout = expected_layout(case)
     text, argv = emit(case, "megatron", "megatron-core")
     args, config = parse_megatron(text, argv, layout.gpus, monkeypatch)
+    has_graphs = "cuda_graphs=1" in case.pins and layout.recompute != "full"
+    assert config.cuda_graph_impl == ("transformer_engine" if has_graphs else "none")
 
     sizes = (config.num_layers, config.hidden_size, config.num_attention_heads, args.num_experts)
     assert sizes == SIZES[case.model]

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import signal
 import subprocess
 
 import pytest
@@ -10,9 +11,12 @@ from browser import Browser
 import twinrank
 
 PLAN = "plan llama-3-8b --cluster dgx-h100,dgx-a100 --seq 32K --tokens-per-step 1M --max-gpus 256"
+LONG_PLAN = "plan kimi-k2 --cluster dgx-h100,gb200-nvl72 --seq 4K --tokens-per-step 60M"
 COMMANDS = [
     f"{PLAN} --step-budget 9s --price 3,1.5 --layout micro_batch=1,pp=2",
     "plan llama-3-405b --cluster dgx-h100 --seq 4K --tokens-per-step 4K --layout gpus=8",
+    f"{PLAN} --total-tokens 300B --deadline 10d --mtbf 50000h --price 3,1.5 --layout cp=1",
+    f"{PLAN} --layout gpus=64",
     "sweep moe --world 2,8,32 --cluster dgx-h100 --set tokens=512,4096 hidden=1024",
 ]
 
@@ -37,7 +41,9 @@ def browser(tmp_path_factory):
     opened.close()
 
 
-@pytest.mark.parametrize("command", COMMANDS, ids=["plan", "nothing fits", "sweep"])
+@pytest.mark.parametrize(
+    "command", COMMANDS, ids=["plan", "nothing fits", "run", "pinned", "sweep"]
+)
 def test_the_page_is_self_contained_and_its_table_sorts(browser, tmp_path, command):
     page = tmp_path / "report.html"
     subprocess.run(["twinrank", *command.split(), "-o", page], check=True)
@@ -64,7 +70,7 @@ def test_the_page_is_self_contained_and_its_table_sorts(browser, tmp_path, comma
 @pytest.mark.parametrize(
     "long_work",
     [
-        "plan qwen3-235b-a22b --cluster dgx-h100 --seq 8K --tokens-per-step 16M",
+        LONG_PLAN,
         "run ring.h5",
         "validate ring.h5",
         "check --cases 1000",
@@ -84,6 +90,32 @@ def test_long_work_shows_progress_on_a_terminal(long_work, tmp_path):
         while b"%" not in os.read(terminal, 4096):
             pass
         process.kill()
+
+
+def test_ctrl_c_prints_the_best_plan_so_far():
+    terminal, child_terminal = pty.openpty()
+    # `env` is needed because a shell starts background jobs with SIGINT ignored.
+    command = ["env", "--default-signal=INT", "twinrank", *LONG_PLAN.split(), "--threads", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=child_terminal) as process:
+        os.close(child_terminal)
+        while b"%" not in os.read(terminal, 4096):
+            pass
+        process.send_signal(signal.SIGINT)
+        output = process.communicate()[0]
+    assert process.returncode == 130
+    assert b"The search was stopped" in output
+    assert b"run kimi-k2 in" in output
+
+
+def test_a_cluster_keeps_its_colour(browser, tmp_path):
+    page = tmp_path / "report.html"
+    subprocess.run(["twinrank", *COMMANDS[0].split(), "-o", page], check=True)
+    browser.open(page, 1280)
+    swatches = browser.evaluate("""[...document.querySelectorAll(".swatch")].map(
+        swatch => [swatch.parentNode.textContent.trim(), swatch.style.background])""")
+    for cluster in ("dgx-h100", "dgx-a100"):
+        (colour,) = {colour for name, colour in swatches if name == cluster}
+        assert {name for name, each in swatches if each == colour} == {cluster}
 
 
 def test_progress_stays_out_of_logs():

@@ -61,7 +61,7 @@ Named<FrameworkKey> keys_of(Framework& into) {
       {"gradient_bytes", bytes(into.gradient_bytes)},
       {"reduced_gradient_bytes", bytes(into.reduced_gradient_bytes)},
       {"fitted.ampere_gemm_share", share(into.ampere_gemm_share)},
-{"fitted.hopper_gemm_share", share(into.hopper_gemm_share)},
+      {"fitted.hopper_gemm_share", share(into.hopper_gemm_share)},
       {"fitted.blackwell_gemm_share", share(into.blackwell_gemm_share)},
       {"fitted.low_precision_share", share(into.low_precision_share)},
       {"fitted.grouped_gemm_share", share(into.grouped_gemm_share)},

@@ -106,8 +106,8 @@ Json whole_json(const Planned& planned) {
   return json;
 }
 
-/// The best layout for each cluster and GPU count, keeping the counts nearest in ratio to the
-/// chosen count. Candidates come best first, so the first of each is the best.
+/// The best layout for each cluster and GPU count, keeping the counts nearest in ratio to that
+/// cluster's best. Candidates come best first, so the first of each is the best.
 std::vector<const Candidate*> neighbours_of_best(const Planned& planned) {
   constexpr std::size_t kMostRows = 10;
   const Candidate& best = planned.best();
@@ -117,8 +117,10 @@ std::vector<const Candidate*> neighbours_of_best(const Planned& planned) {
     if (each.problem == best.problem && seen.emplace(each.offer, each.gpus).second)
       rows.push_back(&each);
   }
+  std::map<std::size_t, int> best_gpus;
+  for (const Candidate* row : rows) best_gpus.try_emplace(row->offer, row->gpus);
   std::ranges::stable_sort(rows, {}, [&](const Candidate* row) {
-    return std::abs(std::log(1.0 * row->gpus / best.gpus));
+    return std::abs(std::log(1.0 * row->gpus / best_gpus.at(row->offer)));
   });
   rows.resize(std::min(rows.size(), kMostRows));
   std::ranges::sort(rows, {},

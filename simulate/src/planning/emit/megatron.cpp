@@ -177,14 +177,8 @@ void write_megatron_sharding(const Launch& launch, CommandLine& line) {
     line.add("--ckpt-format", "fsdp_dtensor");
     if (!layout.dp_overlap) line.cannot_express("dp_overlap=0: Megatron-FSDP always overlaps");
   }
-  if (layout.dp_replicate > 1) {
+  if (layout.dp_replicate > 1)
     line.add("--num-distributed-optimizer-instances", layout.dp_replicate);
-    if (launch.has_experts() && layout.expert_replicas() % layout.dp_replicate != 0) {
-      line.cannot_express("dp_replicate={} with {} of each expert: Megatron-LM refuses it",
-                          layout.dp_replicate,
-                          internal::counted(layout.expert_replicas(), "replica"));
-    }
-  }
   line.add_if(layout.dp_overlap, "--overlap-grad-reduce");
   line.add_if(
       layout.dp_overlap && is_sharded && launch.settings.framework.overlaps_weight_all_gather,
@@ -235,6 +229,20 @@ void write_megatron_optimizer(const Launch& launch, CommandLine& line) {
   line.add("--exp-avg-sq-dtype", type);
 }
 
+// The experts' sizes change from one micro-batch to the next, so they stay outside the graphs.
+void write_cuda_graphs(const Launch& launch, CommandLine& line) {
+  if (launch.layout.recompute == Recompute::full || launch.layout.recompute == Recompute::layers) {
+    line.cannot_express("cuda_graphs=1 while whole layers are recomputed: they are off");
+    return;
+  }
+  line.add("--cuda-graph-impl", "transformer_engine");
+  line.add("--te-rng-tracker");
+  if (!launch.has_experts()) return;
+  line.add("--cuda-graph-modules", "attn");
+  line.cannot_express(
+      "cuda_graphs=1 for the experts, whose sizes vary: only attention is captured");
+}
+
 /// Megatron-LM checks this variable at start-up.
 void ask_for_connections(const Layout& layout, CommandLine& line) {
   if (uses_megatron_fsdp(layout)) {
@@ -272,6 +280,7 @@ void write_megatron(const Launch& launch, CommandLine& line) {
   if (layout.attention == AttentionKernel::unfused) line.add("--attention-backend", "unfused");
   line.add_if(launch.settings.framework.cross_entropy == CrossEntropy::fused,
               "--cross-entropy-loss-fusion");
+  if (layout.cuda_graphs) write_cuda_graphs(launch, line);
   ask_for_connections(layout, line);
 }
 

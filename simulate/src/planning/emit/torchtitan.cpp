@@ -205,6 +205,8 @@ void write_torchtitan(const Launch& launch, CommandLine& line) {
   if (launch.has_experts()) write_torchtitan_experts(launch.layout, line);
   write_compilation(launch, line);
   write_torchtitan_optimizer(launch.settings.optimizer_state, line);
+  if (launch.layout.cuda_graphs)
+    line.cannot_express("cuda_graphs=1: torchtitan decides where it uses them");
   if (launch.layout.attention == AttentionKernel::unfused) {
     line.cannot_express("attention=unfused: the kernel is fused");
   }

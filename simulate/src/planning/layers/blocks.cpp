@@ -111,13 +111,14 @@ void record_mtp_input(Recorder& recorder) {
 
 }  // namespace
 
-// The backward pass has a second kernel for the weight's gradient. Unfused, that one reads the input
-// and the gradient again.
+// The backward pass has a second kernel for the weight's gradient. Unfused, that one reads the
+// input and the gradient again.
 void record_norm(Recorder& recorder, double bytes, std::int64_t weights) {
   recorder.add_weights(weights);
   recorder.save_input(bytes);
   recorder.elementwise(Pass::forward, 2 * bytes);
-  recorder.elementwise(Pass::input_gradient, (recorder.framework().fuses_elementwise ? 3 : 5) * bytes, /*kernels=*/2);
+  recorder.elementwise(Pass::input_gradient,
+                       (recorder.framework().fuses_elementwise ? 3 : 5) * bytes, /*kernels=*/2);
 }
 
 void record_activation(Recorder& recorder, const internal::Mlp& mlp, double output_bytes) {

@@ -82,8 +82,9 @@ class LinearRecorder {
 
   void forward() {
     // A fused norm writes its output in FP8.
-    const bool arrives_cast = recorder_.framework().fuses_elementwise && gemms_.precision != Recipe::nvfp4 &&
-                              (layer_.input_producers & modules_of(Module::layernorm)) != 0 && !layer_.input_is_saved;
+    const bool arrives_cast =
+        recorder_.framework().fuses_elementwise && gemms_.precision != Recipe::nvfp4 &&
+        (layer_.input_producers & modules_of(Module::layernorm)) != 0 && !layer_.input_is_saved;
     if (!arrives_cast) record_cast(recorder_, Pass::forward, gemms_.precision, input_elements());
     Operation whole{Pass::forward, gemm(Pass::forward)};
     if (is(column) && is_sequence_parallel())

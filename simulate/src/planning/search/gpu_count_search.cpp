@@ -67,7 +67,8 @@ void GpuCountSearch::search(const std::vector<Place>& places) {
       return;
     }
     const auto [offer, gpus] = places[i];
-    const std::vector<LayoutFamily> families = space_.families_on(gpus, options_.offers[offer].cluster);
+    const std::vector<LayoutFamily> families =
+        space_.families_on(gpus, options_.offers[offer].cluster);
     Cell& cell = cells[i].emplace();
     for (const LayoutFamily& family : families) cell.layouts += family.size();
     cell.best = searches_[offer].best(
@@ -113,13 +114,15 @@ void GpuCountSearch::add_closest(std::size_t offer) {
   if (std::ranges::none_of(cells, fits)) {
     std::vector<LayoutFamily> all;
     for (const auto& [gpus, cell] : cells)
-      std::ranges::move(space_.families_on(gpus, options_.offers[offer].cluster), std::back_inserter(all));
+      std::ranges::move(space_.families_on(gpus, options_.offers[offer].cluster),
+                        std::back_inserter(all));
     cells.begin()->second.best = {searches_[offer].smallest(all)};
     return;
   }
   for (auto cell = cells.begin(); std::next(cell) != cells.end(); ++cell) {
     if (fits(*cell) || !fits(*std::next(cell))) continue;
-    cell->second.best = {searches_[offer].smallest(space_.families_on(cell->first, options_.offers[offer].cluster))};
+    cell->second.best = {
+        searches_[offer].smallest(space_.families_on(cell->first, options_.offers[offer].cluster))};
   }
 }
 

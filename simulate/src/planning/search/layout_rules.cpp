@@ -53,6 +53,9 @@ void check_split(const TrainingWork& work, const Layout& layout, BrokenRule& bro
       "etp needs experts, and ep x etp must divide tp x cp x dp");
   broken.need(layout.tp == 1 || layout.sequence_parallel || (moe == nullptr && !layout.tp_overlap),
               "with tp above 1, experts and tp_overlap need sequence_parallel");
+  broken.need(layout.dp % layout.dp_replicate == 0 &&
+                  (moe == nullptr || layout.expert_replicas() % layout.dp_replicate == 0),
+              "dp_replicate must divide dp, and the replicas of each expert");
 }
 
 void check_schedule(const TrainingWork& work, const Pins& pins, const Layout& layout,
@@ -74,10 +77,6 @@ void check_schedule(const TrainingWork& work, const Pins& pins, const Layout& la
                      pins.contains("micro_batch")),
                 "to interleave, pp must divide the micro-batches");
   }
-}
-
-void check_sharding(const Layout& layout, BrokenRule& broken) {
-  broken.need(layout.dp % layout.dp_replicate == 0, "dp_replicate must divide dp");
 }
 
 }  // namespace twinrank::simulate

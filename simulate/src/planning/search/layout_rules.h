@@ -1,7 +1,6 @@
 #pragma once
 
-// Why a layout cannot run. Each function reads only the mesh, the micro-batch and the keys of one
-// list of a LayoutFamily.
+// Why a layout cannot run. Each function checks the entries of one list of a LayoutFamily.
 
 #include "planning/search/pins.h"
 #include "planning/step/priced_model.h"
@@ -23,6 +22,5 @@ struct BrokenRule {
 void check_split(const TrainingWork& work, const Layout& layout, BrokenRule& broken);
 void check_schedule(const TrainingWork& work, const Pins& pins, const Layout& layout,
                     BrokenRule& broken);
-void check_sharding(const Layout& layout, BrokenRule& broken);
 
 }  // namespace twinrank::simulate

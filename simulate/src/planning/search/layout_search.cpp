@@ -58,7 +58,8 @@ double median_error_of(const TrainingWork& work) {
 /// The open nodes of one search for the fastest layouts.
 class Frontier {
  public:
-  Frontier(PricedModel& model, const RecomputationChoices& recomputation, std::span<const LayoutFamily> families, SearchLimits limits)
+  Frontier(PricedModel& model, const RecomputationChoices& recomputation,
+           std::span<const LayoutFamily> families, SearchLimits limits)
       : model_(model), recomputation_(recomputation), families_(families), limits_(limits) {
     // The mean stage does its share of every micro-batch, and some micro-batch visits every stage.
     for_each_split(families, model_, [&](const SearchNode& node) {

@@ -12,6 +12,8 @@ namespace {
 
 using internal::refuse;
 
+constexpr int kHybrid = static_cast<int>(Sharding::hybrid);
+
 std::vector<int> powers_of_two_to(std::int64_t most) {
   std::vector<int> powers;
   for (int power = 1; power <= most; power *= 2) powers.push_back(power);
@@ -95,7 +97,6 @@ Layout LayoutFamily::layout(std::size_t split, std::size_t schedule, std::size_t
   whole.schedule = schedules[schedule].schedule;
   whole.interleave = schedules[schedule].interleave;
   whole.sharding = shardings[sharding].sharding;
-  whole.dp_replicate = shardings[sharding].dp_replicate;
   whole.dp_overlap = shardings[sharding].dp_overlap;
   return whole;
 }
@@ -113,7 +114,7 @@ void LayoutSpace::refuse_closest(const std::vector<Layout>& meshes) const {
   Layout closest;
   for (const Layout& mesh : meshes) {
     for (const LayoutFamily& family : all_families_of(mesh)) {
-      // The three lists are independent, so the closest layout has the best entry of each.
+      // The lists are independent, so the closest layout has the best entry of each.
       BrokenRule broken;
       const auto best_of = [&](const std::vector<Layout>& layouts, const auto& check) {
         std::vector<BrokenRule> results(layouts.size(), broken);
@@ -125,9 +126,9 @@ void LayoutSpace::refuse_closest(const std::vector<Layout>& meshes) const {
       const auto split = best_of(family.splits, std::bind_front(check_split, std::cref(work_)));
       const auto schedule = best_of(
           family.schedules, std::bind_front(check_schedule, std::cref(work_), std::cref(pins_)));
-      const auto sharding = best_of(family.shardings, check_sharding);
       if (broken.rules_held > mildest.rules_held)
-        std::tie(mildest, closest) = std::pair(broken, family.layout(split, schedule, sharding));
+        std::tie(mildest, closest) =
+            std::pair(broken, family.layout(split, schedule, /*sharding=*/0));
     }
   }
   if (mildest.remedy == nullptr) {
@@ -222,27 +223,36 @@ std::vector<Layout> LayoutSpace::schedules_of(const Layout& mesh) const {
   return layouts;
 }
 
+std::vector<int> LayoutSpace::shardings_for(const Layout& mesh) const {
+  const int replicas = work_.units.moe() != nullptr ? mesh.stage_gpus() : mesh.dense_replicas();
+  return if_it_matters(replicas > 1, pins_.values_or("sharding", {0, 1, 2, 3, 4}));
+}
+
+// Every other sharding has one replica. Hybrid sharding with one is plain FSDP.
+std::vector<int> LayoutSpace::replica_counts_of(const Layout& mesh) const {
+  const std::vector<int> kinds = shardings_for(mesh);
+  if (std::ranges::count(kinds, kHybrid) == 0) return {1};
+  std::vector<int> counts = pins_.values_or("dp_replicate", usual_replicas(mesh));
+  if ((kinds.size() > 1 || counts.empty()) && std::ranges::count(counts, 1) == 0)
+    counts.insert(counts.begin(), 1);
+  return counts;
+}
+
 std::vector<Layout> LayoutSpace::shardings_of(const Layout& mesh) const {
-  const bool has_replicas =
-      (work_.units.moe() != nullptr ? mesh.stage_gpus() : mesh.dense_replicas()) > 1;
-  const std::vector<int> kinds =
-      if_it_matters(has_replicas, pins_.values_or("sharding", {0, 1, 2, 3, 4}));
+  std::vector<int> kinds = shardings_for(mesh);
+  if (mesh.dp_replicate > 1) kinds = {kHybrid};
+  if (kinds.size() > 1) std::erase(kinds, kHybrid);
   std::vector layouts{mesh};
   vary(layouts, &Layout::sharding, kinds);
-  vary_by(layouts, &Layout::dp_replicate, [&](const Layout& each) {
-    if (each.sharding != Sharding::hybrid) return std::vector{1};
-    std::vector<int> usual = usual_replicas(mesh);
-    if (usual.empty() && kinds.size() == 1) usual = {1};
-    return pins_.values_or("dp_replicate", usual);
-  });
   vary(layouts, &Layout::dp_overlap,
-       if_it_matters(has_replicas, pins_.values_or("dp_overlap", {1})));
+       if_it_matters(mesh.stage_gpus() > 1, pins_.values_or("dp_overlap", {1})));
   return layouts;
 }
 
 std::vector<LayoutFamily> LayoutSpace::all_families_of(const Layout& mesh) const {
   std::vector batched{mesh};
   vary(batched, &Layout::micro_batch, pins_.values_or("micro_batch", {1, 2, 4}));
+  vary(batched, &Layout::dp_replicate, replica_counts_of(mesh));
   std::vector<LayoutFamily> families;
   families.reserve(batched.size());
   for (const Layout& each : batched)
@@ -263,7 +273,6 @@ std::vector<LayoutFamily> LayoutSpace::families_of(const Layout& mesh) const {
     keep_sound(family.splits, std::bind_front(check_split, std::cref(work_)));
     keep_sound(family.schedules,
                std::bind_front(check_schedule, std::cref(work_), std::cref(pins_)));
-    keep_sound(family.shardings, check_sharding);
   }
   std::erase_if(families, [](const LayoutFamily& family) { return family.size() == 0; });
   return families;
@@ -280,7 +289,8 @@ std::vector<LayoutFamily> LayoutSpace::families_on(int gpus, const Cluster& clus
   std::vector<LayoutFamily> families;
   for (const Layout& mesh : meshes_.at(gpus))
     std::ranges::move(families_of(mesh), std::back_inserter(families));
-  const bool uses_graphs = work_.settings.framework.cuda_graphs_on_racks && cluster.nodes_per_nvlink_domain > 1;
+  const bool uses_graphs =
+      work_.settings.framework.cuda_graphs_on_racks && cluster.nodes_per_nvlink_domain > 1;
   const std::vector<int> graphs = pins_.values_or("cuda_graphs", {uses_graphs ? 1 : 0});
   for (LayoutFamily& family : families) vary(family.splits, &Layout::cuda_graphs, graphs);
   return families;

@@ -12,8 +12,8 @@
 
 namespace twinrank::simulate {
 
-/// The layouts with one tp, cp, pp, dp and micro-batch. Each combines an entry of each list, and
-/// the search then chooses its recomputation.
+/// The layouts with one tp, cp, pp, dp, micro-batch and dp_replicate. Each combines an entry of
+/// each list, and the search then chooses its recomputation.
 struct LayoutFamily {
   std::int64_t size() const;
   Layout layout(std::size_t split, std::size_t schedule, std::size_t sharding) const;
@@ -22,7 +22,7 @@ struct LayoutFamily {
   std::vector<Layout> splits;
   /// These differ in `schedule` and `interleave`.
   std::vector<Layout> schedules;
-  /// These differ in `sharding`, `dp_replicate` and `dp_overlap`.
+  /// These differ in `sharding` and `dp_overlap`.
   std::vector<Layout> shardings;
 };
 
@@ -49,6 +49,8 @@ class LayoutSpace {
   std::vector<LayoutFamily> families_of(const Layout& mesh) const;
   std::vector<Layout> splits_of(const Layout& mesh) const;
   std::vector<Layout> schedules_of(const Layout& mesh) const;
+  std::vector<int> shardings_for(const Layout& mesh) const;
+  std::vector<int> replica_counts_of(const Layout& mesh) const;
   std::vector<Layout> shardings_of(const Layout& mesh) const;
   [[noreturn]] void refuse_closest(const std::vector<Layout>& meshes) const;
 

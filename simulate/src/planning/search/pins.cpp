@@ -24,7 +24,7 @@ Pins::Pins(const std::string& text) {
   for (const std::string& pin : split_at(text, ", ")) add(pin);
   imply("recompute_modules", "recompute", "modules");
   imply("recompute_layers", "recompute", "layers");
-  imply("dp_replicate", "sharding", "hybrid");
+  if (values_or("dp_replicate", {}) != std::vector{1}) imply("dp_replicate", "sharding", "hybrid");
 }
 
 void Pins::fill_from(const Pins& defaults) {

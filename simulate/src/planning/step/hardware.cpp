@@ -13,7 +13,8 @@ namespace {
 /// Any GPU with FP4 counts as a Blackwell, and any other with FP8 as a Hopper.
 double gemm_share_of(const Cluster& cluster, const Framework& framework) {
   if (cluster.extension->fp4_speedup > 1) return framework.blackwell_gemm_share;
-  return cluster.gpu.architecture == "Ampere" ? framework.ampere_gemm_share : framework.hopper_gemm_share;
+  return cluster.gpu.architecture == "Ampere" ? framework.ampere_gemm_share
+                                              : framework.hopper_gemm_share;
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ Layout as_layers_see(const Layout& layout) {
           .dispatcher = layout.dispatcher,
           .ep_overlap = layout.ep_overlap,
           .attention = layout.attention,
-.cuda_graphs = layout.cuda_graphs};
+          .cuda_graphs = layout.cuda_graphs};
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "planning/step/step_parts.h"
 
-#include <numeric>
-
 namespace twinrank::simulate {
 
 Modules StepParts::recomputed() const {
@@ -31,10 +29,9 @@ Frequency StepParts::gradient_reductions() const {
              : Frequency::every_step;
 }
 
-// Experts can have too few replicas for `dp_replicate` to divide them.
 GroupShape StepParts::shards_of(int replicas, int stride) const {
   if (layout.sharding == Sharding::none) return {1, stride};
-  return {replicas / std::gcd(replicas, layout.dp_replicate), stride};
+  return {replicas / layout.dp_replicate, stride};
 }
 
 }  // namespace twinrank::simulate
