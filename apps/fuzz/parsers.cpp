@@ -23,6 +23,7 @@
 #include "twinrank/data/timings.h"
 #include "twinrank/data/traces.h"
 #include "twinrank/simulate/backend.h"
+#include "twinrank/simulate/training.h"
 #include "twinrank/validate/rounding.h"
 
 namespace twinrank {
@@ -79,6 +80,11 @@ void fuzz_routing(std::string_view text) {
 void fuzz_model(std::string_view text) {
   const Model model = data::load_model(file_with(text));
   expect(model.layers > 0 && model.heads > 0 && model.head_dim > 0, "a model's sizes are positive");
+  expect(simulate::parameter_count(model) > 0, "a model has parameters");
+}
+
+void fuzz_framework(std::string_view text) {
+  simulate::TrainingOptions().framework_file("framework.toml", text);
 }
 
 /// A quantity is a number with a unit, such as "50GB/s". An accepted one must also print.
@@ -147,8 +153,9 @@ struct FuzzedParser {
 };
 
 /// Each parser has a folder of seed inputs with the same name in seeds/.
-constexpr std::array<FuzzedParser, 9> kFuzzedParsers = {{{"cluster", fuzz_cluster},
-                                                         {"model", fuzz_model},
+constexpr std::array<FuzzedParser, 10> kFuzzedParsers = {{{"cluster", fuzz_cluster},
+                                                         {"framework", fuzz_framework},
+{"model", fuzz_model},
                                                          {"nccl-log", fuzz_nccl_log},
                                                          {"parameter", fuzz_parameter},
                                                          {"quantity", fuzz_quantity},
