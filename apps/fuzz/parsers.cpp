@@ -154,15 +154,15 @@ struct FuzzedParser {
 
 /// Each parser has a folder of seed inputs with the same name in seeds/.
 constexpr std::array<FuzzedParser, 10> kFuzzedParsers = {{{"cluster", fuzz_cluster},
-                                                         {"framework", fuzz_framework},
-{"model", fuzz_model},
-                                                         {"nccl-log", fuzz_nccl_log},
-                                                         {"parameter", fuzz_parameter},
-                                                         {"quantity", fuzz_quantity},
-                                                         {"rounding", fuzz_rounding},
-                                                         {"routing", fuzz_routing},
-                                                         {"timings", fuzz_timings},
-                                                         {"trace", fuzz_trace}}};
+                                                          {"framework", fuzz_framework},
+                                                          {"model", fuzz_model},
+                                                          {"nccl-log", fuzz_nccl_log},
+                                                          {"parameter", fuzz_parameter},
+                                                          {"quantity", fuzz_quantity},
+                                                          {"rounding", fuzz_rounding},
+                                                          {"routing", fuzz_routing},
+                                                          {"timings", fuzz_timings},
+                                                          {"trace", fuzz_trace}}};
 
 const FuzzedParser& chosen_parser() {
   const char* name = std::getenv("TWINRANK_PARSER");

@@ -75,6 +75,9 @@ TEST_F(Command, EmitsOnlyArgumentsOnStandardOutput) {
   const std::string emitting = plan_for("llama-3-8b --layout tp=2 --emit megatron");
   EXPECT_THAT(twinrank(emitting).out,
               AllOf(testing::StartsWith("# "), HasSubstr("--tensor-model-parallel-size 2")));
+  EXPECT_THAT(twinrank(emitting).out, Not(HasSubstr("WARNING")));
+  EXPECT_THAT(twinrank(plan_for("llama-3-405b --emit megatron")).out,
+              HasSubstr("# WARNING: this layout does not fit"));
   EXPECT_EQ(json_of(emitting).at("arguments"), twinrank(emitting).out);
 }
 

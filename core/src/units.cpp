@@ -40,24 +40,27 @@ Factors rate_factors() {
   return factors;
 }
 
+Factors time_factors() {
+  // Microseconds can be written with the micro sign or with the Greek mu.
+  Factors factors{{"ns", 1e-9},      {"us", 1e-6}, {"\u00b5s", 1e-6},
+                  {"\u03bcs", 1e-6}, {"ms", 1e-3}, {"min", 60}};
+  for (const auto& [name, seconds] : Factors{{"second", 1},
+                                             {"minute", 60},
+                                             {"hour", 3600},
+                                             {"day", 86'400},
+                                             {"week", 7 * 86'400},
+                                             {"year", 365.25 * 86'400}}) {
+    for (const std::string& spelling : {name.substr(0, 1), name, name + "s"})
+      factors.emplace(spelling, seconds);
+  }
+  return factors;
+}
+
 const Factors& factors_of(Unit unit) {
-  // In the order of Unit. Microseconds can be written with the micro sign or with the Greek mu.
+  // In the order of Unit.
   static const std::array<Factors, 5> kFactors = {
-      Factors{{"", 1}},
-      Factors{{"ns", 1e-9},
-              {"us", 1e-6},
-              {"\u00b5s", 1e-6},
-              {"\u03bcs", 1e-6},
-              {"ms", 1e-3},
-              {"s", 1},
-              {"m", 60},
-              {"min", 60},
-              {"h", 3600},
-              {"d", 86'400},
-              {"w", 7 * 86'400},
-              {"y", 365.25 * 86'400}},
-      prefixed({"B"}, /*factor=*/1, /*binary_too=*/true), rate_factors(),
-      prefixed({"FLOP/s", "FLOPS", "FLOPs"}, /*factor=*/1, /*binary_too=*/false)};
+      Factors{{"", 1}}, time_factors(), prefixed({"B"}, /*factor=*/1, /*binary_too=*/true),
+      rate_factors(), prefixed({"FLOP/s", "FLOPS", "FLOPs"}, /*factor=*/1, /*binary_too=*/false)};
   return kFactors.at(static_cast<std::size_t>(unit));
 }
 

@@ -25,7 +25,10 @@ using testing::ThrowsMessage;
 /// A step of 64 sequences of 4,096 tokens.
 struct Request {
   std::string text_for(std::string_view framework) const {
-    Candidate candidate{.gpus = layout.gpus(), .layout = to_parameters(layout)};
+    Candidate candidate{.gpus = layout.gpus(),
+                        .layout = to_parameters(layout),
+                        .fits_in_memory = true,
+                        .meets_budget = true};
     if (!stages.empty()) candidate.layout.set("stages", stages);
     const TrainingJob job{.model = model, .sequence_tokens = 4096, .tokens_per_step = 262'144};
     return launch_arguments(job, training, candidate, framework);

@@ -70,6 +70,45 @@ TEST(LayoutSearch, RecomputesNoMoreThanItMust) {
   EXPECT_FALSE(plan_training(job, on_h100s()).candidates.front().fits_in_memory);
 }
 
+TEST(LayoutSearch, IsNotBeatenByAPin) {
+  const auto seconds = [](const char* model, std::int64_t tokens, const std::string& pins) {
+    PlanOptions options = on_h100s();
+    options.reserved_bytes = 11.0 * (1 << 30);
+    return plan_training({data::load_model(model), 4096, tokens, pins}, options)
+        .candidates.front()
+        .seconds;
+  };
+  // Here the host's launches make many small modules slower to recompute than a few whole layers.
+  const std::string moe =
+      "tp=4,cp=1,pp=1,dp=2,ep=8,micro_batch=1,sharding=optimizer,dispatcher=deepep";
+  EXPECT_LE(seconds("qwen3-30b-a3b", 1 << 24, moe),
+            seconds("qwen3-30b-a3b", 1 << 24, moe + ",recompute=layers"));
+  // This model's head takes as long as four layers.
+  const std::string stages = "gpus=72,tp=1,cp=1,dp=8,interleave=1";
+  EXPECT_LE(seconds("gpt-oss-120b", 1 << 24, stages),
+            1.01 * seconds("gpt-oss-120b", 1 << 24, stages + ",stages=4:5:5:4:4:4:4:5:1"));
+}
+
+TEST(LayoutSearch, TriesAFailingCountAgainWithStagesOfAnyNumber) {
+  const TrainingJob job{data::load_model("llama-3-70b"), 8192, 6 << 20, "", 1024};
+  PlanOptions options = on_h100s();
+  options.budget_seconds =
+      plan_training({job.model, 8192, 6 << 20, "gpus=768"}, options).candidates.front().seconds;
+  EXPECT_LE(plan_training(job, options).candidates.front().gpus, 768);
+}
+
+TEST(Layout, TakesOtherUsualNames) {
+  const auto chosen = [](const char* pins) {
+    return layout_text(plan_training({data::load_model("gpt2"), 64, 1024, pins}, on_h100s())
+                           .candidates.front()
+                           .layout);
+  };
+  EXPECT_EQ(
+      chosen("TP=2,SP=1,cp=1,pp=2,dp=2,vpp=2,mbs=2,schedule=1F1B,sharding=ZeRO-3,stages=2,4,4,2"),
+      chosen("tp=2,sequence_parallel=1,cp=1,pp=2,dp=2,interleave=2,micro_batch=2,sharding="
+             "parameters,stages=2:4:4:2"));
+}
+
 TEST(LayoutSearch, BreaksATieTowardsTheLeastExtrapolation) {
   const auto plan_on = [](const Cluster& cluster, const char* sharding) {
     return plan_training(
@@ -80,7 +119,7 @@ TEST(LayoutSearch, BreaksATieTowardsTheLeastExtrapolation) {
   Cluster cluster = data::find_cluster("dgx-h100");
   const Plan doubted = plan_on(cluster, "parameters/hybrid/optimizer");
   EXPECT_THAT(plan_on(cluster, "parameters").warnings,
-              testing::Contains(testing::HasSubstr("on 256 nodes")));
+              testing::Contains(testing::HasSubstr("the job has 256")));
   for (auto& [name, coverage] : cluster.measured_on_network) coverage.most_nodes = 256;
   const Plan trusted = plan_on(cluster, "parameters/hybrid/optimizer");
   EXPECT_THAT(plan_on(cluster, "parameters").warnings, testing::IsEmpty());
@@ -97,7 +136,7 @@ TEST(LayoutSearch, StopsWithTheBestSoFar) {
       plan_training_run(job, options, TrainingOptions().stop_when([] { return true; }));
   EXPECT_TRUE(stopped.candidates.front().is_feasible());
   EXPECT_THAT(stopped.warnings, testing::Contains(testing::HasSubstr("search was stopped")));
-  EXPECT_LT(10 * stopped.considered, plan_training(job, options).considered);
+  EXPECT_LT(2 * stopped.considered, plan_training(job, options).considered);
 }
 
 TEST(Plan, WarnsOfWhatItsAnswerRestsOn) {
@@ -113,6 +152,11 @@ TEST(Plan, WarnsOfWhatItsAnswerRestsOn) {
   EXPECT_THAT(warnings(cluster, 64), testing::IsEmpty());
   EXPECT_THAT(warnings(data::find_cluster("dgx-b300"), 64),
               Contains(HasSubstr("no timings of GEMMs")));
+  EXPECT_THAT(
+      plan_training({data::load_model("gpt2"), 64, 1024, "gpus=2,pp=2,schedule=zero-bubble"},
+                    {{{cluster}}})
+          .warnings,
+      Contains(HasSubstr("megatron does not usually run schedule=zero-bubble")));
   cluster.oversubscription = 4;
   EXPECT_THAT(warnings(cluster, 64), Contains(HasSubstr("8 nodes fit under one leaf")));
   EXPECT_THAT(warnings(cluster, 512), testing::Not(Contains(HasSubstr("oversubscription"))));

@@ -97,6 +97,25 @@ TEST(StepMemory, FallsWithEachModuleAndLayerThatIsRecomputed) {
   expect_trade("recompute_layers", "layers", {"1", "4", "61"});
 }
 
+TEST(StepMemory, IsThatOfTheFullestStageUnderEverySchedule) {
+  const auto activations = [](const char* schedule, const char* interleave, const char* stages,
+                              const char* recompute) {
+    return StepOf("llama-3-8b", 8192,
+                  {{"pp", "4"},
+                   {"schedule", schedule},
+                   {"interleave", interleave},
+                   {"stages", stages},
+                   {"recompute", recompute}})
+        .bytes("activations");
+  };
+  const double layer = activations("1f1b", "1", "8:8:8:8", "none") / 32;
+  // At the foot of the V, a stage holds five micro-batches of its first chunk and four of its
+  // second.
+  EXPECT_GE(activations("dualpipev", "2", "2:1:1:1:9:9:9:0", "none"), (5 + (4 * 9)) * layer);
+  // The last stage has recomputed four micro-batches whose weights' gradients are still to come.
+  EXPECT_GE(activations("zero-bubble", "1", "8:8:8:8", "full"), 32 * layer);
+}
+
 TEST(StepMemory, UnderPerOpCheckpointingHasEverySecondMatmul) {
   // A layer's input, and the outputs of q, v, attention, the gate and the down projection.
   constexpr double kWidth = 4096 + 4096 + 1024 + 4096 + 14'336 + 4096;
@@ -170,7 +189,7 @@ TEST(StepTime, HasTheHostsLaunchesOnlyWhereKernelsAreSmall) {
 TEST(StepTime, HidesCommunicationThatOverlaps) {
   const auto exposed = [](const char* key, const char* overlaps, const char* part) {
     return StepOf("qwen3-235b-a22b", 8192,
-                  {{"tp", "2"}, {"pp", "4"}, {"dp", "16"}, {"ep", "16"}, {key, overlaps}})
+                  {{"tp", "2"}, {"pp", "2"}, {"dp", "8"}, {"ep", "16"}, {key, overlaps}})
         .seconds(part);
   };
   for (const auto& [key, part] : {std::pair("tp_overlap", "tensor parallelism"),
@@ -179,6 +198,15 @@ TEST(StepTime, HidesCommunicationThatOverlaps) {
     EXPECT_LT(exposed(key, "1", part), 0.9 * exposed(key, "0", part)) << key;
     EXPECT_GT(exposed(key, "1", part), 0) << key;
   }
+}
+
+TEST(StepTime, HidesNothingWithOneMicroBatch) {
+  const auto step = [](const char* overlaps) {
+    return StepOf("qwen3-30b-a3b", 4096, {{"dp", "64"}, {"ep", "32"}, {"ep_overlap", overlaps}});
+  };
+  EXPECT_NEAR(step("1").seconds("expert parallelism"), step("0").seconds("expert parallelism"),
+              1e-9);
+  EXPECT_NEAR(step("1").seconds("pipeline"), 0, 1e-9);
 }
 
 TEST(Experts, WaitForTheBusiestRank) {

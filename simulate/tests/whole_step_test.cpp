@@ -160,7 +160,7 @@ std::pair<double, Candidate> planned_over_simulated(TrainingJob job, const Clust
   const Candidate planned = plan_training(job, {{{cluster}}}).candidates.front();
   const TrainingSettings settings;
   const TrainingWork work(job, settings);
-  Pipelines pipelines(work.units, {}, work.head_layers);
+  Pipelines pipelines(work.units, {work.head_layers});
   PricedModel model(work, pipelines, cluster);
   const Layout layout = to_layout(planned.layout);
   const StepParts step(model, model.costs_of(layout), layout);

@@ -84,6 +84,12 @@ def test_dicts_stand_for_files(tmp_path):
         from_files.write_html(tmp_path / "c.toml")
 
 
+def test_dotted_keys_of_one_table_all_count():
+    errors = {"error.dense.median_percent": 1, "error.dense.p90_percent": 2}
+    plan = twinrank.plan("gpt2", **SMALL, framework={"base": "megatron", **errors})
+    assert plan.details["step_error"] == {"median_percent": 1, "p90_percent": 2}
+
+
 def test_a_notebook_shows_the_report(tmp_path):
     plan = twinrank.plan("gpt2", **SMALL | {"cluster": {"base": "dgx-h100", "name": '"><b>'}})
     plan.write_html(tmp_path / "plan.html")
@@ -94,12 +100,12 @@ def test_a_notebook_shows_the_report(tmp_path):
 
 
 def test_a_calibration_is_a_cluster(tmp_path):
-    slow = {"base": "dgx-h100", "network.efficiency": 0.7}
+    slow = {"base": "dgx-h100", "network.efficiency": 0.6}
 
     def time_us(cluster, elements):
-        return twinrank.estimate("all-reduce", world=16, cluster=cluster, shape=[elements]).time_us
+        return twinrank.estimate("all-reduce", world=64, cluster=cluster, shape=[elements]).time_us
 
-    rows = [f"all-reduce,2,8,{4 << power},{time_us(slow, 1 << power)}" for power in range(22, 31)]
+    rows = [f"all-reduce,8,8,{4 << power},{time_us(slow, 1 << power)}" for power in range(22, 31)]
     timings = tmp_path / "timings.csv"
     timings.write_text("\n".join(["collective,nodes,ranks_per_node,bytes,time_us", *rows]))
     fit = twinrank.calibrate(timings, cluster="dgx-h100")
@@ -120,6 +126,10 @@ def test_a_calibration_is_a_cluster(tmp_path):
         ({"seq": "8 tokens"}, "seq is '8 tokens'"),
         ({"seq": 0.5}, "whole number"),
         ({"total_tokens": "1T", "deadline": "60"}, "deadline is '60'"),
+        ({"total_tokens": "1T", "mtbf": 50_000}, "mtbf is 50000"),
+        ({"total_tokens": 14}, "less than a step"),
+        ({"reserve": 4}, "4 bytes"),
+        ({"lora": True}, "lora is True"),
         ({"deadline": "60d"}, "total tokens"),
         ({"price": [1, 2]}, "one for each"),
         ({"precision": "fp6"}, "fp8"),

@@ -25,17 +25,16 @@ def files_among(kind: str, values: Sequence[object]) -> Files:
     return [(kind, path.absolute()) for path in paths if path.exists()]
 
 
-def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _add_nested(tables: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Turns keys such as "gpu.memory" into tables, and NumPy's scalars into Python's."""
-    tables: dict[str, Any] = {}
     for key, value in settings.items():
         first, dot, rest = str(key).partition(".")
         given = {rest: value} if dot else value
         if isinstance(given, Mapping):
-            earlier = tables.get(first, {})
-            if not isinstance(earlier, dict):
+            table = tables.setdefault(first, {})
+            if not isinstance(table, dict):
                 raise InputError(f"{first!r} is both a value and a table; give only one")
-            tables[first] = earlier | _nested(given)
+            _add_nested(table, given)
         elif given is not None:
             tables[first] = given.item() if isinstance(given, np.generic) else given
     return tables
@@ -44,7 +43,7 @@ def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
 def toml_of(name: str, settings: Mapping[str, Any]) -> str:
     """A dict with the keys of a cluster's or a framework's file, as that file."""
     try:
-        return tomli_w.dumps(_nested(settings))
+        return tomli_w.dumps(_add_nested({}, settings))
     except TypeError as error:
         raise InputError(f"{name}: {error}; give numbers, strings, lists and dicts") from None
 

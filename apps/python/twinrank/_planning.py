@@ -79,6 +79,9 @@ def _quantity(name: str, value: object, parse: Callable[[str], float | None], li
 
 def _seconds(name: str, value: Duration) -> float:
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if name in ("deadline", "mtbf") and not isinstance(value, str | timedelta):
+        # People think of these in days or hours, so a bare number would be misread.
+        raise InputError(f"{name} is {value!r:.60}; give a timedelta, or text such as '60d'")
     return _quantity(name, seconds, _native.parse_seconds, "60d")
 
 
@@ -92,13 +95,14 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _layout_text(layout: str | Mapping[str, Any]) -> str:
-    """In a dict, a list gives a key's alternatives, except that `stages` is itself a list."""
+    """In a dict, a list gives a key's alternatives, except for the keys that are lists."""
     if isinstance(layout, str):
         return layout
     pins = []
     for key, value in layout.items():
-        separator = ":" if key == "stages" else "/"
-        pins.append(f"{key}={separator.join(map(str, _as_list(value)))}")
+        separator = {"stages": ":", "recompute_modules": "+"}.get(key, "/")
+        if value is not None:
+            pins.append(f"{key}={separator.join(map(str, _as_list(value)))}")
     return ",".join(pins)
 
 
@@ -131,6 +135,8 @@ def _plan_options(
         options.budget_seconds = _seconds("step_budget", step_budget)
     if reserve is not None:
         options.reserved_bytes = _quantity("reserve", reserve, _native.parse_bytes, "4GiB")
+        if 0 < options.reserved_bytes < 1024:
+            raise InputError(f"reserve is {reserve!r} bytes; give text such as '4GiB'")
     options.threads = whole_number("threads", threads, 0)
     return options
 
@@ -185,13 +191,16 @@ def plan(
         job.most_gpus = whole_number("max_gpus", max_gpus, 1)
     if top is not None:
         job.layouts_per_count = whole_number("top", top, 1)
-    training = _native.TrainingOptions().precision(precision).optimizer_state(optimizer_state)
+    training = _native.TrainingOptions()
+    # A torch.dtype stands for its name.
+    training.precision(str(precision).removeprefix("torch."))
+    training.optimizer_state(str(optimizer_state).removeprefix("torch."))
     _set_framework(training, framework)
     training.routing_skew(_quantity("skew", skew, _native.parse_tokens, "0.3"))
     if routing is not None:
         training.routing_log(routing)
     if lora is not None:
-        training.lora_rank(whole_number("lora", lora, 1))
+        training.lora_rank(_count("lora", lora))
     if total_tokens is not None:
         training.total_tokens(_quantity("total_tokens", total_tokens, _native.parse_tokens, "14T"))
     for name, value, setter in (

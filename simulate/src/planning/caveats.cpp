@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cost/network/rack_placement.h"
+#include "planning/search/pins.h"
 #include "planning/step/step_memory.h"
 #include "planning/whole_run.h"
 #include "twinrank/core/internal/cluster_settings.h"
@@ -74,7 +75,7 @@ std::vector<std::string> assumptions_of(const TrainingWork& work) {
   if (settings.lora_rank > 0) {
     assumptions.push_back(fmt::format(
         "LoRA trains adapters of rank {} on every linear layer but the routers, the routed experts "
-        "and the head. The frozen weights take 2 bytes each.",
+        "and the head. The frozen weights are kept in bf16.",
         settings.lora_rank));
   }
   if (work.units.moe() != nullptr) {
@@ -116,9 +117,23 @@ std::vector<std::string> model_warnings(const TrainingJob& job) {
   return warnings;
 }
 
+std::vector<std::string> framework_warnings(const Candidate& best, const Framework& framework) {
+  // On a single rank of some axis, that axis's keys make no difference.
+  const Layout layout = to_layout(best.layout);
+  std::vector<std::string> settings = Pins(framework.layout).broken_by(best.layout);
+  std::erase_if(settings, [&](const std::string& setting) {
+    return (setting.starts_with("sequence_parallel") && layout.tp == 1) ||
+           (setting.starts_with("sharding") && layout.stage_gpus() == 1);
+  });
+  if (settings.empty()) return {};
+  return {fmt::format("{} does not usually run {}. The plan prices it all the same.",
+                      framework.name, fmt::join(settings, " or "))};
+}
+
 std::vector<std::string> hardware_warnings(const WeighedCandidate& best, const Cluster& cluster) {
   constexpr double kFarShare = 0.25;
   const Candidate& candidate = best.candidate;
+  const std::int64_t nodes = internal::divide_up(candidate.gpus, cluster.gpus_per_node);
   std::vector<std::string> warnings;
   if (const auto names = unmeasured_families(cluster, candidate.gpus); !names.empty()) {
     warnings.push_back(fmt::format(
@@ -127,16 +142,16 @@ std::vector<std::string> hardware_warnings(const WeighedCandidate& best, const C
         fmt::join(names, " or "), cluster.name));
   }
   if (best.extrapolated_share >= kFarShare) {
-    std::vector<std::string> beyond = candidate.extrapolations;
-    std::erase_if(beyond, [](const std::string& line) {
-      return line.find("over the network") == std::string::npos;
-    });
+    int most_nodes = 1;
+    for (const auto& [name, measured] : cluster.measured_on_network)
+      most_nodes = std::max(most_nodes, measured.most_nodes);
     warnings.push_back(fmt::format(
-        "Much of this step's communication spans far more nodes than were measured on {}{}{}.",
-        cluster.name, beyond.empty() ? "" : ": ", fmt::join(beyond, "; ")));
+        "Much of this step is collectives over more nodes than were measured: the job has {}, and "
+        "{} has timings of up to {}. Real networks often slow down more than the model does.",
+        nodes, cluster.name, most_nodes));
   }
   const int nodes_per_rack = Placement(cluster, to_layout(candidate.layout)).nodes_per_rack;
-  const std::int64_t nodes = internal::divide_up(candidate.gpus, cluster.gpus_per_node);
+
   if (cluster.oversubscription > 1 && nodes <= cluster.nodes_per_leaf) {
     warnings.push_back(fmt::format(
         "The oversubscription of {:g} barely affects this answer: its {} fit under one leaf "

@@ -55,6 +55,7 @@ Named<FrameworkKey> keys_of(Framework& into) {
       {"fuses_gradient_accumulation", &into.fuses_gradient_accumulation},
       {"overlaps_weight_all_gather", &into.overlaps_weight_all_gather},
       {"pipeline_keeps_weights", &into.pipeline_keeps_weights},
+      {"pipelines_tied_embeddings", &into.pipelines_tied_embeddings},
       {"cuda_graphs_on_racks", &into.cuda_graphs_on_racks},
       {"weight_bytes", bytes(into.weight_bytes)},
       {"master_weight_bytes", bytes(into.master_weight_bytes)},

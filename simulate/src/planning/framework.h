@@ -43,6 +43,7 @@ struct Framework {
   bool fuses_gradient_accumulation = true;
   bool overlaps_weight_all_gather = true;
   bool pipeline_keeps_weights = false;
+  bool pipelines_tied_embeddings = true;
   bool cuda_graphs_on_racks = false;
 
   // For each parameter.

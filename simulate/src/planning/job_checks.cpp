@@ -85,8 +85,8 @@ void check_batch(const TrainingJob& job) {
   if (job.tokens_per_step % job.sequence_tokens != 0 || sequences < 1 ||
       sequences > kMostSequences) {
     refuse(
-        "a step has {} tokens, but must have a whole number of sequences of {}, up to {}; try {} "
-        "tokens",
+        "a step has {} tokens, but must have a whole number of sequences of {} tokens, and at most "
+        "{} sequences; try {} tokens",
         job.tokens_per_step, job.sequence_tokens, kMostSequences,
         std::clamp<std::int64_t>(sequences, 1, kMostSequences) * job.sequence_tokens);
   }
@@ -119,7 +119,10 @@ void require_precision(const Cluster& cluster, Recipe precision) {
          has_fp8 ? "fp8 or bf16" : "bf16");
 }
 
-void check_run(const TrainingSettings& settings) {
+void check_run(const TrainingJob& job, const TrainingSettings& settings) {
+  if (settings.total_tokens && *settings.total_tokens < static_cast<double>(job.tokens_per_step))
+    refuse("the run has {:g} tokens, which is less than a step; add a suffix, as in 300B or 14T",
+           *settings.total_tokens);
   if (!settings.total_tokens && (settings.deadline_seconds || settings.mtbf_seconds)) {
     refuse("{} needs the length of the run; give the total tokens too",
            settings.deadline_seconds ? "a deadline" : "an MTBF");
@@ -154,7 +157,7 @@ void check_training(const TrainingJob& job, const PlanOptions& options,
                     const TrainingSettings& settings) {
   check_model(job.model);
   check_batch(job);
-  check_run(settings);
+  check_run(job, settings);
   if (job.most_gpus < 1 || job.layouts_per_count < 1)
     refuse("the search may keep no GPU or no layout; allow 1 or more");
   for (const Offer& offer : options.offers) {

@@ -4,7 +4,6 @@
 #include "planning/job_checks.h"
 #include "planning/search/gpu_count_search.h"
 #include "planning/whole_run.h"
-#include "twinrank/core/internal/format.h"
 
 namespace twinrank::simulate {
 
@@ -33,12 +32,14 @@ Plan plan_training_run(const TrainingJob& job, const PlanOptions& options,
          {std::bind_front(&GpuCountSearch::seconds_on, &search),
           std::bind_front(&GpuCountSearch::timeline_of, &search)},
          plan);
-  if (search.skipped() > 0) {
-    plan.warnings.push_back(
-        fmt::format("The search was stopped with {} still to try, so a better answer may exist.",
-                    internal::counted(search.skipped(), "GPU count")));
+  if (search.was_stopped()) {
+    plan.warnings.emplace_back(
+        "The search was stopped before it had tried every GPU count, so a better answer may "
+        "exist.");
   }
   const WeighedCandidate& best = candidates.front();
+  std::ranges::move(framework_warnings(best.candidate, settings.framework),
+                    std::back_inserter(plan.warnings));
   std::ranges::move(hardware_warnings(best, options.offers[best.candidate.offer].cluster),
                     std::back_inserter(plan.warnings));
   for (const Offer& offer : options.offers)

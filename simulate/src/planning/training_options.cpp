@@ -1,5 +1,5 @@
 #include <array>
-#include <cmath>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <numeric>
 
 #include "planning/training_settings.h"
@@ -13,7 +13,11 @@ constexpr std::array<std::string_view, 3> kOptimizerStateNames = {"fp32", "bf16"
 
 template <typename Enum>
 Enum named(std::span<const std::string_view> names, std::string_view name, const char* what) {
-  const auto found = std::ranges::find(names, name);
+  // PyTorch's names are accepted too.
+  static const Named<std::string> kAliases = {
+      {"bfloat16", "bf16"}, {"float32", "fp32"}, {"float8", "fp8"}, {"fp4", "nvfp4"}};
+  const std::string word = boost::to_lower_copy(std::string(name));
+  const auto found = std::ranges::find(names, kAliases.contains(word) ? kAliases.at(word) : word);
   if (found == names.end()) {
     internal::refuse("unknown {} {}; {}", what, internal::in_quotes(name),
                      internal::suggest(name, std::vector<std::string>(names.begin(), names.end())));

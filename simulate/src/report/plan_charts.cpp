@@ -129,7 +129,10 @@ class PlanCharts {
       series.push_back({.name = offer.cluster.name, .is_joined = false, .colour = series.size()});
     std::vector<ChartPoint> fitting;
     for (const Candidate& each : planned_.plan.candidates) {
-      if (each.problem != planned_.best().problem) continue;
+      // A layout that does not fit can be so slow that it would squash the rest.
+      if (each.problem != planned_.best().problem ||
+          (!each.fits_in_memory && planned_.best().fits_in_memory))
+        continue;
       const ChartPoint& point = series[each.offer].points.emplace_back(point_of(each, x, y));
       if (each.fits_in_memory) fitting.push_back(point);
     }

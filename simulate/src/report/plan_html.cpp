@@ -23,13 +23,14 @@ constexpr std::string_view kPlanStyle = R"(
 h1 { font-size: 1.35rem; line-height: 1.35; }
 .warning { border-left: 3px solid #e69f00; padding-left: 0.7rem; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f3f5f7; padding: 0.6rem; }
-#layouts { font-size: 0.9rem; width: 100%; } #layouts td:last-child { min-width: 22rem; }
+#layouts { font-size: 0.9rem; width: 100%; } #layouts td:last-child { min-width: 15rem; }
 #layouts td, #layouts th { white-space: nowrap; } #layouts td:last-child { white-space: normal; }
 #layouts button { all: unset; cursor: pointer; } #layouts button:focus-visible { outline: 2px solid #0072b2; }
 th[aria-sort=ascending] button::after { content: " \25b2"; } th[aria-sort=descending] button::after { content: " \25bc"; }
 .wide { max-height: 34rem; overflow-y: auto; } #layouts th { position: sticky; top: 0; background: #fff; }
-.summary { margin: 1rem 0; } .summary td, .summary th { overflow-wrap: anywhere; }
-.summary th[scope=row] { white-space: normal; min-width: 6.5rem; max-width: 16rem; }
+.summary { margin: 1rem 0; } .summary td { overflow-wrap: anywhere; }
+.summary th[scope=row] { white-space: normal; max-width: 20rem; }
+@media (max-width: 30rem) { h1 { font-size: 1.1rem; } .summary { font-size: 0.85rem; } }
 .chosen { background: #e6f2fa; }
 )";
 
@@ -49,10 +50,21 @@ headings.forEach((heading, column) => heading.addEventListener("click", () => {
 </script>
 )";
 
+/// Lets a long setting of a layout wrap between its parts.
+std::string with_breaks(std::string_view html) {
+  std::string broken;
+  for (const char byte : html) {
+    broken += byte;
+    if (byte == '=' || byte == '+' || byte == ':') broken += "<wbr>";
+  }
+  return broken;
+}
+
 std::string summary_html(const std::vector<SummaryRow>& rows) {
   std::string html;
   for (const auto& [label, text] : rows)
-    html += fmt::format("<tr><th scope=\"row\">{}<td>{}\n", escaped(label), escaped(text));
+    html +=
+        fmt::format("<tr><th scope=\"row\">{}<td>{}\n", with_breaks(escaped(label)), escaped(text));
   return rows.empty() ? "" : "<table class=\"summary\">\n" + html + "</table>\n";
 }
 
@@ -147,7 +159,7 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
   cells.emplace_back("Feasible",
                      fmt::format(R"(<td class="{}">{})", each.is_feasible() ? "good" : "bad",
                                  feasibility_text(each)));
-  if (planned.is_training()) cells.emplace_back("Layout", "<td>" + brief_layout(each));
+  if (planned.is_training()) cells.emplace_back("Layout", "<td>" + with_breaks(brief_layout(each)));
   if (planned.plan.answers.size() > 1)
     cells.emplace_back("Sizes", "<td>" + escaped(problem_text(planned, each.problem)));
   return cells;
@@ -156,7 +168,8 @@ std::vector<std::pair<const char*, std::string>> cells_of(const Planned& planned
 std::string table_html(const Planned& planned) {
   std::string html = fmt::format(
       "<h2>The candidates</h2>\n<p class=\"note\">The fastest layouts at each GPU count: {} of {}, "
-      "best first. Click a heading to sort.</p>\n"
+      "best first. A layout that extrapolates further ranks a little lower. Click a heading to "
+      "sort.</p>\n"
       "<div class=\"wide\"><table id=\"layouts\">\n<thead><tr>",
       planned.plan.candidates.size(), with_commas(planned.plan.considered));
   for (const auto& [heading, cell] : cells_of(planned, planned.best()))

@@ -163,14 +163,21 @@ std::string fewer_gpus_sentence(const Planned& planned, const Answer& answer) {
   const Candidate& best = planned.plan.candidates[answer.best];
   if (!best.is_feasible()) {
     if (!planned.is_training()) return "No world size or cluster that was tried does better.";
-    return best.fits_in_memory
-               ? "Allow more time, other GPUs, or a smaller global batch."
-               : "Allow more GPUs or GPUs with more memory, or fix fewer keys with --layout.";
+    if (!best.fits_in_memory)
+      return "Allow more GPUs or GPUs with more memory, or fix fewer keys with --layout.";
+    // A larger batch makes a step longer, and a run shorter.
+    return fmt::format(
+        "Allow more time, more GPUs (--max-gpus) or other GPUs, or a {} global batch.",
+        planned.settings().deadline_seconds ? "larger" : "smaller");
   }
-  if (!answer.smaller) return "No smaller count of these GPUs was tried.";
+  if (!answer.smaller) {
+    return planned.is_training() && best.gpus > 1
+               ? "No smaller count of these GPUs was tried, so this one is not a recommendation."
+               : "No smaller count of these GPUs was tried.";
+  }
   const Candidate& smaller = planned.plan.candidates[*answer.smaller];
-  const std::string start =
-      fmt::format("On {}, the closest smaller count,", with_commas(smaller.gpus));
+  const std::string start = fmt::format("On {} GPU{}, the closest smaller count,",
+                                        with_commas(smaller.gpus), smaller.gpus == 1 ? "" : "s");
   if (!smaller.fits_in_memory) {
     return fmt::format("{} nothing fits: the least that is needed is {}.", start,
                        memory_shortfall(planned, smaller));

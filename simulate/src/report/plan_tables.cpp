@@ -28,12 +28,15 @@ std::string key_for(std::string name, const char* unit) {
   return name + unit;
 }
 
+/// Unfused attention over a very long sequence could need more than 64 bits can count.
+std::int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, 0x1p62)); }
+
 /// A flat object, apart from two lists, so that the same fields can serve as CSV columns.
 Json candidate_json(const Planned& planned, const Candidate& candidate) {
   Json json{{"cluster", planned.cluster_of(candidate).name},
             {"gpus", candidate.gpus},
             {"step_time_us", candidate.seconds * 1e6},
-            {"peak_memory_bytes", std::llround(candidate.peak_memory_bytes)},
+            {"peak_memory_bytes", whole_bytes(candidate.peak_memory_bytes)},
             {"fits_in_memory", candidate.fits_in_memory},
             {"meets_budget", candidate.meets_budget},
             {"cost_per_step", or_null(candidate.cost_per_step)}};
@@ -60,7 +63,7 @@ Json candidate_json(const Planned& planned, const Candidate& candidate) {
   for (const auto& [name, seconds] : candidate.time_parts)
     json[key_for(name, "_us")] = seconds * 1e6;
   for (const auto& [name, bytes] : candidate.memory_parts)
-    json[key_for(name, "_bytes")] = std::llround(bytes);
+    json[key_for(name, "_bytes")] = whole_bytes(bytes);
   json["links"] = Json::array();
   for (const LinkLoad& link : candidate.links) {
     json["links"].push_back(

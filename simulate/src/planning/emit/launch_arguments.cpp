@@ -68,6 +68,12 @@ std::string launch_arguments(const TrainingJob& job, const TrainingOptions& trai
   line.remark("{} on {}. The arguments were checked against {}",
               internal::in_quotes(job.model.name), internal::counted(launch.layout.gpus(), "GPU"),
               target.checked_release);
+  if (!candidate.fits_in_memory) {
+    line.remark("WARNING: this layout does not fit in memory. It needs {} on each GPU",
+                internal::byte_size(candidate.peak_memory_bytes));
+  } else if (!candidate.meets_budget) {
+    line.remark("WARNING: this layout is too slow for the budget or the deadline");
+  }
   if (launch.settings.framework.name != target.name) {
     line.remark("The plan was priced for {}, so its time and memory may not hold for {}",
                 internal::in_quotes(launch.settings.framework.name), target.name);

@@ -33,7 +33,7 @@ class CoreAttentionRecorder {
         unfused();
       } else if (layout_.cp > 1 && layout_.context == Context::ulysses) {
         ulysses();
-      } else if (layout_.cp > 1 && window_ > 0 && 2 * window_ <= span_) {
+      } else if (layout_.cp > 1 && window_ > 0 && 4 * window_ <= span_) {
         with_halo();
       } else if (tokens_ >= span_) {
         both_passes(whole_spans(tokens_, attention_.heads, attention_.kv_heads));
@@ -118,7 +118,8 @@ class CoreAttentionRecorder {
     recorder_.hold_briefly((4 * keys.bytes) + (2 * query_bytes()) + output_bytes());
   }
 
-  // With a short window, a rank needs only the keys and values just before its own.
+  // With a short window, a rank needs only the keys and values just before its own. A long one
+  // would need most of them at once, so it is priced as a ring without a window.
   void with_halo() {
     const std::int64_t pieces = layout_.context == Context::zigzag ? 2 : 1;
     const std::int64_t queries = divide_up(tokens_, pieces);

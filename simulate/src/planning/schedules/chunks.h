@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "planning/schedules/schedule_table.h"
+
 namespace twinrank::simulate {
 
 /// The number of layers in each chunk, as near equal as can be. If the layers do not divide evenly,
@@ -14,5 +16,10 @@ namespace twinrank::simulate {
 /// `layers` + 2.
 std::vector<std::int64_t> balanced_layers(std::int64_t layers, int chunks,
                                           std::int64_t head_layers);
+
+/// Starts from `counts`, and moves layers out of the last chunk if that shortens the busiest stage
+/// by enough to be worth uneven chunks.
+std::vector<std::int64_t> with_room_for_head(std::vector<std::int64_t> counts,
+                                             const PipelineShape& shape, double head_layers);
 
 }  // namespace twinrank::simulate

@@ -1,5 +1,7 @@
 #include "planning/schedules/pipeline.h"
 
+#include <cmath>
+
 #include "planning/schedules/chunks.h"
 
 namespace twinrank::simulate {
@@ -26,9 +28,11 @@ const ScheduleTable& Pipelines::table_of(const Layout& layout, int micro_batches
 }
 
 Pipeline Pipelines::build(const PipelineShape& shape) const {
-  Pipeline pipeline{pinned_layers_.empty()
-                        ? balanced_layers(units_.layers(), shape.chunks(), head_layers_)
-                        : pinned_layers_};
+  Pipeline pipeline{split_.pinned_layers};
+  if (std::vector<std::int64_t>& counts = pipeline.layers_of_chunks; counts.empty()) {
+    counts = balanced_layers(units_.layers(), shape.chunks(), std::llround(split_.head_layers));
+    if (!split_.stays_even) counts = with_room_for_head(counts, shape, split_.head_layers);
+  }
   std::span<const UnitId> left = units_.order;
   for (int chunk = 0; chunk < shape.chunks(); ++chunk) {
     const std::size_t count = chunk + 1 == shape.chunks()

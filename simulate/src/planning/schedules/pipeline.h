@@ -25,21 +25,26 @@ using ChunkUnits = std::vector<UnitRun>;
 struct Pipeline {
   std::vector<std::int64_t> layers_of_chunks;
   std::vector<ChunkUnits> chunks;
-  /// For each stage, whether it has the same units as the stage before it. It then has the same
-  /// weights, and holds no more activations.
+  /// For each stage, whether it has the same units as the stage before it.
   std::vector<bool> is_like_previous;
   /// Whether the last stage has a copy of the embedding's table.
   bool copies_embedding = false;
 };
 
+/// How layers are divided among chunks.
+struct LayerSplit {
+  /// The head and multi-token prediction take as long as this many layers.
+  double head_layers = 0;
+  /// Whether chunks stay near equal, as frameworks cut them by default, even if the head is long.
+  bool stays_even = true;
+  /// The layers of each chunk, if the user gave them.
+  std::vector<std::int64_t> pinned_layers;
+};
+
 /// Builds each pipeline and each schedule once. Any thread may ask.
 class Pipelines {
  public:
-  /// `pinned_layers` has the layers of each chunk, or is empty. The head and multi-token prediction
-  /// take as long as `head_layers` layers.
-  Pipelines(const ModelUnits& units, std::vector<std::int64_t> pinned_layers,
-            std::int64_t head_layers)
-      : units_(units), pinned_layers_(std::move(pinned_layers)), head_layers_(head_layers) {}
+  Pipelines(const ModelUnits& units, LayerSplit split) : units_(units), split_(std::move(split)) {}
 
   const Pipeline& pipeline_of(const Layout& layout);
   const ScheduleTable& table_of(const Layout& layout, int micro_batches);
@@ -48,8 +53,7 @@ class Pipelines {
   Pipeline build(const PipelineShape& shape) const;
 
   const ModelUnits& units_;
-  std::vector<std::int64_t> pinned_layers_;
-  std::int64_t head_layers_;
+  LayerSplit split_;
   Memo<PipelineShape, Pipeline> pipelines_;
   Memo<PipelineShape, ScheduleTable> tables_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "planning/whole_run.h"
 
@@ -12,25 +13,32 @@ GpuCountSearch::GpuCountSearch(const TrainingWork& work, const PlanOptions& opti
       options_(options),
       space_(work),
       recomputation_(work, space_.pins()),
-      pipelines_(work.units, space_.pins().stages(), work.head_layers),
+      pipelines_(work.units, {work.head_layers, /*stays_even=*/space_.pins().contains("pp"),
+                              space_.pins().stages()}),
       found_(options.offers.size()) {
   for (const Offer& offer : options.offers)
     searches_.emplace_back(work, recomputation_, pipelines_, offer.cluster);
 }
 
-// The usual counts may double from one to the next, which is too coarse to buy by. So a second
-// round tries the counts just below each offer's answer.
+// The largest counts come first, so that a search that is stopped has seen whether any is in time.
+// The usual counts may double from one to the next, which is too coarse to buy by. So further
+// rounds try the counts just below each offer's answer, until that answer no longer moves.
 std::vector<WeighedCandidate> GpuCountSearch::run(Plan& plan) {
-  std::vector<Place> usual;
-  for (const int gpus : space_.gpu_counts()) {
-    for (std::size_t offer = 0; offer < found_.size(); ++offer) usual.push_back({offer, gpus});
+  std::vector<Place> places;
+  const std::vector<int> usual_counts = space_.gpu_counts();
+  for (const int gpus : std::views::reverse(usual_counts)) {
+    for (std::size_t offer = 0; offer < found_.size(); ++offer) places.push_back({offer, gpus});
   }
-  search(usual);
-  std::vector<Place> finer;
-  for (std::size_t offer = 0; offer < found_.size() && !space_.pins().contains("gpus"); ++offer) {
-    for (const int gpus : space_.add_counts(finer_counts(offer))) finer.push_back({offer, gpus});
+  std::vector<std::set<int>> refined(found_.size());
+  while (!places.empty()) {
+    search(std::exchange(places, {}));
+    if (space_.pins().contains("gpus") || was_stopped_) break;
+    for (std::size_t offer = 0; offer < found_.size(); ++offer) {
+      std::vector<int> counts = finer_counts(offer);
+      std::erase_if(counts, [&](int gpus) { return !refined[offer].insert(gpus).second; });
+      for (const int gpus : space_.add_counts(counts)) places.push_back({offer, gpus});
+    }
   }
-  search(finer);
   std::vector<WeighedCandidate> candidates;
   for (std::size_t offer = 0; offer < found_.size(); ++offer) {
     add_closest(offer);
@@ -59,11 +67,10 @@ bool GpuCountSearch::should_stop() const {
 }
 
 void GpuCountSearch::search(const std::vector<Place>& places) {
-  if (places.empty()) return;
   std::vector<std::optional<Cell>> cells(places.size());
   work_through(places.size(), options_, [&](std::size_t i) {
     if (should_stop()) {
-      ++skipped_;
+      was_stopped_ = true;
       return;
     }
     const auto [offer, gpus] = places[i];
@@ -73,8 +80,14 @@ void GpuCountSearch::search(const std::vector<Place>& places) {
     for (const LayoutFamily& family : families) cell.layouts += family.size();
     cell.best = searches_[offer].best(
         families, {room_bytes(options_, offer),
-                   step_budget_seconds(work_.settings, options_, work_.job.tokens_per_step, gpus)});
-    if (!cell.best.empty()) has_any_fit_ = true;
+                   step_budget_seconds(work_.settings, options_, work_.job.tokens_per_step, gpus),
+                   [this] { return should_stop(); }});
+    if (!cell.best.empty()) {
+      has_any_fit_ = true;
+    } else if (should_stop()) {
+      cells[i].reset();
+      was_stopped_ = true;
+    }
   });
   for (std::size_t i = 0; i < places.size(); ++i) {
     if (std::optional<Cell>& cell = cells[i])
@@ -83,10 +96,10 @@ void GpuCountSearch::search(const std::vector<Place>& places) {
 }
 
 // Whole nodes, in about eighths of a doubling, from the last count that fails up to the first
-// that does not.
+// that does not. Both are tried again, since a stage or a ring of another size may do better there.
 std::vector<int> GpuCountSearch::finer_counts(std::size_t offer) const {
   int failing = 0;
-  int end = work_.job.most_gpus;
+  int end = std::min(work_.job.most_gpus, kMaxWorldSize);
   for (const auto& [gpus, cell] : found_[offer]) {
     if (!cell.best.empty() &&
         cell.best.front().candidate.seconds <=
@@ -99,9 +112,9 @@ std::vector<int> GpuCountSearch::finer_counts(std::size_t offer) const {
   const int node = options_.offers[offer].cluster.gpus_per_node;
   const int step =
       node * static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(1, end / node / 16))));
-  std::vector<int> counts;
-  for (int gpus = ((failing / step) + 1) * step; failing > 0 && gpus <= end; gpus += step)
-    counts.push_back(gpus);
+  if (failing == 0) return {};
+  std::vector<int> counts{failing};
+  for (int gpus = ((failing / step) + 1) * step; gpus <= end; gpus += step) counts.push_back(gpus);
   return counts;
 }
 
@@ -109,7 +122,7 @@ std::vector<int> GpuCountSearch::finer_counts(std::size_t offer) const {
 // fits, or else on any.
 void GpuCountSearch::add_closest(std::size_t offer) {
   std::map<int, Cell>& cells = found_[offer];
-  if (skipped_ > 0) return;
+  if (was_stopped_) return;
   const auto fits = [](const auto& entry) { return !entry.second.best.empty(); };
   if (std::ranges::none_of(cells, fits)) {
     std::vector<LayoutFamily> all;

@@ -17,8 +17,8 @@ class GpuCountSearch {
 
   /// Returns the candidates, and sets the plan's counts of layouts that were considered and timed.
   std::vector<WeighedCandidate> run(Plan& plan);
-  /// How many pairs of an offer and a count were skipped because the caller asked to stop.
-  int skipped() const { return skipped_; }
+  /// Whether counts were left out because the caller asked to stop.
+  bool was_stopped() const { return was_stopped_; }
 
   double seconds_on(const Candidate& each, const Cluster& cluster);
   Timeline timeline_of(const Candidate& each);
@@ -46,7 +46,7 @@ class GpuCountSearch {
   Pipelines pipelines_;
   std::deque<LayoutSearch> searches_;
   std::vector<std::map<int, Cell>> found_;
-  std::atomic<int> skipped_ = 0;
+  std::atomic<bool> was_stopped_ = false;
   std::atomic<bool> has_any_fit_ = false;
 };
 

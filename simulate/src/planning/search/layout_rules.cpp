@@ -45,9 +45,9 @@ void check_split(const TrainingWork& work, const Layout& layout, BrokenRule& bro
   broken.need(layout.cp == 1 || layout.attention == AttentionKernel::fused,
               "cp above 1 needs fused attention");
   const internal::Moe* moe = work.units.moe();
-  broken.need(
-      (moe == nullptr ? 1 : moe->experts) % layout.ep == 0 && layout.stage_gpus() % layout.ep == 0,
-      "ep must divide the experts and tp x cp x dp");
+  broken.need(std::max<std::int64_t>(work.job.model.experts, 1) % layout.ep == 0 &&
+                  layout.stage_gpus() % layout.ep == 0,
+              "ep must divide the experts and tp x cp x dp");
   broken.need(
       (moe != nullptr || layout.etp == 1) && layout.stage_gpus() / layout.ep % layout.etp == 0,
       "etp needs experts, and ep x etp must divide tp x cp x dp");
@@ -67,6 +67,9 @@ void check_schedule(const TrainingWork& work, const Pins& pins, const Layout& la
   broken.need(pins.stages().empty() || chunks == std::ssize(pins.stages()),
               "stages must list pp x interleave chunks");
   broken.need(layout.pp > 1 || layout.interleave == 1, "to interleave, pp must be above 1");
+  broken.need(layout.pp == 1 || pins.contains("pp") || !work.units.architecture.tied_embeddings ||
+                  work.settings.framework.pipelines_tied_embeddings,
+              "this framework has no pipeline for tied embeddings, unless you pin pp");
   if (layout.schedule == Schedule::dualpipev) {
     broken.need(layout.interleave == 2 && micro_batches >= 2 * layout.pp,
                 "dualpipev needs interleave=2, and 2 x pp micro-batches or more");

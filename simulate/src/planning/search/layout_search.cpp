@@ -59,7 +59,7 @@ double median_error_of(const TrainingWork& work) {
 class Frontier {
  public:
   Frontier(PricedModel& model, const RecomputationChoices& recomputation,
-           std::span<const LayoutFamily> families, SearchLimits limits)
+           std::span<const LayoutFamily> families, const SearchLimits& limits)
       : model_(model), recomputation_(recomputation), families_(families), limits_(limits) {
     // The mean stage does its share of every micro-batch, and some micro-batch visits every stage.
     for_each_split(families, model_, [&](const SearchNode& node) {
@@ -70,7 +70,10 @@ class Frontier {
   }
 
   std::optional<Layout> next_best() {
-    while (!open_.empty()) {
+    // Asking may take Python's lock, so it is not done for every node.
+    constexpr int kNodesPerPoll = 1024;
+    for (int nodes = 1; !open_.empty(); ++nodes) {
+      if (nodes % kNodesPerPoll == 0 && limits_.should_stop()) break;
       const SearchNode node = open_.top();
       open_.pop();
       if (node.level == Level::timed) return node.layout;
@@ -115,7 +118,7 @@ class Frontier {
   PricedModel& model_;
   const RecomputationChoices& recomputation_;
   std::span<const LayoutFamily> families_;
-  SearchLimits limits_;
+  const SearchLimits& limits_;
   LeastFirst open_;
   std::int64_t timed_ = 0;
 };
@@ -123,7 +126,7 @@ class Frontier {
 }  // namespace
 
 std::vector<WeighedCandidate> LayoutSearch::best(std::span<const LayoutFamily> families,
-                                                 SearchLimits limits) {
+                                                 const SearchLimits& limits) {
   Frontier frontier(model_, recomputation_, families, limits);
   std::vector<WeighedCandidate> found;
   while (std::ssize(found) < model_.work.job.layouts_per_count) {

@@ -14,6 +14,8 @@ namespace twinrank::simulate {
 struct SearchLimits {
   double room_bytes = 0;
   double budget_seconds = kUnlimited;
+  /// Ends the search with the layouts that are already known to be the best, which may be none.
+  std::function<bool()> should_stop;
 };
 
 /// On one cluster. Any thread may use it.
@@ -25,7 +27,8 @@ class LayoutSearch {
 
   /// Of those that fit, the best first. A layout's time counts for more where it rests on
   /// extrapolated collectives, by at most the model's median error.
-  std::vector<WeighedCandidate> best(std::span<const LayoutFamily> families, SearchLimits limits);
+  std::vector<WeighedCandidate> best(std::span<const LayoutFamily> families,
+                                     const SearchLimits& limits);
   /// The one that needs the least memory.
   WeighedCandidate smallest(std::span<const LayoutFamily> families);
 

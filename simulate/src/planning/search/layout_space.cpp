@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "planning/search/layout_rules.h"
+#include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory.h"
 
@@ -137,10 +138,12 @@ void LayoutSpace::refuse_closest(const std::vector<Layout>& meshes) const {
   }
   const Model& model = work_.job.model;
   refuse(
-      "no layout is possible for {} layers, {} heads, {} key heads, {} experts and {} sequences of "
-      "{} tokens. The closest is {}; {}",
-      model.layers, model.heads, model.kv_heads, model.experts, work_.sequences(),
-      work_.job.sequence_tokens, layout_text(to_parameters(closest)), mildest.remedy);
+      "no layout is possible: {}. The model has {} layers, {} heads, {} key heads and {} experts, "
+      "and a step has {} sequences of {} tokens. The closest layout is "
+      "tp={},cp={},pp={},dp={},ep={},micro_batch={},interleave={}",
+      mildest.remedy, model.layers, model.heads, model.kv_heads, model.experts, work_.sequences(),
+      work_.job.sequence_tokens, closest.tp, closest.cp, closest.pp, closest.dp, closest.ep,
+      closest.micro_batch, closest.interleave);
 }
 
 void LayoutSpace::add_meshes(const std::vector<Layout>& meshes) {
@@ -171,7 +174,15 @@ std::vector<Layout> LayoutSpace::meshes(const std::vector<int>& counts) const {
   vary(all, &Layout::cp, pins_.values_or("cp", sizes_to(job.sequence_tokens)));
   vary(all, &Layout::pp,
        pins_.values_or("pp", chunks > 0 ? divisors_of(chunks) : sizes_to(work_.units.layers())));
-  vary(all, &Layout::dp, pins_.values_or("dp", divisors_of(work_.sequences())));
+  const std::vector<int> dp_sizes = pins_.values_or("dp", divisors_of(work_.sequences()));
+  vary_by(all, &Layout::dp, [&](const Layout& mesh) {
+    // This only keeps the list short. The limits on the count follow.
+    std::vector<int> sizes;
+    std::ranges::copy_if(dp_sizes, std::back_inserter(sizes), [&](int dp) {
+      return 1.0 * mesh.tp * mesh.cp * mesh.pp * dp <= kMaxWorldSize;
+    });
+    return sizes;
+  });
   std::erase_if(all, [&](const Layout& mesh) {
     double gpus = 1;
     double pinned_gpus = 1;
@@ -216,6 +227,10 @@ std::vector<Layout> LayoutSpace::schedules_of(const Layout& mesh) const {
   const auto chunks = static_cast<int>(pins_.stages().size());
   vary_by(layouts, &Layout::interleave, [&](const Layout& each) {
     std::vector<int> usual = usual_interleaves(work_.units.layers(), mesh.pp);
+    // Without interleaving, the last stage's passes could not overlap each other.
+    const bool overlaps =
+        work_.units.moe() != nullptr && pins_.values_or("ep_overlap", {}) == std::vector{1};
+    if (overlaps && mesh.pp > 1 && each.schedule == Schedule::one_f_one_b) std::erase(usual, 1);
     if (each.schedule == Schedule::dualpipev) usual = {2};
     if (chunks > 0) usual = {std::max(1, chunks / mesh.pp)};
     return pins_.values_or("interleave", usual);
@@ -292,7 +307,15 @@ std::vector<LayoutFamily> LayoutSpace::families_on(int gpus, const Cluster& clus
   const bool uses_graphs =
       work_.settings.framework.cuda_graphs_on_racks && cluster.nodes_per_nvlink_domain > 1;
   const std::vector<int> graphs = pins_.values_or("cuda_graphs", {uses_graphs ? 1 : 0});
-  for (LayoutFamily& family : families) vary(family.splits, &Layout::cuda_graphs, graphs);
+  // DeepEP is tried only on GPUs that it was timed on, or whose file gives its rate.
+  const bool lacks_deepep = !pins_.contains("dispatcher") &&
+                            internal::source_of(cluster, "deepep.sm_bandwidth") == Source::assumed;
+  for (LayoutFamily& family : families) {
+    vary(family.splits, &Layout::cuda_graphs, graphs);
+    std::erase_if(family.splits, [&](const Layout& split) {
+      return lacks_deepep && split.dispatcher == Dispatcher::deepep;
+    });
+  }
   return families;
 }
 

@@ -21,6 +21,8 @@ class Pins {
   bool contains(std::string_view key) const { return values_.contains(key); }
   /// The values are those of `number_of`.
   std::vector<int> values_or(std::string_view key, const std::vector<int>& usual) const;
+  /// "schedule=zero-bubble", for each of the layout's keys that is pinned here to other values.
+  std::vector<std::string> broken_by(const Parameters& layout) const;
   /// The layers of each chunk. It is empty unless they are pinned.
   const std::vector<std::int64_t>& stages() const { return stages_; }
 

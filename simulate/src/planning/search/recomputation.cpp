@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "planning/layers/blocks.h"
+#include "planning/step/step_time.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -25,15 +26,11 @@ std::vector<int> usual_module_sets(const TrainingWork& work) {
   return sets;
 }
 
-double recomputed_seconds(const StepParts& step) {
-  double seconds = 0;
-  for (int chunk = 0; chunk < step.shape.chunks(); ++chunk) {
-    step.for_each_run(chunk, [&](UnitId unit, int count, Modules recomputed) {
-      if (recomputed != 0)
-        seconds += count * step.costs.units[unit].recomputation(recomputed).gpu_seconds();
-    });
-  }
-  return seconds;
+/// Whether `more` recomputes all that `less` does, and so cannot be quicker.
+bool includes(const Layout& more, const Layout& less) {
+  if (more.recompute == Recompute::full) return true;
+  return more.recompute == Recompute::modules && less.recompute == Recompute::modules &&
+         (less.recompute_modules & ~more.recompute_modules) == 0;
 }
 
 /// More layers would be full recomputation.
@@ -44,7 +41,8 @@ int most_recompute_layers(const StepParts& step) {
 }  // namespace
 
 RecomputationChoices::RecomputationChoices(const TrainingWork& work, const Pins& pins) {
-  for (const int number : pins.values_or("recompute", {0, 1, 2, 3, 4})) {
+  // Full recomputation comes last, as it is needed only if nothing else fits.
+  for (const int number : pins.values_or("recompute", {0, 1, 3, 4, 2})) {
     const auto kind = static_cast<Recompute>(number);
     if (kind == Recompute::modules) {
       for (const int set : pins.values_or("recompute_modules", usual_module_sets(work)))
@@ -68,25 +66,26 @@ void RecomputationChoices::Choice::apply_to(StepParts& step) const {
 bool RecomputationChoices::fit(StepParts& step, double room_bytes) const {
   const auto fits = [&] { return peak_memory(step).total_bytes() <= room_bytes; };
   if (least_state_bytes(step) > room_bytes) return false;
-  std::optional<Layout> best;
-  double best_seconds = kUnlimited;
+  std::vector<Layout> fitting;
   for (const Choice& choice : choices_) {
     choice.apply_to(step);
-    const bool is_open = choice.kind == Recompute::layers && choice.layers == 0;
-    if ((!is_open && recomputed_seconds(step) >= best_seconds) || !fits()) continue;
-    if (is_open) {
+    if (std::ranges::any_of(fitting, std::bind_front(includes, step.layout)) || !fits()) continue;
+    if (choice.kind == Recompute::none) return true;
+    if (choice.kind == Recompute::layers && choice.layers == 0) {
       const auto counts = std::views::iota(1, step.layout.recompute_layers + 1);
       step.layout.recompute_layers = *std::ranges::partition_point(counts, [&](int layers) {
         step.layout.recompute_layers = layers;
         return !fits();
       });
     }
-    const double seconds = recomputed_seconds(step);
-    if (seconds == 0) return true;
-    if (seconds < best_seconds) std::tie(best, best_seconds) = std::pair(step.layout, seconds);
+    fitting.push_back(step.layout);
   }
-  if (best) step.layout = *best;
-  return best.has_value();
+  if (fitting.empty()) return false;
+  step.layout = std::ranges::min(fitting, {}, [&](const Layout& layout) {
+    step.layout = layout;
+    return StepTime(step).least_seconds();
+  });
+  return true;
 }
 
 double RecomputationChoices::minimise_memory(StepParts& step) const {

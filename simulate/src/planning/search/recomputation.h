@@ -2,7 +2,6 @@
 
 // Recomputation only ever trades time for memory, so each layout takes the quickest that fits.
 
-#include <optional>
 #include <vector>
 
 #include "planning/search/pins.h"

@@ -70,8 +70,7 @@ TrainingWork::TrainingWork(const TrainingJob& training_job,
     flops_per_token += flops;
     if (units.distinct[id].role == Unit::Role::layer) layers_flops += flops;
   }
-  head_layers =
-      std::llround(((flops_per_token / layers_flops) - 1) * static_cast<double>(units.layers()));
+  head_layers = ((flops_per_token / layers_flops) - 1) * static_cast<double>(units.layers());
 }
 
 RunKind run_kind_of(const TrainingJob& job) {

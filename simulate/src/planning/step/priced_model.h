@@ -33,7 +33,7 @@ struct TrainingWork {
   /// The FLOPs that MFU counts for one token, and how many layers have as many as the head and
   /// multi-token prediction.
   double flops_per_token = 0;
-  std::int64_t head_layers = 0;
+  double head_layers = 0;
 };
 
 /// Every unit's cost under one way to split the layers.

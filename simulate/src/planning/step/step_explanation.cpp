@@ -63,19 +63,25 @@ std::vector<Part> StepTime::time_parts(int stage, double seconds) const {
   });
   for (int nth = 0; nth < step_.layout.interleave; ++nth)
     traffic_seconds += micro_batches * chunks_[step_.shape.chunk_of(stage, nth)].steady();
+  // Outside the steady state, nothing hides the experts' traffic.
+  double hidden_seconds = bare.hidden_forward + bare.hidden_backward;
+  for (const Action& action : step_.short_table().by_stage[stage]) {
+    Action overlapped = action;
+    overlapped.is_in_steady_state = true;
+    hidden_seconds -= chunks_[action.chunk].of(action) - chunks_[action.chunk].of(overlapped);
+  }
   const auto [tensor, context, expert] = all.exposed;
   const double host_seconds = bare.forward + bare.backward() - all.gpu_seconds();
   const double fixed_seconds = step_.framework().step_seconds;
-  std::vector<Part> parts = {
-      {"compute", all.compute_seconds - recomputed_seconds},
-      {"recomputation", recomputed_seconds},
-      {kLayerTrafficNames[0], tensor},
-      {kLayerTrafficNames[1], context},
-      {kLayerTrafficNames[2], expert - bare.hidden_forward - bare.hidden_backward},
-      {kDataParallelism, traffic_seconds - bare.steady()},
-      {"host", host_seconds + fixed_seconds},
-      {"optimizer", closing_seconds() - fixed_seconds},
-      {"pipeline", seconds}};
+  std::vector<Part> parts = {{"compute", all.compute_seconds - recomputed_seconds},
+                             {"recomputation", recomputed_seconds},
+                             {kLayerTrafficNames[0], tensor},
+                             {kLayerTrafficNames[1], context},
+                             {kLayerTrafficNames[2], expert - hidden_seconds},
+                             {kDataParallelism, traffic_seconds - bare.steady()},
+                             {"host", host_seconds + fixed_seconds},
+                             {"optimizer", closing_seconds() - fixed_seconds},
+                             {"pipeline", seconds}};
   for (Part& part : parts) {
     // Differences of long sums leave rounding errors where the true amount is 0.
     constexpr double kRoundingShare = 1e-12;

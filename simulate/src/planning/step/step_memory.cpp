@@ -59,23 +59,26 @@ double weight_buffer_bytes(const StepParts& step, const Recording& unit) {
          bytes_of(unit.experts, !framework.fuses_gradient_accumulation, step.expert_shards().size);
 }
 
+// A weight gradient that runs late needs the GEMMs' inputs, so what was recomputed for the input's
+// gradient is held until then.
 double most_saved_bytes(const StepParts& step, int stage) {
   std::vector<double> saved_bytes(step.layout.interleave);
+  std::vector<double> recomputed_bytes(step.layout.interleave);
   for (int nth = 0; nth < step.layout.interleave; ++nth) {
-    step.for_each_run(step.shape.chunk_of(stage, nth), [&](UnitId unit, int count, Modules again) {
-      saved_bytes[nth] += count * step.costs.units[unit].saved_bytes(again);
+    step.for_each_run(step.shape.chunk_of(stage, nth), [&](UnitId id, int count, Modules again) {
+      const UnitCost& unit = step.costs.units[id];
+      saved_bytes[nth] += count * unit.saved_bytes(again);
+      recomputed_bytes[nth] += count * (unit.transient_bytes(again) - unit.transient_bytes(0));
     });
   }
-  // By then the schedule has begun to repeat.
-  const int stages = step.layout.pp;
-  const int micro_batches =
-      std::min(step.shape.micro_batches, (3 * stages) + (step.shape.micro_batches % stages));
   double held = 0;
   double most = 0;
-  for (const Action& action :
-       step.model.pipelines.table_of(step.layout, micro_batches).by_stage[stage]) {
-    if (action.kind == Action::Kind::forward) held += saved_bytes[action.chunk / stages];
-    if (action.frees_activations()) held -= saved_bytes[action.chunk / stages];
+  for (const Action& action : step.short_table().by_stage[stage]) {
+    const int nth = action.chunk / step.layout.pp;
+    if (action.kind == Action::Kind::forward) held += saved_bytes[nth];
+    if (action.kind == Action::Kind::input_gradient) held += recomputed_bytes[nth];
+    if (action.kind == Action::Kind::weight_gradient) held -= recomputed_bytes[nth];
+    if (action.frees_activations()) held -= saved_bytes[nth];
     most = std::max(most, held);
   }
   return most;
@@ -112,7 +115,12 @@ StepMemory stage_memory(const StepParts& step, int stage) {
 StepMemory peak_memory(const StepParts& step) {
   StepMemory peak;
   for (int stage = 0; stage < step.layout.pp; ++stage) {
-    if (step.pipeline.is_like_previous[stage]) continue;
+    // Among stages with the same units, the first holds the most under 1F1B. Under the other
+    // schedules, it may be the last.
+    const std::vector<bool>& is_alike = step.pipeline.is_like_previous;
+    const bool is_last_alike = stage + 1 == step.layout.pp || !is_alike[stage + 1];
+    if (is_alike[stage] && (step.layout.schedule == Schedule::one_f_one_b || !is_last_alike))
+      continue;
     const StepMemory memory = stage_memory(step, stage);
     if (memory.total_bytes() > peak.total_bytes()) peak = memory;
   }

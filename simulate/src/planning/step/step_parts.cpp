@@ -17,6 +17,18 @@ Modules StepParts::recomputed() const {
   return kWholeLayer;
 }
 
+// Micro-batches beyond a multiple of the stages are spread over the rounds. The short table's
+// largest round is as large as the real one's.
+const ScheduleTable& StepParts::short_table() const {
+  constexpr int kRounds = 3;
+  const int rounds = shape.micro_batches / layout.pp;
+  if (rounds <= kRounds) return model.pipelines.table_of(layout, shape.micro_batches);
+  const int spare = shape.micro_batches % layout.pp;
+  const int spare_per_round = (spare + rounds - 1) / rounds;
+  return model.pipelines.table_of(
+      layout, (kRounds * layout.pp) + std::min(spare, kRounds * spare_per_round));
+}
+
 Frequency StepParts::weight_gathers() const {
   if (layout.sharding == Sharding::none) return Frequency::never;
   return layout.uses_fsdp() && !keeps_gathered_weights() ? Frequency::every_micro_batch

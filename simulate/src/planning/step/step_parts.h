@@ -50,6 +50,8 @@ struct StepParts {
   bool keeps_gathered_weights() const {
     return layout.uses_fsdp() && layout.pp > 1 && framework().pipeline_keeps_weights;
   }
+  /// The schedule with only as many micro-batches as it needs to begin repeating.
+  const ScheduleTable& short_table() const;
   Frequency weight_gathers() const;
   Frequency gradient_reductions() const;
 
