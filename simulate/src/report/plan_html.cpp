@@ -55,7 +55,7 @@ std::string with_breaks(std::string_view html) {
   std::string broken;
   for (const char byte : html) {
     broken += byte;
-    if (byte == '=' || byte == '+' || byte == ':') broken += "<wbr>";
+    if (byte == '=' || byte == '+') broken += "<wbr>";
   }
   return broken;
 }
@@ -95,8 +95,7 @@ std::string throughput_html(const Planned& planned) {
          summary_html(layout_rows(planned.best()));
 }
 
-std::string charts_html(const char* title, const std::vector<Chart>& charts,
-                        const char* note = "") {
+std::string charts_html(const char* title, const std::vector<Chart>& charts, const char* note) {
   std::string figures;
   for (const Chart& chart : charts) figures += chart_figure(chart);
   if (figures.empty()) return "";
@@ -216,12 +215,11 @@ std::string closing_html(const Planned& planned) {
 std::string plan_html(const Planned& planned) {
   const std::string body =
       opening_html(planned) + throughput_html(planned) +
-      charts_html("The Pareto front", pareto_charts(planned),
-                  "The chosen layout is circled. A hollow point does not fit in memory.") +
-      charts_html("Scaling", scaling_charts(planned)) + breakdown_html(planned) +
-      "<h2>Timeline</h2>\n" + timeline_figure(planned.featured_answer().timeline) +
-      links_html(planned) + table_html(planned) + closing_html(planned) +
-      std::string(kSortingScript);
+      charts_html("The Pareto front", pareto_charts(planned), "The chosen layout is circled.") +
+      charts_html("Scaling", scaling_charts(planned), "A hollow point does not fit in memory.") +
+      breakdown_html(planned) + "<h2>Timeline</h2>\n" +
+      timeline_figure(planned.featured_answer().timeline) + links_html(planned) +
+      table_html(planned) + closing_html(planned) + std::string(kSortingScript);
   return html_page("Capacity plan for " + planned.subject, body,
                    fmt::format("{}{}", chart_style(), kPlanStyle));
 }

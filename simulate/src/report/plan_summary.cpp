@@ -161,9 +161,16 @@ std::vector<SummaryRow> throughput_rows(const Planned& planned) {
 std::vector<SummaryRow> layout_rows(const Candidate& candidate) {
   std::vector<SummaryRow> rows;
   for (const Option& option : layout_options()) {
-    if (is_worth_showing(candidate.layout, option))
+    if (!is_worth_showing(candidate.layout, option)) continue;
+    if (option.name == "stages") {
+      const auto [fewest, most] = std::ranges::minmax(candidate.layout.integers(option.name));
+      rows.push_back(
+          {"uneven stages",
+           fmt::format("a chunk has {} to {} layers, to balance the stages", fewest, most)});
+    } else {
       rows.push_back(
           {layout_text({{option.name, candidate.layout.values().at(option.name)}}), option.help});
+    }
   }
   return rows;
 }
