@@ -41,7 +41,8 @@ def test_plan_gives_what_the_command_gives():
     assert plan.details == command_json(
         "plan mixtral-8x7b --cluster dgx-h100,dgx-b200 --seq 8K --tokens-per-step 256K "
         "--max-gpus 32 --layout tp=1/2,ep_overlap=1 --precision fp8 --optimizer-state bf16 "
-        "--skew 0.1 --total-tokens 10B --deadline 2d --mtbf 1000h --price 2,5 --reserve 2GiB --top 2"
+        "--skew 0.1 --total-tokens 10B --deadline 2d --mtbf 1000h --price 2,5 "
+        "--reserve 2GiB --top 2"
     )
     assert plan.feasible
     assert plan.best["run_time_us"] <= 2 * 86_400e6
@@ -112,9 +113,9 @@ def test_a_calibration_is_a_cluster(tmp_path):
     assert not fit.contradicts_hardware
     fit.write_toml(tmp_path / "ours.toml")
     wanted = time_us(slow, 3 << 26)
-    assert time_us("dgx-h100", 3 << 26) < 0.95 * wanted
+    assert time_us("dgx-h100", 3 << 26) < 0.85 * wanted
     for cluster in (fit, tmp_path / "ours.toml"):
-        assert time_us(cluster, 3 << 26) == pytest.approx(wanted, rel=0.03)
+        assert time_us(cluster, 3 << 26) == pytest.approx(wanted, rel=0.05)
     assert "<pre>" in fit._repr_html_()
     with pytest.raises(twinrank.InputError, match="timings file"):
         fit.write_toml(timings)

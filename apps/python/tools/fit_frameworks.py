@@ -1,4 +1,4 @@
-"""Fits the planner's constants to published training runs, and writes them to the frameworks' files.
+"""Fits the planner's constants to published training runs, and writes them to their files.
 
     fit_frameworks.py RUNS_FOLDER FRAMEWORKS_FOLDER
 
