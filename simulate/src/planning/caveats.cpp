@@ -67,10 +67,11 @@ const char* runs_text(RunKind kind) {
 std::vector<std::string> assumptions_of(const TrainingWork& work) {
   const TrainingSettings& settings = work.settings;
   std::vector<std::string> assumptions = {
-      precision_assumption(settings), failures_assumption(settings),
+      precision_assumption(settings),
+      failures_assumption(settings),
       "Every sequence is full, and is one document. Loading data and evaluation take no time.",
-      "From neighbours outwards, ranks count along tp, cp, dp and pp. The traffic of one does not "
-      "slow another's.",
+      "From neighbours outwards, ranks count along tp, cp, dp and pp.",
+      "The traffic of one kind of parallelism does not slow another's.",
       "Weights are gathered and gradients reduced a layer at a time."};
   if (settings.lora_rank > 0) {
     assumptions.push_back(fmt::format(

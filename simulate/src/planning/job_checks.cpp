@@ -120,9 +120,10 @@ void require_precision(const Cluster& cluster, Recipe precision) {
 }
 
 void check_run(const TrainingJob& job, const TrainingSettings& settings) {
-  if (settings.total_tokens && *settings.total_tokens < static_cast<double>(job.tokens_per_step))
+  if (settings.total_tokens && *settings.total_tokens < static_cast<double>(job.tokens_per_step)) {
     refuse("the run has {:g} tokens, which is less than a step; add a suffix, as in 300B or 14T",
            *settings.total_tokens);
+  }
   if (!settings.total_tokens && (settings.deadline_seconds || settings.mtbf_seconds)) {
     refuse("{} needs the length of the run; give the total tokens too",
            settings.deadline_seconds ? "a deadline" : "an MTBF");

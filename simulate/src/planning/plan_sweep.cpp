@@ -93,9 +93,10 @@ Plan plan_sweep(const Algorithm& algorithm, std::span<const int> world_sizes,
   });
   std::vector<WeighedCandidate> weighed;
   weighed.reserve(plan.candidates.size());
-  for (const Candidate& each : plan.candidates)
+  for (const Candidate& each : plan.candidates) {
     weighed.push_back(
         {.candidate = each, .budget_seconds = options.budget_seconds.value_or(kUnlimited)});
+  }
   choose(weighed, options,
          {[&](const Candidate& each, const Cluster& cluster) {
             return in_seconds(estimate(algorithm, workload_of(each), cluster).time);

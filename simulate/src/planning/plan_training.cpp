@@ -42,9 +42,10 @@ Plan plan_training_run(const TrainingJob& job, const PlanOptions& options,
                     std::back_inserter(plan.warnings));
   std::ranges::move(hardware_warnings(best, options.offers[best.candidate.offer].cluster),
                     std::back_inserter(plan.warnings));
-  for (const Offer& offer : options.offers)
+  for (const Offer& offer : options.offers) {
     plan.accuracy.push_back(
         kernel_accuracy(under_sustained_load(offer.cluster, settings.framework)));
+  }
   return plan;
 }
 

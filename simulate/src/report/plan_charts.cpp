@@ -30,9 +30,10 @@ class PlanCharts {
 
   // On one count of GPUs, layouts trade time only against memory.
   std::vector<Chart> pareto() const {
-    if (has_one_gpu_count())
+    if (has_one_gpu_count()) {
       return {{"Memory against time", memory_axis(), time_axis(), pareto_series(memory(), time()),
                budget()}};
+    }
     const auto [cost_title, cost] = cost_metric();
     return {
         {"GPUs against time", gpus_axis(), time_axis(), pareto_series(gpus(), time()), budget()},
@@ -125,6 +126,7 @@ class PlanCharts {
   /// beats on both axes.
   std::vector<ChartSeries> pareto_series(const Metric& x, const Metric& y) const {
     std::vector<ChartSeries> series;
+    series.reserve(planned_.options.offers.size());
     for (const Offer& offer : planned_.options.offers)
       series.push_back({.name = offer.cluster.name, .is_joined = false, .colour = series.size()});
     std::vector<ChartPoint> fitting;

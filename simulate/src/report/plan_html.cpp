@@ -62,9 +62,10 @@ std::string with_breaks(std::string_view html) {
 
 std::string summary_html(const std::vector<SummaryRow>& rows) {
   std::string html;
-  for (const auto& [label, text] : rows)
+  for (const auto& [label, text] : rows) {
     html +=
         fmt::format("<tr><th scope=\"row\">{}<td>{}\n", with_breaks(escaped(label)), escaped(text));
+  }
   return rows.empty() ? "" : "<table class=\"summary\">\n" + html + "</table>\n";
 }
 

@@ -63,7 +63,7 @@ std::string checkpoints_text(const Planned& planned, const WholeRun& run) {
 std::string price_basis_text(const Planned& planned, double cost) {
   const Candidate& best = planned.best();
   const Cluster& cluster = planned.cluster_of(best);
-  const std::string basis =
+  std::string basis =
       fmt::format("{:g} per GPU-hour, in your currency, for GPU time alone",
                   planned.options.offers[best.offer].price_per_gpu_hour.value_or(0));
   const int idle =
@@ -99,9 +99,10 @@ std::string rival_text(const Planned& planned, const Candidate& rival) {
     return each.cost_per_step.value_or(0) * Interruptions(planned.settings(), each.gpus).slowdown;
   };
   if (!rival.cost_per_step) {
-    if (rival.gpus == best.gpus)
+    if (rival.gpus == best.gpus) {
       return fmt::format("{}, which is {:.0f}% longer", start,
                          100 * ((rival.seconds / best.seconds) - 1));
+    }
     return fmt::format("{}: {:.0f}% more GPUs", start, 100 * ((1.0 * rival.gpus / best.gpus) - 1));
   }
   const double percent = 100 * ((cost_of(rival) / cost_of(best)) - 1);

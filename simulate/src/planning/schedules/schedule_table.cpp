@@ -32,7 +32,7 @@ class StageActions {
     while (deferred() > 0) weight_gradient();
     const auto is_forward = [](const Action& each) { return each.kind == Action::Kind::forward; };
     const auto first_backward = std::ranges::find_if_not(actions_, is_forward);
-    const auto end = std::find_if(actions_.rbegin(), actions_.rend(), is_forward).base();
+    const auto end = std::ranges::find_if(actions_.rbegin(), actions_.rend(), is_forward).base();
     for (auto action = first_backward; action < end; ++action) action->is_in_steady_state = true;
     return std::move(actions_);
   }

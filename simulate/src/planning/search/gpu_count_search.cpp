@@ -126,9 +126,10 @@ void GpuCountSearch::add_closest(std::size_t offer) {
   const auto fits = [](const auto& entry) { return !entry.second.best.empty(); };
   if (std::ranges::none_of(cells, fits)) {
     std::vector<LayoutFamily> all;
-    for (const auto& [gpus, cell] : cells)
+    for (const auto& [gpus, cell] : cells) {
       std::ranges::move(space_.families_on(gpus, options_.offers[offer].cluster),
                         std::back_inserter(all));
+    }
     cells.begin()->second.best = {searches_[offer].smallest(all)};
     return;
   }

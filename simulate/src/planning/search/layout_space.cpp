@@ -127,9 +127,10 @@ void LayoutSpace::refuse_closest(const std::vector<Layout>& meshes) const {
       const auto split = best_of(family.splits, std::bind_front(check_split, std::cref(work_)));
       const auto schedule = best_of(
           family.schedules, std::bind_front(check_schedule, std::cref(work_), std::cref(pins_)));
-      if (broken.rules_held > mildest.rules_held)
+      if (broken.rules_held > mildest.rules_held) {
         std::tie(mildest, closest) =
             std::pair(broken, family.layout(split, schedule, /*sharding=*/0));
+      }
     }
   }
   if (mildest.remedy == nullptr) {
@@ -278,7 +279,7 @@ std::vector<LayoutFamily> LayoutSpace::all_families_of(const Layout& mesh) const
 std::vector<LayoutFamily> LayoutSpace::families_of(const Layout& mesh) const {
   const auto keep_sound = [](std::vector<Layout>& layouts, const auto& check) {
     std::erase_if(layouts, [&](const Layout& layout) {
-      BrokenRule broken;
+      BrokenRule broken;  // NOLINT(misc-const-correctness): `check` writes it.
       check(layout, broken);
       return broken.remedy != nullptr;
     });

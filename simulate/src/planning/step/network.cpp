@@ -107,7 +107,7 @@ Network::PlacedGroup Network::place(const Cluster& view, int size, bool may_stra
       link.bytes_per_second = topology.peak_bytes_per_second(id);
     }
   }
-  return {&view, std::move(layout), std::move(busiest)};
+  return {&view, std::make_unique<const GroupLayout>(std::move(layout)), std::move(busiest)};
 }
 
 }  // namespace twinrank::simulate

@@ -4,6 +4,7 @@
 // placed of them is priced, with its share of the links.
 
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <tuple>
@@ -80,7 +81,7 @@ class Network {
 
   struct PlacedGroup {
     const Cluster* view = nullptr;
-    std::optional<GroupLayout> layout;
+    std::unique_ptr<const GroupLayout> layout;
     std::vector<BusiestLink> busiest;
   };
 
