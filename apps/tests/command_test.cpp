@@ -212,7 +212,7 @@ TEST_F(Command, RefusesFlagsThatTheBackEndCannotTake) {
   expect_refusal("run a.h5 --backend cuda --process 1", {"--processes is missing"});
   expect_refusal("run a.h5 --backend cuda --timed-runs 0 --cluster dgx-h100",
                  {"--timed-runs is 0"});
-  for (const std::string time : {"0", "-1s", "5 days", "inf", "soon"}) {
+  for (const std::string time : {"0", "-1s", "5 fortnights", "inf", "soon"}) {
     expect_refusal("run a.h5 --backend cuda --timeout='" + time + "'", {"'" + time + "'", "30s"});
   }
 }

@@ -112,7 +112,7 @@ void write_megatron_experts(const Launch& launch, CommandLine& line) {
   if (!layout.ep_overlap) return;
   const std::string_view obstacle = obstacle_to_ep_overlap(launch);
   line.add_if(obstacle.empty(), "--overlap-moe-expert-parallel-comm");
-  if (!obstacle.empty()) line.cannot_express("ep_overlap=1 {}: it is off", obstacle);
+  if (!obstacle.empty()) line.cannot_express("ep_overlap=1 {}: the overlap is off", obstacle);
 }
 
 void write_recomputed_modules(const Launch& launch, Modules modules, CommandLine& line) {
@@ -221,7 +221,7 @@ void write_megatron_optimizer(const Launch& launch, CommandLine& line) {
   if (launch.settings.optimizer_state == OptimizerState::fp32) return;
   const std::string_view type = name_of(launch.settings.optimizer_state);
   if (launch.layout.sharding == Sharding::none) {
-    line.cannot_express("{} optimizer state with sharding=none: it is fp32", type);
+    line.cannot_express("{} optimizer state with sharding=none: the state is fp32", type);
     return;
   }
   line.add("--use-precision-aware-optimizer");

@@ -329,7 +329,7 @@ void write_megatron_model(const Launch& launch, CommandLine& line) {
   line.add("--vocab-size", model.vocabulary);
   line.add_if(!model.tied_embeddings, "--untie-embeddings-and-output-weights");
   line.add("--normalization", model.norm_bias ? "LayerNorm" : "RMSNorm");
-  if (model.post_norm) line.cannot_express("the norm after each block: it is left out");
+  if (model.post_norm) line.cannot_express("the norm after each block: that norm is left out");
   if (!model.residual_dropout) line.add("--hidden-dropout", 0);
   write_attention(launch, layers, line);
   write_positions(launch, layers, line);

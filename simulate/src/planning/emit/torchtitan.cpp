@@ -85,10 +85,10 @@ void write_torchtitan_context(const Layout& layout, CommandLine& line) {
 void write_torchtitan_experts(const Layout& layout, CommandLine& line) {
   line.add("--parallelism.expert_parallel_degree", layout.ep);
   if (const int etp = layout.ep > 1 ? 1 : layout.tp; etp != layout.etp) {
-    line.cannot_express("etp={} with tp={} and ep={}: it is {}", layout.etp, layout.tp, layout.ep,
+    line.cannot_express("etp={} with tp={} and ep={}: etp is {}", layout.etp, layout.tp, layout.ep,
                         etp);
   }
-  if (layout.ep_overlap) line.cannot_express("ep_overlap=1: it is off");
+  if (layout.ep_overlap) line.cannot_express("ep_overlap=1: the overlap is off");
 }
 
 std::string_view schedule_class(const Layout& layout) {
@@ -162,7 +162,7 @@ void write_compilation(const Launch& launch, CommandLine& line) {
 void write_torchtitan_optimizer(OptimizerState state, CommandLine& line) {
   line.add("--optimizer.implementation",
            state == OptimizerState::fp32 ? "fused" : "fused_opt_states_bf16");
-  if (state == OptimizerState::fp8) line.cannot_express("fp8 optimizer state: it is bf16");
+  if (state == OptimizerState::fp8) line.cannot_express("fp8 optimizer state: the state is bf16");
 }
 
 std::string_view checkpointing_policy(const Launch& launch, CommandLine& line) {
