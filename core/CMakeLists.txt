@@ -52,7 +52,6 @@ twinrank_library(core
   src/engine/mismatch.cpp
   src/engine/rank_queue.cpp
   src/engine/run.cpp
-  src/engine/thread_scheduler.cpp
   src/engine/workload_of_run.cpp
   src/engine/world.cpp
   src/format.cpp

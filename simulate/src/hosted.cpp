@@ -1,4 +1,4 @@
-// Runs the communication of hosted ranks on the CPU. A hosted rank is a thread that runs a program
+// Runs the communication of hosted ranks on the CPU. A hosted rank runs a program
 // in another language, such as a PyTorch script.
 
 #include "twinrank/simulate/internal/hosted.h"
@@ -20,9 +20,9 @@ class HostedRun::CommunicationOnly final : public internal::Executor {
   CpuExecutor cpu_{*supported_primitives().front(), Arithmetic::portable, /*reads=*/nullptr};
 };
 
-HostedRun::HostedRun(int world_size, std::uint64_t seed, bool is_traced)
+HostedRun::HostedRun(int world_size, bool is_traced)
     : executor_(std::make_unique<CommunicationOnly>()),
-      world_(world_size, *executor_, seed, is_traced) {}
+      world_(world_size, *executor_, is_traced) {}
 
 HostedRun::~HostedRun() = default;
 

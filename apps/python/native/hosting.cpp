@@ -1,6 +1,6 @@
-// The C++ side of `twinrank.torch`. Each rank is "hosted": it is a Python thread that runs the
-// user's PyTorch code, and hands only its communication to twinrank. A rank can also record its
-// kernels and allocations in a trace, from which time and memory are predicted.
+// The C++ side of `twinrank.torch`. Each rank is "hosted": a thread or a process runs the user's
+// PyTorch code, and hands only its communication to twinrank. A rank can also record its kernels
+// and allocations in a trace, from which time and memory are predicted.
 
 #include "bindings.h"
 #include "twinrank/simulate/internal/hosted.h"
@@ -43,9 +43,12 @@ void bind_hosted_rank(nb::module_& module) {
       .value("max", Reduction::max)
       .value("min", Reduction::min)
       .value("product", Reduction::product);
-  // Python only passes a Group back to C++, so the class has no methods.
+  // Python only passes these two back to C++, so they have no methods.
   const nb::class_<Group> group(module, "Group");
-  nb::class_<internal::Pending>(module, "Pending").def("values", &internal::Pending::values);
+  const nb::class_<internal::StreamEvent> event(module, "StreamEvent");
+  nb::class_<internal::Pending>(module, "Pending")
+      .def("end", [](const internal::Pending& self) { return self.end; })
+      .def("values", &internal::Pending::values);
   nb::class_<HostedRank>(module, "HostedRank")
       .def("locate", &HostedRank::locate)
       .def("group", &HostedRank::group)
@@ -60,19 +63,15 @@ void bind_hosted_rank(nb::module_& module) {
       .def("record_allocation", &record_allocation)
       .def("record_allocation_step", &HostedRank::record_allocation_step)
       .def("record_free", &HostedRank::record_free)
-      .def("wait", &HostedRank::wait, WithoutLock())
-      .def("peek", &HostedRank::peek, WithoutLock());
+      .def("record_wait", &HostedRank::record_wait)
+      .def("has_finished", &HostedRank::has_finished)
+      .def("mark_returned", &HostedRank::mark_returned);
 }
 
-/// Runs `body` as this rank, on the calling thread. The GIL is released while the rank waits to be
-/// scheduled, so that other ranks can run. The HostedRank that `body` gets keeps the HostedRun
-/// alive (`reference_internal`), since a user's objects can hold the HostedRank after the run.
-void host_rank(nb::pointer_and_handle<HostedRun> self, int rank, const nb::callable& body) {
-  const nb::gil_scoped_release while_waiting;
-  self.p->world().host(rank, [&](HostedRank& hosted) {
-    const nb::gil_scoped_acquire while_running;
-    body(nb::cast(&hosted, nb::rv_policy::reference_internal, self.h));
-  });
+HostedRank& rank_of(HostedRun& self, int index) { return self.world().rank(index); }
+
+std::vector<int> advance(HostedRun& self, const std::vector<int>& ranks) {
+  return self.world().advance(ranks);
 }
 
 Trace finish_trace(HostedRun& self, std::string name, std::vector<std::string> warnings) {
@@ -82,17 +81,12 @@ Trace finish_trace(HostedRun& self, std::string name, std::vector<std::string> w
 }  // namespace
 
 void bind_hosting(nb::module_& module) {
-  // Stopped does not derive from Exception, so that a script's `except Exception` cannot swallow
-  // it.
-  const nb::exception<internal::Stopped> stopped(module, "Stopped", PyExc_BaseException);
   bind_hosted_rank(module);
   nb::class_<HostedRun>(module, "HostedRun")
-      .def(nb::init</*world_size*/ int, /*seed*/ std::uint64_t, /*is_traced*/ bool>())
-      .def("host", &host_rank)
-      .def(
-          "run", [](HostedRun& self) { self.world().run(); }, WithoutLock())
-      .def("stop", [](HostedRun& self) { self.world().stop(); })
-      .def("abandon", [](HostedRun& self, int rank) { self.world().abandon(rank); })
+      .def(nb::init</*world_size*/ int, /*is_traced*/ bool>())
+      .def("rank", &rank_of, nb::rv_policy::reference_internal)
+      .def("advance", &advance, WithoutLock())
+      .def("require_done", [](HostedRun& self) { self.world().require_done(); })
       .def("finish_trace", &finish_trace);
 }
 

@@ -100,7 +100,14 @@ std::pair<std::string, std::string> estimate_report(
 void bind_tracing(nb::module_& module) {
   bind_kernels(module);
   const nb::class_<Trace> trace(module, "Trace");
-  const nb::class_<Cluster> cluster(module, "Cluster");
+  nb::class_<Gpu>(module, "Gpu")
+      .def_ro("name", &Gpu::name)
+      .def_ro("architecture", &Gpu::architecture)
+      .def_ro("multiprocessors", &Gpu::multiprocessors)
+      .def_ro("memory_bytes", &Gpu::memory_bytes);
+  nb::class_<Cluster>(module, "Cluster")
+      .def_ro("gpu", &Cluster::gpu)
+      .def_ro("gpus_per_node", &Cluster::gpus_per_node);
   module.def("load_cluster", [](const std::string& name) { return data::load_cluster(name); });
   module.def("trace_of_sizes", &trace_of_sizes, WithoutLock());
   module.def("trace_of_values", &trace_of_values, WithoutLock());

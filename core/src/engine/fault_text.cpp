@@ -50,6 +50,9 @@ std::string members_text(const Members& members) {
 }  // namespace
 
 std::string collective_text(const Step& step) {
+  // Hosted ranks meet in such a call, as they do to set up a communicator. Its name says it all.
+  const auto* sum = std::get_if<op::AllReduce>(&std::get<op::Collective>(step.operation));
+  if (sum != nullptr && sum->x.type() == TensorType{DType::int8, {0}}) return step.name;
   return fmt::format("{} {}", step.name,
                      std::visit([](const auto& op) { return arguments_text(op); },
                                 std::get<op::Collective>(step.operation)));

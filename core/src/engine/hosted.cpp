@@ -1,11 +1,12 @@
-// Hosted ranks are threads that run a program in another language, such as a PyTorch script. This
+// Hosted ranks run a program in another language, such as a PyTorch script. This
 // file queues their communication as steps on the engine's streams, and records their trace.
 
 #include "twinrank/core/internal/hosted.h"
 
+#include <ranges>
+
 #include "call.h"
 #include "ops/collective.h"
-#include "thread_scheduler.h"
 #include "trace/trace_recorder.h"
 #include "world.h"
 
@@ -15,6 +16,18 @@ namespace {
 Pending pending_on(const Group& group, std::vector<Tensor> tensors) {
   return {std::move(tensors), Call::last_step(group)};
 }
+
+/// The engine resumes a rank whenever something has changed for it. A hosted rank is resumed by its
+/// owner, so this only notes which.
+class ResumedRanks final : public Driver {
+ public:
+  void resume(int rank) override { ranks_.insert(rank); }
+  void suspend(int /*rank*/) override {}
+  std::vector<int> ranks() const { return {ranks_.begin(), ranks_.end()}; }
+
+ private:
+  std::set<int> ranks_;
+};
 
 }  // namespace
 
@@ -82,22 +95,20 @@ Pending HostedRank::exchange(const Group& group, const std::vector<std::pair<int
   return pending_on(group, group.exchange(adopted, receives, site_));
 }
 
-void HostedRank::wait(const Pending& pending) const { block_on(pending, trace::Step::Kind::wait); }
-
-void HostedRank::peek(const Pending& pending) const {
-  block_on(pending, trace::Step::Kind::untimed_wait);
+bool HostedRank::has_finished(const StreamEvent& end) const {
+  return queue_->streams().at(end.stream).finished >= end.steps;
 }
 
-// A rank can block only on its compute stream. So an empty step on that stream waits for the
-// communication call, and the rank then waits for the stream.
-void HostedRank::block_on(const Pending& pending, trace::Step::Kind kind) const {
-  if (recorder_ != nullptr) {
-    recorder_->add_wait(queue_->rank(), call_name_, site_, pending.end, kind);
-  }
+void HostedRank::mark_returned() const { queue_->mark_returned(); }
+
+// As for a kernel, the engine gets an empty step, so that it counts the steps that the trace does.
+void HostedRank::record_wait(const StreamEvent& end, bool is_timed) const {
+  using Kind = trace::Step::Kind;
+  recorder().add_wait(queue_->rank(), call_name_, site_, end,
+                      is_timed ? Kind::wait : Kind::untimed_wait);
   Call call("wait", Rank(*queue_), site_);
-  call.wait_for(pending.end);
+  call.wait_for(end);
   call.submit(op::Work{});
-  call.wait_for_compute();
 }
 
 // The engine gets an empty step in the kernel's place. A communication step waits for "the first N
@@ -125,11 +136,10 @@ trace::TraceRecorder& HostedRank::recorder() const {
   return *recorder_;
 }
 
-HostedWorld::HostedWorld(int size, Executor& executor, std::uint64_t seed, bool is_traced)
+HostedWorld::HostedWorld(int size, Executor& executor, bool is_traced)
     : recorder_(is_traced ? std::make_unique<trace::TraceRecorder>() : nullptr),
-      world_(std::make_unique<World>(size, executor, seed)),
-      scheduler_(std::make_unique<ThreadScheduler>(size)) {
-  // Switching threads is slow, so a rank keeps running until it has to wait.
+      world_(std::make_unique<World>(size, executor, /*schedule_seed=*/std::nullopt)) {
+  // The engine cannot suspend a hosted rank.
   world_->remove_lookahead_limit();
   ranks_.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
@@ -148,33 +158,15 @@ HostedWorld::HostedWorld(int size, Executor& executor, std::uint64_t seed, bool 
 
 HostedWorld::~HostedWorld() = default;
 
-void HostedWorld::host(int rank, const std::function<void(HostedRank&)>& body) {
-  try {
-    scheduler_->wait_to_start(rank);
-    body(ranks_.at(rank));
-    world_->queue(rank).mark_returned();
-    scheduler_->mark_finished(rank);
-  } catch (...) {
-    abandon(rank);
-    throw;
-  }
+std::vector<int> HostedWorld::advance(const std::vector<int>& ranks) {
+  // The rank that was activated last goes first.
+  for (const int rank : std::views::reverse(ranks)) world_->activate(rank);
+  ResumedRanks resumed;
+  world_->advance(resumed);
+  return resumed.ranks();
 }
 
-void HostedWorld::run() {
-  try {
-    world_->run(*scheduler_);
-  } catch (...) {
-    scheduler_->drain();
-    throw;
-  }
-}
-
-void HostedWorld::stop() { scheduler_->stop(); }
-
-void HostedWorld::abandon(int rank) {
-  scheduler_->stop();
-  scheduler_->mark_finished(rank);
-}
+void HostedWorld::require_done() const { world_->require_done(); }
 
 Trace HostedWorld::finish_trace(std::string name, std::vector<std::string> warnings) {
   if (!recorder_) refuse("the run was not traced, so it has no trace");

@@ -24,7 +24,7 @@ namespace {
 
 /// Enough to give the executor several compute steps of a rank at a time.
 constexpr std::int64_t kLookaheadSteps = 16;
-/// More steps than memory could hold, yet `extend_lookahead` can double it without overflow.
+/// More steps than memory could hold.
 constexpr std::int64_t kUnlimitedLookaheadSteps = std::int64_t{1} << 48;
 /// Enough ranks to balance the threads' load. With more, a wave no longer fits in the caches.
 constexpr std::int64_t kWaveRanksPerThread = 8;
@@ -76,8 +76,16 @@ Communicator& World::communicator(GroupIdentity identity) {
 }
 
 void World::run(Driver& driver) {
+  advance(driver);
+  require_done();
+}
+
+void World::advance(Driver& driver) {
   driver_ = &driver;
   while (!active_.empty() || extend_lookahead()) run_wave(take_active_ranks());
+}
+
+void World::require_done() const {
   if (!std::ranges::all_of(queues_, &RankQueue::is_done)) report_deadlock(*this);
 }
 
@@ -110,6 +118,7 @@ std::vector<int> World::take_active_ranks() {
 /// The lookahead must never cause a deadlock. So when nothing else can move, it is doubled, and the
 /// ranks that were waiting for room go on. Returns whether any rank was waiting for room.
 bool World::extend_lookahead() {
+  if (lookahead_steps_ >= kUnlimitedLookaheadSteps) return false;
   for (int rank = size() - 1; rank >= 0; --rank) {
     if (queue(rank).state() == RankQueue::State::queue_full) activate(rank);
   }

@@ -15,8 +15,8 @@
 
 namespace twinrank::internal {
 
-/// Runs the ranks' host code, one rank at a time: twinrank's own algorithms on fibers, PyTorch
-/// scripts on threads, or the recorded steps of a trace.
+/// Runs the ranks' host code, one rank at a time: twinrank's own algorithms on fibers, or the
+/// recorded steps of a trace.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -41,6 +41,15 @@ class World final : public RankHost {
   /// Returns when every rank is done. Throws Fault for a deadlock or a mismatch.
   void run(Driver& driver);
 
+  // The parts of `run`, for ranks that queue steps between the calls.
+
+  /// Something has changed that may let the rank make progress.
+  void activate(int rank);
+  /// Returns when nothing can move. Throws Fault for a mismatch.
+  void advance(Driver& driver);
+  /// Throws Fault for a deadlock, unless every rank is done.
+  void require_done() const;
+
   std::int64_t lookahead_steps() const override { return lookahead_steps_; }
   bool wants_results() const override { return executor_->wants_results(); }
   void suspend(int rank) override { driver_->suspend(rank); }
@@ -53,7 +62,6 @@ class World final : public RankHost {
   void observe(std::function<void(const Step&)> observer) { observer_ = std::move(observer); }
 
  private:
-  void activate(int rank);
   std::vector<int> take_active_ranks();
   bool extend_lookahead();
   void run_wave(std::span<const int> ranks);

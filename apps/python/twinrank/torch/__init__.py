@@ -1,4 +1,4 @@
-"""Run unmodified torch.distributed code on simulated ranks, in one process."""
+"""Run unmodified torch.distributed code on simulated ranks."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -7,9 +7,10 @@ from typing import Any
 from .._fixture import FilePath
 from .._native import InputError
 from ._fusion import fused
-from ._job import Job, Results
+from ._job import Job, Results, require_supported_torch
+from ._stand_ins import stand_in
 
-__all__ = ["Results", "fused", "run"]
+__all__ = ["Results", "fused", "run", "stand_in"]
 
 
 def _count_required_arguments(fn: Callable[..., Any]) -> int:
@@ -39,7 +40,7 @@ def run(
     per_rank: Sequence[str] = (),
     save_trace: FilePath | None = None,
 ) -> Results:
-    """Calls `fn()`, `fn(rank)` or `fn(rank, world)` on each rank, and gives what they return.
+    """Calls `fn()`, `fn(rank)` or `fn(rank, world)` on each rank's thread, and gives what they return.
 
     The default process group is ready. With a `cluster`, a preset's name or a TOML file, the
     results have an `estimate`, and `trace` names a file for its timeline. `seed` decides the order
@@ -51,4 +52,7 @@ def run(
     count = _count_required_arguments(fn)
     script = getattr(inspect.getmodule(fn), "__file__", None)
     job = Job(world, cluster, trace, seed, per_rank, script, save_trace)
-    return job.launch(lambda rank: fn(*(rank, job.world)[:count]), function=fn)
+    require_supported_torch()
+    from ._interpreter import SharedInterpreter
+
+    return SharedInterpreter(job, lambda rank: fn(*(rank, job.world)[:count]), fn).run()

@@ -1,25 +1,24 @@
 """`python -m twinrank.torch`, in place of torchrun."""
 
 import argparse
+import os
 import runpy
 import sys
-import traceback
 from collections.abc import Callable, Sequence
-from importlib.machinery import PathFinder
 from pathlib import Path
 
-from .._commands import Parser, exit_status_for
+from .._commands import Parser
+from .._estimating import Estimate
 from .._fixture import PRODUCER
-from .._native import Error, InputError
-from ._job import Job
-
-_NAME = "twinrank.torch"
-_INTERRUPTED = 130
+from .._native import InputError
+from ._job import Job, require_supported_torch
+from ._processes.preload import ReadsRankError, module_file
+from ._reports import NAME, report_of
 
 
 def _parser() -> Parser:
     parser = Parser(
-        prog=f"python -m {_NAME}",
+        prog=f"python -m {NAME}",
         description="Run a torch.distributed script on simulated ranks, in place of torchrun.",
         allow_abbrev=False,
     )
@@ -29,14 +28,15 @@ def _parser() -> Parser:
     add("--cluster", metavar="NAME", help="predict the time on this preset or TOML file")
     add("--trace", metavar="F.json", help="write the predicted timeline, for Perfetto")
     add("--save-trace", metavar="T", help="save the unpriced trace, for `twinrank estimate T`")
-    add("--seed", metavar="N", type=int, default=0, help="decides the order of the ranks' turns")
-    add(
-        "--per-rank",
-        metavar="PACKAGE",
-        action="append",
-        default=[],
-        help="an installed package whose globals the ranks must not share",
-    )
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="with cpu, no GPU is pretended")
+    add("--stand-ins", metavar="F.py", help="a file of PyTorch stand-ins for kernels that cannot run")
+    add("--threads", action="store_true", help="run the ranks as threads, and not as processes")
+    add("--seed", metavar="N", type=int, default=0, help="decides the order of the threads' turns")
+    for flag, name, meaning in (
+        ("--per-rank", "PACKAGE", "an installed package that each rank must import for itself"),
+        ("--preload", "MODULE", "a further module to import once, before the ranks are forked"),
+    ):
+        add(flag, metavar=name, action="append", default=[], help=meaning)
     add("--standalone", action="store_true", help="as for torchrun; it is always so")
     add("--nnodes", type=int, choices=[1], help="as for torchrun; give every rank with -n")
     for name in ("master-addr", "master-port", "rdzv-backend", "rdzv-endpoint", "rdzv-id"):
@@ -48,79 +48,71 @@ def _parser() -> Parser:
     return parser
 
 
-def _program(script: str, is_module: bool) -> Callable[[int], None]:
-    def run_module(_rank: int) -> None:
-        runpy.run_module(script, run_name="__main__", alter_sys=True)
-
-    def run_file(_rank: int) -> None:
-        runpy.run_path(str(path), run_name="__main__")
-
-    if is_module:
-        return run_module
+def _python_file(name: str, remedy: str) -> Path:
     # As in a process of its own, `__file__` is absolute.
-    path = Path(script).absolute()
+    path = Path(name).absolute()
     if not path.is_file():
-        raise InputError(f"{script}: there is no such file; name a Python script, or add -m")
-    sys.path[0] = str(path.resolve().parent)
-    return run_file
+        raise InputError(f"{name}: there is no such file; {remedy}")
+    return path
 
 
-def _module_file(name: str) -> str | None:
-    """The file that `python -m name` runs, found without importing the module's packages."""
-    folders = None
-    for part in (*name.split("."), "__main__"):
-        spec = PathFinder.find_spec(part, folders)
-        if spec is None:
-            return None
-        if spec.submodule_search_locations is None:
-            return spec.origin
-        folders = list(spec.submodule_search_locations)
-    return None
+def _program(flags: argparse.Namespace) -> Callable[[], None]:
+    """What each rank runs."""
+    stand_ins = flags.stand_ins and _python_file(flags.stand_ins, "name a Python file")
+    path = None if flags.module else _python_file(flags.script, "name a Python script, or add -m")
+    if path is not None:
+        sys.path[0] = str(path.resolve().parent)
+
+    def run() -> None:
+        if stand_ins:
+            runpy.run_path(str(stand_ins))
+        if path is None:
+            runpy.run_module(flags.script, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(str(path), run_name="__main__")
+
+    return run
 
 
-def _print_traceback(error: BaseException) -> None:
-    """From the script's first frame on."""
-    frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_name != "<module>":
-        frames = frames.tb_next
-    traceback.print_exception(type(error), error, frames)
+def _launch(flags: argparse.Namespace) -> Estimate | None:
+    script = module_file(flags.script, ["__main__"]) if flags.module else flags.script
+    job = Job(
+        flags.world,
+        flags.cluster,
+        flags.trace,
+        flags.seed,
+        flags.per_rank,
+        script,
+        flags.save_trace,
+        pretends_gpu=flags.device == "cuda",
+    )
+    sys.argv = [flags.script, *flags.arguments]
+    program = _program(flags)
+    require_supported_torch()
+    from ._interpreter import SharedInterpreter
+    from ._processes.launch import ForkedRanks, why_processes_do_not_fit
 
-
-def _report(error: BaseException) -> int:
-    notes = getattr(error, "__notes__", [])
-    if isinstance(error, SystemExit):
-        print(f"{_NAME}: the script exited with {error.code!r}.", *notes, file=sys.stderr)
-    elif notes or not isinstance(error, Error):
-        _print_traceback(error)
-    else:
-        print(f"{_NAME}: {error}", file=sys.stderr)
-        return exit_status_for(error)
-    return 1
+    if not flags.threads:
+        if (obstacle := why_processes_do_not_fit(job.world)) is None:
+            return ForkedRanks(job, program).run(script, flags.preload)
+        print(f"{NAME}: {obstacle}, so the ranks are threads.", file=sys.stderr)
+    return SharedInterpreter(job, lambda _rank: program()).run().estimate
 
 
 def main(words: Sequence[str]) -> int:
     try:
-        flags = _parser().parse_args(words)
-    except InputError as error:
-        return _report(error)
-    try:
-        script = _module_file(flags.script) if flags.module else flags.script
-        job = Job(
-            flags.world,
-            flags.cluster,
-            flags.trace,
-            flags.seed,
-            flags.per_rank,
-            script,
-            flags.save_trace,
-        )
-        sys.argv = [flags.script, *flags.arguments]
-        estimate = job.launch(_program(flags.script, flags.module)).estimate
-    except KeyboardInterrupt as error:
-        print(f"{_NAME}: interrupted.", *getattr(error, "__notes__", []), file=sys.stderr)
-        return _INTERRUPTED
-    except (Exception, SystemExit) as error:
-        return _report(error)
+        estimate = _launch(_parser().parse_args(words))
+    except ReadsRankError as error:
+        # An import cannot be undone, so the command starts again without it.
+        print(f"{NAME}: {error.package} reads its rank when it is imported, so each rank imports it.", file=sys.stderr, flush=True)
+        options = sys.orig_argv[1 : sys.orig_argv.index("-m")] if "-m" in sys.orig_argv else []
+        again = [*options, "-m", NAME, "--per-rank", error.package, *words]
+        os.execv(sys.executable, [sys.executable, *again])
+    except (Exception, SystemExit, KeyboardInterrupt) as error:
+        report = report_of(error)
+        sys.stdout.flush()
+        print(report.text, file=sys.stderr)
+        return report.status
     if estimate is not None:
         print(estimate)
     return 0

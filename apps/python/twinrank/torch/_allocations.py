@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from .._native import HostedRank
 from ._kernels import TRACE_DTYPES
+from ._simulator.messages import Link
 
 
 @dataclass
@@ -15,7 +15,7 @@ class _Allocation:
     dtype: Any
     size_bytes: int
     is_freed: bool = False
-    #: Its number in the trace, once it has been recorded.
+    #: How many were recorded before it, once it has been recorded.
     number: int | None = None
 
 
@@ -27,8 +27,9 @@ class Allocations:
     between two such calls, as a fused region's temporaries do, never reaches the trace.
     """
 
-    def __init__(self, native: HostedRank) -> None:
-        self._native = native
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._recorded = 0
         #: By the storage's id. The weak reference must be kept for its callback to be called.
         self._live: dict[int, tuple[weakref.ref[Any], _Allocation]] = {}
         self._made: list[_Allocation] = []
@@ -54,14 +55,16 @@ class Allocations:
         """Writes the changes as of the next step, and says whether any was an allocation."""
         while self._freed:
             if (number := self._freed.pop().number) is not None:
-                self._native.record_free(number)
+                self._link.tell("record_free", number)
         made, self._made = [each for each in self._made if not each.is_freed], []
         for allocation in made:
             dtype = allocation.dtype
             if dtype not in TRACE_DTYPES or allocation.size_bytes % dtype.itemsize:
                 dtype = torch.uint8
             elements = allocation.size_bytes // dtype.itemsize
-            allocation.number = self._native.record_allocation(TRACE_DTYPES[dtype], elements)
+            self._link.tell("record_allocation", TRACE_DTYPES[dtype], elements)
+            allocation.number = self._recorded
+            self._recorded += 1
         return bool(made)
 
     def _free(self, key: int) -> None:

@@ -5,13 +5,17 @@ Like NCCL, the simulator sees only a type and a count.
 
 import ctypes
 from collections.abc import Sequence
+from pickle import PickleBuffer
 from typing import Any
 
 import torch
 
-from .._native import Array, InputError
+from .._native import InputError
+from ._hazards import span_bytes
 from ._kernels import TRACE_DTYPES
-from ._private import awaited, is_wrapper, unrecorded, unsupported
+from ._patching import unsupported
+from ._private import awaited, is_wrapper, unobserved
+from ._simulator.messages import Payload
 
 #: The types that the simulator can add. Any other moves as bytes, as FP8 does.
 _ELEMENTS = {dtype: dtype for dtype, name in TRACE_DTYPES.items() if "float8" not in name} | {
@@ -45,9 +49,7 @@ def _bytes_of(flat: Any) -> memoryview:
 
 
 def _require_storage(tensor: Any) -> None:
-    strides = zip(tensor.shape, tensor.stride(), strict=True)
-    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in strides)
-    if tensor.numel() > 0 and tensor.untyped_storage().nbytes() < (last + 1) * tensor.itemsize:
+    if tensor.numel() > 0 and tensor.untyped_storage().nbytes() < span_bytes(tensor)[1]:
         raise InputError(
             f"the storage of a buffer of shape {list(tensor.shape)} has been freed; "
             "keep it until the call has been waited for"
@@ -70,30 +72,41 @@ class Buffer:
     """Tensors of one type, end to end."""
 
     def __init__(self, tensors: Sequence[Any]) -> None:
-        self._tensors = [_plain(tensor) for tensor in tensors]
-        self.dtype = self._tensors[0].dtype
-        for tensor in self._tensors:
+        self.tensors = [_plain(tensor) for tensor in tensors]
+        self.dtype = self.tensors[0].dtype
+        for tensor in self.tensors:
             if tensor.dtype != self.dtype:
                 raise InputError(f"a list has {self.dtype} and {tensor.dtype}; use one type")
         element = _ELEMENTS.get(self.dtype, torch.uint8)
         self.element_name = str(element).removeprefix("torch.")
         #: In the simulator's elements, of which a tensor's element may take several.
-        self.counts: list[int] = [tensor.nbytes // element.itemsize for tensor in self._tensors]
+        self.counts: list[int] = [tensor.nbytes // element.itemsize for tensor in self.tensors]
         self.count = sum(self.counts)
+        self._flats: list[Any] = []
 
-    def read(self, rows: int | None = None) -> Array:
-        """A copy, as one vector or as equal `rows`."""
-        flats = [each if _is_flat(each) else _flattened(each) for each in self._tensors]
+    def read(self, rows: int | None = None) -> Payload:
+        """As one vector or as equal `rows`."""
+        # The payload may point into these.
+        self._flats = flats = [each if _is_flat(each) else _flattened(each) for each in self.tensors]
         data = (
             _bytes_of(flats[0]) if len(flats) == 1 else memoryview(b"".join(map(_bytes_of, flats)))
         )
         shape = [self.count] if rows is None else [rows, self.count // rows]
-        return Array(self.element_name, shape, data)
+        return Payload(self.element_name, shape, PickleBuffer(data))
 
-    def write(self, array: Array) -> None:
+    def pin_storage(self) -> None:
+        """NCCL has the tensors' addresses, so giving one new `data` does not redirect the call."""
+        with unobserved():
+            self.tensors = [tensor.detach() for tensor in self.tensors]
+
+    def scaled(self, factor: Any) -> "Buffer":
+        with unobserved():
+            return Buffer([(tensor.detach() * factor).to(self.dtype) for tensor in self.tensors])
+
+    def write(self, data: memoryview) -> None:
         """Behind autograd's back, as a real collective writes."""
-        data, start = array.data.data, 0
-        for tensor in self._tensors:
+        start = 0
+        for tensor in self.tensors:
             part, start = data[start : start + tensor.nbytes], start + tensor.nbytes
             if _is_flat(tensor):
                 _bytes_of(tensor)[:] = part
@@ -103,13 +116,13 @@ class Buffer:
 
 def _flattened(tensor: Any) -> Any:
     _require_storage(tensor)
-    with unrecorded():
+    with unobserved():
         return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
 def _write_strided(tensor: Any, data: memoryview) -> None:
     _require_storage(tensor)
-    with unrecorded(), torch.inference_mode(tensor.is_inference()):
+    with unobserved(), torch.inference_mode(tensor.is_inference()):
         flat = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
         _bytes_of(flat)[:] = data
         tensor.data.copy_(flat)

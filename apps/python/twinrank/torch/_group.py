@@ -1,18 +1,26 @@
 """A process group that hands each call to the simulator. Peers and roots are indices in it."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pickle import PickleBuffer
 from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 
-from .._native import Array, InputError, Pending, Reduction
+from .._native import InputError, Reduction
 from ._buffers import Buffer, can_be_added
-from ._private import GroupBase, unsupported
-from ._rank import Channel, Rank, Work
+from ._nccl import UNSAFE_SEND, Communicators, message_of, require_contiguous
+from ._patching import unsupported
+from ._private import GroupBase, premultiplier
+from ._rank import Channel, Rank
+from ._simulator.messages import Payload
+from ._sites import lines_of_direct_call
+from ._work import Work
 
 Tensors = Sequence[Any]
+#: A send or a receive: the peer, the tensor and the tag.
+Transfer = tuple[int, Any, int]
 
 _REDUCTIONS = {
     "SUM": Reduction.sum,
@@ -23,10 +31,11 @@ _REDUCTIONS = {
 }
 
 
-def _reduction(options: Any, buffer: Buffer) -> Reduction:
-    """`options` may be a call's options, a ReduceOp, or None for a sum."""
-    operator = getattr(options, "reduceOp", options)
-    name = "SUM" if operator is None else getattr(operator, "op", operator).name
+def _operator_name(operator: Any) -> str:
+    return "SUM" if operator is None else str(getattr(operator, "op", operator).name)
+
+
+def _reduction(name: str, buffer: Buffer) -> Reduction:
     if name not in _REDUCTIONS:
         unsupported(f"ReduceOp.{name}", f"use one of {', '.join(_REDUCTIONS)}")
     if not can_be_added(buffer.dtype):
@@ -75,21 +84,70 @@ def _split_counts(role: str, tensor: Any, splits: Sequence[int], parts: int) -> 
 
 class SimulatedGroup(GroupBase):
     def __init__(
-        self, rank: Rank, index: int, members: Sequence[int], name: str, description: str
+        self,
+        rank: Rank,
+        members: Sequence[int],
+        name: str,
+        description: str,
+        make_communicators: Callable[..., Communicators] | None,
     ) -> None:
-        super().__init__(index, len(members), name, description)
-        self._rank, self._native = rank, rank.native
-        self._members = members
+        """Without communicators, it has gloo's tags, and copies its buffers at each call."""
+        super().__init__(members.index(rank.index), len(members), name, description)
+        self._rank, self._members = rank, members
         self._label = "world" if description == "default_pg" else name
         self._channel = rank.open_channel(self._label, members)
-        self._group = self._channel.group
         self._tagged = {0: self._channel}
         self._batched: deque[Work] = deque()
+        self._nccl = None
+        if make_communicators is not None:
+            self._nccl = make_communicators(rank, self._label, members, self._channel)
+        self.has_nccl = self._nccl is not None
 
-    def _work(self, pending: Pending, destination: Buffer | None, tensors: Tensors) -> Work:
-        work = Work(self._rank, self._channel, pending, [destination] if destination else [])
-        work.tensors = list(tensors)
-        return work
+    def declare_replica(self, call: str, digests: dict[str, int], key: Any) -> None:
+        self._rank.begin_call(call)
+        self._rank.link.tell("declare_replica", self._channel.number, self._rank.site, digests, key)
+
+    def _nccl_for(self, tensors: Tensors) -> Communicators | None:
+        return self._nccl if self._nccl is not None and self._nccl.takes(tensors) else None
+
+    def _begin(self, method: str, contiguous: Tensors = ()) -> None:
+        """`contiguous` are the tensors that NCCL uses in place. It copies those in a list."""
+        self._rank.begin_call(method)
+        if contiguous and self._nccl_for(contiguous):
+            require_contiguous(self._rank.site.call, contiguous)
+
+    def _claim(self, source: Buffer | None, result: Buffer | None) -> bool:
+        """Readies the group's next collective, and says whether it is NCCL's."""
+        sources, results = ([buffer] if buffer else [] for buffer in (source, result))
+        nccl = self._nccl_for([each for buffer in sources + results for each in buffer.tensors])
+        if nccl is not None:
+            nccl.connect()
+            self._rank.claim(self._channel, sources, results)
+        return nccl is not None
+
+    def _post(
+        self, is_nccl: bool, result: Buffer | None, tensors: Tensors, *call: Any
+    ) -> Work:
+        self._rank.post(self._channel, call, [result] if result else [])
+        return Work(self._rank, self._channel, is_nccl, tensors)
+
+    def _post_reduction(
+        self, x: Buffer, result: Buffer | None, tensors: Tensors, opts: Any, *root: int | None
+    ) -> Work:
+        """An all-reduce or a reduce if it has a `root` argument, and else a reduce-scatter."""
+        # `opts` may be a call's options, a ReduceOp, or None for a sum.
+        operator = getattr(opts, "reduceOp", opts)
+        name = _operator_name(operator)
+        is_premultiplied = name == "PREMUL_SUM" and self.has_nccl
+        reduction = _reduction("SUM" if is_premultiplied else name, x)
+        is_nccl = self._claim(x, result)
+        # A reduce's root often has a line of its own.
+        if is_nccl and root in ((), (None,)) and (lines := lines_of_direct_call()):
+            self._rank.link.tell("declare_reduction", self._channel.number, self._rank.site, lines)
+        if is_premultiplied:
+            x = x.scaled(premultiplier(operator))
+        call = ("all_reduce", x.read()) if root else ("reduce_scatter", x.read(self.size()))
+        return self._post(is_nccl, result, tensors, *call, reduction, *root)
 
     def _require_one_each(self, call: str, tensors: Tensors) -> None:
         if len(tensors) != self.size():
@@ -101,27 +159,25 @@ class SimulatedGroup(GroupBase):
     # Reductions.
 
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
-        self._rank.begin_call("all_reduce")
         tensors = _listed(tensors)
+        self._begin("all_reduce", tensors)
         x = Buffer(tensors)
-        pending = self._native.all_reduce(self._group, x.read(), _reduction(opts, x), None)
-        return self._work(pending, x, tensors)
+        return self._post_reduction(x, x, tensors, opts, None)
 
     allreduce_coalesced = allreduce
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
-        self._rank.begin_call("reduce")
+        self._begin("reduce", tensors)
         return self._reduce(tensors, tensors, opts, _root(opts))
 
     def _reduce(self, results: Tensors, sources: Tensors, opts: Any, root: int) -> Work:
         x, result = Buffer(sources), Buffer(results) if root == self.rank() else None
         if result is not None:
             _require_fit("reduce_scatter", result, x, x.count)
-        pending = self._native.all_reduce(self._group, x.read(), _reduction(opts, x), root)
-        return self._work(pending, result, results)
+        return self._post_reduction(x, result, results, opts, root)
 
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
-        self._rank.begin_call("reduce_scatter")
+        self._begin("reduce_scatter", outputs)
         (parts,) = inputs
         self._require_one_each("reduce_scatter", parts)
         if len({part.numel() for part in parts}) == 1:
@@ -129,7 +185,7 @@ class SimulatedGroup(GroupBase):
         return [self._reduce(outputs, [part], opts, root) for root, part in enumerate(parts)][-1]
 
     def reduce_scatter_single(self, output: Any, source: Any, opts: Any = None) -> Work:
-        self._rank.begin_call("reduce_scatter_tensor")
+        self._begin("reduce_scatter_tensor", [output, source])
         return self._reduce_scatter([output], [source], opts)
 
     def reduce_scatter_single_coalesced(
@@ -148,16 +204,15 @@ class SimulatedGroup(GroupBase):
                 f"pad to {x.count + -x.count % self.size()}"
             )
         _require_fit("reduce_scatter", result, x, x.count // self.size())
-        pending = self._native.reduce_scatter(self._group, x.read(self.size()), _reduction(opts, x))
-        return self._work(pending, result, outputs)
+        return self._post_reduction(x, result, outputs, opts)
 
     def barrier(self, opts: Any = None) -> Work:
         """As in NCCL it is a tiny all-reduce, here of a type that is unlikely to match a user's."""
         self._rank.begin_call("barrier")
-        token = Array("int8", [1], memoryview(bytes(1)))
-        return self._work(
-            self._native.all_reduce(self._group, token, Reduction.sum, None), None, []
-        )
+        token = Payload("int8", [1], PickleBuffer(bytes(1)))
+        work = self._post(self._claim(None, None), None, [], "all_reduce", token, Reduction.sum, None)
+        work.is_barrier = True
+        return work
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         self.barrier().wait()
@@ -165,19 +220,20 @@ class SimulatedGroup(GroupBase):
     # Collectives that only move data.
 
     def broadcast(self, tensors: Any, opts: Any = None) -> Work:
-        self._rank.begin_call("broadcast")
         tensors = _listed(tensors)
+        self._begin("broadcast", tensors)
         return self._broadcast(tensors, tensors, _root(opts))
 
     def _broadcast(self, results: Tensors, sources: Tensors, root: int) -> Work:
         x, result = Buffer(sources), Buffer(results)
         _require_fit("all_gather", result, x, x.count)
-        pending = self._native.broadcast(self._group, x.read(), root)
-        is_unchanged = root == self.rank() and results is sources
-        return self._work(pending, None if is_unchanged else result, results)
+        is_root = root == self.rank()
+        written = None if is_root and results is sources else result
+        is_nccl = self._claim(x if is_root else None, written)
+        return self._post(is_nccl, written, results, "broadcast", x.read(), root)
 
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        self._rank.begin_call("all_gather")
+        self._begin("all_gather", inputs)
         (parts,) = outputs
         self._require_one_each("all_gather", parts)
         if len({part.numel() for part in parts}) == 1:
@@ -195,7 +251,7 @@ class SimulatedGroup(GroupBase):
         return self._all_gather([part for parts in outputs for part in parts], inputs)
 
     def all_gather_single(self, output: Any, source: Any, opts: Any = None) -> Work:
-        self._rank.begin_call("all_gather_into_tensor")
+        self._begin("all_gather_into_tensor", [output, source])
         return self._all_gather([output], [source])
 
     def all_gather_single_coalesced(
@@ -209,16 +265,16 @@ class SimulatedGroup(GroupBase):
     def _all_gather(self, outputs: Tensors, inputs: Tensors) -> Work:
         x, result = Buffer(inputs), Buffer(outputs)
         _require_fit("all_gather", result, x, x.count * self.size())
-        return self._work(self._native.all_gather(self._group, x.read()), result, outputs)
+        return self._post(self._claim(x, result), result, outputs, "all_gather", x.read())
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        self._rank.begin_call("all_to_all")
+        self._begin("all_to_all", [*outputs, *inputs])
         self._require_one_each("all_to_all", outputs)
         self._require_one_each("all_to_all", inputs)
         x, result = Buffer(inputs), Buffer(outputs)
         _require_fit("all_to_all", result, x, result.count)
-        pending = self._native.all_to_all(self._group, x.read(), x.counts, result.counts)
-        return self._work(pending, result, outputs)
+        is_nccl = self._claim(x, result)
+        return self._post(is_nccl, result, outputs, "all_to_all", x.read(), x.counts, result.counts)
 
     def all_to_all_single(
         self,
@@ -228,13 +284,13 @@ class SimulatedGroup(GroupBase):
         input_splits: Sequence[int] | None,
         opts: Any = None,
     ) -> Work:
-        self._rank.begin_call("all_to_all_single")
+        self._begin("all_to_all_single", [output, source])
         x, result = Buffer([source]), Buffer([output])
         _require_fit("all_to_all_single", result, x, result.count)
         sent = _split_counts("input", source, _sizes(input_splits), self.size())
         received = _split_counts("output", output, _sizes(output_splits), self.size())
-        pending = self._native.all_to_all(self._group, x.read(), sent, received)
-        return self._work(pending, result, [output])
+        is_nccl = self._claim(x, result)
+        return self._post(is_nccl, result, [output], "all_to_all", x.read(), sent, received)
 
     alltoall_base = all_to_all_single
 
@@ -245,26 +301,20 @@ class SimulatedGroup(GroupBase):
         parts = outputs[0] if _root(opts) == self.rank() else []
         if parts:
             self._require_one_each("gather", parts)
-        return self._exchange([(_root(opts), inputs[0])], list(enumerate(parts)))
+        return self._exchange_as_group([(_root(opts), inputs[0])], list(enumerate(parts)))
 
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
         self._rank.begin_call("scatter")
         parts = inputs[0] if _root(opts) == self.rank() else []
         if parts:
             self._require_one_each("scatter", parts)
-        return self._exchange(list(enumerate(parts)), [(_root(opts), outputs[0])])
+        return self._exchange_as_group(list(enumerate(parts)), [(_root(opts), outputs[0])])
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        if self._batched:
-            return self._batched.popleft()
-        self._rank.begin_call("send")
-        return self._exchange([(peer, tensor) for tensor in tensors], [], tag)
+        return self._transfer("send", tensors, peer, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        if self._batched:
-            return self._batched.popleft()
-        self._rank.begin_call("recv")
-        return self._exchange([], [(peer, tensor) for tensor in tensors], tag)
+        return self._transfer("recv", tensors, peer, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> NoReturn:
         unsupported("recv without src", "name the sender, as NCCL demands")
@@ -272,29 +322,66 @@ class SimulatedGroup(GroupBase):
     def begin_batch(self, operations: Sequence[Any]) -> None:
         """Posts the whole batch. The sends and receives that torch makes next fetch handles."""
         self._rank.begin_call("batch_isend_irecv")
-        by_tag: dict[int, tuple[list[tuple[int, Any]], list[tuple[int, Any]]]] = {}
-        for each in operations:
-            sends, receives = by_tag.setdefault(each.tag, ([], []))
-            (sends if each.op is dist.isend else receives).append((each.group_peer, each.tensor))
-        works = {tag: self._exchange(*messages, tag) for tag, messages in by_tag.items()}
-        self._batched = deque(works[each.tag] for each in operations)
+        nccl = self._nccl_for([each.tensor for each in operations])
+        if nccl is not None:
+            nccl.connect()
+        tags = [0 if nccl else each.tag for each in operations]
+        by_tag: dict[int, tuple[list[tuple[int, Any]], ...]] = {tag: ([], []) for tag in tags}
+        for tag, each in zip(tags, operations, strict=True):
+            is_send = each.op.__name__ == "isend"
+            by_tag[tag][not is_send].append((each.group_peer, each.tensor))
+            if nccl is not None:
+                self._declare(self._channel, is_send, (each.group_peer, each.tensor, each.tag))
+        works = {
+            tag: self._exchange(self._channel_for(tag), sends, receives, nccl is not None)
+            for tag, (sends, receives) in by_tag.items()
+        }
+        self._batched = deque(works[tag] for tag in tags)
+
+    def _transfer(self, method: str, tensors: Tensors, peer: int, tag: int) -> Work:
+        if self._batched:
+            return self._batched.popleft()
+        self._rank.begin_call(method)
+        # The simulator reports a peer that is outside the group.
+        nccl = self._nccl_for(tensors) if 0 <= peer < self.size() else None
+        channel, index = nccl.for_peer(peer) if nccl else (self._channel_for(tag), peer)
+        for tensor in tensors if nccl else ():
+            self._declare(channel, method == "send", (peer, tensor, tag))
+        messages = [(index, tensor) for tensor in tensors]
+        sends, receives = (messages, []) if method == "send" else ([], messages)
+        return self._exchange(channel, sends, receives, nccl is not None)
+
+    def _declare(self, channel: Channel, is_send: bool, transfer: Transfer) -> None:
+        (peer, tensor, tag), site = transfer, self._rank.site
+        if 0 <= peer < self.size():
+            message = message_of(site.call, self._members[peer], tag, tensor)
+            self._rank.link.tell("declare_message", channel.number, site, is_send, message)
+
+    def _exchange_as_group(
+        self, sends: Sequence[tuple[int, Any]], receives: Sequence[tuple[int, Any]]
+    ) -> Work:
+        nccl = self._nccl_for([tensor for _, tensor in (*sends, *receives)])
+        if nccl is not None:
+            nccl.connect()
+        return self._exchange(self._channel, sends, receives, nccl is not None)
 
     def _exchange(
-        self, sends: Sequence[tuple[int, Any]], receives: Sequence[tuple[int, Any]], tag: int = 0
+        self,
+        channel: Channel,
+        sends: Sequence[tuple[int, Any]],
+        receives: Sequence[tuple[int, Any]],
+        is_nccl: bool,
     ) -> Work:
-        channel = self._channel_for(tag)
-        results = [Buffer([tensor]) for _, tensor in receives]
-        pending = self._native.exchange(
-            channel.group,
-            [(peer, Buffer([tensor]).read()) for peer, tensor in sends],
-            [
-                (peer, x.element_name, x.count)
-                for (peer, _), x in zip(receives, results, strict=True)
-            ],
-        )
-        work = Work(self._rank, channel, pending, results)
-        work.tensors = [tensor for _, tensor in receives]
-        return work
+        sources, results = ([Buffer([x]) for _, x in messages] for messages in (sends, receives))
+        if is_nccl:
+            self._rank.claim(channel, sources, results)
+        sent = [(peer, x.read()) for (peer, _), x in zip(sends, sources, strict=True)]
+        expected = [
+            (peer, x.element_name, x.count) for (peer, _), x in zip(receives, results, strict=True)
+        ]
+        note = UNSAFE_SEND if is_nccl and not receives else ""
+        self._rank.post(channel, ("exchange", sent, expected), results, note)
+        return Work(self._rank, channel, is_nccl, [tensor for _, tensor in receives])
 
     def _channel_for(self, tag: int) -> Channel:
         if tag not in self._tagged:

@@ -12,21 +12,15 @@ from typing import Any
 
 import torch
 
-from .._native import (
-    Attention,
-    Convolution,
-    Elementwise,
-    Fused,
-    Gather,
-    Gemm,
-    Scatter,
-    TensorType,
-    all_dtypes,
-    working_floats,
-)
+from .._native import all_dtypes, working_floats
+from ._private import Operator
+from ._simulator.messages import Native
 
-MathKernel = Gemm | Attention | Convolution
-Kernel = MathKernel | Elementwise | Gather | Scatter | Fused
+
+def _native(kind: str, *arguments: Any) -> Native:
+    """Lists and shapes become tuples, so that equal kernels are made only once."""
+    listed = (tuple(each) if isinstance(each, list | torch.Size) else each for each in arguments)
+    return Native(kind, tuple(listed))
 
 
 def _names(text: str) -> frozenset[str]:
@@ -41,7 +35,8 @@ _MOST_AXES = 8
 
 #: For each GEMM, the position of its left operand among the arguments. The right one follows it.
 _GEMMS = {"mm": 0, "bmm": 0, "addmm": 1, "addmm_": 1, "baddbmm": 1, "baddbmm_": 1, "addbmm": 1}
-_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+#: The fused kernels of the CPU and of CUDA start so, forward and backward.
+_ATTENTION = tuple(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn"))
 #: These operators launch no kernel, though they are not views.
 _HOST_ONLY = _names(
     "empty empty_like empty_strided new_empty new_empty_strided _unsafe_view _local_scalar_dense "
@@ -63,11 +58,15 @@ _OVERWRITING = _names(
 class Call:
     """One call of an operator, and the dense CPU tensors among its arguments and results."""
 
-    name: str
+    operator: Operator
     args: Sequence[Any]
     kwargs: dict[str, Any]
     inputs: list[Any]
     outputs: list[Any]
+
+    @property
+    def name(self) -> str:
+        return self.operator.name
 
     def launches_kernel(self) -> bool:
         return self.name not in _HOST_ONLY and any(x.numel() for x in self.outputs or self.inputs)
@@ -84,15 +83,15 @@ def _distinct_bytes(tensor: Any) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _tensor_type(dtype: Any, shape: tuple[int, ...]) -> TensorType:
+def _tensor_type(dtype: Any, shape: tuple[int, ...]) -> Native:
     if dtype not in TRACE_DTYPES:
         dtype, shape = torch.uint8, (*shape, dtype.itemsize)
-    return TensorType(
+    return _native("TensorType", 
         TRACE_DTYPES[dtype], shape if len(shape) <= _MOST_AXES else [math.prod(shape)]
     )
 
 
-def _types_of(tensors: Sequence[Any]) -> list[TensorType]:
+def _types_of(tensors: Sequence[Any]) -> list[Native]:
     return [_tensor_type(tensor.dtype, _distinct_shape(tensor)) for tensor in tensors]
 
 
@@ -101,24 +100,21 @@ def _math_dtype(call: Call) -> str:
     return name if name in _WORKING_FLOATS else "float32"
 
 
-def _gemm(call: Call) -> Gemm | None:
+def _gemm(call: Call) -> Native | None:
     a, b = call.args[_GEMMS[call.name] : _GEMMS[call.name] + 2]
     count, m, n, k = math.prod(a.shape[:-2]), a.shape[-2], b.shape[-1], a.shape[-1]
-    return Gemm(_math_dtype(call), count, m, n, k) if all((count, m, n, k)) else None
+    return _native("Gemm", _math_dtype(call), count, m, n, k) if all((count, m, n, k)) else None
 
 
-def _attention(call: Call) -> Attention | None:
-    # The backward operator takes the output's gradient first, and more arguments before the mask.
-    is_backward = call.name != _ATTENTION
-    q, k = call.args[1:3] if is_backward else call.args[:2]
-    causal_at = 7 if is_backward else 4
-    is_causal = call.args[causal_at] if len(call.args) > causal_at else call.kwargs.get("is_causal")
+def _attention(call: Call) -> Native | None:
+    given = call.operator.by_name(call.args, call.kwargs)
+    q, k, is_backward = given["query"], given["key"], call.name.endswith("backward")
     if not (q.numel() and k.shape[2]):
         return None
-    return Attention(_math_dtype(call), q.shape, k.shape, bool(is_causal), is_backward)
+    return _native("Attention", _math_dtype(call), q.shape, k.shape, bool(given["is_causal"]), is_backward)
 
 
-def _convolution(call: Call) -> Convolution:
+def _convolution(call: Call) -> Native:
     if call.name == "convolution":
         x, weight, y = call.args[0], call.args[1], call.outputs[0]
         is_transposed, passes = call.args[6], 1
@@ -128,10 +124,10 @@ def _convolution(call: Call) -> Convolution:
         is_transposed, passes = call.args[7], sum(call.args[10][:2])
     activation = x if is_transposed else y
     inputs, outputs = _types_of(call.inputs), _types_of(call.outputs)
-    return Convolution(_math_dtype(call), activation.shape, weight.shape, passes, inputs, outputs)
+    return _native("Convolution", _math_dtype(call), activation.shape, weight.shape, passes, inputs, outputs)
 
 
-def _math_kernel(call: Call) -> MathKernel | None:
+def _math_kernel(call: Call) -> Native | None:
     """None for any other operator, and for a GEMM or attention that has nothing to multiply."""
     if not call.inputs:
         return None
@@ -142,24 +138,24 @@ def _math_kernel(call: Call) -> MathKernel | None:
     return _convolution(call) if call.name in ("convolution", "convolution_backward") else None
 
 
-def kernel_of(call: Call) -> Kernel:
+def kernel_of(call: Call) -> Native:
     if (kernel := _math_kernel(call)) is not None:
         return kernel
     inputs, outputs = _types_of(call.inputs), _types_of(call.outputs)
     if call.name in _GATHERS:
-        return Gather(inputs[1:], outputs)
+        return _native("Gather", inputs[1:], outputs)
     if call.name in _SCATTERS:
-        return Scatter(inputs[1:], outputs)
-    return Elementwise(inputs[1:] if call.name in _OVERWRITING else inputs, outputs)
+        return _native("Scatter", inputs[1:], outputs)
+    return _native("Elementwise", inputs[1:] if call.name in _OVERWRITING else inputs, outputs)
 
 
 class FusedRegion:
     """Collects calls into one kernel, which reads outside tensors once and writes what survives."""
 
     def __init__(self) -> None:
-        self._parts: list[MathKernel] = []
+        self._parts: list[Native] = []
         #: By address and size, so that a tensor that is read twice counts once.
-        self._inputs: dict[tuple[int, int], TensorType] = {}
+        self._inputs: dict[tuple[int, int], Native] = {}
         #: By storage. A temporary drops out of this when it is freed.
         self._written_bytes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
@@ -174,6 +170,6 @@ class FusedRegion:
             written = self._written_bytes.get(storage, 0) + _distinct_bytes(tensor)
             self._written_bytes[storage] = min(written, storage.nbytes())
 
-    def kernel(self) -> Fused:
-        outputs = [TensorType("uint8", [size]) for size in self._written_bytes.values()]
-        return Fused(self._parts, list(self._inputs.values()), outputs)
+    def kernel(self) -> Native:
+        outputs = [_native("TensorType", "uint8", [size]) for size in self._written_bytes.values()]
+        return _native("Fused", self._parts, list(self._inputs.values()), outputs)

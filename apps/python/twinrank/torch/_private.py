@@ -1,63 +1,96 @@
-"""Every private name of torch that this package uses.
+"""The private names of torch that groups and dispatch modes use.
 
-Check each of them before changing TESTED_TORCH.
+The pretended GPU has its own, in _gpu/. Check both before changing the versions in _job.py.
 """
 
 import contextlib
 import functools
-import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, Protocol
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 
-from .._native import InputError
-from ._job import MOST_RANKS
-from ._settings import Setting, attribute, patched
+from ._patching import Patches, unsupported
 
 _c10d = dist.distributed_c10d
 _dispatch = torch.utils._python_dispatch
-_run_numbers = itertools.count()
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 #: The file of the functions that users call, such as all_reduce.
 FRONT_END_FILE: str = _c10d.__file__
-#: While it is entered, a rank's operations are not priced.
-unrecorded = torch._C._DisableTorchDispatch
+#: The files that only pass such a call on.
+PASSING_FILES = (FRONT_END_FILE, "/c10d_logger.py", "/overrides.py", "/_device.py")
+#: These operators take a tensor only for its size, type or storage.
+_VALUELESS = frozenset(
+    "empty_like zeros_like ones_like full_like rand_like randn_like randint_like new_empty "
+    "new_empty_strided new_zeros new_ones new_full record_stream is_same_size is_pinned set_ "
+    "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk is_set_to "
+    "_has_compatible_shallow_copy_type".split()
+)
 
 
-class Host(Protocol):
-    """The rank whose turn it is."""
-
-    index: int
-    world_size: int
-
-    def make_group(self, members: Sequence[int], name: str, description: str) -> Any: ...
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """No mode sees the operations inside, so they are not priced, checked or moved to a GPU."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        yield
 
 
-def unsupported(what: str, remedy: str) -> NoReturn:
-    raise NotImplementedError(f"twinrank.torch does not support {what}; {remedy}")
+class Operator:
+    """What an operator's schema says."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        #: As in "aten::add".
+        self.qualified_name: str = function._schema.name
+        library, _, self.name = self.qualified_name.partition("::")
+        self.is_view = bool(function.is_view or torch.Tag.inplace_view in function.tags)
+        self.is_communication = "c10d" in library
+        self.is_random = torch.Tag.nondeterministic_seeded in function.tags
+        self.touches_values = self.name not in _VALUELESS
+        self._arguments = function._schema.arguments
+        self._written = [
+            (position, argument.name)
+            for position, argument in enumerate(self._arguments)
+            if argument.alias_info is not None and argument.alias_info.is_write
+        ]
+
+    def written(self, args: Any, kwargs: Any) -> list[Any]:
+        return [args[at] if at < len(args) else kwargs.get(name) for at, name in self._written]
+
+    def by_name(self, args: Any, kwargs: Any) -> dict[str, Any]:
+        """Every argument, with the defaults filled in."""
+        defaults = {argument.name: argument.default_value for argument in self._arguments}
+        return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
+
+
+describe = functools.cache(Operator)
 
 
 class DispatchMode(_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defined]
     """Calls `observe` for each operation on plain tensors."""
 
+    supports_higher_order_operators = True
+
     def observe(self, operation: Any, args: Any, kwargs: Any) -> Any:
         raise NotImplementedError
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # A wrapper such as DTensor goes first, and comes back here with its local tensors.
-        if any(issubclass(kind, torch._subclasses.FakeTensor) for kind in types) or _is_faking():
+        is_fake = any(issubclass(kind, torch._subclasses.FakeTensor) for kind in types)
+        if is_fake or _is_faking() or not isinstance(func, torch._ops.OpOverload):
             return func(*args, **(kwargs or {}))
+        # A wrapper such as DTensor goes first, and comes back here with its local tensors.
         if any(map(is_wrapper, types)):
             return NotImplemented
         # Inference mode skips the step that turns `linear` or attention into what is priced.
         if _is_composite(func):
             with self:
                 return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
-        return self.observe(func, args, kwargs or {})
+        with torch._C.DisableTorchFunction():
+            return self.observe(func, args, kwargs or {})
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -84,9 +117,34 @@ def _is_faking() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
-def qualified_name(operation: Any) -> str:
-    """As in "aten::add"."""
-    return str(operation._schema.name)
+def insert_below_other_modes(mode: DispatchMode) -> None:
+    """The modes that are open must stay on top, for their `with` blocks to close them."""
+    with _dispatch._disable_current_modes():
+        _dispatch._push_mode(mode)
+
+
+def remove_lowest_mode(mode: DispatchMode) -> None:
+    above = [_dispatch._pop_mode() for _ in range(torch._C._len_torch_dispatch_stack())]
+    for each in reversed(above):
+        if each is not mode:
+            _dispatch._push_mode(each)
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether some order of its axes is contiguous."""
+    if tensor.is_contiguous():
+        return True
+    expected = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def premultiplier(reduce_op: Any) -> Any:
+    """The factor of a ReduceOp.PREMUL_SUM."""
+    return reduce_op.__getstate__()[1]
 
 
 def awaited(tensor: Any) -> Any:
@@ -100,145 +158,46 @@ def is_wrapper(kind: Any) -> bool:
     return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
 
 
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def defer_to_end_of_backward(action: Callable[[], None]) -> bool:
     """False if no backward pass is under way."""
-    if torch._C._current_graph_task_id() == -1:
+    if not is_in_backward():
         return False
     torch.autograd.Variable._execution_engine.queue_callback(action)
     return True
 
 
-def _loaded_attribute(module: str, name: str) -> Setting:
-    """Of a module that is too slow to import just in case."""
-
-    def write(value: Any) -> None:
-        if module in sys.modules:
-            setattr(sys.modules[module], name, value)
-
-    return Setting(lambda: getattr(sys.modules.get(module), name, None), write, lambda *_: None)
+def find_tagged_group(tag: str, members: Sequence[int]) -> tuple[Any, Any] | None:
+    """The group and its store."""
+    group = _c10d._find_pg_by_ranks_and_tag(tag, list(members))
+    return (group, _c10d._world.pg_map[group][1]) if group else None
 
 
-def settings() -> list[Setting]:
-    """What torch keeps once a process."""
-    tables = (
-        *("_pg_map", "_pg_names", "_pg_group_ranks", "_pg_backend_config"),
-        *("_tags_to_pg", "_pg_to_tag"),
-    )
-    mode_flags = (
-        "_is_in_torch_dispatch_mode",
-        "_is_in_non_infra_torch_dispatch_mode",
-        "_is_in_any_mode_without_ignore_compile_internals",
-    )
-    return [
-        *(attribute(_c10d, name, dict) for name in tables),
-        attribute(_c10d, "_group_count", int),
-        attribute(_c10d, "_backend"),
-        attribute(_c10d, "_default_pg_init_method"),
-        attribute(_c10d._world, "_default_pg", lambda: None),
-        attribute(_c10d._world, "_pg_coalesce_state", dict),
-        attribute(_c10d._world, "_comms", list),
-        *(attribute(_dispatch, name, bool) for name in mode_flags),
-        _loaded_attribute("torch.distributed.tensor._random", "_rng_tracker"),
-    ]
+def register_group(group: Any, backend: str, store: Any, name: str, tag: str | None) -> None:
+    world = _c10d._world
+    world.pg_map[group], world.pg_names[group] = (backend, store), name
+    world.pg_backend_config[group] = str(dist.BackendConfig(backend))
+    world.pg_to_tag[group] = f"user:{tag}" if tag else f"ptd:{name}"
+    for each in (world.pg_to_tag[group], *([] if tag else [""])):
+        world.tags_to_pg.setdefault(each, []).append(group)
+    torch._C._distributed_c10d._register_process_group(name, group)
 
 
-def _create_group(
-    host: Host, members: Sequence[int], backend: str, store: Any, name: str, options: dict[str, Any]
-) -> tuple[Any, Any]:
-    tag = options.get("pg_tag")
-    if tag and (existing := _c10d._find_pg_by_ranks_and_tag(tag, list(members))):
-        return existing, _c10d._world.pg_map[existing][1]
-    if host.index not in members:
-        return dist.GroupMember.NON_GROUP_MEMBER, None
-    group = host.make_group(members, name, options.get("group_desc") or "undefined")
-    own_store = dist.PrefixStore(f"{name}/", store)
-    _c10d._register_pg_in_world(
-        group,
-        backend_name=backend,
-        store=own_store,
-        group_name=name,
-        backend_config=str(dist.BackendConfig(backend)),
-        pg_tag=f"user:{tag}" if tag else None,
-        add_to_default_tag=not tag,
-    )
-    return group, own_store
-
-
-def _check_identity(host: Host, rank: int, world_size: int) -> None:
-    if (rank, world_size) != (host.index, host.world_size):
-        raise InputError(
-            f"init_process_group was given rank {rank} of {world_size}, but this is rank "
-            f"{host.index} of {host.world_size}; pass those, or leave them out"
-        )
-
-
-def _group_hooks(current: Callable[[], Host]) -> dict[str, Any]:
-    store = dist.HashStore()
-    check_batch = _c10d._check_p2p_op_list
-
-    def rendezvous(_url: str, rank: int, world_size: int, **_: Any) -> Iterator[Any]:
-        host = current()
-        size = host.world_size if world_size == -1 else world_size
-        yield store, host.index if rank == -1 else rank, size
-
-    def create(
-        size: int,
-        rank: int,
-        members: list[int],
-        backend: str,
-        store: Any,
-        name: str,
-        **options: Any,
-    ) -> tuple[Any, Any]:
-        host = current()
-        if dist.is_initialized():
-            return _create_group(host, members or range(size), backend, store, name, options)
-        if backend != dist.Backend.MPI:
-            _check_identity(host, rank, size)
-        return _create_group(host, range(host.world_size), backend, store, name, options)
-
-    # Users may have imported batch_isend_irecv by name, but it always calls this first.
-    def begin_batch(operations: list[Any]) -> None:
-        check_batch(operations)
-        group = operations[0].group or dist.group.WORLD
-        if group != dist.GroupMember.NON_GROUP_MEMBER:
-            group.begin_batch(operations)
-
-    return {
-        "rendezvous": rendezvous,
-        "_new_process_group_helper": create,
-        "_check_p2p_op_list": begin_batch,
-        "_is_barrier_after_init": lambda: 0,
-        # The original warns where torch has no NCCL.
-        "_get_default_timeout": lambda _backend: dist.default_pg_timeout,
-    }
-
-
-def _mesh_constructor(current: Callable[[], Host]) -> Callable[..., None]:
-    """DTensor caches plans by mesh, and they hold a rank's place in it. So ranks' meshes differ."""
-    construct = dist.DeviceMesh.__init__
-    # The caches outlive a run.
-    run_number = next(_run_numbers)
-
-    def construct_for_rank(mesh: Any, *args: Any, **kwargs: Any) -> None:
-        construct(mesh, *args, **kwargs)
-        mesh._thread_id, mesh._hash = run_number * MOST_RANKS + current().index, None
-
-    return construct_for_rank
-
-
-@contextlib.contextmanager
-def redirected(current: Callable[[], Host]) -> Iterator[None]:
-    """Makes torch.distributed create simulated groups, whichever back end is asked for."""
-    isolate_threads = torch._C._distributed_c10d._set_thread_isolation_mode
-    with contextlib.ExitStack() as stack:
-        for name, hook in _group_hooks(current).items():
-            stack.enter_context(patched(_c10d, name, hook))
-        stack.enter_context(patched(dist.DeviceMesh, "__init__", _mesh_constructor(current)))
-        # Functional collectives find groups by name, in a table that this keeps for each thread.
-        isolate_threads(True)
-        stack.callback(isolate_threads, False)
-        yield
+def redirect_groups(
+    patches: Patches,
+    rendezvous: Callable[..., Any],
+    create_group: Callable[..., Any],
+    begin_batch: Callable[..., None],
+) -> None:
+    patches.set(_c10d, "rendezvous", rendezvous)
+    patches.set(_c10d, "_new_process_group_helper", create_group)
+    patches.wrap(_c10d, "_check_p2p_op_list", begin_batch)
+    patches.set(_c10d, "_is_barrier_after_init", lambda: 0)
+    # The original warns where torch has no NCCL.
+    patches.set(_c10d, "_get_default_timeout", lambda _backend: dist.default_pg_timeout)
 
 
 class GroupBase(dist.ProcessGroup):  # type: ignore[misc]
@@ -274,5 +233,12 @@ class GroupBase(dist.ProcessGroup):  # type: ignore[misc]
     def _start_coalescing(self, _device: Any) -> NoReturn:
         unsupported("_coalescing_manager with a device", "leave it out, or use batch_isend_irecv")
 
-    def _get_backend(self, _device: Any) -> NoReturn:
-        unsupported("_get_backend", "a simulated group has no NCCL or gloo object inside")
+    @property
+    def _device_types(self) -> list[Any]:
+        return [torch.device("cpu")]
+
+    def _get_backend(self, _device: Any) -> Any:
+        """A simulated group has no NCCL or gloo object inside, but torch asks what that can do."""
+        return SimpleNamespace(
+            supports_coalescing=False, supports_splitting=False, name=self.getBackendName
+        )

@@ -6,150 +6,171 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-import torch.distributed as dist
-
-from .._native import Group, HostedRank, Pending, Stopped
 from ._buffers import Buffer
-from ._private import defer_to_end_of_backward, unsupported
+from ._hazards import Hazards
+from ._patching import unsupported
+from ._private import insert_below_other_modes, remove_lowest_mode
 from ._recorder import Recorder
+from ._simulator.messages import Link, Site, Stopped, Wait
 from ._sites import find_site
+from ._streams import Clock, Streams, merge
+from ._watcher import Watcher
 
 
 class Channel:
     """A group's stream. Its calls end in order, so a wait for one is a wait for those before it."""
 
-    def __init__(self, group: Group) -> None:
-        self.group = group
-        self._posted = 0
-        self._undelivered: deque[tuple[Pending, Sequence[Buffer]]] = deque()
-        #: The last call, until the rank has waited for it.
-        self.unawaited: Pending | None = None
+    def __init__(self, number: int) -> None:
+        self.number = number
+        #: Counts of its calls. One that has been delivered may not have been waited for.
+        self.posted = self.awaited = 0
+        #: For each call that has not been delivered, where its results go.
+        self.destinations: deque[Sequence[Buffer]] = deque()
+        #: Whether it has had a call under NCCL's rules.
+        self.is_on_gpu = False
+        #: What its last call comes after, and that call.
+        self.clock: Clock = {}
 
-    def add(self, pending: Pending, destinations: Sequence[Buffer]) -> int:
-        """Gives the number of calls so far."""
-        self._undelivered.append((pending, destinations))
-        self.unawaited = pending
-        self._posted += 1
-        return self._posted
-
-    def deliver(self, calls: int | None = None) -> None:
-        """Copies out the results of the first `calls`, or of all."""
-        later = 0 if calls is None else self._posted - calls
-        while len(self._undelivered) > later:
-            pending, destinations = self._undelivered.popleft()
-            if destinations:
-                for destination, value in zip(destinations, pending.values(), strict=True):
-                    destination.write(value)
+    @property
+    def delivered(self) -> int:
+        return self.posted - len(self.destinations)
 
 
 class Rank:
     def __init__(
-        self, native: HostedRank, recorder: Recorder | None, on_resuming: Callable[[], None]
+        self, index: int, world_size: int, link: Link, is_traced: bool, streams: Streams
     ) -> None:
-        self.native = native
+        self.index, self.world_size, self.link, self.streams = index, world_size, link, streams
+        self.recorder = Recorder(link) if is_traced else None
+        self.hazards = Hazards(index, streams, link.fail)
+        self.watcher = Watcher(self.hazards)
+        #: Of the call that the rank is making.
+        self.site = Site("", "", 0)
+        self.calls_posted = 0
         #: Whatever it raises from then on is a consequence.
         self.was_stopped = False
-        self._recorder = recorder
-        self._on_resuming = on_resuming
+        #: What must be done once every call has finished, such as completing a future.
+        self.after_synchronize: dict[Any, Callable[[], object]] = {}
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._channels: list[Channel] = []
-        self._has_ended = False
+        self._is_watching = self._has_ended = False
+
+    def start_watching(self) -> None:
+        """A program that uses neither NCCL nor a GPU is spared the time that this costs."""
+        if not self._is_watching and threading.get_ident() == self._thread:
+            self._is_watching = True
+            insert_below_other_modes(self.watcher)
 
     def begin_call(self, method: str) -> None:
         self._require_turn()
-        self.native.locate(*find_site(method))
+        self.site = find_site(method)
 
     def open_channel(self, name: str, members: Sequence[int]) -> Channel:
-        self._channels.append(Channel(self.native.group(name, members)))
+        self.link.tell("open_channel", self.site, name, tuple(members))
+        self._channels.append(Channel(len(self._channels)))
         return self._channels[-1]
 
-    def block(self, pending: Pending, is_timed: bool) -> None:
-        """Other ranks run meanwhile."""
+    def post(
+        self, channel: Channel, call: Sequence[Any], results: Sequence[Buffer], note: str = ""
+    ) -> None:
+        """`call` is a method of the native rank, and its arguments after the group."""
+        self.link.post(channel.number, self.site, note, *call)
+        channel.destinations.append(results)
+        channel.posted += 1
+        self.calls_posted += 1
+
+    def claim(self, channel: Channel, sources: Sequence[Buffer], results: Sequence[Buffer]) -> None:
+        """Under NCCL's rules, the channel's next call has these buffers until it is waited for."""
+        uses = [(tensor, False) for buffer in sources for tensor in buffer.tensors]
+        uses += [(tensor, True) for buffer in results for tensor in buffer.tensors]
+        for tensor, is_result in uses:
+            earlier = self.hazards.check_call(self.site, tensor, is_result, channel.number)
+            if earlier > channel.delivered:
+                self.wait(channel, earlier, is_timed=False)
+        for tensor, is_result in uses:
+            self.hazards.add(tensor, channel.number, channel.posted + 1, is_result, self.site)
+        for buffer in results:
+            buffer.pin_storage()
+        channel.is_on_gpu = True
+        channel.clock = {**channel.clock, channel.number: channel.posted + 1}
+        merge(channel.clock, self.streams.current.clock)
+
+    def wait(self, channel: Channel, calls: int, is_timed: bool, note: str = "") -> None:
+        """Until the channel's first `calls` have been delivered. Other ranks run meanwhile."""
         self._require_turn()
-        if self._recorder is not None:
-            self._recorder.name_next_step("wait")
-        try:
-            (self.native.wait if is_timed else self.native.peek)(pending)
-        except Stopped:
-            self.was_stopped = True
-            raise
-        finally:
-            self._on_resuming()
+        if self.recorder is not None:
+            self.recorder.record_wait(channel.number, calls, is_timed)
+        self._deliver(channel, Wait(channel.number, calls, note=note))
+        if is_timed:
+            channel.awaited = max(channel.awaited, calls)
+
+    def poll(self, channel: Channel, calls: int) -> bool:
+        """Whether the calls can finish before this rank does anything more."""
+        self._require_turn()
+        return self._deliver(channel, Wait(channel.number, calls, is_poll=True))
+
+    def learn(self, knower: Clock, finished: Clock) -> None:
+        """The host or a stream now comes after those calls."""
+        merge(knower, finished)
+        if self.hazards.is_any_in_flight:
+            self.hazards.forget_finished()
+
+    def release_received_sends(self) -> None:
+        """After a barrier, a program may know that its sends have arrived without waiting."""
+        for number in sorted(self.hazards.channels_only_read()):
+            channel = self._channels[number]
+            if self.poll(channel, channel.posted):
+                self.learn(self.streams.host, {number: channel.posted})
+
+    def synchronize(self) -> None:
+        """As torch.cuda.synchronize does."""
+        if (os.getpid(), threading.get_ident()) != (self._process, self._thread):
+            return
+        place = find_site("").place
+        note = f"torch.cuda.synchronize at {place} waits for every call that its rank has posted."
+        self._finish([channel for channel in self._channels if channel.is_on_gpu], note)
 
     def finish_calls(self) -> None:
         """A GPU carries out even the calls that nobody waits for."""
-        for channel in self._channels:
-            if channel.unawaited is not None:
-                self.block(channel.unawaited, is_timed=True)
-                channel.deliver()
+        self._finish(list(self._channels), note="")
 
     def end(self) -> None:
+        if self._is_watching:
+            remove_lowest_mode(self.watcher)
         self._has_ended = True
         self._channels.clear()
+
+    def _finish(self, channels: Sequence[Channel], note: str) -> None:
+        for channel in channels:
+            if channel.awaited < channel.posted:
+                self.wait(channel, channel.posted, is_timed=True, note=note)
+            merge(self.streams.host, channel.clock)
+        self.hazards.forget_finished()
+        for action in list(self.after_synchronize.values()):
+            action()
+
+    def _deliver(self, channel: Channel, wait: Wait) -> bool:
+        if channel.delivered >= wait.calls:
+            return True
+        try:
+            results = self.link.block(wait)
+        except Stopped:
+            self.was_stopped = True
+            raise
+        for values in results or ():
+            # A call that has no destination still has a result, such as a barrier's.
+            for destination, value in zip(channel.destinations.popleft(), values, strict=False):
+                destination.write(memoryview(value))
+        return results is not None
 
     def _require_turn(self) -> None:
         if self._has_ended:
             unsupported("using a group after its run", "wait for calls before the rank returns")
         if os.getpid() != self._process:
-            unsupported("communication from a child process", "use twinrank.torch.run")
+            unsupported("communication from a child process", "make the call in the rank itself")
         if threading.get_ident() != self._thread:
             unsupported("communication from a second thread", "use async_op on the rank's own")
         if self.was_stopped:
             raise Stopped
-        if self._recorder is not None:
-            self._recorder.end_kernel()
-
-
-class Work(dist.Work):  # type: ignore[misc]
-    """The handle of a call. Its results are copied out at `wait`."""
-
-    def __init__(
-        self, rank: Rank, channel: Channel, pending: Pending, destinations: Sequence[Buffer]
-    ) -> None:
-        super().__init__()
-        self.tensors: list[Any] = []
-        self._rank, self._channel = rank, channel
-        self._pending: Pending | None = pending
-        self._calls = channel.add(pending, destinations)
-
-    def wait(self, timeout: Any = None) -> bool:
-        """No time passes in a simulated wait, so it cannot time out."""
-        if self._pending is not None:
-            self._await(is_timed=True)
-            if self._channel.unawaited is self._pending:
-                self._channel.unawaited = None
-            self._pending = None
-        return True
-
-    def is_completed(self) -> bool:
-        """It waits, since a rank that polled would never give the others a turn."""
-        return self.wait()
-
-    def is_success(self) -> bool:
-        return self.wait()
-
-    def result(self) -> list[Any]:
-        self.wait()
-        return self.tensors
-
-    def get_future(self) -> Any:
-        """A finished one, since torch would block on it without giving the others a turn.
-
-        DDP only needs its gradients at the end of the backward pass, so the wait is timed there.
-        """
-        if self._pending is not None and defer_to_end_of_backward(self._wait_quietly):
-            self._await(is_timed=False)
-        else:
-            self.wait()
-        future = torch.futures.Future()
-        future.set_result(self.tensors)
-        return future
-
-    def _wait_quietly(self) -> None:
-        self.wait()
-
-    def _await(self, is_timed: bool) -> None:
-        assert self._pending is not None
-        self._rank.block(self._pending, is_timed)
-        self._channel.deliver(self._calls)
+        if self.recorder is not None:
+            self.recorder.end_kernel()

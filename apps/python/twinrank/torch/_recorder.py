@@ -4,44 +4,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
-from .._native import HostedRank
 from ._allocations import Allocations
 from ._kernels import Call, FusedRegion, kernel_of
-from ._private import DispatchMode, qualified_name
+from ._private import DispatchMode, describe
+from ._simulator.messages import Link, Site
 from ._sites import find_site
+from ._watcher import tensors_in
 
 
-def _tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        if value.layout == torch.strided and value.is_cpu:
-            yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors_in(item)
+def _site_named(name: str) -> Site:
+    return find_site(name)._replace(call=name)
 
 
 class Recorder(DispatchMode):
-    def __init__(self, native: HostedRank) -> None:
+    def __init__(self, link: Link) -> None:
         super().__init__()
-        self.unfused_operations = 0
-        self._native = native
-        self._allocations = Allocations(native)
+        self._link = link
+        self._allocations = Allocations(link)
         self._open_regions = 0
         self._region: FusedRegion | None = None
 
     def observe(self, operation: Any, args: Any, kwargs: Any) -> Any:
         result = operation(*args, **kwargs)
-        library, _, name = qualified_name(operation).partition("::")
-        if operation.is_view or torch.Tag.inplace_view in operation.tags:
+        operator = describe(operation)
+        if operator.is_view:
             return result
-        inputs, outputs = list(_tensors_in([*args, *kwargs.values()])), list(_tensors_in(result))
+        inputs, outputs = list(tensors_in([*args, *kwargs.values()])), list(tensors_in(result))
         for tensor in inputs + outputs:
             self._allocations.see(tensor)
-        call = Call(name, args, kwargs, inputs, outputs)
+        call = Call(operator, args, kwargs, inputs, outputs)
         # The process group records communication itself.
-        launches_kernel = "c10d" not in library and call.launches_kernel()
+        launches_kernel = not operator.is_communication and call.launches_kernel()
         if not self._open_regions:
             self._record(call, launches_kernel)
         elif launches_kernel:
@@ -52,16 +45,12 @@ class Recorder(DispatchMode):
     def _record(self, call: Call, launches_kernel: bool) -> None:
         has_allocated = self._allocations.record()
         if launches_kernel:
-            self.unfused_operations += 1
-            self.name_next_step(call.name)
-            self._native.record_kernel(kernel_of(call))
+            self._link.tell("record_kernel", _site_named(call.name), kernel_of(call), False)
         elif has_allocated:
-            _, file, line = find_site(call.name)
-            self._native.record_allocation_step(call.name, file, line)
+            self._link.tell("record_allocation_step", _site_named(call.name))
 
-    def name_next_step(self, name: str) -> None:
-        _, file, line = find_site(name)
-        self._native.locate(name, file, line)
+    def record_wait(self, channel: int, calls: int, is_timed: bool) -> None:
+        self._link.tell("record_wait", _site_named("wait"), channel, calls, is_timed)
 
     @contextmanager
     def region(self) -> Iterator[None]:
@@ -78,5 +67,4 @@ class Recorder(DispatchMode):
         region, self._region = self._region, None
         if region is not None:
             self._allocations.record()
-            self.name_next_step("fused region")
-            self._native.record_kernel(region.kernel())
+            self._link.tell("record_kernel", _site_named("fused region"), region.kernel(), True)

@@ -3,37 +3,63 @@
 import contextlib
 import functools
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
 import torch
 
-from ._private import FRONT_END_FILE
+from ._installed import is_installed
+from ._private import FRONT_END_FILE, PASSING_FILES
+from ._simulator.messages import Site
 
-_NOT_THE_USERS = (
-    f"{Path(torch.__file__).parent}/",
-    f"{Path(__file__).parent}/",
-    contextlib.__file__,
-    "<frozen",
-)
+_THIS_PACKAGE = f"{Path(__file__).parent}/"
+_NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", _THIS_PACKAGE, contextlib.__file__, "<frozen")
 
 
 @functools.cache
-def _is_users(file: str) -> bool:
+def _is_callers(file: str) -> bool:
+    """Whether it is the user's or a framework's, and not torch's."""
     is_decorator = Path(file).name in ("typing_extensions.py", "warnings.py", "_py_warnings.py")
     return not is_decorator and not file.startswith(_NOT_THE_USERS)
-
-
-def find_site(method: str, frame: FrameType | None = None) -> tuple[str, str, int]:
-    """The call's name, file and line. It is named `method` if torch's own C++ made it."""
-    frame = frame or sys._getframe(1)
-    while frame.f_back is not None and not _is_users(frame.f_code.co_filename):
-        if frame.f_code.co_filename == FRONT_END_FILE:
-            method = frame.f_code.co_name
-        frame = frame.f_back
-    return method, _printable(frame.f_code.co_filename), frame.f_lineno
 
 
 @functools.cache
 def _printable(file: str) -> str:
     return file.encode(errors="backslashreplace").decode()
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _own_lines(frame: FrameType) -> Iterator[str]:
+    for each in _outwards(frame):
+        file = each.f_code.co_filename
+        if _is_callers(file) and not is_installed(file):
+            yield f"{_printable(file).rpartition('/')[2]}:{each.f_lineno}"
+
+
+def find_site(method: str, frame: FrameType | None = None) -> Site:
+    """The call is named `method` if torch's own C++ made it."""
+    frame = frame or sys._getframe(1)
+    while frame.f_back is not None and not _is_callers(frame.f_code.co_filename):
+        if frame.f_code.co_filename == FRONT_END_FILE:
+            method = frame.f_code.co_name
+        frame = frame.f_back
+    file = frame.f_code.co_filename
+    caller = next(_own_lines(frame), "") if is_installed(file) else ""
+    return Site(method, _printable(file), frame.f_lineno, caller)
+
+
+def lines_of_direct_call() -> list[str] | None:
+    """The user's own lines that led to this call, or None if DDP, FSDP or the like made it."""
+    for frame in _outwards(sys._getframe(1)):
+        file = frame.f_code.co_filename
+        if _is_callers(file):
+            return list(_own_lines(frame))
+        if file.startswith(_NOT_THE_USERS[0]) and not file.endswith(PASSING_FILES):
+            break
+    return None

@@ -1,9 +1,9 @@
 #pragma once
 
-// Hosted ranks are threads that run a program in another language, such as a PyTorch script. They
-// compute their own values, and pass only their communication to the engine, which matches, checks
-// and runs it as it does for twinrank's own algorithms. They can also record a trace, from which
-// their time is predicted.
+// Hosted ranks run a program in another language, such as a PyTorch script, on threads or processes
+// that their owner schedules. They compute their own values, and pass only their communication to
+// the engine, which matches, checks and runs it as it does for twinrank's own algorithms. They can
+// also record a trace, from which their time is predicted. Nothing here blocks.
 
 #include <cstdint>
 #include <functional>
@@ -15,7 +15,6 @@
 #include <utility>
 #include <vector>
 
-#include "twinrank/core/error.h"
 #include "twinrank/core/internal/executor.h"
 #include "twinrank/core/internal/trace/program.h"
 #include "twinrank/core/rank.h"
@@ -27,14 +26,7 @@ class TraceRecorder;
 
 namespace twinrank::internal {
 
-class ThreadScheduler;
 class World;
-
-/// Thrown inside a rank to end it, after another rank has failed or `stop` was called.
-class Stopped : public Error {
- public:
-  Stopped() : Error("the run was stopped") {}
-};
 
 /// The future result of a communication call, like PyTorch's `Work`.
 struct Pending {
@@ -42,13 +34,12 @@ struct Pending {
   /// The end of this call on the group's stream, by which the group's earlier calls have ended too.
   StreamEvent end;
 
-  /// Valid only after the rank has waited for this call, or for a later one on the same group.
+  /// Valid only once the call has finished.
   std::vector<Array> values() const;
 };
 
-/// One rank's handle to the engine. Only that rank's thread may use it, and only `wait` and `peek`
-/// yield to other ranks. Peers and roots are indices in the group, and results have the same shapes
-/// as those of the Group class.
+/// One rank's handle to the engine. Peers and roots are indices in the group, and results have the
+/// same shapes as those of the Group class.
 class HostedRank {
  public:
   /// Owns the function and file names that steps point to.
@@ -75,15 +66,16 @@ class HostedRank {
   Pending exchange(const Group& group, const std::vector<std::pair<int, Array>>& sends,
                    const std::vector<Receive>& receives) const;
 
-  /// Blocks until the call has finished. In the trace, the rank's later kernels wait for it too.
-  void wait(const Pending& pending) const;
-  /// Blocks like `wait`, but delays nothing in the trace. Use it where the simulation needs the
-  /// values now, although a run on GPUs would have gone on without waiting.
-  void peek(const Pending& pending) const;
+  bool has_finished(const StreamEvent& end) const;
+  /// The rank's program is over, and it queues nothing more.
+  void mark_returned() const;
 
   // These describe, for the trace, the work that the rank does itself. The run must be traced.
 
   void record_kernel(trace::Kernel kernel) const;
+  /// The rank's later kernels wait for the call. An untimed wait delays nothing: use it where the
+  /// simulation needs the values now, although a run on GPUs would have gone on without them.
+  void record_wait(const StreamEvent& end, bool is_timed) const;
   /// The memory is held from the next recorded step on. Returns the number that `record_free`
   /// takes.
   trace::Index record_allocation(DType dtype, std::int64_t elements) const;
@@ -95,7 +87,6 @@ class HostedRank {
   const char* interned(std::string_view name);
   trace::TraceRecorder& recorder() const;
   Tensor adopt(const Array& x) const;
-  void block_on(const Pending& pending, trace::Step::Kind kind) const;
 
   RankQueue* queue_;
   Names* names_;
@@ -104,35 +95,30 @@ class HostedRank {
   Site site_;
 };
 
-/// One run of hosted ranks, which lets their threads run one at a time.
+/// One run of hosted ranks. Only one thread may use it at a time.
 class HostedWorld {
  public:
-  /// The executor must ignore compute steps. The seed decides the order in which ranks run.
-  HostedWorld(int size, Executor& executor, std::uint64_t seed, bool is_traced);
+  /// The executor must ignore compute steps.
+  HostedWorld(int size, Executor& executor, bool is_traced);
   ~HostedWorld();
   HostedWorld(const HostedWorld&) = delete;
   HostedWorld& operator=(const HostedWorld&) = delete;
 
-  /// Call it on each rank's own thread. It runs `body` whenever that rank is scheduled. If `body`
-  /// throws, the whole run stops.
-  void host(int rank, const std::function<void(HostedRank&)>& body);
-  /// Call it on a further thread. It schedules the ranks, and returns once every call of `host` has
-  /// ended. Throws Fault for a deadlock or a mismatch.
-  void run();
-  /// Any thread may call it. Each rank is resumed once more, and its `wait` throws Stopped.
-  void stop();
-  /// Stops the run because this rank will never call `host`.
-  void abandon(int rank);
+  HostedRank& rank(int index) { return ranks_.at(index); }
+  /// Runs all the communication that can run, now that `ranks` have queued more. Returns the ranks
+  /// whose calls may have finished, in ascending order. Throws Fault for a mismatch.
+  std::vector<int> advance(const std::vector<int>& ranks);
+  /// For when no rank can queue more. Throws Fault for a deadlock.
+  void require_done() const;
 
-  /// The trace of a traced run, after `run` has returned or thrown. After a Fault it ends where
-  /// each rank was blocked, and diagnosing it finds the same fault.
+  /// The trace of a traced run. After a Fault it ends where each rank was blocked, and diagnosing
+  /// it finds the same fault.
   Trace finish_trace(std::string name, std::vector<std::string> warnings);
 
  private:
   HostedRank::Names names_;
   std::unique_ptr<trace::TraceRecorder> recorder_;
   std::unique_ptr<World> world_;
-  std::unique_ptr<ThreadScheduler> scheduler_;
   std::vector<HostedRank> ranks_;
 };
 

@@ -1,18 +1,17 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 
 #include "twinrank/core/internal/hosted.h"
 
 namespace twinrank::simulate {
 
-/// A world of hosted ranks, which are threads that run a program in another language, such as a
+/// A world of hosted ranks, which run a program in another language, such as a
 /// PyTorch script. They compute their own values, and their communication runs on the CPU. The
 /// Python bindings use this class.
 class HostedRun {
  public:
-  HostedRun(int world_size, std::uint64_t seed, bool is_traced);
+  HostedRun(int world_size, bool is_traced);
   ~HostedRun();
   HostedRun(const HostedRun&) = delete;
   HostedRun& operator=(const HostedRun&) = delete;

@@ -2,25 +2,16 @@
 
 import importlib
 import inspect
-import site
 import sys
-import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any
 
-from ._globals import Namespace, plain_function
-from ._settings import Setting, attribute
+from .._installed import is_installed
+from .globals import Namespace, plain_function
+from .settings import Setting, attribute
 
-_INSTALLED = tuple(
-    f"{folder}/"
-    for folder in (
-        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-    )
-)
 _NEVER_THE_USERS = frozenset({"torch", "twinrank", "numpy", *sys.stdlib_module_names})
 
 
@@ -37,18 +28,14 @@ def _is_users(name: str, module: Any, per_rank: frozenset[str]) -> bool:
     # An extension module cannot be loaded twice.
     if not isinstance(place, str) or Path(place).suffix in (".so", ".pyd"):
         return False
-    return package in per_rank or not _is_installed(place)
-
-
-def _is_installed(place: str) -> bool:
-    return place.startswith(_INSTALLED) or "-packages/" in place
+    return package in per_rank or not is_installed(place)
 
 
 def is_users_frame(frame: FrameType) -> bool:
     package = _package(frame.f_globals.get("__name__"))
     if package in _NEVER_THE_USERS:
         return False
-    return not _is_installed(frame.f_code.co_filename)
+    return not is_installed(frame.f_code.co_filename)
 
 
 class _Imports:

@@ -8,11 +8,13 @@ import os
 import random
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+from .._patching import set_variable
 
 
 class Setting(NamedTuple):
@@ -31,37 +33,12 @@ def attribute(owner: Any, name: str, fresh: Callable[[], Any] | None = None) -> 
     )
 
 
-@contextlib.contextmanager
-def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
-
-
-@contextlib.contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for name, value in variables.items():
-            stack.callback(_set_variable, name, os.environ.get(name))
-            os.environ[name] = value
-        yield
-
-
-def _rank_variable(name: str) -> Setting:
+def variable(name: str, first: Callable[[int], str]) -> Setting:
+    """An environment variable."""
     return Setting(
         lambda: os.environ.get(name),
-        lambda value: _set_variable(name, value),
-        lambda rank, _: str(rank),
+        lambda value: set_variable(name, value),
+        lambda rank, _: first(rank),
     )
 
 
@@ -106,7 +83,6 @@ def _generators() -> list[Setting]:
 def process_settings() -> list[Setting]:
     return [
         *_generators(),
-        *map(_rank_variable, ("RANK", "LOCAL_RANK")),
         Setting(torch.get_default_dtype, torch.set_default_dtype),
         Setting(_directory, _enter_directory),
         Setting(

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from ._globals import Namespace
-from ._modules import is_users_frame
-from ._settings import Setting
+from .globals import Namespace
+from .modules import is_users_frame
+from .settings import Setting
 
 States = dict[logging.Logger, dict[str, Any]]
 

@@ -7,14 +7,13 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from ._modules import is_users_frame
-from ._private import unsupported
-from ._settings import patched
+from .._patching import Patches, refusal
+from .modules import is_users_frame
 
 
 class _ThisRank(threading.local):
@@ -60,37 +59,17 @@ def _set_handler_unless_rank(number: int, handler: Any) -> Any:
     return signal.getsignal(number) if is_rank else _set_handler(number, handler)
 
 
-def _refusal(what: str, remedy: str) -> Callable[..., NoReturn]:
-    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        unsupported(what, remedy)
-
-    return refuse
-
-
-def _replacements() -> Iterator[tuple[Any, str, Any]]:
-    yield atexit, "register", _register_for_rank
-    yield atexit, "unregister", _unregister_for_rank
-    yield signal, "signal", _set_handler_unless_rank
+def replace_process_calls(patches: Patches) -> None:
+    patches.set(atexit, "register", _register_for_rank)
+    patches.set(atexit, "unregister", _unregister_for_rank)
+    patches.set(signal, "signal", _set_handler_unless_rank)
     # Torch allows it once a process.
-    yield torch, "set_num_interop_threads", lambda _count: None
+    patches.set(torch, "set_num_interop_threads", lambda _count: None)
     # Two profilers at once crash the process.
-    no_profiler = _refusal("torch's profiler", "ask for a trace of the predicted times")
-    yield torch.autograd.profiler.profile, "__init__", no_profiler
-    yield dist.TCPStore, "__init__", _refusal("TCPStore", "call init_process_group without a store")
-    one_process = "pass the function to twinrank.torch.run"
-    for owner, name, remedy in (
-        (dist, "split_group", "use new_group"),
-        (sys.modules.get("torch.distributed.rpc"), "init_rpc", "use send and recv"),
-        (torch.multiprocessing, "spawn", one_process),
-        (torch.multiprocessing, "start_processes", one_process),
-    ):
-        if hasattr(owner, name):
-            yield owner, name, _refusal(name, remedy)
-
-
-@contextlib.contextmanager
-def process_calls_replaced() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for owner, name, replacement in _replacements():
-            stack.enter_context(patched(owner, name, replacement))
-        yield
+    no_profiler = refusal("torch's profiler", "ask for a trace of the predicted times")
+    patches.set(torch.autograd.profiler.profile, "__init__", no_profiler)
+    no_store = refusal("TCPStore", "call init_process_group without a store")
+    patches.set(dist.TCPStore, "__init__", no_store)
+    for name in ("spawn", "start_processes"):
+        no_spawn = refusal(name, "pass the function to twinrank.torch.run")
+        patches.set(torch.multiprocessing, name, no_spawn)

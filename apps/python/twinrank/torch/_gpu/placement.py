@@ -1,0 +1,209 @@
+"""Turns requests for the GPU into requests for the CPU, and says where each tensor is."""
+
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch.overrides import TorchFunctionMode
+
+from .._patching import is_inside_torch
+from .._private import unobserved
+from . import attention, autocast
+from .device import block_of, current, names_gpu, put_on_gpu, request
+
+#: Gets the function, the caller's frame, and the function's arguments.
+Handler = Callable[..., Any]
+
+_CPU = torch.device("cpu")
+#: What `with torch.device("cuda")` makes the default. A tensor that is made on it drops the index.
+DEFAULT_GPU = torch.device("cpu", 0)
+_FACTORIES = frozenset(torch.utils._device._device_constructors())
+_Tensor = torch.Tensor
+
+
+def _storage(tensor: Any) -> Any:
+    """That of its local part, or None if it has no dense one on the CPU."""
+    with unobserved():
+        while type(tensor) is not _Tensor and hasattr(tensor, "__tensor_flatten__"):
+            parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+            tensor = next(part for part in parts if isinstance(part, _Tensor))
+        is_dense = tensor.is_cpu and tensor.layout == torch.strided
+        if not is_dense or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return None
+        return tensor.untyped_storage()
+
+
+def is_on_gpu(tensor: Any) -> bool:
+    gpu = current()
+    if not gpu.is_initialised or (storage := _storage(tensor)) is None:
+        return False
+    # FSDP and DTensor move tensors to a mesh's device, and to torch that is where they already are.
+    if gpu.has_mesh and type(tensor).__name__ == "DTensor":
+        put_on_gpu(storage)
+    return block_of(storage) is not None
+
+
+def are_on_gpu(tensors: Sequence[Any]) -> bool:
+    return any(map(is_on_gpu, tensors)) if tensors else current().is_initialised
+
+
+def _placed(wants_gpu: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
+    if wants_gpu:
+        current().initialise()
+    earlier, request.wants_gpu = request.wants_gpu, wants_gpu
+    try:
+        result = func(*args, **kwargs)
+    finally:
+        request.wants_gpu = earlier
+    # No operator makes a tensor from Python's data, and a second thread's operators are not seen.
+    if wants_gpu and isinstance(result, _Tensor) and (storage := _storage(result)) is not None:
+        put_on_gpu(storage)
+    return result
+
+
+def _means_own_device(caller: FrameType) -> bool:
+    """Whether "cpu" may be what torch has read from a tensor or a mesh on the GPU."""
+    name = caller.f_globals.get("__name__") or ""
+    return is_inside_torch(caller) and not name.startswith(("torch.nn.modules", "torch.utils.data"))
+
+
+def _with_device(func: Any, caller: FrameType, *args: Any, **kwargs: Any) -> Any:
+    """Any call that makes a tensor, or has a `device` or `pin_memory` keyword."""
+    if kwargs.get("pin_memory"):
+        return _pinned(_with_device(func, caller, *args, **kwargs | {"pin_memory": False}))
+    device = kwargs.get("device")
+    if device is None and func in _FACTORIES:
+        is_copy = bool(args) and isinstance(args[0], _Tensor) and is_on_gpu(args[0])
+        wants_gpu = is_copy or torch.utils._device.CURRENT_DEVICE == DEFAULT_GPU
+    elif names_gpu(device):
+        current().index_of(device)
+        kwargs["device"], wants_gpu = _CPU, True
+    elif device is None or torch.device(device).type != "cpu":
+        return func(*args, **kwargs)
+    else:
+        wants_gpu = current().is_initialised and _means_own_device(caller)
+    if func in (torch.as_tensor, torch.asarray) and args:
+        if isinstance(args[0], _Tensor):
+            args = (_moved(args[0], wants_gpu), *args[1:])
+        elif wants_gpu:
+            return _moved(func(*args, **kwargs), wants_gpu)
+    return _placed(wants_gpu, func, *args, **kwargs)
+
+
+def _moved(tensor: Any, wants_gpu: bool, dtype: Any = None, **options: Any) -> Any:
+    was_on_gpu = is_on_gpu(tensor)
+    if was_on_gpu and not wants_gpu:
+        current().streams.synchronize()
+    options["copy"] = options.get("copy", False) or was_on_gpu != wants_gpu
+    return _placed(wants_gpu, _Tensor.to, tensor, _CPU, dtype, **options)
+
+
+def _to(func: Any, caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    target = args[0] if args else kwargs.get("device", kwargs.get("other"))
+    if target is None or isinstance(target, torch.dtype | type):
+        return func(tensor, *args, **kwargs)
+    if isinstance(target, _Tensor):
+        if not target.is_cpu:
+            return func(tensor, *args, **kwargs)
+        return _moved(tensor, is_on_gpu(target), target.dtype, copy=kwargs.get("copy", False))
+    wants_gpu = names_gpu(target)
+    if wants_gpu:
+        current().index_of(target)
+    elif torch.device(target).type != "cpu" or _means_own_device(caller):
+        return func(tensor, *args, **kwargs)
+    given = dict(zip(("dtype", "non_blocking", "copy"), args[1:], strict=False)) | kwargs
+    given.pop("device", None)
+    return _moved(tensor, wants_gpu, **given)
+
+
+def _cuda(_func: Any, _caller: FrameType, tensor: Any, device: Any = None, *_: Any, **kw: Any) -> Any:
+    current().index_of(device)
+    return _moved(tensor, True, **kw)
+
+
+def _type(func: Any, caller: FrameType, tensor: Any, dtype: Any = None, *args: Any, **kw: Any) -> Any:
+    if isinstance(dtype, str) and ".cuda." in dtype:
+        return _moved(func(tensor, dtype.replace(".cuda.", ".")), True)
+    if dtype is not None:
+        return func(tensor, dtype, *args, **kw)
+    name = func(tensor)
+    is_seen = not is_inside_torch(caller) and is_on_gpu(tensor)
+    return name.replace("torch.", "torch.cuda.") if is_seen else name
+
+
+def _pinned(tensor: Any) -> Any:
+    if (storage := _storage(tensor)) is not None:
+        storage.is_page_locked = True
+    return tensor
+
+
+def _is_pinned(_func: Any, _caller: FrameType, tensor: Any, *_: Any, **_kw: Any) -> bool:
+    return getattr(_storage(tensor), "is_page_locked", False)
+
+
+def _pin_memory(func: Any, caller: FrameType, tensor: Any, *_: Any, **_kw: Any) -> Any:
+    return tensor if _is_pinned(func, caller, tensor) else _pinned(tensor.clone())
+
+
+def _on_gpu_answers(answer: Callable[[], Any]) -> Handler:
+    def handle(func: Any, caller: FrameType, tensor: Any) -> Any:
+        return func(tensor) if is_inside_torch(caller) or not is_on_gpu(tensor) else answer()
+
+    return handle
+
+
+def _read_by_host(func: Any, _caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """These read memory without an operator, which is where hazards are otherwise looked for."""
+    if (rank := current().rank) and rank.hazards.is_any_in_flight and type(tensor) is _Tensor:
+        if _storage(tensor) is not None:
+            rank.hazards.check_kernel(func.__name__, tensor, is_written=False)
+    return func(tensor, *args, **kwargs)
+
+
+def _attend(func: Any, _caller: FrameType, query: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_on_gpu(query):
+        return attention.as_on_cuda(func, query, *args, **kwargs)
+    return func(query, *args, **kwargs)
+
+
+def _in_float32(func: Any, _caller: FrameType, *args: Any, **kwargs: Any) -> Any:
+    if torch._C.is_autocast_enabled("cpu") and kwargs.get("dtype") is None and "out" not in kwargs:
+        args = autocast.widened(args, is_on_gpu)
+    return func(*args, **kwargs)
+
+
+_HANDLERS: dict[Any, Handler] = {
+    **dict.fromkeys(_FACTORIES, _with_device),
+    **dict.fromkeys(autocast.IN_FLOAT32, _in_float32),
+    **dict.fromkeys((_Tensor.tolist, _Tensor.numpy, _Tensor.__repr__), _read_by_host),
+    _Tensor.to: _to,
+    _Tensor.cuda: _cuda,
+    _Tensor.cpu: lambda _func, _caller, tensor, **options: _moved(tensor, False, **options),
+    _Tensor.type: _type,
+    _Tensor.type_as: lambda _func, caller, tensor, other: _to(_Tensor.to, caller, tensor, other),
+    _Tensor.pin_memory: _pin_memory,
+    _Tensor.is_pinned: _is_pinned,
+    _Tensor.record_stream: lambda *_: None,
+    _Tensor.device.__get__: _on_gpu_answers(lambda: torch.device("cuda", current().index)),
+    _Tensor.is_cuda.__get__: _on_gpu_answers(lambda: True),
+    _Tensor.is_cpu.__get__: _on_gpu_answers(lambda: False),
+    _Tensor.get_device: _on_gpu_answers(lambda: current().index),
+    torch.nn.functional.scaled_dot_product_attention: _attend,
+    # Module.to parses its arguments with this, and then moves each tensor.
+    torch._C._nn._parse_to: lambda func, _caller, *args, **kwargs: func(*args, **kwargs),
+}
+
+
+class DeviceMode(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        handler = _HANDLERS.get(func)
+        if handler is None and not kwargs:
+            return func(*args)
+        if handler is None and ("device" in kwargs or "pin_memory" in kwargs):
+            handler = _with_device
+        if handler is None:
+            return func(*args, **kwargs)
+        return handler(func, sys._getframe(1), *args, **(kwargs or {}))

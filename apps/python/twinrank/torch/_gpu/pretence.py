@@ -1,0 +1,145 @@
+"""Installs the pretended GPU, and mends the places where a device reaches torch unseen by a mode."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._job import Job
+from .._patching import Patches, is_inside_torch
+from . import attention, autocast, cuda_api, flash_attn, generators, libraries, triton_kernels
+from .device import Gpu, block_of, current, make_current, names_gpu, put_on_gpu
+from .placement import DEFAULT_GPU, DeviceMode
+
+Original = Callable[..., Any]
+
+
+def _hide_real_gpus(patches: Patches) -> None:
+    """In torch's CUDA build."""
+    if torch.backends.cuda.is_built():
+        # Torch's C++ counts the GPUs once, and keeps the answer.
+        with Patches() as hidden:
+            hidden.set_variables({"CUDA_VISIBLE_DEVICES": ""})
+            torch._C._cuda_getDeviceCount()
+    patches.set(torch.cuda, "is_available", lambda: False)
+    patches.set(torch.cuda, "device_count", lambda: 0)
+    patches.set(torch._C, "_accelerator_getAccelerator", lambda: None)
+    patches.set(torch._C, "_get_accelerator", lambda *_: torch.device("cpu"))
+
+
+def _run_backward(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """`backward` is a torch function, so the mode is popped while it calls the user's hooks."""
+    if any(isinstance(each, DeviceMode) for each in torch.overrides._get_current_function_mode_stack()):
+        return original(*args, **kwargs)
+    with DeviceMode():
+        return original(*args, **kwargs)
+
+
+def _run_thread(original: Original, thread: threading.Thread) -> None:
+    """A thread starts with no mode, and one that prefetches batches moves them to the GPU."""
+    with DeviceMode():
+        original(thread)
+
+
+def _make_default_device(original: Original, context: Any, device: Any) -> None:
+    original(context, DEFAULT_GPU if names_gpu(device) else device)
+
+
+def _get_default_device() -> Any:
+    device = torch.utils._device.CURRENT_DEVICE or torch.device("cpu")
+    return torch.device("cuda", current().index) if device == DEFAULT_GPU else device
+
+
+def _make_mesh(original: Original, mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+    if device_type == "cuda":
+        current().initialise()
+        current().has_mesh, device_type = True, "cpu"
+    original(mesh, device_type, *args, **kwargs)
+
+
+def _mesh_device_type(mesh: Any) -> str:
+    is_seen = current().has_mesh and not is_inside_torch(sys._getframe(1))
+    return "cuda" if is_seen else str(mesh._device_type)
+
+
+def _make_ddp(
+    original: Original,
+    ddp: Any,
+    module: Any,
+    device_ids: Any = None,
+    output_device: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    original(ddp, module, None, None, *args, **kwargs)
+
+
+def _make_fsdp(original: Original, fsdp: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+    device_id = kwargs.get("device_id")
+    if names_gpu(device_id) and not any(each.is_meta for each in module.parameters()):
+        module.to(device_id)
+    original(fsdp, module, *args, **kwargs | {"device_id": torch.device("cpu")})
+
+
+def _resize_storage(original: Original, storage: Any, size_bytes: int) -> Any:
+    """FSDP frees gathered weights this way."""
+    result = original(storage, size_bytes)
+    if (block := block_of(storage)) is not None:
+        block.resize(size_bytes)
+    return result
+
+
+def _load_storage(storage: Any, location: str) -> Any:
+    """For torch.load, which tries the next reader if this one gives None."""
+    if not names_gpu(location):
+        return None
+    current().initialise()
+    return put_on_gpu(storage)
+
+
+def _compile(model: Any = None, **_options: Any) -> Any:
+    """Code runs eagerly. A module still gets its wrapper, since checkpoints have its `_orig_mod`."""
+    if model is None:
+        return _compile
+    return torch.compiler.disable(model) if isinstance(model, torch.nn.Module) else model
+
+
+def _map_devices(patches: Patches) -> None:
+    for owner in (torch.autograd, torch.autograd.graph):
+        patches.wrap(owner, "_engine_run_backward", _run_backward)
+    patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+    patches.wrap(torch.utils._device.DeviceContext, "__init__", _make_default_device)
+    patches.set_outside_torch(torch, {"get_default_device": _get_default_device})
+    patches.wrap(dist.DeviceMesh, "__init__", _make_mesh)
+    patches.set(dist.DeviceMesh, "device_type", property(_mesh_device_type))
+    patches.wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _make_ddp)
+    patches.after_import(
+        "torch.distributed.fsdp",
+        lambda fsdp: patches.wrap(fsdp.FullyShardedDataParallel, "__init__", _make_fsdp),
+    )
+    patches.wrap(torch.UntypedStorage, "resize_", _resize_storage)
+    patches.set(torch.UntypedStorage, "cuda", lambda storage, *_: _load_storage(storage.clone(), "cuda"))
+    readers = [(0, lambda _storage: None, _load_storage), *torch.serialization._package_registry]
+    patches.set(torch.serialization, "_package_registry", readers)
+
+
+def install(patches: Patches, job: Job) -> None:
+    assert job.gpu is not None
+    make_current(Gpu(job.gpu, job.node_size))
+    _hide_real_gpus(patches)
+    for part in (cuda_api, generators, autocast, flash_attn, triton_kernels, libraries):
+        part.install(patches)
+    _map_devices(patches)
+    patches.set(torch, "compile", _compile)
+    patches.after_import(
+        "torch.nn.attention.flex_attention",
+        lambda module: attention.replace_flex_attention(patches, module),
+    )
+    patches.enter_context(warnings.catch_warnings())
+    # Torch says these of the CPU that it sees.
+    for start in ("'pin_memory' argument is set as true", "DTensor random operators may not"):
+        warnings.filterwarnings("ignore", start)

@@ -1,0 +1,45 @@
+"""What the command prints about an error, and its exit status."""
+
+import traceback
+from typing import NamedTuple
+
+from .._commands import exit_status_for
+from .._native import Error
+
+NAME = "twinrank.torch"
+_INTERRUPTED = 130
+
+
+class Report(NamedTuple):
+    text: str
+    status: int
+
+
+class RankError(Exception):
+    """The report of a rank in another process, whose exception may not be picklable."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report.text)
+        self.report = report
+
+
+def _traceback_text(error: BaseException) -> str:
+    """From the script's first frame on."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_code.co_name != "<module>":
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
+    return "".join(lines).rstrip("\n")
+
+
+def report_of(error: BaseException) -> Report:
+    notes = getattr(error, "__notes__", [])
+    if isinstance(error, RankError):
+        return error.report
+    if isinstance(error, KeyboardInterrupt):
+        return Report(" ".join([f"{NAME}: interrupted.", *notes]), _INTERRUPTED)
+    if isinstance(error, SystemExit):
+        return Report(" ".join([f"{NAME}: the script exited with {error.code!r}.", *notes]), 1)
+    if notes or not isinstance(error, Error):
+        return Report(_traceback_text(error), 1)
+    return Report(f"{NAME}: {error}", exit_status_for(error))
