@@ -152,6 +152,22 @@ class _Hooks:
         return resize(storage, size_bytes)
 
 
+def _split_group(
+    parent_pg: Any = None,
+    split_ranks: Sequence[Sequence[int]] = (),
+    timeout: Any = None,
+    pg_options: Any = None,
+    group_desc: str | None = None,
+    backend: Any = None,
+) -> Any:
+    parent = parent_pg or dist.group.WORLD
+    group = parent.split(split_ranks, group_desc or "undefined")
+    if group is None:
+        return dist.GroupMember.NON_GROUP_MEMBER
+    _private.register_subgroup(group, parent, group.members)
+    return group
+
+
 def simulate_groups(
     patches: Patches, current: Callable[[], Member], store: Callable[[], Any]
 ) -> None:
@@ -166,6 +182,7 @@ def simulate_groups(
     patches.wrap(torch.UntypedStorage, "resize_", hooks.resize_storage)
     patches.wrap(torch._C, "_collect_all", collect_all)
     patches.set(torch.cuda.nccl, "version", lambda: NCCL_VERSION)
-    patches.set(dist, "split_group", refusal("split_group", "use new_group"))
+    for owner in (dist, dist.distributed_c10d):
+        patches.set(owner, "split_group", _split_group)
     no_rpc = refusal("init_rpc", "use send and recv")
     patches.after_import("torch.distributed.rpc", lambda rpc: patches.set(rpc, "init_rpc", no_rpc))

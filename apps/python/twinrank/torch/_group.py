@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from .._native import InputError, Reduction
 from ._buffers import Buffer, can_be_added
-from ._nccl import UNSAFE_SEND, Communicators, message_of, require_contiguous
+from ._nccl import UNSAFE_SEND, Communicators, meet, message_of, require_contiguous
 from ._patching import unsupported
 from ._private import GroupBase, premultiplier
 from ._rank import Channel, Rank
@@ -93,11 +93,12 @@ class SimulatedGroup(GroupBase):
     ) -> None:
         """Without communicators, it has gloo's tags, and copies its buffers at each call."""
         super().__init__(members.index(rank.index), len(members), name, description)
-        self._rank, self._members = rank, members
+        self._rank, self.members = rank, members
         self._label = "world" if description == "default_pg" else name
         self._channel = rank.open_channel(self._label, members)
         self._tagged = {0: self._channel}
         self._batched: deque[Work] = deque()
+        self._splits = 0
         self._nccl = None
         if make_communicators is not None:
             self._nccl = make_communicators(rank, self._label, members, self._channel)
@@ -106,6 +107,21 @@ class SimulatedGroup(GroupBase):
     def declare_replica(self, call: str, digests: dict[str, int], key: Any) -> None:
         self._rank.begin_call(call)
         self._rank.link.tell("declare_replica", self._channel.number, self._rank.site, digests, key)
+
+    def split(self, parts: Sequence[Sequence[int]], description: str) -> "SimulatedGroup | None":
+        """As ncclCommSplit does. Each part lists indices in this group."""
+        self._rank.begin_call("split_group")
+        if self._nccl is None:
+            unsupported("split_group on a group that is not NCCL's", "use new_group")
+        self._nccl.connect()
+        meet(self._rank, self._channel, "split_group blocks until every member of the parent calls it.")
+        self._splits += 1
+        for part in parts:
+            if self.rank() in part:
+                members = [self.members[index] for index in part]
+                name = f"{self._label}, split {self._splits}"
+                return SimulatedGroup(self._rank, members, name, description, self._nccl.eager_kind())
+        return None
 
     def _nccl_for(self, tensors: Tensors) -> Communicators | None:
         return self._nccl if self._nccl is not None and self._nccl.takes(tensors) else None
@@ -354,7 +370,7 @@ class SimulatedGroup(GroupBase):
     def _declare(self, channel: Channel, is_send: bool, transfer: Transfer) -> None:
         (peer, tensor, tag), site = transfer, self._rank.site
         if 0 <= peer < self.size():
-            message = message_of(site.call, self._members[peer], tag, tensor)
+            message = message_of(site.call, self.members[peer], tag, tensor)
             self._rank.link.tell("declare_message", channel.number, site, is_send, message)
 
     def _exchange_as_group(
@@ -385,7 +401,7 @@ class SimulatedGroup(GroupBase):
 
     def _channel_for(self, tag: int) -> Channel:
         if tag not in self._tagged:
-            self._tagged[tag] = self._rank.open_channel(f"{self._label}, tag {tag}", self._members)
+            self._tagged[tag] = self._rank.open_channel(f"{self._label}, tag {tag}", self.members)
         return self._tagged[tag]
 
 

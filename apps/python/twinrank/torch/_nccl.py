@@ -1,5 +1,6 @@
 """The rules of ProcessGroupNCCL that decide whether a program hangs or is refused."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pickle import PickleBuffer
 from typing import Any
@@ -81,6 +82,10 @@ class Communicators:
         # A group with two back ends has one channel, on which a member may be in a call of gloo's.
         self._is_connected = is_eager or takes is not None or len(members) == 1
         self._pairs: dict[int, Channel] = {}
+
+    def eager_kind(self) -> Callable[..., "Communicators"]:
+        """Makes those of a group that is split from this one."""
+        return functools.partial(Communicators, is_eager=True, takes=self._takes)
 
     def takes(self, tensors: Sequence[Any]) -> bool:
         return self._takes is None or self._takes(tensors)

@@ -106,6 +106,10 @@ _frames.set_code_exec_strategy(
 )
 
 
+def has_cpu_kernel(operation: Any) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), "CPU"))
+
+
 @functools.cache
 def _is_composite(operation: Any) -> bool:
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
@@ -186,6 +190,12 @@ def register_group(group: Any, backend: str, store: Any, name: str, tag: str | N
     torch._C._distributed_c10d._register_process_group(name, group)
 
 
+def register_subgroup(group: Any, parent: Any, members: Sequence[int]) -> None:
+    backend, store = _c10d._world.pg_map[parent]
+    register_group(group, backend, dist.PrefixStore(f"{group.group_name}/", store), group.group_name, None)
+    _c10d._world.pg_group_ranks[group] = {rank: index for index, rank in enumerate(members)}
+
+
 def redirect_groups(
     patches: Patches,
     rendezvous: Callable[..., Any],
@@ -240,5 +250,6 @@ class GroupBase(dist.ProcessGroup):  # type: ignore[misc]
     def _get_backend(self, _device: Any) -> Any:
         """A simulated group has no NCCL or gloo object inside, but torch asks what that can do."""
         return SimpleNamespace(
-            supports_coalescing=False, supports_splitting=False, name=self.getBackendName
+            supports_coalescing=False, supports_splitting=True, name=self.getBackendName,
+ options=SimpleNamespace(_timeout=dist.default_pg_timeout),
         )

@@ -143,6 +143,17 @@ def weigh(scores: Any, is_seen: Any, value: Any, dropout_p: float = 0.0) -> tupl
     return out, scores.logsumexp(-1).masked_fill(is_blind[..., 0], -math.inf)
 
 
+def keys_ahead(queries: int, keys: int) -> Any:
+    """How far each key is ahead of each query. As in FlashAttention, the last of each line up."""
+    return torch.arange(keys) - (torch.arange(queries) + keys - queries)[:, None]
+
+
+def within_window(ahead: Any, window: tuple[int, int]) -> Any:
+    """A negative side has no limit."""
+    left, right = window
+    return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
+
+
 def scores_of(query: Any, key: Any, scale: float) -> Any:
     """Both are [batch, heads, tokens, head_dim], and the key may have fewer heads."""
     dtype = torch.promote_types(query.dtype, torch.float32)

@@ -176,6 +176,8 @@ def install(patches: Patches) -> None:
         (torch.accelerator, _ACCELERATOR),
         (torch.version, {"cuda": torch.version.cuda or _CUDA_VERSION}),
         (torch.distributed, {"is_nccl_available": _always(True)}),
+        # It would put FlashAttention 3 or 4 behind operators that have CPU bodies here.
+        (torch.nn.attention, {"activate_flash_attention_impl": _nothing}),
         (torch._utils, {"_get_available_device_type": _always("cuda")}),
     ]
     for module, values in answers:

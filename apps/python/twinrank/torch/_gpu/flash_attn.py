@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._patching import Patches
-from .attention import scores_of, weigh
+from .attention import keys_ahead, scores_of, weigh, within_window
 
 #: The release whose calls these follow.
 _VERSION = "2.8.3"
@@ -30,10 +30,8 @@ def flash_attn_func(
     return_attn_probs: bool = False,
 ) -> Any:
     scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
-    # The last query lines up with the last key.
-    ahead = torch.arange(k.shape[1]) - (torch.arange(q.shape[1]) + k.shape[1] - q.shape[1])[:, None]
-    left, right = window_size[0], 0 if causal else window_size[1]
-    is_seen = ((left < 0) | (ahead >= -left)) & ((right < 0) | (ahead <= right))
+    ahead = keys_ahead(q.shape[1], k.shape[1])
+    is_seen = within_window(ahead, (window_size[0], 0 if causal else window_size[1]))
     with torch.autocast("cpu", enabled=False):
         scores = scores_of(q.transpose(1, 2), k.transpose(1, 2), scale)
         if softcap > 0:

@@ -81,3 +81,8 @@ def install(patches: Patches) -> None:
         "deepspeed.ops.adam.fused_adam",
         lambda module: patches.set(module.FusedAdamBuilder, "load", lambda *_, **_kw: kernels),
     )
+    # It asks this before it captures a CUDA graph, which would change no value.
+    patches.after_import(
+        "torchtitan.distributed.cuda_graph",
+        lambda module: patches.set(module, "cuda_graphs_supported", lambda: False),
+    )

@@ -1,18 +1,22 @@
 """Runs an operator as the pretended GPU would, and leaves its results there."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from .._patching import unsupported
-from .._private import Operator, is_in_backward
+from .._patching import Patches, unsupported
+from .._private import Operator, describe, has_cpu_kernel, is_in_backward
 from .._sites import find_site
 from .._stand_ins import registered
 from .._watcher import tensors_in
-from . import attention, products
+from . import attention, products, varlen
 from .device import block_of, current, put_on_gpu, request
 
-_BODIES = attention.BODIES | products.BODIES
+_BODIES = attention.BODIES | products.BODIES | varlen.BODIES
+#: The dispatcher cannot give these another CPU kernel and then get the first one back.
+_REPLACING = {operator: body for operator, body in _BODIES.items() if has_cpu_kernel(operator)}
 #: These write a tensor that stays where it was.
 _COPIES = frozenset(("copy_", "_foreach_copy_", "set_"))
 
@@ -36,8 +40,8 @@ def _call_cuda_only(operator: Operator, args: Any, kwargs: Any) -> Any:
 def _call(operator: Operator, args: Any, kwargs: Any) -> Any:
     if (stand_in := registered.get(operator.qualified_name)) is not None:
         return stand_in(*args, **kwargs)
-    if (body := _BODIES.get(operator.function)) is not None:
-        return body(operator.by_name(args, kwargs))
+    if (body := _REPLACING.get(operator.function)) is not None:
+        return _run_body(operator, body, *args, **kwargs)
     try:
         return operator.function(*args, **kwargs)
     except NotImplementedError as error:
@@ -67,3 +71,17 @@ def run(operator: Operator, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
         for tensor in tensors_in(result):
             put_on_gpu(tensor.untyped_storage())
     return result
+
+
+def _run_body(operator: Operator, body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with torch.autocast("cpu", enabled=False):
+        return body(operator.by_name(args, kwargs))
+
+
+def install(patches: Patches) -> None:
+    """As CPU kernels, the bodies also serve the calls that custom operators make."""
+    library = torch.library.Library("aten", "IMPL")
+    patches.callback(library._destroy)
+    for operator, body in _BODIES.items():
+        if operator not in _REPLACING:
+            library.impl(operator, functools.partial(_run_body, describe(operator), body), "CPU")

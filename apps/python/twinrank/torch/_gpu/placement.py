@@ -163,6 +163,17 @@ def _read_by_host(func: Any, _caller: FrameType, tensor: Any, *args: Any, **kwar
     return func(tensor, *args, **kwargs)
 
 
+def _parse_to(func: Any, _caller: FrameType, *args: Any, **kwargs: Any) -> Any:
+    """Module.to parses its arguments with this, and then moves each tensor."""
+    if args and type(args[0]) is int:
+        args = (f"cuda:{args[0]}", *args[1:])
+    elif args and isinstance(args[0], _Tensor) and is_on_gpu(args[0]):
+        args = ("cuda", args[0].dtype, *args[1:])
+    if type(kwargs.get("device")) is int:
+        kwargs["device"] = f"cuda:{kwargs['device']}"
+    return func(*args, **kwargs)
+
+
 def _attend(func: Any, _caller: FrameType, query: Any, *args: Any, **kwargs: Any) -> Any:
     if is_on_gpu(query):
         return attention.as_on_cuda(func, query, *args, **kwargs)
@@ -192,8 +203,7 @@ _HANDLERS: dict[Any, Handler] = {
     _Tensor.is_cpu.__get__: _on_gpu_answers(lambda: False),
     _Tensor.get_device: _on_gpu_answers(lambda: current().index),
     torch.nn.functional.scaled_dot_product_attention: _attend,
-    # Module.to parses its arguments with this, and then moves each tensor.
-    torch._C._nn._parse_to: lambda func, _caller, *args, **kwargs: func(*args, **kwargs),
+    torch._C._nn._parse_to: _parse_to,
 }
 
 

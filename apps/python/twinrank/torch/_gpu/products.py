@@ -75,7 +75,14 @@ def _histc(given: Arguments) -> Any:
 
 
 def _widening_mm(given: Arguments) -> Any:
-    return (given["self"].float() @ given["mat2"].float()).to(given["out_dtype"])
+    """A GEMM with an `out_dtype`, with or without a term to add."""
+    *added, a, b = (given[x] for x in ("self", "mat1", "mat2", "batch1", "batch2") if x in given)
+    product = a.float() @ b.float() * given.get("alpha", 1)
+    if added and given["beta"] != 0:
+        product += given["beta"] * added[0]
+    if "out" in given:
+        return given["out"].resize_(product.shape).copy_(product)
+    return product.to(given["out_dtype"])
 
 
 #: Each gets the operator's arguments by name.
@@ -83,6 +90,9 @@ BODIES: dict[Any, Callable[[Arguments], Any]] = {
     torch.ops.aten._scaled_mm.default: _scaled_mm,
     torch.ops.aten._scaled_grouped_mm.default: _scaled_grouped_mm,
     torch.ops.aten.histc.default: _histc,
-    torch.ops.aten.mm.dtype: _widening_mm,
-    torch.ops.aten.bmm.dtype: _widening_mm,
+    **{
+        getattr(getattr(torch.ops.aten, name), overload): _widening_mm
+        for name in ("mm", "bmm", "addmm", "baddbmm")
+        for overload in ("dtype", "dtype_out")
+    },
 }
