@@ -23,11 +23,13 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from scripts import launch_here  # noqa: F401
 from torch.distributed import init_process_group
 
 import twinrank
 from twinrank.torch import fused, run
-from twinrank.torch.__main__ import main
+
+# ruff: noqa: F811
 
 # Module-level state, of which each rank must get its own copy.
 counter = 0
@@ -301,26 +303,13 @@ def launch(tmp_path, monkeypatch):
     return run_script
 
 
-@pytest.fixture
-def launch_here(tmp_path, monkeypatch, capsys):
-    """Like `launch`, but in this process, which saves the seconds that importing torch takes."""
-
-    def run_script(source, *flags):
-        Path("script.py").write_text(textwrap.dedent(source))
-        return subprocess.CompletedProcess(flags, main([*flags, "script.py"]), *capsys.readouterr())
-
-    monkeypatch.chdir(tmp_path)
-    for name in ("argv", "path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
-    return run_script
-
-
 def test_the_command_takes_torchruns_flags_and_gives_an_absolute_file(launch_here, tmp_path):
     result = launch_here("print(__file__)", "--nnodes=1", "--master_port", "1", "-n", "2")
     assert result.stdout.splitlines() == [str(tmp_path / "script.py")] * 2
 
 
-def test_the_command_gives_each_rank_its_own_script_and_imports(launch):
+@pytest.mark.parametrize("flags", [(), ("--threads",)], ids=["processes", "threads"])
+def test_the_command_gives_each_rank_its_own_script_and_imports(launch, flags):
     Path("state.py").write_text(
         "import torch.distributed as dist\n"
         "dist.barrier()\n"
@@ -345,7 +334,7 @@ def test_the_command_gives_each_rank_its_own_script_and_imports(launch):
             print(notes, sys.argv[1:])
             sys.exit(0)
     """
-    result = launch(source, "-n", "3", "--cluster", "dgx-h100")
+    result = launch(source, "-n", "3", "--cluster", "dgx-h100", *flags)
     assert result.returncode == 0, result.stderr
     assert result.stdout.splitlines()[:2] == [
         "[Note(rank=0), Note(rank=1), Note(rank=2)] ['-n', 'x']",
@@ -373,8 +362,12 @@ def test_the_command_shows_a_ranks_traceback(launch_here):
     assert "Raised on rank 1 of 2." in result.stderr
 
 
-def test_the_command_refuses_other_versions_of_torch(launch):
-    Path("torch.py").write_text("__version__ = '2.99.0'")
-    result = launch("", "-n", "2")
+def test_the_command_refuses_an_old_torch_and_tries_a_new_one(launch_here, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.11.0")
+    result = launch_here("", "-n", "2")
     assert result.returncode == 3
-    assert "tested only with 2.13, but this is 2.99.0" in result.stderr
+    assert "tested with 2.12 to 2.16, but this is 2.11.0" in result.stderr
+    monkeypatch.setattr(torch, "__version__", "2.99.0")
+    result = launch_here("", "-n", "2")
+    assert result.returncode == 0
+    assert result.stderr.startswith("twinrank.torch: warning: ")

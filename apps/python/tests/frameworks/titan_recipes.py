@@ -1,6 +1,9 @@
 """torchtitan's own debug models on short sequences, with one kind of parallelism each."""
 
 from torchtitan.config.parallelism import ParallelismConfig
+from torchtitan.config.transform import ContextParallelTransform, apply_transforms
+from torchtitan.models.common.attention import FlexInnerAttention
+from torchtitan.models.common.attention.cp_attention import AllGatherKVFlexInnerAttention
 from torchtitan_recipes.tests.models.llama3 import llama3_debugmodel
 from torchtitan_recipes.tests.models.qwen3 import qwen3_moe_debug
 
@@ -26,7 +29,10 @@ def pp():
 
 
 def cp():
-    return _recipe(llama3_debugmodel, "flex", 256, context_parallel_degree=2)
+    config = _recipe(llama3_debugmodel, "flex", 256)
+    config.parallelism.context_parallel_degree = 2
+    attention = {FlexInnerAttention: AllGatherKVFlexInnerAttention}
+    return apply_transforms(config, [ContextParallelTransform(inner_attention_map=attention)])
 
 
 def ep():

@@ -50,7 +50,8 @@ class Operator:
         self.is_view = bool(function.is_view or torch.Tag.inplace_view in function.tags)
         self.is_communication = "c10d" in library
         self.is_random = torch.Tag.nondeterministic_seeded in function.tags
-        self.touches_values = self.name not in _VALUELESS
+        # A group checks the buffers of its own calls.
+        self.touches_values = self.name not in _VALUELESS and not self.is_communication
         self._arguments = function._schema.arguments
         self._written = [
             (position, argument.name)

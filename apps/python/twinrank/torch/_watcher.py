@@ -43,7 +43,7 @@ class Watcher(DispatchMode):
 
     def observe(self, operation: Any, args: Any, kwargs: Any) -> Any:
         operator = describe(operation)
-        if operator.is_view or operator.is_communication:
+        if operator.is_view:
             return operation(*args, **kwargs)
         self.operators_seen += 1
         inputs = list(tensors_in([*args, *kwargs.values()] if kwargs else args))

@@ -106,9 +106,9 @@ def _to(func: Any, caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) ->
     if target is None or isinstance(target, torch.dtype | type):
         return func(tensor, *args, **kwargs)
     if isinstance(target, _Tensor):
-        if not target.is_cpu:
-            return func(tensor, *args, **kwargs)
-        return _moved(tensor, is_on_gpu(target), target.dtype, copy=kwargs.get("copy", False))
+        if is_on_gpu(target) and not is_on_gpu(tensor):
+            return _moved(tensor, True, target.dtype)
+        return func(tensor, *args, **kwargs)
     wants_gpu = names_gpu(target)
     if wants_gpu:
         current().index_of(target)
@@ -174,6 +174,11 @@ def _parse_to(func: Any, _caller: FrameType, *args: Any, **kwargs: Any) -> Any:
     return func(*args, **kwargs)
 
 
+def _device(func: Any, _caller: FrameType, *args: Any, **kwargs: Any) -> Any:
+    """A bare index is an accelerator's, and torch knows of none."""
+    return func("cuda", *args) if args and type(args[0]) is int else func(*args, **kwargs)
+
+
 def _attend(func: Any, _caller: FrameType, query: Any, *args: Any, **kwargs: Any) -> Any:
     if is_on_gpu(query):
         return attention.as_on_cuda(func, query, *args, **kwargs)
@@ -194,7 +199,7 @@ _HANDLERS: dict[Any, Handler] = {
     _Tensor.cuda: _cuda,
     _Tensor.cpu: lambda _func, _caller, tensor, **options: _moved(tensor, False, **options),
     _Tensor.type: _type,
-    _Tensor.type_as: lambda _func, caller, tensor, other: _to(_Tensor.to, caller, tensor, other),
+    _Tensor.type_as: _to,
     _Tensor.pin_memory: _pin_memory,
     _Tensor.is_pinned: _is_pinned,
     _Tensor.record_stream: lambda *_: None,
@@ -203,6 +208,7 @@ _HANDLERS: dict[Any, Handler] = {
     _Tensor.is_cpu.__get__: _on_gpu_answers(lambda: False),
     _Tensor.get_device: _on_gpu_answers(lambda: current().index),
     torch.nn.functional.scaled_dot_product_attention: _attend,
+    torch.device: _device,
     torch._C._nn._parse_to: _parse_to,
 }
 

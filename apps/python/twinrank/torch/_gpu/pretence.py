@@ -12,7 +12,7 @@ import torch.distributed as dist
 from .._job import Job
 from .._patching import Patches, is_inside_torch
 from . import attention, autocast, cuda_api, flash_attn, generators, libraries, operators, triton_kernels
-from .device import Gpu, block_of, current, make_current, names_gpu, put_on_gpu
+from .device import Block, Gpu, block_of, current, make_current, names_gpu, put_on_gpu
 from .placement import DEFAULT_GPU, DeviceMode
 
 Original = Callable[..., Any]
@@ -47,17 +47,6 @@ def _run_thread(original: Original, thread: threading.Thread) -> None:
 
 def _make_default_device(original: Original, context: Any, device: Any) -> None:
     original(context, DEFAULT_GPU if names_gpu(device) else device)
-
-
-class _DeviceType(type):
-    """torch.device takes a bare index to be an accelerator's, and torch knows of none."""
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        is_index = len(args) == 1 and type(args[0]) is int
-        return torch.device("cuda", *args) if is_index else torch.device(*args, **kwargs)
-
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, torch.device)
 
 
 def _get_default_device() -> Any:
@@ -105,7 +94,12 @@ def _resize_storage(original: Original, storage: Any, size_bytes: int) -> Any:
 
 
 def _storage_at(original: Original, address: int, device: Any, size_bytes: int) -> Any:
-    return original(address, torch.device("cpu") if names_gpu(device) else device, size_bytes)
+    """Such a storage does not own its memory."""
+    if not names_gpu(device):
+        return original(address, device, size_bytes)
+    storage = original(address, torch.device("cpu"), size_bytes)
+    storage.gpu_block = Block(current(), 0)
+    return storage
 
 
 def _load_storage(storage: Any, location: str) -> Any:
@@ -128,8 +122,7 @@ def _map_devices(patches: Patches) -> None:
         patches.wrap(owner, "_engine_run_backward", _run_backward)
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     patches.wrap(torch.utils._device.DeviceContext, "__init__", _make_default_device)
-    device = _DeviceType("device", (), {"__module__": "torch"})
-    patches.set_outside_torch(torch, {"get_default_device": _get_default_device, "device": device})
+    patches.set_outside_torch(torch, {"get_default_device": _get_default_device})
     patches.wrap(dist.DeviceMesh, "__init__", _make_mesh)
     patches.set(dist.DeviceMesh, "device_type", property(_mesh_device_type))
     patches.wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _make_ddp)

@@ -1,5 +1,6 @@
 """A run whose ranks are processes: sets up what torchrun would, and forks."""
 
+import contextlib
 import os
 import resource
 import tempfile
@@ -14,6 +15,7 @@ from ..._estimating import Estimate
 from ..._native import InputError
 from .._distributed import Member, simulate_groups
 from .._gpu import device, pretence
+from .._gpu.placement import DeviceMode
 from .._host import Host
 from .._job import Job
 from .._patching import Patches
@@ -60,7 +62,8 @@ class ForkedRanks:
             # A pool of threads would not survive the fork.
             patches.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
-            preload(script, preloaded, job.per_rank, ("RANK", "LOCAL_RANK", "GROUP_RANK"))
+            with DeviceMode() if job.gpu else contextlib.nullcontext():
+                preload(script, preloaded, job.per_rank, ("RANK", "LOCAL_RANK", "GROUP_RANK"))
             return job.run(lambda scheduler: Processes(scheduler, self._live).run())
 
     def _current(self) -> Member:
