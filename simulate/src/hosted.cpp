@@ -21,8 +21,7 @@ class HostedRun::CommunicationOnly final : public internal::Executor {
 };
 
 HostedRun::HostedRun(int world_size, bool is_traced)
-    : executor_(std::make_unique<CommunicationOnly>()),
-      world_(world_size, *executor_, is_traced) {}
+    : executor_(std::make_unique<CommunicationOnly>()), world_(world_size, *executor_, is_traced) {}
 
 HostedRun::~HostedRun() = default;
 

@@ -116,8 +116,8 @@ def free_before_waiting():
     [
         (free_before_waiting, "has been freed"),
         (lambda: dist.all_gather([torch.ones(2)], torch.ones(2)), "1 tensors, but the group has 2"),
-        (lambda: dist.all_gather_single(torch.ones(5), torch.ones(2)), r"float32\[4\].*\[5\]"),
-        (lambda: dist.reduce_scatter_single(torch.ones(2), torch.ones(5)), "pad to 6"),
+        (lambda: dist.all_gather_into_tensor(torch.ones(5), torch.ones(2)), r"float32\[4\].*\[5\]"),
+        (lambda: dist.reduce_scatter_tensor(torch.ones(2), torch.ones(5)), "pad to 6"),
         (lambda: dist.all_to_all_single(torch.ones(3), torch.ones(3)), "3 rows do not divide"),
         (
             lambda: dist.all_to_all_single(torch.ones(2), torch.ones(2), [1, 1], [1, 2]),

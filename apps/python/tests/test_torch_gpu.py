@@ -3,9 +3,6 @@
 from pathlib import Path
 
 import pytest
-from scripts import launch_here, on_gpus  # noqa: F401
-
-# ruff: noqa: F811
 
 
 @pytest.mark.parametrize("flags", [(), ("--threads",)], ids=["processes", "threads"])
@@ -41,17 +38,33 @@ def test_tensors_know_their_device(on_gpus):
         for x in (
             host.cuda(), host.to(0), host.to(torch.device(0), torch.half), host.cuda() * 2,
             torch.tensor([1.0], device="cuda:0"), torch.as_tensor([1], device=0), by_default.bias,
-            torch.zeros_like(host, device="cuda"), torch.cuda.LongTensor([1]), host.to(by_default.bias),
+            torch.zeros_like(host, device="cuda"), torch.cuda.LongTensor([1]),
+            host.to(by_default.bias), host.type(torch.cuda.HalfTensor),
             torch.nn.Linear(2, 2).to(0).weight, torch.load("saved.pt", map_location="cuda"),
         ):
             assert x.is_cuda and x.device == torch.device("cuda", 0) and "cuda" in x.type()
-            assert x.new_ones(1).is_cuda and not x.cpu().is_cuda and x.to("cpu").device.type == "cpu"
+            assert x.new_ones(1).is_cuda and not x.cpu().is_cuda
+            assert x.to("cpu").device.type == "cpu"
             assert x.cuda() is x and pickle.loads(pickle.dumps(x.device)) == x.device
         host.cuda().detach().zero_()
         by_default(host.cuda()).sum().backward()
         assert host.sum() == 2 and by_default.bias.grad.is_cuda and not host.is_cuda
         assert not host.is_pinned() and host.pin_memory().is_pinned()
         assert torch.empty(1, pin_memory=True).is_pinned()
+    """)
+
+
+def test_cpu_means_the_host_on_threads_too(on_gpus):
+    on_gpus("\nassert not torch.ones(1, device='cpu').is_cuda", 1, "--threads")
+
+
+def test_the_older_ways_to_choose_a_gpu_and_nccls_options(on_gpus):
+    on_gpus("""
+        options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+        options.config.max_ctas = 4
+        dist.init_process_group("nccl", pg_options=options)
+        torch.set_default_tensor_type(torch.cuda.HalfTensor)
+        assert torch.ones(1).type() == "torch.cuda.HalfTensor"
     """)
 
 
@@ -128,8 +141,9 @@ ATTENTION = """
             i = torch.arange(tokens)
             seen = mask(0, 0, i[:, None], i)
             wide = [x.double() for x in inputs]
-            outs = attend(*(x.cuda() for x in inputs)), F.scaled_dot_product_attention(*wide, seen, enable_gqa=True)
-            got, want = ([out.double(), *torch.autograd.grad(out.square().sum(), inputs)] for out in outs)
+            exact = F.scaled_dot_product_attention(*wide, seen, enable_gqa=True)
+            outs = attend(*(x.cuda() for x in inputs)), exact
+            got, want = ([y.double(), *torch.autograd.grad(y.square().sum(), inputs)] for y in outs)
             error = 1e-4 if dtype == torch.float32 else 0.2
             assert_close(got, want, atol=error, rtol=error)
         causal = lambda b, h, q, kv: q >= kv
@@ -161,7 +175,8 @@ def test_flex_attention_has_a_backward_pass(on_gpus):
         from torch.nn.attention.flex_attention import create_block_mask, flex_attention
         blocks = create_block_mask(window, None, None, 200, 200, device="cuda")
         flex = torch.compile(flex_attention)
-        agrees(lambda *x: flex(*x, block_mask=blocks, enable_gqa=True), window, kv_heads=2, tokens=200)
+        masked = lambda *x: flex(*x, block_mask=blocks, enable_gqa=True)
+        agrees(masked, window, kv_heads=2, tokens=200)
         agrees(lambda *x: flex(*x, lambda s, *at: s.where(causal(*at), -torch.inf)), causal)
     """
     on_gpus(ATTENTION + source)
@@ -178,7 +193,8 @@ def test_flash_attn_and_varlen_attention(on_gpus):
         def packed(call, **options):
             def attend(*inputs):
                 inputs = (x.transpose(1, 2).flatten(0, 1) for x in inputs)
-                return call(*inputs, ends, ends, 40, 40, **options).unflatten(0, (2, 40)).transpose(1, 2)
+                out = call(*inputs, ends, ends, 40, 40, **options)
+                return out.unflatten(0, (2, 40)).transpose(1, 2)
             return attend
         agrees(batched, window, kv_heads=2)
         agrees(packed(flash_attn_varlen_func, causal=True), causal)
@@ -191,8 +207,9 @@ def test_scaled_and_grouped_products(on_gpus):
     on_gpus("""
         a, b = (torch.randn(n, 256, device="cuda").to(torch.float8_e4m3fn) for n in (32, 128))
         rows, blocks = torch.rand(32, 2), torch.rand(2, 1)
-        scaled = a.float() * rows.repeat_interleave(128, 1), b.float().T * blocks.repeat_interleave(128, 0)
-        assert_close(torch._scaled_mm(a, b.T, rows, blocks, out_dtype=torch.float32), scaled[0] @ scaled[1])
+        left = a.float() * rows.repeat_interleave(128, 1)
+        right = b.float().T * blocks.repeat_interleave(128, 0)
+        assert_close(torch._scaled_mm(a, b.T, rows, blocks, out_dtype=torch.float32), left @ right)
         ends, experts = torch.tensor([16, 32], dtype=torch.int32), b.view(2, 64, 256).mT
         got = torch._scaled_grouped_mm(a, experts, torch.full([32], 2.0), torch.ones(2, 64), ends)
         assert_close(got, 2 * torch._grouped_mm(a.bfloat16(), experts.bfloat16(), ends))
@@ -210,7 +227,8 @@ def test_sync_batch_norm_sees_the_whole_batch(on_gpus):
         layer = torch.nn.parallel.DistributedDataParallel(torch.nn.SyncBatchNorm(3).cuda(), [rank])
         got, want = layer(x.chunk(2)[rank].cuda()), whole(x)
         gradients = [torch.autograd.grad(y.exp().sum(), x)[0].chunk(2)[rank] for y in (got, want)]
-        assert_close((got.cpu(), gradients[0]), (want.chunk(2)[rank], gradients[1]), atol=1e-4, rtol=0)
+        assert_close(got.cpu(), want.chunk(2)[rank])
+        assert_close(*gradients, atol=1e-4, rtol=0)
         assert_close(layer.module.running_var.cpu(), whole.running_var)
     """
     on_gpus(source, 2)

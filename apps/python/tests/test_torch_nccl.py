@@ -1,14 +1,13 @@
 """Tests NCCL's rules and hazards. Most scripts have a bug, and must be quiet once it is mended."""
 
 import pytest
-from scripts import launch_here, on_gpus  # noqa: F401
 
 LAZY = 'dist.init_process_group("nccl")'
 EAGER = 'dist.init_process_group("nccl", device_id=torch.device("cuda", rank))'
 
 
 @pytest.fixture(params=[(), ("--threads",)], ids=["processes", "threads"])
-def report(request, on_gpus):  # noqa: F811
+def report(request, on_gpus):
     """What is printed about a script with `bug` set. Its lines count from 3."""
 
     def run_both(source, world=2, start=LAZY, warns=False):
@@ -109,7 +108,7 @@ def test_tags_are_ignored(report):
 
 def test_a_message_keeps_its_strides(report):
     text = report("""
-        sent, got = torch.arange(6.0).view(2, 3).T, torch.empty(3, 2) if bug else torch.empty(2, 3).T
+        sent, got = torch.arange(6.0).view(2, 3).T, torch.ones(3, 2) if bug else torch.ones(2, 3).T
         dist.send(sent, 1) if rank == 0 else (dist.recv(got, 0), assert_close(got, sent))
     """)
     assert "sends sizes [3, 2] with strides [1, 3], in send at script.py:4" in text
@@ -205,6 +204,8 @@ def test_reductions_from_different_lines(report):
     assert "rank 1: all_reduce at script.py:8" in text
 
 
+# After a backward pass on its own threads, the newest torch refuses one in a forked process.
+@pytest.mark.parametrize("report", [()], indirect=True)
 def test_replicas_that_drift(report):
     source = """
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1).cuda(), [rank])
@@ -226,7 +227,7 @@ def test_polling_for_ever_is_a_deadlock(report, monkeypatch):
 
 
 @pytest.mark.parametrize("finish", ["future.wait()", "torch.futures.wait_all([future])[0]"])
-def test_polls_and_futures_do_not_block(on_gpus, finish):  # noqa: F811
+def test_polls_and_futures_do_not_block(on_gpus, finish):
     source = f"""
         {EAGER}
         control, x = dist.new_group(), torch.full([1], float(rank))
@@ -240,7 +241,7 @@ def test_polls_and_futures_do_not_block(on_gpus, finish):  # noqa: F811
     assert on_gpus(source, 2).stdout.split() == ["tensor([2.])", "None"]
 
 
-def test_a_hook_of_ddp_chains_futures(on_gpus):  # noqa: F811
+def test_a_hook_of_ddp_chains_futures(on_gpus):
     source = f"""
         {LAZY}
         def halve(_state, bucket):
@@ -254,7 +255,7 @@ def test_a_hook_of_ddp_chains_futures(on_gpus):  # noqa: F811
     on_gpus(source, 2)
 
 
-def test_premul_sum_and_split_group(on_gpus):  # noqa: F811
+def test_premul_sum_and_split_group(on_gpus):
     source = f"""
         {EAGER}
         x, pair = torch.ones(1) * rank, dist.split_group(split_ranks=[[0, 2], [1, 3]])

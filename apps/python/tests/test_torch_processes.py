@@ -11,11 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
-from scripts import launch_here, on_gpus  # noqa: F401
 
 import twinrank.torch
-
-# ruff: noqa: F811
 
 WORK = """
         import random, time
@@ -172,8 +169,16 @@ def test_no_rank_outlives_the_command(start, number):
 def test_the_package_has_no_import_cycle():
     imports = {}
     for path in Path(twinrank.torch.__file__).parent.rglob("*.py"):
-        nodes = [each for each in ast.walk(ast.parse(path.read_text())) if getattr(each, "level", 0)]
-        bases = [path.parents[each.level - 1].joinpath(*(each.module or "").split(".")) for each in nodes]
-        names = [base / alias.name for base, each in zip(bases, nodes, strict=True) for alias in each.names]
+        nodes = [
+            each for each in ast.walk(ast.parse(path.read_text())) if getattr(each, "level", 0)
+        ]
+        bases = [
+            path.parents[each.level - 1].joinpath(*(each.module or "").split(".")) for each in nodes
+        ]
+        names = [
+            base / alias.name
+            for base, each in zip(bases, nodes, strict=True)
+            for alias in each.names
+        ]
         imports[path.with_suffix("")] = {*bases, *names}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(imports) > 0

@@ -23,13 +23,10 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from scripts import launch_here  # noqa: F401
 from torch.distributed import init_process_group
 
 import twinrank
 from twinrank.torch import fused, run
-
-# ruff: noqa: F811
 
 # Module-level state, of which each rank must get its own copy.
 counter = 0

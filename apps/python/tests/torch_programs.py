@@ -45,7 +45,7 @@ def reductions(rank):
 def reduce_scatters(rank):
     from_list, from_tensor = torch.empty(3), torch.empty(2, 3)
     dist.reduce_scatter(from_list, list(numbers(rank, WORLD, 3)))
-    dist.reduce_scatter_single(from_tensor, numbers(rank, 2 * WORLD, 3), dist.ReduceOp.MAX)
+    dist.reduce_scatter_tensor(from_tensor, numbers(rank, 2 * WORLD, 3), dist.ReduceOp.MAX)
     return from_list, from_tensor
 
 
@@ -63,7 +63,7 @@ def collectives_with_a_root(rank):
 def gathers(rank):
     parts, whole = [torch.empty(3) for _ in range(WORLD)], torch.empty(2 * WORLD, 3)
     dist.all_gather(parts, numbers(rank, 3))
-    dist.all_gather_single(whole, numbers(rank, 2, 3))
+    dist.all_gather_into_tensor(whole, numbers(rank, 2, 3))
     return parts, whole
 
 
@@ -149,8 +149,8 @@ def functional_collectives(rank):
     x = numbers(rank, WORLD, 2)
     results = [
         functional.all_reduce(x, "sum", mesh["tp"]),
-        functional.all_gather_single(x, 1, mesh["dp"]),
-        functional.reduce_scatter_single(x, "sum", 0, dist.group.WORLD),
+        functional.all_gather_tensor(x, 1, mesh["dp"]),
+        functional.reduce_scatter_tensor(x, "sum", 0, dist.group.WORLD),
         functional.all_to_all_single(x, None, None, dist.group.WORLD),
         functional.broadcast(x, 1, dist.group.WORLD),
         *functional.all_reduce_coalesced([x, x[0] + 1], "max", dist.group.WORLD),

@@ -1,6 +1,6 @@
 # Types of the C++ extension module, which apps/python/native/ defines.
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from os import PathLike
 from typing import TypeAlias

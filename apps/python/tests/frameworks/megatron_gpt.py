@@ -47,7 +47,9 @@ gpt = GPTModel(
 overlapped = DistributedDataParallelConfig(overlap_grad_reduce=True, use_distributed_optimizer=True)
 model = DistributedDataParallel(config, overlapped, gpt)
 config.no_sync_func = model.no_sync
-optimizer = get_megatron_optimizer(OptimizerConfig(lr=1e-2, use_distributed_optimizer=True), [model])
+optimizer = get_megatron_optimizer(
+    OptimizerConfig(lr=1e-2, use_distributed_optimizer=True), [model]
+)
 positions = torch.arange(TOKENS, device="cuda").expand(BATCH, -1)
 future = torch.ones(1, 1, TOKENS, TOKENS, device="cuda").triu(1).bool()
 

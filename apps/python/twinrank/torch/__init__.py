@@ -40,12 +40,13 @@ def run(
     per_rank: Sequence[str] = (),
     save_trace: FilePath | None = None,
 ) -> Results:
-    """Calls `fn()`, `fn(rank)` or `fn(rank, world)` on each rank's thread, and gives what they return.
+    """Calls `fn()`, `fn(rank)` or `fn(rank, world)` on each rank, and gives what they return.
 
-    The default process group is ready. With a `cluster`, a preset's name or a TOML file, the
-    results have an `estimate`, and `trace` names a file for its timeline. `seed` decides the order
-    of the ranks' turns. `per_rank` names installed packages whose globals ranks must not share.
-    `save_trace` names a file for the unpriced trace, which `twinrank.estimate` can price later.
+    Each rank is a thread, with no pretended GPU, and its default process group is ready.
+    With a `cluster`, a preset's name or a TOML file, the results have an `estimate`, and `trace`
+    names a file for its timeline. `seed` decides the order of the ranks' turns. `per_rank` names
+    installed packages whose globals ranks must not share. `save_trace` names a file for the
+    unpriced trace, which `twinrank.estimate` can price later.
 
     A deadlock or a mismatch raises `twinrank.Fault`. A rank's own exception is raised as it is.
     """

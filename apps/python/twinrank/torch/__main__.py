@@ -29,7 +29,11 @@ def _parser() -> Parser:
     add("--trace", metavar="F.json", help="write the predicted timeline, for Perfetto")
     add("--save-trace", metavar="T", help="save the unpriced trace, for `twinrank estimate T`")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="with cpu, no GPU is pretended")
-    add("--stand-ins", metavar="F.py", help="a file of PyTorch stand-ins for kernels that cannot run")
+    add(
+        "--stand-ins",
+        metavar="F.py",
+        help="a file of PyTorch stand-ins for kernels that cannot run",
+    )
     add("--threads", action="store_true", help="run the ranks as threads, and not as processes")
     add("--seed", metavar="N", type=int, default=0, help="decides the order of the threads' turns")
     for flag, name, meaning in (
@@ -104,7 +108,11 @@ def main(words: Sequence[str]) -> int:
         estimate = _launch(_parser().parse_args(words))
     except ReadsRankError as error:
         # An import cannot be undone, so the command starts again without it.
-        print(f"{NAME}: {error.package} reads its rank when it is imported, so each rank imports it.", file=sys.stderr, flush=True)
+        print(
+            f"{NAME}: {error.package} reads its rank when it is imported, so each rank imports it.",
+            file=sys.stderr,
+            flush=True,
+        )
         options = sys.orig_argv[1 : sys.orig_argv.index("-m")] if "-m" in sys.orig_argv else []
         again = [*options, "-m", NAME, "--per-rank", error.package, *words]
         os.execv(sys.executable, [sys.executable, *again])

@@ -5,7 +5,6 @@ Like NCCL, the simulator sees only a type and a count.
 
 import ctypes
 from collections.abc import Sequence
-from pickle import PickleBuffer
 from typing import Any
 
 import torch
@@ -87,12 +86,14 @@ class Buffer:
     def read(self, rows: int | None = None) -> Payload:
         """As one vector or as equal `rows`."""
         # The payload may point into these.
-        self._flats = flats = [each if _is_flat(each) else _flattened(each) for each in self.tensors]
+        self._flats = flats = [
+            each if _is_flat(each) else _flattened(each) for each in self.tensors
+        ]
         data = (
             _bytes_of(flats[0]) if len(flats) == 1 else memoryview(b"".join(map(_bytes_of, flats)))
         )
         shape = [self.count] if rows is None else [rows, self.count // rows]
-        return Payload(self.element_name, shape, PickleBuffer(data))
+        return Payload(self.element_name, shape, data)
 
     def pin_storage(self) -> None:
         """NCCL has the tensors' addresses, so giving one new `data` does not redirect the call."""

@@ -141,6 +141,12 @@ class _Hooks:
         self._current().replicas.before_forward(ddp)
         return forward(ddp, *args, **kwargs)
 
+    def verify_shapes(self, verify: Callable[..., None], *args: Any) -> None:
+        """DDP's check runs operators for each rank of the group, and has no hazard to find."""
+        is_traced = self._current().rank.recorder is not None
+        with contextlib.nullcontext() if is_traced else _private.unobserved():
+            verify(*args)
+
     def after_step(self, optimizer: Any, *_: Any) -> None:
         with contextlib.suppress(InputError):  # The thread is no rank's.
             self._current().replicas.after_step(optimizer)
@@ -178,6 +184,7 @@ def simulate_groups(
     _private.redirect_groups(patches, hooks.rendezvous, hooks.create_group, hooks.begin_batch)
     patches.wrap(DistributedDataParallel, "__init__", hooks.wrap_in_ddp)
     patches.wrap(DistributedDataParallel, "forward", hooks.run_ddp)
+    patches.wrap(dist, "_verify_params_across_processes", hooks.verify_shapes)
     patches.enter_context(register_optimizer_step_post_hook(hooks.after_step))
     patches.wrap(torch.UntypedStorage, "resize_", hooks.resize_storage)
     patches.wrap(torch._C, "_collect_all", collect_all)

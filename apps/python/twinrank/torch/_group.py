@@ -2,17 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from pickle import PickleBuffer
 from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 
 from .._native import InputError, Reduction
 from ._buffers import Buffer, can_be_added
 from ._nccl import UNSAFE_SEND, Communicators, meet, message_of, require_contiguous
 from ._patching import unsupported
-from ._private import GroupBase, premultiplier
+from ._private import GroupBase, premultiplier, without_function_modes
 from ._rank import Channel, Rank
 from ._simulator.messages import Payload
 from ._sites import lines_of_direct_call
@@ -114,13 +112,19 @@ class SimulatedGroup(GroupBase):
         if self._nccl is None:
             unsupported("split_group on a group that is not NCCL's", "use new_group")
         self._nccl.connect()
-        meet(self._rank, self._channel, "split_group blocks until every member of the parent calls it.")
+        meet(
+            self._rank,
+            self._channel,
+            "split_group blocks until every member of the parent calls it.",
+        )
         self._splits += 1
         for part in parts:
             if self.rank() in part:
                 members = [self.members[index] for index in part]
                 name = f"{self._label}, split {self._splits}"
-                return SimulatedGroup(self._rank, members, name, description, self._nccl.eager_kind())
+                return SimulatedGroup(
+                    self._rank, members, name, description, self._nccl.eager_kind()
+                )
         return None
 
     def _nccl_for(self, tensors: Tensors) -> Communicators | None:
@@ -141,9 +145,7 @@ class SimulatedGroup(GroupBase):
             self._rank.claim(self._channel, sources, results)
         return nccl is not None
 
-    def _post(
-        self, is_nccl: bool, result: Buffer | None, tensors: Tensors, *call: Any
-    ) -> Work:
+    def _post(self, is_nccl: bool, result: Buffer | None, tensors: Tensors, *call: Any) -> Work:
         self._rank.post(self._channel, call, [result] if result else [])
         return Work(self._rank, self._channel, is_nccl, tensors)
 
@@ -225,8 +227,10 @@ class SimulatedGroup(GroupBase):
     def barrier(self, opts: Any = None) -> Work:
         """As in NCCL it is a tiny all-reduce, here of a type that is unlikely to match a user's."""
         self._rank.begin_call("barrier")
-        token = Payload("int8", [1], PickleBuffer(bytes(1)))
-        work = self._post(self._claim(None, None), None, [], "all_reduce", token, Reduction.sum, None)
+        token = Payload("int8", [1], memoryview(bytes(1)))
+        work = self._post(
+            self._claim(None, None), None, [], "all_reduce", token, Reduction.sum, None
+        )
         work.is_barrier = True
         return work
 
@@ -248,6 +252,7 @@ class SimulatedGroup(GroupBase):
         is_nccl = self._claim(x if is_root else None, written)
         return self._post(is_nccl, written, results, "broadcast", x.read(), root)
 
+    @without_function_modes()
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
         self._begin("all_gather", inputs)
         (parts,) = outputs
@@ -335,6 +340,7 @@ class SimulatedGroup(GroupBase):
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> NoReturn:
         unsupported("recv without src", "name the sender, as NCCL demands")
 
+    @without_function_modes()
     def begin_batch(self, operations: Sequence[Any]) -> None:
         """Posts the whole batch. The sends and receives that torch makes next fetch handles."""
         self._rank.begin_call("batch_isend_irecv")

@@ -3,6 +3,7 @@
 The simulator copies a buffer in at the call and out at the wait, which would hide such races.
 """
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
@@ -45,33 +46,36 @@ def _overlaps(tensor: Any, use: _Use) -> bool:
     with unobserved():
         is_used = torch.zeros(end // tensor.itemsize, dtype=torch.bool)
         is_used[use.start_byte // tensor.itemsize : -(-use.end_byte // tensor.itemsize)] = True
-        return bool(is_used.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).any())
+        return bool(
+            is_used.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).any()
+        )
 
 
 class Hazards:
     def __init__(self, rank: int, streams: Streams, fail: Callable[[Fault], NoReturn]) -> None:
         self._rank, self._streams, self._fail = rank, streams, fail
-        self._uses: weakref.WeakKeyDictionary[Any, list[_Use]] = weakref.WeakKeyDictionary()
+        #: By storage. A channel's later use of a range replaces its earlier one.
+        self._uses: weakref.WeakKeyDictionary[Any, dict[Any, _Use]] = weakref.WeakKeyDictionary()
         self.is_any_in_flight = False
 
     def add(self, tensor: Any, channel: int, call: int, is_result: bool, site: Site) -> None:
         use = _Use(channel, call, *span_bytes(tensor), is_result, site)
-        uses = self._uses.setdefault(tensor.untyped_storage(), [])
-        # A send that nobody waits for would otherwise leave one entry for each step.
-        uses[:] = [each for each in uses if each._replace(call=call, site=site) != use]
-        uses.append(use)
+        key = channel, use.start_byte, use.end_byte, is_result
+        self._uses.setdefault(tensor.untyped_storage(), {})[key] = use
         self.is_any_in_flight = True
 
     def forget_finished(self) -> None:
+        is_finished = functools.cache(self._streams.all_follow)
         for storage, uses in list(self._uses.items()):
-            uses[:] = [use for use in uses if not self._streams.all_follow(use.channel, use.call)]
+            for key in [key for key, use in uses.items() if is_finished(use.channel, use.call)]:
+                del uses[key]
             if not uses:
                 del self._uses[storage]
         self.is_any_in_flight = bool(self._uses)
 
     def channels_only_read(self) -> set[int]:
         """Those whose calls in flight are all sends."""
-        uses = [use for uses in self._uses.values() for use in uses]
+        uses = [use for uses in self._uses.values() for use in uses.values()]
         return {use.channel for use in uses} - {use.channel for use in uses if use.is_result}
 
     def check_kernel(self, name: str, tensor: Any, is_written: bool) -> None:
@@ -79,7 +83,7 @@ class Hazards:
             self._report(use, "writes" if is_written else "reads", find_site(name))
 
     def check_call(self, site: Site, tensor: Any, is_written: bool, channel: int) -> int:
-        """A channel runs its calls in order. Gives the last of them that yields the tensor, or 0."""
+        """A channel runs its calls in order. Gives the last that yields the tensor, or 0."""
         last = 0
         for use in self._conflicts(tensor, is_written):
             if use.channel != channel:
@@ -90,12 +94,12 @@ class Hazards:
 
     def check_free(self, storage: Any) -> None:
         # Memory that is freed on another stream than the one that waited is the allocator's care.
-        for use in self._uses.get(storage, ()):
+        for use in self._uses.get(storage, {}).values():
             if not self._streams.any_follows(use.channel, use.call):
                 self._report(use, "frees", find_site("resize_"))
 
     def _conflicts(self, tensor: Any, is_written: bool) -> Iterator[_Use]:
-        for use in self._uses.get(tensor.untyped_storage(), ()):
+        for use in self._uses.get(tensor.untyped_storage(), {}).values():
             is_ordered = self._streams.follows(use.channel, use.call)
             if (is_written or use.is_result) and not is_ordered and _overlaps(tensor, use):
                 yield use

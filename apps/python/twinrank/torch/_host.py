@@ -47,5 +47,5 @@ class Host:
             if self.gpu is not None:
                 self.rank.watcher.run = operators.run
                 self.gpu.attach(self.rank)
-                stack.enter_context(placement.DeviceMode())
+                stack.enter_context(placement.device_mode())
             yield

@@ -89,7 +89,7 @@ class SharedInterpreter:
             if host.gpu is not None:
                 device.make_current(host.gpu)
 
-        gpu = self._job.gpu and device.Gpu(self._job.gpu, self._job.node_size)
+        gpu = device.Gpu(self._job.gpu, self._job.node_size) if self._job.gpu else None
         host = Host(self._job, index, link, gpu)
         link.on_resuming = take_turn
         try:

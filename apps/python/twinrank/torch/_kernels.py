@@ -36,7 +36,9 @@ _MOST_AXES = 8
 #: For each GEMM, the position of its left operand among the arguments. The right one follows it.
 _GEMMS = {"mm": 0, "bmm": 0, "addmm": 1, "addmm_": 1, "baddbmm": 1, "baddbmm_": 1, "addbmm": 1}
 #: The fused kernels of the CPU and of CUDA start so, forward and backward.
-_ATTENTION = tuple(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn"))
+_ATTENTION = tuple(
+    f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")
+)
 #: These operators launch no kernel, though they are not views.
 _HOST_ONLY = _names(
     "empty empty_like empty_strided new_empty new_empty_strided _unsafe_view _local_scalar_dense "
@@ -86,8 +88,8 @@ def _distinct_bytes(tensor: Any) -> int:
 def _tensor_type(dtype: Any, shape: tuple[int, ...]) -> Native:
     if dtype not in TRACE_DTYPES:
         dtype, shape = torch.uint8, (*shape, dtype.itemsize)
-    return _native("TensorType", 
-        TRACE_DTYPES[dtype], shape if len(shape) <= _MOST_AXES else [math.prod(shape)]
+    return _native(
+        "TensorType", TRACE_DTYPES[dtype], shape if len(shape) <= _MOST_AXES else [math.prod(shape)]
     )
 
 
@@ -111,7 +113,9 @@ def _attention(call: Call) -> Native | None:
     q, k, is_backward = given["query"], given["key"], call.name.endswith("backward")
     if not (q.numel() and k.shape[2]):
         return None
-    return _native("Attention", _math_dtype(call), q.shape, k.shape, bool(given["is_causal"]), is_backward)
+    return _native(
+        "Attention", _math_dtype(call), q.shape, k.shape, bool(given["is_causal"]), is_backward
+    )
 
 
 def _convolution(call: Call) -> Native:
@@ -124,7 +128,9 @@ def _convolution(call: Call) -> Native:
         is_transposed, passes = call.args[7], sum(call.args[10][:2])
     activation = x if is_transposed else y
     inputs, outputs = _types_of(call.inputs), _types_of(call.outputs)
-    return _native("Convolution", _math_dtype(call), activation.shape, weight.shape, passes, inputs, outputs)
+    return _native(
+        "Convolution", _math_dtype(call), activation.shape, weight.shape, passes, inputs, outputs
+    )
 
 
 def _math_kernel(call: Call) -> Native | None:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from pickle import PickleBuffer
 from typing import Any
 
 import torch
@@ -34,7 +33,7 @@ def meet(rank: Rank, channel: Channel, note: str = _EAGER_GROUP) -> None:
     """Blocks the host until every member is here. The time that this takes is not predicted."""
     site = rank.site
     rank.site = site._replace(call=f"{site.call}, to set up its communicator")
-    nothing = Payload("int8", [0], PickleBuffer(b""))
+    nothing = Payload("int8", [0], memoryview(b""))
     rank.post(channel, ("all_reduce", nothing, Reduction.sum, None), [], note)
     rank.site = site
     rank.wait(channel, channel.posted, is_timed=False)

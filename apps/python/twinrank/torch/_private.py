@@ -18,6 +18,8 @@ from ._patching import Patches, unsupported
 _c10d = dist.distributed_c10d
 _dispatch = torch.utils._python_dispatch
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_FAKE, _mode_of_kind = torch._C._TorchDispatchModeKey.FAKE, torch._C._get_dispatch_mode
+_OpOverload, _NoFunctionModes = torch._ops.OpOverload, torch._C.DisableTorchFunction
 
 #: The file of the functions that users call, such as all_reduce.
 FRONT_END_FILE: str = _c10d.__file__
@@ -25,17 +27,30 @@ FRONT_END_FILE: str = _c10d.__file__
 PASSING_FILES = (FRONT_END_FILE, "/c10d_logger.py", "/overrides.py", "/_device.py")
 #: These operators take a tensor only for its size, type or storage.
 _VALUELESS = frozenset(
-    "empty_like zeros_like ones_like full_like rand_like randn_like randint_like new_empty "
-    "new_empty_strided new_zeros new_ones new_full record_stream is_same_size is_pinned set_ "
-    "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk is_set_to "
-    "_has_compatible_shallow_copy_type".split()
+    (
+        *(
+            f"{fill}_like"
+            for fill in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
+        ),
+        *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
+        *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "set_"),
+        *("record_stream", "is_same_size", "is_pinned", "is_set_to"),
+        "_has_compatible_shallow_copy_type",
+    )
 )
+
+
+@contextlib.contextmanager
+def without_function_modes() -> Iterator[None]:
+    """Meanwhile, reading a tensor's attributes is not slowed by the pretended GPU's mode."""
+    with _NoFunctionModes():
+        yield
 
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """No mode sees the operations inside, so they are not priced, checked or moved to a GPU."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    with torch._C._DisableTorchDispatch(), _NoFunctionModes():
         yield
 
 
@@ -46,12 +61,14 @@ class Operator:
         self.function = function
         #: As in "aten::add".
         self.qualified_name: str = function._schema.name
-        library, _, self.name = self.qualified_name.partition("::")
+        library, _, name = self.qualified_name.partition("::")
+        self.name: str = name
         self.is_view = bool(function.is_view or torch.Tag.inplace_view in function.tags)
         self.is_communication = "c10d" in library
         self.is_random = torch.Tag.nondeterministic_seeded in function.tags
         # A group checks the buffers of its own calls.
         self.touches_values = self.name not in _VALUELESS and not self.is_communication
+        self.is_composite = _is_composite(function)
         self._arguments = function._schema.arguments
         self._written = [
             (position, argument.name)
@@ -68,7 +85,14 @@ class Operator:
         return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
 
 
-describe = functools.cache(Operator)
+#: By the operator's id, since its own hash is computed in Python.
+_described: dict[int, Operator] = {}
+
+
+def describe(function: Any) -> Operator:
+    if (operator := _described.get(id(function))) is None:
+        operator = _described[id(function)] = Operator(function)
+    return operator
 
 
 class DispatchMode(_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defined]
@@ -76,22 +100,26 @@ class DispatchMode(_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defin
 
     supports_higher_order_operators = True
 
-    def observe(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        raise NotImplementedError
+    def observe(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        return operator.function(*args, **kwargs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_fake = any(issubclass(kind, torch._subclasses.FakeTensor) for kind in types)
-        if is_fake or _is_faking() or not isinstance(func, torch._ops.OpOverload):
-            return func(*args, **(kwargs or {}))
-        # A wrapper such as DTensor goes first, and comes back here with its local tensors.
-        if any(map(is_wrapper, types)):
-            return NotImplemented
+        kwargs = kwargs or {}
+        if not isinstance(func, _OpOverload) or _mode_of_kind(_FAKE) is not None:
+            return func(*args, **kwargs)
+        for kind in types:
+            if issubclass(kind, torch._subclasses.FakeTensor):
+                return func(*args, **kwargs)
+            # A wrapper such as DTensor goes first, and comes back here with its local tensors.
+            if is_wrapper(kind):
+                return NotImplemented
+        operator = describe(func)
         # Inference mode skips the step that turns `linear` or attention into what is priced.
-        if _is_composite(func):
+        if operator.is_composite:
             with self:
-                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
-        with torch._C.DisableTorchFunction():
-            return self.observe(func, args, kwargs or {})
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        with _NoFunctionModes():
+            return self.observe(operator, args, kwargs)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -111,15 +139,10 @@ def has_cpu_kernel(operation: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), "CPU"))
 
 
-@functools.cache
 def _is_composite(operation: Any) -> bool:
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
     is_dispatched = torch._C._dispatch_has_kernel(operation.name())
     return bool(is_dispatched and has_kernel(_COMPOSITE) and not has_kernel("CPU"))
-
-
-def _is_faking() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def insert_below_other_modes(mode: DispatchMode) -> None:
@@ -193,7 +216,9 @@ def register_group(group: Any, backend: str, store: Any, name: str, tag: str | N
 
 def register_subgroup(group: Any, parent: Any, members: Sequence[int]) -> None:
     backend, store = _c10d._world.pg_map[parent]
-    register_group(group, backend, dist.PrefixStore(f"{group.group_name}/", store), group.group_name, None)
+    register_group(
+        group, backend, dist.PrefixStore(f"{group.group_name}/", store), group.group_name, None
+    )
     _c10d._world.pg_group_ranks[group] = {rank: index for index, rank in enumerate(members)}
 
 
@@ -251,6 +276,8 @@ class GroupBase(dist.ProcessGroup):  # type: ignore[misc]
     def _get_backend(self, _device: Any) -> Any:
         """A simulated group has no NCCL or gloo object inside, but torch asks what that can do."""
         return SimpleNamespace(
-            supports_coalescing=False, supports_splitting=True, name=self.getBackendName,
- options=SimpleNamespace(_timeout=dist.default_pg_timeout),
+            supports_coalescing=False,
+            supports_splitting=True,
+            name=self.getBackendName,
+            options=SimpleNamespace(_timeout=dist.default_pg_timeout),
         )

@@ -9,7 +9,7 @@ from typing import Any
 from ._buffers import Buffer
 from ._hazards import Hazards
 from ._patching import unsupported
-from ._private import insert_below_other_modes, remove_lowest_mode
+from ._private import insert_below_other_modes, remove_lowest_mode, without_function_modes
 from ._recorder import Recorder
 from ._simulator.messages import Link, Site, Stopped, Wait
 from ._sites import find_site
@@ -157,10 +157,11 @@ class Rank:
         except Stopped:
             self.was_stopped = True
             raise
-        for values in results or ():
-            # A call that has no destination still has a result, such as a barrier's.
-            for destination, value in zip(channel.destinations.popleft(), values, strict=False):
-                destination.write(memoryview(value))
+        with without_function_modes():
+            for values in results or ():
+                # A call that has no destination still has a result, such as a barrier's.
+                for destination, value in zip(channel.destinations.popleft(), values, strict=False):
+                    destination.write(value)
         return results is not None
 
     def _require_turn(self) -> None:

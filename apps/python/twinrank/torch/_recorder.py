@@ -6,7 +6,7 @@ from typing import Any
 
 from ._allocations import Allocations
 from ._kernels import Call, FusedRegion, kernel_of
-from ._private import DispatchMode, describe
+from ._private import DispatchMode, Operator
 from ._simulator.messages import Link, Site
 from ._sites import find_site
 from ._watcher import tensors_in
@@ -24,12 +24,11 @@ class Recorder(DispatchMode):
         self._open_regions = 0
         self._region: FusedRegion | None = None
 
-    def observe(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        result = operation(*args, **kwargs)
-        operator = describe(operation)
+    def observe(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        result = operator.function(*args, **kwargs)
         if operator.is_view:
             return result
-        inputs, outputs = list(tensors_in([*args, *kwargs.values()])), list(tensors_in(result))
+        inputs, outputs = tensors_in([*args, *kwargs.values()]), tensors_in(result)
         for tensor in inputs + outputs:
             self._allocations.see(tensor)
         call = Call(operator, args, kwargs, inputs, outputs)

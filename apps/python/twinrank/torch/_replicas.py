@@ -27,7 +27,11 @@ class Replicas:
 
     def before_forward(self, module: Any) -> None:
         """For programs that update their parameters without an optimizer."""
-        if module in self._modules and torch.is_grad_enabled() and module.require_backward_grad_sync:
+        if (
+            module in self._modules
+            and torch.is_grad_enabled()
+            and module.require_backward_grad_sync
+        ):
             self._declare(module, "the update before forward", None)
 
     def after_step(self, optimizer: Any) -> None:

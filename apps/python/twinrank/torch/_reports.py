@@ -1,12 +1,14 @@
 """What the command prints about an error, and its exit status."""
 
 import traceback
+from pathlib import Path
 from typing import NamedTuple
 
 from .._commands import exit_status_for
 from .._native import Error
 
 NAME = "twinrank.torch"
+_HERE = f"{Path(__file__).parent}/"
 _INTERRUPTED = 130
 
 
@@ -28,8 +30,10 @@ def _traceback_text(error: BaseException) -> str:
     frames = error.__traceback__
     while frames is not None and frames.tb_frame.f_code.co_name != "<module>":
         frames = frames.tb_next
-    lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
-    return "".join(lines).rstrip("\n")
+    shown = traceback.TracebackException(type(error), error, frames or error.__traceback__)
+    # The modes that every torch call passes through are of no interest, unless they raised it.
+    shown.stack[:-1] = [each for each in shown.stack[:-1] if not each.filename.startswith(_HERE)]
+    return "".join(shown.format()).rstrip("\n")
 
 
 def report_of(error: BaseException) -> Report:

@@ -4,6 +4,7 @@ Kernels run at once on the CPU, so a stream orders nothing here. It only says, f
 many of its calls a GPU would have finished before it ran the stream's next kernel.
 """
 
+import threading
 import weakref
 from collections.abc import Mapping
 
@@ -28,8 +29,18 @@ class Streams:
     def __init__(self) -> None:
         #: The calls that the host has seen finish, and that every later kernel therefore follows.
         self.host: Clock = {}
-        self.default = self.current = StreamOrder({})
+        self.default = StreamOrder({})
         self._all = weakref.WeakSet([self.default])
+        self._by_thread = threading.local()
+
+    @property
+    def current(self) -> StreamOrder:
+        """As in torch, each thread has its own."""
+        return getattr(self._by_thread, "stream", self.default)
+
+    @current.setter
+    def current(self, stream: StreamOrder) -> None:
+        self._by_thread.stream = stream
 
     def add(self) -> StreamOrder:
         stream = StreamOrder(dict(self.current.clock))

@@ -139,10 +139,10 @@ class Threads:
         except BaseException as error:
             self._error = error
         finally:
-            for self._running, link in self._started.values():
-                link.is_stopped = True
+            for thread, link in self._started.values():
+                self._running, link.is_stopped = thread, True
                 link.replies.put(Stopped())
-                self._running.join()
+                thread.join()
             self._running = None
             self._is_over.set()
 

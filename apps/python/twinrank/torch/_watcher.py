@@ -1,31 +1,33 @@
 """Sees every operator of a rank that uses NCCL or a GPU, to make it as unforgiving as on a GPU."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ._hazards import Hazards
-from ._private import DispatchMode, Operator, describe
+from ._private import DispatchMode, Operator
 
 #: Runs an operator, given its description, its arguments, and the dense CPU tensors among those.
 Runner = Callable[[Operator, Any, Any, list[Any]], Any]
 
+_Tensor, _STRIDED, _SEQUENCES = torch.Tensor, torch.strided, (list, tuple)
 _UNINITIALISED = frozenset(
     ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 )
 
 
-def tensors_in(value: Any) -> Iterator[Any]:
+def tensors_in(value: Any) -> list[Any]:
     """Only the dense CPU tensors."""
-    if isinstance(value, torch.Tensor):
-        if value.layout == torch.strided and value.is_cpu:
-            yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            if isinstance(item, torch.Tensor | list | tuple):
-                yield from tensors_in(item)
+    found = []
+    for item in value if isinstance(value, _SEQUENCES) else (value,):
+        if isinstance(item, _Tensor):
+            if item.is_cpu and item.layout is _STRIDED:
+                found.append(item)
+        elif isinstance(item, _SEQUENCES):
+            found += tensors_in(item)
+    return found
 
 
 def _poison(tensor: Any) -> None:
@@ -41,12 +43,11 @@ class Watcher(DispatchMode):
         self.operators_seen = 0
         self.run: Runner = lambda operator, args, kwargs, _: operator.function(*args, **kwargs)
 
-    def observe(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        operator = describe(operation)
+    def observe(self, operator: Operator, args: Any, kwargs: Any) -> Any:
         if operator.is_view:
-            return operation(*args, **kwargs)
+            return operator.function(*args, **kwargs)
         self.operators_seen += 1
-        inputs = list(tensors_in([*args, *kwargs.values()] if kwargs else args))
+        inputs = tensors_in([*args, *kwargs.values()])
         if self._hazards.is_any_in_flight and operator.touches_values:
             for tensor in tensors_in(operator.written(args, kwargs)):
                 self._hazards.check_kernel(operator.name, tensor, is_written=True)

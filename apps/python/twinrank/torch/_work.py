@@ -66,7 +66,7 @@ class Work(dist.Work):  # type: ignore[misc]
         return self._tensors
 
     def get_future(self) -> Any:
-        """DDP only needs its gradients at the end of the backward pass, so the wait is timed there."""
+        """DDP needs its gradients only at the end of the backward pass, so they are timed there."""
         future = Future(self)
         self.when_delivered(lambda: future.set_result(self._tensors))
         is_in_backward = not self._was_awaited and defer_to_end_of_backward(self._wait_quietly)

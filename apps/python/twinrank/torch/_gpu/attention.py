@@ -33,17 +33,21 @@ def as_on_cuda(
 ) -> Any:
     """scaled_dot_product_attention, through the operator that CUDA would choose."""
     backends = torch.backends.cuda
-    is_plain = attn_mask is None or (type(attn_mask) is torch.Tensor and not attn_mask.requires_grad)
+    is_plain = attn_mask is None or (
+        type(attn_mask) is torch.Tensor and not attn_mask.requires_grad
+    )
     is_fused = backends.flash_sdp_enabled() or backends.mem_efficient_sdp_enabled()
     is_fused = is_fused or backends.cudnn_sdp_enabled()
     is_usual = query.dim() == 4 and query.numel() and key.numel() and len(query) == len(key)
     if dropout_p or not (is_plain and is_fused and is_usual):
-        # The CPU has no efficient or cuDNN kernel to fall back on, so its plain one must be allowed.
+        # The program may have allowed only kernels that the CPU does not have.
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             options = {"scale": scale, "enable_gqa": enable_gqa}
             return original(query, key, value, attn_mask, dropout_p, is_causal, **options)
     if query.shape[1] != key.shape[1] and not enable_gqa and key.shape[1] != 1:
-        raise RuntimeError(f"{query.shape[1]} query heads and {key.shape[1]} key heads need enable_gqa")
+        raise RuntimeError(
+            f"{query.shape[1]} query heads and {key.shape[1]} key heads need enable_gqa"
+        )
     q, k, v, bias = autocast.cast(query, key, value, attn_mask)
     is_square = not is_causal or q.shape[2] == k.shape[2]
     if bias is None and q.dtype.itemsize == 2 and is_square and q.shape[3] == v.shape[3]:
@@ -64,7 +68,10 @@ def _cpu_operands(given: Arguments, *names: str) -> tuple[list[Any], Arguments]:
     operands = [pad(given[name], (0, width - given[name].shape[-1])).contiguous() for name in names]
     bias = given.get("attn_bias")
     scale = given["query"].shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
-    return operands, {"attn_mask": bias if bias is not None and bias.numel() else None, "scale": scale}
+    return operands, {
+        "attn_mask": bias if bias is not None and bias.numel() else None,
+        "scale": scale,
+    }
 
 
 def _like(result: Any, model: Any, width: int) -> Any:

@@ -12,11 +12,11 @@ from .._patching import Patches
 _NAMES = (
     "softmax log_softmax softmin softplus layer_norm group_norm normalize cosine_similarity sum "
     "cumsum cumprod norm logsumexp exp expm1 log log1p log2 log10 pow __pow__ reciprocal rsqrt"
-).split()
+)
 IN_FLOAT32 = [
     getattr(owner, name)
     for owner in (torch, torch.Tensor, functional)
-    for name in _NAMES
+    for name in _NAMES.split()
     if hasattr(owner, name)
 ]
 
@@ -35,7 +35,9 @@ def cast(*tensors: Any) -> list[Any]:
         return list(tensors)
     dtype = torch._C.get_autocast_dtype("cpu")
     is_cast = [each is not None and each.is_floating_point() for each in tensors]
-    return [each.to(dtype) if wanted else each for each, wanted in zip(tensors, is_cast, strict=True)]
+    return [
+        each.to(dtype) if wanted else each for each, wanted in zip(tensors, is_cast, strict=True)
+    ]
 
 
 def _on_cpu(device_type: Any) -> Any:

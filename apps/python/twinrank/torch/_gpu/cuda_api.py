@@ -18,7 +18,18 @@ from .placement import is_on_gpu
 _CUDA_VERSION = "12.8"
 #: By the cluster's `gpu.architecture`. Any other counts as Hopper.
 _CAPABILITIES = {"Ampere": (8, 0), "Ada": (8, 9), "Hopper": (9, 0), "Blackwell": (10, 0)}
-_TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Byte", "Char", "Short", "Int", "Long", "Bool")
+_TENSOR_TYPES = (
+    "Float",
+    "Double",
+    "Half",
+    "BFloat16",
+    "Byte",
+    "Char",
+    "Short",
+    "Int",
+    "Long",
+    "Bool",
+)
 
 
 def _nothing(*_args: Any, **_kwargs: Any) -> None:
@@ -104,6 +115,22 @@ def _tensor_type(name: str) -> type:
     return _TensorType(name, (), {"on_host": on_host, "dtype": on_host.dtype})
 
 
+def _set_default_tensor_type(kind: Any) -> None:
+    name = kind if isinstance(kind, str) else kind.__name__
+    torch.set_default_dtype(getattr(torch, name.rpartition(".")[2]).dtype)
+    torch.set_default_device("cuda" if isinstance(kind, _TensorType) or ".cuda." in name else None)
+
+
+class _ProcessGroupNccl:
+    """Torch's CPU build lacks the class. Programs name it for its options, which are ignored."""
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream = is_high_priority_stream
+            self.config = SimpleNamespace()
+            self._timeout = torch.distributed.default_pg_timeout
+
+
 _MEMORY = {
     **dict.fromkeys(("memory_allocated", "memory_reserved", "memory_cached"), _allocated),
     **dict.fromkeys(("max_memory_allocated", "max_memory_reserved", "max_memory_cached"), _peak),
@@ -137,7 +164,9 @@ _CUDA = {
     **_BOTH,
     **_STREAMS,
     **{f"{name}Tensor": _tensor_type(f"{name}Tensor") for name in _TENSOR_TYPES},
-    **dict.fromkeys(("is_bf16_supported", "is_tf32_supported", "can_device_access_peer"), _always(True)),
+    **dict.fromkeys(
+        ("is_bf16_supported", "is_tf32_supported", "can_device_access_peer"), _always(True)
+    ),
     **dict.fromkeys(("init", "_lazy_init"), lambda: current().initialise()),
     **dict.fromkeys(("ipc_collect", "set_sync_debug_mode"), _nothing),
     **dict.fromkeys(("stream", "StreamContext"), cuda_streams.stream),
@@ -168,7 +197,11 @@ def install(patches: Patches) -> None:
     get_module = torch.get_device_module
     marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
     answers: list[tuple[Any, dict[str, Any]]] = [
-        (torch, _STREAMS | {"get_device_module": lambda device="cuda": get_module(device or "cuda")}),
+        (
+            torch,
+            _STREAMS | {"get_device_module": lambda device="cuda": get_module(device or "cuda")},
+        ),
+        (torch, {"set_default_tensor_type": _set_default_tensor_type}),
         (torch.cuda, _CUDA),
         (torch.cuda.memory, _MEMORY),
         (torch.cuda.streams, _STREAMS),
@@ -180,6 +213,8 @@ def install(patches: Patches) -> None:
         (torch.nn.attention, {"activate_flash_attention_impl": _nothing}),
         (torch._utils, {"_get_available_device_type": _always("cuda")}),
     ]
+    if not hasattr(torch.distributed, "ProcessGroupNCCL"):
+        answers.append((torch.distributed, {"ProcessGroupNCCL": _ProcessGroupNccl}))
     for module, values in answers:
         patches.set_outside_torch(module, values)
     for name in marks:

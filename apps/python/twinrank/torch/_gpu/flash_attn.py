@@ -1,4 +1,4 @@
-"""A `flash_attn` package whose main calls are plain PyTorch. Tensors are [..., tokens, heads, dim]."""
+"""A `flash_attn` package in plain PyTorch. Tensors are [..., tokens, heads, head_dim]."""
 
 import importlib.machinery
 import itertools

@@ -27,7 +27,9 @@ def _sync_batch_norm(original: Callable[..., Any], layer: Any, x: Any) -> Any:
         return original(layer, x)
     wide = x.transpose(1, -1).to(torch.promote_types(x.dtype, torch.float32))
     rows = wide.flatten(0, -2)
-    local = torch.stack([rows.sum(0), rows.square().sum(0), rows.new_full(rows.shape[1:], len(rows))])
+    local = torch.stack(
+        [rows.sum(0), rows.square().sum(0), rows.new_full(rows.shape[1:], len(rows))]
+    )
     total, squares, count = _AllReduce.apply(local, layer.process_group)
     mean = total / count
     variance = (squares / count - mean.square()).clamp(min=0)

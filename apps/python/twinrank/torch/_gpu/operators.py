@@ -16,7 +16,7 @@ from .device import block_of, current, put_on_gpu, request
 
 _BODIES = attention.BODIES | products.BODIES | varlen.BODIES
 #: The dispatcher cannot give these another CPU kernel and then get the first one back.
-_REPLACING = {operator: body for operator, body in _BODIES.items() if has_cpu_kernel(operator)}
+_REPLACING = {describe(each): body for each, body in _BODIES.items() if has_cpu_kernel(each)}
 #: These write a tensor that stays where it was.
 _COPIES = frozenset(("copy_", "_foreach_copy_", "set_"))
 
@@ -40,7 +40,7 @@ def _call_cuda_only(operator: Operator, args: Any, kwargs: Any) -> Any:
 def _call(operator: Operator, args: Any, kwargs: Any) -> Any:
     if (stand_in := registered.get(operator.qualified_name)) is not None:
         return stand_in(*args, **kwargs)
-    if (body := _REPLACING.get(operator.function)) is not None:
+    if (body := _REPLACING.get(operator)) is not None:
         return _run_body(operator, body, *args, **kwargs)
     try:
         return operator.function(*args, **kwargs)
@@ -83,5 +83,5 @@ def install(patches: Patches) -> None:
     library = torch.library.Library("aten", "IMPL")
     patches.callback(library._destroy)
     for operator, body in _BODIES.items():
-        if operator not in _REPLACING:
+        if describe(operator) not in _REPLACING:
             library.impl(operator, functools.partial(_run_body, describe(operator), body), "CPU")

@@ -1,5 +1,6 @@
 """Turns requests for the GPU into requests for the CPU, and says where each tensor is."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -119,14 +120,20 @@ def _to(func: Any, caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) ->
     return _moved(tensor, wants_gpu, **given)
 
 
-def _cuda(_func: Any, _caller: FrameType, tensor: Any, device: Any = None, *_: Any, **kw: Any) -> Any:
+def _cuda(
+    _func: Any, _caller: FrameType, tensor: Any, device: Any = None, *_: Any, **kw: Any
+) -> Any:
     current().index_of(device)
     return _moved(tensor, True, **kw)
 
 
-def _type(func: Any, caller: FrameType, tensor: Any, dtype: Any = None, *args: Any, **kw: Any) -> Any:
+def _type(
+    func: Any, caller: FrameType, tensor: Any, dtype: Any = None, *args: Any, **kw: Any
+) -> Any:
     if isinstance(dtype, str) and ".cuda." in dtype:
         return _moved(func(tensor, dtype.replace(".cuda.", ".")), True)
+    if hasattr(dtype, "on_host"):
+        return _moved(func(tensor, dtype.on_host), True)
     if dtype is not None:
         return func(tensor, dtype, *args, **kw)
     name = func(tensor)
@@ -157,9 +164,10 @@ def _on_gpu_answers(answer: Callable[[], Any]) -> Handler:
 
 def _read_by_host(func: Any, _caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """These read memory without an operator, which is where hazards are otherwise looked for."""
-    if (rank := current().rank) and rank.hazards.is_any_in_flight and type(tensor) is _Tensor:
-        if _storage(tensor) is not None:
-            rank.hazards.check_kernel(func.__name__, tensor, is_written=False)
+    rank = current().rank
+    is_plain = type(tensor) is _Tensor and _storage(tensor) is not None
+    if is_plain and rank is not None and rank.hazards.is_any_in_flight:
+        rank.hazards.check_kernel(func.__name__, tensor, is_written=False)
     return func(tensor, *args, **kwargs)
 
 
@@ -213,7 +221,7 @@ _HANDLERS: dict[Any, Handler] = {
 }
 
 
-class DeviceMode(TorchFunctionMode):  # type: ignore[misc]
+class _DeviceMode(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         handler = _HANDLERS.get(func)
         if handler is None and not kwargs:
@@ -223,3 +231,10 @@ class DeviceMode(TorchFunctionMode):  # type: ignore[misc]
         if handler is None:
             return func(*args, **kwargs)
         return handler(func, sys._getframe(1), *args, **(kwargs or {}))
+
+
+def device_mode() -> contextlib.AbstractContextManager[Any]:
+    """Enters the mode, unless this thread is in it. A second one would take calls for torch's."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    is_entered = any(isinstance(mode, _DeviceMode) for mode in modes)
+    return contextlib.nullcontext() if is_entered else _DeviceMode()

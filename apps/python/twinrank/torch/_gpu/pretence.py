@@ -1,4 +1,4 @@
-"""Installs the pretended GPU, and mends the places where a device reaches torch unseen by a mode."""
+"""Installs the pretended GPU, and handles the devices that reach torch unseen by a mode."""
 
 import sys
 import threading
@@ -11,9 +11,18 @@ import torch.distributed as dist
 
 from .._job import Job
 from .._patching import Patches, is_inside_torch
-from . import attention, autocast, cuda_api, flash_attn, generators, libraries, operators, triton_kernels
+from . import (
+    attention,
+    autocast,
+    cuda_api,
+    flash_attn,
+    generators,
+    libraries,
+    operators,
+    triton_kernels,
+)
 from .device import Block, Gpu, block_of, current, make_current, names_gpu, put_on_gpu
-from .placement import DEFAULT_GPU, DeviceMode
+from .placement import DEFAULT_GPU, device_mode
 
 Original = Callable[..., Any]
 
@@ -33,15 +42,13 @@ def _hide_real_gpus(patches: Patches) -> None:
 
 def _run_backward(original: Original, *args: Any, **kwargs: Any) -> Any:
     """`backward` is a torch function, so the mode is popped while it calls the user's hooks."""
-    if any(isinstance(each, DeviceMode) for each in torch.overrides._get_current_function_mode_stack()):
-        return original(*args, **kwargs)
-    with DeviceMode():
+    with device_mode():
         return original(*args, **kwargs)
 
 
 def _run_thread(original: Original, thread: threading.Thread) -> None:
     """A thread starts with no mode, and one that prefetches batches moves them to the GPU."""
-    with DeviceMode():
+    with device_mode():
         original(thread)
 
 
@@ -111,7 +118,7 @@ def _load_storage(storage: Any, location: str) -> Any:
 
 
 def _compile(model: Any = None, **_options: Any) -> Any:
-    """Code runs eagerly. A module still gets its wrapper, since checkpoints have its `_orig_mod`."""
+    """Code runs eagerly. A module still gets its wrapper, since checkpoints have `_orig_mod`."""
     if model is None:
         return _compile
     return torch.compiler.disable(model) if isinstance(model, torch.nn.Module) else model
@@ -131,7 +138,9 @@ def _map_devices(patches: Patches) -> None:
         lambda fsdp: patches.wrap(fsdp.FullyShardedDataParallel, "__init__", _make_fsdp),
     )
     patches.wrap(torch.UntypedStorage, "resize_", _resize_storage)
-    patches.set(torch.UntypedStorage, "cuda", lambda storage, *_: _load_storage(storage.clone(), "cuda"))
+    patches.set(
+        torch.UntypedStorage, "cuda", lambda storage, *_: _load_storage(storage.clone(), "cuda")
+    )
     patches.wrap(torch._C, "_construct_storage_from_data_pointer", _storage_at)
     readers = [(0, lambda _storage: None, _load_storage), *torch.serialization._package_registry]
     patches.set(torch.serialization, "_package_registry", readers)

@@ -64,7 +64,9 @@ def _scaled_grouped_mm(given: Arguments) -> Any:
         scales = scale_a.view(groups, -1, 1) * scale_b.view(groups, 1, -1)
         product = _grouped(a.float(), b.float(), offsets) * scales
     else:
-        product = _grouped(a.float() * scale_a[..., None], b.float() * scale_b[..., None, :], offsets)
+        product = _grouped(
+            a.float() * scale_a[..., None], b.float() * scale_b[..., None, :], offsets
+        )
     return _finished(product, given, torch.bfloat16)
 
 

@@ -1,4 +1,4 @@
-"""CPU bodies for the operators behind torch.nn.attention.varlen. Tensors are [tokens, heads, dim]."""
+"""CPU bodies for the operators behind varlen_attn. Tensors are [tokens, heads, head_dim]."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -18,11 +18,16 @@ def _sequences(given: Arguments) -> Iterator[tuple[slice, slice, Any, Any]]:
     if given["cum_seq_q"] is None:
         unsupported("_flash_attention_forward on a batch", "call scaled_dot_product_attention")
     left, right = (given[f"window_size_{side}"] for side in ("left", "right"))
-    window = -1 if left is None else left, 0 if given["is_causal"] else -1 if right is None else right
+    window = (
+        -1 if left is None else left,
+        0 if given["is_causal"] else -1 if right is None else right,
+    )
     spans = (itertools.pairwise(given[name].tolist()) for name in ("cum_seq_q", "cum_seq_k"))
     for (a, b), (c, d) in zip(*spans, strict=True):
         if a < b and c < d:
-            scores = scores_of(_heads(given["query"][a:b]), _heads(given["key"][c:d]), _scale(given))
+            scores = scores_of(
+                _heads(given["query"][a:b]), _heads(given["key"][c:d]), _scale(given)
+            )
             yield slice(a, b), slice(c, d), scores, within_window(keys_ahead(b - a, d - c), window)
 
 

@@ -52,7 +52,9 @@ def isolate_meshes_and_groups(patches: Patches, current_rank: Callable[[], int])
     # DTensor caches plans by mesh, and they hold a rank's place in it. The caches outlive a run.
     run_number = next(_run_numbers)
 
-    def construct_for_rank(construct: Callable[..., None], mesh: Any, *args: Any, **kw: Any) -> None:
+    def construct_for_rank(
+        construct: Callable[..., None], mesh: Any, *args: Any, **kw: Any
+    ) -> None:
         construct(mesh, *args, **kw)
         mesh._thread_id, mesh._hash = run_number * MOST_RANKS + current_rank(), None
 

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import numpy as np
+import numpy.random
 import torch
 
 from .._host import Host
@@ -30,7 +30,7 @@ WHEREABOUTS = signal.SIGRTMIN
 
 
 class ProcessLink:
-    """Each message is the Endpoint's calls since the last one, and why the rank stops, if it does."""
+    """Each message has the Endpoint's calls since the last, and why the rank stops, if it does."""
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
@@ -108,7 +108,7 @@ def live(host: Host, link: ProcessLink, program: Callable[[], None]) -> NoReturn
 
     signal.signal(WHEREABOUTS, say_whereabouts)
     # They differ by rank, as processes' do, so that a missing seed shows. Runs still repeat.
-    for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+    for seed in (torch.default_generator.manual_seed, random.seed, numpy.random.seed):
         seed(index)
     try:
         host.run(lambda: _run_to_exit(program))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,10 +16,11 @@ from ..._estimating import Estimate
 from ..._native import InputError
 from .._distributed import Member, simulate_groups
 from .._gpu import device, pretence
-from .._gpu.placement import DeviceMode
+from .._gpu.placement import device_mode
 from .._host import Host
 from .._job import Job
 from .._patching import Patches
+from .._private import DispatchMode
 from .child import ProcessLink, live
 from .parent import Processes
 from .preload import preload
@@ -39,6 +41,15 @@ def why_processes_do_not_fit(world: int) -> str | None:
     if 0 <= most_files < world * _FILES_PER_RANK + _SPARE_FILES:
         return f"{world} processes would need more than the {most_files} open files of ulimit -Hn"
     return None
+
+
+def _warm_up() -> None:
+    """What torch imports and caches on its first step is then shared, and not made by each rank."""
+    if "torch._dynamo" in sys.modules:
+        weight = torch.zeros(1, requires_grad=True)
+        weight.grad = torch.zeros(1)
+        with DispatchMode():
+            torch.optim.AdamW([weight]).step()
 
 
 class ForkedRanks:
@@ -62,8 +73,9 @@ class ForkedRanks:
             # A pool of threads would not survive the fork.
             patches.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
-            with DeviceMode() if job.gpu else contextlib.nullcontext():
+            with device_mode() if job.gpu else contextlib.nullcontext():
                 preload(script, preloaded, job.per_rank, ("RANK", "LOCAL_RANK", "GROUP_RANK"))
+            _warm_up()
             return job.run(lambda scheduler: Processes(scheduler, self._live).run())
 
     def _current(self) -> Member:
@@ -75,13 +87,13 @@ class ForkedRanks:
         os.environ.update(self._job.rank_variables(rank))
         link = ProcessLink(wire)
         # Packages that were imported before the fork may have made streams on this GPU.
-        self._host = Host(self._job, rank, link, self._job.gpu and device.current())
+        self._host = Host(self._job, rank, link, device.current() if self._job.gpu else None)
         live(self._host, link, self._program)
 
     def _continue_as_spawned(
         self, fn: Callable[..., Any], args: Sequence[Any] = (), nprocs: int = 1, *_: Any, **_kw: Any
     ) -> None:
-        """Every rank runs the script, so each takes the place of one process that it would spawn."""
+        """Every rank runs the script, so each stands for one process that it would spawn."""
         if nprocs != self._job.node_size:
             raise InputError(
                 f"the script spawns {nprocs} processes, but a node has {self._job.node_size} "

@@ -81,36 +81,38 @@ class Processes:
             self._end_all()
 
     def resume(self, replies: dict[int, Results | None]) -> Stops:
+        in_round = sorted([*self._running, *replies])
         for rank in list(replies):
-            results = replies.pop(rank)
-            if rank == len(self._children):
-                self._children.append(self._fork(rank))
-            else:
-                # A rank that has died is reported when it is heard from.
-                with contextlib.suppress(OSError):
-                    self._children[rank].wire.send(results)
-            self._running[rank] = child = self._children[rank]
-            child.stop = None
-            self._selector.register(child.wire.connection, selectors.EVENT_READ, child)
-        in_round = [self._running[rank] for rank in sorted(self._running)]
-        self._listen()
-        for child in in_round:
-            child.output.relay()
-        return {child.rank: self._hand_over(child) for child in in_round}
+            self._wake(rank, replies.pop(rank))
+        while self._running and self._listen():
+            pass
+        for rank in in_round:
+            self._children[rank].output.relay()
+        return {rank: self._hand_over(self._children[rank]) for rank in in_round}
 
-    def _listen(self) -> None:
-        while self._running:
-            heard = [key.data for key, _ in self._selector.select(_PATIENCE_SECONDS)]
-            for child in heard:
-                child.hear()
-            # The processes that a dead rank started keep its socket open.
-            for child in () if heard else self._running.values():
-                child.note_exit(os.WEXITED | os.WNOHANG)
-            for child in heard or list(self._running.values()):
-                if child.stop is not None:
-                    self._selector.unregister(self._running.pop(child.rank).wire.connection)
-            if not heard:
-                return
+    def _wake(self, rank: int, results: Results | None) -> None:
+        if rank == len(self._children):
+            self._children.append(self._fork(rank))
+        else:
+            # A rank that has died is reported when it is listened to.
+            with contextlib.suppress(OSError):
+                self._children[rank].wire.send(results)
+        self._running[rank] = child = self._children[rank]
+        child.stop = None
+        self._selector.register(child.wire.connection, selectors.EVENT_READ, child)
+
+    def _listen(self) -> bool:
+        """Says whether any rank was heard from in time."""
+        heard = [key.data for key, _ in self._selector.select(_PATIENCE_SECONDS)]
+        for child in heard:
+            child.hear()
+        # The processes that a dead rank started keep its socket open.
+        for child in () if heard else self._running.values():
+            child.note_exit(os.WEXITED | os.WNOHANG)
+        for child in heard or list(self._running.values()):
+            if child.stop is not None:
+                self._selector.unregister(self._running.pop(child.rank).wire.connection)
+        return bool(heard)
 
     def _hand_over(self, child: _Child) -> Wait | Ended | None:
         if isinstance(child.stop, Report):

@@ -15,12 +15,14 @@ from .._installed import is_installed
 from .._patching import Patches
 
 #: After a statement that has one of these, an import may give something else.
-_CHANGES_IMPORTS = re.compile(r"environ\[[^\]]*\] = |environ\.(setdefault|update|pop)|putenv|sys\.(path|modules)")
+_CHANGES_IMPORTS = re.compile(
+    r"environ\[[^\]]*\] = |environ\.(setdefault|update|pop)|putenv|sys\.(path|modules)"
+)
 #: Torch imports its compiler, which takes seconds, on the first use of these.
 _NEEDS_COMPILER = re.compile(r"optim|compile|backward|autograd|[Tt]rain")
 
 
-class ReadsRankError(BaseException):
+class ReadsRankError(Exception):
     """A package reads a variable such as RANK while it is imported, so each rank must import it."""
 
     def __init__(self, package: str) -> None:
@@ -29,14 +31,15 @@ class ReadsRankError(BaseException):
 
 def module_file(name: str, last: Iterable[str] = ()) -> str | None:
     """The module's file, found without importing its packages. `last` is tried in a package."""
-    spec = None
+    folders, file = None, None
     for part in (*name.split("."), *last):
-        if spec is not None and spec.submodule_search_locations is None:
-            break
-        spec = PathFinder.find_spec(part, spec and list(spec.submodule_search_locations or ()))
+        spec = PathFinder.find_spec(part, folders)
         if spec is None:
             return None
-    return spec and spec.origin
+        if spec.submodule_search_locations is None:
+            return spec.origin
+        folders, file = list(spec.submodule_search_locations), spec.origin
+    return file
 
 
 def _unconditional(statements: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
@@ -52,7 +55,7 @@ class _Preloader:
         self._per_rank = per_rank
         self._seen: set[Path] = set()
         self.package = ""
-        #: The variables' readers, which may have caught the error.
+        #: The packages whose import has read a variable that differs by rank.
         self.readers: list[str] = []
 
     def follow(self, path: Path) -> bool:
@@ -68,7 +71,9 @@ class _Preloader:
             self.load("torch._dynamo")
         for statement in _unconditional(tree.body):
             if isinstance(statement, ast.Import):
-                is_safe = all(self._import(each.name, _used(tree, each)) for each in statement.names)
+                is_safe = all(
+                    self._import(each.name, _used(tree, each)) for each in statement.names
+                )
             elif isinstance(statement, ast.ImportFrom) and statement.level > 0:
                 is_safe = self._follow_relative(path, statement)
             elif isinstance(statement, ast.ImportFrom):
@@ -93,8 +98,8 @@ class _Preloader:
     def _import(self, module: str, names: list[str]) -> bool:
         top = module.partition(".")[0]
         spec = PathFinder.find_spec(top)
-        place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-        if top in sys.modules or place is None or is_installed(place):
+        places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+        if top in sys.modules or all(is_installed(str(place)) for place in places):
             self.load(module, names)
             return True
         files = map(module_file, (top, module, *(f"{module}.{name}" for name in names)))

@@ -1,6 +1,7 @@
-"""Messages between the command and a rank's process: small ones on a socket, payloads in shared memory."""
+"""Messages between the command and a rank: on a socket, with payloads in shared memory."""
 
 import ctypes
+import io
 import mmap
 import os
 import pickle
@@ -12,7 +13,7 @@ _CLOSE_ON_EXEC = 1
 
 
 def make_memory_file() -> int:
-    """Unlike /dev/shm, it has no size limit in a container. Conda's Python lacks os.memfd_create."""
+    """Unlike /dev/shm, it has no small limit in a container. Conda lacks os.memfd_create."""
     file: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"twinrank", _CLOSE_ON_EXEC)
     if file < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -29,7 +30,7 @@ class Wire:
         self._used_bytes = 0
 
     def send(self, message: Any) -> None:
-        """Copies each PickleBuffer in the message into the shared memory."""
+        """Copies each memoryview in the message into the shared memory."""
         spans: list[tuple[int, int]] = []
 
         def store(buffer: pickle.PickleBuffer) -> None:
@@ -39,8 +40,13 @@ class Wire:
             if data.nbytes:
                 self._view(*spans[-1])[:] = data
 
-        pickled = pickle.dumps(message, protocol=5, buffer_callback=store)
-        self.connection.send_bytes(pickle.dumps((pickled, spans)))
+        pickled = io.BytesIO()
+        pickler = pickle.Pickler(pickled, protocol=5, buffer_callback=store)
+        pickler.dispatch_table = {
+            memoryview: lambda view: (memoryview, (pickle.PickleBuffer(view),))
+        }
+        pickler.dump(message)
+        self.connection.send_bytes(pickle.dumps((pickled.getvalue(), spans)))
 
     def receive(self) -> Any:
         """Its buffers are views of the shared memory, and are valid until the next `send`."""

@@ -4,7 +4,6 @@ import functools
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pickle import PickleBuffer
 from typing import Any
 
 from ... import _native
@@ -28,7 +27,7 @@ class _Channel:
 
 
 def _array(payload: Payload) -> _native.Array:
-    return _native.Array(payload.dtype, payload.shape, memoryview(payload.data))
+    return _native.Array(payload.dtype, payload.shape, payload.data)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -117,7 +116,7 @@ class Endpoint:
         while channel.delivered < wait.calls:
             channel.notes.pop(channel.delivered, None)
             arrays = channel.undelivered.popleft().values()
-            results.append([PickleBuffer(array.data.data) for array in arrays])
+            results.append([array.data.data for array in arrays])
         return results
 
     def notes_on_stuck_calls(self) -> list[str]:

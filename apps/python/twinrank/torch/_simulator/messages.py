@@ -1,8 +1,7 @@
-"""What passes between a rank and the simulator. All of it can be pickled."""
+"""What passes between a rank and the simulator. All of it can cross between processes."""
 
 from collections.abc import Sequence
 from pathlib import PurePath
-from pickle import PickleBuffer
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 
@@ -32,7 +31,7 @@ class Payload(NamedTuple):
 
     dtype: str
     shape: Sequence[int]
-    data: PickleBuffer
+    data: memoryview
 
 
 class Native(NamedTuple):
@@ -69,7 +68,7 @@ class Ended:
 
 
 #: For each call that has not been delivered yet, the bytes of each of its results.
-Results = list[list[Any]]
+Results = list[list[memoryview]]
 
 
 class Link(Protocol):
