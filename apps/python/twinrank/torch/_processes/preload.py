@@ -98,8 +98,8 @@ class _Preloader:
     def _import(self, module: str, names: list[str]) -> bool:
         top = module.partition(".")[0]
         spec = PathFinder.find_spec(top)
-        places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-        if top in sys.modules or all(is_installed(str(place)) for place in places):
+        places = (spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+        if top in sys.modules or all(map(is_installed, places)):
             self.load(module, names)
             return True
         files = map(module_file, (top, module, *(f"{module}.{name}" for name in names)))
