@@ -1,5 +1,6 @@
 """Tests the pretended GPU. Each script asserts what it would find on a real one."""
 
+import importlib.util
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,7 @@ def test_device_cpu_pretends_nothing(launch_here):
 
 def test_tensors_know_their_device(on_gpus):
     on_gpus("""
-        import pickle
+        import copy, pickle
         host = torch.ones(2, requires_grad=True)
         with torch.device("cuda"):
             by_default = torch.nn.Linear(2, 2)
@@ -40,6 +41,7 @@ def test_tensors_know_their_device(on_gpus):
             torch.tensor([1.0], device="cuda:0"), torch.as_tensor([1], device=0), by_default.bias,
             torch.zeros_like(host, device="cuda"), torch.cuda.LongTensor([1]),
             host.to(by_default.bias), host.type(torch.cuda.HalfTensor),
+            host.cuda().new_tensor([1]), host.cuda().new(1), copy.deepcopy(by_default.bias.data),
             torch.nn.Linear(2, 2).to(0).weight, torch.load("saved.pt", map_location="cuda"),
         ):
             assert x.is_cuda and x.device == torch.device("cuda", 0) and "cuda" in x.type()
@@ -238,9 +240,10 @@ def test_sync_batch_norm_sees_the_whole_batch(on_gpus):
     "shard",
     [
         "fsdp.fully_shard(model, mesh=dist.init_device_mesh('cuda', [2]))",
-        "model = fsdp.FullyShardedDataParallel(model, device_id=rank)",
+        "model = fsdp.FullyShardedDataParallel(model, device_id=rank, sync_module_states=True)",
+        "model = fsdp.FullyShardedDataParallel(model.cuda(), cpu_offload=fsdp.CPUOffload(True))",
     ],
-    ids=["fsdp2", "fsdp1"],
+    ids=["fsdp2", "fsdp1", "offloaded"],
 )
 def test_fsdp_trains_as_one_process_does(on_gpus, shard):
     source = f"""
@@ -251,13 +254,44 @@ def test_fsdp_trains_as_one_process_does(on_gpus, shard):
         model, x = torch.nn.Linear(4, 4), torch.randn(2, 4)
         whole = copy.deepcopy(model)
         {shard}
-        assert next(model.parameters()).is_cuda
+        assert model(x.cuda()).is_cuda
         for each, batch in ((model, x[rank].cuda()), (whole, x)):
             each(batch).square().mean().backward()
             torch.optim.SGD(each.parameters(), 0.1).step()
         assert_close(model(x.cuda()).cpu(), whole(x))
     """
     on_gpus(source, 2)
+
+
+def test_options_that_torch_allows_only_on_gpus(on_gpus):
+    source = """
+        from torch.distributed import tensor
+        from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+        mesh = dist.init_device_mesh("cuda", [2])
+        assert tensor.randn(4, device_mesh=mesh, placements=[tensor.Shard(0)]).to_local().is_cuda
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).cuda())
+        model.register_comm_hook(None, bf16_compress_hook)
+        model(torch.full([1], 1.0 + rank).cuda()).backward()
+        torch.optim.Adam(model.parameters(), capturable=True).step()
+        assert model.module.weight.grad.item() == 1.5
+    """
+    on_gpus(source, 2)
+
+
+def test_transformers_finds_flash_attn(on_gpus):
+    if importlib.util.find_spec("transformers") is None:
+        pytest.skip("transformers is not installed")
+    on_gpus("""
+        from transformers import LlamaConfig, LlamaModel
+        sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, vocab_size=8)
+        model = LlamaModel(LlamaConfig(**sizes, num_attention_heads=2)).to("cuda", torch.bfloat16)
+        tokens = torch.randint(8, (2, 6)).cuda()
+        mask = torch.ones(2, 6, device="cuda").triu().long()
+        expected = model(tokens, mask).last_hidden_state
+        model.set_attn_implementation("flash_attention_2")
+        got = model(tokens, mask).last_hidden_state
+        assert_close(got[mask.bool()], expected[mask.bool()], atol=0.05, rtol=0.05)
+    """)
 
 
 KERNELS = """

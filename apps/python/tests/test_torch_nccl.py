@@ -79,6 +79,28 @@ def test_reading_on_another_stream(report, order):
     assert "waited for only on another CUDA stream" in text
 
 
+def test_sending_what_another_stream_is_writing(report):
+    text = report("""
+        side = torch.cuda.Stream()
+        x[:2].add_(1), bug or side.wait_stream(torch.cuda.current_stream())
+        x[2:].add_(1)
+        with torch.cuda.stream(side):
+            dist.all_reduce(x[:2])
+    """)
+    assert "add_ at script.py:4 writes it\n  all_reduce at script.py:7 uses it" in text
+
+
+def test_coalesced_messages_are_one_batch(report):
+    text = report("""
+        got = torch.empty_like(x)
+        with dist._coalescing_manager(device=x.device, async_ops=True) as calls:
+            dist.isend(x * rank, 1 - rank), dist.irecv(got, 1 - rank)
+        bug or calls.wait()
+        assert got.tolist() == [1 - rank] * 4
+    """)
+    assert "reads a result before its wait" in text
+
+
 def test_calls_on_one_group_may_share_a_buffer(report):
     text = report("""
         other = dist.new_group() if bug else None
@@ -210,10 +232,13 @@ def test_replicas_that_drift(report):
     source = """
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1).cuda(), [rank])
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        (model.module if bug else model)(x * rank).backward()
-        optimizer.step()
+        for _ in range(2):
+            (model.module if bug else model)(x * rank).backward()
+            optimizer.step()
     """
-    assert "in 1 of 2 parameters, of which the first is 'weight'" in report(source, warns=True)
+    text = report(source, warns=True)
+    assert "in 1 of 2 parameters, of which the first is 'weight'" in text
+    assert "rank 1: after optimizer.step at script.py:7" in text
 
 
 def test_polling_for_ever_is_a_deadlock(report, monkeypatch):

@@ -19,6 +19,8 @@ from ._work import Work
 Tensors = Sequence[Any]
 #: A send or a receive: the peer, the tensor and the tag.
 Transfer = tuple[int, Any, int]
+#: With each, whether it is a send.
+Batch = list[tuple[bool, Transfer]]
 
 _REDUCTIONS = {
     "SUM": Reduction.sum,
@@ -96,6 +98,7 @@ class SimulatedGroup(GroupBase):
         self._channel = rank.open_channel(self._label, members)
         self._tagged = {0: self._channel}
         self._batched: deque[Work] = deque()
+        self._coalesced: Batch | None = None
         self._splits = 0
         self._nccl = None
         if make_communicators is not None:
@@ -331,10 +334,10 @@ class SimulatedGroup(GroupBase):
             self._require_one_each("scatter", parts)
         return self._exchange_as_group(list(enumerate(parts)), [(_root(opts), outputs[0])])
 
-    def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
+    def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
         return self._transfer("send", tensors, peer, tag)
 
-    def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
+    def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
         return self._transfer("recv", tensors, peer, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> NoReturn:
@@ -344,25 +347,47 @@ class SimulatedGroup(GroupBase):
     def begin_batch(self, operations: Sequence[Any]) -> None:
         """Posts the whole batch. The sends and receives that torch makes next fetch handles."""
         self._rank.begin_call("batch_isend_irecv")
-        nccl = self._nccl_for([each.tensor for each in operations])
+        self._batched = deque(
+            self._post_batch(
+                [(x.op.__name__ == "isend", (x.group_peer, x.tensor, x.tag)) for x in operations]
+            )
+        )
+
+    def start_coalescing(self) -> None:
+        if not self.has_nccl:
+            unsupported("_coalescing_manager with a device on gloo", "use batch_isend_irecv")
+        self._coalesced = []
+
+    def end_coalescing(self) -> Work | None:
+        """Collectives have been posted already, and the group's last call ends after them."""
+        self._rank.begin_call("_coalescing_manager")
+        batch, self._coalesced = self._coalesced, None
+        if batch:
+            return self._post_batch(batch)[-1]
+        return Work(self._rank, self._channel, True, []) if self._channel.posted else None
+
+    def _post_batch(self, batch: Batch) -> list[Work]:
+        nccl = self._nccl_for([tensor for _, (_, tensor, _) in batch])
         if nccl is not None:
             nccl.connect()
-        tags = [0 if nccl else each.tag for each in operations]
+        tags = [0 if nccl else tag for _, (_, _, tag) in batch]
         by_tag: dict[int, tuple[list[tuple[int, Any]], ...]] = {tag: ([], []) for tag in tags}
-        for tag, each in zip(tags, operations, strict=True):
-            is_send = each.op.__name__ == "isend"
-            by_tag[tag][not is_send].append((each.group_peer, each.tensor))
+        for tag, (is_send, transfer) in zip(tags, batch, strict=True):
+            by_tag[tag][not is_send].append(transfer[:2])
             if nccl is not None:
-                self._declare(self._channel, is_send, (each.group_peer, each.tensor, each.tag))
+                self._declare(self._channel, is_send, transfer)
         works = {
             tag: self._exchange(self._channel_for(tag), sends, receives, nccl is not None)
             for tag, (sends, receives) in by_tag.items()
         }
-        self._batched = deque(works[tag] for tag in tags)
+        return [works[tag] for tag in tags]
 
-    def _transfer(self, method: str, tensors: Tensors, peer: int, tag: int) -> Work:
+    def _transfer(self, method: str, tensors: Tensors, peer: int, tag: int) -> Work | None:
         if self._batched:
             return self._batched.popleft()
+        if self._coalesced is not None:
+            self._coalesced += [(method == "send", (peer, tensor, tag)) for tensor in tensors]
+            return None
         self._rank.begin_call(method)
         # The simulator reports a peer that is outside the group.
         nccl = self._nccl_for(tensors) if 0 <= peer < self.size() else None

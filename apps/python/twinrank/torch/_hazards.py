@@ -56,6 +56,8 @@ class Hazards:
         self._rank, self._streams, self._fail = rank, streams, fail
         #: By storage. A channel's later use of a range replaces its earlier one.
         self._uses: weakref.WeakKeyDictionary[Any, dict[Any, _Use]] = weakref.WeakKeyDictionary()
+        #: By storage and range, the last kernel to write it, with its stream for a channel.
+        self._writes: weakref.WeakKeyDictionary[Any, dict[Any, _Use]] = weakref.WeakKeyDictionary()
         self.is_any_in_flight = False
 
     def add(self, tensor: Any, channel: int, call: int, is_result: bool, site: Site) -> None:
@@ -63,6 +65,30 @@ class Hazards:
         key = channel, use.start_byte, use.end_byte, is_result
         self._uses.setdefault(tensor.untyped_storage(), {})[key] = use
         self.is_any_in_flight = True
+
+    @property
+    def has_side_streams(self) -> bool:
+        return self._streams.made > 1
+
+    def note_writes(self, name: str, tensors: list[Any]) -> None:
+        stream, site = self._streams.current, find_site(name)
+        count = stream.count_kernel()
+        for tensor in filter(is_dense, tensors):
+            span = span_bytes(tensor)
+            write = _Use(stream.number, count, *span, True, site)
+            self._writes.setdefault(tensor.untyped_storage(), {})[span] = write
+
+    def check_written(self, site: Site, tensor: Any) -> None:
+        """A call waits only for the kernels of the stream that it is made on."""
+        for write in self._writes.get(tensor.untyped_storage(), {}).values():
+            if not self._streams.follows(write.channel, write.call) and _overlaps(tensor, write):
+                self._fail(
+                    Fault(
+                        f"rank {self._rank} communicates a buffer that another CUDA stream may "
+                        f"still be writing:\n  {write.site} writes it\n  {site} uses it meanwhile\n"
+                        "Make the call's stream wait for that one, with wait_stream or an event."
+                    )
+                )
 
     def forget_finished(self) -> None:
         is_finished = functools.cache(self._streams.all_follow)

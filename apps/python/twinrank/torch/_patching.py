@@ -84,6 +84,12 @@ class Patches(contextlib.ExitStack):
         self.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
 
+    def add(self, owner: Any, name: str, value: Any) -> None:
+        """Unless the owner has such an attribute."""
+        if not hasattr(owner, name):
+            setattr(owner, name, value)
+            self.callback(delattr, owner, name)
+
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the original function, and then the arguments."""
         original = getattr(owner, name)

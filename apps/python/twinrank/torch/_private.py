@@ -8,12 +8,12 @@ import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from ._patching import Patches, unsupported
+from ._patching import Patches
 
 _c10d = dist.distributed_c10d
 _dispatch = torch.utils._python_dispatch
@@ -68,6 +68,8 @@ class Operator:
         self.is_random = torch.Tag.nondeterministic_seeded in function.tags
         # A group checks the buffers of its own calls.
         self.touches_values = self.name not in _VALUELESS and not self.is_communication
+        is_alias = self.name.startswith(("_unsafe_view", "unsafe_split"))
+        self.writes_results = not (self.is_communication or is_alias)
         self.is_composite = _is_composite(function)
         self._arguments = function._schema.arguments
         self._written = [
@@ -266,8 +268,11 @@ class GroupBase(dist.ProcessGroup):  # type: ignore[misc]
     def _reduce_scatter_base(self, *args: Any, **kwargs: Any) -> Any:
         return self.reduce_scatter_single(*args, **kwargs)
 
-    def _start_coalescing(self, _device: Any) -> NoReturn:
-        unsupported("_coalescing_manager with a device", "leave it out, or use batch_isend_irecv")
+    def _start_coalescing(self, _device: Any) -> None:
+        self.start_coalescing()
+
+    def _end_coalescing(self, _device: Any) -> Any:
+        return self.end_coalescing()
 
     @property
     def _device_types(self) -> list[Any]:

@@ -12,7 +12,7 @@ from ._patching import unsupported
 from ._private import insert_below_other_modes, remove_lowest_mode, without_function_modes
 from ._recorder import Recorder
 from ._simulator.messages import Link, Site, Stopped, Wait
-from ._sites import find_site
+from ._sites import find_site, lines_of_direct_call
 from ._streams import Clock, Streams, merge
 from ._watcher import Watcher
 
@@ -83,7 +83,11 @@ class Rank:
         """Under NCCL's rules, the channel's next call has these buffers until it is waited for."""
         uses = [(tensor, False) for buffer in sources for tensor in buffer.tensors]
         uses += [(tensor, True) for buffer in results for tensor in buffer.tensors]
+        # Torch's and frameworks' own streams are partly ordered where no mode can see it.
+        is_own = self.hazards.has_side_streams and not self.site.caller and lines_of_direct_call()
         for tensor, is_result in uses:
+            if is_own:
+                self.hazards.check_written(self.site, tensor)
             earlier = self.hazards.check_call(self.site, tensor, is_result, channel.number)
             if earlier > channel.delivered:
                 self.wait(channel, earlier, is_timed=False)

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 
-#: A count of calls, by the channel's number.
+#: A count of calls by the channel's number, and of kernels by the stream's, which is negative.
 Clock = dict[int, int]
 
 
@@ -19,8 +19,12 @@ def merge(clock: Clock, other: Mapping[int, int]) -> None:
 
 
 class StreamOrder:
-    def __init__(self, clock: Clock) -> None:
-        self.clock = clock
+    def __init__(self, number: int, clock: Clock) -> None:
+        self.number, self.clock = number, clock
+
+    def count_kernel(self) -> int:
+        self.clock[self.number] = count = self.clock.get(self.number, 0) + 1
+        return count
 
 
 class Streams:
@@ -29,7 +33,8 @@ class Streams:
     def __init__(self) -> None:
         #: The calls that the host has seen finish, and that every later kernel therefore follows.
         self.host: Clock = {}
-        self.default = StreamOrder({})
+        self.default = StreamOrder(-1, {})
+        self.made = 1
         self._all = weakref.WeakSet([self.default])
         self._by_thread = threading.local()
 
@@ -43,7 +48,8 @@ class Streams:
         self._by_thread.stream = stream
 
     def add(self) -> StreamOrder:
-        stream = StreamOrder(dict(self.current.clock))
+        self.made += 1
+        stream = StreamOrder(-self.made, dict(self.current.clock))
         self._all.add(stream)
         return stream
 

@@ -57,4 +57,8 @@ class Watcher(DispatchMode):
         if operator.name in _UNINITIALISED:
             for tensor in tensors_in(result):
                 _poison(tensor)
+        elif self._hazards.has_side_streams and operator.writes_results:
+            self._hazards.note_writes(
+                operator.name, tensors_in([result, operator.written(args, kwargs)])
+            )
         return result

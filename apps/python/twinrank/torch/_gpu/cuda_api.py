@@ -171,6 +171,8 @@ _CUDA = {
     **dict.fromkeys(("ipc_collect", "set_sync_debug_mode"), _nothing),
     **dict.fromkeys(("stream", "StreamContext"), cuda_streams.stream),
     **dict.fromkeys(("graph", "make_graphed_callables", "graph_pool_handle"), _NO_GRAPHS),
+    "cudart": _always(SimpleNamespace(cudaProfilerStart=_always(0), cudaProfilerStop=_always(0))),
+    "check_error": _nothing,
     "_lazy_call": lambda call, **_: call(),
     "is_initialized": lambda: current().is_initialised,
     "is_current_stream_capturing": _always(False),

@@ -1,15 +1,17 @@
 """A `flash_attn` package in plain PyTorch. Tensors are [..., tokens, heads, head_dim]."""
 
 import importlib.machinery
+import importlib.metadata
 import itertools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
-from .._patching import Patches
+from .._patching import Patches, unsupported
 from .attention import keys_ahead, scores_of, weigh, within_window
 
 #: The release whose calls these follow.
@@ -101,6 +103,30 @@ def pad_input(hidden_states: Any, indices: Any, batch: int, seqlen: int) -> Any:
     return padded.index_copy(0, indices, hidden_states).unflatten(0, (batch, seqlen))
 
 
+def flash_attn_with_kvcache(*_args: Any, **_kwargs: Any) -> NoReturn:
+    unsupported("flash_attn_with_kvcache", "call flash_attn_func on the cache's filled part")
+
+
+class _Distribution(importlib.metadata.Distribution):
+    """transformers asks the installed packages' metadata whether there is a flash_attn."""
+
+    def read_text(self, filename: str) -> str | None:
+        metadata = f"Name: flash-attn\nVersion: {_VERSION}\n"
+        return {"METADATA": metadata, "top_level.txt": "flash_attn"}.get(filename)
+
+    def locate_file(self, path: Any) -> Any:
+        return Path(path)
+
+
+class _DistributionFinder:
+    def find_spec(self, *_: Any) -> None:
+        return None
+
+    def find_distributions(self, context: Any = None) -> list[_Distribution]:
+        is_wanted = getattr(context, "name", None) in (None, "flash-attn", "flash_attn")
+        return [_Distribution()] if is_wanted else []
+
+
 def _add_module(patches: Patches, name: str, functions: list[Callable[..., Any]]) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     patches.callback(sys.modules.pop, name, None)
@@ -113,6 +139,7 @@ def install(patches: Patches) -> None:
     """In place of the real package too, whose kernels would need a GPU."""
     calls = [each for name, each in globals().items() if name.startswith("flash_attn_")]
     package = vars(_add_module(patches, "flash_attn", calls))
+    patches.add_finder(_DistributionFinder())
     package["__version__"] = _VERSION
     padding = [index_first_axis, unpad_input, pad_input]
     for name, functions in (("flash_attn_interface", calls), ("bert_padding", padding)):

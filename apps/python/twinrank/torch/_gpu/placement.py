@@ -94,12 +94,20 @@ def _with_device(func: Any, caller: FrameType, *args: Any, **kwargs: Any) -> Any
     return _placed(wants_gpu, func, *args, **kwargs)
 
 
+def _beside(func: Any, caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """These make a tensor on another's device, and give no operator the other."""
+    if kwargs.get("device") is not None:
+        return _with_device(func, caller, tensor, *args, **kwargs)
+    return _placed(is_on_gpu(tensor), func, tensor, *args, **kwargs)
+
+
 def _moved(tensor: Any, wants_gpu: bool, dtype: Any = None, **options: Any) -> Any:
     was_on_gpu = is_on_gpu(tensor)
-    if was_on_gpu and not wants_gpu:
-        current().streams.synchronize()
     options["copy"] = options.get("copy", False) or was_on_gpu != wants_gpu
-    return _placed(wants_gpu, _Tensor.to, tensor, _CPU, dtype, **options)
+    moved = _placed(wants_gpu, _Tensor.to, tensor, _CPU, dtype, **options)
+    if was_on_gpu != wants_gpu and not options.get("non_blocking"):
+        current().streams.synchronize()
+    return moved
 
 
 def _to(func: Any, caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -121,10 +129,10 @@ def _to(func: Any, caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) ->
 
 
 def _cuda(
-    _func: Any, _caller: FrameType, tensor: Any, device: Any = None, *_: Any, **kw: Any
+    _func: Any, _caller: FrameType, tensor: Any, device: Any = None, *args: Any, **kw: Any
 ) -> Any:
     current().index_of(device)
-    return _moved(tensor, True, **kw)
+    return _moved(tensor, True, **dict(zip(("non_blocking",), args, strict=False)), **kw)
 
 
 def _type(
@@ -168,6 +176,8 @@ def _read_by_host(func: Any, _caller: FrameType, tensor: Any, *args: Any, **kwar
     is_plain = type(tensor) is _Tensor and _storage(tensor) is not None
     if is_plain and rank is not None and rank.hazards.is_any_in_flight:
         rank.hazards.check_kernel(func.__name__, tensor, is_written=False)
+    if is_plain and is_on_gpu(tensor):
+        current().streams.synchronize()
     return func(tensor, *args, **kwargs)
 
 
@@ -203,6 +213,7 @@ _HANDLERS: dict[Any, Handler] = {
     **dict.fromkeys(_FACTORIES, _with_device),
     **dict.fromkeys(autocast.IN_FLOAT32, _in_float32),
     **dict.fromkeys((_Tensor.tolist, _Tensor.numpy, _Tensor.__repr__), _read_by_host),
+    **dict.fromkeys((_Tensor.new, _Tensor.new_tensor, _Tensor.__deepcopy__), _beside),
     _Tensor.to: _to,
     _Tensor.cuda: _cuda,
     _Tensor.cpu: lambda _func, _caller, tensor, **options: _moved(tensor, False, **options),

@@ -1,9 +1,11 @@
 """Installs the pretended GPU, and handles the devices that reach torch unseen by a mode."""
 
+import contextlib
 import sys
 import threading
 import warnings
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -92,6 +94,27 @@ def _make_fsdp(original: Original, fsdp: Any, module: Any, *args: Any, **kwargs:
     original(fsdp, module, *args, **kwargs | {"device_id": torch.device("cpu")})
 
 
+def _check_comm_hook(original: Original, ddp: Any, hook: Any) -> None:
+    """DDP takes its bfloat16 hook only from a build with NCCL."""
+    with Patches() as patches:
+        patches.set(torch.version, "cuda", "any")
+        patches.set(dist, "is_nccl_available", lambda: True)
+        original(ddp, hook)
+
+
+def _make_dtensor(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """Its random factories need a tracker of offsets, which a mesh of CPUs does not get."""
+    tracker = SimpleNamespace(_distribute_region=lambda *_, **_kw: contextlib.nullcontext())
+    with Patches() as patches:
+        patches.set(sys.modules["torch.distributed.tensor._random"], "_rng_tracker", tracker)
+        return original(*args, **kwargs)
+
+
+def _let_fsdp_use_the_cpu(patches: Patches, fsdp: Any) -> None:
+    patches.wrap(fsdp.FullyShardedDataParallel, "__init__", _make_fsdp)
+    patches.set(fsdp._init_utils, "_check_module_states_for_sync_module_states", lambda _: None)
+
+
 def _resize_storage(original: Original, storage: Any, size_bytes: int) -> Any:
     """FSDP frees gathered weights this way."""
     result = original(storage, size_bytes)
@@ -130,13 +153,6 @@ def _map_devices(patches: Patches) -> None:
     patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     patches.wrap(torch.utils._device.DeviceContext, "__init__", _make_default_device)
     patches.set_outside_torch(torch, {"get_default_device": _get_default_device})
-    patches.wrap(dist.DeviceMesh, "__init__", _make_mesh)
-    patches.set(dist.DeviceMesh, "device_type", property(_mesh_device_type))
-    patches.wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _make_ddp)
-    patches.after_import(
-        "torch.distributed.fsdp",
-        lambda fsdp: patches.wrap(fsdp.FullyShardedDataParallel, "__init__", _make_fsdp),
-    )
     patches.wrap(torch.UntypedStorage, "resize_", _resize_storage)
     patches.set(
         torch.UntypedStorage, "cuda", lambda storage, *_: _load_storage(storage.clone(), "cuda")
@@ -146,6 +162,23 @@ def _map_devices(patches: Patches) -> None:
     patches.set(torch.serialization, "_package_registry", readers)
 
 
+def _let_parallelism_use_the_cpu(patches: Patches) -> None:
+    patches.wrap(dist.DeviceMesh, "__init__", _make_mesh)
+    patches.set(dist.DeviceMesh, "device_type", property(_mesh_device_type))
+    patches.wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _make_ddp)
+    patches.wrap(torch.nn.parallel.DistributedDataParallel, "_check_comm_hook", _check_comm_hook)
+    patches.after_import(
+        "torch.distributed.fsdp", lambda fsdp: _let_fsdp_use_the_cpu(patches, fsdp)
+    )
+    patches.add(torch.cpu.Stream, "synchronize", lambda _: None)
+    patches.after_import(
+        "torch.distributed.tensor._api",
+        lambda module: patches.wrap(module, "_dtensor_init_helper", _make_dtensor),
+    )
+    adam = sys.modules["torch.optim.adam"]
+    patches.set(adam, "_get_capturable_supported_devices", lambda **_: ["cpu"])
+
+
 def install(patches: Patches, job: Job) -> None:
     assert job.gpu is not None
     make_current(Gpu(job.gpu, job.node_size))
@@ -153,6 +186,7 @@ def install(patches: Patches, job: Job) -> None:
     for part in (cuda_api, generators, autocast, operators, flash_attn, triton_kernels, libraries):
         part.install(patches)
     _map_devices(patches)
+    _let_parallelism_use_the_cpu(patches)
     patches.set(torch, "compile", _compile)
     patches.after_import(
         "torch.nn.attention.flex_attention",

@@ -1,7 +1,7 @@
 """The simulator's end of one rank's link: it turns plain data into calls of the native module."""
 
 import functools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +20,8 @@ class _Channel:
     undelivered: deque[_native.Pending] = field(default_factory=deque)
     #: For calls that may hang, by their number, what a deadlock's report should add.
     notes: dict[int, str] = field(default_factory=dict)
+    #: How often each replica has been declared since the last call.
+    declarations: Counter[Any] = field(default_factory=Counter)
 
     @property
     def delivered(self) -> int:
@@ -65,6 +67,7 @@ class Endpoint:
             channel.notes[len(channel.ends)] = note
         if site.caller:
             self.callers[site.place] = site.caller
+        channel.declarations.clear()
         channel.ends.append(pending.end())
         channel.undelivered.append(pending)
 
@@ -81,7 +84,9 @@ class Endpoint:
 
     def declare_replica(self, number: int, site: Site, digests: dict[str, int], key: Any) -> None:
         channel = self._channels[number]
-        moment = len(channel.ends), key
+        # A rank that bypasses DDP takes many steps between two of the group's calls.
+        channel.declarations[key] += 1
+        moment = len(channel.ends), key, channel.declarations[key]
         self._audit.compare_replica(self._index, site, channel.key, moment, digests)
 
     def record_kernel(self, site: Site, kernel: Native, is_fused: bool) -> None:
