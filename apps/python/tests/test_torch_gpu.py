@@ -100,6 +100,7 @@ def test_the_gpu_has_its_own_generator(on_gpus):
         from torch.utils.checkpoint import checkpoint
         torch.manual_seed(1)
         first = torch.rand(4)
+        assert torch.cuda.initial_seed() == 1
         torch.manual_seed(1)
         state, drawn = torch.cuda.get_rng_state(), torch.rand(4, device="cuda")
         assert torch.equal(torch.rand(4), first)
@@ -170,6 +171,25 @@ def test_attention_calls_cudas_operators(on_gpus, options, operator):
         agrees(lambda *inputs: F.scaled_dot_product_attention(*inputs, seen), window)
     """
     assert on_gpus(ATTENTION + source).stdout == f"aten._scaled_dot_product_{operator}_attention\n"
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("bfloat16", 0.1)])
+def test_context_parallelism_gives_whole_attention(on_gpus, dtype, error):
+    source = f"""
+        from torch.distributed.tensor.experimental import context_parallel
+        mesh = dist.init_device_mesh("cuda", [2])
+        def attend(x):
+            x = x.clone().requires_grad_()
+            out = F.scaled_dot_product_attention(x, x, x, is_causal=True)
+            return out.detach(), *torch.autograd.grad(out.sum(), x)
+        torch.manual_seed(0)
+        x = torch.randn(1, 2, 16, 8, device="cuda", dtype=torch.{dtype})
+        expected = attend(x)
+        with context_parallel(mesh, buffers=[x, *expected], buffer_seq_dims=[2] * 3):
+            assert x.shape[2] == 8
+            assert_close(attend(x), expected, atol={error}, rtol={error})
+    """
+    on_gpus(source, 2)
 
 
 def test_flex_attention_has_a_backward_pass(on_gpus):

@@ -280,6 +280,14 @@ def test_a_hook_of_ddp_chains_futures(on_gpus):
     on_gpus(source, 2)
 
 
+def test_setting_up_a_communicator_takes_no_predicted_time(on_gpus):
+    def predicted(backend):
+        source = f"\ndist.init_process_group('{backend}'); dist.all_reduce(torch.ones(1 << 20))"
+        return on_gpus(source, 2, "--cluster", "dgx-h100").stdout.splitlines()[1]
+
+    assert predicted("nccl") == predicted("gloo")
+
+
 def test_premul_sum_and_split_group(on_gpus):
     source = f"""
         {EAGER}

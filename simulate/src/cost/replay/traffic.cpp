@@ -224,6 +224,11 @@ void Traffic::start_even_collective(StreamId last, StepId cause) {
   Communicator& group = *posted_[last].group.communicator;
   const GroupLayout& layout = group.layout(pattern_of(collective.kind));
   const double collective_bytes = size_bytes_of(collective, group.members.size());
+  // NCCL launches nothing for a count of 0. Hosted ranks meet in such a call.
+  if (collective_bytes == 0 && collective.kind == Collective::all_reduce) {
+    complete({.from = last, .cause = cause});
+    return;
+  }
   const CollectivePlan plan =
       plan_collective(topology_->cluster(), layout, collective.kind, collective_bytes);
   totals_.methods[clocks_->streams()[last].next.step()->call_site] = plan.method();

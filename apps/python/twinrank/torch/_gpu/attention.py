@@ -16,8 +16,6 @@ from . import autocast
 
 _aten = torch.ops.aten
 Arguments = dict[str, Any]
-#: The efficient kernel pads each head's log-sum-exp to a multiple of this many queries.
-_LSE_MULTIPLE = 32
 
 
 def as_on_cuda(
@@ -115,8 +113,8 @@ def _cudnn(given: Arguments) -> tuple[Any, ...]:
 
 
 def _efficient(given: Arguments) -> tuple[Any, ...]:
-    out, lse = _forward(given)
-    return out, pad(lse, (0, -lse.shape[-1] % _LSE_MULTIPLE)), _seed(), _seed()
+    """CUDA pads the log-sum-exp to 32 queries, which would break a tiny model's ring attention."""
+    return *_forward(given), _seed(), _seed()
 
 
 def _efficient_backward(given: Arguments) -> tuple[Any, ...]:

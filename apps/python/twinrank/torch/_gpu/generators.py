@@ -36,6 +36,11 @@ def _manual_seed(seed: int) -> None:
     current().generator.manual_seed(int(seed))
 
 
+def _seed_both(original: Callable[[int], Any], seed: int) -> Any:
+    _manual_seed(seed)
+    return original(seed)
+
+
 def _get_state(device: Any = None) -> Any:
     return current().generator.get_state()
 
@@ -74,8 +79,8 @@ CUDA_CALLS: dict[str, Any] = {
 def install(patches: Patches) -> None:
     patches.set_outside_torch(torch.cuda.random, CUDA_CALLS)
     patches.set_outside_torch(torch.cuda, CUDA_CALLS | {"default_generators": _DefaultGenerators()})
-    # torch.manual_seed calls this.
-    patches.set(torch.cuda, "manual_seed_all", _manual_seed)
+    for owner in (torch, torch.random):
+        patches.wrap(owner, "manual_seed", _seed_both)
     # Activation checkpointing and fork_rng see no GPU, and so would restore only the host's state.
     patches.set_outside_torch(torch, {"Generator": Generator, "get_rng_state": torch.get_rng_state})
     patches.set(torch, "get_rng_state", _get_both_states)
