@@ -20,7 +20,7 @@ from ._replicas import Replicas
 from ._work import collect_all
 
 #: What torch.cuda.nccl.version() says. Torch asks when it logs an error inside a collective.
-NCCL_VERSION = (2, 27, 5)
+_NCCL_VERSION = (2, 27, 5)
 
 OnGpu = Callable[[Sequence[Any]], bool]
 
@@ -188,7 +188,7 @@ def simulate_groups(
     patches.enter_context(register_optimizer_step_post_hook(hooks.after_step))
     patches.wrap(torch.UntypedStorage, "resize_", hooks.resize_storage)
     patches.wrap(torch._C, "_collect_all", collect_all)
-    patches.set(torch.cuda.nccl, "version", lambda: NCCL_VERSION)
+    patches.set(torch.cuda.nccl, "version", lambda: _NCCL_VERSION)
     for owner in (dist, dist.distributed_c10d):
         patches.set(owner, "split_group", _split_group)
     no_rpc = refusal("init_rpc", "use send and recv")

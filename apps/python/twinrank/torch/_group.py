@@ -133,6 +133,13 @@ class SimulatedGroup(GroupBase):
     def _nccl_for(self, tensors: Tensors) -> Communicators | None:
         return self._nccl if self._nccl is not None and self._nccl.takes(tensors) else None
 
+    def _connect_for(self, tensors: Tensors) -> bool:
+        """Says whether a call on the group's own stream is NCCL's, and if so connects the group."""
+        nccl = self._nccl_for(tensors)
+        if nccl is not None:
+            nccl.connect()
+        return nccl is not None
+
     def _begin(self, method: str, contiguous: Tensors = ()) -> None:
         """`contiguous` are the tensors that NCCL uses in place. It copies those in a list."""
         self._rank.begin_call(method)
@@ -142,11 +149,10 @@ class SimulatedGroup(GroupBase):
     def _claim(self, source: Buffer | None, result: Buffer | None) -> bool:
         """Readies the group's next collective, and says whether it is NCCL's."""
         sources, results = ([buffer] if buffer else [] for buffer in (source, result))
-        nccl = self._nccl_for([each for buffer in sources + results for each in buffer.tensors])
-        if nccl is not None:
-            nccl.connect()
+        is_nccl = self._connect_for([x for buffer in sources + results for x in buffer.tensors])
+        if is_nccl:
             self._rank.claim(self._channel, sources, results)
-        return nccl is not None
+        return is_nccl
 
     def _post(self, is_nccl: bool, result: Buffer | None, tensors: Tensors, *call: Any) -> Work:
         self._rank.post(self._channel, call, [result] if result else [])
@@ -367,17 +373,15 @@ class SimulatedGroup(GroupBase):
         return Work(self._rank, self._channel, True, []) if self._channel.posted else None
 
     def _post_batch(self, batch: Batch) -> list[Work]:
-        nccl = self._nccl_for([tensor for _, (_, tensor, _) in batch])
-        if nccl is not None:
-            nccl.connect()
-        tags = [0 if nccl else tag for _, (_, _, tag) in batch]
+        is_nccl = self._connect_for([tensor for _, (_, tensor, _) in batch])
+        tags = [0 if is_nccl else tag for _, (_, _, tag) in batch]
         by_tag: dict[int, tuple[list[tuple[int, Any]], ...]] = {tag: ([], []) for tag in tags}
         for tag, (is_send, transfer) in zip(tags, batch, strict=True):
             by_tag[tag][not is_send].append(transfer[:2])
-            if nccl is not None:
+            if is_nccl:
                 self._declare(self._channel, is_send, transfer)
         works = {
-            tag: self._exchange(self._channel_for(tag), sends, receives, nccl is not None)
+            tag: self._exchange(self._channel_for(tag), sends, receives, is_nccl)
             for tag, (sends, receives) in by_tag.items()
         }
         return [works[tag] for tag in tags]
@@ -407,10 +411,8 @@ class SimulatedGroup(GroupBase):
     def _exchange_as_group(
         self, sends: Sequence[tuple[int, Any]], receives: Sequence[tuple[int, Any]]
     ) -> Work:
-        nccl = self._nccl_for([tensor for _, tensor in (*sends, *receives)])
-        if nccl is not None:
-            nccl.connect()
-        return self._exchange(self._channel, sends, receives, nccl is not None)
+        is_nccl = self._connect_for([tensor for _, tensor in (*sends, *receives)])
+        return self._exchange(self._channel, sends, receives, is_nccl)
 
     def _exchange(
         self,

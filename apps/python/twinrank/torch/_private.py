@@ -4,7 +4,6 @@ The pretended GPU has its own, in _gpu/. Check both before changing the versions
 """
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
@@ -142,9 +141,10 @@ def has_cpu_kernel(operation: Any) -> bool:
 
 
 def _is_composite(operation: Any) -> bool:
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
-    is_dispatched = torch._C._dispatch_has_kernel(operation.name())
-    return bool(is_dispatched and has_kernel(_COMPOSITE) and not has_kernel("CPU"))
+    name = operation.name()
+    if not torch._C._dispatch_has_kernel(name) or has_cpu_kernel(operation):
+        return False
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE))
 
 
 def insert_below_other_modes(mode: DispatchMode) -> None:

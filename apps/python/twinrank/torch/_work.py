@@ -69,7 +69,7 @@ class Work(dist.Work):  # type: ignore[misc]
         """DDP needs its gradients only at the end of the backward pass, so they are timed there."""
         future = Future(self)
         self.when_delivered(lambda: future.set_result(self._tensors))
-        is_in_backward = not self._was_awaited and defer_to_end_of_backward(self._wait_quietly)
+        is_in_backward = not self._was_awaited and defer_to_end_of_backward(self.synchronize)
         # Torch's own C++ would block on an unfinished future, without giving other ranks a turn.
         if self._is_nccl and not is_inside_torch(sys._getframe(1)):
             self._rank.after_synchronize[id(self)] = self.wait
@@ -105,9 +105,6 @@ class Work(dist.Work):  # type: ignore[misc]
         callbacks, self._callbacks = self._callbacks, []
         for callback in callbacks:
             callback()
-
-    def _wait_quietly(self) -> None:
-        self.wait()
 
     def _has_polled_in_vain(self) -> bool:
         progress = self._rank.watcher.operators_seen + self._rank.calls_posted

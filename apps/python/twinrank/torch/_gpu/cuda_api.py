@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from .._distributed import NCCL_VERSION
 from .._patching import Patches, refusal
 from . import cuda_streams
 from .device import current
@@ -207,7 +206,6 @@ def install(patches: Patches) -> None:
         (torch.cuda, _CUDA),
         (torch.cuda.memory, _MEMORY),
         (torch.cuda.streams, _STREAMS),
-        (torch.cuda.nccl, {"version": _always(NCCL_VERSION)}),
         (torch.accelerator, _ACCELERATOR),
         (torch.version, {"cuda": torch.version.cuda or _CUDA_VERSION}),
         (torch.distributed, {"is_nccl_available": _always(True)}),

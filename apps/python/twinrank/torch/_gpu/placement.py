@@ -234,14 +234,12 @@ _HANDLERS: dict[Any, Handler] = {
 
 class _DeviceMode(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        handler = _HANDLERS.get(func)
-        if handler is None and not kwargs:
-            return func(*args)
+        handler, kwargs = _HANDLERS.get(func), kwargs or {}
         if handler is None and ("device" in kwargs or "pin_memory" in kwargs):
             handler = _with_device
         if handler is None:
             return func(*args, **kwargs)
-        return handler(func, sys._getframe(1), *args, **(kwargs or {}))
+        return handler(func, sys._getframe(1), *args, **kwargs)
 
 
 def device_mode() -> contextlib.AbstractContextManager[Any]:
