@@ -81,7 +81,9 @@ twinrank_library(core
   src/trace/loop_recorder.cpp
   src/trace/memory_use.cpp
   src/trace/program_builder.cpp
+  src/trace/program_sharing.cpp
   src/trace/record_description.cpp
+  src/trace/script_recorder.cpp
   src/trace/split_sizes.cpp
   src/trace/trace.cpp
   src/trace/trace_recorder.cpp

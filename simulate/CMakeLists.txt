@@ -27,6 +27,10 @@ twinrank_library(simulate
   src/cost/replay/replay.cpp
   src/cost/replay/shift_rounds.cpp
   src/cost/replay/traffic.cpp
+  src/cost/script/caching_allocator.cpp
+  src/cost/script/memory_profile.cpp
+  src/cost/script/script_load.cpp
+  src/cost/script/step_profile.cpp
   src/cost/usage.cpp
   src/cpu/backend.cpp
   src/cpu/cpu_executor.cpp
@@ -127,7 +131,9 @@ twinrank_reports(simulate LIBRARIES twinrank::core SOURCES
   src/report/plan_sentences.cpp
   src/report/plan_summary.cpp
   src/report/plan_tables.cpp
-  src/report/prediction_report.cpp)
+  src/report/prediction_report.cpp
+  src/report/script_html.cpp
+  src/report/script_report.cpp)
 
 twinrank_tests(simulate LIBRARIES twinrank::simulate twinrank::data twinrank_operation_tests SOURCES
   tests/accuracy_test.cpp

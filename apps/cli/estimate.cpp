@@ -87,21 +87,24 @@ Report heading_of(const Trace& trace) {
 void add_prediction(const Trace& trace, const Cluster& cluster,
                     const simulate::EstimateOptions& options, const Arguments& arguments,
                     Report& report) {
-  const Prediction prediction = simulate::estimate_trace(trace, cluster, options);
-  const simulate::EstimateReport estimate(trace, prediction, cluster);
+  const simulate::EstimateReport estimate(trace, cluster, options);
   report.text += estimate.text();
   report.json.update(Json::parse(estimate.json()));
   if (const auto timeline = arguments.text("trace")) {
-    data::write_text(*timeline, simulate::perfetto_timeline(prediction));
+    data::write_text(*timeline, estimate.timeline());
     report.text += fmt::format("Wrote {}, which ui.perfetto.dev opens.\n", *timeline);
     report.json["trace"] = *timeline;
+  }
+  if (const auto page = arguments.text("output")) {
+    data::write_text(*page, estimate.html());
+    report.text += fmt::format("Wrote {}.\n", *page);
   }
 }
 
 Report estimate(const Arguments& arguments) {
   const std::optional<std::string> save_path = arguments.text("save-trace");
   // Saving a trace needs no cluster.
-  const bool only_saves = save_path && !arguments.has("cluster") && !arguments.has("trace");
+  const bool only_saves = save_path && !arguments.has("cluster") && !arguments.has("trace") && !arguments.has("output");
   const std::optional<Cluster> cluster =
       only_saves ? std::nullopt : std::optional(cluster_from(arguments));
   const simulate::EstimateOptions options = estimate_options(arguments);
@@ -142,6 +145,8 @@ Command estimate_command() {
                  writes(FileKind::trace)},
                 {"trace", "OUT.json", "write the predicted timeline, for Perfetto",
                  writes(FileKind::timeline)},
+                {"output,o", "REPORT.html", "also write the report as a page, with charts for a script's trace",
+                 writes(FileKind::estimate_html)},
                 {"trace-ranks", "N",
                  "how many of the first ranks the timeline shows; the default is 16"},
                 {"exact", kNoValue,

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/computing.cpp native/hosting.cpp
-                    native/module.cpp native/planning.cpp native/storage.cpp native/tracing.cpp)
+                    native/module.cpp native/planning.cpp native/recording.cpp native/storage.cpp
+                    native/tracing.cpp)
 target_link_libraries(_native PRIVATE twinrank::simulate twinrank::validate twinrank::cuda)
 target_compile_options(_native PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
 # With a RUNPATH, it would load the system's libstdc++ in place of a conda environment's newer one,

@@ -3,6 +3,7 @@
 
 #include "cost/picoseconds.h"
 #include "cost/replay/replay.h"
+#include "cost/script/script_load.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/simulate/backend.h"
 
@@ -26,7 +27,7 @@ Prediction estimate_trace(const Trace& trace, const Cluster& cluster,
 std::vector<Picoseconds> kernel_time_by_rank(const Trace& trace, const Cluster& cluster) {
   internal::check_cluster(cluster);
   const internal::TraceData& data = trace.data();
-  const std::vector<Picoseconds> kernel_times = price_kernels(data, cluster);
+  const std::vector<Picoseconds> kernel_times = price_kernels(data, under_load_of(data, cluster));
   std::vector<Picoseconds> by_program;
   for (const trace::Program& program : data.programs) {
     Picoseconds& total = by_program.emplace_back();

@@ -1,28 +1,45 @@
 // Runs the communication of hosted ranks on the CPU. A hosted rank runs a program
-// in another language, such as a PyTorch script.
+// in another language, such as a PyTorch script. Also compares what two such ranks recorded.
 
 #include "twinrank/simulate/internal/hosted.h"
 
+#include "cost/replay/replay.h"
 #include "cpu/cpu_executor.h"
+#include "twinrank/core/internal/trace/memory_use.h"
 
 namespace twinrank::simulate {
+namespace {
 
-/// Hosted ranks compute their own values, so their compute steps are empty.
-class HostedRun::CommunicationOnly final : public internal::Executor {
- public:
-  void compute(std::span<internal::ComputeTask> /*tasks*/) override {}
-  void run_collectives(std::span<const internal::MatchedCollective> collectives) override {
-    cpu_.run_collectives(collectives);
+double fraction_more(double amount, double base) { return base > 0 ? (amount / base) - 1 : amount; }
+
+double kernel_seconds_of(const trace::Program& program, std::span<const Picoseconds> kernel_times) {
+  double seconds = 0;
+  for (const trace::Step& step : program.steps) {
+    if (step.kind == trace::Step::Kind::kernel) seconds += in_seconds(kernel_times[step.detail]);
   }
-  void transfer(const internal::Transfer& transfer) override { cpu_.transfer(transfer); }
+  return seconds;
+}
 
- private:
-  CpuExecutor cpu_{*supported_primitives().front(), Arithmetic::portable, /*reads=*/nullptr};
-};
+}  // namespace
 
-HostedRun::HostedRun(int world_size, bool is_traced)
-    : executor_(std::make_unique<CommunicationOnly>()), world_(world_size, *executor_, is_traced) {}
+HostedRun::HostedRun(int world_size)
+    : executor_(std::make_unique<CpuExecutor>(*supported_primitives().front(), Arithmetic::portable,
+                                              /*reads=*/nullptr)),
+      world_(world_size, *executor_) {}
 
 HostedRun::~HostedRun() = default;
+
+RankDifference compare_ranks(const trace::ScriptRecorder& recorder, int rank, int representative,
+                             const Cluster& cluster) {
+  const trace::RecordedRank& own = recorder.recorded(rank);
+  const trace::RecordedRank& other = recorder.recorded(representative);
+  const std::vector<Picoseconds> kernel_times = price_kernels(recorder.tables(), cluster);
+  return {.is_identical = do_the_same(own, other),
+          .communicates_alike = communicate_alike(own, other),
+          .more_time = fraction_more(kernel_seconds_of(own.program, kernel_times),
+                                     kernel_seconds_of(other.program, kernel_times)),
+          .more_memory = fraction_more(static_cast<double>(trace::peak_bytes_of(own.program)),
+                                       static_cast<double>(trace::peak_bytes_of(other.program)))};
+}
 
 }  // namespace twinrank::simulate

@@ -70,7 +70,7 @@ TEST(Lockstep, ExactSharingLiesBetweenItsTimeAndItsBound) {
     for (const trace::Program& program : trace.data().programs) {
       sends.rows.push_back(&program.collectives.front().send_rows);
     }
-    const simulate::Topology topology(cluster, ranks, /*period=*/ranks);
+    const simulate::Topology topology(cluster, ranks);
     simulate::EventQueue events;
     const simulate::Flows flows(topology.usable_bytes_per_second(), events, /*always_exact=*/true);
     const simulate::LockstepAllToAll lockstep(sends, topology,

@@ -67,7 +67,7 @@ TEST(Tree, OfTwoNodesSendsTheDataOnce) {
 TEST(Channels, OfAGroupThatSpansNodesAreFewOnNvlinkToo) {
   const auto channels = [](const char* preset, int ranks) {
     const Cluster& cluster = data::find_cluster(preset);
-    const simulate::GroupLayout layout(simulate::Topology(cluster, ranks, /*period=*/ranks),
+    const simulate::GroupLayout layout(simulate::Topology(cluster, ranks),
                                        internal::Members(/*first=*/0, /*stride=*/1, ranks),
                                        simulate::Pattern::rings);
     return simulate::send_bytes_per_second(cluster, layout, {.size_bytes = 1 << 30}) /

@@ -31,8 +31,10 @@ void bind_computing(nb::module_& module);
 void bind_tracing(nb::module_& module);
 /// Capacity plans, sweeps and calibration.
 void bind_planning(nb::module_& module);
-/// The ranks of `twinrank.torch`, each of which is a Python thread.
+/// The ranks of `twinrank.torch`, whose communication the simulator runs.
 void bind_hosting(nb::module_& module);
+/// The trace of those ranks.
+void bind_recording(nb::module_& module);
 
 /// Finds any number format by name, including those that no fixture holds. Throws InputError.
 DType dtype_named(std::string_view name);

@@ -1,6 +1,5 @@
 // The C++ side of `twinrank.torch`. Each rank is "hosted": a thread or a process runs the user's
-// PyTorch code, and hands only its communication to twinrank. A rank can also record its kernels
-// and allocations in a trace, from which time and memory are predicted.
+// PyTorch code, and hands only its communication to twinrank.
 
 #include "bindings.h"
 #include "twinrank/simulate/internal/hosted.h"
@@ -22,18 +21,6 @@ internal::Pending exchange_vectors(
   for (const auto& [peer, dtype, count] : receives)
     typed.push_back({peer, {dtype_named(dtype), {count}}});
   return rank.exchange(group, sends, typed);
-}
-
-/// The kinds of kernel that the torch layer makes.
-using TorchKernel = std::variant<trace::Elementwise, trace::Gather, trace::Scatter, trace::Gemm,
-                                 trace::Attention, trace::Convolution, trace::Fused>;
-
-void record_kernel(const HostedRank& rank, const TorchKernel& kernel) {
-  std::visit([&](const auto& kind) { rank.record_kernel(kind); }, kernel);
-}
-
-trace::Index record_allocation(const HostedRank& rank, std::string_view dtype, Count elements) {
-  return rank.record_allocation(dtype_named(dtype), elements);
 }
 
 void bind_hosted_rank(nb::module_& module) {
@@ -59,11 +46,6 @@ void bind_hosted_rank(nb::module_& module) {
       .def("broadcast", &HostedRank::broadcast)
       .def("all_to_all", &HostedRank::all_to_all)
       .def("exchange", &exchange_vectors)
-      .def("record_kernel", &record_kernel)
-      .def("record_allocation", &record_allocation)
-      .def("record_allocation_step", &HostedRank::record_allocation_step)
-      .def("record_free", &HostedRank::record_free)
-      .def("record_wait", &HostedRank::record_wait)
       .def("has_finished", &HostedRank::has_finished)
       .def("mark_returned", &HostedRank::mark_returned);
 }
@@ -74,20 +56,15 @@ std::vector<int> advance(HostedRun& self, const std::vector<int>& ranks) {
   return self.world().advance(ranks);
 }
 
-Trace finish_trace(HostedRun& self, std::string name, std::vector<std::string> warnings) {
-  return self.world().finish_trace(std::move(name), std::move(warnings));
-}
-
 }  // namespace
 
 void bind_hosting(nb::module_& module) {
   bind_hosted_rank(module);
   nb::class_<HostedRun>(module, "HostedRun")
-      .def(nb::init</*world_size*/ int, /*is_traced*/ bool>())
+      .def(nb::init</*world_size*/ int>())
       .def("rank", &rank_of, nb::rv_policy::reference_internal)
       .def("advance", &advance, WithoutLock())
-      .def("require_done", [](HostedRun& self) { self.world().require_done(); })
-      .def("finish_trace", &finish_trace);
+      .def("require_done", [](HostedRun& self) { self.world().require_done(); });
 }
 
 }  // namespace twinrank::apps

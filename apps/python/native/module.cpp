@@ -63,4 +63,5 @@ NB_MODULE(_native, module) {
   twinrank::apps::bind_tracing(module);
   twinrank::apps::bind_planning(module);
   twinrank::apps::bind_hosting(module);
+  twinrank::apps::bind_recording(module);
 }

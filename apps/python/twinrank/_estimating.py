@@ -29,13 +29,10 @@ class Estimate:
         return self.text
 
 
-def estimate_trace(
-    trace: _native.Trace, cluster: _native.Cluster, timeline: FilePath | None = None
-) -> Estimate:
-    """Predicts the trace's time on the cluster. `timeline` names a file to write for Perfetto."""
-    text, encoded = _native.estimate(trace, cluster, timeline)
-    details = json.loads(encoded)
-    return Estimate(details["time_us"], details["peak_memory_bytes"], details, text.rstrip())
+def estimate_of(report: _native.EstimateReport) -> Estimate:
+    details = json.loads(report.json())
+    text = report.text().rstrip()
+    return Estimate(details["time_us"], details["peak_memory_bytes"], details, text)
 
 
 def _trace_of(
@@ -84,4 +81,4 @@ def estimate(
     trace = _trace_of(algorithm, inputs, world, settings)
     if save_trace is not None:
         _native.write_trace(save_trace, trace)
-    return estimate_trace(trace, loaded_cluster)
+    return estimate_of(_native.estimate(trace, loaded_cluster, False))

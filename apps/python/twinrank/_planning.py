@@ -85,7 +85,7 @@ def _seconds(name: str, value: Duration) -> float:
     return _quantity(name, seconds, _native.parse_seconds, "60d")
 
 
-def _count(name: str, value: Count) -> int:
+def count_from(name: str, value: Count) -> int:
     count = _quantity(name, value, _native.parse_tokens, "8K")
     return whole_number(name, int(count) if count.is_integer() else value, 1, 2**50)
 
@@ -183,8 +183,8 @@ def plan(
     """
     job = _native.TrainingJob(
         _native_model(model),
-        _count("seq", seq),
-        _count("tokens_per_step", tokens_per_step),
+        count_from("seq", seq),
+        count_from("tokens_per_step", tokens_per_step),
         _layout_text(layout),
     )
     if max_gpus is not None:
@@ -200,7 +200,7 @@ def plan(
     if routing is not None:
         training.routing_log(routing)
     if lora is not None:
-        training.lora_rank(_count("lora", lora))
+        training.lora_rank(count_from("lora", lora))
     if total_tokens is not None:
         training.total_tokens(_quantity("total_tokens", total_tokens, _native.parse_tokens, "14T"))
     for name, value, setter in (

@@ -2,6 +2,8 @@
 
 #include "twinrank/core/internal/executor.h"
 
+#include <algorithm>
+
 #include "twinrank/core/internal/format.h"
 
 namespace twinrank::internal {
@@ -20,6 +22,19 @@ Members::Members(const std::vector<int>& ranks)
       break;
     }
   }
+}
+
+Members Members::moved_by(int distance) const {
+  Members moved = *this;
+  moved.first_ += distance;
+  for (int& rank : moved.irregular_) rank += distance;
+  return moved;
+}
+
+bool Members::lie_within(int world_size) const {
+  const auto is_within = [&](int rank) { return rank >= 0 && rank < world_size; };
+  return is_within(first_) && is_within((*this)[size_ - 1]) &&
+         std::ranges::all_of(irregular_, is_within);
 }
 
 std::vector<Array> Executor::to_host(std::span<const RankTensor> tensors) {

@@ -1,5 +1,5 @@
 // Hosted ranks run a program in another language, such as a PyTorch script. This
-// file queues their communication as steps on the engine's streams, and records their trace.
+// file queues their communication as steps on the engine's streams.
 
 #include "twinrank/core/internal/hosted.h"
 
@@ -7,7 +7,6 @@
 
 #include "call.h"
 #include "ops/collective.h"
-#include "trace/trace_recorder.h"
 #include "world.h"
 
 namespace twinrank::internal {
@@ -39,8 +38,7 @@ std::vector<Array> Pending::values() const {
 }
 
 void HostedRank::locate(std::string_view call, std::string_view file, std::uint32_t line) {
-  call_name_ = interned(call);
-  queue_->override_call_name(call_name_);
+  queue_->override_call_name(interned(call));
   site_ = {interned(file), line};
 }
 
@@ -101,59 +99,12 @@ bool HostedRank::has_finished(const StreamEvent& end) const {
 
 void HostedRank::mark_returned() const { queue_->mark_returned(); }
 
-// As for a kernel, the engine gets an empty step, so that it counts the steps that the trace does.
-void HostedRank::record_wait(const StreamEvent& end, bool is_timed) const {
-  using Kind = trace::Step::Kind;
-  recorder().add_wait(queue_->rank(), call_name_, site_, end,
-                      is_timed ? Kind::wait : Kind::untimed_wait);
-  Call call("wait", Rank(*queue_), site_);
-  call.wait_for(end);
-  call.submit(op::Work{});
-}
-
-// The engine gets an empty step in the kernel's place. A communication step waits for "the first N
-// steps of the compute stream", so the engine and the trace must count the same steps there.
-void HostedRank::record_kernel(trace::Kernel kernel) const {
-  recorder().add_kernel(queue_->rank(), call_name_, site_, std::move(kernel));
-  Call("compute", Rank(*queue_), site_).submit(op::Work{});
-}
-
-trace::Index HostedRank::record_allocation(DType dtype, std::int64_t elements) const {
-  return recorder().builder(queue_->rank()).allocate(dtype, elements);
-}
-
-void HostedRank::record_allocation_step(std::string_view call, std::string_view file,
-                                        std::uint32_t line) {
-  recorder().add_allocation_step(queue_->rank(), interned(call), {interned(file), line});
-}
-
-void HostedRank::record_free(trace::Index allocation) const {
-  recorder().builder(queue_->rank()).free(allocation);
-}
-
-trace::TraceRecorder& HostedRank::recorder() const {
-  if (recorder_ == nullptr) refuse("the run is not traced, so a rank cannot record its work");
-  return *recorder_;
-}
-
-HostedWorld::HostedWorld(int size, Executor& executor, bool is_traced)
-    : recorder_(is_traced ? std::make_unique<trace::TraceRecorder>() : nullptr),
-      world_(std::make_unique<World>(size, executor, /*schedule_seed=*/std::nullopt)) {
+HostedWorld::HostedWorld(int size, Executor& executor)
+    : world_(std::make_unique<World>(size, executor, /*schedule_seed=*/std::nullopt)) {
   // The engine cannot suspend a hosted rank.
   world_->remove_lookahead_limit();
   ranks_.reserve(size);
-  for (int rank = 0; rank < size; ++rank) {
-    ranks_.emplace_back(world_->queue(rank), names_, recorder_.get());
-    // A script can tell ranks apart in ways that twinrank cannot observe, so each rank gets its own
-    // program (list of steps) in the trace, and a program's index is the rank.
-    if (is_traced) recorder_->trace()->program_of_rank.push_back(recorder_->add_program(rank));
-  }
-  if (!is_traced) return;
-  // Only communication is recorded here. The engine's compute steps are empty placeholders, so
-  // HostedRank records the real kernels and waits itself.
-  world_->observe([this](const Step& step) {
-    if (step.group != nullptr) recorder_->add_step(step.rank, step);
-  });
+  for (int rank = 0; rank < size; ++rank) ranks_.emplace_back(world_->queue(rank), names_);
 }
 
 HostedWorld::~HostedWorld() = default;
@@ -167,13 +118,5 @@ std::vector<int> HostedWorld::advance(const std::vector<int>& ranks) {
 }
 
 void HostedWorld::require_done() const { world_->require_done(); }
-
-Trace HostedWorld::finish_trace(std::string name, std::vector<std::string> warnings) {
-  if (!recorder_) refuse("the run was not traced, so it has no trace");
-  const std::shared_ptr<TraceData>& data = recorder_->trace();
-  data->name = std::move(name);
-  data->warnings = std::move(warnings);
-  return Trace(data);
-}
 
 }  // namespace twinrank::internal

@@ -2,6 +2,7 @@
 // program) are fed to World, the scheduler that also matches a live run's communication. A fault
 // in a saved trace therefore gets the same report as in the live run.
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -69,10 +70,13 @@ class ProgramFeeder final : public internal::Driver {
   void resume(int rank) override {
     internal::RankQueue& queue = world_->queue(rank);
     std::vector<trace::StreamCursor>& next_steps = ranks_[rank].next_steps;
+    while (finish_local_steps(rank)) {
+    }
     bool has_more = false;
     for (int stream = 0; stream < std::ssize(next_steps); ++stream) {
       trace::StreamCursor& next = next_steps[stream];
-      if (next.step() != nullptr && queue.streams()[stream].pending.empty()) {
+      if (next.step() != nullptr && next.step()->communicates() &&
+          queue.streams()[stream].pending.empty()) {
         queue.submit(step_of(next, rank, queue.next_step(stream)));
         next.advance();
       }
@@ -113,8 +117,29 @@ class ProgramFeeder final : public internal::Driver {
     }
   }
 
-  /// The engine's form of a recorded step, whose completion event is `end`. A kernel or a wait
-  /// keeps the default operation, which the executor ignores: only its place in the order matters.
+  /// Kernels and waits need no peer, so those that are ready are only counted as finished. Returns
+  /// whether there were any.
+  bool finish_local_steps(int rank) {
+    std::vector<internal::Stream>& streams = world_->queue(rank).streams();
+    const trace::Program& program = trace_->program_of(rank);
+    bool has_moved = false;
+    for (std::size_t stream = 0; stream < streams.size(); ++stream) {
+      if (program.streams[stream].communicates) continue;
+      trace::StreamCursor& next = ranks_[rank].next_steps[stream];
+      const auto has_ended = [&](const trace::Wait& wait) {
+        return streams[wait.stream].finished >= next.steps_awaited(wait);
+      };
+      while (next.step() != nullptr &&
+             std::ranges::all_of(program.waits_of(*next.step()), has_ended)) {
+        streams[stream].finished = ++streams[stream].submitted;
+        next.advance();
+        has_moved = true;
+      }
+    }
+    return has_moved;
+  }
+
+  /// The engine's form of a recorded communication step, whose completion event is `end`.
   internal::Step step_of(const trace::StreamCursor& cursor, int rank,
                          internal::StreamEvent end) const {
     const trace::Step& recorded = *cursor.step();
@@ -131,13 +156,13 @@ class ProgramFeeder final : public internal::Driver {
       const trace::Collective& collective = program.collectives[recorded.detail];
       set_group(step, collective.group);
       step.operation = operation_of(collective, operands_[collective.type]);
-    } else if (recorded.kind == trace::Step::Kind::exchange) {
+    } else {
       const trace::Exchange& exchange = program.exchanges[recorded.detail];
       set_group(step, exchange.group);
       step.operation = op::Exchange{
-          .sends = messages_of(program.sends_of(exchange), exchange.is_shift, kForward, step),
+          .sends = messages_of(program.sends_of(exchange), exchange.is_relative(), kForward, step),
           .receives =
-              messages_of(program.receives_of(exchange), exchange.is_shift, kBackward, step)};
+              messages_of(program.receives_of(exchange), exchange.is_relative(), kBackward, step)};
     }
     return step;
   }
@@ -149,16 +174,17 @@ class ProgramFeeder final : public internal::Driver {
     step.group_rank = membership.index;
   }
 
-  /// A ring shift stores each peer as a distance from this rank, to be taken in `direction`. Other
+  /// A relative exchange stores each peer as a distance from this rank, to be taken in `direction`. Other
   /// exchanges store the peer's index in the group.
-  op::Messages messages_of(std::span<const trace::Message> recorded, bool is_shift, int direction,
+  op::Messages messages_of(std::span<const trace::Message> recorded, bool is_relative, int direction,
                            const internal::Step& step) const {
     const int size = step.group->members.size();
     op::Messages messages;
     for (const auto& [peer, type] : recorded) {
-      const int index = is_shift ? (step.group_rank + size + (direction * peer)) % size : peer;
+      const int index = is_relative ? (step.group_rank + size + (direction * peer)) % size : peer;
       messages.push_back({index, operands_[type]});
     }
+    std::ranges::stable_sort(messages, {}, &op::Message::peer);
     return messages;
   }
 

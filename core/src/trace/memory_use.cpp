@@ -59,4 +59,11 @@ MemoryUse memory_use_of(const internal::TraceData& trace) {
   return use;
 }
 
+std::int64_t peak_bytes_of(const Program& program) {
+  MemoryUse use;
+  std::vector<std::int64_t> freed_bytes;
+  update_peak_bytes(program, freed_bytes, use);
+  return use.peak_bytes;
+}
+
 }  // namespace twinrank::trace

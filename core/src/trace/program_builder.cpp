@@ -25,16 +25,18 @@ int count_peers(std::span<const Message> messages) {
 
 Index ProgramBuilder::add_group(const internal::GroupIdentity& identity, int index, int stream) {
   if (stream >= std::ssize(program_->streams)) program_->streams.resize(stream + 1);
+  program_->streams[stream].communicates = true;
   program_->groups.push_back({identity, index, stream});
   return program_->groups.size() - 1;
 }
 
-void ProgramBuilder::add_kernel(const Origin& origin, Index kernel) {
-  append(origin, Step::Kind::kernel, kernel, internal::kComputeStream);
+void ProgramBuilder::add_kernel(const Origin& origin, Index kernel, bool is_recomputed) {
+  append(origin, Step::Kind::kernel, kernel, origin.stream);
+  program_->steps.back().is_recomputed = is_recomputed;
 }
 
 void ProgramBuilder::add_wait(const Origin& origin, Step::Kind kind) {
-  append(origin, kind, /*detail=*/0, internal::kComputeStream);
+  append(origin, kind, /*detail=*/0, origin.stream);
 }
 
 void ProgramBuilder::add_collective(const Origin& origin, Collective collective) {
@@ -68,15 +70,15 @@ int ProgramBuilder::count_messages(const Step& step, std::int64_t times) {
   if (step.kind != Step::Kind::exchange) return internal::kComputeStream;
   const Exchange& exchange = program_->exchanges[step.detail];
   Group& group = program_->groups[exchange.group];
-  if (exchange.is_shift) group.message_count += times * exchange.send_count;
+  if (exchange.is_shift()) group.message_count += times * exchange.send_count;
   return group.stream;
 }
 
-void ProgramBuilder::add_exchange(const Origin& origin, Index group, bool is_shift,
+void ProgramBuilder::add_exchange(const Origin& origin, Index group, Peers peers,
                                   std::span<const Message> sends,
                                   std::span<const Message> receives) {
-  program_->groups[group].is_rotation_invariant &= is_shift;
-  const Index exchange = find_or_add({.group = group, .is_shift = is_shift}, sends, receives);
+  program_->groups[group].is_rotation_invariant &= peers != Peers::absolute;
+  const Index exchange = find_or_add({.group = group, .peers = peers}, sends, receives);
   append(origin, Step::Kind::exchange, exchange, program_->groups[group].stream);
   count_messages(program_->steps.back(), /*times=*/1);
 }
@@ -89,7 +91,7 @@ Index ProgramBuilder::find_or_add(Exchange exchange, std::span<const Message> se
   std::vector<Exchange>& exchanges = program_->exchanges;
   for (std::size_t age = 1; age <= std::min(kMostCompared, exchanges.size()); ++age) {
     const Exchange& earlier = exchanges[exchanges.size() - age];
-    if (earlier.group == exchange.group && earlier.is_shift == exchange.is_shift &&
+    if (earlier.group == exchange.group && earlier.peers == exchange.peers &&
         std::ranges::equal(program_->sends_of(earlier), sends) &&
         std::ranges::equal(program_->receives_of(earlier), receives)) {
       return exchanges.size() - age;
@@ -149,6 +151,7 @@ void ProgramBuilder::append(const Origin& origin, Step::Kind kind, Index detail,
   for (const Wait& wait : origin.waits) program_->waits.push_back(wait);
 
   // Link the step to the end of its stream's list.
+  if (stream >= std::ssize(program_->streams)) program_->streams.resize(stream + 1);
   Stream& list = program_->streams[stream];
   if (list.step_count == 0) {
     list.first_step = position;
@@ -166,9 +169,25 @@ Index ProgramBuilder::allocate(DType dtype, std::int64_t elements) {
   return program_->allocations.size() - 1;
 }
 
+void ProgramBuilder::set_use(Index allocation, const AllocationUse& use) {
+  program_->uses.resize(program_->allocations.size());
+  program_->uses[allocation] = use;
+}
+
 void ProgramBuilder::free(Index allocation) {
   Allocation& freed = program_->allocations[allocation];
   freed.end_step = std::max<Index>(program_->steps.size(), freed.first_step + 1);
+}
+
+void ProgramBuilder::forget_kernels_and_memory() {
+  for (Step& step : program_->steps) {
+    if (step.kind != Step::Kind::kernel) continue;
+    step.kind = Step::Kind::wait;
+    step.detail = 0;
+    step.is_recomputed = false;
+  }
+  program_->allocations.clear();
+  program_->uses.clear();
 }
 
 }  // namespace twinrank::trace

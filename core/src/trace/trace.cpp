@@ -37,7 +37,22 @@ std::int64_t trace::Program::steps_run() const {
   return count;
 }
 
+std::vector<int> trace::Program::stream_by_step() const {
+  std::vector<int> by_step(steps.size());
+  for (int stream = 0; stream < std::ssize(streams); ++stream) {
+    for (Index step = streams[stream].first_step; step != kNone;) {
+      by_step[step] = stream;
+      step = steps[step].distance_to_next == 0 ? kNone : step + steps[step].distance_to_next;
+    }
+  }
+  return by_step;
+}
+
 std::pair<internal::GroupIdentity, int> trace::Group::seen_from(int rank) const {
+  if (is_translated) {
+    const internal::Members moved = identity.members.moved_by(rank - identity.members[index]);
+    return {{identity.name, moved, identity.own_stream}, index};
+  }
   // A group that is not a mesh axis comes from an explicit list of members. A rank that creates
   // such a group never shares its program, so the recorded group is already this rank's own.
   if (!identity.members.is_axis()) return {identity, index};
@@ -46,6 +61,11 @@ std::pair<internal::GroupIdentity, int> trace::Group::seen_from(int rank) const 
   const int first_member = rank - (own_index * axis.stride);
   const internal::Members members(first_member, axis.stride, axis.size);
   return {{identity.name, members, identity.own_stream}, own_index};
+}
+
+bool trace::Group::fits(int rank, int world_size) const {
+  const auto [own, own_index] = seen_from(rank);
+  return own.members[own_index] == rank && own.members.lie_within(world_size);
 }
 
 }  // namespace twinrank

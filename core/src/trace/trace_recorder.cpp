@@ -4,7 +4,6 @@
 #include "trace/trace_recorder.h"
 
 #include <algorithm>
-#include <array>
 #include <string_view>
 #include <utility>
 
@@ -85,22 +84,6 @@ void TraceRecorder::add_step(int program, const internal::Step& step) {
   recorded_bytes_ += kBytesPerStep;
 }
 
-void TraceRecorder::add_kernel(int program, const char* function, Site site, Kernel kernel) {
-  builder(program).add_kernel({call_site_of(function, site)}, kernels_.index_of(std::move(kernel)));
-}
-
-void TraceRecorder::add_wait(int program, const char* function, Site site,
-                             const internal::StreamEvent& event, Step::Kind kind) {
-  const std::array waits = {wait_for(event)};
-  // A group that has made no call yet has nothing to wait for.
-  const std::size_t count = event.steps > 0 ? 1 : 0;
-  builder(program).add_wait({call_site_of(function, site), std::span(waits).first(count)}, kind);
-}
-
-void TraceRecorder::add_allocation_step(int program, const char* function, Site site) {
-  builder(program).add_allocation_step(call_site_of(function, site));
-}
-
 Index TraceRecorder::call_site_of(const char* function, Site site) {
   const auto [entry, is_new] =
       call_sites_.try_emplace({function, site.file_name(), site.line()}, trace_->call_sites.size());
@@ -151,7 +134,7 @@ void TraceRecorder::add(int program, const internal::Step& step, const Origin& o
   // Repeated shifts are stored once, but an exchange with many peers can outweigh its step.
   if (!is_shift) recorded_bytes_ += std::ssize(messages) * std::int64_t{sizeof(Message)};
   const std::span<const Message> all(messages.data(), messages.size());
-  builder(program).add_exchange(origin, group_of(program, step), is_shift,
+  builder(program).add_exchange(origin, group_of(program, step), is_shift ? Peers::shift : Peers::absolute,
                                 /*sends=*/all.first(sends.size()),
                                 /*receives=*/all.subspan(sends.size()));
 }

@@ -14,9 +14,8 @@
 
 namespace twinrank::trace {
 
-/// Builds a trace from the steps (kernels, communication calls and waits) that ranks queue. The
-/// steps of one rank form a program. Each call names its program, because the ranks of a PyTorch
-/// script take turns, and so their steps arrive interleaved.
+/// Builds a trace from the steps (kernels and communication calls) that descriptions queue. The
+/// steps of one rank form a program.
 class TraceRecorder {
  public:
   TraceRecorder();
@@ -33,13 +32,6 @@ class TraceRecorder {
   void run_rounds(int program, int rounds, const std::function<void(int)>& round) {
     loops_[program].run_rounds(trace_->programs[program], rounds, round);
   }
-
-  // The next three are for PyTorch's ranks, whose compute does not go through twinrank's own
-  // operations, and so has no internal::Step that describes it.
-  void add_kernel(int program, const char* function, Site site, Kernel kernel);
-  void add_wait(int program, const char* function, Site site, const internal::StreamEvent& event,
-                Step::Kind kind);
-  void add_allocation_step(int program, const char* function, Site site);
 
   /// Roughly how much memory the steps from `add_step` need.
   std::int64_t recorded_bytes() const { return recorded_bytes_; }

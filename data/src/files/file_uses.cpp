@@ -44,6 +44,8 @@ constexpr auto kFileKinds = std::to_array<FileKindInfo>({
     {FileKind::plan_html, "plan_html", "report", /*is_report=*/true},
     {FileKind::plan_csv, "plan_csv", "CSV report", /*is_report=*/true},
     {FileKind::timeline, "timeline", "timeline", /*is_report=*/true},
+    {FileKind::estimate_html, "estimate_html", "report", /*is_report=*/true},
+    {FileKind::summary, "summary", "summary", /*is_report=*/true},
 });
 static_assert(
     [] {

@@ -12,10 +12,17 @@
 namespace twinrank::data {
 namespace {
 
-Reduction reduction_in(const JsonField& field) {
-  const auto* const found = std::ranges::find(kReductionNames, field.text());
-  if (found == kReductionNames.end()) field.refuse("sum, avg, max, min or product");
-  return static_cast<Reduction>(found - kReductionNames.begin());
+/// `names` are in the order of the enumerators.
+template <typename Enum>
+Enum named_in(const JsonField& field, std::span<const std::string_view> names,
+              std::string_view expected) {
+  const auto found = std::ranges::find(names, field.text());
+  if (found == names.end()) field.refuse(expected);
+  return static_cast<Enum>(found - names.begin());
+}
+
+bool has_flag(const JsonField& record, std::string_view key) {
+  return record.has(key) && record[key].flag();
 }
 
 /// How many rows an all-to-all sends to, or receives from, each rank of its group. An item is one
@@ -62,23 +69,33 @@ void ProgramReader::read_group(const JsonField& record) {
   const auto stream = static_cast<int>(
       record["stream"].integer(internal::kSharedCommunicationStream, kMostTraceStreams - 1));
   const bool has_own_stream = stream != internal::kSharedCommunicationStream;
-  if (has_own_stream && !own_streams_.insert(stream).second) {
+  const bool has_steps =
+      stream < std::ssize(program_->streams) && program_->streams[stream].step_count > 0;
+  if (has_own_stream && (has_steps || !own_streams_.insert(stream).second)) {
     record["stream"].refuse("1, or a stream that no other group uses");
   }
   const internal::GroupIdentity identity{record["name"].text(), members_of(record), has_own_stream};
   if (!groups_.insert(identity).second) {
     internal::refuse("group {} is listed twice", internal::in_quotes(identity.name));
   }
-  const internal::Members& members = identity.members;
-  // A shared program lists only its lowest rank's groups. Each other rank's group is derived along
-  // the same axis of the device mesh, which works only if such groups tile the whole world.
-  const bool tiles_world =
-      members.is_axis() && trace_->world_size() % (members.axis().stride * members.size()) == 0;
-  if (is_shared_ && !tiles_world) {
-    internal::refuse("several ranks share this program, but group {} is not an axis of a mesh",
-                     internal::in_quotes(identity.name));
+  builder_.add_group(identity, group_rank_in(identity.members), stream);
+  program_->groups.back().is_translated = has_flag(record, "translated");
+  if (ranks_.size() > 1) require_sharable(program_->groups.back());
+}
+
+// A shared program lists only its lowest rank's groups, and each other rank's are derived from them.
+void ProgramReader::require_sharable(const trace::Group& group) const {
+  const internal::Members& members = group.identity.members;
+  const int world_size = trace_->world_size();
+  if (members.is_axis() && !group.is_translated &&
+      world_size % (members.axis().stride * members.size()) == 0) {
+    return;
   }
-  builder_.add_group(identity, group_rank_in(members), stream);
+  const auto fits = [&](int rank) { return group.fits(rank, world_size); };
+  if (!std::ranges::all_of(ranks_, fits)) {
+    internal::refuse("several ranks share this program, but group {} is not an axis of a mesh",
+                     internal::in_quotes(group.identity.name));
+  }
 }
 
 // A group is either a list of ranks or, if its ranks are evenly spaced, three numbers.
@@ -116,7 +133,14 @@ int ProgramReader::group_rank_in(const internal::Members& members) const {
 }
 
 void ProgramReader::read_allocation(const JsonField& record) {
-  builder_.allocate(record["dtype"].dtype(), record["elements"].count());
+  const trace::Index index = builder_.allocate(record["dtype"].dtype(), record["elements"].count());
+  if (record.has("kind")) {
+    builder_.set_use(
+        index,
+        {.module = record.has("module") ? record["module"].index(trace_->modules.size()) : trace::kNone,
+         .stream = static_cast<std::uint16_t>(record.has("stream") ? record["stream"].index(kMostTraceStreams) : 0),
+         .kind = named_in<trace::MemoryKind>(record["kind"], trace::kMemoryKindNames, "a known kind of memory")});
+  }
   // "steps" is how many steps the memory is held for. Without that key, it is never freed.
   if (!record.has("steps")) return;
   trace::Allocation& allocation = program_->allocations.back();
@@ -125,34 +149,43 @@ void ProgramReader::read_allocation(const JsonField& record) {
 }
 
 void ProgramReader::read_step(const JsonField& record) {
-  const std::string& kind = record["kind"].text();
-  const bool communicates = kind == "collective" || kind == "exchange" || kind == "shift";
+  using enum trace::Step::Kind;
+  const bool is_shift = record["kind"].text() == "shift";
+  const auto kind = is_shift ? exchange : named_in<trace::Step::Kind>(record["kind"], kStepKindNames, "a known kind of step");
+  const bool communicates = kind == collective || kind == exchange;
   const trace::Index group = communicates ? record["group"].index(program_->groups.size()) : 0;
-  const int stream = communicates ? program_->groups[group].stream : internal::kComputeStream;
+  const int stream = communicates ? program_->groups[group].stream : local_stream_of(record);
   const std::vector<trace::Wait> waits = waits_of(record, stream);
-  const Origin origin{record["call_site"].index(trace_->call_sites.size()), waits};
-  if (kind == "kernel") {
-    builder_.add_kernel(origin, record["kernel"].index(trace_->kernels.size()));
-  } else if (kind == "collective") {
+  const Origin origin{record["call_site"].index(trace_->call_sites.size()), waits, stream};
+  if (kind == kernel) {
+    builder_.add_kernel(origin, record["kernel"].index(trace_->kernels.size()), has_flag(record, "recomputed"));
+  } else if (kind == collective) {
     read_collective(record, origin, group);
-  } else if (kind == "exchange") {
-    read_exchange(record, origin, group);
-  } else if (kind == "shift") {
+  } else if (is_shift) {
     read_shift(record, origin, group);
-  } else if (kind == "wait") {
-    builder_.add_wait(origin, trace::Step::Kind::wait);
-  } else if (kind == "untimed_wait") {
-    builder_.add_wait(origin, trace::Step::Kind::untimed_wait);
-  } else if (kind == "allocation") {
+  } else if (kind == exchange) {
+    read_exchange(record, origin, group);
+  } else if (kind == allocation) {
     if (!waits.empty()) record["waits"].refuse("absent, as this step is on no stream");
     builder_.add_allocation_step(origin.call_site);
   } else {
-    record["kind"].refuse("a known kind of step");
+    builder_.add_wait(origin, kind);
   }
+}
+
+int ProgramReader::local_stream_of(const JsonField& record) {
+  if (!record.has("stream")) return internal::kComputeStream;
+  const auto stream = static_cast<int>(record["stream"].index(kMostTraceStreams));
+  if (stream < std::ssize(program_->streams) && program_->streams[stream].communicates) {
+    record["stream"].refuse("a stream that no group uses");
+  }
+  has_side_streams_ |= stream != internal::kComputeStream;
+  return stream;
 }
 
 // A loop follows its steps, which must all come after the loop before it.
 void ProgramReader::read_loop(const JsonField& record) {
+  if (trace_->script || has_side_streams_) internal::refuse("a script's trace has no loops");
   const std::int64_t stored_steps = std::ssize(program_->steps);
   const std::int64_t free_steps =
       stored_steps - (program_->loops.empty() ? 0 : program_->loops.back().end_step);
@@ -194,7 +227,7 @@ void ProgramReader::read_collective(const JsonField& record, const Origin& origi
   trace::Collective collective{
       .group = group, .kind = kind, .type = record["type"].index(trace_->types.size())};
   if (kind == all_reduce || kind == reduce || kind == reduce_scatter) {
-    collective.reduction = reduction_in(record["op"]);
+    collective.reduction = named_in<Reduction>(record["op"], kReductionNames, "sum, avg, max, min or product");
   }
   if (kind == broadcast || kind == reduce)
     collective.root = static_cast<int>(record["root"].index(group_size));
@@ -224,7 +257,8 @@ void ProgramReader::read_exchange(const JsonField& record, const Origin& origin,
   const std::vector<trace::Message> receives =
       messages_of(record["receives"], group_size_of(group));
   if (sends.empty() && receives.empty()) internal::refuse("the exchange has no message");
-  builder_.add_exchange(origin, group, /*is_shift=*/false, sends, receives);
+  const auto peers = has_flag(record, "relative") ? trace::Peers::relative : trace::Peers::absolute;
+  builder_.add_exchange(origin, group, peers, sends, receives);
 }
 
 // In a shift, every rank sends the same distance round the group's ring, and receives the same
@@ -234,7 +268,7 @@ void ProgramReader::read_shift(const JsonField& record, const Origin& origin, tr
   if (sends.empty() || sends.front().peer == 0 || sends.front().peer != sends.back().peer) {
     record["sends"].refuse("one or more messages, all over the same distance of 1 or more");
   }
-  builder_.add_exchange(origin, group, /*is_shift=*/true, sends, /*receives=*/sends);
+  builder_.add_exchange(origin, group, trace::Peers::shift, sends, /*receives=*/sends);
 }
 
 }  // namespace twinrank::data

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "traces/json_field.h"
@@ -16,12 +17,12 @@ namespace twinrank::data {
 /// disagree, the traced code has a bug, which `Trace::diagnose` reports.
 class ProgramReader {
  public:
-  /// Reads into the trace's last program. `is_shared` says whether several ranks run that program.
-  ProgramReader(internal::TraceData& trace, bool is_shared)
+  /// Reads into the trace's last program. `ranks` run that program.
+  ProgramReader(internal::TraceData& trace, std::vector<int> ranks)
       : trace_(&trace),
         program_(&trace.programs.back()),
         builder_(*program_),
-        is_shared_(is_shared) {}
+        ranks_(std::move(ranks)) {}
 
   void read_group(const JsonField& record);
   void read_allocation(const JsonField& record);
@@ -34,6 +35,9 @@ class ProgramReader {
   internal::Members members_of(const JsonField& record) const;
   /// The index in `members` of the program's lowest rank, from whose view the groups are listed.
   int group_rank_in(const internal::Members& members) const;
+  void require_sharable(const trace::Group& group) const;
+  /// Of a step that does not communicate.
+  int local_stream_of(const JsonField& record);
   std::vector<trace::Wait> waits_of(const JsonField& record, int stream) const;
   std::vector<trace::Message> messages_of(const JsonField& list, int group_size) const;
   void read_collective(const JsonField& record, const Origin& origin, trace::Index group);
@@ -46,9 +50,10 @@ class ProgramReader {
   const internal::TraceData* trace_;
   trace::Program* program_;
   trace::ProgramBuilder builder_;
-  bool is_shared_;
+  std::vector<int> ranks_;
   /// The steps that the program's loops run after their first rounds.
   std::int64_t repeated_steps_ = 0;
+  bool has_side_streams_ = false;
   // These two sets detect a group that is listed twice, and two groups that claim one stream.
   std::set<internal::GroupIdentity> groups_;
   std::set<int> own_streams_;

@@ -44,6 +44,15 @@ ParameterValue parameter_in(const JsonField& field) {
   return integers;
 }
 
+trace::GpuScript script_in(const JsonField& field) {
+  trace::GpuScript script{.expandable_segments = field["expandable_segments"].flag(),
+                          .tokens_per_step = field["tokens_per_step"].count()};
+  for (const JsonField& assumption : field["assumptions"].items()) {
+    script.assumptions.push_back(printable_name(assumption.text()));
+  }
+  return script;
+}
+
 /// Refuses a file that is not a trace, is of a later version, or has too many records. These checks
 /// come first, because any later error calls the file damaged and advises copying it again.
 void require_readable_format(const nlohmann::json& header) {
@@ -125,6 +134,7 @@ class TraceReader {
     for (const JsonField& warning : header["warnings"].items()) {
       trace_->warnings.push_back(printable_name(warning.text()));
     }
+    if (header.has("script")) trace_->script = script_in(header["script"]);
   }
 
   void read_record(const JsonField& record) {
@@ -143,6 +153,8 @@ class TraceReader {
       trace_->kernels.push_back(record.kernel());
     } else if (kind == "type") {
       add_type(record.tensor_type());
+    } else if (kind == "module") {
+      trace_->modules.push_back(printable_name(record["name"].text()));
     } else if (kind == "call_site") {
       constexpr std::size_t kUint32Values = std::size_t{1} << 32;
       trace_->call_sites.push_back({.function = printable_name(record["function"].text()),
@@ -165,21 +177,21 @@ class TraceReader {
   void begin_program(const JsonField& ranks) {
     const std::vector<JsonField> items = ranks.items();
     if (items.empty()) ranks.refuse("one or more ranks");
-    int first_rank = trace_->world_size();
+    std::vector<int> sharing;
     for (const JsonField& item : items) {
       const auto rank = static_cast<int>(item.index(trace_->world_size()));
       int& program = trace_->program_of_rank[rank];
       if (program != kNoProgram) internal::refuse("rank {} has two programs", rank);
       program = static_cast<int>(trace_->programs.size());
-      first_rank = std::min(first_rank, rank);
+      sharing.push_back(rank);
     }
     if (program_) earlier_streams_ += std::ssize(trace_->programs.back().streams);
     if (earlier_streams_ > kMostStreamsInAllPrograms) {
       internal::refuse("the programs so far have {} streams, and the limit is {}", earlier_streams_,
                        kMostStreamsInAllPrograms);
     }
-    trace_->programs.push_back({.first_rank = first_rank});
-    program_.emplace(*trace_, /*is_shared=*/items.size() > 1);
+    trace_->programs.push_back({.first_rank = std::ranges::min(sharing)});
+    program_.emplace(*trace_, std::move(sharing));
   }
 
   ProgramReader& program() {

@@ -57,7 +57,7 @@ struct FieldWriter {
 };
 
 std::int64_t count_records(const internal::TraceData& trace) {
-  std::size_t records = trace.call_sites.size() + trace.types.size() + trace.kernels.size();
+  std::size_t records = trace.call_sites.size() + trace.types.size() + trace.kernels.size() + trace.modules.size();
   for (const trace::Program& program : trace.programs) {
     // The 1 is the record that starts the program and lists its ranks.
     records += 1 + program.groups.size() + program.steps.size() + program.loops.size() +
@@ -85,6 +85,11 @@ Record header_of(const internal::TraceData& trace) {
   for (const auto& [name, type] : trace.input_types) {
     header["input_types"][name] = FieldWriter::to_json(type);
   }
+  if (const auto& script = trace.script) {
+    header["script"] = {{"expandable_segments", script->expandable_segments},
+                        {"tokens_per_step", script->tokens_per_step},
+                        {"assumptions", script->assumptions}};
+  }
   return header;
 }
 
@@ -92,6 +97,7 @@ Record header_of(const internal::TraceData& trace) {
 Record group_record(const trace::Group& group) {
   const internal::Members& members = group.identity.members;
   Record record = {{"record", "group"}, {"name", group.identity.name}, {"stream", group.stream}};
+  if (group.is_translated) record["translated"] = true;
   const int stride = members.size() > 1 ? members[1] - members[0] : 1;
   if (members == internal::Members(members[0], stride, members.size())) {
     record.update({{"first_rank", members[0]}, {"stride", stride}, {"size", members.size()}});
@@ -140,37 +146,27 @@ void add_exchange_fields(const trace::Program& program, const trace::Exchange& e
   record["group"] = exchange.group;
   record["sends"] = messages_json(program.sends_of(exchange));
   // In a shift, all ranks send the same distance round a ring, so the receives mirror the sends.
-  if (!exchange.is_shift) record["receives"] = messages_json(program.receives_of(exchange));
+  if (!exchange.is_shift()) record["receives"] = messages_json(program.receives_of(exchange));
+  if (exchange.peers == trace::Peers::relative) record["relative"] = true;
 }
 
-Record step_record(const trace::Program& program, const trace::Step& step) {
+Record step_record(const trace::Program& program, const trace::Step& step, int stream) {
   using enum trace::Step::Kind;
-  // "kind" is a placeholder here, which puts that key second on the line. `step.detail` is an index
-  // among the trace's kernels, or among the program's collectives or exchanges.
-  Record record = {{"record", "step"}, {"kind", nullptr}, {"call_site", step.call_site}};
-  switch (step.kind) {
-    case kernel:
-      record["kind"] = "kernel";
-      record["kernel"] = step.detail;
-      break;
-    case collective:
-      record["kind"] = "collective";
-      add_collective_fields(program.collectives[step.detail], record);
-      break;
-    case exchange:
-      record["kind"] = program.exchanges[step.detail].is_shift ? "shift" : "exchange";
-      add_exchange_fields(program, program.exchanges[step.detail], record);
-      break;
-    case wait:
-      record["kind"] = "wait";
-      break;
-    case untimed_wait:
-      record["kind"] = "untimed_wait";
-      break;
-    case allocation:
-      record["kind"] = "allocation";
-      break;
+  // `step.detail` is an index among the trace's kernels, or among the program's collectives or
+  // exchanges.
+  Record record = {{"record", "step"},
+                   {"kind", kStepKindNames.at(static_cast<std::size_t>(step.kind))},
+                   {"call_site", step.call_site}};
+  if (step.kind == kernel) {
+    record["kernel"] = step.detail;
+    if (step.is_recomputed) record["recomputed"] = true;
+  } else if (step.kind == collective) {
+    add_collective_fields(program.collectives[step.detail], record);
+  } else if (step.kind == exchange) {
+    if (program.exchanges[step.detail].is_shift()) record["kind"] = "shift";
+    add_exchange_fields(program, program.exchanges[step.detail], record);
   }
+  if (!step.communicates() && stream != internal::kComputeStream) record["stream"] = stream;
   for (const trace::Wait& wait : program.waits_of(step)) {
     record["waits"].push_back(Record::array({wait.stream, wait.steps}));
   }
@@ -178,12 +174,19 @@ Record step_record(const trace::Program& program, const trace::Step& step) {
 }
 
 /// "steps" is how many steps the memory is held for. Memory that is never freed has no such key.
-Record allocation_record(const trace::Allocation& allocation) {
+Record allocation_record(const trace::Program& program, std::size_t index) {
+  const trace::Allocation& allocation = program.allocations[index];
   Record record = {{"record", "allocation"},
                    {"dtype", to_string(allocation.dtype)},
                    {"elements", std::int64_t{allocation.elements}}};
   if (allocation.end_step != trace::kNone)
     record["steps"] = allocation.end_step - allocation.first_step;
+  if (index < program.uses.size()) {
+    const trace::AllocationUse& use = program.uses[index];
+    record["kind"] = trace::kMemoryKindNames.at(static_cast<std::size_t>(use.kind));
+    if (use.module != trace::kNone) record["module"] = use.module;
+    if (use.stream != internal::kComputeStream) record["stream"] = use.stream;
+  }
   return record;
 }
 
@@ -200,6 +203,7 @@ class TraceWriter {
     for (const TensorType& type : trace.types) write_as("type", FieldWriter::to_json(type));
     for (const trace::Kernel& kernel : trace.kernels)
       write_as("kernel", FieldWriter::to_json(kernel));
+    for (const std::string& name : trace.modules) write({{"record", "module"}, {"name", name}});
     std::vector<std::vector<int>> ranks_by_program(trace.programs.size());
     for (int rank = 0; rank < trace.world_size(); ++rank) {
       ranks_by_program[trace.program_of_rank[rank]].push_back(rank);
@@ -228,6 +232,7 @@ class TraceWriter {
   void write_program(const trace::Program& program, const std::vector<int>& ranks) {
     write({{"record", "program"}, {"ranks", ranks}});
     for (const trace::Group& group : program.groups) write(group_record(group));
+    const std::vector<int> streams = program.stream_by_step();
     auto allocation = program.allocations.begin();
     auto loop = program.loops.begin();
     // The loop goes one past the last step, for allocations that no step follows.
@@ -240,9 +245,9 @@ class TraceWriter {
       }
       for (; allocation != program.allocations.end() && allocation->first_step == step;
            ++allocation) {
-        write(allocation_record(*allocation));
+        write(allocation_record(program, allocation - program.allocations.begin()));
       }
-      if (step < program.steps.size()) write(step_record(program, program.steps[step]));
+      if (step < program.steps.size()) write(step_record(program, program.steps[step], streams[step]));
     }
   }
 

@@ -15,7 +15,8 @@ namespace twinrank::simulate {
 
 struct Event {
   /// `rates_expire` means that a set of flows must be solved again (see network/flows.h).
-  enum class Kind : std::uint8_t { compute_ends, communication_ends, flow_ends, rates_expire };
+  /// `host_issues` means that a stream's next step, which was ready, has now been launched.
+  enum class Kind : std::uint8_t { compute_ends, communication_ends, host_issues, flow_ends, rates_expire };
 
   Picoseconds time;
   /// The id of the stream or flow that the event is about, or for `rates_expire` the solve's

@@ -165,7 +165,7 @@ std::string series_svg(const ChartSeries& series, const char* colour, const Scal
               ? fmt::format(R"(<polyline points="{}" fill="none" stroke="{}" stroke-width="1.5"/>)",
                             line, colour)
               : "") +
-         (series.colour ? dots : "") + "\n";
+         (series.colour && series.has_dots ? dots : "") + "\n";
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ struct ChartSeries {
   bool is_joined = true;
   /// An index in the palette. A series without one is a grey line, with no dots of its own.
   std::optional<std::size_t> colour;
+  bool has_dots = true;
 };
 
 struct Chart {

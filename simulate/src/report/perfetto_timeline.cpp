@@ -1,6 +1,8 @@
 // Writes a prediction's timeline in Chrome's trace-event format. Each rank appears as a process,
 // and each of the rank's streams as a thread.
 
+#include "report/perfetto_timeline.h"
+
 #include <fmt/format.h>
 
 #include <chrono>
@@ -40,6 +42,13 @@ Json step_event(const TraceEvent& step, int process, int thread) {
 }  // namespace
 
 std::string perfetto_timeline(const Prediction& prediction) {
+  return report::timeline_with_names(prediction, [](const TraceEvent& step) {
+    return step.stream == 0 ? "compute" : fmt::format("communication {}", step.stream);
+  });
+}
+
+std::string report::timeline_with_names(const Prediction& prediction,
+    const std::function<std::string(const TraceEvent&)>& stream_name) {
   Json events = Json::array();
   std::set<std::pair<int, int>> named_threads;
   for (const TraceEvent& step : prediction.trace) {
@@ -50,8 +59,7 @@ std::string perfetto_timeline(const Prediction& prediction) {
       events.push_back(
           naming_event("process_name", process, thread, fmt::format("rank {}", step.rank)));
       events.push_back(naming_event(
-          "thread_name", process, thread,
-          step.stream == 0 ? "compute" : fmt::format("communication {}", step.stream)));
+          "thread_name", process, thread, stream_name(step)));
     }
     events.push_back(step_event(step, process, thread));
   }

@@ -6,6 +6,10 @@
 #include "cost/network/rack_placement.h"
 #include "cost/prices/deepep.h"
 #include "cost/prices/kernel_evidence.h"
+#include "cost/replay/replay.h"
+#include "cost/script/script_load.h"
+#include "report/perfetto_timeline.h"
+#include "report/script_report.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/report.h"
@@ -23,9 +27,7 @@ using internal::Json;
 using internal::labelled;
 using internal::TextAndJson;
 
-double microseconds(Picoseconds time) {
-  return std::chrono::duration<double, std::micro>(time).count();
-}
+using report::microseconds;
 
 TextAndJson time_section(const Prediction& prediction) {
   return {
@@ -183,6 +185,8 @@ TextAndJson caveats_section(const Prediction& prediction) {
 struct TraceFacts {
   TextAndJson imbalance = {"", Json::object()};
   std::vector<internal::Family> kernel_families;
+  /// Null unless the trace is of a script that used its GPU.
+  const report::ScriptProfile* script = nullptr;
 };
 
 /// Without the trace, any compute is taken to be GEMMs and attention.
@@ -196,12 +200,22 @@ TextAndJson prediction_report(const Prediction& prediction, const Cluster& clust
                               const TraceFacts& facts) {
   TextAndJson result{fmt::format("Predicted on {}, not measured\n", cluster.name),
                      {{"cluster", cluster.name}}};
-  for (const TextAndJson& section :
-       {time_section(prediction), facts.imbalance, critical_path_section(prediction),
+  std::vector sections = {time_section(prediction), facts.imbalance, critical_path_section(prediction),
         memory_section(prediction, cluster.gpu), traffic_section(prediction, cluster),
         solver_section(prediction.solver),
         fit_error_section(prediction, cluster, facts.kernel_families),
-        caveats_section(prediction)}) {
+        caveats_section(prediction)};
+  if (facts.script != nullptr) {
+    // A training step says more than the whole run, which starts by building the model.
+    if (facts.script->step) {
+      sections[0].text = labelled("whole run", {duration_text(prediction.time)});
+      sections[2].text.clear();
+    }
+    sections[3] = report::memory_section(*facts.script);
+    sections.insert(sections.end() - 1, report::assumptions_section(*facts.script));
+    sections.insert(sections.begin(), report::step_section(*facts.script));
+  }
+  for (const TextAndJson& section : sections) {
     result.text += section.text;
     result.json.update(section.json);
   }
@@ -209,10 +223,10 @@ TextAndJson prediction_report(const Prediction& prediction, const Cluster& clust
 }
 
 TextAndJson estimate_report(const Trace& trace, const Prediction& prediction,
-                            const Cluster& cluster) {
+                            const Cluster& cluster, const report::ScriptProfile* script) {
   const internal::TraceData& data = trace.data();
   TraceFacts facts{imbalance_section(kernel_time_by_rank(trace, cluster)),
-                   families_of(data.kernels, cluster)};
+                   families_of(data.kernels, under_load_of(data, cluster)), script};
   if (uses_deepep(data)) facts.kernel_families.push_back(internal::Family::deepep);
   TextAndJson result = prediction_report(prediction, cluster, facts);
   result.json["idle_gpus"] =
@@ -232,16 +246,39 @@ std::string prediction_json(const Prediction& prediction, const Cluster& cluster
       prediction_report(prediction, cluster, facts_of(prediction, cluster)).json);
 }
 
-struct EstimateReport::Contents : TextAndJson {};
+struct EstimateReport::Contents {
+  Trace trace;
+  Prediction prediction;
+  std::optional<report::ScriptProfile> script;
+  TextAndJson sections;
+};
 
-EstimateReport::EstimateReport(const Trace& trace, const Prediction& prediction,
-                               const Cluster& cluster)
-    : contents_(
-          std::make_shared<const Contents>(Contents{estimate_report(trace, prediction, cluster)})) {
+EstimateReport::EstimateReport(const Trace& trace, const Cluster& cluster, const EstimateOptions& options) {
+  internal::check_cluster(cluster);
+  const bool is_script = trace.data().script.has_value();
+  StepSpans spans;
+  Contents contents{trace, price_and_replay(trace, cluster, options, is_script ? &spans : nullptr)};
+  if (is_script) contents.script.emplace(trace, cluster, spans);
+  contents.sections = estimate_report(trace, contents.prediction, cluster, contents.script ? &*contents.script : nullptr);
+  contents_ = std::make_shared<const Contents>(std::move(contents));
 }
 
-std::string EstimateReport::text() const { return contents_->text; }
+const Prediction& EstimateReport::prediction() const { return contents_->prediction; }
 
-std::string EstimateReport::json() const { return internal::json_text(contents_->json); }
+std::string EstimateReport::text() const { return contents_->sections.text; }
+
+std::string EstimateReport::json() const { return internal::json_text(contents_->sections.json); }
+
+std::string EstimateReport::html() const {
+  return report::estimate_page(contents_->trace, contents_->script, text());
+}
+
+std::string EstimateReport::timeline() const {
+  const internal::TraceData& trace = contents_->trace.data();
+  if (!trace.script) return perfetto_timeline(prediction());
+  return report::timeline_with_names(prediction(), [&](const TraceEvent& step) {
+    return report::stream_name(trace.program_of(step.rank), step.stream);
+  });
+}
 
 }  // namespace twinrank::simulate

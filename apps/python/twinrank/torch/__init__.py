@@ -52,7 +52,8 @@ def run(
     """
     count = _count_required_arguments(fn)
     script = getattr(inspect.getmodule(fn), "__file__", None)
-    job = Job(world, cluster, trace, seed, per_rank, script, save_trace)
+    outputs = {"timeline": trace, "trace": save_trace}
+    job = Job(world, {"cluster": cluster, "script": script}, outputs, seed, per_rank)
     require_supported_torch()
     from ._interpreter import SharedInterpreter
 

@@ -2,18 +2,26 @@
 
 import argparse
 import os
+import re
 import runpy
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from .. import _native
 from .._commands import Parser
 from .._estimating import Estimate
 from .._fixture import PRODUCER
-from .._native import InputError
-from ._job import Job, require_supported_torch
+from .._native import InputError, ResourceError
+from .._parameters import whole_number
+from .._planning import count_from
+from ._job import Job, WithoutValues, require_supported_torch
 from ._processes.preload import ReadsRankError, module_file
 from ._reports import NAME, report_of
+
+_MOST_SKEW = 10
 
 
 def _parser() -> Parser:
@@ -28,6 +36,14 @@ def _parser() -> Parser:
     add("--cluster", metavar="NAME", help="predict the time on this preset or TOML file")
     add("--trace", metavar="F.json", help="write the predicted timeline, for Perfetto")
     add("--save-trace", metavar="T", help="save the unpriced trace, for `twinrank estimate T`")
+    add("--summary", metavar="S.json", help="write the prediction as JSON")
+    add("-o", "--output", metavar="R.html", help="write the prediction as a page, with charts")
+    add("--steps", metavar="N", type=int, help="stop the script after N optimizer steps")
+    add("--tokens-per-step", metavar="N", help="of all ranks, such as 4M, to report tokens/s")
+    add("--no-values", action="store_true", help="run at real sizes, computing only small tensors")
+    add("--ranks", metavar="LIST", help="with --no-values: also run these, as in 3,8-11, or `all`")
+    add("--skew", metavar="S", type=float, help="with --no-values: experts' loads follow Zipf's law")
+    add("--routing", metavar="LOG.csv", help="with --no-values: routers choose as in this log")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="with cpu, no GPU is pretended")
     add(
         "--stand-ins",
@@ -78,18 +94,60 @@ def _program(flags: argparse.Namespace) -> Callable[[], None]:
     return run
 
 
+def _listed_ranks(text: str, world: int) -> Sequence[int]:
+    if text == "all":
+        return range(world)
+    ranks: list[int] = []
+    for item in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", item)
+        if not found or not int(found[1]) <= int(found[2] or found[1]) < world:
+            raise InputError(
+                f"--ranks has {item!r:.40}; give `all`, or ranks from 0 to {world - 1}, as in 3,8-11"
+            )
+        ranks += range(int(found[1]), int(found[2] or found[1]) + 1)
+    return sorted(set(ranks))
+
+
+def _without_values(flags: argparse.Namespace) -> WithoutValues | None:
+    if not flags.no_values:
+        for name in ("ranks", "skew", "routing"):
+            if getattr(flags, name) is not None:
+                raise InputError(f"--{name} is for a run without values; add --no-values")
+        return None
+    if flags.threads or flags.device == "cpu":
+        raise InputError("--no-values needs processes and a GPU; leave out --threads and --device")
+    if flags.skew is not None and flags.routing is not None:
+        raise InputError("--routing and --skew both give the routing; leave one out")
+    if not 0 <= (skew := flags.skew or 0.0) <= _MOST_SKEW:
+        raise InputError(f"--skew is {skew:g}; give a number from 0 to {_MOST_SKEW}")
+    ranks = () if flags.ranks is None else _listed_ranks(flags.ranks, flags.world)
+    settings = WithoutValues(ranks, skew, arguments=flags.arguments)
+    if flags.routing is not None:
+        counts, settings.logged_top_k = _native.read_routing(flags.routing)
+        settings.logged_counts = counts.data.view(np.int64).reshape(counts.shape)
+    return settings
+
+
+def _job(flags: argparse.Namespace, script: str | None) -> Job:
+    inputs = {"cluster": flags.cluster, "script": script, "routing_log": flags.routing}
+    outputs = {
+        "timeline": flags.trace,
+        "trace": flags.save_trace,
+        "summary": flags.summary,
+        "estimate_html": flags.output,
+    }
+    pretends_gpu, hollow = flags.device == "cuda", _without_values(flags)
+    job = Job(flags.world, inputs, outputs, flags.seed, flags.per_rank, pretends_gpu, hollow)
+    if flags.steps is not None:
+        job.steps = whole_number("--steps", flags.steps, 1)
+    if flags.tokens_per_step is not None:
+        job.tokens_per_step = count_from("--tokens-per-step", flags.tokens_per_step)
+    return job
+
+
 def _launch(flags: argparse.Namespace) -> Estimate | None:
     script = module_file(flags.script, ["__main__"]) if flags.module else flags.script
-    job = Job(
-        flags.world,
-        flags.cluster,
-        flags.trace,
-        flags.seed,
-        flags.per_rank,
-        script,
-        flags.save_trace,
-        pretends_gpu=flags.device == "cuda",
-    )
+    job = _job(flags, script)
     sys.argv = [flags.script, *flags.arguments]
     program = _program(flags)
     require_supported_torch()
@@ -97,8 +155,10 @@ def _launch(flags: argparse.Namespace) -> Estimate | None:
     from ._processes.launch import ForkedRanks, why_processes_do_not_fit
 
     if not flags.threads:
-        if (obstacle := why_processes_do_not_fit(job.world)) is None:
+        if (obstacle := why_processes_do_not_fit(job.most_processes)) is None:
             return ForkedRanks(job, program).run(script, flags.preload)
+        if job.hollow is not None:
+            raise ResourceError(f"{obstacle}; name fewer ranks with --ranks")
         print(f"{NAME}: {obstacle}, so the ranks are threads.", file=sys.stderr)
     return SharedInterpreter(job, lambda _rank: program()).run().estimate
 

@@ -11,10 +11,11 @@ import torch
 
 from .._native import InputError
 from ._hazards import span_bytes
-from ._kernels import TRACE_DTYPES
+from ._hollow import memory
 from ._patching import unsupported
 from ._private import awaited, is_wrapper, unobserved
-from ._simulator.messages import Payload
+from ._simulator.messages import Payload, StandIn
+from ._tracing.kernels import TRACE_DTYPES
 
 #: The types that the simulator can add. Any other moves as bytes, as FP8 does.
 _ELEMENTS = {dtype: dtype for dtype, name in TRACE_DTYPES.items() if "float8" not in name} | {
@@ -83,8 +84,17 @@ class Buffer:
         self.count = sum(self.counts)
         self._flats: list[Any] = []
 
+    @property
+    def has_values(self) -> bool:
+        return all(map(memory.holds_values, self.tensors))
+
     def read(self, rows: int | None = None) -> Payload:
         """As one vector or as equal `rows`."""
+        shape = [self.count] if rows is None else [rows, self.count // rows]
+        if not self.has_values:
+            for tensor in self.tensors:
+                _require_storage(tensor)
+            return Payload(self.element_name, shape, None, is_computed=False)
         # The payload may point into these.
         self._flats = flats = [
             each if _is_flat(each) else _flattened(each) for each in self.tensors
@@ -92,8 +102,7 @@ class Buffer:
         data = (
             _bytes_of(flats[0]) if len(flats) == 1 else memoryview(b"".join(map(_bytes_of, flats)))
         )
-        shape = [self.count] if rows is None else [rows, self.count // rows]
-        return Payload(self.element_name, shape, data)
+        return Payload(self.element_name, shape, data, all(map(memory.is_computed, self.tensors)))
 
     def pin_storage(self) -> None:
         """NCCL has the tensors' addresses, so giving one new `data` does not redirect the call."""
@@ -101,11 +110,18 @@ class Buffer:
             self.tensors = [tensor.detach() for tensor in self.tensors]
 
     def scaled(self, factor: Any) -> "Buffer":
+        if not all(map(memory.is_computed, self.tensors)) or not self.has_values:
+            return self
         with unobserved():
             return Buffer([(tensor.detach() * factor).to(self.dtype) for tensor in self.tensors])
 
-    def write(self, data: memoryview) -> None:
+    def write(self, result: memoryview | StandIn) -> None:
         """Behind autograd's back, as a real collective writes."""
+        data = result.data if isinstance(result, StandIn) else result
+        for tensor in self.tensors:
+            memory.note_write(tensor, is_computed=not isinstance(result, StandIn))
+        if data is None:
+            return
         start = 0
         for tensor in self.tensors:
             part, start = data[start : start + tensor.nbytes], start + tensor.nbytes

@@ -8,15 +8,21 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from .._native import InputError
 from . import _private
+from ._fusion import pricing
 from ._group import SimulatedGroup
 from ._nccl import Communicators, meet
 from ._patching import Patches, refusal
 from ._rank import Channel, Rank
 from ._replicas import Replicas
+from ._tracing.steps import GroupNames
+from ._training_steps import TrainingSteps
 from ._work import collect_all
 
 #: What torch.cuda.nccl.version() says. Torch asks when it logs an error inside a collective.
@@ -28,10 +34,11 @@ OnGpu = Callable[[Sequence[Any]], bool]
 class Member:
     """A rank, as torch.distributed knows it."""
 
-    def __init__(self, rank: Rank, is_on_gpu: OnGpu | None) -> None:
+    def __init__(self, rank: Rank, is_on_gpu: OnGpu | None, most_steps: int | None) -> None:
         """`is_on_gpu` tells where tensors are, if a GPU is pretended."""
         self.rank, self._is_on_gpu = rank, is_on_gpu
-        self.replicas = Replicas()
+        self.replicas = Replicas(rank.has_values)
+        self.training_steps = TrainingSteps(rank.recorder, most_steps)
         #: Whether the default group is one that was made for it, and that it may make again.
         self.has_given_group = False
         #: Whether init_process_group was given a device_id.
@@ -62,10 +69,11 @@ class Member:
             self._is_on_gpu is not None and ("nccl" in backend or backend == "undefined")
         )
         if has_nccl:
-            rank.start_watching()
+            rank.start_checking()
         # Torch hashes the name of a group that only its members make.
         if has_nccl and self.is_eager and name.isdigit() and len(name) < 16:
-            self._set_up = self._set_up or rank.open_channel("set-up", range(rank.world_size))
+            names = GroupNames("set-up", "set-up")
+            self._set_up = self._set_up or rank.open_channel(names, range(rank.world_size))
             meet(rank, self._set_up)
         if rank.index not in members:
             return None
@@ -147,15 +155,28 @@ class _Hooks:
         with contextlib.nullcontext() if is_traced else _private.unobserved():
             verify(*args)
 
-    def after_step(self, optimizer: Any, *_: Any) -> None:
+    def run_backward(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with contextlib.suppress(InputError):  # The thread is no rank's.
+            self._current().training_steps.before_backward()
+        return original(*args, **kwargs)
+
+    def before_step(self, optimizer: Any, *_: Any) -> None:
+        with contextlib.suppress(InputError):
+            self._current().training_steps.before_step(optimizer)
+
+    def after_step(self, optimizer: Any, *_: Any) -> None:
+        with contextlib.suppress(InputError):
             self._current().replicas.after_step(optimizer)
+            self._current().training_steps.after_step(optimizer)
 
     def resize_storage(self, resize: Callable[..., Any], storage: Any, size_bytes: int) -> Any:
         if size_bytes != storage.nbytes():
             with contextlib.suppress(InputError):
                 self._current().rank.hazards.check_free(storage)
-        return resize(storage, size_bytes)
+        result = resize(storage, size_bytes)
+        if pricing.recorder is not None:
+            pricing.recorder.record_resize(storage)
+        return result
 
 
 def _split_group(
@@ -185,6 +206,8 @@ def simulate_groups(
     patches.wrap(DistributedDataParallel, "__init__", hooks.wrap_in_ddp)
     patches.wrap(DistributedDataParallel, "forward", hooks.run_ddp)
     patches.wrap(dist, "_verify_params_across_processes", hooks.verify_shapes)
+    _private.before_each_backward(patches, hooks.run_backward)
+    patches.enter_context(register_optimizer_step_pre_hook(hooks.before_step))
     patches.enter_context(register_optimizer_step_post_hook(hooks.after_step))
     patches.wrap(torch.UntypedStorage, "resize_", hooks.resize_storage)
     patches.wrap(torch._C, "_collect_all", collect_all)

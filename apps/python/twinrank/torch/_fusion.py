@@ -1,15 +1,16 @@
 """The mark for fused code. It needs no torch, so that marked code runs anywhere."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 
 class _Pricing(threading.local):
-    open_region: Callable[[], AbstractContextManager[None]] = nullcontext
+    recorder: Any = None
 
 
-#: A rank whose compute is priced sets this on its own thread.
+#: A rank that is traced puts its Recorder here, on its own thread.
 pricing = _Pricing()
 
 
@@ -20,5 +21,5 @@ def fused() -> Iterator[None]:
     It is a context manager or a decorator. It changes no value, and does nothing outside a
     simulated run with a cluster.
     """
-    with pricing.open_region():
+    with nullcontext() if pricing.recorder is None else pricing.recorder.region():
         yield

@@ -14,6 +14,7 @@ from ._private import GroupBase, premultiplier, without_function_modes
 from ._rank import Channel, Rank
 from ._simulator.messages import Payload
 from ._sites import lines_of_direct_call
+from ._tracing.steps import GroupNames
 from ._work import Work
 
 Tensors = Sequence[Any]
@@ -94,15 +95,15 @@ class SimulatedGroup(GroupBase):
         """Without communicators, it has gloo's tags, and copies its buffers at each call."""
         super().__init__(members.index(rank.index), len(members), name, description)
         self._rank, self.members = rank, members
-        self._label = "world" if description == "default_pg" else name
-        self._channel = rank.open_channel(self._label, members)
+        self._names = rank.names_for(name, description, members)
+        self._channel = rank.open_channel(self._names, members)
         self._tagged = {0: self._channel}
         self._batched: deque[Work] = deque()
         self._coalesced: Batch | None = None
         self._splits = 0
         self._nccl = None
         if make_communicators is not None:
-            self._nccl = make_communicators(rank, self._label, members, self._channel)
+            self._nccl = make_communicators(rank, self._names, members, self._channel)
         self.has_nccl = self._nccl is not None
 
     def declare_replica(self, call: str, digests: dict[str, int], key: Any) -> None:
@@ -124,7 +125,7 @@ class SimulatedGroup(GroupBase):
         for part in parts:
             if self.rank() in part:
                 members = [self.members[index] for index in part]
-                name = f"{self._label}, split {self._splits}"
+                name = f"{self._names.own}, split {self._splits}"
                 return SimulatedGroup(
                     self._rank, members, name, description, self._nccl.eager_kind()
                 )
@@ -412,7 +413,7 @@ class SimulatedGroup(GroupBase):
         self, sends: Sequence[tuple[int, Any]], receives: Sequence[tuple[int, Any]]
     ) -> Work:
         is_nccl = self._connect_for([tensor for _, tensor in (*sends, *receives)])
-        return self._exchange(self._channel, sends, receives, is_nccl)
+        return self._exchange(self._channel, sends, receives, is_nccl, is_rooted=True)
 
     def _exchange(
         self,
@@ -420,6 +421,7 @@ class SimulatedGroup(GroupBase):
         sends: Sequence[tuple[int, Any]],
         receives: Sequence[tuple[int, Any]],
         is_nccl: bool,
+        is_rooted: bool = False,
     ) -> Work:
         sources, results = ([Buffer([x]) for _, x in messages] for messages in (sends, receives))
         if is_nccl:
@@ -429,12 +431,13 @@ class SimulatedGroup(GroupBase):
             (peer, x.element_name, x.count) for (peer, _), x in zip(receives, results, strict=True)
         ]
         note = UNSAFE_SEND if is_nccl and not receives else ""
-        self._rank.post(channel, ("exchange", sent, expected), results, note)
+        self._rank.post(channel, ("exchange", sent, expected, is_rooted), results, note)
         return Work(self._rank, channel, is_nccl, [tensor for _, tensor in receives])
 
     def _channel_for(self, tag: int) -> Channel:
         if tag not in self._tagged:
-            self._tagged[tag] = self._rank.open_channel(f"{self._label}, tag {tag}", self.members)
+            names = GroupNames(*(f"{name}, tag {tag}" for name in self._names))
+            self._tagged[tag] = self._rank.open_channel(names, self.members)
         return self._tagged[tag]
 
 

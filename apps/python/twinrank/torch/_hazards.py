@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from .._native import Fault
+from ._hollow.memory import is_hollow
 from ._private import is_dense, unobserved
 from ._simulator.messages import Site
 from ._sites import find_site
@@ -42,6 +43,8 @@ def _overlaps(tensor: Any, use: _Use) -> bool:
         return False
     if is_dense(tensor):
         return True
+    if is_hollow(tensor):
+        return False
     # Every other row, say, spans the rows between without touching them.
     with unobserved():
         is_used = torch.zeros(end // tensor.itemsize, dtype=torch.bool)
@@ -68,7 +71,7 @@ class Hazards:
 
     @property
     def has_side_streams(self) -> bool:
-        return self._streams.made > 1
+        return self._streams.has_users_streams
 
     def note_writes(self, name: str, tensors: list[Any]) -> None:
         stream, site = self._streams.current, find_site(name)

@@ -1,6 +1,7 @@
 """Runs a program as one rank, whether on a thread or in a process."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from ._distributed import Member
 from ._fusion import pricing
 from ._gpu import device, operators, placement
+from ._hollow.operators import HollowOperators
+from ._hollow.routing import Routing
 from ._job import Job
 from ._rank import Rank
 from ._simulator.messages import Link
@@ -23,8 +26,9 @@ def add_note(error: BaseException, note: str) -> None:
 class Host:
     def __init__(self, job: Job, index: int, link: Link, gpu: device.Gpu | None) -> None:
         self.gpu = gpu
-        self.rank = Rank(index, job.world, link, job.is_traced, gpu.streams if gpu else Streams())
-        self.member = Member(self.rank, placement.are_on_gpu if gpu else None)
+        self.rank = Rank(job, index, link, gpu.streams if gpu else Streams())
+        self.member = Member(self.rank, placement.are_on_gpu if gpu else None, job.steps)
+        self._hollow = job.hollow
 
     def run(self, program: Callable[[], Any]) -> Any:
         # As torchrun does. OpenMP keeps the count by thread, and would give each rank a pool.
@@ -35,6 +39,8 @@ class Host:
             self.rank.finish_calls()
         except BaseException as error:
             add_note(error, f"Raised on rank {self.rank.index} of {self.rank.world_size}.")
+            for warning in self.rank.recorder.warnings if self.rank.recorder else ():
+                add_note(error, f"Before that, {warning}.")
             raise
         return result
 
@@ -42,10 +48,16 @@ class Host:
     def _observed(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if (recorder := self.rank.recorder) is not None:
-                pricing.open_region = recorder.region
-                stack.enter_context(recorder)
+                pricing.recorder = recorder
+                self.rank.streams.observe(recorder)
+                self.rank.start_watching()
             if self.gpu is not None:
-                self.rank.watcher.run = operators.run
+                compute = operators.compute
+                if self._hollow is not None and recorder is not None:
+                    routing = Routing(self._hollow, self.rank.index)
+                    compute = HollowOperators(compute, recorder, routing).run
+                self.rank.watcher.run = functools.partial(operators.run, compute)
+                self.rank.watcher.find_body = operators.find_body
                 self.gpu.attach(self.rank)
                 stack.enter_context(placement.device_mode())
             yield

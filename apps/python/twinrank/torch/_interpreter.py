@@ -25,6 +25,7 @@ from ._private import awaited
 from ._simulator.messages import Stopped
 from ._simulator.scheduler import Scheduler
 from ._threads import ThreadLink, Threads
+from ._tracing.uses import follow_modules
 
 #: A run changes torch for the whole process.
 _only_run = threading.Lock()
@@ -57,6 +58,8 @@ class SharedInterpreter:
         simulate_groups(patches, self._current, lambda: store)
         isolate_meshes_and_groups(patches, lambda: self._current().rank.index)
         replace_process_calls(patches)
+        if job.is_traced:
+            follow_modules(patches)
         if job.gpu is not None:
             pretence.install(patches, job)
         patches.set_variables(job.launcher_variables())

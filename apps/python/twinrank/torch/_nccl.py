@@ -10,6 +10,7 @@ from .._native import Reduction
 from ._private import is_dense
 from ._rank import Channel, Rank
 from ._simulator.messages import Message, Payload
+from ._tracing.steps import GroupNames
 
 UNSAFE_SEND = (
     "NCCL may buffer a small send, so a program that needs a send to end before it is received "
@@ -69,14 +70,14 @@ class Communicators:
     def __init__(
         self,
         rank: Rank,
-        label: str,
+        names: GroupNames,
         members: Sequence[int],
         channel: Channel,
         is_eager: bool,
         #: Whether a call on these tensors goes to NCCL. None if the group has no other back end.
         takes: Callable[[Sequence[Any]], bool] | None,
     ) -> None:
-        self._rank, self._label, self._members, self._channel = rank, label, members, channel
+        self._rank, self._names, self._members, self._channel = rank, names, members, channel
         self._is_eager, self._takes = is_eager, takes
         # A group with two back ends has one channel, on which a member may be in a call of gloo's.
         self._is_connected = is_eager or takes is not None or len(members) == 1
@@ -101,7 +102,10 @@ class Communicators:
             return self._channel, peer
         if peer not in self._pairs:
             pair = sorted((own, other))
-            name = f"{self._label}, between ranks {pair[0]} and {pair[1]}"
-            self._pairs[peer] = self._rank.open_channel(name, pair)
+            names = GroupNames(
+                f"{self._names.own}, between ranks {pair[0]} and {pair[1]}",
+                f"{self._names.shared}, between two ranks",
+            )
+            self._pairs[peer] = self._rank.open_channel(names, pair)
             meet(self._rank, self._pairs[peer], _LAZY_PAIR)
         return self._pairs[peer], int(other > own)

@@ -19,24 +19,33 @@ _dispatch = torch.utils._python_dispatch
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _FAKE, _mode_of_kind = torch._C._TorchDispatchModeKey.FAKE, torch._C._get_dispatch_mode
 _OpOverload, _NoFunctionModes = torch._ops.OpOverload, torch._C.DisableTorchFunction
+_Tensor, _STRIDED, _SEQUENCES = torch.Tensor, torch.strided, (list, tuple)
 
 #: The file of the functions that users call, such as all_reduce.
 FRONT_END_FILE: str = _c10d.__file__
 #: The files that only pass such a call on.
 PASSING_FILES = (FRONT_END_FILE, "/c10d_logger.py", "/overrides.py", "/_device.py")
-#: These operators take a tensor only for its size, type or storage.
-_VALUELESS = frozenset(
+#: These operators only allocate.
+_UNINITIALISED = frozenset(
+    ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+)
+#: These give views, though their schemas do not say so.
+_ALIASING = frozenset(("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"))
+#: These read no value, and write none.
+_QUERIES = frozenset(
+    ("set_", "record_stream", "is_same_size", "is_pinned", "is_set_to", "resize_", "resize_as_")
+) | {"_has_compatible_shallow_copy_type"}
+#: These take a tensor only for its size and type.
+_FILLING = frozenset(
     (
-        *(
-            f"{fill}_like"
-            for fill in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
-        ),
-        *(f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")),
-        *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "set_"),
-        *("record_stream", "is_same_size", "is_pinned", "is_set_to"),
-        "_has_compatible_shallow_copy_type",
+        *(f"{fill}_like" for fill in ("zeros", "ones", "full", "rand", "randn", "randint")),
+        *(f"new_{fill}" for fill in ("zeros", "ones", "full")),
     )
 )
+#: These write their first operand, and never read it.
+_OVERWRITING = frozenset(
+    ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "bernoulli_")
+) | {"_foreach_copy_", "_foreach_zero_"}
 
 
 @contextlib.contextmanager
@@ -62,15 +71,20 @@ class Operator:
         self.qualified_name: str = function._schema.name
         library, _, name = self.qualified_name.partition("::")
         self.name: str = name
-        self.is_view = bool(function.is_view or torch.Tag.inplace_view in function.tags)
+        is_view = function.is_view or torch.Tag.inplace_view in function.tags or name in _ALIASING
+        self.is_view = bool(is_view) and name not in _QUERIES
         self.is_communication = "c10d" in library
         self.is_random = torch.Tag.nondeterministic_seeded in function.tags
-        # A group checks the buffers of its own calls.
-        self.touches_values = self.name not in _VALUELESS and not self.is_communication
-        is_alias = self.name.startswith(("_unsafe_view", "unsafe_split"))
-        self.writes_results = not (self.is_communication or is_alias)
+        self.is_uninitialised = name in _UNINITIALISED
+        self.is_query = name in _QUERIES or library == "profiler"
+        # A group checks the buffers of its own calls, and records those calls itself.
+        self.writes_results = not (self.is_query or self.is_uninitialised or self.is_communication)
+        self.touches_values = self.writes_results and name not in _FILLING
+        self.launches_kernel = self.writes_results and "scalar_" not in name
+        self.has_results = bool(function._schema.returns)
         self.is_composite = _is_composite(function)
         self._arguments = function._schema.arguments
+        self.takes_device = any(argument.name == "device" for argument in self._arguments)
         self._written = [
             (position, argument.name)
             for position, argument in enumerate(self._arguments)
@@ -79,6 +93,12 @@ class Operator:
 
     def written(self, args: Any, kwargs: Any) -> list[Any]:
         return [args[at] if at < len(args) else kwargs.get(name) for at, name in self._written]
+
+    def unread_tensors(self, args: Any) -> int:
+        """How many of a call's first tensors are there for their shape, or to be overwritten."""
+        if not args or (self.touches_values and self.name not in _OVERWRITING):
+            return 0
+        return len(args[0]) if isinstance(args[0], list) else 1
 
     def by_name(self, args: Any, kwargs: Any) -> dict[str, Any]:
         """Every argument, with the defaults filled in."""
@@ -104,13 +124,18 @@ class DispatchMode(_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defin
     def observe(self, operator: Operator, args: Any, kwargs: Any) -> Any:
         return operator.function(*args, **kwargs)
 
+    def observe_fake(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        return operator.function(*args, **kwargs)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not isinstance(func, _OpOverload) or _mode_of_kind(_FAKE) is not None:
+        if not isinstance(func, _OpOverload):
             return func(*args, **kwargs)
+        if _mode_of_kind(_FAKE) is not None:
+            return self.observe_fake(describe(func), args, kwargs)
         for kind in types:
             if issubclass(kind, torch._subclasses.FakeTensor):
-                return func(*args, **kwargs)
+                return self.observe_fake(describe(func), args, kwargs)
             # A wrapper such as DTensor goes first, and comes back here with its local tensors.
             if is_wrapper(kind):
                 return NotImplemented
@@ -142,6 +167,9 @@ def has_cpu_kernel(operation: Any) -> bool:
 
 def _is_composite(operation: Any) -> bool:
     name = operation.name()
+    # The pretended GPU gives it a kernel, as CUDA has one.
+    if name == "aten::_fused_rms_norm":
+        return False
     if not torch._C._dispatch_has_kernel(name) or has_cpu_kernel(operation):
         return False
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE))
@@ -190,6 +218,51 @@ def is_wrapper(kind: Any) -> bool:
 
 def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
+
+
+def next_node_number() -> int:
+    """Autograd numbers its nodes in the order in which the forward pass makes them."""
+    return int(torch.autograd._get_sequence_nr())
+
+
+def running_node_number() -> int | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
+def before_each_backward(patches: Patches, wrapper: Callable[..., Any]) -> None:
+    for owner in (torch.autograd, torch.autograd.graph):
+        patches.wrap(owner, "_engine_run_backward", wrapper)
+
+
+def local_part(tensor: Any) -> Any:
+    """The plain tensor inside a wrapper such as DTensor, or else the tensor itself."""
+    while type(tensor) is not torch.Tensor and hasattr(tensor, "__tensor_flatten__"):
+        parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        tensor = next(part for part in parts if isinstance(part, torch.Tensor))
+    return tensor
+
+
+def dense_storage(tensor: Any) -> Any:
+    """That of its local part, or None if it has no dense one on the CPU."""
+    with torch._C._DisableTorchDispatch(), _NoFunctionModes():
+        tensor = local_part(tensor)
+        is_dense = tensor.is_cpu and tensor.layout == torch.strided
+        if not is_dense or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return None
+        return tensor.untyped_storage()
+
+
+def tensors_in(value: Any) -> list[Any]:
+    """Only the dense CPU tensors."""
+    found = []
+    for item in value if isinstance(value, _SEQUENCES) else (value,):
+        if isinstance(item, _Tensor):
+            if item.is_cpu and item.layout is _STRIDED:
+                found.append(item)
+        elif isinstance(item, _SEQUENCES):
+            found += tensors_in(item)
+    return found
 
 
 def defer_to_end_of_backward(action: Callable[[], None]) -> bool:

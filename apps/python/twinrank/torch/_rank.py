@@ -1,19 +1,22 @@
 """One rank's dealings with the simulator: posting calls, and waiting for them."""
 
+import itertools
 import os
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._buffers import Buffer
 from ._hazards import Hazards
+from ._job import Job
 from ._patching import unsupported
 from ._private import insert_below_other_modes, remove_lowest_mode, without_function_modes
-from ._recorder import Recorder
-from ._simulator.messages import Link, Site, Stopped, Wait
+from ._simulator.messages import Link, Results, Site, StandIn, Stopped, Wait
 from ._sites import find_site, lines_of_direct_call
-from ._streams import Clock, Streams, merge
+from ._streams import Clock, Mark, Streams, merge
+from ._tracing.recorder import Recorder
+from ._tracing.steps import GroupNames
 from ._watcher import Watcher
 
 
@@ -24,8 +27,9 @@ class Channel:
         self.number = number
         #: Counts of its calls. One that has been delivered may not have been waited for.
         self.posted = self.awaited = 0
-        #: For each call that has not been delivered, where its results go.
-        self.destinations: deque[Sequence[Buffer]] = deque()
+        #: For each call that has not been delivered, where its results go, and whether the
+        #: simulator must have finished it by then.
+        self.destinations: deque[tuple[Sequence[Buffer], bool]] = deque()
         #: Whether it has had a call under NCCL's rules.
         self.is_on_gpu = False
         #: What its last call comes after, and that call.
@@ -37,13 +41,12 @@ class Channel:
 
 
 class Rank:
-    def __init__(
-        self, index: int, world_size: int, link: Link, is_traced: bool, streams: Streams
-    ) -> None:
-        self.index, self.world_size, self.link, self.streams = index, world_size, link, streams
-        self.recorder = Recorder(link) if is_traced else None
+    def __init__(self, job: Job, index: int, link: Link, streams: Streams) -> None:
+        self.index, self.world_size, self.link, self.streams = index, job.world, link, streams
+        self.has_values = job.hollow is None
+        self.recorder = Recorder(index, link, streams) if job.is_traced else None
         self.hazards = Hazards(index, streams, link.fail)
-        self.watcher = Watcher(self.hazards)
+        self.watcher = Watcher(self.hazards, self.recorder)
         #: Of the call that the rank is making.
         self.site = Site("", "", 0)
         self.calls_posted = 0
@@ -53,10 +56,16 @@ class Rank:
         self.after_synchronize: dict[Any, Callable[[], object]] = {}
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._channels: list[Channel] = []
+        self._shared_names: Counter[tuple[str, Sequence[int]]] = Counter()
         self._is_watching = self._has_ended = False
 
+    def start_checking(self) -> None:
+        """For when the rank has used NCCL or its GPU."""
+        self.watcher.poisons_new_memory = self.has_values
+        self.start_watching()
+
     def start_watching(self) -> None:
-        """A program that uses neither NCCL nor a GPU is spared the time that this costs."""
+        """A program that is not traced, and uses neither, is spared the time that this costs."""
         if not self._is_watching and threading.get_ident() == self._thread:
             self._is_watching = True
             insert_below_other_modes(self.watcher)
@@ -65,19 +74,41 @@ class Rank:
         self._require_turn()
         self.site = find_site(method)
 
-    def open_channel(self, name: str, members: Sequence[int]) -> Channel:
-        self.link.tell("open_channel", self.site, name, tuple(members))
-        self._channels.append(Channel(len(self._channels)))
+    def open_channel(self, names: GroupNames, members: Sequence[int]) -> Channel:
+        number, members = len(self._channels), tuple(members)
+        self.link.tell("open_channel", self.site, names.own, members)
+        if self.recorder is not None:
+            self.recorder.steps.open_channel(number, names, members)
+        self._channels.append(Channel(number))
         return self._channels[-1]
+
+    def names_for(self, name: str, description: str, members: Sequence[int]) -> GroupNames:
+        """Groups with one description and the same members are told apart by a count."""
+        if description == "default_pg":
+            name = description = "world"
+        description = "new_group" if description == "undefined" else description
+        self._shared_names[description, tuple(members)] += 1
+        count = self._shared_names[description, tuple(members)]
+        return GroupNames(name, description if count == 1 else f"{description} {count}")
 
     def post(
         self, channel: Channel, call: Sequence[Any], results: Sequence[Buffer], note: str = ""
     ) -> None:
-        """`call` is a method of the native rank, and its arguments after the group."""
-        self.link.post(channel.number, self.site, note, *call)
-        channel.destinations.append(results)
+        """`call` is an operation's name, and its arguments as `Endpoint.post` takes them."""
+        # Without values, ranks wait for each other only at barriers, and for small results.
+        is_barrier = not results and call[0] == "all_reduce"
+        is_needed = self.has_values or is_barrier or any(each.has_values for each in results)
+        self.link.post(channel.number, self.site, note, is_needed, *call)
+        if self.recorder is not None:
+            self.recorder.record_call(self.site, channel.number, call)
+        channel.destinations.append((results, is_needed))
         channel.posted += 1
         self.calls_posted += 1
+        # It could run on to its end, while a peer that waits for these values, or has not been
+        # started, left a core idle.
+        if not self.has_values and call[0] == "exchange":
+            if channel.posted == 1 or any(payload.data for _, payload in call[1]):
+                self._block(Wait(channel.number, channel.delivered, channel.delivered))
 
     def claim(self, channel: Channel, sources: Sequence[Buffer], results: Sequence[Buffer]) -> None:
         """Under NCCL's rules, the channel's next call has these buffers until it is waited for."""
@@ -102,16 +133,18 @@ class Rank:
     def wait(self, channel: Channel, calls: int, is_timed: bool, note: str = "") -> None:
         """Until the channel's first `calls` have been delivered. Other ranks run meanwhile."""
         self._require_turn()
-        if self.recorder is not None:
+        if self.recorder is not None and not (is_timed and channel.is_on_gpu):
             self.recorder.record_wait(channel.number, calls, is_timed)
-        self._deliver(channel, Wait(channel.number, calls, note=note))
+        elif is_timed:
+            merge(self.streams.current.awaited, {channel.number: calls})
+        self._deliver(channel, Wait(channel.number, channel.delivered, calls, note=note))
         if is_timed:
             channel.awaited = max(channel.awaited, calls)
 
     def poll(self, channel: Channel, calls: int) -> bool:
         """Whether the calls can finish before this rank does anything more."""
         self._require_turn()
-        return self._deliver(channel, Wait(channel.number, calls, is_poll=True))
+        return self._deliver(channel, Wait(channel.number, channel.delivered, calls, is_poll=True))
 
     def learn(self, knower: Clock, finished: Clock) -> None:
         """The host or a stream now comes after those calls."""
@@ -132,11 +165,16 @@ class Rank:
             return
         place = find_site("").place
         note = f"torch.cuda.synchronize at {place} waits for every call that its rank has posted."
-        self._finish([channel for channel in self._channels if channel.is_on_gpu], note)
+        channels = [channel for channel in self._channels if channel.is_on_gpu]
+        posted = {channel.number: channel.posted for channel in channels}
+        self.streams.synchronize(Mark({}, self.streams.frontier() | posted))
+        self._finish(channels, note)
 
     def finish_calls(self) -> None:
         """A GPU carries out even the calls that nobody waits for."""
         self._finish(list(self._channels), note="")
+        if self.recorder is not None:
+            self.recorder.finish()
 
     def end(self) -> None:
         if self._is_watching:
@@ -156,17 +194,27 @@ class Rank:
     def _deliver(self, channel: Channel, wait: Wait) -> bool:
         if channel.delivered >= wait.calls:
             return True
+        awaited = list(itertools.islice(channel.destinations, wait.calls - channel.delivered))
+        if any(is_needed for _, is_needed in awaited):
+            if (results := self._block(wait)) is None:
+                return False
+        else:
+            results = [[StandIn(None)] * len(destinations) for destinations, _ in awaited]
+        with without_function_modes():
+            for values in results:
+                # A call that has no destination still has a result, such as a barrier's.
+                for destination, value in zip(channel.destinations.popleft()[0], values, strict=False):
+                    destination.write(value)
+        return True
+
+    def _block(self, wait: Wait) -> Results | None:
+        if self.recorder is not None:
+            self.recorder.steps.flush()
         try:
-            results = self.link.block(wait)
+            return self.link.block(wait)
         except Stopped:
             self.was_stopped = True
             raise
-        with without_function_modes():
-            for values in results or ():
-                # A call that has no destination still has a result, such as a barrier's.
-                for destination, value in zip(channel.destinations.popleft(), values, strict=False):
-                    destination.write(value)
-        return results is not None
 
     def _require_turn(self) -> None:
         if self._has_ended:

@@ -14,14 +14,15 @@ from ._private import is_wrapper
 class Replicas:
     """One rank's DDP modules."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_values: bool) -> None:
+        self._has_values = has_values
         #: Each with its number among those that have been made.
         self._modules: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._made = 0
 
     def add(self, module: Any) -> None:
         group = module.process_group
-        if isinstance(group, SimulatedGroup) and group.has_nccl and group.size() > 1:
+        if isinstance(group, SimulatedGroup) and group.has_nccl and group.size() > 1 and self._has_values:
             self._modules[module] = self._made
             self._made += 1
 
@@ -42,7 +43,7 @@ class Replicas:
 
     def _declare(self, module: Any, call: str, chosen: set[int] | None) -> None:
         digests = {
-            name: zlib.crc32(Buffer([parameter]).read().data)
+            name: zlib.crc32(Buffer([parameter]).read().data or b"")
             for name, parameter in module.module.named_parameters()
             if parameter.requires_grad
             and name not in module.parameters_to_ignore

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from ._patching import is_inside_torch
 from ._private import defer_to_end_of_backward
 from ._rank import Channel, Rank
+from ._streams import Mark, merge
 
 #: A rank that has polled this often and this long, with no other rank able to move and no kernel
 #: of its own between, is taken to be waiting. Its deadlock is then reported.
@@ -37,6 +38,7 @@ class Work(dist.Work):  # type: ignore[misc]
             self._rank.wait(self._channel, self._calls, is_timed=True)
             self._was_awaited = True
             if self.is_barrier and self._is_nccl:
+                self._rank.streams.synchronize(Mark({}, {self._channel.number: self._calls}))
                 self._rank.learn(self._rank.streams.host, self._clock)
                 self._rank.release_received_sends()
         self._let_stream_follow()
@@ -100,7 +102,10 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def _let_stream_follow(self) -> None:
         if self._is_nccl:
-            self._rank.learn(self._rank.streams.current.clock, self._clock)
+            stream = self._rank.streams.current
+            self._rank.learn(stream.clock, self._clock)
+            if self._was_awaited:
+                merge(stream.awaited, {self._channel.number: self._calls})
         self._rank.after_synchronize.pop(id(self), None)
         callbacks, self._callbacks = self._callbacks, []
         for callback in callbacks:

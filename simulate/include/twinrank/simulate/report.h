@@ -10,6 +10,7 @@
 #include "twinrank/core/cluster.h"
 #include "twinrank/core/prediction.h"
 #include "twinrank/core/trace.h"
+#include "twinrank/simulate/backend.h"
 #include "twinrank/simulate/training.h"
 
 namespace twinrank::simulate {
@@ -18,13 +19,19 @@ namespace twinrank::simulate {
 std::string prediction_text(const Prediction& prediction, const Cluster& cluster);
 std::string prediction_json(const Prediction& prediction, const Cluster& cluster);
 
-/// The same for a prediction from `trace`, with the load imbalance between its ranks.
+/// Prices a trace as `estimate_trace` does, and reports on it with the load imbalance between its
+/// ranks. For a PyTorch script it adds the step time, and what the memory is used for.
 class EstimateReport {
  public:
-  EstimateReport(const Trace& trace, const Prediction& prediction, const Cluster& cluster);
+  EstimateReport(const Trace& trace, const Cluster& cluster, const EstimateOptions& options = {});
 
+  const Prediction& prediction() const;
   std::string text() const;
   std::string json() const;
+  /// A self-contained page, which has charts for a script.
+  std::string html() const;
+  /// As `perfetto_timeline`, with the streams named by their groups.
+  std::string timeline() const;
 
  private:
   struct Contents;

@@ -106,7 +106,6 @@ void add_member(const Topology& topology, const RankLocation& location, const Me
   use(layout.network_uses, location.nic, load.network, load.network);
   if (topology.spine_can_limit())
     use(layout.network_uses, location.uplink, load.spine_out, load.spine_in);
-  layout.traffic.add({load.nvlink, load.network, load.spine_out}, /*size_bytes=*/1);
 }
 
 void add_message(const Topology& topology, int from_rank, int to_rank, GroupLayout& layout) {
@@ -132,6 +131,12 @@ double bottleneck_rate(const Topology& topology, const std::vector<LinkUse>& use
 
 }  // namespace
 
+int count_simulated(const Symmetry& symmetry, const internal::Members& group) {
+  int count = 0;
+  for (int index = 0; index < group.size(); ++index) count += symmetry.is_simulated(group[index]) ? 1 : 0;
+  return count;
+}
+
 Pattern pattern_of(Collective collective) {
   if (collective == Collective::all_to_all) return Pattern::all_pairs;
   return collective == Collective::send_recv ? Pattern::neighbours : Pattern::rings;
@@ -142,6 +147,8 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
   const MemberCounts counts(topology, group);
   nodes = static_cast<int>(counts.by_node.size());
   domains = static_cast<int>(counts.by_domain.size());
+  const double simulated_share =
+      static_cast<double>(count_simulated(topology.symmetry(), group)) / members;
   for (int index = 0; index < members && members > 1; ++index) {
     const RankLocation& location = topology.location_of(group[index]);
     const int in_domain = counts.by_domain.at(location.domain);
@@ -149,20 +156,21 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
     most_network_peers = std::max(most_network_peers, members - in_domain);
     port_bytes_per_second =
         std::min(port_bytes_per_second, topology.peak_bytes_per_second(location.port));
-    // In a symmetric run only the ranks below `period` are simulated. The others are mapped onto
-    // the same links, and must not load them a second time.
-    if (group[index] >= topology.period()) continue;
+    // In a symmetric run only some ranks are simulated. The others are mapped onto the same links,
+    // and must not load them a second time.
+    const bool is_simulated = topology.symmetry().is_simulated(group[index]);
     if (pattern == Pattern::neighbours) {
-      add_message(topology, group[index], group[(index + 1) % members], *this);
-    } else {
-      MemberLoad load = pattern == Pattern::rings
-                            ? ring_load(counts, location)
-                            : all_pairs_load(topology, counts, location, members);
-      // Without NVLink, traffic for the network leaves through the GPU's one port too.
-      if (!internal::has_nvlink(topology.cluster()))
-        load.nvlink = pattern == Pattern::rings ? 1 : members - 1;
-      add_member(topology, location, load, *this);
+      if (is_simulated) add_message(topology, group[index], group[(index + 1) % members], *this);
+      continue;
     }
+    MemberLoad load = pattern == Pattern::rings ? ring_load(counts, location)
+                                                : all_pairs_load(topology, counts, location, members);
+    // Without NVLink, traffic for the network leaves through the GPU's one port too.
+    if (!internal::has_nvlink(topology.cluster()))
+      load.nvlink = pattern == Pattern::rings ? 1 : members - 1;
+    if (is_simulated) add_member(topology, location, load, *this);
+    // Less than a pod may be simulated, so the share that crosses the spine is the whole group's.
+    traffic.add({load.nvlink, load.network, load.spine_out}, simulated_share);
   }
   network_bytes_per_second = bottleneck_rate(topology, network_uses);
 }

@@ -53,4 +53,7 @@ struct GroupLayout {
   TierBytes traffic;
 };
 
+/// How many of the group's members have a clock.
+int count_simulated(const Symmetry& symmetry, const internal::Members& group);
+
 }  // namespace twinrank::simulate

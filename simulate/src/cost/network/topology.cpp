@@ -27,6 +27,11 @@ std::vector<int> order_of_nodes(const Cluster& cluster, int nodes) {
   return order;
 }
 
+Symmetry in_units_of(const Symmetry& symmetry, int unit) {
+  const auto units = [&](int count) { return static_cast<int>(divide_up(count, unit)); };
+  return {units(symmetry.world_size), units(symmetry.block), units(symmetry.period)};
+}
+
 }  // namespace
 
 int ranks_per_node(const Cluster& cluster) {
@@ -35,17 +40,18 @@ int ranks_per_node(const Cluster& cluster) {
 
 bool uses_pxn(const Cluster& cluster) { return cluster.pxn && internal::has_nvlink(cluster); }
 
-Topology::Topology(const Cluster& cluster, int world_size, int period)
+Topology::Topology(const Cluster& cluster, const Symmetry& symmetry)
     : cluster_(&cluster),
-      period_(period),
+      symmetry_(symmetry),
+      node_symmetry_(in_units_of(symmetry, ranks_per_node(cluster))),
       rails_(std::min(cluster.nics_per_node, cluster.gpus_per_node)),
       leaves_per_pod_(cluster.rail_optimized ? rails_ : 1),
       spine_can_limit_(cluster.oversubscription > 1) {
   const int per_node = ranks_per_node(cluster);
-  const auto nodes = static_cast<int>(divide_up(world_size, per_node));
-  // Only the first `period` ranks are simulated, so only their nodes and pods have links. Every
-  // later node is folded onto one of those nodes.
-  const auto folded_nodes = static_cast<int>(divide_up(period, per_node));
+  const int world_size = symmetry.world_size;
+  const auto [nodes, block_nodes, period_nodes] = node_symmetry_;
+  // Only the simulated ranks' nodes and pods have links. Every other node is folded onto one.
+  const int folded_nodes = node_symmetry_.clocks();
   const auto folded_pods = static_cast<int>(divide_up(folded_nodes, cluster.nodes_per_leaf));
   const double node_rate = cluster.nic_bytes_per_second * cluster.nics_per_node;
   // Appends `count` x `each` pairs of links, and returns the next free LinkId.
@@ -68,7 +74,7 @@ Topology::Topology(const Cluster& cluster, int world_size, int period)
     const int gpu = is_round_robin ? rank / nodes : rank % per_node;
     // Neighbouring GPUs share a NIC if there are fewer NICs than GPUs.
     const int rail = gpu * rails_ / cluster.gpus_per_node;
-    const int folded_node = node % folded_nodes;
+    const int folded_node = (node / block_nodes * period_nodes) + (node % period_nodes);
     const int leaf =
         (folded_node / cluster.nodes_per_leaf * leaves_per_pod_) + (rail % leaves_per_pod_);
     locations_.push_back(
@@ -143,9 +149,11 @@ std::vector<double> Topology::usable_bytes_per_second() const {
 }
 
 std::string Topology::name_of(LinkId link) const {
-  const auto name = [&](std::string_view part, const char* owner, LinkId first, LinkId per_owner) {
-    const LinkId index = (link - first) / 2;
-    return fmt::format("{} {} of {} {}, {}", part, index % per_owner, owner, index / per_owner,
+  const auto name = [&](std::string_view part, std::string_view owner, LinkId first, int per_owner) {
+    const int index = static_cast<int>(link - first) / 2;
+    const int owner_nodes = owner == "pod" ? cluster_->nodes_per_leaf : 1;
+    const int node = node_symmetry_.rank_of(index / per_owner * owner_nodes);
+    return fmt::format("{} {} of {} {}, {}", part, index % per_owner, owner, node / owner_nodes,
                        link % 2 == 0 ? "out" : "in");
   };
   if (link < first_nic_) {

@@ -23,6 +23,7 @@
 #include <string>
 #include <vector>
 
+#include "cost/network/symmetry.h"
 #include "twinrank/core/cluster.h"
 
 namespace twinrank::simulate {
@@ -83,14 +84,13 @@ bool uses_pxn(const Cluster& cluster);
 
 class Topology {
  public:
-  /// `period` folds a symmetric run. If rotating all rank ids by `period` changes neither the
-  /// ranks' programs nor the network's shape, only ranks 0 to period - 1 are timed, and every other
-  /// rank gets the links of rank % period. A message that leaves the first period then loads the
-  /// same inbound link as the equivalent message that enters it. Pass `world_size` for no folding.
-  Topology(const Cluster& cluster, int world_size, int period);
+  /// A rank that is not simulated gets the links of the one that stands for it. A message that
+  /// leaves a period then loads the same inbound link as the equivalent message that enters it.
+  Topology(const Cluster& cluster, const Symmetry& symmetry);
+  Topology(const Cluster& cluster, int world_size) : Topology(cluster, Symmetry::none(world_size)) {}
 
   const Cluster& cluster() const { return *cluster_; }
-  int period() const { return period_; }
+  const Symmetry& symmetry() const { return symmetry_; }
   const RankLocation& location_of(int rank) const { return locations_[rank]; }
 
   /// Whether a leaf is oversubscribed or a straggler. Otherwise the uplinks can never be the
@@ -115,7 +115,9 @@ class Topology {
   void apply_straggler(const SlowPart& part);
 
   const Cluster* cluster_;
-  int period_;
+  Symmetry symmetry_;
+  /// The same, counted in nodes.
+  Symmetry node_symmetry_;
   /// If a node has more NICs than GPUs, each GPU's NICs count as one faster NIC on one rail.
   int rails_;
   int leaves_per_pod_;

@@ -124,6 +124,14 @@ double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster) {
                   std::visit([&](const auto& kind) { return gpu_seconds(kind, cluster); }, kernel));
 }
 
+double flops_in(const trace::Kernel& kernel) {
+  if (const auto* gemm = std::get_if<trace::Gemm>(&kernel)) return flops_of(*gemm);
+  if (const auto* attention = std::get_if<trace::Attention>(&kernel)) return flops_of(*attention);
+  if (const auto* convolution = std::get_if<trace::Convolution>(&kernel)) return flops_of(*convolution);
+  const auto* fused = std::get_if<trace::Fused>(&kernel);
+  return fused == nullptr ? 0 : demand_of(*fused).flops;
+}
+
 // A cluster has two peak rates: that of tensor cores in 16 bits, and that of float32 without them
 // (TF32 is not modelled). Only `Rank::work` can name a type that is not a float.
 bool uses_tensor_cores(DType dtype) {

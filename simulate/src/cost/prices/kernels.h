@@ -12,6 +12,9 @@ namespace twinrank::simulate {
 /// How long the kernel occupies the compute stream, including the host's time to launch it.
 double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster);
 
+/// Of its GEMMs, attention and convolutions.
+double flops_in(const trace::Kernel& kernel);
+
 // The time on the GPU alone, as a profiler measures it. Calibration fits these.
 
 double gemm_seconds(const trace::Gemm& gemm, const Cluster& cluster);

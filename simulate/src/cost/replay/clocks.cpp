@@ -24,9 +24,10 @@ void prefetch_around(const void* address) {
   asm volatile("");
 }
 
-/// Returns how many steps the first `ranks` ranks run. Throws InputError if those steps or their
+/// Returns how many steps the simulated ranks run. Throws InputError if those steps or their
 /// messages are past a limit, and ResourceError if the ranks would not fit in memory.
-std::int64_t checked_step_count(const internal::TraceData& trace, int ranks, bool keeps_timeline) {
+std::int64_t checked_step_count(const internal::TraceData& trace, const Symmetry& symmetry, bool keeps_timeline) {
+  const int ranks = symmetry.clocks();
   constexpr std::string_view kRemedy =
       "use fewer ranks, or whole pods of a cluster with no jitter or stragglers";
   // About what Clocks, History and Traffic keep for each stream and each group of a rank.
@@ -35,7 +36,7 @@ std::int64_t checked_step_count(const internal::TraceData& trace, int ranks, boo
   double messages = 0;
   double size_bytes = 0;
   for (int rank = 0; rank < ranks; ++rank) {
-    const trace::Program& program = trace.program_of(rank);
+    const trace::Program& program = trace.program_of(symmetry.rank_of(rank));
     steps += program.steps_run();
     for (const trace::Group& group : program.groups) {
       messages += static_cast<double>(group.message_count);
@@ -62,23 +63,32 @@ std::int64_t checked_step_count(const internal::TraceData& trace, int ranks, boo
 }  // namespace
 
 Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
-               const Cluster& cluster, int ranks, bool keeps_timeline, EventQueue* events)
+               const Cluster& cluster, const Symmetry& symmetry, const Options& options, EventQueue* events)
     : kernel_times_(kernel_times),
       cluster_(&cluster),
       events_(events),
-      history_(trace.call_sites.size(), checked_step_count(trace, ranks, keeps_timeline),
-               keeps_timeline) {
+      issue_time_(options.issue_time),
+      history_(trace.call_sites.size(), checked_step_count(trace, symmetry, options.keeps_timeline),
+               options.keeps_timeline) {
+  const int ranks = symmetry.clocks();
   ranks_.reserve(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
+  if (options.spans != nullptr) options.spans->assign(trace.programs.size(), {});
+  for (int clock = 0; clock < ranks; ++clock) {
+    const int rank = symmetry.rank_of(clock);
     const trace::Program& program = trace.program_of(rank);
     const auto first = static_cast<StreamId>(streams_.size());
     for (const trace::Stream& stream : program.streams) {
-      streams_.push_back({.next = program.start_of(stream), .rank = rank});
+      streams_.push_back({.next = program.start_of(stream), .rank = clock, .communicates = stream.communicates});
     }
     ranks_.push_back({.program = &program,
                       .first_stream = first,
                       .end_stream = static_cast<StreamId>(streams_.size()),
                       .jitter = internal::Random(cluster.seed, "jitter", rank)});
+    if (options.spans != nullptr && rank == program.first_rank) {
+      std::vector<StepSpan>& spans = (*options.spans)[trace.program_of_rank[rank]];
+      spans.resize(program.steps.size());
+      ranks_.back().spans = spans.data();
+    }
   }
   for (const SlowPart& part : cluster.slow_parts) {
     if (part.kind == SlowPart::Kind::gpu && part.rank < ranks)
@@ -91,7 +101,7 @@ Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> ke
 /// called before any change to what the rank's streams are doing.
 void Clocks::add_elapsed_time(Rank& rank, Picoseconds now) {
   const Picoseconds elapsed = now - std::exchange(rank.now, now);
-  if (streams_[rank.first_stream].is_busy) {
+  if (rank.computing != kNoStream) {
     rank.compute += elapsed;
     if (rank.posted > 0) rank.overlap += elapsed;
   } else if (rank.transferring > 0) {
@@ -108,23 +118,52 @@ bool Clocks::is_ready(const Rank& rank, const trace::StreamCursor& next) const {
   });
 }
 
-void Clocks::start_ready_steps(Rank& rank) {
-  for (StreamId id = rank.first_stream; id < rank.end_stream; ++id) {
-    Stream& stream = streams_[id];
-    if (stream.is_busy || stream.next.step() == nullptr || !is_ready(rank, stream.next)) continue;
-    stream.is_busy = true;
-    stream.cause = rank.last_step;
-    stream.started = rank.now;
-    if (id == rank.first_stream) {
-      start_compute(rank, *stream.next.step());
-    } else {
-      ++rank.posted;
-      if (events_ != nullptr) posted_.push_back(id);
-    }
-  }
+Picoseconds Clocks::host_time_before(const Rank& rank, const trace::Step& step) const {
+  return issue_time_ * (&step - rank.program->steps.data());
 }
 
-void Clocks::start_compute(Rank& rank, const trace::Step& step) {
+/// Whether the host has launched the stream's next step. If not, an event will say when it has.
+bool Clocks::is_issued(const Rank& rank, StreamId id) {
+  if (issue_time_.count() == 0) return true;
+  Stream& stream = streams_[id];
+  const Picoseconds issued = rank.host_origin + host_time_before(rank, *stream.next.step());
+  if (issued <= rank.now) return true;
+  if (!std::exchange(stream.awaits_host, true)) events_->push({issued, id, Event::Kind::host_issues});
+  return false;
+}
+
+void Clocks::start_ready_steps(Rank& rank) {
+  StreamId chosen = kNoStream;
+  for (StreamId id = rank.first_stream; id < rank.end_stream; ++id) {
+    Stream& stream = streams_[id];
+    const bool is_free = stream.communicates ? !stream.is_busy : rank.computing == kNoStream;
+    if (!is_free || stream.next.step() == nullptr || !is_ready(rank, stream.next) ||
+        !is_issued(rank, id)) {
+      continue;
+    }
+    stream.cause = rank.last_step;
+    stream.started = rank.now;
+    if (stream.communicates) {
+      stream.is_busy = true;
+      ++rank.posted;
+      if (events_ != nullptr) posted_.push_back(id);
+    } else {
+      chosen = id;
+    }
+  }
+  if (chosen != kNoStream) start_compute(rank, chosen);
+}
+
+void Clocks::start_compute(Rank& rank, StreamId id) {
+  const trace::Step& step = *streams_[id].next.step();
+  streams_[id].is_busy = true;
+  rank.computing = id;
+  if (issue_time_.count() > 0 && step.kind != trace::Step::Kind::untimed_wait) {
+    // A launch blocks once CUDA's queue is full, so the host is never further ahead than this.
+    constexpr int kMostQueuedSteps = 1024;
+    const int lead = step.kind == trace::Step::Kind::synchronize ? 0 : kMostQueuedSteps;
+    rank.host_origin = std::max(rank.host_origin, rank.now - host_time_before(rank, step) - (issue_time_ * lead));
+  }
   double factor = rank.time_factor;
   // The random draw has a mean of 0 and a standard deviation of 1.
   if (cluster_->jitter > 0) factor *= 1 + (cluster_->jitter * rank.jitter.bell());
@@ -137,7 +176,7 @@ void Clocks::start_compute(Rank& rank, const trace::Step& step) {
 void Clocks::schedule_kernel_end(Rank& rank, double seconds) {
   rank.kernel_end = after(rank.now, seconds);
   if (events_ != nullptr) {
-    events_->push({rank.kernel_end, rank.first_stream, Event::Kind::compute_ends});
+    events_->push({rank.kernel_end, rank.computing, Event::Kind::compute_ends});
   }
 }
 
@@ -163,8 +202,15 @@ void Clocks::end_at(StreamId id, Picoseconds time, StepId cause) {
 void Clocks::handle(const Event& event) {
   if (event.kind == Event::Kind::communication_ends) {
     end_now(event.subject, event.time, streams_[event.subject].cause);
+    return;
+  }
+  Rank& rank = ranks_[streams_[event.subject].rank];
+  if (event.kind == Event::Kind::compute_ends) {
+    end_kernel(rank);
   } else {
-    end_kernel(ranks_[streams_[event.subject].rank]);
+    streams_[event.subject].awaits_host = false;
+    add_elapsed_time(rank, event.time);
+    start_ready_steps(rank);
   }
 }
 
@@ -206,9 +252,9 @@ void Clocks::prefetch_waits(int rank) const {
 
 void Clocks::end_kernel(Rank& rank) {
   add_elapsed_time(rank, rank.kernel_end);
-  Stream& stream = streams_[rank.first_stream];
+  Stream& stream = streams_[rank.computing];
   if (stream.is_lengthened || rank.overlap.count() == 0) {
-    end_step(rank, rank.first_stream);
+    end_step(rank, std::exchange(rank.computing, kNoStream));
     return;
   }
   // NCCL's kernel takes SMs from compute as soon as it is launched, even while it waits for peers.
@@ -221,6 +267,8 @@ void Clocks::end_step(Rank& rank, StreamId id) {
   Stream& stream = streams_[id];
   rank.last_step =
       history_.add({rank.now, stream.cause, stream.next.step()->call_site}, {stream.started, id});
+  if (rank.spans != nullptr)
+    rank.spans[stream.next.step() - rank.program->steps.data()] = {stream.started, rank.now};
   stream.next.advance();
   ++stream.steps_ended;
   stream.is_busy = stream.is_lengthened = stream.is_matched = false;

@@ -7,10 +7,15 @@
 namespace twinrank::simulate {
 
 Communicator::Communicator(const Topology& topology, const internal::GroupIdentity& identity)
-    : members(identity.members), topology_(&topology), is_deepep_(is_deepep_group(identity)) {
-  // Only the members below the topology's period are simulated, so only they have streams.
-  for (int index = 0; index < members.size() && members[index] < topology.period(); ++index)
-    streams.push_back(kNoStream);
+    : members(identity.members),
+      streams(count_simulated(topology.symmetry(), members), kNoStream),
+      topology_(&topology),
+      is_deepep_(is_deepep_group(identity)),
+      per_block_(members.size()),
+      simulated_per_block_(members.size()) {
+  if (std::ssize(streams) == members.size()) return;
+  per_block_ = topology.symmetry().block / members.axis().stride;
+  simulated_per_block_ = topology.symmetry().period / members.axis().stride;
 }
 
 const GroupLayout& Communicator::layout(Pattern pattern) {
@@ -24,10 +29,10 @@ Communicators::Communicators(const Topology& topology, const Clocks& clocks) {
     const Clocks::Rank& clock = clocks.ranks()[rank];
     first_membership_.push_back(memberships_.size());
     for (const trace::Group& group : clock.program->groups) {
-      const auto [identity, index] = group.seen_from(rank);
+      const auto [identity, index] = group.seen_from(topology.symmetry().rank_of(rank));
       Communicator& communicator =
           communicators_.try_emplace(identity, topology, identity).first->second;
-      communicator.streams[index] = clock.first_stream + group.stream;
+      communicator.streams[communicator.position_of(index)] = clock.first_stream + group.stream;
       memberships_.push_back({&communicator, index});
     }
   }

@@ -10,19 +10,19 @@
 
 namespace twinrank::simulate {
 
-constexpr StreamId kNoStream = ~StreamId{0};
-
-/// One process group in the replay. In a symmetric run, only the ranks below `Topology::period` are
-/// simulated, and each other member is represented by the simulated member that behaves like it
+/// One process group in the replay. In a symmetric run, only some ranks are simulated, and each other member is represented by the simulated member that behaves like it
 /// (see folding.h).
 class Communicator {
  public:
   Communicator(const Topology& topology, const internal::GroupIdentity& identity);
 
-  /// The stream of a member, or of its representative. kNoStream if it never uses the group.
-  StreamId stream_of(int index) const {
-    return streams[index < std::ssize(streams) ? index : index % streams.size()];
+  /// Where a member, or its representative, is in `streams`.
+  int position_of(int index) const {
+    if (index < simulated_per_block_) return index;
+    return (index / per_block_ * simulated_per_block_) + (index % simulated_per_block_);
   }
+  /// kNoStream if the member never uses the group.
+  StreamId stream_of(int index) const { return streams[position_of(index)]; }
   /// Computed on first use, and then cached.
   const GroupLayout& layout(Pattern pattern);
 
@@ -35,6 +35,9 @@ class Communicator {
  private:
   const Topology* topology_;
   bool is_deepep_;
+  /// If some members are not simulated: how many lie in each block, and how many of those are.
+  int per_block_;
+  int simulated_per_block_;
   /// Indexed by Pattern.
   std::array<std::optional<GroupLayout>, 3> layouts_;
 };

@@ -60,19 +60,24 @@ std::vector<PathPart> summary_of(const Replayed& run, const std::vector<StepId>&
 }
 
 /// The steps of the first ranks and of the slowest rank, and the critical path's steps on any rank.
+/// A script's programs are long, so if it was folded, one rank is shown for each.
 std::vector<TraceEvent> timeline_of(const Replayed& run, const std::vector<StepId>& critical,
-                                    int first_ranks, int slowest_rank) {
+                                    int first_ranks, int slowest_clock) {
+  const Symmetry& symmetry = run.topology.symmetry();
+  const bool shows_programs = run.trace.script && symmetry.clocks() < symmetry.world_size;
   std::vector<TraceEvent> timeline;
   auto next_critical = critical.rbegin();
   for (StepId id = 1; id < run.clocks.history().size(); ++id) {
     const EndedStep& step = run.clocks.history()[id];
     const auto [start, stream] = run.clocks.history().start_of(id);
-    const int rank = run.clocks.streams()[stream].rank;
+    const int clock = run.clocks.streams()[stream].rank;
+    const int rank = symmetry.rank_of(clock);
+    const bool is_shown = shows_programs ? run.trace.program_of(rank).first_rank == rank && run.trace.program_of_rank[rank] < first_ranks : rank < first_ranks;
     const bool is_critical = next_critical != critical.rend() && *next_critical == id;
     if (is_critical) ++next_critical;
-    if (!is_critical && rank >= first_ranks && rank != slowest_rank) continue;
+    if (!is_critical && !is_shown && clock != slowest_clock) continue;
     const trace::CallSite& call = run.trace.call_sites[step.call_site];
-    timeline.push_back({rank, static_cast<int>(stream - run.clocks.ranks()[rank].first_stream),
+    timeline.push_back({rank, static_cast<int>(stream - run.clocks.ranks()[clock].first_stream),
                         call.function, call.place(), start, step.end, is_critical});
   }
   std::ranges::stable_sort(timeline, {}, &TraceEvent::end);
@@ -188,7 +193,7 @@ Prediction explain(const Replayed& replayed, int trace_ranks) {
   const auto& [trace, topology, clocks, flows, traffic] = replayed;
   const trace::MemoryUse memory = trace::memory_use_of(trace);
   // Each simulated rank stands for this many.
-  const int copies = trace.world_size() / topology.period();
+  const int copies = trace.world_size() / topology.symmetry().clocks();
   Prediction prediction{.peak_memory_bytes = memory.peak_bytes,
                         .final_memory_bytes = memory.last_step_bytes,
                         .nvlink_traffic_bytes = traffic.bytes.nvlink * copies,
@@ -198,13 +203,15 @@ Prediction explain(const Replayed& replayed, int trace_ranks) {
                         .extrapolations = extrapolations_of(replayed),
                         .warnings = warnings_of(replayed, memory.largest)};
   prediction.solver.programs = static_cast<int>(trace.programs.size());
-  prediction.solver.clocks = topology.period();
+  prediction.solver.clocks = topology.symmetry().clocks();
   add_slowest_rank(clocks, prediction);
   add_busiest_links(replayed, prediction);
   const std::vector<StepId> critical = critical_steps(clocks, prediction.slowest_rank);
   prediction.critical_path = summary_of(replayed, critical);
   if (trace_ranks > 0)
     prediction.trace = timeline_of(replayed, critical, trace_ranks, prediction.slowest_rank);
+  // Until here it was a clock's number.
+  prediction.slowest_rank = topology.symmetry().rank_of(prediction.slowest_rank);
   return prediction;
 }
 

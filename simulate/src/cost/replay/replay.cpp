@@ -12,6 +12,7 @@
 #include "cost/replay/folding.h"
 #include "cost/replay/shift_rounds.h"
 #include "cost/replay/traffic.h"
+#include "cost/script/script_load.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -47,8 +48,7 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
   flows.update_rates();
   while (events.advance(prefetch_event)) {
     while (const std::optional<Event> event = events.take()) {
-      if (event->kind == Event::Kind::compute_ends ||
-          event->kind == Event::Kind::communication_ends) {
+      if (event->kind != Event::Kind::flow_ends && event->kind != Event::Kind::rates_expire) {
         clocks.handle(*event);
         post_all();
       } else if (const std::optional<std::uint32_t> tag = flows.handle(*event)) {
@@ -60,19 +60,17 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
   }
 }
 
-/// In a symmetric run, only the first ranks need to be simulated.
 Topology topology_for(const internal::TraceData& trace, const Cluster& cluster, Folding folding) {
-  const int world_size = trace.world_size();
-  return {cluster, world_size,
-          folding == Folding::clocks ? folding_period(trace, cluster) : world_size};
+  return {cluster, folding == Folding::clocks ? symmetry_of(trace, cluster) : Symmetry::none(trace.world_size())};
 }
 
 }  // namespace
 
 Replay::Replay(const internal::TraceData& trace, const Cluster& cluster,
-               const EstimateOptions& options)
+               const EstimateOptions& options, StepSpans* spans)
     : trace_(&trace),
       options_(options),
+      spans_(spans),
       topology_(topology_for(trace, cluster, options.folding)),
       kernel_times_(price_kernels(trace, cluster)) {}
 
@@ -80,8 +78,7 @@ Clocks Replay::start_clocks(EventQueue* events) const {
   return {*trace_,
           kernel_times_,
           topology_.cluster(),
-          topology_.period(),
-          /*keeps_timeline=*/options_.trace_ranks > 0,
+          topology_.symmetry(), {.keeps_timeline = options_.trace_ranks > 0, .issue_time = issue_time_of(*trace_, topology_.cluster()), .spans = spans_},
           events};
 }
 
@@ -116,13 +113,13 @@ std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const C
 }
 
 Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
-                            const EstimateOptions& options) {
+                            const EstimateOptions& options, StepSpans* spans) {
   const int world_size = trace.data().world_size();
   const int nodes = scheduled_nodes_per_rack(cluster, world_size, group_spans(trace.data()));
-  Cluster placed =
-      nodes < cluster.nodes_per_nvlink_domain ? with_nodes_per_rack(cluster, nodes) : cluster;
+  Cluster placed = under_load_of(trace.data(), cluster);
+  if (nodes < cluster.nodes_per_nvlink_domain) placed = with_nodes_per_rack(placed, nodes);
   if (uses_deepep(trace.data())) placed.gpu.overlap_slowdown = deepep_share_of_sms(cluster);
-  const Replay replay(trace.data(), placed, options);
+  const Replay replay(trace.data(), placed, options, spans);
   std::optional<Prediction> prediction = replay.by_rounds();
   if (!prediction) prediction = replay.by_events();
   if (prediction) {

@@ -18,7 +18,7 @@ std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const C
 /// times, but may take different critical paths where two are equally long.
 class Replay {
  public:
-  Replay(const internal::TraceData& trace, const Cluster& cluster, const EstimateOptions& options);
+  Replay(const internal::TraceData& trace, const Cluster& cluster, const EstimateOptions& options, StepSpans* spans = nullptr);
 
   /// A discrete-event simulation. Returns nullopt if some step never ends, because the ranks
   /// deadlock or disagree.
@@ -31,13 +31,14 @@ class Replay {
 
   const internal::TraceData* trace_;
   EstimateOptions options_;
+  StepSpans* spans_;
   Topology topology_;
   std::vector<Picoseconds> kernel_times_;
 };
 
 /// Replays the trace in the fastest way that applies. Throws Fault if the ranks deadlock or
-/// disagree.
+/// disagree. `spans` gets when each step ran, unless it is null.
 Prediction price_and_replay(const Trace& trace, const Cluster& cluster,
-                            const EstimateOptions& options);
+                            const EstimateOptions& options, StepSpans* spans = nullptr);
 
 }  // namespace twinrank::simulate

@@ -229,7 +229,7 @@ class ShiftRounds {
 }  // namespace
 
 bool has_only_shifts(const internal::TraceData& trace) {
-  return std::ranges::all_of(trace.programs, [](const trace::Program& program) {
+  return !trace.script && std::ranges::all_of(trace.programs, [](const trace::Program& program) {
     return program.streams.size() == internal::kSharedCommunicationStream + 1 &&
            program.collectives.empty() &&
            std::ranges::all_of(program.exchanges, &trace::Exchange::is_shift);

@@ -1,7 +1,5 @@
 // Matches the ranks' posted communication, and starts its flows (transfers on the links). An
-// *exchange* is the sends and receives of one NCCL group call. A *shift* is an exchange in which
-// each member sends to the member at a fixed distance, so its messages name that distance and not a
-// peer. A `cause` is the step whose end allowed a transfer to start, from which the critical path
+// *exchange* is the sends and receives of one NCCL group call. A *relative* exchange, such as a ring's shift, names each message's distance and not its peer. A `cause` is the step whose end allowed a transfer to start, from which the critical path
 // is found.
 
 #include "cost/replay/traffic.h"
@@ -103,7 +101,7 @@ void Traffic::prefetch_post(int rank, StreamId stream) const {
   prefetch(topology_->location_of(rank));
   if (const Communicator* group = posted_[stream].group.communicator) {
     prefetch(group->members);
-    prefetch(group->streams[posted_[stream].group.index]);
+    prefetch(group->streams[group->position_of(posted_[stream].group.index)]);
   }
 }
 
@@ -125,9 +123,9 @@ void Traffic::post_exchange(StreamId stream) {
     if (posted.matched[i]) continue;
     const int peer = posted.messages[i].peer;
     if (i < exchange.send_count) {
-      match(*group, index, exchange.is_shift ? wrap_around(index + peer, size) : peer, cause);
+      match(*group, index, exchange.is_relative() ? wrap_around(index + peer, size) : peer, cause);
     } else {
-      match(*group, exchange.is_shift ? wrap_around(index - peer, size) : peer, index, cause);
+      match(*group, exchange.is_relative() ? wrap_around(index - peer, size) : peer, index, cause);
     }
   }
 }
@@ -147,9 +145,9 @@ void Traffic::match(Communicator& group, int sender, int receiver, StepId cause)
   PostedStep& to = posted_[delivery.to];
   const int distance = wrap_around(receiver - sender, group.members.size());
   auto [sent, sends_end] = unmatched_among(from, /*first=*/0, from.exchange->send_count,
-                                           from.exchange->is_shift ? distance : receiver);
+                                           from.exchange->is_relative() ? distance : receiver);
   auto [received, receives_end] = unmatched_among(to, to.exchange->send_count, to.matched.size(),
-                                                  to.exchange->is_shift ? distance : sender);
+                                                  to.exchange->is_relative() ? distance : sender);
   double size_bytes = 0;
   for (; sent < sends_end && received < receives_end; ++sent, ++received) {
     const trace::Message& message = from.messages[sent];
@@ -290,7 +288,7 @@ std::optional<LockstepAllToAll> Traffic::lockstep_for(const AllToAllSends& sends
   constexpr double kTolerance = 0.05;
   const std::int64_t messages = sends.message_count();
   const double messages_in_all =
-      static_cast<double>(messages) * topology_->period() / group.members.size();
+      static_cast<double>(messages) * topology_->symmetry().clocks() / group.members.size();
   if (messages <= kFewMessagesInGroup || messages_in_all <= kFewMessagesInAll) return std::nullopt;
   if (always_exact_) {
     constexpr double kFlowBytes = 256;

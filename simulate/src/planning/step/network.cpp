@@ -89,7 +89,7 @@ Network::PlacedGroup Network::place(const Cluster& view, int size, bool may_stra
                                     Pattern pattern) {
   const int domain_gpus = domain_gpus_of(view);
   const int first = may_straddle && domain_gpus % size != 0 ? domain_gpus / size * size : 0;
-  const Topology topology(view, first + size, /*period=*/first + size);
+  const Topology topology(view, first + size);
   GroupLayout layout(topology, internal::Members(first, /*stride=*/1, size), pattern);
   std::vector<BusiestLink> busiest = {
       {internal::port_name(view)}, {"NIC", true}, {"uplinks", true}};

@@ -1,4 +1,4 @@
-"""CPU bodies for CUDA's fused attention operators, and for FlexAttention.
+"""CPU bodies for CUDA's fused attention operators.
 
 Selective checkpointing and context parallelism look for CUDA's operators by name, so a program must
 call those, and not the CPU's.
@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from .._patching import Patches, unsupported
+from .._patching import unsupported
 from . import autocast
+from .device import current
+from .fused_attention import Mask, attend
 
 _aten = torch.ops.aten
 Arguments = dict[str, Any]
@@ -37,7 +39,7 @@ def as_on_cuda(
     is_fused = backends.flash_sdp_enabled() or backends.mem_efficient_sdp_enabled()
     is_fused = is_fused or backends.cudnn_sdp_enabled()
     is_usual = query.dim() == 4 and query.numel() and key.numel() and len(query) == len(key)
-    if dropout_p or not (is_plain and is_fused and is_usual):
+    if not (is_plain and is_fused and is_usual) or (dropout_p and type(query) is not torch.Tensor):
         # The program may have allowed only kernels that the CPU does not have.
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             options = {"scale": scale, "enable_gqa": enable_gqa}
@@ -47,6 +49,8 @@ def as_on_cuda(
             f"{query.shape[1]} query heads and {key.shape[1]} key heads need enable_gqa"
         )
     q, k, v, bias = autocast.cast(query, key, value, attn_mask)
+    if dropout_p:
+        return _with_dropout(q, k, v, bias, dropout_p, is_causal, scale)
     is_square = not is_causal or q.shape[2] == k.shape[2]
     if bias is None and q.dtype.itemsize == 2 and is_square and q.shape[3] == v.shape[3]:
         return _aten._scaled_dot_product_flash_attention(q, k, v, 0.0, is_causal, scale=scale)[0]
@@ -56,6 +60,25 @@ def as_on_cuda(
         bias = bias.expand(*q.shape[:3], k.shape[2])
     efficient = _aten._scaled_dot_product_efficient_attention
     return efficient(q, k, v, bias, True, 0.0, is_causal, scale=scale)[0]
+
+
+def _with_dropout(
+    q: Any, k: Any, v: Any, bias: Any, dropout_p: float, is_causal: bool, scale: float | None
+) -> Any:
+    dropout = Dropout(dropout_p)
+
+    def formula(q: Any, k: Any, v: Any) -> tuple[Any, Any]:
+        with torch.autocast("cpu", enabled=False):
+            scores = scores_of(q, k, q.shape[-1] ** -0.5 if scale is None else scale)
+            is_seen = torch.ones(scores.shape[2:], dtype=torch.bool)
+            is_seen = is_seen.tril() if is_causal else is_seen
+            if bias is not None and bias.dtype == torch.bool:
+                is_seen = is_seen & bias
+            elif bias is not None:
+                scores = scores + bias
+            return weigh(scores, is_seen, v, dropout)
+
+    return attend(formula, Mask(is_causal), q, k, v)[0]
 
 
 def _cpu_operands(given: Arguments, *names: str) -> tuple[list[Any], Arguments]:
@@ -96,25 +119,26 @@ def _backward(given: Arguments) -> tuple[Any, ...]:
     return tuple(_like(each, x, x.shape[-1]) for each, x in zip(gradients, inputs, strict=True))
 
 
-def _seed(*shape: int) -> Any:
-    return torch.zeros(shape, dtype=torch.int64)
+def _seed(out: Any, *shape: int) -> Any:
+    return out.new_zeros(shape, dtype=torch.int64)
 
 
 def _flash(given: Arguments) -> tuple[Any, ...]:
     out, lse = _forward(given)
     lengths = given["query"].shape[2], given["key"].shape[2]
-    state = _seed(2).view(torch.uint64), _seed().view(torch.uint64)
+    state = _seed(out, 2).view(torch.uint64), _seed(out).view(torch.uint64)
     return out, lse, None, None, *lengths, *state, out.new_zeros(0)
 
 
 def _cudnn(given: Arguments) -> tuple[Any, ...]:
     out, lse, *rest = _flash(given)
-    return out, lse.unsqueeze(-1), *rest[:4], _seed(), _seed(), None
+    return out, lse.unsqueeze(-1), *rest[:4], _seed(out), _seed(out), None
 
 
 def _efficient(given: Arguments) -> tuple[Any, ...]:
     """CUDA pads the log-sum-exp to 32 queries, which would break a tiny model's ring attention."""
-    return *_forward(given), _seed(), _seed()
+    out, lse = _forward(given)
+    return out, lse, _seed(out), _seed(out)
 
 
 def _efficient_backward(given: Arguments) -> tuple[Any, ...]:
@@ -134,7 +158,21 @@ BODIES: dict[Any, Callable[[Arguments], Any]] = {
 }
 
 
-def weigh(scores: Any, is_seen: Any, value: Any, dropout_p: float = 0.0) -> tuple[Any, Any]:
+class Dropout:
+    """Drops the same weights each time, as a fused kernel does in both of its passes."""
+
+    def __init__(self, probability: float) -> None:
+        self._probability = probability
+        with torch._C._DisableTorchDispatch():
+            self._seed = int(torch.randint(2**62, (), generator=current().generator, device="cpu"))
+
+    def __call__(self, weights: Any) -> Any:
+        generator = torch.Generator().manual_seed(self._seed)
+        is_kept = torch.rand(weights.shape, generator=generator, device="cpu") >= self._probability
+        return weights * is_kept / (1 - self._probability or 1)
+
+
+def weigh(scores: Any, is_seen: Any, value: Any, dropout: Dropout | None = None) -> tuple[Any, Any]:
     """The output and the log-sum-exp, from the whole matrix of scores. It is differentiable.
 
     A query that sees no key gives zeros, as in the fused kernels.
@@ -142,7 +180,8 @@ def weigh(scores: Any, is_seen: Any, value: Any, dropout_p: float = 0.0) -> tupl
     is_seen = is_seen & (scores != -math.inf)
     is_blind = ~is_seen.any(-1, keepdim=True)
     scores = scores.masked_fill(~is_seen, -math.inf).masked_fill(is_blind, 0)
-    weights = torch.dropout(scores.softmax(-1).masked_fill(is_blind, 0), dropout_p, True)
+    weights = scores.softmax(-1).masked_fill(is_blind, 0)
+    weights = weights if dropout is None else dropout(weights)
     values = value.repeat_interleave(scores.shape[1] // value.shape[1], 1)
     out = (weights @ values.to(weights.dtype)).to(value.dtype)
     return out, scores.logsumexp(-1).masked_fill(is_blind[..., 0], -math.inf)
@@ -164,45 +203,3 @@ def scores_of(query: Any, key: Any, scale: float) -> Any:
     dtype = torch.promote_types(query.dtype, torch.float32)
     keys = key.repeat_interleave(query.shape[1] // key.shape[1], 1)
     return query.to(dtype) @ keys.to(dtype).mT * scale
-
-
-def _listed_blocks(counts: Any, indices: Any, blocks: int) -> Any:
-    """From a BlockMask's lists of key blocks to a flag for each pair of blocks."""
-    is_listed = torch.arange(indices.shape[-1]) < counts[..., None]
-    flags = torch.zeros(*indices.shape[:-1], blocks + 1, dtype=torch.bool)
-    return flags.scatter_(-1, torch.where(is_listed, indices, blocks).long(), True)[..., :blocks]
-
-
-def _flex(
-    query: Any, key: Any, value: Any, score_mod: Any, block_mask: Any, scale: float, *_: Any
-) -> tuple[Any, Any, Any]:
-    """In place of FlexAttention's higher-order operator, which has no backward pass on the CPU."""
-    query, key, value = autocast.cast(query, key, value)
-    sizes = (*query.shape[:3], key.shape[2])
-    b, h, q, kv = (
-        torch.arange(size).view([-1 if each == axis else 1 for each in range(4)])
-        for axis, size in enumerate(sizes)
-    )
-    *_, query_block, key_block, mask_mod = block_mask
-    blocks = max(-(-sizes[3] // key_block), block_mask[3].shape[-1])
-    rows, columns = q.flatten() // query_block, kv.flatten() // key_block
-
-    def in_blocks(counts: Any, indices: Any) -> Any:
-        return _listed_blocks(counts, indices, blocks)[..., rows, :][..., columns]
-
-    is_seen = in_blocks(*block_mask[2:4]) & mask_mod(b, h, q, kv)
-    if block_mask[4] is not None:
-        is_seen = is_seen | in_blocks(*block_mask[4:6])
-    with torch.autocast("cpu", enabled=False):
-        scores = score_mod(scores_of(query, key, scale), b, h, q, kv).expand(sizes)
-        out, lse = weigh(scores, is_seen, value)
-    most = scores.detach().masked_fill(~is_seen, -math.inf).amax(-1)
-    return out, lse / math.log(2), most / math.log(2)
-
-
-def replace_flex_attention(patches: Patches, module: Any) -> None:
-    patches.set(module, "flex_attention_hop", _flex)
-    patches.set(module, "_validate_device", lambda *_: None)
-    patches.set(module, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", True)
-    # Told of a CPU, it refuses to return the log-sum-exp. Nothing else here reads its options.
-    patches.set(module, "_apply_kernel_options", lambda *_, **_kw: {"BACKEND": "AUTO"})

@@ -1,4 +1,4 @@
-"""torch.cuda's streams and events, which order the checks for hazards and nothing else."""
+"""torch.cuda's streams and events, which order the trace and the checks for hazards."""
 
 import contextlib
 import time
@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from .._streams import Clock, StreamOrder, merge
+from .._patching import Patches
+from .._streams import Mark, StreamOrder
 from .device import current
 
 
@@ -21,6 +22,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
     ) -> None:
         self.priority = priority
         self.order = order or current().streams.add()
+        current().streams.has_users_streams |= order is None and type(self) is not _TorchsStream
         self.cuda_stream = 0 if self.order is current().streams.default else id(self.order)
         self._entered: list[StreamOrder] = []
 
@@ -34,7 +36,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
 
     def wait_stream(self, stream: Any) -> None:
         if isinstance(stream, Stream):
-            merge(self.order.clock, stream.order.clock)
+            current().streams.follow(self.order, current().streams.mark(stream.order))
 
     def wait_event(self, event: Any) -> None:
         if isinstance(event, Event):
@@ -46,7 +48,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
         return event
 
     def synchronize(self) -> None:
-        current().streams.synchronize(self.order)
+        current().streams.synchronize(current().streams.mark(self.order))
 
     def query(self) -> bool:
         self.synchronize()
@@ -73,28 +75,37 @@ class Stream(torch.Stream):  # type: ignore[misc]
         return id(self.order)
 
 
+class _TorchsStream(Stream):
+    """One that FSDP makes."""
+
+
 class Event:
     def __init__(self, *_args: Any, **_kwargs: Any) -> None:
-        self._clock: Clock = {}
+        self._mark = Mark({}, {})
         self._seconds = 0.0
 
     def record(self, stream: Stream | None = None) -> None:
-        self._clock = dict((stream or current_stream()).order.clock)
+        self._mark = current().streams.mark(_order_of(stream))
         self._seconds = time.perf_counter()
 
     def wait(self, stream: Stream | None = None) -> None:
-        merge((stream or current_stream()).order.clock, self._clock)
+        current().streams.follow(_order_of(stream), self._mark)
 
     def synchronize(self) -> None:
-        merge(current().streams.host, self._clock)
+        current().streams.synchronize(self._mark)
 
     def query(self) -> bool:
-        self.synchronize()
+        """The values are there at once. A poll takes no time, so the trace has no wait for it."""
+        current().streams.synchronize(self._mark._replace(frontier={}))
         return True
 
     def elapsed_time(self, end_event: "Event") -> float:
         """In milliseconds of this host's clock, as `time` would give. It is no prediction."""
         return 1000 * (end_event._seconds - self._seconds)
+
+
+def _order_of(stream: Stream | None) -> StreamOrder:
+    return stream.order if isinstance(stream, Stream) else current().streams.current
 
 
 def current_stream(device: Any = None) -> Stream:
@@ -112,3 +123,10 @@ def set_stream(stream: Stream) -> None:
 def stream(stream: Stream | None) -> Any:
     """A context manager that can be entered again, as torch's can."""
     return stream if isinstance(stream, Stream) else contextlib.nullcontext()
+
+
+def install(patches: Patches) -> None:
+    """FSDP asks the module of its device for streams, and to torch that device is the CPU."""
+    patches.set(torch.cpu, "Stream", _TorchsStream)
+    for name, value in (("Event", Event), ("current_stream", current_stream), ("stream", stream)):
+        patches.set(torch.cpu, name, value)

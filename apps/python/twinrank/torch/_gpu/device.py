@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ... import _native
+from .._fusion import pricing
 from .._rank import Rank
 from .._streams import Streams
 
@@ -47,12 +48,14 @@ class Gpu:
         self.rank = rank
         self.generator.manual_seed(rank.index)
         if self.is_initialised:
-            rank.start_watching()
+            self.initialise()
 
     def initialise(self) -> None:
         self.is_initialised = True
         if self.rank is not None:
-            self.rank.start_watching()
+            self.rank.start_checking()
+        if pricing.recorder is not None:
+            pricing.recorder.use_gpu(block_of)
 
     def synchronize(self) -> None:
         if self.rank is not None:
@@ -85,6 +88,17 @@ class _Request(threading.local):
 
 
 request = _Request()
+
+
+@contextlib.contextmanager
+def making_on_gpu(wants_gpu: bool | None) -> Iterator[None]:
+    earlier, request.wants_gpu = request.wants_gpu, wants_gpu
+    try:
+        yield
+    finally:
+        request.wants_gpu = earlier
+
+
 _current: list[Gpu] = []
 
 

@@ -7,15 +7,64 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
+from torch.nn.functional import pad
 
 from .._patching import Patches, unsupported
-from .attention import keys_ahead, scores_of, weigh, within_window
+from .._private import unobserved
+from .attention import Dropout, keys_ahead, scores_of, weigh, within_window
+from .fused_attention import Mask, attend
 
 #: The release whose calls these follow.
 _VERSION = "2.8.3"
+
+
+class _Options(NamedTuple):
+    dropout_p: float = 0.0
+    softmax_scale: float | None = None
+    causal: bool = False
+    window_size: tuple[int, int] = (-1, -1)
+    softcap: float = 0.0
+    alibi_slopes: Any = None
+    deterministic: bool = False
+    return_attn_probs: bool = False
+
+
+def _formula(options: _Options, dropout: Dropout | None, q: Any, k: Any, v: Any) -> Any:
+    """These tensors are [batch, heads, tokens, head_dim]."""
+    scale = q.shape[-1] ** -0.5 if options.softmax_scale is None else options.softmax_scale
+    ahead, (left, right) = keys_ahead(q.shape[2], k.shape[2]), options.window_size
+    is_seen = within_window(ahead, (left, 0 if options.causal else right))
+    with torch.autocast("cpu", enabled=False):
+        scores = scores_of(q, k, scale)
+        if options.softcap > 0:
+            scores = options.softcap * (scores / options.softcap).tanh()
+        if options.alibi_slopes is not None:
+            scores = scores - options.alibi_slopes[..., None, None] * ahead.abs()
+        return weigh(scores, is_seen, v, dropout)
+
+
+def _attend(options: _Options, sequences: list[tuple[slice, slice]], *operands: Any) -> Any:
+    """`sequences` has the queries and the keys of each."""
+    dropouts = [Dropout(options.dropout_p) if options.dropout_p else None for _ in sequences]
+
+    def formula(q: Any, k: Any, v: Any) -> Any:
+        results = [
+            _formula(options, dropout, q[:, :, queries], k[:, :, keys], v[:, :, keys])
+            for dropout, (queries, keys) in zip(dropouts, sequences, strict=True)
+        ]
+        # Tokens past the last sequence are padding.
+        padding = q.shape[2] - sequences[-1][0].stop
+        outs, lses = (torch.cat(parts, 2) for parts in zip(*results, strict=True))
+        return pad(outs, (0, 0, 0, padding)), pad(lses, (0, padding))
+
+    starts = sorted({queries.stop for queries, _ in sequences}) if len(sequences) > 1 else []
+    is_causal = options.causal or options.window_size[1] == 0
+    mask = Mask(is_causal, max(0, options.window_size[0] + 1), starts)
+    out, lse = attend(formula, mask, *(each.transpose(1, 2) for each in operands))
+    return out.transpose(1, 2).contiguous(), lse.detach()
 
 
 def flash_attn_func(
@@ -31,18 +80,10 @@ def flash_attn_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Any:
-    scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
-    ahead = keys_ahead(q.shape[1], k.shape[1])
-    is_seen = within_window(ahead, (window_size[0], 0 if causal else window_size[1]))
-    with torch.autocast("cpu", enabled=False):
-        scores = scores_of(q.transpose(1, 2), k.transpose(1, 2), scale)
-        if softcap > 0:
-            scores = softcap * (scores / softcap).tanh()
-        if alibi_slopes is not None:
-            scores = scores - alibi_slopes[..., None, None] * ahead.abs()
-        out, lse = weigh(scores, is_seen, v.transpose(1, 2), dropout_p)
-    out = out.transpose(1, 2).contiguous()
-    return (out, lse.detach(), None) if return_attn_probs else out
+    """Frameworks read this signature to learn what the package can do."""
+    options = _Options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
+    out, lse = _attend(options, [(slice(0, q.shape[1]), slice(0, k.shape[1]))], q, k, v)
+    return (out, lse, None) if return_attn_probs else out
 
 
 def flash_attn_varlen_func(
@@ -56,15 +97,13 @@ def flash_attn_varlen_func(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    spans = (itertools.pairwise(ends.tolist()) for ends in (cu_seqlens_q, cu_seqlens_k))
-    results = [
-        flash_attn_func(q[None, a:b], k[None, c:d], v[None, c:d], *args, **kwargs)
-        for (a, b), (c, d) in zip(*spans, strict=True)
-    ]
-    if not isinstance(results[0], tuple):
-        return torch.cat(results, 1)[0]
-    outs, lses, _ = zip(*results, strict=True)
-    return torch.cat(outs, 1)[0], torch.cat(lses, -1)[0], None
+    options = _Options(*args, **kwargs)
+    # The kernel reads these on the GPU, so the host does not wait for them.
+    with unobserved():
+        ends = cu_seqlens_q.tolist(), cu_seqlens_k.tolist()
+    spans = (itertools.starmap(slice, itertools.pairwise(each)) for each in ends)
+    out, lse = _attend(options, list(zip(*spans, strict=True)), q.unsqueeze(0), k.unsqueeze(0), v.unsqueeze(0))
+    return (out.squeeze(0), lse.squeeze(0), None) if options.return_attn_probs else out.squeeze(0)
 
 
 def flash_attn_qkvpacked_func(qkv: Any, *args: Any, **kwargs: Any) -> Any:
@@ -93,7 +132,7 @@ def index_first_axis(x: Any, indices: Any) -> Any:
 def unpad_input(hidden_states: Any, attention_mask: Any, unused_mask: Any = None) -> Any:
     kept = attention_mask if unused_mask is None else attention_mask + unused_mask
     lengths, indices = kept.sum(-1, dtype=torch.int32), kept.flatten().nonzero().flatten()
-    ends = torch.nn.functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
+    ends = pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
     used = attention_mask.sum(-1, dtype=torch.int32)
     return hidden_states.flatten(0, 1)[indices], indices, ends, int(lengths.max()), used
 

@@ -7,16 +7,17 @@ from typing import Any
 import torch
 
 from .._patching import Patches, unsupported
-from .._private import Operator, describe, has_cpu_kernel, is_in_backward
+from .._private import Operator, describe, has_cpu_kernel, is_in_backward, tensors_in
 from .._sites import find_site
 from .._stand_ins import registered
-from .._watcher import tensors_in
-from . import attention, products, varlen
-from .device import block_of, current, put_on_gpu, request
+from .._watcher import Runner
+from . import attention, norms, products, varlen
+from .device import block_of, current, making_on_gpu, put_on_gpu, request
 
-_BODIES = attention.BODIES | products.BODIES | varlen.BODIES
+_BODIES = attention.BODIES | norms.BODIES | products.BODIES | varlen.BODIES
 #: The dispatcher cannot give these another CPU kernel and then get the first one back.
 _REPLACING = {describe(each): body for each, body in _BODIES.items() if has_cpu_kernel(each)}
+_SHAPING = attention.BODIES | norms.BODIES | varlen.SHAPES
 #: These write a tensor that stays where it was.
 _COPIES = frozenset(("copy_", "_foreach_copy_", "set_"))
 
@@ -29,17 +30,34 @@ def cannot_run(kernel: str, name: str) -> None:
     )
 
 
-def _call_cuda_only(operator: Operator, args: Any, kwargs: Any) -> Any:
+@functools.cache
+def _own_body(operator: Operator) -> Callable[..., Any] | None:
     # A custom operator that was written for "cuda" in Python may well run as it is.
-    definition = torch._library.custom_ops.OPDEFS.get(operator.qualified_name)
-    if definition is not None and "cuda" in definition._backend_fns:
-        return definition._backend_fns["cuda"](*args, **kwargs)
-    return cannot_run(f"the operator {operator.qualified_name}", operator.qualified_name)
+    if (definition := torch._library.custom_ops.OPDEFS.get(operator.qualified_name)) is not None:
+        bodies = definition._backend_fns
+        return next((bodies[device] for device in ("cpu", None, "cuda") if device in bodies), None)
+    # A functional collective allocates its result, and may copy its input there.
+    is_functional = operator.qualified_name.startswith(("_c10d_functional::", "_dtensor::"))
+    if is_functional and operator.name.startswith(("all_", "reduce_", "broadcast", "shard_")):
+        key = torch._C.DispatchKey.CompositeExplicitAutograd
+        return functools.partial(operator.function._op_dk, key)
+    return None
 
 
-def _call(operator: Operator, args: Any, kwargs: Any) -> Any:
-    if (stand_in := registered.get(operator.qualified_name)) is not None:
-        return stand_in(*args, **kwargs)
+def _run_inner_operators(operator: Operator, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
+    body = registered.get(operator.qualified_name) or _own_body(operator)
+    assert body is not None
+    is_on_gpu = any(block_of(tensor.untyped_storage()) for tensor in inputs)
+    with making_on_gpu(is_on_gpu or request.wants_gpu):
+        return body(*args, **kwargs)
+
+
+def find_body(operator: Operator) -> Runner | None:
+    has_body = operator.qualified_name in registered or _own_body(operator) is not None
+    return _run_inner_operators if has_body else None
+
+
+def compute(operator: Operator, args: Any, kwargs: Any, _inputs: list[Any]) -> Any:
     if (body := _REPLACING.get(operator)) is not None:
         return _run_body(operator, body, *args, **kwargs)
     try:
@@ -47,24 +65,30 @@ def _call(operator: Operator, args: Any, kwargs: Any) -> Any:
     except NotImplementedError as error:
         if f"'{operator.qualified_name}" not in str(error) or "'CPU' backend" not in str(error):
             raise
-    return _call_cuda_only(operator, args, kwargs)
+    return cannot_run(f"the operator {operator.qualified_name}", operator.qualified_name)
 
 
-def run(operator: Operator, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
+def compute_shapes(operator: Operator, args: Any, kwargs: Any) -> Any:
+    """On meta tensors. Torch's own shapes for these operators differ a little from the bodies'."""
+    if (body := _SHAPING.get(operator.function)) is not None:
+        return _run_body(operator, body, *args, **kwargs)
+    return operator.function(*args, **kwargs)
+
+
+def run(call: Runner, operator: Operator, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
+    """`call` gives the results, with or without their values."""
     gpu, is_on_gpu = current(), request.wants_gpu
-    if not gpu.is_initialised:
-        return _call(operator, args, kwargs)
-    if is_on_gpu is None:
+    if is_on_gpu is None and gpu.is_initialised:
         blocks = (block_of(tensor.untyped_storage()) for tensor in inputs)
         # Autograd's own C++ makes gradients from nothing, on what it takes to be their device.
         is_on_gpu = any(blocks) if inputs else is_in_backward()
     if not is_on_gpu:
-        return _call(operator, args, kwargs)
+        return call(operator, args, kwargs, inputs)
     if operator.is_random:
         with gpu.drawing():
-            result = _call(operator, args, kwargs)
+            result = call(operator, args, kwargs, inputs)
     else:
-        result = _call(operator, args, kwargs)
+        result = call(operator, args, kwargs, inputs)
     if operator.name == "_local_scalar_dense":
         gpu.streams.synchronize()
     elif operator.name not in _COPIES:

@@ -1,6 +1,7 @@
 """Turns requests for the GPU into requests for the CPU, and says where each tensor is."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -10,10 +11,10 @@ import torch
 import torch.utils._device
 from torch.overrides import TorchFunctionMode
 
-from .._patching import is_inside_torch
-from .._private import unobserved
+from .._patching import Patches, is_inside_torch
+from .._private import dense_storage
 from . import attention, autocast
-from .device import block_of, current, names_gpu, put_on_gpu, request
+from .device import block_of, current, making_on_gpu, names_gpu, put_on_gpu
 
 #: Gets the function, the caller's frame, and the function's arguments.
 Handler = Callable[..., Any]
@@ -25,25 +26,9 @@ _FACTORIES = frozenset(torch.utils._device._device_constructors())
 _Tensor = torch.Tensor
 
 
-def _storage(tensor: Any) -> Any:
-    """That of its local part, or None if it has no dense one on the CPU."""
-    with unobserved():
-        while type(tensor) is not _Tensor and hasattr(tensor, "__tensor_flatten__"):
-            parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
-            tensor = next(part for part in parts if isinstance(part, _Tensor))
-        is_dense = tensor.is_cpu and tensor.layout == torch.strided
-        if not is_dense or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-            return None
-        return tensor.untyped_storage()
-
-
 def is_on_gpu(tensor: Any) -> bool:
-    gpu = current()
-    if not gpu.is_initialised or (storage := _storage(tensor)) is None:
+    if not current().is_initialised or (storage := dense_storage(tensor)) is None:
         return False
-    # FSDP and DTensor move tensors to a mesh's device, and to torch that is where they already are.
-    if gpu.has_mesh and type(tensor).__name__ == "DTensor":
-        put_on_gpu(storage)
     return block_of(storage) is not None
 
 
@@ -54,13 +39,10 @@ def are_on_gpu(tensors: Sequence[Any]) -> bool:
 def _placed(wants_gpu: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
     if wants_gpu:
         current().initialise()
-    earlier, request.wants_gpu = request.wants_gpu, wants_gpu
-    try:
+    with making_on_gpu(wants_gpu):
         result = func(*args, **kwargs)
-    finally:
-        request.wants_gpu = earlier
     # No operator makes a tensor from Python's data, and a second thread's operators are not seen.
-    if wants_gpu and isinstance(result, _Tensor) and (storage := _storage(result)) is not None:
+    if wants_gpu and isinstance(result, _Tensor) and (storage := dense_storage(result)) is not None:
         put_on_gpu(storage)
     return result
 
@@ -150,13 +132,13 @@ def _type(
 
 
 def _pinned(tensor: Any) -> Any:
-    if (storage := _storage(tensor)) is not None:
+    if (storage := dense_storage(tensor)) is not None:
         storage.is_page_locked = True
     return tensor
 
 
 def _is_pinned(_func: Any, _caller: FrameType, tensor: Any, *_: Any, **_kw: Any) -> bool:
-    return getattr(_storage(tensor), "is_page_locked", False)
+    return getattr(dense_storage(tensor), "is_page_locked", False)
 
 
 def _pin_memory(func: Any, caller: FrameType, tensor: Any, *_: Any, **_kw: Any) -> Any:
@@ -173,7 +155,7 @@ def _on_gpu_answers(answer: Callable[[], Any]) -> Handler:
 def _read_by_host(func: Any, _caller: FrameType, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """These read memory without an operator, which is where hazards are otherwise looked for."""
     rank = current().rank
-    is_plain = type(tensor) is _Tensor and _storage(tensor) is not None
+    is_plain = type(tensor) is _Tensor and dense_storage(tensor) is not None
     if is_plain and rank is not None and rank.hazards.is_any_in_flight:
         rank.hazards.check_kernel(func.__name__, tensor, is_written=False)
     if is_plain and is_on_gpu(tensor):
@@ -203,13 +185,20 @@ def _attend(func: Any, _caller: FrameType, query: Any, *args: Any, **kwargs: Any
     return func(query, *args, **kwargs)
 
 
+def _dropout(func: Any, _caller: FrameType, x: Any, p: float, training: bool, inplace: bool) -> Any:
+    """CUDA has one kernel for it, which keeps a mask of bytes."""
+    if training and 0 < p < 1 and not inplace and is_on_gpu(x):
+        return torch.native_dropout(x, p, True)[0]
+    return func(x, p, training, inplace)
+
+
 def _in_float32(func: Any, _caller: FrameType, *args: Any, **kwargs: Any) -> Any:
     if torch._C.is_autocast_enabled("cpu") and kwargs.get("dtype") is None and "out" not in kwargs:
         args = autocast.widened(args, is_on_gpu)
     return func(*args, **kwargs)
 
 
-_HANDLERS: dict[Any, Handler] = {
+_HANDLERS: dict[Any, Handler | None] = {
     **dict.fromkeys(_FACTORIES, _with_device),
     **dict.fromkeys(autocast.IN_FLOAT32, _in_float32),
     **dict.fromkeys((_Tensor.tolist, _Tensor.numpy, _Tensor.__repr__), _read_by_host),
@@ -227,9 +216,22 @@ _HANDLERS: dict[Any, Handler] = {
     _Tensor.is_cpu.__get__: _on_gpu_answers(lambda: False),
     _Tensor.get_device: _on_gpu_answers(lambda: current().index),
     torch.nn.functional.scaled_dot_product_attention: _attend,
+    torch.nn.functional.dropout: _dropout,
     torch.device: _device,
     torch._C._nn._parse_to: _parse_to,
 }
+
+
+def wrap_handler(patches: Patches, func: Any, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets a function that makes the call as usual, and then the arguments."""
+    inner = _HANDLERS.get(func)
+
+    def handle(func: Any, caller: FrameType, *args: Any, **kwargs: Any) -> Any:
+        usual = func if inner is None else functools.partial(inner, func, caller)
+        return wrapper(usual, *args, **kwargs)
+
+    patches.callback(_HANDLERS.update, {func: inner})
+    _HANDLERS[func] = handle
 
 
 class _DeviceMode(TorchFunctionMode):  # type: ignore[misc]

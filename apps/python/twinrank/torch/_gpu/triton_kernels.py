@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .._fusion import fused
 from .._patching import Patches, is_inside_torch
 from .._stand_ins import registered
 from .operators import cannot_run
@@ -22,7 +23,8 @@ def _launch(kernel: Any, *args: Any, **kwargs: Any) -> None:
     name = kernel.__name__
     if name not in registered:
         cannot_run(f"the Triton kernel {name}", name)
-    registered[name](*args, **{key: kwargs[key] for key in kwargs if key not in _LAUNCH_OPTIONS})
+    with fused():
+        registered[name](*args, **{key: kwargs[key] for key in kwargs.keys() - _LAUNCH_OPTIONS})
 
 
 class _Kernel:

@@ -39,19 +39,28 @@ def _heads(x: Any) -> Any:
     return x.transpose(0, 1)[None]
 
 
+def _zero_results(given: Arguments) -> tuple[Any, ...]:
+    query = given["query"]
+    out = query.new_zeros(*query.shape[:2], given["value"].shape[2])
+    lse = query.new_zeros(query.shape[1], query.shape[0], dtype=torch.float32)
+    return out, lse, query.new_zeros(2, dtype=torch.uint64), lse.new_zeros(0), out.new_zeros(0)
+
+
+def _zero_gradients(given: Arguments) -> tuple[Any, ...]:
+    return tuple(torch.zeros_like(given[name]) for name in ("query", "key", "value"))
+
+
 def _forward(given: Arguments) -> tuple[Any, ...]:
-    query, value = given["query"], given["value"]
-    out = query.new_zeros(*query.shape[:2], value.shape[2])
-    lse = torch.zeros(query.shape[1], query.shape[0])
+    value, (out, lse, *rest) = given["value"], _zero_results(given)
     for queries, keys, scores, is_seen in _sequences(given):
         part, lse[:, queries] = (x[0] for x in weigh(scores, is_seen, _heads(value[keys])))
         out[queries] = part.transpose(0, 1)
-    return out, lse, torch.zeros(2, dtype=torch.uint64), torch.zeros(0), out.new_zeros(0)
+    return out, lse, *rest
 
 
 def _backward(given: Arguments) -> tuple[Any, ...]:
     """From the given output and log-sum-exp, which in a ring are those of the whole sequence."""
-    dq, dk, dv = (torch.zeros_like(given[name]) for name in ("query", "key", "value"))
+    dq, dk, dv = _zero_gradients(given)
     group = dq.shape[1] // dk.shape[1]
     for queries, keys, scores, is_seen in _sequences(given):
         q, out, grad = (_heads(given[x][queries])[0].float() for x in ("query", "out", "grad_out"))
@@ -70,3 +79,5 @@ BODIES: dict[Any, Callable[[Arguments], Any]] = {
     torch.ops.aten._flash_attention_forward.default: _forward,
     torch.ops.aten._flash_attention_backward.default: _backward,
 }
+#: These need no values.
+SHAPES = dict(zip(BODIES, (_zero_results, _zero_gradients), strict=True))

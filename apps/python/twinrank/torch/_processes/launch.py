@@ -17,10 +17,12 @@ from ..._native import InputError
 from .._distributed import Member, simulate_groups
 from .._gpu import device, pretence
 from .._gpu.placement import device_mode
+from .._hollow import memory, reads
 from .._host import Host
 from .._job import Job
 from .._patching import Patches
 from .._private import DispatchMode
+from .._tracing.uses import follow_modules
 from .child import ProcessLink, live
 from .parent import Processes
 from .preload import preload
@@ -60,10 +62,16 @@ class ForkedRanks:
     def run(self, script: str | None, preloaded: Sequence[str]) -> Estimate | None:
         job = self._job
         files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        needed = job.world * _FILES_PER_RANK + _SPARE_FILES
+        needed = job.most_processes * _FILES_PER_RANK + _SPARE_FILES
+        needed = needed if job.hollow is None else most_files
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, needed), most_files))
         with Patches() as patches:
             store = Path(patches.enter_context(tempfile.TemporaryDirectory())) / "store"
+            if job.hollow is not None:
+                memory.install(patches)
+                reads.install(patches)
+            if job.is_traced:
+                follow_modules(patches)
             simulate_groups(patches, self._current, lambda: dist.FileStore(str(store)))
             for name in ("spawn", "start_processes"):
                 patches.set(torch.multiprocessing, name, self._continue_as_spawned)
@@ -74,7 +82,10 @@ class ForkedRanks:
             patches.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
             with device_mode() if job.gpu else contextlib.nullcontext():
-                preload(script, preloaded, job.per_rank, ("RANK", "LOCAL_RANK", "GROUP_RANK"))
+                variables = "RANK", "LOCAL_RANK", "GROUP_RANK"
+                sources = preload(script, preloaded, job.per_rank, variables)
+            if job.hollow is not None:
+                job.hollow.sources = sources
             _warm_up()
             return job.run(lambda scheduler: Processes(scheduler, self._live).run())
 

@@ -63,7 +63,7 @@ class Processes:
     def __init__(self, scheduler: Scheduler, live: Callable[[int, Wire], NoReturn]) -> None:
         """`live` is called in each new process, with its rank."""
         self._scheduler, self._live = scheduler, live
-        self._children: list[_Child] = []
+        self._children: dict[int, _Child] = {}
         self._running: dict[int, _Child] = {}
         self._selector = selectors.DefaultSelector()
 
@@ -91,8 +91,8 @@ class Processes:
         return {rank: self._hand_over(self._children[rank]) for rank in in_round}
 
     def _wake(self, rank: int, results: Results | None) -> None:
-        if rank == len(self._children):
-            self._children.append(self._fork(rank))
+        if rank not in self._children:
+            self._children[rank] = self._fork(rank)
         else:
             # A rank that has died is reported when it is listened to.
             with contextlib.suppress(OSError):
@@ -132,8 +132,8 @@ class Processes:
             process = os.fork()
         except OSError as error:
             raise ResourceError(
-                f"the system gave only {rank} processes for {len(self._scheduler.endpoints)} ranks "
-                f"({error.strerror}); add --threads, or raise its limits (ulimit -u and -n)"
+                f"the system gave only {len(self._children)} processes for "
+                f"{len(self._scheduler.endpoints)} ranks ({error.strerror}); add --threads, or raise its limits (ulimit -u and -n)"
             ) from None
         if process == 0:
             try:
@@ -160,12 +160,12 @@ class Processes:
         return child.stop.text if isinstance(child.stop, Report) else None
 
     def _end_all(self) -> None:
-        for child in self._children:
+        for child in self._children.values():
             # Its group has the processes that it started, such as a DataLoader's workers.
             for kill in (os.kill, os.killpg):
                 with contextlib.suppress(ProcessLookupError):
                     kill(child.process, signal.SIGKILL)
-        for child in self._children:
+        for child in self._children.values():
             os.waitpid(child.process, 0)
             child.wire.close()
             child.output.close()

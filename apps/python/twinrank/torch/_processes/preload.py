@@ -53,16 +53,16 @@ def _unconditional(statements: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
 class _Preloader:
     def __init__(self, per_rank: frozenset[str]) -> None:
         self._per_rank = per_rank
-        self._seen: set[Path] = set()
+        self.seen: set[Path] = set()
         self.package = ""
         #: The packages whose import has read a variable that differs by rank.
         self.readers: list[str] = []
 
     def follow(self, path: Path) -> bool:
         """Says whether later imports are safe to make early."""
-        if path in self._seen or path.suffix != ".py":
+        if path in self.seen or path.suffix != ".py":
             return True
-        self._seen.add(path)
+        self.seen.add(path)
         try:
             tree = ast.parse(path.read_bytes())
         except (OSError, SyntaxError, ValueError):
@@ -121,8 +121,11 @@ def _used(tree: ast.AST, imported: ast.alias) -> list[str]:
 
 def preload(
     script: str | None, modules: Iterable[str], per_rank: frozenset[str], variables: Iterable[str]
-) -> None:
-    """Raises ReadsRankError if an import reads one of the `variables`, which differ by rank."""
+) -> list[Path]:
+    """Gives the script, and those of the user's own files that it was seen to import.
+
+    Raises ReadsRankError if an import reads one of the `variables`, which differ by rank.
+    """
     preloader = _Preloader(per_rank)
 
     def read_variable(read: Callable[..., str], environment: Any, name: str) -> str:
@@ -139,3 +142,4 @@ def preload(
             preloader.follow(Path(script))
     if preloader.readers:
         raise ReadsRankError(preloader.readers[0])
+    return sorted(preloader.seen)

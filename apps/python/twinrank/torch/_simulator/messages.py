@@ -31,7 +31,15 @@ class Payload(NamedTuple):
 
     dtype: str
     shape: Sequence[int]
-    data: memoryview
+    #: None if the buffer is hollow.
+    data: memoryview | None
+    is_computed: bool = True
+
+
+class StandIn(NamedTuple):
+    """A result that depends on values which were not computed. It may have made-up ones."""
+
+    data: memoryview | None
 
 
 class Native(NamedTuple):
@@ -56,6 +64,8 @@ class Wait(NamedTuple):
     """A rank needs the first `calls` of a channel to have finished."""
 
     channel: int
+    #: How many it has had the results of.
+    delivered: int
     calls: int
     #: A poll also ends, with no results, once no other rank can move.
     is_poll: bool = False
@@ -68,7 +78,7 @@ class Ended:
 
 
 #: For each call that has not been delivered yet, the bytes of each of its results.
-Results = list[list[memoryview]]
+Results = list[list[memoryview | StandIn]]
 
 
 class Link(Protocol):

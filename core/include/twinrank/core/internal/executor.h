@@ -42,6 +42,9 @@ class Members {
   /// coordinate on `axis()`.
   bool is_axis() const { return irregular_.empty() && stride_ > 0 && axis().index_of(first_) == 0; }
   Axis axis() const { return {stride_, size_}; }
+  /// With `distance` added to each rank.
+  Members moved_by(int distance) const;
+  bool lie_within(int world_size) const;
   std::strong_ordering operator<=>(const Members&) const = default;
 
  private:

@@ -36,7 +36,9 @@ enum class FileKind : std::uint8_t {
   junit,
   plan_html,
   plan_csv,
-  timeline
+  timeline,
+  estimate_html,
+  summary
 };
 
 /// Finds a kind by its enumerator's name. Throws InputError for an unknown name.

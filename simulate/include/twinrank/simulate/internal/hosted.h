@@ -2,7 +2,9 @@
 
 #include <memory>
 
+#include "twinrank/core/cluster.h"
 #include "twinrank/core/internal/hosted.h"
+#include "twinrank/core/internal/trace/script_recorder.h"
 
 namespace twinrank::simulate {
 
@@ -11,7 +13,7 @@ namespace twinrank::simulate {
 /// Python bindings use this class.
 class HostedRun {
  public:
-  HostedRun(int world_size, bool is_traced);
+  explicit HostedRun(int world_size);
   ~HostedRun();
   HostedRun(const HostedRun&) = delete;
   HostedRun& operator=(const HostedRun&) = delete;
@@ -19,10 +21,20 @@ class HostedRun {
   internal::HostedWorld& world() { return world_; }
 
  private:
-  class CommunicationOnly;
-
-  std::unique_ptr<CommunicationOnly> executor_;
+  std::unique_ptr<internal::Executor> executor_;
   internal::HostedWorld world_;
 };
+
+/// How a rank of a script differs from one that may stand for it.
+struct RankDifference {
+  bool is_identical = false;
+  bool communicates_alike = false;
+  /// By what fraction the rank's kernels take longer, and its peak memory is higher.
+  double more_time = 0;
+  double more_memory = 0;
+};
+
+RankDifference compare_ranks(const trace::ScriptRecorder& recorder, int rank, int representative,
+                             const Cluster& cluster);
 
 }  // namespace twinrank::simulate

@@ -27,5 +27,6 @@ struct MemoryUse {
 
 /// Throws InputError if a rank holds more than kMostHeldBytes.
 MemoryUse memory_use_of(const internal::TraceData& trace);
+std::int64_t peak_bytes_of(const Program& program);
 
 }  // namespace twinrank::trace

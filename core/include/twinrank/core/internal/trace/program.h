@@ -9,10 +9,13 @@
 // ahead of it, as in ring attention. A loop is a run of steps that is stored once and runs for
 // several rounds, so that a ring's program does not grow with the ring.
 
+#include <array>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -49,6 +52,8 @@ struct CallSite {
 /// As cudaStreamWaitEvent: a step starts only once `steps` steps of `stream` have finished. A step
 /// in a loop counts once for each round.
 struct Wait {
+  bool operator==(const Wait&) const = default;
+
   std::uint32_t stream = 0;
   std::uint32_t steps = 0;
   /// In a loop, `steps` is for the first round, and each later round waits for this many more.
@@ -61,14 +66,21 @@ struct Step {
     collective,
     /// Sends and receives that progress together, as in one NCCL group call.
     exchange,
-    /// The compute stream waits for communication, as in PyTorch's `Work.wait`.
+    /// The stream waits, and runs nothing.
     wait,
+    /// The host waits, as in `torch.cuda.synchronize`, and issues the later steps only then.
+    synchronize,
     /// A wait that the simulator needed to get values, where a GPU would have gone on. It can take
     /// part in a deadlock, but delays nothing.
     untimed_wait,
+    /// A wait that marks the end of a script's training step.
+    optimizer_step,
     /// A call that only allocates, such as `torch.empty`. It is on no stream.
     allocation
   };
+
+  bool operator==(const Step&) const = default;
+  bool communicates() const { return kind == Kind::collective || kind == Kind::exchange; }
 
   /// By `kind`, an index into the trace's kernels, or the program's collectives or exchanges.
   Index detail = 0;
@@ -84,7 +96,9 @@ struct Step {
   std::uint16_t wait_count = 0;
   Kind kind = Kind::kernel;
   /// Whether this is its stream's last step in a loop.
-  bool ends_round = false;
+  bool ends_round : 1 = false;
+  /// Whether activation checkpointing runs this kernel for the second time.
+  bool is_recomputed : 1 = false;
 };
 
 /// Walks through the steps of one stream in the order in which they run.
@@ -123,12 +137,16 @@ struct Loop {
   Index end_step = 0;
 };
 
-/// Where a stream's steps are in the program. Stream 0 is the compute stream.
+/// Where a stream's steps are in the program. Stream 0 is the compute stream. A script's
+/// further CUDA streams, and its host, each have a stream that does not communicate either.
 struct Stream {
+  bool operator==(const Stream&) const = default;
+
   Index first_step = kNone;
   Index last_step = kNone;
   /// With every round of a loop.
   std::uint32_t step_count = 0;
+  bool communicates = false;
 };
 
 /// A process group, as the first rank that has the program saw it.
@@ -137,14 +155,19 @@ struct Group {
   /// Ranks that share a program may use different groups along one mesh axis: for example, each
   /// uses its own tensor-parallel group.
   std::pair<internal::GroupIdentity, int> seen_from(int rank) const;
+  /// Whether that group holds `rank`, and only ranks of the world.
+  bool fits(int rank, int world_size) const;
 
   internal::GroupIdentity identity;
   /// The index in the group of the program's first rank.
   int index = 0;
   /// The stream that the group's communication runs on.
   int stream = 0;
+  /// Whether ranks that share the program all have this index, each in a group whose members are as
+  /// far from it as these are from the first rank. A pipeline's neighbours are so.
+  bool is_translated = false;
   /// Whether the group's steps would cost the same if every member's index were rotated by the same
-  /// amount. That holds for shifts, and for every collective but an uneven all-to-all. It includes
+  /// amount. That holds for relative exchanges, and for every collective but an uneven all-to-all. It includes
   /// broadcasts and reduces only because the cost model ignores which member is the root.
   bool is_rotation_invariant = true;
   /// The messages that the rank sends in the group's shifts and uneven all-to-alls, with every
@@ -156,26 +179,33 @@ struct Group {
 struct Message {
   bool operator==(const Message&) const = default;
 
-  /// An index in the group. In a shift, it is the receiver's index less the sender's, modulo the
-  /// group's size, which is the same for all ranks that share the program.
+  /// An index in the group. In a relative exchange, it is the receiver's index less the sender's, modulo the group's size, which is the same for all ranks that share the program.
   int peer = 0;
   /// The payload's index in `TraceData::types`.
   Index type = 0;
 };
 
+/// How an exchange names its peers. A shift is relative, and receives the types that it sends.
+enum class Peers : std::uint8_t { absolute, relative, shift };
+
 /// Sends and receives that progress together. In `Program::messages`, the sends start at
 /// `first_message` and the receives follow them. Both lists are sorted by peer.
 struct Exchange {
+  bool operator==(const Exchange&) const = default;
+  bool is_relative() const { return peers != Peers::absolute; }
+  bool is_shift() const { return peers == Peers::shift; }
+
   Index group = 0;
   Index first_message = 0;
   std::uint32_t send_count = 0;
   std::uint32_t receive_count = 0;
   /// How many ranks it sends to, or receives from if that is more.
   int peer_count = 0;
-  bool is_shift = false;
+  Peers peers = Peers::absolute;
 };
 
 struct Collective {
+  bool operator==(const Collective&) const = default;
   /// Whether an all-to-all has the same number of rows for every peer. Other kinds always do.
   bool is_even() const { return send_rows.runs().size() <= 1 && send_rows == receive_rows; }
 
@@ -193,6 +223,7 @@ struct Collective {
 /// A tensor's memory, which is held during the steps from `first_step` up to but not including
 /// `end_step`. The bit-fields save memory, since a program has more allocations than steps.
 struct Allocation {
+  bool operator==(const Allocation&) const = default;
   std::int64_t size_bytes() const { return elements * element_bytes(dtype); }
 
   std::int64_t elements : 56 = 0;
@@ -200,6 +231,33 @@ struct Allocation {
   Index first_step = 0;
   /// kNone if the tensor is never freed.
   Index end_step = kNone;
+};
+
+enum class MemoryKind : std::uint8_t {
+  other,
+  parameters,
+  gradients,
+  optimizer_state,
+  activations,
+  /// FSDP's gathered weights and unsharded gradients, and DDP's buckets.
+  communication_buffers,
+  /// Of the backward pass and of the optimizer.
+  temporaries
+};
+/// In the order of MemoryKind. The trace file uses them, so they must not change.
+constexpr std::array<std::string_view, 7> kMemoryKindNames = {
+    "other",       "parameters", "gradients", "optimizer_state", "activations",
+    "communication_buffers", "temporaries"};
+
+/// What a script's allocation is for.
+struct AllocationUse {
+  bool operator==(const AllocationUse&) const = default;
+
+  /// An index in `TraceData::modules`, or kNone.
+  Index module = kNone;
+  /// PyTorch's allocator reuses a block only on the stream that it was first allocated on.
+  std::uint16_t stream = 0;
+  MemoryKind kind = MemoryKind::other;
 };
 
 struct Program {
@@ -212,17 +270,23 @@ struct Program {
   std::span<const Message> receives_of(const Exchange& exchange) const {
     return {messages.data() + exchange.first_message + exchange.send_count, exchange.receive_count};
   }
+  /// The position in `groups` of a step that communicates.
+  Index group_of(const Step& step) const {
+    return step.kind == Step::Kind::collective ? collectives[step.detail].group : exchanges[step.detail].group;
+  }
   StreamCursor start_of(const Stream& stream) const {
     return StreamCursor(stream.step_count == 0 ? nullptr : &steps[stream.first_step]);
   }
   /// The steps on all streams, with every round of a loop.
   std::int64_t steps_run() const;
+  /// For each entry of `steps`, its stream, or 0 if it is on none.
+  std::vector<int> stream_by_step() const;
 
   /// The lowest rank that has this program.
   int first_rank = 0;
   std::vector<Step> steps;
   /// Every rank has a compute stream and a shared communication stream, used or not.
-  std::vector<Stream> streams = std::vector<Stream>(internal::kSharedCommunicationStream + 1);
+  std::vector<Stream> streams = {{}, {.communicates = true}};
   std::vector<Loop> loops;
   std::vector<Wait> waits;
   std::vector<Group> groups;
@@ -231,6 +295,18 @@ struct Program {
   std::vector<Message> messages;
   /// In the order in which they were made.
   std::vector<Allocation> allocations;
+  /// One for each of a script's allocations, and otherwise none.
+  std::vector<AllocationUse> uses;
+};
+
+/// What is known of a PyTorch script that used its GPU.
+struct GpuScript {
+  /// As set in PYTORCH_CUDA_ALLOC_CONF.
+  bool expandable_segments = false;
+  /// Of the whole world. 0 if the user did not say.
+  std::int64_t tokens_per_step = 0;
+  /// What a run without values assumed, such as which ranks stand for which.
+  std::vector<std::string> assumptions;
 };
 
 }  // namespace twinrank::trace
@@ -246,10 +322,13 @@ struct TraceData {
   TensorTypes input_types;
   /// Caveats about how the trace was made, which every prediction from it repeats.
   std::vector<std::string> warnings;
+  std::optional<trace::GpuScript> script;
 
   std::vector<trace::CallSite> call_sites;
   std::vector<TensorType> types;
   std::vector<trace::Kernel> kernels;
+  /// The names of a script's modules, as `named_modules` gives them.
+  std::vector<std::string> modules;
   std::vector<trace::Program> programs;
   /// For each rank, an index into `programs`.
   std::vector<int> program_of_rank;

@@ -17,6 +17,8 @@ class ProgramBuilder {
   struct Origin {
     Index call_site = 0;
     std::span<const Wait> waits;
+    /// Communication ignores this, and runs on its group's stream.
+    int stream = internal::kComputeStream;
   };
 
   explicit ProgramBuilder(Program& program) : program_(&program) {}
@@ -24,11 +26,11 @@ class ProgramBuilder {
   /// `index` is the rank's index in the group. Returns the group's position in `Program::groups`.
   Index add_group(const internal::GroupIdentity& identity, int index, int stream);
 
-  void add_kernel(const Origin& origin, Index kernel);
-  /// `kind` is `wait` or `untimed_wait`.
+  void add_kernel(const Origin& origin, Index kernel, bool is_recomputed = false);
+  /// `kind` is `wait`, `synchronize`, `untimed_wait` or `optimizer_step`.
   void add_wait(const Origin& origin, Step::Kind kind);
   void add_collective(const Origin& origin, Collective collective);
-  void add_exchange(const Origin& origin, Index group, bool is_shift,
+  void add_exchange(const Origin& origin, Index group, Peers peers,
                     std::span<const Message> sends, std::span<const Message> receives);
   /// A step for a call that allocates and launches no kernel, such as `torch.empty`.
   void add_allocation_step(Index call_site);
@@ -38,8 +40,12 @@ class ProgramBuilder {
 
   /// The memory is held from the next step on. Returns the number that `free` takes.
   Index allocate(DType dtype, std::int64_t elements);
+  /// A script does this for each allocation, and again when it learns more.
+  void set_use(Index allocation, const AllocationUse& use);
   /// The memory is free from the next step on, but is held for at least one step.
   void free(Index allocation);
+  /// For when a script's work so far turns out to have been its host's. Its kernels become waits.
+  void forget_kernels_and_memory();
 
  private:
   void append(const Origin& origin, Step::Kind kind, Index detail, int stream);

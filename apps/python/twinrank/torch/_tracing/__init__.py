@@ -1,0 +1,1 @@
+"""The side of a rank that writes its trace: kernels, calls, waits and allocations."""
