@@ -104,7 +104,8 @@ void add_prediction(const Trace& trace, const Cluster& cluster,
 Report estimate(const Arguments& arguments) {
   const std::optional<std::string> save_path = arguments.text("save-trace");
   // Saving a trace needs no cluster.
-  const bool only_saves = save_path && !arguments.has("cluster") && !arguments.has("trace") && !arguments.has("output");
+  const bool only_saves =
+      save_path && !arguments.has("cluster") && !arguments.has("trace") && !arguments.has("output");
   const std::optional<Cluster> cluster =
       only_saves ? std::nullopt : std::optional(cluster_from(arguments));
   const simulate::EstimateOptions options = estimate_options(arguments);
@@ -145,7 +146,8 @@ Command estimate_command() {
                  writes(FileKind::trace)},
                 {"trace", "OUT.json", "write the predicted timeline, for Perfetto",
                  writes(FileKind::timeline)},
-                {"output,o", "REPORT.html", "also write the report as a page, with charts for a script's trace",
+                {"output,o", "REPORT.html",
+                 "also write the report as a page, with charts for a script's trace",
                  writes(FileKind::estimate_html)},
                 {"trace-ranks", "N",
                  "how many of the first ranks the timeline shows; the default is 16"},

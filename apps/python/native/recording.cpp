@@ -79,8 +79,9 @@ void bind_kernels(nb::module_& module) {
       .def(nb::init<std::vector<trace::MathKernel>, Types, Types>());
 }
 
-using TorchKernel = std::variant<trace::Elementwise, trace::Gather, trace::Scatter, trace::Gemm,
-                                 trace::Attention, trace::Convolution, trace::HostCopy, trace::Fused>;
+using TorchKernel =
+    std::variant<trace::Elementwise, trace::Gather, trace::Scatter, trace::Gemm, trace::Attention,
+                 trace::Convolution, trace::HostCopy, trace::Fused>;
 
 template <typename Record>
 std::vector<Record> records_of(const auto& pairs) {
@@ -139,16 +140,19 @@ void bind_program_builder(nb::module_& module) {
       .def("add_collective", &add_collective_step)
       .def("add_exchange", &add_exchange_step)
       .def("add_allocation_step", &ProgramBuilder::add_allocation_step)
-      .def("allocate", [](ProgramBuilder& self, std::string_view dtype, std::int64_t elements) { self.allocate(dtype_named(dtype), elements); })
+      .def("allocate", [](ProgramBuilder& self, std::string_view dtype,
+                          std::int64_t elements) { self.allocate(dtype_named(dtype), elements); })
       .def("set_use", &set_allocation_use, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("free", &ProgramBuilder::free)
       .def("forget_kernels_and_memory", &ProgramBuilder::forget_kernels_and_memory);
 }
 
 /// Without representatives, no program is shared.
-Trace finish_recording(ScriptRecorder& self, std::optional<std::vector<int>> representatives, std::string name,
-             std::vector<std::string> warnings, std::optional<trace::GpuScript> script) {
-  const auto data = representatives ? self.finish(*std::move(representatives)) : self.finish_unshared();
+Trace finish_recording(ScriptRecorder& self, std::optional<std::vector<int>> representatives,
+                       std::string name, std::vector<std::string> warnings,
+                       std::optional<trace::GpuScript> script) {
+  const auto data =
+      representatives ? self.finish(*std::move(representatives)) : self.finish_unshared();
   data->name = std::move(name);
   data->warnings = std::move(warnings);
   data->script = std::move(script);

@@ -27,12 +27,14 @@ Trace trace_of_values(const data::Fixture& fixture) {
   return simulate::Backend().record_trace(find_algorithm(fixture.algorithm), fixture.problem);
 }
 
-simulate::EstimateReport estimate_report(const Trace& trace, const Cluster& cluster, bool has_timeline) {
+simulate::EstimateReport estimate_report(const Trace& trace, const Cluster& cluster,
+                                         bool has_timeline) {
   constexpr int kTimelineRanks = 64;
   if (!has_timeline) return {trace, cluster};
   // A folded rank has no timeline, but a large script would take too long without folding.
   const bool folds = trace.data().script && trace.world_size() > kTimelineRanks;
-  return {trace, cluster,
+  return {trace,
+          cluster,
           {.folding = folds ? simulate::Folding::clocks : simulate::Folding::programs,
            .trace_ranks = kTimelineRanks}};
 }

@@ -174,10 +174,10 @@ class ProgramFeeder final : public internal::Driver {
     step.group_rank = membership.index;
   }
 
-  /// A relative exchange stores each peer as a distance from this rank, to be taken in `direction`. Other
-  /// exchanges store the peer's index in the group.
-  op::Messages messages_of(std::span<const trace::Message> recorded, bool is_relative, int direction,
-                           const internal::Step& step) const {
+  /// A relative exchange stores each peer as a distance from this rank, to be taken in `direction`.
+  /// Other exchanges store the peer's index in the group.
+  op::Messages messages_of(std::span<const trace::Message> recorded, bool is_relative,
+                           int direction, const internal::Step& step) const {
     const int size = step.group->members.size();
     op::Messages messages;
     for (const auto& [peer, type] : recorded) {

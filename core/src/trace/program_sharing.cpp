@@ -44,6 +44,20 @@ bool is_same_call(const Program& own, const Step& own_step, const Program& share
   return a == b;
 }
 
+/// Two members of one group can share a program only if the group is a mesh axis. So two stages in
+/// the middle of a pipeline, which do the same, may still need a program each.
+bool can_join(const Program& own, const Program& shared, const std::vector<int>& owners) {
+  return std::ranges::equal(
+      shared.groups, own.groups, [&](const Group& theirs, const Group& group) {
+        const internal::Members& members = group.identity.members;
+        return gives_group(theirs, own.first_rank, group) ||
+               std::ranges::none_of(std::views::iota(0, members.size()), [&](int index) {
+                 return members[index] < own.first_rank &&
+                        owners[members[index]] == shared.first_rank;
+               });
+      });
+}
+
 /// Gives a representative's rank to each later one that does the same.
 void merge_equal_programs(const std::map<int, RecordedRank>& ranks, std::vector<int>& owners) {
   // A pipeline's stages come in runs or in cycles, so an equal program is among the latest few.
@@ -55,8 +69,10 @@ void merge_equal_programs(const std::map<int, RecordedRank>& ranks, std::vector<
       continue;
     }
     const auto latest = distinct | std::views::reverse | std::views::take(kMostCandidates);
-    const auto equal = std::ranges::find_if(
-        latest, [&](int earlier) { return do_the_same(ranks.at(rank), ranks.at(earlier)); });
+    const auto equal = std::ranges::find_if(latest, [&](int earlier) {
+      return do_the_same(ranks.at(rank), ranks.at(earlier)) &&
+             can_join(ranks.at(rank).program, ranks.at(earlier).program, owners);
+    });
     if (equal == latest.end()) {
       distinct.push_back(rank);
     } else {
@@ -112,8 +128,7 @@ bool communicate_alike(const RecordedRank& rank, const RecordedRank& representat
       own.steps | std::views::filter(&Step::communicates),
       shared.steps | std::views::filter(&Step::communicates), [&](const Step& a, const Step& b) {
         return is_same_call(own, a, shared, b) &&
-               are_counterparts(rank, own.group_of(a), representative,
-                                shared.group_of(b));
+               are_counterparts(rank, own.group_of(a), representative, shared.group_of(b));
       });
 }
 

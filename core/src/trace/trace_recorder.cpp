@@ -134,7 +134,8 @@ void TraceRecorder::add(int program, const internal::Step& step, const Origin& o
   // Repeated shifts are stored once, but an exchange with many peers can outweigh its step.
   if (!is_shift) recorded_bytes_ += std::ssize(messages) * std::int64_t{sizeof(Message)};
   const std::span<const Message> all(messages.data(), messages.size());
-  builder(program).add_exchange(origin, group_of(program, step), is_shift ? Peers::shift : Peers::absolute,
+  builder(program).add_exchange(origin, group_of(program, step),
+                                is_shift ? Peers::shift : Peers::absolute,
                                 /*sends=*/all.first(sends.size()),
                                 /*receives=*/all.subspan(sends.size()));
 }

@@ -83,7 +83,8 @@ void ProgramReader::read_group(const JsonField& record) {
   if (ranks_.size() > 1) require_sharable(program_->groups.back());
 }
 
-// A shared program lists only its lowest rank's groups, and each other rank's are derived from them.
+// A shared program lists only its lowest rank's groups, and each other rank's are derived from
+// them.
 void ProgramReader::require_sharable(const trace::Group& group) const {
   const internal::Members& members = group.identity.members;
   const int world_size = trace_->world_size();
@@ -136,10 +137,12 @@ void ProgramReader::read_allocation(const JsonField& record) {
   const trace::Index index = builder_.allocate(record["dtype"].dtype(), record["elements"].count());
   if (record.has("kind")) {
     builder_.set_use(
-        index,
-        {.module = record.has("module") ? record["module"].index(trace_->modules.size()) : trace::kNone,
-         .stream = static_cast<std::uint16_t>(record.has("stream") ? record["stream"].index(kMostTraceStreams) : 0),
-         .kind = named_in<trace::MemoryKind>(record["kind"], trace::kMemoryKindNames, "a known kind of memory")});
+        index, {.module = record.has("module") ? record["module"].index(trace_->modules.size())
+                                               : trace::kNone,
+                .stream = static_cast<std::uint16_t>(
+                    record.has("stream") ? record["stream"].index(kMostTraceStreams) : 0),
+                .kind = named_in<trace::MemoryKind>(record["kind"], trace::kMemoryKindNames,
+                                                    "a known kind of memory")});
   }
   // "steps" is how many steps the memory is held for. Without that key, it is never freed.
   if (!record.has("steps")) return;
@@ -151,14 +154,17 @@ void ProgramReader::read_allocation(const JsonField& record) {
 void ProgramReader::read_step(const JsonField& record) {
   using enum trace::Step::Kind;
   const bool is_shift = record["kind"].text() == "shift";
-  const auto kind = is_shift ? exchange : named_in<trace::Step::Kind>(record["kind"], kStepKindNames, "a known kind of step");
+  const auto kind = is_shift ? exchange
+                             : named_in<trace::Step::Kind>(record["kind"], kStepKindNames,
+                                                           "a known kind of step");
   const bool communicates = kind == collective || kind == exchange;
   const trace::Index group = communicates ? record["group"].index(program_->groups.size()) : 0;
   const int stream = communicates ? program_->groups[group].stream : local_stream_of(record);
   const std::vector<trace::Wait> waits = waits_of(record, stream);
   const Origin origin{record["call_site"].index(trace_->call_sites.size()), waits, stream};
   if (kind == kernel) {
-    builder_.add_kernel(origin, record["kernel"].index(trace_->kernels.size()), has_flag(record, "recomputed"));
+    builder_.add_kernel(origin, record["kernel"].index(trace_->kernels.size()),
+                        has_flag(record, "recomputed"));
   } else if (kind == collective) {
     read_collective(record, origin, group);
   } else if (is_shift) {
@@ -227,7 +233,8 @@ void ProgramReader::read_collective(const JsonField& record, const Origin& origi
   trace::Collective collective{
       .group = group, .kind = kind, .type = record["type"].index(trace_->types.size())};
   if (kind == all_reduce || kind == reduce || kind == reduce_scatter) {
-    collective.reduction = named_in<Reduction>(record["op"], kReductionNames, "sum, avg, max, min or product");
+    collective.reduction =
+        named_in<Reduction>(record["op"], kReductionNames, "sum, avg, max, min or product");
   }
   if (kind == broadcast || kind == reduce)
     collective.root = static_cast<int>(record["root"].index(group_size));

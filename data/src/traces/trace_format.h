@@ -25,7 +25,9 @@ constexpr std::int64_t kMostTraceStreams = (1 << 16) - 1;
 constexpr std::int64_t kMostStreamsInAllPrograms = std::int64_t{1} << 24;
 
 /// The values of a step's "kind" key, indexed by trace::Step::Kind. An exchange may be a "shift".
-constexpr std::array<std::string_view, 8> kStepKindNames = {"kernel", "collective", "exchange", "wait", "synchronize", "untimed_wait", "optimizer_step", "allocation"};
+constexpr std::array<std::string_view, 8> kStepKindNames = {
+    "kernel",      "collective",   "exchange",       "wait",
+    "synchronize", "untimed_wait", "optimizer_step", "allocation"};
 
 /// The values of a collective's "op" key, indexed by Reduction. The names are those of PyTorch's
 /// ReduceOp.

@@ -57,7 +57,8 @@ struct FieldWriter {
 };
 
 std::int64_t count_records(const internal::TraceData& trace) {
-  std::size_t records = trace.call_sites.size() + trace.types.size() + trace.kernels.size() + trace.modules.size();
+  std::size_t records =
+      trace.call_sites.size() + trace.types.size() + trace.kernels.size() + trace.modules.size();
   for (const trace::Program& program : trace.programs) {
     // The 1 is the record that starts the program and lists its ranks.
     records += 1 + program.groups.size() + program.steps.size() + program.loops.size() +
@@ -247,7 +248,8 @@ class TraceWriter {
            ++allocation) {
         write(allocation_record(program, allocation - program.allocations.begin()));
       }
-      if (step < program.steps.size()) write(step_record(program, program.steps[step], streams[step]));
+      if (step < program.steps.size())
+        write(step_record(program, program.steps[step], streams[step]));
     }
   }
 

@@ -16,7 +16,13 @@ namespace twinrank::simulate {
 struct Event {
   /// `rates_expire` means that a set of flows must be solved again (see network/flows.h).
   /// `host_issues` means that a stream's next step, which was ready, has now been launched.
-  enum class Kind : std::uint8_t { compute_ends, communication_ends, host_issues, flow_ends, rates_expire };
+  enum class Kind : std::uint8_t {
+    compute_ends,
+    communication_ends,
+    host_issues,
+    flow_ends,
+    rates_expire
+  };
 
   Picoseconds time;
   /// The id of the stream or flow that the event is about, or for `rates_expire` the solve's

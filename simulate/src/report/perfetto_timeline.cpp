@@ -47,7 +47,8 @@ std::string perfetto_timeline(const Prediction& prediction) {
   });
 }
 
-std::string report::timeline_with_names(const Prediction& prediction,
+std::string report::timeline_with_names(
+    const Prediction& prediction,
     const std::function<std::string(const TraceEvent&)>& stream_name) {
   Json events = Json::array();
   std::set<std::pair<int, int>> named_threads;
@@ -58,8 +59,7 @@ std::string report::timeline_with_names(const Prediction& prediction,
     if (named_threads.emplace(process, thread).second) {
       events.push_back(
           naming_event("process_name", process, thread, fmt::format("rank {}", step.rank)));
-      events.push_back(naming_event(
-          "thread_name", process, thread, stream_name(step)));
+      events.push_back(naming_event("thread_name", process, thread, stream_name(step)));
     }
     events.push_back(step_event(step, process, thread));
   }

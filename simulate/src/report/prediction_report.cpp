@@ -200,11 +200,14 @@ TextAndJson prediction_report(const Prediction& prediction, const Cluster& clust
                               const TraceFacts& facts) {
   TextAndJson result{fmt::format("Predicted on {}, not measured\n", cluster.name),
                      {{"cluster", cluster.name}}};
-  std::vector sections = {time_section(prediction), facts.imbalance, critical_path_section(prediction),
-        memory_section(prediction, cluster.gpu), traffic_section(prediction, cluster),
-        solver_section(prediction.solver),
-        fit_error_section(prediction, cluster, facts.kernel_families),
-        caveats_section(prediction)};
+  std::vector sections = {time_section(prediction),
+                          facts.imbalance,
+                          critical_path_section(prediction),
+                          memory_section(prediction, cluster.gpu),
+                          traffic_section(prediction, cluster),
+                          solver_section(prediction.solver),
+                          fit_error_section(prediction, cluster, facts.kernel_families),
+                          caveats_section(prediction)};
   if (facts.script != nullptr) {
     // A training step says more than the whole run, which starts by building the model.
     if (facts.script->step) {
@@ -253,13 +256,15 @@ struct EstimateReport::Contents {
   TextAndJson sections;
 };
 
-EstimateReport::EstimateReport(const Trace& trace, const Cluster& cluster, const EstimateOptions& options) {
+EstimateReport::EstimateReport(const Trace& trace, const Cluster& cluster,
+                               const EstimateOptions& options) {
   internal::check_cluster(cluster);
   const bool is_script = trace.data().script.has_value();
   StepSpans spans;
   Contents contents{trace, price_and_replay(trace, cluster, options, is_script ? &spans : nullptr)};
   if (is_script) contents.script.emplace(trace, cluster, spans);
-  contents.sections = estimate_report(trace, contents.prediction, cluster, contents.script ? &*contents.script : nullptr);
+  contents.sections = estimate_report(trace, contents.prediction, cluster,
+                                      contents.script ? &*contents.script : nullptr);
   contents_ = std::make_shared<const Contents>(std::move(contents));
 }
 

@@ -29,29 +29,34 @@ std::string parts_table(std::string_view title, std::span<const Part> parts,
   constexpr std::size_t kMostRows = 12;
   std::string rows;
   for (const Part& part : parts.first(std::min(parts.size(), kMostRows))) {
-    rows += fmt::format("<tr><td>{}<td>{}\n", amount_text(part.amount), internal::escaped(part.name));
+    rows +=
+        fmt::format("<tr><td>{}<td>{}\n", amount_text(part.amount), internal::escaped(part.name));
   }
   return rows.empty() ? "" : fmt::format("<h3>{}</h3>\n<table>\n{}</table>\n", title, rows);
 }
 
 std::string step_html(const ScriptProfile& profile, const StepProfile& step) {
-  const std::vector<Part> parts = {{"compute", in_seconds(step.compute_time)},
-                                   {"exposed communication", in_seconds(step.exposed_communication_time)},
-                                   {"waiting for the host", in_seconds(step.host_time)}};
+  const std::vector<Part> parts = {
+      {"compute", in_seconds(step.compute_time)},
+      {"exposed communication", in_seconds(step.exposed_communication_time)},
+      {"waiting for the host", in_seconds(step.host_time)}};
   std::vector<Part> exposed;
   exposed.reserve(step.exposed.size());
   for (const StepProfile::Exposed& each : step.exposed) {
-    exposed.push_back({fmt::format("{} x {}", each.calls, profile.text_of(each)), in_seconds(each.time)});
+    exposed.push_back(
+        {fmt::format("{} x {}", each.calls, profile.text_of(each)), in_seconds(each.time)});
   }
   const Picoseconds whole = step.compute_time + step.exposed_communication_time + step.host_time;
   return "<h2>Time</h2>\n" +
-         bars_figure(fmt::format("Step {} on rank {}, which computes longest", step.number, step.rank),
-                     parts, in_seconds(whole), seconds_as_text) +
+         bars_figure(
+             fmt::format("Step {} on rank {}, which computes longest", step.number, step.rank),
+             parts, in_seconds(whole), seconds_as_text) +
          parts_table("Exposed communication, by line and group", exposed, seconds_as_text);
 }
 
 /// Each point is the highest level in its slice of the run, so that no peak is lost.
-ChartSeries memory_series(const ScriptProfile& profile, std::int64_t MemoryProfile::Level::*amount, const TimeUnit& unit) {
+ChartSeries memory_series(const ScriptProfile& profile, std::int64_t MemoryProfile::Level::* amount,
+                          const TimeUnit& unit) {
   constexpr double kSlices = 300;
   constexpr double kBytesPerGib = 1 << 30;
   const double slice_seconds = in_seconds(profile.memory_times.back()) / kSlices;
@@ -72,12 +77,14 @@ ChartSeries memory_series(const ScriptProfile& profile, std::int64_t MemoryProfi
 std::string memory_html(const ScriptProfile& profile) {
   const MemoryProfile& memory = profile.memory;
   const TimeUnit unit(in_seconds(profile.memory_times.back()));
-  Chart chart{.title = fmt::format("Memory over time, on rank {}", memory.rank),
-              .x = {fmt::format("Predicted time ({})", unit.name), /*is_logarithmic=*/false},
-              .y = {"Memory (GiB)", /*is_logarithmic=*/false},
-              .limit = Chart::Limit{"capacity", static_cast<double>(memory.capacity_bytes) / (1 << 30)}};
-  for (const auto& [name, amount] : {std::pair("allocated", &MemoryProfile::Level::allocated_bytes),
-                                     std::pair("reserved", &MemoryProfile::Level::reserved_bytes)}) {
+  Chart chart{
+      .title = fmt::format("Memory over time, on rank {}", memory.rank),
+      .x = {fmt::format("Predicted time ({})", unit.name), /*is_logarithmic=*/false},
+      .y = {"Memory (GiB)", /*is_logarithmic=*/false},
+      .limit = Chart::Limit{"capacity", static_cast<double>(memory.capacity_bytes) / (1 << 30)}};
+  for (const auto& [name, amount] :
+       {std::pair("allocated", &MemoryProfile::Level::allocated_bytes),
+        std::pair("reserved", &MemoryProfile::Level::reserved_bytes)}) {
     ChartSeries series = memory_series(profile, amount, unit);
     series.name = name;
     series.colour = chart.series.size();
@@ -95,7 +102,8 @@ std::string script_html(const ScriptProfile& profile) {
   const MemoryProfile& memory = profile.memory;
   std::string html = fmt::format(
       "<p>Predicted on {}, not measured.</p>\n<table>\n<tr><th scope=\"row\">Step time<td>{}\n"
-      "<tr><th scope=\"row\">Peak memory<td>{} allocated, {} reserved<br><span class=\"{}\">{}</span>\n</table>\n",
+      "<tr><th scope=\"row\">Peak memory<td>{} allocated, {} reserved<br><span "
+      "class=\"{}\">{}</span>\n</table>\n",
       internal::escaped(profile.cluster.name), internal::escaped(profile.step_text()),
       internal::byte_size(static_cast<double>(memory.peak.allocated_bytes)),
       internal::byte_size(static_cast<double>(memory.peak.reserved_bytes)),
@@ -111,7 +119,8 @@ std::string script_html(const ScriptProfile& profile) {
 
 std::string estimate_page(const Trace& trace, const std::optional<ScriptProfile>& profile,
                           const std::string& text) {
-  const std::string title = fmt::format("{} on {}", trace.name(), internal::counted(trace.world_size(), "rank"));
+  const std::string title =
+      fmt::format("{} on {}", trace.name(), internal::counted(trace.world_size(), "rank"));
   return internal::html_page(
       title,
       fmt::format("<h1>{}</h1>\n{}<pre>{}</pre>\n<p class=\"note\">Written by {}.</p>\n",

@@ -39,7 +39,8 @@ internal::TextAndJson exposed_lines(const ScriptProfile& profile, const StepProf
     const double share = in_seconds(each.time) / in_seconds(step.time);
     if (lines.size() < kMostListedParts && share >= 0.005) {
       lines.push_back(fmt::format("{:3.0f}% {:>10}  {} x {}", 100 * share,
-                                  internal::duration_text(each.time), each.calls, profile.text_of(each)));
+                                  internal::duration_text(each.time), each.calls,
+                                  profile.text_of(each)));
     }
     const internal::GroupIdentity& group = trace.program_of(step.rank).groups[each.group].identity;
     parts.push_back({{"operation", trace.call_sites[each.call_site].function},
@@ -64,7 +65,8 @@ double microseconds(Picoseconds time) {
   return std::chrono::duration<double, std::micro>(time).count();
 }
 
-ScriptProfile::ScriptProfile(const Trace& recorded, const Cluster& priced_on, const StepSpans& spans)
+ScriptProfile::ScriptProfile(const Trace& recorded, const Cluster& priced_on,
+                             const StepSpans& spans)
     : trace(recorded),
       script(recorded.data().script.value_or(trace::GpuScript{})),
       cluster(priced_on),
@@ -83,7 +85,8 @@ std::string ScriptProfile::text_of(const StepProfile::Exposed& exposed) const {
   const internal::GroupIdentity& group =
       trace.data().program_of(step ? step->rank : 0).groups[exposed.group].identity;
   return fmt::format("{}, on {} of {}", place_text(trace.data(), exposed.call_site),
-                     internal::in_quotes(group.name), internal::counted(group.members.size(), "rank"));
+                     internal::in_quotes(group.name),
+                     internal::counted(group.members.size(), "rank"));
 }
 
 std::optional<double> ScriptProfile::tokens_per_second() const {
@@ -93,7 +96,8 @@ std::optional<double> ScriptProfile::tokens_per_second() const {
 
 std::optional<double> ScriptProfile::mfu() const {
   if (!step || step->time.count() == 0 || step->model_flops == 0) return std::nullopt;
-  return step->model_flops / in_seconds(step->time) / trace.world_size() / cluster.gpu.tensor_flops_per_second;
+  return step->model_flops / in_seconds(step->time) / trace.world_size() /
+         cluster.gpu.tensor_flops_per_second;
 }
 
 std::string ScriptProfile::step_text() const {
@@ -108,46 +112,57 @@ std::string ScriptProfile::step_text() const {
 }
 
 std::string ScriptProfile::fit_text() const {
-  const std::string room = fmt::format("the {} that the {} leaves to PyTorch", memory_size(memory.capacity_bytes), cluster.gpu.name);
+  const std::string room = fmt::format("the {} that the {} leaves to PyTorch",
+                                       memory_size(memory.capacity_bytes), cluster.gpu.name);
   if (!memory.out_of_memory) return "fits in " + room;
-  return fmt::format("DOES NOT FIT: rank {} runs out of memory in {}, asking for {}, and at its peak needs {} more than {}",
+  return fmt::format(
+      "DOES NOT FIT: rank {} runs out of memory in {}, asking for {}, and at its peak needs {} "
+      "more than {}",
       memory.rank, place_text(trace.data(), memory.out_of_memory->call_site),
       memory_size(memory.out_of_memory->size_bytes),
       memory_size(memory.peak.reserved_bytes - memory.capacity_bytes), room);
 }
 
 internal::TextAndJson step_section(const ScriptProfile& profile) {
-  internal::TextAndJson result{internal::labelled("step time", {profile.step_text()}),
-                               {{"step_time_us", nullptr},
-                                {"tokens_per_second", internal::or_null(profile.tokens_per_second())},
-                                {"mfu", internal::or_null(profile.mfu())},
-                                {"step", nullptr}}};
+  internal::TextAndJson result{
+      internal::labelled("step time", {profile.step_text()}),
+      {{"step_time_us", nullptr},
+       {"tokens_per_second", internal::or_null(profile.tokens_per_second())},
+       {"mfu", internal::or_null(profile.mfu())},
+       {"step", nullptr}}};
   if (!profile.step) return result;
   const StepProfile& step = *profile.step;
   const internal::TextAndJson exposed = exposed_lines(profile, step);
-  result.text += internal::labelled(
-      "busiest rank", {fmt::format("{}: {} of compute, {} of exposed communication, and {} waiting for its host",
-                                   step.rank, internal::duration_text(step.compute_time),
-                                   internal::duration_text(step.exposed_communication_time),
-                                   internal::duration_text(step.host_time))}) + exposed.text;
+  result.text +=
+      internal::labelled(
+          "busiest rank",
+          {fmt::format(
+              "{}: {} of compute, {} of exposed communication, and {} waiting for its host",
+              step.rank, internal::duration_text(step.compute_time),
+              internal::duration_text(step.exposed_communication_time),
+              internal::duration_text(step.host_time))}) +
+      exposed.text;
   result.json["step_time_us"] = microseconds(step.time);
-  result.json["step"] = {{"number", step.number},
-                         {"busiest_rank", step.rank},
-                         {"compute_us", microseconds(step.compute_time)},
-                         {"exposed_communication_us", microseconds(step.exposed_communication_time)},
-                         {"host_us", microseconds(step.host_time)},
-                         {"exposed", exposed.json}};
+  result.json["step"] = {
+      {"number", step.number},
+      {"busiest_rank", step.rank},
+      {"compute_us", microseconds(step.compute_time)},
+      {"exposed_communication_us", microseconds(step.exposed_communication_time)},
+      {"host_us", microseconds(step.host_time)},
+      {"exposed", exposed.json}};
   return result;
 }
 
 internal::TextAndJson memory_section(const ScriptProfile& profile) {
   const MemoryProfile& memory = profile.memory;
   internal::TextAndJson result{
-      internal::labelled("peak memory", {fmt::format("{} allocated and {} reserved, on rank {}",
-                                                     memory_size(memory.peak.allocated_bytes),
-                                                     memory_size(memory.peak.reserved_bytes), memory.rank),
-                                         profile.fit_text()}) +
-          internal::labelled("by kind", largest_parts(memory.by_kind, trace::kMemoryKindNames.size())) +
+      internal::labelled("peak memory",
+                         {fmt::format("{} allocated and {} reserved, on rank {}",
+                                      memory_size(memory.peak.allocated_bytes),
+                                      memory_size(memory.peak.reserved_bytes), memory.rank),
+                          profile.fit_text()}) +
+          internal::labelled("by kind",
+                             largest_parts(memory.by_kind, trace::kMemoryKindNames.size())) +
           internal::labelled("by module", largest_parts(memory.by_module, kMostListedParts)) +
           internal::labelled("by line", largest_parts(memory.by_line, kMostListedParts)),
       {{"peak_memory_bytes", memory.peak.allocated_bytes},
@@ -172,7 +187,8 @@ internal::TextAndJson memory_section(const ScriptProfile& profile) {
 
 internal::TextAndJson assumptions_section(const ScriptProfile& profile) {
   std::vector<std::string> lines = profile.script.assumptions;
-  lines.push_back(fmt::format("the CUDA context and NCCL's buffers take {}", memory_size(kBytesOutsideAllocator)));
+  lines.push_back(fmt::format("the CUDA context and NCCL's buffers take {}",
+                              memory_size(kBytesOutsideAllocator)));
   return {internal::labelled("assumed", lines), {{"assumptions", lines}}};
 }
 
@@ -181,7 +197,8 @@ std::string stream_name(const trace::Program& program, int stream) {
   if (group != program.groups.end()) return "NCCL: " + group->identity.name;
   if (stream == internal::kComputeStream) return "compute";
   const trace::Step::Kind first = program.steps[program.streams[stream].first_step].kind;
-  const bool is_host = first == trace::Step::Kind::synchronize || first == trace::Step::Kind::untimed_wait;
+  const bool is_host =
+      first == trace::Step::Kind::synchronize || first == trace::Step::Kind::untimed_wait;
   return is_host ? "host" : fmt::format("CUDA stream {}", stream);
 }
 

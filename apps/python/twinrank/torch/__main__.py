@@ -42,7 +42,9 @@ def _parser() -> Parser:
     add("--tokens-per-step", metavar="N", help="of all ranks, such as 4M, to report tokens/s")
     add("--no-values", action="store_true", help="run at real sizes, computing only small tensors")
     add("--ranks", metavar="LIST", help="with --no-values: also run these, as in 3,8-11, or `all`")
-    add("--skew", metavar="S", type=float, help="with --no-values: experts' loads follow Zipf's law")
+    add(
+        "--skew", metavar="S", type=float, help="with --no-values: experts' loads follow Zipf's law"
+    )
     add("--routing", metavar="LOG.csv", help="with --no-values: routers choose as in this log")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="with cpu, no GPU is pretended")
     add(

@@ -74,6 +74,7 @@ class Member:
         if has_nccl and self.is_eager and name.isdigit() and len(name) < 16:
             names = GroupNames("set-up", "set-up")
             self._set_up = self._set_up or rank.open_channel(names, range(rank.world_size))
+            self._set_up.is_for_set_up = True
             meet(rank, self._set_up)
         if rank.index not in members:
             return None

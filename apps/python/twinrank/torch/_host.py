@@ -53,9 +53,9 @@ class Host:
                 self.rank.start_watching()
             if self.gpu is not None:
                 compute = operators.compute
-                if self._hollow is not None and recorder is not None:
+                if self._hollow is not None:
                     routing = Routing(self._hollow, self.rank.index)
-                    compute = HollowOperators(compute, recorder, routing).run
+                    compute = HollowOperators(compute, self.rank, routing).run
                 self.rank.watcher.run = functools.partial(operators.run, compute)
                 self.rank.watcher.find_body = operators.find_body
                 self.gpu.attach(self.rank)

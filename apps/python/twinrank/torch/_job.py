@@ -156,12 +156,19 @@ class Job:
         if scheduler.trace is None or self.cluster is None:
             # There is no report to say these in.
             if self.hollow is not None:
-                for label, texts in (("assumed", recording.assumptions), ("warning", recording.warnings)):
+                for label, texts in (
+                    ("assumed", recording.assumptions),
+                    ("warning", recording.warnings),
+                ):
                     for text in texts:
                         print(f"twinrank.torch: {label}: {text}", file=sys.stderr)
             return None
         report = _native.estimate(scheduler.trace, self.cluster, "timeline" in self._outputs)
-        texts_by_kind = {"timeline": report.timeline, "summary": report.json, "estimate_html": report.html}
+        texts_by_kind = {
+            "timeline": report.timeline,
+            "summary": report.json,
+            "estimate_html": report.html,
+        }
         for kind in texts_by_kind.keys() & self._outputs.keys():
             _native.write_text(self._outputs[kind], texts_by_kind[kind]())
         return estimate_of(report)

@@ -32,6 +32,8 @@ class Channel:
         self.destinations: deque[tuple[Sequence[Buffer], bool]] = deque()
         #: Whether it has had a call under NCCL's rules.
         self.is_on_gpu = False
+        #: Whether ranks meet on it only to make groups, of which a large world has thousands.
+        self.is_for_set_up = False
         #: What its last call comes after, and that call.
         self.clock: Clock = {}
 
@@ -96,7 +98,7 @@ class Rank:
     ) -> None:
         """`call` is an operation's name, and its arguments as `Endpoint.post` takes them."""
         # Without values, ranks wait for each other only at barriers, and for small results.
-        is_barrier = not results and call[0] == "all_reduce"
+        is_barrier = not results and call[0] == "all_reduce" and not channel.is_for_set_up
         is_needed = self.has_values or is_barrier or any(each.has_values for each in results)
         self.link.post(channel.number, self.site, note, is_needed, *call)
         if self.recorder is not None:
@@ -104,11 +106,6 @@ class Rank:
         channel.destinations.append((results, is_needed))
         channel.posted += 1
         self.calls_posted += 1
-        # It could run on to its end, while a peer that waits for these values, or has not been
-        # started, left a core idle.
-        if not self.has_values and call[0] == "exchange":
-            if channel.posted == 1 or any(payload.data for _, payload in call[1]):
-                self._block(Wait(channel.number, channel.delivered, channel.delivered))
 
     def claim(self, channel: Channel, sources: Sequence[Buffer], results: Sequence[Buffer]) -> None:
         """Under NCCL's rules, the channel's next call has these buffers until it is waited for."""
@@ -145,6 +142,11 @@ class Rank:
         """Whether the calls can finish before this rank does anything more."""
         self._require_turn()
         return self._deliver(channel, Wait(channel.number, channel.delivered, calls, is_poll=True))
+
+    def end_turn(self) -> None:
+        """Without values a rank seldom waits, and the ranks that wait for it would idle a core."""
+        if os.getpid() == self._process:
+            self._block(Wait(0, 0, 0))
 
     def learn(self, knower: Clock, finished: Clock) -> None:
         """The host or a stream now comes after those calls."""
@@ -203,7 +205,9 @@ class Rank:
         with without_function_modes():
             for values in results:
                 # A call that has no destination still has a result, such as a barrier's.
-                for destination, value in zip(channel.destinations.popleft()[0], values, strict=False):
+                for destination, value in zip(
+                    channel.destinations.popleft()[0], values, strict=False
+                ):
                     destination.write(value)
         return True
 

@@ -22,7 +22,12 @@ class Replicas:
 
     def add(self, module: Any) -> None:
         group = module.process_group
-        if isinstance(group, SimulatedGroup) and group.has_nccl and group.size() > 1 and self._has_values:
+        if (
+            isinstance(group, SimulatedGroup)
+            and group.has_nccl
+            and group.size() > 1
+            and self._has_values
+        ):
             self._modules[module] = self._made
             self._made += 1
 

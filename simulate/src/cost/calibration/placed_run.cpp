@@ -36,8 +36,7 @@ GroupLayout layout_for(const CollectiveRun& run, Cluster cluster) {
   }
   if (run.ranks_per_node > 0) cluster.ranks_per_node = run.ranks_per_node;
   const internal::Members all_ranks(/*first=*/0, /*stride=*/1, run.ranks);
-  return {Topology(cluster, run.ranks), all_ranks,
-          pattern_of(run.collective)};
+  return {Topology(cluster, run.ranks), all_ranks, pattern_of(run.collective)};
 }
 
 CollectivePlan plan_for(const CollectiveRun& run, const GroupLayout& layout,

@@ -133,7 +133,8 @@ double bottleneck_rate(const Topology& topology, const std::vector<LinkUse>& use
 
 int count_simulated(const Symmetry& symmetry, const internal::Members& group) {
   int count = 0;
-  for (int index = 0; index < group.size(); ++index) count += symmetry.is_simulated(group[index]) ? 1 : 0;
+  for (int index = 0; index < group.size(); ++index)
+    count += symmetry.is_simulated(group[index]) ? 1 : 0;
   return count;
 }
 
@@ -163,8 +164,9 @@ GroupLayout::GroupLayout(const Topology& topology, const internal::Members& grou
       if (is_simulated) add_message(topology, group[index], group[(index + 1) % members], *this);
       continue;
     }
-    MemberLoad load = pattern == Pattern::rings ? ring_load(counts, location)
-                                                : all_pairs_load(topology, counts, location, members);
+    MemberLoad load = pattern == Pattern::rings
+                          ? ring_load(counts, location)
+                          : all_pairs_load(topology, counts, location, members);
     // Without NVLink, traffic for the network leaves through the GPU's one port too.
     if (!internal::has_nvlink(topology.cluster()))
       load.nvlink = pattern == Pattern::rings ? 1 : members - 1;

@@ -149,7 +149,8 @@ std::vector<double> Topology::usable_bytes_per_second() const {
 }
 
 std::string Topology::name_of(LinkId link) const {
-  const auto name = [&](std::string_view part, std::string_view owner, LinkId first, int per_owner) {
+  const auto name = [&](std::string_view part, std::string_view owner, LinkId first,
+                        int per_owner) {
     const int index = static_cast<int>(link - first) / 2;
     const int owner_nodes = owner == "pod" ? cluster_->nodes_per_leaf : 1;
     const int node = node_symmetry_.rank_of(index / per_owner * owner_nodes);

@@ -87,7 +87,8 @@ class Topology {
   /// A rank that is not simulated gets the links of the one that stands for it. A message that
   /// leaves a period then loads the same inbound link as the equivalent message that enters it.
   Topology(const Cluster& cluster, const Symmetry& symmetry);
-  Topology(const Cluster& cluster, int world_size) : Topology(cluster, Symmetry::none(world_size)) {}
+  Topology(const Cluster& cluster, int world_size)
+      : Topology(cluster, Symmetry::none(world_size)) {}
 
   const Cluster& cluster() const { return *cluster_; }
   const Symmetry& symmetry() const { return symmetry_; }

@@ -127,7 +127,8 @@ double stream_seconds(const trace::Kernel& kernel, const Cluster& cluster) {
 double flops_in(const trace::Kernel& kernel) {
   if (const auto* gemm = std::get_if<trace::Gemm>(&kernel)) return flops_of(*gemm);
   if (const auto* attention = std::get_if<trace::Attention>(&kernel)) return flops_of(*attention);
-  if (const auto* convolution = std::get_if<trace::Convolution>(&kernel)) return flops_of(*convolution);
+  if (const auto* convolution = std::get_if<trace::Convolution>(&kernel))
+    return flops_of(*convolution);
   const auto* fused = std::get_if<trace::Fused>(&kernel);
   return fused == nullptr ? 0 : demand_of(*fused).flops;
 }

@@ -26,7 +26,8 @@ void prefetch_around(const void* address) {
 
 /// Returns how many steps the simulated ranks run. Throws InputError if those steps or their
 /// messages are past a limit, and ResourceError if the ranks would not fit in memory.
-std::int64_t checked_step_count(const internal::TraceData& trace, const Symmetry& symmetry, bool keeps_timeline) {
+std::int64_t checked_step_count(const internal::TraceData& trace, const Symmetry& symmetry,
+                                bool keeps_timeline) {
   const int ranks = symmetry.clocks();
   constexpr std::string_view kRemedy =
       "use fewer ranks, or whole pods of a cluster with no jitter or stragglers";
@@ -63,7 +64,8 @@ std::int64_t checked_step_count(const internal::TraceData& trace, const Symmetry
 }  // namespace
 
 Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
-               const Cluster& cluster, const Symmetry& symmetry, const Options& options, EventQueue* events)
+               const Cluster& cluster, const Symmetry& symmetry, const Options& options,
+               EventQueue* events)
     : kernel_times_(kernel_times),
       cluster_(&cluster),
       events_(events),
@@ -78,7 +80,8 @@ Clocks::Clocks(const internal::TraceData& trace, std::span<const Picoseconds> ke
     const trace::Program& program = trace.program_of(rank);
     const auto first = static_cast<StreamId>(streams_.size());
     for (const trace::Stream& stream : program.streams) {
-      streams_.push_back({.next = program.start_of(stream), .rank = clock, .communicates = stream.communicates});
+      streams_.push_back(
+          {.next = program.start_of(stream), .rank = clock, .communicates = stream.communicates});
     }
     ranks_.push_back({.program = &program,
                       .first_stream = first,
@@ -128,7 +131,8 @@ bool Clocks::is_issued(const Rank& rank, StreamId id) {
   Stream& stream = streams_[id];
   const Picoseconds issued = rank.host_origin + host_time_before(rank, *stream.next.step());
   if (issued <= rank.now) return true;
-  if (!std::exchange(stream.awaits_host, true)) events_->push({issued, id, Event::Kind::host_issues});
+  if (!std::exchange(stream.awaits_host, true))
+    events_->push({issued, id, Event::Kind::host_issues});
   return false;
 }
 
@@ -162,7 +166,8 @@ void Clocks::start_compute(Rank& rank, StreamId id) {
     // A launch blocks once CUDA's queue is full, so the host is never further ahead than this.
     constexpr int kMostQueuedSteps = 1024;
     const int lead = step.kind == trace::Step::Kind::synchronize ? 0 : kMostQueuedSteps;
-    rank.host_origin = std::max(rank.host_origin, rank.now - host_time_before(rank, step) - (issue_time_ * lead));
+    rank.host_origin =
+        std::max(rank.host_origin, rank.now - host_time_before(rank, step) - (issue_time_ * lead));
   }
   double factor = rank.time_factor;
   // The random draw has a mean of 0 and a standard deviation of 1.

@@ -35,7 +35,8 @@ class Clocks {
  public:
   struct Options {
     bool keeps_timeline = false;
-    /// The host's time to issue one step, or 0 if it is never late. The programs must have no loops.
+    /// The host's time to issue one step, or 0 if it is never late. The programs must have no
+    /// loops.
     Picoseconds issue_time{};
     /// Gets the spans, unless it is null.
     StepSpans* spans = nullptr;
@@ -85,12 +86,13 @@ class Clocks {
     StepSpan* spans = nullptr;
   };
 
-  /// Starts the simulated ranks, which this class numbers by their clocks. `kernel_times` has the time of each of the trace's kernels.
-  /// The ends of steps are queued in `events`. If that is null, the caller moves each rank on by
-  /// itself, with `run_kernels_until`. Throws InputError or ResourceError if there is too much to
-  /// simulate.
+  /// Starts the simulated ranks, which this class numbers by their clocks. `kernel_times` has the
+  /// time of each of the trace's kernels. The ends of steps are queued in `events`. If that is
+  /// null, the caller moves each rank on by itself, with `run_kernels_until`. Throws InputError or
+  /// ResourceError if there is too much to simulate.
   Clocks(const internal::TraceData& trace, std::span<const Picoseconds> kernel_times,
-         const Cluster& cluster, const Symmetry& symmetry, const Options& options, EventQueue* events);
+         const Cluster& cluster, const Symmetry& symmetry, const Options& options,
+         EventQueue* events);
 
   /// Handles a `compute_ends`, `communication_ends` or `host_issues` event.
   void handle(const Event& event);

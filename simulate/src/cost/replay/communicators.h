@@ -10,8 +10,8 @@
 
 namespace twinrank::simulate {
 
-/// One process group in the replay. In a symmetric run, only some ranks are simulated, and each other member is represented by the simulated member that behaves like it
-/// (see folding.h).
+/// One process group in the replay. In a symmetric run, only some ranks are simulated, and each
+/// other member is represented by the simulated member that behaves like it (see folding.h).
 class Communicator {
  public:
   Communicator(const Topology& topology, const internal::GroupIdentity& identity);

@@ -72,7 +72,9 @@ std::vector<TraceEvent> timeline_of(const Replayed& run, const std::vector<StepI
     const auto [start, stream] = run.clocks.history().start_of(id);
     const int clock = run.clocks.streams()[stream].rank;
     const int rank = symmetry.rank_of(clock);
-    const bool is_shown = shows_programs ? run.trace.program_of(rank).first_rank == rank && run.trace.program_of_rank[rank] < first_ranks : rank < first_ranks;
+    const bool is_shown = shows_programs ? run.trace.program_of(rank).first_rank == rank &&
+                                               run.trace.program_of_rank[rank] < first_ranks
+                                         : rank < first_ranks;
     const bool is_critical = next_critical != critical.rend() && *next_critical == id;
     if (is_critical) ++next_critical;
     if (!is_critical && !is_shown && clock != slowest_clock) continue;

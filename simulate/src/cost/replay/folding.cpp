@@ -41,7 +41,9 @@ class SymmetryTest {
  public:
   /// `network_period` is as the function of that name gives it.
   SymmetryTest(const internal::TraceData& trace, Symmetry symmetry, std::int64_t network_period)
-      : trace_(&trace), symmetry_(symmetry), has_whole_pods_(symmetry.period % network_period == 0) {}
+      : trace_(&trace),
+        symmetry_(symmetry),
+        has_whole_pods_(symmetry.period % network_period == 0) {}
 
   bool passes() const {
     const auto [world_size, block, period] = symmetry_;

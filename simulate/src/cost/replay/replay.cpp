@@ -61,7 +61,8 @@ void run_events(EventQueue& events, Clocks& clocks, Flows& flows, Traffic& traff
 }
 
 Topology topology_for(const internal::TraceData& trace, const Cluster& cluster, Folding folding) {
-  return {cluster, folding == Folding::clocks ? symmetry_of(trace, cluster) : Symmetry::none(trace.world_size())};
+  return {cluster, folding == Folding::clocks ? symmetry_of(trace, cluster)
+                                              : Symmetry::none(trace.world_size())};
 }
 
 }  // namespace
@@ -78,7 +79,10 @@ Clocks Replay::start_clocks(EventQueue* events) const {
   return {*trace_,
           kernel_times_,
           topology_.cluster(),
-          topology_.symmetry(), {.keeps_timeline = options_.trace_ranks > 0, .issue_time = issue_time_of(*trace_, topology_.cluster()), .spans = spans_},
+          topology_.symmetry(),
+          {.keeps_timeline = options_.trace_ranks > 0,
+           .issue_time = issue_time_of(*trace_, topology_.cluster()),
+           .spans = spans_},
           events};
 }
 

@@ -18,7 +18,8 @@ std::vector<Picoseconds> price_kernels(const internal::TraceData& trace, const C
 /// times, but may take different critical paths where two are equally long.
 class Replay {
  public:
-  Replay(const internal::TraceData& trace, const Cluster& cluster, const EstimateOptions& options, StepSpans* spans = nullptr);
+  Replay(const internal::TraceData& trace, const Cluster& cluster, const EstimateOptions& options,
+         StepSpans* spans = nullptr);
 
   /// A discrete-event simulation. Returns nullopt if some step never ends, because the ranks
   /// deadlock or disagree.

@@ -1,6 +1,7 @@
 // Matches the ranks' posted communication, and starts its flows (transfers on the links). An
-// *exchange* is the sends and receives of one NCCL group call. A *relative* exchange, such as a ring's shift, names each message's distance and not its peer. A `cause` is the step whose end allowed a transfer to start, from which the critical path
-// is found.
+// *exchange* is the sends and receives of one NCCL group call. A *relative* exchange, such as a
+// ring's shift, names each message's distance and not its peer. A `cause` is the step whose end
+// allowed a transfer to start, from which the critical path is found.
 
 #include "cost/replay/traffic.h"
 

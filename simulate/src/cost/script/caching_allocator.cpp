@@ -24,7 +24,8 @@ std::int64_t segment_bytes_for(std::int64_t block_bytes) {
 }  // namespace
 
 CachingAllocator::Address CachingAllocator::allocate(std::int64_t size_bytes, int stream) {
-  const std::int64_t wanted = internal::round_up(std::max<std::int64_t>(size_bytes, 1), kBlockUnitBytes);
+  const std::int64_t wanted =
+      internal::round_up(std::max<std::int64_t>(size_bytes, 1), kBlockUnitBytes);
   const bool is_small = wanted <= kMostSmallBlockBytes;
   Pool& pool = pools_[{stream, is_small}];
   if (is_expandable_) return map_pages(wanted, pool);

@@ -33,14 +33,18 @@ MemoryProfile levels_of(const trace::Program& program, std::int64_t capacity_byt
     while (!by_end_step.empty() && by_end_step.begin()->first == step) {
       allocator.free(by_end_step.extract(by_end_step.begin()).mapped());
     }
-    for (; next < program.allocations.size() && program.allocations[next].first_step == step; ++next) {
+    for (; next < program.allocations.size() && program.allocations[next].first_step == step;
+         ++next) {
       const trace::Allocation& made = program.allocations[next];
-      by_end_step.emplace(made.end_step, allocator.allocate(made.size_bytes(), use_of(program, next).stream));
+      by_end_step.emplace(made.end_step,
+                          allocator.allocate(made.size_bytes(), use_of(program, next).stream));
       if (allocator.reserved_bytes() > capacity_bytes && !profile.out_of_memory)
         profile.out_of_memory = {call_site_of(program, made), made.size_bytes()};
-      profile.peak.reserved_bytes = std::max(profile.peak.reserved_bytes, allocator.reserved_bytes());
+      profile.peak.reserved_bytes =
+          std::max(profile.peak.reserved_bytes, allocator.reserved_bytes());
     }
-    profile.peak.allocated_bytes = std::max(profile.peak.allocated_bytes, allocator.allocated_bytes());
+    profile.peak.allocated_bytes =
+        std::max(profile.peak.allocated_bytes, allocator.allocated_bytes());
     profile.by_step.push_back({allocator.allocated_bytes(), allocator.reserved_bytes()});
   }
   return profile;
@@ -67,7 +71,8 @@ std::vector<Part> largest_first(const std::map<std::string, double>& amounts) {
 
 void add_live_tensors(const internal::TraceData& trace, MemoryProfile& profile) {
   const trace::Program& program = trace.program_of(profile.rank);
-  const auto fullest = std::ranges::max_element(profile.by_step, {}, &MemoryProfile::Level::allocated_bytes);
+  const auto fullest =
+      std::ranges::max_element(profile.by_step, {}, &MemoryProfile::Level::allocated_bytes);
   const auto step = static_cast<trace::Index>(fullest - profile.by_step.begin());
   std::map<std::string, double> kinds;
   std::map<std::string, double> modules;
@@ -77,8 +82,10 @@ void add_live_tensors(const internal::TraceData& trace, MemoryProfile& profile) 
     if (allocation.first_step > step || allocation.end_step <= step) continue;
     const auto size_bytes = static_cast<double>(allocation.size_bytes());
     const trace::AllocationUse use = use_of(program, i);
-    kinds[std::string(trace::kMemoryKindNames.at(static_cast<std::size_t>(use.kind)))] += size_bytes;
-    if (use.module != trace::kNone) modules[without_numbers(trace.modules[use.module])] += size_bytes;
+    kinds[std::string(trace::kMemoryKindNames.at(static_cast<std::size_t>(use.kind)))] +=
+        size_bytes;
+    if (use.module != trace::kNone)
+      modules[without_numbers(trace.modules[use.module])] += size_bytes;
     if (const trace::Index site = call_site_of(program, allocation); site != trace::kNone) {
       const trace::CallSite& call = trace.call_sites[site];
       lines[fmt::format("{} at {}", call.function, call.place())] += size_bytes;
@@ -91,7 +98,8 @@ void add_live_tensors(const internal::TraceData& trace, MemoryProfile& profile) 
 
 /// A rank that does not fit comes first, and then the one that allocates most.
 auto fullness_of(const MemoryProfile& profile) {
-  return std::tuple(profile.out_of_memory ? profile.peak.reserved_bytes : 0, profile.peak.allocated_bytes);
+  return std::tuple(profile.out_of_memory ? profile.peak.reserved_bytes : 0,
+                    profile.peak.allocated_bytes);
 }
 
 }  // namespace
@@ -103,7 +111,8 @@ MemoryProfile profile_memory(const internal::TraceData& trace, const Gpu& gpu) {
   MemoryProfile fullest;
   for (const trace::Program& program : trace.programs) {
     MemoryProfile profile = levels_of(program, capacity_bytes, is_expandable);
-    if (fullest.by_step.empty() || fullness_of(profile) > fullness_of(fullest)) fullest = std::move(profile);
+    if (fullest.by_step.empty() || fullness_of(profile) > fullness_of(fullest))
+      fullest = std::move(profile);
   }
   add_live_tensors(trace, fullest);
   return fullest;

@@ -16,7 +16,8 @@ Cluster under_load_of(const internal::TraceData& trace, const Cluster& cluster) 
 Picoseconds issue_time_of(const internal::TraceData& trace, const Cluster& cluster) {
   if (!trace.script) return {};
   const bool is_given = internal::source_of(cluster, "gpu.launch_time") == Source::given;
-  return after({}, is_given ? cluster.gpu.launch_seconds : built_in_framework("eager").launch_seconds);
+  return after({},
+               is_given ? cluster.gpu.launch_seconds : built_in_framework("eager").launch_seconds);
 }
 
 }  // namespace twinrank::simulate

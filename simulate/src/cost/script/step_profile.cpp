@@ -16,7 +16,8 @@ struct LastStep {
   int number = 0;
 };
 
-std::optional<LastStep> last_step_of(const trace::Program& program, std::span<const StepSpan> spans) {
+std::optional<LastStep> last_step_of(const trace::Program& program,
+                                     std::span<const StepSpan> spans) {
   LastStep step;
   for (std::size_t position = 0; position < program.steps.size(); ++position) {
     if (program.steps[position].kind != trace::Step::Kind::optimizer_step) continue;
@@ -75,7 +76,8 @@ class StepDivider {
     }
     const trace::Index group = program_->group_of(step);
     StepProfile::Exposed& line =
-        exposed_.try_emplace({group, step.call_site}, StepProfile::Exposed{group, step.call_site}).first->second;
+        exposed_.try_emplace({group, step.call_site}, StepProfile::Exposed{group, step.call_site})
+            .first->second;
     ++line.calls;
     in_flight_.emplace(key, &line);
   }
@@ -106,8 +108,10 @@ class StepDivider {
 double model_flops_of(const trace::Program& program, const LastStep& last,
                       std::span<const double> kernel_flops) {
   double flops = 0;
-  for (const trace::Step& step : std::span(program.steps).subspan(last.first, last.last - last.first)) {
-    if (step.kind == trace::Step::Kind::kernel && !step.is_recomputed) flops += kernel_flops[step.detail];
+  for (const trace::Step& step :
+       std::span(program.steps).subspan(last.first, last.last - last.first)) {
+    if (step.kind == trace::Step::Kind::kernel && !step.is_recomputed)
+      flops += kernel_flops[step.detail];
   }
   return flops;
 }

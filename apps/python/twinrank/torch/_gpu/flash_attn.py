@@ -102,7 +102,9 @@ def flash_attn_varlen_func(
     with unobserved():
         ends = cu_seqlens_q.tolist(), cu_seqlens_k.tolist()
     spans = (itertools.starmap(slice, itertools.pairwise(each)) for each in ends)
-    out, lse = _attend(options, list(zip(*spans, strict=True)), q.unsqueeze(0), k.unsqueeze(0), v.unsqueeze(0))
+    out, lse = _attend(
+        options, list(zip(*spans, strict=True)), q.unsqueeze(0), k.unsqueeze(0), v.unsqueeze(0)
+    )
     return (out.squeeze(0), lse.squeeze(0), None) if options.return_attn_probs else out.squeeze(0)
 
 

@@ -25,7 +25,9 @@ def _listed_blocks(counts: Any, indices: Any, blocks: int) -> Any:
 
 def _grid(*indices: Any) -> list[Any]:
     """The indices of the batch, the heads, the queries and the keys, each along its own axis."""
-    return [x.view([-1 if each == axis else 1 for each in range(4)]) for axis, x in enumerate(indices)]
+    return [
+        x.view([-1 if each == axis else 1 for each in range(4)]) for axis, x in enumerate(indices)
+    ]
 
 
 def _formula(

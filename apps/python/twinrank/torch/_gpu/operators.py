@@ -36,6 +36,9 @@ def _own_body(operator: Operator) -> Callable[..., Any] | None:
     if (definition := torch._library.custom_ops.OPDEFS.get(operator.qualified_name)) is not None:
         bodies = definition._backend_fns
         return next((bodies[device] for device in ("cpu", None, "cuda") if device in bodies), None)
+    # FSDP's operators copy only the rank's own part of the buffers that they are given.
+    if operator.qualified_name.startswith("fsdp::") and has_cpu_kernel(operator.function):
+        return functools.partial(operator.function._op_dk, torch._C.DispatchKey.CPU)
     # A functional collective allocates its result, and may copy its input there.
     is_functional = operator.qualified_name.startswith(("_c10d_functional::", "_dtensor::"))
     if is_functional and operator.name.startswith(("all_", "reduce_", "broadcast", "shard_")):

@@ -7,14 +7,15 @@ import torch
 
 from ..._native import InputError
 from .._private import Operator, tensors_in
+from .._rank import Rank
 from .._sites import find_site
-from .._tracing.recorder import Recorder
 from .._watcher import Runner
 from . import memory
 from .memory import State, state_of
 from .routing import Routing
 from .shapes import Given, New, Plan, Plans, map_leaves, masks_of
 
+_OPERATORS_PER_TURN = 2000
 #: These give Python's own values, and no tensor.
 _READS = ("_local_scalar_dense", "equal", "allclose")
 
@@ -37,11 +38,16 @@ def _is_dense_on_cpu(args: Any, kwargs: Any, inputs: list[Any]) -> bool:
 
 
 class HollowOperators:
-    def __init__(self, compute: Runner, recorder: Recorder, routing: Routing) -> None:
-        self._compute, self._recorder, self._routing = compute, recorder, routing
+    def __init__(self, compute: Runner, rank: Rank, routing: Routing) -> None:
+        assert rank.recorder is not None
+        self._compute, self._recorder, self._routing = compute, rank.recorder, routing
+        self._end_turn, self._calls = rank.end_turn, 0
         self._plans = Plans()
 
     def run(self, operator: Operator, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
+        self._calls += 1
+        if self._calls % _OPERATORS_PER_TURN == 0:
+            self._end_turn()
         if operator.name == "resize_":
             self._grow(args[0], torch.Size(args[1]).numel())
         is_passed_on = operator.is_query or operator.is_communication

@@ -68,4 +68,6 @@ class Routing:
             return np.pad(logged.astype(float), (0, experts - len(logged))), "as the log did"
         if self._skew:
             return np.arange(1.0, experts + 1) ** -self._skew, f"with a skew of {self._skew:g}"
-        return np.ones(experts), "uniformly" + ("" if logged is None else ", as the log does not fit")
+        return np.ones(experts), "uniformly" + (
+            "" if logged is None else ", as the log does not fit"
+        )

@@ -63,7 +63,9 @@ def _signature(values: Any, keeps_floats: bool) -> tuple[Any, ...]:
 
 
 def _described(tensor: Any) -> New:
-    return New(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
+    return New(
+        tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes()
+    )
 
 
 def _count_true(mask: Any) -> int:
@@ -106,7 +108,9 @@ def _make_plan(operator: Operator, args: Any, kwargs: Any) -> Plan:
             return None
         if not isinstance(value, _Tensor):
             return value
-        metas.append(torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=_META))
+        metas.append(
+            torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=_META)
+        )
         return metas[-1]
 
     meta_args = map_leaves(on_meta, args)

@@ -22,7 +22,9 @@ def _repeats(contributions: Contributions, size: int) -> list[tuple[Sequence[Any
     """Each present member's arguments, and how many members it stands for."""
     indices = sorted(contributions)
     bounds = itertools.pairwise([0, *indices[1:], size])
-    return [(contributions[at], end - start) for at, (start, end) in zip(indices, bounds, strict=True)]
+    return [
+        (contributions[at], end - start) for at, (start, end) in zip(indices, bounds, strict=True)
+    ]
 
 
 def _values(payload: Payload) -> NDArray[Any]:

@@ -85,4 +85,6 @@ def explained(fault: Fault, endpoints: Sequence[Endpoint], notes: Sequence[str])
         if f"at {place}\n" in str(fault)
     )
     distinct_notes = list(dict.fromkeys(filter(None, notes)))
-    return Fault("\n".join([str(fault), *list(callers)[:_MOST_NOTES], *distinct_notes[:_MOST_NOTES]]))
+    return Fault(
+        "\n".join([str(fault), *list(callers)[:_MOST_NOTES], *distinct_notes[:_MOST_NOTES]])
+    )

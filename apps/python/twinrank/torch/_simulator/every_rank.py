@@ -100,7 +100,9 @@ class EveryRank(Scheduler):
         try:
             self._native.require_done()
         except Fault as deadlock:
-            stuck = [note for each in self.endpoints.values() for note in each.notes_on_stuck_calls()]
+            stuck = [
+                note for each in self.endpoints.values() for note in each.notes_on_stuck_calls()
+            ]
             raise self._ended_by(deadlock, self._notes_on_waits() + stuck) from None
         if self._recording is not None:
             self.trace = self._recording.finish(range(self.world))

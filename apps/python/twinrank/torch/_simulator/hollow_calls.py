@@ -158,7 +158,11 @@ class HollowEndpoint(Endpoint):
             self._require_member(stream, site, "root", call.arguments[-1])
         if self._leader is None:
             stream.group.posted[call.numbers[0]][stream.index] = call
-            if call.operation == "broadcast" and call.is_needed and "int" in call.arguments[0].dtype:
+            if (
+                call.operation == "broadcast"
+                and call.is_needed
+                and "int" in call.arguments[0].dtype
+            ):
                 self._leaders.on_root(stream.group.members[call.arguments[-1]])
 
     def _post_exchange(
@@ -198,7 +202,9 @@ class HollowEndpoint(Endpoint):
         if channel >= len(self._leader._streams):
             return None
         own, other = self._streams[channel], self._leader._streams[channel]
-        is_alike = len(own.group.members) == len(other.group.members) and position < len(other.calls)
+        is_alike = len(own.group.members) == len(other.group.members) and position < len(
+            other.calls
+        )
         is_alike = is_alike and own.calls[position].agrees_with(other.calls[position])
         return self._leader if is_alike else None
 

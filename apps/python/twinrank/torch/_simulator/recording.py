@@ -68,7 +68,9 @@ class RankRecording:
         self.set_use(number, *use)
 
     def set_use(self, number: int, kind: str, module: int | None, stream: int) -> None:
-        self._builder.set_use(number, kind, None if module is None else self._indices[module], stream)
+        self._builder.set_use(
+            number, kind, None if module is None else self._indices[module], stream
+        )
 
     def use_gpu(self) -> None:
         self.uses_gpu = True

@@ -79,7 +79,9 @@ class Roster:
         return lines
 
     def _by_axes(self, rank: int) -> int:
-        return sum(min(x.index_of(rank), count - 1) * x.stride for x, count in self._distinct.items())
+        return sum(
+            min(x.index_of(rank), count - 1) * x.stride for x, count in self._distinct.items()
+        )
 
     def _representatives(self) -> list[int]:
         return sorted(ranks_along([Axis(x.stride, count) for x, count in self._distinct.items()]))
@@ -95,21 +97,21 @@ class Roster:
         return not difference.communicates_alike or _excess(difference) > TOLERANCE
 
     def _refine(self, probe: int) -> bool:
-        """Tells more indices apart on an axis that makes the probe differ, if there is one."""
-        base = self._by_axes(probe)
-        for axis, count in self._distinct.items():
-            variant, second = axis.moved(base, axis.index_of(probe)), axis.moved(base, 1)
-            if variant == base:
-                continue
-            self._run([variant, second])
-            if not self._differs(variant, base):
-                continue
+        """Tells more indices apart on each axis that makes the probe differ, if there is one."""
+        base, before = self._by_axes(probe), dict(self._distinct)
+        for axis in before:
+            if (variant := axis.moved(base, axis.index_of(probe))) != base:
+                self._refine_axis(axis, base, variant)
+        self._run(self._representatives())
+        return self._distinct != before
+
+    def _refine_axis(self, axis: Axis, base: int, variant: int) -> None:
+        second, count = axis.moved(base, 1), self._distinct[axis]
+        self._run([variant, second])
+        if self._differs(variant, base):
             is_only_first = count == 1 and not self._differs(variant, second)
             wanted = 2 if is_only_first else axis.size
             is_work = self._compare(variant, base).communicates_alike
             total = len(self._representatives()) // count * wanted
             if total <= (_MOST_FOR_WORK if is_work else _MOST_FOR_CALLS):
                 self._distinct[axis] = wanted
-                self._run(self._representatives())
-                return True
-        return False

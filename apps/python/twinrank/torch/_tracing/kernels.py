@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..._native import all_dtypes
-from .._private import Operator
+from .._private import Operator, tensors_in
 from .._simulator.messages import Native
 
 
@@ -85,7 +85,8 @@ def bytes_type(size_bytes: int) -> Native:
 
 
 def is_indexing(name: str) -> bool:
-    return name in _GATHERS or name in _SCATTERS
+    """Of a table in memory. Inductor fuses a loss's choice of logits with what computes them."""
+    return name in _SCATTERS or (name in _GATHERS and name not in ("gather", "nll_loss_forward"))
 
 
 def memory_bound_kernel(call: Call) -> Native:
@@ -94,4 +95,6 @@ def memory_bound_kernel(call: Call) -> Native:
         return native("Gather", inputs[1:], outputs)
     if call.name in _SCATTERS:
         return native("Scatter", inputs[1:], outputs)
-    return native("Elementwise", inputs[call.operator.unread_tensors(call.args) :], outputs)
+    # The `out` arguments come last.
+    end = len(inputs) - len(tensors_in(call.kwargs.get("out")))
+    return native("Elementwise", inputs[call.operator.unread_tensors(call.args) : end], outputs)

@@ -147,7 +147,7 @@ def math_kernel(call: Call) -> Native | None:
 @functools.cache
 def _is_heavy(qualified_name: str) -> bool:
     library, _, name = qualified_name.partition("::")
-    return library not in ("aten", "prims", "fsdp", "_dtensor") or bool(_HEAVY.search(name))
+    return library not in ("aten", "prims", "_dtensor") or bool(_HEAVY.search(name))
 
 
 def pricing_caveat(call: Call) -> tuple[str, str] | None:

@@ -137,7 +137,8 @@ class Recorder:
             self._region = self._region or FusedRegion()
             self._region.add(call)
             return
-        if call.name in ("copy_", "_to_copy") and bool(read[-1]) != bool(written[0]):
+        is_copy = call.name in ("copy_", "_to_copy") and read and written
+        if is_copy and bool(read[-1]) != bool(written[0]):
             kernel = native("HostCopy", types_of(call.outputs)[0], written[0] is None)
         else:
             kernel = math_kernel(call) or memory_bound_kernel(call)

@@ -167,8 +167,9 @@ struct Group {
   /// far from it as these are from the first rank. A pipeline's neighbours are so.
   bool is_translated = false;
   /// Whether the group's steps would cost the same if every member's index were rotated by the same
-  /// amount. That holds for relative exchanges, and for every collective but an uneven all-to-all. It includes
-  /// broadcasts and reduces only because the cost model ignores which member is the root.
+  /// amount. That holds for relative exchanges, and for every collective but an uneven all-to-all.
+  /// It includes broadcasts and reduces only because the cost model ignores which member is the
+  /// root.
   bool is_rotation_invariant = true;
   /// The messages that the rank sends in the group's shifts and uneven all-to-alls, with every
   /// round of a loop, and with empty ones. All members take part in each of those calls.
@@ -179,7 +180,8 @@ struct Group {
 struct Message {
   bool operator==(const Message&) const = default;
 
-  /// An index in the group. In a relative exchange, it is the receiver's index less the sender's, modulo the group's size, which is the same for all ranks that share the program.
+  /// An index in the group. In a relative exchange, it is the receiver's index less the sender's,
+  /// modulo the group's size, which is the same for all ranks that share the program.
   int peer = 0;
   /// The payload's index in `TraceData::types`.
   Index type = 0;
@@ -246,8 +248,9 @@ enum class MemoryKind : std::uint8_t {
 };
 /// In the order of MemoryKind. The trace file uses them, so they must not change.
 constexpr std::array<std::string_view, 7> kMemoryKindNames = {
-    "other",       "parameters", "gradients", "optimizer_state", "activations",
-    "communication_buffers", "temporaries"};
+    "other",           "parameters",  "gradients",
+    "optimizer_state", "activations", "communication_buffers",
+    "temporaries"};
 
 /// What a script's allocation is for.
 struct AllocationUse {
@@ -272,7 +275,8 @@ struct Program {
   }
   /// The position in `groups` of a step that communicates.
   Index group_of(const Step& step) const {
-    return step.kind == Step::Kind::collective ? collectives[step.detail].group : exchanges[step.detail].group;
+    return step.kind == Step::Kind::collective ? collectives[step.detail].group
+                                               : exchanges[step.detail].group;
   }
   StreamCursor start_of(const Stream& stream) const {
     return StreamCursor(stream.step_count == 0 ? nullptr : &steps[stream.first_step]);

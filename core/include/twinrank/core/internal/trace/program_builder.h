@@ -30,8 +30,8 @@ class ProgramBuilder {
   /// `kind` is `wait`, `synchronize`, `untimed_wait` or `optimizer_step`.
   void add_wait(const Origin& origin, Step::Kind kind);
   void add_collective(const Origin& origin, Collective collective);
-  void add_exchange(const Origin& origin, Index group, Peers peers,
-                    std::span<const Message> sends, std::span<const Message> receives);
+  void add_exchange(const Origin& origin, Index group, Peers peers, std::span<const Message> sends,
+                    std::span<const Message> receives);
   /// A step for a call that allocates and launches no kernel, such as `torch.empty`.
   void add_allocation_step(Index call_site);
   /// Makes the steps from `first_step` on a loop. A wait moves on with each round if it is for a
