@@ -22,7 +22,7 @@
 #include "twinrank/data/models.h"
 #include "twinrank/data/timings.h"
 #include "twinrank/data/traces.h"
-#include "twinrank/simulate/backend.h"
+#include "twinrank/simulate/report.h"
 #include "twinrank/simulate/training.h"
 #include "twinrank/validate/rounding.h"
 
@@ -142,7 +142,7 @@ void fuzz_trace(std::string_view text) {
   };
   const bool diagnosis_finds_fault = is_faulty([&] { trace.diagnose(); });
   const bool replay_gets_stuck =
-      is_faulty([&] { simulate::estimate_trace(trace, data::find_cluster("dgx-h100")); });
+      is_faulty([&] { simulate::EstimateReport(trace, data::find_cluster("dgx-h100")).html(); });
   expect(diagnosis_finds_fault == replay_gets_stuck,
          "the replay gets stuck exactly when the diagnosis finds a fault");
 }

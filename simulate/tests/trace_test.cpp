@@ -181,13 +181,23 @@ TEST(SavedTrace, GivesTheLiveRunsReportOfAMismatch) {
       [&](const Rank& rank) {
         rank.world().all_to_all(zeros(rank, 2), {1, 1}, {1 + rank.index(), 1});
       },
-      [&](const Rank& rank) { rank.world().shift(zeros(rank, 1 + rank.index()), 1); }};
+      [&](const Rank& rank) {
+        const std::vector<Send> sends = {{1, zeros(rank, 1)}};
+        const std::vector<Receive> receives = {{0, {DType::float32, {2, 2}}}};
+        if (rank.index() == 0) rank.world().exchange(sends, {});
+        if (rank.index() == 1) rank.world().exchange({}, receives);
+      }};
   for (const RankBody& body : bodies) {
     const std::string live = fault_of(running(2, body));
     EXPECT_THAT(live, testing::HasSubstr("disagree"));
     const Trace trace = saved_and_read(trace_of_body(2, body));
     EXPECT_EQ(fault_of([&] { simulate::estimate_trace(trace, toy_cluster()); }), live);
   }
+  // Both messages of this shift disagree with their receives, and either may be named.
+  const Trace shifts = saved_and_read(trace_of_body(
+      2, [&](const Rank& rank) { rank.world().shift(zeros(rank, 1 + rank.index()), 1); }));
+  EXPECT_THAT(fault_of([&] { simulate::estimate_trace(shifts, toy_cluster()); }),
+              testing::HasSubstr("a send and its receive disagree"));
 }
 
 TEST(Trace, HoldsARepeatedKernelAndExchangeOnce) {

@@ -1,12 +1,22 @@
-"""Times llama.py on 256 processes, from launch to exit, and samples the memory that they take."""
+"""Times scripts on large worlds, from launch to exit, and samples the memory that they take."""
 
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-WORLD = 256
 SAMPLE_SECONDS = 0.1
+TINY = Path(__file__).parent / "llama.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train_llama.py"
+HOLLOW = ("--cluster", "dgx-h100", "--no-values", "--steps", "2", str(EXAMPLE))
+CASES = {
+    "A tiny Llama's step on 256 ranks": ["256", str(TINY)],
+    "Llama 3 70B under FSDP2 on 1,024 ranks, without values": ["1024", *HOLLOW, "70b"],
+    "Llama 3 405B with TP, PP and FSDP2 on 16,384 ranks, without values": [
+        *("16384", *HOLLOW, "405b"),
+        *("--tp", "8", "--pp", "16", "--batch", "16"),
+    ],
+}
 
 
 def available_bytes() -> int:
@@ -15,19 +25,18 @@ def available_bytes() -> int:
     return 1024 * int(line.split()[1])
 
 
-def main() -> int:
-    script = Path(__file__).parent / "llama.py"
-    command = [sys.executable, "-m", "twinrank.torch", "-n", str(WORLD), str(script)]
+def measure(name: str, words: list[str]) -> int:
+    command = [sys.executable, "-m", "twinrank.torch", "-n", *words]
     start, before = time.perf_counter(), available_bytes()
     least = before
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             least = min(least, available_bytes())
             time.sleep(SAMPLE_SECONDS)
     seconds, gigabytes = time.perf_counter() - start, (before - least) / 1e9
-    print(f"A tiny Llama's step on {WORLD} ranks: {seconds:.1f} s and {gigabytes:.1f} GB")
+    print(f"{name}: {seconds:.1f} s and {gigabytes:.1f} GB", flush=True)
     return process.returncode
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(max(measure(name, words) for name, words in CASES.items()))

@@ -18,6 +18,7 @@ constexpr std::string_view kEstimateStyle = R"(
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f3f5f7; padding: 0.6rem; }
 .warning { border-left: 3px solid #e69f00; padding-left: 0.7rem; }
 td, p, h1 { overflow-wrap: anywhere; } td:first-child { white-space: nowrap; }
+figure svg { max-width: 32rem; }
 )";
 
 std::string seconds_as_text(double seconds) {

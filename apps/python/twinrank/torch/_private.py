@@ -4,6 +4,7 @@ The pretended GPU has its own, in _gpu/. Check both before changing the versions
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
@@ -163,6 +164,15 @@ _frames.set_code_exec_strategy(
 
 def has_cpu_kernel(operation: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), "CPU"))
+
+
+def kernel_for_cpu(operation: Any) -> Callable[..., Any] | None:
+    """Calling it bypasses the modes, but the operators that it calls do not."""
+    for name in ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"):
+        key = getattr(torch._C.DispatchKey, name)
+        if torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), key):
+            return functools.partial(operation._op_dk, key)
+    return None
 
 
 def _is_composite(operation: Any) -> bool:

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "twinrank/core/internal/format.h"
 #include "twinrank/core/internal/memory.h"
+#include "twinrank/core/internal/operand.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -72,6 +74,8 @@ void CachingAllocator::free(Address address) {
 
 CachingAllocator::Blocks::iterator CachingAllocator::add_segment(std::int64_t size_bytes,
                                                                  Pool& pool) {
+  if (next_address_ > internal::kMostHeldBytes)
+    internal::refuse("the script reserves over 2^62 bytes in all; use smaller sizes");
   reserve(size_bytes);
   const Address address = std::exchange(next_address_, next_address_ + size_bytes + 1);
   return blocks_.emplace(address, Block{size_bytes, &pool}).first;

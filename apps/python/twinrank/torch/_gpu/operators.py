@@ -7,7 +7,14 @@ from typing import Any
 import torch
 
 from .._patching import Patches, unsupported
-from .._private import Operator, describe, has_cpu_kernel, is_in_backward, tensors_in
+from .._private import (
+    Operator,
+    describe,
+    has_cpu_kernel,
+    is_in_backward,
+    kernel_for_cpu,
+    tensors_in,
+)
 from .._sites import find_site
 from .._stand_ins import registered
 from .._watcher import Runner
@@ -36,14 +43,12 @@ def _own_body(operator: Operator) -> Callable[..., Any] | None:
     if (definition := torch._library.custom_ops.OPDEFS.get(operator.qualified_name)) is not None:
         bodies = definition._backend_fns
         return next((bodies[device] for device in ("cpu", None, "cuda") if device in bodies), None)
-    # FSDP's operators copy only the rank's own part of the buffers that they are given.
-    if operator.qualified_name.startswith("fsdp::") and has_cpu_kernel(operator.function):
-        return functools.partial(operator.function._op_dk, torch._C.DispatchKey.CPU)
-    # A functional collective allocates its result, and may copy its input there.
+    # A functional collective allocates its result, and may copy its input there. FSDP's operators
+    # copy only the rank's own part of the buffers that they are given.
     is_functional = operator.qualified_name.startswith(("_c10d_functional::", "_dtensor::"))
-    if is_functional and operator.name.startswith(("all_", "reduce_", "broadcast", "shard_")):
-        key = torch._C.DispatchKey.CompositeExplicitAutograd
-        return functools.partial(operator.function._op_dk, key)
+    is_collective = operator.name.startswith(("all_", "reduce_", "broadcast", "shard_"))
+    if (is_functional and is_collective) or operator.qualified_name.startswith("fsdp::"):
+        return kernel_for_cpu(operator.function)
     return None
 
 

@@ -1,6 +1,5 @@
 """Knows what a rank's new memory is for: which module is running, and in which part of a step."""
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,7 @@ class Uses:
         """`label` says of a tensor what it is for."""
         self._steps, self._label = steps, label
         #: The entry of each module's name, and of the name of each parameter's module.
-        self._modules: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._modules: Any = WeakIdKeyDictionary()
         self._owners: Any = WeakIdKeyDictionary()
         #: The modules whose forward pass is running, outermost first.
         self.running: list[int] = []
@@ -33,11 +32,12 @@ class Uses:
         return Use("temporaries" if is_backward or self._stepping_optimizers else "other", None)
 
     def enter(self, module: Any) -> None:
-        if type(module).__hash__ is None:
-            self.running.append(self._steps.entry("module", type(module).__name__))
-            return
         if module not in self._modules:
-            self._name_all(module)
+            # One that is no child of the running module, and has no state, is a part of that.
+            if self.running and next(module.parameters(), None) is None:
+                self._modules[module] = self.running[-1]
+            else:
+                self._name_all(module)
         self.running.append(self._modules[module])
 
     def before_step(self, optimizer: Any) -> None:
