@@ -1,6 +1,6 @@
 """Trains Hugging Face's Llama 3 on random tokens, with FSDP2 and tensor and pipeline parallelism.
 
-It is an ordinary script for torchrun, and knows nothing of twinrank. To predict it at its real size:
+It is an ordinary script for torchrun. To predict it at its real size:
 
     python -m twinrank.torch -n 1024 --cluster dgx-h100 --no-values --steps 2 train_llama.py 70b
 """

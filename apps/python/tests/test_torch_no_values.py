@@ -1,4 +1,4 @@
-"""Tests `--no-values`: hollow tensors, the ranks that stand for others, and hangs in large worlds."""
+"""Tests `--no-values`: hollow tensors, representative ranks, and hangs in large worlds."""
 
 import gzip
 import json

@@ -42,9 +42,7 @@ def _parser() -> Parser:
     add("--tokens-per-step", metavar="N", help="of all ranks, such as 4M, to report tokens/s")
     add("--no-values", action="store_true", help="run at real sizes, computing only small tensors")
     add("--ranks", metavar="LIST", help="with --no-values: also run these, as in 3,8-11, or `all`")
-    add(
-        "--skew", metavar="S", type=float, help="with --no-values: experts' loads follow Zipf's law"
-    )
+    add("--skew", metavar="S", type=float, help="with --no-values: the skew of experts' loads")
     add("--routing", metavar="LOG.csv", help="with --no-values: routers choose as in this log")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="with cpu, no GPU is pretended")
     add(
@@ -104,7 +102,8 @@ def _listed_ranks(text: str, world: int) -> Sequence[int]:
         found = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", item)
         if not found or not int(found[1]) <= int(found[2] or found[1]) < world:
             raise InputError(
-                f"--ranks has {item!r:.40}; give `all`, or ranks from 0 to {world - 1}, as in 3,8-11"
+                f"--ranks has {item!r:.40}; "
+                f"give `all`, or ranks from 0 to {world - 1}, as in 3,8-11"
             )
         ranks += range(int(found[1]), int(found[2] or found[1]) + 1)
     return sorted(set(ranks))

@@ -159,10 +159,10 @@ class SimulatedGroup(GroupBase):
         self._rank.post(self._channel, call, [result] if result else [])
         return Work(self._rank, self._channel, is_nccl, tensors)
 
-    def _post_reduction(
-        self, x: Buffer, result: Buffer | None, tensors: Tensors, opts: Any, *root: int | None
-    ) -> Work:
-        """An all-reduce or a reduce if it has a `root` argument, and else a reduce-scatter."""
+    def _prepare_reduction(
+        self, x: Buffer, result: Buffer | None, opts: Any, has_root: bool = False
+    ) -> tuple[bool, Buffer, Reduction]:
+        """Whether the call is NCCL's, what is to be reduced, and how."""
         # `opts` may be a call's options, a ReduceOp, or None for a sum.
         operator = getattr(opts, "reduceOp", opts)
         name = _operator_name(operator)
@@ -170,12 +170,9 @@ class SimulatedGroup(GroupBase):
         reduction = _reduction("SUM" if is_premultiplied else name, x)
         is_nccl = self._claim(x, result)
         # A reduce's root often has a line of its own.
-        if is_nccl and root in ((), (None,)) and (lines := lines_of_direct_call()):
+        if is_nccl and not has_root and (lines := lines_of_direct_call()):
             self._rank.link.tell("declare_reduction", self._channel.number, self._rank.site, lines)
-        if is_premultiplied:
-            x = x.scaled(premultiplier(operator))
-        call = ("all_reduce", x.read()) if root else ("reduce_scatter", x.read(self.size()))
-        return self._post(is_nccl, result, tensors, *call, reduction, *root)
+        return is_nccl, x.scaled(premultiplier(operator)) if is_premultiplied else x, reduction
 
     def _require_one_each(self, call: str, tensors: Tensors) -> None:
         if len(tensors) != self.size():
@@ -189,8 +186,9 @@ class SimulatedGroup(GroupBase):
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
         tensors = _listed(tensors)
         self._begin("all_reduce", tensors)
-        x = Buffer(tensors)
-        return self._post_reduction(x, x, tensors, opts, None)
+        result = Buffer(tensors)
+        is_nccl, x, reduction = self._prepare_reduction(result, result, opts)
+        return self._post(is_nccl, result, tensors, "all_reduce", x.read(), reduction, None)
 
     allreduce_coalesced = allreduce
 
@@ -202,7 +200,8 @@ class SimulatedGroup(GroupBase):
         x, result = Buffer(sources), Buffer(results) if root == self.rank() else None
         if result is not None:
             _require_fit("reduce_scatter", result, x, x.count)
-        return self._post_reduction(x, result, results, opts, root)
+        is_nccl, x, reduction = self._prepare_reduction(x, result, opts, has_root=True)
+        return self._post(is_nccl, result, results, "all_reduce", x.read(), reduction, root)
 
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
         self._begin("reduce_scatter", outputs)
@@ -232,7 +231,9 @@ class SimulatedGroup(GroupBase):
                 f"pad to {x.count + -x.count % self.size()}"
             )
         _require_fit("reduce_scatter", result, x, x.count // self.size())
-        return self._post_reduction(x, result, outputs, opts)
+        is_nccl, x, reduction = self._prepare_reduction(x, result, opts)
+        call = "reduce_scatter", x.read(self.size()), reduction
+        return self._post(is_nccl, result, outputs, *call)
 
     def barrier(self, opts: Any = None) -> Work:
         """As in NCCL it is a tiny all-reduce, here of a type that is unlikely to match a user's."""

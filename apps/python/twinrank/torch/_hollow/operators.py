@@ -60,11 +60,10 @@ class HollowOperators:
             return self._read(operator, args, kwargs, inputs, state)
         plan = self._plans.find(operator, args, kwargs)
         writes_hollow = operator.touches_values and State.HOLLOW in states[:unread]
-        if state is not State.HOLLOW and not writes_hollow:
-            is_routed = state is State.STAND_IN and self._routing.applies(operator, args, kwargs)
-            if isinstance(plan, Exception) or (plan.is_tiny if state else plan.is_small):
-                if not is_routed:
-                    return self._compute_small(operator, args, kwargs, inputs, state)
+        is_routed = state is State.STAND_IN and self._routing.applies(operator, args, kwargs)
+        is_small = isinstance(plan, Exception) or (plan.is_tiny if state else plan.is_small)
+        if is_small and not (state is State.HOLLOW or writes_hollow or is_routed):
+            return self._compute_small(operator, args, kwargs, inputs, state)
         if isinstance(plan, Exception):
             raise self._explained(operator, plan)
         return self._skip(operator, args, kwargs, inputs, plan)

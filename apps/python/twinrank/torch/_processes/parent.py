@@ -133,7 +133,8 @@ class Processes:
         except OSError as error:
             raise ResourceError(
                 f"the system gave only {len(self._children)} processes for "
-                f"{len(self._scheduler.endpoints)} ranks ({error.strerror}); add --threads, or raise its limits (ulimit -u and -n)"
+                f"{len(self._scheduler.endpoints)} ranks ({error.strerror}); add --threads, or "
+                "raise its limits (ulimit -u and -n)"
             ) from None
         if process == 0:
             try:

@@ -39,8 +39,8 @@ class Endpoint(abc.ABC):
     ) -> None:
         """`operation` is a method of the native rank, with its arguments after the group.
 
-        An exchange also says whether it is a gather or a scatter. `note` is for a deadlock's report,
-        and `is_needed` says whether the rank will wait for the results.
+        An exchange also says whether it is a gather or a scatter. `note` is for a deadlock's
+        report, and `is_needed` says whether the rank will wait for the results.
         """
         if site.caller:
             self.callers[site.place] = site.caller

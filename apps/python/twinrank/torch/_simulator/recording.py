@@ -123,7 +123,8 @@ class Recording:
             self.warnings.insert(
                 0,
                 f"twinrank priced unfused code: each of up to {unfused_operators:,} operations a "
-                "rank is a kernel of its own. Mark what production fuses with twinrank.torch.fused()",
+                "rank is a kernel of its own. Mark what production fuses with "
+                "twinrank.torch.fused()",
             )
         # Such a trace has no other place for them.
         self.warnings += [f"assumed: {text}" for text in self.assumptions]

@@ -106,7 +106,7 @@ class Representatives(Scheduler):
         return axes if count_of(axes) <= _MOST_LEADERS else []
 
     def _run_followers(self, ranks: Ranks, pipeline: Sequence[Axis], wanted: Iterable[int]) -> None:
-        """They need nothing of each other, so only as many as there are cores take memory at once."""
+        """They need nothing of each other, so only one for each core takes memory at a time."""
         new = [rank for rank in dict.fromkeys(wanted) if rank not in self.endpoints]
         cores = len(os.sched_getaffinity(0))
         for first in range(0, len(new), cores):

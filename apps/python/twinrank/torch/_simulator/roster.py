@@ -33,7 +33,7 @@ class Roster:
     ) -> None:
         """The ranks along the `pipeline` axes have run. `run` skips any rank that has."""
         self._world, self._run, self._compare = world, run, compare
-        #: For each axis, how many of its first indices differ. The last of them stands for the rest.
+        #: For each axis, how many of its first indices differ. The last stands for the rest.
         self._distinct = {axis: axis.size if axis in pipeline else 1 for axis in mesh.axes()}
         #: The ranks that stand only for themselves, whatever their indices.
         self.exceptions: set[int] = set()
@@ -53,11 +53,13 @@ class Roster:
         self._checked = sorted({*probes, *suspects, *named} - set(self._representatives()))
         for rank in self._checked:
             difference = self._compare(rank, self._by_axes(rank))
-            if not difference.communicates_alike or (rank in named and not difference.is_identical):
+            is_larger = _excess(difference) > TOLERANCE
+            is_apart = (
+                not difference.is_identical if rank in named else is_larger and rank in suspects
+            )
+            if is_apart or not difference.communicates_alike:
                 self.exceptions.add(rank)
-            elif _excess(difference) > TOLERANCE and rank in suspects:
-                self.exceptions.add(rank)
-            elif _excess(difference) > TOLERANCE:
+            elif is_larger:
                 self.warnings.append(
                     f"rank {rank} has {_excess(difference):.0%} more work or memory than rank "
                     f"{self._by_axes(rank)}, which stands for it, so the prediction may be low; "

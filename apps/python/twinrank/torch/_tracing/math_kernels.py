@@ -23,6 +23,12 @@ _GEMMS = {
     **dict.fromkeys(("addmm", "addmm_", "baddbmm", "baddbmm_", "addbmm", "_addmm_activation"), 1),
 }
 _GROUPED_GEMMS = ("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2")
+_DENSE_ATTENTION = (
+    "flash_attention",
+    "flash_attention_for_cpu",
+    "efficient_attention",
+    "cudnn_attention",
+)
 #: Torch's own operators that do far more arithmetic than their tensors' sizes say.
 _HEAVY = re.compile(
     r"mm\b|attention|convolution|conv_|rnn|lstm|fft|cdist|trilinear|ctc_|cholesky|solve|"
@@ -124,8 +130,7 @@ _DESCRIBERS: dict[str, Callable[[Call], Native | None]] = {
     **dict.fromkeys(_GROUPED_GEMMS, _grouped_gemm),
     **{
         f"_scaled_dot_product_{kind}{suffix}": _dense_attention
-        for kind in ("flash_attention", "flash_attention_for_cpu")
-        + ("efficient_attention", "cudnn_attention")
+        for kind in _DENSE_ATTENTION
         for suffix in ("", "_backward")
     },
     **dict.fromkeys(("_flash_attention_forward", "_flash_attention_backward"), _varlen_attention),
