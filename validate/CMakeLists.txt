@@ -18,6 +18,7 @@ twinrank_library(validate
   src/catalogue/hints/search.cpp
   src/catalogue/hints/text.cpp
   src/catalogue/low_precision.cpp
+  src/catalogue/mean_loss.cpp
   src/catalogue/record.cpp
   src/catalogue/records.cpp
   src/catalogue/references/all_gather_linear.cpp
@@ -25,6 +26,7 @@ twinrank_library(validate
   src/catalogue/references/attention_head.cpp
   src/catalogue/references/attention_mask.cpp
   src/catalogue/references/attention_scores.cpp
+  src/catalogue/references/attention_tiles.cpp
   src/catalogue/references/convolution.cpp
   src/catalogue/references/error_model.cpp
   src/catalogue/references/float64_gemm.cpp
@@ -40,8 +42,10 @@ twinrank_library(validate
   src/catalogue/references/moe/top_k.cpp
   src/catalogue/references/parallel.cpp
   src/catalogue/references/references.cpp
+  src/catalogue/references/repeats.cpp
   src/catalogue/references/sequence_parallel.cpp
   src/catalogue/references/sharded_sequence.cpp
+  src/catalogue/row_sample.cpp
   src/catalogue/shares.cpp
   src/catalogue/stored_outputs.cpp
   src/judge/assumed_variances.cpp

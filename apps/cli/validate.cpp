@@ -21,16 +21,22 @@ validate::AssessOptions assess_options(const Arguments& arguments) {
   return options;
 }
 
+validate::AssessScope assess_scope(const Arguments& arguments) {
+  return validate::AssessScope()
+      .with_mean_loss(arguments.has("mean-loss"))
+      .with_every_row(arguments.has("every-row"));
+}
+
 /// Holds one fixture's tensors at a time, however many files are given.
 void validate_file(const std::string& path, const Backend& backend,
-                   const validate::AssessOptions& options, ProgressLine& progress,
-                   validate::ValidationReport& validation) {
+                   const validate::AssessOptions& options, const validate::AssessScope& scope,
+                   ProgressLine& progress, validate::ValidationReport& validation) {
   progress.begin_stage("Reading");
   // Any float64 reference outputs in the file (`exact`) are not needed, and are left unread.
   const data::Fixture fixture = data::read_fixture(path, {.exact = false});
   progress.begin_stage("Recomputing");
   validation.add(path, fixture, internal::with_error_context(path, [&] {
-                   return validate::assess(fixture, backend, options);
+                   return validate::assess(fixture, backend, options, scope);
                  }));
 }
 
@@ -49,7 +55,7 @@ Report validate_files(const Arguments& arguments) {
   const ChosenBackend chosen = backend_from(arguments, {.progress = show_run_progress});
   validate::ValidationReport validation;
   for (const std::string& path : arguments.operands())
-    validate_file(path, *chosen.backend, options, progress, validation);
+    validate_file(path, *chosen.backend, options, assess_scope(arguments), progress, validation);
   // Under mpirun, only process 0 reports.
   if (!chosen.is_first_process) return empty_report();
 
@@ -80,6 +86,10 @@ Command validate_command() {
            {"rounding", "LIST",
             "the intermediate values that your code rounds to 16 bits, such as attention scores; "
             "`twinrank list rounding` shows the names"},
+           {"mean-loss", kNoValue,
+            "the loss is a mean over ranks, so a weight's gradient that adds up a whole group's "
+            "tokens is divided by the group's size"},
+           {"every-row", kNoValue, "judge all of a long sequence's attention, and not a sample"},
            kArithmeticFlag,
            {"output,o", "REPORT.html", "write a page that maps the error by rank and position",
             writes(FileKind::validation_html)},

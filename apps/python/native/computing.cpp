@@ -73,11 +73,13 @@ Arrays quantize_array(const Array& x, std::string_view dtype, std::string_view s
 /// `name` is what the report calls the fixture.
 ValidationReport validate_fixture(const data::Fixture& fixture, const std::string& name,
                                   bool bitwise, const std::optional<std::string>& rounding,
-                                  const std::optional<std::string>& arithmetic) {
+                                  const std::optional<std::string>& arithmetic, bool mean_loss,
+                                  bool every_row) {
   validate::AssessOptions options{.bitwise = bitwise};
   if (arithmetic) options.arithmetic = parse_arithmetic(*arithmetic);
   if (rounding) options.rounding = validate::Rounding::parse(*rounding);
-  return {name, fixture, validate::assess(fixture, simulate::Backend(), options)};
+  const auto scope = validate::AssessScope().with_mean_loss(mean_loss).with_every_row(every_row);
+  return {name, fixture, validate::assess(fixture, simulate::Backend(), options, scope)};
 }
 
 }  // namespace
@@ -97,9 +99,9 @@ void bind_computing(nb::module_& module) {
   module.def("run", &run_fixture, WithoutLock());
   module.def("quantize", &quantize_array, WithoutLock(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none());
-  // `.none()` lets the last two arguments, `rounding` and `arithmetic`, be None.
+  // `.none()` lets `rounding` and `arithmetic` be None.
   module.def("validate", &validate_fixture, WithoutLock(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg().none());
+             nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg());
   module.def(
       "check_outputs",
       [](const data::Fixture& fixture) { validate::check_outputs(fixture, simulate::Backend()); },

@@ -8,7 +8,7 @@ docs/validation.md takes its figures.
 import argparse
 from collections.abc import Callable
 
-from .trials import FLOAT8_SUBJECTS, SUBJECTS, Trial, run_trials
+from .trials import FLOAT8_SUBJECTS, SUBJECTS, Trial, run_awkward_trials, run_trials
 
 _COLUMNS = (
     "Trials",
@@ -59,7 +59,7 @@ def _print_misjudged(trials: list[Trial]) -> None:
         else:
             continue
         print(
-            f"{mistake}: {trial.algorithm}, {trial.dtype}, "
+            f"{mistake}: {trial.algorithm}, {trial.dtype}, {trial.inputs} inputs, "
             f"{trial.ranks} ranks, {trial.code.style}, {trial.code.bug or 'no bug'} "
             f"(an error of {_error_ratio(trial):.2f} times what rounding gives)"
         )
@@ -70,6 +70,7 @@ def _print_table(trials: list[Trial]) -> None:
     print("|---" * len(_COLUMNS) + "|")
     _print_rows(trials, lambda trial: trial.algorithm)
     _print_rows(trials, lambda trial: trial.dtype)
+    _print_rows([trial for trial in trials if trial.inputs != "random"], lambda trial: trial.inputs)
     print(_row("All", trials))
     largest = max(_error_ratio(trial) for trial in trials if not trial.code.bug)
     print(f"\nThe largest error of a correct run was {largest:.2f} times what rounding gives.")
@@ -85,6 +86,9 @@ def main() -> None:
         if subjects is FLOAT8_SUBJECTS or not arguments.only_fp8:
             print(f"\n## {title}\n")
             _print_table([each for seed in arguments.seeds for each in run_trials(seed, subjects)])
+    if not arguments.only_fp8:
+        print("\n## With padded, constant and small inputs\n")
+        _print_table([each for seed in arguments.seeds for each in run_awkward_trials(seed)])
 
 
 main()

@@ -209,11 +209,11 @@ def _generate(
     inputs = []
     for _ in range(replicas):
         whole = {
-            "q": sampler.normal(1, heads, tokens, head_dim, std=std),
-            "k": sampler.normal(1, kv_heads, tokens, head_dim, std=std),
-            "v": sampler.normal(1, kv_heads, tokens, value_dim, mean=sampler.pick(0, 0, 1)),
+            "q": sampler.tokens("q", 2, 1, heads, tokens, head_dim, std=std),
+            "k": sampler.tokens("k", 2, 1, kv_heads, tokens, head_dim, std=std),
+            "v": sampler.tokens("v", 2, 1, kv_heads, tokens, value_dim, mean=sampler.pick(0, 0, 1)),
         } | draw_inputs(sampler, features, tokens, heads)
-        dout = sampler.normal(1, heads, tokens, value_dim, std=sampler.pick(0.01, 1))
+        dout = sampler.gradient(1, heads, tokens, value_dim, std=sampler.pick(0.01, 1))
         if backward_only:
             correct = _Attention(owned, Features(**settings), Code("float32"))
             whole |= correct.forward(whole) | {"dout": dout}

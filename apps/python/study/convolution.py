@@ -22,7 +22,7 @@ from .problem import (
 
 
 def _generate(sampler: Sampler, _bug: str) -> Problem:
-    ranks, tokens = sampler.pick(2, 4, 8), sampler.pick(16, 128)
+    ranks, tokens = sampler.pick(2, 4, 8), sampler.pick(16, 128) * sampler.longer(8)
     channels, width = sampler.pick(8, 64), sampler.pick(2, 4, 4, 7)
     # No sequence starts exactly at a shard boundary, so every rank needs its halo.
     inner = [token for token in range(ranks * tokens) if token % tokens]
@@ -32,7 +32,11 @@ def _generate(sampler: Sampler, _bug: str) -> Problem:
         "bias": sampler.normal(channels, std=0.5),
     }
     inputs = [
-        shared | {name: sampler.normal(1, tokens, channels) for name in ("x", "grad_y")}
+        shared
+        | {
+            "x": sampler.tokens("x", 1, 1, tokens, channels),
+            "grad_y": sampler.gradient(1, tokens, channels),
+        }
         for _ in range(ranks)
     ]
     return Problem(inputs, {"activation": sampler.pick("none", "silu")})

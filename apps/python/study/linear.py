@@ -13,12 +13,13 @@ from .reductions import sum_over_ranks
 def _generate(sampler: Sampler, _bug: str) -> Problem:
     ranks, tokens, features = sampler.pick(2, 4), sampler.pick(2, 8), sampler.pick(8, 48)
     hidden, mean = sampler.pick(512, 1000, 4096), sampler.pick(0, 0, 0.5)
+    tokens *= sampler.longer(8)
     inputs = [
         {
-            "x": sampler.normal(1, tokens, hidden, mean=mean),
+            "x": sampler.tokens("x", 1, 1, tokens, hidden, mean=mean),
             "weight": sampler.normal(features, hidden, std=0.02, mean=mean * 0.02),
             "bias": sampler.normal(features, std=0.1),
-            "grad_y": sampler.normal(1, ranks * tokens, features),
+            "grad_y": sampler.gradient(1, ranks * tokens, features),
         }
         for _ in range(ranks)
     ]

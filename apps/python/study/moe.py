@@ -42,8 +42,11 @@ def _generate(sampler: Sampler, _bug: str, fp8: bool = False) -> Problem:
     }
     inputs = []
     for _ in range(ranks):
-        tokens = sampler.pick(8, 24, 64)
-        tensors = {name: sampler.normal(tokens, hidden) for name in ("hidden_states", "grad_out")}
+        tokens = sampler.pick(8, 24, 64) * sampler.longer(4)
+        tensors = {
+            "hidden_states": sampler.tokens("hidden_states", 0, tokens, hidden),
+            "grad_out": sampler.gradient(tokens, hidden),
+        }
         for layer, shape in shapes.items():
             tensors[f"{layer}_weight"] = sampler.normal(*shape, std=shape[-1] ** -0.5)
             if has_bias:

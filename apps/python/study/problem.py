@@ -33,12 +33,21 @@ class Code:
     bug: str = ""
 
 
-class Sampler(random.Random):
-    """The seeded source of a problem's sizes and values."""
+#: Inputs whose values repeat or are tiny, so that rounding errors are not independent.
+AWKWARD_INPUTS = ("padded", "constant", "small")
 
-    def __init__(self, seed: str, dtype: Any) -> None:
+
+class Sampler(random.Random):
+    """The seeded source of a problem's sizes and values.
+
+    `inputs` is "random" or one of `AWKWARD_INPUTS`, and decides what `tokens` and `gradient` give.
+    """
+
+    def __init__(self, seed: str, dtype: Any, inputs: str = "random") -> None:
         super().__init__(seed)
         self.dtype = dtype
+        self.inputs = inputs
+        self._repeated: dict[tuple[Any, ...], Tensor] = {}
         self._generator = torch.Generator().manual_seed(self.getrandbits(63))
 
     def pick(self, *options: Any) -> Any:
@@ -46,6 +55,32 @@ class Sampler(random.Random):
 
     def normal(self, *shape: int, std: float = 1, mean: float = 0) -> Tensor:
         return (torch.randn(shape, generator=self._generator) * std + mean).to(self.dtype)
+
+    def longer(self, factor: int) -> int:
+        """A factor for a number of tokens, since equal errors stand out only in a long sum."""
+        return factor if self.inputs in ("padded", "constant") else 1
+
+    def tokens(self, name: str, axis: int, *shape: int, std: float = 1, mean: float = 0) -> Tensor:
+        """An activation. Tensors of one name share their padding token, on every rank."""
+        x = self.normal(*shape, std=std, mean=mean)
+        if self.inputs == "small":
+            return x * self.pick(1e-1, 1e-2, 1e-3)
+        if self.inputs != "random":
+            first = x.narrow(axis, 0, 1).clone()
+            if self.inputs == "constant" and self.pick(False, False, True):
+                first.fill_(first.flatten()[0])
+            padding = self._repeated.setdefault((name, *first.shape), first)
+            real = shape[axis] // 4 if self.inputs == "padded" else 0
+            x.narrow(axis, real, shape[axis] - real).copy_(padding)
+        return x
+
+    def gradient(self, *shape: int, std: float = 1) -> Tensor:
+        """An output's gradient. A loss that sums or averages the outputs gives a constant one."""
+        x = self.normal(*shape, std=std)
+        if self.inputs == "random":
+            return x
+        constant = self._repeated.setdefault(("gradient",), self.pick(1, 0.003, None))
+        return x if constant is None else x.fill_(constant)
 
 
 @dataclass(frozen=True)

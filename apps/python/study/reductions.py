@@ -51,8 +51,8 @@ def _generate(sampler: Sampler, _bug: str, *, stacked: str = "") -> Problem:
     x_shape, y_shape = ((ranks, *shape) if name == stacked else shape for name in ("x", "grad_y"))
     inputs = [
         {
-            "x": sampler.normal(*x_shape, std=std, mean=mean * std),
-            "grad_y": sampler.normal(*y_shape, std=std),
+            "x": sampler.tokens("x", -1, *x_shape, std=std, mean=mean * std),
+            "grad_y": sampler.gradient(*y_shape, std=std),
         }
         for _ in range(ranks)
     ]

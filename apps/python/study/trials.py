@@ -16,10 +16,12 @@ from .jagged import JAGGED
 from .linear import LINEAR
 from .moe import FLOAT8_MOE, MOE, MOE_WITH_FEATURES
 from .movement import MOVEMENT
-from .problem import Code, Problem, Sampler, Subject, World
+from .problem import AWKWARD_INPUTS, Code, Problem, Sampler, Subject, World
 from .reductions import REDUCTIONS
 
 SUBJECTS = [*ATTENTION, MOE, MOE_WITH_FEATURES, LINEAR, CONVOLUTION, *REDUCTIONS, *MOVEMENT, JAGGED]
+#: These round. The others only move data, whatever its values.
+ROUNDING_SUBJECTS = [*ATTENTION, MOE, MOE_WITH_FEATURES, LINEAR, CONVOLUTION, *REDUCTIONS]
 #: In these, a trial's type is that of the tensors that are not FP8.
 FLOAT8_SUBJECTS = [FLOAT8_LINEAR, FLOAT8_MOE]
 DTYPES = ("float32", "bfloat16", "float16")
@@ -35,6 +37,7 @@ class Trial:
     code: Code
     validation: twinrank.Validation
     passes_allclose: bool
+    inputs: str
 
 
 def _are_equal(a: World, b: World) -> bool:
@@ -76,9 +79,9 @@ def _problem_and_outputs(subject: Subject, code: Code, sampler: Sampler) -> tupl
             return problem, outputs
 
 
-def _trial(subject: Subject, dtype: str, code: Code, seed: str) -> Trial:
+def _trial(subject: Subject, dtype: str, code: Code, seed: str, inputs: str = "random") -> Trial:
     algorithm = subject.algorithm
-    sampler = Sampler(f"{seed} {algorithm} {dtype} {code}", getattr(torch, dtype))
+    sampler = Sampler(f"{seed} {algorithm} {dtype} {code}", getattr(torch, dtype), inputs)
     if code.bug:
         # Bugs are added only to styles that run with the default rounding.
         styles = [style for style in subject.styles if style not in subject.declared_rounding]
@@ -89,7 +92,7 @@ def _trial(subject: Subject, dtype: str, code: Code, seed: str) -> Trial:
         algorithm, problem.inputs, outputs, rounding=rounding, **problem.parameters
     )
     allclose = _is_allclose(subject, problem, outputs)
-    return Trial(algorithm, dtype, len(outputs), code, validation, allclose)
+    return Trial(algorithm, dtype, len(outputs), code, validation, allclose, inputs)
 
 
 def run_trials(seed: int, subjects: Sequence[Subject], repeats: int = 3) -> Iterator[Trial]:
@@ -101,3 +104,15 @@ def run_trials(seed: int, subjects: Sequence[Subject], repeats: int = 3) -> Iter
         for bug in (*subject.bugs, *INJECTED_FAULTS):
             # `_trial` picks the style at random.
             yield _trial(subject, dtype, Code(style="", bug=bug), str(seed))
+
+
+def run_awkward_trials(seed: int) -> Iterator[Trial]:
+    """Runs every correct style on padded, constant and small inputs, and two faults of scale.
+
+    The other bugs are left out, because most change nothing where all tokens are equal.
+    """
+    torch.set_num_threads(1)
+    faults = [Code("", bug) for bug in ("a tensor doubled", "a tensor 3% too large")]
+    for inputs, subject, dtype in itertools.product(AWKWARD_INPUTS, ROUNDING_SUBJECTS, DTYPES):
+        for code in (*map(Code, subject.styles), *faults):
+            yield _trial(subject, dtype, code, f"{seed} {inputs}", inputs)

@@ -5,7 +5,8 @@ if it finds an output wrong.
 """
 
 import twinrank
-from study.trials import DTYPES, FLOAT8_SUBJECTS, SUBJECTS, run_trials
+from study.problem import AWKWARD_INPUTS
+from study.trials import DTYPES, FLOAT8_SUBJECTS, SUBJECTS, run_awkward_trials, run_trials
 
 
 def test_rejects_no_correct_code_and_catches_nearly_every_bug():
@@ -30,3 +31,12 @@ def test_rejects_no_correct_fp8_code_and_catches_most_bugs():
         buggy = [trial for trial in trials if trial.code.bug and trial.algorithm == algorithm]
         assert len(buggy) >= 40
         assert sum(not trial.validation for trial in buggy) >= least_caught * len(buggy)
+
+
+def test_rejects_no_correct_code_on_padded_constant_and_small_inputs():
+    trials = list(run_awkward_trials(1000))
+    assert [trial for trial in trials if not trial.code.bug and not trial.validation] == []
+    for inputs in AWKWARD_INPUTS:
+        buggy = [trial for trial in trials if trial.code.bug and trial.inputs == inputs]
+        assert len(buggy) >= 70
+        assert sum(not trial.validation for trial in buggy) >= 0.8 * len(buggy)

@@ -25,9 +25,9 @@ class Validation:
         # The kind and path of each file that a report must not replace: the fixture that was
         # validated, and reports already written. Absolute paths survive a change of directory.
         self._files = [] if source is None else [("fixture", Path(source).absolute())]
-        self._text, encoded = native.report()
+        self._text, self._json = native.report()
         #: What `twinrank validate --json` gives for one file.
-        self.details: dict[str, Any] = json.loads(encoded)["files"][0]
+        self.details: dict[str, Any] = json.loads(self._json)["files"][0]
         #: The worst of the outputs' verdicts.
         self.verdict: Verdict = self.details["verdict"]
         #: Each output's details, by its name.
@@ -46,6 +46,11 @@ class Validation:
         self._native.write_html(path)
         self._files.append(("validation_html", Path(path).absolute()))
 
+    def write_json(self, path: FilePath) -> None:
+        _native.check_output_files([("write_json", "summary", path)], self._files)
+        _native.write_text(path, self._json)
+        self._files.append(("summary", Path(path).absolute()))
+
     def write_junit(self, path: FilePath) -> None:
         _native.check_output_files([("write_junit", "junit", path)], self._files)
         self._native.write_junit(path)
@@ -58,6 +63,9 @@ def _validate(
     bitwise: bool,
     rounding: str | Iterable[str] | None,
     arithmetic: Arithmetic | None,
+    *,
+    mean_loss: bool,
+    every_row: bool,
 ) -> Validation:
     """`source` is the file that the fixture was read from, or None if it was never a file."""
     # The library takes `rounding` as the command does: names joined by commas, or "none".
@@ -65,8 +73,9 @@ def _validate(
         names = list(rounding) if isinstance(rounding, Iterable) else [rounding]
         rounding = ",".join(str(to_value("rounding", name)) for name in names) or "none"
     name = "outputs" if source is None else os.fspath(source)
+    scope = bool(mean_loss), bool(every_row)
     native = _native.validate(
-        fixture, name, bool(bitwise), rounding, arithmetic and str(arithmetic)
+        fixture, name, bool(bitwise), rounding, arithmetic and str(arithmetic), *scope
     )
     return Validation(native, source)
 
@@ -79,17 +88,22 @@ def validate(
     bitwise: bool = False,
     rounding: str | Iterable[str] | None = None,
     arithmetic: Arithmetic | None = None,
+    mean_loss: bool = False,
+    every_row: bool = False,
     **parameters: Any,
 ) -> Validation:
     """Recomputes the algorithm's outputs from `inputs`, and checks `outputs` against them.
 
     `bitwise` accepts only identical bits. `rounding` lists where your code rounds intermediate
     results, with the names from `twinrank list rounding`. `arithmetic` selects how twinrank
-    recomputes, and so which bits count as identical. Other keywords are the algorithm's parameters,
-    or inputs that every rank holds whole, such as `cu_seqlens` and `sinks`.
+    recomputes, and so which bits count as identical. `mean_loss` declares that the loss is a mean
+    over ranks, which divides the experts' gradients, for example, by the group's size. `every_row`
+    judges all of a long sequence's attention, and not a sample. Other keywords are the algorithm's
+    parameters, or inputs that every rank holds whole, such as `cu_seqlens` and `sinks`.
     """
     problem = native_problem(algorithm, inputs, outputs, parameters)
-    return _validate(problem, None, bitwise, rounding, arithmetic)
+    scope = {"mean_loss": mean_loss, "every_row": every_row}
+    return _validate(problem, None, bitwise, rounding, arithmetic, **scope)
 
 
 def validate_fixture(
@@ -98,12 +112,15 @@ def validate_fixture(
     bitwise: bool = False,
     rounding: str | Iterable[str] | None = None,
     arithmetic: Arithmetic | None = None,
+    mean_loss: bool = False,
+    every_row: bool = False,
 ) -> Validation:
     """Validates the outputs in a fixture, given as a path or an object. See `validate`."""
+    scope = {"mean_loss": mean_loss, "every_row": every_row}
     if isinstance(fixture, Fixture):
-        return _validate(to_native_fixture(fixture), None, bitwise, rounding, arithmetic)
+        return _validate(to_native_fixture(fixture), None, bitwise, rounding, arithmetic, **scope)
     # Validation computes its own float64 reference, so the fixture's is not read.
     with_exact_results = False
     native = _native.read_fixture(fixture, with_exact_results)
     with error_context(os.fspath(fixture)):
-        return _validate(native, fixture, bitwise, rounding, arithmetic)
+        return _validate(native, fixture, bitwise, rounding, arithmetic, **scope)

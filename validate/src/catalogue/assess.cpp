@@ -13,7 +13,9 @@
 #include "catalogue/hints/search.h"
 #include "catalogue/hints/text.h"
 #include "catalogue/low_precision.h"
+#include "catalogue/mean_loss.h"
 #include "catalogue/record.h"
+#include "catalogue/row_sample.h"
 #include "catalogue/shares.h"
 #include "catalogue/stored_outputs.h"
 #include "judge/judged_output.h"
@@ -24,19 +26,32 @@
 namespace twinrank::validate {
 namespace {
 
+/// How the outputs are judged.
+struct Terms {
+  /// Without a rounding, every comparison is bitwise.
+  std::optional<Rounding> rounding;
+  bool has_mean_loss = false;
+  /// If set, only these rows are judged, and twinrank does not recompute the outputs.
+  std::optional<RowSample> sample;
+};
+
 /// Judges the stored outputs of one fixture. The float64 reference is slow, so it runs only when an
 /// output differs from twinrank's, and at most once for each Rounding.
 class Assessor {
  public:
-  /// `recomputed` holds twinrank's outputs. Without a `rounding`, every comparison is bitwise.
+  /// `recomputed` holds twinrank's outputs, and is empty if only a sample is judged.
   Assessor(const data::Fixture& fixture, const AlgorithmRecord& record,
-           std::vector<Arrays> recomputed, std::optional<Rounding> rounding)
+           std::vector<Arrays> recomputed, Terms terms)
       : fixture_(&fixture),
         record_(&record),
         problem_{resolve(find_algorithm(record.name).parameters, fixture.problem.parameters),
                  fixture.problem.inputs},
         recomputed_(std::move(recomputed)),
-        rounding_(rounding) {}
+        rounding_(terms.rounding),
+        has_mean_loss_(terms.has_mean_loss),
+        sample_(std::move(terms.sample)) {
+    if (has_mean_loss_) divide_by_group_size(recomputed_, record, problem_);
+  }
 
   OutputAssessment assess(const std::string& name) {
     const std::vector<Array> recomputed = on_each_rank(recomputed_, name);
@@ -100,10 +115,12 @@ class Assessor {
   /// Judges each rank's tensor. The result refers to `expected`.
   JudgedOutput judged_against(const std::string& name,
                               const std::vector<Expected>& expected) const {
-    const std::vector<Array> stored = on_each_rank(fixture_->outputs, name);
+    std::vector<Array> stored = on_each_rank(fixture_->outputs, name);
+    if (sample_) stored = sampled_rows(stored, *record_, name, problem_, *sample_);
     require_exact_outputs_keep_type(name, stored, expected);
     return {stored, expected, record_->layout(name, problem_),
-            JudgeOptions().with_trusted_results(on_each_rank(recomputed_, name))};
+            JudgeOptions().with_trusted_results(on_each_rank(recomputed_, name)),
+            sample_ ? &*sample_ : nullptr};
   }
 
   /// Judges an output against the reference, or if the output is a share, its sum over each group.
@@ -119,9 +136,9 @@ class Assessor {
   /// Whether the output is float32, bfloat16 or float16 on some rank. Other types are never
   /// rounded, so they need no reference.
   bool holds_working_floats(const std::string& name) const {
-    return std::ranges::any_of(recomputed_, [&](const Arrays& rank) {
-      return rank.contains(name) && is_working_float(rank.at(name).dtype());
-    });
+    return sample_ || std::ranges::any_of(recomputed_, [&](const Arrays& rank) {
+             return rank.contains(name) && is_working_float(rank.at(name).dtype());
+           });
   }
 
   /// Expectations that make the judge compare bit for bit with the trusted results, twinrank's own.
@@ -141,12 +158,15 @@ class Assessor {
     }
     // Near ties in MoE routing are reported only for the declared rounding, and not for the looser
     // ones that `find_low_precision` tries.
-    const references::Request request{.parameters = problem_.parameters,
-                                      .inputs = problem_.inputs,
-                                      .rounding = rounding,
-                                      .claimed = fixture_->outputs,
-                                      .near_ties = rounding == rounding_ ? &near_ties_ : nullptr};
-    return reference_results_.emplace_back(rounding, by_output(record_->reference(request))).second;
+    references::Request request{.parameters = problem_.parameters,
+                                .inputs = problem_.inputs,
+                                .rounding = rounding,
+                                .claimed = fixture_->outputs,
+                                .near_ties = rounding == rounding_ ? &near_ties_ : nullptr};
+    if (sample_) request.rows = sample_->rows;
+    Answer answer = record_->reference(request);
+    if (has_mean_loss_) divide_by_group_size(answer, *record_, problem_);
+    return reference_results_.emplace_back(rounding, by_output(std::move(answer))).second;
   }
 
   const data::Fixture* fixture_;
@@ -155,6 +175,8 @@ class Assessor {
   Problem problem_;
   std::vector<Arrays> recomputed_;
   std::optional<Rounding> rounding_;
+  bool has_mean_loss_;
+  std::optional<RowSample> sample_;
   /// Deques, because a JudgedOutput refers to one entry while later entries are added.
   std::deque<std::pair<Rounding, Named<std::vector<Expected>>>> reference_results_;
   std::deque<SummedShares> summed_shares_;
@@ -192,7 +214,7 @@ void withdraw_low_precision_findings(Assessment& assessment) {
 /// Adds the hints that follow a wrong verdict. `problem` is the fixture's, in the arithmetic to
 /// use.
 void add_hints(Assessment& assessment, const data::Fixture& fixture, Problem problem,
-               const Backend& backend) {
+               const Backend& backend, const Terms& terms) {
   const Algorithm& algorithm = find_algorithm(fixture.algorithm);
   const AlgorithmRecord& record = find_record(algorithm.name);
   problem.parameters = resolve(algorithm.parameters, problem.parameters);
@@ -200,7 +222,7 @@ void add_hints(Assessment& assessment, const data::Fixture& fixture, Problem pro
     const data::Fixture changed{.problem = other, .outputs = fixture.outputs};
     try {
       return Assessor(changed, record, backend.run(algorithm, other).outputs,
-                      assessment.rounding.value_or(Rounding::production()))
+                      {assessment.rounding.value_or(Rounding::production()), terms.has_mean_loss})
           .accepts_outputs();
     } catch (const InputError&) {
       // The other problem's outputs have other shapes or types than the stored ones.
@@ -217,6 +239,11 @@ void add_hints(Assessment& assessment, const data::Fixture& fixture, Problem pro
       assessment.hints.push_back(hints::shares_text(output.name));
     }
   }
+  if (!terms.has_mean_loss && fits_a_mean_loss(assessment, record)) {
+    assessment.hints.emplace_back(kMeanLossHint);
+  }
+  // The search runs twinrank on every alternative, which takes too long where a sample is needed.
+  if (terms.sample) return;
   if (wrong_roles.empty() || (!record.explain && record.alternatives.empty())) return;
   // Outputs that fail only because the comparison was bitwise need no other explanation.
   if (!assessment.rounding && are_within_rounding_of(problem)) return;
@@ -233,10 +260,39 @@ void add_hints(Assessment& assessment, const data::Fixture& fixture, Problem pro
   if (hint->is_confirmed) withdraw_low_precision_findings(assessment);
 }
 
+/// Explains a verdict of "within rounding" beside a figure that is well above 1.
+void add_remarks_on_chance(Assessment& assessment) {
+  constexpr double kSurprisingRatio = 1.5;
+  for (const OutputAssessment& output : assessment.outputs) {
+    if (output.verdict == Verdict::wrong || output.error_ratio <= kSurprisingRatio) continue;
+    assessment.hints.push_back(fmt::format(
+        "{} has few independent errors, since it is small or repeats its values, so {:.3g} times "
+        "the typical error can be chance; more varied inputs give a sharper test",
+        output.name, output.error_ratio));
+  }
+}
+
 }  // namespace
+
+AssessScope AssessScope::with_mean_loss(bool is_mean) const {
+  AssessScope scope = *this;
+  scope.has_mean_loss_ = is_mean;
+  return scope;
+}
+
+AssessScope AssessScope::with_every_row(bool every_row) const {
+  AssessScope scope = *this;
+  scope.has_every_row_ = every_row;
+  return scope;
+}
 
 Assessment assess(const data::Fixture& fixture, const Backend& backend,
                   const AssessOptions& options) {
+  return assess(fixture, backend, options, AssessScope());
+}
+
+Assessment assess(const data::Fixture& fixture, const Backend& backend,
+                  const AssessOptions& options, const AssessScope& scope) {
   const Algorithm& algorithm = find_algorithm(fixture.algorithm);
   const AlgorithmRecord& record = find_record(algorithm.name);
   const std::set<std::string> stored = tensor_names(fixture.outputs);
@@ -249,12 +305,19 @@ Assessment assess(const data::Fixture& fixture, const Backend& backend,
   problem.arithmetic = options.arithmetic ? *options.arithmetic : data::arithmetic_of(fixture);
   Assessment assessment{.rounding = rounding_for(fixture, options),
                         .arithmetic = problem.arithmetic};
-  std::vector<Arrays> recomputed = backend.run(algorithm, problem).outputs;
-  require_matching_outputs(record, fixture.problem.inputs, fixture.outputs, recomputed);
-  for (const std::string& name : tensor_names(recomputed)) {
+  Terms terms{assessment.rounding, scope.has_mean_loss()};
+  if (terms.has_mean_loss) require_group_gradients(record);
+  const bool samples = terms.rounding && !scope.has_every_row() && is_long(record, problem);
+  std::vector<Arrays> recomputed;
+  if (!samples) recomputed = backend.run(algorithm, problem).outputs;
+  const std::vector<TensorTypes> types =
+      samples ? output_types_without_running(record, problem) : types_among(recomputed);
+  require_matching_outputs(record, fixture.problem.inputs, fixture.outputs, types);
+  for (const std::string& name : names_among(types)) {
     if (!stored.contains(name)) assessment.skipped.push_back(name);
   }
-  Assessor assessor(fixture, record, std::move(recomputed), assessment.rounding);
+  if (samples) terms.sample = sample_rows(record, problem, fixture.outputs);
+  Assessor assessor(fixture, record, std::move(recomputed), terms);
   for (const std::string& name : stored) {
     assessment.outputs.push_back(assessor.assess(name));
     assessment.verdict = std::max(assessment.verdict, assessment.outputs.back().verdict);
@@ -262,8 +325,10 @@ Assessment assess(const data::Fixture& fixture, const Backend& backend,
   assessment.near_ties = assessor.near_ties();
   // A fixture that names an arithmetic came from twinrank, so its parameters are not in doubt.
   if (assessment.verdict == Verdict::wrong && fixture.arithmetic.empty()) {
-    add_hints(assessment, fixture, problem, backend);
+    add_hints(assessment, fixture, problem, backend, terms);
   }
+  add_remarks_on_chance(assessment);
+  if (terms.sample) assessment.hints.push_back(sample_text(*terms.sample));
   return assessment;
 }
 
@@ -274,9 +339,15 @@ void check_outputs(const data::Fixture& fixture, const Backend& backend) {
     return;
   }
   const AlgorithmRecord& record = find_record(algorithm.name);
+  if (is_long(record, fixture.problem)) {
+    require_matching_outputs(record, fixture.problem.inputs, fixture.outputs,
+                             output_types_without_running(record, fixture.problem));
+    return;
+  }
   std::vector<Arrays> recomputed = backend.run(algorithm, fixture.problem).outputs;
-  require_matching_outputs(record, fixture.problem.inputs, fixture.outputs, recomputed);
-  Assessor(fixture, record, std::move(recomputed), Rounding::production()).require_usable_types();
+  require_matching_outputs(record, fixture.problem.inputs, fixture.outputs,
+                           types_among(recomputed));
+  Assessor(fixture, record, std::move(recomputed), {Rounding::production()}).require_usable_types();
 }
 
 }  // namespace twinrank::validate

@@ -55,6 +55,9 @@ struct OutputRecord {
   Role role = Role::activation;
   /// Gives the output's token axis in a problem. Null if the output never has a token axis.
   std::function<std::optional<TokenAxis>(const Problem& problem)> token_axis;
+  /// Whether this is a weight's gradient that adds up the contributions of a whole group. A loss
+  /// that is a mean over the ranks divides it by the group's size.
+  bool sums_over_group = false;
 };
 
 struct AlgorithmRecord {
@@ -78,6 +81,8 @@ struct AlgorithmRecord {
   std::vector<hints::Proposer> alternatives;
   /// If not null, this finds the hint in place of the search over `alternatives`.
   std::function<std::optional<hints::Hint>(const hints::WrongOutputs&, const Assessment&)> explain;
+  /// Whether the reference can compute only `Request::rows`, as attention's can.
+  bool samples_rows = false;
 
   /// Throws InputError for an unknown name.
   const OutputRecord& output(std::string_view output_name) const;

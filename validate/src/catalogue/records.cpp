@@ -68,7 +68,8 @@ AlgorithmRecord ring_attention_forward_record() {
                       {"grad_sinks", Role::weight_gradient_share}},
           .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
           .convention = attention_axis_order,
-          .alternatives = hints::attention_alternatives(/*is_ring=*/true)};
+          .alternatives = hints::attention_alternatives(/*is_ring=*/true),
+          .samples_rows = true};
 }
 
 AlgorithmRecord ring_attention_backward_record() {
@@ -81,7 +82,8 @@ AlgorithmRecord ring_attention_backward_record() {
                       {"grad_sinks", Role::weight_gradient_share}},
           .optional_rounding = {Rounding::Place::merges, Rounding::Place::scores},
           .convention = attention_axis_order,
-          .alternatives = hints::attention_alternatives(/*is_ring=*/true)};
+          .alternatives = hints::attention_alternatives(/*is_ring=*/true),
+          .samples_rows = true};
 }
 
 AlgorithmRecord ulysses_attention_record() {
@@ -96,7 +98,8 @@ AlgorithmRecord ulysses_attention_record() {
                       {"grad_sinks", Role::weight_gradient_share}},
           .optional_rounding = {Rounding::Place::scores},
           .convention = attention_axis_order,
-          .alternatives = hints::attention_alternatives(/*is_ring=*/false)};
+          .alternatives = hints::attention_alternatives(/*is_ring=*/false),
+          .samples_rows = true};
 }
 
 /// The gradient has the shape of hidden_states, [..., H], which may be a single token's vector.
@@ -108,6 +111,10 @@ std::optional<TokenAxis> moe_gradient_axis(const Problem& problem) {
   return TokenAxis{-2, Holds::independent_tokens};
 }
 
+OutputRecord summed_over_group(const char* name) {
+  return {.name = name, .role = Role::weight_gradient, .sums_over_group = true};
+}
+
 AlgorithmRecord moe_record() {
   return {.name = "moe",
           .reference = per_group(references::moe),
@@ -116,12 +123,12 @@ AlgorithmRecord moe_record() {
                       {"grad_hidden_states", Role::activation_gradient, moe_gradient_axis},
                       {"grad_gate_weight", Role::weight_gradient},
                       {"grad_gate_bias", Role::weight_gradient},
-                      {"grad_gate_proj_weight", Role::weight_gradient},
-                      {"grad_gate_proj_bias", Role::weight_gradient},
-                      {"grad_up_proj_weight", Role::weight_gradient},
-                      {"grad_up_proj_bias", Role::weight_gradient},
-                      {"grad_down_proj_weight", Role::weight_gradient},
-                      {"grad_down_proj_bias", Role::weight_gradient},
+                      summed_over_group("grad_gate_proj_weight"),
+                      summed_over_group("grad_gate_proj_bias"),
+                      summed_over_group("grad_up_proj_weight"),
+                      summed_over_group("grad_up_proj_bias"),
+                      summed_over_group("grad_down_proj_weight"),
+                      summed_over_group("grad_down_proj_bias"),
                       {"grad_shared_gate_proj_weight", Role::weight_gradient},
                       {"grad_shared_up_proj_weight", Role::weight_gradient},
                       {"grad_shared_down_proj_weight", Role::weight_gradient}},
@@ -142,10 +149,12 @@ AlgorithmRecord jagged_all_to_all_record() {
 
 /// The outputs of a layer with a weight and a bias, whose x is a [batch, tokens, ...] shard.
 std::vector<OutputRecord> layer_outputs(Holds y_holds) {
-  return {{"y", Role::activation, fixed_axis(1, y_holds)},
-          {"grad_x", Role::activation_gradient, fixed_axis(1, Holds::contiguous_shard)},
-          {"grad_weight", Role::weight_gradient},
-          {"grad_bias", Role::weight_gradient}};
+  const bool sees_every_token = y_holds == Holds::gathered_sequence;
+  return {
+      {"y", Role::activation, fixed_axis(1, y_holds)},
+      {"grad_x", Role::activation_gradient, fixed_axis(1, Holds::contiguous_shard)},
+      {.name = "grad_weight", .role = Role::weight_gradient, .sums_over_group = sees_every_token},
+      {.name = "grad_bias", .role = Role::weight_gradient, .sums_over_group = sees_every_token}};
 }
 
 /// A collective that maps x to y, and whose backward pass maps grad_y to grad_x. The last two
@@ -162,6 +171,14 @@ AlgorithmRecord collective_record(const char* name, references::GroupReference r
 
 AlgorithmRecord with_grad_scale(AlgorithmRecord record) {
   record.alternatives = {hints::chooses("grad_scale", {"none", "up", "down"})};
+  return record;
+}
+
+/// FSDP gathers a weight, and reduce-scatters the weight's gradient.
+AlgorithmRecord all_gather_record() {
+  AlgorithmRecord record =
+      collective_record("all-gather", references::all_gather, generators::any_tensor);
+  record.outputs.back().sums_over_group = true;
   return record;
 }
 
@@ -189,7 +206,7 @@ std::vector<AlgorithmRecord> make_records() {
        .reference = per_group(references::shard_parameters),
        .generate = generators::any_tensor,
        .outputs = {{"y", Role::activation}}},
-      collective_record("all-gather", references::all_gather, generators::any_tensor),
+      all_gather_record(),
       collective_record("reduce-scatter", references::reduce_scatter, generators::reduce_scatter),
       collective_record("all-reduce", references::all_reduce, generators::any_tensor),
       collective_record("all-to-all", references::all_to_all, generators::all_to_all,

@@ -19,7 +19,8 @@ using internal::refuse;
   refuse("rank {}: output '{}' is {}, but these inputs give {}; {}", rank, name, stored, computed,
          stored.shape == computed.shape
              ? "store it in that type"
-             : "store it in that shape, or set the parameters that your code used");
+             : "if your code gave that shape, the code may be at fault; otherwise store it in that "
+               "shape, or set the parameters that your code used");
 }
 
 /// A jagged output, whose length depends on the data, may have any length. A floating output may
@@ -47,15 +48,31 @@ std::string remedy_for_extra_output(const AlgorithmRecord& record, const std::st
 
 }  // namespace
 
+std::vector<TensorTypes> types_among(const std::vector<Arrays>& ranks) {
+  std::vector<TensorTypes> types(ranks.size());
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    for (const auto& [name, array] : ranks[rank]) types[rank].emplace(name, array.type());
+  }
+  return types;
+}
+
+std::set<std::string> names_among(const std::vector<TensorTypes>& ranks) {
+  std::set<std::string> names;
+  for (const TensorTypes& rank : ranks) {
+    for (const auto& [name, type] : rank) names.insert(name);
+  }
+  return names;
+}
+
 void require_matching_outputs(const AlgorithmRecord& record, const std::vector<Arrays>& inputs,
                               const std::vector<Arrays>& stored,
-                              const std::vector<Arrays>& computed) {
+                              const std::vector<TensorTypes>& computed) {
   if (stored.size() != computed.size()) {
     refuse("there are inputs for {} ranks and outputs for {}; give both for every rank",
            computed.size(), stored.size());
   }
   const std::set<std::string> stored_names = tensor_names(stored);
-  const std::set<std::string> known = tensor_names(computed);
+  const std::set<std::string> known = names_among(computed);
   for (int rank = 0; rank < std::ssize(computed); ++rank) {
     for (const std::string& name : stored_names) {
       const bool is_stored = stored[rank].contains(name);
@@ -69,7 +86,7 @@ void require_matching_outputs(const AlgorithmRecord& record, const std::vector<A
       }
       if (!is_stored) continue;
       const TensorType& stored_type = stored[rank].at(name).type();
-      const TensorType& computed_type = computed[rank].at(name).type();
+      const TensorType& computed_type = computed[rank].at(name);
       if (!is_storable_as(record.output(name), stored_type, computed_type)) {
         refuse_output_type(rank, name, stored_type, computed_type);
       }

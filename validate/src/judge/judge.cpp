@@ -118,13 +118,14 @@ JudgeOptions JudgeOptions::with_trusted_results(std::vector<Array> results) cons
 }
 
 JudgedOutput::JudgedOutput(std::span<const Array> claimed, std::span<const Expected> expected,
-                           const OutputLayout& layout, const JudgeOptions& options) {
+                           const OutputLayout& layout, const JudgeOptions& options,
+                           const RowSample* sample) {
   const std::vector<Array>& trusted = options.trusted_results_;
   if (claimed.empty()) refuse("there are no claimed values; give one tensor for each rank");
   require_same_ranks(claimed.size(), expected.size(), "expected values");
   if (!trusted.empty()) require_same_ranks(claimed.size(), trusted.size(), "trusted results");
-  layout_ =
-      Layout::of(expected, layout.data_parallel_size_, layout.token_axis_, layout.sequence_chunks_);
+  layout_ = Layout::of(expected, layout.data_parallel_size_, layout.token_axis_,
+                       layout.sequence_chunks_, sample);
 
   // Each Shard judges one rank as it is constructed. The variances that a reference leaves out are
   // estimated from all ranks, which is done once and only if some rank needs it.
@@ -139,7 +140,7 @@ JudgedOutput::JudgedOutput(std::span<const Array> claimed, std::span<const Expec
       if (!assumed) assumed.emplace(expected, options.intermediate_type_, options.least_magnitude_);
       expected_here = &completed_.emplace_back(assumed->added_to(*expected_here));
     }
-    shards_.emplace_back(rank, claimed[rank], *expected_here, trusted_here);
+    shards_.emplace_back(rank, claimed[rank], *expected_here, trusted_here, layout_);
   }
   Shard::judge_together(shards_);
 }

@@ -16,9 +16,10 @@ namespace twinrank::validate {
 /// One output, with each element on each rank marked as correct or wrong.
 class JudgedOutput {
  public:
-  /// Takes the arguments of `judge`. `expected` must outlive this object.
+  /// Takes the arguments of `judge`. `expected` and `sample` must outlive this object.
   JudgedOutput(std::span<const Array> claimed, std::span<const Expected> expected,
-               const OutputLayout& layout, const JudgeOptions& options);
+               const OutputLayout& layout, const JudgeOptions& options,
+               const RowSample* sample = nullptr);
   /// The shards point into `completed_`, so a copy would dangle.
   JudgedOutput(const JudgedOutput&) = delete;
   JudgedOutput& operator=(const JudgedOutput&) = delete;

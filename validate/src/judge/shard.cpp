@@ -95,10 +95,12 @@ class Shard::ErrorSample {
   std::vector<std::span<const double>> values_;
 };
 
-Shard::Shard(int rank, Array claimed, const Expected& expected, const Array* trusted)
+Shard::Shard(int rank, Array claimed, const Expected& expected, const Array* trusted,
+             const Layout& layout)
     : rank_(rank),
       claimed_(std::move(claimed)),
       expected_(&expected),
+      layout_(&layout),
       trusted_(trusted == nullptr ? std::nullopt : std::optional(*trusted)),
       may_round_(allows_rounding(expected)),
       final_rounding_(coarser_roundoff(claimed_.dtype(), expected.type.dtype)),
@@ -194,7 +196,11 @@ bool Shard::would_fit(std::int64_t index, const Shard& other, std::int64_t other
 
 Location Shard::location_of(std::int64_t index) const {
   // In a jagged vector that is too long, the index may lie past the end of the expected shape.
-  return {rank_, shape().axes() == 1 ? std::vector{index} : coordinates(shape(), index)};
+  Location location{rank_, shape().axes() == 1 ? std::vector{index} : coordinates(shape(), index)};
+  if (layout_->sample != nullptr && shape().has_axis(*layout_->token_axis)) {
+    location.index[shape().from_front(*layout_->token_axis)] = layout_->position_of(shape(), index);
+  }
+  return location;
 }
 
 Mismatch Shard::mismatch_at(std::int64_t index) const {

@@ -12,6 +12,7 @@
 #include <span>
 #include <vector>
 
+#include "judge/layout.h"
 #include "judge/roundoff.h"
 #include "twinrank/validate/assess.h"
 #include "twinrank/validate/reference.h"
@@ -27,9 +28,10 @@ inline bool allows_rounding(const Expected& expected) {
 /// flat and row-major.
 class Shard {
  public:
-  /// `expected` must outlive the shard, and must have variances if it allows rounding. `trusted`
+  /// `expected` and `layout` must outlive the shard. Rounding needs variances. `trusted`
   /// may be null. If a jagged tensor has the wrong length, only the common prefix is compared.
-  Shard(int rank, Array claimed, const Expected& expected, const Array* trusted);
+  Shard(int rank, Array claimed, const Expected& expected, const Array* trusted,
+        const Layout& layout);
 
   /// Tests the errors of all ranks as one sample, which can show a bug too small for any one rank.
   static void judge_together(std::span<Shard> shards);
@@ -76,6 +78,7 @@ class Shard {
   int rank_;
   Array claimed_;
   const Expected* expected_;
+  const Layout* layout_;
   std::optional<Array> trusted_;
   bool may_round_;
   Roundoff final_rounding_;

@@ -137,7 +137,7 @@ struct Assessment {
   std::vector<std::string> skipped;
   std::vector<NearTie> near_ties;
   /// For wrong outputs from other code: the parameters that twinrank assumed, and any change to
-  /// the parameters or inputs that explains the outputs.
+  /// the parameters or inputs that explains the outputs. Also any remark on how they were judged.
   std::vector<std::string> hints;
 };
 
@@ -152,9 +152,32 @@ struct AssessOptions {
 
 /// Recomputes the outputs from the fixture's inputs, and judges the fixture's stored outputs. An
 /// output with twinrank's own bits is `identical`, and is not compared with the float64 reference.
-/// Throws InputError if the fixture has no outputs, and in the cases that `check_outputs` lists.
+/// If rounding is allowed, attention on over 16,384 tokens is judged on a sample of its rows, and
+/// is not recomputed. `Assessment::hints` then says so. Throws InputError if the fixture has no
+/// outputs, and in the cases that `check_outputs` lists.
 Assessment assess(const data::Fixture& fixture, const Backend& backend,
                   const AssessOptions& options = {});
+
+/// What the code under test does that the algorithm's parameters do not say, and how much to judge.
+class AssessScope {
+ public:
+  /// The loss is the mean of the ranks' losses, and the inputs hold the gradients of each rank's
+  /// own loss. A weight's gradient that adds up a whole group's tokens, as an expert's does, must
+  /// then be divided by the group's size. `assess` refuses an algorithm that has no such gradient.
+  AssessScope with_mean_loss(bool is_mean = true) const;
+  /// Judges every row of a long sequence's attention, however long that takes.
+  AssessScope with_every_row(bool every_row = true) const;
+
+  bool has_mean_loss() const { return has_mean_loss_; }
+  bool has_every_row() const { return has_every_row_; }
+
+ private:
+  bool has_mean_loss_ = false;
+  bool has_every_row_ = false;
+};
+
+Assessment assess(const data::Fixture& fixture, const Backend& backend,
+                  const AssessOptions& options, const AssessScope& scope);
 
 /// Throws InputError for inputs that the algorithm refuses, and for a stored output that is
 /// unknown, missing on some rank, or of the wrong shape. Runs the algorithm to learn the shapes.

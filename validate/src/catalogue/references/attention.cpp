@@ -2,6 +2,10 @@
 // sequence from the shards, apply attention_head.h, and scatter the outputs back. Each value comes
 // with the variance of the rounding error that correct code has.
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <utility>
@@ -32,6 +36,7 @@ class GroupAttention {
  public:
   GroupAttention(const Request& request, AttentionVariant variant)
       : inputs_(request.inputs),
+        claimed_(request.claimed),
         variant_(variant),
         names_(variant.runs_forward ? GradientNames{"grad_out", "grad_q", "grad_k", "grad_v"}
                                     : GradientNames{"dout", "dq", "dk", "dv"}),
@@ -43,11 +48,16 @@ class GroupAttention {
     if (!variant.shards_heads) settings_.ring_size = std::ssize(inputs_);
     require(!has("sinks") || type_of("sinks").shape == Shape{q_shape_[2]},
             "sinks does not have one value for each head");
+    rows_ = request.rows ? std::vector(request.rows->begin(), request.rows->end())
+                         : every_position(q_shape_[1]);
+    for (std::int64_t token = 0; token < sequence_.tokens(); ++token) {
+      if (std::ranges::binary_search(rows_, sequence_.row_of(token))) tokens_.push_back(token);
+    }
   }
 
   Answer answer() && {
     declare_outputs();
-    for (std::int64_t batch = 0; batch < q_shape_[0]; ++batch) {
+    for (std::int64_t batch = 0; batch < q_shape_[0] && !tokens_.empty(); ++batch) {
       for (std::int64_t head = 0; head < q_shape_[2]; ++head) compute_head({batch, head});
     }
     if (has("sinks") && has(names_.out)) finish_sink_gradients();
@@ -61,8 +71,12 @@ class GroupAttention {
 
   bool has(const char* input) const { return inputs_.front().contains(input); }
   const TensorType& type_of(const char* input) const { return inputs_.front().at(input).type(); }
-  Matrix gather(const char* input, HeadIndex index) const {
-    return sequence_.gather(inputs_, input, index);
+  HeadTensor gather(const char* input, HeadIndex index) const {
+    return sequence_.gather_floats(inputs_, input, index);
+  }
+  bool is_sampled() const { return std::ssize(rows_) < q_shape_[1]; }
+  bool is_claimed(const char* output) const {
+    return !claimed_.empty() && claimed_.front().contains(output);
   }
 
   /// The rank that computes a query's softmax, and so reads its sink and gets the sink's gradient.
@@ -73,7 +87,9 @@ class GroupAttention {
 
   void declare_outputs() {
     // A token's elements in one head share the error of one softmax.
-    const auto declare = [&](const char* output, const TensorType& type) {
+    const auto declare = [&](const char* output, TensorType type) {
+      const int axes = type.shape.axes();
+      if (axes > 1) type.shape = type.shape.with(axes == 4 ? 1 : 2, std::ssize(rows_));
       for (Named<Expected>& rank : answer_) {
         rank.emplace(output, zeros(type)).first->second.elements_sharing_error =
             head_width(type.shape);
@@ -100,46 +116,105 @@ class GroupAttention {
   void compute_head(HeadIndex index) {
     const HeadIndex kv{index.batch, index.head / settings_.heads_per_kv_head};
     const Head head{gather("q", index), gather("k", kv), gather("v", kv), sinks_of(index.head)};
-    HeadResults results = variant_.runs_forward
-                              ? attend(head, settings_)
-                              : HeadResults{gather("out", index), gather("softmax_lse", index)};
     // A kernel that masks by multiplying with 0 spreads a non-finite input through the whole head.
     const bool masks = settings_.mask.hides_keys();
-    bool may_be_nan = masks && !(head.q.is_finite() && head.k.is_finite() && head.v.is_finite());
+    bool may_be_nan = masks && !(head.q.is_finite && head.k.is_finite && head.v.is_finite);
+    HeadResults results;
     if (variant_.runs_forward) {
+      results = attend(head, tokens_, settings_);
       add("out", index, results.out, may_be_nan);
       add("softmax_lse", index, results.softmax_lse, may_be_nan);
     }
     if (!has(names_.out)) return;
-    // FlashAttention's backward pass reads out as it was stored, and autograd works from values
-    // that were never stored. The two differ by this rounding, even if out is an input.
-    results.out = results.out.rounded(Roundoff::of(settings_.precision.narrow_type()));
-    const Matrix dout = gather(names_.out, index);
-    may_be_nan |= masks && !(dout.is_finite() && results.out.is_finite());
-    const HeadGradients grads = attend_backward(head, results, dout, settings_);
+    // With a sample, these sums over all queries are slow enough to leave out if nothing needs
+    // them.
+    const bool sums_over_queries =
+        !is_sampled() || is_claimed(names_.k) || is_claimed(names_.v) || is_claimed("grad_sinks");
+    BackwardInputs saved(gather(names_.out, index));
+    if (!variant_.runs_forward) {
+      read_forward_results(inputs_, index, saved);
+    } else {
+      if (is_sampled() && sums_over_queries) complete_forward_results(head, index, results, saved);
+      save(results, tokens_, saved);
+    }
+    const auto is_finite = [](Noisy x) { return std::isfinite(x.value); };
+    may_be_nan |= masks && !(saved.dout.is_finite && std::ranges::all_of(saved.delta, is_finite));
+    const HeadGradients grads = attend_backward(
+        head, saved, tokens_, sums_over_queries ? Positions(tokens_) : Positions(), settings_);
     add(names_.q, index, grads.dq, may_be_nan);
     add(names_.k, kv, grads.dk, may_be_nan);
     add(names_.v, kv, grads.dv, may_be_nan);
-    if (head.sinks) add_sink_terms(index.head, grads.sink_terms, may_be_nan);
+    if (head.sinks) add_sink_terms(head, index.head, saved, may_be_nan);
+  }
+
+  void save(const HeadResults& results, Positions queries, BackwardInputs& saved) const {
+    for (std::int64_t row = 0; row < std::ssize(queries); ++row) {
+      saved.set(queries[row], results.out.row(row), results.softmax_lse(row, 0),
+                settings_.precision);
+    }
+  }
+
+  /// Takes out and softmax_lse from `source`. They are exact if they are inputs, and otherwise have
+  /// the relative variance `out_error` and the variance `lse_error`.
+  void read_forward_results(RankTensors source, HeadIndex index, BackwardInputs& saved,
+                            double out_error = 0, double lse_error = 0) const {
+    const HeadTensor out = sequence_.gather_floats(source, "out", index);
+    const HeadTensor lse = sequence_.gather_floats(source, "softmax_lse", index);
+    std::vector<Noisy> row(out.width);
+    for (std::int64_t query = 0; query < sequence_.tokens(); ++query) {
+      std::ranges::transform(out.row(query), row.begin(), [&](double x) {
+        return Noisy{x, out_error * square(x)};
+      });
+      saved.set(query, row, {lse.values[query], lse_error}, settings_.precision);
+    }
+  }
+
+  /// A sampled key's gradients need the forward results of every query. The code's own serve, since
+  /// their sampled rows are judged too. Without them, the whole forward pass has to run.
+  void complete_forward_results(const Head& head, HeadIndex index, const HeadResults& sampled,
+                                BackwardInputs& saved) const {
+    if (is_claimed("out") && is_claimed("softmax_lse")) {
+      // Autograd may not have used the stored results, so they get the sample's typical errors.
+      const auto total = [](const std::vector<double>& values, auto term) {
+        return std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(),
+                                     [&](double x) { return std::isfinite(x) ? term(x) : 0; });
+      };
+      const double squares = total(sampled.out.values, square);
+      read_forward_results(
+          claimed_, index, saved,
+          squares == 0 ? 0 : total(sampled.out.variances, std::identity()) / squares,
+          total(sampled.softmax_lse.variances, std::identity()) /
+              static_cast<double>(tokens_.size()));
+      return;
+    }
+    const std::vector<std::int64_t> all = every_position(sequence_.tokens());
+    save(attend(head, all, settings_), all, saved);
   }
 
   /// Adds and does not assign, because several query heads contribute to one key-value head.
   void add(const char* output, HeadIndex index, const Matrix& rows, bool may_be_nan) {
-    for (std::int64_t token = 0; token < rows.rows; ++token) {
-      Expected& shard = answer_[sequence_.rank_of(token)].at(output);
-      const std::int64_t start = sequence_.offset_of(shard.type.shape, index, token);
+    for (std::int64_t i = 0; i < rows.rows; ++i) {
+      Expected& shard = answer_[sequence_.rank_of(tokens_[i])].at(output);
+      const auto row = std::ranges::lower_bound(rows_, sequence_.row_of(tokens_[i]));
+      const std::int64_t start = offset_in_shard(shard.type.shape, index, row - rows_.begin());
       for (std::int64_t d = 0; d < rows.columns; ++d) {
-        set_element(shard, start + d, element_of(shard, start + d) + rows(token, d));
+        set_element(shard, start + d, element_of(shard, start + d) + rows(i, d));
         if (may_be_nan) allow_nan(shard, start + d);
       }
     }
   }
 
-  void add_sink_terms(std::int64_t head, const Matrix& terms, bool may_be_nan) {
-    for (std::int64_t query = 0; query < terms.rows; ++query) {
-      const std::size_t rank = softmax_rank(head, query);
-      sink_gradients_[rank][head].add(terms(query, 0));
-      if (may_be_nan) allow_nan(answer_[rank].at("grad_sinks"), head);
+  void add_sink_terms(const Head& head, std::int64_t index, const BackwardInputs& saved,
+                      bool may_be_nan) {
+    // A term's error comes mostly from delta, and equal deltas have equal errors.
+    std::vector<LineHash> hashes(sequence_.tokens());
+    for (std::size_t i = 0; i < hashes.size(); ++i) hashes[i].add(saved.delta[i].value);
+    const std::vector<double> copies = copies_of_each(repeats_among(hashes), sequence_.tokens());
+    for (std::int64_t query = 0; query < sequence_.tokens(); ++query) {
+      const std::size_t rank = softmax_rank(index, query);
+      const Noisy term = sink_gradient_term(head, saved, query, settings_);
+      sink_gradients_[rank][index].add(term, copies[query]);
+      if (may_be_nan) allow_nan(answer_[rank].at("grad_sinks"), index);
     }
   }
 
@@ -158,11 +233,15 @@ class GroupAttention {
   }
 
   RankTensors inputs_;
+  RankTensors claimed_;
   AttentionVariant variant_;
   GradientNames names_;
   Shape q_shape_;
   ShardedSequence sequence_;
   AttentionSettings settings_;
+  /// The rows of each shard that the outputs hold, and their positions in the whole sequence.
+  std::vector<std::int64_t> rows_;
+  std::vector<std::int64_t> tokens_;
   /// By rank and head.
   std::vector<std::vector<Sum>> sink_gradients_;
   Answer answer_;

@@ -5,6 +5,8 @@
 
 #include "catalogue/references/attention_head.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "catalogue/references/attention_scores.h"
@@ -15,65 +17,21 @@
 namespace twinrank::validate::references {
 namespace {
 
-/// The partial GEMM of weights and values. A masked pair, for which `sees(row, k)` is false, adds
-/// nothing even if its value is NaN or infinite, whereas a plain GEMM would give 0 * NaN = NaN.
-template <typename Sees>
-Matrix masked_gemm(const Matrix& weights, const Matrix& values, const SumError& error,
-                   const Sees& sees) {
-  if (values.is_finite()) return partial_gemm(weights, values, error);
-  Matrix sums = partial_gemm(
-      weights, values.map([](Noisy x, auto...) { return std::isfinite(x.value) ? x : Noisy{}; }),
-      error);
-  for (std::int64_t k = 0; k < values.rows; ++k) {
-    for (std::int64_t d = 0; d < values.columns; ++d) {
-      if (std::isfinite(values(k, d).value)) continue;
-      for (std::int64_t row = 0; row < weights.rows; ++row) {
-        if (sees(row, k)) sums.set(row, d, sums(row, d) + weights(row, k) * values(k, d));
-      }
-    }
-  }
-  return sums;
+/// A block's tiles and its rows of Q then take about as much memory as a core's L2 cache has.
+constexpr std::int64_t kBlockQueries = 192;
+
+Positions block_of(Positions queries, std::int64_t index, std::int64_t size) {
+  return queries.subspan(index * size, std::min(size, std::ssize(queries) - (index * size)));
 }
 
-/// Multiplies a [queries, keys] matrix by V or K, as for out = P V and dQ = dS K.
-Matrix sums_over_keys(const Matrix& pairs, const Matrix& by_key, const QueryBlock& block,
-                      const SumError& error) {
-  const auto sees = [&](std::int64_t query, std::int64_t key) { return block.sees(query, key); };
-  return finish_sums(masked_gemm(pairs, block.key_rows(by_key), error, sees), error);
+/// A weight's own variance, plus what the summation adds for the term's square.
+double variance_as_term(Noisy weight, const SumError& error) {
+  return weight.variance + (square(weight.value) * error.variance_per_squared_term());
 }
 
-/// The block's partial sums for dV = P^T dout or dK = dS^T Q. `pair(query, key)` gives P or dS.
-template <typename Pair>
-Matrix sums_over_queries(const Pair& pair, const Matrix& by_query, const QueryBlock& block,
-                         const SumError& error) {
-  const auto sees = [&](std::int64_t key, std::int64_t query) { return block.sees(query, key); };
-  const Matrix weights = Matrix::from(block.keys, block.queries, [&](auto key, auto query) {
-    return sees(key, query) ? pair(query, key) : Noisy{};
-  });
-  return masked_gemm(weights, block.query_rows(by_query), error, sees);
-}
-
-double log_sum_exp(const Logits& logits, std::int64_t query, SeenKeys keys) {
-  const double largest = logits.largest[query];
-  double sum = std::exp(logits.sinks.values[query] - largest);
-  for (std::int64_t key = keys.first; key < keys.end; ++key) {
-    sum += std::exp(logits.scores(query, key).value - largest);
-  }
-  return largest + std::log(sum);
-}
-
-/// The variance of the sum of a row of P. The sum is 1, so this is also the variance of the sum's
-/// logarithm, which is the error of lse.
-double row_sum_variance(const Probabilities& p, std::int64_t query,
-                        const AttentionSettings& settings) {
-  // A fast exponential may be a cubic polynomial. The relative error is then about 1e-4, and does
-  // not average out over a row.
-  constexpr double kCubicError = 1e-4;
-  Sum sum;
-  sum.add(p.sinks(query, 0));
-  for (std::int64_t key = 0; key < p.keys.columns; ++key) sum.add(p.keys(query, key));
-  return sum.result(settings.precision.dot(p.keys.columns)).variance +
-         (settings.may_approximate() ? square(kCubicError) : 0);
+/// Adds the part of the error that depends on the complete sum.
+Noisy finished(Noisy sum, const SumError& error) {
+  return sum + Noisy{0, error.variance_for(sum.value)};
 }
 
 /// A ring that merges in the narrow type computes out += weight (block - out) at every step. The
@@ -98,18 +56,13 @@ std::int64_t pytorch_key_tiles(std::int64_t tokens) { return internal::divide_up
 SumError gradient_error(std::int64_t k, std::int64_t tiles, const AttentionSettings& settings) {
   const Precision& precision = settings.precision;
   // The rounding after the last tile is the output's final rounding, which the judge adds.
-  return precision.dot(k,
-                       precision.at(Rounding::Place::blocks) + ring_merge_roundoff(settings) +
-                           (precision.at(Rounding::Place::tiles) * static_cast<double>(tiles - 1)));
-}
-
-/// delta = rowsum(dout * out) for one query, as in dS = P (dP - delta) scale. Unfused attention,
-/// which declares `scores`, may round the products and the sum.
-Noisy delta_of(const Matrix& dout, const Matrix& out, std::int64_t query,
-               const Precision& precision) {
-  Sum sum;
-  for (std::int64_t d = 0; d < out.columns; ++d) sum.add(dout(query, d) * out(query, d));
-  return sum.result(precision.dot(out.columns, precision.at(Rounding::Place::scores) * 2));
+  const auto roundings = static_cast<double>(tiles - 1);
+  const Roundoff after_tiles = precision.at(Rounding::Place::tiles) * roundings;
+  SumError error = precision.dot(
+      k, precision.at(Rounding::Place::blocks) + ring_merge_roundoff(settings) + after_tiles);
+  // Equal terms give equal tiles, which round alike.
+  error.if_terms_are_equal += after_tiles.relative * (roundings - 1);
+  return error;
 }
 
 /// The errors of the sums over keys, which give dQ, and over queries, which give dK and dV.
@@ -131,64 +84,332 @@ GradientErrors gradient_errors(const AttentionSettings& settings) {
           gradient_error(terms * heads, tiles_touched(pytorch_query_tiles) * heads, settings)};
 }
 
-/// Each query's term in the sink's gradient. This is dS = P (dP - delta), where a sink's dP is 0.
-Matrix sink_terms_of(const Matrix& p, const Matrix& delta, const Matrix& softmax_lse) {
-  return p.map([&](Noisy weight, std::int64_t query, auto) {
-    // An error in lse scales both the weight and `out`, and so reaches their product twice over.
-    return weight * (Noisy{} - delta(query, 0)) * Noisy{1, 4 * softmax_lse.variances[query]};
-  });
+class ForwardPass {
+ public:
+  ForwardPass(const Head& head, const AttentionSettings& settings)
+      : head_(&head),
+        settings_(&settings),
+        keys_(every_position(settings.mask.tokens())),
+        equal_keys_(head.k, settings.mask, EqualTokens::Role::keys),
+        k_(head.k, equal_keys_),
+        v_(head.v, equal_keys_),
+        // Only the rows of Q are read here, and not their partners.
+        q_(head.q, equal_keys_),
+        round_p_(settings.precision.at(Rounding::Place::probabilities)) {
+    const Precision& precision = settings.precision;
+    const std::int64_t terms = settings.mask.most_keys_seen();
+    const Roundoff extra = precision.at(Rounding::Place::blocks) + ring_merge_roundoff(settings);
+    over_keys_ = precision.dot(terms, extra).with_equal_terms(equal_keys_.share);
+  }
+
+  HeadResults results_for(Positions queries) const {
+    // The order is the exact lse, then P, then the variance of lse, which needs P, and then out.
+    QueryBlock block(*head_, q_, k_, queries, *settings_);
+    const std::vector<Softmax> softmaxes = block.softmaxes(keys_);
+    HeadResults results{Matrix(std::ssize(queries), head_->v.width),
+                        Matrix(std::ssize(queries), 1)};
+    std::vector<RowSums> rows(queries.size());
+    LoadedRows v;
+    std::vector<double> variances;
+    for_each_tile(queries, keys_, settings_->mask, [&](const Tile& tile) {
+      block.load(tile, softmaxes);
+      const Matrix& p = block.probabilities();
+      add_to_row_sums(tile, p, rows);
+      set_term_variances(p, variances);
+      v.load(v_, tile.keys);
+      add_sums_over_keys(tile, {&p.values, &variances}, v, results.out);
+    });
+    for (std::int64_t row = 0; row < results.out.rows; ++row) {
+      const double variance = lse_variance(queries[row], softmaxes[row], rows[row]);
+      // An absolute error in lse is a relative error in the whole row of out.
+      for (std::int64_t d = 0; d < results.out.columns; ++d) {
+        results.out.set(row, d, finished(results.out(row, d), over_keys_) * Noisy{1, variance});
+      }
+      // A kernel may sum the rounded P, which adds P's rounding errors to lse. They are added last,
+      // because normalising by that sum does not make `out` less accurate.
+      results.softmax_lse.set(row, 0, {softmaxes[row].lse, variance + rows[row].rounding});
+    }
+    return results;
+  }
+
+ private:
+  /// Sums over a row of P: of its variances, its squares, and the variances of rounding it.
+  struct RowSums {
+    double variance = 0;
+    double squares = 0;
+    double rounding = 0;
+  };
+
+  void add_to_row_sums(const Tile& tile, const Matrix& p, std::vector<RowSums>& rows) const {
+    for (std::int64_t row = 0; row < tile.queries(); ++row) {
+      RowSums sums = rows[tile.first_query + row];
+      for (std::int64_t key = tile.seen[row].first; key < tile.seen[row].end; ++key) {
+        const double copies = 1 + (2 * equal_keys_.partners[tile.keys[key]]);
+        const Noisy weight = p(row, key);
+        sums.variance += copies * weight.variance;
+        sums.squares += copies * square(weight.value);
+        sums.rounding += copies * round_p_.variance_at(weight.value);
+      }
+      rows[tile.first_query + row] = sums;
+    }
+  }
+
+  void set_term_variances(const Matrix& p, std::vector<double>& variances) const {
+    const Roundoff round_p = round_p_;
+    const SumError error = over_keys_;
+    variances.resize(p.values.size());
+    for (std::int64_t i = 0; i < std::ssize(variances); ++i) {
+      variances[i] = variance_as_term(round_p(p.flat(i)), error);
+    }
+  }
+
+  /// The sum of a row of P is 1, so its variance is also that of its logarithm, which is lse.
+  double lse_variance(std::int64_t query, Softmax softmax, const RowSums& sums) const {
+    // A fast exponential may be a cubic polynomial. The relative error is then about 1e-4, and does
+    // not average out over a row.
+    constexpr double kCubicError = 1e-4;
+    const Precision& precision = settings_->precision;
+    const SumError error = precision.dot(settings_->mask.keys_seen_by(query).count() + 1)
+                               .with_equal_terms(equal_keys_.share);
+    // Each ring step rounds lse. The 1 stands for the relative error of the sum under the log.
+    const Roundoff merges =
+        (Roundoff::of(DType::float32) * static_cast<double>(settings_->ring_size)) +
+        ring_merge_roundoff(*settings_) + precision.at(Rounding::Place::scores);
+    return sums.variance + with_dot_error(1, sums.squares, error).variance +
+           variance_as_term(sink_probability(*head_, query, softmax, *settings_), error) +
+           (settings_->may_approximate() ? square(kCubicError) : 0) +
+           merges.variance_at(1 + std::abs(softmax.lse));
+  }
+
+  const Head* head_;
+  const AttentionSettings* settings_;
+  std::vector<std::int64_t> keys_;
+  EqualTokens equal_keys_;
+  SummedTensor k_, v_, q_;
+  Roundoff round_p_;
+  SumError over_keys_;
+};
+
+/// dS may be stored before it is scaled, and then the scale multiplies the underflow error.
+Roundoff roundoff_of_p_or_ds(const AttentionSettings& settings) {
+  Roundoff roundoff = settings.precision.at(Rounding::Place::probabilities);
+  roundoff.underflow *= std::max(1.0, square(settings.scale));
+  return roundoff;
 }
 
-/// Returns the block's rows of dQ and of the sink's terms, and its partial sums of dK and dV.
-HeadGradients block_gradients(const QueryBlock& block, const Head& head, const HeadResults& forward,
-                              const Matrix& dout, const AttentionSettings& settings,
-                              const GradientErrors& errors) {
-  const Precision& precision = settings.precision;
-  // dS may be stored before it is scaled, and then the scale multiplies the underflow error.
-  Roundoff round_p_or_ds = precision.at(Rounding::Place::probabilities);
-  round_p_or_ds.underflow *= std::max(1.0, square(settings.scale));
+/// Which gradients a pass over the tiles computes.
+struct WantedGradients {
+  bool of_queries = false;
+  bool of_keys = false;
+};
 
-  const Logits logits = logits_of(head, block, settings);
-  const Probabilities weights = probabilities_of(logits, forward.softmax_lse, block, settings);
-  const Matrix p = weights.keys.rounded(round_p_or_ds);
-  // dS = slopes (dP - delta) scale, where the slopes are P times the soft cap's derivative.
-  const Matrix slopes = settings.softcap == 0 ? p : p.map([&](Noisy x, auto query, auto key) {
-    return block.sees(query, key) ? x * softcap_derivative(logits.scores(query, key), settings) : x;
-  });
-  const Matrix delta = Matrix::from(block.queries, 1, [&](std::int64_t query, auto) {
-    return delta_of(dout, forward.out, block.first_query + query, precision);
-  });
-  const Matrix ds =
-      query_key_gemm(dout, head.v, block, precision).map([&](Noisy dp, auto query, auto key) {
-        if (!block.sees(query, key)) return Noisy{};
-        return round_p_or_ds(slopes(query, key) * (dp - Noisy{delta.values[query]}) *
-                             Noisy{settings.scale});
-      });
-  // The errors of a query's delta and lse are the same for all keys, so they do not average out
-  // over keys. They are added after the sum over keys, but before the sums over queries. By the
-  // formula for dS, an error e in delta changes dS by scale P e, and dQ by scale (P K) e,
-  // with the slopes in place of P under a soft cap.
-  const auto with_lse_error = [&](Noisy x, std::int64_t query) {
-    return x * Noisy{1, forward.softmax_lse.variances[block.first_query + query]};
+class BackwardPass {
+ public:
+  BackwardPass(const Head& head, const BackwardInputs& inputs, const AttentionSettings& settings)
+      : head_(&head),
+        inputs_(&inputs),
+        settings_(&settings),
+        equal_keys_(head.k, settings.mask, EqualTokens::Role::keys),
+        equal_queries_(head.q, settings.mask, EqualTokens::Role::queries),
+        q_(head.q, equal_queries_),
+        dout_(inputs.dout, equal_queries_),
+        k_(head.k, equal_keys_),
+        v_(head.v, equal_keys_),
+        errors_(gradient_errors(settings)),
+        dp_error_(query_key_error(head.v.width, settings.precision)),
+        round_p_or_ds_(roundoff_of_p_or_ds(settings)) {
+    errors_.over_keys = errors_.over_keys.with_equal_terms(equal_keys_.share);
+    errors_.over_queries = errors_.over_queries.with_equal_terms(equal_queries_.share);
+  }
+
+  /// The sums over the pairs of these queries and keys. A gradient that is not wanted has no rows.
+  HeadGradients gradients(Positions queries, Positions keys, WantedGradients wanted) const {
+    HeadGradients grads = zeros_for(std::ssize(queries), std::ssize(keys), wanted);
+    // Several tasks add to the same rows of dK and dV, so those additions run in a fixed order. A
+    // task takes two blocks, which halves the partial sums to allocate and add.
+    const std::int64_t task_queries = (wanted.of_keys ? 2 : 1) * kBlockQueries;
+    const std::int64_t tasks = internal::divide_up(std::ssize(queries), task_queries);
+    in_parallel_then_in_order(tasks, [&](std::int64_t task) -> SerialStep {
+      const Positions own = block_of(queries, task, task_queries);
+      const SeenKeys seen = keys_seen_among(keys, own, settings_->mask);
+      HeadGradients part = zeros_for(std::ssize(own), seen.count(), wanted);
+      for (std::int64_t i = 0; i * kBlockQueries < std::ssize(own); ++i) {
+        const Matrix dq = add_block(block_of(own, i, kBlockQueries),
+                                    keys.subspan(seen.first, seen.count()), wanted, part);
+        part.dq.add_to_rows(i * kBlockQueries, dq);
+      }
+      return [&grads, seen, first = task * task_queries, sums = std::move(part)] {
+        grads.dq.add_to_rows(first, sums.dq);
+        grads.dk.add_to_rows(seen.first, sums.dk);
+        grads.dv.add_to_rows(seen.first, sums.dv);
+      };
+    });
+    for (Matrix* sums : {&grads.dk, &grads.dv}) {
+      for (std::int64_t i = 0; i < std::ssize(sums->values); ++i) {
+        sums->set_flat(i, finished(sums->flat(i), errors_.over_queries));
+      }
+    }
+    return grads;
+  }
+
+ private:
+  /// One tile's weights. dS = slopes (dP - delta) scale, where the slopes are P times the soft
+  /// cap's derivative.
+  struct Weights {
+    Matrix slopes;
+    /// This starts as dP, with the sums of its squared terms in place of the variances.
+    Matrix ds;
+    /// The variances of the weights as terms of one gradient.
+    std::vector<double> variances;
   };
-  const auto with_query_errors = [&](Noisy x, std::int64_t query, double sensitivity) {
-    return with_lse_error(x, query) +
-           Noisy{0, square(settings.scale * sensitivity) * delta.variances[query]};
+
+  HeadGradients zeros_for(std::int64_t queries, std::int64_t keys, WantedGradients wanted) const {
+    return {Matrix(wanted.of_queries ? queries : 0, head_->q.width),
+            Matrix(wanted.of_keys ? keys : 0, head_->k.width),
+            Matrix(wanted.of_keys ? keys : 0, head_->v.width)};
+  }
+
+  /// Returns the block's rows of dQ, and adds to the dK and dV in `sums`.
+  Matrix add_block(Positions queries, Positions keys, WantedGradients wanted,
+                   HeadGradients& sums) const {
+    QueryBlock block(*head_, q_, k_, queries, *settings_);
+    std::vector<Softmax> softmaxes;
+    for (const std::int64_t query : queries) {
+      softmaxes.push_back({inputs_->softmax_lse[query].value, inputs_->softmax_lse[query].value});
+    }
+    LoadedRows dout;
+    LoadedRows v;
+    dout.load(dout_, queries);
+    Matrix dq(wanted.of_queries ? std::ssize(queries) : 0, head_->q.width);
+    Matrix slopes_times_k = dq;
+    Weights weights;
+    for_each_tile(queries, keys, settings_->mask, [&](const Tile& tile) {
+      block.load(tile, softmaxes);
+      v.load(v_, tile.keys);
+      set_dot_products(tile, dout.values, v.values, v.width, weights.ds.values);
+      set_squared_terms(tile, dout, v, dp_error_, weights.ds.variances);
+      const Positions rows = queries.subspan(tile.first_query, tile.queries());
+      set_slopes(tile, block, weights.slopes);
+      set_ds(tile, rows, weights);
+      if (wanted.of_queries) {
+        set_variances_for_dq(weights);
+        add_sums_over_keys(tile, {&weights.ds.values, &weights.variances}, block.k(), dq);
+        add_sums_over_keys(tile, {&weights.slopes.values}, block.k(), slopes_times_k);
+      }
+      if (!wanted.of_keys) return;
+      set_variances_for_dk(tile, rows, weights);
+      add_sums_over_queries(tile, {&weights.ds.values, &weights.variances}, block.q(), sums.dk);
+      const Matrix& p = block.probabilities();
+      set_variances_for_dv(tile, rows, p, weights.variances);
+      add_sums_over_queries(tile, {&p.values, &weights.variances}, dout, sums.dv);
+    });
+    return dq.map([&](Noisy sum, std::int64_t row, std::int64_t d) {
+      return query_errors(queries[row])(finished(sum, errors_.over_keys),
+                                        slopes_times_k(row, d).value);
+    });
+  }
+
+  /// The errors of a query's delta and lse are the same for all keys, so they do not average out
+  /// over keys. They are added after the sum over keys, but before the sums over queries. By the
+  /// formula for dS, an error e in delta changes dS by scale P e, and dQ by scale (P K) e, with the
+  /// slopes in place of P under a soft cap.
+  struct QueryErrors {
+    Noisy operator()(Noisy x, double sensitivity) const {
+      return {x.value, x.variance + ((square(x.value) + x.variance) * of_lse) +
+                           (square(sensitivity) * of_scaled_delta)};
+    }
+
+    double of_lse;
+    double of_scaled_delta;
   };
-  const Matrix slopes_times_k = sums_over_keys(slopes, head.k, block, /*error=*/{});
-  Matrix dq =
-      sums_over_keys(ds, head.k, block, errors.over_keys).map([&](Noisy x, auto query, auto d) {
-        return with_query_errors(x, query, slopes_times_k(query, d).value);
-      });
-  Matrix dk = sums_over_queries(
-      [&](auto i, auto j) { return with_query_errors(ds(i, j), i, slopes(i, j).value); }, head.q,
-      block, errors.over_queries);
-  Matrix dv = sums_over_queries([&](auto i, auto j) { return with_lse_error(p(i, j), i); }, dout,
-                                block, errors.over_queries);
-  return {std::move(dq), std::move(dk), std::move(dv),
-          sink_terms_of(weights.sinks.rounded(round_p_or_ds), delta,
-                        block.query_rows(forward.softmax_lse))};
-}
+
+  QueryErrors query_errors(std::int64_t query) const {
+    return {inputs_->softmax_lse[query].variance,
+            square(settings_->scale) * inputs_->delta[query].variance};
+  }
+
+  // The loops below copy what they read, and the compiler can then vectorise them.
+
+  void set_slopes(const Tile& tile, const QueryBlock& block, Matrix& slopes) const {
+    const Roundoff round_p = round_p_or_ds_;
+    slopes = block.probabilities();
+    for (std::int64_t i = 0; i < std::ssize(slopes.values); ++i) {
+      slopes.variances[i] += round_p.variance_at(slopes.values[i]);
+    }
+    for (std::int64_t row = 0; settings_->softcap > 0 && row < tile.queries(); ++row) {
+      for (std::int64_t key = tile.seen[row].first; key < tile.seen[row].end; ++key) {
+        slopes.set(row, key,
+                   slopes(row, key) * softcap_derivative(block.scores()(row, key), *settings_));
+      }
+    }
+  }
+
+  void set_ds(const Tile& tile, Positions queries, Weights& weights) const {
+    const Roundoff round_ds = round_p_or_ds_;
+    const SumError error = dp_error_;
+    const double scale = settings_->scale;
+    Matrix& ds = weights.ds;
+    for (std::int64_t row = 0; row < tile.queries(); ++row) {
+      const double delta = inputs_->delta[queries[row]].value;
+      const std::int64_t start = row * tile.columns();
+      const std::int64_t first = start + tile.seen[row].first;
+      const std::int64_t end = start + tile.seen[row].end;
+      for (std::int64_t i = start; i < first; ++i) ds.set_flat(i, {});
+      for (std::int64_t i = first; i < end; ++i) {
+        const Noisy dp = with_dot_error(ds.values[i], ds.variances[i], error);
+        const Noisy x = weights.slopes.flat(i) * Noisy{dp.value - delta, dp.variance};
+        ds.set_flat(i, round_ds({x.value * scale, x.variance * square(scale)}));
+      }
+      for (std::int64_t i = end; i < start + tile.columns(); ++i) ds.set_flat(i, {});
+    }
+  }
+
+  void set_variances_for_dq(Weights& weights) const {
+    const SumError error = errors_.over_keys;
+    weights.variances.resize(weights.ds.values.size());
+    for (std::int64_t i = 0; i < std::ssize(weights.variances); ++i) {
+      weights.variances[i] = variance_as_term(weights.ds.flat(i), error);
+    }
+  }
+
+  void set_variances_for_dk(const Tile& tile, Positions queries, Weights& weights) const {
+    const SumError error = errors_.over_queries;
+    weights.variances.assign(weights.ds.values.size(), 0);
+    for (std::int64_t row = 0; row < tile.queries(); ++row) {
+      const QueryErrors with_errors = query_errors(queries[row]);
+      const std::int64_t start = row * tile.columns();
+      const std::int64_t end = start + tile.seen[row].end;
+      for (std::int64_t i = start + tile.seen[row].first; i < end; ++i) {
+        weights.variances[i] =
+            variance_as_term(with_errors(weights.ds.flat(i), weights.slopes.values[i]), error);
+      }
+    }
+  }
+
+  void set_variances_for_dv(const Tile& tile, Positions queries, const Matrix& p,
+                            std::vector<double>& variances) const {
+    const Roundoff round_p = round_p_or_ds_;
+    const SumError error = errors_.over_queries;
+    // The masked pairs keep the zeros that dK's variances gave them.
+    for (std::int64_t row = 0; row < tile.queries(); ++row) {
+      const QueryErrors with_lse_error{inputs_->softmax_lse[queries[row]].variance, 0};
+      const std::int64_t start = row * tile.columns();
+      const std::int64_t end = start + tile.seen[row].end;
+      for (std::int64_t i = start + tile.seen[row].first; i < end; ++i) {
+        variances[i] = variance_as_term(with_lse_error(round_p(p.flat(i)), 0), error);
+      }
+    }
+  }
+
+  const Head* head_;
+  const BackwardInputs* inputs_;
+  const AttentionSettings* settings_;
+  EqualTokens equal_keys_, equal_queries_;
+  SummedTensor q_, dout_, k_, v_;
+  GradientErrors errors_;
+  SumError dp_error_;
+  Roundoff round_p_or_ds_;
+};
 
 }  // namespace
 
@@ -206,66 +427,55 @@ AttentionSettings AttentionSettings::of(const Request& request) {
           .heads_per_kv_head = q[2] / k[2]};
 }
 
-HeadResults attend(const Head& head, const AttentionSettings& settings) {
-  const Precision& precision = settings.precision;
-  const SumError over_keys =
-      precision.dot(settings.mask.most_keys_seen(),
-                    precision.at(Rounding::Place::blocks) + ring_merge_roundoff(settings));
-  HeadResults results{Matrix(head.q.rows, head.v.columns), Matrix(head.q.rows, 1)};
-  Matrix& lse = results.softmax_lse;
-  in_parallel(QueryBlock::count(settings.mask), [&](std::int64_t index) {
-    // The order is the exact lse, then P, then the variance of lse, which needs P, and then out.
-    const QueryBlock block = QueryBlock::at(index, settings.mask);
-    const Logits logits = logits_of(head, block, settings);
-    for (std::int64_t query = 0; query < block.queries; ++query) {
-      lse.values[block.first_query + query] = log_sum_exp(logits, query, block.seen[query]);
-    }
-    const Probabilities p = probabilities_of(logits, lse, block, settings);
-    const Matrix rounded_p = p.keys.rounded(precision.at(Rounding::Place::probabilities));
-    for (std::int64_t query = 0, row = block.first_query; query < block.queries; ++query, ++row) {
-      // Each ring step rounds lse. The 1 stands for the relative error of the sum under the log.
-      const Roundoff merges =
-          (Roundoff::of(DType::float32) * static_cast<double>(settings.ring_size)) +
-          ring_merge_roundoff(settings) + precision.at(Rounding::Place::scores);
-      lse.variances[row] =
-          row_sum_variance(p, query, settings) + merges.variance_at(1 + std::abs(lse.values[row]));
-    }
-    const Matrix out = sums_over_keys(rounded_p, head.v, block, over_keys);
-    // An absolute error in lse is a relative error in the whole row of out.
-    results.out.add_to_rows(block.first_query, out.map([&](Noisy x, std::int64_t query, auto) {
-      return x * Noisy{1, lse.variances[block.first_query + query]};
-    }));
-    // A kernel may sum the rounded P, which adds P's rounding errors to lse. They are added last,
-    // because normalising by that sum does not make `out` less accurate.
-    for (std::int64_t i = 0; i < std::ssize(rounded_p.values); ++i) {
-      lse.variances[block.first_query + (i / block.keys)] +=
-          rounded_p.variances[i] - p.keys.variances[i];
-    }
+std::vector<std::int64_t> every_position(std::int64_t tokens) {
+  std::vector<std::int64_t> positions(tokens);
+  std::iota(positions.begin(), positions.end(), 0);
+  return positions;
+}
+
+HeadResults attend(const Head& head, Positions queries, const AttentionSettings& settings) {
+  const ForwardPass pass(head, settings);
+  HeadResults results{Matrix(std::ssize(queries), head.v.width), Matrix(std::ssize(queries), 1)};
+  in_parallel(internal::divide_up(std::ssize(queries), kBlockQueries), [&](std::int64_t index) {
+    const HeadResults block = pass.results_for(block_of(queries, index, kBlockQueries));
+    results.out.add_to_rows(index * kBlockQueries, block.out);
+    results.softmax_lse.add_to_rows(index * kBlockQueries, block.softmax_lse);
   });
   return results;
 }
 
-HeadGradients attend_backward(const Head& head, const HeadResults& forward, const Matrix& dout,
-                              const AttentionSettings& settings) {
-  const std::int64_t tokens = head.q.rows;
-  const GradientErrors errors = gradient_errors(settings);
-  HeadGradients grads{Matrix(tokens, head.q.columns), Matrix(tokens, head.k.columns),
-                      Matrix(tokens, head.v.columns), Matrix(tokens, 1)};
-  // Several blocks add to the same rows of dK and dV, so those additions run in a fixed order.
-  in_parallel_then_in_order(
-      QueryBlock::count(settings.mask), [&](std::int64_t index) -> SerialStep {
-        const QueryBlock block = QueryBlock::at(index, settings.mask);
-        return
-            [&grads, block, part = block_gradients(block, head, forward, dout, settings, errors)] {
-              grads.dq.add_to_rows(block.first_query, part.dq);
-              grads.dk.add_to_rows(block.first_key, part.dk);
-              grads.dv.add_to_rows(block.first_key, part.dv);
-              grads.sink_terms.add_to_rows(block.first_query, part.sink_terms);
-            };
-      });
-  grads.dk = finish_sums(grads.dk, errors.over_queries);
-  grads.dv = finish_sums(grads.dv, errors.over_queries);
+void BackwardInputs::set(std::int64_t query, std::span<const Noisy> out, Noisy lse,
+                         const Precision& precision) {
+  // FlashAttention's backward pass reads out as it was stored, and autograd works from values that
+  // were never stored. The two differ by this rounding, even if out is an input.
+  const Roundoff stored = Roundoff::of(precision.narrow_type());
+  Sum sum;
+  for (std::int64_t d = 0; d < dout.width; ++d) sum.add(Noisy{dout.row(query)[d]} * stored(out[d]));
+  // Unfused attention, which declares `scores`, may round the products and the sum.
+  delta[query] = sum.result(precision.dot(dout.width, precision.at(Rounding::Place::scores) * 2));
+  softmax_lse[query] = lse;
+}
+
+HeadGradients attend_backward(const Head& head, const BackwardInputs& inputs, Positions queries,
+                              Positions keys, const AttentionSettings& settings) {
+  const BackwardPass pass(head, inputs, settings);
+  const std::vector<std::int64_t> all = every_position(settings.mask.tokens());
+  if (queries.size() == all.size() && keys.size() == all.size()) {
+    return pass.gradients(all, all, {.of_queries = true, .of_keys = true});
+  }
+  HeadGradients grads = pass.gradients(all, keys, {.of_keys = true});
+  grads.dq = pass.gradients(queries, all, {.of_queries = true}).dq;
   return grads;
+}
+
+Noisy sink_gradient_term(const Head& head, const BackwardInputs& inputs, std::int64_t query,
+                         const AttentionSettings& settings) {
+  const Noisy lse = inputs.softmax_lse[query];
+  const Noisy weight = roundoff_of_p_or_ds(settings)(
+      sink_probability(head, query, {lse.value, lse.value}, settings));
+  // This is dS = P (dP - delta), where a sink's dP is 0. An error in lse scales both the weight and
+  // `out`, and so reaches their product twice over.
+  return weight * (Noisy{} - inputs.delta[query]) * Noisy{1, 4 * lse.variance};
 }
 
 }  // namespace twinrank::validate::references

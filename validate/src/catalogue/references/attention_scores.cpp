@@ -6,13 +6,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
-#include "twinrank/core/internal/memory.h"
+#include "catalogue/references/float64_gemm.h"
 
 namespace twinrank::validate::references {
 namespace {
-
-constexpr std::int64_t kBlockQueries = 64;
 
 /// softcap tanh(score / softcap).
 Noisy soft_capped(Noisy score, const AttentionSettings& settings) {
@@ -33,50 +32,45 @@ Noisy soft_capped(Noisy score, const AttentionSettings& settings) {
   return step(tanh * Noisy{cap}) + cancellation;
 }
 
+/// Unfused attention with sinks, as gpt-oss has it, stores each logit less the row's largest.
+Roundoff shift_roundoff(const Head& head, const Precision& precision) {
+  return head.sinks ? precision.at(Rounding::Place::scores) : Roundoff{};
+}
+
+/// p = exp(logit - lse) with its error. An absolute error in the exponent is a relative error in p.
+Noisy with_exponent_error(double p, Noisy logit, Softmax softmax, Roundoff shift,
+                          Roundoff float32) {
+  const double exponent_variance = logit.variance + float32.variance_at(softmax.lse) +
+                                   shift.variance_at(logit.value - softmax.largest);
+  const double variance = (square(p) * exponent_variance) + float32.variance_at(p);
+  // A logit of minus infinity has an infinite variance.
+  return {p, p == 0 ? 0 : variance};
+}
+
+/// An online softmax: the sum of exp(logit - largest) over the logits so far.
+struct RunningSoftmax {
+  /// Overwrites the logits.
+  void add(std::span<double> logits) {
+    const double before = largest;
+    for (const double logit : logits) largest = std::max(largest, logit);
+    const double shift = largest == -HUGE_VAL ? 0 : largest;
+    if (largest != before) sum *= std::exp(before - shift);
+    for (double& logit : logits) logit -= shift;
+    exponentiate(logits);
+    sum += std::reduce(logits.begin(), logits.end());
+  }
+  Softmax result() const { return {largest == -HUGE_VAL ? NAN : largest + std::log(sum), largest}; }
+
+  double largest = -HUGE_VAL;
+  double sum = 0;
+};
+
 }  // namespace
 
-std::int64_t QueryBlock::count(const ReferenceMask& mask) {
-  return internal::divide_up(mask.tokens(), kBlockQueries);
-}
-
-QueryBlock QueryBlock::at(std::int64_t index, const ReferenceMask& mask) {
-  const std::int64_t first = index * kBlockQueries;
-  const std::int64_t end = std::min(first + kBlockQueries, mask.tokens());
-  const std::int64_t first_key = mask.keys_seen_by(first).first;
-  QueryBlock block{.first_query = first,
-                   .queries = end - first,
-                   .first_key = first_key,
-                   .keys = mask.keys_seen_by(end - 1).end - first_key};
-  for (std::int64_t query = first; query < end; ++query) {
-    const SeenKeys keys = mask.keys_seen_by(query);
-    block.seen.push_back({keys.first - first_key, keys.end - first_key});
-  }
-  return block;
-}
-
-Matrix query_key_gemm(const Matrix& by_query, const Matrix& by_key, const QueryBlock& block,
-                      const Precision& precision) {
+SumError query_key_error(std::int64_t width, const Precision& precision) {
   // The `scores` place counts as 4 roundings of the partial sums, which covers rounding a
   // pre-scaled operand, the GEMM's result and the scaled result.
-  return gemm(block.query_rows(by_query), block.key_rows(by_key).transposed(),
-              precision.dot(by_key.columns, precision.at(Rounding::Place::scores) * 4));
-}
-
-Logits logits_of(const Head& head, const QueryBlock& block, const AttentionSettings& settings) {
-  Logits logits{query_key_gemm(head.q, head.k, block, settings.precision),
-                Matrix(block.queries, 1)};
-  for (std::int64_t query = 0; query < block.queries; ++query) {
-    double largest = head.sinks ? head.sinks->values[block.first_query + query] : -HUGE_VAL;
-    logits.sinks.set(query, 0, {largest});
-    for (std::int64_t key = block.seen[query].first; key < block.seen[query].end; ++key) {
-      Noisy score = logits.scores(query, key) * Noisy{settings.scale};
-      if (settings.softcap > 0) score = soft_capped(score, settings);
-      logits.scores.set(query, key, score);
-      largest = std::max(largest, score.value);
-    }
-    logits.largest.push_back(largest);
-  }
-  return logits;
+  return precision.dot(width, precision.at(Rounding::Place::scores) * 4);
 }
 
 Noisy softcap_derivative(Noisy score, const AttentionSettings& settings) {
@@ -87,29 +81,104 @@ Noisy softcap_derivative(Noisy score, const AttentionSettings& settings) {
   return steps(Noisy{1} - Roundoff::of(DType::float32)(squared));
 }
 
-Probabilities probabilities_of(const Logits& logits, const Matrix& softmax_lse,
-                               const QueryBlock& block, const AttentionSettings& settings) {
-  const Roundoff float32 = Roundoff::of(DType::float32);
-  const auto probability = [&](Noisy logit, std::int64_t query) {
-    const double lse = softmax_lse.values[block.first_query + query];
-    // Unfused attention with sinks, as gpt-oss has it, stores each logit less the row's largest.
-    const bool has_sink = logits.sinks.values[query] != -HUGE_VAL;
-    const Roundoff shift = has_sink ? settings.precision.at(Rounding::Place::scores) : Roundoff{};
-    // An absolute error in the exponent is a relative error in P.
-    const double exponent_variance = logit.variance + float32.variance_at(lse) +
-                                     shift.variance_at(logit.value - logits.largest[query]);
-    const double p = std::exp(logit.value - lse);
-    return p == 0 ? Noisy{} : float32({p, square(p) * exponent_variance});
-  };
-  return {logits.scores.map([&](Noisy score, std::int64_t query, std::int64_t key) {
-            return block.sees(query, key) ? probability(score, query) : Noisy{};
-          }),
-          logits.sinks.map([&](Noisy sink, std::int64_t query, auto) {
-            if (sink.value == -HUGE_VAL) return Noisy{};
-            // A kernel converts the sink to base 2, and unfused attention to the scores' type.
-            return probability(settings.precision.float32_then(Rounding::Place::scores)(sink),
-                               query);
-          })};
+Noisy sink_probability(const Head& head, std::int64_t query, Softmax softmax,
+                       const AttentionSettings& settings) {
+  if (!head.sinks || head.sinks->values[query] == -HUGE_VAL) return {};
+  // A kernel converts the sink to base 2, and unfused attention to the scores' type.
+  const Precision& precision = settings.precision;
+  const Noisy sink = precision.float32_then(Rounding::Place::scores)((*head.sinks)(query, 0));
+  return with_exponent_error(std::exp(sink.value - softmax.lse), sink, softmax,
+                             shift_roundoff(head, precision), Roundoff::of(DType::float32));
+}
+
+QueryBlock::QueryBlock(const Head& head, const SummedTensor& q, const SummedTensor& k,
+                       std::span<const std::int64_t> queries, const AttentionSettings& settings)
+    : head_(&head),
+      keys_(&k),
+      queries_(queries),
+      settings_(&settings),
+      dot_error_(query_key_error(head.q.width, settings.precision)),
+      shift_(shift_roundoff(head, settings.precision)) {
+  q_.load(q, queries);
+}
+
+std::vector<Softmax> QueryBlock::softmaxes(std::span<const std::int64_t> keys) {
+  std::vector<RunningSoftmax> running(queries_.size());
+  for (std::size_t i = 0; head_->sinks && i < queries_.size(); ++i) {
+    double sink = head_->sinks->values[queries_[i]];
+    running[i].add({&sink, 1});
+  }
+  const double scale = settings_->scale;
+  const double cap = settings_->softcap;
+  std::vector<double> dots;
+  // This is 24 MiB, which the allocator still reuses from block to block.
+  constexpr std::int64_t kMostKeptDots = 3 << 20;
+  const std::int64_t pairs =
+      std::ssize(queries_) * keys_seen_among(keys, queries_, settings_->mask).count();
+  kept_dots_.reserve(std::min(pairs, kMostKeptDots));
+  std::int64_t dots_computed = 0;
+  for_each_tile(queries_, keys, settings_->mask, [&](const Tile& tile) {
+    k_.load(*keys_, tile.keys);
+    set_dot_products(tile, q_.values, k_.values, q_.width, dots);
+    dots_computed += std::ssize(dots);
+    if (dots_computed <= kMostKeptDots)
+      kept_dots_.insert(kept_dots_.end(), dots.begin(), dots.end());
+    for (std::int64_t row = 0; row < tile.queries(); ++row) {
+      const std::span<double> logits = std::span(dots).subspan(
+          (row * tile.columns()) + tile.seen[row].first, tile.seen[row].count());
+      for (double& logit : logits) logit *= scale;
+      if (cap > 0) {
+        for (double& logit : logits) logit = std::tanh(logit * (1 / cap)) * cap;
+      }
+      running[tile.first_query + row].add(logits);
+    }
+  });
+  std::vector<Softmax> results(running.size());
+  std::ranges::transform(running, results.begin(), &RunningSoftmax::result);
+  return results;
+}
+
+void QueryBlock::load(const Tile& tile, std::span<const Softmax> softmaxes) {
+  k_.load(*keys_, tile.keys);
+  // Until `load_row`, the variances hold the sums of the squared terms.
+  scores_.rows = tile.queries();
+  scores_.columns = tile.columns();
+  if (dots_read_ < std::ssize(kept_dots_)) {
+    const auto first = kept_dots_.begin() + dots_read_;
+    scores_.values.assign(first, first + (tile.queries() * tile.columns()));
+    dots_read_ += std::ssize(scores_.values);
+  } else {
+    set_dot_products(tile, q_.values, k_.values, q_.width, scores_.values);
+  }
+  set_squared_terms(tile, q_, k_, dot_error_, scores_.variances);
+  probabilities_.reset(tile.queries(), tile.columns());
+  for (std::int64_t row = 0; row < tile.queries(); ++row) {
+    const std::int64_t start = row * tile.columns();
+    load_row(start + tile.seen[row].first, start + tile.seen[row].end,
+             softmaxes[tile.first_query + row]);
+  }
+}
+
+/// `first` and `end` are flat indices in the tile. Each loop is simple enough to be vectorised.
+void QueryBlock::load_row(std::int64_t first, std::int64_t end, Softmax softmax) {
+  const SumError error = dot_error_;
+  const double scale = settings_->scale;
+  for (std::int64_t i = first; i < end; ++i) {
+    const Noisy dot = with_dot_error(scores_.values[i], scores_.variances[i], error);
+    scores_.set_flat(i, {dot.value * scale, dot.variance * square(scale)});
+  }
+  for (std::int64_t i = first; settings_->softcap > 0 && i < end; ++i) {
+    scores_.set_flat(i, soft_capped(scores_.flat(i), *settings_));
+  }
+  std::vector<double>& p = probabilities_.values;
+  for (std::int64_t i = first; i < end; ++i) p[i] = scores_.values[i] - softmax.lse;
+  exponentiate(std::span(p).subspan(first, end - first));
+  const Roundoff shift = shift_;
+  const Roundoff float32 = float32_;
+  for (std::int64_t i = first; i < end; ++i) {
+    probabilities_.variances[i] =
+        with_exponent_error(p[i], scores_.flat(i), softmax, shift, float32).variance;
+  }
 }
 
 }  // namespace twinrank::validate::references

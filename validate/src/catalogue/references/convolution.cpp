@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "catalogue/references/matrix.h"
 #include "catalogue/references/references.h"
 
 namespace twinrank::validate::references {
@@ -41,60 +42,100 @@ Expected finish_output(const TensorType& type, std::span<const Sum> sums, const 
   return results;
 }
 
-/// Returns one rank's y and weight gradients, and adds that rank's terms to `whole.grad_x`.
-Named<Expected> convolve_shard(const Request& request, std::int64_t rank, WholeSequence& whole) {
-  const Arrays& in = request.inputs[rank];
-  const Precision precision = request.precision_of("x");
-  const Roundoff round_layer = precision.float32_then(Rounding::Place::layers);
-  const bool has_activation = request.parameters.text("activation") != "none";
-  const std::vector<double> weight = in.at("weight").numbers();
-  const std::int64_t tokens = in.at("x").shape()[1];
-  const std::int64_t channels = in.at("weight").shape()[0];
-  const std::int64_t width = in.at("weight").shape()[1];
-  const std::vector<double> bias =
-      in.contains("bias") ? in.at("bias").numbers() : std::vector<double>(channels);
-  const Array* grad_y = in.contains("grad_y") ? &in.at("grad_y") : nullptr;
-  // The bias is one more term, and adding the bias may be a separate operation that rounds.
-  const SumError over_taps = precision.dot(width + 1, round_layer);
+/// One rank's part of the convolution.
+class ConvolvedShard {
+ public:
+  ConvolvedShard(const Request& request, std::int64_t rank, WholeSequence& whole)
+      : in_(&request.inputs[rank]),
+        whole_(&whole),
+        precision_(request.precision_of("x")),
+        round_layer_(precision_.float32_then(Rounding::Place::layers)),
+        has_activation_(request.parameters.text("activation") != "none"),
+        weight_(in_->at("weight").numbers()),
+        tokens_(in_->at("x").shape()[1]),
+        first_token_(rank * tokens_),
+        channels_(in_->at("weight").shape()[0]),
+        width_(in_->at("weight").shape()[1]) {}
 
-  Expected y = zeros(in.at("x").type());
-  std::vector<Sum> grad_weight(weight.size());
-  std::vector<Sum> grad_bias(channels);
-  for (std::int64_t i = 0; i < std::ssize(y.values); ++i) {
-    const std::int64_t token = (rank * tokens) + (i / channels);
-    const std::int64_t channel = i % channels;
-    // Calls `visit(index in weight, index in x)` for the taps inside this token's sequence.
-    const auto for_each_tap = [&](const auto& visit) {
-      for (std::int64_t back = 0; back < width && back <= token &&
-                                  whole.sequence_of[token - back] == whole.sequence_of[token];
-           ++back) {
-        visit((channel * width) + width - 1 - back, ((token - back) * channels) + channel);
-      }
-    };
-    Sum taps;
-    taps.add({bias[channel]});
-    for_each_tap([&](auto tap, auto source) { taps.add({weight[tap] * whole.x[source]}); });
-    const Noisy sum = taps.result(over_taps);
-    set_element(y, i, has_activation ? silu(round_layer(sum)) : sum);
-    if (grad_y == nullptr) continue;
-    Noisy grad{grad_y->number_at(i)};
-    if (has_activation) grad = round_layer(grad * silu_derivative(round_layer(sum)));
-    grad_bias[channel].add(grad);
-    for_each_tap([&](std::int64_t tap, std::int64_t source) {
-      grad_weight[tap].add(grad * Noisy{whole.x[source]});
-      whole.grad_x[source].add(grad * Noisy{weight[tap]});
+  /// Returns y and the weights' gradients, and adds this rank's terms to the whole grad_x.
+  Named<Expected> outputs() {
+    const Matrix sums = sums_over_taps();
+    const Matrix y =
+        sums.map([&](Noisy x, auto...) { return has_activation_ ? silu(round_layer_(x)) : x; });
+    Named<Expected> outputs{{"y", as_output(in_->at("x").type(), y)}};
+    if (!in_->contains("grad_y")) return outputs;
+    const Array& grad_y = in_->at("grad_y");
+    add_gradients(sums.map([&](Noisy sum, std::int64_t token, std::int64_t channel) {
+      const Noisy grad{grad_y.number_at((token * channels_) + channel)};
+      return has_activation_ ? round_layer_(grad * silu_derivative(round_layer_(sum))) : grad;
+    }),
+                  outputs);
+    return outputs;
+  }
+
+ private:
+  /// Calls `visit(index in weight, index in x)` for the taps inside the token's sequence.
+  template <typename Visit>
+  void for_each_tap(std::int64_t local_token, std::int64_t channel, const Visit& visit) const {
+    const std::int64_t token = first_token_ + local_token;
+    for (std::int64_t back = 0; back < width_ && back <= token &&
+                                whole_->sequence_of[token - back] == whole_->sequence_of[token];
+         ++back) {
+      visit((channel * width_) + width_ - 1 - back, ((token - back) * channels_) + channel);
+    }
+  }
+
+  Matrix sums_over_taps() const {
+    const std::vector<double> bias =
+        in_->contains("bias") ? in_->at("bias").numbers() : std::vector<double>(channels_);
+    // The bias is one more term, and adding the bias may be a separate operation that rounds.
+    const SumError over_taps = precision_.dot(width_ + 1, round_layer_);
+    return Matrix::from(tokens_, channels_, [&](std::int64_t token, std::int64_t channel) {
+      Sum taps;
+      taps.add({bias[channel]});
+      for_each_tap(token, channel,
+                   [&](auto tap, auto source) { taps.add({weight_[tap] * whole_->x[source]}); });
+      return taps.result(over_taps);
     });
   }
-  Named<Expected> outputs{{"y", y}};
-  // Two more roundings are allowed, for partial gradients that are stored and then added.
-  const SumError over_tokens = precision.dot(tokens, round_layer * 2);
-  for (const auto& [name, sums] : {std::pair("weight", &grad_weight), {"bias", &grad_bias}}) {
-    if (grad_y == nullptr || !in.contains(name)) continue;
-    outputs.emplace(std::string("grad_") + name,
-                    finish_output(in.at(name).type(), *sums, over_tokens));
+
+  /// `grads` is the gradient before the activation.
+  void add_gradients(const Matrix& grads, Named<Expected>& outputs) {
+    const Repeats repeats = repeats_among(grads.row_hashes());
+    const std::vector<double> copies = copies_of_each(repeats, tokens_);
+    std::vector<Sum> grad_weight(weight_.size());
+    std::vector<Sum> grad_bias(channels_);
+    for (std::int64_t token = 0; token < tokens_; ++token) {
+      for (std::int64_t channel = 0; channel < channels_; ++channel) {
+        const Noisy grad = grads(token, channel);
+        grad_bias[channel].add(grad, copies[token]);
+        for_each_tap(token, channel, [&](std::int64_t tap, std::int64_t source) {
+          grad_weight[tap].add(grad * Noisy{whole_->x[source]}, copies[token]);
+          whole_->grad_x[source].add(grad * Noisy{weight_[tap]});
+        });
+      }
+    }
+    // Two more roundings are allowed, for partial gradients that are stored and then added.
+    const SumError over_tokens = precision_.dot(tokens_, round_layer_ * 2)
+                                     .with_equal_terms(share_of_equal_pairs(repeats, tokens_));
+    for (const auto& [name, sums] : {std::pair("weight", &grad_weight), {"bias", &grad_bias}}) {
+      if (!in_->contains(name)) continue;
+      outputs.emplace(std::string("grad_") + name,
+                      finish_output(in_->at(name).type(), *sums, over_tokens));
+    }
   }
-  return outputs;
-}
+
+  const Arrays* in_;
+  WholeSequence* whole_;
+  Precision precision_;
+  Roundoff round_layer_;
+  bool has_activation_;
+  std::vector<double> weight_;
+  std::int64_t tokens_;
+  std::int64_t first_token_;
+  std::int64_t channels_;
+  std::int64_t width_;
+};
 
 }  // namespace
 
@@ -104,7 +145,7 @@ Answer causal_conv1d(const Request& request) {
   WholeSequence whole = gather_tokens(request.inputs);
   Answer answer(ranks);
   for (std::int64_t rank = 0; rank < ranks; ++rank)
-    answer[rank] = convolve_shard(request, rank, whole);
+    answer[rank] = ConvolvedShard(request, rank, whole).outputs();
   if (!first.contains("grad_y")) return answer;
 
   // Eager code may add each tap's contribution to grad_x separately, and round after each tap.

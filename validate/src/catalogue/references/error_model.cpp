@@ -49,6 +49,12 @@ DType type_between_hops(const Precision& precision) {
   return precision.has(Rounding::Place::hops) ? precision.narrow_type() : DType::float32;
 }
 
+/// The most that one rounding to `dtype` changes a value of at most this magnitude.
+double half_ulp(DType dtype, double magnitude) {
+  if (magnitude == 0 || !std::isfinite(magnitude)) return magnitude;
+  return std::ldexp(1, std::ilogb(magnitude)) / exact_integer_limit(dtype);
+}
+
 double exact_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 /// The variance of x, plus a float32 exponential's error expressed as an error in x. Rounding
@@ -89,9 +95,14 @@ SumError Precision::dot(std::int64_t k, Roundoff extra) const {
   constexpr double kLossPerTruncation = 0x1p-24;
   constexpr double kTermsPerTruncation = 16;
   const double bias = kLossPerTruncation * additions / kTermsPerTruncation;
+  // n roundings that are alike have n^2 times the variance of one. An addition is rounded
+  // correctly, so it needs none of float32's margin for approximate functions.
+  constexpr double kOneAddition = square(0.425 * 0x1p-24);
   return {.partial_sums = (Roundoff::of(DType::float32) * (additions + 1)) +
                           (at(Place::accumulators) * length) + operands + extra,
-          .bias = bias};
+          .bias = bias,
+          .if_terms_are_equal = (kOneAddition * square(additions)) +
+                                (at(Place::accumulators).relative * square(length))};
 }
 
 void SumOverRanks::add(Noisy term, const Precision& precision) {
@@ -99,17 +110,33 @@ void SumOverRanks::add(Noisy term, const Precision& precision) {
   ++terms_;
   ring_sum_ = round_to(type_between_hops(precision), ring_sum_ + term.value);
   magnitude_sum_ += std::abs(term.value);
+  largest_magnitude_ = std::max(largest_magnitude_, std::abs(term.value));
   common_unit_ = std::min(common_unit_, lowest_set_bit(term.value));
 }
 
-Noisy SumOverRanks::result(const Precision& precision) const {
+Noisy SumOverRanks::with_independent_hops(const Precision& precision) const {
   // Tests often sum small integers. If every possible partial sum is a small multiple of the common
   // unit, no order of summation rounds at all.
   if (magnitude_sum_ / common_unit_ <= exact_integer_limit(type_between_hops(precision))) {
     return sum_.result(/*error=*/{});
   }
   const auto hops = static_cast<double>(terms_ - 1);
-  Noisy sum = sum_.result({precision.float32_then(Rounding::Place::hops) * hops});
+  return sum_.result({precision.float32_then(Rounding::Place::hops) * hops});
+}
+
+/// A bound for every order. A chain has the largest partial sums, of 2 to n terms.
+double SumOverRanks::worst_error(const Precision& precision) const {
+  double error = 0;
+  for (std::int64_t terms = 2; terms <= terms_; ++terms) {
+    const double partial_sum =
+        std::min(static_cast<double>(terms) * largest_magnitude_, magnitude_sum_);
+    error += half_ulp(type_between_hops(precision), partial_sum + error);
+  }
+  return error;
+}
+
+Noisy SumOverRanks::result(const Precision& precision) const {
+  Noisy sum = with_independent_hops(precision);
   // If the ranks hold similar values, every hop rounds the same way, and the errors are not
   // independent. So if the ring in `ring_sum_` is off by over 2 standard deviations (4 variances),
   // its error becomes the standard deviation.
@@ -118,6 +145,17 @@ Noisy SumOverRanks::result(const Precision& precision) const {
     sum.variance = ring_error_squared;
   }
   return sum;
+}
+
+Noisy SumOverRanks::result_for(double claimed, DType stored_type,
+                               const Precision& precision) const {
+  const Noisy sum = result(precision);
+  const Noisy independent = with_independent_hops(precision);
+  // The bound holds only for exact terms.
+  if (sum.variance == independent.variance || sum_.result(/*error=*/{}).variance > 0) return sum;
+  // A ring's error is near the worst case, so a few times that error is not chance.
+  const double most = worst_error(precision) + half_ulp(stored_type, std::abs(claimed));
+  return std::abs(claimed - sum.value) > most ? independent : sum;
 }
 
 Noisy sigmoid(Noisy x) {

@@ -29,19 +29,27 @@ struct SumError {
     return (((partial_sums.relative / 2) + square(bias)) * square(sum)) +
            (sum == 0 ? 0 : partial_sums.underflow);
   }
+  /// The error if `share` of all pairs of terms are equal. Adding the same term to an accumulator
+  /// rounds the same way every time, until the accumulator's exponent changes.
+  SumError with_equal_terms(double share) const {
+    return {.partial_sums = partial_sums + Roundoff{share * if_terms_are_equal}, .bias = bias};
+  }
 
   /// All the roundings of the partial sums together.
   Roundoff partial_sums;
   /// A systematic error, as a fraction of S.
   double bias = 0;
+  /// What `partial_sums.relative` gains if all terms are equal.
+  double if_terms_are_equal = 0;
 };
 
 /// Accumulates the S and Q of a SumError, and the variance that the terms already have.
 class Sum {
  public:
-  void add(Noisy term) {
-    total_ = total_ + term;
-    squares_ += square(term.value);
+  /// `copies` is the number of the sum's terms that equal this one, and so have the same error.
+  void add(Noisy term, double copies = 1) {
+    total_ = total_ + Noisy{term.value, term.variance * copies};
+    squares_ += square(term.value) * copies;
   }
   Noisy result(const SumError& error) const {
     return total_ + Noisy{0, (squares_ * error.variance_per_squared_term()) +
@@ -93,13 +101,20 @@ class SumOverRanks {
  public:
   void add(Noisy term, const Precision& precision);
   Noisy result(const Precision& precision) const;
+  /// The same, but with no allowance for hops that round alike if no order of summation gives
+  /// `claimed`, which is stored as `stored_type`.
+  Noisy result_for(double claimed, DType stored_type, const Precision& precision) const;
 
  private:
+  Noisy with_independent_hops(const Precision& precision) const;
+  double worst_error(const Precision& precision) const;
+
   Sum sum_;
   std::int64_t terms_ = 0;
   /// The result of a ring that adds in rank order and really rounds at every hop.
   double ring_sum_ = 0;
   double magnitude_sum_ = 0;
+  double largest_magnitude_ = 0;
   /// The largest power of two that divides every term.
   double common_unit_ = HUGE_VAL;
 };

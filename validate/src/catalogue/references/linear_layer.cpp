@@ -53,6 +53,8 @@ void LinearLayer::add_weight_gradients(const Matrix& x, const Matrix& grad_y, st
     grad_bias_ = Matrix(rows, 1);
   }
   tokens_ += x.rows;
+  // Equal tokens have equal errors, and so count once.
+  for (const auto& equal : repeats_among(x.row_hashes())) tokens_ -= std::ssize(equal) - 1;
   // Adding up `parts` partial gradients rounds parts - 1 times, as a ring does at its hops.
   const Roundoff between_parts =
       precision_.at(Rounding::Place::hops) * static_cast<double>(parts - 1);

@@ -50,6 +50,7 @@ class LinearLayer {
   /// Both gradients are empty until the first token arrives.
   Matrix grad_weight_;
   Matrix grad_bias_;
+  /// The number of distinct tokens.
   std::int64_t tokens_ = 0;
 };
 

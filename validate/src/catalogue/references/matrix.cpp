@@ -35,6 +35,54 @@ std::vector<double> squares_of(std::vector<double> values) {
   return values;
 }
 
+/// Terms are equal where both a's columns and b's rows are.
+double share_of_equal_terms(std::span<const LineHash> columns, std::span<const LineHash> rows) {
+  std::vector<LineHash> terms(columns.size());
+  for (std::size_t k = 0; k < terms.size(); ++k) {
+    if (columns[k].bits == 0 || rows[k].bits == 0) continue;
+    terms[k].bits = (3 * columns[k].bits) + rows[k].bits;
+  }
+  return share_of_equal_pairs(repeats_among(terms), std::ssize(terms));
+}
+
+/// One error that several terms share is multiplied by the sum of their other factors. This is how
+/// far the square of that sum exceeds the sum of the squares, which independent errors would get.
+template <typename Factor>
+double excess_of_shared_error(std::span<const std::int64_t> terms, const Factor& factor) {
+  double sum = 0;
+  double squares = 0;
+  for (const std::int64_t k : terms) {
+    sum += factor(k);
+    squares += square(factor(k));
+  }
+  return std::max(0.0, square(sum) - squares);
+}
+
+/// Adds to the variances of `out`, which is a b, what the equal columns of a and the equal rows of
+/// b add by sharing their errors. Each set of equal lines becomes one term of a small GEMM.
+void add_shared_errors(const Matrix& a, const Repeats& columns, const Matrix& b,
+                       const Repeats& rows, const SumError& error, Matrix& out) {
+  const std::int64_t sets = std::ssize(columns) + std::ssize(rows);
+  if (sets == 0) return;
+  const auto variance_of = [&](Noisy x) {
+    return x.variance + (square(x.value) * error.variance_per_squared_term());
+  };
+  const Matrix left = Matrix::from(a.rows, sets, [&](std::int64_t i, std::int64_t set) {
+    if (set < std::ssize(columns)) return Noisy{variance_of(a(i, columns[set].front()))};
+    return Noisy{excess_of_shared_error(rows[set - std::ssize(columns)],
+                                        [&](std::int64_t k) { return a(i, k).value; })};
+  });
+  const Matrix right = Matrix::from(sets, b.columns, [&](std::int64_t set, std::int64_t j) {
+    if (set < std::ssize(columns)) {
+      return Noisy{
+          excess_of_shared_error(columns[set], [&](std::int64_t k) { return b(k, j).value; })};
+    }
+    // The summation's own error was counted with a's columns.
+    return Noisy{b(rows[set - std::ssize(columns)].front(), j).variance};
+  });
+  accumulate_gemm(left, left.values, right, right.values, out.variances);
+}
+
 }  // namespace
 
 Matrix Matrix::of(const Array& array) {
@@ -44,8 +92,27 @@ Matrix Matrix::of(const Array& array) {
   return matrix;
 }
 
-bool Matrix::is_finite() const {
-  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+void Matrix::reset(std::int64_t row_count, std::int64_t column_count) {
+  rows = row_count;
+  columns = column_count;
+  values.assign(rows * columns, 0);
+  variances.assign(rows * columns, 0);
+}
+
+std::vector<LineHash> Matrix::row_hashes() const {
+  std::vector<LineHash> hashes(rows);
+  for (std::int64_t i = 0; i < rows; ++i) {
+    for (std::int64_t j = 0; j < columns; ++j) hashes[i].add(values[(i * columns) + j]);
+  }
+  return hashes;
+}
+
+std::vector<LineHash> Matrix::column_hashes() const {
+  std::vector<LineHash> hashes(columns);
+  for (std::int64_t i = 0; i < rows; ++i) {
+    for (std::int64_t j = 0; j < columns; ++j) hashes[j].add(values[(i * columns) + j]);
+  }
+  return hashes;
 }
 
 std::vector<Noisy> Matrix::row(std::int64_t index) const {
@@ -86,7 +153,11 @@ Matrix exact_gemm(const Matrix& a, const Matrix& b) {
   return out;
 }
 
-Matrix partial_gemm(const Matrix& a, const Matrix& b, const SumError& error) {
+Matrix gemm(const Matrix& a, const Matrix& b, const SumError& error_of_unequal_terms) {
+  const std::vector<LineHash> columns = a.column_hashes();
+  const std::vector<LineHash> rows = b.row_hashes();
+  const SumError error =
+      error_of_unequal_terms.with_equal_terms(share_of_equal_terms(columns, rows));
   Matrix out = exact_gemm(a, b);
   // To first order, a term a b has the variance Var(a) b^2 + a^2 Var(b), and the summation adds
   // c a^2 b^2, with c from `error`. Grouping by b^2 turns the variances into two more GEMMs.
@@ -98,11 +169,8 @@ Matrix partial_gemm(const Matrix& a, const Matrix& b, const SumError& error) {
   if (std::ranges::any_of(b.variances, [](double variance) { return variance != 0; })) {
     accumulate_gemm(a, squares_of(a.values), b, b.variances, out.variances);
   }
-  return out;
-}
-
-Matrix finish_sums(const Matrix& sums, const SumError& error) {
-  return sums.map([&](Noisy x, auto...) { return x + Noisy{0, error.variance_for(x.value)}; });
+  add_shared_errors(a, repeats_among(columns), b, repeats_among(rows), error, out);
+  return out.map([&](Noisy x, auto...) { return x + Noisy{0, error.variance_for(x.value)}; });
 }
 
 }  // namespace twinrank::validate::references

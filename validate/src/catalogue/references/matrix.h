@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "catalogue/references/error_model.h"
+#include "catalogue/references/repeats.h"
 #include "twinrank/validate/reference.h"
 
 namespace twinrank::validate::references {
@@ -49,8 +50,17 @@ struct Matrix {
     values[(row * columns) + column] = x.value;
     variances[(row * columns) + column] = x.variance;
   }
+  /// The same by row-major index.
+  Noisy flat(std::int64_t index) const { return {values[index], variances[index]}; }
+  void set_flat(std::int64_t index, Noisy x) {
+    values[index] = x.value;
+    variances[index] = x.variance;
+  }
 
-  bool is_finite() const;
+  /// Makes this a matrix of zeros, in the memory that it already has.
+  void reset(std::int64_t row_count, std::int64_t column_count);
+  std::vector<LineHash> row_hashes() const;
+  std::vector<LineHash> column_hashes() const;
   std::vector<Noisy> row(std::int64_t index) const;
   Matrix slice_rows(std::int64_t first, std::int64_t count) const;
   Matrix select_rows(std::span<const std::int64_t> indices) const;
@@ -66,14 +76,8 @@ struct Matrix {
   std::vector<double> variances;
 };
 
-/// Computes a b with the part of the SumError that comes from the squared terms. Such results can
-/// be added up along K, and `finish_sums` then adds the part that depends on the complete sums.
-Matrix partial_gemm(const Matrix& a, const Matrix& b, const SumError& error);
-Matrix finish_sums(const Matrix& sums, const SumError& error);
-
-inline Matrix gemm(const Matrix& a, const Matrix& b, const SumError& error) {
-  return finish_sums(partial_gemm(a, b, error), error);
-}
+/// Computes a b. Equal columns of a have equal errors, and so have equal rows of b.
+Matrix gemm(const Matrix& a, const Matrix& b, const SumError& error_of_unequal_terms);
 
 /// The values of a b, with variances of 0.
 Matrix exact_gemm(const Matrix& a, const Matrix& b);

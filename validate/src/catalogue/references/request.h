@@ -2,6 +2,7 @@
 
 // What the float64 reference of a built-in algorithm receives.
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,12 +28,15 @@ struct Request {
   /// Where the code under test rounds. This decides the variances, and not the values.
   Rounding rounding = Rounding::production();
   /// The outputs under test, if known. In an MoE, they show which experts the code chose for a
-  /// token whose router logits nearly tie.
+  /// token whose router logits nearly tie. In a sum over ranks, they show whether any order of
+  /// summation can explain them.
   RankTensors claimed;
   /// If not null, the reference appends each near tie here.
   std::vector<NearTie>* near_ties = nullptr;
   /// The world rank of `inputs[0]`.
   int first_rank = 0;
+  /// For attention: if set, the outputs hold only these rising rows of each rank's tokens.
+  std::optional<std::span<const std::int64_t>> rows;
 };
 
 }  // namespace twinrank::validate::references

@@ -117,31 +117,46 @@ PerRank scaled(PerRank x, std::string_view direction, const Request& request) {
   return x;
 }
 
-PerRank all_reduced(const PerRank& x, const Request& request) {
+/// The sum over ranks, of which each rank gets all, or if `scatters`, its own consecutive part.
+/// `output` names the result among the outputs under test.
+PerRank summed(const PerRank& x, const Request& request, const char* output, bool scatters) {
   const Precision precision = request.precision_of("x");
+  const TensorType& type = x.front().type;
   // Under autocast, float32 tensors may be sent in the narrow type.
-  const Roundoff sent = precision.narrow_type() == x.front().type.dtype
-                            ? Roundoff{}
-                            : Roundoff::of(precision.narrow_type());
-  Expected total = zeros(x.front().type);
-  total.may_round = !is_integer(total.type.dtype);
-  for (std::int64_t i = 0; i < std::ssize(total.values); ++i) {
+  const Roundoff sent =
+      precision.narrow_type() == type.dtype ? Roundoff{} : Roundoff::of(precision.narrow_type());
+  Expected total = zeros({type.dtype, scatters ? type.shape.without_leading() : type.shape});
+  total.may_round = !is_integer(type.dtype);
+  if (!total.may_round) total.variances = {};
+  const std::int64_t size = std::ssize(total.values);
+  std::vector<const Array*> claimed(x.size());
+  for (std::size_t rank = 0; total.may_round && rank < request.claimed.size(); ++rank) {
+    if (request.claimed[rank].contains(output)) claimed[rank] = &request.claimed[rank].at(output);
+  }
+  PerRank totals(x.size(), total);
+  for (std::int64_t i = 0; i < type.shape.elements(); ++i) {
     SumOverRanks sum;
     for (const Expected& term : x) sum.add(sent({term.values[i]}), precision);
-    set_element(total, i, sum.result(precision));
+    const Noisy for_any_claim = sum.result(precision);
+    const std::int64_t first = scatters ? i / size : 0;
+    for (std::int64_t rank = first; rank < (scatters ? first + 1 : std::ssize(x)); ++rank) {
+      const Array* claim = claimed[rank];
+      set_element(totals[rank], i % size,
+                  claim == nullptr
+                      ? for_any_claim
+                      : sum.result_for(claim->number_at(i % size), claim->dtype(), precision));
+    }
   }
-  if (!total.may_round) total.variances = {};
-  return {x.size(), total};
+  return totals;
 }
 
 PerRank all_gathered(const PerRank& x) {
   return gather(reshaped(x, x.front().type.shape.with_leading(1)), /*axis=*/0, /*pad=*/0);
 }
 
-PerRank reduce_scattered(const PerRank& x, const Request& request) {
+PerRank reduce_scattered(const PerRank& x, const Request& request, const char* output) {
   require(size_along(x.front(), 0) == std::ssize(x), "the first axis is not the group's size");
-  return reshaped(split(all_reduced(x, request), /*axis=*/0, /*pad=*/0),
-                  x.front().type.shape.without_leading());
+  return summed(x, request, output, /*scatters=*/true);
 }
 
 /// `split_side` and `gather_side` are "scatter" and "gather", the prefixes of the parameters to
@@ -210,18 +225,21 @@ Answer shard_parameters(const Request& request) {
 }
 
 Answer all_gather(const Request& request) {
-  return forward_and_backward(request.inputs, all_gathered,
-                              [&](const PerRank& grad) { return reduce_scattered(grad, request); });
+  return forward_and_backward(request.inputs, all_gathered, [&](const PerRank& grad) {
+    return reduce_scattered(grad, request, "grad_x");
+  });
 }
 
 Answer reduce_scatter(const Request& request) {
   return forward_and_backward(
-      request.inputs, [&](const PerRank& x) { return reduce_scattered(x, request); }, all_gathered);
+      request.inputs, [&](const PerRank& x) { return reduce_scattered(x, request, "y"); },
+      all_gathered);
 }
 
 Answer all_reduce(const Request& request) {
-  const auto sum = [&](const PerRank& x) { return all_reduced(x, request); };
-  return forward_and_backward(request.inputs, sum, sum);
+  return forward_and_backward(
+      request.inputs, [&](const PerRank& x) { return summed(x, request, "y", /*scatters=*/false); },
+      [&](const PerRank& grad) { return summed(grad, request, "grad_x", /*scatters=*/false); });
 }
 
 Answer all_to_all(const Request& request) {

@@ -3,7 +3,11 @@
 
 #include "catalogue/references/sharded_sequence.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "catalogue/references/references.h"
+#include "twinrank/core/internal/threads.h"
 
 namespace twinrank::validate::references {
 
@@ -20,24 +24,39 @@ ShardedSequence::ShardedSequence(const Parameters& parameters, RankTensors input
   }
 }
 
-std::int64_t ShardedSequence::offset_of(const Shape& shard, HeadIndex index,
-                                        std::int64_t token) const {
+std::int64_t offset_in_shard(const Shape& shard, HeadIndex index, std::int64_t row) {
   const auto [batch, head] = index;
-  const std::int64_t row = locations_[token].row;
   return shard.axes() == 4 ? ((((batch * shard[1]) + row) * shard[2]) + head) * shard[3]
                            : (((batch * shard[1]) + head) * shard[2]) + row;
 }
 
+std::int64_t ShardedSequence::offset_of(const Shape& shard, HeadIndex index,
+                                        std::int64_t token) const {
+  return offset_in_shard(shard, index, row_of(token));
+}
+
 Matrix ShardedSequence::gather(RankTensors shards, const std::string& name, HeadIndex index) const {
+  const HeadTensor rows = gather_floats(shards, name, index);
+  return Matrix::from(tokens(), rows.width,
+                      [&](auto token, auto d) { return Noisy{rows.row(token)[d]}; });
+}
+
+HeadTensor ShardedSequence::gather_floats(RankTensors shards, const std::string& name,
+                                          HeadIndex index) const {
   const Shape& shape = shards.front().at(name).shape();
-  Matrix rows(tokens(), head_width(shape));
-  for (std::int64_t token = 0; token < rows.rows; ++token) {
-    const Array& shard = shards[rank_of(token)].at(name);
-    const std::int64_t start = offset_of(shape, index, token);
-    for (std::int64_t d = 0; d < rows.columns; ++d) {
-      rows.set(token, d, {shard.number_at(start + d)});
+  HeadTensor rows{.width = head_width(shape)};
+  rows.values.resize(tokens() * rows.width);
+  constexpr std::int64_t kTokensPerTask = 1024;
+  internal::split_among_threads(tokens(), kTokensPerTask, [&](auto first, auto end) {
+    for (std::int64_t token = first; token < end; ++token) {
+      const Array& shard = shards[rank_of(token)].at(name);
+      const std::int64_t start = offset_of(shape, index, token);
+      for (std::int64_t d = 0; d < rows.width; ++d) {
+        rows.values[(token * rows.width) + d] = static_cast<float>(shard.number_at(start + d));
+      }
     }
-  }
+  });
+  rows.is_finite = std::ranges::all_of(rows.values, [](float x) { return std::isfinite(x); });
   return rows;
 }
 
