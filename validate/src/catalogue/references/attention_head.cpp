@@ -6,12 +6,14 @@
 #include "catalogue/references/attention_head.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <utility>
 
 #include "catalogue/references/attention_scores.h"
 #include "catalogue/references/parallel.h"
 #include "catalogue/references/references.h"
+#include "catalogue/references/wide_vectors.h"
 #include "twinrank/core/internal/memory.h"
 
 namespace twinrank::validate::references {
@@ -114,8 +116,10 @@ class ForwardPass {
     for_each_tile(queries, keys_, settings_->mask, [&](const Tile& tile) {
       block.load(tile, softmaxes);
       const Matrix& p = block.probabilities();
-      add_to_row_sums(tile, p, rows);
-      set_term_variances(p, variances);
+      with_wide_vectors([&] {
+        add_to_row_sums(tile, p, rows);
+        set_term_variances(p, variances);
+      });
       v.load(v_, tile.keys);
       add_sums_over_keys(tile, {&p.values, &variances}, v, results.out);
     });
@@ -141,16 +145,20 @@ class ForwardPass {
   };
 
   void add_to_row_sums(const Tile& tile, const Matrix& p, std::vector<RowSums>& rows) const {
+    const Roundoff round_p = round_p_;
+    std::vector<double> copies;
+    for (const std::int64_t key : tile.keys) copies.push_back(1 + (2 * equal_keys_.partners[key]));
+    // `transform_reduce` adds in a tree, which is faster than one chain. Masked pairs add 0.
+    const auto sum = [&](const std::vector<double>& pairs, std::int64_t row, const auto& term) {
+      return std::transform_reduce(copies.begin(), copies.end(), pairs.begin() + (row * p.columns),
+                                   0.0, std::plus(),
+                                   [&](double n, double x) { return n * term(x); });
+    };
     for (std::int64_t row = 0; row < tile.queries(); ++row) {
-      RowSums sums = rows[tile.first_query + row];
-      for (std::int64_t key = tile.seen[row].first; key < tile.seen[row].end; ++key) {
-        const double copies = 1 + (2 * equal_keys_.partners[tile.keys[key]]);
-        const Noisy weight = p(row, key);
-        sums.variance += copies * weight.variance;
-        sums.squares += copies * square(weight.value);
-        sums.rounding += copies * round_p_.variance_at(weight.value);
-      }
-      rows[tile.first_query + row] = sums;
+      RowSums& sums = rows[tile.first_query + row];
+      sums.variance += sum(p.variances, row, std::identity());
+      sums.squares += sum(p.values, row, [](double x) { return x * x; });
+      sums.rounding += sum(p.values, row, [&](double x) { return round_p.variance_at(x); });
     }
   }
 
@@ -289,18 +297,20 @@ class BackwardPass {
       set_dot_products(tile, dout.values, v.values, v.width, weights.ds.values);
       set_squared_terms(tile, dout, v, dp_error_, weights.ds.variances);
       const Positions rows = queries.subspan(tile.first_query, tile.queries());
-      set_slopes(tile, block, weights.slopes);
-      set_ds(tile, rows, weights);
+      with_wide_vectors([&] {
+        set_slopes(tile, block, weights.slopes);
+        set_ds(tile, rows, weights);
+      });
       if (wanted.of_queries) {
-        set_variances_for_dq(weights);
+        with_wide_vectors([&] { set_variances_for_dq(weights); });
         add_sums_over_keys(tile, {&weights.ds.values, &weights.variances}, block.k(), dq);
         add_sums_over_keys(tile, {&weights.slopes.values}, block.k(), slopes_times_k);
       }
       if (!wanted.of_keys) return;
-      set_variances_for_dk(tile, rows, weights);
+      with_wide_vectors([&] { set_variances_for_dk(tile, rows, weights); });
       add_sums_over_queries(tile, {&weights.ds.values, &weights.variances}, block.q(), sums.dk);
       const Matrix& p = block.probabilities();
-      set_variances_for_dv(tile, rows, p, weights.variances);
+      with_wide_vectors([&] { set_variances_for_dv(tile, rows, p, weights.variances); });
       add_sums_over_queries(tile, {&p.values, &weights.variances}, dout, sums.dv);
     });
     return dq.map([&](Noisy sum, std::int64_t row, std::int64_t d) {
@@ -436,10 +446,14 @@ std::vector<std::int64_t> every_position(std::int64_t tokens) {
 HeadResults attend(const Head& head, Positions queries, const AttentionSettings& settings) {
   const ForwardPass pass(head, settings);
   HeadResults results{Matrix(std::ssize(queries), head.v.width), Matrix(std::ssize(queries), 1)};
-  in_parallel(internal::divide_up(std::ssize(queries), kBlockQueries), [&](std::int64_t index) {
-    const HeadResults block = pass.results_for(block_of(queries, index, kBlockQueries));
-    results.out.add_to_rows(index * kBlockQueries, block.out);
-    results.softmax_lse.add_to_rows(index * kBlockQueries, block.softmax_lse);
+  // The forward pass has fewer matrices for each tile, so its blocks can be larger. A few queries
+  // are still cut into several blocks, for the threads to share.
+  const std::int64_t size =
+      std::clamp(std::ssize(queries) / 4, kBlockQueries / 2, 2 * kBlockQueries);
+  in_parallel(internal::divide_up(std::ssize(queries), size), [&](std::int64_t index) {
+    const HeadResults block = pass.results_for(block_of(queries, index, size));
+    results.out.add_to_rows(index * size, block.out);
+    results.softmax_lse.add_to_rows(index * size, block.softmax_lse);
   });
   return results;
 }

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "catalogue/references/float64_gemm.h"
+#include "catalogue/references/wide_vectors.h"
 
 namespace twinrank::validate::references {
 namespace {
@@ -42,9 +44,9 @@ Noisy with_exponent_error(double p, Noisy logit, Softmax softmax, Roundoff shift
                           Roundoff float32) {
   const double exponent_variance = logit.variance + float32.variance_at(softmax.lse) +
                                    shift.variance_at(logit.value - softmax.largest);
-  const double variance = (square(p) * exponent_variance) + float32.variance_at(p);
-  // A logit of minus infinity has an infinite variance.
-  return {p, p == 0 ? 0 : variance};
+  // A logit of minus infinity has a variance that is infinite or NaN, and gives p = 0 exactly.
+  const double capped = std::min(std::numeric_limits<double>::max(), exponent_variance);
+  return {p, (square(p) * capped) + float32.variance_at(p)};
 }
 
 /// An online softmax: the sum of exp(logit - largest) over the logits so far.
@@ -52,7 +54,8 @@ struct RunningSoftmax {
   /// Overwrites the logits.
   void add(std::span<double> logits) {
     const double before = largest;
-    for (const double logit : logits) largest = std::max(largest, logit);
+    largest = std::reduce(logits.begin(), logits.end(), largest,
+                          [](double a, double b) { return std::max(a, b); });
     const double shift = largest == -HUGE_VAL ? 0 : largest;
     if (largest != before) sum *= std::exp(before - shift);
     for (double& logit : logits) logit -= shift;
@@ -123,15 +126,17 @@ std::vector<Softmax> QueryBlock::softmaxes(std::span<const std::int64_t> keys) {
     dots_computed += std::ssize(dots);
     if (dots_computed <= kMostKeptDots)
       kept_dots_.insert(kept_dots_.end(), dots.begin(), dots.end());
-    for (std::int64_t row = 0; row < tile.queries(); ++row) {
-      const std::span<double> logits = std::span(dots).subspan(
-          (row * tile.columns()) + tile.seen[row].first, tile.seen[row].count());
-      for (double& logit : logits) logit *= scale;
-      if (cap > 0) {
-        for (double& logit : logits) logit = std::tanh(logit * (1 / cap)) * cap;
+    with_wide_vectors([&] {
+      for (std::int64_t row = 0; row < tile.queries(); ++row) {
+        const std::span<double> logits = std::span(dots).subspan(
+            (row * tile.columns()) + tile.seen[row].first, tile.seen[row].count());
+        for (double& logit : logits) logit *= scale;
+        if (cap > 0) {
+          for (double& logit : logits) logit = std::tanh(logit * (1 / cap)) * cap;
+        }
+        running[tile.first_query + row].add(logits);
       }
-      running[tile.first_query + row].add(logits);
-    }
+    });
   });
   std::vector<Softmax> results(running.size());
   std::ranges::transform(running, results.begin(), &RunningSoftmax::result);
@@ -152,11 +157,13 @@ void QueryBlock::load(const Tile& tile, std::span<const Softmax> softmaxes) {
   }
   set_squared_terms(tile, q_, k_, dot_error_, scores_.variances);
   probabilities_.reset(tile.queries(), tile.columns());
-  for (std::int64_t row = 0; row < tile.queries(); ++row) {
-    const std::int64_t start = row * tile.columns();
-    load_row(start + tile.seen[row].first, start + tile.seen[row].end,
-             softmaxes[tile.first_query + row]);
-  }
+  with_wide_vectors([&] {
+    for (std::int64_t row = 0; row < tile.queries(); ++row) {
+      const std::int64_t start = row * tile.columns();
+      load_row(start + tile.seen[row].first, start + tile.seen[row].end,
+               softmaxes[tile.first_query + row]);
+    }
+  });
 }
 
 /// `first` and `end` are flat indices in the tile. Each loop is simple enough to be vectorised.

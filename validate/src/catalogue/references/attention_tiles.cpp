@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "catalogue/references/float64_gemm.h"
+#include "catalogue/references/wide_vectors.h"
 
 namespace twinrank::validate::references {
 namespace {
@@ -106,11 +107,14 @@ void LoadedRows::load(const SummedTensor& source, std::span<const std::int64_t> 
   values.resize(tokens.size() * width);
   squares.resize(values.size());
   norms.resize(tokens.size());
-  for (std::int64_t i = 0; i < std::ssize(tokens); ++i) {
-    std::ranges::copy(source.tensor->row(tokens[i]), values.begin() + (i * width));
-    norms[i] = source.norms[tokens[i]];
-  }
-  std::ranges::transform(values, squares.begin(), [](double x) { return x * x; });
+  with_wide_vectors([&] {
+    for (std::int64_t i = 0; i < std::ssize(tokens); ++i) {
+      const std::span<const float> row = source.tensor->row(tokens[i]);
+      std::ranges::copy(row, values.begin() + (i * width));
+      std::ranges::transform(row, squares.begin() + (i * width), [](double x) { return x * x; });
+      norms[i] = source.norms[tokens[i]];
+    }
+  });
   is_finite = source.tensor->is_finite ||
               std::ranges::all_of(values, [](double x) { return std::isfinite(x); });
   if (source.equal->sets.empty()) return;
@@ -177,12 +181,14 @@ void set_squared_terms(const Tile& tile, const LoadedRows& by_query, const Loade
   // This is the Cauchy-Schwarz inequality.
   const std::int64_t columns = tile.columns();
   sums.resize(tile.queries() * columns);
-  for (std::int64_t row = 0; row < tile.queries(); ++row) {
-    const double norm = by_query.norms[tile.first_query + row];
-    for (std::int64_t key = 0; key < columns; ++key) {
-      sums[(row * columns) + key] = norm * by_key.norms[key];
+  with_wide_vectors([&] {
+    for (std::int64_t row = 0; row < tile.queries(); ++row) {
+      const double norm = by_query.norms[tile.first_query + row];
+      for (std::int64_t key = 0; key < columns; ++key) {
+        sums[(row * columns) + key] = norm * by_key.norms[key];
+      }
     }
-  }
+  });
 }
 
 void add_sums_over_keys(const Tile& tile, TileWeights weights, const LoadedRows& by_key,

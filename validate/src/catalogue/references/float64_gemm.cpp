@@ -9,6 +9,7 @@
 #include <bit>
 #include <cmath>
 #include <new>
+#include <numbers>
 
 // SVE is left out, because its vectors have no fixed size and cannot form an array of accumulators.
 #undef HWY_DISABLED_TARGETS
@@ -19,8 +20,6 @@
 #include <hwy/aligned_allocator.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-// This header needs those above.
-#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrank::validate::references::HWY_NAMESPACE {
@@ -185,21 +184,46 @@ void add_in_float32(const Float64Gemm& gemm) {
   for (std::int64_t i = 0; i < out_size; ++i) out[i] += scale * sums[i];
 }
 
-void exponentiate_by_vectors(double* values, std::int64_t count) {
-  // Highway's exponential is accurate to 1 ulp in this range. NaN is outside of every range.
+/// exp(x) = 2^n exp(r), where n is the integer nearest to x / log 2, and so |r| < 0.35. The Taylor
+/// series of exp(r) then needs 13 terms for a relative error of about 2^-52. Needs |x| < 700.
+hn::Vec<hn::ScalableTag<double>> exponential_of(hn::Vec<hn::ScalableTag<double>> x) {
   constexpr hn::ScalableTag<double> kDoubles;
-  const auto limit = hn::Set(kDoubles, 700);
-  for (std::int64_t i = 0; i < count; i += kLanes<double>) {
-    if (i + kLanes<double> <= count) {
-      const auto x = hn::LoadU(kDoubles, values + i);
-      if (hn::AllTrue(kDoubles, hn::Lt(hn::Abs(x), limit))) {
-        hn::StoreU(hn::Exp(kDoubles, x), kDoubles, values + i);
-        continue;
-      }
-    }
-    for (std::int64_t j = i; j < std::min(count, i + kLanes<double>); ++j)
-      values[j] = std::exp(values[j]);
+  constexpr hn::ScalableTag<std::uint64_t> kBits;
+  // Adding this rounds to an integer, and leaves that integer in the sum's low bits.
+  const auto rounder = hn::Set(kDoubles, 0x1.8p52);
+  const auto rounded = hn::MulAdd(x, hn::Set(kDoubles, std::numbers::log2e), rounder);
+  const auto n = hn::Sub(rounded, rounder);
+  // log 2 is split in two, so that n times the first part is exact.
+  const auto r = hn::NegMulAdd(n, hn::Set(kDoubles, 0x1.a39ef35793c76p-33),
+                               hn::NegMulAdd(n, hn::Set(kDoubles, 0x1.62e42feep-1), x));
+  constexpr int kDegree = 12;
+  static constexpr std::array<double, kDegree + 1> kCoefficients = [] {
+    std::array<double, kDegree + 1> inverse_factorials{1};
+    for (int i = 1; i <= kDegree; ++i) inverse_factorials[i] = inverse_factorials[i - 1] / i;
+    return inverse_factorials;
+  }();
+  // The even and the odd powers form two short chains, which the processor overlaps.
+  const auto r_squared = hn::Mul(r, r);
+  auto even = hn::Set(kDoubles, kCoefficients[kDegree]);
+  auto odd = hn::Zero(kDoubles);
+  for (int i = kDegree - 2; i >= 0; i -= 2) {
+    even = hn::MulAdd(even, r_squared, hn::Set(kDoubles, kCoefficients[i]));
+    odd = hn::MulAdd(odd, r_squared, hn::Set(kDoubles, kCoefficients[i + 1]));
   }
+  const auto exponent = hn::ShiftLeft<52>(hn::BitCast(kBits, rounded));
+  return hn::BitCast(kDoubles, hn::Add(hn::BitCast(kBits, hn::MulAdd(odd, r, even)), exponent));
+}
+
+void exponentiate_by_vectors(double* values, std::int64_t count) {
+  constexpr hn::ScalableTag<double> kDoubles;
+  std::int64_t i = 0;
+  for (; i + kLanes<double> <= count; i += kLanes<double>) {
+    const auto x = hn::LoadU(kDoubles, values + i);
+    // A NaN fails this test too.
+    if (!hn::AllTrue(kDoubles, hn::Lt(hn::Abs(x), hn::Set(kDoubles, 700)))) break;
+    hn::StoreU(exponential_of(x), kDoubles, values + i);
+  }
+  for (; i < count; ++i) values[i] = std::exp(values[i]);
 }
 
 }  // namespace
