@@ -46,7 +46,8 @@ class Stage(torch.nn.Module):  # type: ignore[misc]
         is_last = index == stages - 1
         self.embed_tokens = llama.model.embed_tokens if index == 0 else None
         self.layers = llama.model.layers[first:end]
-        self.norm, self.lm_head = (llama.model.norm, llama.lm_head) if is_last else (None, None)
+        self.norm: Any = llama.model.norm if is_last else None
+        self.lm_head = llama.lm_head if is_last else None
         self.rotary_emb, self.seq = llama.model.rotary_emb, seq
 
     def forward(self, x: Any) -> Any:

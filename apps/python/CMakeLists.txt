@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/computing.cpp native/hosting.cpp
-                    native/module.cpp native/planning.cpp native/recording.cpp native/storage.cpp
-                    native/tracing.cpp)
+                    native/judging.cpp native/module.cpp native/planning.cpp native/recording.cpp
+                    native/storage.cpp native/tracing.cpp)
 target_link_libraries(_native PRIVATE twinrank::simulate twinrank::validate twinrank::cuda)
 target_compile_options(_native PRIVATE ${TWINRANK_QUICK_TO_COMPILE})
 # With a RUNPATH, it would load the system's libstdc++ in place of a conda environment's newer one,
@@ -49,7 +49,7 @@ if(TWINRANK_BUILD_TESTS)
   find_program(TWINRANK_CHROMIUM chromium)
   foreach(name IN ITEMS check_gpu check_gpu_torch
                     package importing file_safety manual report traces torch torch_calls torch_faults torch_runs
-                    torch_gpu torch_nccl torch_no_values torch_processes torch_steps
+                    torch_compare torch_functions torch_gpu torch_nccl torch_no_values torch_processes torch_steps
                     torch_traces torch_attention torch_moe float8 study messages planning
                     plan_models)
     if(lacks_torch AND name MATCHES "torch|study|plan_models")

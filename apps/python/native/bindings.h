@@ -27,6 +27,8 @@ using WithoutLock = nb::call_guard<nb::gil_scoped_release>;
 void bind_storage(nb::module_& module);
 /// Generating, running and validating.
 void bind_computing(nb::module_& module);
+/// The judge, for tensors whose rounding was measured.
+void bind_judging(nb::module_& module);
 /// Traces, which list every rank's kernels and messages, and estimates of their time and memory.
 void bind_tracing(nb::module_& module);
 /// Capacity plans, sweeps and calibration.

@@ -60,6 +60,7 @@ NB_MODULE(_native, module) {
   twinrank::apps::bind_catalogue(module);
   twinrank::apps::bind_storage(module);
   twinrank::apps::bind_computing(module);
+  twinrank::apps::bind_judging(module);
   twinrank::apps::bind_tracing(module);
   twinrank::apps::bind_planning(module);
   twinrank::apps::bind_hosting(module);

@@ -55,6 +55,12 @@ def test_deepspeed_has_one_processs_losses():
     assert losses_of(*SIMULATED, 2, script) == pytest.approx(losses_of(script, "plain"), rel=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_llamas_tensor_parallel_plan_matches_one_device(dtype):
+    output_of(script := SCRIPTS / "hf_tensor_parallel.py", "save")
+    assert "steps compared: 3" in output_of(*SIMULATED, 4, "--compare-with", 1, script, dtype)
+
+
 def test_megatron_with_tensor_pipeline_and_data_parallelism():
     losses_of(*SIMULATED, 8, SCRIPTS / "megatron_gpt.py", 2, 2)
 
@@ -82,3 +88,10 @@ def test_torchtitan(recipe):
     logged = re.findall(r"step: +(\d) \S* \S*loss: +(\d+\.\d+)", output_of(*SIMULATED, 2, *train))
     first, second, third = (float(dict(logged)[step]) for step in "123")
     assert first > second > third
+
+
+def test_torchtitans_tensor_parallelism_matches_one_device():
+    write_titans_assets()
+    compare = (2, "--compare-with", 1, "--reference-args=--config fsdp")
+    train = ("-m", "torchtitan.train", "--module", "titan_recipes", "--config", "tp")
+    assert "steps compared: 3" in output_of(*SIMULATED, *compare, *train)

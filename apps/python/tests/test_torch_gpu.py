@@ -335,3 +335,39 @@ def test_a_kernel_that_cannot_run_is_named_and_takes_a_stand_in(on_gpus):
         assert f"{name}, which script.py:{line} launches" in result.stderr
         stand_ins.write_text(f"{stand_ins.read_text()}stand_in('{name}')(lambda x: {function})\n")
     assert on_gpus(KERNELS, 1, "--stand-ins", "stand_ins.py").stdout == "[-2.0, -2.0, -2.0, -2.0]\n"
+
+
+def test_a_default_device_does_not_override_an_explicit_one(on_gpus):
+    on_gpus("""
+        torch.ones(1).cuda()
+        with torch.device("cpu"):
+            assert not torch.ones(1).is_cuda
+        with torch.device("cuda"):
+            assert torch.ones(1).is_cuda and torch.ones(1).device.type == "cuda"
+            assert not torch.ones(1, device="cpu").is_cuda and not torch.ones(1).to("cpu").is_cuda
+    """)
+
+
+def test_fsdp1_in_mixed_precision_has_no_race_and_zero_can_be_imported(on_gpus):
+    script = """
+        from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecision
+        __import__("torch.distributed.optim")
+        dist.init_process_group("nccl")
+        policy = MixedPrecision(param_dtype=torch.bfloat16)
+        model = FullyShardedDataParallel(
+            torch.nn.Linear(8, 8), mixed_precision=policy, device_id=dist.get_rank()
+        )
+        for _ in range(3):
+            model(torch.ones(2, 8).cuda()).sum().backward()
+        assert next(model.parameters()).is_cuda
+    """
+    on_gpus(script, 2)
+
+
+def test_fully_shard_without_a_mesh_moves_the_model_to_the_gpu(on_gpus):
+    script = """
+        from torch.distributed.fsdp import fully_shard
+        dist.init_process_group("nccl")
+        assert fully_shard(torch.nn.Linear(8, 8)).weight.to_local().is_cuda
+    """
+    on_gpus(script, 2)

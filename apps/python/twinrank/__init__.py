@@ -12,6 +12,7 @@ from ._clusters import Calibration, calibrate
 from ._computing import generate, run
 from ._estimating import Estimate, estimate
 from ._fixture import Fixture, read_fixture, write_fixture
+from ._functions import validate_function
 from ._native import Error, Fault, InputError, ResourceError, algorithms
 from ._planning import Plan, plan, sweep
 from ._quantizing import quantize
@@ -42,6 +43,7 @@ __all__ = [
     "sweep",
     "validate",
     "validate_fixture",
+    "validate_function",
     "write_fixture",
 ]
 

@@ -32,7 +32,7 @@ _LAUNCHER_VARIABLES = (
 )
 
 
-def _rank_and_world_size() -> tuple[int, int]:
+def rank_and_world_size() -> tuple[int, int]:
     # If the job has not imported torch.distributed, it cannot have a process group.
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
@@ -57,7 +57,7 @@ def _to_arrays(tensors: Mapping[str, Tensor], role: str, known: list[str]) -> di
     return arrays
 
 
-def _write(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -> None:
+def write_arrays(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -> None:
     """Writes a hidden file and renames it, so that a killed job leaves no half-written dump."""
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -71,6 +71,14 @@ def _write(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -> None
         raise ResourceError(f"cannot write {path} ({error}); choose another folder") from None
 
 
+def read_arrays(path: Path) -> dict[str, Any]:
+    # safetensors' own NumPy reader has no FP8.
+    return {
+        name: np.frombuffer(x["data"], SAFETENSORS_DTYPES[x["dtype"]]).reshape(x["shape"])
+        for name, x in safetensors.deserialize(path.read_bytes())
+    }
+
+
 def _earlier_outputs(path: Path, metadata: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The outputs that earlier calls saved in `path`, and the metadata merged with theirs.
 
@@ -82,12 +90,7 @@ def _earlier_outputs(path: Path, metadata: dict[str, Any]) -> tuple[dict[str, An
             if any(saved[key] != metadata[key] for key in ("algorithm", "world_size")):
                 return {}, metadata
             parameters = saved["parameters"] | metadata["parameters"]
-        # safetensors' own NumPy reader has no FP8.
-        tensors = {
-            name: np.frombuffer(x["data"], SAFETENSORS_DTYPES[x["dtype"]]).reshape(x["shape"])
-            for name, x in safetensors.deserialize(path.read_bytes())
-        }
-        return tensors, saved | {"parameters": parameters}
+        return read_arrays(path), saved | {"parameters": parameters}
     except (OSError, KeyError, TypeError, safetensors.SafetensorError):
         return {}, metadata
 
@@ -113,7 +116,7 @@ def save_rank(
     if inputs is None and outputs is None:
         raise InputError("there is nothing to save; pass inputs, outputs or both")
     if rank is None and world is None:
-        rank, world = _rank_and_world_size()
+        rank, world = rank_and_world_size()
     world = whole_number("world", world, 1)
     rank = whole_number("rank", rank, 0, world - 1)
     replicated, parameters = split_keywords(algorithm, parameters)
@@ -137,8 +140,8 @@ def save_rank(
     for path in changed_paths:
         _native.check_output_files([("save_rank", "tensors", path)], [])
     if inputs is not None:
-        _write(paths["input"], arrays["input"], metadata)
+        write_arrays(paths["input"], arrays["input"], metadata)
         paths["output"].unlink(missing_ok=True)
     if outputs is not None:
         earlier, recorded = _earlier_outputs(paths["output"], metadata)
-        _write(paths["output"], earlier | arrays["output"], recorded)
+        write_arrays(paths["output"], earlier | arrays["output"], recorded)

@@ -19,6 +19,8 @@ struct Validation {
   std::string algorithm;
   int world_size = 0;
   Assessment assessment;
+  /// Whether rounding was measured on a model, whose tensors may be thousands, and not declared.
+  bool is_measured = false;
 };
 
 using Validations = std::span<const std::shared_ptr<const Validation>>;
@@ -36,6 +38,6 @@ std::string summary_of(const OutputAssessment& output);
 std::vector<std::pair<std::string, std::string>> details_of(const OutputAssessment& output);
 /// Remarks on the whole fixture: near ties in MoE routing, skipped outputs, hints, and the rounding
 /// that was allowed.
-std::vector<std::string> notes_on(const Assessment& assessment);
+std::vector<std::string> notes_on(const Validation& validation);
 
 }  // namespace twinrank::validate::report

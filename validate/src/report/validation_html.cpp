@@ -25,14 +25,15 @@ std::string verdict_html(Verdict verdict) {
 }
 
 /// A table with a row for each output, followed by the notes on the fixture.
-std::string overview_html(const Assessment& assessment) {
+std::string overview_html(const Validation& validation) {
+  const Assessment& assessment = validation.assessment;
   std::string html = "<div class=\"wide\"><table>\n<tr><th>Output<th>Verdict<th>Error\n";
   for (const OutputAssessment& output : assessment.outputs) {
     html += fmt::format("<tr><td>{}<td>{}<td>{}\n", escaped(output.name),
                         verdict_html(output.verdict), escaped(summary_of(output)));
   }
   html += "</table></div>\n";
-  for (const std::string& note : notes_on(assessment)) {
+  for (const std::string& note : notes_on(validation)) {
     html += fmt::format("<p class=\"note\">{}</p>\n", escaped(note));
   }
   return html;
@@ -52,11 +53,13 @@ std::string file_html(const Validation& validation) {
   const Assessment& assessment = validation.assessment;
   std::string html = fmt::format("<h2>{}: {}</h2>\n<p>{} on {}</p>\n{}", escaped(validation.name),
                                  verdict_html(assessment.verdict), escaped(validation.algorithm),
-                                 counted(validation.world_size, "rank"), overview_html(assessment));
+                                 counted(validation.world_size, "rank"), overview_html(validation));
   // Wrong outputs come first, since they are what the reader opened the page to see.
+  constexpr int kMostMaps = 24;
+  int maps = 0;
   for (const auto verdict : {Verdict::wrong, Verdict::within_rounding}) {
     for (const OutputAssessment& output : assessment.outputs) {
-      if (output.verdict == verdict) html += output_html(output);
+      if (output.verdict == verdict && maps++ < kMostMaps) html += output_html(output);
     }
   }
   return html;

@@ -79,7 +79,7 @@ Json file_json(const Validation& validation) {
             {"verdict", to_string(assessment.verdict)},
             {"identical", assessment.verdict == Verdict::identical},
             {"arithmetic", to_string(assessment.arithmetic)},
-            {"bitwise", !assessment.rounding},
+            {"bitwise", !assessment.rounding && !validation.is_measured},
             {"rounding", assessment.rounding ? Json(assessment.rounding->names()) : Json()},
             {"outputs", Json::array()},
             {"skipped", assessment.skipped},

@@ -41,7 +41,7 @@ std::string test_suite_xml(const Validation& validation) {
     add_case(name, R"(<skipped message="the fixture lacks this output"/>)");
   }
   std::string notes;
-  for (const std::string& note : notes_on(assessment)) notes += note + "\n";
+  for (const std::string& note : notes_on(validation)) notes += note + "\n";
   return fmt::format(
       "  <testsuite name=\"{}\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\">\n"
       "{}    <system-out>{}</system-out>\n  </testsuite>\n",

@@ -17,6 +17,17 @@ void ValidationReport::add(std::string name, const data::Fixture& fixture, Asses
       std::move(name), fixture.algorithm, fixture.problem.world_size(), std::move(assessment)}));
 }
 
+void ValidationReport::add_measured(std::string name, std::string subject, int world_size,
+                                    std::vector<OutputAssessment> tensors,
+                                    std::vector<std::string> notes) {
+  Assessment assessment{.outputs = std::move(tensors), .hints = std::move(notes)};
+  for (const OutputAssessment& tensor : assessment.outputs) {
+    assessment.verdict = std::max(assessment.verdict, tensor.verdict);
+  }
+  validations_.push_back(std::make_shared<const report::Validation>(report::Validation{
+      std::move(name), std::move(subject), world_size, std::move(assessment), true}));
+}
+
 Verdict ValidationReport::verdict() const {
   Verdict worst = Verdict::identical;
   for (const auto& validation : validations_)

@@ -60,6 +60,29 @@ std::string outputs_text(std::span<const OutputAssessment> outputs) {
   return text;
 }
 
+/// Of a model's many tensors only the first wrong one is shown, since it causes the later ones.
+/// The first note says what went wrong, and so comes before the tensors.
+std::string measured_text(const Validation& validation) {
+  constexpr std::size_t kMostListed = 6;
+  const Assessment& assessment = validation.assessment;
+  std::span<const OutputAssessment> shown = assessment.outputs;
+  std::span<const std::string> notes = assessment.hints;
+  std::string text = fmt::format(
+      "{}: {} ({} on {}: {})\n", validation.name, verdict_text(assessment.verdict),
+      validation.algorithm, counted(validation.world_size, "rank"), counted(shown.size(), "tensor"));
+  if (assessment.verdict == Verdict::wrong && !notes.empty()) {
+    text += fmt::format("  {}\n", notes.front());
+    notes = notes.subspan(1);
+  }
+  if (shown.size() > kMostListed) {
+    const auto wrong = std::ranges::find(shown, Verdict::wrong, &OutputAssessment::verdict);
+    shown = {wrong, wrong == shown.end() ? wrong : wrong + 1};
+  }
+  text += outputs_text(shown);
+  for (const std::string& note : notes) text += fmt::format("  {}\n", note);
+  return text;
+}
+
 }  // namespace
 
 std::string summary_of(const OutputAssessment& output) {
@@ -95,7 +118,9 @@ std::vector<std::pair<std::string, std::string>> details_of(const OutputAssessme
   return details;
 }
 
-std::vector<std::string> notes_on(const Assessment& assessment) {
+std::vector<std::string> notes_on(const Validation& validation) {
+  const Assessment& assessment = validation.assessment;
+  if (validation.is_measured) return assessment.hints;
   std::vector<std::string> notes;
   if (!assessment.near_ties.empty()) notes.push_back(near_ties_text(assessment.near_ties));
   if (!assessment.skipped.empty()) {
@@ -119,13 +144,14 @@ std::vector<std::string> notes_on(const Assessment& assessment) {
 }
 
 std::string validation_text(const Validation& validation) {
+  if (validation.is_measured) return measured_text(validation);
   const Assessment& assessment = validation.assessment;
   std::string text =
       fmt::format("{}: {} ({} on {}: {})\n", validation.name, verdict_text(assessment.verdict),
                   validation.algorithm, counted(validation.world_size, "rank"),
                   fmt::join(internal::names_of(assessment.outputs), ", "));
   if (assessment.verdict != Verdict::identical) text += outputs_text(assessment.outputs);
-  for (const std::string& note : notes_on(assessment)) text += fmt::format("  {}\n", note);
+  for (const std::string& note : notes_on(validation)) text += fmt::format("  {}\n", note);
   return text;
 }
 

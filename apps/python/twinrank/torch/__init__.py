@@ -1,16 +1,21 @@
 """Run unmodified torch.distributed code on simulated ranks."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from .._fixture import FilePath
 from .._native import InputError
+from .._parameters import whole_number
+from .._saving import rank_and_world_size
+from .._validation import Validation
 from ._fusion import fused
-from ._job import Job, Results, require_supported_torch
+from ._job import Capturing, Job, Results, require_supported_torch
 from ._stand_ins import stand_in
 
-__all__ = ["Results", "fused", "run", "stand_in"]
+__all__ = ["Results", "capture", "compare", "fused", "run", "stand_in"]
 
 
 def _count_required_arguments(fn: Callable[..., Any]) -> int:
@@ -50,11 +55,62 @@ def run(
 
     A deadlock or a mismatch raises `twinrank.Fault`. A rank's own exception is raised as it is.
     """
-    count = _count_required_arguments(fn)
-    script = getattr(inspect.getmodule(fn), "__file__", None)
     outputs = {"timeline": trace, "trace": save_trace}
-    job = Job(world, {"cluster": cluster, "script": script}, outputs, seed, per_rank)
+    return _run_job(
+        fn, Job(world, {"cluster": cluster, "script": _file_of(fn)}, outputs, seed, per_rank)
+    )
+
+
+def _file_of(fn: Callable[..., Any]) -> str | None:
+    return getattr(inspect.getmodule(fn), "__file__", None)
+
+
+def _run_job(fn: Callable[..., Any], job: Job) -> Results:
+    count = _count_required_arguments(fn)
     require_supported_torch()
     from ._interpreter import SharedInterpreter
 
     return SharedInterpreter(job, lambda rank: fn(*(rank, job.world)[:count]), fn).run()
+
+
+def compare(
+    fn: Callable[..., Any],
+    world: int,
+    compare_with: int | FilePath = 1,
+    *,
+    steps: int | None = None,
+    placements: Mapping[str, str] | None = None,
+) -> Validation:
+    """Runs `fn` as `run` does on two worlds, and names the first tensor that differs.
+
+    `compare_with` is the smaller world's size, or a folder that `capture` wrote on a real job of
+    `world` ranks. `fn` is stopped after `steps` optimizer steps, by default 4. `placements` states
+    layouts by patterns of names, as in {"*.down_proj": "Partial"}.
+    """
+    require_supported_torch()
+    from ._comparing.worlds import compare_worlds
+
+    def run_world(size: int, capturing: Capturing) -> None:
+        job = Job(size, {"cluster": None, "script": _file_of(fn)}, {}, 0, ())
+        job.capturing = capturing
+        _run_job(fn, job)
+
+    name = getattr(fn, "__name__", "the function")
+    world = whole_number("world", world, 1)
+    return compare_worlds(run_world, name, world, compare_with, steps, placements or {})
+
+
+def capture(
+    folder: FilePath, include: str | Sequence[str] = "*", max_bytes: int = 1 << 30
+) -> contextlib.AbstractContextManager[None]:
+    """On a real job, saves this rank's tensors of the training steps inside the `with` block.
+
+    `include` has patterns of the names of modules and parameters, such as "layers.0.*". The tensors
+    wait in the host's memory until the block ends, and those beyond `max_bytes` are left out.
+    """
+    from ._comparing.capture import Selection
+    from ._comparing.saving import block
+
+    patterns = [include] if isinstance(include, str) else list(include)
+    selection = Selection(patterns, whole_number("max_bytes", max_bytes, 1))
+    return block(Path(folder).absolute(), *rank_and_world_size(), selection)

@@ -17,7 +17,7 @@ from .._fixture import PRODUCER
 from .._native import InputError, ResourceError
 from .._parameters import whole_number
 from .._planning import count_from
-from ._job import Job, WithoutValues, require_supported_torch
+from ._job import Capturing, Job, WithoutValues, require_supported_torch
 from ._processes.preload import ReadsRankError, module_file
 from ._reports import NAME, report_of
 
@@ -37,13 +37,18 @@ def _parser() -> Parser:
     add("--trace", metavar="F.json", help="write the predicted timeline, for Perfetto")
     add("--save-trace", metavar="T", help="save the unpriced trace, for `twinrank estimate T`")
     add("--summary", metavar="S.json", help="write the prediction as JSON")
-    add("-o", "--output", metavar="R.html", help="write the prediction as a page, with charts")
+    add("-o", "--output", metavar="R.html", help="write the prediction or the verdict as a page")
     add("--steps", metavar="N", type=int, help="stop the script after N optimizer steps")
     add("--tokens-per-step", metavar="N", help="of all ranks, such as 4M, to report tokens/s")
     add("--no-values", action="store_true", help="run at real sizes, computing only small tensors")
     add("--ranks", metavar="LIST", help="with --no-values: also run these, as in 3,8-11, or `all`")
     add("--skew", metavar="S", type=float, help="with --no-values: the skew of experts' loads")
     add("--routing", metavar="LOG.csv", help="with --no-values: routers choose as in this log")
+    add("--compare-with", metavar="M|FOLDER", help="judge against M ranks, or judge a real job")
+    add("--reference-args", metavar="WORDS", help="more of the script's arguments, for the M ranks")
+    add("--placement", metavar="NAME=P", action="append", default=[], help="as in '*.fc2=Partial'")
+    add("--json", metavar="F.json", help="with --compare-with: write the verdict as JSON")
+    add("--junit", metavar="F.xml", help="with --compare-with: write the verdict for CI")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="with cpu, no GPU is pretended")
     add(
         "--stand-ins",
@@ -146,9 +151,14 @@ def _job(flags: argparse.Namespace, script: str | None) -> Job:
     return job
 
 
-def _launch(flags: argparse.Namespace) -> Estimate | None:
-    script = module_file(flags.script, ["__main__"]) if flags.module else flags.script
+def _script_file(flags: argparse.Namespace) -> str | None:
+    return module_file(flags.script, ["__main__"]) if flags.module else flags.script
+
+
+def _launch(flags: argparse.Namespace, capturing: Capturing | None) -> Estimate | None:
+    script = _script_file(flags)
     job = _job(flags, script)
+    job.capturing = capturing
     sys.argv = [flags.script, *flags.arguments]
     program = _program(flags)
     require_supported_torch()
@@ -164,9 +174,48 @@ def _launch(flags: argparse.Namespace) -> Estimate | None:
     return SharedInterpreter(job, lambda _rank: program()).run().estimate
 
 
-def main(words: Sequence[str]) -> int:
+def _run(flags: argparse.Namespace) -> int:
+    for name in ("reference-args", "placement", "json", "junit"):
+        if getattr(flags, name.replace("-", "_")):
+            raise InputError(f"--{name} is for a comparison; add --compare-with")
+    if (estimate := _launch(flags, None)) is not None:
+        print(estimate)
+    return 0
+
+
+def _compare(flags: argparse.Namespace) -> int:
+    def launch(world: int, capturing: Capturing) -> int:
+        own = argparse.Namespace(**vars(flags) | {"world": world, "steps": None, "output": None})
+        if capturing.is_reference:
+            own.arguments = [*flags.arguments, *(flags.reference_args or "").split()]
+        try:
+            _launch(own, capturing)
+        except ReadsRankError as error:
+            raise InputError(
+                f"{error.package} reads its rank on import; add --per-rank {error.package}"
+            ) from None
+        return 0
+
+    require_supported_torch()
+    from ._comparing.command import compare
+
+    return compare(flags, _script_file(flags), lambda *args: _reporting(lambda: launch(*args)))
+
+
+def _reporting(action: Callable[[], int]) -> int:
     try:
-        estimate = _launch(_parser().parse_args(words))
+        return action()
+    except (Exception, SystemExit, KeyboardInterrupt) as error:
+        report = report_of(error)
+        sys.stdout.flush()
+        print(report.text, file=sys.stderr)
+        return report.status
+
+
+def _command(words: Sequence[str]) -> int:
+    flags = _parser().parse_args(words)
+    try:
+        return _run(flags) if flags.compare_with is None else _compare(flags)
     except ReadsRankError as error:
         # An import cannot be undone, so the command starts again without it.
         print(
@@ -177,14 +226,10 @@ def main(words: Sequence[str]) -> int:
         options = sys.orig_argv[1 : sys.orig_argv.index("-m")] if "-m" in sys.orig_argv else []
         again = [*options, "-m", NAME, "--per-rank", error.package, *words]
         os.execv(sys.executable, [sys.executable, *again])
-    except (Exception, SystemExit, KeyboardInterrupt) as error:
-        report = report_of(error)
-        sys.stdout.flush()
-        print(report.text, file=sys.stderr)
-        return report.status
-    if estimate is not None:
-        print(estimate)
-    return 0
+
+
+def main(words: Sequence[str]) -> int:
+    return _reporting(lambda: _command(words))
 
 
 if __name__ == "__main__":

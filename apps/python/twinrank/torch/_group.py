@@ -8,6 +8,7 @@ import torch
 
 from .._native import InputError, Reduction
 from ._buffers import Buffer, can_be_added
+from ._comparing.shadows import ShadowBuffer, has_shadow, scale_shadows
 from ._nccl import UNSAFE_SEND, Communicators, meet, message_of, require_contiguous
 from ._patching import unsupported
 from ._private import GroupBase, premultiplier, without_function_modes
@@ -155,9 +156,29 @@ class SimulatedGroup(GroupBase):
             self._rank.claim(self._channel, sources, results)
         return is_nccl
 
-    def _post(self, is_nccl: bool, result: Buffer | None, tensors: Tensors, *call: Any) -> Work:
-        self._rank.post(self._channel, call, [result] if result else [])
+    def _post(
+        self, is_nccl: bool, x: Buffer | None, result: Buffer | None, tensors: Tensors, *call: Any
+    ) -> Work:
+        """`call` is the operation's name, the payload of `x`, and the other arguments."""
+        results = [result] if result else []
+        self._rank.post(self._channel, call, results)
+        if x is not None and self._is_shadowed(x):
+            (name, payload, *rest), shadow = call, ShadowBuffer(x)
+            again = name, shadow.read_like(payload), *rest
+            self._rank.post(self._channel, again, list(map(ShadowBuffer, results)))
         return Work(self._rank, self._channel, is_nccl, tensors)
+
+    def _is_shadowed(self, buffer: Buffer) -> bool:
+        return self._rank.shadows is not None and has_shadow(buffer)
+
+    def _with_shadows(self, messages: Sequence[tuple[int, Any]]) -> list[tuple[int, Buffer]]:
+        """A shadow travels in its message's batch, since a batch of its own could deadlock."""
+        buffers: list[tuple[int, Buffer]] = []
+        for peer, tensor in messages:
+            buffers.append((peer, buffer := Buffer([tensor])))
+            if self._is_shadowed(buffer):
+                buffers.append((peer, ShadowBuffer(buffer)))
+        return buffers
 
     def _prepare_reduction(
         self, x: Buffer, result: Buffer | None, opts: Any, has_root: bool = False
@@ -172,7 +193,10 @@ class SimulatedGroup(GroupBase):
         # A reduce's root often has a line of its own.
         if is_nccl and not has_root and (lines := lines_of_direct_call()):
             self._rank.link.tell("declare_reduction", self._channel.number, self._rank.site, lines)
-        return is_nccl, x.scaled(premultiplier(operator)) if is_premultiplied else x, reduction
+        scaled = x.scaled(premultiplier(operator)) if is_premultiplied else x
+        if is_premultiplied and self._is_shadowed(x):
+            scale_shadows(x.tensors, scaled.tensors, premultiplier(operator))
+        return is_nccl, scaled, reduction
 
     def _require_one_each(self, call: str, tensors: Tensors) -> None:
         if len(tensors) != self.size():
@@ -188,7 +212,7 @@ class SimulatedGroup(GroupBase):
         self._begin("all_reduce", tensors)
         result = Buffer(tensors)
         is_nccl, x, reduction = self._prepare_reduction(result, result, opts)
-        return self._post(is_nccl, result, tensors, "all_reduce", x.read(), reduction, None)
+        return self._post(is_nccl, x, result, tensors, "all_reduce", x.read(), reduction, None)
 
     allreduce_coalesced = allreduce
 
@@ -201,7 +225,7 @@ class SimulatedGroup(GroupBase):
         if result is not None:
             _require_fit("reduce_scatter", result, x, x.count)
         is_nccl, x, reduction = self._prepare_reduction(x, result, opts, has_root=True)
-        return self._post(is_nccl, result, results, "all_reduce", x.read(), reduction, root)
+        return self._post(is_nccl, x, result, results, "all_reduce", x.read(), reduction, root)
 
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
         self._begin("reduce_scatter", outputs)
@@ -233,14 +257,14 @@ class SimulatedGroup(GroupBase):
         _require_fit("reduce_scatter", result, x, x.count // self.size())
         is_nccl, x, reduction = self._prepare_reduction(x, result, opts)
         call = "reduce_scatter", x.read(self.size()), reduction
-        return self._post(is_nccl, result, outputs, *call)
+        return self._post(is_nccl, x, result, outputs, *call)
 
     def barrier(self, opts: Any = None) -> Work:
         """As in NCCL it is a tiny all-reduce, here of a type that is unlikely to match a user's."""
         self._rank.begin_call("barrier")
         token = Payload("int8", [1], memoryview(bytes(1)))
         work = self._post(
-            self._claim(None, None), None, [], "all_reduce", token, Reduction.sum, None
+            self._claim(None, None), None, None, [], "all_reduce", token, Reduction.sum, None
         )
         work.is_barrier = True
         return work
@@ -261,7 +285,7 @@ class SimulatedGroup(GroupBase):
         is_root = root == self.rank()
         written = None if is_root and results is sources else result
         is_nccl = self._claim(x if is_root else None, written)
-        return self._post(is_nccl, written, results, "broadcast", x.read(), root)
+        return self._post(is_nccl, x, written, results, "broadcast", x.read(), root)
 
     @without_function_modes()
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
@@ -297,7 +321,7 @@ class SimulatedGroup(GroupBase):
     def _all_gather(self, outputs: Tensors, inputs: Tensors) -> Work:
         x, result = Buffer(inputs), Buffer(outputs)
         _require_fit("all_gather", result, x, x.count * self.size())
-        return self._post(self._claim(x, result), result, outputs, "all_gather", x.read())
+        return self._post(self._claim(x, result), x, result, outputs, "all_gather", x.read())
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
         self._begin("all_to_all", [*outputs, *inputs])
@@ -306,7 +330,9 @@ class SimulatedGroup(GroupBase):
         x, result = Buffer(inputs), Buffer(outputs)
         _require_fit("all_to_all", result, x, result.count)
         is_nccl = self._claim(x, result)
-        return self._post(is_nccl, result, outputs, "all_to_all", x.read(), x.counts, result.counts)
+        return self._post(
+            is_nccl, x, result, outputs, "all_to_all", x.read(), x.counts, result.counts
+        )
 
     def all_to_all_single(
         self,
@@ -322,7 +348,7 @@ class SimulatedGroup(GroupBase):
         sent = _split_counts("input", source, _sizes(input_splits), self.size())
         received = _split_counts("output", output, _sizes(output_splits), self.size())
         is_nccl = self._claim(x, result)
-        return self._post(is_nccl, result, [output], "all_to_all", x.read(), sent, received)
+        return self._post(is_nccl, x, result, [output], "all_to_all", x.read(), sent, received)
 
     alltoall_base = all_to_all_single
 
@@ -424,13 +450,12 @@ class SimulatedGroup(GroupBase):
         is_nccl: bool,
         is_rooted: bool = False,
     ) -> Work:
-        sources, results = ([Buffer([x]) for _, x in messages] for messages in (sends, receives))
+        outgoing, incoming = self._with_shadows(sends), self._with_shadows(receives)
+        results = [x for _, x in incoming]
         if is_nccl:
-            self._rank.claim(channel, sources, results)
-        sent = [(peer, x.read()) for (peer, _), x in zip(sends, sources, strict=True)]
-        expected = [
-            (peer, x.element_name, x.count) for (peer, _), x in zip(receives, results, strict=True)
-        ]
+            self._rank.claim(channel, [x for _, x in outgoing], results)
+        sent = [(peer, x.read()) for peer, x in outgoing]
+        expected = [(peer, x.element_name, x.count) for peer, x in incoming]
         note = UNSAFE_SEND if is_nccl and not receives else ""
         self._rank.post(channel, ("exchange", sent, expected, is_rooted), results, note)
         return Work(self._rank, channel, is_nccl, [tensor for _, tensor in receives])

@@ -126,6 +126,8 @@ class Hazards:
         for use in self._uses.get(storage, {}).values():
             if not self._streams.any_follows(use.channel, use.call):
                 self._report(use, "frees", find_site("resize_"))
+        # What the storage gets next is other memory.
+        self._uses.pop(storage, None)
 
     def _conflicts(self, tensor: Any, is_written: bool) -> Iterator[_Use]:
         for use in self._uses.get(tensor.untyped_storage(), {}).values():

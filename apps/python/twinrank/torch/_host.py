@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ._comparing.saving import whole_program
 from ._distributed import Member
 from ._fusion import pricing
 from ._gpu import device, operators, placement
@@ -16,6 +17,7 @@ from ._job import Job
 from ._rank import Rank
 from ._simulator.messages import Link
 from ._streams import Streams
+from ._watcher import Runner
 
 
 def add_note(error: BaseException, note: str) -> None:
@@ -28,7 +30,7 @@ class Host:
         self.gpu = gpu
         self.rank = Rank(job, index, link, gpu.streams if gpu else Streams())
         self.member = Member(self.rank, placement.are_on_gpu if gpu else None, job.steps)
-        self._hollow = job.hollow
+        self._hollow, self._capturing = job.hollow, job.capturing
 
     def run(self, program: Callable[[], Any]) -> Any:
         # As torchrun does. OpenMP keeps the count by thread, and would give each rank a pool.
@@ -51,8 +53,11 @@ class Host:
                 pricing.recorder = recorder
                 self.rank.streams.observe(recorder)
                 self.rank.start_watching()
+            rank, shadows = self.rank, self.rank.shadows
             if self.gpu is not None:
-                compute = operators.compute
+                compute: Runner = operators.compute
+                if shadows is not None:
+                    compute = functools.partial(shadows.run, compute)
                 if self._hollow is not None:
                     routing = Routing(self._hollow, self.rank.index)
                     compute = HollowOperators(compute, self.rank, routing).run
@@ -60,4 +65,10 @@ class Host:
                 self.rank.watcher.find_body = operators.find_body
                 self.gpu.attach(self.rank)
                 stack.enter_context(placement.device_mode())
+            elif shadows is not None:
+                rank.watcher.run = functools.partial(shadows.run, rank.watcher.run)
+            if shadows is not None:
+                rank.start_watching()
+            if (settings := self._capturing) is not None:
+                stack.enter_context(whole_program(settings, rank.index, rank.world_size, shadows))
             yield

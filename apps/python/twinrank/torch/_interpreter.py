@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from .._native import InputError
+from ._comparing.initialisation import draw_whole_dtensors
 from ._distributed import Member, simulate_groups
 from ._gpu import device, pretence
 from ._host import Host
@@ -60,6 +61,8 @@ class SharedInterpreter:
         replace_process_calls(patches)
         if job.is_traced:
             follow_modules(patches)
+        if job.capturing is not None:
+            draw_whole_dtensors(patches)
         if job.gpu is not None:
             pretence.install(patches, job)
         patches.set_variables(job.launcher_variables())

@@ -63,6 +63,19 @@ class WithoutValues:
     arguments: Sequence[str] = ()
 
 
+@dataclass
+class Capturing:
+    """What each rank saves, in one of the runs of a comparison."""
+
+    folder: Path
+    steps: int | None
+    #: Whether each tensor is also computed in float64.
+    is_reference: bool = False
+    flips_ties: bool = False
+    #: Whether a `capture` block in the script says what to save.
+    follows_blocks: bool = False
+
+
 #: For each output, its kind of file, and what a message calls it.
 _OUTPUTS = {
     "timeline": "the trace",
@@ -97,6 +110,7 @@ class Job:
         #: The optimizer steps after which the script is stopped.
         self.steps: int | None = None
         self.tokens_per_step = 0
+        self.capturing: Capturing | None = None
         self.seed = whole_number("seed", seed, 0, 2**64 - 1)
         self.per_rank = frozenset([per_rank] if isinstance(per_rank, str) else per_rank)
         self.name = (

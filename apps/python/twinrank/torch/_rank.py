@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._buffers import Buffer
+from ._comparing.shadows import Shadows
 from ._hazards import Hazards
 from ._job import Job
 from ._patching import unsupported
@@ -49,6 +50,9 @@ class Rank:
         self.recorder = Recorder(index, link, streams) if job.is_traced else None
         self.hazards = Hazards(index, streams, link.fail)
         self.watcher = Watcher(self.hazards, self.recorder)
+        self.shadows: Shadows | None = None
+        if job.capturing is not None and job.capturing.is_reference:
+            self.shadows = Shadows(job.capturing.flips_ties)
         #: Of the call that the rank is making.
         self.site = Site("", "", 0)
         self.calls_posted = 0

@@ -54,27 +54,30 @@ def find_site(method: str, frame: FrameType | None = None) -> Site:
     return Site(method, _printable(file), frame.f_lineno, caller)
 
 
-_CALLERS, _TORCH, _DATA_PARALLEL = range(3)
+_CALLERS, _TORCH, _DATA_PARALLEL, _MODULE = range(4)
 _roles: dict[str, int] = {}
 
 
 def _role_of(file: str) -> int:
     if _is_callers(file):
         return _CALLERS
+    if file.endswith("/nn/modules/module.py"):
+        return _MODULE
     is_data_parallel = "/distributed/fsdp/" in file or file.endswith("/parallel/distributed.py")
     return _DATA_PARALLEL if is_data_parallel else _TORCH
 
 
 def find_line() -> tuple[str, int, bool]:
     """The file and line of `find_site`, and whether FSDP or DDP lies between. It is quicker."""
-    frame, is_data_parallel = sys._getframe(2), False
+    frame, nearest = sys._getframe(2), _TORCH
     while True:
         file = frame.f_code.co_filename
         if (role := _roles.get(file)) is None:
             role = _roles[file] = _role_of(file)
         if role == _CALLERS or (outer := frame.f_back) is None:
-            return _printable(file), frame.f_lineno, is_data_parallel
-        frame, is_data_parallel = outer, is_data_parallel or role == _DATA_PARALLEL
+            return _printable(file), frame.f_lineno, nearest == _DATA_PARALLEL
+        # What a wrapped module of torch's own computes is not its wrapper's.
+        frame, nearest = outer, role if nearest == _TORCH else nearest
 
 
 def is_called_from(part_of_path: str) -> bool:

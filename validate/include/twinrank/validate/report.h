@@ -26,6 +26,10 @@ class ValidationReport {
   /// `name` is what the report calls the fixture, such as its path. The report keeps only the
   /// fixture's algorithm and world size, and none of the tensors.
   void add(std::string name, const data::Fixture& fixture, Assessment assessment);
+  /// Adds tensors that `judge` assessed with measured variances, in the order of computing.
+  /// `subject` says what computed them, and `notes` lead the report.
+  void add_measured(std::string name, std::string subject, int world_size,
+                    std::vector<OutputAssessment> tensors, std::vector<std::string> notes);
 
   /// The worst verdict of any output.
   Verdict verdict() const;

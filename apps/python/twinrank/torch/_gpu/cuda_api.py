@@ -68,6 +68,9 @@ def _properties(device: Any = None) -> Any:
         total_memory=int(kind.memory_bytes),
         multi_processor_count=kind.multiprocessors,
         warp_size=32,
+        # An H100's on any GPU, in kHz and bits. transformers picks its experts' kernels by them.
+        memory_clock_rate=2_619_000,
+        memory_bus_width=5120,
         uuid=uuid.UUID(int=current().index_of(device)),
     )
 

@@ -49,11 +49,19 @@ def _rebuild_buckets(original: Original, reducer: Any) -> Any:
         return original(reducer)
 
 
+def _move_to_gpu(parameters: list[Any], buffers: list[Any], _device: Any) -> None:
+    for each in (*parameters, *buffers):
+        each.data = each.data.cuda()
+
+
 def _make_fsdp(original: Original, fsdp: Any, module: Any, *args: Any, **kwargs: Any) -> None:
     device_id = kwargs.get("device_id")
-    if names_gpu(device_id) and not any(each.is_meta for each in module.parameters()):
-        module.to(device_id)
-    original(fsdp, module, *args, **kwargs | {"device_id": torch.device("cpu")})
+    with Patches() as patches:
+        # FSDP moves and shards one unit at a time, so the whole model is never on the GPU.
+        if names_gpu(device_id):
+            steps = sys.modules["torch.distributed.fsdp._init_utils"]
+            patches.set(steps, "_move_states_to_device", _move_to_gpu)
+        original(fsdp, module, *args, **kwargs | {"device_id": torch.device("cpu")})
 
 
 def _check_comm_hook(original: Original, ddp: Any, hook: Any) -> None:
@@ -97,6 +105,17 @@ def _let_dtensor_use_the_cpu(patches: Patches, module: Any) -> None:
 def _let_fsdp_use_the_cpu(patches: Patches, fsdp: Any) -> None:
     patches.wrap(fsdp.FullyShardedDataParallel, "__init__", _make_fsdp)
     patches.set(fsdp._init_utils, "_check_module_states_for_sync_module_states", lambda _: None)
+    # Without a mesh, fully_shard makes one of the accelerator, which torch takes to be the CPU.
+    patches.wrap(
+        fsdp._fully_shard._fsdp_init,
+        "init_device_mesh",
+        lambda original, _type, *args, **kwargs: original("cuda", *args, **kwargs),
+    )
+
+
+def _capturable_devices(supports_xla: bool = True) -> list[str]:
+    """Importing torch.distributed.optim compiles this with TorchScript, which takes no lambda."""
+    return ["cpu"]
 
 
 def install(patches: Patches) -> None:
@@ -115,4 +134,4 @@ def install(patches: Patches) -> None:
     optimizer = sys.modules["torch.optim.optimizer"]
     patches.set(optimizer, "_get_foreach_kernels_supported_devices", lambda: ["cpu"])
     adam = sys.modules["torch.optim.adam"]
-    patches.set(adam, "_get_capturable_supported_devices", lambda **_: ["cpu"])
+    patches.set(adam, "_get_capturable_supported_devices", _capturable_devices)

@@ -50,6 +50,8 @@ def _placed(wants_gpu: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
 def _means_own_device(caller: FrameType) -> bool:
     """Whether "cpu" may be what torch has read from a tensor or a mesh on the GPU."""
     name = caller.f_globals.get("__name__") or ""
+    if caller.f_code.co_name == "_iterate_state_dict":  # A state dict's `cpu_offload`.
+        return False
     return is_inside_torch(caller) and not name.startswith(("torch.nn.modules", "torch.utils.data"))
 
 
@@ -61,7 +63,7 @@ def _with_device(func: Any, caller: FrameType, *args: Any, **kwargs: Any) -> Any
     if device is None and func in _FACTORIES:
         is_copy = bool(args) and isinstance(args[0], _Tensor) and is_on_gpu(args[0])
         wants_gpu = is_copy or torch.utils._device.CURRENT_DEVICE == DEFAULT_GPU
-    elif names_gpu(device):
+    elif names_gpu(device) or device == DEFAULT_GPU:
         current().index_of(device)
         kwargs["device"], wants_gpu = _CPU, True
     elif device is None or torch.device(device).type != "cpu":
@@ -241,7 +243,11 @@ class _DeviceMode(TorchFunctionMode):  # type: ignore[misc]
             handler = _with_device
         if handler is None:
             return func(*args, **kwargs)
-        return handler(func, sys._getframe(1), *args, **kwargs)
+        caller = sys._getframe(1)
+        # Under `with torch.device(...)`, every call comes through torch's own mode.
+        while caller.f_globals is vars(torch.utils._device) and caller.f_back is not None:
+            caller = caller.f_back
+        return handler(func, caller, *args, **kwargs)
 
 
 def device_mode() -> contextlib.AbstractContextManager[Any]:

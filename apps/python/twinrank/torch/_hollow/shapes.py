@@ -81,7 +81,7 @@ def masks_of(operator: Operator, args: Any) -> list[Any]:
     """The tensors whose values decide the size of the result."""
     if operator.name == "index":
         return list(filter(_is_mask, args[1]))
-    return {"nonzero": args[:1], "masked_select": args[1:2]}.get(operator.name, [])
+    return list({"nonzero": args[:1], "masked_select": args[1:2]}.get(operator.name, []))
 
 
 def _masked_result(operator: Operator, args: Any, metas: Any) -> Any:

@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 from ..._estimating import Estimate
 from ..._native import InputError
+from .._comparing.initialisation import draw_whole_dtensors
 from .._distributed import Member, simulate_groups
 from .._gpu import device, pretence
 from .._gpu.placement import device_mode
@@ -72,6 +73,8 @@ class ForkedRanks:
                 reads.install(patches)
             if job.is_traced:
                 follow_modules(patches)
+            if job.capturing is not None:
+                draw_whole_dtensors(patches)
             simulate_groups(patches, self._current, lambda: dist.FileStore(str(store)))
             for name in ("spawn", "start_processes"):
                 patches.set(torch.multiprocessing, name, self._continue_as_spawned)

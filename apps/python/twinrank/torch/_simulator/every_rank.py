@@ -90,7 +90,10 @@ class EveryRank(Scheduler):
         self._native, self._recording = _native.HostedRun(world), recording
         self.endpoints = {
             rank: _EngineEndpoint(
-                rank, self._audit, recording and recording.add_rank(rank), self._native.rank(rank)
+                rank,
+                self._audit,
+                recording.add_rank(rank) if recording else None,
+                self._native.rank(rank),
             )
             for rank in range(world)
         }

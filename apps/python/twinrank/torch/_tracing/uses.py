@@ -59,7 +59,7 @@ class Uses:
 
     def _name_all(self, root: Any) -> None:
         for name, module in root.named_modules():
-            parts = [part for part in name.split(".") if part not in _WRAPPERS]
+            parts = [part for part in name.split(".") if part not in WRAPPERS]
             entry = self._steps.entry("module", ".".join(parts) or type(root).__name__)
             self._modules.setdefault(module, entry)
             for parameter in module.parameters(recurse=False):
@@ -68,7 +68,7 @@ class Uses:
 
 
 #: What torch.compile, activation checkpointing and FSDP add to a module's name.
-_WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 def follow_modules(patches: Patches) -> None:

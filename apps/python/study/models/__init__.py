@@ -1,0 +1,1 @@
+"""The study of `twinrank.torch.compare`: a small transformer, in eight kinds of parallelism."""

@@ -1,0 +1,135 @@
+"""What rounding may do to each tensor of a training run, beyond the reference's own error."""
+
+import statistics
+
+import numpy as np
+
+from ..._measured import FEW_ELEMENTS, Floats, Measured, finite, rounding_variance, spread
+from .layouts import Layout, Overlap, reference_wholes
+from .runs import Run
+from .saved import Key
+
+#: Forward passes this much closer to each other than to float64 decide their near ties alike.
+_SAME_FORWARD = 0.02
+#: An error of so many times the usual one still passes. An embedding hands such errors on unmixed.
+_OUTLIER = 16
+_ENOUGH_TO_SCALE = 1024
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(np.square(values)))) if values.size else 0.0
+
+
+def _of_ties(key: Key, layout: Layout, flipped: Floats) -> Floats | float:
+    """The variances that near ties add, given the tensor of a run that turned them all."""
+    exact = finite(layout.whole.exact)
+    variances = spread(flipped - exact)
+    if key.kind not in ("gradient", "parameter"):
+        return variances
+    if key.kind == "gradient" and exact.size >= _ENOUGH_TO_SCALE and exact.any():
+        # Ties add noise, so they do not excuse a gradient that is too large or too small.
+        own = abs(layout.fit(layout.best_overlap(), exact)[0] - 1)
+        if own > 0.03 + 2 * abs(np.vdot(flipped - exact, exact) / np.vdot(exact, exact)):
+            return 0
+    # One tie changes one row of a weight's gradient, and those that were all turned may cancel.
+    rows = np.square(flipped - exact).reshape(len(exact), -1)
+    return variances.clip(min=float(rows.mean(1).max()) / 2)
+
+
+class Allowances:
+    """It must be asked about the tensors in the order of computing."""
+
+    def __init__(self, reference: Run, flipped: Run | None, world: int) -> None:
+        """In `flipped`, the reference turned every near tie."""
+        self._reference, self._flipped, self._world = reference, flipped, world
+        initial = (
+            x
+            for key in reference.keys
+            if key.kind == "initial"
+            for x in reference.calls(key).values()
+        )
+        sizes = [_rms(finite(calls[0].values)) for calls in initial if calls[0].values.ndim > 1]
+        self._usual_weight = statistics.median(sizes or [0])
+        self._relative_errors: list[float] = []
+        self._update_variances: dict[Key, Floats] = {}
+        #: The latest, with its variances.
+        self._gradient: tuple[Measured, Floats] | None = None
+        #: How many times further from float64 the parameters have moved than the reference's.
+        self._drift = self._next_drift = 1.0
+        self._forward_differs = False
+
+    @property
+    def allows_ties(self) -> bool:
+        return self._flipped is not None and self._forward_differs
+
+    def begin_step(self) -> None:
+        self._drift, self._relative_errors = self._next_drift, []
+
+    def variances(self, keys: list[Key], axis: int, layouts: list[Layout]) -> list[Floats]:
+        """Of one tensor, or of a gradient and its parameter after the step."""
+        wholes = [layout.whole for layout in layouts]
+        results = [whole.variances(self._usual_error) * self._drift**2 for whole in wholes]
+        if self._flipped is not None and self._forward_differs:
+            flipped = reference_wholes([self._flipped.calls(key) for key in keys], axis) or []
+            for key, variances, layout, other in zip(keys, results, layouts, flipped, strict=False):
+                if other.exact.size == variances.size:
+                    variances += _of_ties(key, layout, finite(other.exact).reshape(variances.shape))
+        if keys[0].kind == "gradient":
+            # A reduction rounds at each of its hops.
+            exact = finite(wholes[0].exact)
+            size = np.maximum(np.abs(exact), _rms(exact))
+            results[0] += self._world * rounding_variance(size, wholes[0].values.dtype)
+            self._gradient = wholes[0], results[0]
+        if keys[-1].kind == "parameter" and self._gradient is not None:
+            update = self._update_variance(keys[-1], *self._gradient)
+            results[-1] += update if update.shape == results[-1].shape else update.max()
+        return results
+
+    def note_output(self, layout: Layout, overlap: Overlap) -> None:
+        """For an output that was matched."""
+        whole = layout.whole
+        if whole.values.size >= FEW_ELEMENTS:
+            self._relative_errors.append(whole.relative_error)
+            distance = layout.fit(overlap, whole.values)[1]
+            self._forward_differs |= distance > _SAME_FORWARD * whole.relative_error
+
+    def note_parameter(self, layout: Layout) -> None:
+        """For one that passed after a step. Later tensors inherit its error."""
+        whole = layout.whole
+        claims = layout.claims(Overlap.REPLICAS, finite(whole.exact), None)
+        errors = np.concatenate([(finite(x.values) - x.expected).ravel() for x in claims])
+        own = max(_rms(errors), float(np.abs(errors).max()) / _OUTLIER)
+        # An error does not show if it is lost in the forward pass's own rounding. A bias that
+        # starts at 0 is measured against the weights for that.
+        size = np.array(max(_rms(finite(whole.exact)), self._usual_weight))
+        lost = max(size * self._usual_error, np.sqrt(rounding_variance(size, whole.values.dtype)))
+        if usual := max(_rms(whole.errors), float(lost)):
+            self._next_drift = max(self._next_drift, own / usual)
+
+    @property
+    def _usual_error(self) -> float:
+        return statistics.median(self._relative_errors or [0])
+
+    def _update_variance(self, key: Key, gradient: Measured, variances: Floats) -> Floats:
+        """Adam divides by the gradient's size, so where that is only noise, so is the update."""
+        size = np.abs(finite(gradient.exact))
+        share = np.minimum(np.sqrt(variances) / np.maximum(size, 1e-100), 1)
+        # The rows of an embedding that no token used have no noise.
+        share[(size == 0) & (gradient.errors == 0)] = 0
+        total = np.square(share * self._largest_update(key))
+        earlier = self._update_variances.get(key._replace(step=key.step - 1))
+        if earlier is not None and earlier.shape == total.shape:
+            total += earlier
+        self._update_variances[key] = total
+        return total
+
+    def _largest_update(self, key: Key) -> float:
+        earlier, largest = self._reference.calls(key.before_step()), 0.0
+        for rank, (call,) in self._reference.calls(key).items():
+            if rank in earlier and earlier[rank][0].values.shape == call.values.shape:
+                new, old = (
+                    finite(x.values if x.exact is None else x.exact)
+                    for x in (call, earlier[rank][0])
+                )
+                largest = max(largest, float(np.abs(new - old).max(initial=0)))
+        return largest
