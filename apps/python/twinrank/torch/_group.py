@@ -4,10 +4,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-import torch
-
 from .._native import InputError, Reduction
-from ._buffers import Buffer, can_be_added
+from ._arguments import listed, operator_name, reduction_of, require_fit, root_of, split_counts
+from ._buffers import Buffer
 from ._comparing.shadows import ShadowBuffer, has_shadow, scale_shadows
 from ._nccl import UNSAFE_SEND, Communicators, meet, message_of, require_contiguous
 from ._patching import unsupported
@@ -23,65 +22,6 @@ Tensors = Sequence[Any]
 Transfer = tuple[int, Any, int]
 #: With each, whether it is a send.
 Batch = list[tuple[bool, Transfer]]
-
-_REDUCTIONS = {
-    "SUM": Reduction.sum,
-    "AVG": Reduction.mean,
-    "MAX": Reduction.max,
-    "MIN": Reduction.min,
-    "PRODUCT": Reduction.product,
-}
-
-
-def _operator_name(operator: Any) -> str:
-    return "SUM" if operator is None else str(getattr(operator, "op", operator).name)
-
-
-def _reduction(name: str, buffer: Buffer) -> Reduction:
-    if name not in _REDUCTIONS:
-        unsupported(f"ReduceOp.{name}", f"use one of {', '.join(_REDUCTIONS)}")
-    if not can_be_added(buffer.dtype):
-        unsupported(f"reducing {buffer.dtype}", "convert it to a wider type")
-    if buffer.dtype == torch.bool or buffer.dtype.is_complex:
-        allowed = ("SUM", "AVG") if buffer.dtype.is_complex else ("SUM", "MAX", "MIN", "PRODUCT")
-        if name not in allowed:
-            unsupported(f"ReduceOp.{name} of {buffer.dtype}", f"use one of {', '.join(allowed)}")
-    # A sum of booleans is their `or`.
-    return Reduction.max if (buffer.dtype, name) == (torch.bool, "SUM") else _REDUCTIONS[name]
-
-
-def _root(options: Any) -> int:
-    return int(getattr(options, "rootRank", options or 0))
-
-
-def _listed(tensors: Any) -> Tensors:
-    return [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
-
-
-def _require_fit(call: str, result: Buffer, source: Buffer, count: int) -> None:
-    if result.dtype != source.dtype or result.count != count:
-        raise InputError(
-            f"{call}: the result is {source.element_name}[{count}], but its buffer is "
-            f"{result.element_name}[{result.count}]; give one of the result's type and size"
-        )
-
-
-def _split_counts(role: str, tensor: Any, splits: Sequence[int], parts: int) -> list[int]:
-    """From rows to the simulator's elements."""
-    rows = tensor.shape[0] if tensor.dim() > 0 else 1
-    if not splits and rows % parts != 0:
-        raise InputError(
-            f"all_to_all_single: the {role}'s {rows} rows do not divide among {parts} ranks; "
-            "pad them, or give split sizes"
-        )
-    splits = [int(split) for split in splits] or [rows // parts] * parts
-    if len(splits) != parts or sum(splits) != rows or min(splits) < 0:
-        raise InputError(
-            f"all_to_all_single: the {role}'s split sizes are {splits!s:.200}; give {parts} "
-            f"sizes that add up to its {rows} rows"
-        )
-    row_count = Buffer([tensor]).count // max(rows, 1)
-    return [split * row_count for split in splits]
 
 
 class SimulatedGroup(GroupBase):
@@ -186,9 +126,9 @@ class SimulatedGroup(GroupBase):
         """Whether the call is NCCL's, what is to be reduced, and how."""
         # `opts` may be a call's options, a ReduceOp, or None for a sum.
         operator = getattr(opts, "reduceOp", opts)
-        name = _operator_name(operator)
+        name = operator_name(operator)
         is_premultiplied = name == "PREMUL_SUM" and self.has_nccl
-        reduction = _reduction("SUM" if is_premultiplied else name, x)
+        reduction = reduction_of("SUM" if is_premultiplied else name, x)
         is_nccl = self._claim(x, result)
         # A reduce's root often has a line of its own.
         if is_nccl and not has_root and (lines := lines_of_direct_call()):
@@ -208,7 +148,7 @@ class SimulatedGroup(GroupBase):
     # Reductions.
 
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
-        tensors = _listed(tensors)
+        tensors = listed(tensors)
         self._begin("all_reduce", tensors)
         result = Buffer(tensors)
         is_nccl, x, reduction = self._prepare_reduction(result, result, opts)
@@ -218,12 +158,12 @@ class SimulatedGroup(GroupBase):
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
         self._begin("reduce", tensors)
-        return self._reduce(tensors, tensors, opts, _root(opts))
+        return self._reduce(tensors, tensors, opts, root_of(opts))
 
     def _reduce(self, results: Tensors, sources: Tensors, opts: Any, root: int) -> Work:
         x, result = Buffer(sources), Buffer(results) if root == self.rank() else None
         if result is not None:
-            _require_fit("reduce_scatter", result, x, x.count)
+            require_fit("reduce_scatter", result, x, x.count)
         is_nccl, x, reduction = self._prepare_reduction(x, result, opts, has_root=True)
         return self._post(is_nccl, x, result, results, "all_reduce", x.read(), reduction, root)
 
@@ -254,7 +194,7 @@ class SimulatedGroup(GroupBase):
                 f"reduce_scatter: {x.count} elements do not divide among {self.size()} ranks; "
                 f"pad to {x.count + -x.count % self.size()}"
             )
-        _require_fit("reduce_scatter", result, x, x.count // self.size())
+        require_fit("reduce_scatter", result, x, x.count // self.size())
         is_nccl, x, reduction = self._prepare_reduction(x, result, opts)
         call = "reduce_scatter", x.read(self.size()), reduction
         return self._post(is_nccl, x, result, outputs, *call)
@@ -275,13 +215,13 @@ class SimulatedGroup(GroupBase):
     # Collectives that only move data.
 
     def broadcast(self, tensors: Any, opts: Any = None) -> Work:
-        tensors = _listed(tensors)
+        tensors = listed(tensors)
         self._begin("broadcast", tensors)
-        return self._broadcast(tensors, tensors, _root(opts))
+        return self._broadcast(tensors, tensors, root_of(opts))
 
     def _broadcast(self, results: Tensors, sources: Tensors, root: int) -> Work:
         x, result = Buffer(sources), Buffer(results)
-        _require_fit("all_gather", result, x, x.count)
+        require_fit("all_gather", result, x, x.count)
         is_root = root == self.rank()
         written = None if is_root and results is sources else result
         is_nccl = self._claim(x if is_root else None, written)
@@ -320,7 +260,7 @@ class SimulatedGroup(GroupBase):
 
     def _all_gather(self, outputs: Tensors, inputs: Tensors) -> Work:
         x, result = Buffer(inputs), Buffer(outputs)
-        _require_fit("all_gather", result, x, x.count * self.size())
+        require_fit("all_gather", result, x, x.count * self.size())
         return self._post(self._claim(x, result), x, result, outputs, "all_gather", x.read())
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
@@ -328,7 +268,7 @@ class SimulatedGroup(GroupBase):
         self._require_one_each("all_to_all", outputs)
         self._require_one_each("all_to_all", inputs)
         x, result = Buffer(inputs), Buffer(outputs)
-        _require_fit("all_to_all", result, x, result.count)
+        require_fit("all_to_all", result, x, result.count)
         is_nccl = self._claim(x, result)
         return self._post(
             is_nccl, x, result, outputs, "all_to_all", x.read(), x.counts, result.counts
@@ -344,9 +284,9 @@ class SimulatedGroup(GroupBase):
     ) -> Work:
         self._begin("all_to_all_single", [output, source])
         x, result = Buffer([source]), Buffer([output])
-        _require_fit("all_to_all_single", result, x, result.count)
-        sent = _split_counts("input", source, _sizes(input_splits), self.size())
-        received = _split_counts("output", output, _sizes(output_splits), self.size())
+        require_fit("all_to_all_single", result, x, result.count)
+        sent = split_counts("input", source, input_splits, self.size())
+        received = split_counts("output", output, output_splits, self.size())
         is_nccl = self._claim(x, result)
         return self._post(is_nccl, x, result, [output], "all_to_all", x.read(), sent, received)
 
@@ -356,17 +296,17 @@ class SimulatedGroup(GroupBase):
 
     def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
         self._rank.begin_call("gather")
-        parts = outputs[0] if _root(opts) == self.rank() else []
+        parts = outputs[0] if root_of(opts) == self.rank() else []
         if parts:
             self._require_one_each("gather", parts)
-        return self._exchange_as_group([(_root(opts), inputs[0])], list(enumerate(parts)))
+        return self._exchange_as_group([(root_of(opts), inputs[0])], list(enumerate(parts)))
 
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
         self._rank.begin_call("scatter")
-        parts = inputs[0] if _root(opts) == self.rank() else []
+        parts = inputs[0] if root_of(opts) == self.rank() else []
         if parts:
             self._require_one_each("scatter", parts)
-        return self._exchange_as_group(list(enumerate(parts)), [(_root(opts), outputs[0])])
+        return self._exchange_as_group(list(enumerate(parts)), [(root_of(opts), outputs[0])])
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
         return self._transfer("send", tensors, peer, tag)
@@ -465,7 +405,3 @@ class SimulatedGroup(GroupBase):
             names = GroupNames(*(f"{name}, tag {tag}" for name in self._names))
             self._tagged[tag] = self._rank.open_channel(names, self.members)
         return self._tagged[tag]
-
-
-def _sizes(splits: Any) -> Sequence[int]:
-    return [] if splits is None else list(splits)

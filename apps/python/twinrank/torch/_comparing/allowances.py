@@ -56,6 +56,8 @@ class Allowances:
         self._gradient: tuple[Measured, Floats] | None = None
         #: How many times further from float64 the parameters have moved than the reference's.
         self._drift = self._next_drift = 1.0
+        #: The usual relative error of the step before.
+        self._earlier_error = 0.0
         self._forward_differs = False
 
     @property
@@ -63,12 +65,17 @@ class Allowances:
         return self._flipped is not None and self._forward_differs
 
     def begin_step(self) -> None:
-        self._drift, self._relative_errors = self._next_drift, []
+        self._drift, self._earlier_error = self._next_drift, self._usual_error
+        self._relative_errors = []
 
     def variances(self, keys: list[Key], axis: int, layouts: list[Layout]) -> list[Floats]:
         """Of one tensor, or of a gradient and its parameter after the step."""
         wholes = [layout.whole for layout in layouts]
         results = [whole.variances(self._usual_error) * self._drift**2 for whole in wholes]
+        if keys[0].kind == "output":
+            # An embedding rounds nothing, and so shows the errors that are lost in other modules.
+            size = max(_rms(finite(wholes[0].exact)), self._usual_weight)
+            results[0] = results[0].clip(min=(2 * size * self._earlier_error * self._drift) ** 2)
         if self._flipped is not None and self._forward_differs:
             flipped = reference_wholes([self._flipped.calls(key) for key in keys], axis) or []
             for key, variances, layout, other in zip(keys, results, layouts, flipped, strict=False):

@@ -61,6 +61,12 @@ def _first_wrong_gradient(backward: Sequence[Result]) -> Result | None:
         return None
     blamed = _skip_clipped(wrong)
     at = next(at for at, result in enumerate(backward) if result is blamed)
+    owner = blamed.key.name.rpartition(".")[0]
+    later = [
+        x for x in _of_kind(backward[at:], "gradient") if x.key.name.rpartition(".")[0] != owner
+    ]
+    if later and not any(result.is_wrong for result in later):
+        return blamed
     # The fault may have come down the backward pass, through modules that have no parameters.
     for earlier in reversed(backward[:at]):
         if earlier.key.kind == "gradient" or not _as_unsummed(earlier).is_wrong:

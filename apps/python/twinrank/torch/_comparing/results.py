@@ -106,19 +106,16 @@ class Judging:
         )
         is_statable = keys[0].kind not in ("input", "output gradient")
         stated = self._stated.find(keys[0].name) if is_statable else None
-        for axis, found in layouts(
-            tested, reference, stated is not None and stated.axis is not None
-        ):
+        only_contiguous = stated is not None and stated.axis is not None
+        for axis, found in layouts(tested, reference, only_contiguous):
             if stated is not None:
                 stated.require_axis(keys[0].name, found[0])
             allowed: list[Floats | None] = [None] * len(keys)
             if is_float(found[0].whole.values) and keys[0].kind != "initial":
                 allowed[:] = self._allowances.variances(keys, axis, found)
             overlap = stated and stated.overlap
-            yield (
-                found,
-                [self._result(*each, overlap) for each in zip(keys, found, allowed, strict=True)],
-            )
+            tensors = zip(keys, found, allowed, strict=True)
+            yield found, [self._result(*each, overlap) for each in tensors]
 
     def _result(
         self, key: Key, layout: Layout, variances: Floats | None, stated: Overlap | None
@@ -141,18 +138,14 @@ class Judging:
             is_near = judged.relative_error < _SURELY_MATCHED and size >= 2 * FEW_ELEMENTS
             result.is_certain = stated is not None or (is_near and not self._allowances.allows_ties)
         result.replicas_differ = layout.replicas_differ
-        if (
-            overlap == Overlap.REPLICAS
-            or stated
-            or (layout.is_stated_partial and key.kind != "output")
-        ):
+        is_stated = stated or (layout.is_stated_partial and key.kind != "output")
+        if overlap == Overlap.REPLICAS or is_stated:
             return result
+        is_gradient_of_replicas = key._replace(kind="output") in self._replicated_outputs
         if judged.is_wrong and (key.kind == "gradient" or judged.factor is None):
             result.judged, result.cause = judged_as(Overlap.REPLICAS), "its replicas differ"
             result.layout = layout.describe(Overlap.REPLICAS)
-        elif (
-            key.kind != "output gradient" or key._replace(kind="output") in self._replicated_outputs
-        ):
+        elif key.kind != "output gradient" or is_gradient_of_replicas:
             result.as_replicas = functools.partial(judged_as, Overlap.REPLICAS)
         return result
 
