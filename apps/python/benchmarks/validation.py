@@ -25,9 +25,9 @@ class Cost:
 
 def write_dump(path: Path, algorithm: str, tokens: int) -> None:
     """All heads have the same values, which saves PyTorch's time and none of twinrank's."""
-    import torch  # noqa: PLC0415
+    import torch
 
-    import twinrank  # noqa: PLC0415
+    import twinrank
 
     torch.manual_seed(0)
     q, k, v, dout = torch.randn(4, 1, 1, tokens, HEAD_DIM).bfloat16()

@@ -12,11 +12,15 @@ import twinrank
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_padding_under_a_summed_loss_is_within_rounding_and_still_shows_a_bug(dtype):
+@pytest.mark.parametrize("is_padded", [True, False], ids=["padded", "small"])
+def test_a_summed_loss_is_within_rounding_and_still_shows_a_bug(dtype, is_padded):
     torch.manual_seed(3)
     tokens, channels = 3000, 24
     x = torch.randn(1, tokens, channels).to(dtype)
-    x[:, 500:] = x[:, 500].clone()
+    if is_padded:
+        x[:, 500:] = x[:, 500].clone()
+    else:
+        x /= 1000
     weight, bias = torch.randn(channels, 3).to(dtype), torch.randn(channels).to(dtype)
     leaves = [each.clone().requires_grad_() for each in (weight, bias)]
     sums = functional.conv1d(

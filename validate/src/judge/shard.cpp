@@ -197,8 +197,9 @@ bool Shard::would_fit(std::int64_t index, const Shard& other, std::int64_t other
 Location Shard::location_of(std::int64_t index) const {
   // In a jagged vector that is too long, the index may lie past the end of the expected shape.
   Location location{rank_, shape().axes() == 1 ? std::vector{index} : coordinates(shape(), index)};
-  if (layout_->sample != nullptr && shape().has_axis(*layout_->token_axis)) {
-    location.index[shape().from_front(*layout_->token_axis)] = layout_->position_of(shape(), index);
+  const std::optional<int> axis = layout_->token_axis;
+  if (layout_->sample != nullptr && axis && shape().has_axis(*axis)) {
+    location.index[shape().from_front(*axis)] = layout_->position_of(shape(), index);
   }
   return location;
 }

@@ -162,9 +162,8 @@ class GroupAttention {
     const HeadTensor lse = sequence_.gather_floats(source, "softmax_lse", index);
     std::vector<Noisy> row(out.width);
     for (std::int64_t query = 0; query < sequence_.tokens(); ++query) {
-      std::ranges::transform(out.row(query), row.begin(), [&](double x) {
-        return Noisy{x, out_error * square(x)};
-      });
+      std::ranges::transform(out.row(query), row.begin(),
+                             [&](double x) { return Noisy{x, out_error * square(x)}; });
       saved.set(query, row, {lse.values[query], lse_error}, settings_.precision);
     }
   }

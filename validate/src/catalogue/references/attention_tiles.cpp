@@ -137,6 +137,7 @@ SeenKeys keys_seen_among(std::span<const std::int64_t> keys, std::span<const std
 void for_each_tile(std::span<const std::int64_t> queries, std::span<const std::int64_t> keys,
                    const ReferenceMask& mask, const std::function<void(const Tile&)>& visit) {
   std::vector<SeenKeys> seen;
+  seen.reserve(queries.size());
   for (std::size_t i = 0; i < queries.size(); ++i) {
     seen.push_back(keys_seen_among(keys, queries.subspan(i, 1), mask));
   }

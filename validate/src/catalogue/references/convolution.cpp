@@ -70,6 +70,7 @@ class ConvolvedShard {
       return has_activation_ ? round_layer_(grad * silu_derivative(round_layer_(sum))) : grad;
     }),
                   outputs);
+    if (has_activation_) allow_errors_that_follow_x(sums, outputs.at("grad_weight"));
     return outputs;
   }
 
@@ -122,6 +123,27 @@ class ConvolvedShard {
       if (!in_->contains(name)) continue;
       outputs.emplace(std::string("grad_") + name,
                       finish_output(in_->at(name).type(), *sums, over_tokens));
+    }
+  }
+
+  /// If x is so small that a sum rounds to the bias, the rounding error is the taps' part of the
+  /// sum. That error follows x, and so does not average out in the weight's gradient.
+  void allow_errors_that_follow_x(const Matrix& sums, Expected& grad_weight) const {
+    const Array& grad_y = in_->at("grad_y");
+    const auto rounded = [&](double x) {
+      return precision_.rounded_at(Rounding::Place::layers, x);
+    };
+    std::vector<double> errors(weight_.size());
+    for (std::int64_t i = 0; i < std::ssize(sums.values); ++i) {
+      const auto grad_at = [&](double sum) {
+        return grad_y.number_at(i) * silu_derivative({sum}).value;
+      };
+      const double error = rounded(grad_at(rounded(sums.values[i]))) - grad_at(sums.values[i]);
+      for_each_tap(i / channels_, i % channels_,
+                   [&](auto tap, auto source) { errors[tap] += error * whole_->x[source]; });
+    }
+    for (std::int64_t i = 0; i < std::ssize(errors); ++i) {
+      set_element(grad_weight, i, allowing_real_error(element_of(grad_weight, i), errors[i]));
     }
   }
 

@@ -79,6 +79,10 @@ Precision::Precision(const Rounding& rounding, DType storage)
   }
 }
 
+double Precision::rounded_at(Place place, double value) const {
+  return round_to(has(place) ? narrow_type_ : DType::float32, value);
+}
+
 SumError Precision::dot(std::int64_t k, Roundoff extra) const {
   const auto length = static_cast<double>(k);
   // The number of float32 additions that one term passes through. The place `chains` declares a
@@ -136,15 +140,9 @@ double SumOverRanks::worst_error(const Precision& precision) const {
 }
 
 Noisy SumOverRanks::result(const Precision& precision) const {
-  Noisy sum = with_independent_hops(precision);
-  // If the ranks hold similar values, every hop rounds the same way, and the errors are not
-  // independent. So if the ring in `ring_sum_` is off by over 2 standard deviations (4 variances),
-  // its error becomes the standard deviation.
-  const double ring_error_squared = square(ring_sum_ - sum.value);
-  if (terms_ > 2 && std::isfinite(ring_error_squared) && ring_error_squared > 4 * sum.variance) {
-    sum.variance = ring_error_squared;
-  }
-  return sum;
+  // If the ranks hold similar values, every hop rounds the same way.
+  const Noisy sum = with_independent_hops(precision);
+  return terms_ > 2 ? allowing_real_error(sum, ring_sum_ - sum.value) : sum;
 }
 
 Noisy SumOverRanks::result_for(double claimed, DType stored_type,

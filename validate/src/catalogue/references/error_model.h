@@ -70,6 +70,8 @@ class Precision {
 
   /// One rounding to the narrow type if `place` is declared, and no error otherwise.
   Roundoff at(Place place) const { return rounding_.has(place) ? narrow_roundoff_ : Roundoff{}; }
+  /// The value after that rounding, as a kernel really computes it.
+  double rounded_at(Place place, double value) const;
   /// One float32 operation, followed by `at(place)`.
   Roundoff float32_then(Place place) const { return Roundoff::of(DType::float32) + at(place); }
   /// The error of a dot product of length `k`. `extra` lists further roundings of its partial sums.
@@ -95,6 +97,13 @@ class Precision {
   Roundoff operand_roundoff_;
   bool has_fp8_operands_ = false;
 };
+
+/// `error` is that of code that really rounds. If it is over 2 standard deviations, the roundings
+/// are not independent, and it becomes the standard deviation.
+inline Noisy allowing_real_error(Noisy x, double error) {
+  const bool is_unexplained = std::isfinite(error) && square(error) > 4 * x.variance;
+  return {x.value, is_unexplained ? square(error) : x.variance};
+}
 
 /// A reduction with one term from each rank, as in an all-reduce or a reduce-scatter.
 class SumOverRanks {

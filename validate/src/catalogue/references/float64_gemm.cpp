@@ -194,8 +194,10 @@ hn::Vec<hn::ScalableTag<double>> exponential_of(hn::Vec<hn::ScalableTag<double>>
   const auto rounded = hn::MulAdd(x, hn::Set(kDoubles, std::numbers::log2e), rounder);
   const auto n = hn::Sub(rounded, rounder);
   // log 2 is split in two, so that n times the first part is exact.
-  const auto r = hn::NegMulAdd(n, hn::Set(kDoubles, 0x1.a39ef35793c76p-33),
-                               hn::NegMulAdd(n, hn::Set(kDoubles, 0x1.62e42feep-1), x));
+  constexpr double kLn2High = 0x1.62e42feep-1;  // NOLINT(modernize-use-std-numbers)
+  constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
+  const auto r = hn::NegMulAdd(n, hn::Set(kDoubles, kLn2Low),
+                               hn::NegMulAdd(n, hn::Set(kDoubles, kLn2High), x));
   constexpr int kDegree = 12;
   static constexpr std::array<double, kDegree + 1> kCoefficients = [] {
     std::array<double, kDegree + 1> inverse_factorials{1};
@@ -211,7 +213,7 @@ hn::Vec<hn::ScalableTag<double>> exponential_of(hn::Vec<hn::ScalableTag<double>>
     odd = hn::MulAdd(odd, r_squared, hn::Set(kDoubles, kCoefficients[i + 1]));
   }
   const auto exponent = hn::ShiftLeft<52>(hn::BitCast(kBits, rounded));
-  return hn::BitCast(kDoubles, hn::Add(hn::BitCast(kBits, hn::MulAdd(odd, r, even)), exponent));
+  return hn::BitCast(kDoubles, hn::Add(hn::BitCast(kBits, hn::MulAdd(r, odd, even)), exponent));
 }
 
 void exponentiate_by_vectors(double* values, std::int64_t count) {
