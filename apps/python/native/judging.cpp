@@ -20,10 +20,10 @@ using RankValues = std::tuple<Array, Array, std::optional<Array>>;
 void call_group_world(Finding& finding, std::size_t world_size) {
   if (finding.groups.empty() || !finding.factor) return;
   finding.groups = {"world"};
-  finding.text = fmt::format(fmt::runtime(*finding.factor < 1
-                                              ? "by 1/{0}, and {0} is the size of the world"
-                                              : "by {0}, the size of the world"),
-                             world_size);
+  finding.text =
+      fmt::format(fmt::runtime(*finding.factor < 1 ? "by 1/{0}, and {0} is the size of the world"
+                                                   : "by {0}, the size of the world"),
+                  world_size);
 }
 
 OutputAssessment judge_ranks(const std::vector<std::optional<RankValues>>& ranks) {

@@ -67,9 +67,10 @@ std::string measured_text(const Validation& validation) {
   const Assessment& assessment = validation.assessment;
   std::span<const OutputAssessment> shown = assessment.outputs;
   std::span<const std::string> notes = assessment.hints;
-  std::string text = fmt::format(
-      "{}: {} ({} on {}: {})\n", validation.name, verdict_text(assessment.verdict),
-      validation.algorithm, counted(validation.world_size, "rank"), counted(shown.size(), "tensor"));
+  std::string text =
+      fmt::format("{}: {} ({} on {}: {})\n", validation.name, verdict_text(assessment.verdict),
+                  validation.algorithm, counted(validation.world_size, "rank"),
+                  counted(shown.size(), "tensor"));
   if (assessment.verdict == Verdict::wrong && !notes.empty()) {
     text += fmt::format("  {}\n", notes.front());
     notes = notes.subspan(1);

@@ -84,8 +84,8 @@ class Allowances:
         if keys[0].kind == "gradient":
             # A reduction rounds at each of its hops.
             exact = finite(wholes[0].exact)
-            size = np.maximum(np.abs(exact), _rms(exact))
-            results[0] += self._world * rounding_variance(size, wholes[0].values.dtype)
+            terms = np.maximum(np.abs(exact), _rms(exact))
+            results[0] += self._world * rounding_variance(terms, wholes[0].values.dtype)
             self._gradient = wholes[0], results[0]
         if keys[-1].kind == "parameter" and self._gradient is not None:
             update = self._update_variance(keys[-1], *self._gradient)

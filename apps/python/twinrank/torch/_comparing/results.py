@@ -143,7 +143,7 @@ class Judging:
             return result
         is_gradient_of_replicas = key._replace(kind="output") in self._replicated_outputs
         if judged.is_wrong and (key.kind == "gradient" or judged.factor is None):
-            result.judged, result.cause = judged_as(Overlap.REPLICAS), "its replicas differ"
+            result.judged, result.cause = judged_as(Overlap.REPLICAS), "the replicas differ"
             result.layout = layout.describe(Overlap.REPLICAS)
         elif key.kind != "output gradient" or is_gradient_of_replicas:
             result.as_replicas = functools.partial(judged_as, Overlap.REPLICAS)
@@ -156,7 +156,7 @@ class Judging:
         claims = layout.claims(Overlap.REPLICAS, expected, variances)
         judged, cause = judge(title_of(key), self._world, claims), ""
         if layout.replicas_differ:
-            cause = "its replicas differ"
+            cause = "the replicas differ"
             if not judged.is_wrong:
                 judged = judge(title_of(key), self._world, layout.claims_of_equality())
         result = Result(key, judged, layout.describe(Overlap.REPLICAS), expected.size, True, cause)
