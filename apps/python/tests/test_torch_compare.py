@@ -1,5 +1,6 @@
 """Tests the comparison of a training run with a smaller world's, and with a real job's files."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from torch import nn
 
 import twinrank
 from study.models.strategies import STRATEGIES
+from study.models.transformer import Setup
 from study.models.trials import run_trial, setups
 from twinrank.testing import assert_worlds_match
 from twinrank.torch import capture, compare
@@ -63,6 +65,21 @@ def test_a_correct_run_passes_and_a_bug_is_placed(strategy):
     correct, wrong = (run_trial(x) for x in setups(0, 1) if x.strategy == strategy)
     assert correct.validation, correct.validation
     assert wrong.is_placed, wrong.validation
+
+
+@pytest.mark.parametrize(
+    ("seed", "strategy", "precision", "bug"),
+    [
+        (1, "tensor", "float32", ""),  # A key's bias has a gradient that is only noise.
+        (2, "tensor", "bfloat16", ""),  # A ReLU near 0 goes the other way.
+        (1000, "tensor", "autocast", ""),  # Adam moves an embedding's element the other way.
+        (2021, "expert", "autocast", ""),  # A token goes to another expert.
+        (2008, "context", "bfloat16", "loss not scaled"),  # Noise that is scaled is not the cause.
+    ],
+)
+def test_noise_is_not_blamed(seed, strategy, precision, bug):
+    trial = run_trial(dataclasses.replace(Setup.drawn(seed, strategy, precision), bug=bug))
+    assert trial.is_placed if bug else trial.validation, trial.validation
 
 
 @pytest.mark.parametrize("other", [1, 2, 4])

@@ -11,7 +11,7 @@ _COLUMNS = ("Correct runs", "Rejected", "Runs with a bug", "Caught", "Placed")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--first-seed", type=int, default=2000, help="the limits were set below 2000"
+        "--first-seed", type=int, default=3000, help="the limits were set below 3000"
     )
     parser.add_argument("--seeds", type=int, default=25, help="each gives 16 trials")
     flags = parser.parse_args()

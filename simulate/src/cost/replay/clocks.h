@@ -126,7 +126,7 @@ class Clocks {
   const History& history() const { return history_; }
 
  private:
-  void add_elapsed_time(Rank& rank, Picoseconds now);
+  static void add_elapsed_time(Rank& rank, Picoseconds now);
   void start_ready_steps(Rank& rank);
   bool is_ready(const Rank& rank, const trace::StreamCursor& next) const;
   bool is_issued(const Rank& rank, StreamId id);

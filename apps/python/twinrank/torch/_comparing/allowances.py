@@ -1,5 +1,7 @@
 """What rounding may do to each tensor of a training run, beyond the reference's own error."""
 
+import collections
+import re
 import statistics
 
 import numpy as np
@@ -20,20 +22,34 @@ def _rms(values: Floats) -> float:
     return float(np.sqrt(np.mean(np.square(values)))) if values.size else 0.0
 
 
-def _of_ties(key: Key, layout: Layout, flipped: Floats) -> Floats | float:
-    """The variances that near ties add, given the tensor of a run that turned them all."""
-    exact = finite(layout.whole.exact)
-    variances = spread(flipped - exact)
-    if key.kind not in ("gradient", "parameter"):
-        return variances
-    if key.kind == "gradient" and exact.size >= _ENOUGH_TO_SCALE and exact.any():
-        # Ties add noise, so they do not excuse a gradient that is too large or too small.
-        own = abs(layout.fit(layout.best_overlap(), exact)[0] - 1)
-        if own > 0.03 + 2 * abs(np.vdot(flipped - exact, exact) / np.vdot(exact, exact)):
-            return 0
-    # One tie changes one row of a weight's gradient, and those that were all turned may cancel.
-    rows = np.square(flipped - exact).reshape(len(exact), -1)
-    return variances.clip(min=float(rows.mean(1).max()) / 2)
+def _is_scaled(layout: Layout, exact: Floats, flipped: Floats) -> bool:
+    """Ties add noise, so they do not excuse a gradient that is too large or too small."""
+    if exact.size < _ENOUGH_TO_SCALE or not exact.any():
+        return False
+    own = abs(layout.fit(layout.best_overlap(), exact)[0] - 1)
+    return bool(own > 0.03 + 2 * abs(np.vdot(flipped - exact, exact) / np.vdot(exact, exact)))
+
+
+def _without_numbers(key: Key) -> Key:
+    return key._replace(name=re.sub(r"\d+", "", key.name))
+
+
+def _changes_of_rows(reference: Run, flipped: Run) -> dict[Key, float]:
+    """The most that ties change a row, relative to its tensor, in any layer or expert.
+
+    The ties that were all turned may cancel in a row, or may have spared one expert.
+    """
+    changes: dict[Key, float] = collections.defaultdict(float)
+    for key in (each for each in reference.keys if each.kind in ("gradient", "parameter")):
+        before, after = (reference_wholes([run.calls(key)], 0) for run in (reference, flipped))
+        if not before or not after or before[0].exact.shape != after[0].exact.shape:
+            continue
+        if before[0].relative_error < 1:
+            exact = finite(before[0].exact)
+            squares = np.square(finite(after[0].exact) - exact).reshape(len(exact), -1)
+            change = float(np.sqrt(squares.mean(1).max())) / (_rms(exact) or np.inf)
+            changes[_without_numbers(key)] = max(changes[_without_numbers(key)], change)
+    return changes
 
 
 class Allowances:
@@ -50,6 +66,7 @@ class Allowances:
         )
         sizes = [_rms(finite(calls[0].values)) for calls in initial if calls[0].values.ndim > 1]
         self._usual_weight = statistics.median(sizes or [0])
+        self._changes_of_rows = _changes_of_rows(reference, flipped) if flipped else {}
         self._relative_errors: list[float] = []
         self._update_variances: dict[Key, Floats] = {}
         #: The latest, with its variances.
@@ -80,7 +97,9 @@ class Allowances:
             flipped = reference_wholes([self._flipped.calls(key) for key in keys], axis) or []
             for key, variances, layout, other in zip(keys, results, layouts, flipped, strict=False):
                 if other.exact.size == variances.size:
-                    variances += _of_ties(key, layout, finite(other.exact).reshape(variances.shape))
+                    variances += self._of_ties(
+                        key, layout, finite(other.exact).reshape(variances.shape)
+                    )
         if keys[0].kind == "gradient":
             # A reduction rounds at each of its hops.
             exact = finite(wholes[0].exact)
@@ -116,6 +135,14 @@ class Allowances:
     @property
     def _usual_error(self) -> float:
         return statistics.median(self._relative_errors or [0])
+
+    def _of_ties(self, key: Key, layout: Layout, flipped: Floats) -> Floats | float:
+        """The variances that near ties add, given the tensor of a run that turned them all."""
+        exact = finite(layout.whole.exact)
+        if key.kind == "gradient" and _is_scaled(layout, exact, flipped):
+            return 0
+        change = self._changes_of_rows.get(_without_numbers(key), 0) * _rms(exact)
+        return spread(flipped - exact).clip(min=change**2 / 2)
 
     def _update_variance(self, key: Key, gradient: Measured, variances: Floats) -> Floats:
         """Adam divides by the gradient's size, so where that is only noise, so is the update."""

@@ -51,7 +51,7 @@ def _skip_clipped(gradients: Sequence[Result]) -> Result:
         return factor is not None and own is not None and abs(own / factor - 1) < 0.02
 
     owners = {x.key.name.rpartition(".")[0] for x in gradients if is_only_clipped(x)}
-    others = [result for result in gradients if not is_only_clipped(result)]
+    others = [x for x in gradients if not is_only_clipped(x) and not x.is_only_noise]
     return others[0] if others and len(owners) > len(others) / 4 + 1 else gradients[0]
 
 

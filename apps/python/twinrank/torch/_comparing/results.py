@@ -45,6 +45,8 @@ class Result:
     as_replicas: Callable[[], _native.Judged] | None = None
     replicas_differ: bool = False
     covers_whole: bool = True
+    #: Whether the true values are 0 but for rounding, as the gradient of a key's bias is.
+    is_only_noise: bool = False
     #: Whether a step changed the parameter. In 16 bits, small updates are lost.
     has_moved: bool = False
 
@@ -138,6 +140,7 @@ class Judging:
             is_near = judged.relative_error < _SURELY_MATCHED and size >= 2 * FEW_ELEMENTS
             result.is_certain = stated is not None or (is_near and not self._allowances.allows_ties)
         result.replicas_differ = layout.replicas_differ
+        result.is_only_noise = judged.is_wrong and layout.whole.relative_error > 1
         is_stated = stated or (layout.is_stated_partial and key.kind != "output")
         if overlap == Overlap.REPLICAS or is_stated:
             return result
