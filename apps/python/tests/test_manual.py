@@ -67,6 +67,7 @@ def example_files(tmp_path, monkeypatch):
     """Creates the files that the examples in the docs assume that the reader has."""
     monkeypatch.chdir(tmp_path)
     Path("data").symlink_to(ROOT / "data")
+    Path("apps").symlink_to(ROOT / "apps")
     Path("config.json").write_text(json.dumps(CONFIG))
     Path("train.py").write_text(TRAIN)
     Path("all_reduce.log").write_text(synthetic_nccl_log("all_reduce", "sum"))
