@@ -1,6 +1,6 @@
 """Each kind of parallelism, and the bugs that can be planted in it.
 
-The bugs' kinds are those of TTrace (Jiang et al., 2025, table 1) and of public bug reports. Each
+The bugs' kinds are those of TTrace (Jiang et al., 2025) and of public bug reports. Each
 names the module that it is in, where `{}` stands for the chosen block.
 """
 
