@@ -49,7 +49,8 @@ if(TWINRANK_BUILD_TESTS)
   find_program(TWINRANK_CHROMIUM chromium)
   foreach(name IN ITEMS check_gpu check_gpu_torch
                     package importing file_safety manual report traces torch torch_calls torch_faults torch_runs
-                    torch_compare torch_functions torch_gpu torch_nccl torch_no_values torch_processes torch_steps
+                    torch_compare torch_functions torch_judging
+                    torch_gpu torch_nccl torch_no_values torch_processes torch_steps
                     torch_traces torch_attention torch_moe float8 study messages planning
                     plan_models)
     if(lacks_torch AND name MATCHES "torch|study|plan_models")
