@@ -17,7 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from .._patching import Patches
-from .._private import awaited, is_in_backward, local_part, unobserved
+from .._private import is_in_backward, local_part, unobserved
 from .._training_steps import TrainingSteps
 from .copies import copy_of
 from .names import Names, class_name
@@ -45,6 +45,11 @@ def _tensors_by_part(value: Any, part: str = "") -> Iterator[tuple[str, Any]]:
         # A parallel layer often returns a tuple, whose first item is what the plain one returns.
         for index, item in enumerate(value):
             yield from _tensors_by_part(item, f"{part}[{index}]" if index else part)
+
+
+def _local_bytes(tensor: Any) -> int:
+    local = local_part(tensor)
+    return int(local.numel() * local.itemsize)
 
 
 def _trained_by(optimizer: Any) -> list[Any]:
@@ -105,10 +110,10 @@ class Capture:
                 self._save("gradient", name, parameter.grad, UNCLIPPED)
 
     def before_step(self, optimizer: Any) -> None:
-        # Without modules, a step shows only in that an optimizer steps again.
-        if not self._saved.modules and id(optimizer) in self._stepped:
-            self._begin_step()
         if not self._saved.modules:
+            # Without modules, a step shows only in that an optimizer steps again.
+            if id(optimizer) in self._stepped:
+                self._begin_step()
             for parameter in self._names.add_bare(_trained_by(optimizer)):
                 self._save_initial(parameter)
         for name, parameter in self._parameters_of(optimizer):
@@ -187,9 +192,8 @@ class Capture:
         key = Key(step or self._step, kind, name, part)
         if tensor is None or not self._includes(name) or key in self._left_out:
             return
-        local = awaited(local_part(awaited(tensor)))
         most_bytes = self._selection.most_bytes
-        if most_bytes is not None and self._bytes + local.numel() * local.itemsize > most_bytes:
+        if most_bytes is not None and self._bytes + _local_bytes(tensor) > most_bytes:
             # Some of a step's micro-batches cannot be compared without the others.
             self._left_out.add(key)
             self._bytes -= sum(call.values.nbytes for call in self._saved.tensors.pop(key, []))
@@ -233,8 +237,7 @@ def _clip(clip: Callable[..., None], parameters: Any, *args: Any, **kwargs: Any)
 
 
 def _install_hooks() -> None:
-    original = torch.nn.Module._call_impl
-    _hooks.set(torch.nn.Module, "_call_impl", lambda *args, **kw: _call(original, *args, **kw))
+    _hooks.wrap(torch.nn.Module, "_call_impl", _call)
     _hooks.wrap(torch.nn.utils, "clip_grads_with_norm_", _clip)
     _hooks.wrap(torch.nn.utils.clip_grad, "_clip_grads_with_norm_", _clip)
     for register, hook in (
