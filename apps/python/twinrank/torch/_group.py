@@ -1,27 +1,22 @@
 """A process group that hands each call to the simulator. Peers and roots are indices in it."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from .._native import InputError, Reduction
 from ._arguments import listed, operator_name, reduction_of, require_fit, root_of, split_counts
 from ._buffers import Buffer
-from ._comparing.shadows import ShadowBuffer, has_shadow, scale_shadows
-from ._nccl import UNSAFE_SEND, Communicators, meet, message_of, require_contiguous
+from ._comparing.shadows import ShadowBuffer, scale_shadows
+from ._nccl import Communicators, connect_for, goes_to_nccl, meet, require_contiguous
 from ._patching import unsupported
+from ._point_to_point import PointToPoint
 from ._private import GroupBase, premultiplier, without_function_modes
-from ._rank import Channel, Rank
+from ._rank import Rank
 from ._simulator.messages import Payload
 from ._sites import lines_of_direct_call
-from ._tracing.steps import GroupNames
 from ._work import Work
 
 Tensors = Sequence[Any]
-#: A send or a receive: the peer, the tensor and the tag.
-Transfer = tuple[int, Any, int]
-#: With each, whether it is a send.
-Batch = list[tuple[bool, Transfer]]
 
 
 class SimulatedGroup(GroupBase):
@@ -38,14 +33,12 @@ class SimulatedGroup(GroupBase):
         self._rank, self.members = rank, members
         self._names = rank.names_for(name, description, members)
         self._channel = rank.open_channel(self._names, members)
-        self._tagged = {0: self._channel}
-        self._batched: deque[Work] = deque()
-        self._coalesced: Batch | None = None
         self._splits = 0
         self._nccl = None
         if make_communicators is not None:
             self._nccl = make_communicators(rank, self._names, members, self._channel)
         self.has_nccl = self._nccl is not None
+        self._point_to_point = PointToPoint(rank, self._names, members, self._channel, self._nccl)
 
     def declare_replica(self, call: str, digests: dict[str, int], key: Any) -> None:
         self._rank.begin_call(call)
@@ -72,26 +65,17 @@ class SimulatedGroup(GroupBase):
                 )
         return None
 
-    def _nccl_for(self, tensors: Tensors) -> Communicators | None:
-        return self._nccl if self._nccl is not None and self._nccl.takes(tensors) else None
-
-    def _connect_for(self, tensors: Tensors) -> bool:
-        """Says whether a call on the group's own stream is NCCL's, and if so connects the group."""
-        nccl = self._nccl_for(tensors)
-        if nccl is not None:
-            nccl.connect()
-        return nccl is not None
-
     def _begin(self, method: str, contiguous: Tensors = ()) -> None:
         """`contiguous` are the tensors that NCCL uses in place. It copies those in a list."""
         self._rank.begin_call(method)
-        if contiguous and self._nccl_for(contiguous):
+        if contiguous and goes_to_nccl(self._nccl, contiguous):
             require_contiguous(self._rank.site.call, contiguous)
 
     def _claim(self, source: Buffer | None, result: Buffer | None) -> bool:
         """Readies the group's next collective, and says whether it is NCCL's."""
         sources, results = ([buffer] if buffer else [] for buffer in (source, result))
-        is_nccl = self._connect_for([x for buffer in sources + results for x in buffer.tensors])
+        tensors = [x for buffer in sources + results for x in buffer.tensors]
+        is_nccl = connect_for(self._nccl, tensors)
         if is_nccl:
             self._rank.claim(self._channel, sources, results)
         return is_nccl
@@ -102,23 +86,11 @@ class SimulatedGroup(GroupBase):
         """`call` is the operation's name, the payload of `x`, and the other arguments."""
         results = [result] if result else []
         self._rank.post(self._channel, call, results)
-        if x is not None and self._is_shadowed(x):
+        if x is not None and self._rank.is_shadowed(x):
             (name, payload, *rest), shadow = call, ShadowBuffer(x)
             again = name, shadow.read_like(payload), *rest
             self._rank.post(self._channel, again, list(map(ShadowBuffer, results)))
         return Work(self._rank, self._channel, is_nccl, tensors)
-
-    def _is_shadowed(self, buffer: Buffer) -> bool:
-        return self._rank.shadows is not None and has_shadow(buffer)
-
-    def _with_shadows(self, messages: Sequence[tuple[int, Any]]) -> list[tuple[int, Buffer]]:
-        """A shadow travels in its message's batch, since a batch of its own could deadlock."""
-        buffers: list[tuple[int, Buffer]] = []
-        for peer, tensor in messages:
-            buffers.append((peer, buffer := Buffer([tensor])))
-            if self._is_shadowed(buffer):
-                buffers.append((peer, ShadowBuffer(buffer)))
-        return buffers
 
     def _prepare_reduction(
         self, x: Buffer, result: Buffer | None, opts: Any, has_root: bool = False
@@ -134,7 +106,7 @@ class SimulatedGroup(GroupBase):
         if is_nccl and not has_root and (lines := lines_of_direct_call()):
             self._rank.link.tell("declare_reduction", self._channel.number, self._rank.site, lines)
         scaled = x.scaled(premultiplier(operator)) if is_premultiplied else x
-        if is_premultiplied and self._is_shadowed(x):
+        if is_premultiplied and self._rank.is_shadowed(x):
             scale_shadows(x.tensors, scaled.tensors, premultiplier(operator))
         return is_nccl, scaled, reduction
 
@@ -299,109 +271,33 @@ class SimulatedGroup(GroupBase):
         parts = outputs[0] if root_of(opts) == self.rank() else []
         if parts:
             self._require_one_each("gather", parts)
-        return self._exchange_as_group([(root_of(opts), inputs[0])], list(enumerate(parts)))
+        return self._point_to_point.exchange_with_root(
+            [(root_of(opts), inputs[0])], list(enumerate(parts))
+        )
 
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Work:
         self._rank.begin_call("scatter")
         parts = inputs[0] if root_of(opts) == self.rank() else []
         if parts:
             self._require_one_each("scatter", parts)
-        return self._exchange_as_group(list(enumerate(parts)), [(root_of(opts), outputs[0])])
+        return self._point_to_point.exchange_with_root(
+            list(enumerate(parts)), [(root_of(opts), outputs[0])]
+        )
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._transfer("send", tensors, peer, tag)
+        return self._point_to_point.transfer("send", tensors, peer, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._transfer("recv", tensors, peer, tag)
+        return self._point_to_point.transfer("recv", tensors, peer, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> NoReturn:
         unsupported("recv without src", "name the sender, as NCCL demands")
 
-    @without_function_modes()
     def begin_batch(self, operations: Sequence[Any]) -> None:
-        """Posts the whole batch. The sends and receives that torch makes next fetch handles."""
-        self._rank.begin_call("batch_isend_irecv")
-        self._batched = deque(
-            self._post_batch(
-                [(x.op.__name__ == "isend", (x.group_peer, x.tensor, x.tag)) for x in operations]
-            )
-        )
+        self._point_to_point.begin_batch(operations)
 
     def start_coalescing(self) -> None:
-        if not self.has_nccl:
-            unsupported("_coalescing_manager with a device on gloo", "use batch_isend_irecv")
-        self._coalesced = []
+        self._point_to_point.start_coalescing()
 
     def end_coalescing(self) -> Work | None:
-        """Collectives have been posted already, and the group's last call ends after them."""
-        self._rank.begin_call("_coalescing_manager")
-        batch, self._coalesced = self._coalesced, None
-        if batch:
-            return self._post_batch(batch)[-1]
-        return Work(self._rank, self._channel, True, []) if self._channel.posted else None
-
-    def _post_batch(self, batch: Batch) -> list[Work]:
-        is_nccl = self._connect_for([tensor for _, (_, tensor, _) in batch])
-        tags = [0 if is_nccl else tag for _, (_, _, tag) in batch]
-        by_tag: dict[int, tuple[list[tuple[int, Any]], ...]] = {tag: ([], []) for tag in tags}
-        for tag, (is_send, transfer) in zip(tags, batch, strict=True):
-            by_tag[tag][not is_send].append(transfer[:2])
-            if is_nccl:
-                self._declare(self._channel, is_send, transfer)
-        works = {
-            tag: self._exchange(self._channel_for(tag), sends, receives, is_nccl)
-            for tag, (sends, receives) in by_tag.items()
-        }
-        return [works[tag] for tag in tags]
-
-    def _transfer(self, method: str, tensors: Tensors, peer: int, tag: int) -> Work | None:
-        if self._batched:
-            return self._batched.popleft()
-        if self._coalesced is not None:
-            self._coalesced += [(method == "send", (peer, tensor, tag)) for tensor in tensors]
-            return None
-        self._rank.begin_call(method)
-        # The simulator reports a peer that is outside the group.
-        nccl = self._nccl_for(tensors) if 0 <= peer < self.size() else None
-        channel, index = nccl.for_peer(peer) if nccl else (self._channel_for(tag), peer)
-        for tensor in tensors if nccl else ():
-            self._declare(channel, method == "send", (peer, tensor, tag))
-        messages = [(index, tensor) for tensor in tensors]
-        sends, receives = (messages, []) if method == "send" else ([], messages)
-        return self._exchange(channel, sends, receives, nccl is not None)
-
-    def _declare(self, channel: Channel, is_send: bool, transfer: Transfer) -> None:
-        (peer, tensor, tag), site = transfer, self._rank.site
-        if 0 <= peer < self.size():
-            message = message_of(site.call, self.members[peer], tag, tensor)
-            self._rank.link.tell("declare_message", channel.number, site, is_send, message)
-
-    def _exchange_as_group(
-        self, sends: Sequence[tuple[int, Any]], receives: Sequence[tuple[int, Any]]
-    ) -> Work:
-        is_nccl = self._connect_for([tensor for _, tensor in (*sends, *receives)])
-        return self._exchange(self._channel, sends, receives, is_nccl, is_rooted=True)
-
-    def _exchange(
-        self,
-        channel: Channel,
-        sends: Sequence[tuple[int, Any]],
-        receives: Sequence[tuple[int, Any]],
-        is_nccl: bool,
-        is_rooted: bool = False,
-    ) -> Work:
-        outgoing, incoming = self._with_shadows(sends), self._with_shadows(receives)
-        results = [x for _, x in incoming]
-        if is_nccl:
-            self._rank.claim(channel, [x for _, x in outgoing], results)
-        sent = [(peer, x.read()) for peer, x in outgoing]
-        expected = [(peer, x.element_name, x.count) for peer, x in incoming]
-        note = UNSAFE_SEND if is_nccl and not receives else ""
-        self._rank.post(channel, ("exchange", sent, expected, is_rooted), results, note)
-        return Work(self._rank, channel, is_nccl, [tensor for _, tensor in receives])
-
-    def _channel_for(self, tag: int) -> Channel:
-        if tag not in self._tagged:
-            names = GroupNames(*(f"{name}, tag {tag}" for name in self._names))
-            self._tagged[tag] = self._rank.open_channel(names, self.members)
-        return self._tagged[tag]
+        return self._point_to_point.end_coalescing()

@@ -109,3 +109,15 @@ class Communicators:
             self._pairs[peer] = self._rank.open_channel(names, pair)
             meet(self._rank, self._pairs[peer], _LAZY_PAIR)
         return self._pairs[peer], int(other > own)
+
+
+def goes_to_nccl(communicators: Communicators | None, tensors: Sequence[Any]) -> bool:
+    return communicators is not None and communicators.takes(tensors)
+
+
+def connect_for(communicators: Communicators | None, tensors: Sequence[Any]) -> bool:
+    """Says whether a call on the group's own stream is NCCL's, and if so connects the group."""
+    if communicators is None or not communicators.takes(tensors):
+        return False
+    communicators.connect()
+    return True

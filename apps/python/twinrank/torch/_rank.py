@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._buffers import Buffer
-from ._comparing.shadows import Shadows
+from ._comparing.shadows import Shadows, has_shadow
 from ._hazards import Hazards
 from ._job import Job
 from ._patching import unsupported
@@ -79,6 +79,10 @@ class Rank:
     def begin_call(self, method: str) -> None:
         self._require_turn()
         self.site = find_site(method)
+
+    def is_shadowed(self, buffer: Buffer) -> bool:
+        """Whether a call on the buffer must be repeated on its float64 shadow."""
+        return self.shadows is not None and has_shadow(buffer)
 
     def open_channel(self, names: GroupNames, members: Sequence[int]) -> Channel:
         number, members = len(self._channels), tuple(members)
