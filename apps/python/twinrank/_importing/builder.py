@@ -16,6 +16,7 @@ from .. import _native
 from .._dtypes import dtype_name, unsupported_dtype
 from .._native import InputError
 from .._parameters import Value, to_value
+from .._reading import is_utf8
 from .._tensors import error_context, is_torch, to_native
 from .discovery import Source, path_for_rank, require_every_rank
 from .formats import UnsupportedTensor, read_file, view_raw_bits
@@ -140,6 +141,11 @@ class FixtureBuilder:
         if name in self._overrides:
             return
         found = SourcedValue(to_value(name, value), source.path)
+        if not is_utf8(f"{name}={found.value}"):
+            raise InputError(
+                f"parameter {name!r:.60} is {found.value!r:.60}, which is not UTF-8; "
+                "save the file again"
+            )
         first = self._parameters.setdefault(name, found)
         if first.value != found.value:
             raise InputError(
@@ -199,6 +205,8 @@ class FixtureBuilder:
             self.ignored.add(file_key)
 
     def _unknown_tensor(self, file_key: str, name: str, stated_role: str | None) -> InputError:
+        if not is_utf8(name):
+            return InputError(f"the tensor's name {name!r:.60} is not UTF-8; rename the tensor")
         roles = [stated_role] if stated_role else ["input", "output"]
         known = dict.fromkeys(each for role in roles for each in self._names_by_role[role])
         return InputError(

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from .._commands import Parser, exit_status_for
 from .._fixture import PRODUCER
 from .._native import Error, InputError
 from .._parameters import whole_number
+from .._reading import is_utf8
 from .builder import FixtureBuilder, NameFlags
 from .discovery import Source, find_sources, with_ranks
 from .formats import READERS
@@ -160,9 +160,8 @@ def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     try:
         flags = _parser().parse_intermixed_args(words)
-        # Python keeps bytes that are not UTF-8 as surrogates, which the C++ library cannot take.
         for word in (flags.algorithm, *flags.set, *flags.map):
-            if os.fsencode(word).decode(errors="replace") != word:
+            if not is_utf8(word):
                 raise InputError(f"{word!r} is not UTF-8; type it again")
         report = _import(flags)
     except (Error, MemoryError) as error:

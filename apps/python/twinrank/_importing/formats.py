@@ -5,15 +5,16 @@ trusts a header's sizes before checking them against the bytes that are there.
 """
 
 import io
+import itertools
 import json
 import math
 import pickle
 import re
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors
@@ -21,15 +22,18 @@ from numpy.typing import NDArray
 
 from .._dtypes import SAFETENSORS_DTYPES, dtype_name, needs_ml_dtypes, numpy_dtype, raw_bits_name
 from .._native import Error, InputError, ResourceError
+from .._reading import readable_bytes, require_memory
 from .._saving import METADATA_KEY
 from .._tensors import error_context, import_torch, is_torch, to_numpy
 
 #: HDF5 reads parts of a dataset that were never written as zeros. This much of that is allowed.
 _MAX_UNWRITTEN_BYTES = 64 << 20
-#: These two limits stop a .pt file whose containers refer to themselves, or to each other.
+#: These two limits also stop a .pt file whose containers refer to themselves, or to each other.
 _MAX_NESTING = 16
 _MAX_VALUES = 100_000
 
+#: NumPy refuses a longer header than this, and so the rest of a file need not be read to check it.
+_NPY_HEAD_BYTES = 16 << 10
 #: A .npy file's header starts with its type, within this many bytes.
 _NPY_DESCR_END = 32
 
@@ -71,11 +75,20 @@ def _restore_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
     return array.view(_BFLOAT16) if array.dtype == np.dtype("V2") else array
 
 
-def _parse_npy(data: bytes) -> NDArray[Any]:
-    # NumPy saves ml_dtypes' float8_e5m2 as "<f1", a type that it then cannot load.
-    if data.find(b"{'descr': '<f1'", 0, _NPY_DESCR_END) >= 0:
-        return _parse_npy(data.replace(b"'<f1'", b"'|u1'", 1)).view(numpy_dtype("float8_e5m2"))
-    stream = io.BytesIO(data)
+def _require_memory_for(path: Path, size_bytes: int) -> None:
+    require_memory(path, size_bytes, "save fewer or smaller tensors, or use a larger machine")
+
+
+def _require_few_values(count: int) -> None:
+    if count > _MAX_VALUES:
+        raise InputError(
+            f"the file has more than {_MAX_VALUES} values; save a plain dict of this rank's tensors"
+        )
+
+
+def _check_npy_header(head: bytes, file_bytes: int) -> int:
+    """Returns the header's length."""
+    stream = io.BytesIO(head)
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     shape, _, dtype = (
         np.lib.format.read_array_header_1_0(stream)
@@ -84,43 +97,66 @@ def _parse_npy(data: bytes) -> NDArray[Any]:
     )
     if dtype.hasobject:
         raise InputError("the array holds pickled objects, which could run code; save plain arrays")
-    claimed_bytes, stored_bytes = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
+    claimed_bytes, stored_bytes = math.prod(shape) * dtype.itemsize, file_bytes - stream.tell()
     if claimed_bytes != stored_bytes:
         raise InputError(
             f"the array's header says {dtype}{list(shape)}, which is {claimed_bytes} bytes, but "
             f"{stored_bytes} follow; copy or save the file again"
         )
-    array = np.load(io.BytesIO(data), allow_pickle=False)
+    return stream.tell()
+
+
+def _parse_npy(file: IO[bytes], file_bytes: int) -> NDArray[Any]:
+    head = file.read(_NPY_HEAD_BYTES)
+    # NumPy saves ml_dtypes' float8_e5m2 as "<f1", a type that it then cannot load.
+    if is_e5m2 := b"{'descr': '<f1'" in head[:_NPY_DESCR_END]:
+        head = head.replace(b"'<f1'", b"'|u1'", 1)
+    header_bytes = _check_npy_header(head, file_bytes)
+    array: NDArray[Any] = np.load(io.BytesIO(head + file.read(file_bytes)), allow_pickle=False)
+    if is_e5m2:
+        return array.view(numpy_dtype("float8_e5m2"))
     # "V2" is how bfloat16 is saved. NumPy records the byte order of such opaque values in the
     # header, but ignores it when loading.
-    if dtype == np.dtype("V2") and b"'>V2'" in data[: stream.tell()]:
-        array = array.view(np.uint16).byteswap().view(dtype)
+    if array.dtype == np.dtype("V2") and b"'>V2'" in head[:header_bytes]:
+        array = array.view(np.uint16).byteswap().view(array.dtype)
     return _restore_bfloat16(array)
 
 
 def _read_npy(path: Path) -> Contents:
-    return Contents({"": _parse_npy(path.read_bytes())})
+    with path.open("rb") as file:
+        return Contents({"": _parse_npy(file, path.stat().st_size)})
+
+
+def _members_of(archive: zipfile.ZipFile, path: Path) -> list[zipfile.ZipInfo]:
+    """A small archive may unpack to a thousand times its size."""
+    members = archive.infolist()
+    _require_few_values(len(members))
+    _require_memory_for(path, sum(member.file_size for member in members))
+    return members
 
 
 def _read_npz(path: Path) -> Contents:
     contents = Contents()
     with zipfile.ZipFile(path) as archive:
-        for member in archive.namelist():
-            with error_context(repr(member)):
-                _add(contents.values, member.removesuffix(".npy"), _parse_npy(archive.read(member)))
+        for member in _members_of(archive, path):
+            with error_context(repr(member.filename)), archive.open(member) as file:
+                array = _parse_npy(file, member.file_size)
+                _add(contents.values, member.filename.removesuffix(".npy"), array)
     return contents
 
 
 def _read_safetensors(path: Path) -> Contents:
     contents = Contents()
+    # Opening the file checks its header against its size, and reads no values.
+    with safetensors.safe_open(path, framework="np") as file:
+        _require_few_values(len(file.keys()))
+        recorded = (file.metadata() or {}).get(METADATA_KEY)
     for name, stored in safetensors.deserialize(path.read_bytes()):
         if (dtype := SAFETENSORS_DTYPES.get(stored["dtype"])) is not None:
             array = np.frombuffer(stored["data"], dtype).reshape(stored["shape"])
             _add(contents.values, name, array)
         else:
             _add(contents.values, name, UnsupportedTensor(stored["dtype"]))
-    with safetensors.safe_open(path, framework="np") as file:
-        recorded = (file.metadata() or {}).get(METADATA_KEY)
     if recorded:
         saved = json.loads(recorded)
         contents.metadata = {
@@ -139,19 +175,25 @@ def _add(values: dict[str, Any], name: str, value: Any) -> None:
     values[name] = value
 
 
-def _flatten(value: Any, keys: tuple[str, ...], values: dict[str, Any]) -> None:
-    """Adds the leaves of nested containers to `values`. A list of numbers is a leaf."""
-    if len(keys) > _MAX_NESTING or len(values) > _MAX_VALUES:
+def _flatten(
+    value: Any, keys: tuple[str, ...], values: dict[str, Any], visits: Iterator[int]
+) -> None:
+    """Adds the leaves of nested containers to `values`. A list of numbers is a leaf.
+
+    `visits` counts the containers too, since empty ones lead to no leaf.
+    """
+    _require_few_values(next(visits))
+    if len(keys) > _MAX_NESTING:
         raise InputError(
-            f"the file nests more than {_MAX_NESTING} levels deep or has more than {_MAX_VALUES} "
-            "values; save a plain dict of this rank's tensors"
+            f"the file nests more than {_MAX_NESTING} levels deep; save a plain dict of this "
+            "rank's tensors"
         )
     if isinstance(value, Mapping):
         for key, item in value.items():
-            _flatten(item, (*keys, str(key)), values)
+            _flatten(item, (*keys, str(key)), values, visits)
     elif isinstance(value, list | tuple) and not all(isinstance(x, int | float) for x in value):
         for index, item in enumerate(value):
-            _flatten(item, (*keys, str(index)), values)
+            _flatten(item, (*keys, str(index)), values, visits)
     else:
         _add(values, ".".join(keys), value)
 
@@ -164,7 +206,9 @@ def _verify_checksums(path: Path) -> None:
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
-        if any(member.CRC for member in archive.infolist()) and (damaged := archive.testzip()):
+        if any(member.CRC for member in _members_of(archive, path)) and (
+            damaged := archive.testzip()
+        ):
             raise ValueError(f"the checksum of {damaged} is wrong")
 
 
@@ -188,12 +232,16 @@ def _read_pt(path: Path) -> Contents:
             "plain dict"
         ) from None
     contents = Contents()
-    _flatten(loaded, (), contents.values)
+    _flatten(loaded, (), contents.values, itertools.count())
     return contents
 
 
 def _require_stored_values(dataset: Any) -> None:
     """A few bytes of HDF5 header must not make the importer allocate terabytes."""
+    if dataset.external or dataset.is_virtual:
+        raise InputError("the dataset's values are in another file; store them in this file")
+    if dataset.shape is None:
+        return
     stored_bytes = dataset.id.get_storage_size()
     if dataset.chunks:
         # Chunks may be compressed, so count their size after decompression.
@@ -228,11 +276,8 @@ def _read_custom_float(dataset: Any) -> Any:
 def _read_dataset(dataset: Any) -> Any:
     import h5py
 
-    if dataset.external or dataset.is_virtual:
-        raise InputError("the dataset's values are in another file; store them in this file")
     if dataset.shape is None:
         return None
-    _require_stored_values(dataset)
     stored = dataset.id.get_type()
     if stored.get_class() == h5py.h5t.FLOAT and stored.get_size() != dataset.dtype.itemsize:
         return _read_custom_float(dataset)
@@ -259,16 +304,21 @@ def _read_h5(path: Path) -> Contents:
     with h5py.File(path, "r") as file:
         links: dict[str, Any] = {}
         file.visititems_links(links.__setitem__)
+        _require_few_values(len(links))
         # Check every link before opening any, since a soft link can lead through an external one.
         for name, link in links.items():
             if isinstance(link, h5py.ExternalLink):
                 raise InputError(
                     f"{name!r} is a link to another file; store the values in this file"
                 )
-        for name in links:
-            if isinstance(file[name], h5py.Dataset):
-                with error_context(repr(name)):
-                    _add(contents.values, name, _read_dataset(file[name]))
+        datasets = {name: item for name in links if isinstance(item := file[name], h5py.Dataset)}
+        for name, dataset in datasets.items():
+            with error_context(repr(name)):
+                _require_stored_values(dataset)
+        _require_memory_for(path, sum(dataset.nbytes for dataset in datasets.values()))
+        for name, dataset in datasets.items():
+            with error_context(repr(name)):
+                _add(contents.values, name, _read_dataset(dataset))
         for name, value in file.attrs.items():
             plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             contents.values.setdefault(name, plain)
@@ -308,12 +358,11 @@ READERS: dict[str, Callable[[Path], Contents]] = {
 def read_file(path: Path) -> Contents:
     suffix = path.suffix.lower()
     with error_context(path):
+        _require_memory_for(path, readable_bytes(path))
         try:
             return READERS[suffix](path)
         except (Error, MemoryError):
             raise
-        except PermissionError as error:
-            raise InputError(f"{error.strerror}; make the file readable") from None
         # Each library raises many exception types for a damaged file, and documents none of them.
         except Exception as error:
             # Keep the message's first sentence, cut to a length that suits a one-line error.

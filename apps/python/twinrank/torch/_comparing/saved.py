@@ -1,19 +1,39 @@
 """The tensors that one rank saved, and their file: `rank_3.capture.safetensors`."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import safetensors
 from numpy.typing import NDArray
 
-from ..._native import InputError
+from ..._dtypes import SUPPORTED
+from ..._native import InputError, ResourceError
+from ..._reading import is_utf8, readable_bytes, require_memory
 from ..._saving import METADATA_KEY, read_arrays, write_arrays
+from ..._tensors import error_context
+from .._job import MOST_RANKS
 
 _VERSION = 1
+#: Of a DTensor as a whole. It is the limit on any tensor.
+_MOST_ELEMENTS = 1 << 52
+_CAPTURE_LESS = "compare fewer steps, or capture less with include= or max_bytes="
+_SIGNS_OF_DAMAGE = (
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RecursionError,
+    safetensors.SafetensorError,
+)
+_Record = TypeVar("_Record")
+
 Kind = Literal["initial", "input", "output", "output gradient", "gradient", "parameter"]
 #: The `part` of a gradient that was saved before torch's clipping, which can hide a wrong scale.
 UNCLIPPED = " before clipping"
@@ -105,43 +125,129 @@ def write_rank(folder: Path, saved: SavedRank) -> None:
     write_arrays(_path(folder, saved.rank), arrays, {"version": _VERSION, "capture": fields})
 
 
-def _read_rank(path: Path) -> SavedRank:
-    try:
-        with safetensors.safe_open(path, framework="np") as file:
-            metadata = json.loads(file.metadata()[METADATA_KEY])
-        if metadata["version"] > _VERSION:
-            raise InputError(f"{path} has format version {metadata['version']}; upgrade twinrank")
-        fields, arrays = metadata["capture"], read_arrays(path)
-        saved = SavedRank(**fields | {"tensors": {}})
-        saved.modules = {module[0]: Module(*module) for module in fields["modules"]}
-        for number, (key, sharding) in enumerate(fields["tensors"]):
-            values, exact = arrays[str(number)], arrays.get(f"{number} exact")
-            call = Call(values, exact, sharding and Sharding(**sharding))
-            saved.tensors.setdefault(Key(*key), []).append(call)
-    except InputError:
-        raise
-    except (OSError, LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"{path} is damaged, or is not from twinrank.torch.capture ({error}); copy it again"
-        ) from None
+def _has_type(value: Any, hint: Any) -> bool:
+    """Whether a value from JSON is what a field above is annotated as."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is None:
+        return type(value) is hint and (hint is not str or is_utf8(value))
+    if origin is Literal:
+        return value in arguments
+    if origin is not list:
+        return any(_has_type(value, each) for each in arguments)
+    # A tensor's indices may run to millions.
+    if arguments == (int,):
+        return isinstance(value, list) and set(map(type, value)) <= {int}
+    return isinstance(value, list) and all(_has_type(item, arguments[0]) for item in value)
+
+
+def _typed(record: _Record) -> _Record:
+    """Checks the fields that came from JSON. A dict is filled later, from checked records."""
+    for name, hint in type(record).__annotations__.items():
+        origin: Any = get_origin(hint)
+        if origin is not dict and not _has_type(value := getattr(record, name), hint):
+            raise ValueError(f"{name} is {value!r:.60}")
+    return record
+
+
+def _fits(sharding: Sharding, shape: tuple[int, ...]) -> bool:
+    """Whether the indices put a local tensor of this shape inside the whole."""
+    if not len(shape) == len(sharding.shape) == len(sharding.indices):
+        return False
+    return math.prod(max(size, 1) for size in sharding.shape) <= _MOST_ELEMENTS and all(
+        own == size
+        if indices is None
+        else len(indices) == own <= size and all(0 <= index < size for index in indices)
+        for own, size, indices in zip(shape, sharding.shape, sharding.indices, strict=True)
+    )
+
+
+def _call_of(number: int, arrays: Mapping[str, NDArray[Any]], sharding: Any) -> Call:
+    call = Call(arrays[str(number)], arrays.get(f"{number} exact"))
+    held = f"tensor {number} is {call.values.dtype}{list(call.values.shape)}"
+    if call.values.dtype.name not in SUPPORTED:
+        raise ValueError(held)
+    if call.exact is not None and call.exact.shape != call.values.shape:
+        raise ValueError(f"{held}, but its exact values are {list(call.exact.shape)}")
+    if sharding is not None:
+        call.sharding = _typed(Sharding(**sharding))
+        if not _fits(call.sharding, call.values.shape):
+            raise ValueError(f"{held}, which its indices do not fit into {sharding['shape']!r:.60}")
+    return call
+
+
+def _saved_rank(fields: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> SavedRank:
+    """The comparison trusts the result, so whatever it relies on is checked here."""
+    saved = _typed(SavedRank(**fields))
+    saved.tensors = {}
+    if not 0 <= saved.rank < saved.world_size:
+        raise ValueError(f"the rank is {saved.rank} of {saved.world_size}")
+    saved.modules = {module[0]: _typed(Module(*module)) for module in fields["modules"]}
+    for number, (parts, sharding) in enumerate(fields["tensors"]):
+        if (key := _typed(Key(*parts))).step < 1:
+            raise ValueError(f"step is {key.step}")
+        saved.tensors.setdefault(key, []).append(_call_of(number, arrays, sharding))
     return saved
 
 
-def read_ranks(folder: Path) -> Sequence[SavedRank]:
-    if not _path(folder, 0).is_file():
+@contextlib.contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except MemoryError:
+        raise ResourceError(f"{path} does not fit in memory; {_CAPTURE_LESS}") from None
+    except _SIGNS_OF_DAMAGE as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise InputError(
-            f"{folder} has no {_path(folder, 0).name}; name a world size, or the folder that "
+            f"{path} is damaged, or is not from twinrank.torch.capture ({reason:.160}); copy it "
+            "again"
+        ) from None
+
+
+def _read_rank(path: Path) -> SavedRank:
+    with _refusing_damage(path):
+        # Opening the file checks its header against its size, and reads no values.
+        with safetensors.safe_open(path, framework="np") as file:
+            metadata = json.loads((file.metadata() or {})[METADATA_KEY])
+        if metadata["version"] > _VERSION:
+            raise InputError(
+                f"{path} has format version {metadata['version']}, and the newest known is "
+                f"{_VERSION}; upgrade twinrank"
+            )
+        return _saved_rank(metadata["capture"], read_arrays(path))
+
+
+def _require_memory_for(folder: Path, ranks: int) -> None:
+    """Finds a missing file too, before the others are read."""
+    size_bytes = 0
+    for path in (_path(folder, rank) for rank in range(ranks)):
+        if not os.path.lexists(path):
+            raise InputError(f"{path} is missing; copy the files of all {ranks} ranks there")
+        with error_context(path):
+            size_bytes += readable_bytes(path)
+    require_memory(folder, size_bytes, _CAPTURE_LESS)
+
+
+def read_ranks(folder: Path) -> Sequence[SavedRank]:
+    if not os.path.lexists(first := _path(folder, 0)):
+        raise InputError(
+            f"{folder} has no {first.name}; name a world size, or the folder that "
             "twinrank.torch.capture wrote"
         )
-    ranks = [_read_rank(_path(folder, 0))]
-    world = ranks[0].world_size
-    for rank in range(1, world):
-        if not (path := _path(folder, rank)).is_file():
-            raise InputError(f"{path} is missing; copy the files of all {world} ranks there")
-        ranks.append(_read_rank(path))
-        if (ranks[-1].rank, ranks[-1].world_size) != (rank, world):
+    _require_memory_for(folder, 1)
+    ranks = [_read_rank(first)]
+    if (world := ranks[0].world_size) > MOST_RANKS:
+        raise InputError(
+            f"{first} is from {world} ranks, and at most {MOST_RANKS} can be simulated; capture a "
+            "smaller job"
+        )
+    _require_memory_for(folder, world)
+    ranks += [_read_rank(_path(folder, rank)) for rank in range(1, world)]
+    for rank, saved in enumerate(ranks):
+        if (saved.rank, saved.world_size) != (rank, world):
             raise InputError(
-                f"{path} is from rank {ranks[-1].rank} of {ranks[-1].world_size}, and not from "
-                f"rank {rank} of {world}; keep one job's files in a folder"
+                f"{_path(folder, rank)} is from rank {saved.rank} of {saved.world_size}, and not "
+                f"from rank {rank} of {world}; keep one job's files in a folder"
             )
     return ranks
