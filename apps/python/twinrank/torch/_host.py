@@ -7,22 +7,35 @@ from typing import Any
 
 import torch
 
+from ._comparing.initialisation import draw_whole_dtensors
 from ._comparing.saving import whole_program
 from ._distributed import Member
 from ._fusion import pricing
-from ._gpu import device, operators, placement
+from ._gpu import device, operators, placement, pretence
 from ._hollow.operators import HollowOperators
 from ._hollow.routing import Routing
 from ._job import Job
+from ._patching import Patches
 from ._rank import Rank
 from ._simulator.messages import Link
 from ._streams import Streams
+from ._tracing.uses import follow_modules
 from ._watcher import Runner
 
 
 def add_note(error: BaseException, note: str) -> None:
     """As its method does, which Python 3.10 lacks."""
     vars(error).setdefault("__notes__", []).append(note)
+
+
+def patch_torch_for(job: Job, patches: Patches) -> None:
+    """What the job needs besides simulated groups, whether its ranks are threads or processes."""
+    if job.is_traced:
+        follow_modules(patches)
+    if job.capturing is not None:
+        draw_whole_dtensors(patches)
+    if job.gpu is not None:
+        pretence.install(patches, job)
 
 
 class Host:

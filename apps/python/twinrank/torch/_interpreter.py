@@ -10,10 +10,9 @@ import torch
 import torch.distributed as dist
 
 from .._native import InputError
-from ._comparing.initialisation import draw_whole_dtensors
 from ._distributed import Member, simulate_groups
-from ._gpu import device, pretence
-from ._host import Host
+from ._gpu import device
+from ._host import Host, patch_torch_for
 from ._isolation.globals import Globals
 from ._isolation.loggers import Loggers
 from ._isolation.modules import import_settings, users_namespaces
@@ -26,7 +25,6 @@ from ._private import awaited
 from ._simulator.messages import Stopped
 from ._simulator.scheduler import Scheduler
 from ._threads import ThreadLink, Threads
-from ._tracing.uses import follow_modules
 
 #: A run changes torch for the whole process.
 _only_run = threading.Lock()
@@ -59,12 +57,7 @@ class SharedInterpreter:
         simulate_groups(patches, self._current, lambda: store)
         isolate_meshes_and_groups(patches, lambda: self._current().rank.index)
         replace_process_calls(patches)
-        if job.is_traced:
-            follow_modules(patches)
-        if job.capturing is not None:
-            draw_whole_dtensors(patches)
-        if job.gpu is not None:
-            pretence.install(patches, job)
+        patch_torch_for(job, patches)
         patches.set_variables(job.launcher_variables())
         patches.callback(torch.set_num_threads, torch.get_num_threads())
         modules = users_namespaces(self._function, job.per_rank)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from .._native import Fault, InputError, ResourceError
 from .._parameters import whole_number
 from .._tensors import import_torch
 from ._named_ranks import named_ranks
+from ._reports import printable
 from ._simulator.every_rank import EveryRank
 from ._simulator.recording import Recording
 from ._simulator.representatives import Representatives
@@ -85,6 +86,18 @@ _OUTPUTS = {
 }
 
 
+def check_outputs(
+    outputs: Sequence[tuple[str, str, Path]], inputs: Mapping[str, FilePath | None]
+) -> None:
+    """Refuses outputs that cannot be written, or that would replace an input or each other.
+
+    An output is what a message calls it, its kind of file, and its path. Inputs are by kind.
+    """
+    _native.check_output_files(outputs, [(kind, path) for kind, path in inputs.items() if path])
+    for _, _, path in outputs:
+        _native.require_writable(path)
+
+
 class Results(list[Any]):
     """What each rank returned."""
 
@@ -113,17 +126,13 @@ class Job:
         self.capturing: Capturing | None = None
         self.seed = whole_number("seed", seed, 0, 2**64 - 1)
         self.per_rank = frozenset([per_rank] if isinstance(per_rank, str) else per_rank)
-        self.name = (
-            "PyTorch code"
-            if script is None
-            else Path(script).name.encode(errors="backslashreplace").decode()
-        )
+        self.name = "PyTorch code" if script is None else printable(Path(script).name)
         # They are written after the run, and a rank may change the working directory.
         self._outputs = {kind: Path(x).absolute() for kind, x in outputs.items() if x is not None}
         if cluster is None and (priced := [kind for kind in self._outputs if kind != "trace"]):
             noun = _OUTPUTS[priced[0]].removeprefix("the ")
             raise InputError(f"a {noun} shows predicted times, so give a cluster too")
-        self._check_outputs(inputs)
+        check_outputs([(_OUTPUTS[kind], kind, x) for kind, x in self._outputs.items()], inputs)
         self.cluster = None if cluster is None else _native.load_cluster(os.fspath(cluster))
         self.is_traced = cluster is not None or bool(self._outputs) or hollow is not None
         #: The GPU to pretend, if any.
@@ -191,16 +200,9 @@ class Job:
         if self.hollow is None:
             return EveryRank(self.world, recording if self.is_traced else None)
         cluster = self.cluster or _native.load_cluster(_DEFAULT_CLUSTER)
-        scheduler = Representatives(self.world, recording, cluster, self.hollow.ranks)
-        scheduler.suspects = named_ranks(self.hollow.sources, self.hollow.arguments)
-        return scheduler
+        singled_out = named_ranks(self.hollow.sources, self.hollow.arguments)
+        return Representatives(self.world, recording, cluster, self.hollow.ranks, singled_out)
 
     def _save(self, trace: _native.Trace | None) -> None:
         if trace is not None and "trace" in self._outputs:
             _native.write_trace(self._outputs["trace"], trace)
-
-    def _check_outputs(self, inputs: dict[str, FilePath | None]) -> None:
-        outputs = [(_OUTPUTS[kind], kind, path) for kind, path in self._outputs.items()]
-        _native.check_output_files(outputs, [(kind, path) for kind, path in inputs.items() if path])
-        for path in self._outputs.values():
-            _native.require_writable(path)

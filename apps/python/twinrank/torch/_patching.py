@@ -9,6 +9,9 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
+#: The function that `Patches.wrap` has replaced, which its wrapper gets first.
+Original = Callable[..., Any]
+
 
 def unsupported(what: str, remedy: str) -> NoReturn:
     raise NotImplementedError(f"twinrank.torch does not support {what}; {remedy}")

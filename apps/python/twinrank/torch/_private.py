@@ -22,6 +22,9 @@ _FAKE, _mode_of_kind = torch._C._TorchDispatchModeKey.FAKE, torch._C._get_dispat
 _OpOverload, _NoFunctionModes = torch._ops.OpOverload, torch._C.DisableTorchFunction
 _Tensor, _STRIDED, _SEQUENCES = torch.Tensor, torch.strided, (list, tuple)
 
+#: An operator's arguments, by their names in its schema.
+Arguments = dict[str, Any]
+
 #: The file of the functions that users call, such as all_reduce.
 FRONT_END_FILE: str = _c10d.__file__
 #: The files that only pass such a call on.
@@ -101,7 +104,7 @@ class Operator:
             return 0
         return len(args[0]) if isinstance(args[0], list) else 1
 
-    def by_name(self, args: Any, kwargs: Any) -> dict[str, Any]:
+    def by_name(self, args: Any, kwargs: Any) -> Arguments:
         """Every argument, with the defaults filled in."""
         defaults = {argument.name: argument.default_value for argument in self._arguments}
         return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
@@ -245,6 +248,11 @@ def before_each_backward(patches: Patches, wrapper: Callable[..., Any]) -> None:
         patches.wrap(owner, "_engine_run_backward", wrapper)
 
 
+def wrap_module_calls(patches: Patches, wrapper: Callable[..., Any]) -> None:
+    """Global hooks would do too, but torch and other packages behave differently if one exists."""
+    patches.wrap(torch.nn.Module, "_call_impl", wrapper)
+
+
 def local_part(tensor: Any) -> Any:
     """The plain tensor inside a wrapper such as DTensor, or else the tensor itself."""
     while type(tensor) is not torch.Tensor and hasattr(tensor, "__tensor_flatten__"):
@@ -273,6 +281,16 @@ def tensors_in(value: Any) -> list[Any]:
         elif isinstance(item, _SEQUENCES):
             found += tensors_in(item)
     return found
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """For an operator's arguments or results. Unlike torch's `tree_map`, it builds no spec."""
+    if isinstance(value, dict):
+        return {name: map_leaves(function, item) for name, item in value.items()}
+    if not isinstance(value, _SEQUENCES):
+        return function(value)
+    items = [map_leaves(function, item) for item in value]
+    return items if isinstance(value, list) else tuple(items)
 
 
 def defer_to_end_of_backward(action: Callable[[], None]) -> bool:

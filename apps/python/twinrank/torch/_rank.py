@@ -110,7 +110,7 @@ class Rank:
         is_needed = self.has_values or is_barrier or any(each.has_values for each in results)
         self.link.post(channel.number, self.site, note, is_needed, *call)
         if self.recorder is not None:
-            self.recorder.record_call(self.site, channel.number, call)
+            self.recorder.record_communication(self.site, channel.number, call)
         channel.destinations.append((results, is_needed))
         channel.posted += 1
         self.calls_posted += 1

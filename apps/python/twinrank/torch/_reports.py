@@ -1,5 +1,6 @@
 """What the command prints about an error, and its exit status."""
 
+import functools
 import traceback
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,12 @@ from .._native import Error
 NAME = "twinrank.torch"
 _HERE = f"{Path(__file__).parent}/"
 _INTERRUPTED = 130
+
+
+@functools.cache
+def printable(file: str) -> str:
+    """Escapes the bytes of a file's name that are not UTF-8."""
+    return file.encode(errors="backslashreplace").decode()
 
 
 class Report(NamedTuple):

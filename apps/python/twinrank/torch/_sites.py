@@ -11,6 +11,7 @@ import torch
 
 from ._installed import is_installed
 from ._private import FRONT_END_FILE, PASSING_FILES
+from ._reports import printable
 from ._simulator.messages import Site
 
 _THIS_PACKAGE = f"{Path(__file__).parent}/"
@@ -24,11 +25,6 @@ def _is_callers(file: str) -> bool:
     return not is_decorator and not file.startswith(_NOT_THE_USERS)
 
 
-@functools.cache
-def _printable(file: str) -> str:
-    return file.encode(errors="backslashreplace").decode()
-
-
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
@@ -39,7 +35,7 @@ def _own_lines(frame: FrameType) -> Iterator[str]:
     for each in _outwards(frame):
         file = each.f_code.co_filename
         if _is_callers(file) and not is_installed(file):
-            yield f"{_printable(file).rpartition('/')[2]}:{each.f_lineno}"
+            yield f"{printable(file).rpartition('/')[2]}:{each.f_lineno}"
 
 
 def find_site(method: str, frame: FrameType | None = None) -> Site:
@@ -51,7 +47,7 @@ def find_site(method: str, frame: FrameType | None = None) -> Site:
         frame = frame.f_back
     file = frame.f_code.co_filename
     caller = next(_own_lines(frame), "") if is_installed(file) else ""
-    return Site(method, _printable(file), frame.f_lineno, caller)
+    return Site(method, printable(file), frame.f_lineno, caller)
 
 
 _CALLERS, _TORCH, _DATA_PARALLEL, _MODULE = range(4)
@@ -75,7 +71,7 @@ def find_line() -> tuple[str, int, bool]:
         if (role := _roles.get(file)) is None:
             role = _roles[file] = _role_of(file)
         if role == _CALLERS or (outer := frame.f_back) is None:
-            return _printable(file), frame.f_lineno, nearest == _DATA_PARALLEL
+            return printable(file), frame.f_lineno, nearest == _DATA_PARALLEL
         # What a wrapped module of torch's own computes is not its wrapper's.
         frame, nearest = outer, role if nearest == _TORCH else nearest
 

@@ -14,6 +14,10 @@ from ._tracing.recorder import Recorder
 Runner = Callable[[Operator, Any, Any, list[Any]], Any]
 
 
+def run_plainly(operator: Operator, args: Any, kwargs: Any, _inputs: list[Any]) -> Any:
+    return operator.function(*args, **kwargs)
+
+
 def _poison(tensor: Any) -> None:
     """A float of any width whose bits are all set is NaN."""
     storage = tensor.untyped_storage()
@@ -26,7 +30,7 @@ class Watcher(DispatchMode):
         self._hazards, self._recorder = hazards, recorder
         self.operators_seen = 0
         self.poisons_new_memory = False
-        self.run: Runner = lambda operator, args, kwargs, _: operator.function(*args, **kwargs)
+        self.run: Runner = run_plainly
         #: Gives a runner for an operator that consists of others, which are then seen in its place.
         self.find_body: Callable[[Operator], Runner | None] = lambda _: None
 

@@ -7,7 +7,11 @@ tokens sorted by expert. So a mismatch there is blamed only if it leads to a cer
 from collections.abc import Sequence
 
 from ..._measured import FEW_ELEMENTS
+from .._module_names import owner_of
 from .results import Result
+
+#: Gradients whose factors agree this closely were scaled by the same clipping.
+_SAME_FACTOR = 0.02
 
 
 def _of_kind(results: Sequence[Result], *kinds: str) -> list[Result]:
@@ -15,6 +19,7 @@ def _of_kind(results: Sequence[Result], *kinds: str) -> list[Result]:
 
 
 def _as_unsummed(result: Result) -> Result:
+    """Judges partial sums as if each should be the whole, and keeps that verdict if wrong."""
     if result.as_replicas is not None and (judged := result.as_replicas()).is_wrong:
         result.judged = judged
         result.cause = "the ranks hold its parts, which were never reduced"
@@ -48,10 +53,11 @@ def _skip_clipped(gradients: Sequence[Result]) -> Result:
 
     def is_only_clipped(result: Result) -> bool:
         own = result.judged.factor
-        return factor is not None and own is not None and abs(own / factor - 1) < 0.02
+        return factor is not None and own is not None and abs(own / factor - 1) < _SAME_FACTOR
 
-    owners = {x.key.name.rpartition(".")[0] for x in gradients if is_only_clipped(x)}
+    owners = {owner_of(x.key.name) for x in gradients if is_only_clipped(x)}
     others = [x for x in gradients if not is_only_clipped(x) and not x.is_only_noise]
+    # Clipping scales many modules, so it is no explanation if only a few share the factor.
     return others[0] if others and len(owners) > len(others) / 4 + 1 else gradients[0]
 
 
@@ -61,10 +67,8 @@ def _first_wrong_gradient(backward: Sequence[Result]) -> Result | None:
         return None
     blamed = _skip_clipped(wrong)
     at = next(at for at, result in enumerate(backward) if result is blamed)
-    owner = blamed.key.name.rpartition(".")[0]
-    later = [
-        x for x in _of_kind(backward[at:], "gradient") if x.key.name.rpartition(".")[0] != owner
-    ]
+    owner = owner_of(blamed.key.name)
+    later = [x for x in _of_kind(backward[at:], "gradient") if owner_of(x.key.name) != owner]
     if later and not any(result.is_wrong for result in later):
         return blamed
     # The fault may have come down the backward pass, through modules that have no parameters.

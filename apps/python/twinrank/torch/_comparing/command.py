@@ -7,16 +7,16 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from ... import _native
 from ..._native import InputError
-from .._job import Capturing
-from .._reports import NAME, RankError, Report
+from .._job import Capturing, check_outputs
+from .._reports import NAME, RankError, Report, printable
 from .worlds import compare_worlds
 
 #: Runs the script on so many ranks, prints any error, and returns the exit status.
 Launch = Callable[[int, Capturing], int]
 
-_PREDICTING = ("no_values", "trace", "save_trace", "summary", "tokens_per_step")
+#: The flags that make no sense in a comparison.
+_PREDICTION_FLAGS = ("no_values", "trace", "save_trace", "summary", "tokens_per_step")
 
 
 def _in_own_process(launch: Launch, world: int, capturing: Capturing) -> None:
@@ -45,29 +45,27 @@ def _placements(flags: argparse.Namespace) -> dict[str, str]:
     return dict(text.split("=", 1) for text in flags.placement)
 
 
-def _check_outputs(flags: argparse.Namespace, script: str | None) -> dict[str, Path]:
+def _outputs_by_flag(flags: argparse.Namespace, script: str | None) -> dict[str, Path]:
     wanted = (
         ("-o", "validation_html", flags.output),
         ("--junit", "junit", flags.junit),
         ("--json", "summary", flags.json),
     )
     outputs = [(flag, kind, Path(path).absolute()) for flag, kind, path in wanted if path]
-    _native.check_output_files(outputs, [("script", script)] if script else [])
-    for _, _, path in outputs:
-        _native.require_writable(path)
+    check_outputs(outputs, {"script": script})
     return {flag: path for flag, _, path in outputs}
 
 
 def compare(flags: argparse.Namespace, script: str | None, launch: Launch) -> int:
-    for name in _PREDICTING:
+    for name in _PREDICTION_FLAGS:
         if getattr(flags, name):
             raise InputError(
                 f"--{name.replace('_', '-')} is for a prediction; run it without --compare-with"
             )
-    outputs, other = _check_outputs(flags, script), flags.compare_with
+    outputs, other = _outputs_by_flag(flags, script), flags.compare_with
     validation = compare_worlds(
         lambda world, capturing: _in_own_process(launch, world, capturing),
-        flags.script.encode(errors="backslashreplace").decode(),
+        printable(flags.script),
         flags.world,
         int(other) if other.isascii() and other.removeprefix("-").isdecimal() else other,
         flags.steps,

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._tracing.uses import WRAPPERS
+from .._module_names import WRAPPERS, owner_of, plain_name
 
 #: The name of the first module that a script calls.
 ROOT = "model"
 
 
 def class_name(module: Any) -> str:
-    """FSDP2 makes a subclass, with this prefix."""
+    """`fully_shard` turns a Linear into an FSDPLinear, which has the same name here."""
     return type(_unwrapped(module)).__name__.removeprefix("FSDP")
 
 
@@ -21,13 +21,6 @@ def _unwrapped(module: Any) -> Any:
     while len(module._modules) == 1 and next(iter(module._modules)) in ("module", *WRAPPERS):
         (module,) = module._modules.values()
     return module
-
-
-def _joined(*names: str) -> str:
-    return ".".join(part for name in names for part in name.split(".") if part not in _UNSAID)
-
-
-_UNSAID = ("", *WRAPPERS)
 
 
 class Names:
@@ -41,14 +34,14 @@ class Names:
         inner = _unwrapped(root)
         own, prefix = self._names_for(inner)
         for name, module in inner.named_modules():
-            self.modules.setdefault(module, _joined(prefix, name) if _joined(name) else own)
+            self.modules.setdefault(module, plain_name(prefix, name) if plain_name(name) else own)
             self._taken.add(self.modules[module])
         for module in root.modules():
             self.modules.setdefault(module, self.modules[inner])
         new = []
         for name, parameter in inner.named_parameters():
             if parameter not in self.parameters and not torch.nn.parameter.is_lazy(parameter):
-                self.parameters[parameter] = _joined(prefix, name)
+                self.parameters[parameter] = plain_name(prefix, name)
                 new.append(parameter)
         return new
 
@@ -70,5 +63,5 @@ class Names:
         while (own := name if number == 1 else f"{name}#{number}") in self._taken:
             number += 1
         # A rank's several pipeline stages may keep the names that they have in the whole model.
-        owners = {_joined(each.rpartition(".")[0]) for each, _ in root.named_parameters()}
+        owners = {plain_name(owner_of(each)) for each, _ in root.named_parameters()}
         return own, own if "" in owners or owners & self._taken else ""

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from .._module_names import owner_of
 from .layouts import Calls, Overlap, layouts
 from .saved import Key, SavedRank
 
@@ -51,14 +52,10 @@ def _identified(saved: SavedRank, reference: Mapping[str, Calls]) -> dict[str, s
     return found
 
 
-def _owner(parameter: str) -> str:
-    return parameter.rpartition(".")[0]
-
-
 def _module_names(
     saved: SavedRank, reference: Sequence[SavedRank], parameters: Mapping[str, str]
 ) -> dict[str, str]:
-    known = {_owner(own): _owner(name) for own, name in parameters.items()}
+    known = {owner_of(own): owner_of(name) for own, name in parameters.items()}
     classes = {x.name: x.class_name for rank in reference for x in rank.modules.values()}
     order, own_order = list(classes), list(saved.modules)
     anchors = [at for at, name in enumerate(own_order) if known.get(name) in classes]
@@ -91,7 +88,7 @@ def _with_names(
     def name_of(key: Key) -> str | None:
         if key.kind not in ("initial", "gradient", "parameter"):
             return modules.get(key.name)
-        owner = _owner(key.name)
+        owner = owner_of(key.name)
         if key.name in parameters or not owner:
             return parameters.get(key.name, key.name)
         return modules[owner] + key.name.removeprefix(owner) if owner in modules else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .._module_names import owner_of
 from .layouts import Calls
 from .saved import UNCLIPPED, Key, Module, SavedRank
 
@@ -41,7 +42,7 @@ class Run:
             if not key.part and key._replace(part=UNCLIPPED) in present:
                 clipped.append(key)
             else:
-                owned.setdefault(key.name.rpartition(".")[0], []).append(key)
+                owned.setdefault(owner_of(key.name), []).append(key)
         for key in reversed(forward):
             if key.kind == "output":
                 gradient = key._replace(kind="output gradient")

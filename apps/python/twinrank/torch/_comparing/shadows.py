@@ -5,25 +5,29 @@ types, random numbers, branches and indices are those of an ordinary run.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from .._buffers import Buffer
-from .._private import DispatchMode, Operator, tensors_in, unobserved
+from .._private import DispatchMode, Operator, map_leaves, tensors_in, unobserved
 from .._simulator.messages import Payload
-from .._watcher import Runner
+from .._watcher import Runner, run_plainly
 from .ties import Ties, relu_mask
 
+#: The types that have shadows, each with the integer type in which its bits are compared.
 _BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16, torch.float16: torch.int16}
+#: In place of the result of an operator that cannot run in float64.
+_FAILED = object()
 
 
 class _Shadow(NamedTuple):
     """Flat, as the storage is."""
 
     values: Any
-    #: What the storage held when `values` were last set. No operator sees some writes.
+    #: What the storage held when `values` were last set. Some writes, such as NumPy's, go through
+    #: no operator, and are found by comparing the storage with this.
     seen: Any
 
 
@@ -71,20 +75,12 @@ def set_shadow(tensor: Any, exact: Any) -> None:
         seen.copy_(own)
 
 
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _mapped(change, item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_mapped(change, item) for item in value]
-    return change(value)
-
-
 def _draws_numbers(operator: Operator, args: Any, kwargs: Any) -> bool:
     return operator.is_random and operator.by_name(args, kwargs).get("dropout_p") != 0
 
 
 class Shadows:
-    """One rank's."""
+    """Runs each of a rank's operators twice: on the shadows, and on the tensors themselves."""
 
     def __init__(self, flips_ties: bool = False) -> None:
         self.ties = Ties(flips_ties)
@@ -93,21 +89,21 @@ class Shadows:
         self.random_draws = 0
 
     def run(
-        self, compute: Runner, operator: Operator, args: Any, kw: Any, inputs: list[Any]
+        self, compute: Runner, operator: Operator, args: Any, kwargs: Any, inputs: list[Any]
     ) -> Any:
-        is_random = _draws_numbers(operator, args, kw)
+        is_random = _draws_numbers(operator, args, kwargs)
         self.random_draws += is_random
         if not operator.writes_results or not any(map(_is_narrow, inputs)):
-            return compute(operator, args, kw, inputs)
+            return compute(operator, args, kwargs, inputs)
         if is_random:
-            result = compute(operator, args, kw, inputs)
+            result = compute(operator, args, kwargs, inputs)
             if operator.name == "native_dropout" and args[1] < 1:
                 set_shadow(result[0], in_float64(args[0]) * result[1] / (1 - args[1]))
             return result
-        written = tensors_in(operator.written(args, kw))
-        near_ties = self.ties.find(operator, args, kw, in_float64)
-        exact = self._run_in_float64(compute, operator, args, kw, written)
-        result = compute(operator, args, kw, inputs)
+        written = tensors_in(operator.written(args, kwargs))
+        near_ties = self.ties.find(operator, args, kwargs, in_float64)
+        exact = self._run_in_float64(compute, operator, args, kwargs, written)
+        result = compute(operator, args, kwargs, inputs)
         if near_ties is not None:
             near_ties.flip(result)
         if exact is not _FAILED:
@@ -133,18 +129,16 @@ class Shadows:
             args = (args[0], relu_mask(args[1]), *args[2:])
         # Fused optimizers and GradScaler insist on float32 for their scalars.
         for keeps_scalars in (False, True):
-            wide, wide_kwargs = _mapped(functools.partial(widened, keeps_scalars), [args, kwargs])
+            wide, wide_kwargs = map_leaves(
+                functools.partial(widened, keeps_scalars), [args, kwargs]
+            )
+            inputs = tensors_in([*wide, *wide_kwargs.values()])
             try:
-                return compute(
-                    operator, wide, wide_kwargs, tensors_in([*wide, *wide_kwargs.values()])
-                )
+                return compute(operator, wide, wide_kwargs, inputs)
             except (RuntimeError, TypeError, ValueError):
                 continue
         self.unshadowed.add(operator.name)
         return _FAILED
-
-
-_FAILED = object()
 
 
 class ShadowMode(DispatchMode):
@@ -158,11 +152,7 @@ class ShadowMode(DispatchMode):
         if operator.is_view:
             return operator.function(*args, **kwargs)
         inputs = tensors_in([*args, *kwargs.values()])
-        return self._shadows.run(_plainly, operator, args, kwargs, inputs)
-
-
-def _plainly(operator: Operator, args: Any, kwargs: Any, _inputs: list[Any]) -> Any:
-    return operator.function(*args, **kwargs)
+        return self._shadows.run(run_plainly, operator, args, kwargs, inputs)
 
 
 class ShadowBuffer(Buffer):

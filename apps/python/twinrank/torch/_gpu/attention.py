@@ -12,12 +12,12 @@ import torch
 from torch.nn.functional import pad
 
 from .._patching import unsupported
+from .._private import Arguments
 from . import autocast
 from .device import current
 from .fused_attention import Mask, attend
 
 _aten = torch.ops.aten
-Arguments = dict[str, Any]
 
 
 def as_on_cuda(

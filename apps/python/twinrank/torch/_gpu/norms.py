@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-Arguments = dict[str, Any]
+from .._private import Arguments
 
 
 def _widened(x: Any) -> Any:

@@ -3,19 +3,16 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from .._patching import Patches, is_inside_torch
+from .._patching import Original, Patches, is_inside_torch
 from .._private import awaited, dense_storage
 from .device import current, making_on_gpu, names_gpu, put_on_gpu
 from .placement import is_on_gpu
-
-Original = Callable[..., Any]
 
 
 def _make_mesh(original: Original, mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:

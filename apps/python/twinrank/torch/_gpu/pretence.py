@@ -3,14 +3,13 @@
 import functools
 import threading
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .._fusion import pricing
 from .._job import Job
-from .._patching import Patches
+from .._patching import Original, Patches
 from .._private import before_each_backward
 from . import (
     autocast,
@@ -28,8 +27,6 @@ from . import (
 from .device import Block, Gpu, block_of, current, make_current, names_gpu, put_on_gpu
 from .placement import DEFAULT_GPU, device_mode
 
-Original = Callable[..., Any]
-
 
 def _hide_real_gpus(patches: Patches) -> None:
     """In torch's CUDA build."""
@@ -44,16 +41,9 @@ def _hide_real_gpus(patches: Patches) -> None:
     patches.set(torch._C, "_get_accelerator", lambda *_: torch.device("cpu"))
 
 
-def _run_backward(original: Original, *args: Any, **kwargs: Any) -> Any:
-    """`backward` is a torch function, so the mode is popped while it calls the user's hooks."""
+def _in_device_mode(original: Original, *args: Any, **kwargs: Any) -> Any:
     with device_mode():
         return original(*args, **kwargs)
-
-
-def _run_thread(original: Original, thread: threading.Thread) -> None:
-    """A thread starts with no mode, and one that prefetches batches moves them to the GPU."""
-    with device_mode():
-        original(thread)
 
 
 def _make_default_device(original: Original, context: Any, device: Any) -> None:
@@ -116,8 +106,10 @@ def _compile(model: Any = None, **options: Any) -> Any:
 
 
 def _map_devices(patches: Patches) -> None:
-    before_each_backward(patches, _run_backward)
-    patches.wrap(threading.Thread, "_bootstrap_inner", _run_thread)
+    # `backward` is a torch function, so the mode is popped while it calls the user's hooks.
+    before_each_backward(patches, _in_device_mode)
+    # A thread starts with no mode, and one that prefetches batches moves them to the GPU.
+    patches.wrap(threading.Thread, "_bootstrap_inner", _in_device_mode)
     patches.wrap(torch.utils._device.DeviceContext, "__init__", _make_default_device)
     patches.set_outside_torch(torch, {"get_default_device": _get_default_device})
     patches.wrap(torch.UntypedStorage, "resize_", _resize_storage)

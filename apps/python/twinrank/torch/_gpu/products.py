@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .._patching import unsupported
+from .._private import Arguments
 
-Arguments = dict[str, Any]
 _BLOCK = 128
 
 

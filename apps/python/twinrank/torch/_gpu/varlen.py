@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from .._patching import unsupported
-from .attention import Arguments, keys_ahead, scores_of, weigh, within_window
+from .._private import Arguments
+from .attention import keys_ahead, scores_of, weigh, within_window
 
 
 def _sequences(given: Arguments) -> Iterator[tuple[slice, slice, Any, Any]]:

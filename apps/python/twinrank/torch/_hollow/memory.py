@@ -1,8 +1,9 @@
 """Hollow tensors: plain CPU tensors whose storage is address space that is never touched.
 
-A storage is in one of three states. Its values are computed, which is all that there is in a run
-with values. Or it is small, and holds *stand-ins*, which were made up or derive from such. Or it is
-*hollow*, and holds nothing.
+A storage is in one of three states:
+- *computed*: it holds its real values, as every storage does in a run with values;
+- *stand-in*: it is small, and holds values that were made up, or computed from made-up ones;
+- *hollow*: it holds nothing.
 """
 
 import ctypes
@@ -16,10 +17,11 @@ import torch
 from ..._native import ResourceError
 from .._patching import Patches
 
-#: Token ids, masks and a router's choices steer control flow, and large floats seldom do.
+#: The most elements of a tensor that is computed. The limit for integers is higher, since
+#: token ids, masks and a router's choices steer control flow, and large floats seldom do.
 _MOST_INTEGERS = 1 << 24
 _MOST_FLOATS = 1 << 16
-#: Stand-ins serve only to keep losses, norms and counts finite.
+#: The most elements of a stand-in. They serve only to keep losses, norms and counts finite.
 MOST_STAND_INS = 1 << 10
 
 _ADDRESS_SPACE_BYTES = 1 << 43
@@ -91,6 +93,7 @@ def is_whole_storage(tensor: Any) -> bool:
 
 
 def note_write(tensor: Any, is_computed: bool) -> None:
+    """Updates the storage's state. It is computed again only if all of it has been overwritten."""
     if not _spaces or is_hollow(tensor):
         return
     storage = tensor.untyped_storage()
@@ -122,7 +125,7 @@ def _resize(original: Callable[..., Any], storage: Any, size_bytes: int) -> Any:
 
 
 def install(patches: Patches) -> None:
-    """Before anything else that wraps `resize_`."""
+    """Call it before anything else wraps `resize_`, since it may not call the function it wraps."""
     _spaces.append(_AddressSpace())
     patches.callback(_spaces.clear)
     patches.wrap(torch.UntypedStorage, "resize_", _resize)

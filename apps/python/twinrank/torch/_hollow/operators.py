@@ -6,22 +6,27 @@ from typing import Any
 import torch
 
 from ..._native import InputError
-from .._private import Operator, tensors_in
+from .._private import Operator, map_leaves, tensors_in
 from .._rank import Rank
 from .._sites import find_site
 from .._watcher import Runner
 from . import memory
 from .memory import State, state_of
 from .routing import Routing
-from .shapes import Given, New, Plan, Plans, map_leaves, masks_of
+from .shapes import InputTensor, MetaResult, MetaResults, NewTensor, masks_of
 
+#: After so many, a rank lets the simulator pass on its calls. See `Rank.end_turn`.
 _OPERATORS_PER_TURN = 2000
-#: These give Python's own values, and no tensor.
+#: These return a Python number or bool. `_local_scalar_dense` is what `item` calls.
 _READS = ("_local_scalar_dense", "equal", "allclose")
 
 
 def _stand_in_for(name: str, dtype: Any) -> Any:
-    """So that a loss or a count is finite and can divide, an index is valid, and checks pass."""
+    """The made-up value of a small result of that operator.
+
+    A loss or a count is 1, so that dividing by it is safe. An index is 0, so that it is in range.
+    `all` is true and `any` is false, so that a script's checks pass.
+    """
     if dtype == torch.bool:
         return name == "all"
     return 1.0 if dtype.is_floating_point or dtype.is_complex else int(name == "sum")
@@ -42,7 +47,7 @@ class HollowOperators:
         assert rank.recorder is not None
         self._compute, self._recorder, self._routing = compute, rank.recorder, routing
         self._end_turn, self._calls = rank.end_turn, 0
-        self._plans = Plans()
+        self._meta_results = MetaResults()
 
     def run(self, operator: Operator, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
         self._calls += 1
@@ -55,18 +60,22 @@ class HollowOperators:
             return self._compute(operator, args, kwargs, inputs)
         unread = operator.unread_tensors(args)
         states = [state_of(tensor.untyped_storage()) for tensor in inputs]
+        # A result is known only as well as the least known of the tensors that are read.
         state = max(states[unread:], default=State.COMPUTED)
         if operator.name in _READS:
             return self._read(operator, args, kwargs, inputs, state)
-        plan = self._plans.find(operator, args, kwargs)
+        meta = self._meta_results.find(operator, args, kwargs)
         writes_hollow = operator.touches_values and State.HOLLOW in states[:unread]
         is_routed = state is State.STAND_IN and self._routing.applies(operator, args, kwargs)
-        is_small = isinstance(plan, Exception) or (plan.is_tiny if state else plan.is_small)
+        # An operator that fails on meta tensors may still run on real ones.
+        is_small = isinstance(meta, Exception) or (
+            meta.is_small if state is State.COMPUTED else meta.is_tiny
+        )
         if is_small and not (state is State.HOLLOW or writes_hollow or is_routed):
             return self._compute_small(operator, args, kwargs, inputs, state)
-        if isinstance(plan, Exception):
-            raise self._explained(operator, plan)
-        return self._skip(operator, args, kwargs, inputs, plan)
+        if isinstance(meta, Exception):
+            raise self._explained(operator, meta)
+        return self._skip(operator, args, kwargs, inputs, meta)
 
     def _compute_small(
         self, operator: Operator, args: Any, kwargs: Any, inputs: list[Any], state: State
@@ -80,9 +89,12 @@ class HollowOperators:
                 ctypes.memset(storage.data_ptr(), 0, storage.nbytes())
         return result
 
-    def _skip(self, operator: Operator, args: Any, kwargs: Any, inputs: Any, plan: Plan) -> Any:
+    def _skip(
+        self, operator: Operator, args: Any, kwargs: Any, inputs: Any, meta: MetaResult
+    ) -> Any:
+        """Makes the operator's results without computing them."""
         self._check_masks(operator, args)
-        for position, new in plan.resized.items():
+        for position, new in meta.resized.items():
             tensor = inputs[position]
             self._grow(tensor, new.size_bytes // tensor.itemsize, is_forced=True)
             tensor.as_strided_(new.shape, new.strides)
@@ -90,19 +102,19 @@ class HollowOperators:
             memory.note_write(tensor, is_computed=False)
 
         def make(leaf: Any) -> Any:
-            if isinstance(leaf, New):
+            if isinstance(leaf, NewTensor):
                 return self._make(operator, leaf)
-            return inputs[leaf.position] if isinstance(leaf, Given) else leaf
+            return inputs[leaf.position] if isinstance(leaf, InputTensor) else leaf
 
-        result = map_leaves(make, plan.result)
+        result = map_leaves(make, meta.result)
         if self._routing.applies(operator, args, kwargs):
             result, assumption = self._routing.supply(result, args[0].shape[-1])
             self._recorder.note("assumption", f"{find_site(operator.name)} {assumption}")
         return result
 
-    def _make(self, operator: Operator, new: New) -> Any:
+    def _make(self, operator: Operator, new: NewTensor) -> Any:
         if new.size_bytes > memory.MOST_STAND_INS * new.dtype.itemsize:
-            return memory.hollow_tensor(*new)
+            return memory.hollow_tensor(new.shape, new.strides, new.dtype, new.size_bytes)
         tensor = torch.empty_strided(new.shape, new.strides, dtype=new.dtype, device="cpu")
         memory.note_write(tensor, is_computed=False)
         return tensor.fill_(_stand_in_for(operator.name, new.dtype))

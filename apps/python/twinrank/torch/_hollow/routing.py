@@ -11,7 +11,7 @@ from .._job import WithoutValues
 from .._private import Operator
 from .memory import is_computed, most_computed
 
-#: A choice among more is one among a vocabulary.
+#: A top-k over more scores than this is taken to sample from a vocabulary, and not to route.
 _MOST_EXPERTS = 4096
 
 
@@ -53,7 +53,7 @@ class Routing:
         popularity, manner = self._popularity(experts, top_k)
         tokens = shape.numel() // top_k
         chosen = np.repeat(np.arange(experts), _apportion(popularity, tokens, top_k))
-        # An expert's choices fill a column, so none comes twice in a row.
+        # The choices are laid out column by column, so that no token gets an expert twice.
         indices = torch.empty(shape, dtype=torch.int64, device="cpu")
         indices.view(tokens, top_k).copy_(torch.from_numpy(chosen).view(top_k, tokens).T)
         assumption = f"chooses {top_k} of {experts} {manner}"

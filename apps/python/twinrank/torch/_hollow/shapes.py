@@ -1,21 +1,23 @@
 """Finds an operator's results without running it, from its meta kernel, once for each signature."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from .._gpu.operators import compute_shapes
-from .._private import Operator, tensors_in
+from .._private import Operator, map_leaves, tensors_in
 from .memory import MOST_STAND_INS, is_hollow, most_computed
 
 _META = torch.device("meta")
 _Tensor, _SEQUENCES = torch.Tensor, (list, tuple)
-#: A learning rate changes with each step, and only these operators' floats change a shape.
+#: Only these operators' float arguments change a shape. Other floats are left out of a signature,
+#: since a learning rate, for example, would make a new one in each step.
 _SIZED_BY_FLOATS = ("arange", "range", "upsample", "_upsample")
 
 
-class New(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class NewTensor:
     """A tensor that the operator makes."""
 
     shape: tuple[int, ...]
@@ -24,27 +26,24 @@ class New(NamedTuple):
     size_bytes: int
 
 
-class Given(NamedTuple):
-    """One of the call's own tensors, which it returns."""
+@dataclass(frozen=True, slots=True)
+class InputTensor:
+    """One of the call's own tensors, which it returns, as an in-place operator does."""
 
     position: int
 
 
-class Plan(NamedTuple):
-    #: The operator's result, with a New or a Given for each tensor.
+class MetaResult(NamedTuple):
+    """What a call gives on meta tensors."""
+
+    #: The operator's result, with a NewTensor or an InputTensor for each tensor.
     result: Any
     #: The `out` arguments that it gives another shape, by their positions among the tensors.
-    resized: dict[int, New]
-    #: Whether all that it makes or writes is small enough to be computed, and to be stand-ins.
+    resized: dict[int, NewTensor]
+    #: Whether all that it makes or writes is small enough to be computed from computed inputs.
     is_small: bool
+    #: Whether it is even small enough to be computed from stand-ins.
     is_tiny: bool
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if not isinstance(value, _SEQUENCES) or isinstance(value, New | Given):
-        return function(value)
-    items = [map_leaves(function, item) for item in value]
-    return items if isinstance(value, list) else tuple(items)
 
 
 def _signature(values: Any, keeps_floats: bool) -> tuple[Any, ...]:
@@ -62,8 +61,8 @@ def _signature(values: Any, keeps_floats: bool) -> tuple[Any, ...]:
     return tuple(parts)
 
 
-def _described(tensor: Any) -> New:
-    return New(
+def _described(tensor: Any) -> NewTensor:
+    return NewTensor(
         tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes()
     )
 
@@ -100,7 +99,7 @@ def _masked_result(operator: Operator, args: Any, metas: Any) -> Any:
     return operator.function(metas[0], [index for each in expanded for index in each])
 
 
-def _make_plan(operator: Operator, args: Any, kwargs: Any) -> Plan:
+def _run_on_meta(operator: Operator, args: Any, kwargs: Any) -> MetaResult:
     metas: list[Any] = []
 
     def on_meta(value: Any) -> Any:
@@ -113,8 +112,7 @@ def _make_plan(operator: Operator, args: Any, kwargs: Any) -> Plan:
         )
         return metas[-1]
 
-    meta_args = map_leaves(on_meta, args)
-    meta_kwargs = {name: map_leaves(on_meta, value) for name, value in kwargs.items()}
+    meta_args, meta_kwargs = map_leaves(on_meta, (args, kwargs))
     if operator.takes_device:
         meta_kwargs["device"] = _META
     shapes_before = [each.shape for each in metas]
@@ -129,38 +127,40 @@ def _make_plan(operator: Operator, args: Any, kwargs: Any) -> Plan:
         if not isinstance(value, _Tensor):
             return value
         produced.append(value)
-        return Given(positions[id(value)]) if id(value) in positions else _described(value)
+        return InputTensor(positions[id(value)]) if id(value) in positions else _described(value)
 
-    return Plan(
+    return MetaResult(
         map_leaves(describe, result),
         {at: _described(each) for at, each in enumerate(metas) if each.shape != shapes_before[at]},
-        *are_small(produced),
+        *_are_small(produced),
     )
 
 
-def are_small(tensors: list[Any]) -> tuple[bool, bool]:
-    """As a plan's `is_small` and `is_tiny`."""
+def _are_small(tensors: list[Any]) -> tuple[bool, bool]:
+    """A MetaResult's `is_small` and `is_tiny`."""
     return (
         all(each.numel() <= most_computed(each.dtype) for each in tensors),
         all(each.numel() <= MOST_STAND_INS for each in tensors),
     )
 
 
-class Plans:
-    def __init__(self) -> None:
-        self._known: dict[Any, Plan | Exception] = {}
+class MetaResults:
+    """Remembers the result for each operator and signature, since meta kernels are slow."""
 
-    def find(self, operator: Operator, args: Any, kwargs: Any) -> Plan | Exception:
+    def __init__(self) -> None:
+        self._known: dict[Any, MetaResult | Exception] = {}
+
+    def find(self, operator: Operator, args: Any, kwargs: Any) -> MetaResult | Exception:
         """An exception is the meta kernel's. All of the call's tensors must be dense."""
         if not operator.has_results:
-            return Plan(None, {}, *are_small(tensors_in(operator.written(args, kwargs))))
+            return MetaResult(None, {}, *_are_small(tensors_in(operator.written(args, kwargs))))
         keeps_floats = operator.name.startswith(_SIZED_BY_FLOATS)
         key = operator, _signature((*args, *kwargs.values()), keeps_floats), *kwargs
-        if (plan := self._known.get(key)) is None or masks_of(operator, args):
+        if (found := self._known.get(key)) is None or masks_of(operator, args):
             try:
-                plan = _make_plan(operator, args, kwargs)
+                found = _run_on_meta(operator, args, kwargs)
             except Exception as error:
                 # Its frames would keep the call's tensors alive.
-                plan = error.with_traceback(None)
-            self._known[key] = plan
-        return plan
+                found = error.with_traceback(None)
+            self._known[key] = found
+        return found

@@ -14,16 +14,14 @@ import torch.distributed as dist
 
 from ..._estimating import Estimate
 from ..._native import InputError
-from .._comparing.initialisation import draw_whole_dtensors
 from .._distributed import Member, simulate_groups
-from .._gpu import device, pretence
+from .._gpu import device
 from .._gpu.placement import device_mode
 from .._hollow import memory, reads
-from .._host import Host
+from .._host import Host, patch_torch_for
 from .._job import Job
 from .._patching import Patches
 from .._private import DispatchMode
-from .._tracing.uses import follow_modules
 from .child import ProcessLink, live
 from .parent import Processes
 from .preload import preload
@@ -71,15 +69,10 @@ class ForkedRanks:
             if job.hollow is not None:
                 memory.install(patches)
                 reads.install(patches)
-            if job.is_traced:
-                follow_modules(patches)
-            if job.capturing is not None:
-                draw_whole_dtensors(patches)
             simulate_groups(patches, self._current, lambda: dist.FileStore(str(store)))
             for name in ("spawn", "start_processes"):
                 patches.set(torch.multiprocessing, name, self._continue_as_spawned)
-            if job.gpu is not None:
-                pretence.install(patches, job)
+            patch_torch_for(job, patches)
             patches.set_variables(job.launcher_variables() | {"TORCHELASTIC_RUN_ID": "none"})
             # A pool of threads would not survive the fork.
             patches.callback(torch.set_num_threads, torch.get_num_threads())

@@ -71,8 +71,8 @@ class Leaders:
         self.ranks: list[int] = []
         self.groups: dict[GroupKey, _Group] = {}
         self.on_group: Callable[[Sequence[int]], None] = lambda _: None
-        #: Gets a rank, a peer that it sends to or receives from, and their group's members.
-        self.on_message: Callable[[int, int, Sequence[int]], None] = lambda *_: None
+        #: Gets a rank, and a peer that it sends to or receives from.
+        self.on_message: Callable[[int, int], None] = lambda *_: None
         #: Gets the root of a broadcast of integers, which no other rank could make up.
         self.on_root: Callable[[int], None] = lambda _: None
 
@@ -177,7 +177,7 @@ class HollowEndpoint(Endpoint):
                 group.messages[stream.index, peer].append(payload)
             if not rooted and not _is_shift(stream.index, len(group.members), sends, receives):
                 for peer in peers:
-                    self._leaders.on_message(self.index, group.members[peer], group.members)
+                    self._leaders.on_message(self.index, group.members[peer])
         numbers = [stream.next_number(peer) for peer, _, _ in receives]
         return _Call("exchange", (sends, receives), is_needed, numbers)
 

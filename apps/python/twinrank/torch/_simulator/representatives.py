@@ -1,4 +1,8 @@
-"""A run without values: only the ranks that differ run, and their trace stands for the world's."""
+"""A run without values: only the ranks that differ run, and their trace stands for the world's.
+
+The *leaders* run first, and together: rank 0, the other pipeline stages, and any rank whose values
+those need. The roster then runs a few *followers*, to check that a leader can stand for them.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -12,9 +16,10 @@ from .recording import Recording
 from .roster import Roster
 from .scheduler import Ranks, Replies, Scheduler, Stops
 
-#: They all run at once.
+#: Leaders all run at once, so their number is limited by memory.
 _MOST_LEADERS = 64
-_MOST_SUSPECTS = 8
+#: Of the ranks that the script singles out, only so many are run.
+_MOST_SINGLED_OUT = 8
 #: Matching every rank's calls takes a few seconds for a world of this size.
 _MOST_MATCHED_RANKS = 1024
 
@@ -23,14 +28,22 @@ class Representatives(Scheduler):
     endpoints: dict[int, HollowEndpoint]
 
     def __init__(
-        self, world: int, recording: Recording, cluster: _native.Cluster, named: Sequence[int]
+        self,
+        world: int,
+        recording: Recording,
+        cluster: _native.Cluster,
+        requested: Sequence[int],
+        singled_out: Sequence[int],
     ) -> None:
-        """If every rank is `named`, all run together. Ranks' work is compared on the `cluster`."""
+        """`requested` are the ranks of `--ranks`. If that is every rank, they all run together.
+
+        `singled_out` are those that the script names, as in `if rank == 517`. Two ranks' work is
+        compared by its price on the `cluster`.
+        """
         super().__init__(world)
         self.endpoints = {}
-        #: The ranks that the script singles out.
-        self.suspects: list[int] = []
-        self._recording, self._cluster, self._named = recording, cluster, named
+        self._singled_out = [rank for rank in singled_out if 0 < rank < world][:_MOST_SINGLED_OUT]
+        self._recording, self._cluster, self._requested = recording, cluster, requested
         self._mesh, self._leaders = Mesh(world), Leaders()
         self._leaders.on_group = self._mesh.add_group
         self._leaders.on_message, self._leaders.on_root = self._follow_message, self._add_leader
@@ -39,17 +52,7 @@ class Representatives(Scheduler):
         self._starting: list[int] = []
 
     def run(self, ranks: Ranks) -> None:
-        if len(self._named) == self.world:
-            for rank in self._named:
-                self._start(rank, None)
-        self._add_leader(0)
-        self._run_rounds(ranks, self._take_starting())
-        pipeline = self._pipeline_axes()
-        for rank in ranks_along(pipeline):
-            self._add_leader(rank)
-        self._run_rounds(ranks, self._take_starting())
-        if len(self._named) == self.world:
-            pipeline = self._mesh.axes()
+        pipeline = self._run_leaders(ranks)
         roster = Roster(
             self.world,
             self._mesh,
@@ -57,9 +60,22 @@ class Representatives(Scheduler):
             lambda followers: self._run_followers(ranks, pipeline, followers),
             lambda rank, other: self._recording.native.compare(rank, other, self._cluster),
         )
-        suspects = [rank for rank in self.suspects if 0 < rank < self.world][:_MOST_SUSPECTS]
-        roster.check([*suspects, *self._leaders.ranks], self._named)
+        roster.check([*self._singled_out, *self._leaders.ranks], self._requested)
         self._finish(roster)
+
+    def _run_leaders(self, ranks: Ranks) -> list[Axis]:
+        """Returns the axes along which every rank has run."""
+        runs_every_rank = len(self._requested) == self.world
+        if runs_every_rank:
+            for rank in self._requested:
+                self._start(rank, None)
+        self._add_leader(0)
+        self._run_rounds(ranks, self._take_starting())
+        pipeline = self._pipeline_axes()
+        for rank in ranks_along(pipeline):
+            self._add_leader(rank)
+        self._run_rounds(ranks, self._take_starting())
+        return self._mesh.axes() if runs_every_rank else pipeline
 
     def _next_replies(self, stops: Stops) -> Replies:
         return self._finished_waits(sorted(self._waits)) | dict.fromkeys(self._take_starting())
@@ -86,7 +102,8 @@ class Representatives(Scheduler):
             )
         self._start(rank, None)
 
-    def _follow_message(self, rank: int, peer: int, members: Sequence[int]) -> None:
+    def _follow_message(self, rank: int, peer: int) -> None:
+        """A rank that a leader sends to, or receives from, becomes a leader too."""
         if (rank, peer) in self._pairs:
             return
         self._pairs.add((rank, peer))
@@ -98,15 +115,16 @@ class Representatives(Scheduler):
             self._add_leader(stage)
 
     def _pipeline_axes(self) -> list[Axis]:
-        """There are none if the messages are those of a few ranks, and not of a whole axis."""
+        """The axes along which messages pass, or none if they have too many ranks to be stages."""
         linked = {rank for pair in self._pairs for rank in pair}
         if linked - {0}:
+            # The pipeline's axis ends one stride after its last stage.
             self._mesh.add_cut(max(linked) + min(linked - {0}))
         axes = self._mesh.axes_between(self._pairs)
         return axes if count_of(axes) <= _MOST_LEADERS else []
 
     def _run_followers(self, ranks: Ranks, pipeline: Sequence[Axis], wanted: Iterable[int]) -> None:
-        """They need nothing of each other, so only one for each core takes memory at a time."""
+        """Followers do not wait for each other, so one for each core runs, to save memory."""
         new = [rank for rank in dict.fromkeys(wanted) if rank not in self.endpoints]
         cores = len(os.sched_getaffinity(0))
         for first in range(0, len(new), cores):
@@ -121,7 +139,8 @@ class Representatives(Scheduler):
         self._recording.warnings += roster.warnings
         self.trace = self._recording.finish(list(map(roster.representative_of, range(self.world))))
         try:
-            # A replay folds ranks that are alike, and diagnoses the trace only if it gets stuck.
+            # A replay is quicker for a large world, since it folds ranks that are alike. It too
+            # diagnoses the trace if it gets stuck.
             if self._waits or roster.exceptions or self.world <= _MOST_MATCHED_RANKS:
                 self.trace.diagnose()
             else:

@@ -11,7 +11,7 @@ TOLERANCE = 0.03
 _MOST_FOR_WORK, _MOST_FOR_CALLS = 64, 256
 
 
-def ranks_text(ranks: Iterable[int]) -> str:
+def _ranks_text(ranks: Iterable[int]) -> str:
     listed = sorted(ranks)
     shown = listed if len(listed) <= 8 else [*listed[:3], "...", listed[-1]]
     count = f" ({len(listed)} in all)" if len(listed) > 8 else ""
@@ -43,19 +43,19 @@ class Roster:
     def representative_of(self, rank: int) -> int:
         return rank if rank in self.exceptions else self._by_axes(rank)
 
-    def check(self, suspects: Sequence[int], named: Sequence[int]) -> None:
-        """A suspect stands for itself if it differs much, and a named rank if it differs at all."""
+    def check(self, suspects: Sequence[int], requested: Sequence[int]) -> None:
+        """A rank of `--ranks` stands for itself if it differs at all, a suspect if by much."""
         probes = self._probes()
-        self._run([*probes, *suspects, *named])
+        self._run([*probes, *suspects, *requested])
         for probe in probes:
             while self._differs(probe, self._by_axes(probe)) and self._refine(probe):
                 pass
-        self._checked = sorted({*probes, *suspects, *named} - set(self._representatives()))
+        self._checked = sorted({*probes, *suspects, *requested} - set(self._representatives()))
         for rank in self._checked:
             difference = self._compare(rank, self._by_axes(rank))
             is_larger = _excess(difference) > TOLERANCE
             is_apart = (
-                not difference.is_identical if rank in named else is_larger and rank in suspects
+                not difference.is_identical if rank in requested else is_larger and rank in suspects
             )
             if is_apart or not difference.communicates_alike:
                 self.exceptions.add(rank)
@@ -70,14 +70,14 @@ class Roster:
         own = {*self._representatives(), *self.exceptions}
         if len(own) == self._world:
             return []
-        lines = [f"{ranks_text(own)} ran, and each other of the {self._world} does as one of them"]
+        lines = [f"{_ranks_text(own)} ran, and each other of the {self._world} does as one of them"]
         if checked := [rank for rank in self._checked if rank not in own]:
             differences = [self._compare(rank, self._by_axes(rank)) for rank in checked]
             most = max(abs(x) for each in differences for x in (each.more_time, each.more_memory))
             outcome = f"the same calls, and kernels and memory within {max(most, 0.001):.1%}"
             if all(each.is_identical for each in differences):
                 outcome = "exactly the same"
-            lines.append(f"that was checked on {ranks_text(checked)}: {outcome}")
+            lines.append(f"that was checked on {_ranks_text(checked)}: {outcome}")
         return lines
 
     def _by_axes(self, rank: int) -> int:

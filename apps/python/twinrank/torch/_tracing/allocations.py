@@ -13,7 +13,7 @@ from .steps import Steps
 class Use(NamedTuple):
     #: One of the trace's kinds of memory, such as "activations".
     kind: str
-    #: The entry of the module's name.
+    #: The number of the module's name in the trace.
     module: int | None
 
 
@@ -34,8 +34,8 @@ class Allocations:
     """Follows the storages that a rank has touched.
 
     A storage can be freed on any thread and at any time, but only the rank's own thread may write
-    the trace. So changes are queued, and `record` writes them. A storage that comes and goes
-    between two such calls, as a fused region's temporaries do, never reaches the trace.
+    the trace. So changes are queued until `write_changes`. A storage that comes and goes
+    between two calls of that, as a fused region's temporaries do, never reaches the trace.
     """
 
     def __init__(self, steps: Steps) -> None:
@@ -50,7 +50,7 @@ class Allocations:
         known = self._live.get(id(storage))
         return None if known is None else known[1]
 
-    def see(self, storage: Any, dtype: Any, use: Use) -> Allocation:
+    def track(self, storage: Any, dtype: Any, use: Use) -> Allocation:
         """`dtype` and `use` count only if the storage is new."""
         key, size_bytes = id(storage), storage.nbytes()
         if (known := self._live.get(key)) is None:
@@ -78,7 +78,7 @@ class Allocations:
             if allocation.number is not None:
                 self._steps.add("set_use", allocation.number, *use, allocation.stream)
 
-    def record(self) -> bool:
+    def write_changes(self) -> bool:
         """Writes the changes as of the next step, and says whether any was an allocation."""
         while self._freed:
             if (number := self._freed.pop().number) is not None:

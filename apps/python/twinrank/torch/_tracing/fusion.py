@@ -36,17 +36,17 @@ class FusedRegion:
         return native("Fused", self._parts, list(self._inputs.values()), outputs)
 
 
-class CompiledRun:
+class CompiledKernel:
     """Pointwise operators and reductions in a row, which Inductor would make one kernel.
 
-    A result reaches memory only if something outside the run reads it. One that autograd merely
+    A result reaches memory only if something outside the kernel reads it. One that autograd merely
     saves is computed again in the backward pass, so what it was computed from is kept in its place.
     """
 
     def __init__(self, allocations: Allocations, site: int, is_forward: bool) -> None:
         self._allocations = allocations
         self.site, self.is_forward = site, is_forward
-        self._own: dict[Allocation, None] = {}
+        self._results: dict[Allocation, None] = {}
         self._read_bytes: dict[Allocation, int] = {}
         self._written_bytes: dict[Allocation, int] = {}
 
@@ -56,13 +56,14 @@ class CompiledRun:
         for tensor, allocation in zip(call.inputs, inputs, strict=True):
             if allocation is None:
                 continue
-            if allocation.sources is None or (self.is_forward and allocation not in self._own):
+            if allocation.sources is None or (self.is_forward and allocation not in self._results):
                 self.keep(allocation)
                 self._read(allocation, distinct_bytes(tensor))
                 sources[id(tensor.untyped_storage())] = tensor.untyped_storage()
                 continue
+            # The input is not in memory. If an earlier kernel made it, this one recomputes it.
             sources |= allocation.sources
-            for storage in () if allocation in self._own else allocation.sources.values():
+            for storage in () if allocation in self._results else allocation.sources.values():
                 if (source := self._allocations.find(storage)) is not None:
                     self._read(source, min(source.size_bytes, distinct_bytes(tensor)))
         for tensor, allocation in zip(call.outputs, outputs, strict=True):
@@ -70,19 +71,19 @@ class CompiledRun:
                 continue
             if allocation.sources is not None or allocation not in inputs:
                 allocation.sources = sources
-                self._own[allocation] = None
+                self._results[allocation] = None
             else:
                 self._written_bytes[allocation] = distinct_bytes(tensor)
 
     def keep(self, allocation: Allocation) -> None:
-        """The kernel writes that result to memory, unless it is there."""
+        """The kernel writes that result to memory, unless it is there already."""
         if allocation.sources is not None:
             self._allocations.materialise(allocation)
             self._written_bytes[allocation] = allocation.size_bytes
 
     def kernel(self, needed: Iterable[Allocation] | None) -> Native:
         """`needed` are the results that are read next. Without it, all that live are kept."""
-        for allocation in needed if needed is not None and self.is_forward else self._own:
+        for allocation in needed if needed is not None and self.is_forward else self._results:
             self.keep(allocation)
         sizes = (self._read_bytes.values(), self._written_bytes.values())
         return native("Fused", (), *([bytes_type(size) for size in each] for each in sizes))

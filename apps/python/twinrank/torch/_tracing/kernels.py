@@ -22,19 +22,18 @@ def native(kind: str, *arguments: Any) -> Native:
     return Native(kind, tuple(listed))
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 #: The types that a trace can name. It holds a tensor of any other type as bytes.
 TRACE_DTYPES = {getattr(torch, name): name for name in all_dtypes() if hasattr(torch, name)}
 _MOST_AXES = 8
 
-#: The first operand of these is the table that they index.
-_GATHERS = _names("embedding index index_select gather nll_loss_forward")
-_SCATTERS = _names(
-    "index_add_ index_copy_ index_put_ _index_put_impl_ scatter_ scatter_add_ scatter_reduce_"
-)
+#: The first operand of all these is the table that they index.
+_LOOKUPS = frozenset(("embedding", "index", "index_select"))
+_GATHERS = _LOOKUPS | {"gather", "nll_loss_forward"}
+_SCATTERS = frozenset(("index_add_", "index_copy_", "index_put_", "_index_put_impl_")) | {
+    "scatter_",
+    "scatter_add_",
+    "scatter_reduce_",
+}
 
 
 @dataclass(slots=True)
@@ -85,8 +84,11 @@ def bytes_type(size_bytes: int) -> Native:
 
 
 def is_indexing(name: str) -> bool:
-    """Of a table in memory. Inductor fuses a loss's choice of logits with what computes them."""
-    return name in _SCATTERS or (name in _GATHERS and name not in ("gather", "nll_loss_forward"))
+    """Whether the operator indexes a table that must be in memory, even in compiled code.
+
+    The other gathers need none: Inductor fuses a loss's choice of logits with what computes them.
+    """
+    return name in _SCATTERS or name in _LOOKUPS
 
 
 def memory_bound_kernel(call: Call) -> Native:

@@ -45,7 +45,7 @@ def _gemm_of(call: Call, a: Any, b: Any, problems: list[tuple[int, ...]]) -> Nat
     if not (problems := [each for each in problems if all(each)]):
         return None
     scales = call.inputs[2] if "scaled" in call.name else None
-    # Scales for the tensor or for its rows are no more than the rows of all groups.
+    # Tensorwise and rowwise scaling have at most one scale for each row, and blockwise has more.
     rows = sum(m * count for m, _, _, count in problems)
     is_block_scaled = scales is not None and scales.numel() > max(rows, a.numel() // a.shape[-1])
     dtypes = [_math_dtype(each.dtype) for each in (a, b, call.outputs[0])]
@@ -58,7 +58,7 @@ def _gemm(call: Call) -> Native | None:
 
 
 def _lengths(ends: Any, total: int) -> list[int]:
-    """Between offsets. Those that were not computed are taken to cut `total` evenly."""
+    """The sizes of groups that end at those offsets, or equal ones if they were not computed."""
     if not is_computed(ends):
         return [total // len(ends)] * len(ends)
     return [end - start for start, end in itertools.pairwise([0, *ends.tolist()])]

@@ -10,15 +10,16 @@ from .._simulator.messages import Link, Native, Payload
 from .._streams import Clock, StreamOrder, Streams, merge
 
 _MOST_UNSENT_RECORDS = 4096
-#: A key of a clock that is neither a channel's nor a CUDA stream's.
+#: The host's key in a `Clock`. No channel or CUDA stream has this number.
 _HOST = -(2**31)
 #: A trace's stream 1 is for groups that share a stream, and torch's never do.
 _FIRST_FREE_STREAM = 2
 
 
 class GroupNames(NamedTuple):
-    #: As torch names it, and as the groups of other ranks in the same role are named too.
+    #: The name that torch gives the group.
     own: str
+    #: A name that other ranks' groups in the same role have too, such as "mesh_tp".
     shared: str
 
 
@@ -37,7 +38,7 @@ class Steps:
         self._rank, self._link, self._cuda = rank, link, streams
         self._records: list[tuple[Any, ...]] = []
         self._entries: dict[Hashable, int] = {}
-        #: By the keys of clocks.
+        #: By their keys in a `Clock`: one for each CUDA stream and channel, and one for the host.
         self._streams = {streams.default.number: _Stream(0)}
         self._channels: dict[int, tuple[GroupNames, Sequence[int]]] = {}
         self._groups: dict[int, int] = {}
@@ -145,7 +146,10 @@ class Steps:
         receives: Sequence[tuple[int, str, int]],
         is_rooted: bool,
     ) -> tuple[Any, ...]:
-        """Ranks that send as far as each other, or to one root, can then share their program."""
+        """Peers are written as distances, so that the ranks of a ring can share one program.
+
+        In a gather or a scatter they stay indices, since every rank names the same root.
+        """
         own, size = members.index(self._rank), len(members)
         sent = [
             (peer if is_rooted else (peer - own) % size, self._type(x.dtype, x.shape))

@@ -7,16 +7,18 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._fusion import pricing
-from .._patching import Patches
+from .._module_names import plain_name
+from .._patching import Original, Patches
+from .._private import wrap_module_calls
 from .allocations import Use
 from .steps import Steps
 
 
 class Uses:
     def __init__(self, steps: Steps, label: Callable[[Any, Use], None]) -> None:
-        """`label` says of a tensor what it is for."""
+        """`label` records what a tensor's memory is for."""
         self._steps, self._label = steps, label
-        #: The entry of each module's name, and of the name of each parameter's module.
+        #: For each module, the number of its name in the trace. For each parameter, its module's.
         self._modules: Any = WeakIdKeyDictionary()
         self._owners: Any = WeakIdKeyDictionary()
         #: The modules whose forward pass is running, outermost first.
@@ -33,7 +35,7 @@ class Uses:
 
     def enter(self, module: Any) -> None:
         if module not in self._modules:
-            # One that is no child of the running module, and has no state, is a part of that.
+            # A module that is made on the fly, and has no parameters, counts as its caller.
             if self.running and next(module.parameters(), None) is None:
                 self._modules[module] = self.running[-1]
             else:
@@ -59,29 +61,22 @@ class Uses:
 
     def _name_all(self, root: Any) -> None:
         for name, module in root.named_modules():
-            parts = [part for part in name.split(".") if part not in WRAPPERS]
-            entry = self._steps.entry("module", ".".join(parts) or type(root).__name__)
+            entry = self._steps.entry("module", plain_name(name) or type(root).__name__)
             self._modules.setdefault(module, entry)
             for parameter in module.parameters(recurse=False):
                 self._owners.setdefault(parameter, entry)
                 self._label(parameter, Use("parameters", entry))
 
 
-#: What torch.compile, activation checkpointing and FSDP add to a module's name.
-WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+def _call_module(call: Original, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (recorder := pricing.recorder) is None:
+        return call(module, *args, **kwargs)
+    recorder.uses.enter(module)
+    try:
+        return call(module, *args, **kwargs)
+    finally:
+        recorder.uses.running.pop()
 
 
 def follow_modules(patches: Patches) -> None:
-    """Global hooks would do too, but torch and other packages behave differently if one exists."""
-    original = torch.nn.Module._call_impl
-
-    def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (recorder := pricing.recorder) is None:
-            return original(module, *args, **kwargs)
-        recorder.uses.enter(module)
-        try:
-            return original(module, *args, **kwargs)
-        finally:
-            recorder.uses.running.pop()
-
-    patches.set(torch.nn.Module, "_call_impl", call)
+    wrap_module_calls(patches, _call_module)
