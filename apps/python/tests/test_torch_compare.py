@@ -98,6 +98,13 @@ def test_an_error_of_a_tenth_in_bfloat16_is_found_in_its_step(other):
         assert finding["factor"] == pytest.approx(1.1, abs=0.01)
 
 
+def test_a_gradient_that_is_all_zeros_is_blamed():
+    def forget(model, step):
+        model[3].weight.grad.zero_()
+
+    assert "step 1, the gradient of 3.weight" in headline(compare(data_parallel(forget), 2))
+
+
 def test_replicas_that_differ_by_one_bit_are_wrong():
     def nudge(model, step):
         if dist.get_rank() == 1 and step == 0:
@@ -159,6 +166,26 @@ def test_a_filter_and_a_cap_leave_tensors_out():
     assert validation
     assert all(" 3" in name for name in validation.outputs)
     assert "not saved, since max_bytes was reached: 3" in str(validation)
+
+
+@pytest.mark.parametrize(
+    ("evaluated_rows", "optimizers", "max_bytes"), [(64, 1, 9500), (999, 1, 9500), (0, 2, 4100)]
+)
+def test_tensors_that_were_dropped_or_replaced_do_not_count_towards_the_cap(
+    evaluated_rows, optimizers, max_bytes
+):
+    # The training step's tensors have 4,032 bytes, and the evaluation's have 128 for each row.
+    def train(rank, world):
+        torch.manual_seed(0)
+        model = nn.Linear(16, 16)
+        with torch.no_grad():
+            model(torch.randn(evaluated_rows, 16))
+        model(torch.randn(4, 16)).square().mean().backward()
+        for _ in range(optimizers):
+            torch.optim.SGD(model.parameters(), 0.1).step()
+
+    twinrank.torch.run(captured(train, max_bytes=max_bytes), 1)
+    assert "not saved" not in str(compare(captured(train), 1, "job"))
 
 
 def test_a_folder_that_is_incomplete_or_damaged_is_refused():

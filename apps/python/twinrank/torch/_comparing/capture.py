@@ -17,7 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from .._patching import Patches
-from .._private import is_in_backward, local_part, unobserved
+from .._private import is_in_backward, local_part, unobserved, wrap_module_calls
 from .._training_steps import TrainingSteps
 from .copies import copy_of
 from .names import Names, class_name
@@ -57,7 +57,7 @@ def _trained_by(optimizer: Any) -> list[Any]:
 
 
 class Capture:
-    """One rank's."""
+    """Collects one rank's tensors, from hooks on its modules, its clipping and its optimizers."""
 
     def __init__(
         self, rank: int, world: int, selection: Selection, shadows: Shadows | None
@@ -74,7 +74,7 @@ class Capture:
         self._producers: dict[int, tuple[weakref.ref[Any], Module]] = {}
         self._bytes = 0
         self._left_out: set[Key] = set()
-        #: The calls without autograd are an evaluation, unless the script makes no others.
+        #: Whether the model has been called with autograd. Calls without it are then an evaluation.
         self._is_training = False
 
     def call(self, forward: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
@@ -86,12 +86,7 @@ class Capture:
         if name is None or (self._running and self._running[-1].name == name):
             return forward(module, *args, **kwargs)
         record = self._saved.modules.setdefault(name, Module(name, class_name(module)))
-        for part, tensor in _tensors_by_part([args, kwargs]):
-            output, producer = self._producers.get(id(tensor), (lambda: None, None))
-            if producer is not None and output() is tensor:
-                producer.consumer = producer.consumer or name
-            if is_root:
-                self._save("input", name, tensor, part)
+        self._note_inputs(name, [args, kwargs], is_root)
         draws = self._shadows.random_draws if self._shadows else 0
         self._running.append(record)
         try:
@@ -124,7 +119,8 @@ class Capture:
 
     def after_step(self, optimizer: Any) -> None:
         for name, parameter in self._parameters_of(optimizer):
-            self._saved.tensors.pop(Key(self._step, "parameter", name), None)
+            # An earlier optimizer of this step may have trained the same parameter.
+            self._drop(Key(self._step, "parameter", name))
             self._save("parameter", name, parameter)
         self._stepped.add(id(optimizer))
         self._steps.after_step(optimizer)
@@ -142,19 +138,23 @@ class Capture:
         return saved
 
     def _enter_root(self, module: Any) -> bool:
-        """Says whether the call is saved."""
+        """For a module that the script calls itself. Says whether the call is saved."""
         if (not torch.is_grad_enabled() and self._is_training) or _is_dry_run():
             return False
         if torch.is_grad_enabled() and not self._is_training:
             self._is_training = True
-            tensors = self._saved.tensors
-            self._saved.tensors = {key: x for key, x in tensors.items() if key.kind == "initial"}
+            self._forget_evaluation()
         if self._stepped:
             self._begin_step()
         if module not in self._names.modules:
             for parameter in self._names.add_root(module):
                 self._save_initial(parameter)
         return True
+
+    def _forget_evaluation(self) -> None:
+        for key in [each for each in self._saved.tensors if each.kind != "initial"]:
+            self._drop(key)
+        self._left_out = {key for key in self._left_out if key.kind == "initial"}
 
     def _begin_step(self) -> None:
         self._step += 1
@@ -167,6 +167,14 @@ class Capture:
             with unobserved():
                 set_shadow(local_part(parameter), local_part(parameter).detach())
         self._save("initial", self._names.parameters[parameter], parameter, step=1)
+
+    def _note_inputs(self, name: str, inputs: Any, is_root: bool) -> None:
+        for part, tensor in _tensors_by_part(inputs):
+            output, producer = self._producers.get(id(tensor), (lambda: None, None))
+            if producer is not None and output() is tensor:
+                producer.consumer = producer.consumer or name
+            if is_root:
+                self._save("input", name, tensor, part)
 
     def _leave(self, record: Module, result: Any) -> None:
         if self._running:
@@ -196,10 +204,13 @@ class Capture:
         if most_bytes is not None and self._bytes + _local_bytes(tensor) > most_bytes:
             # Some of a step's micro-batches cannot be compared without the others.
             self._left_out.add(key)
-            self._bytes -= sum(call.values.nbytes for call in self._saved.tensors.pop(key, []))
+            self._drop(key)
         elif (call := copy_of(tensor, with_exact=self._shadows is not None)) is not None:
             self._bytes += call.values.nbytes
             self._saved.tensors.setdefault(key, []).append(call)
+
+    def _drop(self, key: Key) -> None:
+        self._bytes -= sum(call.values.nbytes for call in self._saved.tensors.pop(key, []))
 
 
 def _is_dry_run() -> bool:
@@ -237,7 +248,7 @@ def _clip(clip: Callable[..., None], parameters: Any, *args: Any, **kwargs: Any)
 
 
 def _install_hooks() -> None:
-    _hooks.wrap(torch.nn.Module, "_call_impl", _call)
+    wrap_module_calls(_hooks, _call)
     _hooks.wrap(torch.nn.utils, "clip_grads_with_norm_", _clip)
     _hooks.wrap(torch.nn.utils.clip_grad, "_clip_grads_with_norm_", _clip)
     for register, hook in (
