@@ -11,11 +11,18 @@ from .layouts import Layout, Overlap, reference_wholes
 from .runs import Run
 from .saved import Key
 
-#: Forward passes this much closer to each other than to float64 decide their near ties alike.
+#: If two runs' outputs differ by less than this share of their error against float64, the runs
+#: decide their near ties alike.
 _SAME_FORWARD = 0.02
-#: An error of so many times the usual one still passes. An embedding hands such errors on unmixed.
+#: An element's error of so many times the usual one still passes, and a later step may meet it
+#: undiluted, since an embedding copies its rows.
 _OUTLIER = 16
+#: An output may have so many times the usual relative error of the step before.
+_INHERITED_ERROR = 2
+#: Fewer elements than this do not tell a wrong scale from noise.
 _ENOUGH_TO_SCALE = 1024
+#: Near ties may scale a gradient by this much, plus a multiple of what turning them all does.
+_SCALE_OF_TIES, _SCALE_OF_TIES_MARGIN = 0.03, 2
 
 
 def _rms(values: Floats) -> float:
@@ -27,7 +34,8 @@ def _is_scaled(layout: Layout, exact: Floats, flipped: Floats) -> bool:
     if exact.size < _ENOUGH_TO_SCALE or not exact.any():
         return False
     own = abs(layout.fit(layout.best_overlap(), exact)[0] - 1)
-    return bool(own > 0.03 + 2 * abs(np.vdot(flipped - exact, exact) / np.vdot(exact, exact)))
+    of_ties = abs(np.vdot(flipped - exact, exact) / np.vdot(exact, exact))
+    return bool(own > _SCALE_OF_TIES + _SCALE_OF_TIES_MARGIN * of_ties)
 
 
 def _without_numbers(key: Key) -> Key:
@@ -52,11 +60,23 @@ def _changes_of_rows(reference: Run, flipped: Run) -> dict[Key, float]:
     return changes
 
 
+def _largest_update(reference: Run, parameter: Key) -> float:
+    """The most that the step changed any element."""
+    earlier, largest = reference.calls(parameter.before_step()), 0.0
+    for rank, (call,) in reference.calls(parameter).items():
+        if rank in earlier and earlier[rank][0].values.shape == call.values.shape:
+            new, old = (
+                finite(x.values if x.exact is None else x.exact) for x in (call, earlier[rank][0])
+            )
+            largest = max(largest, float(np.abs(new - old).max(initial=0)))
+    return largest
+
+
 class Allowances:
-    """It must be asked about the tensors in the order of computing."""
+    """Earlier tensors' errors widen what later ones are allowed, so ask in computing order."""
 
     def __init__(self, reference: Run, flipped: Run | None, world: int) -> None:
-        """In `flipped`, the reference turned every near tie."""
+        """In `flipped`, the reference decided every near tie the other way."""
         self._reference, self._flipped, self._world = reference, flipped, world
         initial = (
             x
@@ -69,7 +89,8 @@ class Allowances:
         self._changes_of_rows = _changes_of_rows(reference, flipped) if flipped else {}
         self._relative_errors: list[float] = []
         self._update_variances: dict[Key, Floats] = {}
-        #: The latest, with its variances.
+        self._largest_updates: dict[Key, float] = {}
+        #: The latest gradient that was asked about, with its variances.
         self._gradient: tuple[Measured, Floats] | None = None
         #: How many times further from float64 the parameters have moved than the reference's.
         self._drift = self._next_drift = 1.0
@@ -90,9 +111,11 @@ class Allowances:
         wholes = [layout.whole for layout in layouts]
         results = [whole.variances(self._usual_error) * self._drift**2 for whole in wholes]
         if keys[0].kind == "output":
-            # An embedding rounds nothing, and so shows the errors that are lost in other modules.
+            # The parameters' errors are lost in most modules' own rounding, but not in an
+            # embedding, which rounds nothing.
             size = max(_rms(finite(wholes[0].exact)), self._usual_weight)
-            results[0] = results[0].clip(min=(2 * size * self._earlier_error * self._drift) ** 2)
+            inherited = _INHERITED_ERROR * size * self._earlier_error * self._drift
+            results[0] = results[0].clip(min=inherited**2)
         if self._flipped is not None and self._forward_differs:
             flipped = reference_wholes([self._flipped.calls(key) for key in keys], axis) or []
             for key, variances, layout, other in zip(keys, results, layouts, flipped, strict=False):
@@ -120,7 +143,7 @@ class Allowances:
             self._forward_differs |= distance > _SAME_FORWARD * whole.relative_error
 
     def note_parameter(self, layout: Layout) -> None:
-        """For one that passed after a step. Later tensors inherit its error."""
+        """For a parameter that passed after a step. Later tensors inherit its error."""
         whole = layout.whole
         claims = layout.claims(Overlap.REPLICAS, finite(whole.exact), None)
         errors = np.concatenate([(finite(x.values) - x.expected).ravel() for x in claims])
@@ -150,20 +173,11 @@ class Allowances:
         share = np.minimum(np.sqrt(variances) / np.maximum(size, 1e-100), 1)
         # The rows of an embedding that no token used have no noise.
         share[(size == 0) & (gradient.errors == 0)] = 0
-        total = np.square(share * self._largest_update(key))
+        if key not in self._largest_updates:
+            self._largest_updates[key] = _largest_update(self._reference, key)
+        total = np.square(share * self._largest_updates[key])
         earlier = self._update_variances.get(key._replace(step=key.step - 1))
         if earlier is not None and earlier.shape == total.shape:
             total += earlier
         self._update_variances[key] = total
         return total
-
-    def _largest_update(self, key: Key) -> float:
-        earlier, largest = self._reference.calls(key.before_step()), 0.0
-        for rank, (call,) in self._reference.calls(key).items():
-            if rank in earlier and earlier[rank][0].values.shape == call.values.shape:
-                new, old = (
-                    finite(x.values if x.exact is None else x.exact)
-                    for x in (call, earlier[rank][0])
-                )
-                largest = max(largest, float(np.abs(new - old).max(initial=0)))
-        return largest

@@ -17,6 +17,9 @@ from .saved import Key
 #: Values with a smaller relative error cannot have been matched with the wrong slices.
 _SURELY_MATCHED = 0.3
 
+#: A measured factor this close to a whole number, or to the inverse of one, is taken to be that.
+_FACTOR_TOLERANCE = 0.05
+
 _NOUNS = {
     "initial": "the initial value of {}",
     "input": "the input of {}",
@@ -37,11 +40,11 @@ class Result:
     judged: _native.Judged
     layout: str
     elements: int
-    #: Otherwise a layout that was not recognised could explain a wrong verdict.
+    #: Whether a wrong verdict is sure. If not, a layout that was not recognised could explain it.
     is_certain: bool
     #: A fault that the judge's findings do not show.
     cause: str = ""
-    #: The verdict on partial sums that should perhaps have been summed, taken as replicas.
+    #: For partial sums, judges each as the whole. That is right if an all-reduce was forgotten.
     as_replicas: Callable[[], _native.Judged] | None = None
     replicas_differ: bool = False
     covers_whole: bool = True
@@ -62,7 +65,8 @@ class Judging:
         self._tested, self._reference = tested, reference
         self._allowances, self._stated = allowances, stated
         self._world = len(tested.ranks)
-        #: The gradients of outputs have the scale of a rank's own loss.
+        #: The gradients of outputs are this many times the reference's, since a rank's loss may
+        #: be a mean over its own tokens only.
         self._loss_factor: float | None = None
         self._replicated_outputs: set[Key] = set()
         #: The reference's tensors that the run lacks, or has in shapes that are no slices of them.
@@ -175,7 +179,7 @@ class Judging:
             return self._loss_factor
         factor = abs(layout.fit(layout.best_overlap(), layout.whole.expected)[0]) or 1.0
         whole = round(factor) if factor > 1 else 1 / round(1 / factor)
-        return whole if abs(factor / whole - 1) < 0.05 else factor
+        return whole if abs(factor / whole - 1) < _FACTOR_TOLERANCE else factor
 
     def _learn_from(self, result: Result, layout: Layout) -> None:
         kind = result.key.kind

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ..._measured import Floats, finite
 from .pieces import Indices, Piece
 
-#: Enough to tell a sixteenth of a partial sum from chance.
+#: The elements that are compared. So many recognise even one of 16 terms of a partial sum.
 _SAMPLE = 1024
+#: A piece that is a smaller share of the whole than one in so many is not searched for.
 _MOST_PLACES = 4096
 
 
@@ -64,7 +65,7 @@ def _sample_of(values: Floats) -> Indices:
 
 
 def _likeness(own: Floats, candidates: Floats) -> Floats:
-    """The cosines, which neither a factor nor a partial sum spoils. Zeros are like zeros."""
+    """Cosine similarities, which stay high for a scaled tensor or a term of a sum."""
     norm, norms = np.linalg.norm(own), np.linalg.norm(candidates, axis=-1)
     cosines: Floats = candidates @ own / np.maximum(norm * norms, 1e-300)
     return cosines if norm else np.asarray(norms == 0, np.float64)

@@ -11,8 +11,8 @@ import torch
 
 from .._private import Operator, tensors_in
 
-#: In root mean squares of the operand's rounding error. Two runs each have that error, and a gap
-#: between two scores has it twice more.
+#: What counts as near, in multiples of the operand's root-mean-square rounding error. A tie's is
+#: wider, since the gap between two scores has the errors of both.
 _NEAR_ZERO, _NEAR_TIE = 5, 8
 
 
@@ -54,7 +54,7 @@ class Ties:
     def find(
         self, operator: Operator, args: Any, kwargs: Any, in_float64: Callable[[Any], Any]
     ) -> _NearZeros | _NearTies | None:
-        """Counts those of a call that is about to run, and returns any that are to be turned."""
+        """Counts the near ties of a call that is about to run, and returns any to be turned."""
         if operator.name not in ("relu", "relu_", "topk") or not tensors_in(args[0]):
             return None
         x = args[0]
