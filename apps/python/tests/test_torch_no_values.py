@@ -196,7 +196,7 @@ def test_a_branch_on_a_value_that_was_not_computed_is_named(on_gpus):
     script = """
         loss = torch.ones(1 << 20, device="cuda").sum()
         print(f"{loss.item():.2f} is only logged")
-        if loss.isnan(): sys.exit(1)
+        if loss > 100: sys.exit(1)
         if loss.item() * 2 > 100: sys.exit(1)
         assert torch.ones(1 << 20, device="cuda").isfinite().all()
         assert len(torch.ones(1 << 20, device="cuda").nonzero()) == 1 << 20
@@ -209,6 +209,20 @@ def test_a_branch_on_a_value_that_was_not_computed_is_named(on_gpus):
         f"script.py:6 {text} True",
         "nonzero at script.py:7 selects by a mask that was not computed, so its size is a guess",
     ]
+
+
+def test_a_loss_that_was_not_computed_is_finite_without_a_warning(on_gpus):
+    script = """
+        x = torch.ones(1 << 20, device="cuda")
+        loss = x.sum()
+        if torch.isnan(loss) or loss.isinf() or not torch.isfinite(loss): sys.exit(1)
+        assert x[:4].isfinite().all() and not torch.stack([loss, loss]).isnan().any()
+        norm = loss.item()
+        if norm != norm or norm == float("inf") or norm == -float("inf"): sys.exit(1)
+        assert torch.tensor(float("nan"), device="cuda").isnan()
+    """
+    on_gpus(script, 1, *HOLLOW)
+    assert summary()["warnings"] == []
 
 
 def test_an_error_after_such_a_branch_names_it(on_gpus):
@@ -231,6 +245,8 @@ def test_a_checkpoint_is_not_replaced_by_made_up_weights(on_gpus):
     script = """
         torch.save({"model": torch.nn.Linear(1024, 1024).state_dict()}, "model.pt")
         torch.save({"step": torch.tensor(3)}, "step.pt")
+        from argparse import Namespace
+        torch.save(Namespace(weight=torch.ones(1024, 1024)), "model.pt")
     """
     on_gpus(script, 1, *HOLLOW)
     assert torch.load("model.pt") == "real weights"

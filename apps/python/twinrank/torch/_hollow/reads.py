@@ -3,20 +3,19 @@
 import concurrent.futures
 import functools
 import io
-from collections.abc import Callable
+import math
+import pickle
+from types import FunctionType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from .._fusion import pricing
 from .._gpu.placement import wrap_handler
-from .._patching import Patches
-from .._private import dense_storage
+from .._patching import Original, Patches
+from .._private import dense_storage, local_part, unobserved
 from .._sites import find_site
-from .memory import State, state_of
-
-Original = Callable[..., Any]
+from .memory import State, note_write, state_of
 
 
 def _warn(text: str) -> None:
@@ -49,7 +48,11 @@ class _StandIn(float):
 
 def _compare(name: str, self: _StandIn, other: Any) -> Any:
     outcome = getattr(float, name)(self, other)
-    return outcome if outcome is NotImplemented else _branch(outcome)
+    # `x != x` and `x == inf` only ask whether x is finite.
+    tests_finiteness = other is self or (type(other) is float and math.isinf(other))
+    if outcome is NotImplemented or (tests_finiteness and math.isfinite(self)):
+        return outcome
+    return _branch(outcome)
 
 
 def _combine(name: str, self: _StandIn, *other: Any) -> Any:
@@ -70,6 +73,15 @@ def _to_bool(original: Original, tensor: Any) -> Any:
     return outcome if _is_computed(tensor) else _branch(outcome)
 
 
+def _test_finiteness(if_finite: bool, original: Original, *args: Any, **kwargs: Any) -> Any:
+    """A stand-in is taken to be finite, so the answer of `isnan` or the like counts as computed."""
+    result = original(*args, **kwargs)
+    if state_of(dense_storage(result)) is State.STAND_IN:
+        with unobserved():
+            note_write(local_part(result).fill_(if_finite), is_computed=True)
+    return result
+
+
 def _to_python(original: Original, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     value = original(tensor, *args, **kwargs)
     if _is_computed(tensor):
@@ -84,13 +96,28 @@ def _to_python(original: Original, tensor: Any, *args: Any, **kwargs: Any) -> An
     return value
 
 
+class _StandInFinder(pickle.Pickler):
+    """Visits the tensors that `torch.save` would, whatever objects they are inside."""
+
+    has_found = False
+
+    def persistent_id(self, value: Any) -> str | None:
+        """Pickling goes no further into a value that gets an id."""
+        if isinstance(value, torch.Tensor):
+            self.has_found |= not _is_computed(value)
+            return "tensor"
+        # The script may save with dill, which takes functions that pickle refuses.
+        return "code" if isinstance(value, type | FunctionType) else None
+
+
 def _has_stand_ins(value: Any) -> bool:
-    if isinstance(value, torch.nn.Module):
-        return _has_stand_ins(value.state_dict())
-    if isinstance(value, torch.Tensor):
-        return not _is_computed(value)
-    leaves = tree_leaves(value)
-    return not (len(leaves) == 1 and leaves[0] is value) and any(map(_has_stand_ins, leaves))
+    finder = _StandInFinder(io.BytesIO())
+    try:
+        finder.dump(value)
+    except Exception:
+        # Saving would truncate the file, and then fail or write what has not been checked.
+        return True
+    return finder.has_found
 
 
 def _skip_checkpoint(*_args: Any, **_kwargs: Any) -> None:
@@ -127,6 +154,11 @@ def install(patches: Patches) -> None:
     wrap_handler(patches, tensor.__bool__, _to_bool)
     for method in (tensor.item, tensor.tolist, tensor.numpy, tensor.__int__, tensor.__index__):
         wrap_handler(patches, method, _to_python)
+    for name, if_finite in (("isnan", False), ("isinf", False), ("isfinite", True)):
+        for owner in (torch, tensor):
+            wrap_handler(
+                patches, getattr(owner, name), functools.partial(_test_finiteness, if_finite)
+            )
     # Made-up weights must not replace a real checkpoint.
     patches.wrap(torch, "save", _save)
     patches.after_import(
