@@ -88,7 +88,7 @@ twinrank_library(core
   src/trace/trace.cpp
   src/trace/trace_recorder.cpp
   src/units.cpp)
-target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context PkgConfig::xxhash)
+target_link_libraries(twinrank_core PUBLIC Boost::headers fmt::fmt PRIVATE Boost::context twinrank::xxhash)
 # Public, since a compiler that fuses a multiplication and an addition changes the bits.
 target_compile_options(twinrank_core PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 

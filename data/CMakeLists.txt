@@ -39,8 +39,7 @@ twinrank_library(data
   src/traces/trace_reader.cpp
   src/traces/trace_writer.cpp)
 target_link_libraries(twinrank_data PUBLIC twinrank::core
-                      PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus ${TWINRANK_LIBCSV}
-                              ZLIB::ZLIB)
+                      PRIVATE HDF5::HDF5 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus ZLIB::ZLIB)
 
 # The presets and models are compiled in.
 foreach(name dgx-a100 dgx-h100 dgx-h200 dgx-b200 gb200-nvl72 aws-p5 dgx-b300 gb300-nvl72 l40s-pcie)
@@ -56,6 +55,7 @@ target_include_directories(twinrank_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/gen
 
 twinrank_tests(data LIBRARIES twinrank::data HDF5::HDF5 ZLIB::ZLIB SOURCES
   tests/cluster_test.cpp
+  tests/csv_rows_test.cpp
   tests/fixture_test.cpp
   tests/models_test.cpp
   tests/nccl_tests_test.cpp

@@ -5,8 +5,9 @@
 #include "command.h"
 #include "common_flags.h"
 #include "twinrank/core/catalogue.h"
+#include "twinrank/core/internal/logged_routing.h"
+#include "twinrank/data/internal/routing_log.h"
 #include "twinrank/data/text_file.h"
-#include "twinrank/data/timings.h"
 #include "twinrank/data/traces.h"
 #include "twinrank/simulate/backend.h"
 #include "twinrank/simulate/report.h"
@@ -30,6 +31,21 @@ simulate::EstimateOptions estimate_options(const Arguments& arguments) {
   return options;
 }
 
+void route_by_log(Workload& workload, const std::string& path) {
+  const data::RoutingLogWithRanks file = data::read_routing_with_ranks(path);
+  // Only a log with several expert columns reveals its top_k. This check comes first, since a wrong
+  // top_k can also make a rank seem to have logged too few tokens.
+  if (const auto logged = file.log.top_k; logged && workload.parameters.contains("top_k")) {
+    if (const std::int64_t top_k = workload.parameters.integer("top_k"); *logged != top_k) {
+      internal::refuse(
+          "{0}: each logged token chooses {1} experts, but top_k is {2}; add `--set top_k={1}`",
+          path, *logged, top_k);
+    }
+  }
+  internal::with_error_context(
+      path, [&] { internal::route_as_logged(workload, file.log.counts, file.ranks); });
+}
+
 /// The shapes from --world and --set. With --routing, an MoE's tokens go to the experts as they did
 /// in the logged run.
 Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm) {
@@ -38,15 +54,7 @@ Workload routed_workload(const Arguments& arguments, const Algorithm& algorithm)
     const auto sets_skew = [](const std::string& setting) { return setting.starts_with("skew="); };
     if (std::ranges::any_of(arguments.all("set"), sets_skew))
       internal::refuse("--routing and skew both give the routing; leave one out");
-    const data::RoutingLog log = data::read_routing(*path);
-    internal::with_error_context(*path, [&] { route_as_logged(workload, log.counts); });
-    // Only a log with several expert columns reveals its top_k.
-    const std::int64_t top_k = workload.parameters.integer("top_k");
-    if (log.top_k && *log.top_k != top_k) {
-      internal::refuse(
-          "{0}: each logged token chooses {1} experts, but top_k is {2}; add `--set top_k={1}`",
-          *path, *log.top_k, top_k);
-    }
+    route_by_log(workload, *path);
   }
   return workload;
 }

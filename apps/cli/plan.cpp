@@ -11,6 +11,7 @@
 #include "twinrank/data/models.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/data/timings.h"
+#include "twinrank/simulate/internal/framework_file.h"
 
 namespace twinrank::apps {
 namespace {
@@ -59,7 +60,7 @@ void read_step_flags(const Arguments& arguments, simulate::TrainingOptions& trai
     if (name->find_first_of("./") == std::string::npos) {
       training.framework(*name);
     } else {
-      training.framework_file(*name, data::read_text(*name, data::kMostSettingsBytes));
+      training.framework_file(*name, data::read_text(*name, simulate::kMostFrameworkBytes));
     }
   }
   if (const auto name = arguments.text("optimizer-state")) training.optimizer_state(*name);

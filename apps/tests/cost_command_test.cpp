@@ -52,6 +52,10 @@ TEST_F(CostCommand, EstimateRoutesTokensAsARoutingLogSays) {
   // This log has three experts for each token, which the default top_k does not allow.
   std::ofstream(path("three.csv")) << "expert_0,expert_1,expert_2\n0,1,2\n";
   expect_refusal(moe + " --routing three.csv", {"top_k=3"});
+  expect_refusal(moe + " top_k=4 --routing three.csv", {"top_k=3"});
+  // The log of the second group names its own ranks.
+  std::ofstream(path("second.csv")) << "rank,expert,count\n8,0,5\n8,1,5\n9,0,10\n";
+  expect_refusal(moe + " --routing second.csv", {"second.csv", "rank 9 chooses 1 expert in all"});
   expect_refusal(moe + " skew=1 --routing hot.csv", {"leave one out"});
   expect_refusal("estimate all-reduce --world 8 --cluster dgx-h100 --routing hot.csv",
                  {"only to the moe"});

@@ -300,6 +300,19 @@ TEST_F(FixtureOnDisk, CannotLinkToOtherFiles) {
   }
 }
 
+TEST_F(FixtureOnDisk, NamesTheTargetOfADanglingLink) {
+  for (const std::string name : {"params", "ranks", "ranks/0", "ranks/0/inputs",
+                                 "ranks/1/outputs/y", "ranks/0/operations"}) {
+    // The last link leads to itself.
+    for (const std::string& target : std::vector<std::string>{"/gone", "/gone/too", "/" + name}) {
+      write_fixture(path(), sample());
+      checked(H5Ldelete(open(), name.c_str(), H5P_DEFAULT));
+      checked(H5Lcreate_soft(target.c_str(), open(), name.c_str(), H5P_DEFAULT, H5P_DEFAULT));
+      expect_refusal(("is a soft link to '" + target + "', which leads to nothing").c_str());
+    }
+  }
+}
+
 TEST_F(FixtureOnDisk, KeepsItsSymlinkAndPermissionsWhenReplaced) {
   const std::string before = contents_of(path());
   fs::permissions(path(), fs::perms::owner_read | fs::perms::owner_write);

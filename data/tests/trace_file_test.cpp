@@ -99,6 +99,12 @@ TEST_F(TraceFile, Version1OpensWholeAndIsWrittenBackTheSame) {
   EXPECT_EQ(decompressed_text(), kVersion1);
 }
 
+TEST_F(TraceFile, MayEndWithEmptyLines) {
+  write_gzip(std::string(kVersion1) + "\n\n");
+  data::write_trace(path(), read());
+  EXPECT_EQ(decompressed_text(), kVersion1);
+}
+
 TEST_F(TraceFile, EveryTruncationAndEveryChangedByteIsRefused) {
   // The file is rewritten by `write_trace`, which unlike gzopen also checksums the gzip header.
   write_gzip(kVersion1);

@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/memory_limit.h"
 #include "twinrank/core/internal/report_text.h"
 
 namespace twinrank::apps {
@@ -56,6 +57,7 @@ NB_MODULE(_native, module) {
   // nanobind would report as a leak.
   nanobind::set_leak_warnings(false);
   module.attr("version") = twinrank::internal::version();
+  module.def("usable_memory_bytes", &twinrank::internal::usable_memory_bytes);
   twinrank::apps::bind_errors(module);
   twinrank::apps::bind_catalogue(module);
   twinrank::apps::bind_storage(module);

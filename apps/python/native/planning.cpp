@@ -10,6 +10,7 @@
 #include "twinrank/data/models.h"
 #include "twinrank/data/text_file.h"
 #include "twinrank/simulate/accuracy.h"
+#include "twinrank/simulate/internal/framework_file.h"
 #include "twinrank/simulate/report.h"
 
 namespace twinrank::apps {
@@ -151,8 +152,8 @@ void bind_planning(nb::module_& module) {
   bind_plans(module);
   bind_calibration(module);
   module.def("cluster_from_text", &data::cluster_from_text);
-  module.def("read_settings", [](const std::filesystem::path& path) {
-    return data::read_text(path, data::kMostSettingsBytes);
+  module.def("read_framework_file", [](const std::filesystem::path& path) {
+    return data::read_text(path, simulate::kMostFrameworkBytes);
   });
   module.def("write_text", &data::write_text);
   module.def("parse_tokens", &internal::parse_token_count);

@@ -46,6 +46,27 @@ def test_gives_the_same_bits_as_the_command(algorithm, tmp_path):
     assert command("compare", tmp_path / "python.h5", tmp_path / "cli.h5")["identical"]
 
 
+def test_h5pys_latest_format_is_read_or_is_refused_by_name(tmp_path):
+    """Which of the two happens depends on the versions of h5py's HDF5 and twinrank's."""
+    x = np.zeros(1000, np.float32)
+    with h5py.File(tmp_path / "latest.h5", "w", libver="latest") as file:
+        file.attrs.update(format="twinrank-fixture", version=1, algorithm="mine", world_size=1)
+        file.create_dataset("ranks/0/inputs/x", data=x, compression="gzip")
+    try:
+        outcome = twinrank.read_fixture(tmp_path / "latest.h5").inputs[0]["x"].tolist()
+    except twinrank.InputError as error:
+        outcome = str(error).rpartition("; ")[2]
+    assert outcome in (x.tolist(), 'write it again without h5py\'s libver="latest"')
+
+
+def test_a_missing_compression_filter_is_named(tmp_path):
+    with h5py.File(tmp_path / "lzf.h5", "w") as file:
+        file.attrs.update(format="twinrank-fixture", version=1, algorithm="mine", world_size=1)
+        file.create_dataset("ranks/0/inputs/x", data=np.zeros(1000), compression="lzf")
+    with pytest.raises(twinrank.InputError, match=r"'lzf'.*with gzip or no compression"):
+        twinrank.read_fixture(tmp_path / "lzf.h5")
+
+
 def test_a_fixture_survives_a_round_trip(tmp_path):
     command("run", FIXTURES / "pytorch/moe-bf16.h5", "--digests", "-o", tmp_path / "a.h5")
     fixture = twinrank.read_fixture(tmp_path / "a.h5")

@@ -29,7 +29,7 @@ def _job(tmp_path, monkeypatch):
 
 
 def set_memory(monkeypatch, size_bytes):
-    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": size_bytes, "SC_PAGE_SIZE": 1}.get)
+    monkeypatch.setattr("twinrank._reading.usable_memory_bytes", lambda: size_bytes)
 
 
 def first_metadata():
@@ -137,7 +137,7 @@ SAVERS = {
 def test_an_imported_file_must_fit_in_memory_unpacked(importer, monkeypatch, saver):
     SAVERS[saver](dict.fromkeys("xy", np.zeros(200_000, "f4")))
     set_memory(monkeypatch, 1_000_000)
-    importer.refuses("all-gather dump", f"rank0.{saver}", "memory has 1,000,000", status=3)
+    importer.refuses("all-gather dump", f"rank0.{saver}", "may use 1,000,000", status=3)
 
 
 @pytest.mark.parametrize("saver", SAVERS)

@@ -148,7 +148,7 @@ def _set_framework(training: _native.TrainingOptions, framework: Any) -> None:
     elif isinstance(framework, str) and not {".", "/"} & set(framework):
         training.framework(framework)
     else:
-        training.framework_file(os.fspath(framework), _native.read_settings(framework))
+        training.framework_file(os.fspath(framework), _native.read_framework_file(framework))
 
 
 def plan(

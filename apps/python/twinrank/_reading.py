@@ -1,10 +1,9 @@
 """The checks that the readers of tensor files share."""
 
-import os
 import stat
 from pathlib import Path
 
-from ._native import InputError, ResourceError
+from ._native import InputError, ResourceError, usable_memory_bytes
 
 
 def readable_bytes(path: Path) -> int:
@@ -21,10 +20,10 @@ def readable_bytes(path: Path) -> int:
 
 def require_memory(what: object, size_bytes: int, remedy: str) -> None:
     """Linux lets an allocation that is too large succeed, and then kills the process."""
-    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory_bytes = usable_memory_bytes()
     if size_bytes > memory_bytes:
         raise ResourceError(
-            f"{what}: the tensors take {size_bytes:,} bytes, but this machine's memory has "
+            f"{what}: the tensors take {size_bytes:,} bytes, but this process may use "
             f"{memory_bytes:,}; {remedy}"
         )
 

@@ -9,6 +9,7 @@
 #include "moe_counts.h"
 #include "twinrank/core/catalogue.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/core/internal/logged_routing.h"
 
 namespace twinrank {
 namespace {
@@ -52,15 +53,20 @@ void check_logged_row(std::span<const std::int64_t> row, std::int64_t rank, std:
   const auto chosen = std::ranges::count_if(row, [](std::int64_t count) { return count > 0; });
   if (chosen < top_k) {
     refuse(
-        "in the log, rank {} chooses {} experts in all, and top_k is {}; log more tokens, or lower "
+        "in the log, rank {} chooses {} in all, and top_k is {}; log more tokens, or lower "
         "top_k",
-        rank, chosen, top_k);
+        rank, internal::counted(chosen, "expert"), top_k);
   }
 }
 
 }  // namespace
 
 void route_as_logged(Workload& workload, const Array& counts) {
+  internal::route_as_logged(workload, counts, /*logged_ranks=*/{});
+}
+
+void internal::route_as_logged(Workload& workload, const Array& counts,
+                               std::span<const std::int64_t> logged_ranks) {
   if (!workload.parameters.contains("num_experts")) {
     refuse("a routing log applies only to the moe algorithm; leave the log out");
   }
@@ -84,7 +90,7 @@ void route_as_logged(Workload& workload, const Array& counts) {
   Array scaled = entries::count_table(
       counts.shape()[0], experts, [&](std::int64_t rank, std::span<std::int64_t> out) {
         const auto row = std::span(logged).subspan(rank * logged_experts, logged_experts);
-        check_logged_row(row, rank, top_k);
+        check_logged_row(row, logged_ranks.empty() ? rank : logged_ranks[rank], top_k);
         std::ranges::fill(out, 0);
         apportion(row, tokens, top_k, out.first(logged_experts));
       });

@@ -1,8 +1,10 @@
-// Adapts libcsv, which calls back for each cell and each row end, to a reader that returns rows.
+// Splits CSV text as RFC 4180 describes, and also takes spaces around a cell and stray quotes in
+// it. Debian and conda-forge have no CSV library in common.
 
 #include "files/csv_rows.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace twinrank::data {
 namespace {
@@ -13,20 +15,12 @@ bool is_comment(const CsvRow& row) {
   return row.cells.front().starts_with(row.cells.size() == 1 ? "#" : "# ");
 }
 
-}  // namespace
-
-CsvRows::CsvRows(std::string_view text, char separator) : text_(text) {
-  // CSV_REPALL_NL reports empty lines as rows too, which keeps the rows' line numbers right.
-  csv_init(&parser_, CSV_REPALL_NL);
-  csv_set_delim(&parser_, separator);
-  // By default libcsv also trims tabs, which may be the separator.
-  csv_set_space_func(&parser_, [](unsigned char c) { return c == ' ' ? 1 : 0; });
-  // libcsv grows its cell buffer by a fixed step. An unclosed quote puts the whole text in one
-  // cell, which would take quadratic time with a small step.
-  csv_set_blk_size(&parser_, std::max<std::size_t>(256, text.size() / 16));
+/// Tabs stay, since a tab may be the separator.
+std::string_view without_leading_spaces(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(' '), text.size()));
 }
 
-CsvRows::~CsvRows() { csv_free(&parser_); }
+}  // namespace
 
 const CsvRow* CsvRows::next() {
   while (!text_.empty()) {
@@ -37,31 +31,50 @@ const CsvRow* CsvRows::next() {
   return nullptr;
 }
 
-void CsvRows::end_cell(void* bytes, std::size_t size, void* rows) {
-  std::vector<std::string>& cells = static_cast<CsvRows*>(rows)->row_.cells;
-  // Past the limit, the last cell is reused. It stays empty, and so is dropped, only if all the
-  // further cells are empty.
-  if (cells.size() <= kMaxCells) cells.emplace_back();
-  if (size > 0) cells.back().assign(static_cast<const char*>(bytes), size);
-}
-
-void CsvRows::end_row(int /*terminator*/, void* rows) {
-  static_cast<CsvRows*>(rows)->row_has_ended_ = true;
-}
-
-// libcsv is fed one line at a time, so that each row gets its line number.
 void CsvRows::read_row() {
   row_.line = line_;
   row_.cells.clear();
-  for (row_has_ended_ = false; !row_has_ended_ && !text_.empty(); ++line_) {
-    const std::size_t length = std::min(text_.find('\n'), text_.size() - 1) + 1;
-    csv_parse(&parser_, text_.data(), length, end_cell, end_row, this);
-    text_.remove_prefix(length);
+  for (bool has_more_cells = true; has_more_cells;) {
+    text_ = without_leading_spaces(text_);
+    std::string cell = text_.starts_with('"') ? quoted_cell() : plain_cell();
+    // Past the limit, the last cell is reused. It stays empty, and so is dropped, only if all the
+    // further cells are empty.
+    if (row_.cells.size() <= kMaxCells) row_.cells.emplace_back();
+    if (!cell.empty()) row_.cells.back() = std::move(cell);
+    has_more_cells = text_.starts_with(separator_);
+    if (!text_.empty()) text_.remove_prefix(1);
   }
-  if (row_has_ended_) return;
-  // The text ended in the middle of a row. Only in strict mode does libcsv report an open quote.
-  csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI);
-  row_.has_unclosed_quote = csv_fini(&parser_, end_cell, end_row, this) != 0;
+  ++line_;
+}
+
+std::string CsvRows::plain_cell() {
+  std::size_t length = 0;
+  while (!is_cell_end(text_.substr(length))) ++length;
+  const std::string_view cell = text_.substr(0, length);
+  text_.remove_prefix(length);
+  return std::string(cell.substr(0, cell.find_last_not_of(' ') + 1));
+}
+
+std::string CsvRows::quoted_cell() {
+  std::string cell;
+  for (text_.remove_prefix(1); !text_.empty();) {
+    const char character = text_.front();
+    text_.remove_prefix(1);
+    if (character == '\n') ++line_;
+    if (character == '"' && is_cell_end(without_leading_spaces(text_))) {
+      text_ = without_leading_spaces(text_);
+      return cell;
+    }
+    // Two quotes stand for one.
+    if (character == '"' && text_.starts_with('"')) text_.remove_prefix(1);
+    cell += character;
+  }
+  row_.has_unclosed_quote = true;
+  return cell;
+}
+
+bool CsvRows::is_cell_end(std::string_view rest) const {
+  return rest.empty() || rest.front() == separator_ || rest.front() == '\n';
 }
 
 }  // namespace twinrank::data

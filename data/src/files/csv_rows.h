@@ -1,7 +1,5 @@
 #pragma once
 
-#include <csv.h>
-
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -18,33 +16,32 @@ struct CsvRow {
   bool has_unclosed_quote = false;
 };
 
-/// Splits CSV text into rows with libcsv. Rows are produced one at a time, because a whole table of
-/// strings would take many times the memory of the text.
+/// Splits CSV text, whose lines end in "\n", into rows. Rows are produced one at a time, because a
+/// whole table of strings would take many times the memory of the text.
 class CsvRows {
  public:
   /// A wider row is truncated to kMaxCells + 1 cells, so that the caller can still detect it.
   static constexpr std::size_t kMaxCells = 1024;
 
-  CsvRows(std::string_view text, char separator);
-  ~CsvRows();
-  CsvRows(const CsvRows&) = delete;
-  CsvRows& operator=(const CsvRows&) = delete;
+  CsvRows(std::string_view text, char separator) : text_(text), separator_(separator) {}
 
   /// The next row that is neither empty nor a comment, or null at the end of the text. The row is
   /// valid until the next call.
   const CsvRow* next();
 
  private:
-  // libcsv's callbacks. `rows` is this object.
-  static void end_cell(void* bytes, std::size_t size, void* rows);
-  static void end_row(int terminator, void* rows);
   void read_row();
+  // These leave `text_` at the separator or the line break that ends the cell.
+  std::string plain_cell();
+  std::string quoted_cell();
+  /// Whether a cell ends before `rest`.
+  bool is_cell_end(std::string_view rest) const;
 
+  /// What is still to be read.
   std::string_view text_;
-  csv_parser parser_{};
+  char separator_;
   int line_ = 1;
   CsvRow row_;
-  bool row_has_ended_ = false;
 };
 
 }  // namespace twinrank::data

@@ -110,6 +110,15 @@ void read_json_heading(const JsonField& root, NcclLog& log) {
   }
 }
 
+/// Runs `read`, and gives its error a place and a remedy.
+auto at_json_place(std::string_view place, const auto& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    internal::refuse("{}: {}; give the file as nccl-tests wrote it", place, error.what());
+  }
+}
+
 }  // namespace
 
 bool has_nccl_json_keys(std::string_view text) {
@@ -127,15 +136,14 @@ NcclLog scan_nccl_tests_json(std::string_view text, const std::string& path) {
   const nlohmann::json json = parse_nccl_json(text, path);
   const JsonField root(json, "the file");
   NcclLog log;
-  const std::vector<JsonField> results = internal::with_error_context(path, [&] {
+  const std::vector<JsonField> results = at_json_place(path, [&] {
     read_json_heading(root, log);
     return items_if_any(root, "results");
   });
   for (std::size_t index = 0; index < results.size(); ++index) {
     const std::string position = fmt::format("results[{}]", index);
-    internal::with_error_context(fmt::format("{}:{}", path, position), [&] {
-      read_json_result(results[index], position, log.tests.back());
-    });
+    at_json_place(fmt::format("{}:{}", path, position),
+                  [&] { read_json_result(results[index], position, log.tests.back()); });
   }
   return log;
 }

@@ -1,6 +1,8 @@
 // Reads a log of an MoE router's choices, as the number of tokens that each rank sent to each
 // expert.
 
+#include "twinrank/data/internal/routing_log.h"
+
 #include <algorithm>
 #include <iterator>
 #include <map>
@@ -9,7 +11,6 @@
 #include "twinrank/core/algorithm.h"
 #include "twinrank/core/internal/format.h"
 #include "twinrank/data/text_file.h"
-#include "twinrank/data/timings.h"
 
 namespace twinrank::data {
 namespace {
@@ -84,6 +85,13 @@ class RoutingCounter {
     return Array::from_integers({DType::int64, {std::ssize(counts_by_rank_), experts_}}, cells);
   }
 
+  std::vector<std::int64_t> ranks() const {
+    std::vector<std::int64_t> numbers;
+    numbers.reserve(counts_by_rank_.size());
+    for (const auto& [rank, counts] : counts_by_rank_) numbers.push_back(rank);
+    return numbers;
+  }
+
  private:
   std::int64_t integer_or(const CsvRow& row, std::string_view column, std::int64_t max,
                           std::int64_t fallback) const {
@@ -131,7 +139,7 @@ class RoutingCounter {
 
 }  // namespace
 
-RoutingLog read_routing(const std::filesystem::path& path) {
+RoutingLogWithRanks read_routing_with_ranks(const std::filesystem::path& path) {
   const std::string text = read_text(path);
   const std::optional<CsvTable> table = CsvTable::find(text, path, is_routing_header);
   if (!table) refuse_empty_log(path);
@@ -139,9 +147,13 @@ RoutingLog read_routing(const std::filesystem::path& path) {
   if (counter.expert_columns() == 1 && !table->has("count")) refuse_unknown_columns(*table, path);
   table->for_each_row([&](const CsvRow& row) { counter.add(row); });
   if (counter.empty()) refuse_empty_log(path);
-  return {.counts = counter.counts(),
-          .top_k = counter.expert_columns() > 1 ? std::optional(counter.expert_columns())
-                                                : std::nullopt};
+  const auto top_k =
+      counter.expert_columns() > 1 ? std::optional(counter.expert_columns()) : std::nullopt;
+  return {.log = {.counts = counter.counts(), .top_k = top_k}, .ranks = counter.ranks()};
+}
+
+RoutingLog read_routing(const std::filesystem::path& path) {
+  return read_routing_with_ranks(path).log;
 }
 
 }  // namespace twinrank::data

@@ -90,6 +90,8 @@ class TraceReader {
     // The header is line 1, so `line_number - 1` counts the records so far.
     std::int64_t line_number = 1;
     while (const std::optional<std::string_view> line = file_.next_line()) {
+      // An editor may have left empty lines at the end.
+      if (line->empty() && line_number - 1 == promised_records_) continue;
       at_line(++line_number, [&] {
         if (line_number - 1 > promised_records_)
           internal::refuse("the header promises only {} records", promised_records_);

@@ -11,6 +11,7 @@
 #include "planning/search/pins.h"
 #include "twinrank/core/internal/cluster_settings.h"
 #include "twinrank/core/internal/format.h"
+#include "twinrank/simulate/internal/framework_file.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -123,11 +124,10 @@ void read_table(const toml::table& file, Framework& framework) {
 }
 
 toml::table parse_table(const std::string& name, std::string_view text) {
-  // The library frees nested tables recursively, so this also bounds its stack.
-  constexpr std::size_t kMostBytes = 16 << 10;
-  if (text.size() > kMostBytes) {
-    refuse("{}: the file has {}; a framework's may have {}", name,
-           internal::byte_size(static_cast<double>(text.size())), internal::byte_size(kMostBytes));
+  if (text.size() > kMostFrameworkBytes) {
+    refuse("{}: the file has {}; a framework's may have {}, so keep only its settings", name,
+           internal::byte_size(static_cast<double>(text.size())),
+           internal::byte_size(kMostFrameworkBytes));
   }
   try {
     return toml::parse(text);
