@@ -24,6 +24,8 @@ twinrank_library(validate
   src/catalogue/references/all_gather_linear.cpp
   src/catalogue/references/attention.cpp
   src/catalogue/references/attention_head.cpp
+  src/catalogue/references/attention_head_backward.cpp
+  src/catalogue/references/attention_head_forward.cpp
   src/catalogue/references/attention_mask.cpp
   src/catalogue/references/attention_scores.cpp
   src/catalogue/references/attention_tiles.cpp
@@ -67,7 +69,7 @@ twinrank_library(validate
   src/judge/sweep.cpp
   src/judge/verdict_text.cpp)
 target_link_libraries(twinrank_validate PUBLIC twinrank::core twinrank::data
-                      PRIVATE hwy::hwy PkgConfig::xxhash)
+                      PRIVATE hwy::hwy twinrank::xxhash)
 # Highway includes this file again for each instruction set, which a unity build cannot do.
 set_source_files_properties(src/catalogue/references/float64_gemm.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

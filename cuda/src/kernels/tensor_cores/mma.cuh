@@ -35,8 +35,7 @@ TWINRANK_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpLa
 TWINRANK_DEVICE constexpr int row_half_of(int i) { return i / 2 % 2; }
 /// The row of this lane's values in the upper (0) or lower (1) half of a fragment.
 TWINRANK_DEVICE int row_of_half(int half) { return (lane_index() / 4) + (8 * half); }
-/// The row and the column, within the fragment, of this lane's accumulator `i`.
-TWINRANK_DEVICE int fragment_row(int i) { return row_of_half(row_half_of(i)); }
+/// The column, within the fragment, of this lane's accumulator `i`.
 TWINRANK_DEVICE int fragment_column(int i) {
   return (lane_index() % 4 * 2) + (i / 4 * 8) + (i % 2);
 }

@@ -45,11 +45,4 @@ Problem with_settings(Problem problem, const Parameters& settings) {
   return problem;
 }
 
-Problem with_input(Problem problem, const std::string& name, const std::vector<Array>& tensors) {
-  for (int rank = 0; rank < problem.world_size(); ++rank) {
-    problem.inputs[rank].insert_or_assign(name, tensors[rank]);
-  }
-  return problem;
-}
-
 }  // namespace twinrank::validate::hints

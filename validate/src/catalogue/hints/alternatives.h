@@ -37,7 +37,5 @@ Proposer sets(Parameters settings);
 Proposer omits(std::vector<std::string> inputs);
 
 Problem with_settings(Problem problem, const Parameters& settings);
-/// Adds or replaces an input, given each rank's tensor.
-Problem with_input(Problem problem, const std::string& name, const std::vector<Array>& tensors);
 
 }  // namespace twinrank::validate::hints
