@@ -83,7 +83,7 @@ def test_representatives_give_what_all_ranks_give(on_gpus):
     on_gpus(PIPELINE.format(skips=False), 64, *HOLLOW, "--ranks", "all")
     every = summary()
     assert few.pop("assumptions")[:2] == [
-        "ranks 0, 16, 32, 48 ran, and each other of the 64 does as one of them",
+        "ranks 0, 16, 32, 48 ran, standing for all 64 ranks",
         "that was checked on ranks 9, 63: exactly the same",
     ]
     assert len(every.pop("assumptions")) == 1

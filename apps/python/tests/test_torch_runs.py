@@ -339,6 +339,13 @@ def test_the_command_gives_each_rank_its_own_script_and_imports(launch, flags):
     ]
 
 
+def test_the_commands_help_is_no_failure():
+    command = [sys.executable, "-m", "twinrank.torch", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--compare-with" in result.stdout
+    assert not result.stderr
+
+
 def test_the_command_reports_a_hang(launch_here):
     source = """
         import torch.distributed as dist

@@ -202,18 +202,21 @@ def _compare(flags: argparse.Namespace) -> int:
     return compare(flags, _script_file(flags), lambda *args: _reporting(lambda: launch(*args)))
 
 
+def _report(error: BaseException) -> int:
+    report = report_of(error)
+    sys.stdout.flush()
+    print(report.text, file=sys.stderr)
+    return report.status
+
+
 def _reporting(action: Callable[[], int]) -> int:
     try:
         return action()
     except (Exception, SystemExit, KeyboardInterrupt) as error:
-        report = report_of(error)
-        sys.stdout.flush()
-        print(report.text, file=sys.stderr)
-        return report.status
+        return _report(error)
 
 
-def _command(words: Sequence[str]) -> int:
-    flags = _parser().parse_args(words)
+def _command(flags: argparse.Namespace, words: Sequence[str]) -> int:
     try:
         return _run(flags) if flags.compare_with is None else _compare(flags)
     except ReadsRankError as error:
@@ -229,7 +232,11 @@ def _command(words: Sequence[str]) -> int:
 
 
 def main(words: Sequence[str]) -> int:
-    return _reporting(lambda: _command(words))
+    try:
+        flags = _parser().parse_args(words)
+    except InputError as error:
+        return _report(error)
+    return _reporting(lambda: _command(flags, words))
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class Roster:
         own = {*self._representatives(), *self.exceptions}
         if len(own) == self._world:
             return []
-        lines = [f"{_ranks_text(own)} ran, and each other of the {self._world} does as one of them"]
+        lines = [f"{_ranks_text(own)} ran, standing for all {self._world} ranks"]
         if checked := [rank for rank in self._checked if rank not in own]:
             differences = [self._compare(rank, self._by_axes(rank)) for rank in checked]
             most = max(abs(x) for each in differences for x in (each.more_time, each.more_memory))
