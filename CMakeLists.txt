@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 # C is enabled because FindHDF5 probes the library with it.
-project(twinrank VERSION 0.1.0 LANGUAGES C CXX)
+project(twinrank VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TWINRANK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TWINRANK_BUILD_BENCHMARKS "Build the benchmarks" OFF)
@@ -11,6 +11,7 @@ set(TWINRANK_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as addres
 set(TWINRANK_MEASURED "" CACHE PATH "Published timings, for the tests of the cost model's error")
 
 include(cmake/Settings.cmake)
+include(cmake/LibrarySource.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/TestDependencies.cmake)
 include(cmake/Cuda.cmake)

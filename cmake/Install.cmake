@@ -29,7 +29,7 @@ foreach(target IN ITEMS twinrank twinrank-cuda twinrank-mpi twinrank-emulate twi
   endif()
 endforeach()
 
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY apps/examples DESTINATION ${CMAKE_INSTALL_DOCDIR}/apps)
 
@@ -38,7 +38,9 @@ install(EXPORT twinrank NAMESPACE twinrank:: FILE twinrank-targets.cmake DESTINA
         COMPONENT libraries)
 # A later release serves a program that was written for any earlier one.
 write_basic_package_version_file(twinrank-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/twinrank-config.cmake cmake/Dependencies.cmake
+string(REGEX MATCH "^[0-9]+" fmt_major_version ${fmt_VERSION})
+configure_file(cmake/twinrank-config.cmake.in twinrank-config.cmake @ONLY)
+install(FILES cmake/Conda.cmake cmake/Dependencies.cmake ${PROJECT_BINARY_DIR}/twinrank-config.cmake
               ${PROJECT_BINARY_DIR}/twinrank-config-version.cmake
         DESTINATION ${package_folder} COMPONENT libraries)
 

@@ -15,8 +15,13 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_program(TWINRANK_CCACHE ccache)
-if(TWINRANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${TWINRANK_CCACHE})
+if(TWINRANK_CCACHE)
+  # With a base folder, ccache shares objects between build folders and between copies of the source.
+  foreach(launcher IN ITEMS CMAKE_CXX_COMPILER_LAUNCHER CMAKE_CUDA_COMPILER_LAUNCHER)
+    if(NOT ${launcher})
+      set(${launcher} env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${TWINRANK_CCACHE})
+    endif()
+  endforeach()
 endif()
 
 # Adds flags for the C++ compiler only, since nvcc would refuse them.

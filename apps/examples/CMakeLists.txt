@@ -9,7 +9,7 @@ if(TWINRANK_GIT_URL)
   FetchContent_Declare(twinrank GIT_REPOSITORY ${TWINRANK_GIT_URL} GIT_TAG origin/HEAD)
   FetchContent_MakeAvailable(twinrank)
 else()
-  find_package(twinrank 0.1 REQUIRED)
+  find_package(twinrank 0.2 REQUIRED)
 endif()
 
 add_executable(ring-matmul ring_matmul.cpp)

@@ -16,19 +16,7 @@ set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNI
 target_compile_options(nanobind-static PRIVATE -w ${TWINRANK_QUICK_TO_COMPILE})
 
 if(SKBUILD)
-  add_custom_target(twinrank-wheel)
-  # wheel_part(TARGET FOLDER). It keeps the paths of the libraries that it was built with.
-  function(wheel_part target folder)
-    if(TARGET ${target})
-      add_dependencies(twinrank-wheel ${target})
-      set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-      install(TARGETS ${target} DESTINATION ${folder} COMPONENT wheel)
-    endif()
-  endfunction()
-  wheel_part(_native twinrank)
-  wheel_part(twinrank ${SKBUILD_SCRIPTS_DIR})
-  wheel_part(twinrank-cuda ${SKBUILD_DATA_DIR}/lib/twinrank)
-  wheel_part(twinrank-mpi ${SKBUILD_DATA_DIR}/lib/twinrank)
+  include(Wheel.cmake)
   return()
 endif()
 
@@ -48,7 +36,8 @@ if(TWINRANK_BUILD_TESTS)
                   RESULT_VARIABLE lacks_torch)
   find_program(TWINRANK_CHROMIUM chromium)
   foreach(name IN ITEMS check_gpu check_gpu_torch
-                    package importing file_safety manual report traces torch torch_calls torch_faults torch_runs
+                    package importing readers file_safety manual report traces torch torch_calls
+                    torch_faults torch_runs
                     torch_compare torch_functions torch_judging
                     torch_gpu torch_nccl torch_no_values torch_processes torch_steps
                     torch_traces torch_attention torch_moe float8 study messages planning

@@ -13,7 +13,7 @@ import pytest
 import twinrank
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 #: The commands to run. The docs' other commands build or install twinrank, and `./dev test --full`
 #: checks those.
 TWINRANK_COMMAND = re.compile(r"twinrank|python -m twinrank")
@@ -112,6 +112,21 @@ def test_commands_succeed(page):
             check=False,
         )
         assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+
+
+@pytest.mark.usefixtures("example_files")
+@pytest.mark.parametrize(
+    "block", blocks(ROOT / "README.md", "console"), ids=lambda block: f"README: {block[2:40]}"
+)
+def test_the_outputs_that_are_shown_are_real(block):
+    command, *shown = block.removeprefix("$ ").splitlines()
+    if "train_llama" in command:
+        pytest.importorskip("transformers")
+    result = subprocess.run(
+        ["bash", "-c", runnable(command)], capture_output=True, text=True, check=False
+    )
+    printed = result.stdout + result.stderr
+    assert set(shown) - set(printed.splitlines()) == {"  ..."}, printed
 
 
 PROGRAMS = [

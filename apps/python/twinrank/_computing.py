@@ -1,7 +1,5 @@
 """Generates an algorithm's inputs, and runs the algorithm on simulated ranks or on GPUs."""
 
-import contextlib
-import importlib.metadata
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -33,10 +31,9 @@ def _point_to_plugins() -> None:
 
     By default the library looks beside the running program, which here is Python itself.
     """
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        for file in importlib.metadata.files("twinrank") or []:
-            if file.name == "libtwinrank-cuda.so":
-                os.environ.setdefault("TWINRANK_PLUGINS", str(Path(str(file.locate())).parent))
+    folder = Path(__file__).with_name("lib") / "twinrank"
+    if folder.is_dir():
+        os.environ.setdefault("TWINRANK_PLUGINS", str(folder))
 
 
 def run(

@@ -35,7 +35,8 @@ std::shared_ptr<Plugin> open_plugin(const Options& options) {
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
   const SharedLibrary library = SharedLibrary::plugin(
       "libtwinrank-cuda.so", "CUDA",
-      "install the CUDA runtime and add its folder to LD_LIBRARY_PATH, or use --backend sim");
+      "install the CUDA runtime, with the wheel's [cuda] extra or in a folder on "
+      "LD_LIBRARY_PATH, or use --backend sim");
   std::shared_ptr<Plugin> plugin(
       TWINRANK_FUNCTION_IN(library, twinrank_open_cuda)(TWINRANK_VERSION, options));
   if (!plugin) {

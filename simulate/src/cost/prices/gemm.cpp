@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "cost/prices/kernels.h"
+#include "cost/prices/quadrature.h"
 
 namespace twinrank::simulate {
 namespace {
@@ -30,7 +31,7 @@ constexpr double kLongGemmSeconds = 1e-3;
 
 /// The time under two limits that overlap, but not perfectly. This is their 4-norm: close to the
 /// larger limit if they differ much, and 19% above either if they are equal.
-double overlapped_seconds(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
+double overlapped_seconds(double a, double b) { return std::sqrt(in_quadrature(a * a, b * b)); }
 
 double operand_bytes(const trace::Gemm& gemm, DType dtype) {
   return gemm.nvfp4 ? element_bytes_in(Precision::nvfp4)

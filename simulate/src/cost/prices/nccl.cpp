@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "cost/prices/nccl_sends.h"
+#include "cost/prices/quadrature.h"
 #include "twinrank/core/internal/cluster_extension.h"
 
 namespace twinrank::simulate {
@@ -143,7 +144,7 @@ class AlgorithmChooser {
   double pass_seconds(const Protocol& protocol) const {
     const double hops = ((members() - layout_.domains) * protocol.nvlink_hop_seconds) +
                         ((layout_.domains - 1) * protocol.network_hop_seconds);
-    return is_rooted() ? hops : std::hypot(hops, (members() - 1) * protocol.proxy_step_seconds);
+    return is_rooted() ? hops : in_quadrature(hops, (members() - 1) * protocol.proxy_step_seconds);
   }
 
   /// An all-reduce is two passes: a reduce-scatter and an all-gather. A broadcast or a
@@ -159,7 +160,7 @@ class AlgorithmChooser {
     const double transfer = std::max(port_transfer, most_bytes / protocol.network_bytes_per_second);
     double hops = passes * pass_seconds(protocol);
     if (protocol.overlaps_hops && spans_domains() && !is_rooted())
-      hops = std::hypot(hops, transfer) - transfer;
+      hops = in_quadrature(hops, transfer) - transfer;
     CollectivePlan plan = with_hops({.algorithm = "ring",
                                      .protocol = protocol.name,
                                      .transfer_seconds = transfer,
