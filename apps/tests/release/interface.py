@@ -23,6 +23,7 @@ import numpy as np
 import tomllib
 
 import twinrank
+import twinrank.testing
 import twinrank.torch
 from under_test import HERE, ROOT, link_inputs, twinrank_json, twinrank_text
 
@@ -50,6 +51,13 @@ _COMMANDS = """
 1 validate scaled.h5 --bitwise
 0 check all-reduce --cases 1
 0 estimate moe --world 16 --cluster dgx-h100 --trace trace.json
+0 estimate moe --world 16 --cluster dgx-h100 --save-trace moe.trace
+0 estimate moe.trace --cluster gb200-nvl72
+0 estimate job.trace --cluster dgx-h100
+0 plan mixtral-8x7b --cluster dgx-h100,dgx-b200 --price 2,4 --seq 4K --tokens-per-step 1M \
+    --max-gpus 64 --total-tokens 10B --deadline 30d --mtbf 50000h --precision fp8
+0 plan llama-3-8b --cluster dgx-h100 --seq 8K --tokens-per-step 1M --max-gpus 32 --step-budget 10s \
+    --emit megatron
 0 plan llama-3-8b --cluster dgx-h100 --seq 8K --tokens-per-step 1M --max-gpus 32 --step-budget 10s \
     --price 2 --csv plan.csv -o plan.html
 0 sweep all-reduce --world 8,16 --set dtype=float32,bfloat16 --cluster dgx-h100 --csv sweep.csv
@@ -103,6 +111,7 @@ def _write_wrong_fixtures(folder: Path) -> None:
 def _output_facts(folder: Path) -> Iterator[str]:
     """The JSON keys and CSV columns that the command lines in _COMMANDS write."""
     _write_wrong_fixtures(folder)
+    (folder / "job.trace").symlink_to(HERE / "0.2.0/files/job.trace")
     for line in _COMMANDS.strip().splitlines():
         status, command, *_ = line.split()
         output = twinrank_json(line.removeprefix(status), folder, int(status))
@@ -160,6 +169,8 @@ def _run_main(main: Callable[[], object], line: str) -> str:
 def _python_command_facts(folder: Path) -> Iterator[str]:
     """The flags of the Python package's commands, and the JSON of twinrank-import."""
     scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+    # That entry point only starts the C++ command.
+    del scripts["twinrank"]
     mains = {name: pkgutil.resolve_name(entry) for name, entry in scripts.items()}
     mains["twinrank.torch"] = lambda: runpy.run_module("twinrank.torch", run_name="__main__")
     for name, main in mains.items():
@@ -196,7 +207,7 @@ def _signature_facts(place: str, function: Any) -> Iterator[str]:
 def _python_facts(folder: Path) -> Iterator[str]:
     """The package's public names and signatures, and the attributes of the objects it returns."""
     yield from _json_facts("python twinrank.__version__", twinrank.__version__)
-    for module in (twinrank, twinrank.torch):
+    for module in (twinrank, twinrank.testing, twinrank.torch):
         for name in module.__all__:
             place, value = f"python {module.__name__}.{name}", getattr(module, name)
             yield place
@@ -208,7 +219,15 @@ def _python_facts(folder: Path) -> Iterator[str]:
     estimate = twinrank.estimate("all-reduce", world=2, cluster="dgx-h100")
     validation = twinrank.validate_fixture(folder / "scaled.h5")
     results = twinrank.torch.Results()
-    for instance in (fixture, fixture.operations[0][0], estimate, validation, results):
+    plan = twinrank.plan(
+        "llama-3-8b",
+        cluster="dgx-h100",
+        seq="8K",
+        tokens_per_step="1M",
+        step_budget="10s",
+        max_gpus=32,
+    )
+    for instance in (fixture, fixture.operations[0][0], estimate, validation, results, plan):
         # Results is a list, whose inherited methods are not twinrank's.
         for name in set(dir(instance)) - set(dir(list)):
             place, value = f"python {type(instance).__name__}.{name}", getattr(instance, name)

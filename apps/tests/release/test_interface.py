@@ -3,6 +3,7 @@
 interface.py describes a build as "facts", one a line. Each release's interface.txt has its facts.
 """
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pytest
 import tomllib
 
 import interface
-from under_test import HERE, RELEASES, twinrank_text
+from under_test import HERE, RELEASES, succeed, twinrank_json, twinrank_text
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
@@ -58,3 +59,24 @@ def test_a_released_cluster_file_keeps_every_setting(path: Path) -> None:
     read = set(settings(tomllib.loads(twinrank_text("list", path))))
     assert stored
     assert {(key, value) for key, value in stored - read if key != ".version"} == set()
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/files/*.trace")), ids=lambda path: path.name)
+def test_a_released_trace_is_priced(path: Path, tmp_path: Path) -> None:
+    assert twinrank_json(f"estimate {path} --cluster dgx-h100", tmp_path)["time_us"] > 0
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("*/files/job")), ids=lambda path: path.name)
+def test_a_released_capture_matches_the_script_that_wrote_it(folder: Path, tmp_path: Path) -> None:
+    pytest.importorskip("torch")
+    command = [
+        "-m",
+        "twinrank.torch",
+        "-n",
+        "2",
+        "--compare-with",
+        folder,
+        "--json",
+        tmp_path / "r",
+    ]
+    succeed(sys.executable, *command, folder.with_suffix(".py"))
