@@ -15,7 +15,6 @@ namespace twinrank {
 namespace {
 
 using internal::refuse;
-using internal::visit_dtype;
 using internal::visit_integer;
 
 template <typename T>

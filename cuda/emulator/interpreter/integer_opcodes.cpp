@@ -181,6 +181,7 @@ Semantics decode_move(const Instruction& instruction) {
   // A brace before the first comma means that the pair is the destination.
   if (instruction.text.find('{') < instruction.text.find(',')) return {unpack_halves, 3};
   return lanewise([](In in, Bits low, Bits high) {
+    // NOLINTNEXTLINE(clang-analyzer-core.BitwiseShift): no type is wider than 64 bits.
     return (low & low_ones(in.type.width / 2)) | (high << (in.type.width / 2));
   });
 }

@@ -83,6 +83,7 @@ class MpiBootstrap final : public Bootstrap {
     while (!bytes.empty()) {
       const std::size_t count = std::min(bytes.size(), kMaxMessageBytes);
       requests.push_back({peer});
+      // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): `has_finished` polls each request.
       check_mpi(start(bytes.data(), static_cast<int>(count), MPI_BYTE, peer, /*tag=*/0,
                       communicator_, &requests.back().handle));
       bytes = bytes.subspan(count);

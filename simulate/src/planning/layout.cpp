@@ -114,7 +114,7 @@ int number_of(std::string_view key, const ParameterValue& value) {
   const auto* word = std::get_if<std::string>(&value);
   if (word != nullptr && key == kModulesKey) {
     std::vector<std::string> names;
-    boost::split(names, *word, boost::is_any_of("+"));
+    boost::split(names, *word, [](char character) { return character == '+'; });
     Modules modules = 0;
     for (const std::string& name : names) modules |= modules_of(index_of_choice(key, name));
     return static_cast<int>(modules);

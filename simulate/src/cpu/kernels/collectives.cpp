@@ -159,6 +159,7 @@ void execute(const Cpu& cpu, const op::AllToAll& first, const MatchedCollective&
                         std::int64_t{0});
     total_bytes += sender.x.size_bytes();
   }
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a group has at least one member.
   parallel_each(members, /*item_cost=*/(total_bytes / members) + members, [&](std::int64_t to) {
     const auto& receiver = member_op<op::AllToAll>(collective, to);
     allocate(cpu, receiver.out);

@@ -11,9 +11,11 @@ namespace {
 
 using internal::refuse;
 
-std::vector<std::string> split_at(const std::string& text, const char* separators) {
+std::vector<std::string> split_at(const std::string& text, std::string_view separators) {
   std::vector<std::string> parts;
-  boost::split(parts, text, boost::is_any_of(separators));
+  boost::split(parts, text, [&](char character) {
+    return separators.find(character) != std::string_view::npos;
+  });
   std::erase(parts, "");
   return parts;
 }

@@ -77,11 +77,13 @@ Answer all_gather_linear(const Request& request) {
   const std::int64_t hidden = type.shape[2];
   // The gathered tokens are ordered as [batch, rank, seq]. These give a token's rank, and the
   // offset of the token's first element in that rank's x.
+  // NOLINTBEGIN(clang-analyzer-core.DivideZero): a group has at least one rank.
   const auto rank_of = [&](std::int64_t token) { return token / seq % ranks; };
   const auto offset_of = [&](std::int64_t token) {
     const std::int64_t batch = token / seq / ranks;
     return ((batch * seq) + (token % seq)) * hidden;
   };
+  // NOLINTEND(clang-analyzer-core.DivideZero)
   const Matrix x = Matrix::from(type.shape[0] * ranks * seq, hidden, [&](auto token, auto column) {
     return Noisy{inputs[rank_of(token)].at("x").number_at(offset_of(token) + column)};
   });

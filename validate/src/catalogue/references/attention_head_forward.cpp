@@ -1,6 +1,8 @@
 // The forward pass of one attention head in float64, with the variances of its rounding errors.
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "catalogue/references/attention_head.h"
 #include "catalogue/references/attention_scores.h"

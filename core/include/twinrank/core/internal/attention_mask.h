@@ -61,10 +61,10 @@ struct Positions {
 /// The ascending positions at which a new document starts, as in cu_seqlens. The memory belongs to
 /// the caller, and is the GPU's when a CUDA kernel uses the mask.
 struct DocumentStarts {
-  /// The positions of the document that holds `position`.
+  /// The positions of the document that holds `position`. If `positions` is null, `next` is 0.
   TWINRANK_HOST_DEVICE TokenRange document_at(std::int64_t position) const {
     const std::int64_t next = count_up_to(position);
-    return {next == 0 ? -kUnlimitedTokens : positions[next - 1],
+    return {next == 0 ? -kUnlimitedTokens : positions[next - 1],  // NOLINT(*NullDereference)
             next == count ? kUnlimitedTokens : positions[next]};
   }
   /// std::upper_bound, which device code cannot call.
