@@ -49,7 +49,7 @@ TEST(Records, FindTheAxisThatGrowsWithTheTokens) {
                                    {"moe", "tokens"},
                                    {"all-gather-linear", "seq"}}) {
     const Algorithm& algorithm = find_algorithm(name);
-    const auto problem_with = [&, size = size](std::int64_t tokens) {
+    const auto problem_with = [&](std::int64_t tokens) {
       Problem problem =
           generate(make_workload(algorithm, /*world_size=*/2, {{size, tokens}, {"backward", 1}}),
                    /*seed=*/0, simulate::Backend());

@@ -98,7 +98,7 @@ std::vector<int> wrongly_merged(const std::map<int, RecordedRank>& ranks,
   std::vector<int> wrong;
   for (const auto& [rank, recorded] : ranks) {
     if (representatives[rank] != rank || owners[rank] == rank) continue;
-    const auto gives_own = [&, rank = rank](const Group& shared, const Group& own) {
+    const auto gives_own = [&](const Group& shared, const Group& own) {
       return gives_group(shared, rank, own);
     };
     if (!std::ranges::equal(ranks.at(owners[rank]).program.groups, recorded.program.groups,
