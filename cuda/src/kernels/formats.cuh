@@ -36,8 +36,8 @@ constexpr bool is_16_bit_float(DType dtype) {
 /// table's size if there is no such row.
 template <auto kIsCandidate>
 consteval std::size_t next_candidate(std::size_t row) {
-  constexpr std::size_t kRows = internal::kNumberFormats.size();
-  while (row < kRows && !kIsCandidate(static_cast<DType>(row))) ++row;
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): each row is a DType.
+  while (row < internal::kNumberFormats.size() && !kIsCandidate(static_cast<DType>(row))) ++row;
   return row;
 }
 
