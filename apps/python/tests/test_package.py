@@ -63,8 +63,10 @@ def test_a_missing_compression_filter_is_named(tmp_path):
     with h5py.File(tmp_path / "lzf.h5", "w") as file:
         file.attrs.update(format="twinrank-fixture", version=1, algorithm="mine", world_size=1)
         file.create_dataset("ranks/0/inputs/x", data=np.zeros(1000), compression="lzf")
-    with pytest.raises(twinrank.InputError, match=r"'lzf'.*with gzip or no compression"):
-        twinrank.read_fixture(tmp_path / "lzf.h5")
+    # In this process, h5py may have registered the filter with an HDF5 that twinrank shares.
+    done = subprocess.run(["twinrank", "run", tmp_path / "lzf.h5"], capture_output=True, text=True)
+    assert "'lzf'" in done.stderr
+    assert "with gzip or no compression" in done.stderr
 
 
 def test_a_fixture_survives_a_round_trip(tmp_path):
