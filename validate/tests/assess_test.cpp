@@ -188,7 +188,7 @@ TEST(ReportedBug, AConvolutionLosesTheHaloOfASequenceWithOneTokenOnARank) {
   fixture.outputs = convolved({0, 512, 513, 1024}).outputs;
   const OutputAssessment y = judged(fixture, "y");
   EXPECT_THAT(y.wrong_ranks, ElementsAre(1));
-  EXPECT_THAT(only_finding(y, Kind::shard_boundaries).text, HasSubstr("the first 1 token"));
+  EXPECT_THAT(only_finding(y, Kind::shard_boundaries).text, HasSubstr("the first token of"));
 }
 
 TEST(Assess, GivesTheFirstAndTheWorstElement) {

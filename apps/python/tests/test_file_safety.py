@@ -114,3 +114,9 @@ def test_save_rank_does_not_overwrite_read_only_files(role: str) -> None:
     with unchanged(name), pytest.raises(twinrank.InputError, match="read-only"):
         save_one_rank()
     assert [path.name for path in Path("dump").iterdir()] == [Path(name).name]
+
+
+def test_a_dump_has_the_permissions_of_any_new_file() -> None:
+    save_one_rank()
+    Path("other").touch()
+    assert Path("dump/rank_0.inputs.safetensors").stat().st_mode == Path("other").stat().st_mode

@@ -100,6 +100,14 @@ def test_a_notebook_shows_the_report(tmp_path):
     assert "1 H100 GPU runs gpt2" in repr(plan)
 
 
+def test_the_csv_has_a_row_for_each_layout(tmp_path):
+    plan = twinrank.plan("gpt2", **SMALL)
+    plan.write_csv(tmp_path / "plan.csv")
+    with (tmp_path / "plan.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [int(row["gpus"]) for row in rows] == [layout["gpus"] for layout in plan.layouts]
+
+
 def test_a_calibration_is_a_cluster(tmp_path):
     slow = {"base": "dgx-h100", "network.efficiency": 0.6}
 

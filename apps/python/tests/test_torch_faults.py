@@ -61,6 +61,15 @@ def test_counts_that_differ():
         assert part in text
 
 
+def test_a_barrier_is_reported_without_a_tensor():
+    def log(rank, has_bug):
+        if rank == 0 and has_bug:
+            dist.all_reduce(torch.ones(1))
+        dist.barrier()
+
+    assert f"ranks 1-2: barrier at {line_of(log, 'dist.barrier')}" in error_text(log, 3)
+
+
 class Dispatch(torch.autograd.Function):
     """An MoE's token dispatch: an all-to-all, whose backward pass is the reverse all-to-all."""
 

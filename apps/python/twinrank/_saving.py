@@ -63,7 +63,11 @@ def write_arrays(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            # safetensors makes files that only their owner can read, whatever the umask is.
+            partial.touch()
+            mode = partial.stat().st_mode
             safetensors.numpy.save_file(arrays, partial, {METADATA_KEY: json.dumps(metadata)})
+            partial.chmod(mode)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -50,7 +50,9 @@ std::string members_text(const Members& members) {
 }  // namespace
 
 std::string collective_text(const Step& step) {
-  // Hosted ranks meet in such a call, as they do to set up a communicator. Its name says it all.
+  // Hosted ranks meet in an all-reduce of a token, at a barrier or to set up a communicator. The
+  // user passed no tensor, so only the call's name is shown.
+  if (std::string_view(step.name) == "barrier") return step.name;
   const auto* sum = std::get_if<op::AllReduce>(&std::get<op::Collective>(step.operation));
   if (sum != nullptr && sum->x.type() == TensorType{DType::int8, {0}}) return step.name;
   return fmt::format("{} {}", step.name,

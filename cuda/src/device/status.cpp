@@ -18,8 +18,11 @@ std::string remedy_for(cudaError_t status) {
   switch (status) {
     case cudaErrorInsufficientDriver:
     case cudaErrorStubLibrary:
-      return fmt::format("install an NVIDIA driver that supports CUDA {}, or use --backend sim",
-                         CUDART_VERSION / 1000);
+      // CUDA calls the driver insufficient even when there is none.
+      return fmt::format(
+          "the NVIDIA driver is missing or too old, so install one that supports CUDA {}, or use "
+          "--backend sim",
+          CUDART_VERSION / 1000);
     case cudaErrorNoDevice:
       return "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --backend sim";
     case cudaErrorNoKernelImageForDevice:

@@ -1,5 +1,5 @@
 // Splits CSV text as RFC 4180 describes, and also takes spaces around a cell and stray quotes in
-// it. Debian and conda-forge have no CSV library in common.
+// it. A library would have to be in both Debian and conda-forge, which libcsv is not.
 
 #include "files/csv_rows.h"
 

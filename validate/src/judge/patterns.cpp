@@ -131,9 +131,12 @@ std::optional<Finding> find_shard_boundaries(const Shards& shards, const Layout&
       std::max(start_margin, end_margin) > kWidestMargin) {
     return std::nullopt;
   }
-  std::string margins = start_margin > 0 ? "the first " + counted(start_margin, "token") : "";
+  const auto tokens = [](std::int64_t count) {
+    return count == 1 ? "token" : counted(count, "token");
+  };
+  std::string margins = start_margin > 0 ? "the first " + tokens(start_margin) : "";
   if (start_margin > 0 && end_margin > 0) margins += " or ";
-  if (end_margin > 0) margins += "the last " + counted(end_margin, "token");
+  if (end_margin > 0) margins += "the last " + tokens(end_margin);
   return Finding{Finding::Kind::shard_boundaries,
                  fmt::format("every error is in {} of a shard of {} tokens", margins, chunk)};
 }
