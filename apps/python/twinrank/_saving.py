@@ -3,6 +3,7 @@
 The files record the algorithm, the world size and the parameters, so importing needs no flags.
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -67,7 +68,9 @@ def write_arrays(path: Path, arrays: dict[str, Any], metadata: dict[str, Any]) -
             partial.touch()
             mode = partial.stat().st_mode
             safetensors.numpy.save_file(arrays, partial, {METADATA_KEY: json.dumps(metadata)})
-            partial.chmod(mode)
+            # A mounted object store may refuse to change modes, and the dump must not be lost.
+            with contextlib.suppress(OSError):
+                partial.chmod(mode)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
