@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 SAMPLE_SECONDS = 0.1
+USED_MEMORY_KEYS = ("AnonPages:", "Shmem:", "PageTables:")
 TINY = Path(__file__).parent / "llama.py"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_llama.py"
 HOLLOW = ("--cluster", "dgx-h100", "--no-values", "--steps", "2", str(EXAMPLE))
@@ -19,21 +20,24 @@ CASES = {
 }
 
 
-def available_bytes() -> int:
-    """The whole machine's, since the ranks share most of their pages."""
-    line = next(each for each in Path("/proc/meminfo").read_text().splitlines() if "Avail" in each)
-    return 1024 * int(line.split()[1])
+def used_bytes() -> int:
+    """The whole machine's, since the ranks share most of their pages.
+
+    MemAvailable would not do: in a virtual machine, it can count freed pages only much later.
+    """
+    rows = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
+    return 1024 * sum(int(row[1]) for row in rows if row[0] in USED_MEMORY_KEYS)
 
 
 def measure(name: str, words: list[str]) -> int:
     command = [sys.executable, "-m", "twinrank.torch", "-n", *words]
-    start, before = time.perf_counter(), available_bytes()
-    least = before
+    start, before = time.perf_counter(), used_bytes()
+    most = before
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            least = min(least, available_bytes())
+            most = max(most, used_bytes())
             time.sleep(SAMPLE_SECONDS)
-    seconds, gigabytes = time.perf_counter() - start, (before - least) / 1e9
+    seconds, gigabytes = time.perf_counter() - start, (most - before) / 1e9
     print(f"{name}: {seconds:.1f} s and {gigabytes:.1f} GB", flush=True)
     return process.returncode
 

@@ -36,7 +36,9 @@ def write_dump(path: Path, algorithm: str, tokens: int) -> None:
     inputs, outputs = {"q": q, "k": k, "v": v}, {"out": out, "softmax_lse": lse}
     if algorithm == "ring-attention-backward":
         backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
-        gradients = backward(dout, q, k, v, out, lse, 0, True)
+        # On a CPU without bfloat16 instructions, this kernel is far faster in float32.
+        widened = (x.float() for x in (dout, q, k, v, out))
+        gradients = (x.bfloat16() for x in backward(*widened, lse, 0, True))
         inputs |= outputs | {"dout": dout}
         outputs = dict(zip(("dq", "dk", "dv"), gradients, strict=True))
 
