@@ -23,7 +23,7 @@ CASES = {
 def used_bytes() -> int:
     """The whole machine's, since the ranks share most of their pages.
 
-    MemAvailable would not do: in a virtual machine, it can count freed pages only much later.
+    MemAvailable would not do: in a virtual machine, it can stay level while a job allocates.
     """
     rows = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
     return 1024 * sum(int(row[1]) for row in rows if row[0] in USED_MEMORY_KEYS)
